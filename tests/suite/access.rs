@@ -12,7 +12,7 @@ on_both_stores!(a_token_is_stored_hashed_and_ends_when_it_expires_or_is_revoked)
 const SECRET: &str = "a payload that only operators read";
 
 /// The least role for each route, apart from the API's own table. `A` is an application's path, `C`
-/// a collector's and `D` a delivery's.
+/// a collector's and `D` a delivery's or a webhook's.
 const RULES: [(&str, &str); 6] = [
     ("anybody", "GET /healthz, GET /readyz"),
     ("send", "POST D/messages, GET /v1/messages/{id}"),
@@ -23,7 +23,8 @@ const RULES: [(&str, &str); 6] = [
     ),
     (
         "view",
-        "GET A, GET C, GET D, GET A/collectors, GET A/deliveries, GET A/status, GET A/doctor, \
+        "GET A, GET C, GET D, GET A/collectors, GET A/deliveries, GET A/webhooks, \
+         GET A/status, GET A/doctor, \
          GET C/checkpoint, GET C/verify, GET /v1/applications, GET /v1/connections, \
          GET /v1/connections/{connection}, GET /v1/export, GET /v1/status, GET /v1/doctor, \
          GET /metrics, GET /v1/plugins, GET /v1/plugins/{plugin}",
@@ -49,7 +50,8 @@ const RULES: [(&str, &str); 6] = [
 ];
 
 fn least_role(method: &str, path: &str) -> &'static str {
-    let short = path.replace("/v1/applications/{application}", "A");
+    let short =
+        path.replace("/v1/applications/{application}", "A").replace("A/webhooks/{job}", "D");
     let route = format!(
         "{method} {}",
         short.replace("A/collectors/{job}", "C").replace("A/deliveries/{job}", "D")

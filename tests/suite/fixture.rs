@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use bson::{Bson, DateTime, Document, doc};
 use eclusa::{Applied, Delivered, Item, Language, Problem, Receipt, Result, Run, Runtime};
-use eclusa_tests::{Authority, Client, Eclusa, Server, Service};
+use eclusa_tests::{Authority, Client, Eclusa, Receiver, Server, Service};
 use futures_util::TryStreamExt;
 use mongodb::{Collection, Database};
 pub(crate) use probes::{in_use, with_probes};
@@ -140,6 +140,18 @@ impl Plant {
 
     pub(crate) async fn delivery(&self, keys: Value) {
         self.try_delivery(keys).await.unwrap();
+    }
+
+    pub(crate) async fn try_webhook(&self, keys: Value) -> Result<Applied> {
+        self.runtime.edit(Item::Webhook("app/w".into())).put(keys).await
+    }
+
+    /// Saves the webhook `app/w` with these further keys, and gives its receiver.
+    pub(crate) async fn webhook(&self, keys: Value) -> Receiver {
+        let receiver = Receiver::start();
+        let own = json!({ "url": receiver.url, "secret": Receiver::SECRET });
+        self.try_webhook(merged(own, keys)).await.unwrap();
+        receiver
     }
 
     pub(crate) fn collection(&self, name: &str) -> Collection<Document> {
@@ -286,7 +298,7 @@ impl Plant {
     }
 }
 
-fn merged(mut base: Value, keys: Value) -> Value {
+pub(crate) fn merged(mut base: Value, keys: Value) -> Value {
     base.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
     base
 }

@@ -178,6 +178,7 @@ impl Collector {
             (Trait::NewestFirst, query.is_descending()),
             (Trait::Untyped, self.format == Format::Simple),
             (Trait::Rereads, rereads),
+            (Trait::Paired, self.post_collect.is_some() && !self.single),
         ];
         traits.into_iter().filter(|(_, holds)| *holds).for_each(|(own, _)| verdict.promise(own));
         Ok(())

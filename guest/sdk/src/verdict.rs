@@ -36,6 +36,8 @@ pub enum Trait {
     Verbatim,
     /// The delivery applies events, so that its collection holds no more than their source does.
     Mirror,
+    /// The collector gives each message with its one source, in the same order.
+    Paired,
 }
 
 /// A query on the job's collection that wants an index.
@@ -139,6 +141,7 @@ impl From<Verdict> for types::Verdict {
             Trait::Objects => "objects",
             Trait::Verbatim => "verbatim",
             Trait::Mirror => "mirror",
+            Trait::Paired => "paired",
         };
         let Verdict { warnings, traits, indexes, types, actions, features, lookups } = verdict;
         let needs = json!({

@@ -42,6 +42,8 @@ config_invalid-path = "{ $name }" não é o caminho de um campo
     .hint = Escreva só os nomes, sem $, chaves nem direção, como "site" ou "equip.id". Separe vários com vírgulas.
 config_invalid-version_field = Só o comando pós-coleta olha para uma versão
     .hint = Dê um post_collect à coleta, ou remova host.version_field.
+config_invalid-mark = Só uma atualização pós-coleta pode esperar pela entrega
+    .hint = Defina post_collect na tarefa, ou remova host.mark.
 config_invalid-allow_delete = A entrega exclui documentos, e a tarefa não permite isso
     .hint = Acrescente host.allow_delete = true à entrega.
 config_invalid-lookup = O plugin consulta documentos em "{ $name }", e a tarefa não permite isso
@@ -109,6 +111,8 @@ job_incomplete-dead = { $job } tem mensagens que falharam: { $count }
     .hint = Veja o motivo com "eclusa message causes --job { $job }", e reenvie-as ou descarte-as.
 job_incomplete-parked = { $job } tem documentos que o servidor se recusou a marcar: { $count }
     .hint = Veja o motivo com "eclusa checkpoint show { $job }". Remova a causa, e então: eclusa checkpoint retry-owed { $job }
+job_incomplete-undelivered = { $job } tem documentos sem marcação porque suas mensagens estão mortas: { $count }
+    .hint = Veja o motivo com "eclusa message causes". Depois reenvie essas mensagens, ou descarte-as.
 job_incomplete-set_aside = { $job } tem documentos postos de lado: { $count }
     .hint = Veja o motivo com "eclusa checkpoint set-aside { $job }". Corrija-os, e então: eclusa checkpoint retry-set-aside { $job }
 job_incomplete-differs = A última verificação de { $job } deixou documentos diferentes: { $count }
@@ -126,6 +130,7 @@ kind = { $kind ->
         [application] a aplicação
         [collector] a coleta
         [token] o token
+        [webhook] o webhook
        *[delivery] a entrega
     }
 not_found-near = Não existe { kind } "{ $name }"
@@ -377,6 +382,12 @@ post_collect_endless-seen = Os mesmos documentos voltaram após o comando pós-c
     .hint = Faça o filtro excluir exatamente o que o comando grava.
 post_collect_parked-many = { $count } documentos aguardam marcação, mais do que uma consulta consegue excluir
     .hint = Veja o motivo com "eclusa checkpoint show { $job }", e use "eclusa checkpoint retry-owed { $job }" ou "eclusa checkpoint discard-owed { $job }".
+post_collect_parked-dead = A mensagem { $id } dele está morta
+    .hint = "eclusa message retry { $id }" a envia de novo. Descartá-la faz o documento ser coletado outra vez, ou marcado, se você pedir.
+post_collect_waiting = { $job } não lê mais até que parte das suas mensagens seja entregue, pois { $count } documentos esperam por isso para ser marcados
+    .hint = Nada se perde, e a coleta continua sozinha. Se demorar, veja o que retém as mensagens com: eclusa status
+version_field_advised = O documento só é marcado depois da entrega; uma edição feita nesse intervalo também seria marcada, e nunca enviada
+    .hint = Defina em host.version_field um campo que toda edição altere. Documentos que só são inseridos não precisam disso.
 history_lost = O servidor não consegue mais informar as mudanças de "{ $name }" desde o checkpoint: { $cause }
     .hint = Nada é pulado automaticamente. "eclusa checkpoint reset APP/TAREFA" recomeça de agora, com nova cópia se copy_existing estiver definido. Um oplog maior permite uma parada mais longa.
 watch_ended = A coleção "{ $name }" foi excluída ou renomeada, o que encerra o change stream dela
@@ -504,6 +515,8 @@ message_failed-refused = O leitor recusou a mensagem: { $cause }
 
 verify_unsupported-no_route = { $job } não tem deliver_to, e por isso não há com o que compará-lo
     .hint = Indique as entregas dele em deliver_to.
+verify_unsupported-webhooks = { $job } só entrega a webhooks, dos quais nada pode ser lido de volta
+    .hint = Só uma coleta com entrega a uma coleção pode ser verificada.
 verify_unsupported-post_collect = { $job } tem post_collect, e por isso sua consulta já não encontra o que entregou
     .hint = Só uma consulta simples, uma marca d'água ou um watch pode ser verificado.
 verify_unsupported-collector = { $job } não consegue gerar de novo a mensagem de cada documento
@@ -520,6 +533,8 @@ verify_unsupported-waiting = Todos os documentos estão mudando ou têm mensagem
     .hint = Tente de novo quando a tarefa estiver em dia; eclusa status mostra o que a segura.
 verify_partial-shared = Não foram procurados documentos a mais em { $name }, pois outras tarefas ou outros valores de parâmetros podem tê-los gravado
     .hint = Dê a cada espelho uma coleção e um coletor só seus, sem parâmetros.
+verify_partial-webhook = { $name } não foi comparado, pois nada pode ser lido de volta de um webhook
+    .hint = Confira isso do lado do receptor.
 verify_partial-lookups = { $name } faz consultas, então um documento difere se o que foi consultado para ele mudou desde a gravação
     .hint = Um reparo o grava com o que as consultas encontram agora.
 verify_unmended-insert = Um insert não altera um documento já gravado
@@ -779,3 +794,58 @@ not_found-route = Essa rota não existe
     .hint = Veja as rotas em /openapi.json.
 internal = O Eclusa falhou internamente: { $cause }
     .hint = É um defeito do Eclusa; por favor, informe-o.
+
+## Webhooks
+
+config_invalid-shared_name = A aplicação também tem uma entrega "{ $name }"
+    .hint = Entregas e webhooks usam o mesmo conjunto de nomes. Renomeie um dos dois.
+config_invalid-url = Não é uma URL HTTP válida
+    .hint = Escreva-a por inteiro, como https://erp.example/pedidos.
+config_invalid-url_plain = O webhook tem um certificado, mas sua URL não usa TLS
+    .hint = Comece a URL com https://, ou remova o certificado.
+uri_has_credentials-webhook = A URL contém uma credencial, e URLs aparecem em listas e exportações
+    .hint = Envie-a como cabeçalho, em secret_headers_env ou secret_headers, onde ela é cifrada.
+config_invalid-secret = O segredo de assinatura não está em base64
+    .hint = Gere um com "openssl rand -base64 32" e informe o mesmo ao receptor. Ele pode começar com whsec_.
+config_invalid-secret_environment = A variável de ambiente indicada nesta chave não existe ou está vazia
+    .hint = Informe ali o nome da variável, não o segredo, e exporte-a antes de aplicar.
+config_invalid-header_name = Um dos nomes não serve para um cabeçalho
+    .hint = Escreva só o nome como chave, como X-Site, sem dois-pontos nem espaço.
+config_invalid-header_value = O valor de um cabeçalho não pode ter quebra de linha nem outro caractere de controle
+    .hint = Escreva-o em uma só linha.
+config_invalid-header_reserved = O próprio Eclusa define o cabeçalho { $name }
+    .hint = Remova-o.
+config_invalid-header_secret = O cabeçalho { $name } contém uma credencial, e headers aparece em listas e exportações
+    .hint = Passe-o para secret_headers_env ou secret_headers, onde ele é cifrado.
+password_in_file-secret = O arquivo contém um segredo em texto puro
+    .hint = Ele já está guardado cifrado. Retire-o do arquivo, ou use secret_env ou secret_headers_env.
+password_missing-webhook = Não há { $name } guardado para { $origin }
+    .hint = Salve o webhook de novo com ele. Um segredo informado para outro host ou porta nunca é usado, e as mensagens esperam enquanto isso.
+webhook_insecure-plain = Payloads e cabeçalhos vão para outra máquina sem TLS, e qualquer um no caminho pode lê-los
+    .hint = Use uma URL que comece com https://.
+webhook_insecure-short = O segredo de assinatura tem menos de { $bytes } bytes, e pode ser adivinhado
+    .hint = Gere um com: openssl rand -base64 32
+webhook_unreachable-connect = Não veio resposta de { $origin }: { $cause }
+    .hint = Confira a URL e se o receptor está no ar. As mensagens esperam, e são reenviadas sozinhas.
+webhook_unreachable-timeout = { $origin } não respondeu em { $ms } ms
+    .hint = Faça o receptor responder mais cedo, ou aumente timeout_ms. A requisição é repetida com o mesmo id.
+webhook_unreachable-client = Não foi possível preparar um cliente HTTP para o webhook: { $cause }
+    .hint = Se esta máquina não tem certificados raiz, instale-os, ou informe a CA em ca_file ou ca_certificate.
+certificate_invalid-webhook = O TLS com { $origin } falhou: { $cause }
+    .hint = Informe uma CA privada em ca_file ou ca_certificate, e use um nome de host que conste no certificado do receptor. Se ele pedir certificado de cliente, informe um em que ele confie.
+webhook_failed-redirect = { $origin } respondeu { $status }, um redirecionamento, que nunca é seguido: { $reply }
+    .hint = Se esse endereço estiver certo, coloque-o em url.
+webhook_failed-denied = { $origin } barrou a requisição com { $status }: { $reply }
+    .hint = Confira o segredo e os cabeçalhos secretos, e se os dois relógios estão certos.
+webhook_failed-missing = { $origin } respondeu { $status }, ou seja, não conhece o caminho: { $reply }
+    .hint = Confira a URL.
+webhook_failed-throttled = { $origin } pediu uma pausa com { $status }: { $reply }
+    .hint = O envio continua sozinho. Se persistir, reduza concurrency, ou defina batch.
+webhook_failed-status = { $origin } falhou com { $status }: { $reply }
+    .hint = Veja o log do receptor. As mensagens esperam, e são reenviadas sozinhas.
+webhook_refused-message = O receptor recusou o payload com { $status }: { $reply }
+    .hint = Quando o receptor ou um transformador puder tratá-lo, reenvie a mensagem. Caso contrário, descarte-a.
+webhook_refused-alone = O receptor a recusou com { $status }, e não recebeu outra desde então: { $reply }
+    .hint = Um segredo errado tem a mesma aparência, por isso ela só morre quando o receptor aceitar uma posterior.
+webhook_refused-all = O receptor recusa todas as mensagens com { $status }: { $reply }
+    .hint = Confira se ele tem o mesmo segredo, se os dois relógios estão certos e se ele espera este formato de corpo. Nenhuma mensagem morre enquanto isso.

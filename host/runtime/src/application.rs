@@ -3,16 +3,18 @@
 
 mod job;
 mod probation;
+mod sink;
 mod swap;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use job::{Job, Step};
+pub(crate) use job::{Job, Step, Work};
 use parking_lot::Mutex;
 pub(crate) use probation::{Conviction, Evidence, REFUSALS, are_too_many};
 use semver::Version;
+pub(crate) use sink::Sink;
 pub(crate) use swap::{Swapping, Wish, refusal};
 use tokio::sync::broadcast;
 
@@ -21,7 +23,7 @@ use crate::database::{Database, Secret, Secrets};
 use crate::metrics::Metrics;
 use crate::plugin::{BUILT_IN_DIGEST, Plugin, Plugins, check_signature};
 use crate::problem::{Result, problem};
-use crate::secret::KeySource;
+use crate::secret::{KeySource, Sealed};
 use crate::store::{ApplicationRow, ConnectionRow, Lease, Pin, Queue, Store};
 
 /// How long a snapshot is trusted before the store is asked whether another process changed it.
@@ -68,9 +70,14 @@ pub(crate) struct Application {
     pub(crate) database: Arc<Database>,
     /// Of the application and of its connection.
     revisions: (i64, i64),
-    /// The jobs that have been used.
-    jobs: Mutex<HashMap<(Role, String), Arc<Job>>>,
+    /// Those of its webhooks, by account.
+    secrets: Arc<BTreeMap<String, Sealed>>,
+    jobs: Bound<Step>,
+    sinks: Bound<Sink>,
 }
+
+/// The jobs that have been used.
+type Bound<S> = Mutex<HashMap<(Role, String), Arc<Job<S>>>>;
 
 impl Host {
     pub(crate) fn new(
@@ -121,21 +128,35 @@ impl Host {
             revisions: (row.revision, connection.revision),
             database: self.database(&row.connection, connection)?,
             pins: row.pins,
+            secrets: row.secrets.into(),
             jobs: Mutex::default(),
+            sinks: Mutex::default(),
         })
     }
 
-    /// A job, with its plugins loaded and its settings validated.
+    /// A job that a plugin does, with its plugins loaded and its settings validated.
     pub(crate) async fn job(&self, role: Role, name: &JobName) -> Result<Arc<Job>> {
+        self.bound(role, name, |application| &application.jobs).await
+    }
+
+    /// A delivery or a webhook, likewise.
+    pub(crate) async fn sink(&self, name: &JobName) -> Result<Arc<Job<Sink>>> {
+        self.bound(Role::Delivery, name, |application| &application.sinks).await
+    }
+
+    async fn bound<S: Work>(
+        &self,
+        role: Role,
+        name: &JobName,
+        among: fn(&Application) -> &Bound<S>,
+    ) -> Result<Arc<Job<S>>> {
         let application = self.application(&name.application).await?;
         let key = (role, name.job.clone());
-        if let Some(job) = application.jobs.lock().get(&key) {
+        if let Some(job) = among(&application).lock().get(&key) {
             return Ok(job.clone());
         }
-        let job = Arc::new(
-            Job::bind(self, &application, application.job(role, name)?, &application.pins).await?,
-        );
-        application.jobs.lock().insert(key, job.clone());
+        let job = Arc::new(Job::bind(self, &application, application.job(role, name)?).await?);
+        among(&application).lock().insert(key, job.clone());
         Ok(job)
     }
 

@@ -183,6 +183,20 @@ pub(crate) async fn run_job(
     }
 }
 
+/// Does the marks that have become owed since the job last ran, and warns of any that are parked.
+/// If a run is under way it leaves them for later.
+pub(crate) async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
+    if host.store.next_marks(name).await?.is_none() {
+        return Ok(None);
+    }
+    let job = host.job(Role::Collector, name).await?;
+    let slot = Slot { job: name.clone(), parameters: String::new() };
+    let Some(lease) = host.store.lease(&lease_name(&job, &slot), PATIENCE).await? else {
+        return Ok(None);
+    };
+    marks::settle(host, &job, &reading(&job), &lease.fence()).await
+}
+
 /// Whether a run can move anything that the next run depends on.
 fn keeps_state(job: &Job) -> bool {
     !job.step.verdict.has(Trait::Stateless) || job.config.routing.post_collect.is_some()

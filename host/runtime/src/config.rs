@@ -14,22 +14,24 @@ mod text;
 mod timetable;
 mod tls;
 mod uri;
+mod webhook;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub(crate) use application::Application;
 pub(crate) use connection::{Connection, SignIn};
-pub(crate) use host::{HostKeys, ReadConcern};
+pub(crate) use host::{HostKeys, Mark, ReadConcern};
 pub use job::Role;
-pub(crate) use job::{BUILT_IN, Job, JobName, Step};
+pub(crate) use job::{BUILT_IN, Job, JobName, Section, Step};
 pub(crate) use limits::Limits;
 pub(crate) use name::{check_name, not_found};
-pub(crate) use secrets::take_secrets;
+pub(crate) use secrets::{take_secrets, take_webhook_secrets};
 use serde_json::{Map, Value};
 pub(crate) use table::Table;
 pub use text::parse_object;
 pub(crate) use timetable::Timetable;
+pub(crate) use webhook::{Webhook, WebhookSecret, signing_key};
 
 use crate::problem::Result;
 

@@ -37,7 +37,7 @@ pub(crate) use read::Cursor;
 pub(crate) use reading::{Needs, Reading};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
-pub(crate) use write::{Effect, Insert, Target, Write};
+pub(crate) use write::{Insert, Target, Write};
 
 use self::pace::Strides;
 use crate::config::Connection;

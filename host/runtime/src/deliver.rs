@@ -10,6 +10,7 @@ mod outcome;
 mod plan;
 mod replay;
 mod second_chance;
+mod sink;
 mod survey;
 
 use std::ops::Range;
@@ -29,14 +30,11 @@ pub(crate) use survey::{Intent, survey};
 use self::evidence::{Crash, Refusals};
 use self::outcome::Outcome;
 use self::plan::plan;
-use crate::application::{Conviction, Host, Job};
+use crate::application::{Conviction, Host, Job, Sink};
 use crate::message::{Lines, Totals};
 use crate::problem::{Problem, Result};
-use crate::sandbox::{Ending, Failed, Trait};
+use crate::sandbox::{Ending, Failed};
 use crate::store::{Claim, Fence};
-
-/// Batches written at once where their order does not matter.
-const STREAMS: usize = 4;
 
 /// How long one batch may spend on calls that fail, before the rest of it is left for later.
 const ISOLATION: Duration = Duration::from_secs(60);
@@ -56,14 +54,14 @@ enum Mode {
 
 /// Delivers a batch in order. When a call to the guest fails it goes on one message at a
 /// time, doubling after each success, so that only the messages at fault fail.
-async fn deliver(host: &Host, mut job: Arc<Job>, batch: &Claim, mode: Mode) -> Outcome {
+async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode) -> Outcome {
     let mut outcome = Outcome::new(batch, mode);
     let (mut window, mut wasted) = (batch.ids.len(), Duration::ZERO);
     let settle_at =
-        (mode == Mode::Outbox && streams(&job) == 1).then(|| Instant::now() + SETTLE_AFTER);
-    while outcome.receipts.len() < batch.ids.len() && outcome.stall.is_none() {
+        (mode == Mode::Outbox && job.streams() == 1).then(|| Instant::now() + SETTLE_AFTER);
+    while outcome.receipts.len() < batch.ids.len() && outcome.is_whole() {
         let (first, started) = (outcome.receipts.len(), Instant::now());
-        let count = settle_at.map_or(window, |_| window.min(job.stride.size()));
+        let count = settle_at.map_or(window, |_| window.min(job.part()));
         let mut range = first..batch.ids.len().min(first + count);
         if first > 0 && batch.answers.are_too_large(job.application.limits.memory) {
             // Those of the outbox are needed until what was made of them is settled.
@@ -102,7 +100,7 @@ async fn deliver(host: &Host, mut job: Arc<Job>, batch: &Claim, mode: Mode) -> O
         }
         match planned {
             Ok(plan) => {
-                outcome.write(host, &author, batch, plan).await;
+                outcome.write(host, &author, batch, plan, settle_at).await;
                 if let Some(settle_at) = settle_at.filter(|_| outcome.stall.is_none()) {
                     job.stride.took(range.len(), started.elapsed());
                     if settle_at < Instant::now() {
@@ -124,7 +122,7 @@ async fn deliver(host: &Host, mut job: Arc<Job>, batch: &Claim, mode: Mode) -> O
     }
     if mode != Mode::DryRun {
         let mut totals = Totals::default();
-        outcome.receipts.iter().for_each(|(receipt, _)| totals.add(Some(receipt)));
+        outcome.receipts.iter().flatten().for_each(|(receipt, _)| totals.add(Some(receipt)));
         host.metrics.delivered(&job.config.name, totals);
     }
     outcome
@@ -134,12 +132,12 @@ async fn deliver(host: &Host, mut job: Arc<Job>, batch: &Claim, mode: Mode) -> O
 /// Refusals are judged only while the batch `is_whole`, and not again as it is taken apart.
 async fn judge(
     host: &Host,
-    job: &Job,
+    job: &Job<Sink>,
     batch: &Claim,
     range: &Range<usize>,
     planned: &Result<Plan, Failed>,
     is_whole: bool,
-) -> Option<Conviction> {
+) -> Option<Conviction<Sink>> {
     let suspected = match planned {
         Ok(plan) => plan.rejected(),
         Err(failed) if !failed.is_guests() => return None,
@@ -157,18 +155,15 @@ async fn judge(
 /// What some messages would write, and what would be rejected.
 pub(crate) async fn preview(
     host: &Host,
-    job: Arc<Job>,
+    job: Arc<Job<Sink>>,
     lines: Lines,
 ) -> Result<(Vec<String>, Vec<Problem>)> {
     let outcome = deliver(host, job, &Claim::new(lines, Fence::NONE), Mode::DryRun).await;
     let rejected = outcome
         .receipts
         .into_iter()
+        .flatten()
         .flat_map(|(receipt, _)| receipt.rejected)
         .map(|item| item.problem);
     outcome.stall.map_or(Ok((outcome.previews.concat(), rejected.collect())), Err)
-}
-
-fn streams(job: &Job) -> usize {
-    if job.step.verdict.has(Trait::Unordered) { STREAMS } else { 1 }
 }

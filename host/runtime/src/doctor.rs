@@ -9,9 +9,9 @@ use jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::application::{Host, Job};
+use crate::application::{Host, Job, Sink, Work};
 use crate::collect;
-use crate::config::Role;
+use crate::config::{self, Role, Section};
 use crate::database::{Database, Identity, Privileges};
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{Search, Trait};
@@ -38,23 +38,26 @@ pub(crate) async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
     let finding = |job, problem| Finding { application: name.to_owned(), job, problem };
     let privileges = connection(&application.database, &mut problems).await;
     problems.extend(privileges.as_ref().err().cloned());
-    let writes = application.config.jobs.iter().any(|job| job.role == Role::Delivery);
+    let writes = application.config.jobs.iter().any(|job| job.section() == Section::Deliveries);
     if writes && privileges.is_ok() {
         problems.extend(application.database.write_risk().await.unwrap_or_else(Some));
     }
     let field = format!("connections.{}", application.config.connection);
     let mut findings: Vec<_> =
         problems.drain(..).map(|problem| finding(None, problem.under(&field))).collect();
-    let Ok(privileges) = privileges else { return Ok(findings) };
 
     for config in &application.config.jobs {
-        let (job, field) = (Some(config.name.to_string()), config.name.field(config.role));
-        match host.job(config.role, &config.name).await {
-            Ok(bound) => problems.extend(check(&bound, privileges.as_ref()).await),
-            Err(problem) => findings.push(finding(job.clone(), problem)),
-        }
+        let checked = match (config.section(), &privileges) {
+            (Section::Webhooks, _) => check_webhook(host, config, privileges.is_ok()).await,
+            (_, Ok(privileges)) => check(host, config, privileges.as_ref()).await,
+            (_, Err(_)) => continue,
+        };
+        let problems = match checked {
+            Ok(problems) => problems.into_iter().map(|own| own.under(&config.field())).collect(),
+            Err(unbound) => vec![unbound],
+        };
         findings
-            .extend(problems.drain(..).map(|problem| finding(job.clone(), problem.under(&field))));
+            .extend(problems.into_iter().map(|own| finding(Some(config.name.to_string()), own)));
     }
     Ok(findings)
 }
@@ -73,14 +76,31 @@ async fn connection(
     Ok(privileges)
 }
 
-async fn check(job: &Job, privileges: Option<&Privileges>) -> Vec<Problem> {
+async fn check_webhook(host: &Host, job: &config::Job, has_server: bool) -> Result<Vec<Problem>> {
+    let job = host.sink(&job.name).await?;
+    let mut problems = Vec::new();
+    if let Sink::Webhook(webhook) = &job.step {
+        problems.extend(webhook.examine().await.err());
+    }
+    if has_server && let Err(failure) = check_lookups(&job, &mut problems).await {
+        problems.push(failure);
+    }
+    Ok(problems)
+}
+
+async fn check(
+    host: &Host,
+    job: &config::Job,
+    privileges: Option<&Privileges>,
+) -> Result<Vec<Problem>> {
+    let job = &*host.job(job.role, &job.name).await?;
     let mut problems =
         privileges.map_or(Vec::new(), |privileges| lacking_privileges(job, privileges));
     let failure = check_collection(job, &mut problems).await.err();
     let is_explained =
         |failure: &Problem| problems.iter().any(|known| known.code() == failure.code());
     let failure = failure.filter(|failure| !is_explained(failure));
-    problems.into_iter().chain(failure).collect()
+    Ok(problems.into_iter().chain(failure).collect())
 }
 
 async fn check_collection(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
@@ -110,7 +130,7 @@ async fn check_collection(job: &Job, problems: &mut Vec<Problem>) -> Result<()> 
     Ok(())
 }
 
-async fn check_lookups(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
+async fn check_lookups(job: &Job<impl Work>, problems: &mut Vec<Problem>) -> Result<()> {
     for collection in &job.config.host.lookup {
         let Some(kind) = job.database.kind(collection).await? else {
             problems.push(job.database.collection_not_found(collection));

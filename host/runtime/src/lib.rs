@@ -52,6 +52,7 @@ mod stride;
 mod trial;
 mod turns;
 mod verify;
+mod webhook;
 
 pub use access::{Scope, TokenRole};
 pub use collect::Run;
@@ -64,12 +65,24 @@ pub use plugin::{Compiler, SigningKey, compile};
 pub use problem::{Language, Problem, Result};
 pub use runtime::{
     ApplicationStatus, Applied, Builder, Candidate, Checkpoint, Checkpoints, Collect,
-    CollectorStatus, ConnectionSummary, Definition, Deliver, DeliveryStatus, Edit, Health, Item,
-    ItemChange, NewToken, Payloads, PluginDetails, PluginSummary, Preview, Rehearsal, Rehearsed,
-    Replay, Runtime, StoreKind, Verify,
+    CollectorStatus, ConnectionSummary, Definition, Deliver, DeliveryStatus, Discard, Edit, Health,
+    Item, ItemChange, NewToken, Payloads, PluginDetails, PluginSummary, Preview, Rehearsal,
+    Rehearsed, Replay, Runtime, StoreKind, Verify,
 };
 pub use store::{
-    Audit, AuditEntry, AuditFilter, Backlog, Cause, Check, Difference, Found, KeepAlive, LastRun,
-    MessageFilter, Parked, Rate, SetAside, Swap, SwapCause, Token, Verification,
+    Audit, AuditEntry, AuditFilter, Backlog, Cause, Check, Difference, Discarded, Found, KeepAlive,
+    LastRun, MessageFilter, Parked, Rate, SetAside, Swap, SwapCause, Token, Verification,
 };
 pub use trial::{Cost, Divergence, FieldChange, Trial};
+
+/// Has a property test try the same cases in every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,11 +1,13 @@
 //! Messages and their receipts.
 
 mod answers;
+mod effect;
 mod id;
 mod items;
 mod lines;
 
 pub(crate) use answers::Answers;
+pub(crate) use effect::Effect;
 pub use id::MessageId;
 pub(crate) use items::{Items, Number, Numbering};
 use jiff::Timestamp;
@@ -47,9 +49,9 @@ pub struct MessageRecord {
     /// Its id and payload.
     #[serde(flatten)]
     pub message: Message,
-    /// The delivery that it is for, or the collector that it is to be taken from.
+    /// The delivery or the webhook that it is for, or the collector that it is to be taken from.
     pub job: String,
-    /// Which of the two `job` is.
+    /// `collector` for the latter, and otherwise `delivery`.
     pub role: Role,
     /// The collector that made it, if one did.
     pub source: Option<String>,
@@ -102,6 +104,9 @@ pub struct Receipt {
     pub deleted: u64,
     /// Items left out because the stored document was newer.
     pub skipped: u64,
+    /// Payloads that a webhook's receiver has taken. It is left out if there is none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sent: u64,
     /// The items that were not written. If there is any, the message has failed.
     pub rejected: Vec<Rejection>,
 }
@@ -119,9 +124,9 @@ pub struct Rejection {
 }
 
 impl Receipt {
-    /// The documents that it has inserted, changed or deleted.
+    /// The documents that it has inserted, changed or deleted, or the payloads that it has sent.
     pub(crate) fn written(&self) -> u64 {
-        self.inserted + self.modified + self.upserted + self.deleted
+        self.inserted + self.modified + self.upserted + self.deleted + self.sent
     }
 
     /// The receipt of a message that was rejected whole.
@@ -151,6 +156,9 @@ pub struct Totals {
     pub deleted: u64,
     /// Items left out because the stored document was newer.
     pub skipped: u64,
+    /// Payloads that a webhook's receiver has taken. It is left out if there is none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sent: u64,
     /// Items that were not written.
     pub rejected: u64,
 }
@@ -167,6 +175,7 @@ impl Totals {
             self.upserted += receipt.upserted;
             self.deleted += receipt.deleted;
             self.skipped += receipt.skipped;
+            self.sent += receipt.sent;
             self.rejected += receipt.rejected.len() as u64;
         }
     }
@@ -178,4 +187,8 @@ pub(crate) fn show_key(key: &[u8]) -> serde_json::Value {
         Some(key) => bson::Bson::from(key).into_relaxed_extjson(),
         None => serde_json::json!({ "bson": hex::encode(key) }),
     }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

@@ -56,6 +56,7 @@ impl Metrics {
             upserted,
             deleted,
             skipped,
+            sent,
             rejected,
         } = totals;
         for (state, count) in [("delivered", messages - failed), ("dead", failed)] {
@@ -68,6 +69,7 @@ impl Metrics {
             ("upserted", upserted),
             ("deleted", deleted),
             ("skipped", skipped),
+            ("sent", sent),
             ("rejected", rejected),
         ];
         for (effect, count) in effects {
@@ -92,7 +94,7 @@ impl Metrics {
             ("receipts", "Messages that deliveries settled, by state", &self.receipts),
             (
                 "documents",
-                "Documents that deliveries wrote or rejected, by effect",
+                "Documents that deliveries wrote, payloads that webhooks sent, and rejections, by effect",
                 &self.documents,
             ),
             ("replayed_messages", "Delivered messages that were sent again", &self.replayed),

@@ -33,6 +33,7 @@ pub use deliver::{Deliver, Payloads};
 pub use draft::ItemChange;
 pub use health::Health;
 use jiff::Timestamp;
+pub use messages::Discard;
 use parking_lot::Mutex;
 pub use plugins::{PluginDetails, PluginSummary};
 pub use preview::Preview;

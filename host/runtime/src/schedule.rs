@@ -1,8 +1,9 @@
-//! All that happens by itself: timetables, keep-alives, deliveries, verifications and sweeping.
+//! All that happens by itself: timetables, keep-alives, deliveries, marks, verifications and sweeping.
 
 mod collector;
 mod courier;
 mod keep_alive;
+mod marker;
 mod pace;
 mod verifier;
 
@@ -18,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use self::pace::Pace;
 use crate::application::Host;
-use crate::config::{Application, JobName, Role, Timetable};
+use crate::config::{Application, JobName, Mark, Role, Timetable};
 use crate::problem::Result;
 use crate::store::{Definitions, Lease, Share};
 
@@ -34,6 +35,7 @@ const GRACE: Duration = Duration::from_secs(20);
 enum Duty {
     Collect(JobName, Timetable),
     KeepAlive(String, Duration),
+    Mark(JobName),
     Verify(JobName, Duration),
     Sweep,
 }
@@ -142,6 +144,7 @@ impl Supervisor {
                 Duty::KeepAlive(name, every) => {
                     self.spawn(keep_alive::run(host, name, every, pace))
                 }
+                Duty::Mark(job) => self.spawn(marker::run(host, job, pace)),
                 Duty::Verify(job, every) => self.spawn(verifier::run(host, job, every, pace)),
                 Duty::Sweep => self.spawn(sweep(host, pace)),
             }
@@ -191,6 +194,9 @@ fn duties(stored: &Definitions) -> BTreeMap<String, Duty> {
             if let Some(every) = job.host.verify_every {
                 duties
                     .insert(format!("verify {}", job.name), Duty::Verify(job.name.clone(), every));
+            }
+            if job.host.mark == Mark::Delivered {
+                duties.insert(format!("mark {}", job.name), Duty::Mark(job.name.clone()));
             }
             if let Some(timetable) = job.routing.timetable {
                 duties.insert(format!("collect {}", job.name), Duty::Collect(job.name, timetable));

@@ -31,6 +31,7 @@ mod set_aside;
 mod sqlite;
 mod token;
 mod verification;
+mod waiting;
 
 use std::fs::{DirBuilder, File};
 use std::path::Path;
@@ -43,6 +44,7 @@ pub(crate) use checkpoint::{CheckpointState, Commit, Heir, Meaning, Slot};
 pub(crate) use definition::{ApplicationRow, Change, ConnectionRow, Definitions};
 pub use health::{Check, KeepAlive, LastRun};
 pub(crate) use health::{Streak, Tick};
+pub use history::Discarded;
 pub(crate) use history::Remedy;
 use jiff::Timestamp;
 pub(crate) use lease::{Fence, Lease, Share};
@@ -50,10 +52,11 @@ pub use ledger::Backlog;
 pub(crate) use ledger::Queue;
 pub(crate) use marks::Marks;
 pub use marks::Parked;
+pub(crate) use marks::Unmarked;
 pub(crate) use outbox::{Entry, Span, Spool};
 pub(crate) use plugin::{Pin, PluginRow, was_rolled_back};
 pub use plugin::{Swap, SwapCause};
-pub(crate) use queue::{Claim, Settlement};
+pub(crate) use queue::{Claim, Settlement, Wanted};
 pub use rate::Rate;
 pub(crate) use request::Request;
 pub(crate) use retained::{Page, Pass, Resending, Selection, Standing};
@@ -64,6 +67,7 @@ pub(crate) use set_aside::{MOST_SET_ASIDE, SetAsideChange, SetAsideRow, too_many
 use sha2::{Digest, Sha256};
 pub use token::Token;
 pub use verification::{Difference, Verification};
+pub(crate) use waiting::{Wait, Waiting};
 
 use self::header::Header;
 use self::keyspace::{Access, Keyspace, Survives};

@@ -12,8 +12,8 @@ use semver::Version;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::application::{Host, Job, refusal};
-use crate::config::{JobName, Role};
+use crate::application::{Application, Host, Job, Sink, Work, refusal};
+use crate::config::{self, JobName, Role};
 use crate::deliver::{Intent, survey};
 use crate::message::MessageId;
 use crate::problem::{Problem, Result, problem};
@@ -99,6 +99,28 @@ struct Output {
     problems: Vec<Problem>,
 }
 
+/// The two versions, and where each counts what it uses.
+struct Contest<'a> {
+    host: &'a Host,
+    application: &'a Application,
+    plugin: &'a str,
+    version: &'a Version,
+    usage: &'a Pair<Usage>,
+}
+
+impl Contest<'_> {
+    async fn bind<S: Work>(&self, job: &config::Job) -> Result<Pair<Arc<Job<S>>>> {
+        let Self { host, application, plugin, version, usage } = *self;
+        let current = Job::bind(host, application, job).await?;
+        let candidate = current.on_version(host, plugin, version).await;
+        let candidate = candidate.map_err(|p| refusal(p, &format!("{plugin}@{version}")))?;
+        Ok(Pair {
+            current: current.metered(plugin, &usage.current).into(),
+            candidate: candidate.metered(plugin, &usage.candidate).into(),
+        })
+    }
+}
+
 /// Also gives the version that was in use.
 pub(crate) async fn run(
     host: &Host,
@@ -111,7 +133,8 @@ pub(crate) async fn run(
     let unused =
         || problem!("plugin_incompatible-unused", application = application, plugin = plugin);
     let in_use = &snapshot.pins.get(plugin).ok_or_else(unused)?.version;
-    let (usage, label) = (Pair::<Usage>::default(), format!("{plugin}@{version}"));
+    let usage = Pair::<Usage>::default();
+    let contest = Contest { host, application: &snapshot, plugin, version, usage: &usage };
     let mut trial = Trial {
         plugin: plugin.to_owned(),
         compared: 0,
@@ -123,20 +146,14 @@ pub(crate) async fn run(
         warnings: Vec::new(),
     };
     for config in snapshot.config.jobs.iter().filter(|job| job.uses(plugin)) {
-        let current = Job::bind(host, &snapshot, config, &snapshot.pins).await?;
-        let candidate = current.on_version(host, plugin, version).await;
-        let jobs = Pair {
-            candidate: Arc::new(
-                candidate
-                    .map_err(|problem| refusal(problem, &label))?
-                    .metered(plugin, &usage.candidate),
-            ),
-            current: Arc::new(current.metered(plugin, &usage.current)),
-        };
         let before = (trial.compared, trial.warnings.len());
         match config.role {
-            Role::Collector => collector::compare(host, &jobs, &mut trial).await?,
-            _ => compare_deliveries(host, &jobs, traffic, &mut trial).await?,
+            Role::Collector => {
+                collector::compare(host, &contest.bind(config).await?, &mut trial).await?
+            }
+            _ => {
+                compare_deliveries(host, &contest.bind(config).await?, traffic, &mut trial).await?
+            }
         }
         if before == (trial.compared, trial.warnings.len()) {
             trial.warnings.push(problem!("trial_partial-empty", job = config.name));
@@ -150,7 +167,7 @@ pub(crate) async fn run(
 /// Both get the same ids, the same time of writing and the same answers to their lookups.
 async fn compare_deliveries(
     host: &Host,
-    jobs: &Pair<Arc<Job>>,
+    jobs: &Pair<Arc<Job<Sink>>>,
     traffic: Traffic,
     trial: &mut Trial,
 ) -> Result<()> {
@@ -216,8 +233,10 @@ impl Cost {
 }
 
 impl From<Intent> for Output {
-    fn from(Intent { writes, rejected }: Intent) -> Self {
+    fn from(Intent { writes, posts, rejected }: Intent) -> Self {
         let mut writes = Vec::from_iter(writes.iter().map(|write| write.exactly()));
+        let posted = posts.iter().flat_map(|post| serde_json::from_str::<Value>(&post.payload));
+        writes.extend(posted.map(|payload| serde_json::json!({ "post": payload })));
         let value = if writes.len() > 1 { Some(writes.into()) } else { writes.pop() };
         Self { value, problems: rejected.into_iter().map(|rejection| rejection.problem).collect() }
     }

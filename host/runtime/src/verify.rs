@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 
 use self::destination::Destination;
 use self::expected::Fault;
-use crate::application::{Host, Job};
+use crate::application::{Host, Job, Sink};
 use crate::collect::{self, Shadow};
 use crate::config::{Application, JobName, Role};
 use crate::database::Identity;
@@ -72,18 +72,25 @@ impl Verifier {
 
         let (mut destinations, mut report) = (Vec::new(), Verification::begun());
         for route in &config.routing.deliver_to {
-            let job = host.job(Role::Delivery, route).await?;
+            let job = host.sink(route).await?;
+            if let Sink::Webhook(_) = job.step {
+                report.warnings.push(problem!("verify_partial-webhook", name = route));
+                continue;
+            }
             if !job.config.host.lookup.is_empty() {
                 report.warnings.push(problem!("verify_partial-lookups", name = route));
             }
             let mut own_key = None;
-            if job.step.verdict.has(Trait::Mirror) {
+            if job.step.has(Trait::Mirror) {
                 match is_sole_source(&host, &collector, &job).await? {
                     true => own_key = Some(key_paths(&collector).await?),
                     false => report.warnings.push(problem!("verify_partial-shared", name = route)),
                 }
             }
             destinations.push(Destination { job, own_key }.into());
+        }
+        if destinations.is_empty() {
+            return Err(problem!("verify_unsupported-webhooks", job = name));
         }
         let repairs = repair.is_some();
         match repair {
@@ -187,7 +194,7 @@ impl Verifier {
 }
 
 /// Whether all that a mirror's collection holds must have come from this one run of the collector.
-async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job) -> Result<bool> {
+async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Result<bool> {
     let (stored, mut feeders) = (host.store.definitions().await?, 0);
     for (name, row) in &stored.applications {
         let application = Application::read(name, &row.definition)?;

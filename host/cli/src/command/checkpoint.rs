@@ -87,8 +87,10 @@ fn lines(state: &Checkpoints, terminal: &Terminal) -> Vec<String> {
         true => vec!["no checkpoint".into()],
         false => table(["PARAMETERS", "MOVED", "STATE"], state.checkpoints.iter().map(row)),
     };
-    if state.owed + state.parked > 0 {
-        lines.push(format!("post-collect updates: {} owed, {} parked", state.owed, state.parked));
+    let Checkpoints { waiting, owed, parked, .. } = *state;
+    if waiting + owed + parked > 0 {
+        let waiting = if waiting > 0 { format!("{waiting} waiting, ") } else { String::new() };
+        lines.push(format!("post-collect updates: {waiting}{owed} owed, {parked} parked"));
     }
     for parked in &state.parked_documents {
         lines.push(format!("  {}: {}", parked.key, terminal.brief(&parked.problem)));

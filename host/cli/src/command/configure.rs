@@ -53,6 +53,7 @@ enum Kind {
     Application,
     Collector,
     Delivery,
+    Webhook,
 }
 
 impl Apply {
@@ -83,6 +84,7 @@ impl Delete {
             Kind::Application => Item::Application,
             Kind::Collector => Item::Collector,
             Kind::Delivery => Item::Delivery,
+            Kind::Webhook => Item::Webhook,
         };
         let applied = runtime.edit(item(self.name.clone())).dry_run(self.dry_run).delete().await?;
         terminal.warn(&applied.warnings);
@@ -94,7 +96,7 @@ impl Delete {
 }
 
 impl Switch {
-    /// A collector and a delivery may have one name, which then stands for both.
+    /// A collector may have the name of a delivery or a webhook, which then stands for both.
     pub(super) async fn run(
         self,
         is_enabled: bool,
@@ -103,8 +105,15 @@ impl Switch {
     ) -> Result<ExitCode> {
         let switch =
             |item: fn(String) -> Item| runtime.edit(item(self.name.clone())).enable(is_enabled);
+        let sink = async || match switch(Item::Delivery).await {
+            Err(missing) if missing.code() == "not_found" => {
+                let webhook = switch(Item::Webhook).await;
+                webhook.map_err(|own| if own.code() == "not_found" { missing } else { own })
+            }
+            delivery => delivery,
+        };
         let applied = match self.name.contains('/') {
-            true => match (switch(Item::Collector).await, switch(Item::Delivery).await) {
+            true => match (switch(Item::Collector).await, sink().await) {
                 (Err(missing), other) | (other, Err(missing)) if missing.code() == "not_found" => {
                     other?
                 }

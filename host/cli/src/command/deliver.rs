@@ -20,7 +20,7 @@ use crate::terminal::{Rejections, Spot, Terminal, counted, totals};
   echo '{"tag": "TT101", "value": 7.5}' | eclusa deliver plant/state --receipts
   eclusa deliver plant/log --text app.log --dry-run"#)]
 pub(crate) struct Deliver {
-    /// The delivery
+    /// The delivery, or a webhook
     #[arg(value_name = "APP/JOB")]
     job: String,
     /// The input [default: standard input]

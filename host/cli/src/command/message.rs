@@ -3,12 +3,14 @@ mod replay;
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use eclusa::{Cause, MessageFilter, MessageRecord, MessageState, Receipt, Result, Runtime};
+use eclusa::{
+    Cause, Discard, Discarded, MessageFilter, MessageRecord, MessageState, Receipt, Result, Runtime,
+};
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::moment;
-use crate::terminal::{Terminal, table};
+use crate::terminal::{Terminal, counted, table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -49,10 +51,15 @@ pub(crate) enum Command {
         id: String,
     },
     /// Remove messages for good
-    #[command(after_help = "Example:\n  eclusa message discard --job plant/state --state dead")]
+    #[command(after_help = "Examples:
+  eclusa message discard --job plant/state --state dead
+  eclusa message discard --job plant/erp --code webhook_refused --mark")]
     Discard {
         #[command(flatten)]
         which: Which,
+        /// Mark the documents that wait for them; without this, those are collected again
+        #[arg(long)]
+        mark: bool,
     },
 }
 
@@ -117,14 +124,18 @@ impl Command {
                 return terminal.show(&record, |record| detail(record, terminal));
             }
             Self::Replay(command) => return command.run(runtime, terminal).await,
-            Self::Retry { which } | Self::Discard { which } if which.dry_run => {
+            Self::Retry { which } | Self::Discard { which, .. } if which.dry_run => {
                 let mut filter = MessageFilter::from(which.filter);
                 filter.state.get_or_insert(MessageState::Dead);
                 ("found", runtime.count(filter).await?)
             }
             Self::Retry { which } => ("retried", which.retry(runtime).await?),
             Self::Fail { id } => ("failed", runtime.fail(id.parse()?).await.map(|_| 1)?),
-            Self::Discard { which } => ("discarded", which.discard(runtime).await?),
+            Self::Discard { which, mark } => {
+                let done = which.discard(runtime.discarding().mark(mark)).await?;
+                let shown = json!({ "discarded": done.count, "marked": done.marked, "collected_again": done.collected_again });
+                return terminal.show(&shown, |_| discarded(done));
+            }
         };
         terminal.show(&json!({ done: count }), |_| vec![format!("{count} {done}")])
     }
@@ -147,12 +158,20 @@ impl Which {
         }
     }
 
-    async fn discard(self, runtime: &Runtime) -> Result<u64> {
+    async fn discard(self, discard: Discard<'_>) -> Result<Discarded> {
         match self.id {
-            Some(id) => runtime.discard(id.parse()?).await.map(|()| 1),
-            None => runtime.discard_matching(self.filter.into()).await,
+            Some(id) => discard.one(id.parse()?).await,
+            None => discard.matching(self.filter.into()).await,
         }
     }
+}
+
+fn discarded(Discarded { count, marked, collected_again, .. }: Discarded) -> Vec<String> {
+    let fates = [(marked, "marked"), (collected_again, "collected again")];
+    let fates = fates.into_iter().filter(|(documents, _)| *documents > 0);
+    let fates =
+        fates.map(|(documents, fate)| format!("{} will be {fate}", counted(documents, "document")));
+    [format!("{count} discarded")].into_iter().chain(fates).collect()
 }
 
 fn state(name: &str) -> Result<MessageState, &'static str> {
@@ -209,7 +228,10 @@ fn detail(record: &MessageRecord, terminal: &Terminal) -> Vec<String> {
 }
 
 fn effects(receipt: &Receipt) -> String {
-    let Receipt { inserted, matched, modified, upserted, deleted, skipped, .. } = receipt;
+    let Receipt { inserted, matched, modified, upserted, deleted, skipped, sent, .. } = receipt;
+    if *sent > 0 {
+        return format!("{sent} sent");
+    }
     format!(
         "{inserted} inserted, {matched} matched, {modified} modified, {upserted} upserted, \
          {deleted} deleted, {skipped} skipped"

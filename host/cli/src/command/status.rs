@@ -59,8 +59,10 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
         }
     };
     let collectors = status.collectors.iter().map(|job| &job.health);
+    let deliveries = status.deliveries.iter().map(|job| (job, "delivery", "document"));
+    let sinks = deliveries.chain(status.webhooks.iter().map(|job| (job, "webhook", "payload")));
     let mut said =
-        collectors.chain(status.deliveries.iter().map(|job| &job.health)).map(|own| &own.problem);
+        collectors.chain(sinks.clone().map(|(job, ..)| &job.health)).map(|own| &own.problem);
     if status.health.is_wrong() && !said.any(|own| *own == status.health.problem) {
         add("application:".into(), status.health.problem.iter().collect());
     }
@@ -93,13 +95,13 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
             add(format!("  set aside {}", set_aside(document, terminal)), Vec::new());
         }
     }
-    for job in &status.deliveries {
+    for (job, kind, noun) in sinks {
         let line = format!(
-            "delivery {}{}: {}{}; {}",
+            "{kind} {}{}: {}{}; {}",
             job.name,
             flag(job.enabled),
             backlog(&job.backlog),
-            rate(&job.rate, "document"),
+            rate(&job.rate, noun),
             verdict(&job.health)
         );
         add(line, job.health.problem.iter().collect());
@@ -137,6 +139,7 @@ fn collector(job: &CollectorStatus) -> String {
     let counts = [
         (job.backlog.pending, "not acknowledged"),
         (job.backlog.dead, "dead"),
+        (job.state.waiting, "waiting to be marked"),
         (job.state.owed, "owed"),
         (job.state.parked, "parked"),
         (job.state.set_aside, "set aside"),

@@ -179,7 +179,7 @@ pub(super) async fn give_back(
     Object(GivingBack { ids, after }): Object<GivingBack>,
 ) -> Answer<MessageCount> {
     let after = span("after", after)?.unwrap_or_default();
-    Ok(Json(MessageCount { count: api.runtime.give_back(&job.name(), &known(&ids), after).await? }))
+    Ok(Json(MessageCount::from(api.runtime.give_back(&job.name(), &known(&ids), after).await?)))
 }
 
 /// Make a collector's messages dead, with a reason
@@ -194,7 +194,7 @@ pub(super) async fn refuse(
     Path(job): Path<Job>,
     Object(Refusing { ids, reason }): Object<Refusing>,
 ) -> Answer<MessageCount> {
-    Ok(Json(MessageCount { count: api.runtime.refuse(&job.name(), &known(&ids), &reason).await? }))
+    Ok(Json(MessageCount::from(api.runtime.refuse(&job.name(), &known(&ids), &reason).await?)))
 }
 
 /// Text that is no id names no pending message, and so is not counted.

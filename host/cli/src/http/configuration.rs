@@ -58,7 +58,7 @@ pub(super) struct Connections {
 /// The routes that read, put and delete one kind of item.
 macro_rules! item {
     ($route:literal, |$path:ident: $kind:ty| $item:expr, $get:ident, $put:ident, $delete:ident) => {
-        /// Read it, without any password
+        /// Read it, without any secret
         #[utoipa::path(
             get, path = $route, params($kind),
             responses((status = 200, body = Keys, headers(("ETag" = String)))),
@@ -134,6 +134,13 @@ item!(
     put_delivery,
     delete_delivery
 );
+item!(
+    "/v1/applications/{application}/webhooks/{job}",
+    |path: Job| Item::Webhook(path.name()),
+    get_webhook,
+    put_webhook,
+    delete_webhook
+);
 
 /// The routes that pause one kind of item, and that let it go on.
 macro_rules! switch {
@@ -164,6 +171,11 @@ switch!(
     |path: Job| Item::Delivery(path.name()),
     "/v1/applications/{application}/deliveries/{job}/pause" => pause_delivery(false),
     "/v1/applications/{application}/deliveries/{job}/resume" => resume_delivery(true)
+);
+switch!(
+    |path: Job| Item::Webhook(path.name()),
+    "/v1/applications/{application}/webhooks/{job}/pause" => pause_webhook(false),
+    "/v1/applications/{application}/webhooks/{job}/resume" => resume_webhook(true)
 );
 
 fn edit<'a>(caller: &'a Caller, item: Item, mode: &Mode, headers: &HeaderMap) -> Edit<'a> {
@@ -209,6 +221,19 @@ pub(super) async fn list_deliveries(
     Path(path): Path<Application>,
 ) -> Answer<Keys> {
     Ok(section(application(&caller, path.application).await?, "deliveries"))
+}
+
+/// Every webhook's keys, by name, under `webhooks`
+#[utoipa::path(
+    get, path = "/v1/applications/{application}/webhooks",
+    params(Application),
+    responses((status = 200, body = Keys)),
+)]
+pub(super) async fn list_webhooks(
+    Extension(caller): Calling,
+    Path(path): Path<Application>,
+) -> Answer<Keys> {
+    Ok(section(application(&caller, path.application).await?, "webhooks"))
 }
 
 /// The whole configuration without its passwords, in a form that `eclusa apply` takes

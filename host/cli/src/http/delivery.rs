@@ -1,4 +1,4 @@
-//! Sending messages to a delivery.
+//! Sending messages to a delivery or a webhook.
 
 use std::time::Duration;
 
@@ -104,6 +104,27 @@ pub(super) async fn send(
         }
         (None, None) => Ok(Json(Outcome::Many { ids, receipts }).into_response()),
     }
+}
+
+/// Send one message, or many as NDJSON, through a webhook
+#[utoipa::path(
+    post, path = "/v1/applications/{application}/webhooks/{job}/messages",
+    params(Job, Sending, ("Idempotency-Key" = Option<String>, Header)),
+    request_body(content(
+        (Value = "application/json"),
+        (String = "text/plain"),
+        (String = "application/x-ndjson"),
+    )),
+    responses((status = 202, body = Accepted), (status = 200, body = Outcome)),
+)]
+pub(super) async fn send_to_webhook(
+    api: Shared,
+    job: Path<Job>,
+    sending: Query<Sending>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Refusal> {
+    send(api, job, sending, headers, body).await
 }
 
 fn payloads<'a>(headers: &HeaderMap, body: &'a [u8]) -> Result<Payloads<'a>> {

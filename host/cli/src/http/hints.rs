@@ -25,6 +25,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("message discard", "POST /v1/messages/discard"),
     ("message fail NAME", "POST /v1/messages/{name}/fail"),
     ("message list", "GET /v1/messages"),
+    ("message retry NAME", "POST /v1/messages/{name}/retry"),
     ("message replay", "POST D/replay"),
     ("plugin add", "POST /v1/plugins"),
     ("plugin history APP", "GET A/status"),

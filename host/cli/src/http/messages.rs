@@ -2,7 +2,8 @@
 
 use axum::Extension;
 use axum::http::StatusCode;
-use eclusa::{MessageRecord, Replayed, Result, Role, TokenRole};
+use axum::response::{IntoResponse, Response};
+use eclusa::{Discarded, MessageRecord, Replayed, Result, Role, TokenRole};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -16,6 +17,18 @@ use super::request::{Job, Object, Path, Query, moment};
 #[into_params(parameter_in = Path)]
 pub(super) struct Id {
     id: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Discarding {
+    /// Make every check, and change nothing.
+    #[serde(default)]
+    pub(super) dry_run: bool,
+    /// Mark the documents that wait for the messages. Without this, they are collected again.
+    #[serde(default)]
+    pub(super) mark: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -80,19 +93,25 @@ pub(super) async fn fail(
 /// Remove a message for good
 #[utoipa::path(
     delete, path = "/v1/messages/{id}",
-    params(Id, Mode),
-    responses((status = 204, description = "Removed")),
+    params(Id, Discarding),
+    responses(
+        (status = 204, description = "Removed"),
+        (status = 200, description = "Removed, and documents waited for it", body = Discarded),
+    ),
 )]
 pub(super) async fn discard(
     Extension(caller): Calling,
     Path(Id { id }): Path<Id>,
-    Query(mode): Query<Mode>,
-) -> Result<StatusCode, Refusal> {
+    Query(Discarding { dry_run, mark }): Query<Discarding>,
+) -> Result<Response, Refusal> {
     let record = in_scope(&caller, &id).await?;
-    if !mode.dry_run {
-        caller.runtime.discard(record.message.id).await?;
+    if !dry_run {
+        let done = caller.runtime.discarding().mark(mark).one(record.message.id).await?;
+        if done.marked + done.collected_again > 0 {
+            return Ok(Json(done).into_response());
+        }
     }
-    Ok(StatusCode::NO_CONTENT)
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 /// Make a delivery's delivered messages pending again, for its present plugins to write
@@ -112,6 +131,22 @@ pub(super) async fn replay(
     let replay = caller.runtime.replay(&job).plugin(asked.plugin.as_deref());
     let replay = replay.since(moment("since", asked.since)?).until(moment("until", asked.until)?);
     Ok(Json(if dry_run { replay.dry_run().await } else { replay.enqueue().await }?))
+}
+
+/// Make a webhook's delivered messages pending again, to be sent under new ids
+#[utoipa::path(
+    post, path = "/v1/applications/{application}/webhooks/{job}/replay",
+    params(Job, Mode),
+    request_body = Option<Replaying>,
+    responses((status = 200, body = Replayed)),
+)]
+pub(super) async fn replay_webhook(
+    caller: Calling,
+    job: Path<Job>,
+    mode: Query<Mode>,
+    asked: Object<Replaying>,
+) -> Answer<Replayed> {
+    replay(caller, job, mode, asked).await
 }
 
 async fn in_scope(caller: &Caller, id: &str) -> Result<MessageRecord> {

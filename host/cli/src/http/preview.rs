@@ -59,3 +59,19 @@ pub(super) async fn preview_delivery(
     let keys = trial.definition.0.into();
     Ok(Json(caller.runtime.preview_delivery(&job.name(), keys, &trial.payload).await?))
 }
+
+/// What a webhook with these keys would send; no request is made
+#[utoipa::path(
+    post, path = "/v1/applications/{application}/webhooks/{job}/preview",
+    params(Job),
+    request_body = DeliveryTrial,
+    responses((status = 200, body = Preview)),
+)]
+pub(super) async fn preview_webhook(
+    Extension(caller): Calling,
+    Path(job): Path<Job>,
+    Object(trial): Object<DeliveryTrial>,
+) -> Answer<Preview> {
+    let keys = trial.definition.0.into();
+    Ok(Json(caller.runtime.preview_webhook(&job.name(), keys, &trial.payload).await?))
+}

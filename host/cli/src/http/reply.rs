@@ -105,7 +105,7 @@ fn status(problem: &Problem) -> StatusCode {
         "limit_exceeded" if matches!(reason, "body" | "message" | "plugin") => {
             StatusCode::PAYLOAD_TOO_LARGE
         }
-        "outbox_full" => StatusCode::TOO_MANY_REQUESTS,
+        "outbox_full" | "post_collect_waiting" => StatusCode::TOO_MANY_REQUESTS,
         "internal" => StatusCode::INTERNAL_SERVER_ERROR,
         "server_unreachable" | "server_failed" | "server_too_old" => StatusCode::BAD_GATEWAY,
         "credential_refused" | "certificate_invalid" => StatusCode::BAD_GATEWAY,

@@ -31,7 +31,7 @@ pub(super) fn open() -> Router {
 
 pub(super) fn guarded() -> Router {
     table! {
-        Rule::named(Send) => delivery::send;
+        Rule::named(Send) => delivery::send, delivery::send_to_webhook;
         Rule::sifted(Send) => messages::show;
 
         Rule::named(Collect) =>
@@ -40,10 +40,11 @@ pub(super) fn guarded() -> Router {
 
         Rule::named(View) =>
             configuration::get_application, configuration::get_collector, configuration::get_delivery,
-            checkpoint::show_checkpoint, verification::show_verification;
+            configuration::get_webhook, checkpoint::show_checkpoint, verification::show_verification;
         Rule::sifted(View) =>
             configuration::list_connections, configuration::get_connection, configuration::list_applications,
-            configuration::list_collectors, configuration::list_deliveries, configuration::export,
+            configuration::list_collectors, configuration::list_deliveries, configuration::list_webhooks,
+            configuration::export,
             status::all, status::application_status, status::examine_all, status::examine, status::metrics,
             plugins::list_plugins, plugins::inspect;
 
@@ -51,6 +52,7 @@ pub(super) fn guarded() -> Router {
             configuration::pause_application, configuration::resume_application,
             configuration::pause_collector, configuration::resume_collector,
             configuration::pause_delivery, configuration::resume_delivery,
+            configuration::pause_webhook, configuration::resume_webhook, messages::replay_webhook,
             checkpoint::reset_checkpoint, checkpoint::keep_checkpoint,
             checkpoint::retry_owed, checkpoint::discard_owed,
             checkpoint::list_set_aside, checkpoint::retry_set_aside, checkpoint::discard_set_aside,
@@ -67,8 +69,10 @@ pub(super) fn guarded() -> Router {
             configuration::set_password, configuration::put_application, configuration::delete_application,
             configuration::put_collector, configuration::delete_collector,
             configuration::put_delivery, configuration::delete_delivery,
+            configuration::put_webhook, configuration::delete_webhook,
             plugins::add, plugins::remove, tokens::list_tokens, tokens::create_token, tokens::revoke_token;
-        Rule::named(Admin).harmless() => preview::preview_collector, preview::preview_delivery, status::test_definition;
+        Rule::named(Admin).harmless() =>
+            preview::preview_collector, preview::preview_delivery, preview::preview_webhook, status::test_definition;
     }
 }
 

@@ -1,12 +1,15 @@
 //! Many messages of the outbox, by a filter.
 
+use std::num::NonZero;
+
 use axum::Extension;
-use eclusa::{Cause, Found, MessageFilter, MessageRecord, MessageState, Result};
+use eclusa::{Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::access::{Caller, Calling};
 use super::configuration::Mode;
+use super::messages::Discarding;
 use super::reply::{Answer, Json};
 use super::request::{Object, Query, moment};
 use crate::problem;
@@ -66,7 +69,21 @@ pub(super) struct Causes {
 #[derive(Serialize, ToSchema)]
 pub(super) struct MessageCount {
     /// How many messages it concerned.
-    pub(super) count: u64,
+    count: u64,
+    /// After a discard, any documents that waited for them and are marked all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>)]
+    marked: Option<NonZero<u64>>,
+    /// Any that stay unmarked, and so are collected again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>)]
+    collected_again: Option<NonZero<u64>>,
+}
+
+impl From<u64> for MessageCount {
+    fn from(count: u64) -> Self {
+        Self { count, marked: None, collected_again: None }
+    }
 }
 
 impl Conditions {
@@ -134,17 +151,17 @@ pub(super) async fn retry_messages(
         true => caller.runtime.count(dead_by_default(filter)).await?,
         false => caller.runtime.retry_matching(filter).await?,
     };
-    Ok(Json(MessageCount { count }))
+    Ok(Json(MessageCount::from(count)))
 }
 
 /// Remove the messages that pass a filter, for good
 #[utoipa::path(
-    post, path = "/v1/messages/discard", params(Mode),
+    post, path = "/v1/messages/discard", params(Discarding),
     request_body = Conditions, responses((status = 200, body = MessageCount)),
 )]
 pub(super) async fn discard_messages(
     Extension(caller): Calling,
-    Query(mode): Query<Mode>,
+    Query(Discarding { dry_run, mark }): Query<Discarding>,
     Object(mut asked): Object<Conditions>,
 ) -> Answer<MessageCount> {
     asked.text.take_if(|text| text.is_empty());
@@ -152,11 +169,13 @@ pub(super) async fn discard_messages(
         return Err(problem!("request_invalid-unfiltered").into());
     }
     let filter = asked.filter(&caller)?;
-    let count = match mode.dry_run {
-        true => caller.runtime.count(dead_by_default(filter)).await?,
-        false => caller.runtime.discard_matching(filter).await?,
-    };
-    Ok(Json(MessageCount { count }))
+    if dry_run {
+        return Ok(Json(caller.runtime.count(dead_by_default(filter)).await?.into()));
+    }
+    let Discarded { count, marked, collected_again, .. } =
+        caller.runtime.discarding().mark(mark).matching(filter).await?;
+    let [marked, collected_again] = [marked, collected_again].map(NonZero::new);
+    Ok(Json(MessageCount { count, marked, collected_again }))
 }
 
 fn dead_by_default(mut filter: MessageFilter) -> MessageFilter {

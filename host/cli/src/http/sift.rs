@@ -47,7 +47,7 @@ fn jobs(caller: &Caller, application: &str, keys: &mut Value) {
     if !caller.scope.covers(application) {
         retain(keys, |section, jobs| {
             retain(jobs, |job, _| caller.scope.covers(&format!("{application}/{job}")));
-            matches!(section, "collectors" | "deliveries")
+            matches!(section, "collectors" | "deliveries" | "webhooks")
         });
     }
 }

@@ -15,7 +15,10 @@ pub(crate) fn counted(number: u64, noun: &str) -> String {
 pub(crate) fn totals(totals: &Totals) -> String {
     let Totals { failed, inserted, matched, modified, upserted, rejected, .. } = totals;
     let messages = counted(totals.messages, "message");
-    let rare = [(totals.deleted, "deleted"), (totals.skipped, "skipped")];
+    if totals.sent > 0 && inserted + matched + upserted + totals.deleted + totals.skipped == 0 {
+        return format!("{messages}, {failed} failed: {} sent, {rejected} rejected", totals.sent);
+    }
+    let rare = [(totals.deleted, "deleted"), (totals.skipped, "skipped"), (totals.sent, "sent")];
     let rare = rare.iter().filter(|(count, _)| *count > 0);
     let rare: String = rare.map(|(count, effect)| format!("{count} {effect}, ")).collect();
     format!(

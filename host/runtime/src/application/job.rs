@@ -9,12 +9,13 @@ use semver::Version;
 use serde_json::json;
 
 use super::{Application, Host};
-use crate::config;
+use crate::config::{self, Mark};
 use crate::database::{Database, Needs, Reading};
 use crate::message::Answers;
 use crate::plugin::Plugin;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{Caller, Lookups, Source, Trait, Usage, Verdict};
+use crate::secret::Sealed;
 use crate::store::{Pin, Queue};
 use crate::stride::Stride;
 
@@ -24,12 +25,14 @@ const PART: Duration = Duration::from_secs(3);
 const FIRST_MESSAGES: usize = 64;
 const MOST_MESSAGES: usize = 1 << 16;
 
-pub(crate) struct Job {
+/// `S` is what does its own work: a plugin, or the [`Sink`](super::Sink) at the end of a queue.
+pub(crate) struct Job<S = Step> {
     pub(crate) application: Arc<config::Application>,
     pub(crate) config: config::Job,
     pub(crate) database: Arc<Database>,
     pub(crate) pins: BTreeMap<String, Pin>,
-    pub(crate) step: Step,
+    secrets: Arc<BTreeMap<String, Sealed>>,
+    pub(crate) step: S,
     pub(crate) transformer: Option<Step>,
     /// The messages that an ordered delivery writes at a time.
     pub(crate) stride: Stride,
@@ -39,6 +42,8 @@ pub(crate) struct Job {
 
 /// A step of a job, together with the plugin that has accepted it.
 pub(crate) struct Step {
+    /// The plugin's, without a version.
+    pub(crate) name: String,
     pub(crate) plugin: Arc<Plugin>,
     pub(crate) caller: Arc<Caller>,
     /// The job, as the guest gets it.
@@ -46,24 +51,53 @@ pub(crate) struct Step {
     pub(crate) verdict: Verdict,
 }
 
-impl Job {
+/// What does a job's own work.
+pub(crate) trait Work: Sized + Send + Sync {
+    fn prepare(
+        host: &Host,
+        application: &Application,
+        job: &config::Job,
+    ) -> impl Future<Output = Result<Self>> + Send;
+
+    /// `None` if no plugin does it.
+    fn step(&self) -> Option<&Step>;
+
+    fn step_mut(&mut self) -> Option<&mut Step>;
+}
+
+impl Work for Step {
+    async fn prepare(host: &Host, application: &Application, job: &config::Job) -> Result<Self> {
+        let step = job.step().ok_or_else(|| problem!("internal", cause = "no plugin"))?;
+        Self::bind(host, &application.config, job, step, &application.pins).await
+    }
+
+    fn step(&self) -> Option<&Step> {
+        Some(self)
+    }
+
+    fn step_mut(&mut self) -> Option<&mut Step> {
+        Some(self)
+    }
+}
+
+impl<S: Work> Job<S> {
     pub(crate) async fn bind(
         host: &Host,
         application: &Application,
         job: &config::Job,
-        pins: &BTreeMap<String, Pin>,
     ) -> Result<Self> {
-        let bind = |step| Step::bind(host, &application.config, job, step, pins);
+        let pins = &application.pins;
         Ok(Self {
             transformer: match &job.transformer {
-                Some(step) => Some(bind(step).await?),
+                Some(step) => Some(Step::bind(host, &application.config, job, step, pins).await?),
                 None => None,
             },
-            step: bind(&job.step).await?,
+            step: S::prepare(host, application, job).await?,
             application: application.config.clone(),
             config: job.clone(),
             database: application.database.clone(),
             pins: pins.clone(),
+            secrets: application.secrets.clone(),
             stride: Stride::new(FIRST_MESSAGES, MOST_MESSAGES, PART),
             has_looked_back: false.into(),
         })
@@ -82,17 +116,19 @@ impl Job {
             config: self.application.clone(),
             database: self.database.clone(),
             pins,
+            secrets: self.secrets.clone(),
             revisions: Default::default(),
+            sinks: Default::default(),
             jobs: Default::default(),
         };
-        Self::bind(host, &application, &self.config, &application.pins).await
+        Self::bind(host, &application, &self.config).await
     }
 
     /// Counts what one plugin uses here, and all else nowhere, instead of in the metrics.
     pub(crate) fn metered(mut self, plugin: &str, usage: &Usage) -> Self {
-        let steps = self.transformer.iter_mut().chain([&mut self.step]);
-        for (step, config) in steps.zip(self.config.steps()) {
-            let usage = if config.plugin == plugin { usage.clone() } else { Usage::default() };
+        let steps = self.transformer.iter_mut().chain(self.step.step_mut());
+        for step in steps {
+            let usage = if step.name == plugin { usage.clone() } else { Usage::default() };
             step.caller = Arc::new(Caller { usage, ..Caller::clone(&step.caller) });
         }
         self
@@ -100,7 +136,7 @@ impl Job {
 
     /// A transformer comes first.
     pub(crate) fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.transformer.iter().chain([&self.step])
+        self.transformer.iter().chain(self.step.step())
     }
 
     /// The versions that handle its messages, each as `name@version`.
@@ -141,7 +177,7 @@ impl Step {
     ) -> Result<Self> {
         let blame = |problem: Problem| match problem.code() {
             "host_starved" => problem,
-            _ => step.blame(problem).under(&job.name.field(job.role)),
+            _ => step.blame(problem).under(&job.field()),
         };
         let pin =
             pins.get(&step.plugin).ok_or_else(|| problem!("not_found-plugin", name = step.plugin));
@@ -177,19 +213,22 @@ impl Step {
         let mut verdict =
             plugin.guest.validate(&caller, step.role, &description).await.map_err(blame)?;
         if verdict.needs_action(&job.collection, "remove") && !job.host.allow_delete {
-            let key = format!("{}.host.allow_delete", job.name.field(job.role));
+            let key = format!("{}.host.allow_delete", job.field());
             return Err(problem!("config_invalid-allow_delete").under(&key));
         }
         if let Some(name) =
             verdict.needs.lookups.keys().find(|name| !job.host.lookup.contains(name))
         {
-            let key = format!("{}.host.lookup", job.name.field(job.role));
+            let key = format!("{}.host.lookup", job.field());
             return Err(problem!("config_invalid-lookup", name = name).under(&key));
         }
         if verdict.has(Trait::Continuous) && job.routing.timetable.is_none() {
             verdict.warnings.push(problem!("watch_on_demand"));
         }
+        if job.host.mark == Mark::Delivered && job.host.version_field.is_none() {
+            verdict.warnings.push(problem!("version_field_advised").under("host.version_field"));
+        }
         verdict.warnings = verdict.warnings.into_iter().map(blame).collect();
-        Ok(Self { plugin, caller, description, verdict })
+        Ok(Self { name: step.plugin.clone(), plugin, caller, description, verdict })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::{Host, Job, Swapping, Wish};
+use super::{Host, Job, Step, Swapping, Wish, Work};
 use crate::problem::Problem;
 use crate::store::{ITSELF, Swap, SwapCause};
 
@@ -20,20 +20,20 @@ pub(crate) fn are_too_many(refusals: usize, of: usize) -> bool {
 }
 
 /// Some input that a job has done badly on.
-pub(crate) trait Evidence {
+pub(crate) trait Evidence<S = Step> {
     /// Runs it on `former` too. If that does better, gives what went wrong in the present version.
-    fn against(&self, former: &Arc<Job>) -> impl Future<Output = Option<Problem>> + Send;
+    fn against(&self, former: &Arc<Job<S>>) -> impl Future<Output = Option<Problem>> + Send;
 }
 
 /// The former version has done better.
-pub(crate) struct Conviction {
+pub(crate) struct Conviction<S> {
     /// The job on that version.
-    pub(crate) former: Arc<Job>,
+    pub(crate) former: Arc<Job<S>>,
     /// Whether the store now says what the job did not know: a rollback, or its refusal.
     pub(crate) is_news: bool,
 }
 
-impl Job {
+impl<S> Job<S> {
     pub(crate) fn is_on_probation(&self) -> bool {
         self.config
             .steps()
@@ -50,17 +50,17 @@ impl Job {
 
 impl Host {
     /// The job on the former version of a plugin, if the present one is on probation.
-    pub(crate) async fn rival(&self, job: &Job, plugin: &str) -> Option<Arc<Job>> {
+    pub(crate) async fn rival<S: Work>(&self, job: &Job<S>, plugin: &str) -> Option<Arc<Job<S>>> {
         let version = job.pins.get(plugin)?.rival()?;
         job.on_version(self, plugin, version).await.ok().map(Arc::new)
     }
 
     /// Rolls back the first of the job's plugins whose former version does better.
-    pub(crate) async fn judge(
+    pub(crate) async fn judge<S: Work>(
         &self,
-        job: &Job,
-        evidence: &(impl Evidence + Sync),
-    ) -> Option<Conviction> {
+        job: &Job<S>,
+        evidence: &(impl Evidence<S> + Sync),
+    ) -> Option<Conviction<S>> {
         for plugin in IndexSet::<_>::from_iter(job.config.steps().map(|step| &step.plugin)) {
             if let Some(former) = self.rival(job, plugin).await
                 && let Some(failure) = evidence.against(&former).await
@@ -72,7 +72,7 @@ impl Host {
         None
     }
 
-    async fn convict(&self, job: &Job, plugin: &str, failure: Problem) -> bool {
+    async fn convict<S>(&self, job: &Job<S>, plugin: &str, failure: Problem) -> bool {
         let (application, pin) = (job.application.name.as_str(), &job.pins[plugin]);
         if pin.has_failed {
             return false;

@@ -4,7 +4,7 @@ use semver::Version;
 use serde_json::json;
 
 use super::{Application, Host, Step};
-use crate::config::{JobName, Role, not_found};
+use crate::config::{JobName, Role, Section, not_found};
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::Trait;
 use crate::store::{Change, Deed, Heir, Pin, Queue, Swap, SwapCause, was_rolled_back};
@@ -190,7 +190,7 @@ impl Host {
             format = format,
             application = job.application
         );
-        Err(problem.under(&job.field(Role::Collector)))
+        Err(problem.under(&job.field(Section::Collectors)))
     }
 
     /// Warns if a collector's new version may write a checkpoint that the former one cannot read.
@@ -208,7 +208,7 @@ impl Host {
         let (new, former) = (&step.caller.plugin, format!("{plugin}@{previous}"));
         let warning =
             problem!("rollback_at_risk", plugin = new, former = former, job = job, format = format);
-        Some(warning.under(&job.field(Role::Collector)))
+        Some(warning.under(&job.field(Section::Collectors)))
     }
 }
 

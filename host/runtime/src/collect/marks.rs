@@ -1,48 +1,94 @@
-//! The post-collect update. Its marks are owed from the commit until the server has done them.
+//! The post-collect update. Its marks are owed from the commit, or from the delivery of their
+//! messages, until the server has done them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use bson::Document;
 use eclusa_guard::shared::{key, raw};
 use eclusa_guard::{Update, Violation};
+use indexmap::{IndexMap, IndexSet};
 
 use crate::application::{Host, Job};
 use crate::database::{Identity, Reading};
 use crate::problem::{Problem, Result, problem};
-use crate::sandbox::Sources;
-use crate::store::{Fence, Marks, SetAsideRow};
+use crate::sandbox::{Sources, Trait};
+use crate::store::{Fence, Marks, SetAsideRow, Span, Wait, Waiting};
 
 /// One command's share, so that each ends well within the timeout.
 const COMMAND_KEYS: usize = 1000;
 const COMMAND_BYTES: usize = 2 << 20;
 
-/// Every query must name the parked documents to leave them out, so they cannot grow for ever.
-const MOST_PARKED: usize = 20_000;
+/// Every query must name the unmarked documents to leave them out, so they cannot grow for ever.
+const MOST_UNMARKED: usize = 20_000;
 
 /// The marks for a commit's sources, with each document once and none that was set aside.
 pub(super) fn of(job: &Job, sources: &Sources, set_aside: &[SetAsideRow]) -> Result<Vec<Marks>> {
-    let none = Marks {
+    let (none, is_set_aside) = (template(job, sources)?, matcher(set_aside));
+    let keys = IndexSet::<_>::from_iter(keys(sources).filter(|key| !is_set_aside(key)));
+    let commands = commands(keys, |key| key.len());
+    Ok(commands.iter().map(|keys| none.with_keys(keys.concat())).collect())
+}
+
+/// The same, to wait for the commit's messages. Each of `batches` has its span in every queue.
+///
+/// A document waits for its own messages if the plugin says which they are, and otherwise for all.
+pub(super) fn waiting(
+    job: &Job,
+    sources: &Sources,
+    set_aside: &[SetAsideRow],
+    batches: &[&[Span]],
+) -> Result<Vec<Waiting>> {
+    let none = template(job, sources)?;
+    let messages: usize = batches.iter().map(|spans| spans[0].count).sum();
+    if !job.step.verdict.has(Trait::Paired) || keys(sources).count() != messages {
+        let wait = |marks: Marks| Wait { keys: marks.keys, spans: batches.concat() };
+        let waiting = |marks| Waiting { marks: none.clone(), waits: vec![wait(marks)] };
+        return Ok(of(job, sources, set_aside)?.into_iter().map(waiting).collect());
+    }
+
+    let each_message =
+        batches.iter().flat_map(|spans| (0..spans[0].count).map(move |at| (spans, at)));
+    let mut by_key = IndexMap::<_, Vec<_>>::new();
+    for (key, (spans, at)) in keys(sources).zip(each_message) {
+        let copies = spans.iter().map(|span| Span { first: span.first.nth(at), count: 1 });
+        by_key.entry(key).or_default().extend(copies);
+    }
+    let is_set_aside = matcher(set_aside);
+    by_key.retain(|key, _| !is_set_aside(key));
+    let waits = by_key.into_iter().map(|(key, spans)| Wait { keys: key.into(), spans });
+    let commands = commands(waits, |wait| wait.keys.len());
+    Ok(commands.into_iter().map(|waits| Waiting { marks: none.clone(), waits }).collect())
+}
+
+/// The update, for no document.
+fn template(job: &Job, sources: &Sources) -> Result<Marks> {
+    Ok(Marks {
         address: job.database.connection.address(),
         collection: job.config.collection.clone(),
         update: sources.update.as_document().to_vec().map_err(Violation::from)?,
         keys: Vec::new(),
-    };
-    let is_set_aside = matcher(set_aside);
-    let (mut all, mut seen, mut count) = (Vec::<Marks>::new(), HashSet::new(), 0);
-    let keys = eclusa_guard::split(&sources.keys).flatten().map(|key| key.as_bytes());
-    for key in keys.filter(|key| seen.insert(*key) && !is_set_aside(key)) {
-        match all.last_mut() {
-            Some(marks) if count < COMMAND_KEYS && marks.keys.len() < COMMAND_BYTES => {
-                marks.keys.extend_from_slice(key);
-            }
+    })
+}
+
+fn keys(sources: &Sources) -> impl Iterator<Item = &[u8]> {
+    eclusa_guard::split(&sources.keys).flatten().map(|key| key.as_bytes())
+}
+
+/// Deals documents out to commands, given the size of each one's key.
+fn commands<T>(documents: impl IntoIterator<Item = T>, size: fn(&T) -> usize) -> Vec<Vec<T>> {
+    let (mut commands, mut bytes) = (Vec::<Vec<T>>::new(), 0);
+    for document in documents {
+        let own = size(&document);
+        match commands.last_mut() {
+            Some(open) if open.len() < COMMAND_KEYS && bytes < COMMAND_BYTES => open.push(document),
             _ => {
-                all.push(none.with_keys(key.into()));
-                count = 0;
+                commands.push(vec![document]);
+                bytes = 0;
             }
         }
-        count += 1;
+        bytes += own;
     }
-    Ok(all)
+    commands
 }
 
 /// Whether a source is among these. It can be, if only one of its rows was at fault.
@@ -95,19 +141,26 @@ pub(super) async fn settle(
 
 /// The keys of the job's documents that were handed over and whose marks are not done.
 pub(super) async fn outstanding(host: &Host, job: &Job) -> Result<Vec<Document>> {
-    let (address, all) =
-        (job.database.connection.address(), host.store.marks(&job.config.name).await?);
-    let is_own =
-        |marks: &&Marks| marks.address == address && marks.collection == job.config.collection;
-    let keys = Vec::from_iter(all.iter().filter(is_own).flat_map(Marks::keys));
-    if keys.len() > MOST_PARKED {
-        return Err(problem!(
-            "post_collect_parked-many",
-            job = job.config.name,
-            count = keys.len()
-        ));
+    let (name, address) = (&job.config.name, job.database.connection.address());
+    let own_keys = |all: &[Marks]| {
+        let is_own =
+            |marks: &&Marks| marks.address == address && marks.collection == job.config.collection;
+        Vec::from_iter(all.iter().filter(is_own).flat_map(Marks::keys).filter_map(key::decode))
+    };
+    let [due, mut waiting] = host.store.marks(name).await?.map(|all| own_keys(&all));
+    if due.len() > MOST_UNMARKED {
+        return Err(problem!("post_collect_parked-many", job = name, count = due.len()));
     }
-    Ok(keys.into_iter().filter_map(key::decode).collect())
+    if due.len() + waiting.len() > MOST_UNMARKED {
+        return Err(problem!("post_collect_waiting", job = name, count = waiting.len()));
+    }
+    // A document that is changed while it waits comes again after its message, and not beside it.
+    if let Some(version) = job.config.host.version_field.as_ref().filter(|path| *path != "_id") {
+        for key in &mut waiting {
+            key.remove(version);
+        }
+    }
+    Ok([due, waiting].concat())
 }
 
 /// Why these marks may hit a document that was not handed over.

@@ -13,11 +13,11 @@ const FORESEEN: usize = 20;
 
 /// What a checkpoint of the job would stand for now, given what its plugin says that it follows.
 pub(super) fn of(job: &Job, scope: String) -> Meaning {
-    Meaning { source: source(&job.database.connection, &job.config), scope }
+    Meaning { source: source(&job.database.connection, &job.config, &job.step), scope }
 }
 
-fn source(connection: &Connection, job: &config::Job) -> String {
-    format!("{}/{} ({})", connection.address(), job.collection, job.step.plugin)
+fn source(connection: &Connection, job: &config::Job, step: &Step) -> String {
+    format!("{}/{} ({})", connection.address(), job.collection, step.name)
 }
 
 pub(super) fn expect_same(job: &JobName, was: &Meaning, is: &Meaning) -> Result<()> {
@@ -56,8 +56,11 @@ pub(crate) async fn foresee(
         let slot = Slot { job: job.name.clone(), parameters: stored.parameters };
         if let Some(was) = stored.meaning
             && let Some(scope) = scope(application, job, step, &slot).await
-            && let Err(mismatch) =
-                expect_same(&job.name, &was, &Meaning { source: source(connection, job), scope })
+            && let Err(mismatch) = expect_same(
+                &job.name,
+                &was,
+                &Meaning { source: source(connection, job, step), scope },
+            )
         {
             return Ok(Some(mismatch));
         }

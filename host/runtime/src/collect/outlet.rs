@@ -6,7 +6,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Options, Run};
 use crate::application::{Host, Job};
-use crate::config::Role;
+use crate::config::{Mark, Role};
 use crate::message::{Lines, Message, MessageId};
 use crate::problem::{Problem, Result, problem};
 use crate::store::{Entry, Fence, Queue, Span, Spool};
@@ -101,6 +101,17 @@ impl<'h, 'a> Outlet<'h, 'a> {
         !self.queues.is_empty()
     }
 
+    /// Whether the marks wait for the messages. What a stream has taken is delivered already.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.is_stored() && self.job.config.host.mark == Mark::Delivered
+    }
+
+    /// For each batch since the last commit, its span in every queue.
+    pub(super) fn uncommitted_batches(&self) -> Vec<&[Span]> {
+        let spans = &self.spans[self.spans.len() - self.uncommitted.spans..];
+        spans.chunks(self.queues.len().max(1)).collect()
+    }
+
     pub(super) fn has_enough(&self) -> bool {
         matches!(&self.destination, Destination::Sample(sample) if sample.len() == SAMPLE)
     }
@@ -184,6 +195,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
                 source: Some((self.job.config.name.clone(), self.job.step.caller.plugin.clone())),
                 lines: lines.clone(),
                 offered_for,
+                is_awaited: self.is_awaited(),
                 ..Entry::new(queue)
             };
             self.uncommitted.bytes += lines.as_str().len() as u64;

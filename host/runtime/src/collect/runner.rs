@@ -10,7 +10,6 @@ use super::outlet::Outlet;
 use super::set_aside::SetAsides;
 use super::{Options, Run, expect_readable, keeps_state, lease_name, marks, meaning};
 use crate::application::{Host, Job};
-use crate::config::Role;
 use crate::database::Reading;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{self, Checkpoint, Event, Failed, Marking, Reader, Source, Sources, Trait};
@@ -151,18 +150,24 @@ impl Runner<'_, '_> {
             if checkpoint.is_none() && self.job.config.routing.post_collect.is_some() {
                 self.run.taken = Some(digest(sources.as_ref(), &set_aside.added));
             }
-            let marks =
-                sources.iter().map(|sources| marks::of(self.job, sources, &set_aside.added));
-            let marks = marks.collect::<Result<Vec<_>>>()?.concat();
+            let (marks, waiting) = match &sources {
+                Some(sources) if outlet.is_awaited() => {
+                    let batches = outlet.uncommitted_batches();
+                    (Vec::new(), marks::waiting(self.job, sources, &set_aside.added, &batches)?)
+                }
+                Some(sources) => (marks::of(self.job, sources, &set_aside.added)?, Vec::new()),
+                None => Default::default(),
+            };
             let meaning = meaning::of(self.job, self.scope.clone());
             let counts_on_tick = self.options.timetable.is_some() && !keeps_state(self.job);
-            let plugin = &self.job.config.step.plugin;
+            let plugin = &self.job.step.name;
             let commit = Commit {
                 slot: self.slot.clone(),
                 revision: moves_state.then_some(self.stored.revision),
                 checkpoint: checkpoint.map(|Checkpoint { format, state }| (meaning, format, state)),
                 author: (plugin.clone(), self.job.pins[plugin].version.clone()),
                 marks,
+                waiting,
                 set_aside,
                 spool: handover.spool,
                 entries: handover.entries,
@@ -209,11 +214,7 @@ impl Runner<'_, '_> {
 
     /// Gives the full path of the setting that a problem names.
     fn locate(&self, problem: Problem) -> Problem {
-        if problem.field().is_some() {
-            problem.under(&self.slot.job.field(Role::Collector))
-        } else {
-            problem
-        }
+        if problem.field().is_some() { problem.under(&self.job.config.field()) } else { problem }
     }
 }
 

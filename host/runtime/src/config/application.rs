@@ -6,7 +6,7 @@ use semver::Version;
 use serde_json::{Map, Value};
 
 use super::table::describe;
-use super::{BUILT_IN, Job, JobName, Limits, Role, Table, check_name};
+use super::{BUILT_IN, Job, JobName, Limits, Role, Section, Table, check_name};
 use crate::problem::{Problem, Result, problem};
 
 /// One connection, and the jobs that use it.
@@ -31,11 +31,12 @@ impl Application {
         let (mut application, plugin, sections) =
             Self::read_keys(name, definition).map_err(|p| p.under(&field))?;
         let mut problems = Vec::new();
-        for (role, jobs) in Role::OF_JOBS.into_iter().zip(sections) {
+        for (section, jobs) in Section::ALL.into_iter().zip(sections) {
             for (job, definition) in jobs.into_iter().flatten() {
                 let name = JobName::new(name, job);
-                let field = name.field(role);
-                let job = check_name(job).and_then(|()| Job::read(name, role, definition, plugin));
+                let field = name.field(section);
+                let job =
+                    check_name(job).and_then(|()| Job::read(name, section, definition, plugin));
                 if let Err(problem) = job.and_then(|job| application.admit(job)) {
                     problems.push(problem.under(&field));
                 }
@@ -59,7 +60,8 @@ impl Application {
         let limits = table.table("limits")?.map(|limits| Limits::read(Table::new(limits)));
         let limits =
             limits.transpose().map_err(|problem| problem.under("limits"))?.unwrap_or_default();
-        let sections = [table.table("collectors")?, table.table("deliveries")?];
+        let sections =
+            [table.table("collectors")?, table.table("deliveries")?, table.table("webhooks")?];
         table.finish()?;
 
         if let Some(name) = read.iter().flatten().find(|name| !Grants::default().allows(name)) {
@@ -79,7 +81,10 @@ impl Application {
         Ok((application, plugin, sections))
     }
 
-    fn admit(&mut self, job: Job) -> Result<()> {
+    fn admit(&mut self, mut job: Job) -> Result<()> {
+        if job.webhook().is_some() && self.job(job.role, &job.name.job).is_some() {
+            return Err(problem!("config_invalid-shared_name", name = job.name.job));
+        }
         if job.role == Role::Collector && !self.grants().allows(&job.collection) {
             return Err(
                 problem!("config_invalid-ungranted", name = job.collection).under("collection")
@@ -97,7 +102,8 @@ impl Application {
         {
             return Err(problem!("config_invalid-no_default", name = name).under("parameters"));
         }
-        self.jobs.push(Job { enabled: job.enabled && self.enabled, ..job });
+        job.enabled &= self.enabled;
+        self.jobs.push(job);
         Ok(())
     }
 
@@ -120,8 +126,8 @@ impl Application {
     }
 }
 
-/// The definitions of the jobs, in the order of `Role::OF_JOBS`.
-type Sections<'a> = [Option<&'a Map<String, Value>>; 2];
+/// The definitions of the jobs, in the order of `Section::ALL`.
+type Sections<'a> = [Option<&'a Map<String, Value>>; Section::ALL.len()];
 
 fn version((plugin, version): (&String, &Value)) -> Result<(String, Version)> {
     let parsed = version.as_str().and_then(|text| text.trim().parse().ok());

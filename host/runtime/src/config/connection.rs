@@ -54,12 +54,8 @@ impl Connection {
         let auth_database = table.text("auth_database")?;
         let mut replica_set = table.text("replica_set")?;
         let timeout = table.integer("timeout_ms", 1..=86_400_000)?.unwrap_or(DEFAULT_TIMEOUT_MS);
-        let tls = TlsKeys {
-            is_on: table.flag("tls")?,
-            verify: table.flag("verify_certificate")?,
-            ca: table.text("ca_certificate")?,
-            certificate: table.text("client_certificate")?,
-        };
+        let is_on = table.flag("tls")?;
+        let tls = TlsKeys::read(&mut table, is_on)?;
         let mut retry_writes = table.flag("retry_writes")?;
         let pool_size = table.integer("pool_size", 1..=10_000)?;
         // Taken out already; named here so that a slip for one of them gets its suggestion.

@@ -6,7 +6,7 @@
 
 use serde_json::{Map, Value};
 
-const SECTIONS: [&str; 4] = ["connections", "applications", "collectors", "deliveries"];
+const SECTIONS: [&str; 5] = ["connections", "applications", "collectors", "deliveries", "webhooks"];
 
 const TABLES: [&str; 4] = ["variables", "limits", "transformer", "settings"];
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Role, Table};
+use super::{Section, Table};
 use crate::problem::{Result, problem};
 
 #[derive(Clone, Debug, Default)]
@@ -11,12 +11,23 @@ pub(crate) struct HostKeys {
     pub(crate) shard_key: Vec<String>,
     /// A document is marked only while this path holds what it held when it was read.
     pub(crate) version_field: Option<String>,
+    pub(crate) mark: Mark,
     pub(crate) read_concern: ReadConcern,
     pub(crate) verify_every: Option<Duration>,
-    /// This and the next are a delivery's.
+    /// A delivery's.
     pub(crate) allow_delete: bool,
-    /// The collections that its plugins may look documents up in.
+    /// The collections that the plugins of a delivery or a webhook may look documents up in.
     pub(crate) lookup: Vec<String>,
+}
+
+/// When a post-collect update becomes owed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Mark {
+    /// Once the document's messages are in the outbox.
+    #[default]
+    Collected,
+    /// Once they are all delivered or acknowledged.
+    Delivered,
 }
 
 /// Which writes a collector with state sees.
@@ -30,16 +41,19 @@ pub(crate) enum ReadConcern {
 }
 
 impl HostKeys {
-    pub(super) fn read(mut table: Table, role: Role) -> Result<Self> {
-        if role != Role::Collector {
-            let allow_delete = table.flag("allow_delete")?.unwrap_or(false);
+    pub(super) fn read(mut table: Table, section: Section) -> Result<Self> {
+        if section != Section::Collectors {
+            let allow_delete =
+                section == Section::Deliveries && table.flag("allow_delete")?.unwrap_or(false);
             let lookup = table.names("lookup")?.unwrap_or_default();
             return table.finish().map(|()| Self { allow_delete, lookup, ..Self::default() });
         }
         let concerns = [("majority", ReadConcern::Majority), ("local", ReadConcern::Local)];
+        let marks = [("collected", Mark::Collected), ("delivered", Mark::Delivered)];
         let keys = Self {
             shard_key: table.names("shard_key")?.unwrap_or_default(),
             version_field: table.text("version_field")?.map(Into::into),
+            mark: table.choice("mark", &marks)?.unwrap_or_default(),
             read_concern: table.choice("read_concern", &concerns)?.unwrap_or_default(),
             verify_every: table.duration("verify_every")?,
             ..Self::default()

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::table::unknown_key;
-use super::{HostKeys, Table, Timetable};
+use super::{HostKeys, Mark, Table, Timetable, Webhook};
 use crate::problem::{Problem, Result, problem};
 
 /// The name of the plugin that is embedded in the library.
@@ -20,14 +20,13 @@ pub(crate) const BUILT_IN: &str = "mongodb";
 pub enum Role {
     /// Turns queries into messages.
     Collector,
-    /// Turns messages into writes.
+    /// Turns messages into writes, or sends them to a webhook.
     Delivery,
     /// Reshapes a delivery's messages. A plugin has this role, but no job does.
     Transformer,
 }
 
 impl Role {
-    pub(crate) const OF_JOBS: [Self; 2] = [Self::Collector, Self::Delivery];
     pub(crate) const ALL: [Self; 3] = [Self::Collector, Self::Delivery, Self::Transformer];
 
     /// `collector`, `delivery` or `transformer`.
@@ -39,11 +38,47 @@ impl Role {
         }
     }
 
-    /// The application's table that holds such jobs.
-    pub(crate) fn section(self) -> &'static str {
+    /// Where a job is that a plugin with this role has a part in.
+    pub(crate) fn section(self) -> Section {
         match self {
-            Self::Collector => "collectors",
-            Self::Delivery | Self::Transformer => "deliveries",
+            Self::Collector => Section::Collectors,
+            Self::Delivery | Self::Transformer => Section::Deliveries,
+        }
+    }
+}
+
+/// A table of an application that holds jobs. The last two share one set of names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Section {
+    Collectors,
+    Deliveries,
+    Webhooks,
+}
+
+impl Section {
+    pub(crate) const ALL: [Self; 3] = [Self::Collectors, Self::Deliveries, Self::Webhooks];
+
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Collectors => "collectors",
+            Self::Deliveries => "deliveries",
+            Self::Webhooks => "webhooks",
+        }
+    }
+
+    /// What one of its jobs is called.
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Webhooks => "webhook",
+            Self::Collectors | Self::Deliveries => self.role().as_str(),
+        }
+    }
+
+    /// That of its jobs' queues.
+    pub(crate) fn role(self) -> Role {
+        match self {
+            Self::Collectors => Role::Collector,
+            Self::Deliveries | Self::Webhooks => Role::Delivery,
         }
     }
 }
@@ -61,8 +96,8 @@ impl JobName {
     }
 
     /// Where the job is in a configuration.
-    pub(crate) fn field(&self, role: Role) -> String {
-        format!("applications.{}.{}.{}", self.application, role.section(), self.job)
+    pub(crate) fn field(&self, section: Section) -> String {
+        format!("applications.{}.{}.{}", self.application, section.key(), self.job)
     }
 }
 
@@ -82,17 +117,24 @@ impl fmt::Display for JobName {
     }
 }
 
-/// A collector or a delivery.
+/// A collector, a delivery or a webhook.
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
     pub(crate) name: JobName,
     pub(crate) role: Role,
     pub(crate) enabled: bool,
+    /// Empty for a webhook.
     pub(crate) collection: String,
     pub(crate) routing: Routing,
     pub(crate) host: HostKeys,
-    pub(crate) step: Step,
+    work: Work,
     pub(crate) transformer: Option<Step>,
+}
+
+#[derive(Clone, Debug)]
+enum Work {
+    Plugin(Step),
+    Webhook(Box<Webhook>),
 }
 
 /// A plugin, in the part that it plays in a job.
@@ -119,42 +161,55 @@ pub(crate) struct Routing {
 impl Job {
     pub(super) fn read(
         name: JobName,
-        role: Role,
+        section: Section,
         definition: &Value,
         default_plugin: &str,
     ) -> Result<Self> {
         let mut table = Table::of(definition)?;
-        let plugin = table.text("plugin")?.unwrap_or(default_plugin).to_owned();
+        let role = section.role();
         let enabled = table.flag("enabled")?.unwrap_or(true);
-        let collection = table.text("collection")?;
         let (routing, transformer) = match role {
             Role::Collector => (Routing::read(&mut table, &name.application)?, None),
             _ => (Routing::default(), table.get("transformer").map(Step::transformer)),
         };
         let transformer =
             transformer.transpose().map_err(|problem| problem.under("transformer"))?;
-        let host = table.table("host")?.map(|keys| HostKeys::read(Table::new(keys), role));
+        let host = table.table("host")?.map(|keys| HostKeys::read(Table::new(keys), section));
         let host = host.transpose().map_err(|problem| problem.under("host"))?.unwrap_or_default();
-        if host.version_field.is_some() && routing.post_collect.is_none() {
-            return Err(problem!("config_invalid-version_field").under("host.version_field"));
+        routing.check(&host)?;
+        let (collection, work) = match section {
+            Section::Webhooks => (String::new(), Work::Webhook(Webhook::read(table)?.into())),
+            Section::Collectors | Section::Deliveries => {
+                let (collection, step) = Step::read(table, role, default_plugin)?;
+                (collection, Work::Plugin(step))
+            }
+        };
+        Ok(Self { name, role, enabled, collection, routing, host, work, transformer })
+    }
+
+    pub(crate) fn section(&self) -> Section {
+        match self.work {
+            Work::Plugin(_) => self.role.section(),
+            Work::Webhook(_) => Section::Webhooks,
         }
-        if host.verify_every.is_some()
-            && (routing.deliver_to.is_empty() || routing.post_collect.is_some())
-        {
-            return Err(problem!("config_invalid-verify_every").under("host.verify_every"));
-        }
-        let collection = table.required("collection", collection)?.to_owned();
-        if !Grants::default().allows(&collection) {
-            return Err(
-                problem!("config_invalid-collection", name = collection).under("collection")
-            );
-        }
-        let step = Step { role, plugin, settings: table.rest(), host_keys: table.known().to_vec() };
-        Ok(Self { name, role, enabled, collection, routing, host, step, transformer })
+    }
+
+    /// Where it is in a configuration.
+    pub(crate) fn field(&self) -> String {
+        self.name.field(self.section())
+    }
+
+    /// Its own, which every job has but a webhook.
+    pub(crate) fn step(&self) -> Option<&Step> {
+        if let Work::Plugin(step) = &self.work { Some(step) } else { None }
+    }
+
+    pub(crate) fn webhook(&self) -> Option<&Webhook> {
+        if let Work::Webhook(webhook) = &self.work { Some(webhook) } else { None }
     }
 
     pub(crate) fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.transformer.iter().chain([&self.step])
+        self.transformer.iter().chain(self.step())
     }
 
     pub(crate) fn uses(&self, plugin: &str) -> bool {
@@ -163,6 +218,20 @@ impl Job {
 }
 
 impl Step {
+    /// Takes the rest of a job's keys. Also gives the job's collection.
+    fn read(mut table: Table, role: Role, default_plugin: &str) -> Result<(String, Self)> {
+        let plugin = table.text("plugin")?.unwrap_or(default_plugin).to_owned();
+        let collection = table.text("collection")?;
+        let collection = table.required("collection", collection)?.to_owned();
+        if !Grants::default().allows(&collection) {
+            return Err(
+                problem!("config_invalid-collection", name = collection).under("collection")
+            );
+        }
+        let host_keys = table.known().to_vec();
+        Ok((collection, Self { role, plugin, settings: table.rest(), host_keys }))
+    }
+
     /// Reads `{plugin, settings}`, or a plugin's name alone.
     fn transformer(definition: &Value) -> Result<Self> {
         let step = |plugin: &str, settings| Self {
@@ -218,5 +287,20 @@ impl Routing {
             parameters: table.names("parameters")?.unwrap_or_default(),
             post_collect: table.get("post_collect").map(as_text),
         })
+    }
+
+    /// Refuses a key of the host's that would have no effect.
+    fn check(&self, host: &HostKeys) -> Result<()> {
+        let marks = self.post_collect.is_some();
+        if host.version_field.is_some() && !marks {
+            return Err(problem!("config_invalid-version_field").under("host.version_field"));
+        }
+        if host.mark == Mark::Delivered && !marks {
+            return Err(problem!("config_invalid-mark").under("host.mark"));
+        }
+        if host.verify_every.is_some() && (self.deliver_to.is_empty() || marks) {
+            return Err(problem!("config_invalid-verify_every").under("host.verify_every"));
+        }
+        Ok(())
     }
 }

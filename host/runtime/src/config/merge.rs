@@ -5,9 +5,10 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 /// Two keys that say the same thing in two ways. A later file's takes the other's place.
-const RIVALS: [[&str; 2]; 6] = [
+const RIVALS: [[&str; 2]; 7] = [
     ["uri", "uri_env"],
     ["password", "password_env"],
+    ["secret", "secret_env"],
     ["ca_certificate", "ca_file"],
     ["client_certificate", "client_certificate_file"],
     ["client_key", "client_key_file"],
@@ -16,7 +17,7 @@ const RIVALS: [[&str; 2]; 6] = [
 
 /// `path` is that of the two tables within their files.
 pub(super) fn merge(base: &mut Map<String, Value>, over: Map<String, Value>, path: &[&str]) {
-    if matches!(path, ["connections", _] | ["applications", _, "collectors", _]) {
+    if matches!(path, ["connections", _] | ["applications", _, "collectors" | "webhooks", _]) {
         for (own, other) in RIVALS.iter().flat_map(|[a, b]| [(a, b), (b, a)]) {
             if over.contains_key(*own) {
                 base.shift_remove(*other);
@@ -38,24 +39,39 @@ pub(super) fn merge(base: &mut Map<String, Value>, over: Map<String, Value>, pat
 fn holds_keys(path: &[&str]) -> bool {
     match path {
         [_] | [_, _] | ["applications", _, _] => true,
-        ["applications", _, "collectors" | "deliveries", _, rest @ ..] => {
+        ["applications", _, "webhooks", _, "headers" | "secret_headers" | "secret_headers_env"] => {
+            true
+        }
+        ["applications", _, "collectors" | "deliveries" | "webhooks", _, rest @ ..] => {
             matches!(rest, [] | ["host" | "transformer"] | ["transformer", "settings"])
         }
         _ => false,
     }
 }
 
-/// Has each file that a connection names be found from anywhere, and not only from `folder`.
+/// Has each file that a connection or a webhook names be found from anywhere, and not only from
+/// `folder`.
 pub(super) fn anchor(root: &mut Map<String, Value>, folder: &Path) {
-    let connections = root.get_mut("connections").and_then(Value::as_object_mut);
-    let keys = connections.into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut);
-    for (key, value) in keys.flatten() {
+    let mut items = Vec::new();
+    for (section, named) in root {
+        match section.as_str() {
+            "connections" => items.extend(values(named)),
+            "applications" => items
+                .extend(values(named).filter_map(|own| own.get_mut("webhooks")).flat_map(values)),
+            _ => {}
+        }
+    }
+    for (key, value) in items.into_iter().filter_map(Value::as_object_mut).flatten() {
         if let Some(path) = value.as_str().filter(|path| key.ends_with("_file") && !path.is_empty())
             && let Ok(path) = std::path::absolute(folder.join(path.trim()))
         {
             *value = path.to_string_lossy().into();
         }
     }
+}
+
+fn values(table: &mut Value) -> impl Iterator<Item = &mut Value> {
+    table.as_object_mut().into_iter().flat_map(Map::values_mut)
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
-//! What a connection's definition holds that is not stored as it is: secrets, and the names of
-//! variables and files of this machine.
+//! What the definition of a connection or a webhook holds that is not stored as it is: secrets,
+//! and the names of variables and files of this machine.
 
 use secrecy::SecretString;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{Connection, Origin, Table, text, tls};
+use super::webhook::header_name;
+use super::{Connection, Origin, Table, WebhookSecret, text, tls};
 use crate::problem::{Problem, Result, problem};
 
 /// Amazon's bundle for every region is under 200 KiB.
@@ -44,13 +45,36 @@ pub(crate) fn take_secrets(
     let mut taker = Taker { definition, origin, warnings };
     taker.uri()?;
     let password = taker.password()?;
-    if let Some(pem) = taker.file("ca_file", "ca_certificate")? {
-        taker.definition["ca_certificate"] = pem.into();
-    }
+    taker.ca()?;
     Ok(Given {
         password: password.map(Into::into),
         client_key: taker.client_key()?.map(Into::into),
     })
+}
+
+/// As [`take_secrets`], for a webhook. The name of each secret header stays, with a blank value.
+pub(crate) fn take_webhook_secrets(
+    definition: &mut Value,
+    origin: &Origin,
+    warnings: &mut Vec<Problem>,
+) -> Result<Vec<(WebhookSecret, SecretString)>> {
+    Table::of(definition)?;
+    let mut taker = Taker { definition, origin, warnings };
+    let signing = match taker.local("secret_env", "secret")? {
+        Some(name) => Some(variable(&name).map_err(|problem| problem.under("secret_env"))?),
+        None => taker.secret("secret", "password_in_file-secret")?,
+    };
+    taker.ca()?;
+    let mut given = taker.headers()?;
+    given.extend(signing.map(|text| (WebhookSecret::Signing, text)));
+    given.extend(taker.client_key()?.map(|pem| (WebhookSecret::ClientKey, pem)));
+    Ok(given.into_iter().map(|(secret, text)| (secret, text.trim().into())).collect())
+}
+
+/// The name is not repeated in the problem: people put the secret itself there by mistake.
+fn variable(name: &str) -> Result<String> {
+    let value = std::env::var(name.trim()).ok().filter(|value| !value.trim().is_empty());
+    value.ok_or_else(|| problem!("config_invalid-secret_environment"))
 }
 
 impl Given {
@@ -87,6 +111,55 @@ impl Taker<'_> {
             Ok(password) if !password.is_empty() => Ok(Some(password)),
             _ => Err(problem!("config_invalid-environment").under("password_env")),
         }
+    }
+
+    fn ca(&mut self) -> Result<()> {
+        if let Some(pem) = self.file("ca_file", "ca_certificate")? {
+            self.definition["ca_certificate"] = pem.into();
+        }
+        Ok(())
+    }
+
+    fn headers(&mut self) -> Result<Vec<(WebhookSecret, String)>> {
+        const INLINE: &str = "secret_headers";
+        const NAMED: &str = "secret_headers_env";
+
+        let mut given = Vec::new();
+        let mut blanks = Map::new();
+        for key in [INLINE, NAMED] {
+            let headers = match self.definition.get(key) {
+                Some(Value::Object(headers)) => headers.clone(),
+                None | Some(Value::Null) => continue,
+                Some(_) => return Err(problem!("config_invalid-table", found = "…").under(key)),
+            };
+            if key == NAMED && !matches!(self.origin, Origin::File(_)) {
+                return Err(problem!("config_invalid-local", name = key, key = INLINE).under(key));
+            }
+            for (written, value) in headers {
+                let name = header_name(&written).map_err(|problem| problem.under(key))?;
+                let field = format!("{key}.{written}");
+                let secret = WebhookSecret::Header(name);
+                blanks.insert(written, "".into());
+                let text = match value {
+                    Value::String(text) if key == NAMED => {
+                        variable(&text).map_err(|problem| problem.under(&field))?
+                    }
+                    Value::String(text) if !text.trim().is_empty() => {
+                        self.warn_of_plain_text(&field, "password_in_file-secret");
+                        text
+                    }
+                    Value::String(_) | Value::Null => continue,
+                    _ => return Err(problem!("config_invalid-text", found = "…").under(&field)),
+                };
+                given.retain(|(earlier, _)| *earlier != secret);
+                given.push((secret, text));
+            }
+        }
+        if let Some(keys) = self.definition.as_object_mut() {
+            keys.shift_remove(NAMED);
+            keys.extend((!blanks.is_empty()).then(|| (INLINE.to_owned(), blanks.into())));
+        }
+        Ok(given)
     }
 
     /// The key may come by itself, or in one text with its certificate.

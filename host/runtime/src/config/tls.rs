@@ -1,4 +1,4 @@
-//! A connection's TLS, and the PEM text that it is given.
+//! The TLS of a connection or a webhook, and the PEM text that it is given.
 
 use rustls::crypto::aws_lc_rs;
 use rustls::sign::CertifiedKey;
@@ -6,6 +6,7 @@ use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::Table;
 use super::uri::Uri;
 use crate::problem::{Problem, Result, problem};
 use crate::server::Service;
@@ -30,7 +31,16 @@ pub(super) struct TlsKeys<'a> {
     pub(super) certificate: Option<&'a str>,
 }
 
-impl TlsKeys<'_> {
+impl<'a> TlsKeys<'a> {
+    pub(super) fn read(table: &mut Table<'a>, is_on: Option<bool>) -> Result<Self> {
+        Ok(Self {
+            is_on,
+            verify: table.flag("verify_certificate")?,
+            ca: table.text("ca_certificate")?,
+            certificate: table.text("client_certificate")?,
+        })
+    }
+
     pub(super) fn decide(
         self,
         service: Service,
@@ -56,6 +66,19 @@ impl TlsKeys<'_> {
         if service.needs_ca() && ca.is_none() {
             return Err(problem!("config_invalid-ca_required").under("ca_certificate"));
         }
+        let tls = self.check()?;
+        if !is_on && ca.is_some() {
+            warnings.push(problem!("setting_ignored-ca").under("ca_certificate"));
+        }
+        if is_on && verify == Some(false) {
+            warnings.push(problem!("certificate_unverified").under("verify_certificate"));
+        }
+        Ok(is_on.then_some(tls))
+    }
+
+    /// What they come to where TLS is on.
+    pub(super) fn check(self) -> Result<Tls> {
+        let Self { verify, ca, certificate, .. } = self;
         if ca.is_some_and(|ca| ca.contains("PRIVATE KEY")) {
             return Err(problem!("config_invalid-ca_private").under("ca_certificate"));
         }
@@ -65,13 +88,7 @@ impl TlsKeys<'_> {
         };
         let ca = read(ca, "config_invalid-ca", "ca_certificate")?;
         let certificate = read(certificate, "config_invalid-certificate", "client_certificate")?;
-        if !is_on && ca.is_some() {
-            warnings.push(problem!("setting_ignored-ca").under("ca_certificate"));
-        }
-        if is_on && verify == Some(false) {
-            warnings.push(problem!("certificate_unverified").under("verify_certificate"));
-        }
-        Ok(is_on.then(|| Tls { verify: verify.unwrap_or(true), ca, certificate }))
+        Ok(Tls { verify: verify.unwrap_or(true), ca, certificate })
     }
 }
 

@@ -8,7 +8,8 @@ use mongodb::error::ErrorKind;
 
 use super::failure::{duplicate_index, unconfirmed};
 use super::write::{Open, pass};
-use super::{Database, Effect, Failure, Fate, Insert};
+use super::{Database, Failure, Fate, Insert};
+use crate::message::Effect;
 use crate::problem::{Problem, problem};
 use crate::store::Fence;
 

@@ -7,7 +7,8 @@ use mongodb::options::WriteConcern;
 
 use super::majority::stalled;
 use super::write::pass;
-use super::{Effect, Failure, Fate, Identity, Reading, Target, Write};
+use super::{Failure, Fate, Identity, Reading, Target, Write};
+use crate::message::Effect;
 use crate::problem::{Problem, Result, problem};
 use crate::server::Topology;
 use crate::store::Fence;

@@ -3,7 +3,8 @@
 use eclusa_guard::Statement;
 
 use super::write::Open;
-use super::{Database, Effect, Failure, Target};
+use super::{Database, Failure, Target};
+use crate::message::Effect;
 use crate::store::Fence;
 
 impl Database {

@@ -9,7 +9,7 @@ use mongodb::options::{CollectionOptions, WriteConcern};
 use tokio::time::sleep;
 
 use super::{Database, Failure, Fate};
-use crate::problem::Problem;
+use crate::message::Effect;
 use crate::store::Fence;
 
 /// The pauses before a write of unknown outcome is sent again, while nothing gets done. They cover
@@ -36,22 +36,6 @@ pub(crate) struct Insert {
     pub(crate) document: RawDocumentBuf,
     /// The `_id` comes from the message's own, so no other write can have stored it.
     pub(crate) is_derived: bool,
-}
-
-/// What the server did with one write.
-#[derive(Clone, Debug)]
-pub(crate) enum Effect {
-    Inserted,
-    Updated {
-        matched: u64,
-        modified: u64,
-        upserted: bool,
-    },
-    /// It is 0 if none matched.
-    Deleted(u64),
-    /// The stored document was newer.
-    Skipped,
-    Rejected(Problem),
 }
 
 pub(crate) struct Written {

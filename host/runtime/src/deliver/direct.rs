@@ -1,4 +1,4 @@
-//! Delivers a file or a pipe straight to the database. The input itself is the durable copy.
+//! Delivers a file or a pipe straight to its destination. The input itself is the durable copy.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::drain::{drain, take_lease};
 use super::input::{Format, Piece, Splitter, Start};
-use super::{Mode, Outcome, deliver, streams};
+use super::{Mode, Outcome, deliver};
 use crate::application::Host;
-use crate::config::{JobName, Role};
+use crate::config::JobName;
 use crate::message::{Receipt, Totals};
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::Trait;
@@ -56,8 +56,8 @@ pub(crate) struct Direct<'a> {
 impl Direct<'_> {
     pub(crate) async fn run(mut self, input: impl Read + Send + 'static) -> Result<Delivered> {
         let (host, name, dry_run) = (self.host, self.name.clone(), self.dry_run);
-        let job = host.job(Role::Delivery, &name).await?;
-        let is_ordered = streams(&job) == 1 && !dry_run;
+        let job = host.sink(&name).await?;
+        let is_ordered = job.streams() == 1 && !dry_run;
         if !dry_run {
             job.check_enabled()?;
         }
@@ -66,7 +66,7 @@ impl Direct<'_> {
             drain(host, &name, |_, _| {}).await?;
         }
 
-        let takes_objects = job.transformer.is_none() && job.step.verdict.has(Trait::Objects);
+        let takes_objects = job.transformer.is_none() && job.step.has(Trait::Objects);
         let format =
             if self.format == Format::Json && takes_objects { Format::Items } else { self.format };
         let pieces = read(input, format, job.application.limits.message)?;
@@ -77,7 +77,7 @@ impl Direct<'_> {
             AbortOnDropHandle::new(tokio::spawn(attempt))
         };
         let mut outcomes =
-            Box::pin(batches.take_until(halt.cancelled()).map(attempt).buffered(streams(&job)));
+            Box::pin(batches.take_until(halt.cancelled()).map(attempt).buffered(job.streams()));
 
         let mut totals = Totals::default();
         let mut stall = None;
@@ -95,7 +95,9 @@ impl Direct<'_> {
             for (start, fault) in piece.entries {
                 let (receipt, writes) = match fault {
                     Some(problem) => (Some(Receipt::failed(problem)), None),
-                    None => (receipts.next().map(|(receipt, _)| receipt), previews.next()),
+                    None => {
+                        (receipts.next().flatten().map(|(receipt, _)| receipt), previews.next())
+                    }
                 };
                 totals.add(receipt.as_ref());
                 match (&receipt, &mut self.observer, unconfirmed.last_mut()) {
@@ -132,7 +134,7 @@ struct Meter<'a> {
 
 impl Meter<'_> {
     async fn add(&mut self, outcome: &Outcome) {
-        for (receipt, _) in &outcome.receipts {
+        for (receipt, _) in outcome.receipts.iter().flatten() {
             *self.uncounted.get_or_insert(0) += receipt.written();
         }
         if self.counted_at.elapsed() >= Duration::from_secs(1) {
@@ -161,7 +163,7 @@ async fn attempt(
         let lease = if is_ordered { Some(take_lease(&host, &name).await?) } else { None };
         let batch = Claim::new(lines, lease.as_ref().map_or(Fence::NONE, Lease::fence));
         let mode = if dry_run { Mode::DryRun } else { Mode::Direct };
-        let job = host.job(Role::Delivery, &name).await?;
+        let job = host.sink(&name).await?;
         if is_ordered {
             host.store.bypass(&job.queue(), &batch.fence).await?;
         }

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 use super::second_chance::look_back;
-use super::{Mode, Outcome, deliver, streams};
-use crate::application::{Host, Job};
+use super::{Mode, Outcome, deliver};
+use crate::application::{Host, Job, Sink};
 use crate::config::{JobName, Role};
 use crate::message::{MessageId, Receipt, Totals};
 use crate::problem::{Result, problem};
-use crate::store::{Claim, Deed, Lease, Queue, Settlement};
+use crate::store::{Claim, Deed, Lease, Queue, Settlement, Wanted};
 
 /// How long a delivery waits for another process's batch.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -54,7 +54,7 @@ pub(crate) async fn step(
     let lease = take_lease(host, name).await?;
     let (queue, fence) = (Queue { role: Role::Delivery, job: name.clone() }, lease.fence());
     let ready = async {
-        let job = host.job(Role::Delivery, name).await?;
+        let job = host.sink(name).await?;
         job.check_enabled()?;
         look_back(host, &job, &fence).await.map(|()| job)
     };
@@ -67,11 +67,11 @@ pub(crate) async fn step(
     };
     let (mut flying, mut after, mut stall) = (JoinSet::new(), 0, None);
     let mut last_now = 0;
-    let mut left = if streams(&job) > 1 { UNORDERED_BATCHES } else { 1 };
+    let mut left = if job.streams() > 1 { UNORDERED_BATCHES } else { 1 };
     loop {
-        while left > 0 && stall.is_none() && flying.len() < streams(&job) {
-            let Some((claim, sequence)) = host.store.claim(&queue, after, last_now, &fence).await?
-            else {
+        while left > 0 && stall.is_none() && flying.len() < job.streams() {
+            let wanted = Wanted { after, later_than: last_now, least: job.least_claim() };
+            let Some((claim, sequence)) = host.store.claim(&queue, wanted, &fence).await? else {
                 break;
             };
             // A batch with room to spare was all that waited, or is followed by one in doubt.
@@ -83,11 +83,11 @@ pub(crate) async fn step(
             return stall.map_or(Ok(after > 0), Err);
         };
         let mut settlement = landed.map_err(|panic| problem!("internal", cause = panic))?;
-        settlement
-            .ids
-            .iter()
-            .zip(&settlement.receipts)
-            .for_each(|(id, (receipt, _))| seen(*id, receipt));
+        for (id, settled) in settlement.ids.iter().zip(&settlement.receipts) {
+            if let Some((receipt, _)) = settled {
+                seen(*id, receipt);
+            }
+        }
         stall = stall.or(settlement.stall);
         settlement.stall = stall.clone();
         host.store.settle(&queue, settlement, &fence).await?;
@@ -95,14 +95,15 @@ pub(crate) async fn step(
     }
 }
 
-async fn attempt(host: Arc<Host>, job: Arc<Job>, claim: Claim) -> Settlement {
+async fn attempt(host: Arc<Host>, job: Arc<Job<Sink>>, claim: Claim) -> Settlement {
     wait_out(&job, &claim).await;
-    let Outcome { receipts, numberings, in_doubt, mut stall, has_suspect, .. } =
+    let Outcome { receipts, numberings, in_doubt, mut stall, resume_at, has_suspect, .. } =
         deliver(&host, job, &claim, Mode::Outbox).await;
-    if let Some(id) = claim.ids.get(receipts.len()).filter(|_| has_suspect) {
+    let first_open = receipts.iter().take_while(|receipt| receipt.is_some()).count();
+    if let Some(id) = claim.ids.get(first_open).filter(|_| has_suspect) {
         stall = stall.map(|cause| cause.within("message_held", vec![("id", id.to_string())]));
     }
-    Settlement { ids: claim.ids, receipts, numberings, now: claim.now, in_doubt, stall }
+    Settlement { ids: claim.ids, receipts, numberings, now: claim.now, in_doubt, stall, resume_at }
 }
 
 /// Makes a pending message dead. It waits for the batch in flight, which may yet write it.
@@ -118,11 +119,11 @@ pub(crate) async fn fail(host: &Host, name: &JobName, id: MessageId, deed: Deed)
 
 /// A write from a process that has died may still be on its way. Where order
 /// matters, it gets one timeout to land before anything newer is sent.
-async fn wait_out(job: &Job, claim: &Claim) {
-    if let Some(attempted_at) = claim.in_doubt_at.filter(|_| streams(job) == 1) {
+async fn wait_out(job: &Job<Sink>, claim: &Claim) {
+    if let Some(attempted_at) = claim.in_doubt_at.filter(|_| !job.latency().is_zero()) {
         let since = Duration::from_millis(
             (Timestamp::now().as_millisecond() - attempted_at).max(0).unsigned_abs(),
         );
-        tokio::time::sleep(job.database.connection.timeout.saturating_sub(since)).await;
+        tokio::time::sleep(job.latency().saturating_sub(since)).await;
     }
 }

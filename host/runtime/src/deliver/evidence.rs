@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::plan::plan;
 use super::survey::{Intent, survey};
-use crate::application::{Evidence, Host, Job, are_too_many};
+use crate::application::{Evidence, Host, Job, Sink, are_too_many};
 use crate::config::Role;
 use crate::message::{Lines, MessageRecord, MessageState};
 use crate::problem::Problem;
@@ -21,8 +21,8 @@ pub(super) struct Crash<'a> {
     pub(super) problem: &'a Problem,
 }
 
-impl Evidence for Crash<'_> {
-    async fn against(&self, former: &Arc<Job>) -> Option<Problem> {
+impl Evidence<Sink> for Crash<'_> {
+    async fn against(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
         plan(former, self.batch, self.range.clone()).await.ok().map(|_| self.problem.clone())
     }
 }
@@ -40,7 +40,7 @@ impl Refusals {
     /// `None` unless there are enough to judge the job on. At most `suspected` are in the range.
     pub(super) async fn gather(
         host: &Host,
-        job: &Job,
+        job: &Job<Sink>,
         batch: &Claim,
         range: Range<usize>,
         suspected: usize,
@@ -65,8 +65,8 @@ impl Refusals {
     }
 }
 
-impl Evidence for Refusals {
-    async fn against(&self, former: &Arc<Job>) -> Option<Problem> {
+impl Evidence<Sink> for Refusals {
+    async fn against(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
         let intents = survey(former, &self.sample, 0..self.problems.len()).await.ok()?;
         let pairs = || self.problems.iter().zip(intents.iter().map(Intent::problem));
         let worse =
@@ -80,7 +80,7 @@ impl Evidence for Refusals {
 }
 
 /// The last messages before the batch that these same versions have settled.
-async fn recent(host: &Host, job: &Job, batch: &Claim) -> Vec<MessageRecord> {
+async fn recent(host: &Host, job: &Job<Sink>, batch: &Claim) -> Vec<MessageRecord> {
     let limit = SAMPLE.saturating_sub(batch.ids.len());
     if limit == 0 {
         return Vec::new();

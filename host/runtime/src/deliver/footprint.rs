@@ -198,7 +198,7 @@ mod tests {
         for (older, later, expected) in cases {
             let mut footprints = Footprints::default();
             footprints
-                .add(&Intent { writes: vec![write(1.0, later.clone())], rejected: Vec::new() });
+                .add(&Intent { writes: vec![write(1.0, later.clone())], ..Intent::default() });
             assert_eq!(
                 footprints.precedence(&[write(1, older.clone())]),
                 expected,

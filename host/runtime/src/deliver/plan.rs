@@ -3,16 +3,19 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::application::Job;
+use crate::application::{Job, Sink};
 use crate::database::Write;
 use crate::message::{Items, Lines, MessageId, Number, Numbering, Receipt, Rejection};
 use crate::problem::Problem;
 use crate::sandbox::{Failed, Origin, Writer, Writes};
 use crate::store::{Claim, Fence};
+use crate::webhook::Post;
 
 pub(crate) struct Plan {
+    /// A collection gets the first, and a webhook the second.
     pub(crate) writes: Vec<Write>,
-    /// One for each write.
+    pub(crate) posts: Vec<Post>,
+    /// One for each of those.
     pub(crate) provenances: Vec<Provenance>,
     /// One for each message, with what has been rejected so far.
     pub(crate) receipts: Vec<Receipt>,
@@ -44,12 +47,16 @@ struct Line {
 }
 
 /// What these messages would write if the time were `now`.
-pub(crate) async fn plan_at(job: &Job, messages: Lines, now: i64) -> Result<Plan, Problem> {
+pub(crate) async fn plan_at(job: &Job<Sink>, messages: Lines, now: i64) -> Result<Plan, Problem> {
     let batch = Claim { now, ..Claim::new(messages, Fence::NONE) };
     Ok(plan(job, &batch, 0..batch.ids.len()).await?)
 }
 
-pub(super) async fn plan(job: &Job, batch: &Claim, range: Range<usize>) -> Result<Plan, Failed> {
+pub(super) async fn plan(
+    job: &Job<Sink>,
+    batch: &Claim,
+    range: Range<usize>,
+) -> Result<Plan, Failed> {
     let (ids, messages) = (&batch.ids[range.clone()], batch.lines.slice(range));
     let (mut receipts, lookups) =
         (vec![Receipt::default(); ids.len()], job.lookups(&batch.answers));
@@ -64,28 +71,26 @@ pub(super) async fn plan(job: &Job, batch: &Claim, range: Range<usize>) -> Resul
         }
     };
 
+    let text = payloads.text.as_ref().map_or(messages, Lines::as_str);
+    let Sink::Collection(step) = &job.step else {
+        let posts = payloads.posts(text, batch, ids);
+        let provenances = (0..posts.len()).map(|payload| payloads.provenance(payload, 0)).collect();
+        return Ok(Plan { writes: Vec::new(), posts, provenances, receipts, payloads });
+    };
+
     let items = |line: &Line| match batch.is_of_format_1 {
         true => Items::shared(ids[line.message], line.position, line.count),
         false => Items::new(ids[line.message], line.number.value),
     };
     let writer =
         Writer::new(payloads.lines.iter().map(items).collect(), job.config.host.allow_delete);
-    let (step, text) = (&job.step, payloads.text.as_ref().map_or(messages, Lines::as_str));
     let Writes { mut writes, origins, rejected } = step
         .plugin
         .guest
         .deliver(&step.caller, &step.description, text, batch.now, writer, &lookups)
         .await?;
 
-    let provenance = |origin: Origin| {
-        let payload = origin.message as usize;
-        let Line { message, position, count, .. } = payloads.lines[payload];
-        Provenance {
-            message,
-            payload,
-            item: if count == 1 { origin.index } else { position as u32 },
-        }
-    };
+    let provenance = |origin: Origin| payloads.provenance(origin.message as usize, origin.index);
     for (origin, problem) in rejected {
         let Provenance { message, item, .. } = provenance(origin);
         receipts[message].rejected.push(Rejection { index: item, problem });
@@ -93,11 +98,11 @@ pub(super) async fn plan(job: &Job, batch: &Claim, range: Range<usize>) -> Resul
     let provenances = Vec::from_iter(origins.into_iter().map(provenance));
     for (write, own) in writes.iter_mut().zip(&provenances) {
         let supersedes = payloads.lines[own.payload].number.supersedes && write.has_derived_id();
-        if supersedes || batch.replayed.contains(&ids[own.message]) {
+        if supersedes || batch.replays.contains_key(&ids[own.message]) {
             write.overwrite();
         }
     }
-    Ok(Plan { writes, provenances, receipts, payloads })
+    Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads })
 }
 
 impl Payloads {
@@ -130,6 +135,28 @@ impl Payloads {
         Self { text: Some(text), lines }
     }
 
+    /// That of the item at `index` of a payload.
+    fn provenance(&self, payload: usize, index: u32) -> Provenance {
+        let Line { message, position, count, .. } = self.lines[payload];
+        Provenance { message, payload, item: if count == 1 { index } else { position as u32 } }
+    }
+
+    /// One for each, from their `text`.
+    fn posts(&self, text: &str, batch: &Claim, ids: &[MessageId]) -> Vec<Post> {
+        let mut texts = text.split_terminator('\n');
+        let mut posts = Vec::with_capacity(self.lines.len());
+        for own in self.lines.chunk_by(|a, b| a.message == b.message) {
+            let id = ids[own[0].message];
+            let replays = batch.replays.get(&id).copied().unwrap_or(0);
+            let payloads = texts.by_ref().take(own.len());
+            match self.text {
+                Some(_) => posts.extend(Post::parts(id, replays, payloads)),
+                None => posts.extend(payloads.map(|payload| Post::whole(id, replays, payload))),
+            }
+        }
+        posts
+    }
+
     /// Records what a message that may be sent again has stored of these payloads.
     pub(super) fn note(
         &self,
@@ -155,8 +182,10 @@ impl Plan {
     /// Each message's writes, as JSON text.
     pub(super) fn previews(&self) -> Vec<Vec<String>> {
         let mut previews = vec![Vec::new(); self.receipts.len()];
-        for (write, provenance) in self.writes.iter().zip(&self.provenances) {
-            previews[provenance.message].push(write.preview().to_string());
+        let writes = self.writes.iter().map(|write| write.preview().to_string());
+        let posts = self.posts.iter().map(|post| format!(r#"{{"post":{}}}"#, post.payload));
+        for (preview, provenance) in writes.chain(posts).zip(&self.provenances) {
+            previews[provenance.message].push(preview);
         }
         previews
     }

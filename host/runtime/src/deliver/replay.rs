@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::drain::{drain, take_lease};
 use super::footprint::{Footprints, Precedence, is_exposed, keys};
 use super::survey::{Intent, survey};
-use crate::application::{Host, Job};
-use crate::config::{JobName, Role};
+use crate::application::{Host, Job, Sink};
+use crate::config::JobName;
 use crate::database::Write;
 use crate::message::MessageId;
 use crate::problem::{Problem, Result, problem};
@@ -53,7 +53,7 @@ pub(crate) enum Extent {
 
 struct Replay<'a> {
     host: &'a Host,
-    job: &'a Job,
+    job: &'a Job<Sink>,
     report: Replayed,
     /// From the newest to the oldest.
     chosen: Vec<MessageId>,
@@ -74,7 +74,7 @@ pub(crate) async fn replay(
 ) -> Result<Replayed> {
     // Nothing is written between the look at the later messages and the sending.
     let lease = if extent == Extent::DryRun { None } else { Some(take_lease(host, name).await?) };
-    let job = host.job(Role::Delivery, name).await?;
+    let job = host.sink(name).await?;
     let mut replay = Replay {
         host,
         job: &job,

@@ -6,8 +6,7 @@ use serde_json::json;
 
 use super::footprint::{Footprints, Precedence, is_exposed};
 use super::survey::survey;
-use crate::application::{Host, Job};
-use crate::config::Role;
+use crate::application::{Host, Job, Sink};
 use crate::database::Write;
 use crate::message::{MessageState, Receipt, Totals};
 use crate::problem::Result;
@@ -15,18 +14,17 @@ use crate::store::{Deed, Fence, ITSELF, Page, Resending, Selection};
 
 /// A second chance comes with a change to the application, so a job looks for one only once.
 /// The fence is that of the delivery's lease.
-pub(super) async fn look_back(host: &Host, job: &Job, fence: &Fence) -> Result<()> {
+pub(super) async fn look_back(host: &Host, job: &Job<Sink>, fence: &Fence) -> Result<()> {
     if job.has_looked_back.load(Ordering::Relaxed) {
         return Ok(());
     }
     for failed in host.store.second_chances(&job.queue()).await? {
         // The caller's job may be from before the rollback.
         host.edited();
-        let job = host.job(Role::Delivery, &job.config.name).await?;
-        let mut steps = job.steps().zip(job.config.steps());
-        let former = match steps.find(|(step, _)| step.caller.plugin == failed) {
+        let job = host.sink(&job.config.name).await?;
+        let former = match job.steps().find(|step| step.caller.plugin == failed) {
             None => Some(job.clone()),
-            Some((_, step)) if job.has_failed() => host.rival(&job, &step.plugin).await,
+            Some(step) if job.has_failed() => host.rival(&job, &step.name).await,
             // An operator has swapped to it again.
             Some(_) => None,
         };
@@ -39,7 +37,7 @@ pub(super) async fn look_back(host: &Host, job: &Job, fence: &Fence) -> Result<(
     Ok(())
 }
 
-async fn give(host: &Host, former: &Job, failed: &str, fence: &Fence) -> Result<()> {
+async fn give(host: &Host, former: &Job<Sink>, failed: &str, fence: &Fence) -> Result<()> {
     let dead = Selection {
         state: Some(MessageState::Dead),
         plugin: Some(failed.into()),

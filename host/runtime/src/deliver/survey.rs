@@ -5,16 +5,18 @@ use std::time::{Duration, Instant};
 
 use super::ISOLATION;
 use super::plan::{Plan, plan};
-use crate::application::Job;
+use crate::application::{Job, Sink};
 use crate::database::Write;
 use crate::message::Rejection;
 use crate::problem::{Problem, Result};
 use crate::store::Claim;
+use crate::webhook::Post;
 
 /// What a job makes of one message.
 #[derive(Default)]
 pub(crate) struct Intent {
     pub(crate) writes: Vec<Write>,
+    pub(crate) posts: Vec<Post>,
     pub(crate) rejected: Vec<Rejection>,
 }
 
@@ -26,7 +28,11 @@ impl Intent {
 
 /// One for each message in the range. A part that fails is halved, until that has taken too long.
 /// It fails only for a reason that is not the plugins'.
-pub(crate) async fn survey(job: &Job, batch: &Claim, range: Range<usize>) -> Result<Vec<Intent>> {
+pub(crate) async fn survey(
+    job: &Job<Sink>,
+    batch: &Claim,
+    range: Range<usize>,
+) -> Result<Vec<Intent>> {
     let (mut intents, mut parts, mut wasted) = (Vec::new(), vec![range], Duration::ZERO);
     while let Some(part) = parts.pop() {
         if batch.answers.are_too_large(job.application.limits.memory) {
@@ -34,14 +40,17 @@ pub(crate) async fn survey(job: &Job, batch: &Claim, range: Range<usize>) -> Res
         }
         let (started, first) = (Instant::now(), intents.len());
         match plan(job, batch, part.clone()).await {
-            Ok(Plan { writes, provenances, receipts, .. }) => {
+            Ok(Plan { writes, posts, provenances, receipts, .. }) => {
                 let intent = |receipt: crate::Receipt| Intent {
-                    writes: Vec::new(),
                     rejected: receipt.rejected,
+                    ..Intent::default()
                 };
                 intents.extend(receipts.into_iter().map(intent));
-                for (write, provenance) in writes.into_iter().zip(provenances) {
+                for (write, provenance) in writes.into_iter().zip(&provenances) {
                     intents[first + provenance.message].writes.push(write);
+                }
+                for (post, provenance) in posts.into_iter().zip(&provenances) {
+                    intents[first + provenance.message].posts.push(post);
                 }
             }
             Err(failed) if !failed.is_guests() => return Err(failed.problem),
@@ -53,7 +62,7 @@ pub(crate) async fn survey(job: &Job, batch: &Claim, range: Range<usize>) -> Res
             Err(failed) => {
                 let rejected = vec![Rejection { index: 0, problem: failed.problem }];
                 intents.extend(
-                    part.map(|_| Intent { writes: Vec::new(), rejected: rejected.clone() }),
+                    part.map(|_| Intent { rejected: rejected.clone(), ..Intent::default() }),
                 );
                 wasted += started.elapsed();
             }

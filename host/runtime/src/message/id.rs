@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::problem::{Problem, Result, excerpt, problem};
@@ -18,6 +19,13 @@ impl MessageId {
     /// The first of a new series of consecutive ids.
     pub(crate) fn series() -> Self {
         Self(Uuid::new_v7(uuid::Timestamp::now(uuid::NoContext)).as_u128() & !Self::INDEX)
+    }
+
+    /// A version 8 UUID that stands for all that went into the digest.
+    pub(crate) fn derived(digest: Sha256) -> Self {
+        let mut bytes = [0; 16];
+        bytes.copy_from_slice(&digest.finalize()[..16]);
+        Self::from_uuid(uuid::Builder::from_custom_bytes(bytes).into_uuid())
     }
 
     pub(crate) fn from_uuid(id: Uuid) -> Self {

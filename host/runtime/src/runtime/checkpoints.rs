@@ -9,7 +9,7 @@ use super::Runtime;
 use crate::collect;
 use crate::config::{JobName, Role};
 use crate::problem::{Result, excerpt};
-use crate::store::{CheckpointState, MOST_SET_ASIDE, Parked, SetAside, SetAsideRow};
+use crate::store::{CheckpointState, MOST_SET_ASIDE, Parked, SetAside, SetAsideRow, Unmarked};
 
 /// The checkpoints that are shown. A collector has one for each set of parameter values.
 const SHOWN: usize = 100;
@@ -24,9 +24,11 @@ const SHOWN_SET_ASIDE: usize = 20;
 pub struct Checkpoints {
     /// The hundred that moved last.
     pub checkpoints: Vec<Checkpoint>,
+    /// Documents whose post-collect update waits until their messages are delivered.
+    pub waiting: u64,
     /// Documents whose post-collect update is still to do.
     pub owed: u64,
-    /// Documents whose post-collect update the server refused.
+    /// Documents whose post-collect update the server refused, or waits for a dead message.
     pub parked: u64,
     /// The first twenty of those.
     pub parked_documents: Vec<Parked>,
@@ -109,7 +111,7 @@ impl Runtime {
     }
 
     /// Gives up the owed and the parked post-collect updates, and counts their documents.
-    /// Those that still match will be collected again.
+    /// Those that still match will be collected again. Those that wait for a message are left.
     pub async fn discard_owed(&self, collector: &str) -> Result<u64> {
         let deed = self.deed("owed.discard").within(collector);
         self.host.store.discard_marks(&self.slot(collector, None).await?.0, deed).await
@@ -155,13 +157,15 @@ impl Runtime {
     pub(super) async fn checkpoints_of(&self, job: &JobName) -> Result<Checkpoints> {
         let checkpoints =
             self.host.store.checkpoints(job, SHOWN).await?.into_iter().map(show).collect();
-        let (owed, parked, parked_documents) = self.host.store.count_marks(job).await?;
+        let Unmarked { waiting, owed, parked, first_parked } =
+            self.host.store.unmarked(job).await?;
         let (set_aside, rows) = self.host.store.set_aside(job, SHOWN_SET_ASIDE).await?;
         Ok(Checkpoints {
             checkpoints,
+            waiting,
             owed,
             parked,
-            parked_documents,
+            parked_documents: first_parked,
             set_aside: set_aside as u64,
             set_aside_documents: rows.into_iter().map(SetAsideRow::show).collect(),
         })

@@ -5,7 +5,7 @@ use tokio::io::AsyncWrite;
 
 use super::Runtime;
 use crate::collect::{self, Destination, Options, Run};
-use crate::config::{JobName, Role};
+use crate::config::{JobName, Mark, Role};
 use crate::deliver;
 use crate::message::Totals;
 use crate::problem::{Problem, Result, problem};
@@ -71,23 +71,25 @@ impl<'a> Collect<'a> {
     /// and this waits until they are delivered, or a destination stops taking them.
     pub async fn write_to(self, mut out: impl AsyncWrite + Unpin + Send) -> Result<Run> {
         let (host, name): (_, JobName) = (&self.runtime.host, self.job.parse()?);
-        let mut routes = host
-            .application(&name.application)
-            .await?
-            .job(Role::Collector, &name)?
-            .routing
-            .deliver_to
-            .clone();
-        routes.retain(|_| !self.options.dry_run);
+        let application = host.application(&name.application).await?;
+        let job = application.job(Role::Collector, &name)?;
+        let routes = if self.options.dry_run { &[] } else { &job.routing.deliver_to[..] };
+        let waits = job.host.mark == Mark::Delivered && !routes.is_empty();
         let (mut earlier, mut failures) = (Run::default(), Vec::new());
         // What an earlier run left pending goes first, and makes room.
-        self.runtime.forward(&routes, &mut earlier).await?;
+        self.runtime.forward(routes, &mut earlier).await?;
 
         let mut run =
             collect::run(host, &name, self.options, Destination::Stream(&mut out)).await?;
         (run.delivered, _) = (earlier.delivered, run.warnings.splice(..0, earlier.warnings));
         failures.extend(run.stopped.take());
-        failures.extend(self.runtime.forward(&routes, &mut run).await?);
+        failures.extend(self.runtime.forward(routes, &mut run).await?);
+        if waits {
+            match collect::mark(host, &name).await {
+                Ok(parked) => run.warnings.extend(parked),
+                Err(problem) => failures.push(problem),
+            }
+        }
         run.stopped = Problem::join(failures).err();
         Ok(run)
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::Runtime;
 use super::draft::{Draft, ItemChange};
-use crate::config::{BUILT_IN, Configuration, JobName, Origin, Role, not_found};
+use crate::config::{BUILT_IN, Configuration, JobName, Origin, Section, not_found};
 use crate::plugin::{Manifest, digest};
 use crate::problem::{Problem, Result, problem};
 use crate::store::{ApplicationRow, Definitions};
@@ -21,9 +21,10 @@ pub enum Item {
     Application(String),
     Collector(String),
     Delivery(String),
+    Webhook(String),
 }
 
-/// An item as it was saved, without its password.
+/// An item as it was saved, without its secrets.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Definition {
@@ -115,8 +116,8 @@ impl Edit<'_> {
         let name = self.item.name();
         let (section, definition) = match (&self.item, self.item.job()?) {
             (Item::Connection(_), _) => ("connections", definition),
-            (_, Some((role, job))) => {
-                draft.put_job(role, &job, Some(definition)).await?;
+            (_, Some((section, job))) => {
+                draft.put_job(section, &job, Some(definition)).await?;
                 return draft.save().await;
             }
             (_, None) => {
@@ -134,7 +135,7 @@ impl Edit<'_> {
         draft.is_removal = true;
         match (&self.item, self.item.job()?) {
             (Item::Connection(name), _) => draft.remove_connection(name)?,
-            (_, Some((role, job))) => draft.put_job(role, &job, None).await?,
+            (_, Some((section, job))) => draft.put_job(section, &job, None).await?,
             (item, None) => draft.remove_application(item.name()),
         }
         draft.save().await
@@ -148,8 +149,8 @@ impl Edit<'_> {
             (Item::Connection(name), _) => {
                 return Err(problem!("config_invalid-pause", name = name));
             }
-            (_, Some((role, job))) => {
-                draft.enable(&job.application, Some((role, &job.job)), is_enabled)
+            (_, Some((section, job))) => {
+                draft.enable(&job.application, Some((section, &job.job)), is_enabled)
             }
             (item, None) => draft.enable(item.name(), None, is_enabled),
         }
@@ -171,14 +172,16 @@ impl Item {
         let (Self::Connection(name)
         | Self::Application(name)
         | Self::Collector(name)
-        | Self::Delivery(name)) = self;
+        | Self::Delivery(name)
+        | Self::Webhook(name)) = self;
         name
     }
 
-    fn job(&self) -> Result<Option<(Role, JobName)>> {
+    fn job(&self) -> Result<Option<(Section, JobName)>> {
         Ok(match self {
-            Self::Collector(name) => Some((Role::Collector, name.parse()?)),
-            Self::Delivery(name) => Some((Role::Delivery, name.parse()?)),
+            Self::Collector(name) => Some((Section::Collectors, name.parse()?)),
+            Self::Delivery(name) => Some((Section::Deliveries, name.parse()?)),
+            Self::Webhook(name) => Some((Section::Webhooks, name.parse()?)),
             Self::Connection(_) | Self::Application(_) => None,
         })
     }
@@ -186,10 +189,11 @@ impl Item {
     fn find(&self, stored: &Definitions) -> Result<Definition> {
         let value = match (self, self.job()?) {
             (Self::Connection(name), _) => stored.connection(name)?.definition.clone(),
-            (_, Some((role, JobName { application, job }))) => {
+            (_, Some((section, JobName { application, job }))) => {
                 let row = stored.application(&application)?;
-                let missing = || not_found(role.as_str(), &job, row.jobs(role).map(|job| job.0));
-                row.definition[role.section()].get(&job).ok_or_else(missing)?.clone()
+                let missing =
+                    || not_found(section.noun(), &job, row.jobs(section).map(|job| job.0));
+                row.definition[section.key()].get(&job).ok_or_else(missing)?.clone()
             }
             (_, None) => shown(stored.application(self.name())?),
         };

@@ -3,18 +3,20 @@
 mod changes;
 mod connection;
 mod route;
+mod secret;
 mod service;
 mod version;
+mod webhook;
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 pub use self::changes::ItemChange;
-use self::connection::NewSecret;
+use self::secret::NewSecret;
 use super::{Applied, Runtime};
 use crate::application::{Host, Step};
-use crate::config::{self, Application, Configuration, JobName, Role, Table};
+use crate::config::{self, Application, Configuration, JobName, Origin, Role, Section, Table};
 use crate::problem::{Problem, Result};
 use crate::sandbox::Verdict;
 use crate::store::{ApplicationRow, Change, Definitions, Lease, Pin, Swap};
@@ -72,15 +74,24 @@ impl<'a> Draft<'a> {
             self.applied.connections.push(name.clone());
         }
         for (name, definition) in applications.into_iter().flatten() {
-            problems.extend(self.put_application(name, definition).await.err());
+            problems.extend(
+                self.put_application(name, definition.clone(), &configuration.origin).await.err(),
+            );
         }
         Problem::join(problems)?;
         self.warn_of_changed_services().await?;
         self.save().await
     }
 
-    async fn put_application(&mut self, name: &str, definition: &Value) -> Result<()> {
-        let application = Application::read(name, definition)?;
+    async fn put_application(
+        &mut self,
+        name: &str,
+        mut definition: Value,
+        origin: &Origin,
+    ) -> Result<()> {
+        let given = self.take_webhook_secrets(name, &mut definition, origin)?;
+        let application = Application::read(name, &definition)?;
+        let secrets = self.put_webhook_secrets(&application, given)?;
         let (field, connection) = (format!("applications.{name}"), application.connection.clone());
         // A connection that this change names but could not save has a problem of its own.
         if let Err(missing) = self.stored.connection(&connection)
@@ -98,8 +109,7 @@ impl<'a> Draft<'a> {
         }
         let former = self.before.applications.get(name);
         let (revision, saved_at) = former.map_or((0, None), |row| (row.revision, row.saved_at));
-        let definition = definition.clone();
-        let row = ApplicationRow { definition, connection, pins, revision, saved_at };
+        let row = ApplicationRow { definition, connection, pins, revision, saved_at, secrets };
         self.stored.applications.insert(name.to_owned(), row);
         self.applied.applications.push(name.to_owned());
         Problem::join(problems)
@@ -141,27 +151,27 @@ impl<'a> Draft<'a> {
     /// Saves a job within its application, or removes it for `None`.
     pub(super) async fn put_job(
         &mut self,
-        role: Role,
+        section: Section,
         job: &JobName,
         definition: Option<Value>,
     ) -> Result<()> {
         let mut application = self.stored.application(&job.application)?.definition.clone();
-        let mut jobs = application[role.section()].as_object().cloned().unwrap_or_default();
+        let mut jobs = application[section.key()].as_object().cloned().unwrap_or_default();
         match definition {
             Some(definition) => drop(jobs.insert(job.job.clone(), definition)),
             None => {
                 jobs.shift_remove(&job.job);
-                self.change.forgotten.extend((role == Role::Collector).then(|| job.clone()));
+                self.change.forgotten.extend((section == Section::Collectors).then(|| job.clone()));
             }
         }
-        application[role.section()] = jobs.into();
-        self.put_application(&job.application, &application).await?;
+        application[section.key()] = jobs.into();
+        self.put_application(&job.application, application, &Origin::Caller).await?;
         // The other jobs' warnings were given when they were saved.
-        let own = format!("{}.", job.field(role));
+        let own = format!("{}.", job.field(section));
         self.applied.warnings.retain(|warning| {
             format!("{}.", warning.field().unwrap_or_default()).starts_with(&own)
         });
-        self.verdicts.retain(|(own, name), _| (*own, name) == (role, job));
+        self.verdicts.retain(|(own, name), _| (*own, name) == (section.role(), job));
         Ok(())
     }
 
@@ -170,12 +180,12 @@ impl<'a> Draft<'a> {
     pub(super) fn enable(
         &mut self,
         application: &str,
-        job: Option<(Role, &str)>,
+        job: Option<(Section, &str)>,
         is_enabled: bool,
     ) {
         let Some(row) = self.stored.applications.get_mut(application) else { return };
         let keys = match job {
-            Some((role, job)) => &mut row.definition[role.section()][job],
+            Some((section, job)) => &mut row.definition[section.key()][job],
             None => &mut row.definition,
         };
         match keys.as_object_mut() {

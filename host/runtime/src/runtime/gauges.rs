@@ -75,7 +75,7 @@ impl Runtime {
             ("lag_seconds", "Time since a collector last had nothing waiting", lag),
             (
                 "unmarked_documents",
-                "Documents whose post-collect update is owed or parked",
+                "Documents whose post-collect update waits, is owed or is parked",
                 unmarked,
             ),
             ("set_aside_documents", "Documents that a collector could not hand over", set_aside),
@@ -101,7 +101,9 @@ impl Readings {
         for collector in &status.collectors {
             let job = JobName::new(&status.name, &collector.name);
             let (labels, state) = (of_job(&job, None), &collector.state);
-            self.unmarked.get_or_create(&labels).set((state.owed + state.parked) as f64);
+            self.unmarked
+                .get_or_create(&labels)
+                .set((state.waiting + state.owed + state.parked) as f64);
             self.set_aside.get_or_create(&labels).set(state.set_aside as f64);
             if let Some(at) = collector
                 .last_run
@@ -115,7 +117,7 @@ impl Readings {
             self.add_job(&job, Role::Collector, &collector.health, &collector.rate);
             self.add_backlog(&job, Role::Collector, &collector.backlog);
         }
-        for delivery in &status.deliveries {
+        for delivery in status.deliveries.iter().chain(&status.webhooks) {
             let job = JobName::new(&status.name, &delivery.name);
             self.add_job(&job, Role::Delivery, &delivery.health, &delivery.rate);
             self.add_backlog(&job, Role::Delivery, &delivery.backlog);

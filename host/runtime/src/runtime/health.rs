@@ -139,7 +139,10 @@ impl Circumstances {
         };
         let left_behind = || {
             let oldest = state.set_aside_documents.iter().map(|document| document.at).min();
+            let first_parked = state.parked_documents.first().map(|own| own.problem.code());
+            let is_behind_dead = first_parked == Some("post_collect_parked");
             let (entry, count, since) = match unmended {
+                _ if is_behind_dead => ("job_incomplete-undelivered", state.parked, None),
                 _ if state.parked > 0 => ("job_incomplete-parked", state.parked, None),
                 _ if state.set_aside > 0 => ("job_incomplete-set_aside", state.set_aside, oldest),
                 Some((since, count)) => ("job_incomplete-differs", count, Some(since)),
@@ -164,7 +167,7 @@ impl Circumstances {
         let stall = backlog.problem.clone().filter(|stall| stall.code() != "job_disabled");
         let stopped = || {
             (stall.map(|stall| Health::wrong(stall, backlog.stalled_since)))
-                .or_else(|| down(keep_alive))
+                .or_else(|| down(keep_alive.filter(|_| job.webhook().is_none())))
                 .or_else(|| self.overdue(job, backlog.oldest?))
         };
         // Even a paused one refuses its senders once it is full.
@@ -198,9 +201,8 @@ impl Circumstances {
 
     /// The messages of one of these jobs, if it no longer exists.
     fn stranded(&self, is_wanted: impl Fn(&JobName) -> bool) -> Option<Health> {
-        let exists = |Queue { role, job }: &Queue| {
-            let row = self.stored.applications.get(&job.application);
-            row.is_some_and(|row| row.definition[role.section()].get(&job.job).is_some())
+        let exists = |queue: &Queue| {
+            self.stored.applications.get(&queue.job.application).is_some_and(|row| row.has(queue))
         };
         let all = self.backlogs.iter().filter(|(queue, _)| is_wanted(&queue.job) && !exists(queue));
         let (queue, backlog) = all.min_by_key(|(queue, _)| &queue.job)?;

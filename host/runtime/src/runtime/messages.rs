@@ -10,13 +10,38 @@ use crate::collect::VISIBILITY;
 use crate::config::{JobName, Role};
 use crate::message::{Message, MessageId, MessageRecord, MessageState, Receipt};
 use crate::problem::{Result, excerpt, problem};
-use crate::store::{Cause, Found, MessageFilter, Queue, Remedy, Span};
+use crate::store::{Cause, Discarded, Found, MessageFilter, Queue, Remedy, Span};
 
 /// How often a waiting caller asks the store, for what another process has done.
 const POLL: Duration = Duration::from_millis(250);
 
 /// How long one page of a search may take.
 const SEARCH: Duration = Duration::from_secs(10);
+
+/// A removal of messages for good, about to start.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Discard<'a> {
+    runtime: &'a Runtime,
+    marks: bool,
+}
+
+impl Discard<'_> {
+    /// Has the documents marked as if the messages had been delivered, and not collected again.
+    pub fn mark(self, marks: bool) -> Self {
+        Self { marks, ..self }
+    }
+
+    /// Removes a message, whatever its state.
+    pub async fn one(self, id: MessageId) -> Result<Discarded> {
+        self.runtime.host.store.discard(id, self.marks, self.runtime.deed("message.discard")).await
+    }
+
+    /// Removes those that pass a filter, as [`Runtime::discard_matching`] does.
+    pub async fn matching(self, filter: MessageFilter) -> Result<Discarded> {
+        self.runtime.remedy(filter, Remedy::Discard { marks: self.marks }, "message.discard").await
+    }
+}
 
 impl Runtime {
     /// Takes up to `most` of a collector's pending messages, oldest first, waiting up to
@@ -146,7 +171,7 @@ impl Runtime {
         if filter.state.is_some_and(|state| state != MessageState::Dead) {
             return Err(problem!("message_not_dead-state"));
         }
-        self.remedy(filter, Remedy::Retry, "message.retry").await
+        Ok(self.remedy(filter, Remedy::Retry, "message.retry").await?.count)
     }
 
     /// Makes a delivery's pending message dead, so that those behind it can go on. It keeps its
@@ -163,7 +188,7 @@ impl Runtime {
 
     /// Removes a message for good, whatever its state.
     pub async fn discard(&self, id: MessageId) -> Result<()> {
-        self.host.store.discard(id, self.deed("message.discard")).await
+        self.discarding().one(id).await.map(drop)
     }
 
     /// Removes all of a job's messages that are in `state`, and counts them.
@@ -179,10 +204,21 @@ impl Runtime {
     /// Removes the messages that pass a filter, whatever its `limit`, and counts them. Without a
     /// `state` it takes only dead ones.
     pub async fn discard_matching(&self, filter: MessageFilter) -> Result<u64> {
-        self.remedy(filter, Remedy::Discard, "message.discard").await
+        Ok(self.discarding().matching(filter).await?.count)
     }
 
-    async fn remedy(&self, filter: MessageFilter, remedy: Remedy, action: &str) -> Result<u64> {
+    /// Prepares a discard that chooses, and tells, what becomes of the documents whose post-collect
+    /// update waits for the messages. The other methods have those collected again.
+    pub fn discarding(&self) -> Discard<'_> {
+        Discard { runtime: self, marks: false }
+    }
+
+    async fn remedy(
+        &self,
+        filter: MessageFilter,
+        remedy: Remedy,
+        action: &str,
+    ) -> Result<Discarded> {
         self.expect_jobs(&filter).await?;
         let filter = MessageFilter { state: filter.state.or(Some(MessageState::Dead)), ..filter };
         self.host.store.remedy(filter, remedy, self.deed(action)).await

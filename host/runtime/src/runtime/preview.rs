@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 
 use super::draft::Draft;
 use super::{Payloads, Runtime};
-use crate::application::Job;
+use crate::application::{Job, Step, Work};
 use crate::collect::{self, Destination, Options};
-use crate::config::{JobName, Role};
+use crate::config::{JobName, Section};
 use crate::deliver;
 use crate::problem::{Problem, Result};
 use crate::sandbox::Queries;
@@ -39,7 +39,7 @@ impl Runtime {
         definition: Value,
         parameters: Map<String, Value>,
     ) -> Result<Preview> {
-        let job = self.unsaved(Role::Collector, job, definition).await?;
+        let job = self.unsaved::<Step>(Section::Collectors, job, definition).await?;
         let (queries, mut sample) = (Queries::default(), Vec::new());
         let options = Options {
             parameters,
@@ -64,7 +64,28 @@ impl Runtime {
         definition: Value,
         payload: &str,
     ) -> Result<Preview> {
-        let job = self.unsaved(Role::Delivery, job, definition).await?;
+        self.preview_sink(Section::Deliveries, job, definition, payload).await
+    }
+
+    /// What the webhook `application/job` would send for one payload if it had these keys, each as
+    /// `{"post": …}`. It makes no request.
+    pub async fn preview_webhook(
+        &self,
+        job: &str,
+        definition: Value,
+        payload: &str,
+    ) -> Result<Preview> {
+        self.preview_sink(Section::Webhooks, job, definition, payload).await
+    }
+
+    async fn preview_sink(
+        &self,
+        section: Section,
+        job: &str,
+        definition: Value,
+        payload: &str,
+    ) -> Result<Preview> {
+        let job = self.unsaved(section, job, definition).await?;
         let lines = Payloads::Json(payload).split(job.application.limits.message)?;
         let (writes, problems) = deliver::preview(&self.host, job, lines).await?;
         Ok(Preview {
@@ -74,7 +95,12 @@ impl Runtime {
         })
     }
 
-    async fn unsaved(&self, role: Role, name: &str, mut definition: Value) -> Result<Arc<Job>> {
+    async fn unsaved<S: Work>(
+        &self,
+        section: Section,
+        name: &str,
+        mut definition: Value,
+    ) -> Result<Arc<Job<S>>> {
         let (name, mut draft): (JobName, _) = (name.parse()?, Draft::open(self, true).await?);
         for pointer in ["/plugin", "/transformer", "/transformer/plugin"] {
             if let Some(Value::String(label)) = definition.pointer_mut(pointer)
@@ -85,11 +111,11 @@ impl Runtime {
                 draft.assume(&name.application, row.name, row.version);
             }
         }
-        draft.put_job(role, &name, Some(definition)).await?;
+        draft.put_job(section, &name, Some(definition)).await?;
         let row = draft.stored.application(&name.application)?.clone();
         let connection = draft.stored.connection(&row.connection)?.clone();
         let application = self.host.snapshot(&name.application, row, connection)?;
-        let job = application.job(role, &name)?;
-        Job::bind(&self.host, &application, job, &application.pins).await.map(Arc::new)
+        let job = application.job(section.role(), &name)?;
+        Job::bind(&self.host, &application, job).await.map(Arc::new)
     }
 }

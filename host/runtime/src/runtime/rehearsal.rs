@@ -82,19 +82,13 @@ impl Runtime {
             "connection": "none",
             "plugin": row.name,
             "variables": rehearsal.variables,
-            rehearsal.role.section(): { "case": job },
+            rehearsal.role.section().key(): { "case": job },
         });
         let application = Application::read("test", &definition)?;
         let job = &application.jobs[0];
         let pins = BTreeMap::from([(row.name, Pin::new(row.version))]);
-        let step = Step::bind(
-            &self.host,
-            &application,
-            job,
-            job.transformer.as_ref().unwrap_or(&job.step),
-            &pins,
-        )
-        .await?;
+        let step = job.steps().next().ok_or_else(|| problem!("internal", cause = "no plugin"))?;
+        let step = Step::bind(&self.host, &application, job, step, &pins).await?;
 
         let lines: String = rehearsal.input.iter().map(|payload| format!("{payload}\n")).collect();
         let (source, count) = (rehearsal.source()?, rehearsal.input.len());

@@ -38,6 +38,8 @@ pub struct ApplicationStatus {
     pub collectors: Vec<CollectorStatus>,
     /// Its deliveries.
     pub deliveries: Vec<DeliveryStatus>,
+    /// Its webhooks.
+    pub webhooks: Vec<DeliveryStatus>,
     /// The changes of its plugins' versions, newest first.
     pub swaps: Vec<Swap>,
     /// What is amiss with those versions.
@@ -68,7 +70,7 @@ pub struct CollectorStatus {
     pub verification: Option<Verification>,
 }
 
-/// How a delivery is doing.
+/// How a delivery or a webhook is doing.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -79,7 +81,7 @@ pub struct DeliveryStatus {
     pub enabled: bool,
     /// The verdict on it.
     pub health: Health,
-    /// The documents that it has written lately.
+    /// The documents that it has written lately, or the payloads that it has sent.
     pub rate: Rate,
     /// Its messages that are not yet written.
     pub backlog: Backlog,
@@ -93,12 +95,16 @@ impl ApplicationStatus {
             let covers = |job: &String| scope.covers(&format!("{}/{job}", self.name));
             self.collectors.retain(|job| covers(&job.name));
             self.deliveries.retain(|job| covers(&job.name));
-            let collectors = self.collectors.iter().map(|job| &job.health);
-            self.health =
-                Health::of_all(collectors.chain(self.deliveries.iter().map(|job| &job.health)));
+            self.webhooks.retain(|job| covers(&job.name));
+            self.health = self.health_of_jobs();
             (self.keep_alive, self.swaps, self.warnings) = Default::default();
         }
         self
+    }
+
+    fn health_of_jobs(&self) -> Health {
+        let sinks = self.deliveries.iter().chain(&self.webhooks).map(|job| &job.health);
+        Health::of_all(self.collectors.iter().map(|job| &job.health).chain(sinks))
     }
 }
 
@@ -137,7 +143,7 @@ impl Runtime {
         let (row, store) = (now.stored.application(name)?, &self.host.store);
         let application = Application::read(name, &row.definition)?;
         let keep_alive = store.keep_alive(name).await?.filter(|_| application.keep_alive.is_some());
-        let (mut collectors, mut deliveries) = (Vec::new(), Vec::new());
+        let (mut collectors, mut deliveries, mut webhooks) = (Vec::new(), Vec::new(), Vec::new());
         for job in &application.jobs {
             let queue = Queue { role: job.role, job: job.name.clone() };
             let (name, enabled, health) =
@@ -163,19 +169,15 @@ impl Runtime {
             } else {
                 let mut status = DeliveryStatus { name, enabled, health, rate, backlog };
                 status.health = now.of_delivery(job, &status, keep_alive.as_ref());
-                deliveries.push(status);
+                if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }.push(status);
             }
         }
         let versions = row.pins.iter().map(|(name, pin)| (name.clone(), pin.version.to_string()));
         let swaps = store.swaps(name).await?;
         let mut warnings = failures(name, row, &swaps);
         warnings.extend(self.lag(name, row).await?);
-        let jobs = collectors
-            .iter()
-            .map(|job| &job.health)
-            .chain(deliveries.iter().map(|job| &job.health));
-        Ok(ApplicationStatus {
-            health: now.of_application(name, keep_alive.as_ref(), &warnings, Health::of_all(jobs)),
+        let mut status = ApplicationStatus {
+            health: Health::unless_wrong(false),
             enabled: application.enabled,
             keep_alive,
             swaps,
@@ -185,7 +187,12 @@ impl Runtime {
             connection: application.connection,
             collectors,
             deliveries,
-        })
+            webhooks,
+        };
+        let jobs = status.health_of_jobs();
+        status.health =
+            now.of_application(name, status.keep_alive.as_ref(), &status.warnings, jobs);
+        Ok(status)
     }
 
     /// Warns if the application is on the built-in plugin of an earlier build.

@@ -26,6 +26,7 @@ pub(crate) enum Trait {
     NewestFirst,
     Continuous,
     Rereads,
+    Paired,
     Events,
     Partial,
     Uncopied,

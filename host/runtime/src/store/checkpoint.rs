@@ -13,7 +13,7 @@ use super::keyspace::{Order, Survives};
 use super::records::{ANY_RANK, Record, Tx, Walk};
 use super::{
     ApplicationRow, Deed, Entry, Fence, Header, Marks, Request, SetAsideChange, Span, Spool, Store,
-    digest, health, marks, now, time,
+    Waiting, digest, health, marks, now, time, waiting,
 };
 use crate::config::JobName;
 use crate::problem::{Result, problem};
@@ -61,7 +61,9 @@ pub(crate) struct Commit {
     pub(crate) checkpoint: Option<(Meaning, u32, Vec<u8>)>,
     /// The name and the version of the plugin that made that.
     pub(crate) author: (String, Version),
+    /// Those that are owed at once, and those that wait for the messages.
     pub(crate) marks: Vec<Marks>,
+    pub(crate) waiting: Vec<Waiting>,
     pub(crate) set_aside: SetAsideChange,
     /// Messages that were spooled before, and those that were not.
     pub(crate) spool: Spool,
@@ -238,6 +240,7 @@ impl Store {
             }
             entries.iter().try_for_each(|entry| Chunk::new(tx, entry).publish(tx))?;
             commit.marks.iter().try_for_each(|marks| marks::insert(tx, job, marks, None))?;
+            commit.waiting.iter().try_for_each(|marks| waiting::insert(tx, job, marks))?;
             commit.set_aside.apply(tx, job)?;
             commit.tick.iter().try_for_each(|(at, count)| health::tick(tx, job, *at, *count))?;
             request.iter().try_for_each(|(request, spans)| request.remember(tx, spans, true))

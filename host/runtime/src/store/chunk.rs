@@ -20,7 +20,7 @@ use super::form::{AsMessageId, AsQueue};
 use super::keyspace::Order;
 use super::ledger::{Ledger, Sums};
 use super::records::{Record, Tx, Walk, damaged};
-use super::{Entry, Queue, millis, now};
+use super::{Entry, Queue, millis, now, waiting};
 use crate::message::{Lines, MessageId, MessageState};
 use crate::problem::Result;
 
@@ -43,6 +43,9 @@ pub(super) struct Chunk {
     /// The `name@version` that ran the source.
     #[serde(default)]
     collected_by: Option<String>,
+    /// Whether marks [wait](super::waiting) for its messages.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_awaited: bool,
     pub(super) created_at: i64,
     pub(super) attempts: u32,
     pub(super) attempted_at: Option<i64>,
@@ -104,6 +107,7 @@ impl Chunk {
             sequence: 0,
             source: entry.source.as_ref().map(|(job, _)| job.to_string()),
             collected_by: entry.source.as_ref().map(|(_, plugin)| plugin.clone()),
+            is_awaited: entry.is_awaited,
             created_at: now(),
             attempts: is_offered.into(),
             attempted_at: None,
@@ -208,6 +212,7 @@ impl Chunk {
         (self.sums, self.changed_at) = (self.count(), now());
         if self.sums != old {
             Ledger::of(tx, &self.queue)?.recount(tx, old, self.sums)?;
+            waiting::follow(tx, &self)?;
         }
         if self.bytes == 0 { tx.remove::<Self>(&key) } else { tx.put(&key, &self) }
     }

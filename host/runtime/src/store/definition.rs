@@ -16,7 +16,7 @@ use super::{
     Deed, Fence, Header, Heir, Pin, Queue, Store, Swap, checkpoint, health, plugin, rate,
     set_aside, verification,
 };
-use crate::config::{JobName, Role, not_found};
+use crate::config::{JobName, Section, not_found};
 use crate::problem::Result;
 use crate::secret::Sealed;
 
@@ -53,6 +53,10 @@ pub(crate) struct ApplicationRow {
     pub(crate) revision: i64,
     #[serde(default)]
     pub(crate) saved_at: Option<Timestamp>,
+    /// Those of its webhooks, by what each is sealed for.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde_as(as = "BTreeMap<_, AsSealed>")]
+    pub(crate) secrets: BTreeMap<String, Sealed>,
 }
 
 /// The whole configuration.
@@ -107,9 +111,15 @@ impl Definitions {
 }
 
 impl ApplicationRow {
-    /// The name and the definition of each job with this role.
-    pub(crate) fn jobs(&self, role: Role) -> impl Iterator<Item = (&String, &Value)> {
-        self.definition[role.section()].as_object().into_iter().flatten()
+    /// The name and the definition of each job in a section.
+    pub(crate) fn jobs(&self, section: Section) -> impl Iterator<Item = (&String, &Value)> {
+        self.definition[section.key()].as_object().into_iter().flatten()
+    }
+
+    /// Whether one of its jobs has this queue.
+    pub(crate) fn has(&self, Queue { role, job }: &Queue) -> bool {
+        let mut sections = Section::ALL.into_iter().filter(|section| section.role() == *role);
+        sections.any(|section| self.definition[section.key()].get(&job.job).is_some())
     }
 }
 

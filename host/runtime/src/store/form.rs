@@ -71,8 +71,8 @@ impl From<Problem> for problem::Problem {
     }
 }
 
-/// Inserted, matched, modified, upserted and skipped. A new count goes at the end, and is 0 in the
-/// receipts that lack it.
+/// Inserted, matched, modified, upserted, skipped, deleted and sent. A new count goes at the end, and
+/// is 0 in the receipts that lack it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Receipt {
     counts: Vec<u64>,
@@ -95,11 +95,19 @@ impl Receipt {
 
 impl From<message::Receipt> for Receipt {
     fn from(receipt: message::Receipt) -> Self {
-        let message::Receipt { inserted, matched, modified, upserted, deleted, skipped, rejected } =
-            receipt;
+        let message::Receipt {
+            inserted,
+            matched,
+            modified,
+            upserted,
+            deleted,
+            skipped,
+            sent,
+            rejected,
+        } = receipt;
         let rejection = |message::Rejection { index, problem }| (index, problem.into());
         Self {
-            counts: vec![inserted, matched, modified, upserted, skipped, deleted],
+            counts: vec![inserted, matched, modified, upserted, skipped, deleted, sent],
             rejected: rejected.into_iter().map(rejection).collect(),
         }
     }
@@ -107,12 +115,12 @@ impl From<message::Receipt> for Receipt {
 
 impl From<Receipt> for message::Receipt {
     fn from(Receipt { counts, rejected }: Receipt) -> Self {
-        let [inserted, matched, modified, upserted, skipped, deleted] =
+        let [inserted, matched, modified, upserted, skipped, deleted, sent] =
             std::array::from_fn(|index| counts.get(index).copied().unwrap_or(0));
         let rejection =
             |(index, problem): (_, Problem)| message::Rejection { index, problem: problem.into() };
         let rejected = rejected.into_iter().map(rejection).collect();
-        Self { inserted, matched, modified, upserted, deleted, skipped, rejected }
+        Self { inserted, matched, modified, upserted, deleted, skipped, sent, rejected }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use serde_json::json;
 
 use super::chunk::{Chunk, Outcome};
@@ -9,7 +10,7 @@ use super::keyspace::{Order, Survives};
 use super::ledger::Ledger;
 use super::records::{ANY_RANK, Tx, Walk};
 use super::search::{Budget, Sieve};
-use super::{Deed, Fence, MessageFilter, Span, Store, time};
+use super::{Deed, Fence, MessageFilter, Span, Store, time, waiting};
 use crate::config::Role;
 use crate::message::{Lines, Message, MessageId, MessageRecord, MessageState, Receipt};
 use crate::problem::{Problem, Result, problem};
@@ -18,7 +19,32 @@ use crate::problem::{Problem, Result, problem};
 #[derive(Clone, Copy)]
 pub(crate) enum Remedy {
     Retry,
-    Discard,
+    /// Whether the documents that wait for them are marked all the same.
+    Discard {
+        marks: bool,
+    },
+}
+
+/// What a discard did.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Discarded {
+    /// The messages that it removed.
+    pub count: u64,
+    /// The documents that waited for them, and are marked as if those had been delivered.
+    pub marked: u64,
+    /// Those that stay unmarked, and so are collected again.
+    pub collected_again: u64,
+}
+
+impl Discarded {
+    /// The indices ascend.
+    fn remove(&mut self, tx: &Tx, chunk: Chunk, indices: &[usize], marks: bool) -> Result<()> {
+        let documents = if marks { &mut self.marked } else { &mut self.collected_again };
+        *documents += waiting::abandon(tx, &chunk, indices, marks)?;
+        chunk.remove(tx, indices)
+    }
 }
 
 impl Store {
@@ -97,11 +123,18 @@ impl Store {
     }
 
     /// Removes a message in any state.
-    pub(crate) async fn discard(&self, id: MessageId, deed: Deed) -> Result<()> {
+    pub(crate) async fn discard(
+        &self,
+        id: MessageId,
+        marks: bool,
+        deed: Deed,
+    ) -> Result<Discarded> {
         self.write(Survives::PowerLoss, move |tx: &Tx| {
             let (chunk, at) = locate(tx, id)?;
-            about(&deed, &chunk, at, "discarded").record(tx)?;
-            chunk.remove(tx, &[at])
+            about(&deed, &chunk, at, if marks { "discarded and marked" } else { "discarded" })
+                .record(tx)?;
+            let mut done = Discarded { count: 1, ..Discarded::default() };
+            done.remove(tx, chunk, &[at], marks).map(|()| done)
         })
         .await
     }
@@ -113,14 +146,20 @@ impl Store {
         filter: MessageFilter,
         remedy: Remedy,
         deed: Deed,
-    ) -> Result<u64> {
-        let (deed, sieve) = (deed.after(filter.describe()), Sieve::new(filter));
+    ) -> Result<Discarded> {
+        let mut asked = filter.describe();
+        if let Remedy::Discard { marks: true } = remedy {
+            asked["mark"] = true.into();
+        }
+        let (deed, sieve) = (deed.after(asked), Sieve::new(filter));
+        let mut done = Discarded::default();
         let (list, first) = sieve.list();
-        let Some(last) = self.last_on(list.clone()).await? else { return Ok(0) };
-        let (mut count, mut next) = (0, Some(first));
+        let Some(last) = self.last_on(list.clone()).await? else { return Ok(done) };
+        let mut next = Some(first);
         while let Some(first) = next {
             let (list, sieve, deed) = (list.clone(), sieve.clone(), deed.clone());
             let part = self.write(Survives::PowerLoss, move |tx: &Tx| {
+                let mut done = done;
                 let (end, mut budget) = (sieve.end(tx)?, Budget::new());
                 let (mut counts, mut reached, mut rest) = (BTreeMap::<_, u64>::new(), first, None);
                 for chunk in tx.listed::<Chunk>(&list, first..=last, Order::Ascending).records() {
@@ -135,19 +174,19 @@ impl Store {
                         *counts.entry(chunk.queue.job.clone()).or_default() += indices.len() as u64;
                         match remedy {
                             Remedy::Retry => revive(chunk, tx, &indices)?,
-                            Remedy::Discard => chunk.remove(tx, &indices)?,
+                            Remedy::Discard { marks } => done.remove(tx, chunk, &indices, marks)?,
                         }
                     }
                 }
                 let counted = counts
                     .into_iter()
                     .map(|(job, count)| deed.clone().within(job).count(tx, count));
-                Ok((counted.sum::<Result<u64>>()?, rest))
+                done.count += counted.sum::<Result<u64>>()?;
+                Ok((done, rest))
             });
-            let (changed, rest) = part.await?;
-            (count, next) = (count + changed, rest);
+            (done, next) = part.await?;
         }
-        Ok(count)
+        Ok(done)
     }
 
     /// The sequence of the newest chunk on a list.

@@ -77,6 +77,11 @@ pub(super) struct Ledger {
     pub(super) stall: Option<Problem>,
     #[serde(default)]
     stalled_since: Option<i64>,
+    #[serde(default)]
+    pub(super) rest: Option<Rest>,
+    /// Whether the last message that was settled was delivered.
+    #[serde(default)]
+    pub(super) has_succeeded: bool,
     /// The versions that failed on probation, whose dead messages are yet to be looked at.
     #[serde(default)]
     pub(super) second_chances: BTreeSet<String>,
@@ -86,6 +91,14 @@ pub(super) struct Ledger {
     /// The times of writing of the claims whose lookups' answers are stored.
     #[serde(default)]
     pub(super) answered: BTreeSet<i64>,
+}
+
+/// A destination's wish to be left alone.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Rest {
+    pub(super) until: i64,
+    /// That of the configuration. Another may name another destination, and ends the rest.
+    pub(super) revision: i64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -129,6 +142,8 @@ impl Ledger {
             sums: Sums::default(),
             stall: None,
             stalled_since: None,
+            rest: None,
+            has_succeeded: false,
             second_chances: BTreeSet::new(),
             untraced: 0,
             answered: BTreeSet::new(),

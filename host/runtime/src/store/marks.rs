@@ -1,5 +1,6 @@
-//! Marks: post-collect updates that the server has yet to do. One is *owed* from its run's commit
-//! until it is done, or *parked* if the server refuses it for good.
+//! Marks: post-collect updates that the server has yet to do. One is *owed* from its run's commit,
+//! or the end of its [wait](super::waiting), until it is done, or *parked* if the server refuses it
+//! for good.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -8,7 +9,7 @@ use serde_with::serde_as;
 use super::form::{AsMarks, AsProblem};
 use super::keyspace::Survives;
 use super::records::{Record, Tx, Walk};
-use super::{Deed, Fence, Store, health};
+use super::{Deed, Fence, Store, health, waiting};
 use crate::config::JobName;
 use crate::message::show_key;
 use crate::problem::{Problem, Result};
@@ -39,8 +40,24 @@ pub struct Parked {
     /// Its `_id` with any shard key and version, by path.
     #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
     pub key: Value,
-    /// Why the server refused the update.
+    /// Why the server refused the update, or the dead message that it waits for.
     pub problem: Problem,
+}
+
+/// A job's documents that were handed over and are not yet marked.
+pub(crate) struct Unmarked {
+    pub(crate) waiting: u64,
+    pub(crate) owed: u64,
+    /// By the server's refusal, or behind a dead message.
+    pub(crate) parked: u64,
+    pub(crate) first_parked: Vec<Parked>,
+}
+
+impl Parked {
+    pub(super) fn new(key: &[u8], problem: Problem) -> Self {
+        let key = show_key(key);
+        Self { id: key["_id"].clone(), key, problem }
+    }
 }
 
 impl Marks {
@@ -90,8 +107,7 @@ impl Record for Sums {
 
 impl Row {
     fn parked(self) -> Option<Parked> {
-        let key = show_key(self.marks.keys().next()?);
-        Some(Parked { id: key["_id"].clone(), key, problem: self.refusal? })
+        Some(Parked::new(self.marks.keys().next()?, self.refusal?))
     }
 
     /// Adds its documents to the job's sums or, for a `sign` of -1, takes them out.
@@ -128,23 +144,33 @@ impl Store {
         .await
     }
 
-    /// All of a job's marks, owed or parked.
-    pub(crate) async fn marks(&self, job: &JobName) -> Result<Vec<Marks>> {
-        let all = format!("{job} ");
+    /// All of a job's marks: first those that are owed or refused, then those that wait.
+    pub(crate) async fn marks(&self, job: &JobName) -> Result<[Vec<Marks>; 2]> {
+        let job = job.clone();
         self.read(move |tx: &Tx| {
-            tx.under::<Row>(&all).records().map(|row| Ok(row?.marks)).collect()
+            let due = tx.under::<Row>(&format!("{job} ")).records().map(|row| Ok(row?.marks));
+            Ok([due.collect::<Result<_>>()?, waiting::all(tx, &job)?])
         })
         .await
     }
 
-    /// How many marks are owed and how many are parked, and the first few of those.
-    pub(crate) async fn count_marks(&self, job: &JobName) -> Result<(u64, u64, Vec<Parked>)> {
+    pub(crate) async fn unmarked(&self, job: &JobName) -> Result<Unmarked> {
         let job = job.to_string();
         self.read(move |tx: &Tx| {
             let Sums { owed, parked, .. } = tx.get(&job)?.unwrap_or_default();
-            let all = tx.under(&format!("{job} parked")).records();
-            let first: Vec<Row> = all.take(SHOWN.min(parked as usize)).collect::<Result<_>>()?;
-            Ok((owed, parked, first.into_iter().filter_map(Row::parked).collect()))
+            let waits = waiting::Sums::of(tx, &job)?;
+            let refused = tx.under::<Row>(&format!("{job} parked")).records();
+            let refused: Vec<_> =
+                refused.take(SHOWN.min(parked as usize)).collect::<Result<_>>()?;
+            let mut first_parked = Vec::from_iter(refused.into_iter().filter_map(Row::parked));
+            let room = (SHOWN - first_parked.len()).min(waits.parked as usize);
+            first_parked.extend(waiting::parked(tx, &job, room)?);
+            Ok(Unmarked {
+                waiting: waits.waiting,
+                owed,
+                parked: parked + waits.parked,
+                first_parked,
+            })
         })
         .await
     }

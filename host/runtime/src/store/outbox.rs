@@ -28,6 +28,8 @@ pub(crate) struct Entry {
     pub(crate) lines: Lines,
     /// They have been handed to somebody already, who has this long to acknowledge them.
     pub(crate) offered_for: Option<Duration>,
+    /// The marks of their documents wait for them.
+    pub(crate) is_awaited: bool,
 }
 
 /// Consecutive messages of one chunk.
@@ -82,6 +84,7 @@ impl Entry {
             source: None,
             lines: Lines::default(),
             offered_for: None,
+            is_awaited: false,
         }
     }
 

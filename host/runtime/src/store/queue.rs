@@ -1,12 +1,15 @@
 //! How a delivery claims the messages of its queue, and settles them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::chunk::{Chunk, Outcome};
+use super::definition::Settings;
 use super::keyspace::{Order, Survives};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Rest};
 use super::records::{ANY_RANK, Tx, Walk};
 use super::{Fence, Queue, Span, Store, answers, now, rate};
 use crate::message::{Answers, Lines, MessageId, MessageState, Numbering, Receipt};
@@ -27,8 +30,23 @@ pub(crate) struct Claim {
     /// The messages were stored in format 1, and keep its way of deriving `_id`s.
     pub(crate) is_of_format_1: bool,
     pub(crate) numberings: HashMap<MessageId, Numbering>,
-    /// Those that were delivered before.
-    pub(crate) replayed: HashSet<MessageId>,
+    /// Those that were delivered before, with how often.
+    pub(crate) replays: HashMap<MessageId, usize>,
+    /// Those at its first message, with this one.
+    pub(crate) attempts: u32,
+    /// Whether the last message that its queue has settled was delivered.
+    pub(crate) follows_success: bool,
+}
+
+/// Which batch to claim.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    /// It begins past this sequence.
+    pub(crate) after: i64,
+    /// A new claim's time of writing is later than this.
+    pub(crate) later_than: i64,
+    /// It is not full before it has this many messages.
+    pub(crate) least: usize,
 }
 
 impl Claim {
@@ -45,7 +63,7 @@ impl Claim {
         self.ids.push(id);
         self.lines.push(payload);
         self.numberings.extend(chunk.numberings.get(&at).map(|own| (id, Numbering(own.clone()))));
-        self.replayed.extend(chunk.was_delivered(at).then_some(id));
+        self.replays.extend(chunk.was_delivered(at).then(|| (id, chunk.deliveries(at))));
     }
 }
 
@@ -53,30 +71,64 @@ impl Claim {
 #[derive(Default)]
 pub(crate) struct Settlement {
     pub(crate) ids: Vec<MessageId>,
-    /// For the first of `ids`, with the plugin that wrote each. The others stay pending.
-    pub(crate) receipts: Vec<(Receipt, Arc<str>)>,
+    /// For the first of `ids`, with the plugin that wrote each. Those without stay pending.
+    pub(crate) receipts: Vec<Option<(Receipt, Arc<str>)>>,
     pub(crate) numberings: HashMap<MessageId, Numbering>,
     /// The claim's.
     pub(crate) now: i64,
-    /// Whether those others may have been written, whole or in part.
+    /// Whether those may have been written, whole or in part.
     pub(crate) in_doubt: bool,
     pub(crate) stall: Option<Problem>,
+    /// Until then the stall stands without another attempt, unless the configuration changes.
+    pub(crate) resume_at: Option<Timestamp>,
+}
+
+impl Settlement {
+    /// Gives some messages of one chunk their receipts.
+    fn conclude(
+        &self,
+        chunk: &mut Chunk,
+        mut ids: &[MessageId],
+        receipts: &[Option<(Receipt, Arc<str>)>],
+    ) {
+        for alike in receipts.chunk_by(|a, b| a == b) {
+            let own = ids.split_off(..alike.len()).unwrap_or_default();
+            let Some((receipt, plugin)) = &alike[0] else { continue };
+            let outcome = Arc::new(Outcome::written(receipt, chunk.attempts, plugin));
+            for id in own {
+                let at = id.split().1;
+                chunk.conclude(at, outcome.clone());
+                chunk.numberings.extend(self.numberings.get(id).map(|own| (at, own.0.clone())));
+            }
+        }
+    }
+
+    fn rest(&self, tx: &Tx) -> Result<Option<Rest>> {
+        let Some(until) = self.resume_at else { return Ok(None) };
+        Ok(Some(Rest { until: until.as_millisecond(), revision: Settings::load(tx)?.revision }))
+    }
 }
 
 impl Store {
-    /// Takes the next batch past the sequence `after`, and gives its own. Until it is settled a
-    /// claim is in doubt, which is just what it is if the process dies. A new one's time of writing
-    /// is later than `last_now`.
+    /// Takes the next batch, and gives its sequence. Until it is settled a claim is in doubt, which
+    /// is just what it is if the process dies. Fails with the last stall while that stands.
     pub(crate) async fn claim(
         &self,
         queue: &Queue,
-        after: i64,
-        last_now: i64,
+        Wanted { after, later_than, least }: Wanted,
         fence: &Fence,
     ) -> Result<Option<(Claim, i64)>> {
         let queue = queue.clone();
         let claimed = self.write_under(fence, Survives::Kill, move |tx: &Tx| {
-            let (mut claimed, started) = (None::<(Claim, i64)>, now().max(last_now + 1));
+            let Ledger { stall, rest, has_succeeded, .. } = Ledger::of(tx, &queue)?;
+            if let Some((stall, Rest { until, revision })) = stall.zip(rest)
+                && now() < until
+                && revision == Settings::load(tx)?.revision
+            {
+                return Err(stall);
+            }
+            let mut claimed = None::<(Claim, i64)>;
+            let started = now().max(later_than + 1);
             for chunk in
                 Chunk::pending(tx, &queue, after + 1..=i64::MAX, Order::Ascending).records()
             {
@@ -88,11 +140,19 @@ impl Store {
                 let now = *chunk.in_doubt_since.get_or_insert(first_time.unwrap_or(started));
                 let is_of_format_1 = !chunk.numbers_payloads;
                 let (claim, sequence) = claimed.get_or_insert_with(|| {
-                    (Claim { now, in_doubt_at, is_of_format_1, ..Claim::default() }, 0)
+                    let claim = Claim {
+                        now,
+                        in_doubt_at,
+                        is_of_format_1,
+                        attempts: chunk.attempts + 1,
+                        follows_success: has_succeeded,
+                        ..Claim::default()
+                    };
+                    (claim, 0)
                 });
                 let is_alike = (claim.now, claim.in_doubt_at, claim.is_of_format_1)
                     == (now, in_doubt_at, is_of_format_1);
-                if claim.lines.is_full() || !is_alike {
+                if claim.lines.is_full() && claim.ids.len() >= least || !is_alike {
                     break;
                 }
                 let payloads = chunk.payloads(tx)?;
@@ -123,40 +183,44 @@ impl Store {
         fence: &Fence,
     ) -> Result<()> {
         let queue = queue.clone();
-        let Settlement { ids, receipts, numberings, now: written_at, in_doubt, stall } = settlement;
         self.write_under(fence, Survives::Kill, move |tx: &Tx| {
+            let Settlement { ids, receipts, in_doubt, stall, .. } = &settlement;
+            // Chunks that share this time are claimed together again.
+            let given_up_at = now();
             let mut rest = &receipts[..];
             for ids in ids.chunk_by(|a, b| a.split().0 == b.split().0) {
                 let receipts = rest.split_off(..ids.len().min(rest.len())).unwrap_or_default();
                 let Some((mut chunk, _)) = Chunk::holding(tx, ids[0])? else { continue };
-                if !in_doubt || receipts.len() == ids.len() {
+                let settled = receipts.iter().flatten().count();
+                if !in_doubt || settled == ids.len() {
                     chunk.in_doubt_since = None;
                 } else {
-                    chunk.attempted_at = Some(now());
+                    chunk.attempted_at = Some(given_up_at);
                 }
-                chunk.written_at =
-                    chunk.written_at.or((!receipts.is_empty()).then_some(written_at));
-                let mut ids = ids.iter();
-                for alike in receipts.chunk_by(|a, b| a == b) {
-                    let outcome =
-                        Arc::new(Outcome::written(&alike[0].0, chunk.attempts, &alike[0].1));
-                    for id in ids.by_ref().take(alike.len()) {
-                        let at = id.split().1;
-                        chunk.conclude(at, outcome.clone());
-                        chunk.numberings.extend(numberings.get(id).map(|own| (at, own.0.clone())));
-                    }
-                }
+                chunk.written_at = chunk.written_at.or((settled > 0).then_some(settlement.now));
+                settlement.conclude(&mut chunk, ids, receipts);
                 chunk.save(tx)?;
             }
+
+            let receipts = Vec::from_iter(receipts.iter().flatten().map(|(receipt, _)| receipt));
             if !receipts.is_empty() {
-                rate::add(tx, &queue, receipts.iter().map(|(receipt, _)| receipt.written()).sum())?;
+                rate::add(tx, &queue, receipts.iter().map(|receipt| receipt.written()).sum())?;
             }
             let mut ledger = Ledger::of(tx, &queue)?;
+            let has_succeeded =
+                receipts.last().map_or(ledger.has_succeeded, |last| last.rejected.is_empty());
+            let rest = settlement.rest(tx)?;
             let is_over = !in_doubt || receipts.len() == ids.len();
-            if !(is_over && ledger.forget_answers(tx, written_at)) && ledger.stall == stall {
+            let has_forgotten = is_over && ledger.forget_answers(tx, settlement.now);
+            if !has_forgotten
+                && (&ledger.stall, ledger.rest, ledger.has_succeeded)
+                    == (stall, rest, has_succeeded)
+            {
                 return Ok(());
             }
             ledger.set_stall(stall.clone());
+            ledger.rest = rest;
+            ledger.has_succeeded = has_succeeded;
             ledger.save(tx)
         })
         .await

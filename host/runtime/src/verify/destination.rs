@@ -7,7 +7,7 @@ use bson::{Document, doc};
 use eclusa_guard::shared::key;
 
 use super::expected::{Content, Expected, NO_TIME, Target};
-use crate::application::Job;
+use crate::application::{Job, Sink};
 use crate::deliver::{self, Plan};
 use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
@@ -17,7 +17,7 @@ use crate::sandbox::Trait;
 const KEYS: usize = 5000;
 
 pub(super) struct Destination {
-    pub(super) job: Arc<Job>,
+    pub(super) job: Arc<Job<Sink>>,
     /// The paths of the source's key, for a mirror that must hold nothing but the source.
     pub(super) own_key: Option<Vec<String>>,
 }
@@ -33,7 +33,7 @@ pub(super) struct Stored(HashMap<u64, Vec<Vec<u8>>>);
 
 impl Destination {
     pub(super) fn is_mirror(&self) -> bool {
-        self.job.step.verdict.has(Trait::Mirror)
+        self.job.step.has(Trait::Mirror)
     }
 
     /// Asks its plugins, and writes nothing.

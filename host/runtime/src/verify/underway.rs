@@ -29,7 +29,7 @@ impl Verifier {
     pub(super) async fn under_way(&self, destination: &Destination) -> Result<HashSet<u64>> {
         let (mut targets, verdict) = (HashSet::new(), &self.collector.step.verdict);
         // An insert that a repair made early would be a duplicate when its own message came.
-        let could_repeat = self.repairs && destination.job.step.verdict.has(Trait::Unordered);
+        let could_repeat = self.repairs && destination.job.step.has(Trait::Unordered);
         match (verdict.has(Trait::Stateless), self.is_scheduled().await?) {
             (true, true) => self.await_next_run().await?,
             (false, is_scheduled) if is_scheduled || could_repeat => {

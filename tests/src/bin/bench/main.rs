@@ -5,6 +5,7 @@
 mod data;
 mod measure;
 mod memory;
+mod pushing;
 mod reading;
 mod searching;
 mod service;
@@ -62,6 +63,9 @@ async fn main() -> Result<()> {
     }
     if section("http", measure::RATIOS) {
         service::single_messages(&bench).await?;
+    }
+    if section("webhook", measure::RATIOS) {
+        pushing::webhook(&bench).await?;
     }
     if section("latency", measure::FIGURES) {
         service::swapping(&bench);

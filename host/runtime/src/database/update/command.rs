@@ -9,7 +9,7 @@ use mongodb::options::{DeleteOneModel, ReplaceOneModel, UpdateOneModel, WriteMod
 use mongodb::results::{UpdateResult, VerboseBulkWriteResult};
 use mongodb::{Collection, Namespace};
 
-use crate::database::Effect;
+use crate::message::Effect;
 
 /// For a `bulkWrite`.
 pub(super) fn model(statement: &Statement, namespace: &Namespace) -> Result<WriteModel> {

@@ -6,9 +6,10 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Draft;
+use super::secret::Place;
 use crate::application::Step;
 use crate::collect;
-use crate::config::{Application, Connection, Job, JobName, Role};
+use crate::config::{Application, Connection, Job, JobName, Role, Section};
 use crate::problem::{Problem, Result, problem};
 use crate::store::{Deed, Definitions, Queue};
 
@@ -20,7 +21,7 @@ const TIMING: [&str; 4] = ["enabled", "every", "cron", "time_zone"];
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ItemChange {
-    /// `connection`, `application`, `collector` or `delivery`.
+    /// `connection`, `application`, `collector`, `delivery` or `webhook`.
     pub kind: &'static str,
     /// A job's is `application/job`.
     pub name: String,
@@ -40,7 +41,7 @@ type Items = BTreeMap<(Kind, String), Map<String, Value>>;
 enum Kind {
     Connection,
     Application,
-    Job(Role),
+    Job(Section),
 }
 
 impl Draft<'_> {
@@ -53,8 +54,7 @@ impl Draft<'_> {
         all.sort();
         for item @ (kind, name) in all {
             let (was, is) = (before.get(item), after.get(item));
-            let secrets =
-                if *kind == Kind::Connection { self.changed_secrets(name) } else { Vec::new() };
+            let secrets = self.changed_secrets(*kind, name);
             let (change, verb, keys) = match (was, is) {
                 (None, _) => ("added", "add", Vec::new()),
                 (_, None) => ("removed", "remove", Vec::new()),
@@ -78,7 +78,7 @@ impl Draft<'_> {
             if keys != ["enabled"] {
                 self.change.mended.extend(self.affected(*kind, name));
             }
-            if *kind == Kind::Job(Role::Collector)
+            if *kind == Kind::Job(Section::Collectors)
                 && keys.iter().any(|key| !TIMING.contains(&key.as_str()))
             {
                 self.change.unverified.push(name.clone());
@@ -96,26 +96,44 @@ impl Draft<'_> {
         self.warn_of_collectors().await
     }
 
+    /// The keys of an item's secrets that this change sets, replaces or drops.
+    fn changed_secrets(&self, kind: Kind, name: &str) -> Vec<String> {
+        let places = match kind {
+            Kind::Connection => Place::of_connection(name).into(),
+            Kind::Job(Section::Webhooks) => self.places_of_webhook(name).unwrap_or_default(),
+            Kind::Application | Kind::Job(_) => Vec::new(),
+        };
+        places
+            .into_iter()
+            .filter(|(_, place)| self.has_changed(place))
+            .map(|(key, _)| key)
+            .collect()
+    }
+
     /// The applications or the job whose runs an item has a part in.
     fn affected(&self, kind: Kind, name: &str) -> Vec<String> {
         let users = self.stored.applications.iter().filter(|(_, row)| row.connection == name);
         match kind {
             Kind::Connection => users.map(|(name, _)| name.clone()).collect(),
-            Kind::Application | Kind::Job(Role::Collector) => vec![name.to_owned()],
+            Kind::Application | Kind::Job(Section::Collectors) => vec![name.to_owned()],
             Kind::Job(_) => Vec::new(),
         }
     }
 
     async fn warn_of_removals(&mut self) -> Result<()> {
         let backlogs = self.host.store.backlogs().await?;
-        let Self { applied, is_removal, .. } = self;
+        let Self { applied, is_removal, stored, .. } = self;
         for change in applied.changes.iter_mut().filter(|own| own.change == "removed") {
             let Ok(job) = change.name.parse::<JobName>() else { continue };
             if !*is_removal {
                 applied.warnings.push(problem!("job_removed", job = job));
             }
-            let is_own =
-                |Queue { role, job: own }: &Queue| *own == job && role.as_str() == change.kind;
+            let role = if change.kind == "collector" { Role::Collector } else { Role::Delivery };
+            let own = Queue { role, job: job.clone() };
+            // A delivery and a webhook that take each other's place keep the queue.
+            let is_taken_over =
+                stored.applications.get(&job.application).is_some_and(|row| row.has(&own));
+            let is_own = |queue: &Queue| *queue == own && !is_taken_over;
             if let Some((_, backlog)) = backlogs.iter().find(|(queue, _)| is_own(queue)) {
                 let stranded = backlog.stranded(&job);
                 change.consequences.push(stranded.clone());
@@ -152,7 +170,7 @@ impl Draft<'_> {
                         .position(|own| (own.kind, &own.name) == (kind, name))
                 };
                 let Some(at) = causes.into_iter().find_map(position) else { continue };
-                let field = job.name.field(job.role);
+                let field = job.field();
                 if self.applied.changes[at].kind == "collector" && self.will_never_run(job) {
                     found.push((
                         at,
@@ -162,8 +180,9 @@ impl Draft<'_> {
                 }
                 // A job whose plugin cannot be loaded says so itself, and is no fault of this change.
                 if !self.host.store.checkpoints(&job.name, 1).await?.is_empty()
+                    && let Some(step) = job.step()
                     && let Ok(step) =
-                        Step::bind(self.host, &application, job, &job.step, &row.pins).await
+                        Step::bind(self.host, &application, job, step, &row.pins).await
                     && let Some(mismatch) =
                         collect::foresee(self.host, &connection, &application, job, &step).await?
                 {
@@ -201,7 +220,7 @@ impl Kind {
         match self {
             Self::Connection => "connection",
             Self::Application => "application",
-            Self::Job(role) => role.as_str(),
+            Self::Job(section) => section.noun(),
         }
     }
 }
@@ -214,11 +233,12 @@ fn items(all: &Definitions) -> Items {
     );
     for (name, row) in &all.applications {
         let mut own = keys(&row.definition);
-        for role in Role::OF_JOBS {
-            own.shift_remove(role.section());
-            let item =
-                |(job, definition)| ((Kind::Job(role), format!("{name}/{job}")), keys(definition));
-            items.extend(row.jobs(role).map(item));
+        for section in Section::ALL {
+            own.shift_remove(section.key());
+            let item = |(job, definition)| {
+                ((Kind::Job(section), format!("{name}/{job}")), keys(definition))
+            };
+            items.extend(row.jobs(section).map(item));
         }
         items.insert((Kind::Application, name.clone()), own);
     }

@@ -1,27 +1,14 @@
 //! Connections, and their secrets.
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use serde_json::Value;
 
 use super::Draft;
+use super::secret::{NewSecret, Place};
 use crate::config::{Connection, Origin, SignIn, check_name, take_secrets};
 use crate::problem::{Problem, Result, problem};
 use crate::secret::Sealed;
 use crate::store::ConnectionRow;
-
-pub(super) struct NewSecret {
-    connection: String,
-    kind: Kind,
-    text: SecretString,
-    /// What it is sealed for.
-    account: String,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Password,
-    ClientKey,
-}
 
 impl Draft<'_> {
     pub(super) fn put_connection(
@@ -49,8 +36,8 @@ impl Draft<'_> {
         }
         match (given.client_key, connection.key_holder()) {
             (Some(text), Some(account)) => {
-                let connection = name.to_owned();
-                self.secrets.push(NewSecret { connection, kind: Kind::ClientKey, text, account });
+                let place = Place::ClientKey { connection: name.to_owned() };
+                self.secrets.push(NewSecret { place, text, account });
             }
             (None, Some(_)) if row.client_key.is_none() => {
                 warnings.push(problem!("password_missing-client_key").under("client_key"))
@@ -91,70 +78,9 @@ impl Draft<'_> {
             Some(_) => problem!("config_invalid-needless_password").under("password"),
             None => problem!("config_invalid-no_username").under("username"),
         })?;
-        let connection = name.to_owned();
-        self.secrets.push(NewSecret { connection, kind: Kind::Password, text, account });
+        let place = Place::Password { connection: name.to_owned() };
+        self.secrets.push(NewSecret { place, text, account });
         Ok(())
-    }
-
-    /// The keys of a connection's secrets that this change sets, replaces or drops.
-    pub(super) fn changed_secrets(&self, name: &str) -> Vec<String> {
-        let mut rows = [&self.before, &self.stored].map(|all| all.connections.get(name).cloned());
-        let mut has_changed = |kind: Kind| {
-            let [was, is] = rows.each_mut().map(|row| kind.of(row.as_mut()?).clone());
-            let given = self.secrets.iter().find(|new| new.connection == name && new.kind == kind);
-            let Some(given) = given else { return was.is_some() && is.is_none() };
-            let saved =
-                is.and_then(|sealed| self.host.key.load().ok()?.open(&sealed, &given.account).ok());
-            saved.is_none_or(|saved| saved.expose_secret() != given.text.expose_secret())
-        };
-        let kinds = [(Kind::Password, "password"), (Kind::ClientKey, "client_key")];
-        kinds
-            .into_iter()
-            .filter(|(kind, _)| has_changed(*kind))
-            .map(|(_, key)| key.into())
-            .collect()
-    }
-
-    pub(super) fn seal_secrets(&mut self) -> Result<()> {
-        if self.secrets.is_empty() {
-            return Ok(());
-        }
-        // A new key in the place of a lost one would hide the loss.
-        let mut others = Vec::new();
-        for (name, row) in &mut self.stored.connections {
-            for kind in [Kind::Password, Kind::ClientKey] {
-                if !self.secrets.iter().any(|new| new.connection == *name && new.kind == kind) {
-                    others.extend(kind.of(row).clone());
-                }
-            }
-        }
-        let key =
-            if others.is_empty() { self.host.key.load_or_create() } else { self.host.key.load() }?;
-        if let Some(other) = others.iter().find(|other| other.key_id != key.id) {
-            self.applied.warnings.push(problem!(
-                "secret_key_wrong-other",
-                expected = other.key_id,
-                found = key.id
-            ));
-        }
-        for NewSecret { connection, kind, text, account } in &self.secrets {
-            let Some(row) = self.stored.connections.get_mut(connection) else { continue };
-            // An unchanged connection keeps its pool.
-            let saved = kind.of(row).as_ref().and_then(|sealed| key.open(sealed, account).ok());
-            if saved.is_none_or(|saved| saved.expose_secret() != text.expose_secret()) {
-                *kind.of(row) = Some(key.seal(text, account)?);
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Kind {
-    fn of(self, row: &mut ConnectionRow) -> &mut Option<Sealed> {
-        match self {
-            Self::Password => &mut row.password,
-            Self::ClientKey => &mut row.client_key,
-        }
     }
 }
 

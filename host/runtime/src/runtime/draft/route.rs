@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::{Draft, dangling};
 use crate::application::Step;
-use crate::config::{Application, Job, JobName, Role, not_found};
+use crate::config::{Application, Job, JobName, Role, Section, not_found};
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{Trait, Verdict};
 use crate::store::Definitions;
 
 impl Draft<'_> {
-    /// Fails if a collector delivers to a delivery that there will not be.
+    /// Fails if a collector delivers to a delivery or a webhook that there will not be.
     pub(super) fn check_routes(&self) -> Result<()> {
         let (before, after) = (deliveries(&self.before), deliveries(&self.stored));
         let has_removals = !before.is_subset(&after);
@@ -53,7 +53,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// `None` for a job that its plugin refuses, which says so itself and is no fault of this change.
+    /// `None` for a webhook, and for a job that its plugin refuses, which says so itself and is no
+    /// fault of this change.
     async fn judged(&self, role: Role, name: &JobName) -> Option<(Job, Verdict)> {
         let row = self.stored.applications.get(&name.application)?;
         let application = Application::read(&name.application, &row.definition).ok()?;
@@ -61,7 +62,7 @@ impl Draft<'_> {
         let verdict = match self.verdicts.get(&(role, name.clone())) {
             Some(verdict) => verdict.clone(),
             None => {
-                Step::bind(self.host, &application, job, &job.step, &row.pins).await.ok()?.verdict
+                Step::bind(self.host, &application, job, job.step()?, &row.pins).await.ok()?.verdict
             }
         };
         Some((job.clone(), verdict))
@@ -94,11 +95,12 @@ fn misfits(
 
 fn deliveries(all: &Definitions) -> BTreeSet<JobName> {
     let names = all.applications.iter().flat_map(|(application, row)| {
-        row.jobs(Role::Delivery).map(|(job, _)| JobName::new(application, job))
+        let jobs = row.jobs(Section::Deliveries).chain(row.jobs(Section::Webhooks));
+        jobs.map(|(job, _)| JobName::new(application, job))
     });
     names.collect()
 }
 
 fn at_route(problem: Problem, collector: &Job) -> Problem {
-    problem.under("deliver_to").under(&collector.name.field(collector.role))
+    problem.under("deliver_to").under(&collector.field())
 }

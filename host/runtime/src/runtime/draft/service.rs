@@ -12,7 +12,7 @@ impl Draft<'_> {
         let Some(service) = service(&self.stored, &application.connection) else { return };
         // What is assumed is the kind that lacks most, and each objection names it.
         let objections = Server::assumed(service).objections(&step.verdict.needs.features);
-        let field = job.name.field(job.role);
+        let field = job.field();
         self.applied.warnings.extend(objections.into_iter().map(|one| one.under(&field)));
     }
 
@@ -27,8 +27,9 @@ impl Draft<'_> {
             let application = Application::read(&name, &row.definition)?;
             for job in &application.jobs {
                 // A job whose plugin cannot be loaded says so itself, and is no fault of this change.
-                if let Ok(step) =
-                    Step::bind(self.host, &application, job, &job.step, &row.pins).await
+                if let Some(step) = job.step()
+                    && let Ok(step) =
+                        Step::bind(self.host, &application, job, step, &row.pins).await
                 {
                     self.warn_of_service(&application, job, &step);
                 }

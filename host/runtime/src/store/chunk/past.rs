@@ -34,8 +34,11 @@ impl Chunk {
         let former = std::mem::replace(&mut self.outcomes[at], Arc::new(outcome));
         let (plugin, was_delivered) =
             (former.plugin(), former.state() == Some(MessageState::Delivered));
-        let is_alike =
-            |past: &&mut Past| past.plugin == plugin && past.was_delivered == was_delivered;
+        // Each delivery of a message is kept apart, so that they can be counted.
+        let is_alike = |past: &&mut Past| {
+            (past.plugin.as_str(), past.was_delivered) == (plugin, was_delivered)
+                && !(was_delivered && past.messages.contains(&at))
+        };
         match self.past.iter_mut().find(is_alike) {
             Some(past) => drop(past.messages.insert(at)),
             None => {
@@ -45,7 +48,12 @@ impl Chunk {
     }
 
     pub(in crate::store) fn was_delivered(&self, at: usize) -> bool {
-        self.past_of(at).any(|past| past.was_delivered)
+        self.deliveries(at) > 0
+    }
+
+    /// How often a message was delivered before it was last sent again.
+    pub(in crate::store) fn deliveries(&self, at: usize) -> usize {
+        self.past_of(at).filter(|past| past.was_delivered).count()
     }
 
     /// Each `name@version` that has had a part in a message, once.

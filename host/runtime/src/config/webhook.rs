@@ -1,0 +1,238 @@
+//! Everything about a webhook but its secrets.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::zeroize::Zeroizing;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use super::tls::{self, Tls, TlsKeys};
+use super::{JobName, Table};
+use crate::message::Lines;
+use crate::problem::{Problem, Result, problem};
+
+const DEFAULT_TIMEOUT_MS: u64 = 10_000;
+
+/// What `batch = true` stands for.
+const DEFAULT_BATCH: usize = 100;
+
+/// The least that Standard Webhooks asks of a key.
+const KEY_BYTES: usize = 24;
+
+/// Taken out already; asked for so that a slip for one of them gets its suggestion.
+const TAKEN: [&str; 7] = [
+    "secret",
+    "secret_env",
+    "secret_headers_env",
+    "ca_file",
+    "client_certificate_file",
+    "client_key",
+    "client_key_file",
+];
+
+/// The headers that the signature and HTTP itself depend on.
+const RESERVED: [&str; 8] = [
+    "webhook-id",
+    "webhook-timestamp",
+    "webhook-signature",
+    "host",
+    "connection",
+    "content-length",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// How the name of a header or of a query's parameter ends if it holds a credential.
+const CREDENTIALS: [&str; 9] = [
+    "authorization",
+    "cookie",
+    "token",
+    "secret",
+    "password",
+    "signature",
+    "apikey",
+    "accesskey",
+    "subscriptionkey",
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Webhook {
+    pub(crate) url: Url,
+    pub(crate) timeout: Duration,
+    /// The most messages in one request. Without it each payload is a request's whole body.
+    pub(crate) batch: Option<usize>,
+    /// The most requests in flight.
+    pub(crate) concurrency: usize,
+    pub(crate) headers: HeaderMap,
+    secret_headers: Vec<HeaderName>,
+    pub(crate) tls: Option<Tls>,
+}
+
+/// What is stored for a webhook, encrypted.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum WebhookSecret {
+    Signing,
+    ClientKey,
+    Header(HeaderName),
+}
+
+impl Webhook {
+    /// Takes the rest of the keys of a definition whose [secrets](super::take_webhook_secrets) are out.
+    pub(super) fn read(mut table: Table) -> Result<Self> {
+        let url = table.text("url")?.map(url).transpose().map_err(|p| p.under("url"))?;
+        let timeout = table.integer("timeout_ms", 1..=600_000)?.unwrap_or(DEFAULT_TIMEOUT_MS);
+        let batch = match table.flag("batch") {
+            Ok(is_on) => is_on.filter(|is_on| *is_on).map(|_| DEFAULT_BATCH),
+            Err(_) => table.integer("batch", 1..=Lines::BATCH as u64)?.map(|most| most as usize),
+        };
+        let concurrency = table.integer("concurrency", 1..=64)?.unwrap_or(1) as usize;
+        let headers = table.table("headers")?.into_iter().flatten().map(plain_header);
+        let headers = headers.collect::<Result<_>>().map_err(|p| p.under("headers"))?;
+        let secret_headers = table.table("secret_headers")?.into_iter().flatten();
+        let secret_headers = secret_headers.map(|(name, _)| header_name(name));
+        let secret_headers = secret_headers.collect::<Result<_>>()?;
+        let tls = TlsKeys::read(&mut table, None)?.check()?;
+        for taken in TAKEN {
+            table.get(taken);
+        }
+        table.finish()?;
+
+        let url = table.required("url", url)?;
+        let is_secure = url.scheme() == "https";
+        if !is_secure && (tls.ca.is_some() || tls.certificate.is_some()) {
+            return Err(problem!("config_invalid-url_plain").under("url"));
+        }
+        Ok(Self {
+            url,
+            timeout: Duration::from_millis(timeout),
+            batch,
+            concurrency,
+            headers,
+            secret_headers,
+            tls: is_secure.then_some(tls),
+        })
+    }
+
+    pub(crate) fn warnings(&self) -> Option<Problem> {
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        match &self.tls {
+            None if !is_local => Some(problem!("webhook_insecure-plain").under("url")),
+            Some(tls) if !tls.verify => {
+                Some(problem!("certificate_unverified").under("verify_certificate"))
+            }
+            _ => None,
+        }
+    }
+
+    /// The scheme, the host and the port. It is all of the URL that a problem shows.
+    pub(crate) fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    pub(crate) fn certificate(&self) -> Option<&str> {
+        self.tls.as_ref()?.certificate.as_deref()
+    }
+
+    /// Those that it cannot send without.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = WebhookSecret> {
+        let headers = self.secret_headers.iter().cloned().map(WebhookSecret::Header);
+        let client_key = self.certificate().map(|_| WebhookSecret::ClientKey);
+        [WebhookSecret::Signing].into_iter().chain(client_key).chain(headers)
+    }
+
+    /// What a secret is stored under and sealed for, so that no other host ever gets it.
+    pub(crate) fn account(&self, job: &JobName, secret: &WebhookSecret) -> String {
+        let certificate = self.certificate().filter(|_| *secret == WebhookSecret::ClientKey);
+        format!("{job} {} {} {}", secret.key(), self.origin(), certificate.unwrap_or_default())
+    }
+
+    /// Fails if the text cannot be that secret, and may give a warning.
+    pub(crate) fn check(
+        &self,
+        secret: &WebhookSecret,
+        text: &SecretString,
+    ) -> Result<Option<Problem>> {
+        match (secret, self.certificate()) {
+            (WebhookSecret::Signing, _) => {
+                let is_short = signing_key(text)?.len() < KEY_BYTES;
+                Ok(is_short.then(|| problem!("webhook_insecure-short", bytes = KEY_BYTES)))
+            }
+            (WebhookSecret::ClientKey, Some(own)) => tls::check_key(text, own).map(|()| None),
+            (WebhookSecret::ClientKey, None) => Err(problem!("config_invalid-no_certificate")),
+            (WebhookSecret::Header(_), _) => header_value(text.expose_secret()).map(|_| None),
+        }
+    }
+}
+
+impl WebhookSecret {
+    /// Where it is given in a definition.
+    pub(crate) fn key(&self) -> String {
+        match self {
+            Self::Signing => "secret".into(),
+            Self::ClientKey => "client_key".into(),
+            Self::Header(name) => format!("secret_headers.{name}"),
+        }
+    }
+
+    pub(crate) fn missing(&self, webhook: &Webhook) -> Problem {
+        problem!("password_missing-webhook", name = self.key(), origin = webhook.origin())
+    }
+}
+
+/// The bytes that a signing secret stands for: base64, with or without `whsec_` before it.
+pub(crate) fn signing_key(secret: &SecretString) -> Result<Zeroizing<Vec<u8>>> {
+    let text = secret.expose_secret();
+    let encoded = text.strip_prefix("whsec_").unwrap_or(text).trim_end_matches('=');
+    let key = STANDARD_NO_PAD.decode(encoded).ok().filter(|key| !key.is_empty());
+    key.map(Zeroizing::new).ok_or_else(|| problem!("config_invalid-secret"))
+}
+
+/// No problem quotes it, since it may hold a credential.
+fn url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or_else(|| problem!("config_invalid-url"))?;
+    let is_signed = |name: &str| is_credential(name) || matches!(name, "key" | "sig");
+    if !url.username().is_empty()
+        || url.password().is_some()
+        || url.query_pairs().any(|(name, _)| is_signed(&name))
+    {
+        return Err(problem!("uri_has_credentials-webhook"));
+    }
+    Ok(url)
+}
+
+fn is_credential(name: &str) -> bool {
+    let name = name.to_lowercase().replace(['-', '_'], "");
+    CREDENTIALS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// A name that is not valid is not quoted: it may be a whole line, with its value.
+pub(super) fn header_name(written: &str) -> Result<HeaderName> {
+    let name: HeaderName =
+        written.trim().parse().map_err(|_| problem!("config_invalid-header_name"))?;
+    if RESERVED.contains(&name.as_str()) {
+        return Err(problem!("config_invalid-header_reserved", name = name));
+    }
+    Ok(name)
+}
+
+fn header_value(text: &str) -> Result<HeaderValue> {
+    text.trim().parse().map_err(|_| problem!("config_invalid-header_value"))
+}
+
+fn plain_header((written, value): (&String, &Value)) -> Result<(HeaderName, HeaderValue)> {
+    let name = header_name(written)?;
+    let value = match value {
+        _ if is_credential(written) => Err(problem!("config_invalid-header_secret", name = name)),
+        Value::String(text) => header_value(text),
+        Value::Number(_) | Value::Bool(_) => header_value(&value.to_string()),
+        _ => Err(problem!("config_invalid-text", found = "…")),
+    };
+    Ok((name, value.map_err(|problem| problem.under(written))?))
+}

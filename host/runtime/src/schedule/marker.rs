@@ -1,0 +1,27 @@
+//! Marks a collector's documents as their messages are delivered, without waiting for its next run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::POLL;
+use super::pace::{Pace, Trouble};
+use crate::application::Host;
+use crate::collect;
+use crate::config::JobName;
+
+pub(super) async fn run(host: Arc<Host>, name: JobName, mut pace: Pace) -> Option<()> {
+    let (job, mut trouble) = (name.to_string(), Trouble::default());
+    loop {
+        let marked = collect::mark(&host, &name).await;
+        trouble.note(&job, marked.as_ref().err());
+        let Ok(parked) = marked else {
+            pace.back_off(Duration::MAX).await?;
+            continue;
+        };
+        if let Some(parked) = parked {
+            tracing::warn!(job, code = parked.code(), problem = parked.to_string(), "warning");
+        }
+        pace.recover();
+        pace.sleep(POLL).await?;
+    }
+}
