@@ -153,7 +153,10 @@ lint)
     cargo clippy --locked -p eclusa-templates --examples --target wasm32-wasip2 -- -D warnings
     lint_api
     lint_python
-    for folder in examples/plugins/js tests/console; do
+    # The types of the HTTP API come from the command.
+    cargo build --locked --workspace --bins
+    PATH="$(realpath "$target/debug"):$PATH"
+    for folder in examples/plugins/js examples/cms-typescript tests/console; do
         (cd "$folder" && npm install --silent --no-package-lock && npm run --silent check)
     done
     ;;

@@ -6,7 +6,7 @@ use std::process::Command;
 use bson::doc;
 use eclusa_tests::{Eclusa, Printed, profile_folder, root};
 
-use crate::fixture::{Plant, alone, readings};
+use crate::fixture::{Plant, alone, eventually, readings};
 
 /// Runs a script in the plant's working folder, with `eclusa` on the path.
 pub(crate) fn shell(plant: &Plant, script: &str) -> String {
@@ -36,6 +36,26 @@ async fn the_http_client_stores_collects_and_acknowledges() {
         printed.contains("'value': 71.5") && printed.contains("'acknowledged': 1"),
         "{printed}"
     );
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js and npm"]
+async fn the_typescript_cms_gets_its_orders_back_and_they_are_marked() {
+    let plant = Plant::new().await;
+    let (service, folder) = (plant.eclusa.serve(&[]), root().join("examples/cms-typescript"));
+    let script = format!(
+        "cp '{}'/*.* .; npm install --silent; npm run --silent build >&2; \
+         ECLUSA_TOKEN={} node build/cms.js http://127.0.0.1:{} {} {}",
+        folder.display(),
+        Eclusa::TOKEN,
+        service.port,
+        plant.uri,
+        plant.database.name(),
+    );
+    let received = "received order 1: valve\nreceived order 2: pump\nreceived order 3: gauge\n";
+    assert_eq!(shell(&plant, &script), received);
+    eventually("they are marked", async || plant.count("orders", doc! { "sent": true }).await == 3)
+        .await;
 }
 
 #[tokio::test]

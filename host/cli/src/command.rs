@@ -32,6 +32,8 @@ pub(crate) enum Command {
         /// Which shell
         shell: clap_complete::Shell,
     },
+    /// Print the OpenAPI document of the HTTP API, to generate a client from
+    Openapi,
     /// The child process that compiles a plugin
     #[command(hide = true)]
     Compile,

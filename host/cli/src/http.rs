@@ -63,17 +63,18 @@ pub(crate) async fn serve(api: Api, listener: TcpListener, tls: Option<TlsAccept
     tokio::time::timeout(GRACE, connections.wait()).await.ok();
 }
 
+pub(crate) fn description() -> serde_json::Value {
+    openapi::finish(routes::guarded().merge(routes::open()).into_openapi())
+}
+
 fn router(api: Arc<Api>) -> Router {
-    let (guarded, mut description) = routes::guarded().split_for_parts();
-    let (open, more) = routes::open().split_for_parts();
-    description.merge(more);
-    let description = Arc::new(openapi::finish(description));
-    guarded
+    let description = Arc::new(description());
+    Router::from(routes::guarded())
         .route("/openapi.json", get(async move || Json(&*description).into_response()))
         .fallback(async || Refusal::from(problem!("not_found-route")))
         .method_not_allowed_fallback(async || Refusal::from(problem!("request_invalid-method")))
         .layer(from_fn_with_state(api.clone(), access::authenticate))
-        .merge(open)
+        .merge(routes::open())
         .route("/", get(console::file))
         .route("/console/{*file}", get(console::file))
         .layer(from_fn_with_state(api.clone(), localize))

@@ -71,6 +71,9 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Arguments::command(), "eclusa", &mut script);
             terminal.print(String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
         }
+        Command::Openapi => {
+terminal.print(format!("{:#}\n", http::description())).map(|()| ExitCode::SUCCESS)
+        }
         Command::Task(task) => tokio::runtime::Runtime::new()
             .map_err(|error| problem!("internal", cause = error))
             .and_then(|tokio| {

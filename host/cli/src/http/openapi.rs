@@ -1,6 +1,7 @@
 //! The API's description, made from its handlers and their types.
 
 use eclusa::Problem;
+use serde_json::{Value, json};
 use utoipa::OpenApi as _;
 use utoipa::openapi::path::{Operation, PathItem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -24,7 +25,7 @@ pub(super) fn base() -> OpenApi {
 }
 
 /// Adds what all routes have in common: the token, and the shape of a failure.
-pub(super) fn finish(mut api: OpenApi) -> OpenApi {
+pub(super) fn finish(mut api: OpenApi) -> Value {
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     api.components.get_or_insert_default().add_security_scheme("token", token);
     let problem = ResponseBuilder::new()
@@ -35,7 +36,24 @@ pub(super) fn finish(mut api: OpenApi) -> OpenApi {
         let failures = ["4XX", "5XX"].map(|class| (class.into(), problem.clone().into()));
         operation.responses.responses.extend(failures);
     }
-    api
+    let mut document = json!(api);
+    open_objects(&mut document);
+    document
+}
+
+/// An object with no listed key may have any. Generators of types take it for empty unless told so.
+fn open_objects(part: &mut Value) {
+    match part {
+        Value::Array(items) => items.iter_mut().for_each(open_objects),
+        Value::Object(keys) => {
+            keys.values_mut().for_each(open_objects);
+            let is_object = keys.get("type").is_some_and(|own| own == "object" || own[0] == "object");
+            if is_object && !keys.contains_key("properties") {
+                keys.entry("additionalProperties").or_insert(true.into());
+            }
+        }
+        _ => {}
+    }
 }
 
 pub(super) fn operations(route: &mut PathItem) -> impl Iterator<Item = &mut Operation> {
