@@ -12,6 +12,8 @@ Usage:
   ./x test --all       also those that need Python, Node.js, Chromium, promtool and a registry
   ./x lint             check formatting and lints, and that the Rust API only grows
   ./x bench [FILTER]   measure against mongoexport and mongoimport
+  ./x soak [OPTIONS]   inject faults into every flow at once; --help lists the options
+  ./x fuzz [SECONDS]   fuzz each parser for this long, by default 600
   ./x dist             make an archive with the binary, the WIT and shell completions
   ./x snapshot         record this release in tests/fixtures, for later ones to be held to
 
@@ -115,6 +117,17 @@ snapshot() {
     done
 }
 
+fuzz() {
+    local name
+    has cargo-fuzz || cargo install --locked cargo-fuzz
+    cd fuzz
+    for name in $(cargo fuzz list --fuzz-dir .); do
+        mkdir -p "corpus/$name"
+        cargo fuzz run --fuzz-dir . --features run --sanitizer none --codegen-units 16 "$name" "corpus/$name" seeds \
+            -- -dict=words.dict -timeout=10 -max_total_time="${1:-600}"
+    done
+}
+
 dist() {
     local eclusa="$target/release/eclusa" name folder
     name="eclusa-$("$eclusa" --version | cut -d ' ' -f 2)-$(rustc --print host-tuple)"
@@ -149,6 +162,7 @@ lint)
     need_rust
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets -- -D warnings
+    cargo clippy --locked --workspace --bins --features eclusa-fuzz/run -- -D warnings
     cargo clippy --locked "${guests[@]}" --target wasm32-wasip2 -- -D warnings
     cargo clippy --locked -p eclusa-templates --examples --target wasm32-wasip2 -- -D warnings
     lint_api
@@ -166,6 +180,10 @@ bench)
     need_database_tools
     cargo build --locked --workspace --bin eclusa --bin bench --release
     exec "$target/release/bench" "$@"
+    ;;
+fuzz)
+    need_rust
+    fuzz "$@"
     ;;
 dist)
     need_rust

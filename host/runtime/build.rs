@@ -22,7 +22,8 @@ fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("guest");
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
-    cargo.args(["build", "--locked", "--package", "eclusa-mongodb", "--profile", "guest"]);
+    cargo.args(["rustc", "--locked", "--package", "eclusa-mongodb", "--profile", "guest"]);
+    cargo.args(["--crate-type", "cdylib"]);
     cargo.args(["--target", TARGET, "--target-dir"]).arg(&target_dir).current_dir(&workspace);
     for host_only in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER"] {
         cargo.env_remove(host_only);

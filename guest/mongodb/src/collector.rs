@@ -228,3 +228,20 @@ fn all_of<const N: usize>(filters: [Document; N]) -> Document {
         filters.pop().unwrap_or_default()
     }
 }
+
+/// Panics unless each kind of checkpoint refuses this state, or reads again what it writes of it.
+#[cfg(feature = "fuzzing")]
+pub(crate) fn recode(state: Vec<u8>) {
+    use self::position::Position;
+    use self::watch::Progress;
+
+    let checkpoint = eclusa_sdk::Checkpoint { format: CHECKPOINT_FORMAT, state };
+    if let Ok(position) = Position::decode(&checkpoint) {
+        position.ranges("at").ok();
+        let written = position.encode();
+        assert_eq!(Position::decode(&written).unwrap().encode().state, written.state);
+    }
+    if let Some(Ok(written)) = Progress::decode(&checkpoint).map(|own| own.encode()) {
+        assert_eq!(Progress::decode(&written).unwrap().encode().unwrap().state, written.state);
+    }
+}

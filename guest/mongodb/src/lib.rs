@@ -4,6 +4,8 @@
 
 mod collector;
 mod delivery;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod template;
 
 use eclusa_sdk::{Manifest, serde_json};

@@ -72,7 +72,7 @@ fn main() -> ExitCode {
             terminal.print(String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
         }
         Command::Openapi => {
-terminal.print(format!("{:#}\n", http::description())).map(|()| ExitCode::SUCCESS)
+            terminal.print(format!("{:#}\n", http::description())).map(|()| ExitCode::SUCCESS)
         }
         Command::Task(task) => tokio::runtime::Runtime::new()
             .map_err(|error| problem!("internal", cause = error))

@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 pub use direct::{Delivered, Report};
 pub(crate) use direct::{Direct, Observer};
 pub(crate) use drain::{drain, fail, step};
+#[cfg(feature = "fuzzing")]
+pub use input::fuzz;
 pub(crate) use input::{Format, parse_all};
 pub(crate) use intake::Intake;
 pub(crate) use plan::{Plan, plan_at};

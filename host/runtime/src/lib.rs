@@ -38,6 +38,9 @@ mod deliver;
 mod doctor;
 #[doc(hidden)]
 pub mod front_end;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod message;
 mod metrics;
 mod plugin;

@@ -14,6 +14,8 @@ pub use compile::{Compiler, compile};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 pub use signature::SigningKey;
+#[cfg(feature = "fuzzing")]
+pub use signature::fuzz;
 pub(crate) use signature::{check_signature, parse_public_key, split_signature};
 use tokio::sync::{OnceCell, Semaphore};
 use wasmtime::component::Component;

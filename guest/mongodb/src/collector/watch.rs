@@ -22,7 +22,7 @@ const BOUND_CANDIDATES: i64 = 100;
 
 /// The checkpoint.
 #[derive(Clone, PartialEq)]
-struct Progress {
+pub(super) struct Progress {
     token: Document,
     copy: Backfill,
 }
@@ -272,7 +272,7 @@ fn scan(after: &Option<Bson>, last: &Option<Bson>) -> [Document; 2] {
 }
 
 impl Progress {
-    fn encode(&self) -> Result<Checkpoint, Problem> {
+    pub(super) fn encode(&self) -> Result<Checkpoint, Problem> {
         let mut state = doc! { "token": &self.token };
         if let Backfill::UnderWay(after) = &self.copy {
             state.insert(
@@ -283,7 +283,7 @@ impl Progress {
         Ok(Checkpoint { format: position::FORMAT, state: state.to_vec()? })
     }
 
-    fn decode(checkpoint: &Checkpoint) -> Option<Self> {
+    pub(super) fn decode(checkpoint: &Checkpoint) -> Option<Self> {
         let state = Document::from_reader(&checkpoint.state[..]).ok()?;
         let copying = state.get_document("copying");
         let copy = copying

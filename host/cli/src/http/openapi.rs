@@ -47,7 +47,8 @@ fn open_objects(part: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(open_objects),
         Value::Object(keys) => {
             keys.values_mut().for_each(open_objects);
-            let is_object = keys.get("type").is_some_and(|own| own == "object" || own[0] == "object");
+            let is_object =
+                keys.get("type").is_some_and(|own| own == "object" || own[0] == "object");
             if is_object && !keys.contains_key("properties") {
                 keys.entry("additionalProperties").or_insert(true.into());
             }

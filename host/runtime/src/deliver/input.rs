@@ -363,5 +363,22 @@ pub(crate) fn parse_all(input: &[u8], format: Format, limit: usize) -> Result<Li
     Ok(all.lines)
 }
 
+/// Panics unless every message is one JSON value, and is the same if the input comes in two parts.
+#[cfg(feature = "fuzzing")]
+pub fn fuzz(input: &[u8]) {
+    let split = |input: &mut dyn Read, format| {
+        let mut all = Piece::default();
+        Splitter::new(input, format, 200).for_each(|piece| all.append(piece));
+        let accepted = all.entries.iter().filter(|(_, fault)| fault.is_none()).count();
+        assert_eq!(Lines::new(all.lines.as_str().to_owned()).len(), accepted);
+        assert!(all.lines.iter().all(|line| serde_json::from_str::<IgnoredAny>(line).is_ok()));
+        (all.lines.as_str().to_owned(), all.entries)
+    };
+    let (first, second) = input.split_at(input.len() / 2);
+    for format in [Format::Json, Format::Items, Format::Text] {
+        assert_eq!(split(&mut &*input, format), split(&mut first.chain(second), format));
+    }
+}
+
 #[cfg(test)]
 mod tests;

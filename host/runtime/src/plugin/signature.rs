@@ -87,3 +87,24 @@ pub(crate) fn parse_public_key(text: &str) -> Result<VerifyingKey> {
 fn statement(digest: &str) -> Vec<u8> {
     format!("eclusa plugin sha256:{digest}").into_bytes()
 }
+
+/// Panics unless a file passes once it is signed, and neither before nor after a change.
+#[cfg(feature = "fuzzing")]
+pub fn fuzz(input: &[u8]) {
+    let key = SigningKey(ed25519_dalek::SigningKey::from_bytes(&[7; 32]));
+    let passes = |file: &[u8]| {
+        let (unsigned, signature) = split_signature(file);
+        check_signature(&super::digest(unsigned), signature.as_deref(), &[key.public()]).is_ok()
+    };
+    // Half of the files end in a section that the fuzzer has filled.
+    let (body, tail) = input.split_at(input.len().saturating_sub(Signature::BYTE_SIZE));
+    let section = if input.len().is_multiple_of(2) { SECTION } else { &[] };
+    let file = [b"\0asm\x0d\0\x01\0", body, section, tail].concat();
+    let mut signed = key.sign(&file).unwrap();
+    assert!(!passes(&file) && passes(&signed));
+    assert_eq!(split_signature(&signed).0, split_signature(&file).0);
+    let at = input.iter().fold(0_usize, |sum, byte| sum.wrapping_mul(31) ^ usize::from(*byte));
+    let length = signed.len();
+    signed[at % length] ^= 1;
+    assert!(!passes(&signed));
+}
