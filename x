@@ -117,6 +117,23 @@ snapshot() {
     done
 }
 
+# With --break, the hosts are built with a patch that the oracle must catch.
+soak() {
+    if [[ ${1:-} == --break ]]; then
+        local patch="tests/broken/${2:-}.patch" status=0
+        [[ -f $patch ]] || fail "--break takes fence or commit"
+        shift 2
+        git apply "$patch"
+        cargo build --locked --workspace --bins && cp "$target/debug/eclusa" "$target/debug/eclusa-broken" || status=$?
+        git apply --reverse "$patch"
+        ((status == 0)) || exit "$status"
+        ECLUSA_BINARY=$(realpath "$target/debug/eclusa-broken")
+        export ECLUSA_BINARY
+    fi
+    cargo build --locked --workspace --bins
+    exec "$target/debug/soak" "$@"
+}
+
 fuzz() {
     local name
     has cargo-fuzz || cargo install --locked cargo-fuzz
@@ -180,6 +197,11 @@ bench)
     need_database_tools
     cargo build --locked --workspace --bin eclusa --bin bench --release
     exec "$target/release/bench" "$@"
+    ;;
+soak)
+    need_rust
+    need_mongod
+    soak "$@"
     ;;
 fuzz)
     need_rust

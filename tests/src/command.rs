@@ -184,6 +184,13 @@ impl Service {
         assert!(Command::new("sh").args(kill).status().unwrap().success());
     }
 
+    /// A figure of its memory, in mebibytes: `VmRSS` now, or `VmHWM` at its peak.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     /// Sends SIGTERM, and waits for the end.
     pub fn stop(mut self) -> ExitStatus {
         self.signal("TERM");

@@ -5,6 +5,7 @@ mod cluster;
 mod command;
 mod guest;
 mod http;
+mod outage;
 mod receiver;
 pub mod release;
 mod server;
@@ -15,6 +16,7 @@ pub use cluster::Cluster;
 pub use command::{Eclusa, Printed, Service};
 pub use guest::{guest, probe};
 pub use http::{Client, Reply};
+pub use outage::{Outage, preload};
 pub use receiver::{Arrival, Receiver};
 pub use server::{Authority, Server, free_port};
 

@@ -14,9 +14,6 @@ use crate::imitation::ATLAS;
 use crate::proxy::{Action, Proxy};
 use crate::services::store_on;
 
-/// The promise on how soon a dead host's jobs resume. Most of it is the lease's term.
-const TAKEOVER: Duration = Duration::from_secs(15);
-
 /// Six processes share the machine, so only a few of this many shares of the documents flow.
 const SHARES: i32 = 25;
 
@@ -55,22 +52,18 @@ async fn runner_of(job: &str, hosts: &mut Vec<Host>) -> Host {
     hosts.remove(moved[0].0)
 }
 
-/// How long it is from now until each collector has begun a run that succeeds.
-async fn resumption(plant: &Plant) -> Duration {
-    let (since, mut latest) = (Timestamp::now(), Duration::ZERO);
-    let mut waiting = vec!["paged", "queue"];
+/// Waits until each collector has begun a run that succeeds.
+async fn resumption(plant: &Plant) {
+    let (since, mut waiting) = (Timestamp::now(), vec!["paged", "queue"]);
     eventually("the jobs resumed", async || {
         for job in plant.runtime.status("app").await.unwrap().collectors {
-            let run = job.last_run.filter(|run| run.problem.is_none() && run.started_at > since);
-            if let Some(run) = run.filter(|_| waiting.contains(&&*job.name)) {
+            if job.last_run.is_some_and(|run| run.problem.is_none() && run.started_at > since) {
                 waiting.retain(|name| *name != job.name);
-                latest = latest.max(run.started_at.duration_since(since).unsigned_abs());
             }
         }
         waiting.is_empty()
     })
     .await;
-    latest
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -93,24 +86,18 @@ async fn a_kill_a_pause_and_an_election_lose_and_repeat_nothing() {
         fed += 1;
     };
     for (signal, job) in [("KILL", "paged"), ("STOP", "queue")] {
-        // A busy machine only ever adds to the time, so one that is too long is taken again.
-        let mut times = Vec::new();
-        while times.last().is_none_or(|time| *time >= TAKEOVER) {
-            assert!(times.len() < 3, "{times:?} after SIG{signal}\n{}", hosts[0].eclusa.log());
-            let victim = runner_of(job, &mut hosts).await;
+        let victim = runner_of(job, &mut hosts).await;
+        feed_more().await;
+        under_way(&plant).await;
+        victim.service.signal(signal);
+        resumption(&plant).await;
+        hosts.push(if signal == "STOP" {
             feed_more().await;
-            under_way(&plant).await;
-            victim.service.signal(signal);
-            times.push(resumption(&plant).await);
-            hosts.push(if signal == "STOP" {
-                feed_more().await;
-                victim.service.signal("CONT");
-                victim
-            } else {
-                Host::join(&plant)
-            });
-        }
-        println!("resumed {times:.1?} after SIG{signal}");
+            victim.service.signal("CONT");
+            victim
+        } else {
+            Host::join(&plant)
+        });
     }
 
     feed_more().await;

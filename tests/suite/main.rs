@@ -3,7 +3,9 @@
 
 mod access;
 mod audit;
+mod backup;
 mod blame;
+mod bounds;
 mod catalogue;
 mod changes;
 mod collection;
@@ -18,6 +20,7 @@ mod doctor;
 mod durability;
 mod each_once;
 mod examples;
+mod fencing;
 mod files;
 mod fixture;
 mod health;
@@ -47,6 +50,7 @@ mod search;
 mod services;
 mod set_aside;
 mod sharded;
+mod soak;
 mod store;
 mod templates;
 mod text_dates;

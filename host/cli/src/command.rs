@@ -47,7 +47,7 @@ pub(crate) enum Task {
     /// Add, try, swap, write, sign and publish plugins
     #[command(subcommand)]
     Plugin(Plugin),
-    /// Upgrade the store, or move it between SQLite and a replica set
+    /// Back the store up, restore it, upgrade it, or move it between SQLite and a replica set
     #[command(subcommand)]
     Store(store::Command),
 }

@@ -2,10 +2,12 @@
 
 mod access;
 mod audit;
+mod body;
 mod checkpoint;
 mod collection;
 mod configuration;
 mod console;
+mod crowd;
 mod delivery;
 mod hints;
 mod listener;
@@ -38,6 +40,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use self::crowd::Crowd;
 use self::reply::{LANGUAGE, Refusal};
 use crate::problem;
 
@@ -59,7 +62,9 @@ type Shared = State<Arc<Api>>;
 
 pub(crate) async fn serve(api: Api, listener: TcpListener, tls: Option<TlsAcceptor>) {
     let stop = api.stop.clone();
-    let connections = listener::accept(listener, tls, router(Arc::new(api)), stop).await;
+    let crowd = Crowd::within_file_limit();
+    let router = router(Arc::new(api), &crowd);
+    let connections = listener::accept(listener, tls, router, crowd, stop).await;
     tokio::time::timeout(GRACE, connections.wait()).await.ok();
 }
 
@@ -67,12 +72,13 @@ pub(crate) fn description() -> serde_json::Value {
     openapi::finish(routes::guarded().merge(routes::open()).into_openapi())
 }
 
-fn router(api: Arc<Api>) -> Router {
+fn router(api: Arc<Api>, crowd: &Arc<Crowd>) -> Router {
     let description = Arc::new(description());
     Router::from(routes::guarded())
         .route("/openapi.json", get(async move || Json(&*description).into_response()))
         .fallback(async || Refusal::from(problem!("not_found-route")))
         .method_not_allowed_fallback(async || Refusal::from(problem!("request_invalid-method")))
+        .layer(from_fn_with_state(crowd.clone(), crowd::limit_requests))
         .layer(from_fn_with_state(api.clone(), access::authenticate))
         .merge(routes::open())
         .route("/", get(console::file))

@@ -74,14 +74,20 @@ fn main() -> ExitCode {
         Command::Openapi => {
             terminal.print(format!("{:#}\n", http::description())).map(|()| ExitCode::SUCCESS)
         }
-        Command::Task(task) => tokio::runtime::Runtime::new()
-            .map_err(|error| problem!("internal", cause = error))
-            .and_then(|tokio| {
+        Command::Task(task) => {
+            threads().map_err(|error| problem!("internal", cause = error)).and_then(|tokio| {
                 let ended = tokio.block_on(task.run(&options, &terminal));
                 // A thread that still waits for input must not hold up the exit.
                 tokio.shutdown_background();
                 ended
-            }),
+            })
+        }
     };
     ended.unwrap_or_else(|problem| terminal.fail(&problem))
+}
+
+/// One application's guests take at most one thread for each core, which leaves as many for all else.
+fn threads() -> std::io::Result<tokio::runtime::Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2 * cores).enable_all().build()
 }

@@ -37,6 +37,16 @@ pub(crate) struct Options {
         hide_short_help = true
     )]
     outbox_limit: Option<ByteSize>,
+    /// The memory at which work waits [default: half of the machine's, or of its control group's]
+    #[arg(
+        long,
+        global = true,
+        env = "ECLUSA_MEMORY_LIMIT",
+        value_name = "SIZE",
+        value_parser = memory,
+        hide_short_help = true
+    )]
+    memory_limit: Option<ByteSize>,
     /// The largest plugin file [default: 64MiB]
     #[arg(
         long,
@@ -77,6 +87,7 @@ impl Options {
             .with(variable("ECLUSA_KEY"), |builder, key| builder.key(&key.to_string_lossy()))
             .with(variable("ECLUSA_CACHE"), Builder::cache)
             .with(self.outbox_limit.map(|size| size.0), Builder::outbox_limit)
+            .with(self.memory_limit.map(|size| size.0), Builder::memory_limit)
             .with(self.plugin_limit.map(|size| size.0), Builder::plugin_limit);
         // This path still leads to the running build after its file has been replaced.
         let own = Some(PathBuf::from("/proc/self/exe"))
@@ -100,6 +111,12 @@ impl<T> With for T {}
 
 fn language(tag: &str) -> Result<Language, &'static str> {
     Language::from_tag(tag).ok_or("use en or pt-BR")
+}
+
+/// A number without its unit would have all work run one piece at a time.
+fn memory(text: &str) -> Result<ByteSize, &'static str> {
+    let size = text.parse().ok().filter(|size| *size >= ByteSize::mib(16));
+    size.ok_or("write a size of at least 16MiB, with its unit")
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {

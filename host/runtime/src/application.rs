@@ -6,7 +6,7 @@ mod probation;
 mod sink;
 mod swap;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,11 @@ pub(crate) use probation::{Conviction, Evidence, REFUSALS, are_too_many};
 use semver::Version;
 pub(crate) use sink::Sink;
 pub(crate) use swap::{Swapping, Wish, refusal};
-use tokio::sync::broadcast;
+use tokio::sync::{Semaphore, broadcast};
 
+use crate::budget::Budget;
 use crate::config::{self, Connection, JobName, Role, not_found};
+use crate::cores;
 use crate::database::{Database, Secret, Secrets};
 use crate::metrics::Metrics;
 use crate::plugin::{BUILT_IN_DIGEST, Plugin, Plugins, check_signature};
@@ -38,12 +40,17 @@ pub(crate) struct Host {
     pub(crate) plugins: Plugins,
     pub(crate) key: KeySource,
     pub(crate) outbox: OutboxLimits,
+    pub(crate) budget: Arc<Budget>,
     pub(crate) metrics: Metrics,
     /// Tells this process of a change in a queue. Other processes find out by asking.
     pub(crate) changes: broadcast::Sender<Queue>,
     snapshots: Mutex<Snapshots>,
     /// By connection, with the revision that each was made from.
     databases: Mutex<HashMap<String, (i64, Arc<Database>)>>,
+    /// The connections that more than one application uses.
+    shared: Mutex<HashSet<String>>,
+    /// Each application's share.
+    cores: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +92,7 @@ impl Host {
         plugins: Plugins,
         key: KeySource,
         outbox: OutboxLimits,
+        budget: Arc<Budget>,
     ) -> Self {
         let (changes, metrics) = (broadcast::Sender::new(1024), Metrics::default());
         Self {
@@ -92,10 +100,13 @@ impl Host {
             plugins,
             key,
             outbox,
+            budget,
             metrics,
             changes,
             snapshots: Mutex::default(),
             databases: Mutex::default(),
+            shared: Mutex::default(),
+            cores: Mutex::default(),
         }
     }
 
@@ -174,6 +185,7 @@ impl Host {
             Secrets { password: row.password.map(stored), client_key: row.client_key.map(stored) };
         let updates = databases.get(name).map(|(_, former)| former.updates.clone());
         let database = Database::new(connection, secrets, updates.unwrap_or_default());
+        database.pool.set_shared(self.shared.lock().contains(name));
         databases.insert(name.to_owned(), (row.revision, database.clone()));
         Ok(database)
     }
@@ -206,10 +218,22 @@ impl Host {
         self.snapshots.lock().edited_at = Some(Instant::now());
     }
 
-    /// Lets go of the snapshots and the pools of whatever no longer exists.
+    pub(crate) fn cores(&self, application: &str) -> Arc<Semaphore> {
+        self.cores.lock().entry(application.to_owned()).or_insert_with(cores::share).clone()
+    }
+
+    /// Lets go of whatever no longer exists, and tells each pool whether it is shared.
     pub(crate) fn retain(&self, stored: &crate::store::Definitions) {
         self.snapshots.lock().by_name.retain(|name, _| stored.applications.contains_key(name));
-        self.databases.lock().retain(|name, _| stored.connections.contains_key(name));
+        self.cores.lock().retain(|name, _| stored.applications.contains_key(name));
+        let (mut databases, mut used) = (self.databases.lock(), HashSet::new());
+        databases.retain(|name, _| stored.connections.contains_key(name));
+        let connections = stored.applications.values().map(|row| &row.connection);
+        let shared = HashSet::from_iter(connections.filter(|name| !used.insert(*name)).cloned());
+        for (name, (_, database)) in &*databases {
+            database.pool.set_shared(shared.contains(name));
+        }
+        *self.shared.lock() = shared;
     }
 
     pub(crate) fn announce(&self, queue: &Queue) {

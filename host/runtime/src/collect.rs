@@ -109,6 +109,16 @@ pub(crate) async fn run(
 pub(crate) async fn run_job(
     host: &Host,
     job: Arc<Job>,
+    options: Options<'_>,
+    destination: Destination<'_>,
+) -> Result<Run> {
+    let run = run_in_room(host, job.clone(), options, destination);
+    host.budget.within(&job.application.name, run).await
+}
+
+async fn run_in_room(
+    host: &Host,
+    job: Arc<Job>,
     mut options: Options<'_>,
     destination: Destination<'_>,
 ) -> Result<Run> {
@@ -194,7 +204,8 @@ pub(crate) async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>>
     let Some(lease) = host.store.lease(&lease_name(&job, &slot), PATIENCE).await? else {
         return Ok(None);
     };
-    marks::settle(host, &job, &reading(&job), &lease.fence()).await
+    let (reading, fence) = (reading(&job), lease.fence());
+    host.budget.within(&name.application, marks::settle(host, &job, &reading, &fence)).await
 }
 
 /// Whether a run can move anything that the next run depends on.

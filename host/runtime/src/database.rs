@@ -13,6 +13,7 @@ mod majority;
 mod mark;
 mod newer;
 mod pace;
+mod pool;
 mod probe;
 mod read;
 mod reading;
@@ -35,11 +36,12 @@ use parking_lot::Mutex;
 pub use probe::{ConnectionTest, Stage};
 pub(crate) use read::Cursor;
 pub(crate) use reading::{Needs, Reading};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 pub(crate) use write::{Insert, Target, Write};
 
 use self::pace::Strides;
+use self::pool::Pool;
 use crate::config::Connection;
 use crate::problem::problem;
 use crate::server::Server;
@@ -51,9 +53,7 @@ pub(crate) struct Database {
     client: OnceCell<Client>,
     /// As far as it is known.
     server: Mutex<Server>,
-    /// One for each connection of the pool. An operation that has timed out keeps its
-    /// permit until it really ends, so they cannot pile up on a server that hangs.
-    permits: Arc<Semaphore>,
+    pub(crate) pool: Pool,
     /// By collection: updates wait here for earlier ones, even for those that timed out.
     /// It outlives a change to the connection.
     pub(crate) updates: Arc<Turns>,
@@ -69,7 +69,7 @@ impl Database {
     pub(crate) fn new(connection: Connection, secrets: Secrets, updates: Arc<Turns>) -> Arc<Self> {
         Arc::new(Self {
             server: Mutex::new(Server::assumed(connection.service)),
-            permits: Arc::new(Semaphore::new(connection.pool_size as usize)),
+            pool: Pool::new(connection.pool_size as usize),
             strides: Strides::new(connection.timeout),
             reads_config: AtomicBool::new(true),
             refused_at: Mutex::default(),
@@ -131,7 +131,7 @@ impl Database {
     {
         let client = self.client.get_or_try_init(|| self.connect()).await?;
         let deadline = Instant::now() + self.connection.timeout;
-        let permit = timeout_at(deadline, self.permits.clone().acquire_owned()).await;
+        let permit = timeout_at(deadline, self.pool.take()).await;
         let permit = permit.map_err(|_| self.explain_silence("timeout-pool", Fate::Blocked))?;
 
         // The driver has no timeout of its own and forbids dropping its futures.

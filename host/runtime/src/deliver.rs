@@ -33,10 +33,15 @@ use self::evidence::{Crash, Refusals};
 use self::outcome::Outcome;
 use self::plan::plan;
 use crate::application::{Conviction, Host, Job, Sink};
+use crate::budget::Held;
 use crate::message::{Lines, Totals};
 use crate::problem::{Problem, Result};
 use crate::sandbox::{Ending, Failed};
 use crate::store::{Claim, Fence};
+
+/// The copies of a batch that are made outside its guests and its plan: one for the guest, and two in
+/// the driver.
+const COPIES: usize = 3;
 
 /// How long one batch may spend on calls that fail, before the rest of it is left for later.
 const ISOLATION: Duration = Duration::from_secs(60);
@@ -57,6 +62,7 @@ enum Mode {
 /// Delivers a batch in order. When a call to the guest fails it goes on one message at a
 /// time, doubling after each success, so that only the messages at fault fail.
 async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode) -> Outcome {
+    let _held = Held::of(COPIES * batch.lines.as_str().len()).await;
     let mut outcome = Outcome::new(batch, mode);
     let (mut window, mut wasted) = (batch.ids.len(), Duration::ZERO);
     let settle_at =
@@ -160,7 +166,9 @@ pub(crate) async fn preview(
     job: Arc<Job<Sink>>,
     lines: Lines,
 ) -> Result<(Vec<String>, Vec<Problem>)> {
-    let outcome = deliver(host, job, &Claim::new(lines, Fence::NONE), Mode::DryRun).await;
+    let batch = Claim::new(lines, Fence::NONE);
+    let preview = deliver(host, job.clone(), &batch, Mode::DryRun);
+    let outcome = host.budget.within(&job.application.name, preview).await;
     let rejected = outcome
         .receipts
         .into_iter()

@@ -46,6 +46,7 @@ pub(crate) async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
     let mut findings: Vec<_> =
         problems.drain(..).map(|problem| finding(None, problem.under(&field))).collect();
 
+    findings.extend(host.store.warning().map(|warning| finding(None, warning.clone())));
     for config in &application.config.jobs {
         let checked = match (config.section(), &privileges) {
             (Section::Webhooks, _) => check_webhook(host, config, privileges.is_ok()).await,

@@ -31,8 +31,10 @@
 
 mod access;
 mod application;
+mod budget;
 mod collect;
 mod config;
+mod cores;
 mod database;
 mod deliver;
 mod doctor;
@@ -74,7 +76,7 @@ pub use runtime::{
 };
 pub use store::{
     Audit, AuditEntry, AuditFilter, Backlog, Cause, Check, Difference, Discarded, Found, KeepAlive,
-    LastRun, MessageFilter, Parked, Rate, SetAside, Swap, SwapCause, Token, Verification,
+    LastRun, MessageFilter, Parked, Rate, Restored, SetAside, Swap, SwapCause, Token, Verification,
 };
 pub use trial::{Cost, Divergence, FieldChange, Trial};
 

@@ -1,7 +1,9 @@
 //! What Prometheus is told. Counters are this process's own; gauges come from the store.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::AtomicU64;
 
+use futures_util::FutureExt;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -9,6 +11,7 @@ use prometheus_client::registry::Registry;
 
 use crate::config::JobName;
 use crate::message::Totals;
+use crate::problem::{Result, problem};
 use crate::sandbox::Usage;
 
 /// Every value is a checked name or a constant, so none needs escaping.
@@ -27,6 +30,7 @@ pub(crate) struct Metrics {
     guest_seconds: Family<Labels, Counter<f64>>,
     guest_traps: Family<Labels, Counter>,
     rollbacks: Family<Labels, Counter>,
+    panics: Family<Labels, Counter>,
 }
 
 impl Metrics {
@@ -85,6 +89,20 @@ impl Metrics {
         self.rollbacks.get_or_create(&of_plugin(application, plugin)).inc();
     }
 
+    /// Runs a task of this kind, and counts a panic in it. No lock is poisoned by one, and no
+    /// transaction is left half done.
+    pub(crate) async fn surviving<T>(
+        &self,
+        kind: &str,
+        task: impl Future<Output = T>,
+    ) -> Result<T> {
+        AssertUnwindSafe(task).catch_unwind().await.map_err(|_| {
+            self.panics.get_or_create(&vec![("task", kind.to_owned())]).inc();
+            tracing::error!(task = kind, "a task panicked, and goes on after a pause");
+            problem!("internal", cause = format!("the task {kind} panicked"))
+        })
+    }
+
     /// In the OpenMetrics text format. Each gauge comes with its name and its help.
     pub(crate) fn encode<const N: usize>(&self, gauges: [(&str, &str, Gauges); N]) -> String {
         let mut registry = Registry::with_prefix("eclusa");
@@ -100,6 +118,7 @@ impl Metrics {
             ("replayed_messages", "Delivered messages that were sent again", &self.replayed),
             ("guest_calls", "Calls into plugins", &self.guest_calls),
             ("guest_traps", "Calls that trapped, or that the host ended", &self.guest_traps),
+            ("task_panics", "Tasks that panicked, and were started again", &self.panics),
             ("rollbacks", "Automatic rollbacks", &self.rollbacks),
         ];
         for (name, help, family) in counters {

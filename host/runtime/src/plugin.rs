@@ -94,6 +94,7 @@ impl Plugins {
             plugin: digest[..12].into(),
             catalogue: Catalogue::new(|_| String::new()).into(),
             limits: Limits::default(),
+            cores: crate::cores::share(),
             usage: Usage::default(),
         };
         let manifest = Manifest::parse(&guest.describe(&caller.into()).await?, digest)?;

@@ -86,8 +86,19 @@ impl Problem {
     pub(crate) fn io(path: &Path, error: &io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::StorageFull => problem!("store_failed-full"),
-            _ => problem!("io_failed-file", path = path.display(), cause = error),
+            _ => Self::file(path, error),
         }
+    }
+
+    /// As [`io`](Self::io), for a file outside the data folder.
+    pub(crate) fn file(path: &Path, error: &io::Error) -> Self {
+        #[cfg(unix)]
+        if let Some(rustix::io::Errno::MFILE | rustix::io::Errno::NFILE) =
+            rustix::io::Errno::from_io_error(error)
+        {
+            return problem!("host_starved-files");
+        }
+        problem!("io_failed-file", path = path.display(), cause = error)
     }
 
     /// Gathers problems into the first of them; `Ok` if there are none.

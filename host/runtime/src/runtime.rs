@@ -15,6 +15,7 @@ mod preview;
 mod rehearsal;
 mod replay;
 mod status;
+mod storage;
 mod tokens;
 mod upgrade;
 mod verify;
@@ -46,18 +47,19 @@ pub use verify::Verify;
 
 use self::upgrade::Upgrade;
 use crate::application::{Host, OutboxLimits};
+use crate::budget::Budget;
 use crate::deliver::Intake;
 use crate::plugin::{Compiler, Plugins, Shelf};
-use crate::problem::{Result, problem};
+use crate::problem::Result;
 use crate::secret::KeySource;
-use crate::store::{PluginRow, Store, blocking};
+use crate::store::{Store, blocking};
 
 /// A data folder, and all that can be done with it. Clones share everything.
 ///
 /// It needs a Tokio runtime. Any number of processes may use one folder at once.
 #[derive(Clone)]
 pub struct Runtime {
-    host: Arc<Host>,
+    pub(crate) host: Arc<Host>,
     intake: Intake,
     folder: Arc<Path>,
     plugin_limit: u64,
@@ -78,6 +80,7 @@ pub struct Builder {
     cache: PathBuf,
     compiler: Option<Compiler>,
     outbox: OutboxLimits,
+    memory_limit: Option<u64>,
     plugin_limit: u64,
 }
 
@@ -107,7 +110,16 @@ impl Runtime {
             audit_retention: Duration::from_secs(400 * 24 * 3600),
         };
         let (key, cache) = (KeySource::File(folder.join("key")), folder.join("cache"));
-        Builder { folder, store: None, key, cache, compiler: None, outbox, plugin_limit: 64 << 20 }
+        Builder {
+            folder,
+            store: None,
+            key,
+            cache,
+            compiler: None,
+            outbox,
+            memory_limit: None,
+            plugin_limit: 64 << 20,
+        }
     }
 
     /// Runs the timetables, the keep-alives and the outbox until `shutdown` completes,
@@ -120,7 +132,7 @@ impl Runtime {
     /// Fails unless the store answers, this release may write to it, and its disk has room.
     pub async fn ready(&self) -> Result<()> {
         self.host.store.expect_writable().await?;
-        self.host.store.expect_room()
+        self.host.store.expect_room().await
     }
 
     /// Closes the connections politely. Dropping the runtime loses nothing either.
@@ -170,6 +182,12 @@ impl Builder {
         self
     }
 
+    /// The bytes that guests, batches and answers may take together, after which work waits; by
+    /// default half of the memory of the machine or its control group.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
     /// How long delivered messages are kept; by default 7 days.
     pub fn retention(mut self, time: Duration) -> Self {
         self.outbox.retention = time;
@@ -209,11 +227,11 @@ impl Builder {
     }
 
     async fn open_and(self, upgrade: Upgrade) -> Result<Runtime> {
-        let Self { folder, store, key, cache, compiler, outbox, plugin_limit } = self;
+        let Self { folder, store, key, cache, compiler, outbox, memory_limit, plugin_limit } = self;
         let (store, _opening) = Store::open(&folder, store.as_ref()).await?;
         let files = Shelf::open(&folder, &store)?;
         let plugins = blocking(move || Plugins::open(files, &cache, compiler)).await?;
-        let host = Arc::new(Host::new(store, plugins, key, outbox));
+        let host = Arc::new(Host::new(store, plugins, key, outbox, Budget::new(memory_limit)));
         upgrade.apply(&host).await?;
         Ok(Runtime {
             host,
@@ -224,27 +242,5 @@ impl Builder {
             tokens: Default::default(),
             unfit_since: Arc::default(),
         })
-    }
-
-    /// Moves all that is stored between the data folder and the replica set that
-    /// [`store`](Self::store) names, and counts the bytes. Nothing may be using either.
-    ///
-    /// The store that was left refuses to open from then on. To finish a move that was cut off,
-    /// make it again.
-    pub async fn move_store(self, to: StoreKind) -> Result<u64> {
-        let uri = self.store.as_ref().ok_or_else(|| problem!("config_invalid-no_store"))?;
-        let ends = match to {
-            StoreKind::Sqlite => [Some(uri), None],
-            StoreKind::MongoDb => [None, Some(uri)],
-        };
-        Store::transfer(&self.folder, ends, async |source, target| {
-            let from = Shelf::open(&self.folder, source)?;
-            let to = Shelf::open(&self.folder, target)?;
-            for PluginRow { digest, .. } in source.plugins().await? {
-                to.put(&digest, from.get(&digest).await?).await?;
-            }
-            Ok(())
-        })
-        .await
     }
 }

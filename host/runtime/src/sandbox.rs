@@ -33,6 +33,7 @@ pub(crate) use writer::{Origin, Writer, Writes};
 use self::bindings::exports::eclusa::connector::{collector, delivery, plugin, transformer};
 use self::call::Call;
 use self::clock::Clock;
+use crate::budget;
 use crate::config::Role;
 use crate::message::{Items, Lines};
 use crate::problem::{Result, excerpt, problem};
@@ -154,9 +155,9 @@ impl Guest {
         let mut pauses = PAUSES.into_iter();
         loop {
             let mut store = Call::store(self, caller);
-            let deadline = store.data().deadline;
+            let timer = store.data().timer();
             let start = async { self.prepared.instantiate_async(&mut store).await.map(Ok) };
-            let started = match caller.watch(deadline, start).await {
+            let started = match caller.watch(timer, start).await {
                 Ok(Ok(instance)) => Ok(instance),
                 ended => store.data().conclude(ended),
             };
@@ -171,12 +172,12 @@ impl Guest {
     }
 
     pub(crate) async fn describe(&self, caller: &Arc<Caller>) -> Result<String> {
-        let (mut store, instance) = self.start(caller).await?;
-        let deadline = store.data().deadline;
+        let (mut store, instance) = budget::outside(self.start(caller)).await?;
+        let timer = store.data().timer();
         let call = async {
             self.plugin.load(&mut store, &instance)?.call_describe(&mut store).await.map(Ok)
         };
-        let ended = caller.watch(deadline, call).await;
+        let ended = caller.watch(timer, call).await;
         Ok(store.data().conclude(ended)?)
     }
 
@@ -186,8 +187,9 @@ impl Guest {
         role: Role,
         job: &String,
     ) -> Result<Verdict> {
-        let (mut store, instance) = self.start(caller).await?;
-        let deadline = store.data().deadline;
+        // It is brief, and its caller may hold a lease that the budget's holders wait for.
+        let (mut store, instance) = budget::outside(self.start(caller)).await?;
+        let timer = store.data().timer();
         let call = async {
             match role {
                 Role::Collector => {
@@ -210,7 +212,7 @@ impl Guest {
                 }
             }
         };
-        let ended = caller.watch(deadline, call).await;
+        let ended = caller.watch(timer, call).await;
         Verdict::lift(store.data(), store.data().conclude(ended)?)
     }
 
@@ -223,7 +225,7 @@ impl Guest {
         mut run: Run,
     ) -> Result<(), Failed> {
         let (mut store, instance) = self.start(caller).await?;
-        let deadline = store.data().deadline;
+        let timer = store.data().timer();
         let call = async {
             let guest = exported(&self.collector)?.load(&mut store, &instance)?;
             let reader = store.data_mut().table.push(reader)?;
@@ -236,7 +238,7 @@ impl Guest {
             }
             Ok(answer)
         };
-        let ended = caller.watch(deadline, call).await;
+        let ended = caller.watch(timer, call).await;
         store.data().conclude(ended)
     }
 
@@ -252,7 +254,7 @@ impl Guest {
     ) -> Result<Writes, Failed> {
         let (mut store, instance) = self.start(caller).await?;
         store.data_mut().lookups = Some(lookups.clone());
-        let deadline = store.data().deadline;
+        let timer = store.data().timer();
         let call = async {
             let guest = exported(&self.delivery)?.load(&mut store, &instance)?;
             let writer = store.data_mut().table.push(writer)?;
@@ -260,9 +262,10 @@ impl Guest {
                 .call_deliver(&mut store, job, &lines.to_owned(), now, call::lend(&writer))
                 .await?;
             let writes = store.data_mut().table.delete(writer)?.into_writes();
-            Ok(answer.map(|()| writes))
+            let held = std::mem::take(&mut store.data_mut().meter.host);
+            Ok(answer.map(|()| Writes { held, ..writes }))
         };
-        let ended = caller.watch(deadline, call).await;
+        let ended = caller.watch(timer, call).await;
         store.data().conclude(ended)
     }
 
@@ -279,7 +282,7 @@ impl Guest {
         let count_lines = |text: &String| memchr::memchr_iter(b'\n', text.as_bytes()).count();
         let (mut store, instance) = self.start(caller).await?;
         store.data_mut().lookups = Some(lookups.clone());
-        let deadline = store.data().deadline;
+        let timer = store.data().timer();
         let call = async {
             match exported(&self.transformer)?
                 .load(&mut store, &instance)?
@@ -298,7 +301,7 @@ impl Guest {
                 answer => Ok(answer),
             }
         };
-        let ended = caller.watch(deadline, call).await;
+        let ended = caller.watch(timer, call).await;
         let outcomes = store.data().conclude(ended)?.into_iter().map(|outcome| {
             let text = outcome.map_err(|problem| store.data().lift(problem))?;
             run::Emitted { text, limit: caller.limits.message }.check()

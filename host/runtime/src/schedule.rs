@@ -17,7 +17,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use self::pace::Pace;
+use self::pace::{Pace, persist};
 use crate::application::Host;
 use crate::config::{Application, JobName, Mark, Role, Timetable};
 use crate::problem::Result;
@@ -95,7 +95,11 @@ impl Supervisor {
         let mut trouble = pace::Trouble::default();
         loop {
             tokio::select! {
-                _ = poll.tick() => trouble.note("store", self.poll().await.err().as_ref()),
+                _ = poll.tick() => {
+                    let host = self.host.clone();
+                    let polled = host.metrics.surviving("supervisor", self.poll()).await;
+                    trouble.note("store", polled.flatten().err().as_ref());
+                }
                 Ok(queue) = changes.recv() => {
                     if queue.role == Role::Delivery {
                         self.wake(queue.job);
@@ -135,19 +139,9 @@ impl Supervisor {
         self.duties.retain(|key, (duty, _)| wanted.get(key) == Some(duty));
         wanted.retain(|key, _| !self.duties.contains_key(key));
         for (key, duty) in wanted {
-            let (host, stop) = (self.host.clone(), self.stop.child_token());
-            let pace = self.pace(&stop);
-            match duty.clone() {
-                Duty::Collect(job, timetable) => {
-                    self.spawn(collector::run(host, job, timetable, pace))
-                }
-                Duty::KeepAlive(name, every) => {
-                    self.spawn(keep_alive::run(host, name, every, pace))
-                }
-                Duty::Mark(job) => self.spawn(marker::run(host, job, pace)),
-                Duty::Verify(job, every) => self.spawn(verifier::run(host, job, every, pace)),
-                Duty::Sweep => self.spawn(sweep(host, pace)),
-            }
+            let stop = self.stop.child_token();
+            let own = duty.clone();
+            self.spawn(duty.kind(), &stop, move |host, pace| own.clone().run(host, pace));
             self.duties.insert(key, (duty, stop.drop_guard()));
         }
     }
@@ -156,23 +150,48 @@ impl Supervisor {
     fn wake(&mut self, job: JobName) {
         if !self.couriers.contains_key(&job) {
             let bell = Arc::new(Notify::new());
-            self.spawn(courier::run(
-                self.host.clone(),
-                job.clone(),
-                bell.clone(),
-                self.pace(&self.stop),
-            ));
+            let (name, own) = (job.clone(), bell.clone());
+            let run = move |host, pace| courier::run(host, name.clone(), own.clone(), pace);
+            self.spawn("delivery", &self.stop, run);
             self.couriers.insert(job.clone(), bell);
         }
         self.couriers[&job].notify_one();
     }
 
-    fn pace(&self, stop: &CancellationToken) -> Pace {
-        Pace::new(stop.clone(), self.revision.subscribe())
+    fn spawn<F: Future<Output = Option<()>> + Send + 'static>(
+        &self,
+        kind: &'static str,
+        stop: &CancellationToken,
+        start: impl Fn(Arc<Host>, Pace) -> F + Send + Sync + 'static,
+    ) {
+        let host = self.host.clone();
+        let pace = Pace::new(stop.clone(), self.revision.subscribe());
+        let task = async move {
+            persist(&host.metrics, kind, pace, |pace| start(host.clone(), pace)).await
+        };
+        self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(task));
+    }
+}
+
+impl Duty {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Collect(..) => "timetable",
+            Self::KeepAlive(..) => "keep-alive",
+            Self::Mark(_) => "marks",
+            Self::Verify(..) => "verification",
+            Self::Sweep => "retention",
+        }
     }
 
-    fn spawn(&self, task: impl Future<Output = Option<()>> + Send + 'static) {
-        self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(task));
+    async fn run(self, host: Arc<Host>, pace: Pace) -> Option<()> {
+        match self {
+            Self::Collect(job, timetable) => collector::run(host, job, timetable, pace).await,
+            Self::KeepAlive(name, every) => keep_alive::run(host, name, every, pace).await,
+            Self::Mark(job) => marker::run(host, job, pace).await,
+            Self::Verify(job, every) => verifier::run(host, job, every, pace).await,
+            Self::Sweep => sweep(host, pace).await,
+        }
     }
 }
 

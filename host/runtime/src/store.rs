@@ -5,6 +5,7 @@
 
 mod answers;
 mod audit;
+mod backup;
 mod checkpoint;
 mod chunk;
 mod definition;
@@ -40,6 +41,7 @@ use std::time::Duration;
 
 pub use audit::{Audit, AuditEntry, AuditFilter};
 pub(crate) use audit::{Deed, ITSELF};
+pub use backup::Restored;
 pub(crate) use checkpoint::{CheckpointState, Commit, Heir, Meaning, Slot};
 pub(crate) use definition::{ApplicationRow, Change, ConnectionRow, Definitions};
 pub use health::{Check, KeepAlive, LastRun};
@@ -56,7 +58,7 @@ pub(crate) use marks::Unmarked;
 pub(crate) use outbox::{Entry, Span, Spool};
 pub(crate) use plugin::{Pin, PluginRow, was_rolled_back};
 pub use plugin::{Swap, SwapCause};
-pub(crate) use queue::{Claim, Settlement, Wanted};
+pub(crate) use queue::{Claim, Claimed, Settlement, Wanted};
 pub use rate::Rate;
 pub(crate) use request::Request;
 pub(crate) use retained::{Page, Pass, Resending, Selection, Standing};
@@ -100,6 +102,10 @@ impl Store {
     ) -> Result<(Arc<Self>, Opening)> {
         let (store, opening) = Self::connect(folder, uri).await?;
         store.header().await?.state.expect_in_use()?;
+        if let Some(warning) = store.warning() {
+            let hint = warning.hint(Default::default());
+            tracing::warn!(code = warning.code(), problem = %warning, hint, "warning");
+        }
         Ok((store, opening))
     }
 
@@ -121,11 +127,13 @@ impl Store {
     }
 
     /// Fails if the data folder's disk is full. A replica set's disks are not looked at.
-    pub(crate) fn expect_room(&self) -> Result<()> {
-        match &self.backend {
-            Backend::Sqlite(sqlite) if sqlite.is_full() => Err(problem!("store_failed-full")),
-            _ => Ok(()),
-        }
+    pub(crate) async fn expect_room(&self) -> Result<()> {
+        if self.is_shared() { Ok(()) } else { self.read(|tx: &Tx| tx.expect_room(0)).await }
+    }
+
+    /// What is amiss with the place that it is in.
+    pub(crate) fn warning(&self) -> Option<&Problem> {
+        if let Backend::Sqlite(sqlite) = &self.backend { sqlite.warning.as_ref() } else { None }
     }
 
     /// Gives this host's leases up at once, so that no other waits for them to expire.

@@ -147,14 +147,18 @@ pub(crate) async fn run(
     };
     for config in snapshot.config.jobs.iter().filter(|job| job.uses(plugin)) {
         let before = (trial.compared, trial.warnings.len());
-        match config.role {
-            Role::Collector => {
-                collector::compare(host, &contest.bind(config).await?, &mut trial).await?
+        let compare = async {
+            match config.role {
+                Role::Collector => {
+                    collector::compare(host, &contest.bind(config).await?, &mut trial).await
+                }
+                _ => {
+                    compare_deliveries(host, &contest.bind(config).await?, traffic, &mut trial)
+                        .await
+                }
             }
-            _ => {
-                compare_deliveries(host, &contest.bind(config).await?, traffic, &mut trial).await?
-            }
-        }
+        };
+        host.budget.within(application, compare).await?;
         if before == (trial.compared, trial.warnings.len()) {
             trial.warnings.push(problem!("trial_partial-empty", job = config.name));
         }

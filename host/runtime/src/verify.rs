@@ -116,6 +116,7 @@ impl Verifier {
 
     /// Whatever becomes of it is recorded as the job's last verification.
     pub(crate) async fn run(self, mut observer: Option<Observer<'_>>) -> Verification {
+        let room = self.host.budget.room(&self.slot.job.application);
         let tell = async {
             for tick in (0..TICKS_A_RECORD).cycle() {
                 tokio::time::sleep(TICK).await;
@@ -127,7 +128,7 @@ impl Verifier {
             Ok(())
         };
         let outcome = tokio::select! {
-            outcome = self.compare() => outcome,
+            outcome = room.scope(self.compare()) => outcome,
             outcome = tell => outcome,
         };
         let report = self.report().ended(outcome.err());

@@ -3,6 +3,7 @@ mod replay;
 use std::fmt::Display;
 use std::process::ExitCode;
 
+use eclusa::front_end::remedied;
 use eclusa::{
     Cause, Discard, Discarded, MessageFilter, MessageRecord, MessageState, Receipt, Result, Runtime,
 };
@@ -125,9 +126,7 @@ impl Command {
             }
             Self::Replay(command) => return command.run(runtime, terminal).await,
             Self::Retry { which } | Self::Discard { which, .. } if which.dry_run => {
-                let mut filter = MessageFilter::from(which.filter);
-                filter.state.get_or_insert(MessageState::Dead);
-                ("found", runtime.count(filter).await?)
+                ("found", runtime.count(remedied(which.filter.into())).await?)
             }
             Self::Retry { which } => ("retried", which.retry(runtime).await?),
             Self::Fail { id } => ("failed", runtime.fail(id.parse()?).await.map(|_| 1)?),

@@ -1,13 +1,36 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use eclusa::{Builder, Result, StoreKind};
 use serde_json::json;
 
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, counted};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Write all that is stored to a new file; it is safe while serving
+    ///
+    /// The key for passwords is not in it. Keep that apart.
+    #[command(after_help = "Example:\n  eclusa store backup eclusa-$(date +%F).backup")]
+    Backup {
+        /// Where it goes
+        file: PathBuf,
+    },
+    /// Fill the store from a backup
+    ///
+    /// Stop every host first. Messages that were pending may have been written since, so they
+    /// hold their queues up until they are retried or discarded.
+    #[command(after_help = "Example:
+  eclusa store restore eclusa-2026-03-01.backup
+  eclusa message retry --code message_in_doubt")]
+    Restore {
+        /// The backup
+        file: PathBuf,
+        /// Lose what the store holds now; without this, it must be empty
+        #[arg(long)]
+        replace: bool,
+    },
     /// Move all that is stored between the data folder and the replica set that --store names
     ///
     /// Stop every host first. The store that is left refuses to open from then on. To finish a
@@ -37,6 +60,18 @@ pub(crate) enum Kind {
 impl Command {
     pub(super) async fn run(self, builder: Builder, terminal: &Terminal) -> Result<ExitCode> {
         let (to, next) = match self {
+            Self::Backup { file } => {
+                let bytes = builder.back_up_store(&file).await?;
+                let line = format!("wrote {} to {}", ByteSize(bytes), file.display());
+                return terminal.show(&json!({ "bytes": bytes }), |_| vec![line.clone()]);
+            }
+            Self::Restore { file, replace } => {
+                let done = builder.restore_store(file, replace).await?;
+                terminal.warn(&done.warnings);
+                let in_doubt = counted(done.in_doubt, "message");
+                let line = format!("restored {}; {in_doubt} in doubt", ByteSize(done.bytes));
+                return terminal.show(&done, |_| vec![line.clone()]);
+            }
             Self::Upgrade => return upgrade(builder, terminal).await,
             Self::Move { to: Kind::Mongodb } => {
                 (StoreKind::MongoDb, "give every host --store and this one's key")

@@ -8,12 +8,12 @@ use axum::http::Method;
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::Response;
-use eclusa::{Problem, Result, Runtime, Scope, TokenRole};
+use eclusa::{Problem, Result, Runtime, Scope, TokenRole, front_end};
 use subtle::ConstantTimeEq;
 
-use super::Shared;
 use super::reply::{IS_SCOPED, Refusal};
 use super::request::unreadable;
+use super::{Shared, body};
 use crate::problem;
 
 /// How often a request that waits looks whether its token still stands.
@@ -149,7 +149,9 @@ pub(super) async fn authorize(
     if parts.method != Method::GET && asks_for_dry_run(parts.uri.query()) && !rule.takes_dry_run {
         return Err(problem!("request_invalid-dry_run").into());
     }
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    let room = front_end::room(&caller.runtime, named("application").unwrap_or_default());
+    let response = room.scope(next.run(Request::from_parts(parts, body))).await;
+    Ok(body::counted(response, room).await)
 }
 
 fn bearer(request: &Request) -> Option<String> {

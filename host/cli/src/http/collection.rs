@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::HeaderMap;
+use axum::response::Response;
 use eclusa::{Collect, Message, MessageId, Problem};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -11,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Shared;
 use super::configuration::Mode;
-use super::reply::{Answer, Json};
+use super::reply::{Answer, Json, Refusal};
 use super::request::{Job, Object, Path, Query, idempotency_key, span};
 use super::search::MessageCount;
 use crate::options::With;
@@ -100,18 +101,19 @@ pub(super) async fn run(
     Query(mode): Query<Mode>,
     headers: HeaderMap,
     Object(request): Object<RunRequest>,
-) -> Answer<Run> {
+) -> Result<Response, Refusal> {
     let key = idempotency_key(&headers)?.map(str::to_owned);
     // A task of its own, so that a caller who hangs up does not cut the run off midway.
-    let task = tokio::spawn(async move {
+    let task = tokio::spawn(eclusa::front_end::inherit(async move {
         let name = job.name();
         let collect = api.runtime.collect(&name).parameters(request.parameters.unwrap_or_default());
         collect.dry_run(mode.dry_run).with(key, Collect::idempotency_key).fetch().await
-    });
+    }));
     let eclusa::Run { messages, more, set_aside, mut warnings, stopped, .. } =
         task.await.map_err(|panic| problem!("internal", cause = panic))??;
     warnings.extend(stopped);
-    Ok(Json(Run { messages, more, set_aside, warnings }))
+    let bytes = size(&messages);
+    Ok(Json(Run { messages, more, set_aside, warnings }).sized(bytes))
 }
 
 /// Take a collector's pending messages, waiting for the first
@@ -126,13 +128,15 @@ pub(super) async fn receive(
     State(api): Shared,
     Path(job): Path<Job>,
     Query(poll): Query<Poll>,
-) -> Answer<Taken> {
+) -> Result<Response, Refusal> {
     let wait = span("wait", poll.wait)?.unwrap_or(Duration::from_secs(5)).min(LONGEST_WAIT);
     let (name, most) = (job.name(), poll.limit.unwrap_or(1000).min(10_000) as usize);
     let visibility = span("visibility", poll.visibility)?;
     let taking = api.runtime.receive(&name, most, wait, visibility);
     let taken = api.stop.run_until_cancelled(taking).await;
-    Ok(Json(Taken { messages: taken.transpose()?.unwrap_or_default() }))
+    let messages = taken.transpose()?.unwrap_or_default();
+    let bytes = size(&messages);
+    Ok(Json(Taken { messages }).sized(bytes))
 }
 
 /// Acknowledge a collector's messages
@@ -195,6 +199,10 @@ pub(super) async fn refuse(
     Object(Refusing { ids, reason }): Object<Refusing>,
 ) -> Answer<MessageCount> {
     Ok(Json(MessageCount::from(api.runtime.refuse(&job.name(), &known(&ids), &reason).await?)))
+}
+
+fn size(messages: &[Message]) -> usize {
+    messages.iter().map(|message| message.payload.get().len()).sum()
 }
 
 /// Text that is no id names no pending message, and so is not counted.

@@ -5,12 +5,14 @@ use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::http::header::{ETAG, IF_MATCH};
 use axum::response::{IntoResponse, Response};
+use eclusa::front_end::crunch;
 use eclusa::{Applied, Configuration, ConnectionSummary, Edit, Item};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use super::access::{Caller, Calling};
+use super::body;
 use super::reply::{Answer, Json, Refusal};
 use super::request::{self, Job, Object, Path, Query};
 use super::sift::{application, connections, expect_connection, exported};
@@ -253,8 +255,10 @@ pub(super) async fn apply(
     Query(mode): Query<Mode>,
     body: Body,
 ) -> Answer<Applied> {
-    let body = request::bytes(body, request::JSON_LIMIT).await?;
-    let (runtime, configuration) = (&caller.runtime, Configuration::parse(request::text(&body)?)?);
+    let body = body::read(body, request::JSON_LIMIT).await?;
+    let text = request::text(&body.bytes)?;
+    let configuration = crunch(text.len(), || Configuration::parse(text))?;
+    let runtime = &caller.runtime;
     Ok(Json(match mode.dry_run {
         true => runtime.check(&configuration).await?,
         false => runtime.apply(&configuration).await?,

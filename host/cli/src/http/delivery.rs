@@ -7,17 +7,23 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use eclusa::front_end::{self, Held};
 use eclusa::{MessageId, Payloads, Receipt, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Shared;
+use super::body::{Admitted, SMALL};
 use super::reply::{Json, Refusal};
 use super::request::{self, Job, Path, Query};
+use super::{Api, Shared};
 use crate::problem;
 
 /// How long `wait` waits. After that the answer is 202, as without it.
 const WAIT: Duration = Duration::from_secs(30);
+
+/// About what a reply takes for each message, without and with its receipt.
+const ID_COST: usize = 64;
+const RECEIPT_COST: usize = 384;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -73,14 +79,9 @@ pub(super) async fn send(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Refusal> {
-    let (job, body) = (job.name(), request::bytes(body, api.body_limit).await?);
-    let payloads = match payloads(&headers, &body)? {
-        Payloads::Json(text) | Payloads::JsonLines(text) if sending.array => Payloads::Array(text),
-        payloads => payloads,
-    };
-    let ids = api.runtime.send(&job, payloads, request::idempotency_key(&headers)?).await?;
-    let one =
-        ids.first().copied().filter(|_| matches!(payloads, Payloads::Json(_) | Payloads::Text(_)));
+    let job = job.name();
+    let (ids, is_one) = store(&api, &job, sending.array, &headers, body).await?;
+    let one = ids.first().copied().filter(|_| is_one);
 
     let waited = if sending.wait {
         api.stop.run_until_cancelled(api.runtime.receipts(&job, &ids, WAIT)).await
@@ -90,9 +91,11 @@ pub(super) async fn send(
     // The messages are stored, so a failure to look at them must not be taken for a refusal.
     let settled = waited.and_then(|found| found.ok()?.into_iter().collect::<Option<Vec<_>>>());
     let Some(receipts) = settled else {
+        let bytes = make_room(ids.len(), ID_COST).await;
         let accepted = one.map_or(Accepted::Many { ids }, |id| Accepted::One { id });
-        return Ok((StatusCode::ACCEPTED, Json(accepted)).into_response());
+        return Ok((StatusCode::ACCEPTED, Json(accepted).sized(bytes)).into_response());
     };
+    let bytes = make_room(ids.len(), RECEIPT_COST).await;
     let rejection = receipts.iter().find_map(|receipt| receipt.rejected.first());
     match (rejection.map(|rejection| Refusal::rejected(rejection.problem.clone())), one) {
         (Some(refusal), Some(id)) => {
@@ -102,8 +105,40 @@ pub(super) async fn send(
         (None, Some(id)) => {
             Ok(Json(Outcome::One { id, receipt: receipts[0].clone() }).into_response())
         }
-        (None, None) => Ok(Json(Outcome::Many { ids, receipts }).into_response()),
+        (None, None) => Ok(Json(Outcome::Many { ids, receipts }).sized(bytes)),
     }
+}
+
+/// Gives the ids, and whether the body was one message. Its room is free again before any wait for
+/// receipts, since the delivery may need that.
+async fn store(
+    api: &Api,
+    job: &str,
+    is_array: bool,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<(Vec<MessageId>, bool)> {
+    let key = request::idempotency_key(headers)?;
+    let body = Admitted::new(body, api.body_limit).await?;
+    // A repeated request is answered however full the outbox is.
+    if key.is_none() && body.declared() > SMALL as u64 {
+        front_end::expect_room(&api.runtime, job, body.declared()).await?;
+    }
+    let body = body.read().await?;
+    let payloads = match payloads(headers, &body.bytes)? {
+        Payloads::Json(text) | Payloads::JsonLines(text) if is_array => Payloads::Array(text),
+        payloads => payloads,
+    };
+    let ids = api.runtime.send(job, payloads, key).await?;
+    Ok((ids, matches!(payloads, Payloads::Json(_) | Payloads::Text(_))))
+}
+
+/// Waits until a reply about this many messages fits the budget, and gives its size.
+async fn make_room(count: usize, cost: usize) -> usize {
+    let mut held = Held::new();
+    held.grow_to((count * cost).saturating_sub(SMALL)).await;
+    held.keep();
+    count * cost
 }
 
 /// Send one message, or many as NDJSON, through a webhook

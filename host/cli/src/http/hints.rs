@@ -93,6 +93,8 @@ fn translate<'a>(text: &'a str, pattern: &str, route: &str) -> Option<(String, &
         keys.insert(key.into(), value);
         rest = after;
     }
+    // Without an id, a command on one message takes a filter.
+    let path = path.replace("/messages/{name}/retry", "/messages/retry");
     let keys = match method {
         _ if keys.is_empty() => String::new(),
         "GET" => format!("?{}", serde_urlencoded::to_string(&keys).ok()?),

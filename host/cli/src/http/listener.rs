@@ -16,11 +16,13 @@ use axum::serve::Listener;
 use eclusa::Result;
 use http_body_util::BodyExt;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
@@ -29,11 +31,18 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::crowd::{Crowd, Place};
 use crate::problem;
 
-/// How long a handshake, or the wait for a request's headers, may take. It is longer
-/// than common clients keep an idle connection, so that they close it first.
+/// How long the wait for a further request's headers may take. It is longer than common clients
+/// keep an idle connection, so that they close it first.
 const SILENCE: Duration = Duration::from_secs(120);
+
+/// How long a connection may be without its first request, and a client take nothing of a reply.
+const STALL: Duration = Duration::from_secs(20);
+
+/// How long the rest of a refused body is read and dropped.
+const LINGER: Duration = Duration::from_secs(5);
 
 pub(crate) fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     let load = || -> Result<_, Box<dyn std::error::Error>> {
@@ -53,19 +62,33 @@ pub(super) async fn accept(
     mut listener: TcpListener,
     tls: Option<TlsAcceptor>,
     router: Router,
+    crowd: Arc<Crowd>,
     stop: CancellationToken,
 ) -> TaskTracker {
     let (connections, router) = (TaskTracker::new(), router.layer(from_fn(announce_closing)));
     while let Some((socket, _)) = stop.run_until_cancelled(Listener::accept(&mut listener)).await {
+        let Some(place) = stop.run_until_cancelled(crowd.enter()).await.map(Arc::new) else {
+            break;
+        };
         let (tls, router, stop) = (tls.clone(), router.clone(), stop.clone());
         socket.set_nodelay(true).ok();
-        connections.spawn(async move {
-            let Some(tls) = tls else { return converse(socket, router, stop).await };
-            if let Some(Ok(Ok(secured))) =
-                stop.run_until_cancelled(timeout(SILENCE, tls.accept(socket))).await
-            {
-                converse(secured, router, stop).await;
+        let mut socket = TimeoutWriter::new(socket);
+        socket.set_timeout(Some(STALL));
+        let (socket, own) = (Box::pin(socket), place.clone());
+        let serve = async move {
+            let Some(tls) = tls else { return converse(socket, router, own, stop).await };
+            if let Some(Ok(secured)) = stop.run_until_cancelled(tls.accept(socket)).await {
+                converse(secured, router, own, stop).await;
             }
+        };
+        connections.spawn(async move {
+            let stays_mute = async {
+                tokio::time::sleep(STALL).await;
+                if !place.is_unused() {
+                    std::future::pending::<()>().await;
+                }
+            };
+            tokio::select! { () = serve => {}, () = stays_mute => {}, () = place.evicted.cancelled() => {} }
         });
     }
     connections.close();
@@ -93,17 +116,32 @@ async fn announce_closing(request: Request, next: Next) -> Response {
 
 /// A connection that breaks is its client's to notice.
 async fn converse(
-    socket: impl AsyncRead + AsyncWrite + Unpin,
+    mut socket: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
+    place: Arc<Place>,
     stop: CancellationToken,
 ) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |request| {
+        let (place, answer) = (place.clone(), router.call(request));
+        async move { place.busy(answer).await }
+    });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(SILENCE);
-    let mut connection = std::pin::pin!(
-        http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
-    );
-    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        connection.await.ok();
+    let mut connection = Box::pin(http.serve_connection(TokioIo::new(&mut socket), service));
+    match stop.run_until_cancelled(connection.as_mut()).await {
+        // To close on a client that is still sending would reset the connection, and take the answer
+        // with it.
+        Some(Ok(())) => {
+            drop(connection);
+            let mut sink = tokio::io::sink();
+            stop.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut socket, &mut sink)))
+                .await;
+        }
+        Some(Err(_)) => {}
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
+        }
     }
 }

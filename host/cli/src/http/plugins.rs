@@ -98,8 +98,8 @@ pub(super) async fn add(
     Extension(caller): Calling,
     body: Body,
 ) -> Result<(StatusCode, Json<PluginDetails>), Refusal> {
-    let file = request::bytes(body, caller.runtime.plugin_limit()).await?;
-    Ok((StatusCode::CREATED, Json(caller.runtime.add_plugin(file.into()).await?)))
+    let file = super::body::read(body, caller.runtime.plugin_limit()).await?;
+    Ok((StatusCode::CREATED, Json(caller.runtime.add_plugin(file.bytes).await?)))
 }
 
 /// A plugin's roles, imports, digest and settings

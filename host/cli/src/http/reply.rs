@@ -32,6 +32,13 @@ impl<T: Serialize> IntoResponse for Json<T> {
     }
 }
 
+impl<T: Serialize> Json<T> {
+    /// For a value that takes about this many bytes, which may be many.
+    pub(super) fn sized(self, bytes: usize) -> Response {
+        eclusa::front_end::crunch(bytes, || self.into_response())
+    }
+}
+
 /// A problem, with any details that the API adds to it.
 pub(super) struct Refusal {
     problem: Problem,
@@ -102,7 +109,7 @@ fn status(problem: &Problem) -> StatusCode {
         "checkpoint_mismatch" | "history_lost" | "watch_ended" => StatusCode::CONFLICT,
         "plugin_incompatible" | "plugin_differs" | "message_not_pending" => StatusCode::CONFLICT,
         "revision_mismatch" => StatusCode::PRECONDITION_FAILED,
-        "limit_exceeded" if matches!(reason, "body" | "message" | "plugin") => {
+        "limit_exceeded" if matches!(reason, "body" | "message" | "plugin" | "count") => {
             StatusCode::PAYLOAD_TOO_LARGE
         }
         "outbox_full" | "post_collect_waiting" => StatusCode::TOO_MANY_REQUESTS,

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use eclusa::front_end::{parse_object, under};
+use eclusa::front_end::{crunch, parse_object, under};
 use eclusa::{Problem, Result};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -14,15 +13,13 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use utoipa::IntoParams;
 
+use super::body::{self, Received};
 use super::reply::Refusal;
 use crate::options::duration;
 use crate::problem;
 
 /// The largest body that is neither messages nor a plugin.
 pub(super) const JSON_LIMIT: u64 = 16 << 20;
-
-/// How long a body may take to arrive.
-const BODY_TIME: Duration = Duration::from_secs(300);
 
 const KEY_LIMIT: usize = 255;
 
@@ -70,11 +67,14 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Object<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let body = bytes(request.into_body(), JSON_LIMIT).await?;
-        let text = Some(text(&body)?).filter(|text| !text.trim().is_empty());
-        let object = parse_object(text.unwrap_or("{}"))
-            .map_err(|problem| unreadable(problem.message(Default::default())))?;
-        Ok(Self(typed(Value::Object(object))?))
+        let Received { bytes, held } = body::read(request.into_body(), JSON_LIMIT).await?;
+        held.keep();
+        crunch(bytes.len(), || {
+            let text = Some(text(&bytes)?).filter(|text| !text.trim().is_empty());
+            let object = parse_object(text.unwrap_or("{}"))
+                .map_err(|problem| unreadable(problem.message(Default::default())))?;
+            Ok(Self(typed(Value::Object(object))?))
+        })
     }
 }
 
@@ -107,20 +107,6 @@ fn typed<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) -> Result<T> 
 
 fn excerpt(text: &str) -> String {
     text.chars().take(300).collect()
-}
-
-/// A body that says it is too large is refused before any of it is read.
-pub(super) async fn bytes(body: Body, limit: u64) -> Result<Bytes> {
-    let too_large = || problem!("limit_exceeded-body", bytes = limit);
-    if body.size_hint().lower() > limit {
-        return Err(too_large());
-    }
-    let reading = axum::body::to_bytes(body, limit.try_into().unwrap_or(usize::MAX));
-    let read = tokio::time::timeout(BODY_TIME, reading).await;
-    read.map_err(unreadable)?.map_err(|error| match error.into_inner() {
-        error if error.is::<http_body_util::LengthLimitError>() => too_large(),
-        error => unreadable(error),
-    })
 }
 
 pub(super) fn text(body: &[u8]) -> Result<&str> {

@@ -3,6 +3,7 @@
 use std::num::NonZero;
 
 use axum::Extension;
+use eclusa::front_end::remedied;
 use eclusa::{Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -147,8 +148,11 @@ pub(super) async fn retry_messages(
     Object(asked): Object<Conditions>,
 ) -> Answer<MessageCount> {
     let filter = asked.filter(&caller)?;
-    let count = match mode.dry_run && filter.state.is_none_or(|own| own == MessageState::Dead) {
-        true => caller.runtime.count(dead_by_default(filter)).await?,
+    let mut stateless = filter.clone();
+    let is_retriable =
+        stateless.state.take().is_none_or(|own| Some(own) == remedied(stateless).state);
+    let count = match mode.dry_run && is_retriable {
+        true => caller.runtime.count(remedied(filter)).await?,
         false => caller.runtime.retry_matching(filter).await?,
     };
     Ok(Json(MessageCount::from(count)))
@@ -170,15 +174,10 @@ pub(super) async fn discard_messages(
     }
     let filter = asked.filter(&caller)?;
     if dry_run {
-        return Ok(Json(caller.runtime.count(dead_by_default(filter)).await?.into()));
+        return Ok(Json(caller.runtime.count(remedied(filter)).await?.into()));
     }
     let Discarded { count, marked, collected_again, .. } =
         caller.runtime.discarding().mark(mark).matching(filter).await?;
     let [marked, collected_again] = [marked, collected_again].map(NonZero::new);
     Ok(Json(MessageCount { count, marked, collected_again }))
-}
-
-fn dead_by_default(mut filter: MessageFilter) -> MessageFilter {
-    filter.state.get_or_insert(MessageState::Dead);
-    filter
 }

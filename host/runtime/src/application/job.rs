@@ -209,6 +209,7 @@ impl Step {
             plugin: label,
             catalogue: plugin.catalogue.clone(),
             limits: application.limits,
+            cores: host.cores(&application.name),
         });
         let mut verdict =
             plugin.guest.validate(&caller, step.role, &description).await.map_err(blame)?;

@@ -6,6 +6,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Options, Run};
 use crate::application::{Host, Job};
+use crate::budget::Held;
 use crate::config::{Mark, Role};
 use crate::message::{Lines, Message, MessageId};
 use crate::problem::{Problem, Result, problem};
@@ -18,6 +19,12 @@ pub(crate) const VISIBILITY: Duration = Duration::from_secs(30);
 const SPOOL_AT: usize = 4 << 20;
 
 const SAMPLE: usize = 10;
+
+/// What a message for the caller takes beside two copies of its payload, one of them in the reply.
+const MESSAGE_COST: usize = 128;
+
+/// The copies of a batch while it is stored.
+const STORING: usize = 3;
 
 /// A job's `deliver_to` replaces a stream, and comes beside the caller.
 pub(crate) enum Destination<'a> {
@@ -43,6 +50,9 @@ pub(super) struct Outlet<'h, 'a> {
     /// For the caller, with their bytes over the whole run.
     answer: Vec<Message>,
     answer_bytes: usize,
+    /// For what waits to be stored, and for the answer.
+    held: [Held; 2],
+    answer_cost: usize,
     uncommitted: Uncommitted,
 }
 
@@ -93,12 +103,18 @@ impl<'h, 'a> Outlet<'h, 'a> {
             spans: Vec::new(),
             answer: Vec::new(),
             answer_bytes: 0,
+            held: [Held::new(), Held::new()],
+            answer_cost: 0,
             uncommitted: Uncommitted::default(),
         }
     }
 
     pub(super) fn is_stored(&self) -> bool {
         !self.queues.is_empty()
+    }
+
+    pub(super) fn queues(&self) -> &[Queue] {
+        &self.queues
     }
 
     /// Whether the marks wait for the messages. What a stream has taken is delivered already.
@@ -125,7 +141,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
             self.spool.run = lease;
             self.host.store.unspool(&self.spool).await?;
         }
-        self.host.store.check_room(self.queues.clone(), self.host.outbox.quota).await
+        self.host.store.check_room(self.queues.clone(), 0, self.host.outbox.quota).await
     }
 
     pub(super) async fn emit(&mut self, lines: Lines) -> Result<()> {
@@ -137,16 +153,27 @@ impl<'h, 'a> Outlet<'h, 'a> {
             sample.extend(lines.iter().take(SAMPLE - sample.len()).map(Into::into));
             return Ok(());
         }
+        self.make_room(&lines).await;
         for payload in lines.iter() {
             self.batch.push(payload);
             if self.batch.is_full() {
                 self.seal()?;
             }
         }
-        if self.entries.iter().map(|entry| entry.lines.as_str().len()).sum::<usize>() >= SPOOL_AT {
+        if Entry::bytes(&self.entries) >= SPOOL_AT {
             self.host.store.spool(&mut self.spool, std::mem::take(&mut self.entries)).await?;
         }
         Ok(())
+    }
+
+    async fn make_room(&mut self, lines: &Lines) {
+        let unsealed = (self.batch.as_str().len() + lines.as_str().len()) * self.queues.len();
+        let [storing, answering] = &mut self.held;
+        storing.resize(STORING * (Entry::bytes(&self.entries) + unsealed)).await;
+        if matches!(self.destination, Destination::Caller) {
+            self.answer_cost += 2 * lines.as_str().len() + MESSAGE_COST * lines.len();
+            answering.grow_to(self.answer_cost).await;
+        }
     }
 
     pub(super) async fn flush(&mut self) -> Result<Handover> {
@@ -177,6 +204,8 @@ impl<'h, 'a> Outlet<'h, 'a> {
 
     /// Drops what was spooled and not committed. Failing that, it expires.
     pub(super) async fn close(&mut self) {
+        let [_, answering] = std::mem::take(&mut self.held);
+        answering.keep();
         if self.spool.count > 0 {
             self.host.store.unspool(&self.spool).await.ok();
         }

@@ -10,6 +10,7 @@ use super::outlet::Outlet;
 use super::set_aside::SetAsides;
 use super::{Options, Run, expect_readable, keeps_state, lease_name, marks, meaning};
 use crate::application::{Host, Job};
+use crate::budget;
 use crate::database::Reading;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{self, Checkpoint, Event, Failed, Marking, Reader, Source, Sources, Trait};
@@ -46,13 +47,13 @@ impl Runner<'_, '_> {
         let (run, mut events) =
             sandbox::Run::new(parameters, start, job.config.routing.post_collect.clone());
         // A task of its own, so that the guest converts while its last piece is written.
-        let guest = AbortOnDropHandle::new(tokio::spawn(async move {
+        let guest = AbortOnDropHandle::new(tokio::spawn(budget::inherit(async move {
             job.step
                 .plugin
                 .guest
                 .collect(&job.step.caller, &job.step.description, reader, run)
                 .await
-        }));
+        })));
         while let Some(event) = events.recv().await {
             self.handle(event, outlet).await?;
             if outlet.has_enough() {
@@ -168,6 +169,8 @@ impl Runner<'_, '_> {
                 author: (plugin.clone(), self.job.pins[plugin].version.clone()),
                 marks,
                 waiting,
+                queues: if has_messages { outlet.queues().to_vec() } else { Vec::new() },
+                quota: self.host.outbox.quota,
                 set_aside,
                 spool: handover.spool,
                 entries: handover.entries,

@@ -8,6 +8,7 @@ use tokio::sync::mpsc::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::application::Job;
+use crate::budget;
 use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{Caller, Checkpoint, Event, Failed, Marking, Reader, Rereading, Run, Source};
@@ -79,13 +80,13 @@ impl Shadow {
         };
         let (mut run, events) = Run::new(slot.parameters.clone(), outset.start, post_collect);
         run.rereading = rereading;
-        let guest = tokio::spawn(async move {
+        let guest = tokio::spawn(budget::inherit(async move {
             job.step
                 .plugin
                 .guest
                 .collect(&Arc::new(caller), &job.step.description, reader, run)
                 .await
-        });
+        }));
         Self {
             events,
             guest: Some(AbortOnDropHandle::new(guest)),

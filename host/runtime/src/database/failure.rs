@@ -76,6 +76,9 @@ impl Database {
                 Fate::Unknown,
             )
         };
+        if let Some(lost) = error.get_custom::<Problem>() {
+            return Failure::new(lost.clone(), Fate::Unknown);
+        }
         match &*error.kind {
             ErrorKind::ServerSelection { message, .. } => blocked(self.unreachable(message)),
             ErrorKind::DnsResolve { message, .. } => {

@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use mongodb::error::ErrorKind;
 
 use super::failure::{duplicate_index, unconfirmed};
-use super::write::{Open, pass};
+use super::write::{Open, fenced, pass};
 use super::{Database, Failure, Fate, Insert};
 use crate::message::Effect;
 use crate::problem::{Problem, problem};
@@ -34,7 +34,8 @@ impl Database {
                 bytes <= COMMAND_BYTES
             };
             let count = open.iter().take(most.min(stride.size())).take_while(fits).count().max(1);
-            let sent = self.insert_once(collection, &mut open[..count], *in_doubt, &mut credited);
+            let sent =
+                self.insert_once(collection, &mut open[..count], *in_doubt, &mut credited, fence);
             let sent = stride.measure(count, sent).await;
             let is_untouched = open[..count].iter().all(|(_, effect)| effect.is_none());
             match sent {
@@ -63,16 +64,19 @@ impl Database {
         open: &mut [Open<'_, Insert>],
         in_doubt: bool,
         credited: &mut HashSet<Vec<u8>>,
+        fence: &Fence,
     ) -> Result<(), Failure> {
         let documents: Vec<_> = open.iter().map(|(insert, _)| insert.document.clone()).collect();
         let name = collection.to_owned();
-        let sent = self.attempt(|database| async move {
-            database
-                .collection::<RawDocumentBuf>(&name)
-                .insert_many(documents)
-                .ordered(false)
-                .await
-                .map(drop)
+        let sent = self.attempt(|database| {
+            fenced(fence, async move {
+                database
+                    .collection::<RawDocumentBuf>(&name)
+                    .insert_many(documents)
+                    .ordered(false)
+                    .await
+                    .map(drop)
+            })
         });
         let errors = match sent.await? {
             Ok(()) => Vec::new(),

@@ -6,7 +6,7 @@ use eclusa_guard::{Statement, Update};
 use mongodb::options::WriteConcern;
 
 use super::majority::stalled;
-use super::write::pass;
+use super::write::{fenced, pass};
 use super::{Failure, Fate, Identity, Reading, Target, Write};
 use crate::message::Effect;
 use crate::problem::{Problem, Result, problem};
@@ -98,7 +98,7 @@ impl Marker<'_> {
         let (filter, changes) = (key::any_of(keys), self.update.as_document().clone());
         let sent = self.reading.database.run(|database| {
             let collection = self.target.within(&database);
-            async move { collection.update_many(filter, changes).await }
+            fenced(self.fence, async move { collection.update_many(filter, changes).await })
         });
         match sent.await {
             Ok(_) => Ok(true),

@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::pace::READ;
 use super::{Database, Failure, Fate};
+use crate::budget::{self, Held};
 use crate::problem::{Problem, Result, problem};
 use crate::server::{Feature, Meaning};
 
@@ -21,9 +22,14 @@ const UNLIMITED_BATCHES: u32 = 64;
 /// The most that `maxTimeMS` can hold.
 const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
 
+/// The most that a reply takes, with the copy of its documents.
+const REPLY_BYTES: usize = 32 << 20;
+
 pub(crate) struct Cursor {
     /// The first batch, which came with the cursor.
     first: Option<Vec<u8>>,
+    /// For the batch that was given last, or the first.
+    held: Held,
     ahead: Option<Ahead>,
     failure: Option<Problem>,
 }
@@ -39,7 +45,7 @@ pub(super) struct Batch {
 }
 
 /// Documents back to back, and the cursor if it may have more.
-type Fetched = (Vec<u8>, Option<RawBatchCursor>);
+type Fetched = (Vec<u8>, Held, Option<RawBatchCursor>);
 
 impl Database {
     /// `node` says which node it reads, and with what concern.
@@ -51,13 +57,14 @@ impl Database {
     ) -> Result<Cursor, Failure> {
         let most = limit(&operation).map_or(usize::MAX, |limit| limit as usize);
         let start = |size| self.start(collection, operation.clone(), node.clone(), size);
+        let held = Held::guess(REPLY_BYTES).await;
         let (cursor, _) = self.open_cursor(most, start).await.map_err(|failure| {
             match failure.means(Meaning::NoCollection) {
                 true => Failure { problem: self.collection_not_found(collection), ..failure },
                 false => failure,
             }
         })?;
-        let (first, rest) = self.fetch(cursor).await?;
+        let (first, held, rest) = self.fetch(cursor, held).await?;
         // The server treats a missing collection as an empty one, of which a pipeline can still
         // make rows.
         if first.is_empty() || matches!(operation, Operation::Aggregate(_)) {
@@ -65,6 +72,7 @@ impl Database {
         }
         Ok(Cursor {
             first: Some(first),
+            held,
             failure: None,
             ahead: rest.map(|rest| self.fetch_ahead(rest)),
         })
@@ -161,16 +169,21 @@ impl Database {
 
     fn fetch_ahead(self: &Arc<Self>, cursor: RawBatchCursor) -> Ahead {
         let database = self.clone();
-        Ahead(self.clone(), tokio::spawn(async move { database.fetch(cursor).await }))
+        let fetch = async move { database.fetch(cursor, Held::guess(REPLY_BYTES).await).await };
+        Ahead(self.clone(), tokio::spawn(budget::inherit(fetch)))
     }
 
     /// The next batch that is not empty.
-    async fn fetch(&self, mut cursor: RawBatchCursor) -> Result<Fetched, Failure> {
+    async fn fetch(&self, mut cursor: RawBatchCursor, mut held: Held) -> Result<Fetched, Failure> {
         loop {
             match self.next_batch(cursor).await? {
-                (None, _) => return Ok((Vec::new(), None)),
+                (None, _) => return Ok((Vec::new(), Held::new(), None)),
                 (Some(batch), rest) if batch.documents.is_empty() => cursor = rest,
-                (Some(batch), rest) => return Ok((batch.documents, Some(rest))),
+                (Some(Batch { documents, reply }), rest) => {
+                    drop(reply);
+                    held.resize(documents.len()).await;
+                    return Ok((documents, held, Some(rest)));
+                }
             }
         }
     }
@@ -215,12 +228,13 @@ impl Database {
 impl Cursor {
     /// One that has only these documents.
     pub(crate) fn of(documents: Vec<u8>) -> Self {
-        Self { first: Some(documents), ahead: None, failure: None }
+        Self { first: Some(documents), held: Held::new(), ahead: None, failure: None }
     }
 
     /// Has it give nothing more but this problem.
     pub(crate) fn fail(&mut self, problem: &Problem) {
-        *self = Self { first: None, ahead: None, failure: Some(problem.clone()) };
+        *self =
+            Self { first: None, held: Held::new(), ahead: None, failure: Some(problem.clone()) };
     }
 
     /// The next documents, back to back; none at the end. After a failure it only fails.
@@ -228,6 +242,7 @@ impl Cursor {
         if let Some(first) = self.first.take() {
             return Ok(first);
         }
+        self.held.shrink_to(0);
         let Some(Ahead(database, fetching)) = self.ahead.take() else {
             return self.failure.clone().map_or(Ok(Vec::new()), Err);
         };
@@ -235,8 +250,9 @@ impl Cursor {
             .await
             .map_err(|panic| problem!("internal", cause = panic))
             .and_then(|fetched| Ok(fetched?));
-        let (documents, rest) =
+        let (documents, held, rest) =
             fetched.inspect_err(|problem| self.failure = Some(problem.clone()))?;
+        self.held = held;
         self.ahead = rest.map(|rest| database.fetch_ahead(rest));
         Ok(documents)
     }

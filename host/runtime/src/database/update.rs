@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use self::command::{effects, model, send};
 use self::lanes::lanes;
 use super::failure::unconfirmed;
-use super::write::{Open, pass};
+use super::write::{Open, fenced, pass};
 use super::{Database, Failure, Fate, Target};
 use crate::message::Effect;
 use crate::problem::{Result, problem};
@@ -74,9 +74,11 @@ impl Database {
             pass(fence)?;
             let count = most.min(stride.size()).min(open.len());
             let outcome = if self.has(Feature::BulkWrite) {
-                stride.measure(count, self.update_in_bulk(target, &mut open[..count], turn)).await
+                stride
+                    .measure(count, self.update_in_bulk(target, &mut open[..count], turn, fence))
+                    .await
             } else {
-                self.update_one(target, &mut open[0], turn).await
+                self.update_one(target, &mut open[0], turn, fence).await
             };
             let mut done = open.iter().take_while(|(_, effect)| effect.is_some()).count();
             match outcome {
@@ -85,7 +87,7 @@ impl Database {
                     if self.has(Feature::BulkWrite) =>
                 {
                     pass(fence)?;
-                    self.update_one(target, &mut open[done], turn).await?;
+                    self.update_one(target, &mut open[done], turn, fence).await?;
                     done += 1;
                 }
                 outcome => outcome?,
@@ -102,6 +104,7 @@ impl Database {
         target: &Target<'_>,
         open: &mut [Open<'_, Statement>],
         turn: &Arc<Turn>,
+        fence: &Fence,
     ) -> Result<(), Failure> {
         let namespace = Namespace::new(&self.connection.database, target.collection);
         let (statements, turn): (Vec<_>, _) =
@@ -110,14 +113,19 @@ impl Database {
         let session_id = Arc::new(OnceLock::new());
         let started = session_id.clone();
         // The driver wants trees, which each lane builds on a task of its own.
-        let sent = self.attempt(|database| async move {
-            let models = statements.iter().map(|statement| model(statement, &namespace));
-            let models: Vec<_> = models.collect::<Result<_, Error>>()?;
-            let mut session = database.client().start_session().causal_consistency(false).await?;
-            started.get_or_init(|| session.id().clone());
-            let bulk =
-                database.client().bulk_write(models).optional(concern, BulkWrite::write_concern);
-            (bulk.session(&mut session).verbose_results().await, turn).0
+        let sent = self.attempt(|database| {
+            fenced(fence, async move {
+                let models = statements.iter().map(|statement| model(statement, &namespace));
+                let models: Vec<_> = models.collect::<Result<_, Error>>()?;
+                let mut session =
+                    database.client().start_session().causal_consistency(false).await?;
+                started.get_or_init(|| session.id().clone());
+                let bulk = database
+                    .client()
+                    .bulk_write(models)
+                    .optional(concern, BulkWrite::write_concern);
+                (bulk.session(&mut session).verbose_results().await, turn).0
+            })
         });
         let sent = sent.await;
         if let Some(session) = session_id.get().filter(|_| sent.is_err() && open.len() > 1) {
@@ -173,11 +181,12 @@ impl Database {
         target: &Target<'_>,
         (statement, effect): &mut Open<'_, Statement>,
         turn: &Arc<Turn>,
+        fence: &Fence,
     ) -> Result<(), Failure> {
         let (statement, turn) = ((*statement).clone(), turn.clone());
         let sent = self.run(|database| {
             let collection = target.within(&database);
-            async move { (send(&statement, &collection).await, turn).0 }
+            fenced(fence, async move { (send(&statement, &collection).await, turn).0 })
         });
         **effect = Some(sent.await.or_else(rejection)?);
         Ok(())

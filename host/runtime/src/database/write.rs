@@ -1,5 +1,8 @@
 //! Sends a batch of writes until each has an effect, or the server stops taking them.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
@@ -181,4 +184,21 @@ impl Database {
 /// Stands before each command, so that a host which has lost its lease sends no more.
 pub(super) fn pass(fence: &Fence) -> Result<(), Failure> {
     fence.check().map_err(|problem| Failure::new(problem, Fate::Blocked))
+}
+
+/// The driver may wait long for a server or a connection before it sends a write, and again before
+/// it repeats one. It gets no further after any wait in which the fence was lost.
+pub(super) fn fenced<T, F>(fence: &Fence, write: F) -> impl Future<Output = F::Output> + use<T, F>
+where
+    F: Future<Output = mongodb::error::Result<T>>,
+{
+    let fence = fence.clone();
+    async move {
+        let mut write = pin!(write);
+        poll_fn(|context| match fence.check() {
+            Ok(()) => write.as_mut().poll(context),
+            Err(lost) => Poll::Ready(Err(mongodb::error::Error::custom(lost))),
+        })
+        .await
+    }
 }

@@ -167,7 +167,7 @@ async fn attempt(
         if is_ordered {
             host.store.bypass(&job.queue(), &batch.fence).await?;
         }
-        Ok(deliver(&host, job, &batch, mode).await)
+        Ok(host.budget.room(&name.application).scope(deliver(&host, job, &batch, mode)).await)
     };
     (piece, work.await.unwrap_or_else(Outcome::stalled))
 }

@@ -9,16 +9,20 @@ use tokio::task::JoinSet;
 use super::second_chance::look_back;
 use super::{Mode, Outcome, deliver};
 use crate::application::{Host, Job, Sink};
+use crate::budget::Held;
 use crate::config::{JobName, Role};
-use crate::message::{MessageId, Receipt, Totals};
+use crate::message::{Lines, MessageId, Receipt, Totals};
 use crate::problem::{Result, problem};
-use crate::store::{Claim, Deed, Lease, Queue, Settlement, Wanted};
+use crate::store::{Claim, Claimed, Deed, Fence, Lease, Queue, Settlement, Wanted};
 
 /// How long a delivery waits for another process's batch.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Batches in one step where several are written at once, so that the streams seldom run dry.
 const UNORDERED_BATCHES: usize = 48;
+
+/// Room for any batch of messages that are not unusually large.
+const CLAIM_BYTES: usize = 2 * Lines::BATCH_BYTES;
 
 pub(super) async fn take_lease(host: &Host, job: &JobName) -> Result<Lease> {
     host.store
@@ -56,7 +60,7 @@ pub(crate) async fn step(
     let ready = async {
         let job = host.sink(name).await?;
         job.check_enabled()?;
-        look_back(host, &job, &fence).await.map(|()| job)
+        host.budget.within(&name.application, look_back(host, &job, &fence)).await.map(|()| job)
     };
     let job = match ready.await {
         Ok(job) => job,
@@ -70,14 +74,22 @@ pub(crate) async fn step(
     let mut left = if job.streams() > 1 { UNORDERED_BATCHES } else { 1 };
     loop {
         while left > 0 && stall.is_none() && flying.len() < job.streams() {
-            let wanted = Wanted { after, later_than: last_now, least: job.least_claim() };
-            let Some((claim, sequence)) = host.store.claim(&queue, wanted, &fence).await? else {
+            let wanted = Wanted {
+                after,
+                later_than: last_now,
+                least: job.least_claim(),
+                bytes: CLAIM_BYTES,
+            };
+            let room = host.budget.room(&name.application);
+            let Some((claim, sequence, held)) =
+                room.scope(claim(host, &queue, wanted, &fence)).await?
+            else {
                 break;
             };
             // A batch with room to spare was all that waited, or is followed by one in doubt.
             (left, after) = (if claim.lines.is_full() { left - 1 } else { 0 }, sequence);
             last_now = claim.now.max(last_now);
-            flying.spawn(attempt(host.clone(), job.clone(), claim));
+            flying.spawn(room.scope(attempt(host.clone(), job.clone(), claim, held)));
         }
         let Some(landed) = flying.join_next().await else {
             return stall.map_or(Ok(after > 0), Err);
@@ -95,7 +107,28 @@ pub(crate) async fn step(
     }
 }
 
-async fn attempt(host: Arc<Host>, job: Arc<Job<Sink>>, claim: Claim) -> Settlement {
+/// Claims the next batch once the budget has room for it, and gives its sequence.
+async fn claim(
+    host: &Host,
+    queue: &Queue,
+    mut wanted: Wanted,
+    fence: &Fence,
+) -> Result<Option<(Claim, i64, Held)>> {
+    loop {
+        // It is read from the store, and copied from that.
+        let mut held = Held::of(2 * wanted.bytes).await;
+        match host.store.claim(queue, wanted, fence).await? {
+            Claimed::Nothing => return Ok(None),
+            Claimed::Needs { bytes } => wanted.bytes = bytes,
+            Claimed::Batch(claim, sequence) => {
+                held.shrink_to(claim.lines.as_str().len());
+                return Ok(Some((*claim, sequence, held)));
+            }
+        }
+    }
+}
+
+async fn attempt(host: Arc<Host>, job: Arc<Job<Sink>>, claim: Claim, _held: Held) -> Settlement {
     wait_out(&job, &claim).await;
     let Outcome { receipts, numberings, in_doubt, mut stall, resume_at, has_suspect, .. } =
         deliver(&host, job, &claim, Mode::Outbox).await;
@@ -117,8 +150,8 @@ pub(crate) async fn fail(host: &Host, name: &JobName, id: MessageId, deed: Deed)
     Ok(())
 }
 
-/// A write from a process that has died may still be on its way. Where order
-/// matters, it gets one timeout to land before anything newer is sent.
+/// A write of an earlier attempt may still be on its way. Where order matters, it gets one timeout
+/// to land before anything newer is sent.
 async fn wait_out(job: &Job<Sink>, claim: &Claim) {
     if let Some(attempted_at) = claim.in_doubt_at.filter(|_| !job.latency().is_zero()) {
         let since = Duration::from_millis(

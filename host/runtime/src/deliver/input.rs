@@ -24,6 +24,9 @@ const READ: usize = 256 << 10;
 /// also bounds how often one line can be looked at.
 const DEEPEST: usize = 128;
 
+/// The most messages that are taken whole or not at all. Each has an id in the answer.
+const MOST_AT_ONCE: usize = 1_000_000;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Format {
     #[default]
@@ -357,6 +360,9 @@ pub(crate) fn parse_all(input: &[u8], format: Format, limit: usize) -> Result<Li
     for mut piece in Splitter::new(input, format, limit) {
         if let Some(problem) = piece.entries.drain(..).find_map(|(_, fault)| fault) {
             return Err(problem);
+        }
+        if all.lines.len() + piece.lines.len() > MOST_AT_ONCE {
+            return Err(problem!("limit_exceeded-count", count = MOST_AT_ONCE));
         }
         all.append(piece);
     }

@@ -42,10 +42,10 @@ impl Intake {
     async fn write(self, host: Arc<Host>, queue: Queue) {
         while let Some(group) = self.take(&queue) {
             let (sent, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-            let answers = host
-                .store
-                .enqueue(queue.clone(), None, sent, host.outbox.quota, &Fence::NONE)
-                .await;
+            let enqueue =
+                host.store.enqueue(queue.clone(), None, sent, host.outbox.quota, &Fence::NONE);
+            // If this task ended, the queue's later senders would wait for it for ever.
+            let answers = host.metrics.surviving("intake", enqueue).await.flatten();
             let answers = answers.unwrap_or_else(|problem| vec![Err(problem); replies.len()]);
             host.announce(&queue);
             replies.into_iter().zip(answers).for_each(|(reply, answer)| drop(reply.send(answer)));

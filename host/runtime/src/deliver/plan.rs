@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::application::{Job, Sink};
+use crate::budget::Held;
 use crate::database::Write;
 use crate::message::{Items, Lines, MessageId, Number, Numbering, Receipt, Rejection};
 use crate::problem::Problem;
@@ -20,6 +21,7 @@ pub(crate) struct Plan {
     /// One for each message, with what has been rejected so far.
     pub(crate) receipts: Vec<Receipt>,
     pub(super) payloads: Payloads,
+    _held: Held,
 }
 
 /// Where a write comes from: a message of the plan, and the index that its receipt gives.
@@ -75,7 +77,14 @@ pub(super) async fn plan(
     let Sink::Collection(step) = &job.step else {
         let posts = payloads.posts(text, batch, ids);
         let provenances = (0..posts.len()).map(|payload| payloads.provenance(payload, 0)).collect();
-        return Ok(Plan { writes: Vec::new(), posts, provenances, receipts, payloads });
+        return Ok(Plan {
+            writes: Vec::new(),
+            posts,
+            provenances,
+            receipts,
+            payloads,
+            _held: Held::new(),
+        });
     };
 
     let items = |line: &Line| match batch.is_of_format_1 {
@@ -84,7 +93,7 @@ pub(super) async fn plan(
     };
     let writer =
         Writer::new(payloads.lines.iter().map(items).collect(), job.config.host.allow_delete);
-    let Writes { mut writes, origins, rejected } = step
+    let Writes { mut writes, origins, rejected, held } = step
         .plugin
         .guest
         .deliver(&step.caller, &step.description, text, batch.now, writer, &lookups)
@@ -102,7 +111,7 @@ pub(super) async fn plan(
             write.overwrite();
         }
     }
-    Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads })
+    Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads, _held: held })
 }
 
 impl Payloads {

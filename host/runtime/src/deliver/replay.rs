@@ -85,9 +85,11 @@ pub(crate) async fn replay(
         causes: HashSet::new(),
     };
     if let Some(pass) = host.store.since_selected(job.queue(), selection).await? {
-        replay.choose(pass.clone()).await?;
+        host.budget.within(&name.application, replay.choose(pass.clone())).await?;
         if replay.needs_followers {
-            replay.add_followers(pass.oldest_first()).await?;
+            host.budget
+                .within(&name.application, replay.add_followers(pass.oldest_first()))
+                .await?;
         }
     }
     let Replay { mut report, mut chosen, untraced, .. } = replay;

@@ -2,6 +2,7 @@ use std::io::Read;
 
 use super::Runtime;
 use crate::config::{JobName, Role};
+use crate::cores::crunch;
 use crate::deliver::{Delivered, Direct, Format, Observer, Report, parse_all};
 use crate::message::{Lines, MessageId};
 use crate::problem::{Result, problem};
@@ -40,7 +41,7 @@ impl Runtime {
     /// Puts messages in the outbox for a delivery, and returns their ids once they are on
     /// the disk. [`serve`](Self::serve) writes them, in this process or another.
     ///
-    /// For 24 hours, the same payloads with the same `idempotency_key` give the same ids and
+    /// It takes up to 1,000,000 at once. For 24 hours, the same payloads with the same `idempotency_key` give the same ids and
     /// nothing new.
     pub async fn send(
         &self,
@@ -53,7 +54,8 @@ impl Runtime {
         application.job(Role::Delivery, &job)?;
         let lines = payloads.split(application.config.limits.message)?;
         let queue = Queue { role: Role::Delivery, job };
-        let request = idempotency_key.map(|key| Request::new(&queue, key, lines.as_str()));
+        let digest = || idempotency_key.map(|key| Request::new(&queue, key, lines.as_str()));
+        let request = crunch(lines.as_str().len(), digest);
         let spans = self.intake.send(&self.host, queue, lines, request).await?;
         Ok(spans.into_iter().flat_map(Span::ids).collect())
     }
@@ -61,6 +63,12 @@ impl Runtime {
 
 impl Payloads<'_> {
     pub(super) fn split(self, limit: usize) -> Result<Lines> {
+        let (Self::Json(text) | Self::Text(text) | Self::JsonLines(text) | Self::Array(text)) =
+            self;
+        crunch(text.len(), || self.parse(limit))
+    }
+
+    fn parse(self, limit: usize) -> Result<Lines> {
         match self {
             Self::Text(text) if text.len() > limit => {
                 Err(problem!("limit_exceeded-message", bytes = limit))

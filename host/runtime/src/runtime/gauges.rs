@@ -53,7 +53,16 @@ impl Runtime {
             agrees,
             verified_age,
         } = readings;
+        let (held, waiting) = self.host.budget.load();
+        let plain = |value: usize| {
+            let gauges = Gauges::default();
+            gauges.get_or_create(&Vec::new()).set(value as f64);
+            gauges
+        };
         Ok(self.host.metrics.encode([
+            ("memory_limit_bytes", "This process's memory budget", plain(self.host.budget.limit)),
+            ("memory_held_bytes", "What its work holds of that", plain(held)),
+            ("memory_waits", "Work that is waiting for more", plain(waiting)),
             ("host_health", "The verdict on the store and on deleted applications", host_health),
             (
                 "application_health",

@@ -56,7 +56,7 @@ impl Health {
 pub(super) struct Circumstances {
     pub(super) stored: Definitions,
     backlogs: HashMap<Queue, Backlog>,
-    /// The bytes of all those, and the most that they may have.
+    /// The bytes of all those and of callers' checkpoints, and the most that they may have.
     held: u64,
     quota: u64,
     is_served: bool,
@@ -83,7 +83,8 @@ impl Runtime {
         let backlogs = HashMap::<_, _>::from_iter(store.backlogs().await?);
         Ok(Circumstances {
             stored: store.definitions().await?,
-            held: backlogs.values().map(|backlog| backlog.bytes).sum(),
+            held: backlogs.values().map(|backlog| backlog.bytes).sum::<u64>()
+                + store.checkpoint_bytes().await?,
             backlogs,
             quota: quota.unwrap_or(self.host.outbox.quota),
             is_served,

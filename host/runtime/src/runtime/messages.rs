@@ -6,6 +6,7 @@ use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, timeout_at};
 
 use super::Runtime;
+use crate::budget::Held;
 use crate::collect::VISIBILITY;
 use crate::config::{JobName, Role};
 use crate::message::{Message, MessageId, MessageRecord, MessageState, Receipt};
@@ -14,6 +15,9 @@ use crate::store::{Cause, Discarded, Found, MessageFilter, Queue, Remedy, Span};
 
 /// How often a waiting caller asks the store, for what another process has done.
 const POLL: Duration = Duration::from_millis(250);
+
+/// What a page of messages can take of the budget, with its copy in a reply.
+const PAGE_BYTES: usize = 32 << 20;
 
 /// How long one page of a search may take.
 const SEARCH: Duration = Duration::from_secs(10);
@@ -56,12 +60,18 @@ impl Runtime {
     ) -> Result<Vec<Message>> {
         let (queue, mut watch) = (self.collector_queue(collector).await?, self.watch(wait));
         loop {
+            let page = Held::guess(PAGE_BYTES).await;
             let messages = self
                 .host
                 .store
                 .offer(&queue, most.max(1), visibility.unwrap_or(VISIBILITY))
                 .await?;
-            if !messages.is_empty() || !watch.changed(&queue).await {
+            if !messages.is_empty() {
+                page.keep();
+                return Ok(messages);
+            }
+            drop(page);
+            if !watch.changed(&queue).await {
                 return Ok(messages);
             }
         }
@@ -125,6 +135,7 @@ impl Runtime {
     /// A page of the outbox, newest first.
     pub async fn messages(&self, filter: MessageFilter) -> Result<Vec<MessageRecord>> {
         self.expect_jobs(&filter).await?;
+        Held::guess(PAGE_BYTES).await.keep();
         self.host.store.messages(filter).await
     }
 
@@ -132,6 +143,7 @@ impl Runtime {
     /// and says where to go on.
     pub async fn search(&self, filter: MessageFilter) -> Result<Found> {
         self.expect_jobs(&filter).await?;
+        Held::guess(PAGE_BYTES).await.keep();
         let filter = MessageFilter { limit: filter.limit.map(|limit| limit.max(1)), ..filter };
         self.host.store.search(filter, Some(std::time::Instant::now() + SEARCH)).await
     }
@@ -148,7 +160,7 @@ impl Runtime {
         self.host.store.causes(filter).await
     }
 
-    /// Makes a dead message pending again.
+    /// Makes a dead message pending again, or lets one go that a restore has left in doubt.
     pub async fn retry(&self, id: MessageId) -> Result<MessageRecord> {
         self.host.store.retry(id, self.deed("message.retry")).await?;
         let record = self.host.store.message(id).await?;
@@ -166,9 +178,9 @@ impl Runtime {
     }
 
     /// Makes the dead messages that pass a filter pending again, whatever its `limit`, and counts
-    /// them.
+    /// them. With the code `message_in_doubt` it lets those go instead that a restore has held.
     pub async fn retry_matching(&self, filter: MessageFilter) -> Result<u64> {
-        if filter.state.is_some_and(|state| state != MessageState::Dead) {
+        if filter.state.is_some_and(|state| state != filter.remediable()) {
             return Err(problem!("message_not_dead-state"));
         }
         Ok(self.remedy(filter, Remedy::Retry, "message.retry").await?.count)
@@ -220,8 +232,7 @@ impl Runtime {
         action: &str,
     ) -> Result<Discarded> {
         self.expect_jobs(&filter).await?;
-        let filter = MessageFilter { state: filter.state.or(Some(MessageState::Dead)), ..filter };
-        self.host.store.remedy(filter, remedy, self.deed(action)).await
+        self.host.store.remedy(filter.remedied(), remedy, self.deed(action)).await
     }
 
     /// Writes the messages that are now pending for a delivery, without [`serve`](Self::serve).

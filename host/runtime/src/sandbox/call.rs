@@ -4,10 +4,13 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::task::ready;
 use std::time::Instant;
 
 use prometheus_client::metrics::counter::Counter;
 use serde_json::{Map, Value};
+use tokio::sync::Semaphore;
+use tokio_util::sync::PollSemaphore;
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime::{Store, Trap, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -16,7 +19,7 @@ use super::clock::Ticking;
 use super::ending::{Ending, Failed, Interruption, is_shortage};
 use super::log::Log;
 use super::lookup::Lookups;
-use super::meter::Meter;
+use super::meter::{Meter, Waits};
 use super::{Guest, wit};
 use crate::config::Limits;
 use crate::problem::{Catalogue, Problem, Result, Text, excerpt, problem};
@@ -43,6 +46,8 @@ pub(crate) struct Caller {
     pub(crate) plugin: String,
     pub(crate) catalogue: Arc<Catalogue>,
     pub(crate) limits: Limits,
+    /// A guest holds one while it runs, and none while it waits.
+    pub(crate) cores: Arc<Semaphore>,
     pub(crate) usage: Usage,
 }
 
@@ -61,13 +66,19 @@ pub(super) struct Call {
     pub(super) meter: Meter,
     pub(super) log: Log,
     pub(super) lookups: Option<Lookups>,
-    pub(super) deadline: Instant,
+    deadline: Instant,
     wasi: WasiCtx,
     /// The host's last problem, which a guest usually returns as it is.
     issued: Option<Problem>,
     /// Whether the server has failed it. Whatever the guest makes of that is not held against it.
     was_let_down: bool,
     _ticking: Ticking,
+}
+
+/// What a call's time is measured against.
+pub(super) struct Timer {
+    deadline: Instant,
+    waits: Waits,
 }
 
 /// A trap, or else the guest's answer.
@@ -77,11 +88,15 @@ impl Caller {
     /// Bounds a call's wall time, and counts the time that it spends running rather than waiting.
     pub(super) async fn watch<T>(
         &self,
-        deadline: Instant,
+        Timer { deadline, waits }: Timer,
         call: impl Future<Output = Ended<T>>,
     ) -> Ended<T> {
         let mut call = pin!(call);
+        let (mut cores, mut queued) = (PollSemaphore::new(self.cores.clone()), None);
         let timed = poll_fn(|context| {
+            queued.get_or_insert_with(|| waits.begin());
+            let _core = ready!(cores.poll_acquire(context));
+            queued = None;
             let started = Instant::now();
             let polled = call.as_mut().poll(context);
             self.usage.seconds.inc_by(started.elapsed().as_secs_f64());
@@ -115,7 +130,7 @@ impl Call {
             _ticking: guest.clock.start(),
         };
         let mut store = Store::new(guest.prepared.engine(), call);
-        store.limiter(|call| &mut call.meter);
+        store.limiter_async(|call| &mut call.meter);
         // What the host copies out for one import or one return value.
         store.set_hostcall_fuel(limits.memory.min(2 * limits.message.max(64 << 20)));
         store.set_max_component_handles(HANDLES + limits.cursors);
@@ -125,6 +140,10 @@ impl Call {
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
         store
+    }
+
+    pub(super) fn timer(&self) -> Timer {
+        Timer { deadline: self.deadline, waits: self.meter.waits.clone() }
     }
 
     pub(super) fn conclude<T>(&self, ended: Ended<T>) -> Result<T, Failed> {
@@ -174,6 +193,9 @@ impl Call {
         match interruption {
             Interruption::Abandoned => problem!("internal", cause = interruption).into(),
             Interruption::Unanswered(problem) => problem.clone().into(),
+            Interruption::WallTime if self.meter.is_starved => {
+                Failed { ending: Ending::Starved, problem: problem!("host_starved-budget") }
+            }
             Interruption::WallTime if self.meter.waits.total() > wall_time / 2 => {
                 problem!("limit_exceeded-waiting", limit = limit).into()
             }

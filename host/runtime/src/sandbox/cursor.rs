@@ -38,7 +38,7 @@ impl wit::mongodb::HostCursor for Call {
         let cursor = self.table.get_mut(&cursor)?;
         let before = cursor.held();
         let batch = cursor.next().await;
-        self.meter.hold(cursor.held() - before)?;
+        self.meter.hold(cursor.held() - before).await?;
         if batch.as_ref().is_ok_and(|documents| !documents.is_empty()) {
             self.meter.progress();
         } else if std::mem::take(&mut cursor.is_open) {

@@ -20,7 +20,7 @@ impl Call {
         bytes: usize,
         convert: impl FnOnce() -> Result<T>,
     ) -> Result<Result<T>> {
-        self.meter.hold(bytes * TREE_COST)?;
+        self.meter.hold(bytes * TREE_COST).await?;
         let converted = convert();
         self.meter.release(bytes * TREE_COST);
         tokio::task::consume_budget().await;

@@ -40,7 +40,7 @@ impl wit::lookup::Host for Call {
         let (mut asked, mut unknown) = (Vec::new(), IndexMap::<_, IndexMap<_, _>>::new());
         for key in eclusa_guard::split(&keys) {
             let key = key.map_err(Problem::from)?.as_bytes();
-            self.meter.hold(KEY_COST + key.len())?;
+            self.meter.hold(KEY_COST + key.len()).await?;
             asked.push(key);
             let paths = paths(key)?;
             if lookups.answers.get(&collection, key).is_none() {
@@ -52,11 +52,13 @@ impl wit::lookup::Host for Call {
                 self.fetch(&lookups, &collection, &paths, keys).await?;
             }
         }
-        let answer = |key| {
+        let mut answers = Vec::new();
+        for key in asked {
             let documents = lookups.answers.get(&collection, key).unwrap_or_default();
-            self.meter.hold(documents.len()).map(|()| documents)
-        };
-        Ok(asked.into_iter().map(answer).collect::<Result<_>>()?)
+            self.meter.hold(documents.len()).await?;
+            answers.push(documents);
+        }
+        Ok(answers)
     }
 }
 

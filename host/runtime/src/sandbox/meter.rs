@@ -6,15 +6,19 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
-use wasmtime::ResourceLimiter;
+use wasmtime::ResourceLimiterAsync;
 
 use super::clock::TICK;
 use super::ending::is_shortage;
+use crate::budget::Held;
 use crate::config::Limits;
 use crate::problem::{Result, problem};
 
 /// Core instances, memories and tables, each. A Python guest has some twenty instances.
 const PARTS: usize = 100;
+
+/// The budget is asked for this much at a time.
+const GRAIN: usize = 256 << 10;
 
 pub(super) struct Meter {
     limits: Limits,
@@ -22,6 +26,11 @@ pub(super) struct Meter {
     guest_bytes: usize,
     /// Bytes that the host holds on the guest's behalf.
     host_bytes: usize,
+    /// Those two in the budget.
+    guest: Held,
+    pub(super) host: Held,
+    /// Whether it is waiting for the budget.
+    pub(super) is_starved: bool,
     /// Ticks since the last progress.
     ticks: u32,
     cursors: usize,
@@ -59,6 +68,9 @@ impl Meter {
             limits,
             guest_bytes: 0,
             host_bytes: 0,
+            guest: Held::new(),
+            host: Held::new(),
+            is_starved: false,
             ticks: 0,
             cursors: 0,
             waits: Waits::default(),
@@ -80,7 +92,14 @@ impl Meter {
         self.ticks = 0;
     }
 
-    pub(super) fn hold(&mut self, bytes: usize) -> Result<()> {
+    pub(super) async fn hold(&mut self, bytes: usize) -> Result<()> {
+        self.count(bytes)?;
+        self.afford().await;
+        Ok(())
+    }
+
+    /// As [`hold`](Self::hold), but the budget is asked only with the next.
+    pub(super) fn count(&mut self, bytes: usize) -> Result<()> {
         self.host_bytes += bytes;
         if self.host_bytes <= self.limits.memory {
             return Ok(());
@@ -90,6 +109,15 @@ impl Meter {
 
     pub(super) fn release(&mut self, bytes: usize) {
         self.host_bytes -= bytes;
+        self.host.shrink_to(self.host_bytes.next_multiple_of(GRAIN) + GRAIN);
+    }
+
+    async fn afford(&mut self) {
+        let _waiting = self.waits.begin();
+        self.is_starved = true;
+        self.guest.grow_to(self.guest_bytes.next_multiple_of(GRAIN)).await;
+        self.host.grow_to(self.host_bytes.next_multiple_of(GRAIN)).await;
+        self.is_starved = false;
     }
 
     pub(super) fn open_cursor(&mut self) -> Result<()> {
@@ -105,24 +133,26 @@ impl Meter {
     }
 
     /// Traps, where a refusal would only show as the guest's own abort.
-    fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+    async fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.guest_bytes = self.guest_bytes.saturating_add(bytes);
         if self.guest_bytes <= self.limits.memory {
             self.peak.fetch_max(self.guest_bytes, Ordering::Relaxed);
+            self.afford().await;
             return Ok(true);
         }
         Err(problem!("limit_exceeded-memory", limit = ByteSize(self.limits.memory as u64)).into())
     }
 }
 
-impl ResourceLimiter for Meter {
-    fn memory_growing(
+#[async_trait::async_trait]
+impl ResourceLimiterAsync for Meter {
+    async fn memory_growing(
         &mut self,
         current: usize,
         desired: usize,
         _: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        self.grow(desired - current)
+        self.grow(desired - current).await
     }
 
     /// The guest would abort, and get the blame.
@@ -130,13 +160,13 @@ impl ResourceLimiter for Meter {
         if is_shortage(&error) { Err(error) } else { Ok(()) }
     }
 
-    fn table_growing(
+    async fn table_growing(
         &mut self,
         current: usize,
         desired: usize,
         _: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        self.grow((desired - current).saturating_mul(size_of::<usize>()))
+        self.grow((desired - current).saturating_mul(size_of::<usize>())).await
     }
 
     fn instances(&self) -> usize {

@@ -179,7 +179,7 @@ impl Call {
     ) -> wasmtime::Result<Source> {
         let reader = self.table.get(reader)?;
         if let Some(queries) = &reader.queries {
-            self.meter.hold(request.len() * super::extended_json::TREE_COST)?;
+            self.meter.count(request.len() * super::extended_json::TREE_COST)?;
             let query = Document::from_reader(request);
             queries.lock().extend(query.map(|query| Bson::from(query).into_relaxed_extjson()));
         }

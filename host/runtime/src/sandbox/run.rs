@@ -12,6 +12,7 @@ use super::meter::Waits;
 use super::reader::Answer;
 pub(crate) use super::wit::runtime::Rereading;
 use super::{date, post_collect, wit};
+use crate::cores::crunch;
 use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
 
@@ -191,7 +192,7 @@ impl wit::runtime::HostRun for Call {
                 .map_err(|error| Problem::from(Violation::from(error)))?;
         }
         let bytes = SET_ASIDE_COST + key.len() + note.len();
-        self.meter.hold(bytes)?;
+        self.meter.hold(bytes).await?;
         let problem = self.lift(problem);
         let run = self.table.get_mut(&run)?;
         run.held += bytes;
@@ -218,7 +219,7 @@ impl wit::runtime::HostRun for Call {
             cursor.check(*first, *count)?;
             if marks {
                 let found = cursor.keys(*first, *count)?;
-                self.meter.hold(found.len())?;
+                self.meter.hold(found.len()).await?;
                 keys.extend_from_slice(found);
             }
         }
@@ -294,6 +295,11 @@ impl wit::runtime::HostRun for Call {
 impl Emitted {
     /// Each message must be one JSON value, on a line of its own and within the limit.
     pub(crate) fn check(self) -> Result<Lines> {
+        // The built-in plugin emits less than a batch at a time, which is not worth a thread.
+        crunch(self.text.len().saturating_sub(Lines::BATCH_BYTES), || self.into_lines())
+    }
+
+    fn into_lines(self) -> Result<Lines> {
         let denied = |cause: &dyn ToString| {
             problem!("plugin_denied-lines", cause = cause.to_string()).with(TRAPPED, true)
         };

@@ -10,6 +10,7 @@ use wasmtime::component::Resource;
 use super::call::Call;
 use super::wit;
 pub(crate) use super::wit::mongodb::Origin;
+use crate::budget::Held;
 use crate::database::{Insert, Write};
 use crate::message::Items;
 use crate::problem::{Problem, Result, problem};
@@ -34,6 +35,8 @@ pub(crate) struct Writes {
     /// One for each write.
     pub(crate) origins: Vec<Origin>,
     pub(crate) rejected: Vec<(Origin, Problem)>,
+    /// What they take of the budget.
+    pub(crate) held: Held,
 }
 
 impl Writer {
@@ -85,14 +88,14 @@ impl Writer {
 }
 
 impl Call {
-    fn queue(
+    async fn queue(
         &mut self,
         writer: &Resource<Writer>,
         documents: &[u8],
         origins: Vec<Origin>,
         check: impl Fn(&mut Writer, &RawDocument, Origin) -> Result<Result<Write>>,
     ) -> wasmtime::Result<()> {
-        self.meter.hold(documents.len() + origins.len() * WRITE_COST)?;
+        self.meter.hold(documents.len() + origins.len() * WRITE_COST).await?;
         let (writer, mut origins) = (self.table.get_mut(writer)?, origins.into_iter());
         for document in eclusa_guard::split(documents) {
             let document = document.map_err(Problem::from)?;
@@ -103,7 +106,7 @@ impl Call {
                     writer.queued.origins.push(origin);
                 }
                 Err(problem) => {
-                    self.meter.hold(REJECTION_COST)?;
+                    self.meter.hold(REJECTION_COST).await?;
                     writer.queued.rejected.push((origin, problem));
                 }
             }
@@ -120,7 +123,7 @@ impl wit::mongodb::HostWriter for Call {
         documents: Vec<u8>,
         origins: Vec<Origin>,
     ) -> wasmtime::Result<()> {
-        self.queue(&writer, &documents, origins, Writer::insert)
+        self.queue(&writer, &documents, origins, Writer::insert).await
     }
 
     async fn update(
@@ -129,7 +132,7 @@ impl wit::mongodb::HostWriter for Call {
         statements: Vec<u8>,
         origins: Vec<Origin>,
     ) -> wasmtime::Result<()> {
-        self.queue(&writer, &statements, origins, Writer::keyed(Action::Update))
+        self.queue(&writer, &statements, origins, Writer::keyed(Action::Update)).await
     }
 
     async fn replace(
@@ -138,7 +141,7 @@ impl wit::mongodb::HostWriter for Call {
         statements: Vec<u8>,
         origins: Vec<Origin>,
     ) -> wasmtime::Result<()> {
-        self.queue(&writer, &statements, origins, Writer::keyed(Action::Replace))
+        self.queue(&writer, &statements, origins, Writer::keyed(Action::Replace)).await
     }
 
     async fn delete(
@@ -147,7 +150,7 @@ impl wit::mongodb::HostWriter for Call {
         statements: Vec<u8>,
         origins: Vec<Origin>,
     ) -> wasmtime::Result<()> {
-        self.queue(&writer, &statements, origins, Writer::keyed(Action::Delete))
+        self.queue(&writer, &statements, origins, Writer::keyed(Action::Delete)).await
     }
 
     async fn reject(
@@ -156,7 +159,7 @@ impl wit::mongodb::HostWriter for Call {
         origin: Origin,
         problem: wit::types::Problem,
     ) -> wasmtime::Result<()> {
-        self.meter.hold(REJECTION_COST + problem.details.len())?;
+        self.meter.hold(REJECTION_COST + problem.details.len()).await?;
         self.meter.progress();
         let problem = self.lift(problem);
         let writer = self.table.get_mut(&writer)?;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::metrics::Metrics;
 use crate::problem::Problem;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -14,6 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// A long wait looks at the clock again this often, in case it was set or the machine slept.
 const RECHECK: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub(super) struct Pace {
     stop: CancellationToken,
     revision: watch::Receiver<i64>,
@@ -53,6 +55,20 @@ impl Pace {
     }
 }
 
+/// Runs a task to its end, and starts it again whenever it panics.
+pub(super) async fn persist<F: Future<Output = Option<()>>>(
+    metrics: &Metrics,
+    kind: &str,
+    mut pace: Pace,
+    start: impl Fn(Pace) -> F,
+) -> Option<()> {
+    let fresh = pace.clone();
+    while metrics.surviving(kind, start(fresh.clone())).await.is_err() {
+        pace.back_off(Duration::MAX).await?;
+    }
+    Some(())
+}
+
 /// Logs a failure when it begins, changes or ends, and not on every attempt between.
 #[derive(Default)]
 pub(super) struct Trouble(Option<String>);
@@ -72,5 +88,25 @@ impl Trouble {
             None => tracing::info!(job, "working again"),
         }
         self.0 = code;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_panics_is_started_again_and_counted() {
+        let (metrics, starts) = (Metrics::default(), AtomicU32::new(0));
+        let (_revisions, revision) = watch::channel(0);
+        let task = async |_| {
+            assert!(starts.fetch_add(1, Ordering::Relaxed) >= 2);
+            Some(())
+        };
+        persist(&metrics, "timetable", Pace::new(CancellationToken::new(), revision), task).await;
+        assert_eq!(starts.into_inner(), 3);
+        assert!(metrics.encode([]).contains(r#"eclusa_task_panics_total{task="timetable"} 2"#));
     }
 }

@@ -15,7 +15,7 @@ impl Store {
     /// This comes before any write that was made from them.
     pub(crate) async fn keep_answers(&self, queue: &Queue, claim: &Claim) -> Result<()> {
         let (queue, now, bytes) = (queue.clone(), claim.now, encode(&claim.answers));
-        self.write_under(&claim.fence, Survives::Kill, move |tx: &Tx| {
+        self.write_under(&claim.fence, Survives::PowerLoss, move |tx: &Tx| {
             let mut ledger = Ledger::of(tx, &queue)?;
             ledger.answered.insert(now);
             tx.set_blob(&blob(&queue, now), Some(&bytes));

@@ -1,6 +1,6 @@
 //! Checkpoints, and the commit that moves one together with its messages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bson::{Bson, DateTime};
 use jiff::Timestamp;
@@ -10,16 +10,23 @@ use serde_json::Value;
 
 use super::chunk::Chunk;
 use super::keyspace::{Order, Survives};
+use super::ledger::{self, Load};
 use super::records::{ANY_RANK, Record, Tx, Walk};
 use super::{
-    ApplicationRow, Deed, Entry, Fence, Header, Marks, Request, SetAsideChange, Span, Spool, Store,
-    Waiting, digest, health, marks, now, time, waiting,
+    ApplicationRow, Deed, Entry, Fence, Header, Marks, Queue, Request, SetAsideChange, Span, Spool,
+    Store, Waiting, digest, health, marks, now, time, waiting,
 };
 use crate::config::JobName;
 use crate::problem::{Result, problem};
 
 /// The parameters of the record that stands for all sets of values that have none yet.
 const ALL: &str = "*";
+
+/// Those of a job that has none.
+const NONE: &str = "{}";
+
+/// About what a record takes. Sizes are counted in these, so that they seldom change.
+const GRAIN: u64 = 1024;
 
 /// A collector, with one set of parameter values.
 #[derive(Clone, Debug)]
@@ -68,6 +75,9 @@ pub(crate) struct Commit {
     /// Messages that were spooled before, and those that were not.
     pub(crate) spool: Spool,
     pub(crate) entries: Vec<Entry>,
+    /// Those that get them. It fails if one is full.
+    pub(crate) queues: Vec<Queue>,
+    pub(crate) quota: u64,
     pub(crate) request: Option<(Request, Vec<Span>)>,
     /// The start of a timetable's run and its messages so far, where only the tick keeps the same
     /// documents from being collected again.
@@ -101,6 +111,28 @@ struct Row {
     #[serde(default)]
     start_value: Option<Value>,
     updated_at: i64,
+    /// Its part of its job's [`Sizes`].
+    #[serde(default)]
+    bytes: u64,
+}
+
+/// By job, about what its checkpoints for parameter values take. Callers can make any number, and
+/// none may be dropped, so they count towards the outbox's quota.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Sizes(BTreeMap<String, u64>);
+
+impl Record for Sizes {
+    const KIND: &str = "checkpoints";
+}
+
+impl Sizes {
+    pub(super) fn load(tx: &Tx) -> Result<Self> {
+        tx.get("").map(Option::unwrap_or_default)
+    }
+
+    pub(super) fn total(&self) -> u64 {
+        self.0.values().sum()
+    }
 }
 
 impl Record for Row {
@@ -155,6 +187,18 @@ impl Row {
     fn save(mut self, tx: &Tx) -> Result<()> {
         (self.revision, self.updated_at) = (self.revision + 1, now());
         tx.put(&self.key(), &self)
+    }
+
+    fn set_bytes(&mut self, tx: &Tx, bytes: u64) -> Result<()> {
+        let old = std::mem::replace(&mut self.bytes, bytes);
+        if old == bytes {
+            return Ok(());
+        }
+        let Sizes(mut sizes) = Sizes::load(tx)?;
+        let own = sizes.entry(self.job.clone()).or_default();
+        *own = (*own + bytes).saturating_sub(old);
+        sizes.retain(|_, bytes| *bytes > 0);
+        tx.put("", &Sizes(sizes))
     }
 
     fn set_formats(&mut self, tx: &Tx, format: Option<u32>, former: Option<u32>) {
@@ -235,6 +279,10 @@ impl Store {
     pub(crate) async fn commit(&self, commit: Commit) -> Result<()> {
         self.write_under(&commit.spool.fence.clone(), Survives::PowerLoss, move |tx: &Tx| {
             let Commit { slot: Slot { job, .. }, spool, entries, request, .. } = &commit;
+            for queue in &commit.queues {
+                Load::of(tx, queue, 0, commit.quota)?.admit(queue, 0, commit.quota)?;
+            }
+            Entry::expect_room(tx, entries)?;
             if !(commit.move_checkpoint(tx)? && spool.publish(tx)?) {
                 return Err(problem!("job_busy-moved", job = job));
             }
@@ -267,6 +315,7 @@ impl Store {
             rows.into_iter().try_for_each(|mut row| {
                 row.set_meaning(None);
                 row.set_formats(tx, None, None);
+                row.set_bytes(tx, 0)?;
                 row.set_start(start.clone());
                 row.save(tx)
             })
@@ -317,6 +366,7 @@ impl Commit {
             Row::collide(tx, &self.slot.job)?;
         }
         if let Some((meaning, format, state)) = &self.checkpoint {
+            self.weigh(tx, &mut row, state)?;
             let former = row.format.filter(|old| old != format).or(row.former_format);
             row.set_formats(tx, Some(*format), former);
             row.set_meaning(Some(meaning));
@@ -324,6 +374,23 @@ impl Commit {
             tx.set_blob(&row.blob(*format), Some(state));
         }
         row.save(tx).map(|()| true)
+    }
+
+    /// A full outbox takes no checkpoint for new values, but those that it has go on moving.
+    fn weigh(&self, tx: &Tx, row: &mut Row, state: &[u8]) -> Result<()> {
+        if row.parameters == NONE {
+            return Ok(());
+        }
+        if row.format.is_none() {
+            let own = Sizes::load(tx)?.0.remove(&row.job).unwrap_or(0);
+            if !ledger::is_spared(own, self.quota) && ledger::total(tx)? >= self.quota {
+                let limit = bytesize::ByteSize(self.quota);
+                return Err(problem!("outbox_full-checkpoints", job = row.job, limit = limit));
+            }
+            tx.expect_room(state.len() as u64)?;
+        }
+        let bytes = (row.parameters.len() + state.len()) as u64 + GRAIN;
+        row.set_bytes(tx, bytes.next_multiple_of(GRAIN))
     }
 
     /// The plugin may have been swapped during the run, and must not leave what its heir cannot read.
@@ -361,6 +428,7 @@ pub(super) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
     tx.under::<Row>(prefix).try_for_each(|found| {
         let (key, mut row) = found?;
         row.set_formats(tx, None, None);
+        row.set_bytes(tx, 0)?;
         tx.remove::<Row>(&key)
     })
 }

@@ -51,6 +51,9 @@ pub(super) struct Chunk {
     pub(super) attempted_at: Option<i64>,
     /// The time of writing of an attempt whose outcome is unknown.
     pub(super) in_doubt_since: Option<i64>,
+    /// Whether that attempt has been claimed and not settled.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_unsettled: bool,
     /// That of the first attempt that settled any of its messages. A replay has it again.
     #[serde(default)]
     pub(super) written_at: Option<i64>,
@@ -112,6 +115,7 @@ impl Chunk {
             attempts: is_offered.into(),
             attempted_at: None,
             in_doubt_since: None,
+            is_unsettled: false,
             written_at: None,
             offered: if is_offered { count } else { 0 },
             visible_at: entry.offered_for.map_or(0, millis),
@@ -172,7 +176,15 @@ impl Chunk {
     }
 
     pub(super) fn is_pending(&self, at: usize) -> bool {
-        self.outcomes.get(at).is_some_and(|outcome| **outcome == Outcome::Pending)
+        self.outcomes.get(at).is_some_and(|outcome| outcome.state() == Some(MessageState::Pending))
+    }
+
+    pub(super) fn has_restored(&self) -> bool {
+        self.outcomes.iter().any(|outcome| **outcome == Outcome::Restored)
+    }
+
+    pub(super) fn payload_bytes(&self) -> usize {
+        (self.bytes as usize).saturating_sub(RECORD_BYTES)
     }
 
     /// Gives a message its outcome, unless it was settled or discarded meanwhile. Says if it did.

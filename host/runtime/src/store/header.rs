@@ -18,8 +18,9 @@ use crate::problem::{Result, problem};
 /// |--------|-----------------------------------------------------------------------------|
 /// | 2      | Marks by whole keys, documents that are set aside, and starts at any value  |
 /// |        | Derived `_id`s by a payload's number, replays, and refused rollbacks        |
+/// |        | Marks that wait, webhooks, and messages that a restore has left in doubt    |
 /// | 1      | The rest                                                                    |
-const FORMAT: u32 = 2;
+pub(super) const FORMAT: u32 = 2;
 
 /// Each process that has the store open says which build it is, from format 2 on.
 pub(super) const BUILD: &str =
@@ -38,7 +39,7 @@ pub(super) struct Header {
 #[serde(rename_all = "kebab-case")]
 pub(super) enum State {
     InUse,
-    /// It is the target of a move that has not ended.
+    /// It is the target of a move or a restore that has not ended.
     Arriving,
     /// It is the source of one.
     Leaving,
@@ -86,11 +87,11 @@ impl Header {
         }
     }
 
-    fn load(tx: &Tx) -> Result<Self> {
+    pub(super) fn load(tx: &Tx) -> Result<Self> {
         tx.get::<Self>("")?.ok_or_else(|| problem!("store_failed-moving"))?.readable()
     }
 
-    fn readable(self) -> Result<Self> {
+    pub(super) fn readable(self) -> Result<Self> {
         if self.format > FORMAT {
             return Err(problem!("store_failed-newer", found = self.format, known = FORMAT));
         }

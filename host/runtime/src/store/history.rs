@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 
+use super::backup::restored;
 use super::chunk::{Chunk, Outcome};
 use super::keyspace::{Order, Survives};
 use super::ledger::Ledger;
@@ -90,7 +91,10 @@ impl Store {
     /// Makes a dead message pending again.
     pub(crate) async fn retry(&self, id: MessageId, deed: Deed) -> Result<()> {
         self.write(Survives::PowerLoss, move |tx: &Tx| match locate(tx, id)? {
-            (chunk, at) if chunk.outcomes[at].state() == Some(MessageState::Dead) => {
+            (chunk, at)
+                if chunk.outcomes[at].state() == Some(MessageState::Dead)
+                    || *chunk.outcomes[at] == Outcome::Restored =>
+            {
                 about(&deed, &chunk, at, "pending").record(tx)?;
                 revive(chunk, tx, &[at])
             }
@@ -240,6 +244,7 @@ pub(super) fn record(
         }
         Outcome::Acknowledged { attempts } => (*attempts, None, None),
         _ if chunk.queue.role == Role::Collector => (chunk.offers()[at].attempts, None, stall),
+        Outcome::Restored => (chunk.attempts, None, Some(restored(&chunk.queue))),
         Outcome::Pending | Outcome::Gone => (chunk.attempts, None, stall),
     };
     Ok(MessageRecord {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Fence;
+use super::sqlite::Disk;
 use crate::problem::Result;
 
 /// One transaction.
@@ -14,6 +15,11 @@ pub(super) trait Keyspace {
     fn scan(&mut self, keys: &Range<String>, order: Order, most: u32) -> Result<Vec<Pair>>;
 
     fn write(&mut self, changes: Changes) -> Result<()>;
+
+    /// `None` if it is not this host's to look after.
+    fn disk(&self) -> Option<Disk> {
+        None
+    }
 }
 
 pub(super) type Pair = (String, Vec<u8>);
@@ -29,13 +35,16 @@ pub(super) enum Order {
 
 pub(super) enum Access {
     Read,
+    /// A read of everything, which may take long.
+    Snapshot,
     Write(Survives, Fence),
 }
 
 /// What a transaction must survive once it has returned. In a replica set a majority has each.
 #[derive(Clone, Copy)]
 pub(super) enum Survives {
-    /// It is on the disk. For whatever is promised to somebody.
+    /// It is on the disk. For whatever is promised to somebody, or must be known before a write
+    /// to a destination.
     PowerLoss,
     /// It is with the operating system. For what can be done again without harm.
     Kill,

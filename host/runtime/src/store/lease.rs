@@ -1,5 +1,6 @@
 //! Leases keep a job from running twice at once, in this process or any other.
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -7,7 +8,7 @@ use tokio::time::timeout;
 use super::replica_set::{FencingToken, Ticket};
 use super::sqlite::Lock;
 use super::{Backend, Store, digest};
-use crate::problem::Result;
+use crate::problem::{Result, problem};
 use crate::turns::Turn;
 
 /// Those who serve hold this lease, or wait for it.
@@ -19,11 +20,15 @@ pub(crate) struct Lease {
     ticket: Option<Ticket>,
     _lock: Option<Lock>,
     _turn: Option<Turn>,
+    life: Arc<()>,
 }
 
-/// Goes with all that is done under a lease, and stops it once the lease is lost.
+/// Goes with all that is done under a lease, and stops it once the lease is lost or let go.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fence(pub(super) Option<FencingToken>);
+pub(crate) struct Fence {
+    pub(super) token: Option<FencingToken>,
+    life: Option<Weak<()>>,
+}
 
 /// A host's part of the work that is done only once: the `index`th of `count`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,17 +93,21 @@ impl Store {
 
 impl Lease {
     pub(crate) fn fence(&self) -> Fence {
-        Fence(self.ticket.as_ref().map(|ticket| ticket.token.clone()))
+        let token = self.ticket.as_ref().map(|ticket| ticket.token.clone());
+        Fence { token, life: Some(Arc::downgrade(&self.life)) }
     }
 }
 
 impl Fence {
-    pub(crate) const NONE: Self = Self(None);
+    pub(crate) const NONE: Self = Self { token: None, life: None };
 
     /// Fails if the lease may have gone to another host. It asks only this host's clock, so it
     /// can stand right before a write that the store has no part in.
     pub(crate) fn check(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), FencingToken::check)
+        if self.life.as_ref().is_some_and(|life| life.strong_count() == 0) {
+            return Err(problem!("job_busy-lease"));
+        }
+        self.token.as_ref().map_or(Ok(()), FencingToken::check)
     }
 }
 

@@ -7,13 +7,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
+use super::backup::restored;
 use super::chunk::Chunk;
 use super::form::{AsProblem, AsQueue};
 use super::keyspace::{Order, Survives};
 use super::records::{ANY_RANK, Record, Tx, Walk};
-use super::{Store, now, time};
+use super::{Store, checkpoint, now, time};
 use crate::config::{JobName, Role};
-use crate::message::MessageState;
+use crate::message::{Lines, MessageState};
 use crate::problem::{Problem, Result, problem};
 
 /// The list of the queues that have pending or dead messages.
@@ -179,14 +180,29 @@ impl Ledger {
         tx.put(&self.queue.to_string(), self)
     }
 
-    fn busy(tx: &Tx) -> Result<Vec<Self>> {
+    pub(super) fn busy(tx: &Tx) -> Result<Vec<Self>> {
         tx.listed(BUSY, ANY_RANK, Order::Ascending).records().collect()
     }
 }
 
 impl Store {
-    pub(crate) async fn check_room(&self, queues: Vec<Queue>, quota: u64) -> Result<()> {
-        self.read(move |tx: &Tx| queues.iter().try_for_each(|queue| room(tx, queue, quota)?)).await
+    pub(crate) async fn check_room(
+        &self,
+        queues: Vec<Queue>,
+        bytes: u64,
+        quota: u64,
+    ) -> Result<()> {
+        self.read(move |tx: &Tx| {
+            let admit = |queue| Load::of(tx, queue, bytes, quota)?.admit(queue, bytes, quota);
+            queues.iter().try_for_each(admit)?;
+            if bytes > 0 { tx.expect_room(bytes) } else { Ok(()) }
+        })
+        .await
+    }
+
+    /// The bytes of checkpoints that count towards the quota.
+    pub(crate) async fn checkpoint_bytes(&self) -> Result<u64> {
+        Ok(self.read(checkpoint::Sizes::load).await?.total())
     }
 
     pub(crate) async fn set_served_quota(&self, quota: u64) -> Result<()> {
@@ -212,6 +228,8 @@ impl Store {
                 let oldest = Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).first()?;
                 let dead = Chunk::list(Some(&queue.job.to_string()), Some(MessageState::Dead));
                 let dead = tx.listed::<Chunk>(&dead, ANY_RANK, Order::Ascending).first()?;
+                let is_restored = oldest.as_ref().is_some_and(Chunk::has_restored);
+                let stall = if is_restored { Some(restored(&queue)) } else { stall };
                 let backlog = Backlog {
                     stalled_since: stalled_since.map(time),
                     dead_since: dead
@@ -231,14 +249,37 @@ impl Store {
     }
 }
 
-/// The inner error is `outbox_full`.
-pub(super) fn room(tx: &Tx, queue: &Queue, quota: u64) -> Result<Result<()>> {
-    let held = Ledger::of(tx, queue)?.sums.held;
-    if is_spared(held, quota) {
-        return Ok(Ok(()));
+/// What a queue holds, and what the whole store does.
+pub(super) struct Load {
+    own: u64,
+    /// It is looked up only for a queue that is not spared, or may cease to be.
+    total: u64,
+}
+
+impl Load {
+    /// For a queue that is about to get up to this many bytes.
+    pub(super) fn of(tx: &Tx, queue: &Queue, bytes: u64, quota: u64) -> Result<Self> {
+        let own = Ledger::of(tx, queue)?.sums.held;
+        let total = if is_spared(own + bytes, quota) { own } else { total(tx)? };
+        Ok(Self { own, total })
     }
-    let total = Ledger::busy(tx)?.iter().map(|ledger| ledger.sums.held).sum();
-    Ok(queue.expect_room(held, total, quota))
+
+    /// Counts new messages, unless the outbox is full or they would take it more than a batch past
+    /// its limit. Those that are larger than the whole limit are taken into an empty queue.
+    pub(super) fn admit(&mut self, queue: &Queue, bytes: u64, quota: u64) -> Result<()> {
+        let excess = bytes.saturating_sub(Lines::BATCH_BYTES as u64);
+        let own = if self.own == 0 && excess >= quota { 0 } else { self.own + excess };
+        queue.expect_room(own, self.total + excess, quota)?;
+        self.own += bytes;
+        self.total += bytes;
+        Ok(())
+    }
+}
+
+/// All that counts towards the quota.
+pub(super) fn total(tx: &Tx) -> Result<u64> {
+    let held: u64 = Ledger::busy(tx)?.iter().map(|ledger| ledger.sums.held).sum();
+    Ok(held + checkpoint::Sizes::load(tx)?.total())
 }
 
 impl Queue {
@@ -255,6 +296,6 @@ impl Queue {
 
 /// A full outbox still takes messages for a queue that holds under a hundredth of it, so a
 /// destination that is down stops only its own jobs.
-fn is_spared(held: u64, quota: u64) -> bool {
+pub(super) fn is_spared(held: u64, quota: u64) -> bool {
     held <= quota / 100
 }

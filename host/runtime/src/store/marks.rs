@@ -137,7 +137,7 @@ impl Store {
         fence: &Fence,
     ) -> Result<()> {
         let job = job.clone();
-        self.write_under(fence, Survives::Kill, move |tx: &Tx| {
+        self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
             take(tx, &job, &name)?;
             refused.iter().try_for_each(|(marks, problem)| insert(tx, &job, marks, Some(problem)))
         })

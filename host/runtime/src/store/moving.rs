@@ -17,11 +17,11 @@ use super::{Backend, ConnectionRow, Lease, PluginRow, Store, plugin};
 use crate::problem::{Result, problem};
 
 /// Values are read this few at a time, since each may be a whole message.
-const PAGE: u32 = 32;
+pub(super) const PAGE: u32 = 32;
 
 /// About what one transaction writes, counting each key as [`KEY_COST`] bytes more.
-const BATCH_BYTES: usize = 8 << 20;
-const KEY_COST: usize = 2048;
+pub(super) const BATCH_BYTES: usize = 8 << 20;
+pub(super) const KEY_COST: usize = 2048;
 
 impl Store {
     /// Moves the store at `from` to `to`, where `None` is the folder's own, and counts the bytes.
@@ -73,7 +73,7 @@ impl Store {
     }
 
     /// Whether it has nothing of a user's.
-    async fn is_vacant(&self) -> Result<bool> {
+    pub(super) async fn is_vacant(&self) -> Result<bool> {
         self.read(|tx: &Tx| {
             let plugins: Vec<PluginRow> = tx.under("").records().collect::<Result<_>>()?;
             Ok(plugins.iter().all(|plugin| plugin.built_in)
@@ -83,7 +83,7 @@ impl Store {
         .await
     }
 
-    async fn alone(&self) -> Result<Lease> {
+    pub(super) async fn alone(&self) -> Result<Lease> {
         let alone = match &self.backend {
             Backend::Sqlite(_) => self.lease(SERVING, Duration::ZERO).await?,
             Backend::ReplicaSet(set) => set.membership.is_alone().await?.then(Lease::default),
@@ -91,32 +91,32 @@ impl Store {
         alone.ok_or_else(|| problem!("in_use-store"))
     }
 
-    async fn set_header(&self, header: Header) -> Result<()> {
+    pub(super) async fn set_header(&self, header: Header) -> Result<()> {
         self.transact(Access::DURABLE, move |tx: &Tx| tx.put("", &header)).await
     }
 
-    /// Makes a change in `target` for each of this store's keys but its header and plugin files.
-    async fn pour(
+    /// Makes a change in `target` for each of this store's [`copied_keys`].
+    pub(super) async fn pour(
         &self,
         target: &Self,
         change: fn(Pair) -> (String, Option<Vec<u8>>),
     ) -> Result<u64> {
-        let (files, header) = (prefixed(&blob(&plugin::file(""))), prefixed(Header::KIND));
         let mut total = 0;
-        for mut keys in
-            [String::new()..files.start, files.end..header.start, header.end..prefixed("").end]
-        {
+        for mut keys in copied_keys() {
             while let (pairs, bytes @ 1..) = self.next_batch(&mut keys).await? {
-                let changes: Changes = pairs.into_iter().map(change).collect();
-                let write = move |tx: &Tx| {
-                    changes.iter().for_each(|(key, value)| tx.set(key.clone(), value.clone()));
-                    Ok(())
-                };
-                target.transact(Access::DURABLE, write).await?;
+                target.apply(pairs.into_iter().map(change).collect()).await?;
                 total += bytes as u64;
             }
         }
         Ok(total)
+    }
+
+    pub(super) async fn apply(&self, changes: Changes) -> Result<()> {
+        let write = move |tx: &Tx| {
+            changes.iter().for_each(|(key, value)| tx.set(key.clone(), value.clone()));
+            Ok(())
+        };
+        self.transact(Access::DURABLE, write).await
     }
 
     /// The first of these keys with their bytes, which are then taken out of the range.
@@ -132,4 +132,10 @@ impl Store {
         }
         Ok((batch, bytes))
     }
+}
+
+/// All keys but those of the header and the plugins' files.
+pub(super) fn copied_keys() -> [Range<String>; 3] {
+    let (files, header) = (prefixed(&blob(&plugin::file(""))), prefixed(Header::KIND));
+    [String::new()..files.start, files.end..header.start, header.end..prefixed("").end]
 }

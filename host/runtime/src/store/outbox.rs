@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chunk::{Chunk, EXPIRING};
 use super::keyspace::{Order, Survives};
-use super::ledger::{self, Ledger};
+use super::ledger::{Ledger, Load};
 use super::records::{ANY_RANK, Record, Tx, Walk};
 use super::{Fence, Queue, Request, Store, audit, digest, millis, now, request};
 use crate::config::JobName;
@@ -88,6 +88,14 @@ impl Entry {
         }
     }
 
+    pub(crate) fn bytes(entries: &[Self]) -> usize {
+        entries.iter().map(|entry| entry.lines.as_str().len()).sum()
+    }
+
+    pub(super) fn expect_room(tx: &Tx, entries: &[Self]) -> Result<()> {
+        if entries.is_empty() { Ok(()) } else { tx.expect_room(Self::bytes(entries) as u64) }
+    }
+
     pub(crate) fn span(&self) -> Span {
         Span { first: self.id, count: self.lines.len() }
     }
@@ -118,6 +126,7 @@ impl Store {
         let deadline = now() + millis(spool.lifetime);
         spool.count += entries.len();
         self.write_under(&spool.fence, Survives::Kill, move |tx: &Tx| {
+            Entry::expect_room(tx, &entries)?;
             (first..).zip(&entries).try_for_each(|(at, entry)| {
                 tx.insert(
                     &format!("{run} {at:010}"),
@@ -149,19 +158,24 @@ impl Store {
         fence: &Fence,
     ) -> Result<Vec<Result<Vec<Span>>>> {
         self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
-            let (room, mut entries) = (ledger::room(tx, &queue, quota)?, Vec::new());
+            let size = |lines: &Lines| lines.as_str().len() as u64;
+            let most = sent.iter().map(|(lines, _)| size(lines)).sum();
+            let (mut load, mut entries) = (Load::of(tx, &queue, most, quota)?, Vec::new());
             let answer = |(lines, request): &(Lines, Option<Request>)| {
                 let earlier = request.as_ref().map(|request| request.recall(tx)).transpose()?;
                 if let Some(earlier) = earlier.flatten() {
                     return Ok(earlier.map(|(spans, _)| spans));
                 }
-                let spans = room.clone().map(|()| pack(&mut entries, lines, &queue));
+                let spans = load
+                    .admit(&queue, size(lines), quota)
+                    .map(|()| pack(&mut entries, lines, &queue));
                 if let (Some(request), Ok(spans)) = (request, &spans) {
                     request.remember(tx, spans, false)?;
                 }
                 Ok(spans)
             };
             let answers = sent.iter().map(answer).collect::<Result<_>>()?;
+            Entry::expect_room(tx, &entries)?;
             for entry in entries {
                 Chunk::new(tx, &Entry { source: source.clone(), ..entry }).publish(tx)?;
             }
@@ -222,6 +236,8 @@ fn give_up(tx: &Tx, spooled: impl Walk<Spooled>) -> Result<usize> {
 fn expire(tx: &Tx, retention: Duration, cap: u64) -> Result<usize> {
     let retained = tx.under::<Ledger>("").records().map(|ledger| Ok(ledger?.sums.retained));
     let (mut retained, mut count) = (retained.sum::<Result<u64>>()?, 0);
+    // On a small disk they take at most half of what is left.
+    let cap = tx.disk().map_or(cap, |disk| cap.min(disk.unused().midpoint(retained)));
     for chunk in tx.listed::<Chunk>(EXPIRING, ANY_RANK, Order::Ascending).records().take(SWEEP) {
         let chunk = chunk?;
         if retained <= cap && chunk.changed_at >= now() - millis(retention) {

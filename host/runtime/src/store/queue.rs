@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::backup::restored;
 use super::chunk::{Chunk, Outcome};
 use super::definition::Settings;
 use super::keyspace::{Order, Survives};
@@ -22,7 +23,7 @@ pub(crate) struct Claim {
     pub(crate) lines: Lines,
     /// The time of writing. No two claims that are in doubt together have the same.
     pub(crate) now: i64,
-    /// When the last attempt of unknown outcome was given up, or began if its process died.
+    /// When the last attempt of unknown outcome was given up or, if its process died, taken over.
     pub(crate) in_doubt_at: Option<i64>,
     /// Of the delivery's lease.
     pub(crate) fence: Fence,
@@ -47,6 +48,66 @@ pub(crate) struct Wanted {
     pub(crate) later_than: i64,
     /// It is not full before it has this many messages.
     pub(crate) least: usize,
+    /// The most bytes that the caller has room for.
+    pub(crate) bytes: usize,
+}
+
+pub(crate) enum Claimed {
+    Nothing,
+    /// The batch is larger than was wanted, and is not claimed.
+    Needs {
+        bytes: usize,
+    },
+    /// With the sequence of its last message.
+    Batch(Box<Claim>, i64),
+}
+
+/// What all the chunks of a [`Claim`] have in common.
+#[derive(PartialEq)]
+struct Terms {
+    now: i64,
+    in_doubt_at: Option<i64>,
+    is_of_format_1: bool,
+}
+
+impl Terms {
+    /// For a claim that begins at `started`.
+    fn of(chunk: &Chunk, started: i64) -> Self {
+        let pending = || chunk.indices(MessageState::Pending).into_iter();
+        let first_time = chunk.written_at.filter(|_| pending().any(|at| chunk.was_delivered(at)));
+        // A holder that never settled may have been writing until it lost the lease, which is now.
+        let given_up_at = if chunk.is_unsettled { Some(started) } else { chunk.attempted_at };
+        Self {
+            now: chunk.in_doubt_since.or(first_time).unwrap_or(started),
+            in_doubt_at: chunk.in_doubt_since.and(given_up_at),
+            is_of_format_1: !chunk.numbers_payloads,
+        }
+    }
+}
+
+impl Wanted {
+    fn choose(self, tx: &Tx, queue: &Queue, started: i64) -> Result<Vec<Chunk>> {
+        let (mut chunks, mut count, mut bytes) = (Vec::<Chunk>::new(), 0, 0);
+        for chunk in
+            Chunk::pending(tx, queue, self.after + 1..=i64::MAX, Order::Ascending).records()
+        {
+            let chunk = chunk?;
+            match chunks.first() {
+                None if chunk.has_restored() => return Err(restored(queue)),
+                Some(_) if chunk.has_restored() => break,
+                Some(first) if Terms::of(first, started) != Terms::of(&chunk, started) => break,
+                _ => {}
+            }
+            let pending = chunk.sums.pending as usize;
+            count += pending;
+            bytes += chunk.payload_bytes() * pending / chunk.outcomes.len();
+            chunks.push(chunk);
+            if count >= self.least && (count >= Lines::BATCH || bytes >= Lines::BATCH_BYTES) {
+                break;
+            }
+        }
+        Ok(chunks)
+    }
 }
 
 impl Claim {
@@ -110,16 +171,17 @@ impl Settlement {
 }
 
 impl Store {
-    /// Takes the next batch, and gives its sequence. Until it is settled a claim is in doubt, which
-    /// is just what it is if the process dies. Fails with the last stall while that stands.
+    /// Takes the next batch. Until it is settled a claim is in doubt, which is just what it is if the
+    /// process dies or the power fails. Fails with the last stall while that stands, and if the next
+    /// message awaits an operator.
     pub(crate) async fn claim(
         &self,
         queue: &Queue,
-        Wanted { after, later_than, least }: Wanted,
+        wanted: Wanted,
         fence: &Fence,
-    ) -> Result<Option<(Claim, i64)>> {
-        let queue = queue.clone();
-        let claimed = self.write_under(fence, Survives::Kill, move |tx: &Tx| {
+    ) -> Result<Claimed> {
+        let (queue, own) = (queue.clone(), fence.clone());
+        self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
             let Ledger { stall, rest, has_succeeded, .. } = Ledger::of(tx, &queue)?;
             if let Some((stall, Rest { until, revision })) = stall.zip(rest)
                 && now() < until
@@ -127,52 +189,44 @@ impl Store {
             {
                 return Err(stall);
             }
-            let mut claimed = None::<(Claim, i64)>;
-            let started = now().max(later_than + 1);
-            for chunk in
-                Chunk::pending(tx, &queue, after + 1..=i64::MAX, Order::Ascending).records()
-            {
-                let mut chunk = chunk?;
-                let in_doubt_at = chunk.in_doubt_since.and(chunk.attempted_at);
-                let pending = chunk.indices(MessageState::Pending);
-                let first_time =
-                    chunk.written_at.filter(|_| pending.iter().any(|at| chunk.was_delivered(*at)));
-                let now = *chunk.in_doubt_since.get_or_insert(first_time.unwrap_or(started));
-                let is_of_format_1 = !chunk.numbers_payloads;
-                let (claim, sequence) = claimed.get_or_insert_with(|| {
-                    let claim = Claim {
-                        now,
-                        in_doubt_at,
-                        is_of_format_1,
-                        attempts: chunk.attempts + 1,
-                        follows_success: has_succeeded,
-                        ..Claim::default()
-                    };
-                    (claim, 0)
-                });
-                let is_alike = (claim.now, claim.in_doubt_at, claim.is_of_format_1)
-                    == (now, in_doubt_at, is_of_format_1);
-                if claim.lines.is_full() && claim.ids.len() >= least || !is_alike {
-                    break;
-                }
+            let started = now().max(wanted.later_than + 1);
+            let chunks = wanted.choose(tx, &queue, started)?;
+            let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else {
+                return Ok(Claimed::Nothing);
+            };
+            let bytes = chunks.iter().map(Chunk::payload_bytes).sum();
+            if bytes > wanted.bytes {
+                return Ok(Claimed::Needs { bytes });
+            }
+
+            let (Terms { now, in_doubt_at, is_of_format_1 }, sequence) =
+                (Terms::of(first, started), last.sequence);
+            let mut claim = Claim {
+                now,
+                in_doubt_at,
+                is_of_format_1,
+                attempts: first.attempts + 1,
+                follows_success: has_succeeded,
+                fence: own.clone(),
+                ..Claim::default()
+            };
+            if in_doubt_at.is_some() {
+                claim.answers = answers::load(tx, &queue, now)?;
+            }
+            for mut chunk in chunks {
                 let payloads = chunk.payloads(tx)?;
-                for at in pending {
+                for at in chunk.indices(MessageState::Pending) {
                     claim.push(&chunk, at, payloads.get(at));
                 }
-                (chunk.attempts, chunk.attempted_at) = (chunk.attempts + 1, Some(started));
-                *sequence = chunk.sequence;
+                chunk.in_doubt_since = Some(now);
+                chunk.attempts += 1;
+                chunk.attempted_at = Some(started);
+                chunk.is_unsettled = true;
                 chunk.save(tx)?;
             }
-            if let Some((claim, _)) =
-                claimed.as_mut().filter(|(claim, _)| claim.in_doubt_at.is_some())
-            {
-                claim.answers = answers::load(tx, &queue, claim.now)?;
-            }
-            Ok(claimed)
-        });
-        Ok(claimed
-            .await?
-            .map(|(claim, sequence)| (Claim { fence: fence.clone(), ..claim }, sequence)))
+            Ok(Claimed::Batch(claim.into(), sequence))
+        })
+        .await
     }
 
     /// Records receipts, and why the queue is held up, if it is.
@@ -192,6 +246,7 @@ impl Store {
                 let receipts = rest.split_off(..ids.len().min(rest.len())).unwrap_or_default();
                 let Some((mut chunk, _)) = Chunk::holding(tx, ids[0])? else { continue };
                 let settled = receipts.iter().flatten().count();
+                chunk.is_unsettled = false;
                 if !in_doubt || settled == ids.len() {
                     chunk.in_doubt_since = None;
                 } else {

@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::keyspace::{Changes, Keyspace, Order, Pair, after, prefixed};
+use super::sqlite::Disk;
 use crate::problem::{Problem, Result, problem};
 
 /// A walk often wants only its first record, so its pages start small and grow.
@@ -115,6 +116,16 @@ impl<'a> Tx<'a> {
 
     pub(super) fn set(&self, key: String, value: Option<Vec<u8>>) {
         self.changes.borrow_mut().insert(key, value);
+    }
+
+    pub(super) fn disk(&self) -> Option<Disk> {
+        self.keyspace.borrow().disk()
+    }
+
+    /// Fails unless the disk has room for this many bytes of new messages.
+    pub(super) fn expect_room(&self, bytes: u64) -> Result<()> {
+        let fits = self.disk().is_none_or(|disk| disk.takes(bytes));
+        if fits { Ok(()) } else { Err(problem!("store_failed-full")) }
     }
 
     pub(super) fn scan(&self, keys: &Range<String>, order: Order, most: u32) -> Result<Vec<Pair>> {

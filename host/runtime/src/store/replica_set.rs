@@ -72,19 +72,21 @@ impl ReplicaSet {
         access: Access,
         work: impl Fn(&mut dyn Keyspace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let permits = if matches!(access, Access::Read) { &self.readers } else { &self.writers };
+        let permits =
+            if matches!(access, Access::Write(..)) { &self.writers } else { &self.readers };
+        let deadline = if matches!(access, Access::Snapshot) { Duration::MAX } else { DEADLINE };
         let transact = async {
             let (permit, set) = (permits.clone().acquire_owned().await, self.clone());
             blocking(move || {
                 let _permit = permit;
                 match access {
-                    Access::Read => set.read(work),
-                    Access::Write(_, fence) => set.write(fence.0.as_ref(), work),
+                    Access::Read | Access::Snapshot => set.read(work),
+                    Access::Write(_, fence) => set.write(fence.token.as_ref(), work),
                 }
             })
             .await
         };
-        timeout(DEADLINE, transact).await.map_err(unavailable)?
+        timeout(deadline, transact).await.map_err(unavailable)?
     }
 }
 

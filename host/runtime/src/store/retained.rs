@@ -238,10 +238,15 @@ impl Store {
         amend: impl Fn(&mut Ledger) + Send + 'static,
     ) -> Result<()> {
         let queue = queue.clone();
-        self.write_under(fence, Survives::Kill, move |tx: &Tx| {
+        self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
             let mut ledger = Ledger::of(tx, &queue)?;
+            let before = (ledger.untraced, ledger.second_chances.len());
             amend(&mut ledger);
-            ledger.save(tx)
+            if before == (ledger.untraced, ledger.second_chances.len()) {
+                Ok(())
+            } else {
+                ledger.save(tx)
+            }
         })
         .await
     }

@@ -9,6 +9,7 @@ use memchr::memmem::Finder;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::backup::IN_DOUBT;
 use super::chunk::{Chunk, Outcome};
 use super::history::{record, stall};
 use super::keyspace::{Order, after};
@@ -96,6 +97,17 @@ pub(super) struct Budget {
 }
 
 impl MessageFilter {
+    /// The state of the messages that an operator would mend with it.
+    pub(crate) fn remediable(&self) -> MessageState {
+        let is_in_doubt = self.code.as_deref() == Some(IN_DOUBT);
+        if is_in_doubt { MessageState::Pending } else { MessageState::Dead }
+    }
+
+    /// With that state, unless it has one.
+    pub(crate) fn remedied(self) -> Self {
+        Self { state: self.state.or(Some(self.remediable())), ..self }
+    }
+
     /// Its conditions, for the record of changes.
     pub(crate) fn describe(&self) -> Value {
         let Self { state, source, code, text, since, until, before, .. } = self;
@@ -158,10 +170,10 @@ impl Sieve {
         let stall = if code.is_some() { stall(tx, chunk)? } else { None };
         indices.retain(|at| {
             let outcome = &*chunk.outcomes[*at];
-            let own = if *outcome == Outcome::Pending {
-                stall.as_ref().map(Problem::code)
-            } else {
-                outcome.code()
+            let own = match outcome {
+                Outcome::Pending => stall.as_ref().map(Problem::code),
+                Outcome::Restored => Some(IN_DOUBT),
+                _ => outcome.code(),
             };
             outcome.state().is_some_and(|own| state.is_none_or(|state| state == own))
                 && (code.is_none() || code.as_deref() == own)

@@ -1,5 +1,7 @@
 //! The keyspace as one table, in a private SQLite file.
 
+mod connections;
+mod disk;
 mod lock;
 
 use std::fs::File;
@@ -8,25 +10,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use disk::Disk;
 pub(super) use lock::Lock;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{ErrorCode, OptionalExtension, params};
 use tokio::sync::Mutex;
 
-use super::keyspace::{Access, Changes, Keyspace, Order, Pair, Survives};
+use self::connections::{BUSY, Readers, Writer};
+use super::keyspace::{Access, Changes, Keyspace, Order, Pair};
 use super::{blocking, create_private, records};
 use crate::problem::{Problem, Result, problem};
 
-/// How long a write waits for another process's. None holds the lock across a network call.
-const BUSY: Duration = Duration::from_secs(30);
-
 /// How long a process that is about to end may still have the store open.
 const CLOSING: Duration = Duration::from_millis(200);
-
-/// With fewer free bytes, a disk counts as full.
-const LEAST_ROOM: u64 = 1 << 20;
-
-/// The log is copied into the database at 32 MiB, since each copy waits for the disk twice.
-const SETTINGS: &str = "PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 41943040;";
 
 const SCHEMA: &str = "PRAGMA page_size = 8192;
     PRAGMA journal_mode = WAL;
@@ -34,7 +29,10 @@ const SCHEMA: &str = "PRAGMA page_size = 8192;
 
 pub(super) struct Sqlite {
     locks: PathBuf,
-    connection: Arc<Mutex<Connection>>,
+    writer: Arc<Mutex<Writer>>,
+    readers: Arc<Readers>,
+    /// Why its locks cannot be trusted, if so.
+    pub(super) warning: Option<Problem>,
     /// Tells other processes that this build has the store open.
     _presence: File,
 }
@@ -49,16 +47,17 @@ impl Sqlite {
         if !path.exists() {
             lock::open_private(&path)?;
         }
-        let connection = Connection::open(path).map_err(failed)?;
-        connection.busy_timeout(BUSY).map_err(failed)?;
-        connection.execute_batch(SETTINGS).map_err(failed)?;
+        let connection = connections::open(&path)?;
         if !connection.table_exists(None::<&str>, "records").map_err(failed)? {
             // Changing the journal mode does not wait for other processes, as a transaction would.
             let _alone = lock::exclusive(&locks.join("schema"))?;
             connection.execute_batch(SCHEMA).map_err(failed)?;
         }
         let _presence = lock::announce_build(&locks)?;
-        Ok((Self { locks, connection: Arc::new(connection.into()), _presence }, opening))
+        let warning = disk::network_file_system(folder)
+            .map(|kind| problem!("folder_shared", path = folder.display(), name = kind));
+        let writer = Arc::new(Writer::new(connection).into());
+        Ok((Self { locks, writer, readers: Readers::new(path), warning, _presence }, opening))
     }
 
     /// In WAL mode every open connection holds a shared lock on the file, so only the sole one
@@ -67,8 +66,10 @@ impl Sqlite {
         const TAKE: &str = "PRAGMA locking_mode = EXCLUSIVE; BEGIN IMMEDIATE; COMMIT;";
         const RELEASE: &str = "PRAGMA locking_mode = NORMAL; BEGIN IMMEDIATE; COMMIT;";
 
-        let connection = self.connection.clone().lock_owned().await;
+        let writer = self.writer.clone().lock_owned().await;
+        self.readers.idle.lock().clear();
         blocking(move || {
+            let connection = &writer.connection;
             let taken =
                 connection.busy_timeout(CLOSING).and_then(|()| connection.execute_batch(TAKE));
             connection.busy_timeout(BUSY).map_err(failed)?;
@@ -83,38 +84,16 @@ impl Sqlite {
         .await
     }
 
-    /// Whether the disk has too little room for the next write to be sure of succeeding.
-    pub(super) fn is_full(&self) -> bool {
-        #[cfg(unix)]
-        if let Ok(disk) = rustix::fs::statvfs(&self.locks) {
-            let free =
-                if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
-            return disk.f_blocks > 0 && free.saturating_mul(disk.f_frsize) < LEAST_ROOM;
-        }
-        false
-    }
-
     pub(super) async fn transact<T: Send + 'static>(
         &self,
         access: Access,
         work: impl Fn(&mut dyn Keyspace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut connection = self.connection.clone().lock_owned().await;
-        blocking(move || {
-            let mut behavior = TransactionBehavior::Deferred;
-            if let Access::Write(survives, _) = access {
-                let synchronous = match survives {
-                    Survives::PowerLoss => "FULL",
-                    Survives::Kill => "NORMAL",
-                };
-                connection.pragma_update(None, "synchronous", synchronous).map_err(failed)?;
-                behavior = TransactionBehavior::Immediate;
-            }
-            let mut transaction = connection.transaction_with_behavior(behavior).map_err(failed)?;
-            let done = work(&mut transaction)?;
-            transaction.commit().map(|()| done).map_err(failed)
-        })
-        .await
+        let Access::Write(survives, _) = access else {
+            return self.readers.clone().read(work).await;
+        };
+        let mut writer = self.writer.clone().lock_owned().await;
+        blocking(move || writer.write(survives, work)).await
     }
 }
 
@@ -146,9 +125,13 @@ impl Keyspace for rusqlite::Transaction<'_> {
         };
         changes.into_iter().map(write).try_for_each(|written| written.map(drop)).map_err(failed)
     }
+
+    fn disk(&self) -> Option<Disk> {
+        Disk::measure(self)
+    }
 }
 
-fn failed(error: rusqlite::Error) -> Problem {
+pub(super) fn failed(error: rusqlite::Error) -> Problem {
     match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => problem!("store_failed-full"),
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => records::damaged(error),

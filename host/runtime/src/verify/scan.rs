@@ -51,8 +51,8 @@ impl Verifier {
             Ok(source.next_keyed().await?.map(|batch| (batch, source)))
         });
         let compare = |batch| {
-            let task =
-                AbortOnDropHandle::new(tokio::spawn(compare_all(self.destinations.clone(), batch)));
+            let compare = crate::budget::inherit(compare_all(self.destinations.clone(), batch));
+            let task = AbortOnDropHandle::new(tokio::spawn(compare));
             async { task.await.map_err(|panic| problem!("internal", cause = panic))? }
         };
         let mut compared = batches.map_ok(compare).try_buffered(AT_ONCE).boxed();

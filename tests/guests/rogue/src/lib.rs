@@ -55,6 +55,10 @@ impl collector::Guest for Rogue {
             }),
             "huge-return" => return Err(Problem::new("huge", "x".repeat(140 << 20)).into()),
             "huge-message" => run.emit(&format!("\"{}\"\n", "x".repeat(2 << 20)), &[]),
+            "commits" => loop {
+                run.emit(&format!("\"{}\"\n", "x".repeat(10_000)), &[]);
+                run.commit(None, None);
+            },
             "not-json" => run.emit("{\"a\":\n", &[]),
             "cursors" => drop((0..100).map(|_| all()).collect::<Vec<_>>()),
             "read-cursors" => {

@@ -9,6 +9,8 @@ use crate::store::form;
 #[serde(rename_all = "lowercase")]
 pub(in crate::store) enum Outcome {
     Pending,
+    /// It was pending in a backup, so it may have been written since. It waits for an operator.
+    Restored,
     Acknowledged {
         attempts: u32,
     },
@@ -29,7 +31,7 @@ impl Outcome {
 
     pub(in crate::store) fn state(&self) -> Option<MessageState> {
         match self {
-            Self::Pending => Some(MessageState::Pending),
+            Self::Pending | Self::Restored => Some(MessageState::Pending),
             Self::Written { receipt, .. } if receipt.has_failed() => Some(MessageState::Dead),
             Self::Acknowledged { .. } | Self::Written { .. } => Some(MessageState::Delivered),
             Self::Gone => None,

@@ -18,8 +18,12 @@ pub(in crate::store) struct Past {
 }
 
 impl Chunk {
-    /// Makes a message that was dead or delivered pending again.
+    /// Makes a message that was dead, delivered or restored simply pending.
     pub(in crate::store) fn revive(&mut self, at: usize) {
+        if *self.outcomes[at] == Outcome::Restored {
+            self.outcomes[at] = Arc::new(Outcome::Pending);
+            return;
+        }
         // The items that it wrote before must not count as duplicates of themselves.
         let is_dead = self.outcomes[at].state() == Some(MessageState::Dead);
         if is_dead && self.outcomes[at].receipt().is_some_and(|receipt| receipt.inserted > 0) {

@@ -1,0 +1,52 @@
+//! Stands in for three calls of the C library, in a process that has it in `LD_PRELOAD`.
+#![cfg(target_os = "linux")]
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use libc::{AF_INET, c_int, c_long, sockaddr, sockaddr_in, socklen_t, syscall};
+
+/// Connections to 127.0.0.1 go to the same port of the address in `PRELOAD_ROUTE` instead.
+///
+/// # Safety
+///
+/// As for `connect(2)`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn connect(socket: c_int, to: *const sockaddr, size: socklen_t) -> c_int {
+    let route = env::var("PRELOAD_ROUTE").ok().and_then(|own| own.parse::<Ipv4Addr>().ok());
+    // SAFETY: the caller gives an address, and one of this family is a `sockaddr_in`.
+    let given =
+        unsafe { (c_int::from((*to).sa_family) == AF_INET).then(|| *to.cast::<sockaddr_in>()) };
+    let diverted = given.zip(route).and_then(|(mut address, route)| {
+        let host = std::mem::replace(&mut address.sin_addr.s_addr, route.to_bits().to_be());
+        (u32::from_be(host) == Ipv4Addr::LOCALHOST.to_bits()).then_some(address)
+    });
+    let to = diverted.as_ref().map_or(to, |address| std::ptr::from_ref(address).cast());
+    // SAFETY: `to` is the caller's address or a live copy of it, so it has `size` bytes.
+    unsafe { syscall(libc::SYS_connect, socket, to, size) as c_int }
+}
+
+/// While the folder `PRELOAD_SYNCED` exists, its file `log` is SQLite's log as of the last sync.
+#[unsafe(no_mangle)]
+pub extern "C" fn fsync(file: c_int) -> c_int {
+    sync(libc::SYS_fsync, file)
+}
+
+/// As [`fsync`].
+#[unsafe(no_mangle)]
+pub extern "C" fn fdatasync(file: c_int) -> c_int {
+    sync(libc::SYS_fdatasync, file)
+}
+
+fn sync(call: c_long, file: c_int) -> c_int {
+    if let Some(folder) = env::var_os("PRELOAD_SYNCED").map(PathBuf::from)
+        && let Ok(path) = fs::read_link(format!("/proc/self/fd/{file}"))
+        && path.ends_with("eclusa.db-wal")
+        && fs::copy(path, folder.join("next")).is_ok()
+    {
+        fs::rename(folder.join("next"), folder.join("log")).ok();
+    }
+    // SAFETY: both calls take a descriptor alone, and refuse one that is not open.
+    unsafe { syscall(call, file) as c_int }
+}

@@ -1,0 +1,160 @@
+//! What the site's users do meanwhile, and their own record of it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bson::oid::ObjectId;
+use bson::{DateTime, Document, Timestamp, doc};
+use eclusa_tests::Arrival;
+use mongodb::Collection;
+use mongodb::change_stream::event::ResumeToken;
+use mongodb::error::ErrorKind;
+use reqwest::Method;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::flows::{KEYS, OVERLAP};
+use crate::site::Site;
+
+const PACE: Duration = Duration::from_millis(200);
+
+/// The events and the orders of one insert.
+const EACH: i32 = 3;
+
+const DUPLICATE_KEY: i32 = 11000;
+
+pub(crate) struct Traffic {
+    stop: CancellationToken,
+    written: JoinHandle<(i32, BTreeSet<i32>)>,
+    posted: JoinHandle<i32>,
+    marked_early: JoinHandle<BTreeSet<i32>>,
+    start: ResumeToken,
+}
+
+/// All that was confirmed to them.
+pub(crate) struct Record {
+    /// The events and the orders are each numbered from 0 up to this, and the posts up to the next.
+    pub(crate) written: i32,
+    pub(crate) posted: i32,
+    /// The events that took longer than the overlap to be stored.
+    pub(crate) late: BTreeSet<i32>,
+    /// The orders that were seen marked before the receiver had them.
+    pub(crate) marked_early: BTreeSet<i32>,
+    /// In the history of the destination's `state`.
+    pub(crate) start: ResumeToken,
+}
+
+impl Traffic {
+    pub(crate) async fn start(site: &Arc<Site>, random: &mut fastrand::Rng) -> Result<Self> {
+        site.destination.create_collection("state").await?;
+        let history = site.destination.collection::<Document>("state").watch().await?;
+        let stop = CancellationToken::new();
+        Ok(Self {
+            start: history.resume_token().context("the stream has no token")?,
+            written: tokio::spawn(write(site.clone(), random.fork(), stop.clone())),
+            posted: tokio::spawn(post(site.clone(), random.fork(), stop.clone())),
+            marked_early: tokio::spawn(watch_marks(site.clone(), stop.clone())),
+            stop,
+        })
+    }
+
+    pub(crate) async fn stop(self) -> Result<Record> {
+        self.stop.cancel();
+        let (written, late) = self.written.await?;
+        let (posted, marked_early) = (self.posted.await?, self.marked_early.await?);
+        Ok(Record { written, posted, late, marked_early, start: self.start })
+    }
+}
+
+async fn write(
+    site: Arc<Site>,
+    mut random: fastrand::Rng,
+    stop: CancellationToken,
+) -> (i32, BTreeSet<i32>) {
+    let [events, orders, assets] =
+        ["events", "orders", "assets"].map(|name| site.source.collection(name));
+    let (mut count, mut late) = (0, BTreeSet::new());
+    while !stop.is_cancelled() {
+        let (numbers, started) = (count..count + EACH, Instant::now());
+        insert(&events, numbers.clone().map(event).collect()).await;
+        // Some stamps count whole seconds.
+        if started.elapsed() + Duration::from_secs(1) > OVERLAP {
+            late.extend(numbers.clone());
+        }
+        insert(&orders, numbers.map(order).collect()).await;
+        count += EACH;
+
+        // The mirror is compared with whatever comes of these.
+        let asset = doc! { "_id": random.i32(..).rem_euclid(30) };
+        match random.u8(..5) {
+            0 => drop(assets.delete_one(asset).await),
+            _ => drop(assets.update_one(asset, doc! { "$set": { "n": count } }).upsert(true).await),
+        }
+        sleep(PACE).await;
+    }
+    (count, late)
+}
+
+fn order(n: i32) -> Document {
+    doc! { "_id": n, "n": n, "k": n % KEYS, "done": false }
+}
+
+fn event(n: i32) -> Document {
+    let now = jiff::Timestamp::now();
+    let mut event = order(n);
+    event.extend(doc! {
+        "at": DateTime::from_millis(now.as_millisecond()),
+        "text": format!("{now:.3}"),
+        "oid": ObjectId::new(),
+        "stamp": Timestamp { time: now.as_second() as u32, increment: n as u32 + 1 },
+    });
+    event
+}
+
+/// Returns once a majority has them all.
+async fn insert(collection: &Collection<Document>, documents: Vec<Document>) {
+    while let Err(error) = collection.insert_many(&documents).ordered(false).await {
+        if let ErrorKind::InsertMany(failed) = &*error.kind
+            && failed.write_concern_error.is_none()
+            && failed.write_errors.iter().flatten().all(|own| own.code == DUPLICATE_KEY)
+        {
+            return;
+        }
+        sleep(PACE).await;
+    }
+}
+
+/// Each is posted under a key of its own, to any host, until one accepts it.
+async fn post(site: Arc<Site>, mut random: fastrand::Rng, stop: CancellationToken) -> i32 {
+    const ROUTE: &str = "/v1/applications/office/deliveries/posts/messages";
+    let (mut count, mut is_open) = (0, false);
+    while is_open || !stop.is_cancelled() {
+        let request = site.request(site.any_host(&mut random), Method::POST, ROUTE);
+        let reply = request.header("Idempotency-Key", count).body(count.to_string()).send().await;
+        is_open = !reply.is_ok_and(|reply| reply.status() == 202);
+        count += i32::from(!is_open);
+        sleep(PACE).await;
+    }
+    count
+}
+
+/// The orders arrive in order, so the newest that is marked must be no newer than the last to arrive.
+async fn watch_marks(site: Arc<Site>, stop: CancellationToken) -> BTreeSet<i32> {
+    let newest = Arc::new(AtomicI64::new(-1));
+    let arrived = newest.clone();
+    site.receiver.answer(move |arrival: Arrival| {
+        arrived.fetch_max(arrival.messages()[0].1["n"].as_i64().unwrap_or(-1), Ordering::SeqCst);
+        std::future::ready(())
+    });
+    let (orders, mut early) = (site.source.collection::<Document>("orders"), BTreeSet::new());
+    while stop.run_until_cancelled(sleep(PACE)).await.is_some() {
+        let marked = orders.find_one(doc! { "done": true }).sort(doc! { "_id": -1 }).await;
+        let marked = marked.ok().flatten().and_then(|order| order.get_i32("n").ok());
+        early.extend(marked.filter(|n| i64::from(*n) > newest.load(Ordering::SeqCst)));
+    }
+    early
+}
