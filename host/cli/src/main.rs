@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::command::Command;
+use crate::command::{Command, Task};
 use crate::options::Options;
 use crate::terminal::Terminal;
 
@@ -75,6 +75,9 @@ fn main() -> ExitCode {
             terminal.print(format!("{:#}\n", http::description())).map(|()| ExitCode::SUCCESS)
         }
         Command::Task(task) => {
+            if matches!(task, Task::Serve(_)) {
+                free_memory_at_once();
+            }
             threads().map_err(|error| problem!("internal", cause = error)).and_then(|tokio| {
                 let ended = tokio.block_on(task.run(&options, &terminal));
                 // A thread that still waits for input must not hold up the exit.
@@ -84,6 +87,13 @@ fn main() -> ExitCode {
         }
     };
     ended.unwrap_or_else(|problem| terminal.fail(&problem))
+}
+
+/// By default the allocator keeps freed pages until it is next busy. A service would then pass its
+/// memory budget after each burst, and hold the excess while it is idle.
+fn free_memory_at_once() {
+    // SAFETY: The option is a plain number, and no other thread exists yet to read it.
+    unsafe { libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, 0) };
 }
 
 /// One application's guests take at most one thread for each core, which leaves as many for all else.
