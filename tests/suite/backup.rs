@@ -31,7 +31,8 @@ async fn restored_messages_wait_until_they_are_sent_or_discarded(mut plant: Plan
         plant.runtime.flush(job).await.unwrap();
     }
 
-    plant.runtime.clone().close().await;
+    let elsewhere = Eclusa::default();
+    std::mem::replace(&mut plant.runtime, elsewhere.builder().open().await.unwrap()).close().await;
     assert!(plant.eclusa.line("store restore monday").err.contains("--replace"));
     let restored = plant.eclusa.line("store restore monday --replace");
     assert!(
@@ -103,13 +104,15 @@ async fn a_damaged_backup_or_a_busy_store_changes_nothing() {
 
     let good = fs::read(eclusa.path("good")).unwrap();
     let mut flipped = good.clone();
-    flipped[good.windows(6).position(|own| own == b"needle").unwrap()] ^= 1;
+    // A page that was split keeps a dead copy.
+    for (at, _) in good.windows(6).enumerate().filter(|(_, own)| own == b"needle") {
+        flipped[at] ^= 1;
+    }
     let store = fs::read(eclusa.path("data/eclusa.db")).unwrap();
     for bad in [&flipped, &good[..good.len() / 2], &store, b"", b"text"] {
         eclusa.write("bad", bad);
-        assert!(
-            eclusa.line("store restore bad --replace").err.contains("not a backup, or is damaged")
-        );
+        let refusal = eclusa.line("store restore bad --replace").err;
+        assert!(refusal.contains("not a backup, or is damaged"), "{}: {refusal}", bad.len());
     }
     let _service = eclusa.serve(&[]);
     eventually("it served", async || plant.count_in(MessageState::Dead).await == 1).await;

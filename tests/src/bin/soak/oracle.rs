@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bson::{Document, doc};
+use bson::{Bson, Document, doc};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use mongodb::Database;
@@ -94,13 +94,14 @@ impl Judgement {
             state.watch().resume_after(record.start.clone()).batch_size(10_000).await?;
         let mut values = Vec::from_iter(-KEYS..0);
         let (mut may_be_stale, mut jumps) = (BTreeSet::new(), Vec::new());
-        let (end, mut empty) = (Timestamp::now().as_second(), 0);
-        // A router gives an empty batch first.
-        while empty < 2 {
-            let Some(event) = history.next_if_any().await? else {
-                empty += 1;
-                continue;
-            };
+        // An empty batch does not show that the history has ended, but a write of its own does.
+        let end = state.insert_one(doc! {}).await?.inserted_id;
+        while let Some(event) = history.try_next().await? {
+            match event.document_key.as_ref().and_then(|key| key.get("_id")) {
+                Some(id) if *id == end => break,
+                Some(Bson::ObjectId(_)) => continue,
+                _ => {}
+            }
             let second = i64::from(event.cluster_time.context("no time")?.time);
             let fields =
                 event.update_description.map(|own| own.updated_fields).or(event.full_document);
@@ -119,7 +120,6 @@ impl Judgement {
                 jumps.push(format!("{former} to {n}"));
             }
             *self.checked.entry("upserts").or_default() += 1;
-            empty = if second > end { 2 } else { 0 };
         }
         self.breaks("a key of state went out of order, from", &jumps);
         values.retain(|n| n + KEYS < record.written && !may_be_stale.contains(&n.rem_euclid(KEYS)));
@@ -177,7 +177,8 @@ impl Judgement {
         let causes = get("/v1/messages/causes").await?;
         self.breaks("messages died", causes["causes"].as_array().context("no causes")?);
         let logs = Vec::from_iter(site.hosts.iter().map(|host| host.eclusa.log())).concat();
-        let is_grave = |line: &&str| line.contains("panicked") || line.contains("rolled back");
+        let is_grave =
+            |line: &&str| line.contains("panicked") || line.contains("new version failed");
         self.breaks("a host has logged", &Vec::from_iter(logs.lines().filter(is_grave)));
         Ok(())
     }
