@@ -27,7 +27,7 @@ const RULES: [(&str, &str); 6] = [
          GET A/status, GET A/doctor, \
          GET C/checkpoint, GET C/verify, GET /v1/applications, GET /v1/connections, \
          GET /v1/connections/{connection}, GET /v1/export, GET /v1/status, GET /v1/doctor, \
-         GET /metrics, GET /v1/plugins, GET /v1/plugins/{plugin}",
+         GET /metrics, GET /v1/caller, GET /v1/plugins, GET /v1/plugins/{plugin}",
     ),
     (
         "operate",
@@ -45,6 +45,7 @@ const RULES: [(&str, &str); 6] = [
         "PUT A, DELETE A, PUT C, DELETE C, PUT D, DELETE D, POST C/preview, POST D/preview, \
          POST /v1/apply, PUT /v1/connections/{connection}, DELETE /v1/connections/{connection}, \
          PUT /v1/connections/{connection}/password, POST /v1/connection-tests, POST /v1/plugins, \
+         GET /v1/connections/{connection}/collections, \
          DELETE /v1/plugins/{plugin}, GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{name}",
     ),
 ];
@@ -93,7 +94,8 @@ async fn every_route_has_a_rule_and_keeps_it_for_every_role_and_scope() {
             routes.push((method, path.as_str()));
         }
     }
-    assert_eq!(routes.len(), RULES.iter().flat_map(|(_, own)| own.split(", ")).count());
+    let rules = RULES.iter().flat_map(|(_, own)| own.split(", "));
+    assert_eq!(routes.len(), rules.map(|own| 1 + own.matches(" D").count()).sum::<usize>());
     // An admin's removals go last, and the widest after the others.
     routes.sort_by_key(|(method, path)| (method == "DELETE", std::cmp::Reverse(path.len())));
 
@@ -133,7 +135,7 @@ async fn every_route_has_a_rule_and_keeps_it_for_every_role_and_scope() {
                 || role == "operate" && least != "admin";
             let names_one =
                 ["{application}", "{id}", "{connection}"].iter().any(|own| path.contains(own));
-            let is_sifted = ["/collectors", "/deliveries", "/status", "/doctor"]
+            let is_sifted = ["/collectors", "/deliveries", "/webhooks", "/status", "/doctor"]
                 .iter()
                 .any(|own| path.ends_with(own));
             let needs_whole = !(path.contains("{job}") || path.contains("{id}") || is_sifted);

@@ -78,6 +78,8 @@ pub(crate) type Progress<'a> = Box<dyn FnMut(u64) + Send + 'a>;
 pub(crate) struct Options<'a> {
     pub(crate) parameters: Map<String, Value>,
     pub(crate) dry_run: bool,
+    /// In a dry run: a checkpoint for other data is only warned of, and the run goes as without one.
+    pub(crate) ignores_mismatch: bool,
     /// That of the timetable, if it makes the run.
     pub(crate) timetable: Option<Fence>,
     pub(crate) idempotency_key: Option<String>,

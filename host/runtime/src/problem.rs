@@ -129,6 +129,11 @@ impl Problem {
         outer.0.texts =
             Language::ALL.map(|language| worded_in(language).0.texts[language as usize].clone());
         outer.0.details.shift_remove("advice");
+        // That is a text from outside, which a reader may want to show apart from Eclusa's words.
+        let quoted = if self.details().contains_key("cause_code") { "root_cause" } else { "cause" };
+        if let Some(root) = self.details().get(quoted) {
+            outer = outer.with("root_cause", root.clone());
+        }
         outer.0.field = self.0.field;
         outer
     }

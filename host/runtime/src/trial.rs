@@ -18,7 +18,7 @@ use crate::deliver::{Intent, survey};
 use crate::message::MessageId;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::Usage;
-use crate::store::{Page, Pass, Selection};
+use crate::store::{MessageFilter, Page, Pass};
 
 /// The examples that are kept for each job.
 const EXAMPLES: usize = 10;
@@ -175,8 +175,8 @@ async fn compare_deliveries(
     traffic: Traffic,
     trial: &mut Trial,
 ) -> Result<()> {
-    let selection = Selection { since: traffic.since, ..Selection::default() };
-    let mut pass = Pass::new(jobs.current.queue(), selection);
+    let filter = MessageFilter { since: traffic.since, ..MessageFilter::default() };
+    let mut pass = Pass::new(jobs.current.queue(), filter.into());
     let mut left = traffic.last.unwrap_or(if traffic.since.is_some() { u64::MAX } else { LAST });
     while left > 0
         && let Some(Page { batch, .. }) = host.store.next_page(&mut pass).await?

@@ -16,6 +16,11 @@ pub(crate) enum Command {
     },
     /// List the connections
     List,
+    /// List the collections of a connection's database
+    Collections {
+        /// The connection
+        name: String,
+    },
     /// Store a connection's password, typed at a prompt or piped in
     #[command(after_help = "Example:\n  eclusa connection set-password plant-db < password.txt")]
     SetPassword {
@@ -36,6 +41,9 @@ impl Command {
             Self::List => terminal.show(&runtime.connections().await?, |connections| {
                 table(["NAME", "SERVICE", "URI", "DATABASE", "USER"], connections.iter().map(row))
             }),
+            Self::Collections { name } => {
+                terminal.show(&runtime.collections(&name).await?, Clone::clone)
+            }
             Self::SetPassword { name } => {
                 let password =
                     read_password().map_err(|error| problem!("io_failed-input", cause = error))?;

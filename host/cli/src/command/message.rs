@@ -92,12 +92,12 @@ pub(crate) struct Filter {
 #[derive(clap::Args)]
 pub(crate) struct Which {
     /// One message; or else give --job or another condition
-    #[arg(conflicts_with_all = ["Filter", "dry_run"])]
+    #[arg(conflicts_with = "Filter")]
     #[arg(required_unless_present_any = ["job", "text", "source", "code", "since", "until"])]
     id: Option<String>,
     #[command(flatten)]
     filter: Filter,
-    /// Only count them
+    /// Only count them; for a retry, also warn of newer values that they would write over
     #[arg(long)]
     dry_run: bool,
 }
@@ -125,8 +125,16 @@ impl Command {
                 return terminal.show(&record, |record| detail(record, terminal));
             }
             Self::Replay(command) => return command.run(runtime, terminal).await,
-            Self::Retry { which } | Self::Discard { which, .. } if which.dry_run => {
-                ("found", runtime.count(remedied(which.filter.into())).await?)
+            Self::Retry { which } if which.dry_run => {
+                let filter = which.into_filter()?;
+                terminal.warn(&runtime.check_retry(filter.clone()).await?);
+                ("found", runtime.count(remedied(filter)).await?)
+            }
+            Self::Discard { which, .. } if which.dry_run => {
+                let filter = which.into_filter()?;
+                // One that is named goes whatever its state.
+                let filter = if filter.id.is_some() { filter } else { remedied(filter) };
+                ("found", runtime.count(filter).await?)
             }
             Self::Retry { which } => ("retried", which.retry(runtime).await?),
             Self::Fail { id } => ("failed", runtime.fail(id.parse()?).await.map(|_| 1)?),
@@ -150,6 +158,12 @@ impl From<Filter> for MessageFilter {
 }
 
 impl Which {
+    fn into_filter(self) -> Result<MessageFilter> {
+        let mut filter = MessageFilter::from(self.filter);
+        filter.id = self.id.map(|id| id.parse()).transpose()?;
+        Ok(filter)
+    }
+
     async fn retry(self, runtime: &Runtime) -> Result<u64> {
         match self.id {
             Some(id) => runtime.retry(id.parse()?).await.map(|_| 1),

@@ -29,7 +29,7 @@ pub(super) type Calling = Extension<Caller>;
 pub(super) struct Caller {
     /// It acts on this caller's behalf.
     pub(super) runtime: Runtime,
-    name: String,
+    pub(super) name: String,
     pub(super) role: TokenRole,
     pub(super) scope: Scope,
 }

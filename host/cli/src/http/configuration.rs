@@ -3,7 +3,7 @@
 use axum::Extension;
 use axum::body::Body;
 use axum::http::HeaderMap;
-use axum::http::header::{ETAG, IF_MATCH};
+use axum::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use axum::response::{IntoResponse, Response};
 use eclusa::front_end::crunch;
 use eclusa::{Applied, Configuration, ConnectionSummary, Edit, Item};
@@ -57,6 +57,12 @@ pub(super) struct Connections {
     connections: Vec<ConnectionSummary>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct Collections {
+    /// In order of name, with views and time series.
+    collections: Vec<String>,
+}
+
 /// The routes that read, put and delete one kind of item.
 macro_rules! item {
     ($route:literal, |$path:ident: $kind:ty| $item:expr, $get:ident, $put:ident, $delete:ident) => {
@@ -79,7 +85,11 @@ macro_rules! item {
 
         /// Create or replace it
         #[utoipa::path(
-            put, path = $route, params($kind, Mode, ("If-Match" = Option<String>, Header)),
+            put, path = $route,
+            params(
+                $kind, Mode, ("If-Match" = Option<String>, Header),
+                ("If-None-Match" = Option<String>, Header, description = "`*` creates it only if it is absent."),
+            ),
             request_body = Keys, responses((status = 200, body = Applied)),
         )]
         pub(super) async fn $put(
@@ -184,13 +194,26 @@ fn edit<'a>(caller: &'a Caller, item: Item, mode: &Mode, headers: &HeaderMap) ->
     let expected = headers
         .get(IF_MATCH)
         .map(|tag| String::from_utf8_lossy(tag.as_bytes()).trim_matches('"').to_owned());
-    caller.runtime.edit(item).dry_run(mode.dry_run).with(expected, Edit::if_revision)
+    let edit = caller.runtime.edit(item).dry_run(mode.dry_run).with(expected, Edit::if_revision);
+    if headers.get(IF_NONE_MATCH).is_some_and(|tag| tag == "*") { edit.if_absent() } else { edit }
 }
 
 /// List the connections
 #[utoipa::path(get, path = "/v1/connections", responses((status = 200, body = Connections)))]
 pub(super) async fn list_connections(Extension(caller): Calling) -> Answer<Connections> {
     Ok(Json(Connections { connections: connections(&caller).await? }))
+}
+
+/// Ask the server for the collections of a connection's database
+#[utoipa::path(
+    get, path = "/v1/connections/{connection}/collections",
+    params(Connection), responses((status = 200, body = Collections)),
+)]
+pub(super) async fn list_collections(
+    Extension(caller): Calling,
+    Path(path): Path<Connection>,
+) -> Answer<Collections> {
+    Ok(Json(Collections { collections: caller.runtime.collections(&path.connection).await? }))
 }
 
 /// Every application's keys, by name, under `applications`

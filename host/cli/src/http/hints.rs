@@ -1,5 +1,7 @@
 //! A hint names a command. For a caller over HTTP, that becomes the route which does the same.
 //!
+//! What only a configuration file can say stands in brackets, and is left out.
+//!
 //! It is done to the finished text, so it also serves the hints that the store holds, those of the
 //! built-in plugin, and those that quote another.
 
@@ -44,8 +46,11 @@ const ROUTES: &[(&str, &str)] = &[
 const SWITCHES: [(&str, &str, bool); 3] =
     [("repair", "repair", true), ("rewind", "rewind", true), ("no-probation", "probation", false)];
 
+const OF_FILES: [&str; 3] = ["_env", "_file", "TOML"];
+
 pub(super) fn for_api(hint: &str) -> String {
-    let (mut reworded, mut rest) = (String::new(), hint);
+    let hint = without_files(hint);
+    let (mut reworded, mut rest) = (String::new(), hint.as_str());
     while let Some((before, command)) = rest.split_once("eclusa ") {
         let found = ROUTES.iter().find_map(|(pattern, route)| translate(command, pattern, route));
         let route;
@@ -53,6 +58,15 @@ pub(super) fn for_api(hint: &str) -> String {
         reworded.extend([before, &route]);
     }
     reworded + rest
+}
+
+fn without_files(hint: &str) -> String {
+    let mut parts = hint.split(" (");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |kept, part| match part.split_once(')') {
+        Some((aside, rest)) if OF_FILES.iter().any(|word| aside.contains(word)) => kept + rest,
+        _ => kept + " (" + part,
+    })
 }
 
 /// The route for the command at the start of `text`, and the text after that command.
@@ -137,6 +151,10 @@ mod tests {
             (
                 "have eclusa verify --repair remove",
                 r#"have POST /v1/applications/{application}/collectors/{job}/verify {"repair":true} remove"#,
+            ),
+            (
+                "Give password (or password_env), once (or twice).",
+                "Give password, once (or twice).",
             ),
             ("eclusa serve, eclusa statuses, eclusa ", "eclusa serve, eclusa statuses, eclusa "),
         ];

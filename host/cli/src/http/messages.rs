@@ -40,6 +40,10 @@ pub(super) struct Replaying {
     since: Option<String>,
     /// Only those from before a time.
     until: Option<String>,
+    /// Only those whose payload holds this text, in the same letter case.
+    text: Option<String>,
+    /// Only those that this collector made, as `application/job`.
+    source: Option<String>,
 }
 
 /// A message, and what happened at the destination
@@ -129,6 +133,7 @@ pub(super) async fn replay(
 ) -> Answer<Replayed> {
     let job = job.name();
     let replay = caller.runtime.replay(&job).plugin(asked.plugin.as_deref());
+    let replay = replay.text(asked.text.as_deref()).source(asked.source.as_deref());
     let replay = replay.since(moment("since", asked.since)?).until(moment("until", asked.until)?);
     Ok(Json(if dry_run { replay.dry_run().await } else { replay.enqueue().await }?))
 }

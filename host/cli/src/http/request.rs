@@ -122,15 +122,20 @@ pub(super) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>> {
 
 /// The value of the key `name`, which is a time if it is there.
 pub(super) fn moment(name: &str, text: Option<String>) -> Result<Option<Timestamp>> {
-    let parsed = text.map(|text| crate::moment::parse(&text)).transpose();
-    parsed.map_err(|advice| under(unreadable(format!("{name}: {advice}")), name))
+    let parse = |text: String| {
+        let parsed = crate::moment::parse(&text);
+        parsed.map_err(|_| under(problem!("request_invalid-moment", found = excerpt(&text)), name))
+    };
+    text.map(parse).transpose()
 }
 
 /// As [`moment`], for a span of time or a number of seconds.
 pub(super) fn span(name: &str, text: Option<String>) -> Result<Option<Duration>> {
-    let parse = |text: String| text.parse().map(Duration::from_secs).or_else(|_| duration(&text));
-    let parsed = text.map(parse).transpose();
-    parsed.map_err(|advice| under(unreadable(format!("{name}: {advice}")), name))
+    let parse = |text: String| {
+        let parsed = text.parse().map(Duration::from_secs).or_else(|_| duration(&text));
+        parsed.map_err(|_| under(problem!("request_invalid-span", found = excerpt(&text)), name))
+    };
+    text.map(parse).transpose()
 }
 
 pub(super) fn unreadable(cause: impl std::fmt::Display) -> Problem {

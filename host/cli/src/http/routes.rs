@@ -46,7 +46,7 @@ pub(super) fn guarded() -> Router {
             configuration::list_collectors, configuration::list_deliveries, configuration::list_webhooks,
             configuration::export,
             status::all, status::application_status, status::examine_all, status::examine, status::metrics,
-            plugins::list_plugins, plugins::inspect;
+            plugins::list_plugins, plugins::inspect, tokens::show_caller;
 
         Rule::named(Operate) =>
             configuration::pause_application, configuration::resume_application,
@@ -66,7 +66,8 @@ pub(super) fn guarded() -> Router {
 
         Rule::named(Admin) =>
             configuration::apply, configuration::put_connection, configuration::delete_connection,
-            configuration::set_password, configuration::put_application, configuration::delete_application,
+            configuration::set_password, configuration::list_collections,
+            configuration::put_application, configuration::delete_application,
             configuration::put_collector, configuration::delete_collector,
             configuration::put_delivery, configuration::delete_delivery,
             configuration::put_webhook, configuration::delete_webhook,

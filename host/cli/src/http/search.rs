@@ -4,7 +4,9 @@ use std::num::NonZero;
 
 use axum::Extension;
 use eclusa::front_end::remedied;
-use eclusa::{Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Result};
+use eclusa::{
+    Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Problem, Result,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -41,10 +43,11 @@ pub(super) struct Filter {
     until: Option<String>,
 }
 
-/// The keys are those of a search.
+/// The keys are those of a search, and `id` for one message.
 #[derive(Default, PartialEq, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Conditions {
+    id: Option<String>,
     job: Option<String>,
     /// By default `dead`.
     state: Option<MessageState>,
@@ -79,20 +82,24 @@ pub(super) struct MessageCount {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u64>)]
     collected_again: Option<NonZero<u64>>,
+    /// From the dry run of a retry, what it would write over.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<Problem>,
 }
 
 impl From<u64> for MessageCount {
     fn from(count: u64) -> Self {
-        Self { count, marked: None, collected_again: None }
+        Self { count, marked: None, collected_again: None, warnings: Vec::new() }
     }
 }
 
 impl Conditions {
     fn filter(self, caller: &Caller) -> Result<MessageFilter> {
-        let Self { job, state, text, source, code, since, until } = self;
+        let Self { id, job, state, text, source, code, since, until } = self;
         job.iter().try_for_each(|job| caller.expect(job))?;
         let mut filter = MessageFilter::default();
         (filter.job, filter.state, filter.scope) = (job, state, caller.scope.clone());
+        filter.id = id.map(|id| id.parse()).transpose()?;
         (filter.text, filter.source, filter.code) = (text, source, code);
         (filter.since, filter.until) = (moment("since", since)?, moment("until", until)?);
         Ok(filter)
@@ -103,7 +110,7 @@ impl Filter {
     fn filter(self, caller: &Caller) -> Result<MessageFilter> {
         let Self { job, state, before, limit, text, source, code, since, until } = self;
         let mut filter =
-            Conditions { job, state, text, source, code, since, until }.filter(caller)?;
+            Conditions { id: None, job, state, text, source, code, since, until }.filter(caller)?;
         filter.limit = limit.map(|limit| limit.min(1000) as usize);
         filter.before = before.map(|id| id.parse()).transpose()?;
         Ok(filter)
@@ -151,11 +158,11 @@ pub(super) async fn retry_messages(
     let mut stateless = filter.clone();
     let is_retriable =
         stateless.state.take().is_none_or(|own| Some(own) == remedied(stateless).state);
-    let count = match mode.dry_run && is_retriable {
-        true => caller.runtime.count(remedied(filter)).await?,
-        false => caller.runtime.retry_matching(filter).await?,
-    };
-    Ok(Json(MessageCount::from(count)))
+    if !(mode.dry_run && is_retriable) {
+        return Ok(Json(caller.runtime.retry_matching(filter).await?.into()));
+    }
+    let count = caller.runtime.count(remedied(filter.clone())).await?;
+    Ok(Json(MessageCount { warnings: caller.runtime.check_retry(filter).await?, ..count.into() }))
 }
 
 /// Remove the messages that pass a filter, for good
@@ -179,5 +186,5 @@ pub(super) async fn discard_messages(
     let Discarded { count, marked, collected_again, .. } =
         caller.runtime.discarding().mark(mark).matching(filter).await?;
     let [marked, collected_again] = [marked, collected_again].map(NonZero::new);
-    Ok(Json(MessageCount { count, marked, collected_again }))
+    Ok(Json(MessageCount { marked, collected_again, ..count.into() }))
 }

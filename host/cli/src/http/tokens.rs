@@ -33,6 +33,19 @@ pub(super) struct Tokens {
     tokens: Vec<Token>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct Bearer {
+    name: String,
+    role: TokenRole,
+    scope: Scope,
+}
+
+/// The name, the role and the scope of the token that asks
+#[utoipa::path(get, path = "/v1/caller", responses((status = 200, body = Bearer)))]
+pub(super) async fn show_caller(Extension(caller): Calling) -> Json<Bearer> {
+    Json(Bearer { name: caller.name, role: caller.role, scope: caller.scope })
+}
+
 /// List the tokens, without their secrets
 #[utoipa::path(get, path = "/v1/tokens", responses((status = 200, body = Tokens)))]
 pub(super) async fn list_tokens(Extension(caller): Calling) -> Answer<Tokens> {

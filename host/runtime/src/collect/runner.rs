@@ -122,7 +122,14 @@ impl Runner<'_, '_> {
         let Some((format, state)) = self.stored.checkpoint.clone() else { return Ok(None) };
         let meaning = meaning::of(self.job, scope);
         match &self.stored.meaning {
-            Some(stored) => meaning::expect_same(&self.slot.job, stored, &meaning)?,
+            Some(stored) => match meaning::expect_same(&self.slot.job, stored, &meaning) {
+                Err(mismatch) if self.options.ignores_mismatch => {
+                    let job = vec![("job", self.slot.job.to_string())];
+                    self.warn(mismatch.within("checkpoint_mismatch-foreseen", job));
+                    return Ok(None);
+                }
+                outcome => outcome?,
+            },
             None if self.options.dry_run => {}
             None => {
                 self.stored.meaning = Some(meaning.clone());

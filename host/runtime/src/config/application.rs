@@ -16,6 +16,8 @@ pub(crate) struct Application {
     pub(crate) connection: String,
     /// If it is not, none of its jobs is either, and it has no keep-alive.
     pub(crate) enabled: bool,
+    /// That of the jobs which name none.
+    pub(crate) plugin: String,
     pub(crate) versions: BTreeMap<String, Version>,
     pub(crate) keep_alive: Option<Duration>,
     pub(crate) variables: Map<String, Value>,
@@ -28,15 +30,15 @@ impl Application {
     /// Fails with the first problem of the application's own keys, or with one for each job.
     pub(crate) fn read(name: &str, definition: &Value) -> Result<Self> {
         let field = format!("applications.{name}");
-        let (mut application, plugin, sections) =
+        let (mut application, sections) =
             Self::read_keys(name, definition).map_err(|p| p.under(&field))?;
         let mut problems = Vec::new();
         for (section, jobs) in Section::ALL.into_iter().zip(sections) {
             for (job, definition) in jobs.into_iter().flatten() {
                 let name = JobName::new(name, job);
                 let field = name.field(section);
-                let job =
-                    check_name(job).and_then(|()| Job::read(name, section, definition, plugin));
+                let job = check_name(job)
+                    .and_then(|()| Job::read(name, section, definition, &application.plugin));
                 if let Err(problem) = job.and_then(|job| application.admit(job)) {
                     problems.push(problem.under(&field));
                 }
@@ -45,7 +47,7 @@ impl Application {
         Problem::join(problems).map(|()| application)
     }
 
-    fn read_keys<'a>(name: &str, definition: &'a Value) -> Result<(Self, &'a str, Sections<'a>)> {
+    fn read_keys<'a>(name: &str, definition: &'a Value) -> Result<(Self, Sections<'a>)> {
         check_name(name)?;
         let mut table = Table::of(definition)?;
         let connection = table.text("connection")?;
@@ -71,6 +73,7 @@ impl Application {
             name: name.to_owned(),
             connection: table.required("connection", connection)?.to_owned(),
             enabled,
+            plugin: plugin.to_owned(),
             versions,
             keep_alive,
             variables,
@@ -78,7 +81,7 @@ impl Application {
             limits,
             jobs: Vec::new(),
         };
-        Ok((application, plugin, sections))
+        Ok((application, sections))
     }
 
     fn admit(&mut self, mut job: Job) -> Result<()> {

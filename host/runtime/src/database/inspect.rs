@@ -1,7 +1,7 @@
 //! What the server says of its collections and of the user. It only reads.
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use mongodb::options::ReadPreference;
 use serde::Deserialize;
 
@@ -162,16 +162,27 @@ impl Database {
 
     /// The name and type of the first collection that matches and that the user may see.
     pub(super) async fn first_listed(&self, filter: Document) -> Result<Option<Document>, Failure> {
+        Ok(self.listed(filter, 1).await?.pop())
+    }
+
+    /// Those that a job could name.
+    pub(crate) async fn collections(&self) -> Result<Vec<String>, Failure> {
+        let listed = self.listed(doc! {}, usize::MAX).await?;
+        let names = listed.iter().filter_map(|own| own.get_str("name").ok());
+        let is_open = |name: &&str| !name.starts_with("system.") && !name.starts_with("eclusa.");
+        let mut names = Vec::from_iter(names.filter(is_open).map(str::to_owned));
+        names.sort();
+        Ok(names)
+    }
+
+    async fn listed(&self, filter: Document, most: usize) -> Result<Vec<Document>, Failure> {
         let mut command = doc! { "listCollections": 1, "filter": filter, "nameOnly": true };
         if self.has(Feature::Privileges) {
             command.insert("authorizedCollections", true);
         }
         self.ask(|database| {
             let command = command.clone();
-            async move {
-                let mut listed = database.run_cursor_command(command).await?;
-                listed.advance().await?.then(|| listed.deserialize_current()).transpose()
-            }
+            async move { database.run_cursor_command(command).await?.take(most).try_collect().await }
         })
         .await
     }

@@ -38,11 +38,7 @@ pub(super) async fn look_back(host: &Host, job: &Job<Sink>, fence: &Fence) -> Re
 }
 
 async fn give(host: &Host, former: &Job<Sink>, failed: &str, fence: &Fence) -> Result<()> {
-    let dead = Selection {
-        state: Some(MessageState::Dead),
-        plugin: Some(failed.into()),
-        ..Selection::default()
-    };
+    let dead = Selection { plugin: Some(failed.into()), ..Selection::in_state(MessageState::Dead) };
     let Some(mut pass) = host.store.since_selected(former.queue(), dead).await? else {
         return Ok(());
     };

@@ -60,6 +60,7 @@ pub struct Edit<'a> {
     item: Item,
     dry_run: bool,
     expected: Option<String>,
+    must_be_new: bool,
 }
 
 impl Runtime {
@@ -95,7 +96,7 @@ impl Runtime {
 
     /// Starts to put or to delete one item.
     pub fn edit(&self, item: Item) -> Edit<'_> {
-        Edit { runtime: self, item, dry_run: false, expected: None }
+        Edit { runtime: self, item, dry_run: false, expected: None, must_be_new: false }
     }
 }
 
@@ -108,6 +109,11 @@ impl Edit<'_> {
     /// Fails with `revision_mismatch` unless the item is at this revision; `*` stands for any.
     pub fn if_revision(self, revision: impl Into<String>) -> Self {
         Self { expected: Some(revision.into()), ..self }
+    }
+
+    /// Fails with `revision_mismatch` if there is such an item already.
+    pub fn if_absent(self) -> Self {
+        Self { must_be_new: true, ..self }
     }
 
     /// Creates or replaces the item.
@@ -159,8 +165,12 @@ impl Edit<'_> {
 
     async fn draft(&self) -> Result<Draft<'_>> {
         let draft = Draft::open(self.runtime, self.dry_run).await?;
+        let found = self.item.find(&draft.stored);
+        if self.must_be_new && found.is_ok() {
+            return Err(problem!("revision_mismatch-taken", name = self.item.name()));
+        }
         let Some(expected) = &self.expected else { return Ok(draft) };
-        match self.item.find(&draft.stored) {
+        match found {
             Ok(found) if expected == "*" || *expected == found.revision => Ok(draft),
             _ => Err(problem!("revision_mismatch")),
         }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::Value;
 
@@ -67,11 +69,21 @@ impl Runtime {
 
     /// Tests a saved connection. A stage that fails is a result, not an error.
     pub async fn test_connection(&self, name: &str) -> Result<ConnectionTest> {
+        Ok(self.database(name).await?.test().await)
+    }
+
+    /// The collections, views and time series of a saved connection's database that its user may
+    /// see, in order of name.
+    pub async fn collections(&self, connection: &str) -> Result<Vec<String>> {
+        Ok(self.database(connection).await?.collections().await?)
+    }
+
+    async fn database(&self, name: &str) -> Result<Arc<Database>> {
         let Some(row) = self.host.store.connection(name).await? else {
             let known = self.host.store.definitions().await?.connections;
             return Err(not_found("connection", name, known.keys()));
         };
-        Ok(self.host.database(name, row)?.test().await)
+        self.host.database(name, row)
     }
 
     /// Tests a connection that is not saved. Without a password or a client key it uses that of

@@ -196,9 +196,15 @@ impl<'a> Draft<'a> {
         self.applied.applications.push(application.to_owned());
     }
 
-    pub(super) async fn save(mut self) -> Result<Applied> {
+    /// Checks where the messages go, and gives all warnings so far.
+    pub(super) async fn route(&mut self) -> Result<&[Problem]> {
         self.check_routes()?;
         self.warn_of_routes().await?;
+        Ok(&self.applied.warnings)
+    }
+
+    pub(super) async fn save(mut self) -> Result<Applied> {
+        self.route().await?;
         self.list_changes().await?;
         let Some(editing) = self.editing.take() else { return Ok(self.applied) };
         self.seal_secrets()?;

@@ -1,5 +1,6 @@
 //! The outbox, as its readers and its operators use it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::broadcast::Receiver;
@@ -10,7 +11,7 @@ use crate::budget::Held;
 use crate::collect::VISIBILITY;
 use crate::config::{JobName, Role};
 use crate::message::{Message, MessageId, MessageRecord, MessageState, Receipt};
-use crate::problem::{Result, excerpt, problem};
+use crate::problem::{Problem, Result, excerpt, problem};
 use crate::store::{Cause, Discarded, Found, MessageFilter, Queue, Remedy, Span};
 
 /// How often a waiting caller asks the store, for what another process has done.
@@ -184,6 +185,21 @@ impl Runtime {
             return Err(problem!("message_not_dead-state"));
         }
         Ok(self.remedy(filter, Remedy::Retry, "message.retry").await?.count)
+    }
+
+    /// Warns of what [`retry_matching`](Self::retry_matching) would write over, and changes nothing.
+    pub async fn check_retry(&self, filter: MessageFilter) -> Result<Vec<Problem>> {
+        let filter = filter.remedied();
+        let causes = self.causes(filter.clone()).await?;
+        let mut warnings = Vec::new();
+        for name in BTreeSet::from_iter(causes.into_iter().map(|cause| cause.job)) {
+            let name: JobName = name.parse()?;
+            // A collector's messages, and those of a job that is gone or broken, write nothing now.
+            let Ok(job) = self.host.sink(&name).await else { continue };
+            let found = crate::deliver::overwrites(&self.host, &job, filter.clone());
+            warnings.extend(self.host.budget.within(&name.application, found).await?);
+        }
+        Ok(warnings)
     }
 
     /// Makes a delivery's pending message dead, so that those behind it can go on. It keeps its

@@ -32,6 +32,7 @@ pub struct Preview {
 
 impl Runtime {
     /// Reads as the collector `application/job` would if it had these keys, and changes nothing.
+    /// Where its checkpoint does not fit them it reads as after a reset, and warns of that.
     /// In a preview, a plugin may be named as `name@version`.
     pub async fn preview_collector(
         &self,
@@ -39,21 +40,45 @@ impl Runtime {
         definition: Value,
         parameters: Map<String, Value>,
     ) -> Result<Preview> {
-        let job = self.unsaved::<Step>(Section::Collectors, job, definition).await?;
-        let (queries, mut sample) = (Queries::default(), Vec::new());
+        let sample = |definition| self.sample(job, definition, &parameters);
+        let problem = match sample(definition.clone()).await {
+            Err(problem) if problem.field().is_none() => problem,
+            outcome => return outcome,
+        };
+        let key = match problem.code() {
+            "collection_not_found" => Some("collection"),
+            "query_refused" => refused_key(&definition, &problem, sample).await,
+            _ => None,
+        };
+        let field = job.parse::<JobName>()?.field(Section::Collectors);
+        Err(match key {
+            Some(key) => problem.under(key).under(&field),
+            None => problem,
+        })
+    }
+
+    async fn sample(
+        &self,
+        job: &str,
+        definition: Value,
+        parameters: &Map<String, Value>,
+    ) -> Result<Preview> {
+        let (job, warnings) = self.unsaved::<Step>(Section::Collectors, job, definition).await?;
+        let queries = Queries::default();
+        let mut sample = Vec::new();
         let options = Options {
-            parameters,
+            parameters: parameters.clone(),
             dry_run: true,
+            ignores_mismatch: true,
             queries: Some(queries.clone()),
             ..Options::default()
         };
-        let destination = Destination::Sample(&mut sample);
-        let run = collect::run_job(&self.host, job.clone(), options, destination).await?;
-        let problems = job.step.verdict.warnings.iter().cloned().chain(run.warnings).collect();
+        let run =
+            collect::run_job(&self.host, job, options, Destination::Sample(&mut sample)).await?;
         Ok(Preview {
             queries: queries.lock().clone(),
             output: sample.into_iter().flat_map(RawValue::from_string).collect(),
-            problems,
+            problems: [warnings, run.warnings].concat(),
         })
     }
 
@@ -85,8 +110,9 @@ impl Runtime {
         definition: Value,
         payload: &str,
     ) -> Result<Preview> {
-        let job = self.unsaved(section, job, definition).await?;
-        let lines = Payloads::Json(payload).split(job.application.limits.message)?;
+        let (job, _) = self.unsaved(section, job, definition).await?;
+        let lines = Payloads::Json(payload).split(job.application.limits.message);
+        let lines = lines.map_err(|problem| problem.under("payload"))?;
         let (writes, problems) = deliver::preview(&self.host, job, lines).await?;
         Ok(Preview {
             queries: Vec::new(),
@@ -95,12 +121,13 @@ impl Runtime {
         })
     }
 
+    /// The job, and the warnings that its keys would get.
     async fn unsaved<S: Work>(
         &self,
         section: Section,
         name: &str,
         mut definition: Value,
-    ) -> Result<Arc<Job<S>>> {
+    ) -> Result<(Arc<Job<S>>, Vec<Problem>)> {
         let (name, mut draft): (JobName, _) = (name.parse()?, Draft::open(self, true).await?);
         for pointer in ["/plugin", "/transformer", "/transformer/plugin"] {
             if let Some(Value::String(label)) = definition.pointer_mut(pointer)
@@ -112,10 +139,29 @@ impl Runtime {
             }
         }
         draft.put_job(section, &name, Some(definition)).await?;
+        let warnings = draft.route().await?.to_vec();
         let row = draft.stored.application(&name.application)?.clone();
         let connection = draft.stored.connection(&row.connection)?.clone();
         let application = self.host.snapshot(&name.application, row, connection)?;
         let job = application.job(section.role(), &name)?;
-        Job::bind(&self.host, &application, job).await.map(Arc::new)
+        Ok((Arc::new(Job::bind(&self.host, &application, job).await?), warnings))
     }
+}
+
+/// The key that holds what the server has refused. The server does not say which part of a query
+/// it means, so each part that can be left out is tried without.
+async fn refused_key<F: Future<Output = Result<Preview>>>(
+    definition: &Value,
+    refusal: &Problem,
+    sample: impl Fn(Value) -> F,
+) -> Option<&'static str> {
+    let has = |key: &&str| !definition[key].is_null();
+    for key in ["projection", "sort"].into_iter().filter(has) {
+        let mut without = definition.clone();
+        without[key].take();
+        if sample(without).await.err().as_ref() != Some(refusal) {
+            return Some(key);
+        }
+    }
+    ["pipeline", "filter"].into_iter().find(has)
 }

@@ -1,12 +1,11 @@
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::Runtime;
 use crate::application::FRESH;
 use crate::deliver::{self, Extent, Replayed};
 use crate::message::MessageState;
 use crate::problem::Result;
-use crate::store::Selection;
+use crate::store::{MessageFilter, Selection};
 
 /// A delivery's delivered messages, about to go through its present plugins again.
 ///
@@ -23,8 +22,7 @@ pub struct Replay<'a> {
 impl Runtime {
     /// Prepares to replay what the delivery `application/job` has delivered and still retains.
     pub fn replay<'a>(&'a self, job: &'a str) -> Replay<'a> {
-        let selection = Selection { state: Some(MessageState::Delivered), ..Selection::default() };
-        Replay { runtime: self, job, selection }
+        Replay { runtime: self, job, selection: Selection::in_state(MessageState::Delivered) }
     }
 }
 
@@ -37,13 +35,25 @@ impl Replay<'_> {
 
     /// Only those that entered the outbox at this time or later.
     pub fn since(mut self, time: impl Into<Option<Timestamp>>) -> Self {
-        self.selection.since = time.into();
+        self.selection.filter.since = time.into();
         self
     }
 
     /// Only those that entered it before this time.
     pub fn until(mut self, time: impl Into<Option<Timestamp>>) -> Self {
-        self.selection.until = time.into();
+        self.selection.filter.until = time.into();
+        self
+    }
+
+    /// Only those whose payload holds this text, in the same letter case.
+    pub fn text<'t>(mut self, text: impl Into<Option<&'t str>>) -> Self {
+        self.selection.filter.text = text.into().map(Into::into);
+        self
+    }
+
+    /// Only those that the collector `application/job` made.
+    pub fn source<'s>(mut self, collector: impl Into<Option<&'s str>>) -> Self {
+        self.selection.filter.source = collector.into().map(Into::into);
         self
     }
 
@@ -65,8 +75,9 @@ impl Replay<'_> {
     async fn go(self, extent: Extent) -> Result<Replayed> {
         // Just after a rollback, another process would give the messages to the wrong version again.
         tokio::time::sleep(FRESH).await;
-        let Selection { plugin, since, until, .. } = &self.selection;
-        let asked = json!({ "plugin": plugin, "since": since, "until": until });
+        let Selection { plugin, filter } = &self.selection;
+        let mut asked = MessageFilter { state: None, ..filter.clone() }.describe();
+        asked["plugin"] = plugin.as_deref().into();
         let deed = self.runtime.deed("message.replay").within(self.job).after(asked);
         deliver::replay(&self.runtime.host, &self.job.parse()?, self.selection, extent, deed).await
     }

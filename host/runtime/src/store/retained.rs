@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-
-use jiff::Timestamp;
+use std::sync::Arc;
 
 use super::chunk::{Chunk, Outcome, versions};
 use super::keyspace::{Order, Survives};
 use super::ledger::Ledger;
 use super::records::{Tx, Walk};
-use super::{Claim, Deed, Fence, Queue, Store, time};
+use super::search::{Budget, Sieve};
+use super::{Claim, Deed, Fence, MessageFilter, Queue, Store};
 use crate::message::{Lines, MessageId, MessageState, Receipt};
 use crate::problem::Result;
 
@@ -19,19 +19,17 @@ const CHANGES: usize = 100;
 /// Some of a queue's messages. The default is all.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Selection {
-    pub(crate) state: Option<MessageState>,
+    pub(crate) filter: MessageFilter,
     /// `name@version`, or `name` for any version. Of a dead message, only the last attempt counts.
     pub(crate) plugin: Option<String>,
-    /// By when they entered the outbox.
-    pub(crate) since: Option<Timestamp>,
-    pub(crate) until: Option<Timestamp>,
 }
 
 /// Where a pass over a queue stands.
 #[derive(Clone)]
 pub(crate) struct Pass {
     queue: Queue,
-    selection: Selection,
+    sieve: Arc<Sieve>,
+    plugin: Option<String>,
     sequences: RangeInclusive<i64>,
     order: Order,
     /// It also gives the messages that are not selected but have written something.
@@ -67,33 +65,43 @@ pub(crate) enum Resending {
 }
 
 impl Selection {
-    fn has(&self, chunk: &Chunk, at: usize) -> bool {
-        let (outcome, created_at) = (&chunk.outcomes[at], time(chunk.created_at));
-        let was_touched_by = |wanted: &String| {
-            let is_it = |own: &str| own == wanted || own.split('@').next() == Some(wanted);
-            match outcome.state() {
-                Some(MessageState::Dead) => versions(outcome.plugin()).any(is_it),
-                _ => chunk.plugins(at).iter().any(|own| is_it(own)),
-            }
-        };
-        outcome.state().is_some_and(|own| self.state.is_none_or(|state| state == own))
-            && self.since.is_none_or(|since| since.as_millisecond() <= chunk.created_at)
-            && self.until.is_none_or(|until| created_at < until)
-            && self.plugin.as_ref().is_none_or(was_touched_by)
+    pub(crate) fn in_state(state: MessageState) -> Self {
+        Self::from(MessageFilter { state: Some(state), ..MessageFilter::default() })
+    }
+}
+
+impl From<MessageFilter> for Selection {
+    fn from(filter: MessageFilter) -> Self {
+        Self { filter, plugin: None }
     }
 }
 
 impl Pass {
     /// Over the selected messages, from the newest.
-    pub(crate) fn new(queue: Queue, selection: Selection) -> Self {
-        let first = selection.since.map_or(0, |since| since.as_millisecond() * 1000);
+    pub(crate) fn new(queue: Queue, Selection { filter, plugin }: Selection) -> Self {
+        let sieve = Sieve::new(filter);
+        let (_, first) = sieve.list();
         Self {
             queue,
-            selection,
+            sieve,
+            plugin,
             sequences: first..=i64::MAX,
             order: Order::Descending,
             has_others: false,
         }
+    }
+
+    /// The indices of a chunk's messages that are selected, in order.
+    fn selected(&self, tx: &Tx, chunk: &Chunk) -> Result<Vec<usize>> {
+        let mut indices = self.sieve.sift(tx, chunk, None, &mut Budget::new())?;
+        if let Some(wanted) = &self.plugin {
+            let is_it = |own: &str| own == wanted || own.split('@').next() == Some(wanted);
+            indices.retain(|at| match chunk.outcomes[*at].state() {
+                Some(MessageState::Dead) => versions(chunk.outcomes[*at].plugin()).any(is_it),
+                _ => chunk.plugins(*at).iter().any(|own| is_it(own)),
+            });
+        }
+        Ok(indices)
     }
 
     pub(crate) fn oldest_first(self) -> Self {
@@ -102,7 +110,7 @@ impl Pass {
 
     /// The next page, which may be empty, and the sequences that are left.
     fn page(&self, tx: &Tx) -> Result<(Page, Option<RangeInclusive<i64>>)> {
-        let state = self.selection.state.filter(|_| !self.has_others);
+        let state = self.sieve.filter.state.filter(|_| !self.has_others);
         let list = Chunk::list(Some(&self.queue.job.to_string()), state);
         let mut chunks = tx.listed::<Chunk>(&list, self.sequences.clone(), self.order).records();
         let (mut found, mut size, mut rest) = (Vec::new(), Lines::default(), None);
@@ -118,8 +126,9 @@ impl Pass {
                 Order::Ascending => chunk.sequence + 1..=*self.sequences.end(),
                 Order::Descending => *self.sequences.start()..=chunk.sequence - 1,
             });
+            let selected = self.selected(tx, &chunk)?;
             let is_wanted = |at: &usize| {
-                self.selection.has(&chunk, *at)
+                selected.binary_search(at).is_ok()
                     || self.has_others
                         && chunk.has_written(*at)
                         && chunk.outcomes[*at].state().is_some()
@@ -128,7 +137,7 @@ impl Pass {
             if !indices.is_empty() {
                 let payloads = chunk.payloads(tx)?;
                 indices.iter().for_each(|at| size.push(payloads.get(*at)));
-                found.push((chunk, indices, payloads));
+                found.push((chunk, indices, selected, payloads));
             }
             if size.is_full() {
                 break;
@@ -142,7 +151,7 @@ impl Pass {
             standings: Vec::new(),
             sequence: found.first().map_or(0, |(chunk, ..)| chunk.sequence),
         };
-        for (chunk, indices, payloads) in &found {
+        for (chunk, indices, selected, payloads) in &found {
             for at in indices.iter().copied() {
                 page.batch.ids.push(chunk.id.nth(at));
                 page.batch.lines.push(payloads.get(at));
@@ -150,7 +159,7 @@ impl Pass {
                 page.standings.push(Standing {
                     documents: receipt.inserted + receipt.matched + receipt.upserted,
                     is_of_format_1: !chunk.numbers_payloads,
-                    is_selected: self.selection.has(chunk, at),
+                    is_selected: selected.binary_search(&at).is_ok(),
                     has_written: chunk.has_written(at),
                     is_traced: chunk.sequence > untraced,
                 });

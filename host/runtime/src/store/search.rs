@@ -50,6 +50,8 @@ pub struct MessageFilter {
     pub until: Option<Timestamp>,
     /// Only those of these applications and jobs.
     pub scope: Scope,
+    /// Only this one.
+    pub id: Option<MessageId>,
 }
 
 /// A page of a search.
@@ -110,8 +112,8 @@ impl MessageFilter {
 
     /// Its conditions, for the record of changes.
     pub(crate) fn describe(&self) -> Value {
-        let Self { state, source, code, text, since, until, before, .. } = self;
-        let all = json!({ "state": state, "source": source, "code": code, "text": text, "since": since, "until": until, "before": before });
+        let Self { state, source, code, text, since, until, before, id, .. } = self;
+        let all = json!({ "state": state, "source": source, "code": code, "text": text, "since": since, "until": until, "before": before, "id": id });
         let given = all.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         Map::from_iter(given.map(|(name, value)| (name.clone(), value.clone()))).into()
     }
@@ -154,9 +156,10 @@ impl Sieve {
         end: Option<Position>,
         budget: &mut Budget,
     ) -> Result<Vec<usize>> {
-        let MessageFilter { state, source, code, since, until, scope, .. } = &self.filter;
+        let MessageFilter { state, source, code, since, until, scope, id, .. } = &self.filter;
         budget.chunks = budget.chunks.saturating_sub(1);
         let is_wanted = scope.covers(&chunk.queue.job.to_string())
+            && id.is_none_or(|id| id.split().0 == chunk.id)
             && (source.is_none() || *source == chunk.source)
             && since.is_none_or(|since| since.as_millisecond() <= chunk.created_at)
             && until.is_none_or(|until| time(chunk.created_at) < until);
@@ -176,6 +179,7 @@ impl Sieve {
                 _ => outcome.code(),
             };
             outcome.state().is_some_and(|own| state.is_none_or(|state| state == own))
+                && id.is_none_or(|id| id.split().1 == *at)
                 && (code.is_none() || code.as_deref() == own)
                 && end.is_none_or(|end| (chunk.sequence, chunk.id, *at) < end)
         });

@@ -27,6 +27,12 @@ pub(crate) struct Replay {
     /// Only those from before a time
     #[arg(long, value_name = "TIME", value_parser = moment::parse)]
     until: Option<Timestamp>,
+    /// Only those whose payload holds this text
+    #[arg(long)]
+    text: Option<String>,
+    /// Only those that this collector made
+    #[arg(long, value_name = "APP/JOB")]
+    source: Option<String>,
     /// Only say what it would do
     #[arg(long)]
     dry_run: bool,
@@ -35,6 +41,7 @@ pub(crate) struct Replay {
 impl Replay {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
         let replay = runtime.replay(&self.job).plugin(self.plugin.as_deref());
+        let replay = replay.text(self.text.as_deref()).source(self.source.as_deref());
         let replay = replay.since(self.since).until(self.until);
         let report = if self.dry_run { replay.dry_run().await } else { replay.deliver().await }?;
         terminal.warn(&report.warnings);

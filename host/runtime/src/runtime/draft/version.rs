@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use semver::Version;
 
 use super::{Draft, dangling};
-use crate::config::{Application, BUILT_IN};
+use crate::config::{Application, BUILT_IN, Job, Role};
 use crate::plugin::Manifest;
 use crate::problem::{Result, problem};
 use crate::store::{Pin, SwapCause, was_rolled_back};
@@ -25,7 +25,10 @@ impl Draft<'_> {
                 Some(pin) => pin.clone(),
                 None => Pin::new(match asked {
                     Some(asked) => self.expect_added(plugin, asked).await?,
-                    None => self.choose(&application.name, plugin).await?,
+                    None => self
+                        .choose(&application.name, plugin)
+                        .await
+                        .map_err(|problem| problem.under(&naming_key(application, plugin)))?,
                 }),
             };
             match asked.filter(|asked| **asked != pin.version) {
@@ -88,12 +91,26 @@ impl Draft<'_> {
         let entry = if versions.is_empty() { "not_found-plugin" } else { "not_found-rolled_back" };
         versions.retain(|version| !was_rolled_back(&history, plugin, version));
         let chosen = versions.into_iter().max_by_key(|version| (is_own(version), version.clone()));
-        let chosen =
-            chosen.ok_or_else(|| dangling(problem!(entry, name = plugin)).under("plugin"))?;
+        let chosen = chosen.ok_or_else(|| dangling(problem!(entry, name = plugin)))?;
         if !is_own(&chosen) {
             let named = self.applied.plugins.entry(application.to_owned()).or_default();
             named.push(format!("{plugin}@{chosen}"));
         }
         Ok(chosen)
     }
+}
+
+/// The key, within its application, that names a plugin.
+fn naming_key(application: &Application, plugin: &str) -> String {
+    let of_job = |job: &Job| {
+        let step = job.steps().find(|step| step.plugin == plugin)?;
+        let key = if step.role == Role::Transformer { "transformer" } else { "plugin" };
+        let path = job.field();
+        Some(format!(
+            "{}.{key}",
+            path.strip_prefix(&format!("applications.{}.", application.name))?
+        ))
+    };
+    let is_default = application.plugin == plugin;
+    application.jobs.iter().filter(|_| !is_default).find_map(of_job).unwrap_or("plugin".into())
 }
