@@ -1,28 +1,31 @@
-//! The console, in a browser.
+//! The console, in a browser. The scenarios are in `tests/console`.
 
 use std::process::Command;
 
-use eclusa_tests::{Eclusa, Printed, probe, root};
+use eclusa_tests::{Eclusa, Printed, cache, probe, profile_folder, root};
 
 use crate::connections::{PASSWORD, with_users};
-use crate::fixture::alone;
+use crate::fixture::{alone, replica_set};
 
 #[tokio::test]
 #[ignore = "needs Node.js and Chromium"]
-async fn an_operator_goes_from_an_empty_store_to_a_receipt_and_a_rollback() {
+async fn every_scenario_passes() {
     let _alone = alone().await;
-    let server = with_users().await;
-    let eclusa = Eclusa::default();
-    for version in ["1.0.0", "1.1.0"] {
-        eclusa.write(&format!("probe-{version}.wasm"), probe(version));
+    let plugins = Eclusa::default();
+    for version in ["1.0.0", "1.1.0", "2.0.0"] {
+        plugins.write(&format!("probe-{version}.wasm"), probe(version));
     }
-    let (service, mut journey) = (eclusa.serve(&[]), Command::new("sh"));
-    journey
-        .args(["-ec", "npm install --silent --no-package-lock; node journey.js"])
-        .current_dir(root().join("tests/console"));
-    journey
-        .env("CONSOLE", format!("http://127.0.0.1:{}", service.port))
-        .env("TOKEN", Eclusa::TOKEN);
-    journey.env("MONGODB", server.uri()).env("PASSWORD", PASSWORD).env("PLUGINS", eclusa.path(""));
-    assert!(Printed::of(&mut journey, b"").ok().contains("ok refuseOtherSites"));
+    let secured = with_users().await;
+    let mut node = Command::new("sh");
+    node.args([
+        "-ec",
+        "npm install --silent --no-package-lock; node --test-reporter=spec all.js >&2",
+    ]);
+    node.current_dir(root().join("tests/console"));
+    node.env("ECLUSA", profile_folder().join("eclusa")).env("ECLUSA_CACHE", cache());
+    node.env("MONGODB", format!("{}/?directConnection=true", replica_set().await.uri()));
+    node.env("SECURED", secured.uri()).env("PASSWORD", PASSWORD).env("PLUGINS", plugins.path(""));
+    let printed = Printed::of(&mut node, b"");
+    printed.ok();
+    assert!(printed.err.contains("fail 0") && printed.err.contains("skipped 0"), "{}", printed.err);
 }

@@ -1,297 +1,217 @@
-// Forms over a table of keys. A key that has no field here is kept as it was.
+// A form holds what was saved and, apart from that, what was edited. What it sends is the first with
+// the second laid over it, so a key that was not touched, or has no field, stays exactly as it was.
 
-import { call, parse, request } from "./api.js";
-import { action, fill, go, h, link, notice, problem } from "./view.js";
-import { language, t } from "./words.js";
+import { Refusal, problemsOf } from "./api.js";
+import { control, spell, valueOf } from "./controls.js";
+import { h } from "./dom.js";
+import { valueAt, withValue } from "./json.js";
+import { redraw } from "./live.js";
+import { language } from "./words.js";
 
-/** @import { Problem } from "./api.js" */
-/** @import { Child } from "./view.js" */
-/**
- * @typedef {object} Field
- * @property {string} key
- * @property {string} label
- * @property {"text" | "password" | "number" | "flag" | "choice" | "code" | "json"} [kind]
- *   `code` is sent as its text, and `json` as the value that it spells.
- * @property {[any, string][]} [choices]
- * @property {any} [preset] The default.
- * @property {string} [help]
- * @property {boolean} [fixed]
- * @property {() => void} [changed]
- */
+/** @import { Child, Field, Keys, Layout, Problem, Subject } from "./types.js" */
+/** @typedef {{ problem: Problem, tone: string, key?: string, language: string }} Note */
 
-let fieldCount = 0;
+let formCount = 0;
 
 export class Form {
-  /** @param {Record<string, any>} values */
-  constructor(values) {
-    this.values = values;
-    /** @type {Map<string, { input: HTMLElement, note: HTMLElement }>} */
-    this.shown = new Map();
+  /** How a problem is drawn. The frame sets it, since its buttons open forms in turn.
+   * @type {(problem: Problem, tone: string, subject?: Subject) => Child} */
+  static show = (problem) => problem.message;
+
+  /** A warning of what a change would lead to.
+   * @param {Problem} problem */
+  static foresee = (problem) => Form.show(problem, "warn", { isForeseen: true });
+
+  #id = `form-${formCount++}`;
+  #describe;
+  /** @type {Map<string, string>} What each control holds, where that is not what was saved. */
+  #edits = new Map();
+  /** @type {Note[]} */
+  #notes = [];
+  isFixed = false;
+
+  /**
+   * @param {Keys} saved
+   * @param {(form: Form) => Layout} describe
+   */
+  constructor(saved, describe) {
+    this.saved = saved;
+    this.#describe = describe;
   }
 
-  /** @param {(Field | false)[]} fields */
-  fields(fields) {
-    return h(
-      "div.fields",
-      null,
-      fields.map((field) => field && this.field(field)),
-    );
+  #layout() {
+    const { base = this.saved, fields } = this.#describe(this);
+    return { base, fields: fields.filter((field) => field !== false) };
+  }
+
+  /** The text of a field's control.
+   * @param {Field} field */
+  shown(field, base = this.saved) {
+    return this.#edits.get(idOf(field)) ?? spell(field, read(field, base));
   }
 
   /** @param {Field} field */
-  field(field) {
-    const { key, kind = "text", choices = [], preset } = field;
-    const [id, value] = [`field-${fieldCount++}`, this.values[key]];
-    const isBlock = kind === "code" || kind === "json";
-    const attributes = {
-      id,
-      "aria-describedby": `${id}-note`,
-      readonly: field.fixed,
-      spellcheck: "false",
-      placeholder: preset,
-    };
-    let input;
-    if (kind === "choice") {
-      const chosen = String(plain(value) ?? preset)
-        .toLowerCase()
-        .replaceAll("_", "-");
-      const options = choices.map(([choice, text]) =>
-        h(
-          "option",
-          { selected: String(plain(choice)).toLowerCase().replaceAll("_", "-") === chosen },
-          text,
-        ),
-      );
-      input = h("select", attributes, options);
-    } else if (kind === "flag") {
-      input = h("input", {
-        ...attributes,
-        type: "checkbox",
-        checked: String(value ?? preset).toLowerCase() === "true",
-      });
-    } else {
-      input = isBlock
-        ? h("textarea", { ...attributes, rows: 3 })
-        : h("input", {
-            ...attributes,
-            type: kind === "password" ? kind : "text",
-            autocomplete: kind === "password" ? "new-password" : "off",
-          });
-      input.value = spell(value, kind);
-    }
-    input.addEventListener("input", () => {
-      this.values[key] =
-        kind === "flag"
-          ? input.checked
-          : kind === "choice"
-            ? choices[input.selectedIndex][0]
-            : read(input.value, kind);
-      field.changed?.();
-    });
-    const [label, note] = [h("label", { for: id }, field.label), h("div.stack")];
-    this.shown.set(key, { input, note });
-    const notes = h("div", { id: `${id}-note` }, field.help && h("small", null, field.help), note);
-    return h(
-      `div.field.${kind === "flag" ? "flag" : isBlock ? "wide" : ""}`,
-      null,
-      kind === "flag" ? [input, label] : [label, input],
-      notes,
-    );
+  isEdited(field) {
+    return this.#edits.has(idOf(field));
+  }
+
+  get isDirty() {
+    return this.#layout().fields.some((field) => this.isEdited(field));
+  }
+
+  /** It differs whenever what is shown does, so a result can tell whether it still applies. */
+  get signature() {
+    const { base, fields } = this.#layout();
+    return JSON.stringify([language(), base, fields.map((field) => this.shown(field, base))]);
+  }
+
+  /** What is shown, as keys. It throws if a control holds what cannot be one. */
+  keys() {
+    const { base, fields } = this.#layout();
+    const edited = fields.filter((field) => this.isEdited(field));
+    return edited.reduce((keys, field) => {
+      const value = valueOf(field, this.shown(field, base));
+      return field.write ? field.write(keys, value) : withValue(keys, field.key.split("."), value);
+    }, base);
+  }
+
+  /** Whether these keys differ from the saved ones in a field that is edited too.
+   * @param {Keys} keys */
+  clashesWith(keys) {
+    /** @param {Field} field */
+    const differs = (field) =>
+      spell(field, read(field, keys)) !== spell(field, read(field, this.saved));
+    return this.#layout().fields.some((field) => this.isEdited(field) && differs(field));
+  }
+
+  forgetEdits() {
+    this.#edits.clear();
+  }
+
+  /** Where the keys are in the configuration. A problem's `field` begins with it. */
+  keyPath() {
+    return "";
   }
 
   /**
-   * Runs a request, and puts each of its problems beside the field that it names.
-   * @param {string} keyPath Where these keys are in the configuration.
-   * @param {() => Promise<Child | void>} work
-   * @returns {Promise<Child | void>}
+   * Runs some work, and puts each problem that it throws beside its field.
+   * @template T
+   * @param {() => Promise<T>} work
+   * @returns {Promise<T | undefined>}
    */
-  async attempt(keyPath, work) {
-    for (const { input, note } of this.shown.values()) {
-      input.ariaInvalid = null;
-      fill(note);
-    }
+  async attempt(work) {
+    this.#notes = [];
     try {
       return await work();
     } catch (thrown) {
-      const first = /** @type {Problem} */ (thrown);
-      return [first, ...(first.details?.others ?? [])].map((found) => {
-        const key =
-          found.field === keyPath ? "$name" : found.field?.replace(`${keyPath}.`, "").split(".")[0];
-        const target = this.shown.get(key);
-        if (!target?.input.isConnected) {
-          return problem(found, "bad", found.field && h("code", null, found.field));
-        }
-        fill(target.note, problem(found));
-        target.input.ariaInvalid = "true";
-        target.input.focus();
-        return null;
-      });
+      this.note(problemsOf(thrown), "bad");
+      setTimeout(() => this.#reveal());
+      return undefined;
     }
   }
-}
 
-/** A form for one saved or new item. `$name` is its name, which is no key of it. */
-export class ItemForm extends Form {
-  /**
-   * @param {string} collection The route that lists such items, under `v1`.
-   * @param {string | undefined} name
-   * @param {Record<string, any>} [fresh] The keys of a new one.
-   */
-  static async open(collection, name, fresh = {}) {
-    const saved = name
-      ? await request("GET", `v1/${collection}/${encodeURIComponent(name)}`)
-      : null;
-    return new ItemForm(
-      collection,
-      { ...(saved?.body ?? fresh), $name: name },
-      saved?.revision ?? null,
+  /** @type {(problems: Problem[], tone: string) => void} */
+  note(problems, tone) {
+    const notes = problems.map((problem) => ({ problem, tone, key: this.placeOf(problem) }));
+    this.#notes.push(...notes.map((note) => ({ ...note, language: language() })));
+    redraw();
+  }
+
+  /** The key of the field that a problem belongs beside.
+   * @param {Problem} problem */
+  placeOf({ field }) {
+    const prefix = `${this.keyPath()}.`;
+    const key = field?.startsWith(prefix) ? field.slice(prefix.length) : (field ?? "");
+    const { fields } = this.#layout();
+    const holders = fields.filter((own) => `${key}.`.startsWith(`${own.key}.`));
+    const nearest = holders.toSorted((a, b) => b.key.length - a.key.length).at(0);
+    const isOwn = key !== field || !/^(applications|connections)\./.test(key);
+    const covering = fields.find((own) => key && isOwn && own.covers?.(key));
+    return (nearest?.key === key ? nearest : (covering ?? nearest))?.key;
+  }
+
+  #reveal() {
+    const first = document.querySelector(`[id^="${this.#id}-"]:is([aria-invalid], .foot)`);
+    first?.scrollIntoView({ block: "center" });
+    if (first instanceof HTMLElement) {
+      first.focus({ preventScroll: true });
+    }
+  }
+
+  /** Those that were worded in another language, or whose field has gone, are not beside one.
+   * @param {(note: Note) => boolean} isWanted */
+  #shownNotes(isWanted) {
+    return this.#notes.filter((note) => note.language === language() && isWanted(note));
+  }
+
+  /** @param {Note} note */
+  draw({ problem, tone }) {
+    return Form.show(problem, tone);
+  }
+
+  /** The problems that belong to no field. */
+  foot() {
+    const notes = this.#shownNotes((note) => note.key === undefined);
+    const attributes = { id: `${this.#id}-foot`, role: "alert", tabindex: -1 };
+    return (
+      notes.length > 0 &&
+      h(
+        "div.stack.foot",
+        attributes,
+        notes.map((note) => this.draw(note)),
+      )
+    );
+  }
+
+  /** The fields of one group; `false` if it has none.
+   * @param {string} [group] */
+  fields(group) {
+    const { base, fields } = this.#layout();
+    const own = fields.filter((field) => field.group === group);
+    return (
+      own.length > 0 &&
+      h(
+        "div.fields",
+        null,
+        own.map((field) => this.#field(field, base)),
+      )
     );
   }
 
   /**
-   * @param {string} collection
-   * @param {Record<string, any>} values
-   * @param {string | null} revision
+   * @param {Field} field
+   * @param {Keys} base
    */
-  constructor(collection, values, revision) {
-    super(values);
-    this.collection = collection;
-    this.revision = revision;
-    this.out = h("div.stack");
-  }
-
-  /** @returns {Field} */
-  nameField() {
-    return { key: "$name", label: t("Name"), fixed: this.revision !== null };
-  }
-
-  keys() {
-    const { $name: _, ...keys } = this.values;
-    return keys;
-  }
-
-  /** @param {string} [name] */
-  route(name = this.values.$name) {
-    return `v1/${this.collection}/${encodeURIComponent(name)}`;
-  }
-
-  /** @param {string} [name] */
-  keyPath(name = this.values.$name) {
-    return `${decodeURIComponent(this.collection).replaceAll("/", ".")}.${name ?? ""}`;
-  }
-
-  /**
-   * @param {string} back The screen that this one was reached from.
-   * @param {Child[]} others
-   */
-  buttons(back, ...others) {
-    const save = async () => {
-      if (!this.values.$name) {
-        throw { code: "config_invalid", message: t("Give it a name"), field: this.keyPath() };
+  #field(field, base) {
+    const notes = this.#shownNotes((note) => note.key === field.key);
+    /** @param {string} text */
+    const edit = (text) => {
+      if (text === spell(field, read(field, base))) {
+        this.#edits.delete(idOf(field));
+      } else {
+        this.#edits.set(idOf(field), text);
       }
-      // Without a revision a PUT would replace a namesake.
-      if (this.revision === null && (await call("GET", this.route()).catch(() => null))) {
-        throw { code: "config_invalid", message: t("That name is taken"), field: this.keyPath() };
-      }
-      this.finish(
-        back,
-        t("Saved {name}", { name: this.values.$name }),
-        await call("PUT", this.route(), this.keys(), this.revision),
-      );
+      this.#notes = this.#notes.filter((note) => note.key !== field.key && note.key !== undefined);
+      redraw();
     };
-    const remove = async () => {
-      if (confirm(t("Delete {name}?", { name: this.values.$name }))) {
-        this.finish(
-          back,
-          t("Deleted {name}", { name: this.values.$name }),
-          await call("DELETE", this.route(), undefined, this.revision),
-        );
-      }
-    };
-    const saving = action(t("Save"), this.out, () => this.attempt(this.keyPath(), save), "primary");
-    const removing = this.revision !== null && action(t("Delete"), this.out, remove, "danger");
-    return [
-      h(
-        "div.row",
-        null,
-        saving,
-        others,
-        link(t("Cancel"), back, "button"),
-        h("span.grow"),
-        removing,
-      ),
-      this.out,
-    ];
-  }
-
-  /** @type {(back: string, text: string, applied: { warnings: Problem[] }) => void} */
-  finish(back, text, applied) {
-    go(back, [
-      notice(text),
-      applied.warnings.map((warning) =>
-        problem(warning, "warn", warning.field && h("code", null, warning.field)),
-      ),
-    ]);
+    return control(field, {
+      id: `${this.#id}-${encodeURIComponent(idOf(field))}`,
+      text: this.shown(field, base),
+      isFixed: this.isFixed || Boolean(field.isFixed),
+      isInvalid: notes.some((note) => note.tone === "bad"),
+      notes: notes.map((note) => this.draw(note)),
+      edit,
+    });
   }
 }
 
-/**
- * The fields that a JSON Schema describes.
- * @param {any} schema
- * @returns {Field[]}
- */
-export function fieldsOf(schema) {
-  return Object.entries(schema.properties ?? {}).map(([key, described]) => {
-    const property = { ...described, ...described?.[`x-${language()}`] };
-    const types = [property.type].flat();
-    const field = {
-      key,
-      label: String(property.title ?? key),
-      help: property.description,
-      preset: plain(property.default),
-    };
-    if (Array.isArray(property.enum)) {
-      /** @type {[any, string][]} */
-      const unset = property.default === undefined ? [[undefined, "–"]] : [];
-      return {
-        ...field,
-        kind: "choice",
-        choices: [
-          ...unset,
-          ...property.enum.map((/** @type {any} */ choice) => [choice, String(plain(choice))]),
-        ],
-      };
-    }
-    if (types.includes("string")) {
-      return { ...field, kind: property.contentMediaType ? "code" : "text" };
-    }
-    const isNumber = types.includes("number") || types.includes("integer");
-    return { ...field, kind: types.includes("boolean") ? "flag" : isNumber ? "number" : "json" };
-  });
-}
+/** Refuses what a field holds, before the server is asked.
+ * @type {(key: string, message: string) => Refusal} */
+export const mistake = (key, message) =>
+  new Refusal({ code: "config_invalid", message, field: key });
 
-/**
- * A number that has kept its own text, as that text.
- * @param {any} value
- */
-const plain = (value) => value?.rawJSON ?? value;
+/** @type {(field: Field) => string} */
+const idOf = ({ scope = "", key }) => `${scope} ${key}`;
 
-/** @type {(value: unknown, kind: string) => string} */
-function spell(value, kind) {
-  if (value == null || (typeof value === "string" && kind !== "json")) {
-    return value ?? "";
-  }
-  return kind === "text" && Array.isArray(value) ? value.join(", ") : JSON.stringify(value);
-}
-
-/**
- * What cannot be parsed is sent as text, for the server to explain.
- * @type {(text: string, kind: string) => unknown}
- */
-function read(text, kind) {
-  try {
-    return text === "" ? undefined : kind === "json" || kind === "number" ? parse(text) : text;
-  } catch {
-    return text;
-  }
-}
+/** @type {(field: Field, keys: Keys) => unknown} */
+const read = (field, keys) => (field.read ? field.read(keys) : valueAt(keys, field.key.split(".")));

@@ -23,3 +23,22 @@ export function t(english, values = {}) {
   const text = language() === "en" ? english : (PORTUGUESE[english] ?? english);
   return text.replaceAll(/\{(\w+)\}/g, (_, name) => String(values[name]));
 }
+
+/** @param {number} number */
+export const count = (number) =>
+  number.toLocaleString(locale(), { maximumFractionDigits: number < 10 ? 1 : 0 });
+
+/** @param {string | number} instant */
+export const moment = (instant) =>
+  new Date(instant).toLocaleString(locale(), { dateStyle: "short", timeStyle: "medium" });
+
+/**
+ * How long ago, in the largest unit that fits twice.
+ * @param {string | number} instant
+ */
+export function age(instant) {
+  const seconds = Math.max(0, (Date.now() - new Date(instant).getTime()) / 1000);
+  const units = Object.entries({ day: 86_400, hour: 3600, minute: 60 });
+  const [unit, size] = units.find(([, length]) => seconds >= 2 * length) ?? ["second", 1];
+  return Math.floor(seconds / size).toLocaleString(locale(), { style: "unit", unit });
+}

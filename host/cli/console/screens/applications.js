@@ -1,107 +1,150 @@
-import { get, path } from "../api.js";
-import { ItemForm } from "../form.js";
-import { badge, card, empty, h, heading, link, table } from "../view.js";
+import { announce, ask, button, fileButton } from "../action.js";
+import { call, hasAllOf, may } from "../api.js";
+import { h } from "../dom.js";
+import { field, fields } from "../fields.js";
+import { Form } from "../form.js";
+import { ItemForm, listOf } from "../item.js";
+import { jobLink, kindOf, loadAll, statusOf } from "../jobs.js";
+import { namesOf, stringify, textOf, valueAt } from "../json.js";
+import { watch } from "../live.js";
+import {
+  address,
+  badge,
+  breakable,
+  card,
+  empty,
+  heading,
+  keyed,
+  link,
+  row,
+  soft,
+  table,
+  verdict,
+} from "../parts.js";
+import { BUILT_IN } from "../schema.js";
 import { t } from "../words.js";
+import { pauseButton } from "./job-state.js";
 
-/** @import { Child, Screen } from "../view.js" */
+/** @import { All } from "../jobs.js" */
+/** @import { Schemas, Screen } from "../types.js" */
 
 /** @type {Screen} */
-export async function applications() {
-  const all = Object.entries((await get("v1/applications")).applications);
-  const add = link(t("Add an application"), "application", "button.primary");
-  if (all.length === 0) {
+export async function applications({ signal }) {
+  const live = await watch(signal, loadAll);
+  return () => {
+    const { statuses } = live.value;
+    const add = may("admin") && link(t("Add an application"), "application", "button.primary");
+    const about = t(
+      "An application has one connection, and the collectors and deliveries that use it.",
+    );
     return [
-      heading(t("Applications")),
-      empty(
-        t("No applications"),
-        t("An application has one connection, and the collectors and deliveries that use it."),
-        add,
+      heading(
+        t("Applications"),
+        button(t("Export"), download),
+        may("admin") && fileButton(t("Import"), ".json,.toml", apply),
+        statuses.length > 0 && add,
       ),
+      statuses.length === 0 && empty(t("No applications"), about, add),
+      statuses.map((status) => keyed(status.name, jobs(status, live.value))),
     ];
-  }
-  return [heading(t("Applications"), add), all.map(([name, keys]) => jobs(name, keys))];
+  };
 }
 
-/** @type {(name: string, keys: any) => Child} */
-function jobs(name, keys) {
-  const rows = ["collectors", "deliveries"].flatMap((section) =>
-    Object.entries(keys[section] ?? {}).map(([job, own]) => [
-      [
-        link(job, path`job/${name}/${section}/${job}`),
-        " ",
-        own.enabled === false && badge(t("disabled")),
-      ],
-      section === "collectors" ? t("Collector") : t("Delivery"),
-      own.collection,
-      own.plugin ?? keys.plugin ?? "mongodb",
-      own.every ?? own.cron,
-      [own.deliver_to].flat().join(", "),
-    ]),
+async function download() {
+  const text = stringify(await call("get", "/v1/export", { exact: true }), 2);
+  const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+  Object.assign(document.createElement("a"), { href, download: "eclusa.json" }).click();
+}
+
+/** @param {File} body */
+async function apply(body) {
+  const { name } = body;
+  const { changes, warnings } = await call("post", "/v1/apply", { query: { dry_run: true }, body });
+  const listed = new Set(
+    changes.flatMap((change) => change.consequences).map(({ message }) => message),
   );
-  const title = h(
-    "header.row",
-    null,
-    h("h2", null, link(name, path`application/${name}`)),
-    h("small.grow", null, keys.connection),
-    link(t("Add a collector"), path`job/${name}/collectors`, "button"),
-    link(t("Add a delivery"), path`job/${name}/deliveries`, "button"),
+  await ask({
+    title: t("Import {name}?", { name }),
+    body: [
+      changes.length > 0 ? listOf(changes) : soft(t("It changes nothing.")),
+      warnings.filter(({ message }) => !listed.has(message)).map(Form.foresee),
+    ],
+    verb: t("Import"),
+    isHarmful: changes.some(({ change }) => change === "removed"),
+    act: async () => {
+      await call("post", "/v1/apply", { body });
+      announce(() => t("{name} was imported.", { name }));
+    },
+  });
+}
+
+/**
+ * @param {Schemas["ApplicationStatus"]} status
+ * @param {All} all
+ */
+function jobs(status, all) {
+  const { name } = status;
+  const title = row(
+    h("h2", null, hasAllOf(name) ? link(breakable(name), address`application/${name}`) : name),
+    badge(...verdict(status)),
+    h("small.grow", null, status.connection),
+    hasAllOf(name) && pauseButton({ application: name }, status.enabled),
   );
-  const columns = [
-    t("Job"),
-    t("Kind"),
-    t("Collection"),
-    t("Plugin"),
-    t("Timetable"),
-    t("Delivers to"),
-  ];
+  const preset = textOf(valueAt(all.applications, [name, "plugin"])) || BUILT_IN;
+  const own = all.jobs.filter((job) => job.application === name);
+  const list = table(own, (job) => `${job.section} ${job.job}`, {
+    [t("Job")]: (job) => jobLink(job, job.job),
+    [t("State")]: (job) => {
+      const found = statusOf(all.statuses, job);
+      return found && badge(...verdict(found));
+    },
+    [t("Kind")]: (job) => kindOf(job.section),
+    [t("Reads or writes")]: ({ keys }) => breakable(textOf(keys.collection ?? keys.url)),
+    [t("Plugin")]: ({ keys, section }) => {
+      const plugin = textOf(keys.plugin) || preset;
+      return section !== "webhooks" && `${plugin} ${status.plugins[plugin]?.split("+")[0] ?? ""}`;
+    },
+    [t("Timetable")]: ({ keys }) => textOf(keys.every ?? keys.cron),
+    [t("Delivers to")]: ({ keys }) => namesOf(keys.deliver_to).join(", "),
+  });
+  const adding = row(
+    link(t("Add a collector"), address`job/${name}/collectors`, "button"),
+    link(t("Add a delivery"), address`job/${name}/deliveries`, "button"),
+    link(t("Add a webhook"), address`job/${name}/webhooks`, "button"),
+  );
   return card(
     title,
-    rows.length > 0
-      ? table(columns, rows, "flows")
-      : h("p.soft", null, t("It has no collector and no delivery yet.")),
+    list || soft(t("It has no collector and no delivery yet.")),
+    may("admin") && adding,
   );
 }
 
 /** @type {Screen} */
-export async function application({ parts: [name] }) {
-  const title = heading(name ?? t("New application"));
-  const choices = (await get("v1/connections")).connections.map((/** @type {any} */ found) => [
-    found.name,
-    found.name,
-  ]);
-  if (choices.length === 0) {
-    return [
-      title,
-      empty(
-        t("No connections"),
-        t("An application needs one."),
-        link(t("Add a connection"), "connection", "button.primary"),
-      ),
-    ];
+export async function application({ parts: [name], signal }) {
+  const live = await watch(signal, () => call("get", "/v1/connections"));
+  const title = () => heading(name ?? t("New application"));
+  const first = live.value.connections.at(0);
+  if (!first) {
+    const add = () => link(t("Add a connection"), "connection", "button.primary");
+    return () => [title(), empty(t("No connections"), t("An application needs one."), add())];
   }
-  const form = await ItemForm.open("applications", name, {
-    connection: choices[0][0],
-    keep_alive: "30s",
-  });
-  const fields = form.fields([
-    form.nameField(),
-    { key: "connection", label: t("Connection"), kind: "choice", choices },
-    {
-      key: "keep_alive",
-      label: "Keep-alive",
-      help: t("How often to repeat the connection test, such as 30s."),
-    },
-    {
-      key: "read",
-      label: t("Collections that it may read"),
-      help: t("With commas between them. Left blank, the whole database."),
-    },
-    {
-      key: "variables",
-      label: t("Variables"),
-      kind: "json",
-      help: t('A JSON object, such as {"line": "L1"}.'),
-    },
-  ]);
-  return [title, h("form.stack", null, card(null, fields), form.buttons("applications"))];
+  const fresh = { connection: first.name, keep_alive: "30s" };
+  const form = await new ItemForm(
+    { section: "applications", list: "applications" },
+    name,
+    fresh,
+    () => ({
+      fields: [
+        field("connection", { choices: live.value.connections.map((own) => [own.name, own.name]) }),
+        ...fields(["keep_alive", "read", "enabled", "variables"]),
+        ...fields(["limits.memory", "limits.cpu", "limits.wall_time"], { group: "limits" }),
+        ...fields(["limits.cursors", "limits.log", "limits.message"], { group: "limits" }),
+      ],
+    }),
+  ).open(signal);
+  const content = () => [
+    card(null, form.fields()),
+    card(t("Limits for its plugins"), form.fields("limits")),
+  ];
+  return () => [title(), form.view(content)];
 }

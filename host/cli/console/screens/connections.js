@@ -1,228 +1,185 @@
-import { call, get, path } from "../api.js";
-import { ItemForm } from "../form.js";
+import { button } from "../action.js";
+import { call, may } from "../api.js";
+import { h } from "../dom.js";
+import { field, fields, secretHelp } from "../fields.js";
+import { ItemForm } from "../item.js";
+import { only } from "../json.js";
+import { watch } from "../live.js";
 import {
-  action,
+  address,
   badge,
+  breakable,
   card,
-  count,
   empty,
-  fill,
-  h,
   heading,
   link,
-  problem,
+  row,
   table,
-} from "../view.js";
-import { t } from "../words.js";
+  time,
+} from "../parts.js";
+import { problem } from "../problem.js";
+import { count, language, t } from "../words.js";
 
-/** @import { Child, Screen } from "../view.js" */
+/** @import { Child, Layout, Schemas, Screen } from "../types.js" */
+/** @typedef {{ test: Schemas["ConnectionTest"], at: number, signature: string }} Tested */
 
-/** @returns {Record<string, string>} */
-const services = () => ({
-  "self-hosted": t("MongoDB (self-hosted)"),
-  atlas: "MongoDB Atlas",
-  "cosmos-db": "Azure Cosmos DB",
-  documentdb: "AWS DocumentDB",
-});
+/** A managed service decides these by itself. */
+const SELF_HOSTED = ["replica_set", "retry_writes", "tls"];
+
+/** How long a test's result is shown, in milliseconds. After that it says little about now. */
+const FRESH = 120_000;
+
+/** @type {Record<string, string>} */
+const EXAMPLES = {
+  "self-hosted": "mongodb://host:27017",
+  atlas: "mongodb+srv://cluster0.example.net",
+  "cosmos-db": "mongodb://account.example.net:10255",
+  documentdb: "mongodb://cluster.example.net:27017",
+};
 
 /** @type {Screen} */
-export async function connections() {
-  const [{ connections: all }, out] = [await get("v1/connections"), h("div.stack")];
-  const add = link(t("Add a connection"), "connection", "button.primary");
-  if (all.length === 0) {
+export async function connections({ signal }) {
+  const live = await watch(signal, () => call("get", "/v1/connections"));
+  /** @type {Map<string, Tested>} */
+  const tests = new Map();
+  /** @type {(own: Schemas["ConnectionSummary"]) => string} */
+  const signatureOf = (own) => JSON.stringify([language(), own]);
+  /** @param {Schemas["ConnectionSummary"]} own */
+  const run = async (own) => {
+    tests.delete(own.name);
+    const test = await call("post", "/v1/connections/{connection}/test", {
+      path: { connection: own.name },
+    });
+    tests.set(own.name, { test, at: Date.now(), signature: signatureOf(own) });
+  };
+  return () => {
+    const all = live.value.connections;
+    const add = may("admin") && link(t("Add a connection"), "connection", "button.primary");
+    const services = new Map(field("service").choices);
+    const list = table(all, ({ name }) => name, {
+      [t("Name")]: ({ name }) => link(breakable(name), address`connection/${name}`),
+      [t("Service")]: ({ service }) => services.get(service),
+      URI: ({ uri }) => h("code", null, uri),
+      [t("Database")]: ({ database }) => database,
+      [t("Used by")]: ({ applications }) => applications.join(", "),
+      "": (own) => may("operate") && button(t("Test"), () => run(own)),
+    });
     return [
-      heading(t("Connections")),
-      empty(t("No connections"), t("A connection is one database on one server."), add),
+      heading(t("Connections"), list && add),
+      list
+        ? card(null, list)
+        : empty(t("No connections"), t("A connection is one database on one server."), add),
+      all.map((own) => stages(own.name, tests.get(own.name), signatureOf(own))),
     ];
+  };
+}
+
+/**
+ * A test's result, for as long as it is recent and about the keys that are shown.
+ * @type {(name: string, tested: Tested | undefined, signature: string) => Child}
+ */
+function stages(name, tested, signature) {
+  if (tested?.signature !== signature || Date.now() - tested.at > FRESH) {
+    return null;
   }
-  const rows = all.map((/** @type {any} */ { name, service, uri, database, applications }) => [
-    link(name, path`connection/${name}`),
-    services()[service],
-    h("code.clip", { title: uri }, uri),
-    database,
-    applications.join(", "),
-    action(t("Test"), out, async () =>
-      stages(name, await call("POST", path`v1/connections/${name}/test`)),
-    ),
-  ]);
-  const list = card(
-    null,
-    table([t("Name"), t("Service"), "URI", t("Database"), t("Used by"), ""], rows),
+  const { test, at } = tested;
+  const server = test.emulated
+    ? t("Emulates the protocol of MongoDB {version}", test)
+    : `MongoDB ${test.version}`;
+  const all = [
+    { key: "ping", title: t("Ping"), found: test.version && server },
+    { key: "list-collections", title: t("List the collections") },
+    {
+      key: "read",
+      title: t("Read the test collection"),
+      found:
+        test.documents != null && t("About {count} documents", { count: count(test.documents) }),
+    },
+  ].map((own) => ({ ...own, ran: test.stages.find((stage) => stage.name === own.key) }));
+  const title = test.ok
+    ? t("{name} passed the test", { name })
+    : t("{name} failed the test", { name });
+  return card(
+    row(h("h2", null, title), h("small", null, time(at))),
+    table(all, ({ key }) => key, {
+      [t("Stage")]: (own) => own.title,
+      [t("Result")]: ({ ran }) =>
+        ran
+          ? badge(ran.ok ? t("passed") : t("failed"), ran.ok ? "good" : "bad")
+          : badge(t("not run")),
+      [t("Time")]: ({ ran }) => ran && `${count(ran.ms)} ms`,
+      [t("Found")]: ({ found }) => found,
+    }),
+    test.problem && problem(test.problem, "bad", { connection: name }),
   );
-  return [heading(t("Connections"), action(t("Export"), out, download), add), list, out];
 }
 
-async function download() {
-  const file = new Blob([JSON.stringify(await get("v1/export"), null, 2)], {
-    type: "application/json",
-  });
-  h("a", { href: URL.createObjectURL(file), download: "eclusa.json" }).click();
-}
-
-/** @type {(name: string, test: any) => Child} */
-function stages(name, test) {
-  /** @type {Record<string, [string, Child]>} */
-  const described = {
-    ping: [
-      t("Ping"),
-      test.version &&
-        (test.emulated
-          ? t("Emulates the protocol of MongoDB {version}", test)
-          : `MongoDB ${test.version}`),
-    ],
-    "list-collections": [t("List the collections"), null],
-    read: [
-      t("Read the test collection"),
-      test.documents !== null && t("About {count} documents", { count: count(test.documents) }),
+/** @type {(form: ItemForm) => Layout} */
+function layout(form) {
+  const service = field("service");
+  const chosen = form.shown(service);
+  const isOwn = chosen === "self-hosted";
+  const help = secretHelp(Boolean(form.savedName));
+  const security = { group: "security" };
+  // Until it is set by hand, the box shows what the server would make of the other fields.
+  const impliesTls =
+    fields(["ca_certificate", "client_certificate"]).some((own) => form.shown(own).trim()) ||
+    /\+srv:|(tls|ssl)=true/i.test(form.shown(field("uri")));
+  const isLeavingOwn = !isOwn && form.isEdited(service);
+  return {
+    base: only(form.saved, (key) => !(isLeavingOwn && SELF_HOSTED.includes(key))),
+    fields: [
+      service,
+      field("uri", { preset: EXAMPLES[chosen] }),
+      ...fields(["database", "username"]),
+      field("password", { help }),
+      ...fields(["auth_database", "test_collection", "timeout_ms", "pool_size"]),
+      ...(isOwn ? fields(["replica_set", "retry_writes"]) : []),
+      isOwn && field("tls", { ...security, preset: impliesTls }),
+      field("verify_certificate", security),
+      field("ca_certificate", {
+        ...security,
+        ...(chosen === "documentdb" && { help: t("Required: paste Amazon's global-bundle.pem.") }),
+      }),
+      field("client_certificate", {
+        ...security,
+        help: t("With no user, the connection signs in with it (X.509)."),
+      }),
+      field("client_key", { ...security, help }),
     ],
   };
-  const rows = Object.entries(described).map(([key, [title, found]], at) => {
-    const stage = test.stages.find((/** @type {any} */ ran) => ran.name === key);
-    const result = stage
-      ? badge(stage.ok ? t("passed") : t("failed"), stage.ok ? "good" : "bad")
-      : badge(t("not run"));
-    return [`${at + 1}. ${title}`, result, stage && `${count(stage.ms)} ms`, found];
-  });
-  const title = test.ok ? t("{name} works", { name }) : t("{name} does not work", { name });
-  return card(
-    title,
-    table([t("Stage"), t("Result"), t("Time"), ""], rows),
-    test.problem && problem(test.problem),
-  );
 }
 
 /** @type {Screen} */
-export async function connection({ parts: [name] }) {
-  const [form, byService] = [await ItemForm.open("connections", name), h("div.stack")];
-  const { values } = form;
-  const service = () =>
-    String(values.service ?? "self-hosted")
-      .toLowerCase()
-      .replace("_", "-");
-  const impliesTls = () =>
-    Boolean(values.ca_certificate || values.client_certificate) ||
-    /\+srv:|(tls|ssl)=true/i.test(values.uri);
-  // Until it is set by hand, the box shows what the server would make of the other fields.
-  const followTls = () =>
-    form.shown.get("tls")?.input.toggleAttribute("checked", values.tls ?? impliesTls());
-  const drawByService = () => {
-    const isOwn = service() === "self-hosted";
-    const example = {
-      atlas: "mongodb+srv://cluster0.example.net",
-      "cosmos-db": "mongodb://account.example.net:10255",
-    }[service()];
-    const address = form.fields([
-      {
-        key: "uri",
-        changed: followTls,
-        label: "URI",
-        preset: example ?? "mongodb://host:27017",
-        help: t("Only the address, with no user or password."),
-      },
-      { key: "database", label: t("Database") },
-      { key: "username", label: t("User") },
-      {
-        key: "password",
-        label: t("Password"),
-        kind: "password",
-        help: name
-          ? t("Left blank, the stored one stays, unless the hosts or the user change.")
-          : t("It is stored encrypted, and never shown again."),
-      },
-      {
-        key: "auth_database",
-        label: t("Authentication database"),
-        preset: "admin",
-        help: t("Where the user was created."),
-      },
-      {
-        key: "test_collection",
-        label: t("Test collection"),
-        help: t("Optional. The test then also proves that it can be read."),
-      },
-      { key: "timeout_ms", label: t("Timeout (ms)"), kind: "number", preset: 10_000 },
-      isOwn && { key: "replica_set", label: "Replica set" },
-      isOwn && {
-        key: "retry_writes",
-        label: t("Retry a write after a network failure"),
-        kind: "flag",
-        preset: true,
-      },
-    ]);
-    const security = form.fields([
-      isOwn && {
-        key: "tls",
-        label: t("Connect with TLS"),
-        kind: "flag",
-        preset: impliesTls(),
-      },
-      {
-        key: "verify_certificate",
-        label: t("Verify the TLS certificate"),
-        kind: "flag",
-        preset: true,
-      },
-
-      {
-        key: "ca_certificate",
-        changed: followTls,
-        label: t("CA certificate"),
-        kind: "code",
-        help:
-          service() === "documentdb"
-            ? t("Required: paste Amazon's global-bundle.pem.")
-            : t("For a server whose certificate comes from an internal CA."),
-      },
-      {
-        key: "client_certificate",
-        changed: followTls,
-        label: t("Client certificate"),
-        kind: "code",
-        help: t("With no user, the connection signs in with it (X.509)."),
-      },
-      {
-        key: "client_key",
-        label: t("Its private key"),
-        kind: "code",
-        help: name
-          ? t("Left blank, the stored one stays, unless the hosts or the certificate change.")
-          : t("It is stored encrypted, and never shown again."),
-      },
-    ]);
-    fill(
-      byService,
-      address,
-      h("h3", null, isOwn ? "TLS" : t("TLS is always on for this service")),
-      security,
-    );
+export async function connection({ parts: [name], signal }) {
+  const form = await new ItemForm(
+    { section: "connections", list: "connections" },
+    name,
+    {},
+    layout,
+  ).open(signal);
+  /** @type {Tested | undefined} */
+  let tested;
+  const run = () =>
+    form.attempt(async () => {
+      const { signature } = form;
+      tested = undefined;
+      const test = await call("post", "/v1/connection-tests", {
+        query: { like: name },
+        body: form.keys(),
+      });
+      tested = { test, at: Date.now(), signature };
+    });
+  const content = () => {
+    const isOwn = form.shown(field("service")) === "self-hosted";
+    return [
+      card(null, form.fields()),
+      card(isOwn ? "TLS" : t("TLS is always on for this service"), form.fields("security")),
+    ];
   };
-  const changed = () => {
-    values.tls = values.replica_set = values.retry_writes = undefined;
-    drawByService();
-  };
-  drawByService();
-
-  const test = async () =>
-    stages(
-      values.$name ?? t("The connection"),
-      await call("POST", `v1/connection-tests${name ? path`?like=${name}` : ""}`, form.keys()),
-    );
-  const top = form.fields([
-    form.nameField(),
-    {
-      key: "service",
-      label: t("Service"),
-      kind: "choice",
-      choices: Object.entries(services()),
-      changed,
-    },
-  ]);
-  const buttons = form.buttons(
-    "connections",
-    action(t("Test"), form.out, () => form.attempt("", test)),
-  );
-  return [
+  return () => [
     heading(name ?? t("New connection")),
-    h("form.stack", null, card(null, top, byService), buttons),
+    form.view(content, button(t("Test"), run)),
+    stages(form.name || t("The connection"), tested, form.signature),
   ];
 }

@@ -1,183 +1,211 @@
-import { call, get, path } from "../api.js";
+// Searching the outbox, and acting on all that is found.
+
+import { button, go } from "../action.js";
+import { call, ignoring, queryOf } from "../api.js";
+import { discard, replay, retry } from "../deeds/messages.js";
+import { h } from "../dom.js";
 import { Form } from "../form.js";
+import { isSink, loadConfiguration, messagesOf, routesOf, split } from "../jobs.js";
+import { watch } from "../live.js";
 import {
-  action,
+  address,
   badge,
+  breakable,
+  brief,
   card,
-  count,
   empty,
-  figures,
-  go,
-  h,
   heading,
-  json,
+  keyed,
   link,
-  notice,
-  problem,
+  row,
+  soft,
   table,
   time,
-} from "../view.js";
-import { t } from "../words.js";
-import { jobsOf } from "./overview.js";
+} from "../parts.js";
+import { problem } from "../problem.js";
+import { count, moment, t } from "../words.js";
 
-/** @import { Child, Screen } from "../view.js" */
+/** @import { Child, Field, Job, Schemas, Screen } from "../types.js" */
+/** @typedef {Record<string, string | undefined> & { state?: Schemas["MessageState"] }} Filter */
 
 const PAGE = 25;
 
-/** @returns {Record<string, [string, string]>} */
-const states = () => ({
+/** A search for text may take this long, in milliseconds. */
+const SEARCH = 10_000;
+
+const KEYS = ["text", "id", "job", "source", "state", "code", "since", "until"];
+
+/** @returns {Record<Schemas["MessageState"], [string, string]>} */
+export const states = () => ({
   pending: [t("pending"), "warn"],
   delivered: [t("delivered"), "good"],
   dead: [t("dead"), "bad"],
 });
 
 /** @type {Screen} */
-export async function messages({ query }) {
-  const form = new Form({
-    job: query.get("job") ?? undefined,
-    state: query.get("state") ?? undefined,
-  });
-  /** @param {Record<string, unknown>} [more] */
-  const filter = (more) =>
-    new URLSearchParams(
-      Object.entries({ ...form.values, ...more })
-        .filter(([, value]) => value)
-        .map(([key, value]) => [key, String(value)]),
-    );
-  const [{ messages: page }, { applications }] = await Promise.all([
-    get(`v1/messages?${filter({ before: query.get("before"), limit: PAGE })}`),
-    get("v1/status"),
-  ]);
+export async function messages({ query, signal }) {
+  const { jobs } = await loadConfiguration();
+  const filter = filterOf(query, jobs);
+  const form = new Form(filter, () => ({ fields: fields(jobs) }));
+  /** The page stays on the messages that it first showed, so that no row moves under the pointer.
+   * @type {string | undefined} */
+  let newest;
+  const load = async () => {
+    const { id, ...conditions } = filter;
+    if (id) {
+      const one = await call("get", "/v1/messages/{id}", { path: { id }, exact: true }).catch(
+        ignoring("not_found"),
+      );
+      return { messages: one ? [one] : [], next: null, causes: [] };
+    }
+    const page = {
+      ...conditions,
+      until: newest ?? filter.until,
+      before: query.get("before") ?? undefined,
+      limit: PAGE,
+    };
+    const [found, dead] = await Promise.all([
+      call("get", "/v1/messages/search", { query: page, exact: true }),
+      (filter.state ?? "dead") === "dead"
+        ? call("get", "/v1/messages/causes", { query: conditions })
+        : null,
+    ]);
+    const first = found.messages.at(0);
+    newest ??= first && new Date(Date.parse(first.created_at) + 1).toISOString();
+    return { ...found, causes: dead?.causes ?? [] };
+  };
+  const live = await watch(signal, load, filter.text ? SEARCH : undefined);
 
-  const names = applications.flatMap((/** @type {any} */ status) =>
-    jobsOf(status).map(([, job]) => `${status.name}/${job.name}`),
-  );
-  /** @type {[any, string][]} */
-  const jobs = [...new Set([...names, form.values.job].filter(Boolean))].map((name) => [
-    name,
-    name,
-  ]);
-  /** @type {[any, string][]} */
-  const kinds = Object.entries(states()).map(([state, [text]]) => [state, text]);
-  const [out, any] = [h("div.stack"), /** @type {[any, string]} */ ([undefined, t("Any")])];
-  const filters = h(
-    "form.card",
-    null,
-    form.fields([
-      { key: "job", label: t("Job"), kind: "choice", choices: [any, ...jobs] },
-      { key: "state", label: t("State"), kind: "choice", choices: [any, ...kinds] },
-    ]),
-    h(
-      "div.row",
-      null,
-      action(t("Filter"), out, async () => go(`messages?${filter()}`), "primary"),
-    ),
-  );
-  const pages = [
-    query.has("before") && link(t("Newest"), `messages?${filter()}`, "button"),
-    page.length > 0 && link(t("Older"), `messages?${filter({ before: page.at(-1).id })}`, "button"),
-  ];
-  if (page.length === 0) {
-    const text =
-      query.size > 0
+  return () => {
+    const { messages: page, next, causes } = live.value;
+    const search = button(
+      t("Search"),
+      async () => go(`messages?${queryOf(form.keys())}`),
+      "primary.submit",
+    );
+    const pages = [
+      next && link(t("Older"), `messages?${queryOf({ ...filter, before: next })}`, "button"),
+      !filter.id && button(t("Newest"), async () => go(`messages?${queryOf(filter)}`)),
+    ];
+    const list = table(page, ({ id }) => id, {
+      [t("Created")]: (own) => link(time(own.created_at), address`message/${own.id}`),
+      [t("Job")]: (own) => breakable(own.job),
+      [t("State")]: (own) => [
+        badge(...states()[own.state]),
+        " ",
+        h("code.soft", null, own.problem?.code),
+      ],
+      Payload: (own) => brief(own.payload),
+    });
+    const nothing = next
+      ? t("None matches so far. Older ones are yet to be searched.")
+      : query.size > 0
         ? t("None matches, or none is older.")
         : t("Messages appear here once a collector or a caller hands them to the outbox.");
-    return [heading(t("Messages")), filters, empty(t("No messages"), text, pages)];
-  }
-  const rows = page.map((/** @type {any} */ record) => [
-    link(time(record.created_at), path`message/${record.id}`),
-    record.job,
-    [
-      badge(...states()[record.state]),
-      " ",
-      record.problem && h("code.soft", null, record.problem.code),
-    ],
-    h("code.clip", null, JSON.stringify(record.payload).slice(0, 200)),
-  ]);
+    const reach = newest && h("small.grow", null, t("Up to {time}", { time: moment(newest) }));
+    return [
+      heading(t("Messages")),
+      h(
+        "form.card.filters",
+        null,
+        form.fields(),
+        row(search, query.size > 0 && link(t("Clear"), "messages", "button")),
+      ),
+      causes.length > 0 &&
+        card(
+          t("Dead messages by cause"),
+          causes.map((own) => cause(own, filter)),
+        ),
+      list
+        ? card(
+            row(
+              h("h2.grow", null, t("Results")),
+              !filter.id && forAll(filter, jobs, causes.length > 0),
+            ),
+            list,
+            row(pages, reach),
+          )
+        : empty(t("No messages"), nothing, next && pages),
+    ];
+  };
+}
+
+/**
+ * A collector with destinations has no messages of its own: those are theirs, with it as their source.
+ * @type {(query: URLSearchParams, jobs: Job[]) => Filter}
+ */
+function filterOf(query, jobs) {
+  /** @type {Filter} */
+  const filter = Object.fromEntries(
+    [...query].filter(([key, value]) => value && KEYS.includes(key)),
+  );
+  const named = jobs.filter(({ name }) => name === filter.job);
+  const isFeeder = named.length === 1 && routesOf(named[0]).length > 0 && !filter.state;
+  return isFeeder
+    ? { ...filter, job: undefined, source: filter.job }
+    : { ...filter, id: filter.id?.trim() };
+}
+
+/** @type {(jobs: Job[]) => Field[]} */
+function fields(jobs) {
+  /** @type {(choices: [unknown, string][]) => Pick<Field, "kind" | "choices">} */
+  const anyOf = (choices) => ({ kind: "choice", choices: [[undefined, t("Any")], ...choices] });
+  /** @param {(job: Job) => boolean} isWanted */
+  const those = (isWanted) => anyOf(jobs.filter(isWanted).map(({ name }) => [name, name]));
   return [
-    heading(t("Messages")),
-    filters,
-    card(
+    { key: "text", label: t("Text in the payload") },
+    { key: "id", label: t("Message id") },
+    { key: "job", label: t("Queue"), ...those((job) => routesOf(job).length === 0) },
+    { key: "source", label: t("Source collector"), ...those((job) => routesOf(job).length > 0) },
+    {
+      key: "state",
+      label: t("State"),
+      ...anyOf(Object.entries(states()).map(([state, [text]]) => [state, text])),
+    },
+    { key: "code", label: t("Problem's code") },
+    { key: "since", label: t("Since"), kind: "time" },
+    { key: "until", label: t("Until"), kind: "time" },
+  ];
+}
+
+/** @type {(found: Schemas["Cause"], filter: Filter) => Child} */
+function cause({ job, code, count: total, problem: newest }, filter) {
+  const own = { ...filter, job, code, state: /** @type {const} */ ("dead") };
+  const about = h(
+    "span.row",
+    null,
+    h(
+      "span.grow",
       null,
-      table([t("Created"), t("Job"), t("State"), "Payload"], rows),
-      h("div.row", null, pages),
+      link(
+        t("{count} in {name}", { count: count(total), name: job }),
+        messagesOf(Object.fromEntries(queryOf(own))),
+      ),
     ),
-  ];
+    button(t("Retry"), () => retry(own)),
+    button(t("Discard"), () => discard(own), "danger"),
+  );
+  return keyed(`${job} ${code}`, problem(newest, "bad", split(job), about));
 }
 
-/** @type {Screen} */
-export async function message({ parts: [id], signal }) {
-  const [route, here, out] = [path`v1/messages/${id}`, path`message/${id}`, h("div.stack")];
-  const record = await get(route);
-  const follow = async () => {
-    const now = signal.aborted ? null : await get(route).catch(() => record);
-    if (now && (now.state !== record.state || now.problem?.code !== record.problem?.code)) {
-      go(here);
-    } else if (now) {
-      setTimeout(follow, 1000);
-    }
-  };
-  if (record.state === "pending") {
-    setTimeout(follow, 200);
-  }
-
-  const retry = async () => {
-    await call("POST", `${route}/retry`);
-    go(here);
-  };
-  const fail = async () => {
-    await call("POST", `${route}/fail`);
-    go(here);
-  };
-  const isWaiting = record.state === "pending" && record.role === "delivery";
-  const discard = async () => {
-    if (confirm(t("Discard this message for good?"))) {
-      await call("DELETE", route);
-      go("messages", notice(t("The message was discarded")));
-    }
-  };
-  const facts = figures([
-    [t("State"), badge(...states()[record.state])],
-    [t("Job"), record.job],
-    [t("Source"), record.source],
-    [t("Created"), time(record.created_at)],
-    [t("Attempts"), count(record.attempts)],
-    [t("Plugin"), record.plugins.join(", ")],
-  ]);
+/** The buttons for all that match, also on other pages.
+ * @type {(filter: Filter, jobs: Job[], hasDead: boolean) => Child} */
+function forAll(filter, jobs, hasDead) {
+  const { job, state, code, text, source, since, until } = filter;
+  const isSinkChosen = jobs.some((own) => own.name === job && isSink(own));
+  const replaying = job && isSinkChosen && !code && (state ?? "delivered") === "delivered";
+  const isInDoubt = code === "message_in_doubt";
+  const discarded = state ?? (isInDoubt ? "pending" : "dead");
   return [
-    heading(
-      t("Message"),
-      record.state === "dead" && action(t("Retry"), out, retry, "primary"),
-      isWaiting && action(t("Mark as failed"), out, fail),
-      record.state !== "delivered" && action(t("Discard"), out, discard, "danger"),
-    ),
-    out,
-    record.state === "pending" && record.problem && problem(record.problem, "warn"),
-    card(h("code.soft", null, record.id), facts),
-    record.receipt && receipt(record.receipt),
-    card("Payload", json(record.payload)),
+    (hasDead || isInDoubt) && button(t("Retry all that match"), () => retry(filter)),
+    replaying &&
+      button(t("Replay all that match"), () => replay(job, { text, source, since, until })),
+    !job && state === "delivered" && soft(t("To replay, choose a queue.")),
+    (state || hasDead || isInDoubt) &&
+      button(
+        state || isInDoubt ? t("Discard all that match") : t("Discard the dead ones"),
+        () => discard({ ...filter, state: discarded }),
+        "danger",
+      ),
   ];
-}
-
-/** @type {(found: any) => Child} */
-function receipt({ inserted, matched, modified, upserted, deleted, skipped, rejected }) {
-  const counts = figures(
-    [
-      [t("Inserted"), count(inserted)],
-      [t("Matched"), count(matched)],
-      [t("Modified"), count(modified)],
-      [t("Upserted"), count(upserted)],
-      [t("Removed"), count(deleted)],
-      [t("Skipped"), count(skipped)],
-      [t("Rejected"), count(rejected.length)],
-    ],
-    "large",
-  );
-  return card(
-    t("At the destination"),
-    counts,
-    rejected
-      .slice(0, 100)
-      .map((/** @type {any} */ item) => problem(item, "bad", t("Item {index}", item))),
-  );
 }

@@ -1,222 +1,199 @@
 // What is broken and why, then how each application flows.
 
-import { get, path } from "../api.js";
+import { hasAllOf, may } from "../api.js";
+import { h } from "../dom.js";
+import { isSink, jobLink, kindOf, loadAll, statusOf } from "../jobs.js";
+import { watch } from "../live.js";
 import {
-  age,
+  address,
   badge,
+  breakable,
   card,
-  count,
+  chart,
   empty,
   figures,
-  fill,
-  h,
   heading,
+  keyed,
   link,
   notice,
-  problem,
+  row,
   table,
-} from "../view.js";
-import { t } from "../words.js";
+  verdict,
+} from "../parts.js";
+import { problem } from "../problem.js";
+import { age, count, t } from "../words.js";
+import { flows } from "./flows.js";
+import { backlog, pauseButton } from "./job-state.js";
 
-/** @import { Child, Screen } from "../view.js" */
+/** @import { All } from "../jobs.js" */
+/** @import { Child, Job, Schemas, Screen } from "../types.js" */
+/** @typedef {Schemas["ApplicationStatus"]} Status */
 
-const PERIOD = 2000;
+/** How long a rollback stays among what needs attention. */
+const DAY = 86_400_000;
 
 /** @type {Screen} */
 export async function overview({ signal }) {
-  const [offline, body] = [h("div.stack"), h("div.stack")];
-  const refresh = async () => {
-    const { applications, health } = await get("v1/status");
-    // Whoever is moving by keyboard keeps their place.
-    const focused = [...body.querySelectorAll("a")].indexOf(document.activeElement);
-    fill(
-      body,
-      applications.length > 0 || health?.problem ? dashboard(applications, health) : welcome(),
-    );
-    body.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
+  const live = await watch(signal, loadAll);
+  return () => {
+    const all = live.value;
+    const troubled = [
+      all.health?.problem && problem(all.health.problem, "bad", {}, since(all.health)),
+      ...all.statuses.map((status) => troubles(status, all)),
+    ];
+    const isTroubled = troubled.flat().some(Boolean);
+    const isEmpty = all.statuses.length === 0;
+    return [
+      heading(t("Overview"), h("small", null, t("As of {age} ago", { age: age(live.at) }))),
+      isTroubled
+        ? card(t("Needs attention"), troubled)
+        : !isEmpty && !live.isStale && calm(all.statuses),
+      isEmpty ? welcome() : totals(all.statuses),
+      all.statuses.map((status) => keyed(status.name, application(status, all))),
+    ];
   };
-  const repeat = async () => {
-    if (!signal.aborted) {
-      fill(offline, await refresh().then(() => null, problem));
-      setTimeout(repeat, PERIOD);
-    }
-  };
-  await refresh();
-  setTimeout(repeat, PERIOD / 4);
-  return [heading(t("Overview")), offline, body];
 }
 
 const welcome = () =>
   empty(
     t("Nothing runs yet"),
     t("Add a connection, then an application with its collectors and deliveries."),
-    link(t("Add a connection"), "connection", "button.primary"),
+    may("admin") && link(t("Add a connection"), "connection", "button.primary"),
   );
 
-/** @type {(applications: any[], host: any) => Child} */
-function dashboard(applications, host) {
-  const jobs = applications.flatMap((status) => [...status.collectors, ...status.deliveries]);
-  /** @param {string} state */
-  const inState = (state) => applications.filter((status) => status.health.state === state);
-  /** @param {string} what */
-  const total = (what) => count(jobs.reduce((sum, job) => sum + job.backlog[what], 0));
-  const written = applications
-    .flatMap((status) => status.deliveries)
-    .reduce((sum, job) => sum + job.rate.last_minute / 60, 0);
-  const troubled = [
-    host?.problem && problem(host.problem, "bad", since(host)),
-    ...applications.flatMap((status) => troubles(status, host?.problem)),
-  ].filter(Boolean);
-  const working = inState("working").length;
-  const calm =
-    working === applications.length
-      ? t("Everything is working.")
-      : t("Nothing is known to be wrong, but not all has been checked.");
-  return [
-    troubled.length > 0 ? card(t("Needs attention"), troubled) : notice(calm),
-    card(
-      null,
-      figures(
-        [
-          [t("Healthy applications"), `${count(working)} / ${count(applications.length)}`],
-          [t("Written per second"), count(written)],
-          [t("Pending"), total("pending")],
-          [t("Dead"), total("dead")],
-        ],
-        "large",
-      ),
-    ),
-    [...new Set([...inState("wrong"), ...applications])].map(flows),
-  ];
-}
+/** @type {(status: Status) => Schemas["DeliveryStatus"][]} */
+const sinksOf = (status) => [...status.deliveries, ...status.webhooks];
 
-/** @type {(health: any) => string | null} */
-const since = (health) => health.since && t("for {time}", { time: age(health.since) });
-
-/** @type {(health: any) => Child} */
-function verdict({ state }) {
-  if (state === "not-checked") {
-    return badge(t("not checked"));
+/** Without a keep-alive, a database can be down while the last that a job did still went well.
+ * @param {Status[]} statuses */
+function calm(statuses) {
+  /** @param {(status: Status) => boolean} test */
+  const those = (test) =>
+    statuses
+      .filter(test)
+      .map(({ name }) => name)
+      .join(", ");
+  const unchecked = those((own) => own.enabled && own.keep_alive?.state !== "up");
+  const paused = those((own) =>
+    [own, ...own.collectors, ...sinksOf(own)].some(({ enabled }) => !enabled),
+  );
+  if (!unchecked && !paused) {
+    return notice(t("Everything is working."));
   }
-  return state === "working" ? badge(t("working"), "good") : badge(t("wrong"), "bad");
+  const sentences = [
+    t("Nothing is known to be wrong."),
+    unchecked && t("No Keep Alive checks the database of: {names}.", { names: unchecked }),
+    paused && t("Something is paused in: {names}.", { names: paused }),
+  ];
+  return notice(sentences.filter(Boolean).join(" "), "plain");
 }
+
+/** @param {Status[]} statuses */
+function totals(statuses) {
+  const sinks = statuses.flatMap(sinksOf);
+  const jobs = [...sinks, ...statuses.flatMap((status) => status.collectors)];
+  /** @param {number[]} numbers */
+  const sum = (numbers) => count(numbers.reduce((a, b) => a + b, 0));
+  const working = statuses.filter((status) => status.health.state === "working");
+  const all = {
+    [t("Working applications")]: `${count(working.length)} / ${count(statuses.length)}`,
+    [t("Written per second")]: sum(sinks.map(({ rate }) => rate.per_second)),
+    [t("Pending")]: sum(jobs.map((job) => job.backlog.pending)),
+    [t("Dead")]: sum(jobs.map((job) => job.backlog.dead)),
+  };
+  return card(null, figures(all, "large"));
+}
+
+/** @type {(health: Schemas["Verdict"]) => string} */
+export const since = (health) => (health.since ? t("for {time}", { time: age(health.since) }) : "");
 
 /**
  * What the server says is wrong, each problem once, and then its warnings.
- * @param {any} status
- * @param {any} ofHost
- * @returns {Child[]}
+ * @param {Status} status
+ * @param {All} all
  */
-function troubles(status, ofHost) {
-  const down = status.keep_alive?.state === "down" ? status.keep_alive.problem : null;
-  const outage = down && [
-    link(status.connection, path`connection/${status.connection}`),
-    " · ",
-    t("{name} has been down for {time}", { name: status.name, time: age(status.keep_alive.since) }),
-  ];
-  const found = [down && problem(down, "bad", outage)];
-  const said = new Set([down?.message, ofHost?.message]);
-  for (const [section, job] of jobsOf(status)) {
-    const own = () =>
-      link(`${status.name}/${job.name}`, path`job/${status.name}/${section}/${job.name}`);
-    const wrong = job.health.problem;
-    if (wrong && wrong.code !== down?.code && wrong.message !== ofHost?.message) {
-      const why = job.backlog.dead > 0 && [
-        " · ",
-        link(t("See why"), messagesOf(status, job, "dead")),
-      ];
-      found.push(problem(wrong, "bad", [own(), " ", since(job.health), why]));
-    } else if (job.last_run?.warnings.length > 0) {
-      found.push(problem(job.last_run.warnings[0], "warn", own()));
+function troubles(status, { jobs, statuses, health }) {
+  const said = new Set([health?.problem?.message]);
+  /** @type {(found: Schemas["Problem"] | null | undefined, tone: string, about: Child, job?: Job) => Child} */
+  const say = (found, tone, about, job) => {
+    if (!found || said.has(found.message)) {
+      return null;
     }
-    said.add(wrong?.message);
+    said.add(found.message);
+    const subject = { application: status.name, job: job?.job, connection: status.connection };
+    return keyed(
+      `${job?.section} ${job?.job} ${found.code} ${said.size}`,
+      problem(found, tone, subject, about),
+    );
+  };
+  const { keep_alive: alive, name, swaps } = status;
+  const outage = alive?.state === "down" && [
+    link(status.connection, address`connection/${status.connection}`),
+    " · ",
+    t("{name} has been down for {time}", { name, time: age(alive.since) }),
+  ];
+  const found = [outage && say(alive?.problem, "bad", outage)];
+  for (const job of jobs.filter((own) => own.application === name)) {
+    const own = statusOf(statuses, job);
+    if (own && !(outage && own.health.problem?.code === alive?.problem?.code)) {
+      const warning =
+        "checkpoints" in own && !own.health.problem ? own.last_run?.warnings[0] : null;
+      found.push(say(own.health.problem, "bad", [jobLink(job), " ", since(own.health)], job));
+      found.push(say(warning, "warn", jobLink(job), job));
+    }
   }
-  if (status.health.problem && !said.has(status.health.problem.message)) {
-    found.push(problem(status.health.problem, "bad", [status.name, " ", since(status.health)]));
-    said.add(status.health.problem.message);
-  }
-  for (const warning of status.warnings.filter(
-    (/** @type {any} */ own) => !said.has(own.message),
-  )) {
-    found.push(problem(warning, "warn", link(status.name, "plugins")));
-  }
-  const [swap] = status.swaps;
-  if (swap?.cause === "automatic-rollback" && Date.now() - Date.parse(swap.at) < 86_400_000) {
-    const version = `${swap.plugin}@${swap.to}`;
-    const text = t("{name} was rolled back to {version}", { name: status.name, version });
-    found.push(problem(swap.problem, "warn", link(text, "plugins")));
+  found.push(say(status.health.problem, "bad", [name, " ", since(status.health)]));
+  found.push(...status.warnings.map((warning) => say(warning, "warn", link(name, "plugins"))));
+  const swap = swaps.at(0);
+  if (swap?.cause === "automatic-rollback" && Date.now() - Date.parse(swap.at) < DAY) {
+    const facts = { name, version: `${swap.plugin}@${swap.to}`, time: age(swap.at) };
+    found.push(
+      say(
+        swap.problem,
+        "warn",
+        link(t("{name} was rolled back to {version}, {time} ago", facts), "plugins"),
+      ),
+    );
   }
   return found;
 }
 
-/** @type {(status: any) => [string, any][]} */
-export const jobsOf = (status) =>
-  ["collectors", "deliveries"].flatMap((section) =>
-    status[section].map((/** @type {any} */ job) => [section, job]),
+/**
+ * @param {Status} status
+ * @param {All} all
+ */
+function application(status, all) {
+  const { keep_alive: alive, name } = status;
+  const checked = alive?.history
+    .map((check) => check.at)
+    .toSorted()
+    .at(-1);
+  const about = [
+    status.connection,
+    alive?.version && `MongoDB ${alive.version}`,
+    checked ? t("tested {time} ago", { time: age(checked) }) : t("no Keep Alive"),
+  ];
+  const title = row(
+    h("h2", null, breakable(name)),
+    badge(...verdict(status)),
+    h("small.grow", null, about.filter(Boolean).join(" · ")),
+    hasAllOf(name) && pauseButton({ application: name }, status.enabled),
   );
-
-/** @type {(status: any, job: any, state: string) => string} */
-const messagesOf = (status, job, state) =>
-  `messages?${new URLSearchParams({ job: `${status.name}/${job.name}`, state })}`;
-
-/** @type {(status: any) => Child} */
-function flows(status) {
-  const alive = status.keep_alive;
-  const state = alive
-    ? badge(alive.state === "up" ? t("up") : t("down"), alive.state === "up" ? "good" : "bad")
-    : badge(t("no keep-alive"));
-  const about = [status.connection, alive?.version && `MongoDB ${alive.version}`]
-    .filter(Boolean)
-    .join(" · ");
-  const rows = jobsOf(status).map(([section, job]) => {
-    const behind = section === "collectors" ? job.last_run?.caught_up_at : job.backlog.oldest;
-    /** @param {string} what */
-    const counted = (what) =>
-      job.backlog[what] > 0
-        ? link(count(job.backlog[what]), messagesOf(status, job, what))
-        : h("span.soft", null, "0");
-    return [
-      [
-        link(job.name, path`job/${status.name}/${section}/${job.name}`),
-        " ",
-        job.enabled ? verdict(job.health) : badge(t("disabled")),
-      ],
-      section === "collectors" ? t("Collector") : t("Delivery"),
-      behind ? age(behind) : h("span.soft", null, "–"),
-      counted("pending"),
-      counted("dead"),
-      chart(job.rate),
-    ];
+  const jobs = all.jobs.flatMap((job) => {
+    const own = job.application === name && statusOf(all.statuses, job);
+    return own ? [{ job, own }] : [];
   });
-  const title = h(
-    "header.row",
-    null,
-    h("h2", null, status.name),
-    verdict(status.health),
-    state,
-    h("span.grow"),
-    h("small", null, about),
-  );
-  return card(
-    title,
-    rows.length > 0 &&
-      table(
-        [t("Job"), t("Kind"), t("Lag"), t("Pending"), t("Dead"), t("Per minute")],
-        rows,
-        "flows",
-      ),
-  );
-}
-
-/** @param {{ last_hour: number[], last_minute: number }} rate */
-function chart({ last_hour: rates, last_minute: latest }) {
-  const [top, step] = [Math.max(1, ...rates), 100 / Math.max(1, rates.length - 1)];
-  const points = rates.map((rate, at) => `${at * step},${20 - (20 * rate) / top}`).join(" ");
-  const drawing = h(
-    "svg",
-    { viewBox: "0 0 100 20", preserveAspectRatio: "none", "aria-hidden": true },
-    h("polygon", { points: `0,20 ${points} 100,20` }),
-    h("polyline", { points }),
-  );
-  return h("span.chart", null, drawing, count(latest));
+  const figuresOfJobs = table(jobs, ({ job }) => `${job.section} ${job.job}`, {
+    [t("Job")]: ({ job }) => jobLink(job, job.job),
+    [t("Kind")]: ({ job }) => kindOf(job.section),
+    [t("Lag")]: ({ job, own }) => {
+      const behind =
+        "checkpoints" in own && !isSink(job) ? own.last_run?.caught_up_at : own.backlog.oldest;
+      return behind ? age(behind) : "–";
+    },
+    [t("Pending")]: ({ job, own }) => backlog(job.name, own, "pending"),
+    [t("Dead")]: ({ job, own }) => backlog(job.name, own, "dead"),
+    [t("Per minute")]: ({ own }) => chart(own.rate),
+  });
+  return card(title, flows(name, all), figuresOfJobs);
 }

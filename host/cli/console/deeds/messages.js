@@ -1,0 +1,138 @@
+// What an operator can do to messages. The consequences come first, from a dry run.
+
+import { announce, ask } from "../action.js";
+import { call } from "../api.js";
+import { Form } from "../form.js";
+import { loadConfiguration, split } from "../jobs.js";
+import { choiceOf, valueAt } from "../json.js";
+import { figures, soft } from "../parts.js";
+import { count, t } from "../words.js";
+
+/** @import { Problem, Schemas } from "../types.js" */
+
+const DRY = { dry_run: true };
+
+/** @type {(warnings?: Problem[]) => import("../types.js").Child} */
+const warned = (warnings = []) => warnings.map(Form.foresee);
+
+const nothingMatched = () => announce(() => t("No message matched, so nothing was done."));
+
+/** @param {Schemas["Conditions"]} body */
+export async function retry(body) {
+  const foreseen = await call("post", "/v1/messages/retry", { query: DRY, body });
+  const isHarmful = Boolean(foreseen.warnings?.length);
+  const act = async () => {
+    const done = await call("post", "/v1/messages/retry", { body });
+    announce(() => t("{count} message(s) were made pending again.", { count: count(done.count) }));
+  };
+  if (foreseen.count === 0) {
+    nothingMatched();
+  } else if (body.id && !isHarmful && !body.code) {
+    await act();
+  } else {
+    const isInDoubt = body.code === "message_in_doubt";
+    await ask({
+      title: t("Retry {count} message(s)?", { count: count(foreseen.count) }),
+      body: [
+        warned(foreseen.warnings),
+        isInDoubt &&
+          soft(t("They may have been written since the backup, and can put older values back.")),
+      ],
+      verb: t("Retry"),
+      isHarmful: isHarmful || isInDoubt,
+      act,
+    });
+  }
+}
+
+/** Resolves with whether they are gone.
+ * @param {Schemas["Conditions"]} body */
+export async function discard(body) {
+  const [foreseen, { jobs }] = await Promise.all([
+    call("post", "/v1/messages/discard", { query: DRY, body }),
+    loadConfiguration(),
+  ]);
+  if (foreseen.count === 0) {
+    nothingMatched();
+    return false;
+  }
+  const mayWait = jobs.some(
+    ({ keys }) => choiceOf(valueAt(keys, ["host", "mark"])) === "delivered",
+  );
+  const form = new Form({}, () => ({
+    fields: [
+      mayWait && {
+        key: "mark",
+        label: t("Mark the documents that wait for them"),
+        kind: "flag",
+        help: t("Otherwise those documents are collected again."),
+      },
+    ],
+  }));
+  return ask({
+    title: t("Discard {count} message(s) for good?", { count: count(foreseen.count) }),
+    body: soft(
+      body.state === "delivered"
+        ? t("What they wrote stays, but they can no longer be read or replayed.")
+        : t("They will never be delivered."),
+    ),
+    verb: t("Discard"),
+    isHarmful: true,
+    form,
+    act: async () => {
+      const query = { mark: form.keys().mark === true };
+      const done = await call("post", "/v1/messages/discard", { query, body });
+      announce(() => t("{count} message(s) were discarded.", { count: count(done.count) }));
+    },
+  });
+}
+
+/** @param {string} id */
+export const fail = (id) =>
+  ask({
+    title: t("Mark the message as failed?"),
+    body: soft(t("Those behind it then go on. It keeps its payload, and can be retried.")),
+    verb: t("Mark as failed"),
+    act: async () => {
+      await call("post", "/v1/messages/{id}/fail", { path: { id } });
+      announce(() => t("The message was marked as failed."));
+    },
+  });
+
+/**
+ * @param {string} name A delivery's or a webhook's.
+ * @param {Schemas["Replaying"]} body
+ */
+export async function replay(name, body) {
+  const { jobs } = await loadConfiguration();
+  const isWebhook = jobs.some((own) => own.name === name && own.section === "webhooks");
+  const section = isWebhook ? "webhooks" : "deliveries";
+  const route = /** @type {const} */ (`/v1/applications/{application}/${section}/{job}/replay`);
+  const path = split(name);
+  const foreseen = await call("post", route, { path, query: DRY, body });
+  if (foreseen.messages === 0) {
+    return nothingMatched();
+  }
+  const counts = figures({
+    [t("Sent again")]: count(foreseen.replayed),
+    [t("Left, as newer ones have written over them")]: count(foreseen.superseded),
+    [t("Left, as they could do harm")]: count(foreseen.refused),
+    [t("Newer ones that follow again")]: count(foreseen.followers),
+    [t("Inserts that replace their document")]: count(foreseen.inserts),
+  });
+  await ask({
+    title: t("Replay {count} message(s) of {name}?", { count: count(foreseen.messages), name }),
+    body: [
+      isWebhook ? soft(t("The receiver gets them again, under new ids.")) : counts,
+      warned(foreseen.warnings),
+    ],
+    verb: t("Replay"),
+    isHarmful: foreseen.warnings.length > 0,
+    act: async () => {
+      const done = await call("post", route, { path, body });
+      announce(() =>
+        t("{count} message(s) were made pending again.", { count: count(done.replayed) }),
+      );
+    },
+  });
+}
