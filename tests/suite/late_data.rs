@@ -102,3 +102,15 @@ async fn saving_checks_the_field_and_drops_the_warning_on_order() {
         expect(&plant.try_delivery(keys).await.unwrap_err(), "config_invalid", &["d.newer_field"]);
     }
 }
+
+#[tokio::test]
+async fn a_skipped_message_stays_skipped_when_a_later_one_changes_the_type() {
+    let plant = guarded("upsert").await;
+    // Each of these finds an older document, which has the next batch try one statement first.
+    for at in ["a", "b", "c"] {
+        plant.deliver(message(0, at, 0)).await;
+    }
+    let receipts = plant.deliver(message(0, "a", 1) + &message(0, 7, 2)).await;
+    assert_eq!(counts(&receipts), [[0, 0, 0, 1], [0, 1, 1, 0]]);
+    assert_eq!(plant.written().await[0].get_i32("v").unwrap(), 2);
+}

@@ -8,6 +8,7 @@ mod blame;
 mod bounds;
 mod catalogue;
 mod changes;
+mod coalescing;
 mod collection;
 mod command;
 mod configuration;

@@ -30,6 +30,8 @@ config_invalid-newer = "{ $name }" cannot tell which message is newer
     .hint = Name a field or path of the payload that rises with each change, such as its date. It cannot be _id, a key or the timestamp field.
 config_invalid-newer_mode = newer_field means nothing in this mode
     .hint = Use mode = "upsert", "update" or "replace", or remove newer_field.
+config_invalid-coalesce = Inserts have no key, so there is nothing to coalesce
+    .hint = Use mode = "upsert", "update" or "replace", or remove coalesce.
 config_invalid-merge = Only upsert and update merge a message into a stored document
     .hint = Use one of those modes, or remove merge.
 config_invalid-date_key = A $date with from has no key "{ $name }"

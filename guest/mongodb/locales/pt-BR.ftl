@@ -30,6 +30,8 @@ config_invalid-newer = "{ $name }" não serve para dizer qual mensagem é mais n
     .hint = Indique um campo ou caminho do payload que cresça a cada mudança, como a data dela. Não pode ser _id, uma chave nem o campo de data da gravação.
 config_invalid-newer_mode = newer_field não tem efeito neste modo
     .hint = Use mode = "upsert", "update" ou "replace", ou retire newer_field.
+config_invalid-coalesce = Inserções não têm chave, e não há o que aglutinar
+    .hint = Use mode = "upsert", "update" ou "replace", ou retire coalesce.
 config_invalid-merge = Só upsert e update mesclam uma mensagem a um documento gravado
     .hint = Use um desses modos, ou retire merge.
 config_invalid-date_key = Um $date com from não tem a chave "{ $name }"

@@ -42,6 +42,10 @@ impl eclusa_sdk::Delivery for Delivery {
         {
             return Err(problem!("config_invalid-newer_mode").at("newer_field"));
         }
+        let coalesces = settings.flag("coalesce")?.unwrap_or(false);
+        if coalesces && matches!(name, "insert" | "insert-many") {
+            return Err(problem!("config_invalid-coalesce").at("coalesce"));
+        }
         if !keys.is_empty() && matches!(name, "insert" | "insert-many" | "mirror") {
             verdict.warn(problem!("setting_ignored-keys", mode = name).at("keys"));
         }
@@ -63,6 +67,7 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Objects, mirrors || is_plain && !matches!(mode, Mode::InsertMany)),
             (Trait::Verbatim, is_plain),
             (Trait::Mirror, mirrors),
+            (Trait::Coalesces, coalesces),
         ];
         traits.into_iter().filter(|(_, holds)| *holds).for_each(|(own, _)| verdict.promise(own));
         Ok(Self { mode, maker })

@@ -38,6 +38,8 @@ pub enum Trait {
     Mirror,
     /// The collector gives each message with its one source, in the same order.
     Paired,
+    /// Nobody needs each state of the delivery's documents, so the host may merge the writes of one key.
+    Coalesces,
 }
 
 /// A query on the job's collection that wants an index.
@@ -131,6 +133,7 @@ impl From<Verdict> for types::Verdict {
             Trait::Stateless => "stateless",
             Trait::NewestFirst => "newest-first",
             Trait::Unordered => "unordered",
+            Trait::Coalesces => "coalesces",
             Trait::NewestWins => "newest-wins",
             Trait::Continuous => "continuous",
             Trait::Rereads => "rereads",

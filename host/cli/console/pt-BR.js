@@ -101,6 +101,7 @@ export const PORTUGUESE = {
   "Client's private key": "Chave privada do cliente",
   Close: "Fechar",
   "Collect them again": "Coletá-los de novo",
+  Coalesced: "Aglutinados",
   Collection: "Coleção",
   "Collections for lookups": "Coleções para consulta",
   "Collections that it may read": "Coleções que ela pode ler",

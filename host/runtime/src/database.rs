@@ -2,6 +2,7 @@
 
 mod changes;
 mod client;
+mod coalesce;
 mod comparable;
 mod durability;
 mod failure;

@@ -104,6 +104,9 @@ pub struct Receipt {
     pub deleted: u64,
     /// Items left out because the stored document was newer.
     pub skipped: u64,
+    /// Items that were written together with a later one of their key. It is left out if there is none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub coalesced: u64,
     /// Payloads that a webhook's receiver has taken. It is left out if there is none.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sent: u64,
@@ -126,7 +129,7 @@ pub struct Rejection {
 impl Receipt {
     /// The documents that it has inserted, changed or deleted, or the payloads that it has sent.
     pub(crate) fn written(&self) -> u64 {
-        self.inserted + self.modified + self.upserted + self.deleted + self.sent
+        self.inserted + self.modified + self.upserted + self.deleted + self.coalesced + self.sent
     }
 
     /// The receipt of a message that was rejected whole.
@@ -156,6 +159,9 @@ pub struct Totals {
     pub deleted: u64,
     /// Items left out because the stored document was newer.
     pub skipped: u64,
+    /// Items that were written together with a later one of their key. It is left out if there is none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub coalesced: u64,
     /// Payloads that a webhook's receiver has taken. It is left out if there is none.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sent: u64,
@@ -175,6 +181,7 @@ impl Totals {
             self.upserted += receipt.upserted;
             self.deleted += receipt.deleted;
             self.skipped += receipt.skipped;
+            self.coalesced += receipt.coalesced;
             self.sent += receipt.sent;
             self.rejected += receipt.rejected.len() as u64;
         }

@@ -60,6 +60,7 @@ impl Metrics {
             upserted,
             deleted,
             skipped,
+            coalesced,
             sent,
             rejected,
         } = totals;
@@ -73,6 +74,7 @@ impl Metrics {
             ("upserted", upserted),
             ("deleted", deleted),
             ("skipped", skipped),
+            ("coalesced", coalesced),
             ("sent", sent),
             ("rejected", rejected),
         ];

@@ -56,7 +56,7 @@ export async function message({ parts: [id], signal }) {
 
 /** @type {(receipt: Schemas["Receipt"], subject: Subject) => Child} */
 function effects(
-  { inserted, matched, modified, upserted, deleted, skipped, sent, rejected },
+  { inserted, matched, modified, upserted, deleted, skipped, coalesced, sent, rejected },
   subject,
 ) {
   const written = {
@@ -66,6 +66,7 @@ function effects(
     [t("Upserted")]: count(upserted),
     [t("Removed")]: count(deleted),
     [t("Skipped")]: count(skipped),
+    [t("Coalesced")]: coalesced ? count(coalesced) : false,
   };
   return card(
     t("At the destination"),

@@ -245,8 +245,10 @@ fn effects(receipt: &Receipt) -> String {
     if *sent > 0 {
         return format!("{sent} sent");
     }
+    let coalesced = (receipt.coalesced > 0).then(|| format!(", {} coalesced", receipt.coalesced));
+    let coalesced = coalesced.unwrap_or_default();
     format!(
         "{inserted} inserted, {matched} matched, {modified} modified, {upserted} upserted, \
-         {deleted} deleted, {skipped} skipped"
+         {deleted} deleted, {skipped} skipped{coalesced}"
     )
 }

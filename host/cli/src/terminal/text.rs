@@ -18,7 +18,12 @@ pub(crate) fn totals(totals: &Totals) -> String {
     if totals.sent > 0 && inserted + matched + upserted + totals.deleted + totals.skipped == 0 {
         return format!("{messages}, {failed} failed: {} sent, {rejected} rejected", totals.sent);
     }
-    let rare = [(totals.deleted, "deleted"), (totals.skipped, "skipped"), (totals.sent, "sent")];
+    let rare = [
+        (totals.deleted, "deleted"),
+        (totals.skipped, "skipped"),
+        (totals.coalesced, "coalesced"),
+        (totals.sent, "sent"),
+    ];
     let rare = rare.iter().filter(|(count, _)| *count > 0);
     let rare: String = rare.map(|(count, effect)| format!("{count} {effect}, ")).collect();
     format!(

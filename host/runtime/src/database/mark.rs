@@ -48,8 +48,12 @@ impl Reading {
             majority.w_timeout = Some(self.database.majority_patience());
             majority
         });
-        let marker =
-            Marker { reading: self, target: Target { collection, concern }, update, fence };
+        let marker = Marker {
+            reading: self,
+            target: Target { concern, ..Target::new(collection) },
+            update,
+            fence,
+        };
         let marked = async {
             // An update of many goes to every shard unchecked, and misses a chunk that is moving.
             if keys.is_empty() || !is_sharded && marker.at_once(&keys).await? {

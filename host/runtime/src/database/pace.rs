@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -36,6 +37,8 @@ pub(super) struct Strides {
 pub(super) struct WriteStrides {
     pub(super) inserts: Stride,
     pub(super) updates: Stride,
+    /// Whether most of its last guarded updates found an older document.
+    pub(super) mostly_matches: AtomicBool,
 }
 
 /// How long throttling is waited out while nothing gets done.
@@ -53,6 +56,7 @@ impl Strides {
         let first = || WriteStrides {
             inserts: Stride::new(INSERT, INSERT, self.aim),
             updates: Stride::new(FIRST_UPDATE, UPDATE, self.aim),
+            mostly_matches: false.into(),
         };
         self.writes.lock().entry(collection.to_owned()).or_insert_with(|| first().into()).clone()
     }

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use self::command::{effects, model, send};
 use self::lanes::lanes;
+pub(super) use self::lanes::{Latitude, key_hashes};
 use super::failure::unconfirmed;
 use super::write::{Open, fenced, pass};
 use super::{Database, Failure, Fate, Target};
@@ -51,8 +52,11 @@ impl Database {
         } else {
             LANES
         };
-        let is_free = count == 1 || self.may_overtake(target.collection, &open).await;
-        let lanes = lanes(open, if is_free { count } else { 1 })
+        let latitude = match count {
+            1 => Latitude::InOrder,
+            _ => self.latitude(target, &open).await,
+        };
+        let lanes = lanes(open, count, latitude)
             .into_iter()
             .map(|lane| self.update_in_order(target, lane, &turn, fence));
         let stalls = join_all(lanes.collect::<Vec<_>>()).await.into_iter().filter_map(Result::err);

@@ -9,9 +9,10 @@ use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
 use eclusa_guard::{Action, Statement};
 use mongodb::Collection;
 use mongodb::options::{CollectionOptions, WriteConcern};
+use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
-use super::{Database, Failure, Fate};
+use super::{Database, Failure, Fate, Index};
 use crate::message::Effect;
 use crate::store::Fence;
 
@@ -20,11 +21,14 @@ use crate::store::Fence;
 const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
 
 /// A collection to write to.
-#[derive(Clone)]
 pub(crate) struct Target<'a> {
     pub(crate) collection: &'a str,
     /// For updates. Without one they take the connection's.
     pub(crate) concern: Option<WriteConcern>,
+    /// Whether the statements of one key may be written as one.
+    pub(crate) coalesces: bool,
+    /// Listed once, when they are first needed. `None` if the server does not tell.
+    pub(crate) indexes: OnceCell<Option<Vec<Index>>>,
 }
 
 #[derive(Debug)]
@@ -54,7 +58,7 @@ pub(super) type Open<'a, T> = (&'a T, &'a mut Option<Effect>);
 
 impl<'a> Target<'a> {
     pub(crate) fn new(collection: &'a str) -> Self {
-        Self { collection, concern: None }
+        Self { collection, concern: None, coalesces: false, indexes: OnceCell::new() }
     }
 
     pub(super) fn within(&self, database: &mongodb::Database) -> Collection<Document> {
@@ -175,7 +179,10 @@ impl Database {
                 updates.push((update, effect));
             }
             self.insert(target.collection, &mut inserts, in_doubt, fence).await?;
-            self.update_unless_newer(target, updates, fence).await?;
+            match target.coalesces {
+                true => self.update_coalesced(target, updates, fence).await?,
+                false => self.update_unless_newer(target, updates, fence).await?,
+            }
         }
         Ok(())
     }

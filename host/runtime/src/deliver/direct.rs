@@ -14,7 +14,7 @@ use super::input::{Format, Piece, Splitter, Start};
 use super::{Mode, Outcome, deliver};
 use crate::application::Host;
 use crate::config::JobName;
-use crate::message::{Receipt, Totals};
+use crate::message::{Lines, Receipt, Totals};
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::Trait;
 use crate::store::{Claim, Fence, Lease, Queue};
@@ -69,9 +69,9 @@ impl Direct<'_> {
         let takes_objects = job.transformer.is_none() && job.step.has(Trait::Objects);
         let format =
             if self.format == Format::Json && takes_objects { Format::Items } else { self.format };
-        let pieces = read(input, format, job.application.limits.message)?;
+        let pieces = read(input, format, job.application.limits.message, job.breadth())?;
         let halt = CancellationToken::new();
-        let batches = stream::unfold(pieces, next_batch);
+        let batches = stream::unfold(pieces, |pieces| next_batch(pieces, job.breadth()));
         let attempt = |piece| {
             let attempt = attempt(host.clone(), name.clone(), piece, is_ordered, dry_run);
             AbortOnDropHandle::new(tokio::spawn(attempt))
@@ -177,8 +177,9 @@ fn read(
     input: impl Read + Send + 'static,
     format: Format,
     limit: usize,
+    breadth: usize,
 ) -> Result<mpsc::Receiver<Piece>> {
-    let (sender, pieces) = mpsc::channel(4);
+    let (sender, pieces) = mpsc::channel(breadth.max(4));
     let work = move || {
         let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
             .utf8_passthru(true)
@@ -193,10 +194,13 @@ fn read(
     Ok(pieces)
 }
 
-/// All that is ready, up to a batch: large under load, and at once when the input is slow.
-async fn next_batch(mut pieces: mpsc::Receiver<Piece>) -> Option<(Piece, mpsc::Receiver<Piece>)> {
+/// All that is ready, up to `breadth` batches: large under load, and at once when the input is slow.
+async fn next_batch(
+    mut pieces: mpsc::Receiver<Piece>,
+    breadth: usize,
+) -> Option<(Piece, mpsc::Receiver<Piece>)> {
     let mut batch = pieces.recv().await?;
-    while !batch.is_full()
+    while !Lines::fill(breadth, batch.entries.len(), batch.lines.as_str().len())
         && let Ok(piece) = pieces.try_recv()
     {
         batch.append(piece);

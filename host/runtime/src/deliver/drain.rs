@@ -78,6 +78,7 @@ pub(crate) async fn step(
                 after,
                 later_than: last_now,
                 least: job.least_claim(),
+                breadth: job.breadth(),
                 bytes: CLAIM_BYTES,
             };
             let room = host.budget.room(&name.application);

@@ -16,6 +16,10 @@ use crate::webhook::{Dispatched, Round};
 /// Batches written at once where their order does not matter.
 const STREAMS: usize = 4;
 
+/// Batches that are taken as one where each costs little: where writes are merged, since a key then
+/// takes one for them all, and where a request holds many, since a claim would outweigh a few.
+const BROAD: usize = 8;
+
 /// However large they are, a webhook gets this many messages together, since it judges a refused one
 /// by those after it.
 const LOOK_AHEAD: usize = 4;
@@ -39,6 +43,12 @@ impl Job<Sink> {
     /// The batches that may be in flight at once.
     pub(super) fn streams(&self) -> usize {
         if self.step.has(Trait::Unordered) { STREAMS } else { 1 }
+    }
+
+    /// The batches that are taken as one, if as many wait.
+    pub(super) fn breadth(&self) -> usize {
+        let has_batches = self.config.webhook().is_some_and(|own| own.batch.is_some());
+        if has_batches || self.step.has(Trait::Coalesces) { BROAD } else { 1 }
     }
 
     /// The messages that a claim has at least, if as many wait.
@@ -78,7 +88,8 @@ impl Job<Sink> {
         let Claim { attempts, follows_success, ref fence, .. } = *batch;
         match &self.step {
             Sink::Collection(_) => {
-                let target = Target::new(&self.config.collection);
+                let coalesces = self.step.has(Trait::Coalesces);
+                let target = Target { coalesces, ..Target::new(&self.config.collection) };
                 let written = self.database.write(&target, &plan.writes, in_doubt, fence).await;
                 let is_unexplained =
                     |stall: &crate::database::Failure| stall.fate == Fate::Unexplained;

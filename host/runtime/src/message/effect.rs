@@ -14,6 +14,8 @@ pub(crate) enum Effect {
     Deleted(u64),
     /// The stored document was newer.
     Skipped,
+    /// It was written together with a later one.
+    Coalesced,
     /// A webhook's receiver has taken it.
     Sent,
     Rejected(Problem),
@@ -31,6 +33,7 @@ impl Receipt {
             }
             Effect::Deleted(count) => self.deleted += count,
             Effect::Skipped => self.skipped += 1,
+            Effect::Coalesced => self.coalesced += 1,
             Effect::Sent => self.sent += 1,
             Effect::Rejected(problem) => self.rejected.push(Rejection { index, problem }),
         }

@@ -31,7 +31,12 @@ impl Lines {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.len() >= Self::BATCH || self.text.len() >= Self::BATCH_BYTES
+        Self::fill(1, self.len(), self.text.len())
+    }
+
+    /// Whether so many messages, or their bytes, fill so many batches.
+    pub(crate) fn fill(batches: usize, count: usize, bytes: usize) -> bool {
+        count >= batches * Self::BATCH || bytes >= batches * Self::BATCH_BYTES
     }
 
     pub(crate) fn as_str(&self) -> &str {

@@ -33,6 +33,7 @@ pub(crate) enum Trait {
     Untyped,
     Unordered,
     NewestWins,
+    Coalesces,
     Objects,
     Verbatim,
     Mirror,

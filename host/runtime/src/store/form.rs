@@ -71,7 +71,7 @@ impl From<Problem> for problem::Problem {
     }
 }
 
-/// Inserted, matched, modified, upserted, skipped, deleted and sent. A new count goes at the end, and
+/// Inserted, matched, modified, upserted, skipped, deleted, sent and coalesced. A new count goes at the end, and
 /// is 0 in the receipts that lack it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Receipt {
@@ -102,12 +102,13 @@ impl From<message::Receipt> for Receipt {
             upserted,
             deleted,
             skipped,
+            coalesced,
             sent,
             rejected,
         } = receipt;
         let rejection = |message::Rejection { index, problem }| (index, problem.into());
         Self {
-            counts: vec![inserted, matched, modified, upserted, skipped, deleted, sent],
+            counts: vec![inserted, matched, modified, upserted, skipped, deleted, sent, coalesced],
             rejected: rejected.into_iter().map(rejection).collect(),
         }
     }
@@ -115,12 +116,12 @@ impl From<message::Receipt> for Receipt {
 
 impl From<Receipt> for message::Receipt {
     fn from(Receipt { counts, rejected }: Receipt) -> Self {
-        let [inserted, matched, modified, upserted, skipped, deleted, sent] =
+        let [inserted, matched, modified, upserted, skipped, deleted, sent, coalesced] =
             std::array::from_fn(|index| counts.get(index).copied().unwrap_or(0));
         let rejection =
             |(index, problem): (_, Problem)| message::Rejection { index, problem: problem.into() };
         let rejected = rejected.into_iter().map(rejection).collect();
-        Self { inserted, matched, modified, upserted, deleted, skipped, sent, rejected }
+        Self { inserted, matched, modified, upserted, deleted, skipped, coalesced, sent, rejected }
     }
 }
 

@@ -48,6 +48,8 @@ pub(crate) struct Wanted {
     pub(crate) later_than: i64,
     /// It is not full before it has this many messages.
     pub(crate) least: usize,
+    /// It is full with this many batches.
+    pub(crate) breadth: usize,
     /// The most bytes that the caller has room for.
     pub(crate) bytes: usize,
 }
@@ -102,7 +104,7 @@ impl Wanted {
             count += pending;
             bytes += chunk.payload_bytes() * pending / chunk.outcomes.len();
             chunks.push(chunk);
-            if count >= self.least && (count >= Lines::BATCH || bytes >= Lines::BATCH_BYTES) {
+            if count >= self.least && Lines::fill(self.breadth, count, bytes) {
                 break;
             }
         }

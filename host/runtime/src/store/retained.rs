@@ -157,7 +157,10 @@ impl Pass {
                 page.batch.lines.push(payloads.get(at));
                 let receipt = chunk.outcomes[at].receipt().unwrap_or_default();
                 page.standings.push(Standing {
-                    documents: receipt.inserted + receipt.matched + receipt.upserted,
+                    documents: receipt.inserted
+                        + receipt.matched
+                        + receipt.upserted
+                        + receipt.coalesced,
                     is_of_format_1: !chunk.numbers_payloads,
                     is_selected: selected.binary_search(&at).is_ok(),
                     has_written: chunk.has_written(at),

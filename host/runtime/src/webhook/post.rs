@@ -9,6 +9,9 @@ use sha2::{Digest, Sha256};
 
 use crate::message::MessageId;
 
+/// What a line of a batch takes beside its payload.
+const FRAME: usize = 57;
+
 /// One payload for a receiver.
 #[derive(Clone, Debug)]
 pub(crate) struct Post {
@@ -50,7 +53,8 @@ fn origin(message: MessageId, replays: usize) -> Sha256 {
 /// The id and the body of a request that holds them all.
 pub(super) fn batch(posts: &[Post]) -> (MessageId, String) {
     let mut digest = Sha256::new_with_prefix("batch");
-    let mut body = String::new();
+    let size = posts.iter().map(|post| post.payload.len() + FRAME).sum();
+    let mut body = String::with_capacity(size);
     for Post { id, payload, .. } in posts {
         digest.update(id.to_uuid());
         writeln!(body, r#"{{"id":"{id}","payload":{payload}}}"#).ok();

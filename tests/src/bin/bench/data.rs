@@ -23,6 +23,10 @@ pub(crate) const LARGE: Shape = Shape { name: "large", count: 100, samples: 5000
 pub(crate) const MANY: Shape = Shape { name: "many", count: 3_000_000, ..SMALL };
 
 impl Shape {
+    pub(crate) const fn fewer(self, name: &'static str, count: usize) -> Self {
+        Self { name, count, ..self }
+    }
+
     /// The goals are for small documents. The others must only beat their peers.
     pub(crate) fn goal(&self, for_small: f64) -> Option<f64> {
         if self.name == SMALL.name { Some(for_small) } else { (for_small > 1.0).then_some(1.0) }

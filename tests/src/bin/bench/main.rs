@@ -5,10 +5,12 @@
 mod data;
 mod measure;
 mod memory;
+mod mirroring;
 mod pushing;
 mod reading;
 mod searching;
 mod service;
+mod state;
 mod verifying;
 mod watching;
 mod writing;
@@ -55,6 +57,9 @@ async fn main() -> Result<()> {
             writing::deliver(&bench, &shape).await?;
         }
     }
+    if section("state", measure::RATIOS) {
+        state::current_state(&bench).await?;
+    }
     if section("runs", measure::RATIOS) {
         reading::short_runs(&bench).await?;
     }
@@ -66,6 +71,12 @@ async fn main() -> Result<()> {
     }
     if section("webhook", measure::RATIOS) {
         pushing::webhook(&bench).await?;
+    }
+    if section("mirror", measure::RATIOS) {
+        mirroring::mirror().await?;
+    }
+    if section("neighbour", measure::FIGURES) {
+        service::slow_neighbour(&bench).await;
     }
     if section("latency", measure::FIGURES) {
         service::swapping(&bench);
@@ -92,6 +103,14 @@ async fn main() -> Result<()> {
 }
 
 impl Bench {
+    /// On a server of its own, since a change stream needs a replica set.
+    async fn on_replica_set() -> Self {
+        let server = Server::start(&["--replSet", "rs0"]);
+        Server::initiate(&[&server]).await;
+        let database = server.client().await.database("bench");
+        Self { server, database, eclusa: Eclusa::default() }
+    }
+
     /// Saves the application `app` with these keys, in TOML.
     fn configure(&self, eclusa: &Eclusa, keys: &str) {
         let connection = format!(
@@ -104,6 +123,16 @@ impl Bench {
     /// A command line of `mongoexport` or `mongoimport`, for one collection.
     fn tool(&self, program: &str, collection: &str) -> String {
         format!("{program} --quiet --uri {}/bench --collection {collection}", self.server.uri())
+    }
+
+    /// A command line that copies a collection to `copy`, without its indexes.
+    fn dump_and_restore(&self, collection: &str) -> String {
+        let names = format!("--nsFrom bench.{collection} --nsTo bench.copy");
+        let restore = format!("mongorestore --quiet --uri {} {names}", self.server.uri());
+        format!(
+            "{} --archive | {restore} --archive --noIndexRestore",
+            self.tool("mongodump", collection)
+        )
     }
 
     async fn count(&self, collection: &str) -> Result<u64> {

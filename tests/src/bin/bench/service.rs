@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use bson::{Bson, RawDocumentBuf};
+use bson::{Bson, RawDocumentBuf, doc};
 use eclusa_tests::{Client, Eclusa, probe};
 use futures_util::future::try_join_all;
 use serde_json::json;
@@ -130,6 +130,31 @@ pub(crate) fn neighbours(bench: &Bench) {
         "beside a busy application; with that load from another process",
         from_inside,
         from_outside,
+    );
+}
+
+/// Both applications share one connection, whose server holds each query for a second.
+pub(crate) async fn slow_neighbour(bench: &Bench) {
+    const CALLERS: usize = 48;
+    let eclusa = Eclusa::default();
+    let slow = "[applications.slow]\nconnection = 'db'\ncollectors.c = { collection = 'quiet', limit = 1 }";
+    bench.configure(&eclusa, &format!("deliveries.quiet.collection = 'quiet'\n{slow}"));
+    let service = eclusa.serve(&[]);
+    let block = doc! { "failCommands": ["find"], "blockConnection": true, "blockTimeMS": 1000 };
+    bench.server.fail_point("failCommand", "alwaysOn", block).await;
+    let run =
+        || service.client().post("/v1/applications/slow/collectors/c/runs", json!({})).expect(200);
+    let [resting, crowded] = take_turns(&service.client(), |is_second| match is_second {
+        true => thread::scope(|scope| (0..CALLERS).for_each(|_| drop(scope.spawn(run)))),
+        false => thread::sleep(Duration::from_millis(50)),
+    });
+    bench.server.fail_point("failCommand", "off", doc! {}).await;
+    let [resting, crowded] = [resting, crowded].map(|own| quantile(own, 1.0) * 1000.0);
+    figure(
+        "The longest from post to receipt, beside 48 slow callers of another application; at rest",
+        format!("{crowded:.0} ms; {resting:.0} ms"),
+        "100 ms",
+        crowded < 100.0,
     );
 }
 

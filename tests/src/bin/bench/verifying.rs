@@ -1,7 +1,6 @@
 //! A mirror's first copy, and its verification.
 
 use anyhow::{Result, ensure};
-use eclusa_tests::{Eclusa, Server};
 use serde_json::Value;
 
 use crate::Bench;
@@ -10,10 +9,7 @@ use crate::measure::figure;
 use crate::memory::watch;
 
 pub(crate) async fn mirror() -> Result<()> {
-    let server = Server::start(&["--replSet", "rs0"]);
-    Server::initiate(&[&server]).await;
-    let database = server.client().await.database("bench");
-    let bench = Bench { server, database, eclusa: Eclusa::default() };
+    let bench = Bench::on_replica_set().await;
     for shape in [SMALL, MANY] {
         shape.seed(&bench).await?;
         let jobs = format!(

@@ -14,6 +14,7 @@ const UPSERT: &str = "`deliver`, upsert on an indexed key";
 const MERGE: &str = "`mongoimport --mode=merge`";
 const ROUTE: &str = "Collector to delivery, through the outbox";
 const PIPE: &str = "`mongoexport` piped to `mongoimport`";
+const DUMP: &str = "`mongodump` piped to `mongorestore`";
 
 pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
     let (eclusa, copy) = (&bench.eclusa, bench.database.collection::<RawDocumentBuf>("copy"));
@@ -41,6 +42,7 @@ pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
             (IMPORT, format!("{import} --numInsertionWorkers 4 --file all")),
             (ROUTE, "eclusa collect app/route > totals".into()),
             (PIPE, format!("{export} | {import} --numInsertionWorkers 4")),
+            (DUMP, bench.dump_and_restore(shape.name)),
             (UPSERT, "eclusa deliver app/upsert some > totals".into()),
             (MERGE, format!("{import} --mode merge --upsertFields n --file some")),
         ];
@@ -61,10 +63,11 @@ pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
             .await?;
         check(bench, shape, shape.count).await?;
     }
-    times.compare(shape.count, INSERT, IMPORT, shape.goal(4.0));
+    times.compare(shape.count, INSERT, IMPORT, shape.goal(4.5));
     times.compare(shape.count, INSERT, CEILING, shape.goal(0.7));
     times.compare(some, UPSERT, MERGE, shape.goal(1.5));
     times.compare(shape.count, ROUTE, PIPE, shape.goal(4.0));
+    times.compare(shape.count, ROUTE, DUMP, shape.goal(2.0));
     Ok(())
 }
 

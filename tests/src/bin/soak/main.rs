@@ -68,7 +68,13 @@ async fn campaign(Arguments { faults, seed, hosts, servers }: Arguments) -> Resu
         let (started, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
         let site = Arc::new(Site::start(servers, hosts).await?);
         let traffic = Traffic::start(&site, &mut random).await?;
-        let injected = faults::inject(&site, each, &mut random).await?;
+        let injected = match faults::inject(&site, each, &mut random).await {
+            Ok(injected) => injected,
+            Err(stuck) => {
+                let logs = site.save_logs()?;
+                return Err(stuck.context(format!("the hosts' logs are in {}", logs.display())));
+            }
+        };
         let judgement = oracle::judge(&site, traffic.stop().await?, &injected.escapes).await?;
 
         println!("  took {} s", started.elapsed().as_secs());

@@ -4,73 +4,105 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bson::RawBsonRef;
 use eclusa_guard::Statement;
+use eclusa_guard::shared::raw;
 
 use crate::database::write::Open;
-use crate::database::{Database, Index};
+use crate::database::{Database, Index, Target};
+
+/// How far statements on different keys may be taken out of order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::database) enum Latitude {
+    /// Not at all, since one may free a value of another unique index for a later one to take.
+    InOrder,
+    /// Freely, but the collection's collation may take different texts for one key.
+    Collated,
+    Free,
+}
 
 impl Database {
-    /// Whether statements on different keys can go in any order. They cannot if one may free a value
-    /// of another unique index, for a later one to take.
-    pub(super) async fn may_overtake(
+    pub(in crate::database) async fn latitude(
         &self,
-        collection: &str,
+        target: &Target<'_>,
         open: &[Open<'_, Statement>],
-    ) -> bool {
-        let [(statement, _), _, ..] = open else { return true };
+    ) -> Latitude {
+        let [(statement, _), _, ..] = open else { return Latitude::Free };
         let keeps_keys_apart = |index: &Index| {
             let mut paths = statement.filter().iter().flatten();
             !index.is_unique() || paths.all(|(path, _)| index.key.contains_key(path.as_str()))
         };
-        match self.indexes(collection).await {
-            Ok(indexes) => indexes.iter().all(keeps_keys_apart),
-            Err(_) => matches!(self.has_collection(collection).await, Ok(false)),
+        // The index on `_id` has the collection's collation.
+        let is_plain = |index: &Index| index.name == "_id_" && index.collation.is_empty();
+        let list = async || match self.indexes(target.collection).await {
+            Ok(indexes) => Some(indexes),
+            Err(_) => {
+                let is_absent = matches!(self.has_collection(target.collection).await, Ok(false));
+                is_absent.then(|| vec![Index::on_id()])
+            }
+        };
+        match target.indexes.get_or_init(list).await {
+            Some(indexes) if !indexes.iter().all(keeps_keys_apart) => Latitude::InOrder,
+            Some(indexes) if indexes.iter().any(is_plain) => Latitude::Free,
+            Some(_) => Latitude::Collated,
+            None => Latitude::InOrder,
         }
     }
 }
 
-/// Shares statements out so that those with equal keys stay in one lane, in order.
-pub(super) fn lanes(open: Vec<Open<'_, Statement>>, count: usize) -> Vec<Vec<Open<'_, Statement>>> {
-    if count == 1 {
-        return vec![open];
+/// A number for each statement, which two that may name one document share. `None` if that cannot
+/// be told, or if none may overtake another.
+pub(in crate::database) fn key_hashes(
+    open: &[Open<'_, Statement>],
+    latitude: Latitude,
+) -> Option<Vec<u64>> {
+    let paths = |at: usize| raw::fields(open[at].0.filter().as_bytes()).map(|(path, _)| path);
+    // Filters on different paths could name one document.
+    if latitude == Latitude::InOrder || !(1..open.len()).all(|at| paths(at).eq(paths(0))) {
+        return None;
     }
-    let paths = |statement: &Statement| {
-        statement.filter().iter().flatten().map(|(path, _)| path.to_string()).collect::<Vec<_>>()
-    };
-    let first = open.first().map(|(statement, _)| paths(statement));
-    let lane_of = |(statement, _): &Open<Statement>| {
+    let hash = |(statement, _): &Open<Statement>| {
         let mut hasher = DefaultHasher::new();
         // An `_id` is unique by itself, whatever else the key has.
         let id = statement.filter().get("_id").ok().flatten();
-        hash_key(id.unwrap_or(RawBsonRef::Document(statement.filter())), &mut hasher)
-            .filter(|()| Some(paths(statement)) == first)?;
-        Some(hasher.finish() as usize % count)
+        hash_key(id.unwrap_or(RawBsonRef::Document(statement.filter())), latitude, &mut hasher)?;
+        Some(hasher.finish())
     };
-    // Filters on different paths could name one document, and then nothing may overtake.
-    let Some(numbers) = open.iter().map(lane_of).collect::<Option<Vec<_>>>() else {
-        return vec![open];
-    };
+    open.iter().map(hash).collect()
+}
+
+/// Shares statements out so that those with equal keys stay in one lane, in order.
+pub(super) fn lanes(
+    open: Vec<Open<'_, Statement>>,
+    count: usize,
+    latitude: Latitude,
+) -> Vec<Vec<Open<'_, Statement>>> {
+    let Some(hashes) = key_hashes(&open, latitude) else { return vec![open] };
     let mut lanes: Vec<_> = (0..count).map(|_| Vec::new()).collect();
-    open.into_iter().zip(numbers).for_each(|(entry, lane)| lanes[lane].push(entry));
+    for (entry, hash) in open.into_iter().zip(hashes) {
+        lanes[hash as usize % count].push(entry);
+    }
     lanes
 }
 
-/// Hashes alike all that the server may take for equal: 1 and 1.0, and text in any letter case.
-/// `None` for text with accents, whose equals depend on the collection's collation.
-fn hash_key(value: RawBsonRef, hasher: &mut DefaultHasher) -> Option<()> {
+/// Hashes alike all that the server may take for equal: 1 and 1.0, and under a collation text in any
+/// letter case. `None` there for text with accents, whose equals depend on which it is.
+fn hash_key(value: RawBsonRef, latitude: Latitude, hasher: &mut DefaultHasher) -> Option<()> {
     let mut number = |number: f64| (number + 0.0).to_bits().hash(hasher);
     match value {
         RawBsonRef::Int32(n) => number(f64::from(n)),
         RawBsonRef::Int64(n) => number(n as f64),
         RawBsonRef::Double(n) => number(n),
         RawBsonRef::Decimal128(n) => number(n.to_string().parse().ok()?),
+        RawBsonRef::String(text) | RawBsonRef::Symbol(text) if latitude == Latitude::Free => {
+            text.hash(hasher)
+        }
         RawBsonRef::String(text) | RawBsonRef::Symbol(text) => {
             text.is_ascii().then(|| text.to_lowercase().hash(hasher))?
         }
         RawBsonRef::Document(fields) => {
-            fields.iter().flatten().try_for_each(|(_, value)| hash_key(value, hasher))?
+            fields.iter().flatten().try_for_each(|(_, value)| hash_key(value, latitude, hasher))?
         }
         RawBsonRef::Array(items) => {
-            items.into_iter().flatten().try_for_each(|value| hash_key(value, hasher))?
+            items.into_iter().flatten().try_for_each(|value| hash_key(value, latitude, hasher))?
         }
         other => format!("{other:?}").hash(hasher),
     }

@@ -1,0 +1,81 @@
+//! The value by which a statement tells a newer document from an older.
+
+use std::cmp::Ordering;
+
+use bson::spec::ElementType as Type;
+use eclusa_guard::shared::raw::{self, Value};
+use eclusa_guard::{Action, Statement};
+
+/// That of a statement which also stores it, so that it then guards against the next.
+#[derive(Clone, Copy)]
+pub(in crate::database) struct Guard<'a> {
+    path: &'a str,
+    value: Value<'a>,
+}
+
+impl<'a> Guard<'a> {
+    pub(in crate::database) fn of(statement: &'a Statement) -> Option<Self> {
+        let (path, value) = raw::fields(statement.newer()?.as_bytes()).next()?;
+        let path = str::from_utf8(path).ok()?;
+        let body = statement.body().as_bytes();
+        let stored = if statement.action() == Action::Replace {
+            raw::get(body, path)
+        } else {
+            let set = raw::field(body, "$set")?.as_document()?;
+            let within = |(at, _): (usize, &str)| {
+                raw::get(raw::field(set, &path[..at])?.as_document()?, &path[at + 1..])
+            };
+            raw::field(set, path).or_else(|| path.match_indices('.').find_map(within))
+        };
+        (stored == Some(value)).then_some(Self { path, value })
+    }
+
+    /// Whether the server compares the two. If it does not, each writes over the other.
+    pub(super) fn is_comparable(self, other: Self) -> bool {
+        let is_number = |own: Self| {
+            matches!(own.value.kind, Type::Int32 | Type::Int64 | Type::Double | Type::Decimal128)
+        };
+        self.path == other.path
+            && (self.value.kind == other.value.kind || is_number(self) && is_number(other))
+    }
+
+    /// As the server orders them. `None` where that is not certain.
+    pub(in crate::database) fn compare(self, other: Self) -> Option<Ordering> {
+        compare(self.value, other.value).filter(|_| self.is_comparable(other))
+    }
+}
+
+fn compare(a: Value, b: Value) -> Option<Ordering> {
+    let eight = |value: Value| value.bytes.first_chunk().copied();
+    match (a.kind, b.kind) {
+        (Type::DateTime, Type::DateTime) | (Type::Int64, Type::Int64) => {
+            Some(i64::from_le_bytes(eight(a)?).cmp(&i64::from_le_bytes(eight(b)?)))
+        }
+        (Type::Timestamp, Type::Timestamp) => {
+            Some(u64::from_le_bytes(eight(a)?).cmp(&u64::from_le_bytes(eight(b)?)))
+        }
+        (Type::ObjectId, Type::ObjectId) => Some(a.bytes.cmp(b.bytes)),
+        // Texts that differ only in their digits, as dates of one form do, have one order under
+        // every collation.
+        (Type::String, Type::String) => {
+            let is_alike = |(a, b): (&u8, &u8)| a == b || a.is_ascii_digit() && b.is_ascii_digit();
+            let has_one_form =
+                a.bytes.len() == b.bytes.len() && a.bytes.iter().zip(b.bytes).all(is_alike);
+            has_one_form.then(|| a.bytes.cmp(b.bytes))
+        }
+        _ => number(a)?.partial_cmp(&number(b)?),
+    }
+}
+
+/// Only if a double holds it exactly.
+fn number(value: Value) -> Option<f64> {
+    match value.kind {
+        Type::Int32 => Some(i32::from_le_bytes(*value.bytes.first_chunk()?).into()),
+        Type::Double => Some(f64::from_le_bytes(*value.bytes.first_chunk()?)),
+        Type::Int64 => {
+            let whole = i64::from_le_bytes(*value.bytes.first_chunk()?);
+            (whole.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS).then_some(whole as f64)
+        }
+        _ => None,
+    }
+}
