@@ -8,6 +8,9 @@ import { problemsOf, session } from "./api.js";
 const PERIOD = 2000;
 const OVERDUE = 3000;
 
+/** How long a `Memo` keeps a failure. */
+const FAILURE = 10_000;
+
 /** @type {Set<Live<unknown>>} */
 const watched = new Set();
 
@@ -99,7 +102,7 @@ export async function watch(signal, load, period = PERIOD) {
 }
 
 /**
- * What is loaded once for each key, when a view first asks for it.
+ * What is loaded once for each key, when a view first asks for it. A failure is kept only for a while.
  * @template T
  */
 export class Memo {
@@ -121,7 +124,10 @@ export class Memo {
     }
     const promise = this.#load(key).then(
       (value) => void Object.assign(entry, { value }),
-      (thrown) => void Object.assign(entry, { problem: problemsOf(thrown)[0] }),
+      (thrown) => {
+        entry.problem = problemsOf(thrown)[0];
+        setTimeout(() => this.#entries.delete(key), FAILURE);
+      },
     );
     /** @type {{ promise: Promise<void>, value?: T, problem?: Problem }} */
     const entry = { promise: promise.then(redraw) };

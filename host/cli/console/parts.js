@@ -132,7 +132,9 @@ export function verdict({ enabled, health }) {
 
 /** The last hour by the minute, and the last minute in figures.
  * @param {Schemas["Rate"]} rate */
-export function chart({ last_hour: rates, last_minute: latest }) {
+export function chart({ last_hour: minutes, last_minute: latest }) {
+  // The present minute has not ended, and would look like a fall.
+  const rates = [...minutes.slice(0, -1), latest];
   const top = Math.max(1, ...rates);
   const step = 100 / Math.max(1, rates.length - 1);
   const points = rates.map((rate, at) => `${at * step},${20 - (20 * rate) / top}`).join(" ");

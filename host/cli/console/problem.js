@@ -1,6 +1,7 @@
 // A problem, in this page's terms: its keys are fields, its routes are buttons, and what a library or
 // a server said is a detail beneath it.
 
+import { session } from "./api.js";
 import { h } from "./dom.js";
 import { hostFields } from "./fields.js";
 import { jobLink, split } from "./jobs.js";
@@ -74,7 +75,7 @@ function hint(text, subject) {
 /** A plain word counts as a key only after "in", or before a value.
  * @param {string} text */
 function withLabels(text) {
-  const schemas = Object.values(builtIn.get(BUILT_IN).value?.schemas ?? {});
+  const schemas = Object.values((session.caller && builtIn.get(BUILT_IN).value?.schemas) ?? {});
   const fields = [...hostFields(), ...schemas.flatMap(fieldsOf)];
   return text.replaceAll(KEY, (whole, before = "", key, value) => {
     const field = fields.find((own) => own.key === key);
