@@ -6,6 +6,7 @@ mod text;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use eclusa::{Language, Problem, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
@@ -154,6 +155,13 @@ impl Terminal {
     /// As [`progress`](Self::progress), over a number of documents that is set later.
     pub(crate) fn progress_in_documents(&self) -> ProgressBar {
         self.bar("{wide_bar} {human_pos} of about {human_len} documents {eta}", None)
+    }
+
+    /// A sign of life, with the time so far, for work that cannot say how far it is.
+    pub(crate) fn spinner(&self, doing: Word) -> ProgressBar {
+        let spinner = self.bar("{spinner} {msg} {elapsed}", None).with_message(self.say(doing));
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        spinner
     }
 
     fn bar(&self, template: &str, length: Option<u64>) -> ProgressBar {

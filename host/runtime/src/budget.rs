@@ -261,6 +261,12 @@ impl Held {
         }
     }
 
+    /// Takes over what another of the same room holds.
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.room = self.room.take().or(other.room.take());
+        self.bytes += std::mem::take(&mut other.bytes);
+    }
+
     /// Leaves the bytes with the room, until that ends.
     pub fn keep(mut self) {
         if let Some(room) = self.room.take() {

@@ -1,5 +1,6 @@
 //! From a batch of messages to their receipts.
 
+mod convert;
 mod direct;
 mod drain;
 mod evidence;

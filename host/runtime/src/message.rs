@@ -1,12 +1,14 @@
 //! Messages and their receipts.
 
 mod answers;
+mod compact;
 mod effect;
 mod id;
 mod items;
 mod lines;
 
 pub(crate) use answers::Answers;
+pub(crate) use compact::is_compact_json;
 pub(crate) use effect::Effect;
 pub use id::MessageId;
 pub(crate) use items::{Items, Number, Numbering};

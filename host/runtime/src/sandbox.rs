@@ -247,7 +247,7 @@ impl Guest {
         &self,
         caller: &Arc<Caller>,
         job: &String,
-        lines: &str,
+        lines: String,
         now: i64,
         writer: Writer,
         lookups: &Lookups,
@@ -259,7 +259,7 @@ impl Guest {
             let guest = exported(&self.delivery)?.load(&mut store, &instance)?;
             let writer = store.data_mut().table.push(writer)?;
             let answer = guest
-                .call_deliver(&mut store, job, &lines.to_owned(), now, call::lend(&writer))
+                .call_deliver(&mut store, job, &lines, now, call::lend(&writer))
                 .await?;
             let writes = store.data_mut().table.delete(writer)?.into_writes();
             let held = std::mem::take(&mut store.data_mut().meter.host);

@@ -121,7 +121,9 @@ impl Command {
                     Some(reference) => Artefact::new(reference, plain_http)?.pull(limit).await?,
                     None => read(&file, limit)?,
                 };
+                let spinner = terminal.spinner(["compiling the plugin", "compilando o plugin"]);
                 let added = runtime.add_plugin(file).await?;
+                drop(spinner);
                 terminal.show(&added, |added| vec![format!("{}: added", label(&added.summary))])
             }
             Self::List => terminal.show(&runtime.plugins().await?, |plugins| {

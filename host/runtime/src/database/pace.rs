@@ -39,6 +39,8 @@ pub(super) struct WriteStrides {
     pub(super) updates: Stride,
     /// Whether most of its last guarded updates found an older document.
     pub(super) mostly_matches: AtomicBool,
+    /// Whether most of its last keyed writes created their document.
+    pub(super) mostly_creates: AtomicBool,
 }
 
 /// How long throttling is waited out while nothing gets done.
@@ -57,6 +59,7 @@ impl Strides {
             inserts: Stride::new(INSERT, INSERT, self.aim),
             updates: Stride::new(FIRST_UPDATE, UPDATE, self.aim),
             mostly_matches: false.into(),
+            mostly_creates: false.into(),
         };
         self.writes.lock().entry(collection.to_owned()).or_insert_with(|| first().into()).clone()
     }

@@ -1,8 +1,10 @@
 //! Updates, replacements and deletes, with a result for each statement, and in order where their keys are equal.
 
 mod command;
+mod create;
 mod lanes;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use bson::{Document, doc};
@@ -36,7 +38,7 @@ impl Database {
     pub(super) async fn update(
         &self,
         target: &Target<'_>,
-        open: Vec<Open<'_, Statement>>,
+        mut open: Vec<Open<'_, Statement>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
         if open.is_empty() {
@@ -47,6 +49,29 @@ impl Database {
         let turn = timeout(self.connection.timeout, self.updates.take(target.collection)).await;
         let turn = Arc::new(turn.map_err(|_| self.timed_out("timeout-earlier", Fate::Blocked))?);
 
+        let mostly_creates = &self.strides.of(target.collection).mostly_creates;
+        if mostly_creates.load(Relaxed) {
+            self.create(target, &mut open, &turn, fence).await?;
+        }
+        let rest = open.iter_mut().filter(|(_, effect)| effect.is_none());
+        let rest = rest.map(|(statement, effect)| (*statement, &mut **effect));
+        self.update_in_lanes(target, rest.collect(), &turn, fence).await?;
+        let has_created =
+            |own: &&Open<_>| matches!(own.1, Some(Effect::Updated { upserted: true, .. }));
+        mostly_creates.store(2 * open.iter().filter(has_created).count() > open.len(), Relaxed);
+        Ok(())
+    }
+
+    async fn update_in_lanes(
+        &self,
+        target: &Target<'_>,
+        open: Vec<Open<'_, Statement>>,
+        turn: &Arc<Turn>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        if open.is_empty() {
+            return Ok(());
+        }
         let count = if self.has(Feature::BulkWrite) {
             open.len().div_ceil(BULK_LANE).min(BULK_LANES)
         } else {
@@ -58,11 +83,8 @@ impl Database {
         };
         let lanes = lanes(open, count, latitude)
             .into_iter()
-            .map(|lane| self.update_in_order(target, lane, &turn, fence));
-        let stalls = join_all(lanes.collect::<Vec<_>>()).await.into_iter().filter_map(Result::err);
-        stalls
-            .max_by_key(|stall| (stall.fate.is_in_doubt(), stall.fate == Fate::Unknown))
-            .map_or(Ok(()), Err)
+            .map(|lane| self.update_in_order(target, lane, turn, fence));
+        gravest(join_all(lanes.collect::<Vec<_>>()).await)
     }
 
     async fn update_in_order(
@@ -209,6 +231,13 @@ impl Database {
         matches!(*error.kind, ErrorKind::IncompatibleServer { .. })
             || self.explain(error).means(Meaning::Unsupported)
     }
+}
+
+/// Of the lanes' failures, the one that leaves the most in doubt.
+fn gravest(lanes: Vec<Result<(), Failure>>) -> Result<(), Failure> {
+    let stalls = lanes.into_iter().filter_map(Result::err);
+    let doubt = |stall: &Failure| (stall.fate.is_in_doubt(), stall.fate == Fate::Unknown);
+    stalls.max_by_key(doubt).map_or(Ok(()), Err)
 }
 
 fn rejection(failure: Failure) -> Result<Effect, Failure> {

@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use self::array::Array;
 use self::line_ends::LineEnds;
 use self::syntax::{is_table, syntax};
-use crate::message::Lines;
+use crate::message::{Lines, is_compact_json};
 use crate::problem::{Problem, Result, problem};
 
 /// The most that is read at a time. A pipe gives less, and its pieces are joined again.
@@ -97,7 +97,7 @@ impl Piece {
     }
 
     pub(super) fn append(&mut self, mut other: Self) {
-        other.lines.iter().for_each(|payload| self.lines.push(payload));
+        self.lines.append(&other.lines);
         self.entries.append(&mut other.entries);
         self.failure = other.failure;
     }
@@ -340,6 +340,9 @@ fn opens(line: &str) -> bool {
 
 /// The JSON values in some text.
 fn values(text: &str) -> serde_json::Result<Vec<&str>> {
+    if is_compact_json(text) {
+        return Ok(vec![text]);
+    }
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let mut values = Vec::new();
     let mut start = 0;

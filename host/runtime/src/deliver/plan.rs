@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::convert::convert;
 use crate::application::{Job, Sink};
 use crate::budget::Held;
 use crate::database::Write;
 use crate::message::{Items, Lines, MessageId, Number, Numbering, Receipt, Rejection};
 use crate::problem::Problem;
-use crate::sandbox::{Failed, Origin, Writer, Writes};
+use crate::sandbox::{Failed, Origin, Writes};
 use crate::store::{Claim, Fence};
 use crate::webhook::Post;
 
@@ -59,13 +60,14 @@ pub(super) async fn plan(
     batch: &Claim,
     range: Range<usize>,
 ) -> Result<Plan, Failed> {
-    let (ids, messages) = (&batch.ids[range.clone()], batch.lines.slice(range));
-    let (mut receipts, lookups) =
-        (vec![Receipt::default(); ids.len()], job.lookups(&batch.answers));
+    let ids = &batch.ids[range.clone()];
+    let messages = batch.lines.slice(range.clone());
+    let mut receipts = vec![Receipt::default(); ids.len()];
     let payloads = match &job.transformer {
         None => Payloads::as_sent(ids.len()),
         Some(step) => {
             let guest = &step.plugin.guest;
+            let lookups = job.lookups(&batch.answers);
             let outcomes = guest
                 .transform(&step.caller, &step.description, messages, ids.len(), &lookups)
                 .await?;
@@ -73,9 +75,12 @@ pub(super) async fn plan(
         }
     };
 
-    let text = payloads.text.as_ref().map_or(messages, Lines::as_str);
+    let (text, range) = match &payloads.text {
+        Some(text) => (text, 0..text.len()),
+        None => (&batch.lines, range),
+    };
     let Sink::Collection(step) = &job.step else {
-        let posts = payloads.posts(text, batch, ids);
+        let posts = payloads.posts(text.slice(range), batch, ids);
         let provenances = (0..posts.len()).map(|payload| payloads.provenance(payload, 0)).collect();
         return Ok(Plan {
             writes: Vec::new(),
@@ -91,13 +96,9 @@ pub(super) async fn plan(
         true => Items::shared(ids[line.message], line.position, line.count),
         false => Items::new(ids[line.message], line.number.value),
     };
-    let writer =
-        Writer::new(payloads.lines.iter().map(items).collect(), job.config.host.allow_delete);
-    let Writes { mut writes, origins, rejected, held } = step
-        .plugin
-        .guest
-        .deliver(&step.caller, &step.description, text, batch.now, writer, &lookups)
-        .await?;
+    let items = Vec::from_iter(payloads.lines.iter().map(items));
+    let Writes { mut writes, origins, rejected, held } =
+        convert(job, step, batch, text, range, &items).await?;
 
     let provenance = |origin: Origin| payloads.provenance(origin.message as usize, origin.index);
     for (origin, problem) in rejected {

@@ -17,7 +17,8 @@ use crate::webhook::{Dispatched, Round};
 const STREAMS: usize = 4;
 
 /// Batches that are taken as one where each costs little: where writes are merged, since a key then
-/// takes one for them all, and where a request holds many, since a claim would outweigh a few.
+/// takes one for them all; where a request holds many, since a claim would outweigh a few; and for a
+/// mirror, whose first copy is one long backlog.
 const BROAD: usize = 8;
 
 /// However large they are, a webhook gets this many messages together, since it judges a refused one
@@ -48,7 +49,8 @@ impl Job<Sink> {
     /// The batches that are taken as one, if as many wait.
     pub(super) fn breadth(&self) -> usize {
         let has_batches = self.config.webhook().is_some_and(|own| own.batch.is_some());
-        if has_batches || self.step.has(Trait::Coalesces) { BROAD } else { 1 }
+        let is_broad = self.step.has(Trait::Coalesces) || self.step.has(Trait::Mirror);
+        if has_batches || is_broad { BROAD } else { 1 }
     }
 
     /// The messages that a claim has at least, if as many wait.

@@ -22,6 +22,11 @@ impl Lines {
         self.ends.push(self.text.len());
     }
 
+    pub(crate) fn append(&mut self, other: &Self) {
+        self.ends.extend(other.ends.iter().map(|end| self.text.len() + end));
+        self.text.push_str(&other.text);
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.ends.len()
     }
@@ -50,7 +55,8 @@ impl Lines {
     }
 
     pub(crate) fn get(&self, line: usize) -> &str {
-        self.slice(line..line + 1).trim_end_matches('\n')
+        let whole = self.slice(line..line + 1);
+        &whole[..whole.len() - 1]
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &str> {

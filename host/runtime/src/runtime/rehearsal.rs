@@ -194,7 +194,7 @@ async fn deliver(
     let queued = step
         .plugin
         .guest
-        .deliver(&step.caller, &step.description, lines, 0, writer, lookups)
+        .deliver(&step.caller, &step.description, lines.to_owned(), 0, writer, lookups)
         .await?;
     let rejected = queued.rejected.iter().map(|(_, problem)| problem.code().to_owned()).collect();
     Ok(Rehearsed {

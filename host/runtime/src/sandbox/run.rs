@@ -13,7 +13,7 @@ use super::reader::Answer;
 pub(crate) use super::wit::runtime::Rereading;
 use super::{date, post_collect, wit};
 use crate::cores::crunch;
-use crate::message::Lines;
+use crate::message::{Lines, is_compact_json};
 use crate::problem::{Problem, Result, problem};
 
 /// The most warnings that one call may give; the rest are dropped.
@@ -310,6 +310,9 @@ impl Emitted {
         for line in lines.iter() {
             if line.len() > self.limit {
                 return Err(problem!("limit_exceeded-message", bytes = self.limit));
+            }
+            if is_compact_json(line) {
+                continue;
             }
             let mut json = Jiter::new(line.as_bytes());
             json.next_skip()

@@ -39,6 +39,17 @@ pub(crate) struct Writes {
     pub(crate) held: Held,
 }
 
+impl Writes {
+    /// Adds those of a call whose payloads begin at this one of the batch.
+    pub(crate) fn append(&mut self, first: usize, other: Self) {
+        let moved = |own: Origin| Origin { message: own.message + first as u32, ..own };
+        self.writes.extend(other.writes);
+        self.origins.extend(other.origins.into_iter().map(moved));
+        self.rejected.extend(other.rejected.into_iter().map(|(own, why)| (moved(own), why)));
+        self.held.absorb(other.held);
+    }
+}
+
 impl Writer {
     pub(crate) fn new(items: Vec<Items>, may_delete: bool) -> Self {
         Self {

@@ -10,6 +10,7 @@ mod pushing;
 mod reading;
 mod searching;
 mod service;
+mod sharing;
 mod state;
 mod verifying;
 mod watching;
@@ -30,12 +31,7 @@ struct Bench {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let server = Server::start(&[]);
-    let bench = Bench {
-        database: server.client().await.database("bench"),
-        server,
-        eclusa: Eclusa::default(),
-    };
+    let bench = Bench::on(Server::start(&[])).await;
     let build = bench.server.administer(doc! { "buildInfo": 1 }).await?;
     let cores = std::thread::available_parallelism()?;
     println!(
@@ -75,6 +71,9 @@ async fn main() -> Result<()> {
     if section("mirror", measure::RATIOS) {
         mirroring::mirror().await?;
     }
+    if section("hosts", measure::RATIOS) {
+        sharing::shared_store(&bench).await?;
+    }
     if section("neighbour", measure::FIGURES) {
         service::slow_neighbour(&bench).await;
     }
@@ -103,12 +102,16 @@ async fn main() -> Result<()> {
 }
 
 impl Bench {
+    async fn on(server: Server) -> Self {
+        let database = server.client().await.database("bench");
+        Self { server, database, eclusa: Eclusa::default() }
+    }
+
     /// On a server of its own, since a change stream needs a replica set.
     async fn on_replica_set() -> Self {
         let server = Server::start(&["--replSet", "rs0"]);
         Server::initiate(&[&server]).await;
-        let database = server.client().await.database("bench");
-        Self { server, database, eclusa: Eclusa::default() }
+        Self::on(server).await
     }
 
     /// Saves the application `app` with these keys, in TOML.

@@ -63,9 +63,10 @@ pub(crate) async fn collect(bench: &Bench, shape: &Shape) -> Result<()> {
         times.time(TREES, trees).await?;
         check(bench, "trees", shape.count, None)?;
     }
-    for (peer, goal) in [(EXPORT, 18.0), (TREES, 3.0), (CEILING, 0.5)] {
-        times.compare(shape.count, SIMPLE, peer, shape.goal(goal));
-        times.compare(shape.count, EJSON, peer, shape.goal(goal));
+    let goals = [(EXPORT, shape.goal(32.0)), (TREES, shape.goal(3.0)), (CEILING, Some(0.4))];
+    for (peer, goal) in goals {
+        times.compare(shape.count, SIMPLE, peer, goal);
+        times.compare(shape.count, EJSON, peer, goal);
     }
     Ok(())
 }
@@ -113,7 +114,7 @@ pub(crate) async fn short_runs(bench: &Bench) -> Result<()> {
             check(bench, "out", count, None)?;
         }
     }
-    times.compare(10_000, PAGED, "Without one", Some(0.7));
+    times.compare(10_000, PAGED, "Without one", Some(0.8));
     times.compare(1, ONE, "`mongoexport --limit 1`", Some(1.0));
     Ok(())
 }

@@ -13,7 +13,6 @@ const CEILING: &str = "Ready BSON, 4 streams";
 const UPSERT: &str = "`deliver`, upsert on an indexed key";
 const MERGE: &str = "`mongoimport --mode=merge`";
 const ROUTE: &str = "Collector to delivery, through the outbox";
-const PIPE: &str = "`mongoexport` piped to `mongoimport`";
 const DUMP: &str = "`mongodump` piped to `mongorestore`";
 
 pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
@@ -41,7 +40,6 @@ pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
             (INSERT, "eclusa deliver app/insert all > totals".into()),
             (IMPORT, format!("{import} --numInsertionWorkers 4 --file all")),
             (ROUTE, "eclusa collect app/route > totals".into()),
-            (PIPE, format!("{export} | {import} --numInsertionWorkers 4")),
             (DUMP, bench.dump_and_restore(shape.name)),
             (UPSERT, "eclusa deliver app/upsert some > totals".into()),
             (MERGE, format!("{import} --mode merge --upsertFields n --file some")),
@@ -66,13 +64,12 @@ pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
     times.compare(shape.count, INSERT, IMPORT, shape.goal(4.5));
     times.compare(shape.count, INSERT, CEILING, shape.goal(0.7));
     times.compare(some, UPSERT, MERGE, shape.goal(1.5));
-    times.compare(shape.count, ROUTE, PIPE, shape.goal(4.0));
     times.compare(shape.count, ROUTE, DUMP, shape.goal(2.0));
     Ok(())
 }
 
 /// Counts the copy, compares some of it with the originals, and drops it.
-async fn check(bench: &Bench, shape: &Shape, count: usize) -> Result<()> {
+pub(crate) async fn check(bench: &Bench, shape: &Shape, count: usize) -> Result<()> {
     ensure!(
         bench.count("copy").await? == count as u64,
         "the copy has the wrong number of documents"

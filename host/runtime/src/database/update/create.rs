@@ -1,0 +1,112 @@
+//! Fills a collection by inserts, which cost the server far less than replacements that create.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bson::RawDocumentBuf;
+use eclusa_guard::shared::raw;
+use eclusa_guard::{Action, Statement};
+use futures_util::future::join_all;
+use mongodb::error::ErrorKind;
+
+use super::{BULK_LANE, BULK_LANES, Latitude, gravest, key_hashes};
+use crate::database::failure::unconfirmed;
+use crate::database::write::{Open, fenced, pass};
+use crate::database::{Database, Failure, Fate, Target};
+use crate::message::Effect;
+use crate::server::{Feature, Topology};
+use crate::store::Fence;
+use crate::turns::Turn;
+
+const CREATED: Effect = Effect::Updated { matched: 0, modified: 0, upserted: true };
+
+impl Database {
+    /// Tries the statements as inserts, if one that succeeds has then done just what the statement
+    /// would have. Any other is left without an effect, to be sent as what it is.
+    pub(super) async fn create(
+        &self,
+        target: &Target<'_>,
+        open: &mut [Open<'_, Statement>],
+        turn: &Arc<Turn>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        // Across shards, and on other products, an insert may succeed beside a document with its `_id`.
+        let server = self.known();
+        let is_id_unique = server.is_heard()
+            && server.has(Feature::BulkWrite)
+            && server.topology() != Topology::Sharded;
+        if !is_id_unique || open.len() < BULK_LANE || !open.iter().all(|own| puts_by_id(own.0)) {
+            return Ok(());
+        }
+        // Inserts have no order, so no key may come twice.
+        let are_apart = self.latitude(target, open).await == Latitude::Free
+            && key_hashes(open, Latitude::Free)
+                .is_some_and(|hashes| HashSet::<u64>::from_iter(hashes).len() == open.len());
+        if !are_apart {
+            return Ok(());
+        }
+        let lanes = open.chunks_mut(open.len().div_ceil(BULK_LANES).max(BULK_LANE));
+        let lanes = Vec::from_iter(lanes.map(|lane| self.create_each(target, lane, turn, fence)));
+        gravest(join_all(lanes).await)
+    }
+
+    async fn create_each(
+        &self,
+        target: &Target<'_>,
+        lane: &mut [Open<'_, Statement>],
+        turn: &Arc<Turn>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        let stride = &self.strides.of(target.collection).inserts;
+        for part in lane.chunks_mut(stride.size()) {
+            pass(fence)?;
+            stride.measure(part.len(), self.create_at_once(target, part, turn, fence)).await?;
+        }
+        Ok(())
+    }
+
+    async fn create_at_once(
+        &self,
+        target: &Target<'_>,
+        open: &mut [Open<'_, Statement>],
+        turn: &Arc<Turn>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        let documents = Vec::from_iter(open.iter().map(|(own, _)| own.body().to_owned()));
+        let turn = turn.clone();
+        let sent = self.attempt(|database| {
+            let collection = target.within(&database).clone_with_type::<RawDocumentBuf>();
+            fenced(fence, async move {
+                (collection.insert_many(documents).ordered(false).await.map(drop), turn).0
+            })
+        });
+        let mut failed = HashSet::new();
+        if let Err(error) = sent.await? {
+            let ErrorKind::InsertMany(errors) = &*error.kind else {
+                return match self.explain(&error) {
+                    Failure { fate: Fate::Refused | Fate::Unexplained, .. } => Ok(()),
+                    failure => Err(failure),
+                };
+            };
+            if let Some(error) = &errors.write_concern_error {
+                return Err(unconfirmed(&error.message));
+            }
+            failed.extend(errors.write_errors.iter().flatten().map(|error| error.index));
+        }
+        for (at, (_, effect)) in open.iter_mut().enumerate() {
+            **effect = (!failed.contains(&at)).then_some(CREATED);
+        }
+        Ok(())
+    }
+}
+
+/// Whether it stores a whole document, whatever is there, under the `_id` that the document has.
+fn puts_by_id(statement: &Statement) -> bool {
+    let filter = statement.filter().as_bytes();
+    let id = raw::field(statement.body().as_bytes(), "_id");
+    statement.action() == Action::Replace
+        && statement.upsert()
+        && statement.newer().is_none()
+        && raw::fields(filter).count() == 1
+        && id.is_some_and(|id| raw::get(filter, "_id.$eq") == Some(id))
+}
