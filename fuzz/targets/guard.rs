@@ -48,7 +48,9 @@ fn check_stage(stage: &Document) {
                 let from = if name == "$unionWith" { "coll" } else { "from" };
                 let source = field(from).or(body.as_str().map(|_| body));
                 assert!(source.is_none_or(|own| own.as_str() == Some("open")), "{stage}");
-                field("pipeline").into_iter().for_each(stages);
+                if let Some(pipeline) = field("pipeline") {
+                    stages(pipeline);
+                }
             }
             _ => expect_inert(body),
         }

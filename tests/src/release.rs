@@ -35,7 +35,8 @@ pub fn commands(eclusa: &Eclusa) -> BTreeSet<String> {
     let mut unread = vec![String::new()];
     while let Some(command) = unread.pop() {
         let help = eclusa.line(format!("{command} --help").trim()).ok().to_owned();
-        let (mut section, mut argument) = ("", "");
+        let mut section = "";
+        let mut argument = "";
         for line in help.lines() {
             let text = line.trim();
             let indent = line.len() - line.trim_start().len();

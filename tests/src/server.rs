@@ -56,7 +56,8 @@ impl Server {
     /// As [`start`](Self::start), with a certificate for `localhost` and this `--tlsMode`.
     pub fn start_with_tls(authority: &Authority, mode: &str, arguments: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap().keep();
-        let (identity, ca) = (folder.join("server.pem"), folder.join("ca.pem"));
+        let identity = folder.join("server.pem");
+        let ca = folder.join("ca.pem");
         fs::write(&identity, authority.issue()).unwrap();
         fs::write(&ca, authority.pem()).unwrap();
         let tls = [

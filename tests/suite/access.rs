@@ -89,7 +89,8 @@ async fn every_route_has_a_rule_and_keeps_it_for_every_role_and_scope() {
     let mut routes = Vec::new();
     for (path, methods) in description["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
-            let (method, role) = (method.to_uppercase(), operation["x-role"].as_str());
+            let method = method.to_uppercase();
+            let role = operation["x-role"].as_str();
             assert_eq!(role.unwrap_or("anybody"), least_role(&method, path), "{method} {path}");
             routes.push((method, path.as_str()));
         }

@@ -85,7 +85,8 @@ async fn an_operator_does_a_days_mending_over_http_and_each_step_is_recorded(pla
     post("plugin/rollback", json!({ "plugin": "probe@1.1.0" }));
     assert_eq!((state(), plant.count("out", doc! {}).await), (json!("working"), 4));
 
-    let (mut entries, mut before) = (Vec::new(), String::new());
+    let mut entries = Vec::new();
+    let mut before = String::new();
     loop {
         let page = api.get(&format!("/v1/audit?who=night-shift&limit=5{before}")).expect(200);
         entries.extend(page["entries"].as_array().unwrap().clone());
@@ -167,7 +168,8 @@ async fn a_change_whose_record_cannot_be_written_is_not_made_and_old_records_go(
     let refuse = "CREATE TRIGGER refuse BEFORE INSERT ON records WHEN NEW.key LIKE 'audit %'
         BEGIN SELECT RAISE(ABORT, 'refused'); END";
     store.execute_batch(refuse).unwrap();
-    let (runtime, saved) = (&plant.runtime, plant.runtime.export().await.unwrap().to_json());
+    let runtime = &plant.runtime;
+    let saved = plant.runtime.export().await.unwrap().to_json();
     assert!(runtime.retry(id).await.is_err() && runtime.discard(id).await.is_err());
     assert!(
         runtime.retry_all("app/d").await.is_err() && plant.try_collector(json!({})).await.is_err()

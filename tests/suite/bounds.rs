@@ -46,7 +46,8 @@ async fn large_posts_stay_within_the_budget_and_the_outbox_within_its_limit() {
     let plant = Plant::new().await;
     plant.delivery(json!({ "enabled": false })).await;
     let service = within_budget(&plant, &["--outbox-limit", "40MiB"]);
-    let (idle, body) = (service.memory("VmHWM"), json!("x".repeat(12 * MIB)).to_string());
+    let idle = service.memory("VmHWM");
+    let body = json!("x".repeat(12 * MIB)).to_string();
     let mut statuses = at_once(20, || service.client().send("POST", POSTS, &body).status);
     statuses.sort();
     assert_eq!(statuses[..4], [202, 202, 202, 429], "{statuses:?}");
@@ -71,8 +72,8 @@ async fn a_body_of_countless_messages_is_refused_whole() {
     let plant = Plant::new().await;
     plant.delivery(json!({ "enabled": false })).await;
     let service = within_budget(&plant, &[]);
-    let (idle, client) =
-        (service.memory("VmHWM"), service.client().header("Content-Type", "application/x-ndjson"));
+    let idle = service.memory("VmHWM");
+    let client = service.client().header("Content-Type", "application/x-ndjson");
     let refusal = client.send("POST", POSTS, "{}\n".repeat(20 * MIB)).expect(413);
     assert!(refusal["message"].as_str().unwrap().contains("1000000"), "{refusal}");
     assert!(service.memory("VmHWM") < idle + BUDGET, "{}", service.memory("VmHWM"));
@@ -209,7 +210,8 @@ async fn a_small_disk_takes_posts_without_end_and_recovers_from_a_backlog() {
     assert!(Command::new("mount").args(mount).arg(small.path("data")).status().unwrap().success());
     small.apply(&plant.runtime.export().await.unwrap().to_toml());
     let service = small.serve(&[]);
-    let (client, large) = (service.client(), json!({ "text": "x".repeat(200_000) }));
+    let client = service.client();
+    let large = json!({ "text": "x".repeat(200_000) });
     for n in 0..600 {
         client.post(&format!("{POSTS}?wait=true"), json!({ "n": n })).expect(200);
     }

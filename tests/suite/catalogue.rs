@@ -46,7 +46,8 @@ fn both_languages_have_the_same_entries_and_variables() {
             text.split("{ $").skip(1).map(|rest| rest.split(' ').next().unwrap().to_owned());
         names.filter(|name| name != "kind").collect()
     };
-    let (english, portuguese) = (entries("en"), entries("pt-BR"));
+    let english = entries("en");
+    let portuguese = entries("pt-BR");
     assert!(english.keys().eq(portuguese.keys()));
     for ((name, english), portuguese) in english.iter().zip(portuguese.values()) {
         assert_eq!(variables(english), variables(portuguese), "{name}");

@@ -37,7 +37,8 @@ async fn a_save_and_its_dry_run_list_each_change_with_what_follows_from_it() {
     let edit = |dry_run| {
         plant.runtime.edit(Item::Application("app".into())).dry_run(dry_run).put(keys.clone())
     };
-    let (foreseen, saved) = (edit(true).await.unwrap(), edit(false).await.unwrap());
+    let foreseen = edit(true).await.unwrap();
+    let saved = edit(false).await.unwrap();
     assert_eq!(json!(foreseen), json!(saved));
     assert_eq!(
         listed(&saved),
@@ -92,7 +93,8 @@ async fn no_route_changes_anything_in_a_dry_run() {
         ["export", "audit", "messages", "tokens", "plugins"]
             .map(|own| api.get(&format!("/v1/{own}")).expect(200))
     };
-    let (before, mut honoured) = (state(), Vec::new());
+    let before = state();
+    let mut honoured = Vec::new();
 
     let description = api.get("/openapi.json").expect(200);
     for (path, methods) in description["paths"].as_object().unwrap() {
@@ -114,7 +116,8 @@ async fn no_route_changes_anything_in_a_dry_run() {
             let send = |query| {
                 api.send(&method.to_uppercase(), &format!("{filled}?{query}"), body.to_string())
             };
-            let (reply, misspelt) = (send("dry_run=true"), send("dryRun=true"));
+            let reply = send("dry_run=true");
+            let misspelt = send("dryRun=true");
             honoured.extend((reply.status < 300).then(|| format!("{method} {path}")));
             assert_eq!(state(), before, "{method} {path}: {} {}", reply.body, misspelt.body);
         }

@@ -159,7 +159,8 @@ async fn a_payload_cannot_drive_the_terminal() {
 
 #[tokio::test]
 async fn a_table_shows_a_value_of_any_length() {
-    let (plant, long) = (Plant::new().await, "x".repeat(70_000));
+    let plant = Plant::new().await;
+    let long = "x".repeat(70_000);
     plant.insert(readings(0..1)).await;
     let filter = json!({ "at": { "$gt": { "$date": "{{last_run}}" } }, "n": { "$ne": "{{v}}" } });
     plant.collector(json!({ "filter": filter, "parameters": "v" })).await;

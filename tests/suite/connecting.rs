@@ -121,8 +121,8 @@ async fn a_certificate_signs_in_and_its_key_is_kept_as_a_password_is() {
     let user = doc! { "createUser": "CN=cms", "roles": [{ "role": "root", "db": "admin" }] };
     server.client().await.database("$external").run_command(user).await.unwrap();
     let plant = Plant::new().await;
-    let ((certificate, key), uri) =
-        (identity(&AUTHORITY, "cms"), format!("mongodb://{}", server.host()));
+    let (certificate, key) = identity(&AUTHORITY, "cms");
+    let uri = format!("mongodb://{}", server.host());
     plant.eclusa.write("ca.pem", AUTHORITY.pem());
     plant
         .eclusa

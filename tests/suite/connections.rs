@@ -237,7 +237,8 @@ async fn a_stored_password_stays_only_with_its_hosts_and_user() {
 async fn a_missing_or_wrong_key_destroys_nothing() {
     let (plant, cms) = signed_in().await;
     plant.connect(cms).await.unwrap();
-    let (key, aside) = (plant.eclusa.path("data/key"), plant.eclusa.path("aside"));
+    let key = plant.eclusa.path("data/key");
+    let aside = plant.eclusa.path("aside");
     let code_with = |key: &str| {
         let printed = Printed::of(
             plant.eclusa.command(&["connection", "test", "db", "--json"]).env("ECLUSA_KEY", key),
@@ -274,7 +275,8 @@ async fn a_missing_or_wrong_key_destroys_nothing() {
 async fn tls_takes_a_pasted_bundle_and_explains_each_failure() {
     static SERVER: LazyLock<Server> =
         LazyLock::new(|| Server::start_with_tls(&AUTHORITY, "requireTLS", &[]));
-    let (plant, other) = (Plant::new().await, Authority::new("Other CA").pem());
+    let plant = Plant::new().await;
+    let other = Authority::new("Other CA").pem();
     let base = json!({
         "uri": format!("mongodb://localhost:{}", SERVER.port),
         "database": "local",
@@ -350,7 +352,8 @@ async fn a_closed_port_is_unreachable() {
 
 #[tokio::test]
 async fn an_old_server_is_told_both_versions() {
-    let (plant, proxy) = (Plant::new().await, Proxy::start());
+    let plant = Plant::new().await;
+    let proxy = Proxy::start();
     proxy.rule(|_, _| Action::Amend(doc! { "maxWireVersion": 8 }));
     fails(
         test(&plant, &json!({ "uri": proxy.uri() }), json!({})).await,

@@ -20,7 +20,8 @@ async fn with(keys: serde_json::Value) -> Plant {
 
 #[tokio::test]
 async fn wrappers_become_types_and_integers_stay_exact() {
-    let (plant, before) = (with(json!({ "timestamp_field": "seen" })).await, DateTime::now());
+    let plant = with(json!({ "timestamp_field": "seen" })).await;
+    let before = DateTime::now();
     plant.deliver(r#"{"a": {"$date": "1970-01-02"}, "b": "1970-01-02", "c": [1, 3000000000, 18446744073709551616, 1.0], "seen": 0}"#).await;
     let mut written = plant.written().await.remove(0);
     assert!(written.remove("seen").unwrap().as_datetime().unwrap() >= &before);

@@ -20,7 +20,8 @@ pub(crate) fn in_namespace(flags: &str, setup: &str) -> bool {
     if std::env::var_os(INSIDE).is_some() {
         return true;
     }
-    let (folder, mut again) = (tempfile::tempdir().unwrap(), Command::new("unshare"));
+    let folder = tempfile::tempdir().unwrap();
+    let mut again = Command::new("unshare");
     again
         .args(["--map-root-user", flags, "sh", "-ec", &format!("{setup}; exec \"$0\" \"$@\"")])
         .arg(std::env::current_exe().unwrap());

@@ -135,7 +135,8 @@ async fn each_missing_privilege_is_named_with_its_grant() {
     expect(&found[0], "permission_denied", &["find on \"secrets\"", grant]);
     expect(&found[1], "permission_denied", &["update on \"events\"", "readWrite"]);
     expect(&found[2], "permission_denied", &["insert, update on \"out\""]);
-    (keys["username"], keys["auth_database"]) = ("cms".into(), "admin".into());
+    keys["username"] = "cms".into();
+    keys["auth_database"] = "admin".into();
     plant.connect(keys).await.unwrap();
     assert_eq!(plant.findings().await, []);
 }
@@ -230,7 +231,8 @@ async fn a_confirmed_write_that_can_be_lost_is_found() {
     let _alone = alone().await;
     let nodes = [(); 3].map(|()| Server::start(&["--replSet", "psa"]));
     Server::initiate_with_arbiter(&[&nodes[0], &nodes[1]], Some(&nodes[2])).await;
-    let (psa, single) = (Plant::on(&nodes[0]).await, Plant::on(replica_set().await).await);
+    let psa = Plant::on(&nodes[0]).await;
+    let single = Plant::on(replica_set().await).await;
     let cases = [
         (&psa, "", Some("has an arbiter")),
         (&psa, "w=1", Some("The URI has w=1")),

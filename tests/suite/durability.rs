@@ -73,8 +73,9 @@ async fn numbers(plant: &Plant, collection: &str, filter: bson::Document) -> Has
 async fn check_marks(plant: &Plant) {
     let mut unsafe_marks = numbers(plant, "in", doc! { "done": true }).await;
     let mut filter = MessageFilter::default();
-    (filter.job, filter.state, filter.limit) =
-        (Some("app/by_marking".into()), Some(MessageState::Pending), Some(usize::MAX));
+    filter.job = Some("app/by_marking".into());
+    filter.state = Some(MessageState::Pending);
+    filter.limit = Some(usize::MAX);
     for record in plant.runtime.messages(filter).await.unwrap() {
         unsafe_marks.remove(
             &serde_json::from_str::<serde_json::Value>(record.message.payload.get()).unwrap()["n"]
@@ -203,7 +204,8 @@ async fn through_a_full_disk() {
         return;
     }
     let mut plant = Plant::new().await;
-    let (disk, definitions) = (plant.eclusa.path("disk"), plant.runtime.export().await.unwrap());
+    let disk = plant.eclusa.path("disk");
+    let definitions = plant.runtime.export().await.unwrap();
     std::fs::create_dir(&disk).unwrap();
     assert!(
         std::process::Command::new("mount")
@@ -231,7 +233,8 @@ async fn through_a_full_disk() {
         std::io::copy(&mut std::io::repeat(1), &mut ballast).unwrap_err();
         // SQLite first uses up the room in its log.
         for bytes in [4 << 20, 16 << 10] {
-            let (client, filler) = (service.client(), json!("x".repeat(bytes)));
+            let client = service.client();
+            let filler = json!("x".repeat(bytes));
             let post =
                 || client.post("/v1/applications/app/deliveries/held/messages", filler.clone());
             let refusal = std::iter::repeat_with(post).find(|reply| reply.status != 202);

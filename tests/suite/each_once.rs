@@ -88,7 +88,8 @@ impl Writers {
         let rows = Vec::from_iter((0..count).map(|_| first + random.i64(0..count as i64)));
         self.rows.extend(&rows);
         let n = if *source == Source::View { Bson::from(rows) } else { rows[0].into() };
-        let (id, name) = (self.ids[site], ["a", "b"][site]);
+        let id = self.ids[site];
+        let name = ["a", "b"][site];
         doc! { "_id": id, "site": name, "n": n, "v": value, "t": at(self.second) }
     }
 }
@@ -113,7 +114,8 @@ fn job(Writers { source, kind, delay, random, .. }: &mut Writers) -> Value {
 async fn check(plant: Plant, source: Source) {
     let seeds = std::env::var("ECLUSA_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     for (kind, seed) in Kind::ALL.into_iter().flat_map(|kind| (0..seeds).map(move |n| (kind, n))) {
-        let (delay, random) = (DELAY * (seed % 2) as i64, Rng::with_seed(seed * 8 + kind as u64));
+        let delay = DELAY * (seed % 2) as i64;
+        let random = Rng::with_seed(seed * 8 + kind as u64);
         let mut writers =
             Writers { source, kind, delay, random, second: 0, ids: [0; 2], rows: Vec::new() };
         let mut came = Vec::new();

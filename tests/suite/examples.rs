@@ -25,7 +25,8 @@ pub(crate) fn shell(plant: &Plant, script: &str) -> String {
 #[ignore = "needs Python"]
 async fn the_http_client_stores_collects_and_acknowledges() {
     let plant = Plant::new().await;
-    let (service, client) = (plant.eclusa.serve(&[]), root().join("examples/client.py"));
+    let service = plant.eclusa.serve(&[]);
+    let client = root().join("examples/client.py");
     let arguments =
         format!("http://127.0.0.1:{} {} {}", service.port, plant.uri, plant.database.name());
     let printed = shell(
@@ -42,7 +43,8 @@ async fn the_http_client_stores_collects_and_acknowledges() {
 #[ignore = "needs Node.js and npm"]
 async fn the_typescript_cms_gets_its_orders_back_and_they_are_marked() {
     let plant = Plant::new().await;
-    let (service, folder) = (plant.eclusa.serve(&[]), root().join("examples/cms-typescript"));
+    let service = plant.eclusa.serve(&[]);
+    let folder = root().join("examples/cms-typescript");
     let script = format!(
         "cp '{}'/*.* .; npm install --silent; npm run --silent build >&2; \
          ECLUSA_TOKEN={} node build/cms.js http://127.0.0.1:{} {} {}",

@@ -24,7 +24,8 @@ async fn a_batch_that_the_server_has_is_in_doubt_after_a_power_loss() {
 
     let mut command = eclusa.command(&["serve"]);
     Outage::prepare(&eclusa, &mut command);
-    let (service, outage) = (eclusa.serve_with(command), Outage::begin(&eclusa));
+    let service = eclusa.serve_with(command);
+    let outage = Outage::begin(&eclusa);
     let route = "/v1/applications/app/deliveries/d/messages";
     let id = service.client().post(route, json!({ "_id": 1 })).expect(202)["id"].take();
     let out = database.collection::<bson::Document>("out");

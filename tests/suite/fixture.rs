@@ -292,7 +292,8 @@ impl Plant {
 
     /// Serves in this process until the guard is dropped.
     pub(crate) fn serve(&self) -> tokio::sync::oneshot::Sender<()> {
-        let ((guard, dropped), runtime) = (tokio::sync::oneshot::channel(), self.runtime.clone());
+        let (guard, dropped) = tokio::sync::oneshot::channel();
+        let runtime = self.runtime.clone();
         tokio::spawn(async move { runtime.serve(async { drop(dropped.await) }).await });
         guard
     }

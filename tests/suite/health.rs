@@ -137,10 +137,8 @@ async fn the_alert_rules_pass_their_cases_and_name_only_metrics_that_there_are()
     Printed::of(&mut promtool, b"").ok();
 
     let plant = with_traffic().await;
-    let (metrics, rules) = (
-        plant.runtime.metrics().await.unwrap(),
-        std::fs::read_to_string(root().join("examples/alerts.yml")).unwrap(),
-    );
+    let metrics = plant.runtime.metrics().await.unwrap();
+    let rules = std::fs::read_to_string(root().join("examples/alerts.yml")).unwrap();
     let names = rules
         .split(|c: char| !c.is_alphanumeric() && c != '_')
         .filter(|word| word.starts_with("eclusa_"));

@@ -54,7 +54,8 @@ async fn runner_of(job: &str, hosts: &mut Vec<Host>) -> Host {
 
 /// Waits until each collector has begun a run that succeeds.
 async fn resumption(plant: &Plant) {
-    let (since, mut waiting) = (Timestamp::now(), vec!["paged", "queue"]);
+    let since = Timestamp::now();
+    let mut waiting = vec!["paged", "queue"];
     eventually("the jobs resumed", async || {
         for job in plant.runtime.status("app").await.unwrap().collectors {
             if job.last_run.is_some_and(|run| run.problem.is_none() && run.started_at > since) {
@@ -117,7 +118,8 @@ async fn a_host_that_wakes_does_not_repeat_the_tick_that_another_made() {
     let proxy = Proxy::before(&plant, json!({ "timeout_ms": 600_000 })).await;
     plant.insert(readings(0..3)).await;
     plant.collector(json!({ "every": "1h" })).await;
-    let ((asked, has_asked), (release, released)) = (mpsc::channel(), mpsc::channel());
+    let (asked, has_asked) = mpsc::channel();
+    let (release, released) = mpsc::channel();
     proxy.rule(move |name, _| {
         if name == "find" && asked.send(()).is_ok() {
             released.recv().ok();

@@ -24,7 +24,8 @@ fn a_token_is_made_and_required_everywhere_but_for_health() {
     let paths = owner.get("/openapi.json").expect(200)["paths"].take();
     for (path, methods) in paths.as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
-            let (path, method) = (path.replace(['{', '}'], ""), method.to_uppercase());
+            let path = path.replace(['{', '}'], "");
+            let method = method.to_uppercase();
             let expected = if ["/healthz", "/readyz"].contains(&path.as_str()) { 200 } else { 401 };
             assert_eq!(
                 [
@@ -54,7 +55,8 @@ fn a_token_is_made_and_required_everywhere_but_for_health() {
 async fn configuration_has_dry_runs_revisions_and_problems_in_both_languages() {
     let plant = Plant::new().await;
     let service = plant.eclusa.serve(&[]);
-    let (api, path) = (service.client(), "/v1/connections/new");
+    let api = service.client();
+    let path = "/v1/connections/new";
     let keys =
         json!({ "uri": plant.uri, "database": "local", "username": "u", "password": "hunter2" });
     api.put(&format!("{path}?dry_run=true"), keys.clone()).expect(200);
@@ -99,7 +101,8 @@ async fn a_run_keeps_its_messages_until_they_are_acknowledged() {
         }))
         .await;
     let service = plant.eclusa.serve(&[]);
-    let (api, body) = (service.client(), json!({ "parameters": { "from": 1 } }));
+    let api = service.client();
+    let body = json!({ "parameters": { "from": 1 } });
     let once = api.header("Idempotency-Key", "k");
     let first = once.post(RUNS, body.clone()).expect(200);
     assert_eq!(
@@ -143,7 +146,8 @@ async fn messages_are_taken_in_three_forms_and_answered_with_receipts() {
     let plant = Plant::new().await;
     plant.delivery(json!({ "template": { "_id": "{{payload}}" } })).await;
     let service = plant.eclusa.serve(&["--body-limit", "1KiB"]);
-    let (api, waiting) = (service.client(), format!("{MESSAGES}?wait=true"));
+    let api = service.client();
+    let waiting = format!("{MESSAGES}?wait=true");
     let typed = |kind| api.header("Content-Type", kind);
 
     let unsaved = json!({ "definition": { "collection": "out" }, "payload": r#"{"_id": 6}"# });

@@ -49,7 +49,10 @@ fn document(n: i32, seconds: i64, kind: u8, rank: u8) -> Document {
 }
 
 async fn play(steps: Vec<Step>, limit: u32, overlap: i64, variant: u8) {
-    let (plant, mut clock, mut inserted, mut handed) = (Plant::new().await, 0, 0, Vec::new());
+    let plant = Plant::new().await;
+    let mut clock = 0;
+    let mut inserted = 0;
+    let mut handed = Vec::new();
     plant.database.create_collection("in").await.unwrap();
     let mut keys = json!({ "filter": SINCE, "limit": limit, "overlap": format!("{overlap}s") });
     match variant {

@@ -33,7 +33,8 @@ async fn define(plant: &Plant, host: Value) {
         "queue": queue(json!({ "filter": UNDONE })),
     });
     for job in JOBS {
-        (collectors[job]["collection"], collectors[job]["host"]) = ("in".into(), host.clone());
+        collectors[job]["collection"] = "in".into();
+        collectors[job]["host"] = host.clone();
     }
     plant.application(json!({ "collectors": collectors })).await.unwrap();
 }
@@ -95,7 +96,8 @@ async fn a_stalled_majority_is_named_and_has_two_ways_out() {
     let _alone = alone().await;
     let mut members = [(); 3].map(|()| Server::start(&["--replSet", "rs0"]));
     Server::initiate_with_arbiter(&[&members[0], &members[1]], Some(&members[2])).await;
-    let (waiting, hasty) = (plant(&members, json!({})).await, plant(&members, json!({})).await);
+    let waiting = plant(&members, json!({})).await;
+    let hasty = plant(&members, json!({})).await;
     members[1].kill();
     for plant in [&waiting, &hasty] {
         write(plant, WriteConcern::nodes(1)).await;

@@ -160,7 +160,8 @@ async fn orders_arrive_in_order_and_are_marked_only_then_through_sigkill(plant: 
 
     // The receiver drops repeats by id, and can fail before it has stored an order or after.
     let stored = Arc::new(Mutex::new(IndexMap::<String, i64>::new()));
-    let (its_own, its_random) = (stored.clone(), Mutex::new(random.fork()));
+    let its_own = stored.clone();
+    let its_random = Mutex::new(random.fork());
     receiver.answer(move |arrival: Arrival| {
         let fault = its_random.lock().unwrap().u8(..60);
         if fault > 1 {

@@ -65,8 +65,8 @@ fn fields(random: &mut fastrand::Rng, depth: u8) -> Document {
 async fn change(source: &Collection<Document>, random: &mut fastrand::Rng) {
     let n = random.i32(0..60);
     let id = [n.into(), format!("k{n}").into(), doc! { "n": n }.into(), Bson::Null];
-    let (key, name) =
-        (doc! { "_id": { "$eq": &id[random.usize(..4)] } }, ["a", "b", "c"][random.usize(..3)]);
+    let key = doc! { "_id": { "$eq": &id[random.usize(..4)] } };
+    let name = ["a", "b", "c"][random.usize(..3)];
     match random.u8(..6) {
         0 | 1 => source
             .update_one(key, doc! { "$set": { name: value(random, 2) } })
@@ -84,7 +84,8 @@ async fn change(source: &Collection<Document>, random: &mut fastrand::Rng) {
 #[tokio::test]
 async fn through_random_changes_and_kills_the_copy_is_the_source_and_verify_proves_it() {
     let _alone = alone().await;
-    let (plant, office) = (Plant::on(replica_set().await).await, Plant::on(standalone()).await);
+    let plant = Plant::on(replica_set().await).await;
+    let office = Plant::on(standalone()).await;
     let example = include_str!("../../examples/mirror.toml")
         .replace("mongodb://127.0.0.1:27017", &plant.uri)
         .replace("mongodb://127.0.0.1:27018", &office.uri)
@@ -92,7 +93,8 @@ async fn through_random_changes_and_kills_the_copy_is_the_source_and_verify_prov
         .replace("database = \"office\"", &format!("database = {:?}", office.database.name()));
     plant.eclusa.write("mirror.toml", example);
     assert_eq!(plant.eclusa.line("apply mirror.toml").err, "");
-    let (source, copy) = (plant.collection("orders"), office.collection("orders"));
+    let source = plant.collection("orders");
+    let copy = office.collection("orders");
     source.insert_many(readings(1000..3500)).await.unwrap();
 
     let mut random = fastrand::Rng::with_seed(13);
@@ -135,7 +137,8 @@ async fn through_random_changes_and_kills_the_copy_is_the_source_and_verify_prov
         .await
         .unwrap();
     copy.insert_one(doc! { "_id": "stray" }).await.unwrap();
-    let (before, (code, counts, report)) = (bytes(&copy).await, verify(""));
+    let before = bytes(&copy).await;
+    let (code, counts, report) = verify("");
     assert_eq!((code, counts, bytes(&copy).await), (Some(1), [all, 1, 1, 1], before));
     let examples = report["examples"].as_array().unwrap().iter();
     assert_eq!(
@@ -247,7 +250,8 @@ async fn a_watch_gives_the_former_document_where_the_collection_keeps_it() {
     plant.insert([doc! { "_id": 1, "v": 0 }]).await;
     plant.collector(json!({ "operation": "watch", "pre_images": true })).await;
     plant.collect().await;
-    let (source, bump) = (plant.collection("in"), doc! { "$inc": { "v": 1 } });
+    let source = plant.collection("in");
+    let bump = doc! { "$inc": { "v": 1 } };
     source.update_one(doc! {}, bump.clone()).await.unwrap();
     let (run, text) = plant.run(json!({})).await.unwrap();
     assert!(text.contains(r#""before":null"#), "{text}");

@@ -136,8 +136,8 @@ async fn saving_either_end_warns_of_a_route_that_does_not_fit() {
         keys.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         keys
     };
-    let (mirror, upsert) =
-        (deleting(json!({ "mode": "mirror" })), json!({ "mode": "upsert", "keys": "n" }));
+    let mirror = deleting(json!({ "mode": "mirror" }));
+    let upsert = json!({ "mode": "upsert", "keys": "n" });
     let matching = |path: &str| watch(json!({ "pipeline": [{ "$match": { path: 1 } }] }));
     let cases = [
         (watch(json!({})), mirror.clone(), None),
@@ -161,7 +161,8 @@ async fn saving_either_end_warns_of_a_route_that_does_not_fit() {
     let other = Item::Application("other".into());
     plant.runtime.edit(other).put(json!({ "connection": "db" })).await.unwrap();
     for (mut collector, mut delivery, expected) in cases {
-        (collector["deliver_to"], delivery["collection"]) = ("other/d".into(), "out".into());
+        collector["deliver_to"] = "other/d".into();
+        delivery["collection"] = "out".into();
         let save = async || {
             plant.runtime.edit(Item::Delivery("other/d".into())).put(delivery.clone()).await
         };

@@ -44,7 +44,8 @@ async fn full_pages_follow_at_once_and_a_restart_adds_no_tick(plant: Plant) {
     eventually("all arrived", async || plant.count("out", doc! {}).await == 25).await;
     drop(serving);
 
-    let (before, _serving) = (last_run().await.unwrap().started_at, plant.serve());
+    let before = last_run().await.unwrap().started_at;
+    let _serving = plant.serve();
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!(last_run().await.unwrap().started_at, before);
 }
@@ -62,7 +63,8 @@ async fn runs_never_overlap_and_missed_ticks_collapse(plant: Plant) {
         _ => Action::Pass,
     });
     plant.collector(json!({ "cron": "* * * * * *", "time_zone": "UTC" })).await;
-    let (_serving, mut times) = (plant.serve(), Vec::new());
+    let _serving = plant.serve();
+    let mut times = Vec::new();
     while times.len() < 5 {
         times.push(started.recv().await.unwrap());
     }
@@ -172,8 +174,10 @@ async fn messages_are_listed_page_by_page(plant: Plant) {
     plant.delivery(json!({})).await;
     let lines: String = (0..2500).map(|n| format!("{n}\n")).collect();
     let mut sent = plant.runtime.send("app/d", Payloads::JsonLines(&lines), None).await.unwrap();
-    let (mut filter, mut listed) = (MessageFilter::default(), Vec::new());
-    (filter.job, filter.limit) = (Some("app/d".into()), Some(700));
+    let mut filter = MessageFilter::default();
+    let mut listed = Vec::new();
+    filter.job = Some("app/d".into());
+    filter.limit = Some(700);
     while let page @ [.., last] = &plant.runtime.messages(filter.clone()).await.unwrap()[..] {
         filter.before = Some(last.message.id);
         listed.extend(page.iter().map(|record| record.message.id));

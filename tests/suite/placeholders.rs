@@ -54,7 +54,8 @@ async fn a_dollar_is_no_path_in_an_expression() {
         json!({ "projection": { "_id": 0, "v": "{{x}}" } }),
         json!({ "pipeline": [{ "$replaceWith": { "v": "{{x}}" } }] }),
     ] {
-        (keys["parameters"], keys["limit"]) = (json!("x"), json!(1));
+        keys["parameters"] = json!("x");
+        keys["limit"] = json!(1);
         plant.collector(keys).await;
         assert_eq!(plant.collect_with(json!({ "x": "$$ROOT" })).await, [json!({ "v": "$$ROOT" })]);
     }

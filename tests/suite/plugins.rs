@@ -61,7 +61,8 @@ async fn what_is_not_a_plugin_is_named() {
     let component = |text: &str| wat::parse_str(format!("(component {text})")).unwrap();
     let http = r#"(import "wasi:http/outgoing-handler@0.2.0" (instance (export "handle" (func))))
         (instance (export "eclusa:connector/plugin@1.0.0"))"#;
-    let (mut changed, whole) = (probe("1.0.0"), probe("1.1.0"));
+    let mut changed = probe("1.0.0");
+    let whole = probe("1.1.0");
     changed.extend(b"\0\x02\x01x");
     let cases = [
         (b"(component)".to_vec(), "plugin_invalid", "another kind"),

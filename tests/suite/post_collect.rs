@@ -215,7 +215,8 @@ async fn a_document_whose_version_changes_before_the_mark_comes_again() {
         let keys = json!({ "filter": UNDONE, "projection": projection, "host": host });
         plant.collector(queue(keys)).await;
         let change = async || {
-            let (odd, next) = (doc! { "n": { "$in": [1, 3] } }, doc! { "$inc": { "m.v": 1 } });
+            let odd = doc! { "n": { "$in": [1, 3] } };
+            let next = doc! { "$inc": { "m.v": 1 } };
             plant.collection("in").update_many(odd, next).await.unwrap();
         };
         let first = plant.interrupted(change).await;

@@ -168,7 +168,9 @@ fn read(socket: &mut impl Read) -> io::Result<(i32, Document)> {
     let mut sections = vec![0; number(&header) as usize - header.len()];
     socket.read_exact(&mut sections)?;
 
-    let (mut rest, mut body, mut sequences) = (&sections[..], Document::new(), Document::new());
+    let mut rest = &sections[..];
+    let mut body = Document::new();
+    let mut sequences = Document::new();
     while let Some(kind) = rest.split_off_first() {
         let mut section = rest.split_off(..number(rest) as usize).unwrap();
         if *kind == 0 {

@@ -55,7 +55,8 @@ async fn a_refused_message_is_dead_with_its_reason_until_it_is_retried() {
     let take =
         || reader.get(&route("messages?wait=0&visibility=1h")).expect(200)["messages"].take();
     let taken = take();
-    let (id, reason) = (&taken[1]["id"], "no such customer { $x }");
+    let id = &taken[1]["id"];
+    let reason = "no such customer { $x }";
 
     let refuse = |reason| reader.post(&route("refuse"), json!({ "ids": [id], "reason": reason }));
     assert_eq!(refuse(" ").expect(400)["field"], "reason");

@@ -213,7 +213,8 @@ fn contract(api: &mut Value) -> BTreeSet<String> {
     let mut demands = BTreeSet::new();
     for operation in api["paths"].as_object().unwrap().values().flat_map(Value::as_object) {
         for operation in operation.values() {
-            let (id, body) = (&operation["operationId"], &operation["requestBody"]);
+            let id = &operation["operationId"];
+            let body = &operation["requestBody"];
             let parameters = operation["parameters"].as_array().into_iter().flatten();
             let needed = parameters.filter(|parameter| parameter["required"] == true);
             let schema = body["content"]["application/json"]["schema"]["$ref"].as_str();
@@ -230,7 +231,8 @@ fn routes_only_grow_and_ask_for_no_more() {
     let eclusa = Eclusa::default();
     let mut now = eclusa.serve(&[]).client().get("/openapi.json").expect(200);
     let mut then = recorded_json("openapi.json");
-    let (demanded, demands) = (contract(&mut then), contract(&mut now));
+    let demanded = contract(&mut then);
+    let demands = contract(&mut now);
     assert_eq!(losses(&then, &now, ""), [""; 0]);
     assert_eq!(demanded.difference(&demands).next(), None);
 }

@@ -17,12 +17,14 @@ async fn a_subtly_wrong_version_is_named_swapped_in_under_load_rolled_back_and_m
     let plant = plant.with_probes(&["1.0.0", "1.1.0"]).await;
     plant.delivery(json!({ "keyed": true, "skews_in": "1.1.0" })).await;
     let service = plant.eclusa.serve(&[]);
-    let (mut random, mut right) = (fastrand::Rng::with_seed(1), BTreeMap::<_, Document>::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut right = BTreeMap::<_, Document>::new();
     // Each message sets one or both of two fields, so a later one may cover only a part of it.
     let mut load = async |rounds| {
         for _ in 0..rounds {
             let message = |_| {
-                let (k, mut fields) = (random.i32(0..400), doc! { "w": random.i32(..) });
+                let k = random.i32(0..400);
+                let mut fields = doc! { "w": random.i32(..) };
                 fields.extend(random.bool().then(|| ("v".into(), random.i32(0..21).into())));
                 right.entry(k).or_insert_with(|| doc! { "_id": k }).extend(fields.clone());
                 fields.insert("k", k);

@@ -15,7 +15,8 @@ fn holding(text: &str) -> MessageFilter {
 
 async fn a_search_finds_each_message_once_however_it_is_paged(plant: Plant) {
     plant.delivery(json!({})).await;
-    let (mut random, mut wanted) = (fastrand::Rng::with_seed(1), Vec::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut wanted = Vec::new();
     // More records than one step looks at, most of them without the text.
     for _ in 0..250 {
         let hits = Vec::from_iter((0..random.usize(1..6)).map(|_| random.u8(..20) == 0));
@@ -26,7 +27,8 @@ async fn a_search_finds_each_message_once_however_it_is_paged(plant: Plant) {
     }
     wanted.reverse();
     for limit in [1, 7, 1000] {
-        let (mut filter, mut found) = (holding("PO-4711"), Vec::new());
+        let mut filter = holding("PO-4711");
+        let mut found = Vec::new();
         filter.limit = Some(limit);
         loop {
             let page = plant.runtime.search(filter.clone()).await.unwrap();

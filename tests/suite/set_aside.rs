@@ -103,7 +103,8 @@ async fn a_watch_goes_past_it_in_the_stream_and_in_the_copy() {
 #[tokio::test]
 async fn so_it_is_with_one_that_is_too_large_as_text() {
     let huge = doc! { "_id": 1, "n": 1, "at": at(1), "dump": "\u{1}".repeat(12 << 20) };
-    let (found, watched) = (Plant::new().await, watching(json!({})).await);
+    let found = Plant::new().await;
+    let watched = watching(json!({})).await;
     found.collector(json!({ "filter": SINCE })).await;
     watched.collect().await;
     for (plant, pointer) in [(found, "/n"), (watched, "/document/n")] {
@@ -121,7 +122,8 @@ async fn the_api_and_the_metrics_show_it() {
     insert_with_a_bad_one(&plant).await;
     plant.collector(json!({ "filter": SINCE })).await;
     let service = plant.eclusa.serve(&[]);
-    let (api, job) = (service.client(), "/v1/applications/app/collectors/c");
+    let api = service.client();
+    let job = "/v1/applications/app/collectors/c";
     let run = api.post(&format!("{job}/runs"), json!({})).expect(200);
     assert_eq!((run["messages"].as_array().unwrap().len(), &run["set_aside"]), (2, &json!(1)));
     let gauge = r#"eclusa_set_aside_documents{application="app",name="c"} 1"#;

@@ -13,7 +13,8 @@ use crate::release::released_plugin;
 /// The `_id`s up to `count` at each of two sites. No two have one `n`, and many have one date.
 fn twins(count: i32) -> impl Iterator<Item = Document> {
     (0..count * 2).map(move |n| {
-        let (id, site) = (n % count, if n < count { "a" } else { "b" });
+        let id = n % count;
+        let site = if n < count { "a" } else { "b" };
         doc! { "_id": id, "site": site, "n": n, "at": at((id / 7).into()) }
     })
 }
@@ -116,8 +117,8 @@ async fn a_copy_has_the_key_that_a_change_has() {
 #[tokio::test]
 async fn a_chunk_that_moves_under_the_mark_is_marked_once() {
     let _alone = alone().await;
-    let (plant, cluster @ Cluster { shards: [donor, _], .. }) =
-        (Plant::sharded().await, cluster().await);
+    let plant = Plant::sharded().await;
+    let cluster @ Cluster { shards: [donor, _], .. } = cluster().await;
     let site = |n| if n < 400 { "a" } else { "b" };
     plant.insert((0..1000).map(|n| doc! { "_id": n, "n": n, "site": site(n) })).await;
     let uri = format!("{}/?appName=migrating", plant.uri);

@@ -133,7 +133,8 @@ fn contents(eclusa: &Eclusa) -> [Value; 4] {
 
 #[tokio::test]
 async fn a_store_moves_there_and_back_whole() {
-    let (plant, uri) = (Plant::new().await, shared_store().await);
+    let plant = Plant::new().await;
+    let uri = shared_store().await;
     plant.runtime.add_plugin(probe("1.0.0")).await.unwrap();
     plant.insert(readings(0..5)).await;
     plant.delivery(json!({ "plugin": "probe" })).await;
@@ -154,7 +155,8 @@ async fn a_store_moves_there_and_back_whole() {
     move_to(&plant.eclusa, "mongodb").ok();
     assert!(plant.eclusa.run(&["status"]).err.contains("was moved"));
     expect(&plant.runtime.collect("app/c").fetch().await.unwrap_err(), "store_failed", &["moved"]);
-    let (mut shared, home) = (Eclusa::default(), Eclusa::default());
+    let mut shared = Eclusa::default();
+    let home = Eclusa::default();
     shared.store = Some(uri.clone());
     assert_eq!(contents(&shared), before);
 

@@ -61,8 +61,8 @@ async fn a_candidate_that_crashes_or_rejects_has_failed_unless_the_version_in_us
     plant.delivery(json!({ "keyed": true, "traps_in": "1.1.0", "rejects_in": "1.2.0", "refused_by": "1.3.0" })).await;
     plant.send(["fine", "other", "poison"].map(|v| json!({ "k": 1, "v": v }))).await;
     let compare = |label| plant.runtime.candidate("app", label).compare();
-    let (crashing, fussy) =
-        (compare("probe@1.1.0").await.unwrap(), compare("probe@1.2.0").await.unwrap());
+    let crashing = compare("probe@1.1.0").await.unwrap();
+    let fussy = compare("probe@1.2.0").await.unwrap();
     assert_eq!([counts(&json!(crashing)), counts(&json!(fussy))], [[3, 2, 2], [3, 1, 1]]);
     expect(crashing.examples[0].problem.as_ref().unwrap(), "plugin_trapped", &["is broken"]);
     expect(&compare("probe@1.3.0").await.unwrap_err(), "plugin_incompatible", &["dislikes"]);
@@ -79,7 +79,8 @@ async fn if_same_swaps_only_when_something_was_compared_and_nothing_differs() {
     plant.send([json!({ "k": 1, "v": 7 })]).await;
 
     let service = plant.eclusa.serve(&[]);
-    let (client, route) = (service.client(), "/v1/applications/app/plugin");
+    let client = service.client();
+    let route = "/v1/applications/app/plugin";
     let trial =
         client.post(&format!("{route}/try"), json!({ "plugin": "probe@1.1.0", "since": "1h" }));
     assert_eq!(counts(&trial.expect(200)), [1, 1, 0]);

@@ -80,7 +80,8 @@ async fn few_request_units_slow_a_run_and_never_start_it_over() {
     plant.collector(json!({ "filter": SINCE })).await;
     imitation.follow_the_doctor(&plant, "in").await;
     let queries = Arc::new(AtomicUsize::new(0));
-    let (counted, mut has_units) = (queries.clone(), false);
+    let counted = queries.clone();
+    let mut has_units = false;
     imitation.rule(move |name, command| {
         if ["hello", "isMaster", "killCursors", "endSessions"].contains(&name) {
             return None;

@@ -64,7 +64,8 @@ async fn it_finds_a_late_document_and_a_changed_one_through_every_fitting_mode()
         out.update_one(doc! { "at": at(3) }, doc! { "$set": { field: 1 } }).await.unwrap();
         out.insert_one(doc! { "of": "somebody else" }).await.unwrap();
         let state = async || plant.eclusa.line("checkpoint show app/c --json").json();
-        let (before, report) = (state().await, plant.verify(false).await);
+        let before = state().await;
+        let report = plant.verify(false).await;
         assert_eq!((counts(&report), report.agrees()), ([6, 1, 1, 0], false), "{delivery}");
         let changed = report.examples.iter().find(|one| one.kind == "different").unwrap();
         assert_eq!(changed.fields, [field]);
@@ -258,7 +259,8 @@ async fn the_api_runs_it_in_the_background_and_status_keeps_the_result(plant: Pl
     plant.drain().await;
     plant.collection("out").delete_one(doc! {}).await.unwrap();
     let service = plant.eclusa.serve(&[]);
-    let (client, route) = (service.client(), "/v1/applications/app/collectors/c/verify");
+    let client = service.client();
+    let route = "/v1/applications/app/collectors/c/verify";
     client.get(route).expect(404);
     for (repair, state) in [(false, "differs"), (true, "repaired")] {
         assert_eq!(client.post(route, json!({ "repair": repair })).expect(202)["state"], "running");

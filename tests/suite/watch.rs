@@ -242,9 +242,11 @@ async fn each_event_is_delivered_once_through_sigkill_and_swaps() {
     plant.insert(readings(0..500)).await;
     plant.collector(keys).await;
 
-    let (mut sent, arrived) = (500, async || plant.count("out", doc! {}).await);
+    let mut sent = 500;
+    let arrived = async || plant.count("out", doc! {}).await;
     for round in 0..6 {
-        let (service, before) = (plant.eclusa.serve(&[]), arrived().await);
+        let service = plant.eclusa.serve(&[]);
+        let before = arrived().await;
         eventually("it moved", async || {
             plant.insert(readings(sent..sent + 20)).await;
             sent += 20;
@@ -280,7 +282,8 @@ async fn each_event_is_delivered_once_through_sigkill_and_swaps() {
         numbers
     };
     // The copy and the stream each give an unbroken run of numbers, and the two meet.
-    let (copied, inserted) = (numbers("copy"), numbers("insert"));
+    let copied = numbers("copy");
+    let inserted = numbers("insert");
     assert_eq!(copied, Vec::from_iter(0..copied.len() as i32));
     assert_eq!(inserted, Vec::from_iter(inserted[0]..=sent));
     assert!((500..=copied.len() as i32).contains(&inserted[0]));

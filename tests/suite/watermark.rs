@@ -69,7 +69,8 @@ async fn a_huge_tie_costs_no_more_as_it_goes() {
     plant.collector(json!({ "filter": SINCE, "limit": 5000 })).await;
     plant.database.run_command(doc! { "profile": 2 }).await.unwrap();
 
-    let (mut next, mut costs) = (0, Vec::new());
+    let mut next = 0;
+    let mut costs = Vec::new();
     for _ in 0..41 {
         let before = DateTime::now();
         for payload in plant.collect().await {
@@ -95,7 +96,8 @@ async fn a_huge_tie_costs_no_more_as_it_goes() {
         ));
     }
     assert_eq!(next, 200_000);
-    let (early, late) = (costs[5], costs[38]);
+    let early = costs[5];
+    let late = costs[38];
     assert!(
         late.0 <= early.0 && late.1 < 2 * early.1,
         "bytes and index keys of each run: {costs:?}"
@@ -123,7 +125,8 @@ async fn a_projection_may_drop_the_watermark_and_the_id() {
 
 #[tokio::test]
 async fn milliseconds_count_and_a_later_twin_still_comes() {
-    let (plant, instant) = (Plant::new().await, at(0).saturating_add_millis(250));
+    let plant = Plant::new().await;
+    let instant = at(0).saturating_add_millis(250);
     plant.insert([doc! { "_id": 5, "n": 0, "at": instant }]).await;
     plant.collector(json!({ "filter": SINCE.replace("ultimaExecucao", " last_run ") })).await;
     assert_eq!(runs(&plant, 2).await, [vec![0], vec![]]);

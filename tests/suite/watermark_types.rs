@@ -90,7 +90,8 @@ async fn the_object_ids_of_one_second_come_in_whatever_order_they_are_made() {
 
 #[tokio::test]
 async fn a_reset_takes_a_value_of_the_type_or_a_date() {
-    let (date, own_id) = ("2024-03-01T08:00:01.500Z", object_id(1, 1, 0).to_hex());
+    let date = "2024-03-01T08:00:01.500Z";
+    let own_id = object_id(1, 1, 0).to_hex();
     let own_timestamp = format!("{}:1", timestamp(1, 1).time);
     let whole: fn(i64) -> Bson = |n| n.into();
     let cases = [

@@ -69,7 +69,8 @@ async fn a_mistake_names_its_key_and_never_quotes_a_secret() {
 #[tokio::test]
 async fn secrets_are_stored_sealed_and_never_go_to_another_host() {
     let plant = Plant::new().await;
-    let (receiver, other) = (Receiver::start(), Receiver::start());
+    let receiver = Receiver::start();
+    let other = Receiver::start();
     let file = format!(
         "[applications.app]\nconnection = 'db'\n[applications.app.webhooks.w]\nurl = '{}'\n\
          secret_env = 'SECRET'\nsecret_headers_env.Authorization = 'BEARER'",
@@ -137,8 +138,10 @@ async fn tls_takes_a_private_authority_and_a_client_certificate() {
 #[tokio::test]
 async fn over_http_it_is_saved_previewed_sent_to_and_measured() {
     let plant = Plant::new().await;
-    let (receiver, service) = (Receiver::start(), plant.eclusa.serve(&[]));
-    let (admin, route) = (service.client(), "/v1/applications/app/webhooks/w");
+    let receiver = Receiver::start();
+    let service = plant.eclusa.serve(&[]);
+    let admin = service.client();
+    let route = "/v1/applications/app/webhooks/w";
     admin.put(route, json!({ "url": receiver.url, "secret": Receiver::SECRET })).expect(200);
     let saved = json!({ "url": receiver.url });
     assert_eq!(admin.get("/v1/applications/app/webhooks").expect(200)["webhooks"]["w"], saved);

@@ -35,7 +35,8 @@ impl Collector for Alarms {
         }
         let mut count = 0;
         for reading in readings.as_str()?.lines().map(|line| parse(line.as_bytes())) {
-            let (tag, value) = (&reading["tag"], &reading["value"]);
+            let tag = &reading["tag"];
+            let value = &reading["value"];
             let alarm = value.as_f64().is_some_and(|value| value > self.above);
             if alarm != raised.contains(tag) {
                 raised.retain(|other| other != tag);

@@ -61,7 +61,8 @@ impl eclusa_sdk::Delivery for Delivery {
             _ => (Mode::Mirror, &["update", "insert", "remove"]),
         };
         actions.iter().for_each(|action| verdict.needs_action(&job.collection, action));
-        let (is_plain, mirrors) = (!maker.has_template(), matches!(mode, Mode::Mirror));
+        let is_plain = !maker.has_template();
+        let mirrors = matches!(mode, Mode::Mirror);
         let traits = [
             (Trait::Unordered, matches!(mode, Mode::Insert | Mode::InsertMany)),
             (Trait::Objects, mirrors || is_plain && !matches!(mode, Mode::InsertMany)),

@@ -80,7 +80,8 @@ pub(crate) fn append_integer(out: &mut Vec<u8>, value: i64) {
 }
 
 fn append_digits(out: &mut Vec<u8>, value: u64) {
-    let (high, low) = (value / 100_000_000, value % 100_000_000);
+    let high = value / 100_000_000;
+    let low = value % 100_000_000;
     // Halve the digits three times, in ever narrower lanes. Each multiplication and shift divides.
     let fours = (low / 10_000) | ((low % 10_000) << 32);
     let hundreds = ((fours * 10_486) >> 20) & 0x7F_0000_007F;

@@ -52,7 +52,8 @@ pub fn parse(text: &str) -> Option<i64> {
         Some(sign) => sign * text.digits(6, 9)?,
         None => text.digits(4, 4)?,
     };
-    let (month, day) = (text.after(b"-")?, text.after(b"-")?);
+    let month = text.after(b"-")?;
+    let day = text.after(b"-")?;
     let days = days(year, month, day);
     if civil(days) != (year, month as u32, day as u32) {
         return None;
@@ -95,8 +96,10 @@ impl Scanner<'_> {
     }
 
     fn time(&mut self) -> Option<i64> {
-        let (hour, minute) = (self.after(b"Tt ")?, self.after(b":")?);
-        let (mut second, mut milli) = (0, 0);
+        let hour = self.after(b"Tt ")?;
+        let minute = self.after(b":")?;
+        let mut second = 0;
+        let mut milli = 0;
         if self.eat(b":").is_some() {
             second = self.digits(2, 2)?;
             if self.eat(b".,").is_some() {
@@ -127,10 +130,13 @@ fn civil(days: i64) -> (i64, u32, u32) {
     let cycle = (days + EPOCH).div_euclid(CYCLE);
     let day = (days + EPOCH).rem_euclid(CYCLE) as u32;
     // In quarter days, a century and a year each have a whole length.
-    let (century, day) = ((4 * day + 3) / CYCLE as u32, (4 * day + 3) % CYCLE as u32 / 4);
-    let (year, day) = ((4 * day + 3) / 1461, (4 * day + 3) % 1461 / 4);
+    let century = (4 * day + 3) / CYCLE as u32;
+    let day = (4 * day + 3) % CYCLE as u32 / 4;
+    let year = (4 * day + 3) / 1461;
+    let day = (4 * day + 3) % 1461 / 4;
     // From March on, every five months have 153 days.
-    let (month, day) = ((5 * day + 2) / 153, (5 * day + 2) % 153 / 5);
+    let month = (5 * day + 2) / 153;
+    let day = (5 * day + 2) % 153 / 5;
     let year = cycle * 400 + i64::from(century * 100 + year + u32::from(month >= 10));
     (year, (month + 2) % 12 + 1, day + 1)
 }

@@ -17,7 +17,8 @@ pub(crate) fn write(bytes: [u8; 16], out: &mut Vec<u8>) {
         return out.extend_from_slice(Decimal128::from_bytes(bytes).to_string().as_bytes());
     };
     let mut buffer = itoa::Buffer::new();
-    let (digits, places) = (buffer.format(coefficient).as_bytes(), places as usize);
+    let digits = buffer.format(coefficient).as_bytes();
+    let places = places as usize;
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
     if bits & SIGN != 0 {
         out.push(b'-');

@@ -178,7 +178,8 @@ pub fn deliver<D: Delivery>(
     let now = DateTime::from_millis(now);
     delivery.prepare(crate::json::lines(messages).map(|payload| Message { payload, now }))?;
     for (message, payload) in (0..).zip(crate::json::lines(messages)) {
-        (writes.message, writes.index) = (message, 0);
+        writes.message = message;
+        writes.index = 0;
         if let Err(problem) = delivery.deliver(Message { payload, now }, &mut writes) {
             writes.reject(problem);
         }

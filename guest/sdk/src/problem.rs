@@ -33,7 +33,8 @@ macro_rules! problem {
 impl Problem {
     /// A problem with its own text. `code` is a stable name in snake case.
     pub fn new(code: &str, message: impl Into<String>) -> Self {
-        let (code, message) = (code.to_owned(), message.into());
+        let code = code.to_owned();
+        let message = message.into();
         Self(Box::new(Parts { code, message, ..Parts::default() }))
     }
 

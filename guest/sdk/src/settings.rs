@@ -90,7 +90,8 @@ impl Settings {
 }
 
 fn milliseconds(text: &str) -> Option<i64> {
-    let (mut rest, mut total) = (text.trim(), 0_i64);
+    let mut rest = text.trim();
+    let mut total = 0_i64;
     while !rest.is_empty() {
         let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
         let (unit, tail) =

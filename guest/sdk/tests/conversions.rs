@@ -106,7 +106,8 @@ proptest! {
 
     #[test]
     fn ejson_round_trips_byte_for_byte(document in document()) {
-        let (bytes, mut encoder) = (raw(&document), Encoder::default());
+        let bytes = raw(&document);
+        let mut encoder = Encoder::default();
         let json = to_json(&bytes, Format::Extended);
         prop_assert!(!json.contains('\n'));
         prop_assert_eq!(encoder.document(&json).unwrap().as_bytes(), bytes.as_bytes());
@@ -115,7 +116,8 @@ proptest! {
 
     #[test]
     fn the_bson_crates_json_reads_the_same(document in document()) {
-        let (value, mut encoder) = (Bson::from(document), Encoder::default());
+        let value = Bson::from(document);
+        let mut encoder = Encoder::default();
         for json in [
             value.clone().into_canonical_extjson().to_string(),
             format!("{:#}", value.into_relaxed_extjson()),
@@ -193,9 +195,11 @@ proptest! {
         at in any::<prop::sample::Index>(),
         byte in any::<u8>(),
     ) {
-        let (mut bytes, mut encoder) = (raw(&document).into_bytes(), Encoder::default());
+        let mut bytes = raw(&document).into_bytes();
+        let mut encoder = Encoder::default();
         let mut json = to_json(&raw(&document), Format::Extended).into_bytes();
-        (*at.get_mut(&mut bytes), *at.get_mut(&mut json)) = (byte, byte);
+        *at.get_mut(&mut bytes) = byte;
+        *at.get_mut(&mut json) = byte;
         let json = String::from_utf8_lossy(&json);
         match encoder.document(&json) {
             Ok(converted) => prop_assert!(Document::try_from(converted).is_ok() && serde_json::from_str::<Value>(&json).is_ok()),

@@ -32,7 +32,10 @@ pub enum Operation {
 impl Query {
     /// Checks the BSON document `{filter, projection, sort, limit}`; each is optional.
     pub fn find(collection: &str, query: &[u8], grants: &Grants) -> Result<Self, Violation> {
-        let (mut filter, mut projection, mut sort, mut limit) = (Document::new(), None, None, None);
+        let mut filter = Document::new();
+        let mut projection = None;
+        let mut sort = None;
+        let mut limit = None;
         for (key, value) in Document::try_from(document::command(query)?)? {
             match (key.as_str(), value) {
                 ("filter", Bson::Document(value)) => filter = value,

@@ -37,7 +37,10 @@ impl Statement {
     /// As [`parse`](Self::parse), for any action. A replace has `replacement` in the place of
     /// `update`, and a delete has only `filter`.
     pub fn parse_as(action: Action, statement: &[u8]) -> Result<Self, Violation> {
-        let (mut filter, mut body, mut upsert, mut newer) = (None, None, false, None);
+        let mut filter = None;
+        let mut body = None;
+        let mut upsert = false;
+        let mut newer = None;
         for element in RawDocument::from_bytes(statement)? {
             let (key, value) = element?;
             let interpreted = |value: &RawDocument| document::command(value.as_bytes()).map(drop);
@@ -133,7 +136,8 @@ impl Statement {
         if self.newer.is_none() && !drops_id {
             return None;
         }
-        let (mut all, mut second) = (RawDocumentBuf::new(), Self { upsert: false, ..self.clone() });
+        let mut all = RawDocumentBuf::new();
+        let mut second = Self { upsert: false, ..self.clone() };
         let fields = self.body.iter().flatten();
         if self.action == Action::Update {
             let operands = fields.filter_map(|(_, fields)| fields.as_document());
@@ -147,7 +151,8 @@ impl Statement {
             second.body =
                 RawDocumentBuf::from_bytes(raw::without(self.body.as_bytes(), "_id")).ok()?;
         }
-        let (filter, body) = (self.filter.clone(), rawdoc! { "$setOnInsert": all });
+        let filter = self.filter.clone();
+        let body = rawdoc! { "$setOnInsert": all };
         let first = Self { action: Action::Update, filter, body, upsert: self.upsert, newer: None };
         Some([first, second])
     }

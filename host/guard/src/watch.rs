@@ -28,7 +28,9 @@ impl Watch {
     /// Checks the BSON document `{pipeline, after, at, pre_images}`; each is optional.
     pub fn parse(collection: &str, query: &[u8], grants: &Grants) -> Result<Self, Violation> {
         grants.check(collection, "plugin_denied-collection")?;
-        let (mut after, mut pre_images, mut stages) = (None, false, Vec::new());
+        let mut after = None;
+        let mut pre_images = false;
+        let mut stages = Vec::new();
         for (key, value) in Document::try_from(document::command(query)?)? {
             match (key.as_str(), value, &after) {
                 ("pipeline", value, _) => stages = pipeline::check(&value, grants)?.stages,

@@ -63,7 +63,8 @@ fn a_statement_is_operators_on_equal_keys() {
     let statement = |filter: Document, update: Bson| {
         code(Statement::parse(&doc! { "filter": filter, "update": update }.to_vec().unwrap()))
     };
-    let (key, set) = (doc! { "k": { "$eq": 0 } }, bson!({ "$set": { "a": 1 } }));
+    let key = doc! { "k": { "$eq": 0 } };
+    let set = bson!({ "$set": { "a": 1 } });
     assert_eq!(statement(key.clone(), set.clone()), "allowed");
     for filter in [
         doc! {},
@@ -82,7 +83,8 @@ fn a_statement_is_operators_on_equal_keys() {
 
 #[test]
 fn a_watch_follows_one_granted_collection_from_one_place() {
-    let (grants, now) = (Grants::new(Some(vec!["a".into()])), bson::DateTime::now());
+    let grants = Grants::new(Some(vec!["a".into()]));
+    let now = bson::DateTime::now();
     for (collection, query, expected) in [
         ("a", doc! { "pipeline": [{ "$unset": "b" }], "after": { "_data": "82" } }, "allowed"),
         ("a", doc! { "at": now }, "allowed"),

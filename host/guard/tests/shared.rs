@@ -35,7 +35,9 @@ fn remove(value: &mut Bson, path: &str) {
         (Bson::Array(items), _) => items.iter_mut().for_each(|item| remove(item, path)),
         (Bson::Document(fields), None) => drop(fields.remove(path)),
         (Bson::Document(fields), Some((head, tail))) => {
-            fields.get_mut(head).into_iter().for_each(|inner| remove(inner, tail));
+            if let Some(inner) = fields.get_mut(head) {
+                remove(inner, tail);
+            }
         }
         _ => {}
     }

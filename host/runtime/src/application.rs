@@ -94,7 +94,8 @@ impl Host {
         outbox: OutboxLimits,
         budget: Arc<Budget>,
     ) -> Self {
-        let (changes, metrics) = (broadcast::Sender::new(1024), Metrics::default());
+        let changes = broadcast::Sender::new(1024);
+        let metrics = Metrics::default();
         Self {
             store,
             plugins,
@@ -111,7 +112,8 @@ impl Host {
     }
 
     pub(crate) async fn application(&self, name: &str) -> Result<Arc<Application>> {
-        let (asked_at, known) = (Instant::now(), self.snapshots.lock().find(name));
+        let asked_at = Instant::now();
+        let known = self.snapshots.lock().find(name);
         if let Some((true, known)) = known {
             return Ok(known);
         }
@@ -226,7 +228,8 @@ impl Host {
     pub(crate) fn retain(&self, stored: &crate::store::Definitions) {
         self.snapshots.lock().by_name.retain(|name, _| stored.applications.contains_key(name));
         self.cores.lock().retain(|name, _| stored.applications.contains_key(name));
-        let (mut databases, mut used) = (self.databases.lock(), HashSet::new());
+        let mut databases = self.databases.lock();
+        let mut used = HashSet::new();
         databases.retain(|name, _| stored.connections.contains_key(name));
         let connections = stored.applications.values().map(|row| &row.connection);
         let shared = HashSet::from_iter(connections.filter(|name| !used.insert(*name)).cloned());

@@ -114,7 +114,8 @@ impl Budget {
 impl Accounts {
     /// Takes the bytes if the room may have them now. `place` is its own among the waiters.
     fn try_take(&mut self, tenant: &Tenant, place: (u64, u64), bytes: usize) -> bool {
-        let (budget, little) = (&tenant.budget, tenant.budget.limit / LITTLE);
+        let budget = &tenant.budget;
+        let little = tenant.budget.limit / LITTLE;
         let own = self.by_application.get(&tenant.application).copied().unwrap_or(0);
         let overdraft = self.overdrawn.and_then(|room| self.by_room.get(&room)).unwrap_or(&0);
         let is_spared = own + bytes <= little && self.used - overdraft + bytes <= budget.limit;
@@ -322,7 +323,8 @@ mod tests {
             let budget = Budget::new(Some(1000));
             let largest = pieces.iter().map(|(_, steps)| steps.iter().sum()).max().unwrap_or(0);
             let work = |(application, steps): &(u8, Vec<usize>)| {
-                let (budget, steps) = (budget.clone(), steps.clone());
+                let budget = budget.clone();
+                let steps = steps.clone();
                 budget.room(&application.to_string()).scope(async move {
                     let mut peak = 0;
                     for bytes in steps {

@@ -141,7 +141,8 @@ async fn run_in_room(
         return repeat(host, spans, more).await;
     }
 
-    let (started_at, clock) = (Timestamp::now(), Instant::now());
+    let started_at = Timestamp::now();
+    let clock = Instant::now();
     let is_continuous = options.timetable.is_some()
         && job.step.verdict.has(Trait::Continuous)
         && matches!(job.config.routing.timetable, Some(Timetable::Every(_)));
@@ -206,7 +207,8 @@ pub(crate) async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>>
     let Some(lease) = host.store.lease(&lease_name(&job, &slot), PATIENCE).await? else {
         return Ok(None);
     };
-    let (reading, fence) = (reading(&job), lease.fence());
+    let reading = reading(&job);
+    let fence = lease.fence();
     host.budget.within(&name.application, marks::settle(host, &job, &reading, &fence)).await
 }
 

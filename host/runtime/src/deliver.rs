@@ -67,11 +67,13 @@ enum Mode {
 async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode) -> Outcome {
     let _held = Held::of(COPIES * batch.lines.as_str().len()).await;
     let mut outcome = Outcome::new(batch, mode);
-    let (mut window, mut wasted) = (batch.ids.len(), Duration::ZERO);
+    let mut window = batch.ids.len();
+    let mut wasted = Duration::ZERO;
     let settle_at =
         (mode == Mode::Outbox && job.streams() == 1).then(|| Instant::now() + SETTLE_AFTER);
     while outcome.receipts.len() < batch.ids.len() && outcome.is_whole() {
-        let (first, started) = (outcome.receipts.len(), Instant::now());
+        let first = outcome.receipts.len();
+        let started = Instant::now();
         let count = settle_at.map_or(window, |_| window.min(job.part()));
         let mut range = first..batch.ids.len().min(first + count);
         if first > 0 && batch.answers.are_too_large(job.application.limits.memory) {
@@ -82,7 +84,8 @@ async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode
                 Mode::Direct | Mode::DryRun => batch.answers.clear(),
             }
         }
-        let (mut planned, mut author) = (plan(&job, batch, range.clone()).await, job.clone());
+        let mut planned = plan(&job, batch, range.clone()).await;
+        let mut author = job.clone();
         let is_first_failure = wasted.is_zero() && planned.as_ref().is_err_and(Failed::is_guests);
         // A guest that fails with no message at all is broken, and no message is at fault.
         let is_broken = is_first_failure && plan(&job, batch, first..first).await.is_err();
@@ -102,8 +105,8 @@ async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode
                 continue;
             }
             // The version stays in use, so the former gets only what it does better on.
-            (planned, author) =
-                (plan(&conviction.former, batch, range.clone()).await, conviction.former);
+            planned = plan(&conviction.former, batch, range.clone()).await;
+            author = conviction.former;
             if range.len() > 1 && planned.as_ref().map_or(true, |plan| plan.rejected() > 0) {
                 window = 1;
                 continue;

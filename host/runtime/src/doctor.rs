@@ -34,7 +34,8 @@ pub struct Finding {
 
 /// A check that cannot be made is a finding too.
 pub(crate) async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
-    let (application, mut problems) = (host.application(name).await?, Vec::new());
+    let application = host.application(name).await?;
+    let mut problems = Vec::new();
     let finding = |job, problem| Finding { application: name.to_owned(), job, problem };
     let privileges = connection(&application.database, &mut problems).await;
     problems.extend(privileges.as_ref().err().cloned());
@@ -164,7 +165,8 @@ fn check_kind(job: &Job, kind: Option<&str>) -> Result<()> {
 
 /// What would keep a collector from telling its documents apart, or from seeing the newest.
 async fn check_reading(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
-    let (reading, collection) = (collect::reading(job), &job.config.collection);
+    let reading = collect::reading(job);
+    let collection = &job.config.collection;
     let needs_key =
         job.config.routing.post_collect.is_some() || job.step.verdict.has(Trait::Continuous);
     if needs_key && reading.layout(collection).await?.identity == Identity::UnknownShardKey {

@@ -31,6 +31,7 @@
 
 mod access;
 mod application;
+mod backoff;
 mod budget;
 mod collect;
 mod config;

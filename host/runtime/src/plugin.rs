@@ -126,7 +126,8 @@ impl Plugins {
         if let Ok(component) = unsafe { Component::deserialize_file(&engine, path) } {
             return Ok(component);
         }
-        let (file, _turn) = (file.await?, self.compiling.acquire().await);
+        let file = file.await?;
+        let _turn = self.compiling.acquire().await;
         tracing::debug!(digest, "compiling a plugin");
         let compiler = self.compiler.as_ref().filter(|_| digest != BUILT_IN_DIGEST);
         let code = compile::precompile(&engine, compiler, file).await?;

@@ -109,7 +109,8 @@ impl Runtime {
             retained: 1 << 30,
             audit_retention: Duration::from_secs(400 * 24 * 3600),
         };
-        let (key, cache) = (KeySource::File(folder.join("key")), folder.join("cache"));
+        let key = KeySource::File(folder.join("key"));
+        let cache = folder.join("cache");
         Builder {
             folder,
             store: None,

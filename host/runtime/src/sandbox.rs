@@ -258,9 +258,8 @@ impl Guest {
         let call = async {
             let guest = exported(&self.delivery)?.load(&mut store, &instance)?;
             let writer = store.data_mut().table.push(writer)?;
-            let answer = guest
-                .call_deliver(&mut store, job, &lines, now, call::lend(&writer))
-                .await?;
+            let answer =
+                guest.call_deliver(&mut store, job, &lines, now, call::lend(&writer)).await?;
             let writes = store.data_mut().table.delete(writer)?.into_writes();
             let held = std::mem::take(&mut store.data_mut().meter.host);
             Ok(answer.map(|()| Writes { held, ..writes }))

@@ -57,9 +57,11 @@ struct Supervisor {
 }
 
 pub(crate) async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
-    let (stop, abort) = (CancellationToken::new(), CancellationToken::new());
+    let stop = CancellationToken::new();
+    let abort = CancellationToken::new();
     let _abort = abort.clone().drop_guard();
-    let (tasks, revision) = (TaskTracker::new(), watch::Sender::new(-1));
+    let tasks = TaskTracker::new();
+    let revision = watch::Sender::new(-1);
     let mut supervisor = Supervisor {
         host,
         tasks,
@@ -90,7 +92,8 @@ pub(crate) async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
 
 impl Supervisor {
     async fn run(&mut self) {
-        let (mut changes, mut poll) = (self.host.changes.subscribe(), interval(POLL));
+        let mut changes = self.host.changes.subscribe();
+        let mut poll = interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut trouble = pace::Trouble::default();
         loop {
@@ -111,7 +114,8 @@ impl Supervisor {
 
     async fn poll(&mut self) -> Result<()> {
         let store = self.host.store.clone();
-        let (share, revision) = (store.share(&mut self.post).await?, store.revision().await?);
+        let share = store.share(&mut self.post).await?;
+        let revision = store.revision().await?;
         if (share, revision) != (self.share, *self.revision.borrow()) {
             self.host.edited();
             if share != self.share {
@@ -150,7 +154,8 @@ impl Supervisor {
     fn wake(&mut self, job: JobName) {
         if !self.couriers.contains_key(&job) {
             let bell = Arc::new(Notify::new());
-            let (name, own) = (job.clone(), bell.clone());
+            let name = job.clone();
+            let own = bell.clone();
             let run = move |host, pace| courier::run(host, name.clone(), own.clone(), pace);
             self.spawn("delivery", &self.stop, run);
             self.couriers.insert(job.clone(), bell);

@@ -69,7 +69,8 @@ mod tests {
 
         #[test]
         fn it_settles_where_a_request_takes_the_aim(first in 1..=1000usize, micros in 1..9_000_000u64) {
-            let (stride, each) = (Stride::new(first, 1000, AIM), Duration::from_micros(micros));
+            let stride = Stride::new(first, 1000, AIM);
+            let each = Duration::from_micros(micros);
             for _ in 0..8 {
                 match each * stride.size() as u32 {
                     time if time > AIM * 4 => stride.timed_out(stride.size()),

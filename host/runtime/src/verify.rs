@@ -70,7 +70,8 @@ impl Verifier {
         let lease = host.store.lease(&format!("verification {name}"), TICK).await?;
         let lease = lease.ok_or_else(|| problem!("job_busy-verifying", job = name))?;
 
-        let (mut destinations, mut report) = (Vec::new(), Verification::begun());
+        let mut destinations = Vec::new();
+        let mut report = Verification::begun();
         for route in &config.routing.deliver_to {
             let job = host.sink(route).await?;
             if let Sink::Webhook(_) = job.step {
@@ -120,7 +121,9 @@ impl Verifier {
         let tell = async {
             for tick in (0..TICKS_A_RECORD).cycle() {
                 tokio::time::sleep(TICK).await;
-                observer.iter_mut().for_each(|observer| observer(&self.report()));
+                if let Some(observer) = &mut observer {
+                    observer(&self.report());
+                }
                 if tick == 0 {
                     self.record(self.report()).await;
                 }
@@ -137,7 +140,8 @@ impl Verifier {
     }
 
     async fn compare(&self) -> Result<()> {
-        let (database, collection) = (&self.collector.database, &self.collector.config.collection);
+        let database = &self.collector.database;
+        let collection = &self.collector.config.collection;
         let documents = database.count(collection).await?;
         self.report.lock().total = documents.map(|count| count * self.destinations.len() as u64);
         for (destination, suspects) in self.destinations.iter().zip(self.scan().await?) {
@@ -181,7 +185,8 @@ impl Verifier {
         *count += 1;
         if *count <= EXAMPLES as u64 {
             let delivery = destination.job.config.name.to_string();
-            let (kind, key) = (kind.to_owned(), show_key(key));
+            let kind = kind.to_owned();
+            let key = show_key(key);
             report.examples.push(Difference { kind, delivery, key, fields, problem });
         }
     }
@@ -196,7 +201,8 @@ impl Verifier {
 
 /// Whether all that a mirror's collection holds must have come from this one run of the collector.
 async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Result<bool> {
-    let (stored, mut feeders) = (host.store.definitions().await?, 0);
+    let stored = host.store.definitions().await?;
+    let mut feeders = 0;
     for (name, row) in &stored.applications {
         let application = Application::read(name, &row.definition)?;
         let database = host.application(name).await?.database.clone();

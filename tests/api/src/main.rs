@@ -27,7 +27,8 @@ fn main() -> Result<()> {
 
 /// As `::Trait::method`, those with a default body, which no implementation has to write.
 fn provided_methods(rustdoc: &Value) -> Vec<String> {
-    let (index, mut provided) = (&rustdoc["index"], Vec::new());
+    let index = &rustdoc["index"];
+    let mut provided = Vec::new();
     for item in index.as_object().into_iter().flat_map(|all| all.values()) {
         for id in item["inner"]["trait"]["items"].as_array().into_iter().flatten() {
             let member = &index[id.to_string()];
@@ -86,7 +87,8 @@ pub fn a::open(&str)
             ("pub fn a::Role::stop(self)", 1),
             ("pub fn a::Role::provided<'a>(self)", 0),
         ] {
-            let (present, provided) = (format!("{RELEASED}{item}"), ["::Role::provided".into()]);
+            let present = format!("{RELEASED}{item}");
+            let provided = ["::Role::provided".into()];
             assert_eq!(breaks(RELEASED, &present, &provided).len(), count, "{item}");
         }
     }

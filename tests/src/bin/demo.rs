@@ -10,7 +10,8 @@ const TAGS: [(&str, f64); 3] = [("TT101", 71.5), ("PT202", 4.25), ("FT303", 118.
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let (server, eclusa) = (Server::start(&[]), Eclusa::default());
+    let server = Server::start(&[]);
+    let eclusa = Eclusa::default();
     let plant = server.client().await.database("plant");
     let start = DateTime::now().timestamp_millis() / 1000 * 1000 - 60_000;
     let configuration = include_str!("../../../examples/plant.toml")
@@ -61,7 +62,8 @@ async fn main() -> Result<()> {
 async fn serve(eclusa: &Eclusa, plant: &Database) -> Result<()> {
     let mut command = eclusa.command(&["serve"]);
     command.env_remove("ECLUSA_TOKEN");
-    let (service, token) = (eclusa.serve_with(command), eclusa.path("data/token"));
+    let service = eclusa.serve_with(command);
+    let token = eclusa.path("data/token");
     let address = format!("http://127.0.0.1:{}", service.port);
     step(&format!(
         "The console is at {address}, and its token in {}. Ctrl-C ends the demo.",

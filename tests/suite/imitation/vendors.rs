@@ -194,7 +194,8 @@ fn sorts_without_its_index(request: &Request) -> Option<String> {
             keys.iter().map(|(path, way)| (path.clone(), way.to_string().starts_with('-') == sign)),
         )
     };
-    let (sort, on_id) = (ways(sort.as_document()?, true), doc! { "_id": 1 });
+    let sort = ways(sort.as_document()?, true);
+    let on_id = doc! { "_id": 1 };
     let mut indexes = request.indexes.iter().copied().chain([&on_id]);
     let is_served = indexes.any(|keys| ways(keys, true) == sort || ways(keys, false) == sort);
     let message = match sort.len() {

@@ -147,7 +147,9 @@ mod tests {
     #[test]
     fn a_twin_is_new_unless_an_unmatched_tag_can_stand_for_it() {
         let sharded = Identity::ShardKey(vec!["site".into()]);
-        let (a, b, c) = (Some(1), Some(2), Some(3));
+        let a = Some(1);
+        let b = Some(2);
+        let c = Some(3);
         let sift = |identity: &Identity, seen: &[Tag], rows: [Tag; 2]| {
             identity.sift(seen, rows.into_iter())
         };

@@ -19,7 +19,8 @@ pub(super) fn declare(collection: &str, query: &Query, scan: &Scan, verdict: &mu
         Scan::Changes { .. } => return verdict.needs_action(collection, "changeStream"),
         Scan::Paged(condition) => {
             lookup.sort.extend([&condition.field, "_id"].map(|path| (path.into(), 1.into())));
-            (lookup.range, lookup.whole) = (Vec::new(), true);
+            lookup.range = Vec::new();
+            lookup.whole = true;
         }
         Scan::Windowed(_) => {
             lookup
@@ -38,7 +39,8 @@ pub(super) fn declare(collection: &str, query: &Query, scan: &Scan, verdict: &mu
     if !matches!(scan, Scan::Plain) && !leading_sort(query).is_empty() {
         // It orders few documents, which only a server that never sorts in memory minds.
         let mut lookup = Lookup::default();
-        (lookup.equal, lookup.sort) = (vec!["_id".into()], leading_sort(query));
+        lookup.equal = vec!["_id".into()];
+        lookup.sort = leading_sort(query);
         verdict.needs_index(lookup);
     }
     query.pipeline().for_each(|stage| declare_operators(&stage, verdict));

@@ -169,7 +169,9 @@ impl<'c> Sink<'_, 'c> {
             return Ok(self.output.set_aside(row.as_bytes(), self.rows, problem)?);
         }
         self.count += 1;
-        source.into_iter().for_each(|source| source.add_to(&mut self.sources));
+        if let Some(source) = source {
+            source.add_to(&mut self.sources);
+        }
         self.lines.text(if single { "," } else { "\n" });
         match self.lines.len() {
             bytes if single && bytes > message_limit => return Err(Halt::TooLarge(message_limit)),
@@ -193,7 +195,9 @@ impl<'c> Sink<'_, 'c> {
         let [opening, closing] = if self.output.single { ["[", "]\n"] } else { ["", "\n"] };
         self.lines.text(opening);
         if let Err(problem) = self.rows.write(row, &mut self.lines) {
-            opening.chars().for_each(|_| self.lines.pop());
+            if self.output.single {
+                self.lines.pop();
+            }
             return self.output.set_aside(row.as_bytes(), self.rows, problem);
         }
         self.lines.text(closing);
@@ -212,7 +216,8 @@ impl<'c> Sink<'_, 'c> {
     }
 
     fn flush(&mut self) -> Result<(), Problem> {
-        let (run, messages) = (self.output.run, self.lines.as_str()?);
+        let run = self.output.run;
+        let messages = self.lines.as_str()?;
         match messages {
             "" => {}
             _ if self.output.is_keyed => run.emit_keyed(messages, &std::mem::take(&mut self.keys)),

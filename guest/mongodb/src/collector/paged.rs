@@ -63,7 +63,8 @@ pub(super) fn collect(mut session: Session, condition: &Condition) -> Result<(),
         Some(position) => Some(position),
         None => start::position(&session, &pager.query, condition, &survey)?,
     };
-    let (mut count, mut left_some) = (0, false);
+    let mut count = 0;
+    let mut left_some = false;
     if let Some(mut position) = position {
         position.identify_by(&pager.identity);
         pager.recall(&position)?;
@@ -107,7 +108,8 @@ impl<'a> Pager<'a> {
         rules: &Rules,
         survey: &mut Survey,
     ) -> Result<(u64, bool), Problem> {
-        let (limit, mut count) = (self.session.collector.limit(), 0);
+        let limit = self.session.collector.limit();
+        let mut count = 0;
         loop {
             let size = page_size.min(limit - count);
             let page = self.emit_page(&position, size)?;
@@ -119,7 +121,9 @@ impl<'a> Pager<'a> {
             count += page.fresh.len() as u64;
             let warning = position.advance(page.visited, !page.left_some, rules);
             self.output.commit(Some(position.encode()))?;
-            warning.into_iter().for_each(|warning| self.session.run.warn(warning));
+            if let Some(warning) = warning {
+                self.session.run.warn(warning);
+            }
             if !page.left_some || is_last || count >= limit {
                 return Ok((count, page.left_some));
             }

@@ -79,7 +79,10 @@ fn emit_whole_sources(
         query.stages.get_or_insert_default().push(last_stage);
         session.open(&query, limit)
     };
-    let (mut ids, mut count, mut bytes, mut left_some) = (IndexSet::new(), 0, 0, false);
+    let mut ids = IndexSet::new();
+    let mut count = 0;
+    let mut bytes = 0;
+    let mut left_some = false;
     output::visit(&open(doc! { "$project": { "_id": 1 } }, Some(limit + 1))?, |row| {
         left_some = count == limit || bytes > ID_BUDGET;
         if left_some {

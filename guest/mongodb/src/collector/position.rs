@@ -161,7 +161,8 @@ impl Position {
             let mut values = raw::fields(field("seen")?.bytes).map(|(_, value)| value);
             let mut seen = Vec::new();
             while let Some(stamp) = values.next() {
-                let (stamp, id) = (Stamp::read(stamp)?, Id(content(values.next()?)?.into()));
+                let stamp = Stamp::read(stamp)?;
+                let id = Id(content(values.next()?)?.into());
                 seen.push(Entry { stamp, id, tag: tags.next().filter(|tag| *tag != 0) });
             }
             let tagged_by = field("tagged_by").and_then(raw::Value::as_str).unwrap_or_default();

@@ -59,7 +59,9 @@ impl QueryTemplate {
                 template.map_err(|problem| problem.at(key))?.unwrap_or(Template::EMPTY),
             )
         };
-        let (filter, projection, sort) = (read("filter")?, read("projection")?, read("sort")?);
+        let filter = read("filter")?;
+        let projection = read("projection")?;
+        let sort = read("sort")?;
         let pipeline = read("pipeline")?;
         let is_set =
             |template: &Template| ![Template::EMPTY, Template::Array(vec![])].contains(template);

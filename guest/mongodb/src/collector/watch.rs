@@ -51,7 +51,8 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
         .checkpoint(["changes".into()])
         .map(|stored| Progress::decode(&stored).ok_or_else(position::unreadable));
     let (query, output) = session.prepare()?;
-    let (server, pipeline) = (session.reader.server_info()?, Pipeline::new(&query)?);
+    let server = session.reader.server_info()?;
+    let pipeline = Pipeline::new(&query)?;
     if server.lacks("delete-events") && pipeline.takes_deletes() {
         session.run.warn(problem!("service_lacks-deletes", server = server.name.as_str()));
     }
@@ -162,7 +163,8 @@ impl Follower<'_> {
                 }
                 Err(problem) => return Err(problem),
             };
-            let (mut sink, mut last) = (self.output.sink(rows), None::<&RawDocument>);
+            let mut sink = self.output.sink(rows);
+            let mut last = None::<&RawDocument>;
             let mut moved = Vec::new();
             for event in events.documents() {
                 // The events of one reply may share a token, which lies past them all.
@@ -172,7 +174,8 @@ impl Follower<'_> {
                 }
                 sink.push(event, None)?;
                 moved.extend(moved_id(event));
-                (last, self.remaining) = (Some(event), self.remaining.saturating_sub(1));
+                last = Some(event);
+                self.remaining = self.remaining.saturating_sub(1);
             }
             sink.finish()?;
             if !moved.is_empty() {

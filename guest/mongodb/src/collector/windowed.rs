@@ -81,12 +81,14 @@ impl<'a> Windower<'a> {
     fn emit(&mut self, span: Span) -> Result<u64, Problem> {
         let (mut query, output) = self.prepare(span)?;
         let trace = query.trace(self.key.iter().map(String::as_str));
-        let (collector, mut count) = (self.session.collector, 0);
+        let collector = self.session.collector;
+        let mut count = 0;
         let cursor = self.session.open(&query, Some(collector.limit() + 1))?;
         output.emit(&cursor, Rows::Traced(&trace, &self.key), |_| {
             count += 1;
             if count > collector.limit() {
-                let (limit, job) = (collector.limit(), collector.job.name.as_str());
+                let limit = collector.limit();
+                let job = collector.job.name.as_str();
                 return Err(problem!("limit_exceeded-window", limit = limit, job = job).at("limit"));
             }
             Ok(Choice::Take)

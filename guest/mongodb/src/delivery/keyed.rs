@@ -49,7 +49,8 @@ impl Keyed {
         }
         let mut lookup = Lookup::default();
         lookup.implies = keys.iter().map(|key| json!({ key: { "$exists": true } })).collect();
-        (lookup.equal, lookup.whole) = (keys.to_vec(), true);
+        lookup.equal = keys.to_vec();
+        lookup.whole = true;
         verdict.needs_index(lookup);
         Ok(Self { keys: paths, way, newer_field })
     }
@@ -79,7 +80,8 @@ impl Keyed {
     }
 
     fn filter(&self, document: &RawDocument) -> Result<RawDocumentBuf, Problem> {
-        let (mut filter, mut missing) = (RawDocumentBuf::new(), Vec::new());
+        let mut filter = RawDocumentBuf::new();
+        let mut missing = Vec::new();
         for key in &self.keys {
             match value_at(document, key.as_str())? {
                 None | Some(RawBsonRef::Null | RawBsonRef::Undefined) => missing.push(key.as_str()),

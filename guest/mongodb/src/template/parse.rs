@@ -41,7 +41,8 @@ impl Parser<'_> {
 
     fn object(&mut self, depth: usize) -> Result<Template, Problem> {
         let syntax = syntax(self.text);
-        let (mut fields, mut keys) = (Vec::new(), HashSet::new());
+        let mut fields = Vec::new();
+        let mut keys = HashSet::new();
         let mut next = self.json.known_object().map_err(syntax)?.map(str::to_owned);
         while let Some(key) = next {
             if pieces(&key).is_some() {
@@ -58,7 +59,8 @@ impl Parser<'_> {
 
     fn array(&mut self, depth: usize) -> Result<Template, Problem> {
         let syntax = syntax(self.text);
-        let (mut items, mut next) = (Vec::new(), self.json.known_array().map_err(syntax)?);
+        let mut items = Vec::new();
+        let mut next = self.json.known_array().map_err(syntax)?;
         while next.is_some() {
             items.push(self.value(depth)?);
             next = self.json.array_step().map_err(syntax)?;
@@ -80,7 +82,8 @@ fn syntax(text: &str) -> impl Fn(JiterError) -> Problem + Copy {
 
 /// Splits text at its placeholders; `None` if it has none.
 fn pieces(mut text: &str) -> Option<Vec<Piece>> {
-    let (mut pieces, mut plain) = (Vec::new(), String::new());
+    let mut pieces = Vec::new();
+    let mut plain = String::new();
     while let Some((before, after)) = text.split_once("}}") {
         match before.rsplit_once("{{") {
             Some((lead, name)) => {

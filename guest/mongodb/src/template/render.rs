@@ -156,7 +156,8 @@ impl<'a> Binding<'a> {
 
 /// Drops the spaces between tokens. Parsing would round long numbers.
 fn compact(json: &str) -> String {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     let keep = |c: &char| {
         quoted ^= *c == '"' && !escaped;
         escaped = *c == '\\' && !escaped;

@@ -72,7 +72,8 @@ proptest! {
     #[test]
     fn in_a_pattern_no_punctuation_is_left_bare(text in "[ -~]{0,20}") {
         let pattern = resolve(Context::Pattern, r#""{{x}}""#, text.clone().into());
-        let (mut characters, mut literal) = (pattern.as_str().unwrap().chars(), String::new());
+        let mut characters = pattern.as_str().unwrap().chars();
+        let mut literal = String::new();
         while let Some(c) = characters.next() {
             prop_assert!(c == '\\' || c.is_ascii_alphanumeric());
             literal.extend(if c == '\\' { characters.next() } else { Some(c) });

@@ -32,7 +32,8 @@ pub(super) fn write(
     document: &[u8],
     hidden: Option<&str>,
 ) -> Option<()> {
-    let (input, hidden) = (&mut Input(document), hidden.map(str::as_bytes));
+    let input = &mut Input(document);
+    let hidden = hidden.map(str::as_bytes);
     match format {
         Format::Simple => Writer::<false>(out, end).object(input, hidden, DEPTH),
         Format::Extended => Writer::<true>(out, end).object(input, hidden, DEPTH),
@@ -79,7 +80,8 @@ impl<const EXTENDED: bool> Writer<'_, EXTENDED> {
         input.length()?;
         self.0.push(b'{');
         while let kind @ 1.. = input.byte()? {
-            let (start, name) = (self.0.len(), self.name(input)?);
+            let start = self.0.len();
+            let name = self.name(input)?;
             self.value(kind, input, depth)?;
             self.0.push(b',');
             if hidden == Some(name) {
@@ -168,7 +170,8 @@ impl<const EXTENDED: bool> Writer<'_, EXTENDED> {
                 self.raw("}");
             }
             tag::TIMESTAMP => {
-                let (increment, seconds) = (input.length()?, input.length()?);
+                let increment = input.length()?;
+                let seconds = input.length()?;
                 self.either("", r#"{"$timestamp":"#);
                 self.raw(&format!(r#"{{"t":{seconds},"i":{increment}}}"#));
                 self.either("", "}");
@@ -186,7 +189,8 @@ impl<const EXTENDED: bool> Writer<'_, EXTENDED> {
     }
 
     fn binary(&mut self, input: &mut Input) -> Option<()> {
-        let (length, subtype) = (input.length()?, input.byte()?);
+        let length = input.length()?;
+        let subtype = input.byte()?;
         let bytes = input.take(length)?;
         self.either("\"", r#"{"$binary":{"base64":""#);
         if !EXTENDED && subtype == tag::UUID && length == 16 {
@@ -246,7 +250,8 @@ impl<const EXTENDED: bool> Writer<'_, EXTENDED> {
     #[inline(always)]
     fn name<'i>(&mut self, input: &mut Input<'i>) -> Option<&'i [u8]> {
         self.0.push(b'"');
-        let (start, plain) = (self.0.len(), append_plain(self.0, input.0));
+        let start = self.0.len();
+        let plain = append_plain(self.0, input.0);
         if input.0.get(plain) == Some(&0) {
             self.raw("\":");
             return input.take(plain + 1)?.get(..plain);

@@ -91,7 +91,8 @@ impl Encoder {
     }
 
     fn object(&mut self, json: &mut &str, depth: usize) -> Result<u8, Fault> {
-        let (start, outer_names) = (self.open(), self.names.len());
+        let start = self.open();
+        let outer_names = self.names.len();
         let mut has_more = enter(json, b'}');
         while has_more {
             let name = self.name(json)?;
@@ -134,14 +135,17 @@ impl Encoder {
 
     fn array(&mut self, json: &mut &str, depth: usize) -> Result<u8, Fault> {
         let depth = depth.checked_sub(1).ok_or_else(too_deep)?;
-        let (start, mut has_more, mut index) = (self.open(), enter(json, b']'), 0);
+        let start = self.open();
+        let mut has_more = enter(json, b']');
+        let mut index = 0;
         while has_more {
             let slot = self.out.len();
             self.out.push(0);
             append_integer(&mut self.out, index);
             self.out.push(0);
             self.out[slot] = self.value(json, depth)?;
-            (has_more, index) = (step(json, b']')?, index + 1);
+            has_more = step(json, b']')?;
+            index = index + 1;
         }
         self.close(start);
         Ok(tag::ARRAY)
@@ -150,7 +154,9 @@ impl Encoder {
     /// Writes the content of the string that `json` starts with. Says whether it may hold a zero.
     #[inline(always)]
     fn text(&mut self, json: &mut &str) -> Result<bool, Fault> {
-        let (start, bytes, mut at) = (self.out.len(), json.as_bytes(), 1);
+        let start = self.out.len();
+        let bytes = json.as_bytes();
+        let mut at = 1;
         loop {
             at += append_plain(&mut self.out, &bytes[at..]);
             match bytes[at..] {

@@ -29,7 +29,8 @@ pub fn items(json: &str) -> Result<Option<Vec<&str>>, Problem> {
         if reader.peek()? != Peek::Array {
             return Ok(None);
         }
-        let (mut items, mut next) = (Vec::new(), reader.known_array()?);
+        let mut items = Vec::new();
+        let mut next = reader.known_array()?;
         while next.is_some() {
             items.push(take(json, &mut reader)?);
             next = reader.array_step()?;

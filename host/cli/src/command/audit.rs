@@ -39,9 +39,13 @@ impl Audit {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
         let Self { subject, who, action, since, until, before, limit } = self;
         let mut filter = AuditFilter::default();
-        (filter.who, filter.action, filter.subject) = (who, action, subject);
-        (filter.since, filter.until) = (since, until);
-        (filter.before, filter.limit) = (before, Some(limit));
+        filter.who = who;
+        filter.action = action;
+        filter.subject = subject;
+        filter.since = since;
+        filter.until = until;
+        filter.before = before;
+        filter.limit = Some(limit);
         terminal.show(&runtime.audit(filter).await?, |page| {
             let mut lines =
                 table(["WHEN", "WHO", "ACTION", "SUBJECT", "CHANGE"], page.entries.iter().map(row));

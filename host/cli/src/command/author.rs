@@ -68,7 +68,8 @@ impl Command {
                 terminal.show(&json!({ "public_key": public }), |_| vec![public.clone()])
             }
             Self::Sign { file, key, output } => {
-                let (key, output) = (SigningKey::open(key)?, output.as_ref().unwrap_or(&file));
+                let key = SigningKey::open(key)?;
+                let output = output.as_ref().unwrap_or(&file);
                 let signed = key.sign(&read(&file, u64::MAX)?)?;
                 std::fs::write(output, signed).map_err(|error| {
                     problem!("io_failed-file", path = output.display(), cause = error)

@@ -58,7 +58,9 @@ impl Deliver {
             if self.receipts {
                 let receipt = terminal.language.localize(receipt);
                 let mut entry = json!({ "line": line, "receipt": receipt });
-                item.iter().for_each(|item| entry["item"] = json!(item));
+                if let Some(item) = &item {
+                    entry["item"] = json!(item);
+                }
                 list.push(&entry.to_string());
             }
         };

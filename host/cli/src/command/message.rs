@@ -107,8 +107,8 @@ impl Command {
         let (done, count) = match self {
             Self::List { filter, before, limit } => {
                 let mut filter = MessageFilter::from(filter);
-                (filter.before, filter.limit) =
-                    (before.map(|id| id.parse()).transpose()?, Some(limit));
+                filter.before = before.map(|id| id.parse()).transpose()?;
+                filter.limit = Some(limit);
                 return terminal.show(&runtime.messages(filter).await?, |records| list(records));
             }
             Self::Causes { filter } => {
@@ -151,8 +151,13 @@ impl Command {
 impl From<Filter> for MessageFilter {
     fn from(Filter { job, state, text, source, code, since, until }: Filter) -> Self {
         let mut filter = Self::default();
-        (filter.job, filter.state, filter.text, filter.source) = (job, state, text, source);
-        (filter.code, filter.since, filter.until) = (code, since, until);
+        filter.job = job;
+        filter.state = state;
+        filter.text = text;
+        filter.source = source;
+        filter.code = code;
+        filter.since = since;
+        filter.until = until;
         filter
     }
 }
@@ -215,11 +220,15 @@ fn detail(record: &MessageRecord, terminal: &Terminal) -> Vec<String> {
     let mut add = |label: &str, value: &dyn Display| lines.push(format!("{label:10}{value}"));
     add("id", &record.message.id);
     add("job", &record.job);
-    record.source.iter().for_each(|source| add("source", source));
+    if let Some(source) = &record.source {
+        add("source", source);
+    }
     add("created", &record.created_at);
     add("state", &name(record.state));
     add("attempts", &record.attempts);
-    record.plugin.iter().for_each(|plugin| add("plugin", plugin));
+    if let Some(plugin) = &record.plugin {
+        add("plugin", plugin);
+    }
     if record.plugins.len() > 1 {
         add("versions", &record.plugins.join(", "));
     }
@@ -231,7 +240,11 @@ fn detail(record: &MessageRecord, terminal: &Terminal) -> Vec<String> {
                 add("rejected", &format!("index {}: {problem}", item.index));
             }
         }
-        None => record.problem.iter().for_each(|problem| add("problem", &terminal.brief(problem))),
+        None => {
+            if let Some(problem) = &record.problem {
+                add("problem", &terminal.brief(problem));
+            }
+        }
     }
     if let Some(hint) = record.problem.as_ref().and_then(|it| it.hint(terminal.language)) {
         add("hint", &hint);

@@ -142,7 +142,9 @@ impl Command {
                     .dry_run(dry_run)
                     .swap()
                     .await?;
-                swap.iter().for_each(|swap| terminal.warn(&swap.warnings));
+                if let Some(swap) = &swap {
+                    terminal.warn(&swap.warnings);
+                }
                 let unchanged = || format!("{plugin} is in use already");
                 terminal.show(&swap, |swap| {
                     vec![swap.as_ref().map_or_else(unchanged, |swap| told(swap, dry_run))]

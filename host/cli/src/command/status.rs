@@ -28,7 +28,8 @@ impl Status {
                 status.health.is_wrong()
             }
             None => {
-                let (all, host) = (runtime.statuses().await?, runtime.health().await?);
+                let all = runtime.statuses().await?;
+                let host = runtime.health().await?;
                 terminal.show(&all, |all| match all.is_empty() {
                     true => vec!["no application is saved".into()],
                     false => all.iter().flat_map(|status| lines(status, terminal)).collect(),

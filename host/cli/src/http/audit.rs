@@ -37,9 +37,14 @@ pub(super) async fn list_audit(
 ) -> Answer<Audit> {
     let Filter { who, action, subject, since, until, before, limit } = asked;
     let mut filter = AuditFilter::default();
-    (filter.who, filter.action, filter.subject) = (who, action, subject);
-    (filter.since, filter.until) = (moment("since", since)?, moment("until", until)?);
-    (filter.before, filter.limit) = (before, limit.map(|limit| limit.min(1000) as usize));
-    (filter.scope, filter.without_tokens) = (caller.scope.clone(), !caller.may(TokenRole::Admin));
+    filter.who = who;
+    filter.action = action;
+    filter.subject = subject;
+    filter.since = moment("since", since)?;
+    filter.until = moment("until", until)?;
+    filter.before = before;
+    filter.limit = limit.map(|limit| limit.min(1000) as usize);
+    filter.scope = caller.scope.clone();
+    filter.without_tokens = !caller.may(TokenRole::Admin);
     Ok(Json(caller.runtime.audit(filter).await?))
 }

@@ -56,7 +56,9 @@ pub(super) async fn reset_checkpoint(
     Path(job): Path<Job>,
     Object(Reset { to, parameters }): Object<Reset>,
 ) -> Answer<Checkpoints> {
-    let (runtime, name, parameters) = (&caller.runtime, job.name(), parameters.as_ref());
+    let runtime = &caller.runtime;
+    let name = job.name();
+    let parameters = parameters.as_ref();
     match to {
         Some(Value::String(to)) => runtime.reset_checkpoint_to(&name, parameters, &to).await?,
         Some(to) => runtime.reset_checkpoint_to(&name, parameters, &to.to_string()).await?,

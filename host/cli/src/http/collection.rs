@@ -130,7 +130,8 @@ pub(super) async fn receive(
     Query(poll): Query<Poll>,
 ) -> Result<Response, Refusal> {
     let wait = span("wait", poll.wait)?.unwrap_or(Duration::from_secs(5)).min(LONGEST_WAIT);
-    let (name, most) = (job.name(), poll.limit.unwrap_or(1000).min(10_000) as usize);
+    let name = job.name();
+    let most = poll.limit.unwrap_or(1000).min(10_000) as usize;
     let visibility = span("visibility", poll.visibility)?;
     let taking = api.runtime.receive(&name, most, wait, visibility);
     let taken = api.stop.run_until_cancelled(taking).await;

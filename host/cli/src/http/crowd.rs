@@ -74,7 +74,8 @@ impl Crowd {
                 .ok()
                 .and_then(Result::ok);
         }
-        let (mut idle, evicted) = (self.idle(), CancellationToken::new());
+        let mut idle = self.idle();
+        let evicted = CancellationToken::new();
         idle.last += 1;
         let number = idle.last;
         idle.all.insert(number, (false, Instant::now(), evicted.clone()));

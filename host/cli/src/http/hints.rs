@@ -50,7 +50,8 @@ const OF_FILES: [&str; 3] = ["_env", "_file", "TOML"];
 
 pub(super) fn for_api(hint: &str) -> String {
     let hint = without_files(hint);
-    let (mut reworded, mut rest) = (String::new(), hint.as_str());
+    let mut reworded = String::new();
+    let mut rest = hint.as_str();
     while let Some((before, command)) = rest.split_once("eclusa ") {
         let found = ROUTES.iter().find_map(|(pattern, route)| translate(command, pattern, route));
         let route;

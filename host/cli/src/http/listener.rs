@@ -65,16 +65,20 @@ pub(super) async fn accept(
     crowd: Arc<Crowd>,
     stop: CancellationToken,
 ) -> TaskTracker {
-    let (connections, router) = (TaskTracker::new(), router.layer(from_fn(announce_closing)));
+    let connections = TaskTracker::new();
+    let router = router.layer(from_fn(announce_closing));
     while let Some((socket, _)) = stop.run_until_cancelled(Listener::accept(&mut listener)).await {
         let Some(place) = stop.run_until_cancelled(crowd.enter()).await.map(Arc::new) else {
             break;
         };
-        let (tls, router, stop) = (tls.clone(), router.clone(), stop.clone());
+        let tls = tls.clone();
+        let router = router.clone();
+        let stop = stop.clone();
         socket.set_nodelay(true).ok();
         let mut socket = TimeoutWriter::new(socket);
         socket.set_timeout(Some(STALL));
-        let (socket, own) = (Box::pin(socket), place.clone());
+        let socket = Box::pin(socket);
+        let own = place.clone();
         let serve = async move {
             let Some(tls) = tls else { return converse(socket, router, own, stop).await };
             if let Some(Ok(secured)) = stop.run_until_cancelled(tls.accept(socket)).await {
@@ -123,7 +127,8 @@ async fn converse(
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |request| {
-        let (place, answer) = (place.clone(), router.call(request));
+        let place = place.clone();
+        let answer = router.call(request);
         async move { place.busy(answer).await }
     });
     let mut http = http1::Builder::new();

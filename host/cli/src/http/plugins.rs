@@ -181,7 +181,8 @@ pub(super) async fn roll_back(
     Object(asked): Object<Rollback>,
 ) -> Answer<Swapped> {
     let Rollback { plugin, rewind } = asked;
-    let (runtime, plugin) = (&caller.runtime, plugin.as_deref());
+    let runtime = &caller.runtime;
+    let plugin = plugin.as_deref();
     let swap = match mode.dry_run {
         true => runtime.check_roll_back(&path.application, plugin, rewind).await?,
         false => runtime.roll_back(&path.application, plugin, rewind).await?,

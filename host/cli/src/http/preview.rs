@@ -40,7 +40,8 @@ pub(super) async fn preview_collector(
     Path(job): Path<Job>,
     Object(trial): Object<CollectorTrial>,
 ) -> Answer<Preview> {
-    let (keys, parameters) = (trial.definition.0.into(), trial.parameters.unwrap_or_default());
+    let keys = trial.definition.0.into();
+    let parameters = trial.parameters.unwrap_or_default();
     Ok(Json(caller.runtime.preview_collector(&job.name(), keys, parameters).await?))
 }
 

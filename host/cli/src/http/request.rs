@@ -82,7 +82,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Object<T> {
 /// the wrong type, which could be a password.
 fn typed<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) -> Result<T> {
     serde_path_to_error::deserialize(source).map_err(|error| {
-        let (name, cause) = (error.path().to_string(), error.inner().to_string());
+        let name = error.path().to_string();
+        let cause = error.inner().to_string();
         let expected = cause.rsplit_once(", expected ").filter(|_| cause.starts_with("invalid "));
         let wanted = match expected.map(|(_, expected)| expected) {
             Some("a boolean") => "flag",

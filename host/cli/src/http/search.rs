@@ -98,10 +98,15 @@ impl Conditions {
         let Self { id, job, state, text, source, code, since, until } = self;
         job.iter().try_for_each(|job| caller.expect(job))?;
         let mut filter = MessageFilter::default();
-        (filter.job, filter.state, filter.scope) = (job, state, caller.scope.clone());
+        filter.job = job;
+        filter.state = state;
+        filter.scope = caller.scope.clone();
         filter.id = id.map(|id| id.parse()).transpose()?;
-        (filter.text, filter.source, filter.code) = (text, source, code);
-        (filter.since, filter.until) = (moment("since", since)?, moment("until", until)?);
+        filter.text = text;
+        filter.source = source;
+        filter.code = code;
+        filter.since = moment("since", since)?;
+        filter.until = moment("until", until)?;
         Ok(filter)
     }
 }

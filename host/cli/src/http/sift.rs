@@ -66,7 +66,9 @@ pub(super) fn status(caller: &Caller, status: ApplicationStatus) -> ApplicationS
         if let Some(run) = job.last_run.as_mut().filter(|_| !caller.may(TokenRole::Operate)) {
             run.warnings.retain(|warning| warning.code() != "document_set_aside");
         }
-        job.verification.iter_mut().for_each(|last| verification(caller, last));
+        if let Some(last) = &mut job.verification {
+            verification(caller, last);
+        }
     }
     status
 }

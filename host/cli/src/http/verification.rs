@@ -50,6 +50,8 @@ pub(super) async fn show_verification(
     Path(job): Path<Job>,
 ) -> Answer<Verification> {
     let mut found = caller.runtime.verification(&job.name()).await?;
-    found.iter_mut().for_each(|found| super::sift::verification(&caller, found));
+    if let Some(found) = &mut found {
+        super::sift::verification(&caller, found);
+    }
     Ok(Json(found.ok_or_else(|| problem!("not_found-verification", job = job.name()))?))
 }

@@ -79,10 +79,11 @@ impl<'a> Rejections<'a> {
             subject += &format!(", {} {index}", say(["index", "índice"]));
         }
         if let Some((count, last_line)) = others {
-            let (more, up_to) =
-                (say(["and another", "e mais"]), say(["up to line", "até a linha"]));
+            let more = say(["and another", "e mais"]);
+            let up_to = say(["up to line", "até a linha"]);
             subject += &format!(", {more} {count} {up_to} {last_line}");
-            (details["others"], details["last_line"]) = (count.into(), last_line.into());
+            details["others"] = count.into();
+            details["last_line"] = last_line.into();
         }
         self.terminal.tell(["error", "erro"], problem, Some((subject, details)));
     }

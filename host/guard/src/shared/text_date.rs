@@ -28,12 +28,15 @@ pub struct TextDate<'a> {
 impl<'a> TextDate<'a> {
     /// `None` for text that is not such a date.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (mut parts, mut count, mut rest) = ([0; 6], 0, text);
+        let mut parts = [0; 6];
+        let mut count = 0;
+        let mut rest = text;
         for (width, separators, least, most) in PARTS {
             let digits = rest.strip_prefix(|c| separators.contains(c)).unwrap_or(rest);
             let Some((part, after)) = number(digits, width) else { break };
             parts[count] = Some(part).filter(|part| (least..=most).contains(part))?;
-            (count, rest) = (count + 1, after);
+            count = count + 1;
+            rest = after;
         }
         let civil = &text[..text.len() - rest.len()];
         let decimals = rest.strip_prefix(['.', ',']).filter(|_| count == PARTS.len());

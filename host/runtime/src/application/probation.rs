@@ -73,11 +73,13 @@ impl Host {
     }
 
     async fn convict<S>(&self, job: &Job<S>, plugin: &str, failure: Problem) -> bool {
-        let (application, pin) = (job.application.name.as_str(), &job.pins[plugin]);
+        let application = job.application.name.as_str();
+        let pin = &job.pins[plugin];
         if pin.has_failed {
             return false;
         }
-        let (problem, wish) = (failure.to_string(), Wish::Dismiss(failure));
+        let problem = failure.to_string();
+        let wish = Wish::Dismiss(failure);
         let from = Some(&pin.version);
         match self
             .swap(Swapping { application, plugin, from, wish, who: ITSELF, dry_run: false })

@@ -56,7 +56,8 @@ impl Host {
         let swap = match (wish, has_moved) {
             (Wish::Dismiss(_), _) if has_moved.is_some() || pin.has_failed => return Ok(None),
             (_, Some(from)) => {
-                let (asked, found) = (format!("{plugin}@{from}"), &pin.version);
+                let asked = format!("{plugin}@{from}");
+                let found = &pin.version;
                 return Err(problem!(
                     "plugin_incompatible-left",
                     application = name,
@@ -75,7 +76,8 @@ impl Host {
                     }
                 };
                 if !probation {
-                    (pin.probation_ends_at, pin.has_failed) = (None, false);
+                    pin.probation_ends_at = None;
+                    pin.has_failed = false;
                     let after = json!({ "plugin": format!("{plugin}@{}", pin.version) });
                     change
                         .deeds
@@ -120,7 +122,8 @@ impl Host {
         change: &mut Change,
     ) -> Result<Swap> {
         let config = &application.config;
-        let (from, to) = (pin.version.clone(), self.former(&config.name, plugin, pin).await?);
+        let from = pin.version.clone();
+        let to = self.former(&config.name, plugin, pin).await?;
         let step =
             Move { plugin, to: to.clone(), cause: SwapCause::AutomaticRollback, may_rewind: false };
         let swap = match self.make(step, application, pin, change).await {
@@ -149,7 +152,9 @@ impl Host {
         pin: &mut Pin,
         change: &mut Change,
     ) -> Result<Swap> {
-        let (label, mut moved, mut heirs) = (format!("{plugin}@{to}"), pin.clone(), Vec::new());
+        let label = format!("{plugin}@{to}");
+        let mut moved = pin.clone();
+        let mut heirs = Vec::new();
         let formats = self.plugin(plugin, &to).await?.manifest.checkpoint_formats.clone();
         let mut swap = moved.swap(plugin, to, &formats, cause);
         let pins = [(plugin.to_owned(), moved.clone())].into();
@@ -163,7 +168,8 @@ impl Host {
                 }
             }
         }
-        (*pin, change.heirs) = (moved, heirs);
+        *pin = moved;
+        change.heirs = heirs;
         Ok(swap)
     }
 
@@ -205,7 +211,8 @@ impl Host {
         let former = self.plugin(plugin, previous).await.ok()?;
         let format =
             pin.formats.iter().find(|own| !former.manifest.checkpoint_formats.contains(own))?;
-        let (new, former) = (&step.caller.plugin, format!("{plugin}@{previous}"));
+        let new = &step.caller.plugin;
+        let former = format!("{plugin}@{previous}");
         let warning =
             problem!("rollback_at_risk", plugin = new, former = former, job = job, format = format);
         Some(warning.under(&job.field(Section::Collectors)))

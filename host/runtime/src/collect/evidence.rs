@@ -43,8 +43,8 @@ pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: Ended<'_>) -> Opti
     }
     let is_crash = matches!(ending, Some(Ending::Trapped | Ending::OverLimit));
     if is_crash || streak.refused_runs >= REFUSALS {
-        let (outset, problem) =
-            (Outset::from(host.store.checkpoint(slot).await.ok()?), run.stopped.as_ref()?);
+        let outset = Outset::from(host.store.checkpoint(slot).await.ok()?);
+        let problem = run.stopped.as_ref()?;
         // The former version will start where the run ended, with no reader to wait for. That is
         // the same input only if this one fails on it too. A shadow's commits are not checked.
         if problem.code() != "plugin_denied"
@@ -54,7 +54,8 @@ pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: Ended<'_>) -> Opti
         }
         return host.judge(job, &Failure { slot, outset, problem, is_crash }).await.map(drop);
     }
-    let (count, total) = (run.set_aside as usize, (run.set_aside + run.count) as usize);
+    let count = run.set_aside as usize;
+    let total = (run.set_aside + run.count) as usize;
     let first = first_set_aside.filter(|_| streak.set_aside >= REFUSALS)?;
     host.judge(job, &Refusals { slot, outset, count, total, first }).await.map(drop)
 }

@@ -23,7 +23,8 @@ const MOST_UNMARKED: usize = 20_000;
 
 /// The marks for a commit's sources, with each document once and none that was set aside.
 pub(super) fn of(job: &Job, sources: &Sources, set_aside: &[SetAsideRow]) -> Result<Vec<Marks>> {
-    let (none, is_set_aside) = (template(job, sources)?, matcher(set_aside));
+    let none = template(job, sources)?;
+    let is_set_aside = matcher(set_aside);
     let keys = IndexSet::<_>::from_iter(keys(sources).filter(|key| !is_set_aside(key)));
     let commands = commands(keys, |key| key.len());
     Ok(commands.iter().map(|keys| none.with_keys(keys.concat())).collect())
@@ -76,7 +77,8 @@ fn keys(sources: &Sources) -> impl Iterator<Item = &[u8]> {
 
 /// Deals documents out to commands, given the size of each one's key.
 fn commands<T>(documents: impl IntoIterator<Item = T>, size: fn(&T) -> usize) -> Vec<Vec<T>> {
-    let (mut commands, mut bytes) = (Vec::<Vec<T>>::new(), 0);
+    let mut commands = Vec::<Vec<T>>::new();
+    let mut bytes = 0;
     for document in documents {
         let own = size(&document);
         match commands.last_mut() {
@@ -110,12 +112,14 @@ pub(super) async fn settle(
     reading: &Reading,
     fence: &Fence,
 ) -> Result<Option<Problem>> {
-    let (name, mut parked) = (&job.config.name, Vec::new());
+    let name = &job.config.name;
+    let mut parked = Vec::new();
     while let Some((row, marks)) = host.store.next_marks(name).await? {
         if marks.address != job.database.connection.address() {
             return Err(problem!("post_collect_owed-elsewhere", job = name, place = marks.address));
         }
-        let (mut keys, mut refused) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut refused = Vec::new();
         for bytes in marks.keys() {
             match key::decode(bytes) {
                 Some(key) => keys.push(key),
@@ -141,7 +145,8 @@ pub(super) async fn settle(
 
 /// The keys of the job's documents that were handed over and whose marks are not done.
 pub(super) async fn outstanding(host: &Host, job: &Job) -> Result<Vec<Document>> {
-    let (name, address) = (&job.config.name, job.database.connection.address());
+    let name = &job.config.name;
+    let address = job.database.connection.address();
     let own_keys = |all: &[Marks]| {
         let is_own =
             |marks: &&Marks| marks.address == address && marks.collection == job.config.collection;
@@ -169,7 +174,8 @@ pub(super) async fn doubts(
     reading: &Reading,
     sources: &Sources,
 ) -> Result<Vec<Problem>> {
-    let (collection, mut doubts) = (&job.config.collection, Vec::new());
+    let collection = &job.config.collection;
+    let mut doubts = Vec::new();
     if reading.layout(collection).await?.identity == Identity::UnknownShardKey {
         doubts.push(problem!("shard_key_needed-unknown", name = collection));
     }

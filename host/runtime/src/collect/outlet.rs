@@ -194,7 +194,11 @@ impl<'h, 'a> Outlet<'h, 'a> {
         run.count += done.messages;
         run.messages.append(&mut self.answer);
         run.spans.extend(&self.spans[self.spans.len() - done.spans..]);
-        self.queues.iter().filter(|_| done.spans > 0).for_each(|queue| self.host.announce(queue));
+        if done.spans > 0 {
+            for queue in &self.queues {
+                self.host.announce(queue);
+            }
+        }
     }
 
     /// The run's messages in its first queue, whose ids the caller is given.
@@ -212,7 +216,8 @@ impl<'h, 'a> Outlet<'h, 'a> {
     }
 
     fn seal(&mut self) -> Result<()> {
-        let (lines, first) = (std::mem::take(&mut self.batch), self.entries.len());
+        let lines = std::mem::take(&mut self.batch);
+        let first = self.entries.len();
         if lines.is_empty() {
             return Ok(());
         }

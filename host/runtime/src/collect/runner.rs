@@ -34,7 +34,8 @@ pub(super) struct Runner<'a, 'p> {
 
 impl Runner<'_, '_> {
     pub(super) async fn drive(&mut self, outlet: &mut Outlet<'_, '_>) -> Result<(), Failed> {
-        let (host, job) = (self.host, self.job.clone());
+        let host = self.host;
+        let job = self.job.clone();
         if keeps_state(&job) {
             self.stored = host.store.checkpoint(&self.slot).await?;
         }
@@ -43,7 +44,8 @@ impl Runner<'_, '_> {
             outlet.open(keeps_state(&job).then(|| lease_name(&job, &self.slot))).await?;
         }
         let reader = self.reader().await?;
-        let (parameters, start) = (self.slot.parameters.clone(), self.stored.start.clone());
+        let parameters = self.slot.parameters.clone();
+        let start = self.stored.start.clone();
         let (run, mut events) =
             sandbox::Run::new(parameters, start, job.config.routing.post_collect.clone());
         // A task of its own, so that the guest converts while its last piece is written.
@@ -66,7 +68,8 @@ impl Runner<'_, '_> {
     }
 
     async fn reader(&mut self) -> Result<Reader> {
-        let (host, job) = (self.host, self.job);
+        let host = self.host;
+        let job = self.job;
         let (set_aside, mut excluded) = SetAsides::open(host, job, &self.slot).await?;
         self.set_aside = set_aside;
         let mut marking = None;
@@ -90,7 +93,9 @@ impl Runner<'_, '_> {
             Event::Checkpoint { scope, reply } => drop(reply.send(self.checkpoint(scope).await?)),
             Event::Emit(emitted) | Event::EmitKeyed(emitted, _) => {
                 let lines = emitted.check().map_err(Failed::refused)?;
-                self.options.progress.iter_mut().for_each(|progress| progress(lines.len() as u64));
+                if let Some(progress) = &mut self.options.progress {
+                    progress(lines.len() as u64);
+                }
                 outlet.emit(lines).await?;
             }
             Event::Commit { checkpoint, sources, done } => {
@@ -101,7 +106,8 @@ impl Runner<'_, '_> {
                 done.send(()).ok();
             }
             Event::SetAside { key, note, problem } => {
-                let (collection, problem) = (&self.job.config.collection, self.locate(problem));
+                let collection = &self.job.config.collection;
+                let problem = self.locate(problem);
                 let row = SetAsideRow::new(&self.slot, collection, key, note, problem);
                 self.set_aside.add(&self.slot, row)?;
             }

@@ -64,7 +64,8 @@ impl Connection {
         }
         table.finish()?;
 
-        let (uri, database) = (table.required("uri", uri)?, table.required("database", database)?);
+        let uri = table.required("uri", uri)?;
+        let database = table.required("database", database)?;
         if database.len() > 63 || database.contains(['/', '\\', '.', ' ', '"', '$', '\0']) {
             return Err(problem!("config_invalid-database").under("database"));
         }

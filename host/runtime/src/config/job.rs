@@ -244,7 +244,8 @@ impl Step {
             return Ok(step(plugin.trim(), Map::new()));
         }
         let mut table = Table::of(definition)?;
-        let (plugin, settings) = (table.text("plugin")?, table.table("settings")?);
+        let plugin = table.text("plugin")?;
+        let settings = table.table("settings")?;
         table.finish()?;
         Ok(step(table.required("plugin", plugin)?, settings.cloned().unwrap_or_default()))
     }

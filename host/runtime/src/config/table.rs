@@ -102,7 +102,8 @@ impl<'a> Table<'a> {
         let bytes = |value: &Value| {
             value.as_u64().or_else(|| Some(value.as_str()?.trim().parse::<ByteSize>().ok()?.0))
         };
-        let (min, max) = (ByteSize(*range.start()), ByteSize(*range.end()));
+        let min = ByteSize(*range.start());
+        let max = ByteSize(*range.end());
         self.read(
             key,
             |value| bytes(value).filter(|bytes| range.contains(bytes))?.try_into().ok(),

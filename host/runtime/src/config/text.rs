@@ -104,7 +104,8 @@ fn json_value(reader: &mut Jiter, depth: usize) -> Result<Value, Fault> {
     let within = depth.checked_sub(1);
     Ok(match reader.peek()? {
         Peek::Object => {
-            let (mut object, mut next) = (Map::new(), reader.known_object()?.map(str::to_owned));
+            let mut object = Map::new();
+            let mut next = reader.known_object()?.map(str::to_owned);
             while let Some(key) = next {
                 if object.contains_key(&key) {
                     return Err(Fault::Repeated(key));
@@ -115,7 +116,8 @@ fn json_value(reader: &mut Jiter, depth: usize) -> Result<Value, Fault> {
             object.into()
         }
         Peek::Array => {
-            let (mut items, mut next) = (Vec::new(), reader.known_array()?);
+            let mut items = Vec::new();
+            let mut next = reader.known_array()?;
             while next.is_some() {
                 items.push(json_value(reader, within.ok_or(Fault::TooDeep)?)?);
                 next = reader.array_step()?;

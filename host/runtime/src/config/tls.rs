@@ -126,7 +126,9 @@ fn certificates(pasted: &str) -> Option<String> {
 /// Parts text that may hold both, as MongoDB's own tools take it, into its certificates and all
 /// else. Nothing but a whole certificate is public, so a damaged key cannot pass for one.
 pub(super) fn part(pasted: &str) -> (String, String) {
-    let (mut public, mut block, mut others) = (String::new(), String::new(), String::new());
+    let mut public = String::new();
+    let mut block = String::new();
+    let mut others = String::new();
     for line in tidy(pasted).split_inclusive('\n') {
         if line.contains("-----") && !line.starts_with(END) {
             others.push_str(&std::mem::take(&mut block));

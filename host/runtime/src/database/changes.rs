@@ -66,7 +66,8 @@ struct Shards {
 
 impl Database {
     pub(super) async fn watch(self: &Arc<Self>, watch: Watch, listens: bool) -> Result<Changes> {
-        let (collection, until) = (watch.collection().to_owned(), Instant::now() + LISTEN);
+        let collection = watch.collection().to_owned();
+        let until = Instant::now() + LISTEN;
         let shards = match self.server().await?.merges_streams() {
             true => Some(Shards::at(self.hello().await?.now()?)),
             false => None,
@@ -239,7 +240,8 @@ impl Shards {
             return Ok(false);
         };
         if reached > self.reached {
-            (self.reached, self.moved_at) = (reached, Instant::now());
+            self.reached = reached;
+            self.moved_at = Instant::now();
         }
         if self.moved_at.elapsed() > patience {
             let since = jiff::Timestamp::from_second(reached).unwrap_or_default();

@@ -163,8 +163,8 @@ impl Database {
 
     fn explain_code(&self, code: i32, message: &str) -> Failure {
         let server = self.known();
-        let (meaning, said) =
-            (server.meaning(code, message), |entry| server_said(entry, code, message));
+        let meaning = server.meaning(code, message);
+        let said = |entry| server_said(entry, code, message);
         let (problem, fate) = match meaning {
             Meaning::Throttled(pause) => (said("throttled"), Fate::Throttled(pause)),
             Meaning::TimedOut => {

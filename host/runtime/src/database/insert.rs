@@ -25,7 +25,8 @@ impl Database {
         fence: &Fence,
     ) -> Result<(), Failure> {
         let stride = &self.strides.of(collection).inserts;
-        let (mut most, mut credited) = (usize::MAX, HashSet::new());
+        let mut most = usize::MAX;
+        let mut credited = HashSet::new();
         while !open.is_empty() {
             pass(fence)?;
             let mut bytes = 0;
@@ -89,7 +90,8 @@ impl Database {
             },
         };
 
-        let (mut effects, mut stall) = (vec![Some(Effect::Inserted); open.len()], None::<Failure>);
+        let mut effects = vec![Some(Effect::Inserted); open.len()];
+        let mut stall = None::<Failure>;
         let mut suspects = Vec::new();
         for error in errors.iter().filter(|error| error.index < open.len()) {
             let failure = self.explain_write(error.code, &error.message, error.details.as_ref());
@@ -155,8 +157,8 @@ impl Database {
         let filter = doc! { "_id": { "$in": inserts.iter().filter_map(id).collect::<Vec<_>>() } };
         let primary = || mongodb::options::ReadPreference::Primary.into();
         self.ask(|database| {
-            let (collection, filter) =
-                (database.collection::<RawDocumentBuf>(collection), filter.clone());
+            let collection = database.collection::<RawDocumentBuf>(collection);
+            let filter = filter.clone();
             async move {
                 let mut batches =
                     collection.find(filter).selection_criteria(primary()).batch().await?;

@@ -124,7 +124,8 @@ impl Database {
         order: Option<Document>,
         sample: i32,
     ) -> Result<Vec<(String, Option<String>)>> {
-        let (value, kind) = (format!("${path}"), doc! { "$type": format!("${path}") });
+        let value = format!("${path}");
+        let kind = doc! { "$type": format!("${path}") };
         let text = doc! { "$cond": [{ "$eq": [&kind, "string"] }, value, null] };
         let sampling = [
             doc! { "$limit": sample },
@@ -145,12 +146,13 @@ impl Database {
     ) -> Result<Vec<RawDocumentBuf>> {
         let timeout = self.connection.timeout.min(self.known().longest_aggregate());
         let rows = self.ask(|database| {
-            let (collection, stages) =
-                (database.collection::<Document>(collection), stages.clone());
+            let collection = database.collection::<Document>(collection);
+            let stages = stages.clone();
             async move {
                 let rows =
                     collection.aggregate(stages).selection_criteria(ReadPreference::Primary.into());
-                let (mut cursor, mut rows) = (rows.max_time(timeout).await?, Vec::new());
+                let mut cursor = rows.max_time(timeout).await?;
+                let mut rows = Vec::new();
                 while cursor.advance().await? {
                     rows.push(cursor.current().to_owned());
                 }

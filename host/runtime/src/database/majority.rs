@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Database;
 use super::hello::Hello;
+use crate::backoff::Backoff;
 use crate::problem::{Problem, Result, problem};
 use crate::server::{Meaning, Topology};
 
@@ -60,7 +61,9 @@ impl Database {
             (_, Some(progress)) => progress,
             (_, None) => return Ok(Majority::Current),
         };
-        let (started, mut pause, mut latest) = (Instant::now(), FIRST_POLL, first);
+        let started = Instant::now();
+        let mut backoff = Backoff::new(FIRST_POLL, LONGEST_POLL);
+        let mut latest = first;
         while latest.majority_op_time.ts < first.op_time.ts {
             let has_moved = latest.majority_op_time.ts > first.majority_op_time.ts;
             let patience = match (has_moved, needs_all) {
@@ -72,8 +75,7 @@ impl Database {
                 let since = latest.majority_write_date;
                 return Ok(Majority::Behind { since, has_stalled: !has_moved });
             }
-            sleep(pause).await;
-            pause = LONGEST_POLL.min(pause * 2);
+            sleep(backoff.pause()).await;
             latest = self.hello().await?.progress.unwrap_or(latest);
         }
         Ok(Majority::Current)

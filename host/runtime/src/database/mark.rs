@@ -99,7 +99,8 @@ impl Marker<'_> {
     /// False if the server stopped at some document, which it does without saying which.
     async fn at_once(&self, keys: &[Document]) -> Result<bool> {
         pass(self.fence)?;
-        let (filter, changes) = (key::any_of(keys), self.update.as_document().clone());
+        let filter = key::any_of(keys);
+        let changes = self.update.as_document().clone();
         let sent = self.reading.database.run(|database| {
             let collection = self.target.within(&database);
             fenced(self.fence, async move { collection.update_many(filter, changes).await })

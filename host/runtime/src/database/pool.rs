@@ -43,7 +43,8 @@ impl Pool {
     /// For the application of the current room. Work outside one, such as a connection test, counts
     /// as one more application.
     pub(super) async fn take(&self) -> Permit {
-        let (mut _common, mut _own) = (None, None);
+        let mut _common = None;
+        let mut _own = None;
         if self.is_shared.load(Ordering::Relaxed) {
             let room = Room::current();
             tokio::select! {

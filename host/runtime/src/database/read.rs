@@ -105,7 +105,8 @@ impl Database {
         most: usize,
         start: impl Fn(usize) -> F,
     ) -> Result<(RawBatchCursor, usize), Failure> {
-        let (stride, mut patience) = (&self.strides.reads, self.patience());
+        let stride = &self.strides.reads;
+        let mut patience = self.patience();
         loop {
             let size = stride.size().min(most);
             let failure = match start(size).await {
@@ -130,7 +131,8 @@ impl Database {
         node: CollectionOptions,
         batch_size: usize,
     ) -> Result<RawBatchCursor, Failure> {
-        let (max_time, batch_size) = (self.server_time(&operation), batch_size as u32);
+        let max_time = self.server_time(&operation);
+        let batch_size = batch_size as u32;
         let allow_disk_use = self.has(Feature::DiskUse).then_some(true);
         self.run(|database| {
             let collection = database.collection_with_options::<Document>(collection, node);

@@ -95,7 +95,8 @@ impl Database {
         fence: &Fence,
     ) -> Result<(), Failure> {
         let stride = &self.strides.of(target.collection).updates;
-        let (mut open, mut most) = (&mut lane[..], usize::MAX);
+        let mut open = &mut lane[..];
+        let mut most = usize::MAX;
         while !open.is_empty() {
             pass(fence)?;
             let count = most.min(stride.size()).min(open.len());
@@ -133,8 +134,8 @@ impl Database {
         fence: &Fence,
     ) -> Result<(), Failure> {
         let namespace = Namespace::new(&self.connection.database, target.collection);
-        let (statements, turn): (Vec<_>, _) =
-            (open.iter().map(|(statement, _)| (*statement).clone()).collect(), turn.clone());
+        let statements: Vec<_> = open.iter().map(|(statement, _)| (*statement).clone()).collect();
+        let turn = turn.clone();
         let concern = target.concern.clone();
         let session_id = Arc::new(OnceLock::new());
         let started = session_id.clone();
@@ -209,7 +210,8 @@ impl Database {
         turn: &Arc<Turn>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let (statement, turn) = ((*statement).clone(), turn.clone());
+        let statement = (*statement).clone();
+        let turn = turn.clone();
         let sent = self.run(|database| {
             let collection = target.within(&database);
             fenced(fence, async move { (send(&statement, &collection).await, turn).0 })

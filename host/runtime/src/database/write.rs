@@ -132,7 +132,8 @@ impl Database {
         fence: &Fence,
     ) -> Written {
         let mut effects = vec![None; writes.len()];
-        let (mut pauses, mut patience) = (PAUSES.into_iter(), self.patience());
+        let mut pauses = PAUSES.into_iter();
+        let mut patience = self.patience();
         let count_done = |effects: &[Option<Effect>]| effects.iter().flatten().count();
         let stall = loop {
             let done = count_done(&effects);
@@ -142,7 +143,8 @@ impl Database {
                 break None;
             };
             if count_done(&effects) > done {
-                (pauses, patience) = (PAUSES.into_iter(), self.patience());
+                pauses = PAUSES.into_iter();
+                patience = self.patience();
             }
             if failure.fate.is_in_doubt() {
                 in_doubt = true;
@@ -167,7 +169,8 @@ impl Database {
             writes.iter().zip(effects).filter(|(_, effect)| effect.is_none()).collect();
         let mut open = open.into_iter().peekable();
         while open.peek().is_some() {
-            let (mut inserts, mut updates) = (Vec::new(), Vec::new());
+            let mut inserts = Vec::new();
+            let mut updates = Vec::new();
             while let Some((Write::Insert(insert), effect)) =
                 open.next_if(|(w, _)| matches!(w, Write::Insert(_)))
             {

@@ -55,7 +55,9 @@ pub(crate) struct Direct<'a> {
 
 impl Direct<'_> {
     pub(crate) async fn run(mut self, input: impl Read + Send + 'static) -> Result<Delivered> {
-        let (host, name, dry_run) = (self.host, self.name.clone(), self.dry_run);
+        let host = self.host;
+        let name = self.name.clone();
+        let dry_run = self.dry_run;
         let job = host.sink(&name).await?;
         let is_ordered = job.streams() == 1 && !dry_run;
         if !dry_run {
@@ -117,7 +119,9 @@ impl Direct<'_> {
                 last = start;
             }
             stall = stall.or(outcome.stall).or(piece.failure);
-            stall.iter().for_each(|_| halt.cancel());
+            if stall.is_some() {
+                halt.cancel();
+            }
         }
         meter.flush().await;
         Ok(Delivered { totals, stopped: stall.map(|stall| stopped(stall, &unconfirmed, last)) })

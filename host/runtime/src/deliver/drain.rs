@@ -56,7 +56,8 @@ pub(crate) async fn step(
     mut seen: impl FnMut(MessageId, &Receipt) + Send,
 ) -> Result<bool> {
     let lease = take_lease(host, name).await?;
-    let (queue, fence) = (Queue { role: Role::Delivery, job: name.clone() }, lease.fence());
+    let queue = Queue { role: Role::Delivery, job: name.clone() };
+    let fence = lease.fence();
     let ready = async {
         let job = host.sink(name).await?;
         job.check_enabled()?;
@@ -69,7 +70,9 @@ pub(crate) async fn step(
             return host.store.settle(&queue, held_up, &fence).await.and(Err(problem));
         }
     };
-    let (mut flying, mut after, mut stall) = (JoinSet::new(), 0, None);
+    let mut flying = JoinSet::new();
+    let mut after = 0;
+    let mut stall = None;
     let mut last_now = 0;
     let mut left = if job.streams() > 1 { UNORDERED_BATCHES } else { 1 };
     loop {
@@ -88,7 +91,8 @@ pub(crate) async fn step(
                 break;
             };
             // A batch with room to spare was all that waited, or is followed by one in doubt.
-            (left, after) = (if claim.lines.is_full() { left - 1 } else { 0 }, sequence);
+            left = if claim.lines.is_full() { left - 1 } else { 0 };
+            after = sequence;
             last_now = claim.now.max(last_now);
             flying.spawn(room.scope(attempt(host.clone(), job.clone(), claim, held)));
         }

@@ -91,7 +91,8 @@ async fn recent(host: &Host, job: &Job<Sink>, batch: &Claim) -> Vec<MessageRecor
         limit: Some(limit),
         ..MessageFilter::default()
     };
-    let (mut records, label) = (host.store.messages(filter).await.unwrap_or_default(), job.label());
+    let mut records = host.store.messages(filter).await.unwrap_or_default();
+    let label = job.label();
     records
         .retain(|record| record.role == Role::Delivery && record.plugin.as_ref() == Some(&label));
     records

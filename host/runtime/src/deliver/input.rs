@@ -241,7 +241,9 @@ impl<R: Read> Splitter<R> {
 
     /// Reads on to the end of a value that starts on this line.
     fn spanning(&mut self, number: u64, first: String) {
-        let (mut nesting, mut whole, mut rest) = (Nesting::default(), first.clone(), Vec::new());
+        let mut nesting = Nesting::default();
+        let mut whole = first.clone();
+        let mut rest = Vec::new();
         let mut is_open = nesting.scan(&first);
         while is_open && let Some(line) = self.line() {
             let text = line.text.as_deref().ok().filter(|text| nesting.admits(text));
@@ -277,7 +279,8 @@ impl<R: Read> Splitter<R> {
     /// Taken alone, one of those could pass for a whole message.
     fn broken(&mut self, number: u64, first: &str, problem: Problem, rest: Vec<Line>) {
         rest.into_iter().rev().for_each(|line| self.again.push_front(line));
-        let (indent, mut last) = (|text: &str| text.len() - text.trim_start().len(), number);
+        let indent = |text: &str| text.len() - text.trim_start().len();
+        let mut last = number;
         let opens = opens(first);
         // An array's items need no indentation.
         let mut awaits_item = first.trim() == "[";
@@ -310,7 +313,8 @@ struct Nesting {
 impl Nesting {
     /// Whether the value can go on after this line.
     fn scan(&mut self, line: &str) -> bool {
-        let (mut quoted, mut escaped) = (false, false);
+        let mut quoted = false;
+        let mut escaped = false;
         for byte in line.bytes() {
             match byte {
                 _ if escaped => escaped = false,

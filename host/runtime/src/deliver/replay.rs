@@ -182,7 +182,8 @@ impl Replay<'_> {
         later: &Footprints,
     ) -> Option<Problem> {
         // Its derived `_id`s would no longer fall on the documents that it has stored.
-        let (count, stored) = (intent.writes.len() as u64, standing.documents);
+        let count = intent.writes.len() as u64;
+        let stored = standing.documents;
         let has_shifted = count < stored
             || count > stored && standing.is_of_format_1 && self.job.transformer.is_some();
         if let Some(problem) = intent.problem() {

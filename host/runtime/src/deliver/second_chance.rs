@@ -42,7 +42,9 @@ async fn give(host: &Host, former: &Job<Sink>, failed: &str, fence: &Fence) -> R
     let Some(mut pass) = host.store.since_selected(former.queue(), dead).await? else {
         return Ok(());
     };
-    let (mut later, mut chosen, mut left) = (Footprints::default(), Vec::new(), 0);
+    let mut later = Footprints::default();
+    let mut chosen = Vec::new();
+    let mut left = 0;
     let mut totals = Totals::default();
     while let Some(Page { batch, standings, .. }) = host.store.next_page(&mut pass).await? {
         let intents = survey(former, &batch, 0..batch.ids.len()).await?;

@@ -33,12 +33,15 @@ pub(crate) async fn survey(
     batch: &Claim,
     range: Range<usize>,
 ) -> Result<Vec<Intent>> {
-    let (mut intents, mut parts, mut wasted) = (Vec::new(), vec![range], Duration::ZERO);
+    let mut intents = Vec::new();
+    let mut parts = vec![range];
+    let mut wasted = Duration::ZERO;
     while let Some(part) = parts.pop() {
         if batch.answers.are_too_large(job.application.limits.memory) {
             batch.answers.clear();
         }
-        let (started, first) = (Instant::now(), intents.len());
+        let started = Instant::now();
+        let first = intents.len();
         match plan(job, batch, part.clone()).await {
             Ok(Plan { writes, posts, provenances, receipts, .. }) => {
                 let intent = |receipt: crate::Receipt| Intent {

@@ -66,7 +66,9 @@ impl Numbering {
     pub(crate) fn assign<'a>(&self, payloads: impl Iterator<Item = &'a str>) -> Vec<Number> {
         let mut stored = HashMap::<_, VecDeque<_>>::new();
         for (number, digest) in self.0.iter().enumerate() {
-            digest.iter().for_each(|digest| stored.entry(*digest).or_default().push_back(number));
+            if let Some(digest) = &digest {
+                stored.entry(*digest).or_default().push_back(number);
+            }
         }
         let own = |payload| stored.get_mut(&digest(payload))?.pop_front();
         let known = Vec::from_iter(payloads.map(own));
@@ -132,9 +134,10 @@ mod tests {
             first in prop::collection::vec(prop::option::of("[a-d]"), 0..6),
             mut mended in prop::collection::vec("[a-f]", 6..9),
         ) {
-            let (mut numbering, mut stored) = (Numbering::default(), BTreeMap::new());
+            let mut numbering = Numbering::default();
+            let mut stored = BTreeMap::new();
             for (number, payload) in first.iter().enumerate() {
-                payload.iter().for_each(|payload| numbering.note(number, payload));
+                if let Some(payload) = &payload { numbering.note(number, payload); }
                 stored.extend(payload.clone().map(|payload| (number, payload)));
             }
             for (number, payload) in numbering.assign(mended.iter().map(String::as_str)).iter().zip(&mended) {

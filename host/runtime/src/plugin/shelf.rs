@@ -26,7 +26,8 @@ impl Shelf {
         let file = match self {
             Self::Store(store) => store.file(digest).await?,
             Self::Folder(folder) => {
-                let (folder, name) = (folder.clone(), name(digest));
+                let folder = folder.clone();
+                let name = name(digest);
                 blocking(move || folder.read(&name)).await?
             }
         };
@@ -40,7 +41,8 @@ impl Shelf {
         match self {
             Self::Store(store) => store.set_file(digest, Some(file)).await,
             Self::Folder(folder) => {
-                let (folder, name) = (folder.clone(), name(digest));
+                let folder = folder.clone();
+                let name = name(digest);
                 blocking(move || folder.write(&name, &file)).await
             }
         }

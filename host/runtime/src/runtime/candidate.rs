@@ -137,7 +137,9 @@ impl Candidate<'_> {
     pub async fn swap(self) -> Result<Option<Swap>> {
         let Self { runtime, application, label, traffic, if_same, probation, dry_run } = self;
         let row = runtime.find_plugin(label).await?;
-        let (plugin, version, mut compared_with) = (&row.name, row.version, None);
+        let plugin = &row.name;
+        let version = row.version;
+        let mut compared_with = None;
         if if_same {
             let (trial, in_use) =
                 trial::run(&runtime.host, application, plugin, &version, traffic).await?;

@@ -70,18 +70,21 @@ impl<'a> Collect<'a> {
     /// A job with `deliver_to` writes nothing here. Its messages go through the outbox,
     /// and this waits until they are delivered, or a destination stops taking them.
     pub async fn write_to(self, mut out: impl AsyncWrite + Unpin + Send) -> Result<Run> {
-        let (host, name): (_, JobName) = (&self.runtime.host, self.job.parse()?);
+        let host = &self.runtime.host;
+        let name: JobName = self.job.parse()?;
         let application = host.application(&name.application).await?;
         let job = application.job(Role::Collector, &name)?;
         let routes = if self.options.dry_run { &[] } else { &job.routing.deliver_to[..] };
         let waits = job.host.mark == Mark::Delivered && !routes.is_empty();
-        let (mut earlier, mut failures) = (Run::default(), Vec::new());
+        let mut earlier = Run::default();
+        let mut failures = Vec::new();
         // What an earlier run left pending goes first, and makes room.
         self.runtime.forward(routes, &mut earlier).await?;
 
         let mut run =
             collect::run(host, &name, self.options, Destination::Stream(&mut out)).await?;
-        (run.delivered, _) = (earlier.delivered, run.warnings.splice(..0, earlier.warnings));
+        run.delivered = earlier.delivered;
+        run.warnings.splice(..0, earlier.warnings);
         failures.extend(run.stopped.take());
         failures.extend(self.runtime.forward(routes, &mut run).await?);
         if waits {

@@ -61,12 +61,14 @@ impl<'a> Draft<'a> {
     /// Reports a problem for each connection and each job that has one.
     pub(super) async fn apply(mut self, configuration: &Configuration) -> Result<Applied> {
         let mut root = Table::new(&configuration.root);
-        let (connections, applications) = (root.table("connections")?, root.table("applications")?);
+        let connections = root.table("connections")?;
+        let applications = root.table("applications")?;
         root.finish()?;
 
         let mut problems = Vec::new();
         for (name, definition) in connections.into_iter().flatten() {
-            let (field, mut warnings) = (format!("connections.{name}"), Vec::new());
+            let field = format!("connections.{name}");
+            let mut warnings = Vec::new();
             let put =
                 self.put_connection(name, definition.clone(), &configuration.origin, &mut warnings);
             problems.extend(put.err().map(|problem| problem.under(&field)));
@@ -92,7 +94,8 @@ impl<'a> Draft<'a> {
         let given = self.take_webhook_secrets(name, &mut definition, origin)?;
         let application = Application::read(name, &definition)?;
         let secrets = self.put_webhook_secrets(&application, given)?;
-        let (field, connection) = (format!("applications.{name}"), application.connection.clone());
+        let field = format!("applications.{name}");
+        let connection = application.connection.clone();
         // A connection that this change names but could not save has a problem of its own.
         if let Err(missing) = self.stored.connection(&connection)
             && !self.applied.connections.contains(&connection)

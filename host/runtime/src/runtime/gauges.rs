@@ -109,7 +109,8 @@ impl Readings {
         }
         for collector in &status.collectors {
             let job = JobName::new(&status.name, &collector.name);
-            let (labels, state) = (of_job(&job, None), &collector.state);
+            let labels = of_job(&job, None);
+            let state = &collector.state;
             self.unmarked
                 .get_or_create(&labels)
                 .set((state.waiting + state.owed + state.parked) as f64);
@@ -122,7 +123,9 @@ impl Readings {
             {
                 self.lag.get_or_create(&labels).set(seconds_since(at));
             }
-            collector.verification.iter().for_each(|last| self.add_verification(&job, last));
+            if let Some(last) = &collector.verification {
+                self.add_verification(&job, last);
+            }
             self.add_job(&job, Role::Collector, &collector.health, &collector.rate);
             self.add_backlog(&job, Role::Collector, &collector.backlog);
         }

@@ -59,7 +59,8 @@ impl Runtime {
         wait: Duration,
         visibility: Option<Duration>,
     ) -> Result<Vec<Message>> {
-        let (queue, mut watch) = (self.collector_queue(collector).await?, self.watch(wait));
+        let queue = self.collector_queue(collector).await?;
+        let mut watch = self.watch(wait);
         loop {
             let page = Held::guess(PAGE_BYTES).await;
             let messages = self
@@ -296,7 +297,8 @@ struct Watch {
 impl Watch {
     /// Waits until the queue may have changed; false once the time is up.
     async fn changed(&mut self, queue: &Queue) -> bool {
-        let (now, poll) = (Instant::now(), Instant::now() + POLL);
+        let now = Instant::now();
+        let poll = Instant::now() + POLL;
         let change =
             async { while self.changes.recv().await.is_ok_and(|changed| changed != *queue) {} };
         if self.deadline.is_some_and(|deadline| deadline <= now) {

@@ -67,12 +67,14 @@ impl Runtime {
             Ok((unsigned.to_vec(), digest(unsigned), signature))
         })
         .await?;
-        let (store, plugins) = (&self.host.store, &self.host.plugins);
+        let store = &self.host.store;
+        let plugins = &self.host.plugins;
         check_signature(&digest, signature.as_deref(), &store.trusted_keys().await?)?;
 
         let add = async {
             let plugin = plugins.load_from(&digest, async { Ok(file.clone()) }).await?;
-            let (name, version) = (plugin.manifest.name.clone(), plugin.manifest.version.clone());
+            let name = plugin.manifest.name.clone();
+            let version = plugin.manifest.version.clone();
             let row = PluginRow {
                 name,
                 version,
@@ -141,7 +143,8 @@ impl Runtime {
 
     /// Trusts a public key, or stops trusting it.
     pub async fn set_trust(&self, key: &str, is_trusted: bool) -> Result<()> {
-        let (key, _editing) = (hex::encode(parse_public_key(key)?), self.host.editing().await?);
+        let key = hex::encode(parse_public_key(key)?);
+        let _editing = self.host.editing().await?;
         let has_changed = self.host.store.set_trust(key, is_trusted, &self.who).await?;
         self.host.edited();
         if has_changed || is_trusted { Ok(()) } else { Err(problem!("not_found-key")) }

@@ -128,7 +128,8 @@ impl Runtime {
         name: &str,
         mut definition: Value,
     ) -> Result<(Arc<Job<S>>, Vec<Problem>)> {
-        let (name, mut draft): (JobName, _) = (name.parse()?, Draft::open(self, true).await?);
+        let name: JobName = name.parse()?;
+        let mut draft = Draft::open(self, true).await?;
         for pointer in ["/plugin", "/transformer", "/transformer/plugin"] {
             if let Some(Value::String(label)) = definition.pointer_mut(pointer)
                 && label.contains('@')

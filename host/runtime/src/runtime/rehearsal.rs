@@ -91,7 +91,8 @@ impl Runtime {
         let step = Step::bind(&self.host, &application, job, step, &pins).await?;
 
         let lines: String = rehearsal.input.iter().map(|payload| format!("{payload}\n")).collect();
-        let (source, count) = (rehearsal.source()?, rehearsal.input.len());
+        let source = rehearsal.source()?;
+        let count = rehearsal.input.len();
         let lookups = |source| Lookups {
             source,
             collections: job.host.lookup.clone(),

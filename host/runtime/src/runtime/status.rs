@@ -140,15 +140,20 @@ impl Runtime {
     }
 
     async fn status_of(&self, name: &str, now: &Circumstances) -> Result<ApplicationStatus> {
-        let (row, store) = (now.stored.application(name)?, &self.host.store);
+        let row = now.stored.application(name)?;
+        let store = &self.host.store;
         let application = Application::read(name, &row.definition)?;
         let keep_alive = store.keep_alive(name).await?.filter(|_| application.keep_alive.is_some());
-        let (mut collectors, mut deliveries, mut webhooks) = (Vec::new(), Vec::new(), Vec::new());
+        let mut collectors = Vec::new();
+        let mut deliveries = Vec::new();
+        let mut webhooks = Vec::new();
         for job in &application.jobs {
             let queue = Queue { role: job.role, job: job.name.clone() };
-            let (name, enabled, health) =
-                (job.name.job.clone(), job.enabled, Health::unless_wrong(false));
-            let (backlog, rate) = (now.backlog(&queue), store.rate(&queue).await?);
+            let name = job.name.job.clone();
+            let enabled = job.enabled;
+            let health = Health::unless_wrong(false);
+            let backlog = now.backlog(&queue);
+            let rate = store.rate(&queue).await?;
             if job.role == Role::Collector {
                 let last_run = store.last_run(&job.name).await?;
                 let state = self.checkpoints_of(&job.name).await?;

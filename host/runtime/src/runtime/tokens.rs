@@ -70,7 +70,8 @@ impl Runtime {
         let expires_at = lifetime.map(end).transpose()?;
         let details = Token { name: name.to_owned(), role, scope, created_at, expires_at };
         let token = format!("{PREFIX}{}", hex::encode(crate::secret::random::<32>()?));
-        let (deed, editing) = (self.deed("token.create").of(name), self.host.editing().await?);
+        let deed = self.deed("token.create").of(name);
+        let editing = self.host.editing().await?;
         self.host
             .store
             .add_token(digest(token.as_bytes()), details.clone(), deed, &editing.fence())
@@ -95,7 +96,8 @@ impl Runtime {
         if !secret.starts_with(PREFIX) {
             return Ok(None);
         }
-        let (hash, asked_at) = (digest(secret.as_bytes()), Instant::now());
+        let hash = digest(secret.as_bytes());
+        let asked_at = Instant::now();
         let known = self.tokens.0.lock().get(&hash).filter(|(at, _)| at.elapsed() < FRESH).cloned();
         let token = match known {
             Some((_, token)) => Some(token),

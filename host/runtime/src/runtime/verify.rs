@@ -69,7 +69,8 @@ impl<'a> Verify<'a> {
     }
 
     fn prepare(&self) -> impl Future<Output = Result<Verifier>> + use<> {
-        let (host, job) = (self.runtime.host.clone(), self.job.parse());
+        let host = self.runtime.host.clone();
+        let job = self.job.parse();
         let parameters = self.parameters.clone();
         let repair = self.repair.then(|| self.runtime.deed("verify.repair").within(self.job));
         async move { Verifier::new(host, &job?, &parameters, repair).await }

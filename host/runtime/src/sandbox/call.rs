@@ -92,7 +92,8 @@ impl Caller {
         call: impl Future<Output = Ended<T>>,
     ) -> Ended<T> {
         let mut call = pin!(call);
-        let (mut cores, mut queued) = (PollSemaphore::new(self.cores.clone()), None);
+        let mut cores = PollSemaphore::new(self.cores.clone());
+        let mut queued = None;
         let timed = poll_fn(|context| {
             queued.get_or_insert_with(|| waits.begin());
             let _core = ready!(cores.poll_acquire(context));
@@ -109,7 +110,8 @@ impl Caller {
 
 impl Call {
     pub(super) fn store(guest: &Guest, caller: &Arc<Caller>) -> Store<Self> {
-        let (limits, log) = (caller.limits, Log::new(caller));
+        let limits = caller.limits;
+        let log = Log::new(caller);
         caller.usage.calls.inc();
         let mut wasi = WasiCtx::builder();
         wasi.stdout(log.clone()).stderr(log.clone()).max_random_size(RANDOM_BYTES);

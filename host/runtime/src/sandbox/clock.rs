@@ -25,7 +25,8 @@ pub(super) struct Ticking(Arc<AtomicUsize>);
 
 impl Clock {
     pub(super) fn new(engine: &Engine) -> io::Result<Self> {
-        let (engine, calls) = (engine.weak(), Arc::new(AtomicUsize::new(0)));
+        let engine = engine.weak();
+        let calls = Arc::new(AtomicUsize::new(0));
         let running = calls.clone();
         let thread = thread::Builder::new().name("eclusa-clock".into()).spawn(move || {
             while engine.upgrade().map(|engine| engine.increment_epoch()).is_some() {

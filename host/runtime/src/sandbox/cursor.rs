@@ -109,7 +109,8 @@ impl Keys {
 
     /// Notes the keys of a batch, and gives it as the guest asked for it.
     async fn note(&mut self, documents: Vec<u8>) -> Result<Vec<u8>> {
-        let (start, mut stripped) = (self.bytes.len(), Vec::new());
+        let start = self.bytes.len();
+        let mut stripped = Vec::new();
         let hides = !self.trace.hidden().is_empty();
         for document in eclusa_guard::split(&documents) {
             let document = document?.as_bytes();

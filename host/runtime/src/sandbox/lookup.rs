@@ -37,7 +37,8 @@ impl wit::lookup::Host for Call {
         let lookups = self.lookups.clone().filter(|own| own.collections.contains(&collection));
         let lookups =
             lookups.ok_or_else(|| problem!("plugin_denied-lookup", name = excerpt(&collection)))?;
-        let (mut asked, mut unknown) = (Vec::new(), IndexMap::<_, IndexMap<_, _>>::new());
+        let mut asked = Vec::new();
+        let mut unknown = IndexMap::<_, IndexMap<_, _>>::new();
         for key in eclusa_guard::split(&keys) {
             let key = key.map_err(Problem::from)?.as_bytes();
             self.meter.hold(KEY_COST + key.len()).await?;

@@ -79,7 +79,8 @@ mod tests {
 
     #[test]
     fn each_value_is_taken_as_written_and_in_no_other_way() {
-        let (date, id) = (DateTime::from_millis(0), Uuid::new());
+        let date = DateTime::from_millis(0);
+        let id = Uuid::new();
         let huge: Decimal128 = "18446744073709551616".parse().unwrap();
         let cases = [
             ("1", bson!(1_i64), bson!(2)),

@@ -63,7 +63,8 @@ pub(crate) struct Marking {
 
 impl Marking {
     pub(crate) fn new(job: &config::Job, excluded: Vec<Document>) -> Arc<Self> {
-        let (collection, version_field) = (job.collection.clone(), job.host.version_field.clone());
+        let collection = job.collection.clone();
+        let version_field = job.host.version_field.clone();
         Arc::new(Self { collection, version_field, excluded })
     }
 }

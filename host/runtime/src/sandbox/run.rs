@@ -213,7 +213,8 @@ impl wit::runtime::HostRun for Call {
         messages: String,
         sources: Vec<wit::runtime::Source>,
     ) -> wasmtime::Result<()> {
-        let (marks, mut keys) = (self.table.get(&run)?.post_collect.is_some(), Vec::new());
+        let marks = self.table.get(&run)?.post_collect.is_some();
+        let mut keys = Vec::new();
         for wit::runtime::Source { cursor, first, count } in &sources {
             let cursor = self.table.get(cursor)?;
             cursor.check(*first, *count)?;

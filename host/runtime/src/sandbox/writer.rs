@@ -107,7 +107,8 @@ impl Call {
         check: impl Fn(&mut Writer, &RawDocument, Origin) -> Result<Result<Write>>,
     ) -> wasmtime::Result<()> {
         self.meter.hold(documents.len() + origins.len() * WRITE_COST).await?;
-        let (writer, mut origins) = (self.table.get_mut(writer)?, origins.into_iter());
+        let writer = self.table.get_mut(writer)?;
+        let mut origins = origins.into_iter();
         for document in eclusa_guard::split(documents) {
             let document = document.map_err(Problem::from)?;
             let origin = origins.next().ok_or_else(|| problem!("plugin_denied-origin"))?;
@@ -185,7 +186,8 @@ impl wit::mongodb::HostWriter for Call {
 }
 
 fn with_id(document: &RawDocument, id: ObjectId) -> Result<RawDocumentBuf> {
-    let (element, fields) = (b"\x07_id\0", &document.as_bytes()[4..]);
+    let element = b"\x07_id\0";
+    let fields = &document.as_bytes()[4..];
     let length = (4 + element.len() + id.bytes().len() + fields.len()) as u32;
     let bytes = [&length.to_le_bytes()[..], element, &id.bytes(), fields].concat();
     RawDocumentBuf::from_bytes(bytes).map_err(|error| eclusa_guard::Violation::from(error).into())

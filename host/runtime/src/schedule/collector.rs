@@ -38,7 +38,9 @@ async fn follow(
     fence: Fence,
     pace: &mut Pace,
 ) -> Option<()> {
-    let (job, mut trouble, mut warned) = (name.to_string(), Trouble::default(), Vec::new());
+    let job = name.to_string();
+    let mut trouble = Trouble::default();
+    let mut warned = Vec::new();
     let Ok(last) = host.store.last_tick(name).await else { return Some(()) };
     let mut due = match (last, timetable) {
         (Some(Tick::Done(last)), _) => timetable.after(last.min(Timestamp::now()))?,

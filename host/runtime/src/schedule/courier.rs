@@ -23,9 +23,12 @@ pub(super) async fn run(
     bell: Arc<Notify>,
     mut pace: Pace,
 ) -> Option<()> {
-    let (job, mut trouble) = (name.to_string(), Trouble::default());
+    let job = name.to_string();
+    let mut trouble = Trouble::default();
     loop {
-        let (mut count, mut dead, mut first) = (0, 0, None);
+        let mut count = 0;
+        let mut dead = 0;
+        let mut first = None;
         let step = deliver::step(&host, &name, |id, receipt| {
             count += 1;
             if let Some(rejection) = receipt.rejected.first() {

@@ -10,7 +10,8 @@ use crate::collect;
 use crate::config::JobName;
 
 pub(super) async fn run(host: Arc<Host>, name: JobName, mut pace: Pace) -> Option<()> {
-    let (job, mut trouble) = (name.to_string(), Trouble::default());
+    let job = name.to_string();
+    let mut trouble = Trouble::default();
     loop {
         let marked = collect::mark(&host, &name).await;
         trouble.note(&job, marked.as_ref().err());

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::backoff::Backoff;
 use crate::metrics::Metrics;
 use crate::problem::Problem;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
 
 /// A long wait looks at the clock again this often, in case it was set or the machine slept.
 const RECHECK: Duration = Duration::from_secs(30);
@@ -19,12 +19,12 @@ const RECHECK: Duration = Duration::from_secs(30);
 pub(super) struct Pace {
     stop: CancellationToken,
     revision: watch::Receiver<i64>,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 impl Pace {
     pub(super) fn new(stop: CancellationToken, revision: watch::Receiver<i64>) -> Self {
-        Self { stop, revision, pause: FIRST_PAUSE }
+        Self { stop, revision, backoff: BACKOFF }
     }
 
     pub(super) async fn wait<T>(&self, event: impl Future<Output = T>) -> Option<T> {
@@ -45,13 +45,12 @@ impl Pace {
     /// Waits after a failure: twice as long each time, up to `most`. A change to the
     /// configuration ends the wait, since it may be the cure.
     pub(super) async fn back_off(&mut self, most: Duration) -> Option<()> {
-        let changed = tokio::time::timeout(self.pause.min(most), self.revision.changed());
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        let changed = tokio::time::timeout(self.backoff.pause().min(most), self.revision.changed());
         self.stop.run_until_cancelled(changed).await.map(drop)
     }
 
     pub(super) fn recover(&mut self) {
-        self.pause = FIRST_PAUSE;
+        self.backoff = BACKOFF;
     }
 }
 
@@ -99,7 +98,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_task_that_panics_is_started_again_and_counted() {
-        let (metrics, starts) = (Metrics::default(), AtomicU32::new(0));
+        let metrics = Metrics::default();
+        let starts = AtomicU32::new(0);
         let (_revisions, revision) = watch::channel(0);
         let task = async |_| {
             assert!(starts.fetch_add(1, Ordering::Relaxed) >= 2);

@@ -22,7 +22,8 @@ pub(super) async fn run(
     every: Duration,
     mut pace: Pace,
 ) -> Option<()> {
-    let (job, mut trouble) = (format!("{name} verification"), Trouble::default());
+    let job = format!("{name} verification");
+    let mut trouble = Trouble::default();
     loop {
         match due(&host, &name, every).await {
             Ok(Some(due)) if due <= Timestamp::now() => {}

@@ -14,7 +14,9 @@ use crate::problem::Result;
 impl Store {
     /// This comes before any write that was made from them.
     pub(crate) async fn keep_answers(&self, queue: &Queue, claim: &Claim) -> Result<()> {
-        let (queue, now, bytes) = (queue.clone(), claim.now, encode(&claim.answers));
+        let queue = queue.clone();
+        let now = claim.now;
+        let bytes = encode(&claim.answers);
         self.write_under(&claim.fence, Survives::PowerLoss, move |tx: &Tx| {
             let mut ledger = Ledger::of(tx, &queue)?;
             ledger.answered.insert(now);
@@ -38,7 +40,8 @@ impl Ledger {
 
 /// Those of the claim with this time of writing.
 pub(super) fn load(tx: &Tx, queue: &Queue, now: i64) -> Result<Answers> {
-    let (answers, bytes) = (Answers::default(), tx.blob(&blob(queue, now))?.unwrap_or_default());
+    let answers = Answers::default();
+    let bytes = tx.blob(&blob(queue, now))?.unwrap_or_default();
     for answer in eclusa_guard::split(&bytes) {
         let answer = answer?;
         let part = |name| answer.get_binary(name).map(|part| part.bytes).map_err(damaged);

@@ -201,10 +201,12 @@ impl Store {
         let limit = filter.limit.unwrap_or(50).max(1);
         for _ in 0..STEPS {
             let Some(end) = page.next.take_if(|_| page.entries.len() < limit) else { break };
-            let (keys, filter, room) =
-                (first.clone()..end, filter.clone(), limit - page.entries.len());
+            let keys = first.clone()..end;
+            let filter = filter.clone();
+            let room = limit - page.entries.len();
             let step = self.read(move |tx: &Tx| {
-                let (mut entries, mut last) = (Vec::new(), None);
+                let mut entries = Vec::new();
+                let mut last = None;
                 for (seen, found) in tx.walk::<Deed>(keys.clone(), Order::Descending).enumerate() {
                     if seen == STEP || entries.len() == room {
                         return Ok((entries, last));

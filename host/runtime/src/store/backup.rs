@@ -103,7 +103,8 @@ impl Store {
             store.set_header(header(State::Arriving)).await?;
             store.pour(&store, |(key, _)| (key, None)).await?;
 
-            let (files, mut done) = (blob(&plugin::file("")), Restored::default());
+            let files = blob(&plugin::file(""));
+            let mut done = Restored::default();
             for mut keys in copied_keys() {
                 while let batch = archive.next_batch(&mut keys)?
                     && !batch.is_empty()
@@ -153,7 +154,8 @@ impl Store {
 
 /// Holds some of a queue's pending messages from the sequence `first` on, and says where to go on.
 fn hold(tx: &Tx, queue: &Queue, first: i64, restored_at: i64) -> Result<Option<i64>> {
-    let (restored, mut next) = (Arc::new(Outcome::Restored), None);
+    let restored = Arc::new(Outcome::Restored);
+    let mut next = None;
     for chunk in
         Chunk::pending(tx, queue, first..=i64::MAX, Order::Ascending).records().take(CHANGES)
     {

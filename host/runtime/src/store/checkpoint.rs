@@ -148,7 +148,8 @@ impl Row {
     /// The row of a set of values, and the revision of the one for all.
     fn of(tx: &Tx, job: &JobName, parameters: &str) -> Result<(Self, i64)> {
         let find = |parameters: &str, start| {
-            let (job, parameters) = (job.to_string(), parameters.to_owned());
+            let job = job.to_string();
+            let parameters = parameters.to_owned();
             let mut new = Self { job, parameters, ..Self::default() };
             new.set_start(start);
             Ok(tx.get(&new.key())?.unwrap_or(new))
@@ -185,7 +186,8 @@ impl Row {
 
     /// Raises its revision, so that a run which read it before fails to commit.
     fn save(mut self, tx: &Tx) -> Result<()> {
-        (self.revision, self.updated_at) = (self.revision + 1, now());
+        self.revision = self.revision + 1;
+        self.updated_at = now();
         tx.put(&self.key(), &self)
     }
 
@@ -206,7 +208,8 @@ impl Row {
         for dropped in old.filter(|old| ![format, former].contains(old)).flatten() {
             tx.set_blob(&self.blob(dropped), None);
         }
-        (self.format, self.former_format) = (format, former);
+        self.format = format;
+        self.former_format = former;
     }
 
     fn load(self, tx: &Tx) -> Result<CheckpointState> {

@@ -84,7 +84,8 @@ impl Record for Chunk {
     const KIND: &str = "chunk";
 
     fn lists(&self) -> Vec<(String, i64)> {
-        let (Sums { pending, dead, retained, .. }, job) = (self.sums, self.queue.job.to_string());
+        let Sums { pending, dead, retained, .. } = self.sums;
+        let job = self.queue.job.to_string();
         let states = [
             (None, 1),
             (Some(MessageState::Pending), pending),
@@ -103,7 +104,8 @@ impl Record for Chunk {
 impl Chunk {
     /// Stores an entry's payloads, which nobody sees until the chunk is [published](Self::publish).
     pub(super) fn new(tx: &Tx, entry: &Entry) -> Self {
-        let (count, is_offered) = (entry.lines.len(), entry.offered_for.is_some());
+        let count = entry.lines.len();
+        let is_offered = entry.offered_for.is_some();
         let mut chunk = Self {
             id: entry.id,
             queue: entry.queue.clone(),
@@ -136,7 +138,8 @@ impl Chunk {
     pub(super) fn publish(mut self, tx: &Tx) -> Result<()> {
         let mut ledger = Ledger::of(tx, &self.queue)?;
         ledger.sequence = Timestamp::now().as_microsecond().max(ledger.sequence + 1);
-        (self.sequence, self.sums) = (ledger.sequence, self.count());
+        self.sequence = ledger.sequence;
+        self.sums = self.count();
         self.visible_at += now();
         ledger.recount(tx, Sums::default(), self.sums)?;
         tx.insert(&self.id.to_string(), &self)
@@ -220,8 +223,10 @@ impl Chunk {
     }
 
     pub(super) fn save(mut self, tx: &Tx) -> Result<()> {
-        let (old, key) = (self.sums, self.id.to_string());
-        (self.sums, self.changed_at) = (self.count(), now());
+        let old = self.sums;
+        let key = self.id.to_string();
+        self.sums = self.count();
+        self.changed_at = now();
         if self.sums != old {
             Ledger::of(tx, &self.queue)?.recount(tx, old, self.sums)?;
             waiting::follow(tx, &self)?;
@@ -236,7 +241,8 @@ impl Chunk {
             ledger.untraced = ledger.untraced.max(self.sequence);
             ledger.save(tx)?;
         }
-        let (gone, mut left) = (Arc::new(Outcome::Gone), Lines::default());
+        let gone = Arc::new(Outcome::Gone);
+        let mut left = Lines::default();
         indices.iter().for_each(|at| self.outcomes[*at] = gone.clone());
         if self.outcomes.iter().any(|outcome| outcome.state().is_some()) {
             for (payload, outcome) in self.payloads(tx)?.iter().zip(&self.outcomes) {

@@ -157,7 +157,8 @@ impl Store {
         tick: Option<Tick>,
         own: Streak,
     ) -> Result<Streak> {
-        let (key, queue) = (key(job), Queue { role: Role::Collector, job: job.clone() });
+        let key = key(job);
+        let queue = Queue { role: Role::Collector, job: job.clone() };
         self.write(Survives::Kill, move |tx: &Tx| {
             let LastRun { started_at, ms, messages, caught_up_at, problem, warnings, .. } =
                 run.clone();
@@ -207,7 +208,8 @@ impl Store {
         version: Option<String>,
         problem: Option<Problem>,
     ) -> Result<()> {
-        let (application, at) = (application.to_owned(), Timestamp::now());
+        let application = application.to_owned();
+        let at = Timestamp::now();
         self.write(Survives::Kill, move |tx: &Tx| {
             if tx.get::<ApplicationRow>(&application)?.is_none() {
                 return Ok(());

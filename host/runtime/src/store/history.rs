@@ -155,17 +155,23 @@ impl Store {
         if let Remedy::Discard { marks: true } = remedy {
             asked["mark"] = true.into();
         }
-        let (deed, sieve) = (deed.after(asked), Sieve::new(filter));
+        let deed = deed.after(asked);
+        let sieve = Sieve::new(filter);
         let mut done = Discarded::default();
         let (list, first) = sieve.list();
         let Some(last) = self.last_on(list.clone()).await? else { return Ok(done) };
         let mut next = Some(first);
         while let Some(first) = next {
-            let (list, sieve, deed) = (list.clone(), sieve.clone(), deed.clone());
+            let list = list.clone();
+            let sieve = sieve.clone();
+            let deed = deed.clone();
             let part = self.write(Survives::PowerLoss, move |tx: &Tx| {
                 let mut done = done;
-                let (end, mut budget) = (sieve.end(tx)?, Budget::new());
-                let (mut counts, mut reached, mut rest) = (BTreeMap::<_, u64>::new(), first, None);
+                let end = sieve.end(tx)?;
+                let mut budget = Budget::new();
+                let mut counts = BTreeMap::<_, u64>::new();
+                let mut reached = first;
+                let mut rest = None;
                 for chunk in tx.listed::<Chunk>(&list, first..=last, Order::Ascending).records() {
                     let chunk = chunk?;
                     if budget.is_spent() && chunk.sequence > reached {
@@ -231,7 +237,8 @@ pub(super) fn record(
     payloads: &Lines,
     stall: Option<Problem>,
 ) -> Result<MessageRecord> {
-    let (id, outcome) = (chunk.id.nth(at), &*chunk.outcomes[at]);
+    let id = chunk.id.nth(at);
+    let outcome = &*chunk.outcomes[at];
     let receipt = outcome.receipt();
     let (attempts, plugin, problem) = match outcome {
         Outcome::Written { attempts, plugin, .. } => {

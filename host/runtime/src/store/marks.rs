@@ -204,7 +204,8 @@ pub(super) fn insert(
     refusal: Option<&Problem>,
 ) -> Result<()> {
     let row = Row { marks: marks.clone(), refusal: refusal.cloned() };
-    let (number, state) = (row.count(tx, job, 1)?.last, refusal.map_or("owed", |_| "parked"));
+    let number = row.count(tx, job, 1)?.last;
+    let state = refusal.map_or("owed", |_| "parked");
     tx.insert(&format!("{job} {state} {number:019}"), &row)
 }
 

@@ -47,7 +47,8 @@ impl Store {
         (target, arriving): &(Arc<Self>, Header),
         bring: impl AsyncFnOnce(&Arc<Self>, &Arc<Self>) -> Result<()>,
     ) -> Result<u64> {
-        let (header, is_same) = (|state| Header { state, ..*leaving }, leaving.id == arriving.id);
+        let header = |state| Header { state, ..*leaving };
+        let is_same = leaving.id == arriving.id;
         match (leaving.state, arriving.state) {
             (State::Moved, State::Arriving) if is_same => {
                 return target.set_header(header(State::InUse)).await.map(|()| 0);
@@ -121,7 +122,8 @@ impl Store {
 
     /// The first of these keys with their bytes, which are then taken out of the range.
     async fn next_batch(&self, keys: &mut Range<String>) -> Result<(Vec<Pair>, usize)> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         while bytes + batch.len() * KEY_COST < BATCH_BYTES {
             let rest = keys.clone();
             let page = self.read(move |tx: &Tx| tx.scan(&rest, Order::Ascending, PAGE)).await?;
@@ -136,6 +138,7 @@ impl Store {
 
 /// All keys but those of the header and the plugins' files.
 pub(super) fn copied_keys() -> [Range<String>; 3] {
-    let (files, header) = (prefixed(&blob(&plugin::file(""))), prefixed(Header::KIND));
+    let files = prefixed(&blob(&plugin::file("")));
+    let header = prefixed(Header::KIND);
     [String::new()..files.start, files.end..header.start, header.end..prefixed("").end]
 }

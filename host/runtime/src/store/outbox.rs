@@ -122,7 +122,8 @@ impl Spool {
 impl Store {
     /// Stores messages that nobody sees until their run commits.
     pub(crate) async fn spool(&self, spool: &mut Spool, entries: Vec<Entry>) -> Result<()> {
-        let (run, first) = (spool.prefix(), spool.count);
+        let run = spool.prefix();
+        let first = spool.count;
         let deadline = now() + millis(spool.lifetime);
         spool.count += entries.len();
         self.write_under(&spool.fence, Survives::Kill, move |tx: &Tx| {
@@ -160,7 +161,8 @@ impl Store {
         self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
             let size = |lines: &Lines| lines.as_str().len() as u64;
             let most = sent.iter().map(|(lines, _)| size(lines)).sum();
-            let (mut load, mut entries) = (Load::of(tx, &queue, most, quota)?, Vec::new());
+            let mut load = Load::of(tx, &queue, most, quota)?;
+            let mut entries = Vec::new();
             let answer = |(lines, request): &(Lines, Option<Request>)| {
                 let earlier = request.as_ref().map(|request| request.recall(tx)).transpose()?;
                 if let Some(earlier) = earlier.flatten() {
@@ -235,7 +237,8 @@ fn give_up(tx: &Tx, spooled: impl Walk<Spooled>) -> Result<usize> {
 /// Removes the oldest delivered messages, and counts their chunks.
 fn expire(tx: &Tx, retention: Duration, cap: u64) -> Result<usize> {
     let retained = tx.under::<Ledger>("").records().map(|ledger| Ok(ledger?.sums.retained));
-    let (mut retained, mut count) = (retained.sum::<Result<u64>>()?, 0);
+    let mut retained = retained.sum::<Result<u64>>()?;
+    let mut count = 0;
     // On a small disk they take at most half of what is left.
     let cap = tx.disk().map_or(cap, |disk| cap.min(disk.unused().midpoint(retained)));
     for chunk in tx.listed::<Chunk>(EXPIRING, ANY_RANK, Order::Ascending).records().take(SWEEP) {
@@ -243,7 +246,8 @@ fn expire(tx: &Tx, retention: Duration, cap: u64) -> Result<usize> {
         if retained <= cap && chunk.changed_at >= now() - millis(retention) {
             break;
         }
-        (retained, count) = (retained.saturating_sub(chunk.sums.retained), count + 1);
+        retained = retained.saturating_sub(chunk.sums.retained);
+        count = count + 1;
         let delivered = chunk.indices(MessageState::Delivered);
         chunk.remove(tx, &delivered)?;
     }

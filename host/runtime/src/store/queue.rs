@@ -89,7 +89,9 @@ impl Terms {
 
 impl Wanted {
     fn choose(self, tx: &Tx, queue: &Queue, started: i64) -> Result<Vec<Chunk>> {
-        let (mut chunks, mut count, mut bytes) = (Vec::<Chunk>::new(), 0, 0);
+        let mut chunks = Vec::<Chunk>::new();
+        let mut count = 0;
+        let mut bytes = 0;
         for chunk in
             Chunk::pending(tx, queue, self.after + 1..=i64::MAX, Order::Ascending).records()
         {
@@ -182,7 +184,8 @@ impl Store {
         wanted: Wanted,
         fence: &Fence,
     ) -> Result<Claimed> {
-        let (queue, own) = (queue.clone(), fence.clone());
+        let queue = queue.clone();
+        let own = fence.clone();
         self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
             let Ledger { stall, rest, has_succeeded, .. } = Ledger::of(tx, &queue)?;
             if let Some((stall, Rest { until, revision })) = stall.zip(rest)
@@ -201,8 +204,8 @@ impl Store {
                 return Ok(Claimed::Needs { bytes });
             }
 
-            let (Terms { now, in_doubt_at, is_of_format_1 }, sequence) =
-                (Terms::of(first, started), last.sequence);
+            let Terms { now, in_doubt_at, is_of_format_1 } = Terms::of(first, started);
+            let sequence = last.sequence;
             let mut claim = Claim {
                 now,
                 in_doubt_at,
@@ -307,7 +310,8 @@ impl Store {
         self.read(move |tx: &Tx| {
             let first = Chunk::pending(tx, &queue, sequences.clone(), Order::Ascending).first()?;
             let Some(chunk) = first else { return Ok(None) };
-            let (payloads, mut lines) = (chunk.payloads(tx)?, Lines::default());
+            let payloads = chunk.payloads(tx)?;
+            let mut lines = Lines::default();
             chunk
                 .indices(MessageState::Pending)
                 .iter()

@@ -45,8 +45,10 @@ impl Store {
     pub(crate) async fn rate(&self, queue: &Queue) -> Result<Rate> {
         let key = key(queue);
         let found = self.read(move |tx: &Tx| tx.get::<Counts>(&key)).await?;
-        let (is_known, Counts { seconds, minutes }) = (found.is_some(), found.unwrap_or_default());
-        let (second, minute) = (now() / 1000, now() / 60_000);
+        let is_known = found.is_some();
+        let Counts { seconds, minutes } = found.unwrap_or_default();
+        let second = now() / 1000;
+        let minute = now() / 60_000;
         let last_minute: u64 = seconds.range(second - 59..).map(|(_, count)| count).sum();
         let in_minute = |minute| minutes.get(&minute).copied().unwrap_or(0);
         let last_hour = (minute - 59..=minute).map(in_minute).collect();
@@ -55,7 +57,8 @@ impl Store {
 }
 
 pub(super) fn add(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
-    let (key, second) = (key(queue), now() / 1000);
+    let key = key(queue);
+    let second = now() / 1000;
     let mut counts: Counts = tx.get(&key)?.unwrap_or_default();
     for (counts, at) in [(&mut counts.seconds, second), (&mut counts.minutes, second / 60)] {
         *counts.entry(at).or_default() += count;

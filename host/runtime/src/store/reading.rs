@@ -24,16 +24,19 @@ impl Store {
     ) -> Result<Vec<Message>> {
         let queue = queue.clone();
         self.write(Survives::Kill, move |tx: &Tx| {
-            let (mut messages, mut bytes, now) = (Vec::new(), 0, now());
+            let mut messages = Vec::new();
+            let mut bytes = 0;
+            let now = now();
             for chunk in Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).records() {
                 let mut chunk = chunk?;
-                let (mut offers, mut visible) =
-                    (chunk.offers(), chunk.indices(MessageState::Pending));
+                let mut offers = chunk.offers();
+                let mut visible = chunk.indices(MessageState::Pending);
                 visible.retain(|at| offers[*at].visible_at <= now);
                 if visible.is_empty() {
                     continue;
                 }
-                let (payloads, mut is_full) = (chunk.payloads(tx)?, false);
+                let payloads = chunk.payloads(tx)?;
+                let mut is_full = false;
                 for at in visible {
                     let attempts = offers[at].attempts.saturating_add(1);
                     offers[at] = Offer { attempts, visible_at: now + millis(visibility) };
@@ -99,7 +102,8 @@ impl Store {
         ids: &[MessageId],
         answer: impl Fn(&mut Offer) -> Option<Outcome> + Send + 'static,
     ) -> Result<u64> {
-        let (queue, mut by_chunk) = (queue.clone(), BTreeMap::<_, BTreeSet<_>>::new());
+        let queue = queue.clone();
+        let mut by_chunk = BTreeMap::<_, BTreeSet<_>>::new();
         for (series, at) in ids.iter().map(|id| id.split()) {
             by_chunk.entry(series).or_default().insert(at);
         }

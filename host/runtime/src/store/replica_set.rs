@@ -60,7 +60,8 @@ impl ReplicaSet {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).thread_name("eclusa-store").enable_all().build();
         let runtime = runtime.map_err(|error| problem!("internal", cause = error))?;
-        let (handle, thread) = (runtime.handle().clone(), Thread(Some(runtime)));
+        let handle = runtime.handle().clone();
+        let thread = Thread(Some(runtime));
         let (membership, records, sessions) = detach(&handle, connect(uri.clone())).await?;
         let [writers, readers] = [(); 2].map(|()| Arc::new(Semaphore::new(SESSIONS)));
         let sessions = Mutex::new(sessions);
@@ -76,7 +77,8 @@ impl ReplicaSet {
             if matches!(access, Access::Write(..)) { &self.writers } else { &self.readers };
         let deadline = if matches!(access, Access::Snapshot) { Duration::MAX } else { DEADLINE };
         let transact = async {
-            let (permit, set) = (permits.clone().acquire_owned().await, self.clone());
+            let permit = permits.clone().acquire_owned().await;
+            let set = self.clone();
             blocking(move || {
                 let _permit = permit;
                 match access {
@@ -92,7 +94,9 @@ impl ReplicaSet {
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -51,7 +51,8 @@ impl Request {
     }
 
     pub(super) fn remember(&self, tx: &Tx, spans: &[Span], more: bool) -> Result<()> {
-        let (content, spans) = (self.content.clone(), spans.into());
+        let content = self.content.clone();
+        let spans = spans.into();
         tx.put(&self.key, &Answer { content, spans, more, created_at: now() })
     }
 

@@ -113,7 +113,9 @@ impl Pass {
         let state = self.sieve.filter.state.filter(|_| !self.has_others);
         let list = Chunk::list(Some(&self.queue.job.to_string()), state);
         let mut chunks = tx.listed::<Chunk>(&list, self.sequences.clone(), self.order).records();
-        let (mut found, mut size, mut rest) = (Vec::new(), Lines::default(), None);
+        let mut found = Vec::new();
+        let mut size = Lines::default();
+        let mut rest = None;
         for _ in 0..Lines::BATCH {
             let Some(chunk) = chunks.next().transpose()? else {
                 rest = None;

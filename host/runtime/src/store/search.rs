@@ -205,8 +205,10 @@ impl Sieve {
         end: Option<Position>,
         mut visit: impl FnMut(&Chunk, Vec<usize>) -> Result<Option<usize>>,
     ) -> Result<Option<Position>> {
-        let (end, (list, first)) = (if end.is_some() { end } else { self.end(tx)? }, self.list());
-        let (last, mut budget) = (end.map_or(i64::MAX, |(sequence, ..)| sequence), Budget::new());
+        let end = if end.is_some() { end } else { self.end(tx)? };
+        let (list, first) = self.list();
+        let last = end.map_or(i64::MAX, |(sequence, ..)| sequence);
+        let mut budget = Budget::new();
         for chunk in tx.listed::<Chunk>(&list, first..=last, Order::Descending).records() {
             let chunk = chunk?;
             if end.is_some_and(|end| end <= (chunk.sequence, chunk.id, 0)) {
@@ -229,14 +231,21 @@ impl Store {
         filter: MessageFilter,
         deadline: Option<Instant>,
     ) -> Result<Found> {
-        let (limit, sieve) = (filter.limit.unwrap_or(50), Sieve::new(filter));
-        let (mut found, mut end, mut bytes) = (Found::default(), None, 0);
+        let limit = filter.limit.unwrap_or(50);
+        let sieve = Sieve::new(filter);
+        let mut found = Found::default();
+        let mut end = None;
+        let mut bytes = 0;
         while found.messages.len() < limit && bytes <= PAGE_BYTES {
-            let (sieve, room, so_far) = (sieve.clone(), limit - found.messages.len(), bytes);
+            let sieve = sieve.clone();
+            let room = limit - found.messages.len();
+            let so_far = bytes;
             let step = self.read(move |tx: &Tx| {
-                let (mut records, mut bytes) = (Vec::new(), so_far);
+                let mut records = Vec::new();
+                let mut bytes = so_far;
                 let end = sieve.step(tx, end, |chunk, indices| {
-                    let (payloads, stall) = (chunk.payloads(tx)?, stall(tx, chunk)?);
+                    let payloads = chunk.payloads(tx)?;
+                    let stall = stall(tx, chunk)?;
                     for at in indices.into_iter().rev() {
                         bytes += payloads.get(at).len();
                         records.push(record(chunk, at, &payloads, stall.clone())?);
@@ -272,11 +281,13 @@ impl Store {
             let mut alike = BTreeMap::<_, (u64, usize)>::new();
             for at in indices {
                 let (count, newest) = alike.entry(chunk.outcomes[at].code()).or_default();
-                (*count, *newest) = (*count + 1, at);
+                *count = *count + 1;
+                *newest = at;
             }
             let cause = |(count, at): (u64, usize)| {
                 let problem = chunk.outcomes[at].receipt()?.rejected.into_iter().next()?.problem;
-                let (job, code) = (chunk.queue.job.to_string(), problem.code().to_owned());
+                let job = chunk.queue.job.to_string();
+                let code = problem.code().to_owned();
                 Some(Cause { job, code, count, id: chunk.id.nth(at), problem })
             };
             alike.into_values().filter_map(cause).collect()
@@ -297,7 +308,9 @@ impl Store {
         filter: MessageFilter,
         take: fn(&Chunk, Vec<usize>) -> Vec<T>,
     ) -> Result<Vec<T>> {
-        let (sieve, mut all, mut end) = (Sieve::new(filter), Vec::new(), None);
+        let sieve = Sieve::new(filter);
+        let mut all = Vec::new();
+        let mut end = None;
         loop {
             let sieve = sieve.clone();
             let step = self.read(move |tx: &Tx| {

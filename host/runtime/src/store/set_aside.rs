@@ -103,7 +103,8 @@ impl SetAsideRow {
 
     /// A document that is set aside again gets the same.
     pub(crate) fn name(&self) -> String {
-        let (key, note) = (hex::encode(&self.key), hex::encode(&self.note));
+        let key = hex::encode(&self.key);
+        let note = hex::encode(&self.note);
         let identity = format!("{key} {note} {} {}", digest(&self.parameters), self.collection);
         format!("{} {}", self.job, digest(&identity))
     }

@@ -40,7 +40,8 @@ pub(super) struct Sqlite {
 impl Sqlite {
     /// Also gives a lock, which keeps other processes from opening the store until it is dropped.
     pub(super) fn open(folder: &Path) -> Result<(Self, File)> {
-        let (locks, path) = (folder.join("leases"), folder.join("eclusa.db"));
+        let locks = folder.join("leases");
+        let path = folder.join("eclusa.db");
         create_private(&locks)?;
         let opening = lock::exclusive(&locks.join("opening"))?;
         // SQLite gives its other files the mode of this one.

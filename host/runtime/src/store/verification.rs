@@ -192,8 +192,8 @@ impl Store {
     ) -> Result<()> {
         let key = format!("{job} ");
         self.write(Survives::Kill, move |tx: &Tx| {
-            let (mut verified, found) =
-                (tx.get::<Verified>(&key)?.unwrap_or_default(), report.clone().into());
+            let mut verified = tx.get::<Verified>(&key)?.unwrap_or_default();
+            let found = report.clone().into();
             match report.state {
                 // A record of its progress can land after that of its end.
                 "running"

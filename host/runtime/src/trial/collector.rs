@@ -49,7 +49,8 @@ pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Tria
 }
 
 async fn page(job: &Arc<Job>, slot: &Slot, outset: &Outset) -> Result<Page> {
-    let (mut shadow, mut page) = (Shadow::run(job, slot, outset.clone())?, Page::new());
+    let mut shadow = Shadow::run(job, slot, outset.clone())?;
+    let mut page = Page::new();
     let failure = loop {
         let batch = match shadow.next().await {
             Ok(Some(batch)) => batch,

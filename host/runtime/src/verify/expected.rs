@@ -141,13 +141,16 @@ fn compare(own: &[u8], stored: &[u8], parent: &str, is_ordered: bool, paths: &mu
             raw::fields(document).filter(|(name, _)| !parent.is_empty() || *name != b"_id"),
         )
     };
-    let (own, stored, before) = (fields(own), fields(stored), paths.len());
+    let own = fields(own);
+    let stored = fields(stored);
+    let before = paths.len();
     let path = |name: &[u8]| match parent {
         "" => String::from_utf8_lossy(name).into_owned(),
         _ => format!("{parent}.{}", String::from_utf8_lossy(name)),
     };
     for name in own.keys().chain(stored.keys().filter(|name| !own.contains_key(*name))) {
-        let (own, stored) = (own.get(name).copied(), stored.get(name).copied());
+        let own = own.get(name).copied();
+        let stored = stored.get(name).copied();
         if own != stored {
             compare_values(own, stored, &path(name), is_ordered, paths);
         }

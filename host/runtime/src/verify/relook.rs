@@ -81,7 +81,8 @@ impl Verifier {
     ) -> Result<Vec<(Suspect, Seen)>> {
         let stored =
             destination.stored(&Vec::from_iter(group.iter().map(|one| &one.target))).await?;
-        let (mut expected, mut refused) = (HashMap::new(), HashSet::new());
+        let mut expected = HashMap::new();
+        let mut refused = HashSet::new();
         let mut source = self.reread(Some(keys(&group)), NO_TIME);
         while let Some(batch) = source.next_keyed().await? {
             let planned = destination.plan(&batch.messages).await?;

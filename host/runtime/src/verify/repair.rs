@@ -55,7 +55,8 @@ impl Verifier {
         destination: &Destination,
         wrong: &[Suspect],
     ) -> Result<Vec<(Vec<Span>, Vec<u64>)>> {
-        let (store, queue) = (&self.host.store, destination.job.queue());
+        let store = &self.host.store;
+        let queue = destination.job.queue();
         let lease =
             store.lease(&collect::lease_name(&self.collector, &self.slot), PATIENCE).await?;
         let lease = lease.ok_or_else(|| problem!("job_busy-running", job = self.slot.job))?;
@@ -71,7 +72,8 @@ impl Verifier {
             let chosen = batch.messages.iter().zip(&counts).filter(|(_, count)| **count > 0);
             chosen.for_each(|(payload, _)| messages.push(payload));
             counts.retain(|count| *count > 0);
-            let (quota, fence) = (self.host.outbox.quota, lease.fence());
+            let quota = self.host.outbox.quota;
+            let fence = lease.fence();
             let maker = Some((self.slot.job.clone(), self.collector.step.caller.plugin.clone()));
             for spans in
                 store.enqueue(queue.clone(), maker, vec![(messages, None)], quota, &fence).await?

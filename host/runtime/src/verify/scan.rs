@@ -92,15 +92,18 @@ async fn compare_all(destinations: Vec<Arc<Destination>>, batch: Batch) -> Resul
     for destination in &destinations {
         let planned = destination.plan(&batch.messages).await?;
         let targets = Vec::from_iter(planned.expected.iter().map(|(_, own)| &own.target));
-        let (stored, mut compared) = (destination.stored(&targets).await?, Compared::default());
+        let stored = destination.stored(&targets).await?;
+        let mut compared = Compared::default();
         for (message, own) in planned.expected {
-            let (key, found) = (&batch.keys[message], stored.at(&own.target));
+            let key = &batch.keys[message];
+            let found = stored.at(&own.target);
             compared.claims.push((own.target.hash.to_le_bytes(), (hash(key) as u16).to_le_bytes()));
             if let Some(paths) = &destination.own_key {
                 compared.met.extend(found.iter().map(|document| Target::of(document, paths).hash));
             }
             if own.content.judge(found).is_some() {
-                let (key, digest) = (key.clone(), own.content.digest());
+                let key = key.clone();
+                let digest = own.content.digest();
                 compared.suspects.push(Suspect { key, target: own.target, digest });
             }
         }

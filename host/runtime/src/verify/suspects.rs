@@ -52,7 +52,8 @@ impl Lineup {
         let mut read = || {
             let mut suspects = Vec::new();
             while suspects.len() < most && !file.fill_buf()?.is_empty() {
-                let (key, target) = (document(file)?, Target::new(document(file)?));
+                let key = document(file)?;
+                let target = Target::new(document(file)?);
                 suspects.push(Suspect { key, target, digest: u64::from_le_bytes(array(file)?) });
             }
             Ok(suspects)

@@ -27,7 +27,8 @@ impl Verifier {
     /// The hashes of their targets. It has every change made before this call that is not yet
     /// written, unless nothing will collect it by itself.
     pub(super) async fn under_way(&self, destination: &Destination) -> Result<HashSet<u64>> {
-        let (mut targets, verdict) = (HashSet::new(), &self.collector.step.verdict);
+        let mut targets = HashSet::new();
+        let verdict = &self.collector.step.verdict;
         // An insert that a repair made early would be a duplicate when its own message came.
         let could_repeat = self.repairs && destination.job.step.has(Trait::Unordered);
         match (verdict.has(Trait::Stateless), self.is_scheduled().await?) {
@@ -37,7 +38,8 @@ impl Verifier {
             }
             _ => {}
         }
-        let (store, queue) = (&self.host.store, destination.job.queue());
+        let store = &self.host.store;
+        let queue = destination.job.queue();
         let Some((first, last)) = store.pending_range(&queue).await? else { return Ok(targets) };
         let mut next = first;
         while let Some((messages, sequence)) = store.first_pending(&queue, next..=last).await? {
@@ -49,7 +51,8 @@ impl Verifier {
 
     /// Whether some host runs the collector, with these parameters, and it works.
     async fn is_scheduled(&self) -> Result<bool> {
-        let (job, store) = (&self.collector, &self.host.store);
+        let job = &self.collector;
+        let store = &self.host.store;
         let own = collect::slot(&job.application, &job.config, &Default::default());
         Ok(job.config.enabled
             && job.config.routing.timetable.is_some()
@@ -83,7 +86,8 @@ impl Verifier {
     }
 
     async fn await_next_run(&self) -> Result<()> {
-        let (since, store) = (Timestamp::now(), &self.host.store);
+        let since = Timestamp::now();
+        let store = &self.host.store;
         let timetable = self.collector.config.routing.timetable.as_ref();
         let is_soon = |due: Timestamp| due < since + NEXT_RUN;
         while is_soon(Timestamp::now())

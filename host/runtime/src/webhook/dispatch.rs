@@ -209,14 +209,16 @@ fn messages(posts: &[Post]) -> impl Iterator<Item = &[Post]> {
 /// left after an attempt are cut the same way in the next, and keep their ids.
 fn batches(posts: &[Post], most: usize) -> Vec<Range<usize>> {
     let mut batches = Vec::<Range<usize>>::new();
-    let (mut count, mut bytes) = (0, 0);
+    let mut count = 0;
+    let mut bytes = 0;
     for message in messages(posts) {
         match batches.last_mut() {
             Some(open) if count < most && bytes < Lines::BATCH_BYTES => open.end += message.len(),
             last => {
                 let start = last.map_or(0, |full| full.end);
                 batches.push(start..start + message.len());
-                (count, bytes) = (0, 0);
+                count = 0;
+                bytes = 0;
             }
         }
         count += 1;
@@ -247,7 +249,8 @@ mod tests {
         let post =
             |(at, is_bad): (usize, &bool)| Post::whole(series.nth(at), 0, &is_bad.to_string());
         let posts = Vec::from_iter(are_bad.iter().enumerate().map(post));
-        let (taken, mut numbers) = (RefCell::new(Vec::new()), 0..);
+        let taken = RefCell::new(Vec::new());
+        let mut numbers = 0..;
         let next_number = RefCell::new(|| numbers.next().unwrap());
         let receive = async |posts: &[Post]| {
             let is_broken = broken.contains(&next_number.borrow_mut()());

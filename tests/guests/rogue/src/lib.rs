@@ -35,7 +35,8 @@ impl collector::Guest for Rogue {
             run.emit("1\n", &[Source { cursor, first, count: 1 }]);
             run.commit(None, Some(update.as_bytes()));
         };
-        let (all, done) = (|| find(rawdoc! {}), rawdoc! { "$set": { "done": true } });
+        let all = || find(rawdoc! {});
+        let done = rawdoc! { "$set": { "done": true } };
         match act {
             "loop" => loop {
                 black_box(());
@@ -144,7 +145,8 @@ impl delivery::Guest for Rogue {
     /// Each message is the name of an act.
     fn deliver(_: String, messages: String, _: i64, writer: &Writer) -> Answer<()> {
         for (message, act) in (0..).zip(messages.lines()) {
-            let (origin, set) = (Origin { message, index: 0 }, rawdoc! { "$set": { "a": 1 } });
+            let origin = Origin { message, index: 0 };
+            let set = rawdoc! { "$set": { "a": 1 } };
             let insert =
                 |document: &RawDocumentBuf, origin| writer.insert(document.as_bytes(), &[origin]);
             let update = |statement: RawDocumentBuf| writer.update(statement.as_bytes(), &[origin]);

@@ -9,7 +9,8 @@ use eclusa_sdk::{Collector, Job, Manifest, Problem, Reader, Run, Verdict};
 
 /// The seconds taken to turn the documents into JSON, and their Extended JSON back into BSON.
 pub fn time_conversions(documents: &[RawDocumentBuf]) -> Result<[f64; 2], Problem> {
-    let (mut lines, started) = (Lines::new(Format::Simple), Instant::now());
+    let mut lines = Lines::new(Format::Simple);
+    let started = Instant::now();
     for batch in documents.chunks(1000) {
         batch.iter().try_for_each(|document| lines.push(document))?;
         black_box(lines.as_str()?);
@@ -17,9 +18,11 @@ pub fn time_conversions(documents: &[RawDocumentBuf]) -> Result<[f64; 2], Proble
     }
     let to_json = started.elapsed();
 
-    let (mut lines, mut encoder) = (Lines::new(Format::Extended), Encoder::default());
+    let mut lines = Lines::new(Format::Extended);
+    let mut encoder = Encoder::default();
     documents.iter().try_for_each(|document| lines.push(document))?;
-    let (text, started) = (lines.as_str()?, Instant::now());
+    let text = lines.as_str()?;
+    let started = Instant::now();
     for line in lines_of(text) {
         black_box(encoder.document(line)?);
     }

@@ -86,7 +86,8 @@ fn rounded(value: f64) -> String {
 
 /// A shell command in the working folder. Eclusa and its peers all start this way.
 pub(crate) fn shell(eclusa: &Eclusa, line: &str) -> Command {
-    let (model, mut shell) = (eclusa.command(&[]), Command::new("sh"));
+    let model = eclusa.command(&[]);
+    let mut shell = Command::new("sh");
     shell
         .envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))))
         .current_dir(eclusa.path(""));

@@ -30,7 +30,8 @@ pub(crate) async fn large_runs(bench: &Bench) -> Result<()> {
         bench.clear("copy").await?;
     }
     for (at, name) in ["collect", "deliver"].into_iter().enumerate() {
-        let ((few_peak, few_time), (many_peak, many_time)) = (runs[0][at], runs[1][at]);
+        let (few_peak, few_time) = runs[0][at];
+        let (many_peak, many_time) = runs[1][at];
         let peaks = format!("{few_peak:.0} MB; {many_peak:.0} MB");
         let is_flat = many_peak < 150.0 && many_peak < few_peak * 1.25;
         figure(
@@ -71,7 +72,8 @@ pub(crate) fn many_applications(bench: &Bench) {
     let mut serve = eclusa.command(&["serve"]);
     serve.env_remove("ECLUSA_CACHE").env("ECLUSA_LOG", "eclusa::plugin=debug");
     let service = eclusa.serve_with(serve);
-    let (client, process) = (service.client(), service.process.id());
+    let client = service.client();
+    let process = service.process.id();
     for n in 0..500 {
         client
             .post(
@@ -116,7 +118,8 @@ pub(crate) async fn soak(bench: &Bench) -> Result<()> {
     let started = Instant::now();
     let client = service.client().header("Content-Type", "application/x-ndjson");
 
-    let (mut minutes, mut posted) = (vec![Vec::new(); 10], 0);
+    let mut minutes = vec![Vec::new(); 10];
+    let mut posted = 0;
     while let Some(samples) = minutes.get_mut(started.elapsed().as_secs() as usize / 60) {
         client
             .send("POST", "/v1/applications/app/deliveries/in/messages?wait=true", &batch)

@@ -18,7 +18,8 @@ const TREES: &str = "Native loop, `Document` to JSON";
 const CEILING: &str = "Raw batches, no conversion";
 
 pub(crate) async fn collect(bench: &Bench, shape: &Shape) -> Result<()> {
-    let (eclusa, collection) = (&bench.eclusa, bench.database.collection::<Document>(shape.name));
+    let eclusa = &bench.eclusa;
+    let collection = bench.database.collection::<Document>(shape.name);
     shape.seed(bench).await?;
     let job = |format| {
         format!(
@@ -42,7 +43,8 @@ pub(crate) async fn collect(bench: &Bench, shape: &Shape) -> Result<()> {
             times.run(EJSON, &mut shell(eclusa, "eclusa collect app/ejson > ejson"))?;
             check(bench, "ejson", shape.count, Some(shape))?;
             let ceiling = async {
-                let (mut batches, mut count) = (collection.find(doc! {}).batch().await?, 0);
+                let mut batches = collection.find(doc! {}).batch().await?;
+                let mut count = 0;
                 while let Some(batch) = batches.try_next().await? {
                     count += batch.doc_slices()?.into_iter().count();
                 }
@@ -90,7 +92,8 @@ fn check(bench: &Bench, file: &str, count: usize, exact: Option<&Shape>) -> Resu
 pub(crate) async fn short_runs(bench: &Bench) -> Result<()> {
     const PAGED: &str = "`collect` with a watermark, limit 10,000";
     const ONE: &str = "`collect` of one document";
-    let (eclusa, mut times) = (&bench.eclusa, Times::default());
+    let eclusa = &bench.eclusa;
+    let mut times = Times::default();
     SMALL.seed(bench).await?;
     let jobs = r#"
         collectors.plain = { collection = 'small', limit = 10000 }
@@ -124,7 +127,8 @@ pub(crate) async fn conversion(bench: &Bench) -> Result<()> {
         ["BSON to JSON in the guest", "JSON to BSON in the guest"],
         ["BSON to JSON, native", "JSON to BSON, native"],
     ];
-    let (eclusa, mut times) = (&bench.eclusa, Times::default());
+    let eclusa = &bench.eclusa;
+    let mut times = Times::default();
     SMALL.seed(bench).await?;
     eclusa.write("stopwatch.wasm", guest("eclusa-stopwatch"));
     eclusa.run(&["plugin", "add", "stopwatch.wasm"]).ok();

@@ -16,7 +16,8 @@ pub(crate) fn search(bench: &Bench) -> Result<()> {
     let eclusa = Eclusa::default();
     bench.configure(&eclusa, "deliveries.orders = { collection = 'orders', enabled = false }");
     let service = eclusa.serve(&[]);
-    let (api, route) = (service.client(), "/v1/applications/app/deliveries/orders/messages");
+    let api = service.client();
+    let route = "/v1/applications/app/deliveries/orders/messages";
     let note = "x".repeat(250);
     for first in (0..MESSAGES).step_by(POSTED_AT_ONCE) {
         let line = |n| format!("{{\"order\":\"PO-{n:07}\",\"note\":\"{note}\"}}\n");
@@ -38,7 +39,8 @@ pub(crate) fn search(bench: &Bench) -> Result<()> {
         (searching.join().ok().flatten(), slowest)
     });
     ensure!(took.is_some(), "the order was not found");
-    let (seconds, ms) = (took.unwrap_or_default().as_secs_f64(), slowest.as_secs_f64() * 1000.0);
+    let seconds = took.unwrap_or_default().as_secs_f64();
+    let ms = slowest.as_secs_f64() * 1000.0;
     figure(
         "Finding the oldest of 1,000,000 messages by its text",
         format!("{seconds:.2} s"),

@@ -30,7 +30,9 @@ pub(crate) fn payload() -> String {
 pub(crate) async fn single_messages(bench: &Bench) -> Result<()> {
     const POSTS: &str = "64 HTTP clients, one message each, until stored";
     const DIRECT: &str = "64 `insert_one` callers";
-    let (eclusa, mut times, payload) = (Eclusa::default(), Times::default(), payload());
+    let eclusa = Eclusa::default();
+    let mut times = Times::default();
+    let payload = payload();
     bench.configure(&eclusa, "deliveries.in.collection = 'posted'");
     let service = eclusa.serve(&[]);
     let driver =
@@ -55,7 +57,8 @@ pub(crate) async fn single_messages(bench: &Bench) -> Result<()> {
         bench.clear("posted").await?;
 
         let insert = |_| {
-            let (posted, document) = (posted.clone(), document.clone());
+            let posted = posted.clone();
+            let document = document.clone();
             tokio::spawn(async move {
                 for _ in 0..EACH {
                     posted.insert_one(&document).await.unwrap();
@@ -160,7 +163,8 @@ pub(crate) async fn slow_neighbour(bench: &Bench) {
 
 /// The seconds from each post to its receipt, while `disturb` repeats in one way and in another.
 fn take_turns(client: &Client, mut disturb: impl FnMut(bool) + Send) -> [Vec<f64>; 2] {
-    let (mut latencies, payload) = ([Vec::new(), Vec::new()], payload());
+    let mut latencies = [Vec::new(), Vec::new()];
+    let payload = payload();
     let post = || {
         let started = Instant::now();
         client
@@ -170,7 +174,8 @@ fn take_turns(client: &Client, mut disturb: impl FnMut(bool) + Send) -> [Vec<f64
     };
     post();
     for turn in 0..2 * ROUNDS {
-        let (is_over, started) = (AtomicBool::new(false), Instant::now());
+        let is_over = AtomicBool::new(false);
+        let started = Instant::now();
         thread::scope(|scope| {
             scope.spawn(|| {
                 while !is_over.load(Relaxed) {

@@ -58,8 +58,11 @@ async fn hosts(stores: &mut impl Iterator<Item = Eclusa>) -> Result<()> {
     let mut times = Times::default();
     for _ in 0..ROUNDS {
         for ((name, count), first) in [(THREE, 3), (ONE, 1)].into_iter().zip(&mut *stores) {
-            let job =
-                |n| format!("deliveries.d{n} = {{ collection = 'c{n}', mode = 'upsert', keys = '_id' }}\n");
+            let job = |n| {
+                format!(
+                    "deliveries.d{n} = {{ collection = 'c{n}', mode = 'upsert', keys = '_id' }}\n"
+                )
+            };
             bench.configure(&first, &(0..DELIVERIES).map(job).collect::<String>());
             let hosts = Vec::from_iter((0..count).map(|_| first.peer()));
             let services = Vec::from_iter(hosts.iter().map(|host| host.serve(&[])));

@@ -24,7 +24,8 @@ fn reading(n: usize) -> Document {
 }
 
 pub(crate) async fn current_state(bench: &Bench) -> Result<()> {
-    let (eclusa, state) = (&bench.eclusa, bench.database.collection::<Document>("state"));
+    let eclusa = &bench.eclusa;
+    let state = bench.database.collection::<Document>("state");
     let keys = "collection = 'state', mode = 'upsert', keys = 'tag', newer_field = 'at'";
     let jobs = format!(
         "deliveries.plain = {{ {keys} }}\ndeliveries.merged = {{ {keys}, coalesce = true }}"

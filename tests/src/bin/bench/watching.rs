@@ -18,7 +18,8 @@ const PAUSE: Duration = Duration::from_millis(23);
 
 /// A change stream needs a replica set, so this has a server of its own.
 pub(crate) async fn latency() -> Result<()> {
-    let (server, eclusa) = (Server::start(&["--replSet", "rs0"]), Eclusa::default());
+    let server = Server::start(&["--replSet", "rs0"]);
+    let eclusa = Eclusa::default();
     Server::initiate(&[&server]).await;
     let database = server.client().await.database("bench");
     for name in ["to_eclusa", "from_eclusa", "to_loop", "from_loop"] {
@@ -45,7 +46,8 @@ pub(crate) async fn latency() -> Result<()> {
         mongodb::error::Result::Ok(())
     });
 
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
     for round in 0..ROUNDS {
         ours.extend(relay(&database, "eclusa", round).await?);
         theirs.extend(relay(&database, "loop", round).await?);
@@ -67,10 +69,12 @@ pub(crate) async fn latency() -> Result<()> {
 async fn relay(database: &Database, contender: &str, round: usize) -> Result<Vec<f64>> {
     let [source, destination] =
         ["to", "from"].map(|end| database.collection::<Document>(&format!("{end}_{contender}")));
-    let (mut arrivals, mut seconds) = (destination.watch().await?, Vec::new());
+    let mut arrivals = destination.watch().await?;
+    let mut seconds = Vec::new();
     for number in round * EVENTS..(round + 1) * EVENTS {
         tokio::time::sleep(PAUSE).await;
-        let (mut document, started) = (SMALL.document(1), Instant::now());
+        let mut document = SMALL.document(1);
+        let started = Instant::now();
         document.insert("_id", number as i32);
         source.insert_one(document).await?;
         let message = arrivals.try_next().await?.and_then(|arrival| arrival.full_document);

@@ -16,7 +16,8 @@ const ROUTE: &str = "Collector to delivery, through the outbox";
 const DUMP: &str = "`mongodump` piped to `mongorestore`";
 
 pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
-    let (eclusa, copy) = (&bench.eclusa, bench.database.collection::<RawDocumentBuf>("copy"));
+    let eclusa = &bench.eclusa;
+    let copy = bench.database.collection::<RawDocumentBuf>("copy");
     shape.seed(bench).await?;
     let jobs = format!(
         "collectors.route = {{ collection = '{}', limit = 10000000, format = 'ejson', deliver_to = 'insert' }}

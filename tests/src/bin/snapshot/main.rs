@@ -77,7 +77,8 @@ fn configure(eclusa: &Eclusa) {
 /// Leaves messages in every state, a tick, a keep-alive and idempotency keys.
 async fn serve(eclusa: &Eclusa) -> Result<Answers> {
     let service = eclusa.serve(&[]);
-    let (client, plant) = (service.client(), "/v1/applications/plant");
+    let client = service.client();
+    let plant = "/v1/applications/plant";
     let once = client.header("Idempotency-Key", "once").header("Content-Type", "application/json");
     let json = client.header("Content-Type", "application/json");
     let state = format!("{plant}/deliveries/state/messages?wait=true");

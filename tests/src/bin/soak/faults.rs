@@ -191,7 +191,8 @@ async fn pause(host: &Host, time: Duration) {
 
 /// It counts if something that was written is taken back.
 async fn cut_power(host: &Host, after: Duration) -> bool {
-    let (mut service, outage) = (host.service.lock().await, Outage::begin(&host.eclusa));
+    let mut service = host.service.lock().await;
+    let outage = Outage::begin(&host.eclusa);
     while !outage.is_ready() {
         sleep(Duration::from_millis(10)).await;
     }

@@ -63,7 +63,8 @@ fn collectors() -> Value {
         |field: &str, wrapper: &str| json!({ field: { "$gt": { wrapper: "{{last_run}}" } } });
     let paged = |filter| json!({ "filter": filter, "overlap": overlap });
     let window = json!({ "$gt": { "$date": "{{last_run}}" }, "$lte": { "$date": "{{now}}" } });
-    let (undone, done) = (json!({ "done": false }), json!({ "$set": { "done": true } }));
+    let undone = json!({ "done": false });
+    let done = json!({ "$set": { "done": true } });
     let mut all = json!({
         "by_date": paged(since("at", "$date")),
         "by_text": paged(json!({ "text": { "$gt": "{{last_run}}" } })),

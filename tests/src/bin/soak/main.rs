@@ -65,7 +65,8 @@ async fn campaign(Arguments { faults, seed, hosts, servers }: Arguments) -> Resu
         servers.iter().flat_map(|own| hosts.iter().map(move |count| (*own, *count)))
     {
         println!("seed {seed}: {each} faults, {hosts} host(s), {servers:?}");
-        let (started, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
+        let started = Instant::now();
+        let mut random = fastrand::Rng::with_seed(seed);
         let site = Arc::new(Site::start(servers, hosts).await?);
         let traffic = Traffic::start(&site, &mut random).await?;
         let injected = match faults::inject(&site, each, &mut random).await {

@@ -38,7 +38,8 @@ pub(crate) async fn judge(
     record: Record,
     escapes: &[Range<Timestamp>],
 ) -> Result<Judgement> {
-    let (deadline, mut was_closed) = (Instant::now() + CATCHING_UP, false);
+    let deadline = Instant::now() + CATCHING_UP;
+    let mut was_closed = false;
     loop {
         tokio::time::sleep(QUIET).await;
         let mut judgement = Judgement::default();
@@ -93,7 +94,8 @@ impl Judgement {
         let mut history =
             state.watch().resume_after(record.start.clone()).batch_size(10_000).await?;
         let mut values = Vec::from_iter(-KEYS..0);
-        let (mut may_be_stale, mut jumps) = (BTreeSet::new(), Vec::new());
+        let mut may_be_stale = BTreeSet::new();
+        let mut jumps = Vec::new();
         // An empty batch does not show that the history has ended, but a write of its own does.
         let end = state.insert_one(doc! {}).await?.inserted_id;
         while let Some(event) = history.try_next().await? {
@@ -129,7 +131,9 @@ impl Judgement {
 
     /// Each order arrives under one id, and first arrives in order.
     fn webhook(&mut self, site: &Site, record: &Record) {
-        let (mut first, mut by_id, mut changed) = (Vec::new(), HashMap::new(), Vec::new());
+        let mut first = Vec::new();
+        let mut by_id = HashMap::new();
+        let mut changed = Vec::new();
         for (id, payload) in site.receiver.taken() {
             match by_id.insert(id.clone(), payload.clone()) {
                 None => first.extend(payload["n"].as_i64()),

@@ -36,7 +36,8 @@ impl Relay {
         let is_partitioned = watch::Sender::new(false);
         let relay = Arc::new(Self { address, is_partitioned, traps: Mutex::default() });
         for &port in ports {
-            let (listener, relay) = (TcpListener::bind((address, port)).await?, relay.clone());
+            let listener = TcpListener::bind((address, port)).await?;
+            let relay = relay.clone();
             tokio::spawn(async move {
                 while let Ok((client, _)) = listener.accept().await {
                     tokio::spawn(relay.clone().carry(client, port));
@@ -56,7 +57,8 @@ impl Relay {
     async fn carry(self: Arc<Self>, mut client: TcpStream, port: u16) -> io::Result<()> {
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
         client.set_nodelay(true).and(server.set_nodelay(true))?;
-        let (mut request, mut reply) = (vec![0; 64 << 10], vec![0; 64 << 10]);
+        let mut request = vec![0; 64 << 10];
+        let mut reply = vec![0; 64 << 10];
         let mut caught = None::<Trap>;
         loop {
             let (count, is_request) = tokio::select! {

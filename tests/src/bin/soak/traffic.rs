@@ -65,7 +65,8 @@ impl Traffic {
     pub(crate) async fn stop(self) -> Result<Record> {
         self.stop.cancel();
         let (written, late) = self.written.await?;
-        let (posted, marked_early) = (self.posted.await?, self.marked_early.await?);
+        let posted = self.posted.await?;
+        let marked_early = self.marked_early.await?;
         Ok(Record { written, posted, late, marked_early, start: self.start })
     }
 }
@@ -77,9 +78,11 @@ async fn write(
 ) -> (i32, BTreeSet<i32>) {
     let [events, orders, assets] =
         ["events", "orders", "assets"].map(|name| site.source.collection(name));
-    let (mut count, mut late) = (0, BTreeSet::new());
+    let mut count = 0;
+    let mut late = BTreeSet::new();
     while !stop.is_cancelled() {
-        let (numbers, started) = (count..count + EACH, Instant::now());
+        let numbers = count..count + EACH;
+        let started = Instant::now();
         insert(&events, numbers.clone().map(event).collect()).await;
         // Some stamps count whole seconds.
         if started.elapsed() + Duration::from_secs(1) > OVERLAP {
@@ -131,7 +134,8 @@ async fn insert(collection: &Collection<Document>, documents: Vec<Document>) {
 /// Each is posted under a key of its own, to any host, until one accepts it.
 async fn post(site: Arc<Site>, mut random: fastrand::Rng, stop: CancellationToken) -> i32 {
     const ROUTE: &str = "/v1/applications/office/deliveries/posts/messages";
-    let (mut count, mut is_open) = (0, false);
+    let mut count = 0;
+    let mut is_open = false;
     while is_open || !stop.is_cancelled() {
         let request = site.request(site.any_host(&mut random), Method::POST, ROUTE);
         let reply = request.header("Idempotency-Key", count).body(count.to_string()).send().await;
@@ -150,7 +154,8 @@ async fn watch_marks(site: Arc<Site>, stop: CancellationToken) -> BTreeSet<i32> 
         arrived.fetch_max(arrival.messages()[0].1["n"].as_i64().unwrap_or(-1), Ordering::SeqCst);
         std::future::ready(())
     });
-    let (orders, mut early) = (site.source.collection::<Document>("orders"), BTreeSet::new());
+    let orders = site.source.collection::<Document>("orders");
+    let mut early = BTreeSet::new();
     while stop.run_until_cancelled(sleep(PACE)).await.is_some() {
         let marked = orders.find_one(doc! { "done": true }).sort(doc! { "_id": -1 }).await;
         let marked = marked.ok().flatten().and_then(|order| order.get_i32("n").ok());

@@ -54,7 +54,8 @@ impl Pager<'_> {
         let ids: Vec<_> =
             page.fresh_entries().map(|entry| entry.id.value()).collect::<Result<_, _>>()?;
         // The stamps keep out a document that has moved on since the scan, and will come again.
-        let (first, last) = (page.fresh_entries().next(), page.fresh_entries().next_back());
+        let first = page.fresh_entries().next();
+        let last = page.fresh_entries().next_back();
         let [first, last] = [first, last].map(|entry| entry.map(|entry| &entry.stamp));
         let stamps = doc! { &self.condition.field: { "$gte": first, "$lte": last } };
         let mut query = self.query.narrowed(doc! { "$and": [stamps, { "_id": { "$in": ids } }] });

@@ -108,7 +108,9 @@ impl Scanner<'_> {
     fn read_range(&mut self, cursor: &Cursor, limit: u64) -> Result<u64, Problem> {
         let Pager { identity, condition, output, key, .. } = self.pager;
         let rows = Rows::Traced(self.trace, key);
-        let (mut sink, mut carried, mut count) = (output.sink(rows), Vec::new(), 0);
+        let mut sink = output.sink(rows);
+        let mut carried = Vec::new();
+        let mut count = 0;
         'cursor: while let Some(batch) = cursor.next_batch()? {
             let mut twins: Vec<Row> = std::mem::take(&mut carried);
             for (document, source) in batch.documents() {
@@ -132,7 +134,8 @@ impl Scanner<'_> {
         }
         if count >= limit && !self.page.left_some {
             // The limit may have cut the last group short.
-            (self.page.left_some, self.page.is_full) = (true, true);
+            self.page.left_some = true;
+            self.page.is_full = true;
         } else if !carried.is_empty() {
             self.offer(&mut carried, &mut sink)?;
         }

@@ -49,7 +49,8 @@ mod tests {
 
     #[test]
     fn the_time_is_the_best_that_the_event_has() {
-        let (cluster, wall) = (Timestamp { time: 7, increment: 9 }, DateTime::from_millis(7250));
+        let cluster = Timestamp { time: 7, increment: 9 };
+        let wall = DateTime::from_millis(7250);
         let time =
             |event| of(event, None).get_datetime("time").ok().map(|at| at.timestamp_millis());
         assert_eq!(time(doc! { "clusterTime": cluster, "wallTime": wall }), Some(7250));

@@ -14,7 +14,8 @@ use crate::message::Effect;
 /// For a `bulkWrite`.
 pub(super) fn model(statement: &Statement, namespace: &Namespace) -> Result<WriteModel> {
     let (filter, body) = statement.documents()?;
-    let (namespace, upsert) = (namespace.clone(), statement.upsert());
+    let namespace = namespace.clone();
+    let upsert = statement.upsert();
     Ok(match statement.action() {
         Action::Update => {
             let model = UpdateOneModel::builder().namespace(namespace).filter(filter);
@@ -44,7 +45,8 @@ pub(super) async fn send(
     statement: &Statement,
     collection: &Collection<Document>,
 ) -> Result<Effect> {
-    let ((filter, body), upsert) = (statement.documents()?, statement.upsert());
+    let (filter, body) = statement.documents()?;
+    let upsert = statement.upsert();
     Ok(match statement.action() {
         Action::Update => updated(&collection.update_one(filter, body).upsert(upsert).await?),
         Action::Replace => {

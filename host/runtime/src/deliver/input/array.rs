@@ -71,7 +71,8 @@ impl<R: Read> Splitter<R> {
     }
 
     fn open_array(&mut self) -> io::Result<bool> {
-        let (mut indent, mut room) = (Vec::new(), self.limit);
+        let mut indent = Vec::new();
+        let mut room = self.limit;
         let is_indent = |byte| {
             room = room.saturating_sub(1);
             room > 0 && (matches!(byte, b' ' | b'\t') || BYTE_ORDER_MARK.contains(&byte))
@@ -94,7 +95,8 @@ impl<R: Read> Splitter<R> {
         own_indent: usize,
     ) -> io::Result<Option<Result<String, Problem>>> {
         let mut item = Item { own_indent, ..Item::default() };
-        let (mut bytes, limit) = (Vec::new(), self.limit);
+        let mut bytes = Vec::new();
+        let limit = self.limit;
         let keep = |part: &[u8]| {
             bytes.extend_from_slice(
                 &part[..part.len().min((limit + 1).saturating_sub(bytes.len()))],
@@ -123,7 +125,8 @@ impl<R: Read> Splitter<R> {
         loop {
             let buffer = self.input.fill_buf()?;
             let count = buffer.iter().position(|byte| !takes(*byte)).unwrap_or(buffer.len());
-            let (taken, next) = (&buffer[..count], buffer.get(count).copied());
+            let taken = &buffer[..count];
+            let next = buffer.get(count).copied();
             keep(taken);
             self.lines_read += memchr::memchr_iter(b'\n', taken).count() as u64;
             self.input.consume(count);

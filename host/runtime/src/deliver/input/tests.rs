@@ -46,7 +46,8 @@ fn no_part_of_a_broken_value_passes_for_a_message() {
 
 #[test]
 fn a_message_past_the_limit_fails_alone() {
-    let (long, tall) = (json!("x".repeat(200)), json!(vec![1; 50]));
+    let long = json!("x".repeat(200));
+    let tall = json!(vec![1; 50]);
     assert_eq!(
         json(&format!("{long}\n1\n{tall:#}\n2")),
         json!([[1, "limit_exceeded"], [2, 1], [3, "limit_exceeded"], [55, 2]])
@@ -79,7 +80,8 @@ fn an_array_that_is_cut_off_gives_its_whole_items_and_one_error() {
 fn a_broken_item_fails_alone() {
     let long = json!({ "a": "x".repeat(200) });
     let input = format!(" [{{\"a\": oops}}, {long}, [],\n{{\"a\": \"cut\n{{}},\n]\n{{\"b\": 1}}");
-    let (invalid, too_long) = ("payload_invalid", "limit_exceeded");
+    let invalid = "payload_invalid";
+    let too_long = "limit_exceeded";
     assert_eq!(
         json!(split(input, Format::Items, 100)),
         json!([[1, invalid], [1, too_long], [1, []], [2, invalid], [3, {}], [5, { "b": 1 }]])
@@ -186,7 +188,8 @@ proptest! {
         (object(), prop::option::weighted(0.3, any::<prop::sample::Index>())),
         1..8,
     )) {
-        let (mut input, mut expected) = (String::new(), Vec::new());
+        let mut input = String::new();
+        let mut expected = Vec::new();
         for (line, (value, cut)) in (1..).zip(values) {
             let text = value.to_string();
             let end = cut.map_or(

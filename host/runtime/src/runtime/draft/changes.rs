@@ -47,13 +47,15 @@ enum Kind {
 impl Draft<'_> {
     /// Lists the changes in the answer, and in the record of changes.
     pub(super) async fn list_changes(&mut self) -> Result<()> {
-        let (before, after) = (items(&self.before), items(&self.stored));
+        let before = items(&self.before);
+        let after = items(&self.stored);
         let mut all = Vec::from_iter(
             after.keys().chain(before.keys().filter(|own| !after.contains_key(*own))),
         );
         all.sort();
         for item @ (kind, name) in all {
-            let (was, is) = (before.get(item), after.get(item));
+            let was = before.get(item);
+            let is = after.get(item);
             let secrets = self.changed_secrets(*kind, name);
             let (change, verb, keys) = match (was, is) {
                 (None, _) => ("added", "add", Vec::new()),
@@ -64,8 +66,8 @@ impl Draft<'_> {
                 },
             };
             let mut is = is.cloned();
-            for key in secrets {
-                is.iter_mut().for_each(|keys| drop(keys.insert(key.clone(), "(changed)".into())));
+            if let Some(keys) = &mut is {
+                keys.extend(secrets.iter().map(|key| (key.clone(), "(changed)".into())));
             }
             let deed = Deed::new(self.who, &format!("{}.{verb}", kind.name()))
                 .before(was.cloned().into())
@@ -83,7 +85,8 @@ impl Draft<'_> {
             {
                 self.change.unverified.push(name.clone());
             }
-            let (kind, name) = (kind.name(), name.clone());
+            let kind = kind.name();
+            let name = name.clone();
             self.applied.changes.push(ItemChange {
                 kind,
                 name,

@@ -12,7 +12,8 @@ use crate::store::Definitions;
 impl Draft<'_> {
     /// Fails if a collector delivers to a delivery or a webhook that there will not be.
     pub(super) fn check_routes(&self) -> Result<()> {
-        let (before, after) = (deliveries(&self.before), deliveries(&self.stored));
+        let before = deliveries(&self.before);
+        let after = deliveries(&self.stored);
         let has_removals = !before.is_subset(&after);
         for (name, row) in &self.stored.applications {
             if !has_removals && !self.applied.applications.contains(name) {
@@ -76,7 +77,8 @@ fn misfits(
 ) -> impl Iterator<Item = &'static str> + use<> {
     let is_direct = delivery.transformer.is_none();
     let is_verbatim = is_direct && takes.has(Trait::Verbatim);
-    let (inserts, mirrors) = (takes.has(Trait::Unordered), takes.has(Trait::Mirror));
+    let inserts = takes.has(Trait::Unordered);
+    let mirrors = takes.has(Trait::Mirror);
     let repeats = gives.has(Trait::Stateless)
         && collector.routing.post_collect.is_none()
         && collector.routing.timetable.is_some();

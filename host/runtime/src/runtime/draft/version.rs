@@ -82,8 +82,8 @@ impl Draft<'_> {
 
     /// This build's own, or else the highest, of those that the application has not rolled back.
     async fn choose(&mut self, application: &str, plugin: &str) -> Result<Version> {
-        let (own, history) =
-            (Manifest::built_in_version(), self.host.store.swaps(application).await?);
+        let own = Manifest::built_in_version();
+        let history = self.host.store.swaps(application).await?;
         let is_own = |version: &Version| plugin == BUILT_IN && *version == own;
         let added = self.host.store.plugins().await?.into_iter().filter(|row| row.name == plugin);
         let mut versions = Vec::from_iter(added.map(|row| row.version));

@@ -87,7 +87,8 @@ impl Archive {
             let mut select = connection
                 .prepare("SELECT * FROM backup WHERE key >= ? AND key < ? ORDER BY key")?;
             let mut rows = select.query([&keys.start, &keys.end])?;
-            let (mut batch, mut bytes) = (Vec::<Pair>::new(), 0);
+            let mut batch = Vec::<Pair>::new();
+            let mut bytes = 0;
             while bytes < BATCH_BYTES
                 && let Some(row) = rows.next()?
             {
@@ -112,7 +113,8 @@ impl Archive {
     fn checksum(&self) -> rusqlite::Result<Vec<u8>> {
         let connection = self.connection.lock();
         let mut select = connection.prepare("SELECT * FROM backup WHERE key != ? ORDER BY key")?;
-        let (mut rows, mut digest) = (select.query([CHECKSUM])?, Sha256::new());
+        let mut rows = select.query([CHECKSUM])?;
+        let mut digest = Sha256::new();
         while let Some(row) = rows.next()? {
             for part in [row.get_ref(0)?.as_bytes()?, row.get_ref(1)?.as_bytes()?] {
                 digest.update((part.len() as u64).to_be_bytes());

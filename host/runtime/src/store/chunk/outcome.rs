@@ -67,7 +67,9 @@ pub(super) mod packed {
         outcomes: &[Arc<Outcome>],
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        let (mut kinds, mut runs, mut known) = (Vec::<&Outcome>::new(), Vec::new(), HashMap::new());
+        let mut kinds = Vec::<&Outcome>::new();
+        let mut runs = Vec::new();
+        let mut known = HashMap::new();
         for run in outcomes.chunk_by(|a, b| Arc::ptr_eq(a, b) || a == b) {
             let text = serde_json::to_string(&*run[0]).map_err(serde::ser::Error::custom)?;
             let kind = *known.entry(text).or_insert(kinds.len());
@@ -81,7 +83,8 @@ pub(super) mod packed {
         deserializer: D,
     ) -> Result<Vec<Arc<Outcome>>, D::Error> {
         let (kinds, runs) = <(Vec<Outcome>, Vec<(usize, u16)>)>::deserialize(deserializer)?;
-        let (kinds, mut outcomes) = (Vec::from_iter(kinds.into_iter().map(Arc::new)), Vec::new());
+        let kinds = Vec::from_iter(kinds.into_iter().map(Arc::new));
+        let mut outcomes = Vec::new();
         for (kind, length) in runs {
             let kind =
                 kinds.get(kind).ok_or_else(|| serde::de::Error::custom("no such outcome"))?;

@@ -36,8 +36,8 @@ impl Chunk {
     /// Gives a message another outcome, and remembers the one that it had.
     pub(in crate::store) fn supersede(&mut self, at: usize, outcome: Outcome) {
         let former = std::mem::replace(&mut self.outcomes[at], Arc::new(outcome));
-        let (plugin, was_delivered) =
-            (former.plugin(), former.state() == Some(MessageState::Delivered));
+        let plugin = former.plugin();
+        let was_delivered = former.state() == Some(MessageState::Delivered);
         // Each delivery of a message is kept apart, so that they can be counted.
         let is_alike = |past: &&mut Past| {
             (past.plugin.as_str(), past.was_delivered) == (plugin, was_delivered)

@@ -73,7 +73,8 @@ impl Membership {
 
     /// If the server is slow to answer, the tenure is left to expire.
     pub(in crate::store) async fn resign(self: &Arc<Self>) {
-        let (membership, tenure) = (self.clone(), self.tenure());
+        let membership = self.clone();
+        let tenure = self.tenure();
         tenure.end();
         let leave = detach(&self.thread, async move {
             let own = doc! { "_id": &tenure.host };
@@ -130,7 +131,8 @@ impl Membership {
     }
 
     async fn register(&self) -> Result<(), Error> {
-        let (tenure, sent_at) = (Tenure::new(), Instant::now());
+        let tenure = Tenure::new();
+        let sent_at = Instant::now();
         let fields = doc! { "expires": expiry(), "sessions": { "$literal": &self.sessions }, "build": BUILD };
         let own = doc! { "_id": &tenure.host };
         self.hosts.update_one(own, vec![doc! { "$set": fields }]).upsert(true).await?;
@@ -143,7 +145,8 @@ impl Membership {
     }
 
     async fn renew(&self) -> Result<(), Error> {
-        let (tenure, sent_at) = (self.tenure(), Instant::now());
+        let tenure = self.tenure();
+        let sent_at = Instant::now();
         let own = doc! { "_id": &tenure.host, "$expr": alive() };
         let renewed = self.hosts.update_one(own, vec![doc! { "$set": { "expires": expiry() } }]);
         if renewed.await?.matched_count == 1 {
@@ -208,7 +211,8 @@ impl Membership {
 
 impl Tenure {
     fn new() -> Arc<Self> {
-        let (host, trusted_until) = (uuid::Uuid::now_v7().to_string(), Instant::now().into());
+        let host = uuid::Uuid::now_v7().to_string();
+        let trusted_until = Instant::now().into();
         Arc::new(Self { host, trusted_until, tickets: Mutex::default() })
     }
 

@@ -8,6 +8,7 @@ use mongodb::options::{ReturnDocument, WriteConcern};
 
 use super::membership::{Membership, Tenure};
 use super::{detach, failed};
+use crate::backoff::Backoff;
 use crate::problem::{Problem, Result, problem};
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
@@ -59,19 +60,19 @@ impl Ticket {
 
     /// Joins a line, and waits to be first.
     pub(in crate::store) async fn wait(membership: &Arc<Membership>, lease: &str) -> Result<Self> {
-        let ((ticket, mut standing), mut pause) =
-            (Self::take(membership, lease).await?, FIRST_POLL);
+        let (ticket, mut standing) = Self::take(membership, lease).await?;
+        let mut backoff = Backoff::new(FIRST_POLL, LONGEST_POLL).gentle();
         while standing.ok_or_else(FencingToken::lost)?.0 > 0 {
-            tokio::time::sleep(pause).await;
-            (standing, pause) = (ticket.standing().await?, LONGEST_POLL.min(pause + pause / 4));
+            tokio::time::sleep(backoff.pause()).await;
+            standing = ticket.standing().await?;
         }
         Ok(ticket)
     }
 
     /// Whether anybody is in a line.
     pub(in crate::store) async fn is_any_in(membership: &Membership, lease: &str) -> Result<bool> {
-        let (leases, line) =
-            (membership.leases.clone(), doc! { "_id": lease, "line.0": { "$exists": true } });
+        let leases = membership.leases.clone();
+        let line = doc! { "_id": lease, "line.0": { "$exists": true } };
         detach(&membership.thread, async move {
             Ok(leases.find_one(line).await.map_err(failed)?.is_some())
         })
@@ -79,7 +80,8 @@ impl Ticket {
     }
 
     pub(in crate::store) async fn standing(&self) -> Result<Standing> {
-        let (token, leases) = (self.token.clone(), self.membership.leases.clone());
+        let token = self.token.clone();
+        let leases = self.membership.leases.clone();
         detach(&self.membership.thread, async move {
             Ok(token.standing_in(leases.find_one(token.line()).await.map_err(failed)?))
         })
@@ -90,7 +92,8 @@ impl Ticket {
 impl Drop for Ticket {
     /// If this fails or is rolled back, the next heartbeat does it.
     fn drop(&mut self) {
-        let (token, leases) = (self.token.clone(), self.membership.leases.clone());
+        let token = self.token.clone();
+        let leases = self.membership.leases.clone();
         token.tenure.tickets.lock().held.remove(&token.number);
         self.membership.thread.spawn(async move {
             let leave =
@@ -123,7 +126,8 @@ impl FencingToken {
     }
 
     fn standing_in(&self, lease: Option<Document>) -> Standing {
-        let (own, line) = (self.entry(), lease.as_ref()?.get_array("line").ok()?);
+        let own = self.entry();
+        let line = lease.as_ref()?.get_array("line").ok()?;
         Some((line.iter().position(|entry| *entry == own)?, line.len()))
     }
 }

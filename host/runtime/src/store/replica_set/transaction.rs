@@ -13,6 +13,7 @@ use mongodb::error::{Error, ErrorKind, UNKNOWN_TRANSACTION_COMMIT_RESULT};
 use tokio::time::timeout;
 
 use super::{FencingToken, ReplicaSet, SILENCE, failed};
+use crate::backoff::Backoff;
 use crate::problem::Result;
 use crate::store::keyspace::{Changes, Keyspace, Order, Pair};
 use crate::store::records::damaged;
@@ -57,7 +58,8 @@ impl ReplicaSet {
         work: impl Fn(&mut dyn Keyspace) -> Result<T>,
     ) -> Result<T> {
         let session = self.sessions.lock().pop();
-        let (mut session, mut contested) = (session.ok_or_else(|| damaged("no session"))?, vec![]);
+        let mut session = session.ok_or_else(|| damaged("no session"))?;
+        let mut contested = vec![];
         let done = repeat(|| {
             let mut attempt = Attempt::new(self, &mut session);
             let done = attempt.begin(fence, &contested).and_then(|()| work(&mut attempt));
@@ -84,14 +86,14 @@ impl ReplicaSet {
 
 /// `attempt` gives its result, and whether a failure is worth another.
 fn repeat<T>(mut attempt: impl FnMut() -> (Result<T>, bool)) -> Result<T> {
-    let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
+    let started = Instant::now();
+    let mut backoff = Backoff::new(Duration::from_millis(2), LONGEST_PAUSE);
     loop {
         match attempt() {
             (Err(_), true) if started.elapsed() < PATIENCE => {}
             (done, _) => return done,
         }
-        std::thread::sleep(pause.mul_f64(fastrand::f64()));
-        pause = LONGEST_PAUSE.min(pause * 2);
+        std::thread::sleep(backoff.pause().mul_f64(fastrand::f64()));
     }
 }
 
@@ -104,7 +106,8 @@ impl<'a> Attempt<'a> {
     /// would take it; and so is all that the last attempt collided on, or short transactions
     /// could starve a long one.
     fn begin(&mut self, fence: Option<&FencingToken>, contested: &[String]) -> Result<()> {
-        let (set, touch) = (self.set, doc! { "$inc": { "touched": 1_i64 } });
+        let set = self.set;
+        let touch = doc! { "$inc": { "touched": 1_i64 } };
         let started = set.wait(self.session.start_transaction());
         self.check(started)?;
         if let Some(token) = fence {
@@ -137,11 +140,13 @@ impl<'a> Attempt<'a> {
     }
 
     fn find(&mut self, filter: Document, direction: i32, most: u32) -> Result<Vec<RawDocumentBuf>> {
-        let (set, session) = (self.set, &mut *self.session);
+        let set = self.set;
+        let session = &mut *self.session;
         let found = set.wait(async {
             let find = set.records.find(filter).sort(doc! { "_id": direction });
             let find = find.limit(most.into()).batch_size(most.saturating_add(1));
-            let (mut cursor, mut documents) = (find.session(&mut *session).await?, Vec::new());
+            let mut cursor = find.session(&mut *session).await?;
+            let mut documents = Vec::new();
             while cursor.advance(session).await? {
                 documents.push(cursor.current().to_owned());
             }
@@ -156,7 +161,8 @@ impl<'a> Attempt<'a> {
         };
         let mut pairs = Vec::new();
         for document in self.find(filter, direction, most)? {
-            let (key, mut whole) = (document.get_str("_id").map_err(damaged)?, value(&document)?);
+            let key = document.get_str("_id").map_err(damaged)?;
+            let mut whole = value(&document)?;
             for part in 1..=document.get_i32("parts").unwrap_or(0) {
                 let found = self.find(doc! { "_id": { "key": key, "part": part } }, 1, 1)?;
                 whole.extend(value(found.first().ok_or_else(|| damaged(key))?)?);

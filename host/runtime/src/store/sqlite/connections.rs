@@ -67,7 +67,8 @@ impl Writer {
     fn bound_log(&mut self) -> rusqlite::Result<()> {
         self.upkeep_at = Instant::now() + UPKEEP;
         let Some(disk) = Disk::measure(&self.connection) else { return Ok(()) };
-        let (connection, limit) = (&self.connection, disk.log_limit());
+        let connection = &self.connection;
+        let limit = disk.log_limit();
         if std::mem::replace(&mut self.log_limit, limit) != limit {
             let page: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
             connection.pragma_update(None, "wal_autocheckpoint", limit as i64 / page)?;

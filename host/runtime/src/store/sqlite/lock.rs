@@ -112,9 +112,11 @@ mod tests {
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
     async fn one_holds_it_at_a_time_and_no_file_is_left() {
-        let (folder, is_held) = (tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
+        let folder = tempfile::tempdir().unwrap();
+        let is_held = Arc::new(AtomicBool::new(false));
         let contend = |_| {
-            let (path, is_held) = (folder.path().join("lease"), is_held.clone());
+            let path = folder.path().join("lease");
+            let is_held = is_held.clone();
             tokio::spawn(async move {
                 for _ in 0..2000 {
                     let _lock = Lock::wait(path.clone()).await.unwrap();
