@@ -9,12 +9,12 @@ Usage:
   ./x demo             watch readings flow from one collection to another
   ./x demo --serve     then open the console on live data
   ./x test [FILTER]    run the tests against a real mongod
-  ./x test --all       also those that need Python, Node.js, Chromium, promtool and a registry
+  ./x test --all       also those that need Python, Node.js, Chromium, promtool, buildah and a registry
   ./x lint             check formatting and lints, and that the Rust API only grows
   ./x bench [FILTER]   measure against mongoexport and mongoimport
   ./x soak [OPTIONS]   inject faults into every flow at once; --help lists the options
   ./x fuzz [SECONDS]   fuzz each parser for this long, by default 600
-  ./x dist             make an archive with the binary, the WIT and shell completions
+  ./x dist             make and check an archive, a Debian package, a wheel and an OCI image
   ./x snapshot         record this release in tests/fixtures, for later ones to be held to
 
 ECLUSA_MONGOD names the mongod to use. Without it, one is taken from PATH or installed
@@ -146,18 +146,16 @@ fuzz() {
 }
 
 dist() {
-    local eclusa="$target/release/eclusa" name folder
-    name="eclusa-$("$eclusa" --version | cut -d ' ' -f 2)-$(rustc --print host-tuple)"
-    folder="$target/dist/$name"
-    rm -rf "$folder"
-    mkdir -p "$folder"/{completions,examples}
-    cp -R "$eclusa" README.md docs wit "$folder"
-    cp examples/{plant.toml,mirror.toml,alerts.yml,client.py} "$folder/examples"
-    "$eclusa" completions bash >"$folder/completions/eclusa.bash"
-    "$eclusa" completions zsh >"$folder/completions/_eclusa"
-    "$eclusa" completions fish >"$folder/completions/eclusa.fish"
-    tar -czf "$folder.tar.gz" -C "$target/dist" "$name"
-    echo "$folder.tar.gz"
+    local port
+    cargo build --locked --workspace --bin eclusa --release
+    rm -rf "$target/dist"
+    dist/make "$target/release/eclusa" "$target/dist"
+    port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+    data=$(mktemp -d)
+    "$ECLUSA_MONGOD" --dbpath "$data" --bind_ip 127.0.0.1 --port "$port" >/dev/null &
+    server=$!
+    trap 'kill $server; wait; rm -rf "$data"' EXIT
+    dist/check "$target/dist" "mongodb://127.0.0.1:$port"
 }
 
 task=${1:-}
@@ -209,7 +207,7 @@ fuzz)
     ;;
 dist)
     need_rust
-    cargo build --locked --workspace --bin eclusa --release
+    need_mongod
     dist
     ;;
 snapshot)

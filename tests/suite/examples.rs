@@ -116,3 +116,15 @@ async fn schemathesis_finds_no_server_error_and_no_answer_off_its_schema() {
     );
     assert_eq!(printed.matches(" generated, ").count(), 2, "{printed}");
 }
+
+#[tokio::test]
+#[ignore = "needs Python, PyPI and buildah"]
+async fn each_package_delivers_and_collects_away_from_the_checkout() {
+    let _alone = alone().await;
+    let plant = Plant::new().await;
+    let dist = root().join("dist");
+    let dist = dist.display();
+    let script =
+        format!("'{dist}/make' $(command -v eclusa) out >&2; '{dist}/check' out {}", plant.uri);
+    assert_eq!(shell(&plant, &script), "archive: ok\ndebian: ok\nwheel: ok\nimage: ok\n");
+}

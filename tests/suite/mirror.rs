@@ -265,3 +265,30 @@ async fn a_watch_gives_the_former_document_where_the_collection_keeps_it() {
         Vec::from_iter(plant.take(2).await.iter().map(|message| message["before"].clone()));
     assert_eq!(before, [json!({ "_id": 1, "v": 1 }), json!({ "_id": 1, "v": 2 })]);
 }
+
+/// A large batch is also converted on several cores, which must leave each receipt with its message.
+#[tokio::test]
+async fn a_copy_goes_by_inserts_and_ends_as_replacements_would_have() {
+    let server = eclusa_tests::Server::start(&[]);
+    let plant = Plant::on(&server).await;
+    plant.database.create_collection("out").validator(doc! { "v": { "$ne": 2500 } }).await.unwrap();
+    plant.collection("out").insert_one(doc! { "_id": 2000, "old": true }).await.unwrap();
+    plant.delivery(json!({ "mode": "replace", "keys": "_id" })).await;
+    let line = |id: i32, v: i32| format!("{}\n", json!({ "_id": id, "v": v }));
+    plant.deliver(String::from_iter((0..200).map(|n| line(n, n)))).await;
+
+    let keyless = |n| if n == 2900 { "{}\n".into() } else { line(n, n) };
+    let (_, receipts) = plant.try_deliver(String::from_iter((200..3000).map(keyless))).await;
+    let others = (200..).zip(&receipts).filter(|(_, receipt)| receipt.upserted == 0);
+    let others = others.map(|(n, own)| (n, own.modified, own.rejected.len()));
+    assert_eq!(Vec::from_iter(others), [(2000, 1, 0), (2500, 0, 1), (2900, 0, 1)]);
+    let status = server.administer(doc! { "serverStatus": 1 }).await.unwrap();
+    assert!(status.get_document("opcounters").unwrap().get_i64("insert").unwrap() > 2000);
+
+    // Inserts have no order, so a key that comes twice must not go by them.
+    plant.deliver(String::from_iter((0..800).map(|n| line(3000 + n % 400, 3000 + n)))).await;
+    let kept = (0..3000).filter(|n| ![2500, 2900].contains(n)).map(|n| (n, n));
+    let expected = kept.chain((3000..3400).map(|n| (n, n + 400)));
+    let expected = Vec::from_iter(expected.map(|(id, v)| doc! { "_id": id, "v": v }));
+    assert!(plant.stored("out").await == expected);
+}

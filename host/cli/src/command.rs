@@ -8,6 +8,7 @@ mod configure;
 mod connection;
 mod deliver;
 mod doctor;
+mod init;
 mod message;
 mod plugin;
 mod serve;
@@ -34,6 +35,12 @@ pub(crate) enum Command {
     },
     /// Print the OpenAPI document of the HTTP API, to generate a client from
     Openapi,
+    /// Write the manual pages, for a package
+    #[command(hide = true)]
+    ManualPages {
+        /// Where to, which must exist
+        folder: std::path::PathBuf,
+    },
     /// The child process that compiles a plugin
     #[command(hide = true)]
     Compile,
@@ -41,6 +48,7 @@ pub(crate) enum Command {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Task {
+    Init(init::Init),
     #[command(flatten)]
     Operation(Operation),
     Serve(serve::Serve),
@@ -97,6 +105,7 @@ impl Task {
     pub(crate) async fn run(self, options: &Options, terminal: &Terminal) -> Result<ExitCode> {
         terminal.start_logs(if matches!(self, Self::Serve(_)) { "info" } else { "warn" });
         match self {
+            Self::Init(command) => command.run(terminal).await,
             Self::Plugin(Plugin::Author(command)) => command.run(options, terminal).await,
             Self::Store(command) => command.run(options.builder()?, terminal).await,
             Self::Serve(command) => {

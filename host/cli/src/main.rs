@@ -36,6 +36,7 @@ pub(crate) use problem;
     name = "eclusa",
     version,
     after_help = "Examples:
+  eclusa init mongodb://127.0.0.1:27017/plant > plant.toml
   eclusa apply plant.toml
   eclusa connection test plant-db
   eclusa collect plant/events > events.jsonl
@@ -71,6 +72,9 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Arguments::command(), "eclusa", &mut script);
             terminal.print(String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
         }
+        Command::ManualPages { folder } => clap_mangen::generate_to(Arguments::command(), folder)
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(|error| problem!("io_failed-output", cause = error)),
         Command::Openapi => {
             terminal.print(format!("{:#}\n", http::description())).map(|()| ExitCode::SUCCESS)
         }

@@ -129,7 +129,7 @@ impl Terminal {
         io::stderr().write_all((text + "\n").as_bytes()).ok();
     }
 
-    fn say(&self, word: Word) -> &'static str {
+    pub(crate) fn say(&self, word: Word) -> &'static str {
         word[usize::from(self.language == Language::Portuguese)]
     }
 

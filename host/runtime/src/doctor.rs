@@ -1,6 +1,7 @@
 //! Compares what each job says that it needs with what its server has. It changes nothing.
 
 mod index;
+pub(crate) mod suggest;
 mod watermark;
 
 use std::sync::Arc;

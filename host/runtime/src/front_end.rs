@@ -10,6 +10,7 @@ pub use crate::budget::{Held, Room, inherit};
 use crate::config::Role;
 pub use crate::config::parse_object;
 pub use crate::cores::crunch;
+pub use crate::doctor::suggest::{Stamp, Suggestion, Way, suggest};
 pub use crate::problem::rewording;
 use crate::problem::{Problem, Result};
 use crate::secret::read_or_generate;

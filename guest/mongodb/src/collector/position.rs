@@ -193,3 +193,6 @@ fn content(value: raw::Value<'_>) -> Option<&[u8]> {
 pub(super) fn unreadable() -> Problem {
     problem!("checkpoint_mismatch-state")
 }
+
+#[cfg(test)]
+mod tests;

@@ -54,7 +54,7 @@ impl Command {
     }
 }
 
-fn read_password() -> io::Result<String> {
+pub(super) fn read_password() -> io::Result<String> {
     if io::stdin().is_terminal() {
         return rpassword::prompt_password("Password: ");
     }

@@ -138,6 +138,36 @@ impl Database {
         Ok(rows.iter().filter_map(|row| Some((text(row, "kind")?, text(row, "text")))).collect())
     }
 
+    /// The top-level fields of some documents that could be a date or a sequence.
+    /// They are those with the greatest `_id`s, if `last_first`.
+    pub(crate) async fn scalars(
+        &self,
+        collection: &str,
+        last_first: bool,
+        sample: i32,
+    ) -> Result<Vec<Document>> {
+        let kind = doc! { "$type": "$$this.v" };
+        let text = doc! { "$cond": [{ "$eq": [&kind, "string"] }, "$$this.v", ""] };
+        let is_scalar = doc! { "$and": [
+            { "$in": [&kind, ["date", "objectId", "int", "long", "string"]] },
+            { "$lte": [{ "$strLenBytes": text }, 40] },
+        ] };
+        let fields = doc! { "input": { "$objectToArray": "$$ROOT" }, "cond": is_scalar };
+        let sort = last_first.then(|| doc! { "$sort": { "_id": -1 } });
+        let sampling = [
+            doc! { "$limit": sample },
+            doc! { "$project": { "_id": 0, "own": { "$arrayToObject": { "$filter": fields } } } },
+        ];
+        let rows = self.aggregate(collection, sort.into_iter().chain(sampling).collect()).await?;
+        let own = |row: &RawDocumentBuf| Document::try_from(row.get_document("own").ok()?).ok();
+        Ok(rows.iter().filter_map(own).collect())
+    }
+
+    /// Those that the user may see.
+    pub(crate) async fn databases(&self) -> Result<Vec<String>, Failure> {
+        self.ask(|database| async move { database.client().list_database_names().await }).await
+    }
+
     /// All the results of a pipeline of the host's own.
     pub(super) async fn aggregate(
         &self,

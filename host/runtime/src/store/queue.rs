@@ -321,3 +321,6 @@ impl Store {
         .await
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,215 @@
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use eclusa::Result;
+use eclusa::front_end::{Stamp, Suggestion, Way, suggest};
+use serde_json::{Map, Value, json};
+
+use super::connection::read_password;
+use crate::problem;
+use crate::terminal::Terminal;
+
+/// Writers draw their numbers before they commit, so a few arrive out of order.
+const SEQUENCE_OVERLAP: u32 = 100;
+
+/// Test a connection, and print a configuration with a collector for each collection
+///
+/// It looks at the newest documents of each to choose a watermark, and names the index that this
+/// needs. It writes nothing to the server and saves nothing. No password is printed.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  eclusa init mongodb://127.0.0.1:27017/plant > plant.toml
+  eclusa init mongodb+srv://cluster0.abcde.mongodb.net/plant --username ana > plant.toml")]
+pub(crate) struct Init {
+    /// The server and, unless it has only one, the database
+    uri: String,
+    /// The database, in the place of the URI's
+    #[arg(long)]
+    database: Option<String>,
+    /// Who to sign in as; the password is typed at a prompt or piped in
+    #[arg(long)]
+    username: Option<String>,
+    /// Where that user was created
+    #[arg(long, value_name = "DATABASE")]
+    auth_database: Option<String>,
+    /// The certificates of a private CA
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+/// One table of the file.
+struct Table {
+    comments: Vec<String>,
+    path: Vec<String>,
+    keys: Value,
+}
+
+impl Init {
+    pub(super) async fn run(self, terminal: &Terminal) -> Result<ExitCode> {
+        let suggestion = suggest(self.keys()?).await?;
+        terminal.warn(&suggestion.warnings);
+        let tables = tables(suggestion, terminal);
+        let mut whole = json!({});
+        for table in tables.iter().filter(|table| !table.path.is_empty()) {
+            *table.path.iter().fold(&mut whole, |parent, name| &mut parent[name]) =
+                table.keys.clone();
+        }
+        terminal.show(&whole, |_| {
+            tables.iter().map(Table::lines).collect::<Vec<_>>().join(&String::new())
+        })
+    }
+
+    fn keys(self) -> Result<Map<String, Value>> {
+        let unread = |error| problem!("io_failed-input", cause = error);
+        let password =
+            self.username.as_ref().map(|_| read_password()).transpose().map_err(unread)?;
+        // The configuration may be saved in any folder.
+        let ca_file = self.ca_file.map(std::path::absolute).transpose().map_err(unread)?;
+        let given = [
+            ("uri", Some(self.uri)),
+            ("database", self.database),
+            ("username", self.username),
+            ("password", password),
+            ("auth_database", self.auth_database),
+            ("ca_file", ca_file.map(|path| path.display().to_string())),
+        ];
+        Ok(given.into_iter().filter_map(|(key, own)| Some((key.into(), own?.into()))).collect())
+    }
+}
+
+fn tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
+    let Suggestion { connection, test, collections, .. } = suggestion;
+    let application = name(connection["database"].as_str().unwrap_or_default());
+    let link = format!("{application}-db");
+    let mut comments = vec![
+        format!(
+            "{} MongoDB {}",
+            terminal.say(["The test has passed, with", "O teste passou, com"]),
+            test.version.unwrap_or_default()
+        ),
+        format!("{}: eclusa apply FILE", terminal.say(["To save this", "Para salvar"])),
+    ];
+    if connection.contains_key("username") {
+        let then = terminal.say(["Then store the password", "Depois guarde a senha"]);
+        comments.push(format!("{then}: eclusa connection set-password {link}"));
+    }
+    let how_to_run = terminal.say([
+        "With every = \"5s\" in a collector, eclusa serve runs it. To run one now",
+        "Com every = \"5s\" numa coleta, eclusa serve a executa. Para executar uma agora",
+    ]);
+    let mut tables = vec![
+        Table { comments, path: vec!["connections".into(), link.clone()], keys: connection.into() },
+        Table {
+            comments: vec![format!("{how_to_run}: eclusa collect {application}/NAME")],
+            path: vec!["applications".into(), application.clone()],
+            keys: json!({ "connection": link }),
+        },
+    ];
+
+    let mut taken = HashSet::new();
+    for (collection, way) in collections {
+        let mut job = name(&collection);
+        for repeat in 2.. {
+            if taken.insert(job.clone()) {
+                break;
+            }
+            job = format!("{}-{repeat}", name(&collection));
+        }
+        let path = ["applications", &application, "collectors", &job].map(String::from).into();
+        tables.push(match way {
+            Ok(way) => collector(path, &collection, &way, terminal),
+            Err(problem) => Table {
+                comments: vec![format!("{collection}: {}", terminal.brief(&problem))],
+                path: Vec::new(),
+                keys: Value::Null,
+            },
+        });
+    }
+    tables
+}
+
+fn collector(path: Vec<String>, collection: &str, way: &Way, terminal: &Terminal) -> Table {
+    let mut keys = json!({ "collection": collection });
+    let mut comments = vec![terminal.say(promise(way)).to_owned()];
+    match way {
+        Way::Watermark { stamp, indexes } => {
+            keys["filter"] = stamp.filter().to_string().into();
+            keys["overlap"] = stamp
+                .overlap
+                .map_or(SEQUENCE_OVERLAP.into(), |seconds| format!("{seconds}s").into());
+            let late = [
+                "One that arrives more than overlap behind the newest never comes.",
+                "O que chegar com atraso maior que overlap nunca vem.",
+            ];
+            comments.push(terminal.say(late).into());
+            let needs =
+                terminal.say(["It needs an index. In mongosh", "Precisa de um índice. No mongosh"]);
+            comments.extend(indexes.iter().map(|command| format!("{needs}: {command}")));
+        }
+        Way::Watch => {
+            keys["operation"] = "watch".into();
+            keys["copy_existing"] = true.into();
+        }
+        Way::Plain => {}
+    }
+    Table { comments, path, keys }
+}
+
+fn promise(way: &Way) -> [&'static str; 2] {
+    match way {
+        Way::Watermark { stamp: Stamp { follows_changes: true, .. }, .. } => [
+            "Each document comes once, and again whenever a change sets the filter's field.",
+            "Cada documento vem uma vez, e de novo sempre que uma alteração muda o campo do filtro.",
+        ],
+        Way::Watermark { .. } => [
+            "Each new document comes once. A later change to it does not.",
+            "Cada documento novo vem uma vez. Uma alteração posterior não vem.",
+        ],
+        Way::Watch => [
+            "No field rises with time, so this hands over each document and then each change.",
+            "Nenhum campo cresce com o tempo, então isto traz cada documento e depois cada alteração.",
+        ],
+        Way::Plain => [
+            "No field rises with time, so each run gives the same documents. See post_collect.",
+            "Nenhum campo cresce com o tempo, então toda execução traz os mesmos documentos. Veja post_collect.",
+        ],
+    }
+}
+
+/// The nearest name that a configuration takes, with room for a suffix.
+fn name(text: &str) -> String {
+    let text = text.trim_start_matches(|c: char| !c.is_alphanumeric());
+    let allowed = |c: char| if c.is_alphanumeric() || "_.".contains(c) { c } else { '-' };
+    if text.is_empty() { "data".into() } else { text.chars().take(90).map(allowed).collect() }
+}
+
+impl Table {
+    /// In TOML. One without a path is only its comments, which the terminal keeps to their lines.
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter(self.comments.iter().map(|own| format!("# {own}")));
+        let key = |name: &String| {
+            let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+            if is_bare { name.clone() } else { format!("\"{name}\"") }
+        };
+        if let Value::Object(keys) = &self.keys {
+            lines.push(format!("[{}]", Vec::from_iter(self.path.iter().map(key)).join(".")));
+            lines.extend(keys.iter().map(|(name, value)| format!("{name} = {}", literal(value))));
+        }
+        lines
+    }
+}
+
+/// Text, a number or a flag, in TOML, with every character escaped that a terminal would act on.
+fn literal(value: &Value) -> String {
+    let Some(text) = value.as_str() else { return value.to_string() };
+    if text.contains('"') && !text.contains(|c: char| c == '\'' || c.is_control()) {
+        return format!("'{text}'");
+    }
+    let escaped = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        _ if c.is_control() => format!("\\u{:04X}", u32::from(c)),
+        _ => c.into(),
+    };
+    format!("\"{}\"", String::from_iter(text.chars().map(escaped)))
+}

@@ -1,0 +1,121 @@
+//! Claiming, settling and offering, on a store with nothing else around it.
+
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::config::Role;
+use crate::message::Message;
+use crate::problem::problem;
+
+const ANY: Wanted = Wanted { after: 0, later_than: 0, least: 1, breadth: 1, bytes: usize::MAX };
+const HOUR: Duration = Duration::from_secs(3600);
+
+struct Outbox {
+    store: Arc<Store>,
+    queue: Queue,
+    _folder: TempDir,
+}
+
+impl Outbox {
+    async fn of(role: Role, payloads: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, _) = Store::open(folder.path(), None).await.unwrap();
+        let queue = Queue { role, job: "app/job".parse().unwrap() };
+        let outbox = Self { store, queue, _folder: folder };
+        outbox.add(payloads).await;
+        outbox
+    }
+
+    /// Each character is a payload.
+    async fn add(&self, payloads: &str) {
+        let lines = Lines::new(payloads.chars().flat_map(|digit| [digit, '\n']).collect());
+        let sent = vec![(lines, None)];
+        let added = self.store.enqueue(self.queue.clone(), None, sent, u64::MAX, &Fence::NONE);
+        added.await.unwrap().remove(0).unwrap();
+    }
+
+    async fn claim(&self) -> Option<Claim> {
+        match self.store.claim(&self.queue, ANY, &Fence::NONE).await.unwrap() {
+            Claimed::Batch(claim, _) => Some(*claim),
+            Claimed::Nothing | Claimed::Needs { .. } => None,
+        }
+    }
+
+    /// The first messages get these receipts.
+    async fn settle(&self, claim: &Claim, receipts: &[Receipt], in_doubt: bool) {
+        let settlement = Settlement {
+            ids: claim.ids.clone(),
+            receipts: receipts.iter().map(|own| Some((own.clone(), "p@1".into()))).collect(),
+            now: claim.now,
+            in_doubt,
+            ..Settlement::default()
+        };
+        self.store.settle(&self.queue, settlement, &Fence::NONE).await.unwrap();
+    }
+
+    async fn offer(&self, most: usize, visibility: Duration) -> Vec<Message> {
+        self.store.offer(&self.queue, most, visibility).await.unwrap()
+    }
+}
+
+fn payloads(claim: &Claim) -> String {
+    claim.lines.iter().collect()
+}
+
+fn offered(messages: &[Message]) -> Vec<(&str, u32)> {
+    messages.iter().map(|own| (own.payload.get(), own.attempts.unwrap())).collect()
+}
+
+#[tokio::test]
+async fn a_claim_that_is_never_settled_comes_again_alone_as_it_was_and_in_doubt() {
+    let outbox = Outbox::of(Role::Delivery, "12").await;
+    let first = outbox.claim().await.unwrap();
+    assert_eq!((first.in_doubt_at, first.attempts), (None, 1));
+    outbox.add("3").await;
+    let again = outbox.claim().await.unwrap();
+    assert_eq!((&again.ids, again.now, again.attempts), (&first.ids, first.now, 2));
+    assert!(again.in_doubt_at.is_some());
+}
+
+#[tokio::test]
+async fn what_has_no_receipt_stays_pending_and_is_in_doubt_only_if_the_settlement_says_so() {
+    for (in_doubt, next) in [(false, "34"), (true, "3")] {
+        let outbox = Outbox::of(Role::Delivery, "123").await;
+        let first = outbox.claim().await.unwrap();
+        let receipts = [Receipt::default(), Receipt::failed(problem!("payload_invalid-table"))];
+        outbox.settle(&first, &receipts, in_doubt).await;
+        outbox.add("4").await;
+
+        let second = outbox.claim().await.unwrap();
+        assert_eq!(payloads(&second), next);
+        assert_eq!(second.in_doubt_at.is_some(), in_doubt);
+        assert!(!second.follows_success);
+        outbox.settle(&second, &vec![Receipt::default(); next.len()], false).await;
+        assert_eq!(outbox.claim().await.as_ref().map(payloads), in_doubt.then(|| "4".into()));
+    }
+}
+
+#[tokio::test]
+async fn a_batch_that_the_caller_has_no_room_for_is_not_claimed() {
+    let outbox = Outbox::of(Role::Delivery, "12").await;
+    let claimed = outbox.store.claim(&outbox.queue, Wanted { bytes: 1, ..ANY }, &Fence::NONE).await;
+    assert!(matches!(claimed, Ok(Claimed::Needs { bytes: 2.. })));
+    assert_eq!(outbox.claim().await.unwrap().in_doubt_at, None);
+}
+
+#[tokio::test]
+async fn each_offer_hides_its_own_messages_for_its_own_time() {
+    let outbox = Outbox::of(Role::Collector, "123").await;
+    let held = outbox.offer(1, HOUR).await;
+    assert_eq!(offered(&held), [("1", 1)]);
+    assert_eq!(offered(&outbox.offer(1, Duration::ZERO).await), [("2", 1)]);
+    assert_eq!(offered(&outbox.offer(9, HOUR).await), [("2", 2), ("3", 1)]);
+    assert!(outbox.offer(9, HOUR).await.is_empty());
+
+    outbox.store.give_back(&outbox.queue, &[held[0].id], Duration::ZERO).await.unwrap();
+    assert_eq!(offered(&outbox.offer(9, Duration::ZERO).await), [("1", 2)]);
+    assert_eq!(outbox.store.acknowledge(&outbox.queue, &[held[0].id; 2]).await, Ok(1));
+    assert!(outbox.offer(9, HOUR).await.is_empty());
+}

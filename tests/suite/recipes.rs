@@ -1,0 +1,112 @@
+//! Each file of `docs/recipes.md`, with only its addresses changed.
+
+use std::fs;
+
+use bson::{Document, doc};
+use eclusa_tests::{Printed, Receiver, guest, root};
+use serde_json::json;
+
+use crate::fixture::{Plant, at, replica_set};
+
+/// The head office has a database of its own on the same server.
+fn office(plant: &Plant) -> mongodb::Database {
+    plant.database.client().database(&format!("{}_office", plant.database.name()))
+}
+
+fn apply(plant: &Plant, files: &[&str], receiver: &str) {
+    for file in files {
+        let uri = format!("{}/?directConnection=true", plant.uri);
+        let text = fs::read_to_string(root().join("examples").join(file))
+            .unwrap()
+            .replace("mongodb://127.0.0.1:27017", "URI")
+            .replace("mongodb://127.0.0.1:27018", "URI")
+            .replace("\"URI\"", &format!("\"{uri}\""))
+            .replace("database = \"plant\"", &format!("database = \"{}\"", plant.database.name()))
+            .replace("database = \"office\"", &format!("database = \"{}\"", office(plant).name()))
+            .replace("https://erp.example/orders", receiver);
+        plant.eclusa.write(file, text);
+    }
+    let mut command = plant.eclusa.command(&[&["apply"], files].concat());
+    let applied = Printed::of(command.env("ERP_SECRET", Receiver::SECRET), b"");
+    applied.ok();
+    assert_eq!(applied.err, "", "a recipe gives no warning");
+}
+
+async fn store(plant: &Plant, collection: &str, documents: impl IntoIterator<Item = Document>) {
+    plant.collection(collection).insert_many(documents).await.unwrap();
+}
+
+#[tokio::test]
+async fn history() {
+    let plant = Plant::new().await;
+    apply(&plant, &["history.toml"], "");
+    let reading = r#"{"tag": "a", "value": 1, "at": "2024-03-01T08:00:00Z"}"#;
+    plant.eclusa.feed(&["deliver", "plant/history"], reading.repeat(2)).ok();
+    let stored = doc! { "tag": "a", "at": at(0), "received_at": { "$type": "date" } };
+    assert_eq!(plant.count("history", stored).await, 2);
+}
+
+#[tokio::test]
+async fn current_state() {
+    let plant = Plant::new().await;
+    apply(&plant, &["plant.toml"], "");
+    let readings = [2, 1].map(|n| doc! { "tag": "a", "value": n, "at": at(n) });
+    store(&plant, "readings", readings).await;
+    plant.eclusa.line("collect plant/readings").ok();
+    assert_eq!(plant.count("state", doc! {}).await, 1);
+    assert_eq!(plant.count("state", doc! { "value": 2, "at": at(2) }).await, 1);
+}
+
+#[tokio::test]
+async fn an_outbound_queue() {
+    let plant = Plant::new().await;
+    let receiver = Receiver::start();
+    apply(&plant, &["queue.toml"], &receiver.url);
+    store(&plant, "orders", [doc! { "_id": 1, "revision": 1 }]).await;
+    plant.eclusa.line("collect plant/orders").ok();
+    let payloads = Vec::from_iter(receiver.taken().into_iter().map(|(_, payload)| payload));
+    assert_eq!(payloads, [json!({ "_id": 1, "revision": 1 })]);
+    assert_eq!(plant.count("orders", doc! { "sent": true }).await, 1);
+}
+
+#[tokio::test]
+async fn a_mirror() {
+    let plant = Plant::on(replica_set().await).await;
+    apply(&plant, &["mirror.toml"], "");
+    store(&plant, "orders", (0..3).map(|n| doc! { "_id": n, "at": at(n.into()) })).await;
+    plant.eclusa.line("collect plant/orders").ok();
+    let verified = plant.eclusa.line("verify plant/orders");
+    assert!(verified.ok().starts_with("3 checked: 0 missing"), "{verified:?}");
+}
+
+#[tokio::test]
+async fn a_legacy_sequence_number() {
+    let plant = Plant::new().await;
+    apply(&plant, &["sequence.toml"], "");
+    for numbers in [[1, 3], [2, 4]] {
+        store(&plant, "legacy", numbers.map(|n| doc! { "_id": n, "seq": n })).await;
+        plant.eclusa.line("collect plant/legacy").ok();
+    }
+    assert_eq!(plant.stored("events").await, [1, 2, 3, 4].map(|n| doc! { "_id": n, "seq": n }));
+}
+
+#[tokio::test]
+async fn enrichment() {
+    let plant = Plant::new().await;
+    plant.runtime.add_plugin(guest("products")).await.unwrap();
+    apply(&plant, &["enrichment.toml"], "");
+    store(&plant, "products", [doc! { "sku": "V1", "name": "valve" }]).await;
+    plant.eclusa.feed(&["deliver", "plant/readings"], r#"{"sku": "V1"}"#).ok();
+    assert_eq!(plant.count("readings", doc! { "product": "valve" }).await, 1);
+}
+
+#[tokio::test]
+async fn several_sites() {
+    let plant = Plant::new().await;
+    apply(&plant, &["sites.toml", "site-7.toml"], "");
+    store(&plant, "readings", [doc! { "tag": "a", "at": at(1) }]).await;
+    plant.eclusa.line("collect site/readings").ok();
+    let arrived = doc! { "site": 7, "reading": { "tag": "a", "at": at(1) } };
+    let readings = office(&plant).collection::<Document>("readings");
+    assert_eq!(readings.count_documents(arrived).await.unwrap(), 1);
+}
