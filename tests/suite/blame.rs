@@ -48,7 +48,8 @@ async fn a_batch_that_would_pass_the_timeout_goes_in_parts_that_do_not() {
     plant.post((0..900).map(|n| json!({ "_id": n }))).await;
     plant.runtime.flush("app/d").await.unwrap();
     assert_eq!((plant.backlog().await, plant.count("out", doc! {}).await), ((0, 0, None), 900));
-    assert!(sizes.lock().unwrap().iter().all(|size| *size <= 2000 / 12), "{sizes:?}");
+    let largest = sizes.lock().unwrap().iter().copied().max();
+    assert!(largest.is_some_and(|size| size <= 2000 / 12), "{sizes:?}");
 
     // An insert starts large, so it finds its size by a timeout.
     plant.delivery(json!({ "collection": "log" })).await;

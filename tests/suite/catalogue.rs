@@ -28,7 +28,7 @@ fn entries(language: &str) -> BTreeMap<String, String> {
     entries
 }
 
-fn source(folder: &Path) -> String {
+pub(crate) fn source(folder: &Path) -> String {
     let read = |entry: fs::DirEntry| {
         if entry.path().is_dir() {
             source(&entry.path())

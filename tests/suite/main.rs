@@ -31,6 +31,7 @@ mod imitation;
 mod init;
 mod interleaving;
 mod late_data;
+mod layers;
 mod lookups;
 mod majority;
 mod marking;

@@ -73,7 +73,10 @@ async fn what_is_rolled_back_is_never_handed_over() {
     }
     write(&plant, WriteConcern::nodes(1)).await;
     let early = futures_util::future::join_all(JOBS.map(|job| run(&plant, job))).await;
-    assert!(early.iter().all(|(payloads, _)| payloads.is_empty()), "{early:?}");
+    for (payloads, problem) in early {
+        assert_eq!(payloads, Vec::<Value>::new());
+        assert_eq!(problem.as_ref().map(eclusa::Problem::code), Some("majority_stalled"));
+    }
 
     members[0].kill();
     for secondary in &members[1..] {

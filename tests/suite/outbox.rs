@@ -124,7 +124,7 @@ async fn a_destination_that_is_down_delays_only_its_own_messages(plant: Plant) {
 
     proxy.heal();
     let receipts = plant.runtime.receipts("app/d", &stuck, LONG).await.unwrap();
-    assert!(receipts.iter().all(|receipt| receipt.as_ref().unwrap().inserted == 1));
+    assert_eq!(Vec::from_iter(receipts.iter().flatten().map(|receipt| receipt.inserted)), [1, 1]);
     assert_eq!(plant.written().await.len(), 2);
 }
 

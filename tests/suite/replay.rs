@@ -40,7 +40,9 @@ async fn a_subtly_wrong_version_is_named_swapped_in_under_load_rolled_back_and_m
     let spread = async || tokio::time::sleep(Duration::from_secs(1)).await;
     load(10).await;
     let trial = plant.runtime.candidate("app", "probe@1.1.0").compare().await.unwrap();
-    assert!(trial.examples.iter().all(|example| example.fields[0].path == "update.$set.v"));
+    let mut paths = Vec::from_iter(trial.examples.iter().map(|example| &example.fields[0].path));
+    paths.dedup();
+    assert_eq!(paths, ["update.$set.v"]);
     assert!(trial.different > 0 && trial.compared == 250, "{trial:?}");
 
     tokio::join!(load(10), plant.swap("1.1.0"));

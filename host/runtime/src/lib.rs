@@ -39,6 +39,7 @@ mod cores;
 mod database;
 mod deliver;
 mod doctor;
+mod extended_json;
 #[doc(hidden)]
 pub mod front_end;
 #[cfg(feature = "fuzzing")]

@@ -190,14 +190,6 @@ impl Totals {
     }
 }
 
-/// A document's key in Extended JSON or, if JSON cannot hold it, its bytes in hexadecimal.
-pub(crate) fn show_key(key: &[u8]) -> serde_json::Value {
-    match eclusa_guard::shared::key::decode(key) {
-        Some(key) => bson::Bson::from(key).into_relaxed_extjson(),
-        None => serde_json::json!({ "bson": hex::encode(key) }),
-    }
-}
-
 fn is_zero(count: &u64) -> bool {
     *count == 0
 }

@@ -24,7 +24,7 @@ use crate::application::{Host, Job, Sink};
 use crate::collect::{self, Shadow};
 use crate::config::{Application, JobName, Role};
 use crate::database::Identity;
-use crate::message::show_key;
+use crate::extended_json::show_key;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::Trait;
 use crate::store::{Deed, Difference, Lease, Slot, Verification};

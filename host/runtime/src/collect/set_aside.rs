@@ -7,7 +7,7 @@ use eclusa_guard::shared::key;
 
 use super::keeps_state;
 use crate::application::{Host, Job};
-use crate::message::show_key;
+use crate::extended_json::show_key;
 use crate::problem::{Problem, Result};
 use crate::store::{MOST_SET_ASIDE, SetAsideChange, SetAsideRow, Slot, too_many};
 

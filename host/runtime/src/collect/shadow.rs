@@ -7,7 +7,7 @@ use bson::Bson;
 use tokio::sync::mpsc::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::application::Job;
+use crate::application::{Job, Step};
 use crate::budget;
 use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
@@ -53,7 +53,7 @@ impl Shadow {
     /// What an ordinary run would hand over.
     pub(crate) fn run(job: &Arc<Job>, slot: &Slot, outset: Outset) -> Result<Self> {
         outset.checkpoint.iter().try_for_each(|own| super::expect_readable(job, own.format))?;
-        Ok(Self::call(job.clone(), slot, outset, None))
+        Ok(Self::call(job, slot, outset, None))
     }
 
     /// The documents with these keys, or all, as they are now.
@@ -63,34 +63,43 @@ impl Shadow {
         keys: Option<Vec<Vec<u8>>>,
         time: i64,
     ) -> Self {
-        Self::call(job.clone(), slot, Outset::default(), Some(Rereading { time, keys }))
+        Self::call(job, slot, Outset::default(), Some(Rereading { time, keys }))
     }
 
-    fn call(job: Arc<Job>, slot: &Slot, outset: Outset, rereading: Option<Rereading>) -> Self {
+    fn call(job: &Arc<Job>, slot: &Slot, outset: Outset, rereading: Option<Rereading>) -> Self {
         let mut caller = Caller::clone(&job.step.caller);
         if rereading.is_some() {
             caller.limits.wall_time = caller.limits.wall_time.max(WALL_TIME);
         }
         let post_collect = job.config.routing.post_collect.clone();
         let reader = Reader {
-            source: Source::Database { reading: super::rereading(&job).into(), listens: false },
+            source: Source::Database { reading: super::rereading(job).into(), listens: false },
             queries: None,
             grants: job.application.grants(),
             marking: post_collect.is_some().then(|| Marking::new(&job.config, Vec::new())),
         };
         let (mut run, events) = Run::new(slot.parameters.clone(), outset.start, post_collect);
         run.rereading = rereading;
+        Self::start(&job.step, caller.into(), reader, (run, events), outset.checkpoint)
+    }
+
+    /// Calls a step's guest with this reader, which need have no server behind it.
+    pub(crate) fn start(
+        step: &Step,
+        caller: Arc<Caller>,
+        reader: Reader,
+        (run, events): (Run, Receiver<Event>),
+        checkpoint: Option<Checkpoint>,
+    ) -> Self {
+        let plugin = step.plugin.clone();
+        let description = step.description.clone();
         let guest = tokio::spawn(budget::inherit(async move {
-            job.step
-                .plugin
-                .guest
-                .collect(&Arc::new(caller), &job.step.description, reader, run)
-                .await
+            plugin.guest.collect(&caller, &description, reader, run).await
         }));
         Self {
             events,
             guest: Some(AbortOnDropHandle::new(guest)),
-            checkpoint: outset.checkpoint,
+            checkpoint,
             has_more: false,
             set_aside: Vec::new(),
             warnings: Vec::new(),

@@ -13,8 +13,10 @@ use serde_json::Value;
 
 use super::tls::{self, Tls, TlsKeys};
 use super::{JobName, Table};
-use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
+
+/// The messages in one request, at most: a record of the outbox.
+const LARGEST_BATCH: u64 = 1000;
 
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 
@@ -88,7 +90,7 @@ impl Webhook {
         let timeout = table.integer("timeout_ms", 1..=600_000)?.unwrap_or(DEFAULT_TIMEOUT_MS);
         let batch = match table.flag("batch") {
             Ok(is_on) => is_on.filter(|is_on| *is_on).map(|_| DEFAULT_BATCH),
-            Err(_) => table.integer("batch", 1..=Lines::BATCH as u64)?.map(|most| most as usize),
+            Err(_) => table.integer("batch", 1..=LARGEST_BATCH)?.map(|most| most as usize),
         };
         let concurrency = table.integer("concurrency", 1..=64)?.unwrap_or(1) as usize;
         let headers = table.table("headers")?.into_iter().flatten().map(plain_header);

@@ -6,6 +6,7 @@ use bson::{Bson, Document};
 use serde_json::{Map, Value, json};
 
 use crate::database::{Database, Index};
+use crate::extended_json::relaxed;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::Search;
 use crate::server::Indexing;
@@ -85,7 +86,6 @@ fn collation(indexes: &[Index]) -> &Document {
 /// The server takes a partial index only for a query whose every result is in it.
 fn is_usable(index: &Index, search: &Search, collation: &Document) -> bool {
     let condition = Bson::from(&index.partial_filter_expression).into_relaxed_extjson();
-    let relaxed = |known: &Value| Some(Bson::try_from(known.clone()).ok()?.into_relaxed_extjson());
     let known = Vec::from_iter(search.implies.iter().filter_map(relaxed));
     !index.hidden && index.collation == *collation && is_implied(&condition, &known)
 }

@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bson::Document;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Runtime;
 use crate::application::Step;
+use crate::collect::Shadow;
 use crate::config::{Application, Role};
+use crate::extended_json;
 use crate::message::{Items, Lines, MessageId};
 use crate::problem::{Problem, Result, problem};
-use crate::sandbox::{
-    Canned, Checkpoint, Event, Lookups, Marking, Queries, Reader, Run, Source, Writer,
-};
+use crate::sandbox::{Canned, Checkpoint, Lookups, Marking, Queries, Reader, Run, Source, Writer};
 use crate::store::Pin;
 
 /// A plugin's role, its settings and its input.
@@ -123,13 +122,8 @@ impl Rehearsal {
 }
 
 fn encode(documents: &[Value]) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    for document in documents {
-        let encoded = Document::try_from(document.as_object().cloned().unwrap_or_default())
-            .and_then(|document| document.to_writer(&mut bytes));
-        encoded.map_err(|error| problem!("value_invalid-extended_json", cause = error))?;
-    }
-    Ok(bytes)
+    let objects = documents.iter().map(|own| own.as_object().cloned().unwrap_or_default());
+    Ok(objects.map(extended_json::to_bson).collect::<Result<Vec<_>>>()?.concat())
 }
 
 async fn collect(
@@ -147,41 +141,22 @@ async fn collect(
         grants: Default::default(),
         marking: post_collect.as_ref().map(|_| marking.into()),
     };
-    let (run, events) =
-        Run::new(Value::from(rehearsal.parameters.clone()).to_string(), None, post_collect);
     let format = step.plugin.manifest.checkpoint_formats.iter().copied().max().unwrap_or_default();
+    let checkpoint =
+        rehearsal.checkpoint.clone().map(|text| Checkpoint { format, state: text.into() });
+    let run = Run::new(Value::from(rehearsal.parameters.clone()).to_string(), None, post_collect);
+    let mut shadow = Shadow::start(step, step.caller.clone(), reader, run, checkpoint);
 
-    let mut seen = Rehearsed { checkpoint: rehearsal.checkpoint.clone(), ..Rehearsed::default() };
-    let listen = async {
-        // Dropped with this block, which ends the guest's call.
-        let mut events = events;
-        while let Some(event) = events.recv().await {
-            match event {
-                Event::Checkpoint { reply, .. } => drop(reply.send(
-                    seen.checkpoint.clone().map(|text| Checkpoint { format, state: text.into() }),
-                )),
-                Event::Emit(emitted) | Event::EmitKeyed(emitted, _) => {
-                    seen.output.extend(payloads(&emitted.check()?))
-                }
-                Event::Commit { checkpoint, done, .. } => {
-                    seen.checkpoint = checkpoint
-                        .map(|new| String::from_utf8_lossy(&new.state).into_owned())
-                        .or(seen.checkpoint.take());
-                    done.send(()).ok();
-                }
-                Event::SetAside { problem, .. } => seen.rejected.push(problem.code().to_owned()),
-                Event::Recalled { reply } => drop(reply.send(Vec::new())),
-                Event::Warn(_) | Event::More => {}
-            }
-        }
-        Ok(())
-    };
-    let (ended, heard) = tokio::join!(
-        step.plugin.guest.collect(&step.caller, &step.description, reader, run),
-        listen
-    );
-    heard.and(ended.map_err(Problem::from))?;
-    Ok(Rehearsed { queries: queries.lock().clone(), ..seen })
+    let mut output = Vec::new();
+    while let Some(batch) = shadow.next().await? {
+        output.extend(payloads(&batch.messages));
+    }
+    Ok(Rehearsed {
+        output,
+        rejected: shadow.set_aside.iter().map(|(_, problem)| problem.code().to_owned()).collect(),
+        queries: queries.lock().clone(),
+        checkpoint: shadow.checkpoint.map(|own| String::from_utf8_lossy(&own.state).into_owned()),
+    })
 }
 
 async fn deliver(

@@ -6,7 +6,8 @@ use serde_json::Value;
 use super::call::Call;
 use super::wit;
 use crate::config::parse_object;
-use crate::problem::{Result, excerpt, problem};
+use crate::extended_json;
+use crate::problem::Result;
 
 /// A tree takes up to this many times the bytes of its text.
 pub(super) const TREE_COST: usize = 16;
@@ -53,16 +54,11 @@ impl wit::extended_json::Host for Call {
     }
 }
 
+/// As strictly as a configuration: a repeated key or a rounded integer is an error.
 fn to_bson(line: &str) -> Result<Vec<u8>> {
-    let invalid = |cause: &dyn ToString| {
-        problem!("value_invalid-extended_json", cause = excerpt(&cause.to_string()))
-    };
-    // As strictly as a configuration: a repeated key or a rounded integer is an error.
-    let object =
-        parse_object(line).map_err(|problem| invalid(&problem.message(Default::default())))?;
-    Document::try_from(object)
-        .and_then(|document| document.to_vec())
-        .map_err(|error| invalid(&error))
+    let object = parse_object(line)
+        .map_err(|problem| extended_json::invalid(problem.message(Default::default())))?;
+    extended_json::to_bson(object)
 }
 
 fn from_bson(document: &bson::RawDocument, canonical: bool) -> Result<String> {

@@ -11,7 +11,7 @@ use super::keyspace::Survives;
 use super::records::{Record, Tx, Walk};
 use super::{Deed, Fence, Store, health, waiting};
 use crate::config::JobName;
-use crate::message::show_key;
+use crate::extended_json::show_key;
 use crate::problem::{Problem, Result};
 
 /// The parked documents that a status shows.

@@ -10,7 +10,7 @@ use super::keyspace::Order;
 use super::records::{ANY_RANK, Record, Tx, Walk};
 use super::{Deed, Slot, Store, digest, now, time};
 use crate::config::JobName;
-use crate::message::show_key;
+use crate::extended_json::show_key;
 use crate::problem::{Problem, Result, problem};
 
 /// The most that one job may have. So many mean that the job is wrong, not its documents; and a

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Output, Pair, Trial};
 use crate::application::{Host, Job};
 use crate::collect::{self, Outset, Shadow};
-use crate::message::show_key;
+use crate::extended_json::show_key;
 use crate::problem::{Result, problem};
 use crate::store::Slot;
 

@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::extended_json::relaxed;
+
 /// The most fields that are named for one message.
 const FIELDS: usize = 20;
 
@@ -74,8 +76,7 @@ fn is_wrapper(fields: &Map<String, Value>) -> bool {
 }
 
 fn relax(value: &Value) -> Value {
-    bson::Bson::try_from(value.clone())
-        .map_or_else(|_| value.clone(), bson::Bson::into_relaxed_extjson)
+    relaxed(value).unwrap_or_else(|| value.clone())
 }
 
 fn shorten(value: Value) -> Value {
