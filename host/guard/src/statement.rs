@@ -130,14 +130,8 @@ impl Statement {
     ///
     /// So does a replacement whose `_id` is not among its keys, since only a new document may get it.
     pub fn guarded(&self) -> Option<[Self; 2]> {
-        let has_id = |fields: &RawDocument| matches!(fields.get("_id"), Ok(Some(_)));
-        let drops_id =
-            self.action == Action::Replace && has_id(&self.body) && !has_id(&self.filter);
-        if self.newer.is_none() && !drops_id {
-            return None;
-        }
+        let second = self.second_step()?;
         let mut all = RawDocumentBuf::new();
-        let mut second = Self { upsert: false, ..self.clone() };
         let fields = self.body.iter().flatten();
         if self.action == Action::Update {
             let operands = fields.filter_map(|(_, fields)| fields.as_document());
@@ -147,14 +141,32 @@ impl Statement {
             let plain = fields.filter(|(name, _)| !name.is_empty() && !name.as_str().contains('.'));
             plain.for_each(|(name, value)| all.append(name, value));
         }
-        if drops_id {
-            second.body =
-                RawDocumentBuf::from_bytes(raw::without(self.body.as_bytes(), "_id")).ok()?;
-        }
         let filter = self.filter.clone();
         let body = rawdoc! { "$setOnInsert": all };
         let first = Self { action: Action::Update, filter, body, upsert: self.upsert, newer: None };
         Some([first, second])
+    }
+
+    /// Whether [`guarded`](Self::guarded) gives two.
+    #[doc(hidden)]
+    pub fn has_steps(&self) -> bool {
+        self.newer.is_some() || self.drops_id()
+    }
+
+    /// The second of those.
+    #[doc(hidden)]
+    pub fn second_step(&self) -> Option<Self> {
+        let mut second = self.has_steps().then(|| Self { upsert: false, ..self.clone() })?;
+        if self.drops_id() {
+            second.body =
+                RawDocumentBuf::from_bytes(raw::without(self.body.as_bytes(), "_id")).ok()?;
+        }
+        Some(second)
+    }
+
+    fn drops_id(&self) -> bool {
+        let has_id = |fields: &RawDocument| matches!(fields.get("_id"), Ok(Some(_)));
+        self.action == Action::Replace && has_id(&self.body) && !has_id(&self.filter)
     }
 
     /// `{path: value}`, if it leaves a document with a greater value there as it is.

@@ -28,7 +28,8 @@ use crate::problem::{Catalogue, Result, problem};
 use crate::sandbox::{Caller, Guest, Sandbox, Usage};
 use crate::store::blocking;
 
-pub(crate) const BUILT_IN_FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mongodb.wasm"));
+/// A constant would be copied into the binary for each place that uses it.
+pub(crate) static BUILT_IN_FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mongodb.wasm"));
 pub(crate) const BUILT_IN_DIGEST: &str = env!("ECLUSA_BUILT_IN_DIGEST");
 
 pub(crate) struct Plugin {

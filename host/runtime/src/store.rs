@@ -34,6 +34,7 @@ mod token;
 mod verification;
 mod waiting;
 
+use std::any::Any;
 use std::fs::{DirBuilder, File};
 use std::path::Path;
 use std::sync::Arc;
@@ -44,6 +45,8 @@ pub(crate) use audit::{Deed, ITSELF};
 pub use backup::Restored;
 pub(crate) use checkpoint::{CheckpointState, Commit, Heir, Meaning, Slot};
 pub(crate) use definition::{ApplicationRow, Change, ConnectionRow, Definitions};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 pub use health::{Check, KeepAlive, LastRun};
 pub(crate) use health::{Streak, Tick};
 pub use history::Discarded;
@@ -166,10 +169,26 @@ impl Store {
     }
 
     async fn transact<T: Send + 'static>(&self, access: Access, work: impl Work<T>) -> Result<T> {
-        let work = move |keyspace: &mut dyn Keyspace| Tx::run(keyspace, &work);
-        match &self.backend {
-            Backend::Sqlite(sqlite) => sqlite.transact(access, work).await,
-            Backend::ReplicaSet(set) => set.transact(access, work).await,
+        let work = move |keyspace: &mut dyn Keyspace| -> Result<Done> {
+            Ok(Box::new(Tx::run(keyspace, &work)?))
+        };
+        let done = self.backend.transact(access, Box::new(work)).await?;
+        Ok(*done
+            .downcast()
+            .map_err(|_| problem!("internal", cause = "a result of another type"))?)
+    }
+}
+
+/// A transaction's result, and its body, with their types erased. A backend is then compiled once,
+/// and not for each of some hundreds of transactions.
+type Done = Box<dyn Any + Send>;
+type Body = Box<dyn Fn(&mut dyn Keyspace) -> Result<Done> + Send>;
+
+impl Backend {
+    fn transact(&self, access: Access, body: Body) -> BoxFuture<'_, Result<Done>> {
+        match self {
+            Self::Sqlite(sqlite) => sqlite.transact(access, body).boxed(),
+            Self::ReplicaSet(set) => set.transact(access, body).boxed(),
         }
     }
 }

@@ -20,6 +20,9 @@ use super::{all_of, position, recall};
 /// The `_id`s that are looked at for one that can end a part of the copy.
 const BOUND_CANDIDATES: i64 = 100;
 
+/// The most documents in one commit of the copy, so that its delivery can begin early.
+const COPY_COMMIT: u64 = 16_000;
+
 /// The checkpoint.
 #[derive(Clone, PartialEq)]
 pub(super) struct Progress {
@@ -78,7 +81,9 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
         })?;
     }
     follower.recall()?;
-    if let Some(Progress { token, copy: Backfill::UnderWay(after) }) = follower.progress.clone() {
+    while follower.remaining > 0
+        && let Some(Progress { token, copy: Backfill::UnderWay(after) }) = follower.progress.clone()
+    {
         let copy = follower.copy(after)?;
         follower.commit(Progress { token, copy })?;
     }
@@ -95,10 +100,11 @@ impl Follower<'_> {
     /// Copies the next documents by `_id`. It counts those that it scans, so that a run ends
     /// soon however few of them the pipeline takes.
     fn copy(&mut self, after: Option<Bson>) -> Result<Backfill, Problem> {
-        let most = if self.server.is_metered { METERED_COMMIT } else { u64::MAX };
+        let most = if self.server.is_metered { METERED_COMMIT } else { COPY_COMMIT };
+        let size = self.remaining.min(most);
         let mut bound = Vec::from(scan(&after, &None));
         bound.extend([
-            doc! { "$skip": self.remaining.min(most) as i64 - 1 },
+            doc! { "$skip": size as i64 - 1 },
             doc! { "$limit": BOUND_CANDIDATES },
             doc! { "$project": { "_id": 1 } },
         ]);
@@ -110,7 +116,11 @@ impl Follower<'_> {
         let count = self
             .output
             .emit_all(&self.read_as_copies(scan(&after, &last))?, self.rows(Some("copy")))?;
-        self.remaining = if last.is_some() { 0 } else { self.remaining.saturating_sub(count) };
+        self.remaining = match last {
+            Some(_) if self.server.is_metered => 0,
+            Some(_) => self.remaining - size,
+            None => self.remaining.saturating_sub(count),
+        };
         Ok(if last.is_some() { Backfill::UnderWay(last) } else { Backfill::Done })
     }
 

@@ -28,6 +28,11 @@ impl Maker {
         self.shape.is_some()
     }
 
+    /// Whether it does no more than [`convert`](Self::convert).
+    pub(super) fn is_verbatim(&self) -> bool {
+        self.shape.is_none() && self.timestamp_field.is_none()
+    }
+
     pub(super) fn document(
         &mut self,
         payload: &str,
@@ -45,8 +50,8 @@ impl Maker {
     }
 
     /// With nothing but its types converted.
-    pub(super) fn verbatim(&mut self, json: &str) -> Result<RawDocumentBuf, Problem> {
-        self.encoder.document(json).map(RawDocument::to_owned)
+    pub(super) fn convert(&mut self, json: &str) -> Result<&RawDocument, Problem> {
+        self.encoder.document(json)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The update that sets a document's fields, and leaves the stored one's others.
 
+use eclusa_guard::shared::raw;
 use eclusa_sdk::bson::raw::{CStr, CString, cstr};
 use eclusa_sdk::bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use eclusa_sdk::{Problem, problem};
@@ -14,6 +15,14 @@ struct Operands {
 
 /// `_id` cannot change, so it is only set on insert. `is_deep` merges embedded documents too.
 pub(super) fn operators(document: &RawDocument, is_deep: bool) -> Result<RawDocumentBuf, Problem> {
+    let is_settable = |name: &[u8]| {
+        !matches!(name, b"_id" | [] | [b'$', ..]) && name.iter().all(|byte| *byte != b'.')
+    };
+    let mut names = raw::fields(document.as_bytes()).map(|(name, _)| name);
+    if !is_deep && !document.is_empty() && names.all(is_settable) {
+        let set = raw::Value::document(document.as_bytes());
+        return Ok(RawDocumentBuf::from_bytes(raw::document([(&b"$set"[..], set)]))?);
+    }
     let mut operands = Operands::default();
     for element in document {
         let (name, value) = element?;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use eclusa_guard::shared::raw::{self, Value};
 use eclusa_sdk::bson::raw::cstr;
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
 use eclusa_sdk::{Problem, Writes, json, problem};
@@ -15,13 +16,16 @@ pub(super) fn apply(
     now: DateTime,
     writes: &mut Writes,
 ) -> Result<(), Problem> {
+    if maker.is_verbatim() && maker.convert(event).is_ok_and(|own| put(own, writes).is_some()) {
+        return Ok(());
+    }
     let lacks = |name| problem!("payload_invalid-event", name = name);
     let object = |name| {
         let found = json::select(event, [name])?.filter(|value| value.starts_with('{'));
         found.ok_or_else(|| lacks(name))
     };
     let operation = json::select(event, ["operation"])?.ok_or_else(|| lacks("operation"))?;
-    let key = maker.verbatim(object("key")?)?;
+    let key = maker.convert(object("key")?)?.to_owned();
     let filter = filter(&key).ok_or_else(|| lacks("key"))?;
     match operation.trim_matches('"') {
         "delete" => writes.delete(&rawdoc! { "filter": filter }),
@@ -42,6 +46,31 @@ pub(super) fn apply(
         _ => return Err(lacks("operation")),
     }
     Ok(())
+}
+
+/// The commonest event, in one pass over its text: a whole document that has its key, which is only
+/// an `_id`. It writes nothing for any other.
+fn put(event: &RawDocument, writes: &mut Writes) -> Option<()> {
+    let field = |name| raw::field(event.as_bytes(), name);
+    let has_document = matches!(
+        field("operation")?.as_str()?,
+        "insert" | "update" | "replace" | "upsert" | "copy"
+    );
+    let key = field("key")?.as_document()?;
+    let document = field("document")?;
+    let id = raw::field(document.as_document()?, "_id")?;
+    if !has_document || !raw::fields(key).eq([(&b"_id"[..], id)]) {
+        return None;
+    }
+    let equality = raw::document([(&b"$eq"[..], id)]);
+    let filter = raw::document([(&b"_id"[..], Value::document(&equality))]);
+    let statement = raw::document([
+        (&b"filter"[..], Value::document(&filter)),
+        (b"upsert", Value::TRUE),
+        (b"replacement", document),
+    ]);
+    writes.replace(RawDocument::from_bytes(&statement).ok()?);
+    Some(())
 }
 
 /// A shard key's null stands for an absent field too, so it is left out. `None` if nothing is left.

@@ -10,6 +10,9 @@ use super::{MAX_DEPTH, excerpt, syntax_problem, tag, too_deep, wrapper};
 use crate::bytes::{append, append_integer, append_plain, first_word};
 use crate::{Problem, decimal, problem};
 
+/// Up to this many names are compared each with each, which is quicker than sorting them.
+const FEW_NAMES: usize = 24;
+
 /// Converts JSON to BSON, reusing its memory from one document to the next.
 ///
 /// Extended JSON wrappers become their types and plain strings stay strings.
@@ -61,7 +64,7 @@ impl Encoder {
     }
 
     /// Writes the value that `json` starts with, moves past it, and returns its type tag.
-    #[inline]
+    #[inline(always)]
     pub(super) fn value(&mut self, json: &mut &str, depth: usize) -> Result<u8, Fault> {
         match peek(json) {
             Some(b'"') => {
@@ -231,8 +234,11 @@ impl Encoder {
             )
             .into());
         }
-        let name = Name { summary: first_word(name), start, end: self.out.len() };
-        self.out.push(0);
+        let end = self.out.len();
+        // With zeros behind it, a short name too is read as one word.
+        self.out.extend_from_slice(&[0; 8]);
+        let name = Name { summary: first_word(&self.out[start..]), start, end };
+        self.out.truncate(end + 1);
         if eat(json, b':') { Ok(name) } else { Err(Fault::Syntax) }
     }
 
@@ -242,6 +248,10 @@ impl Encoder {
         let order =
             |a: &Name, b: &Name| a.summary.cmp(&b.summary).then_with(|| text(a).cmp(text(b)));
         let names = &mut self.names[outer_names..];
+        if names.len() <= FEW_NAMES && has_distinct_summaries(names) {
+            self.names.truncate(outer_names);
+            return Ok(());
+        }
         names.sort_unstable_by(order);
         if let Some(pair) = names.windows(2).find(|pair| order(&pair[0], &pair[1]).is_eq()) {
             let name = excerpt(&String::from_utf8_lossy(text(&pair[0])));
@@ -268,12 +278,31 @@ impl Encoder {
     }
 }
 
+/// A name is compared with those before it only if one of them has the same bit in a small filter.
+#[inline(always)]
+fn has_distinct_summaries(names: &[Name]) -> bool {
+    let mut filter = 0_u64;
+    names.iter().enumerate().all(|(at, name)| {
+        let bit = 1 << (name.summary.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 58);
+        let may_repeat = filter & bit != 0;
+        filter |= bit;
+        !may_repeat || names[..at].iter().all(|earlier| earlier.summary != name.summary)
+    })
+}
+
 /// Passes over any space, and shows the next byte.
 #[inline(always)]
 fn peek(json: &mut &str) -> Option<u8> {
-    while let Some(b' ' | b'\t' | b'\r' | b'\n') = json.as_bytes().first() {
-        *json = &json[1..];
+    match json.as_bytes().first() {
+        Some(..=b' ') => peek_past_space(json),
+        next => next.copied(),
     }
+}
+
+/// Apart, since each entry to a loop costs a guest a look at the host's clock.
+#[inline(never)]
+fn peek_past_space(json: &mut &str) -> Option<u8> {
+    *json = json.trim_start_matches([' ', '\t', '\r', '\n']);
     json.as_bytes().first().copied()
 }
 

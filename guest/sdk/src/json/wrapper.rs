@@ -68,16 +68,19 @@ pub(super) fn find(key: &[u8]) -> Option<&'static Wrapper> {
 
 /// Writes one of the commonest wrappers, if `text` starts with it as machines write it: with no
 /// space and no escape. Returns its type tag and the text after it; else it writes nothing.
-#[inline]
+#[inline(always)]
 pub(super) fn write_compact<'j>(text: &'j str, out: &mut Encoder) -> Option<(u8, &'j str)> {
     let text = text.strip_prefix("{\"$")?;
-    compact(text, [r#"numberInt":""#, r#""}"#], int32, out)
-        .or_else(|| compact(text, [r#"numberLong":""#, r#""}"#], int64, out))
-        .or_else(|| compact(text, [r#"numberDouble":""#, r#""}"#], double, out))
-        .or_else(|| compact(text, [r#"numberDecimal":""#, r#""}"#], decimal, out))
-        .or_else(|| compact(text, [r#"oid":""#, r#""}"#], object_id, out))
-        .or_else(|| compact(text, [r#"date":""#, r#""}"#], iso_date, out))
-        .or_else(|| compact(text, [r#"date":{"$numberLong":""#, r#""}}"#], millis, out))
+    // One letter tells the numbers apart.
+    match text.as_bytes() {
+        [b'n', _, _, _, _, _, b'I', ..] => compact(text, [r#"numberInt":""#, r#""}"#], int32, out),
+        [b'n', _, _, _, _, _, b'L', ..] => compact(text, [r#"numberLong":""#, r#""}"#], int64, out),
+        [b'n', ..] => compact(text, [r#"numberDouble":""#, r#""}"#], double, out)
+            .or_else(|| compact(text, [r#"numberDecimal":""#, r#""}"#], decimal, out)),
+        [b'o', ..] => compact(text, [r#"oid":""#, r#""}"#], object_id, out),
+        _ => compact(text, [r#"date":""#, r#""}"#], iso_date, out)
+            .or_else(|| compact(text, [r#"date":{"$numberLong":""#, r#""}}"#], millis, out)),
+    }
 }
 
 #[inline(always)]
@@ -224,6 +227,7 @@ fn object_id(text: &str, out: &mut Encoder) -> Option<u8> {
     Some(out.fixed(tag::OBJECT_ID, ObjectId::parse_str(text).ok()?.bytes()))
 }
 
+#[inline(always)]
 fn int32(text: &str, out: &mut Encoder) -> Option<u8> {
     Some(out.fixed(tag::INT32, text.parse::<i32>().ok()?.to_le_bytes()))
 }

@@ -18,6 +18,14 @@ impl<'a> Value<'a> {
     /// Null.
     pub const NULL: Self = Self { kind: Type::Null, bytes: &[] };
 
+    /// True.
+    pub const TRUE: Self = Self { kind: Type::Boolean, bytes: &[1] };
+
+    /// Some bytes that are a document.
+    pub fn document(bytes: &'a [u8]) -> Self {
+        Self { kind: Type::EmbeddedDocument, bytes }
+    }
+
     /// The text of a string, if it is UTF-8.
     pub fn as_str(self) -> Option<&'a str> {
         let text = self.bytes.get(4..).filter(|_| self.kind == Type::String)?;
@@ -48,7 +56,7 @@ pub fn field<'a>(document: &'a [u8], name: &str) -> Option<Value<'a>> {
 
 /// The value at a path that leads through no array. The empty path is the document itself.
 pub fn get<'a>(document: &'a [u8], path: &str) -> Option<Value<'a>> {
-    let root = Value { kind: Type::EmbeddedDocument, bytes: document };
+    let root = Value::document(document);
     path.split_terminator('.').try_fold(root, |parent, name| field(parent.as_document()?, name))
 }
 

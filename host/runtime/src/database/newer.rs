@@ -13,6 +13,9 @@ use super::{Database, Failure, Target};
 use crate::message::Effect;
 use crate::store::Fence;
 
+/// After this many statements in two steps, it looks again at whether one would do.
+const RECONSIDER: usize = 1000;
+
 impl Database {
     /// As [`update`](Self::update), for statements of which some may have two steps.
     ///
@@ -24,42 +27,62 @@ impl Database {
         mut open: Vec<Open<'_, Statement>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let steps = Vec::from_iter(open.iter().map(|(statement, _)| statement.guarded()));
-        if steps.iter().all(Option::is_none) {
+        if !open.iter().any(|(statement, _)| statement.has_steps()) {
             return self.update(target, open, fence).await;
         }
-        let strides = self.strides.of(target.collection);
-        let may_try = strides.mostly_matches.load(Relaxed)
-            && only_rises(&open)
-            && self.latitude(target, &open).await != Latitude::InOrder;
-        if may_try {
-            let seconds = steps.iter().flatten().map(|[_, second]| second);
-            let effects = open.iter_mut().map(|(_, effect)| &mut **effect);
-            let sent = self.update(target, seconds.zip(effects).collect(), fence).await;
-            for (_, effect) in &mut open {
-                effect.take_if(|own| matches!(own, Effect::Updated { matched: 0, .. }));
+        let mostly_matches = &self.strides.of(target.collection).mostly_matches;
+        let mut rest = &mut open[..];
+        while !rest.is_empty() {
+            let is_hopeful = mostly_matches.load(Relaxed);
+            let count = if is_hopeful { rest.len() } else { rest.len().min(RECONSIDER) };
+            let part = rest.split_off_mut(..count).unwrap_or_default();
+            if is_hopeful
+                && only_rises(part)
+                && self.latitude(target, part).await != Latitude::InOrder
+            {
+                self.update_existing(target, part, fence).await?;
             }
-            sent?;
+            self.update_in_steps(target, part, fence).await?;
+            let has_matched =
+                |own: &&Open<_>| matches!(own.1, Some(Effect::Updated { matched: 1.., .. }));
+            mostly_matches.store(2 * part.iter().filter(has_matched).count() > count, Relaxed);
         }
-        self.update_in_steps(target, &mut open, &steps, fence).await?;
-        let has_matched =
-            |own: &&Open<_>| matches!(own.1, Some(Effect::Updated { matched: 1.., .. }));
-        let matched = open.iter().filter(has_matched).count();
-        strides.mostly_matches.store(2 * matched > open.len(), Relaxed);
         Ok(())
     }
 
-    /// Sends those that have no effect yet. `steps` has an entry for each of `open`.
+    /// Sends the second step of each, and leaves those that match nothing without an effect.
+    async fn update_existing(
+        &self,
+        target: &Target<'_>,
+        open: &mut [Open<'_, Statement>],
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        let seconds = Vec::from_iter(open.iter().map(|(statement, _)| statement.second_step()));
+        let effects = open.iter_mut().map(|(_, effect)| &mut **effect);
+        let steps =
+            seconds.iter().zip(effects).filter_map(|(own, effect)| Some((own.as_ref()?, effect)));
+        let sent = self.update(target, steps.collect(), fence).await;
+        for (_, effect) in open {
+            effect.take_if(|own| matches!(own, Effect::Updated { matched: 0, .. }));
+        }
+        sent
+    }
+
+    /// Sends those that have no effect yet.
     async fn update_in_steps(
         &self,
         target: &Target<'_>,
         open: &mut [Open<'_, Statement>],
-        steps: &[Option<[Statement; 2]>],
         fence: &Fence,
     ) -> Result<(), Failure> {
+        let steps_of = |(statement, effect): &Open<Statement>| match effect {
+            Some(_) => None,
+            None => statement.guarded(),
+        };
+        let steps = Vec::from_iter(open.iter().map(steps_of));
         let mut halves = vec![[None, None]; open.len()];
         let mut commands = Vec::new();
-        for (((statement, effect), steps), halves) in open.iter_mut().zip(steps).zip(&mut halves) {
+        for (((statement, effect), steps), halves) in open.iter_mut().zip(&steps).zip(&mut halves) {
             match steps {
                 _ if effect.is_some() => {}
                 None => commands.push((*statement, &mut **effect)),

@@ -17,8 +17,8 @@ use crate::webhook::{Dispatched, Round};
 const STREAMS: usize = 4;
 
 /// Batches that are taken as one where each costs little: where writes are merged, since a key then
-/// takes one for them all; where a request holds many, since a claim would outweigh a few; and for a
-/// mirror, whose first copy is one long backlog.
+/// takes one for them all; where a request holds many, since a claim would outweigh a few; for a
+/// mirror, whose first copy is one long backlog; and where the newest wins, so that a repeat is harmless.
 const BROAD: usize = 8;
 
 /// However large they are, a webhook gets this many messages together, since it judges a refused one
@@ -49,7 +49,8 @@ impl Job<Sink> {
     /// The batches that are taken as one, if as many wait.
     pub(super) fn breadth(&self) -> usize {
         let has_batches = self.config.webhook().is_some_and(|own| own.batch.is_some());
-        let is_broad = self.step.has(Trait::Coalesces) || self.step.has(Trait::Mirror);
+        let traits = [Trait::Coalesces, Trait::Mirror, Trait::NewestWins];
+        let is_broad = traits.into_iter().any(|own| self.step.has(own));
         if has_batches || is_broad { BROAD } else { 1 }
     }
 

@@ -1,7 +1,10 @@
 use std::collections::HashSet;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::io::AsyncWrite;
+use tokio::sync::watch;
 
 use super::Runtime;
 use crate::collect::{self, Destination, Options, Run};
@@ -9,6 +12,12 @@ use crate::config::{JobName, Mark, Role};
 use crate::deliver;
 use crate::message::Totals;
 use crate::problem::{Problem, Result, problem};
+
+/// A run with this many messages does not keep them waiting until its end.
+const LONG_RUN: u64 = 10_000;
+
+/// How often its queues are looked at while they are empty.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 /// One run of a collector, about to start.
 #[must_use]
@@ -69,7 +78,7 @@ impl<'a> Collect<'a> {
     ///
     /// A job with `deliver_to` writes nothing here. Its messages go through the outbox,
     /// and this waits until they are delivered, or a destination stops taking them.
-    pub async fn write_to(self, mut out: impl AsyncWrite + Unpin + Send) -> Result<Run> {
+    pub async fn write_to(mut self, mut out: impl AsyncWrite + Unpin + Send) -> Result<Run> {
         let host = &self.runtime.host;
         let name: JobName = self.job.parse()?;
         let application = host.application(&name.application).await?;
@@ -81,8 +90,17 @@ impl<'a> Collect<'a> {
         // What an earlier run left pending goes first, and makes room.
         self.runtime.forward(routes, &mut earlier).await?;
 
-        let mut run =
-            collect::run(host, &name, self.options, Destination::Stream(&mut out)).await?;
+        let (emitted, count) = watch::channel(0);
+        let mut progress = self.options.progress.take();
+        self.options.progress = Some(Box::new(move |more| {
+            emitted.send_modify(|count| *count += more);
+            if let Some(progress) = &mut progress {
+                progress(more);
+            }
+        }));
+        let running = collect::run(host, &name, self.options, Destination::Stream(&mut out));
+        let (run, ()) = tokio::join!(running, self.runtime.keep_up(routes, count));
+        let mut run = run?;
         run.delivered = earlier.delivered;
         run.warnings.splice(..0, earlier.warnings);
         failures.extend(run.stopped.take());
@@ -99,6 +117,27 @@ impl<'a> Collect<'a> {
 }
 
 impl Runtime {
+    /// Delivers what a long run has committed while that goes on. `count` is of the run's messages,
+    /// and closes as the run ends. Whatever stalls here is tried again then, and reported.
+    async fn keep_up(&self, routes: &[JobName], mut count: watch::Receiver<u64>) {
+        if routes.is_empty() || count.wait_for(|count| *count >= LONG_RUN).await.is_err() {
+            return;
+        }
+        while count.has_changed().is_ok() {
+            let mut had_work = false;
+            for route in routes {
+                let Ok(had_some) = deliver::step(&self.host, route, |_, _| {}).await else {
+                    return;
+                };
+                had_work |= had_some;
+            }
+            if !had_work {
+                let ended = count.wait_for(|_| false).map(drop);
+                tokio::time::timeout(LOOK_AGAIN, ended).await.ok();
+            }
+        }
+    }
+
     /// Delivers all that waits for `routes` and adds it to the run's totals. Returns why any was
     /// held up.
     async fn forward(&self, routes: &[JobName], run: &mut Run) -> Result<Vec<Problem>> {
