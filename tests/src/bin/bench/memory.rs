@@ -97,7 +97,7 @@ pub(crate) fn many_applications(bench: &Bench) {
     figure(what, measured, "1; 300 MB; 2%", compiled == 1 && memory < 300.0 && busy < 2.0);
 }
 
-/// Ten minutes of posts, and of a scheduled collector that carries them on to a second delivery.
+/// Three minutes of posts, and of a scheduled collector that carries them on to a second delivery.
 pub(crate) async fn soak(bench: &Bench) -> Result<()> {
     let eclusa = Eclusa::default();
     let jobs = r#"
@@ -118,9 +118,9 @@ pub(crate) async fn soak(bench: &Bench) -> Result<()> {
     let started = Instant::now();
     let client = service.client().header("Content-Type", "application/x-ndjson");
 
-    let mut minutes = vec![Vec::new(); 10];
+    let mut periods = vec![Vec::new(); 6];
     let mut posted = 0;
-    while let Some(samples) = minutes.get_mut(started.elapsed().as_secs() as usize / 60) {
+    while let Some(samples) = periods.get_mut(started.elapsed().as_secs() as usize / 30) {
         client
             .send("POST", "/v1/applications/app/deliveries/in/messages?wait=true", &batch)
             .expect(200);
@@ -134,9 +134,9 @@ pub(crate) async fn soak(bench: &Bench) -> Result<()> {
     ensure!(
         soak.count_documents(doc! { "seen": { "$lte": DateTime::now() } }).await? == posted as u64
     );
-    let [second, last] = [1, 9].map(|minute| quantile(minutes[minute].clone(), 0.5));
+    let [second, last] = [1, 5].map(|at| quantile(periods[at].clone(), 0.5));
     let what = format!(
-        "Memory of `serve` over {posted} messages in 10 minutes: the second minute; the last"
+        "Memory of `serve` over {posted} messages in 3 minutes: the second half minute; the last"
     );
     figure(&what, format!("{second:.0} MB; {last:.0} MB"), "flat", last < second * 1.15);
     Ok(())

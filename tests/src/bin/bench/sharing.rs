@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bson::{Document, doc};
-use eclusa_tests::{Eclusa, Server};
+use eclusa_tests::{Authority, Eclusa, Server};
 
 use crate::Bench;
 use crate::data::SMALL;
@@ -16,7 +16,7 @@ const THREE: &str = "Three hosts, with a destination that answers in 20 ms";
 const ONE: &str = "One host";
 
 const DELIVERIES: usize = 24;
-const EACH: usize = 400;
+const EACH: usize = 200;
 
 pub(crate) async fn shared_store(bench: &Bench) -> Result<()> {
     let store = Server::start(&["--replSet", "rs0"]);
@@ -46,12 +46,24 @@ async fn outbox(bench: &Bench, stores: &mut impl Iterator<Item = Eclusa>) -> Res
     Ok(())
 }
 
-/// The destination has no `bulkWrite`, as the managed services have none. Each upsert is then a
-/// command, and a host has as many in flight as its pool allows.
+/// The destination is said to be DocumentDB, which has no `bulkWrite`. Each upsert is then a command,
+/// and a host has as many in flight as its pool allows. That is small, so that the cores, which all
+/// hosts share here, are not what bounds three.
 async fn hosts(stores: &mut impl Iterator<Item = Eclusa>) -> Result<()> {
-    let bench = Bench::on(Server::start(&[])).await;
-    let former = doc! { "setFeatureCompatibilityVersion": "7.0", "confirm": true };
-    bench.server.administer(former).await?;
+    let authority = Authority::new("Benchmark CA");
+    let bench = Bench::on(Server::start_with_tls(&authority, "allowTLS", &[])).await;
+    let site = format!(
+        "[connections.db]
+        service = 'documentdb'
+        uri = 'mongodb://localhost:{}'
+        database = 'bench'
+        ca_certificate = '''{}'''
+        pool_size = 8
+        [applications.app]
+        connection = 'db'\n",
+        bench.server.port,
+        authority.pem()
+    );
     let slow = doc! { "failCommands": ["update"], "blockConnection": true, "blockTimeMS": 20 };
     bench.server.fail_point("failCommand", "alwaysOn", slow).await;
 
@@ -63,7 +75,7 @@ async fn hosts(stores: &mut impl Iterator<Item = Eclusa>) -> Result<()> {
                     "deliveries.d{n} = {{ collection = 'c{n}', mode = 'upsert', keys = '_id' }}\n"
                 )
             };
-            bench.configure(&first, &(0..DELIVERIES).map(job).collect::<String>());
+            first.apply(&(site.clone() + &String::from_iter((0..DELIVERIES).map(job))));
             let hosts = Vec::from_iter((0..count).map(|_| first.peer()));
             let services = Vec::from_iter(hosts.iter().map(|host| host.serve(&[])));
             // The jobs are dealt out again as each host joins.

@@ -30,12 +30,12 @@ impl Database {
         turn: &Arc<Turn>,
         fence: &Fence,
     ) -> Result<(), Failure> {
+        if open.len() < BULK_LANE || !open.iter().all(|(statement, _)| puts_by_id(statement)) {
+            return Ok(());
+        }
         // Across shards, and on other products, an insert may succeed beside a document with its `_id`.
-        let server = self.known();
-        let is_id_unique = server.is_heard()
-            && server.has(Feature::BulkWrite)
-            && server.topology() != Topology::Sharded;
-        if !is_id_unique || open.len() < BULK_LANE || !open.iter().all(|own| puts_by_id(own.0)) {
+        let server = self.server().await?;
+        if !server.has(Feature::BulkWrite) || server.topology() == Topology::Sharded {
             return Ok(());
         }
         // Inserts have no order, so no key may come twice.
