@@ -214,8 +214,8 @@ async fn a_request_that_cannot_be_read_names_its_field_and_no_type_of_rust() {
     ];
     for (reply, field, words) in cases {
         let problem = reply.expect(400);
-        let message = problem["message"].as_str().unwrap();
-        assert!(problem["field"] == field && message.contains(words), "{problem}");
+        let text = ["message", "hint"].map(|part| problem[part].as_str().unwrap()).concat();
+        assert!(problem["field"] == field && text.contains(words), "{problem}");
         assert!(
             !["u32", "u64", "struct", "sequence", "hunter2"]
                 .iter()

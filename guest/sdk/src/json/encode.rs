@@ -148,7 +148,7 @@ impl Encoder {
             self.out.push(0);
             self.out[slot] = self.value(json, depth)?;
             has_more = step(json, b']')?;
-            index = index + 1;
+            index += 1;
         }
         self.close(start);
         Ok(tag::ARRAY)

@@ -35,7 +35,7 @@ impl<'a> TextDate<'a> {
             let digits = rest.strip_prefix(|c| separators.contains(c)).unwrap_or(rest);
             let Some((part, after)) = number(digits, width) else { break };
             parts[count] = Some(part).filter(|part| (least..=most).contains(part))?;
-            count = count + 1;
+            count += 1;
             rest = after;
         }
         let civil = &text[..text.len() - rest.len()];

@@ -186,7 +186,7 @@ impl Row {
 
     /// Raises its revision, so that a run which read it before fails to commit.
     fn save(mut self, tx: &Tx) -> Result<()> {
-        self.revision = self.revision + 1;
+        self.revision += 1;
         self.updated_at = now();
         tx.put(&self.key(), &self)
     }

@@ -247,7 +247,7 @@ fn expire(tx: &Tx, retention: Duration, cap: u64) -> Result<usize> {
             break;
         }
         retained = retained.saturating_sub(chunk.sums.retained);
-        count = count + 1;
+        count += 1;
         let delivered = chunk.indices(MessageState::Delivered);
         chunk.remove(tx, &delivered)?;
     }

@@ -281,7 +281,7 @@ impl Store {
             let mut alike = BTreeMap::<_, (u64, usize)>::new();
             for at in indices {
                 let (count, newest) = alike.entry(chunk.outcomes[at].code()).or_default();
-                *count = *count + 1;
+                *count += 1;
                 *newest = at;
             }
             let cause = |(count, at): (u64, usize)| {
