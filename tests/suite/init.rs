@@ -6,11 +6,13 @@ use serde_json::json;
 
 use crate::fixture::{Plant, at, replica_set};
 
+type Maker = fn(i64) -> Document;
+
 #[tokio::test]
 async fn each_collection_gets_a_collector_that_gives_its_documents_once() {
     let plant = Plant::on(replica_set().await).await;
     let odd = "a 'b' \"c\"\n# d";
-    let documents: [(_, fn(i64) -> Document); 5] = [
+    let documents: [(_, Maker); 5] = [
         ("readings", |n| doc! { "at": at(n), "blob": { "large": true } }),
         ("orders", |n| doc! { "_id": format!("o{n}"), "created": at(n), "updatedAt": at(9 - n) }),
         ("rows", |n| doc! { "_id": n }),

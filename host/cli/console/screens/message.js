@@ -66,7 +66,7 @@ function effects(
     [t("Upserted")]: count(upserted),
     [t("Removed")]: count(deleted),
     [t("Skipped")]: count(skipped),
-    [t("Coalesced")]: coalesced ? count(coalesced) : false,
+    ...(coalesced ? { [t("Coalesced")]: count(coalesced) } : {}),
   };
   return card(
     t("At the destination"),
