@@ -164,8 +164,9 @@ case $task in
 demo)
     need_rust
     need_mongod
-    cargo build --locked --workspace --bins
-    exec "$target/debug/demo" "$@"
+    cargo build --locked --profile demo --no-default-features --package eclusa-cli --bin eclusa \
+        --package eclusa-tests --bin demo
+    exec "$target/demo/demo" "$@"
     ;;
 test)
     need_rust

@@ -1,12 +1,13 @@
 //! Three hosts on one store, in a replica set of three nodes that also has their data.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use bson::doc;
-use eclusa_tests::{Eclusa, Server, Service, probe};
+use eclusa_tests::{Eclusa, Receiver, Server, Service, probe};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Map, json};
+use tokio::sync::Barrier;
 
 use crate::durability::{COUNT, check_each_came_once, feed, flows, under_way};
 use crate::fixture::{Plant, alone, eventually, readings, shared_store, standalone};
@@ -30,10 +31,20 @@ impl Host {
 
     /// How many times it has run the collector.
     fn runs(&self, job: &str) -> u64 {
+        self.count(&format!(r#"eclusa_runs_total{{application="app",name="{job}",outcome="ok"}} "#))
+    }
+
+    /// How many messages it has delivered for these jobs.
+    fn delivered(&self, jobs: &[&str]) -> u64 {
+        let series = |job| {
+            format!(r#"eclusa_receipts_total{{application="app",name="{job}",state="delivered"}} "#)
+        };
+        jobs.iter().map(|job| self.count(&series(job))).sum()
+    }
+
+    fn count(&self, series: &str) -> u64 {
         let metrics = self.service.client().get("/metrics").expect(200);
-        let series =
-            format!(r#"eclusa_runs_total{{application="app",name="{job}",outcome="ok"}} "#);
-        let count = |line: &str| line.strip_prefix(&series)?.parse().ok();
+        let count = |line: &str| line.strip_prefix(series)?.parse().ok();
         metrics.as_str().unwrap().lines().find_map(count).unwrap_or(0)
     }
 }
@@ -139,20 +150,54 @@ async fn a_host_that_wakes_does_not_repeat_the_tick_that_another_made() {
     assert_eq!(plant.runtime.status("app").await.unwrap().collectors[0].backlog.pending, 3);
 }
 
+/// Three hosts, once the collectors `a`, `b` and `c` have been dealt out to them, in that order.
+async fn settled_hosts(plant: &Plant) -> [Host; 3] {
+    plant.database.create_collection("in").await.unwrap();
+    let job = json!({ "collection": "in", "every": "100ms" });
+    plant.application(json!({ "collectors": { "a": job, "b": job, "c": job } })).await.unwrap();
+    let mut hosts = Vec::from([(); 3].map(|()| Host::join(plant)));
+    // Each is found among those that are left, so each host has one.
+    [
+        runner_of("a", &mut hosts).await,
+        runner_of("b", &mut hosts).await,
+        runner_of("c", &mut hosts).await,
+    ]
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deliveries_spread_though_one_host_takes_every_post() {
+    const JOBS: [&str; 6] = ["u", "v", "w", "x", "y", "z"];
+    let _alone = alone().await;
+    let plant = Plant::with_store(standalone(), Some(shared_store().await)).await;
+    // No request is answered until all are under way, so no host can do one after another.
+    let receiver = Receiver::start();
+    let all = Arc::new(Barrier::new(JOBS.len()));
+    receiver.answer(move |_| {
+        let all = all.clone();
+        async move {
+            all.wait().await;
+        }
+    });
+    let webhook = json!({ "url": receiver.url, "secret": Receiver::SECRET, "timeout_ms": 60_000 });
+    let webhooks = Map::from_iter(JOBS.map(|job| (job.into(), webhook.clone())));
+    plant.application(json!({ "webhooks": webhooks })).await.unwrap();
+    let hosts = settled_hosts(&plant).await;
+
+    for job in JOBS {
+        let path = format!("/v1/applications/app/webhooks/{job}/messages");
+        hosts[0].service.client().post(&path, json!({ "n": 1 })).expect(202);
+    }
+    let delivered = || hosts.each_ref().map(|host| host.delivered(&JOBS));
+    eventually("all were delivered", async || delivered().iter().sum::<u64>() == 6).await;
+    // Each has two of its own, and the one that was posted to may have taken one more.
+    assert!(matches!(delivered(), [2, 2, 2] | [3, 1, 2] | [3, 2, 1]), "{:?}", delivered());
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn jobs_spread_any_host_takes_requests_and_a_swap_reaches_all() {
     let _alone = alone().await;
     let plant = Plant::with_store(standalone(), Some(shared_store().await)).await;
-    plant.database.create_collection("in").await.unwrap();
-    let job = json!({ "collection": "in", "every": "100ms" });
-    plant.application(json!({ "collectors": { "a": job, "b": job, "c": job } })).await.unwrap();
-    let mut hosts = Vec::from([(); 3].map(|()| Host::join(&plant)));
-    // Each is found among those that are left, so each host has one.
-    let hosts = [
-        runner_of("a", &mut hosts).await,
-        runner_of("b", &mut hosts).await,
-        runner_of("c", &mut hosts).await,
-    ];
+    let hosts = settled_hosts(&plant).await;
 
     plant.runtime.add_plugin(probe("1.0.0")).await.unwrap();
     plant.delivery(json!({ "plugin": "probe" })).await;

@@ -8,15 +8,15 @@ mod pace;
 mod verifier;
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, watch};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use self::courier::Bell;
 use self::pace::{Pace, persist};
 use crate::application::Host;
 use crate::config::{Application, JobName, Mark, Role, Timetable};
@@ -53,7 +53,11 @@ struct Supervisor {
     /// Its ticket among those who serve, and the part of the duties that it has taken on.
     post: Option<Lease>,
     share: Option<Share>,
-    couriers: HashMap<JobName, Arc<Notify>>,
+    /// Every delivery and webhook, sorted, as they are dealt out to the hosts.
+    deliveries: Vec<JobName>,
+    /// Each is rung with whether its delivery is in this host's share.
+    couriers: HashMap<JobName, watch::Sender<bool>>,
+    favour: Arc<Mutex<()>>,
 }
 
 pub(crate) async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
@@ -71,7 +75,9 @@ pub(crate) async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
         duties: HashMap::new(),
         post: None,
         share: None,
+        deliveries: Vec::new(),
         couriers: HashMap::new(),
+        favour: Arc::default(),
     };
 
     tokio::select! {
@@ -123,16 +129,17 @@ impl Supervisor {
             }
             let stored = store.definitions().await?;
             self.host.retain(&stored);
-            let all = duties(&stored).into_iter().enumerate();
+            let applications = readable(&stored);
+            self.deliveries = deliveries(&applications);
+            let all = duties(applications).into_iter().enumerate();
             let own = all.filter(|(number, _)| share.is_some_and(|share| share.has(*number)));
             self.take_on(own.map(|(_, duty)| duty).collect());
             self.share = share;
             self.revision.send_replace(revision);
         }
-        // Whoever stores a message goes on to deliver it. This is for those that were left.
+        // The host that stored a message may have left it, or be too busy for it.
         for queue in store.pending_queues().await? {
-            let number = BuildHasherDefault::<DefaultHasher>::new().hash_one(&queue) as usize;
-            if queue.role == Role::Delivery && share.is_some_and(|share| share.has(number)) {
+            if queue.role == Role::Delivery && self.is_own(&queue.job) {
                 self.wake(queue.job);
             }
         }
@@ -150,17 +157,25 @@ impl Supervisor {
         }
     }
 
+    /// One that is no longer configured falls to a host too, which records why it cannot go on.
+    fn is_own(&self, delivery: &JobName) -> bool {
+        let number = self.deliveries.partition_point(|other| other < delivery);
+        self.share.is_some_and(|share| share.has(number))
+    }
+
     /// Each delivery has a task of its own, so one that is held up holds up no other.
     fn wake(&mut self, job: JobName) {
-        if !self.couriers.contains_key(&job) {
-            let bell = Arc::new(Notify::new());
-            let name = job.clone();
-            let own = bell.clone();
-            let run = move |host, pace| courier::run(host, name.clone(), own.clone(), pace);
-            self.spawn("delivery", &self.stop, run);
-            self.couriers.insert(job.clone(), bell);
+        let is_own = self.is_own(&job);
+        if let Some(ringer) = self.couriers.get(&job) {
+            ringer.send_replace(is_own);
+            return;
         }
-        self.couriers[&job].notify_one();
+        let (ringer, rings) = watch::channel(is_own);
+        let bell = Bell { rings, favour: self.favour.clone() };
+        let name = job.clone();
+        let run = move |host, pace| courier::run(host, name.clone(), bell.clone(), pace);
+        self.spawn("delivery", &self.stop, run);
+        self.couriers.insert(job, ringer);
     }
 
     fn spawn<F: Future<Output = Option<()>> + Send + 'static>(
@@ -200,17 +215,33 @@ impl Duty {
     }
 }
 
-/// Every duty with its key, in the order that they are dealt out to the hosts.
-fn duties(stored: &Definitions) -> BTreeMap<String, Duty> {
-    let mut duties = BTreeMap::from([("sweep".to_owned(), Duty::Sweep)]);
+/// The applications that can run. The others are logged.
+fn readable(stored: &Definitions) -> Vec<Application> {
+    let mut applications = Vec::new();
     for (name, row) in &stored.applications {
-        let application = match Application::read(name, &row.definition) {
-            Ok(application) => application,
+        match Application::read(name, &row.definition) {
+            Ok(application) => applications.push(application),
             Err(problem) => {
                 tracing::error!(application = name, %problem, "the application cannot run");
-                continue;
             }
-        };
+        }
+    }
+    applications
+}
+
+fn deliveries(applications: &[Application]) -> Vec<JobName> {
+    let jobs = applications.iter().flat_map(|application| &application.jobs);
+    let deliveries = jobs.filter(|job| job.role == Role::Delivery);
+    let mut names = Vec::from_iter(deliveries.map(|job| job.name.clone()));
+    names.sort();
+    names
+}
+
+/// Every duty with its key, in the order that they are dealt out to the hosts.
+fn duties(applications: Vec<Application>) -> BTreeMap<String, Duty> {
+    let mut duties = BTreeMap::from([("sweep".to_owned(), Duty::Sweep)]);
+    for application in applications {
+        let name = &application.name;
         if let Some(every) = application.keep_alive {
             duties.insert(format!("keep-alive {name}"), Duty::KeepAlive(name.clone(), every));
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, MutexGuard, watch};
 
 use super::pace::{Pace, Trouble};
 use crate::application::Host;
@@ -17,15 +17,42 @@ use crate::message::Lines;
 const TRICKLE: Range<usize> = 16..Lines::BATCH / 2;
 const LINGER: Duration = Duration::from_millis(10);
 
+/// Tells a courier of new messages.
+#[derive(Clone)]
+pub(super) struct Bell {
+    /// Whether the delivery is in this host's share.
+    pub(super) rings: watch::Receiver<bool>,
+    /// Held by the one courier that is at work outside the share.
+    pub(super) favour: Arc<Mutex<()>>,
+}
+
+impl Bell {
+    /// Waits until the courier may take a step, which then covers every ring so far.
+    ///
+    /// The host that stores a message is the first to know of it, so it delivers even what is dealt
+    /// to another. It does one such favour at a time. Otherwise a host that got every post would do
+    /// all the work, while this way the others find theirs still waiting.
+    async fn turn(&mut self) -> Option<MutexGuard<'_, ()>> {
+        let favour = tokio::select! {
+            biased;
+            _ = self.rings.wait_for(|is_own| *is_own) => None,
+            favour = self.favour.lock() => Some(favour),
+        };
+        self.rings.mark_unchanged();
+        favour
+    }
+}
+
 pub(super) async fn run(
     host: Arc<Host>,
     name: JobName,
-    bell: Arc<Notify>,
+    mut bell: Bell,
     mut pace: Pace,
 ) -> Option<()> {
     let job = name.to_string();
     let mut trouble = Trouble::default();
     loop {
+        let turn = pace.wait(bell.turn()).await?;
         let mut count = 0;
         let mut dead = 0;
         let mut first = None;
@@ -37,6 +64,7 @@ pub(super) async fn run(
             }
         });
         let outcome = step.await;
+        drop(turn);
         if let Some((first, code)) = first {
             tracing::warn!(job, dead, %first, code, "messages were rejected");
         }
@@ -47,12 +75,9 @@ pub(super) async fn run(
                 if TRICKLE.contains(&count) {
                     pace.sleep(LINGER).await?;
                 }
-                pace.wait(async {
-                    if !had_work {
-                        bell.notified().await
-                    }
-                })
-                .await?;
+                if !had_work {
+                    pace.wait(bell.rings.changed()).await?.ok()?;
+                }
             }
             Err(_) => pace.back_off(Duration::MAX).await?,
         }
