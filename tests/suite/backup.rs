@@ -3,7 +3,7 @@
 use std::fs;
 
 use bson::doc;
-use eclusa::{MessageState, Payloads};
+use eclusa::{MessageFilter, MessageState, Payloads};
 use eclusa_tests::{Eclusa, probe};
 use serde_json::json;
 
@@ -23,7 +23,7 @@ async fn restored_messages_wait_until_they_are_sent_or_discarded(mut plant: Plan
         plant.runtime.send(job, Payloads::JsonLines(lines), None).await.unwrap()
     };
     let inserts: String = (0..2000).map(|n| format!("{{\"_id\": {n}}}\n")).collect();
-    send(&plant, "app/d", &inserts).await;
+    let inserts = send(&plant, "app/d", &inserts).await;
     let old = send(&plant, "app/state", r#"{"k": 1, "v": "old"}"#).await[0];
     plant.eclusa.line("store backup monday").ok();
     send(&plant, "app/state", r#"{"k": 1, "v": "new"}"#).await;
@@ -53,9 +53,20 @@ async fn restored_messages_wait_until_they_are_sent_or_discarded(mut plant: Plan
         (MessageState::Pending, "message_in_doubt")
     );
 
+    assert_eq!(plant.eclusa.line(&format!("message retry {old} --dry-run")).ok(), "1 found\n");
+
+    // The first batch is let go, and gets its receipts though the second is still held.
+    let mut older = MessageFilter::default();
+    older.code = Some("message_in_doubt".into());
+    older.job = Some("app/d".into());
+    older.before = Some(inserts[1000]);
+    assert_eq!(plant.runtime.retry_matching(older).await, Ok(1000));
+    expect(&plant.runtime.flush("app/d").await.unwrap_err(), "message_in_doubt", &[]);
+    assert_eq!(plant.count_in(MessageState::Delivered).await, 1000);
+
     let service = plant.eclusa.serve(&[]);
     let in_doubt = json!({ "job": "app/d", "code": "message_in_doubt" });
-    assert_eq!(service.client().post("/v1/messages/retry", in_doubt).expect(200)["count"], 2000);
+    assert_eq!(service.client().post("/v1/messages/retry", in_doubt).expect(200)["count"], 1000);
     let discard = plant.eclusa.line("message discard --job app/state --code message_in_doubt");
     assert_eq!(discard.ok(), "1 discarded\n");
     eventually("all went on", async || plant.count_in(MessageState::Pending).await == 0).await;

@@ -213,3 +213,18 @@ async fn a_write_concern_that_the_server_refuses_is_no_fault_of_the_messages() {
         );
     }
 }
+
+#[tokio::test]
+async fn spellings_that_a_collation_takes_for_one_key_keep_their_order() {
+    let plant = Plant::new().await;
+    let collation = doc! { "locale": "en", "numericOrdering": true, "alternate": "shifted" };
+    plant.database.run_command(doc! { "create": "out", "collation": collation }).await.unwrap();
+    plant.delivery(json!({ "mode": "upsert", "keys": "k" })).await;
+    let line = |n: usize| {
+        let key = format!("tag{}{}{}", "-".repeat(n / 20 % 3), "0".repeat(n / 60), n % 20);
+        format!("{}\n", json!({ "k": key, "n": n }))
+    };
+    plant.deliver(String::from_iter((0..400).map(line))).await;
+    let last = plant.count("out", doc! { "n": { "$gte": 380 } }).await;
+    assert_eq!((plant.count("out", doc! {}).await, last), (20, 20));
+}

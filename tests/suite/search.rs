@@ -90,3 +90,15 @@ async fn the_command_and_the_api_filter_by_source_code_and_time() {
     service.client().post("/v1/messages/discard", json!({})).expect(400);
     service.client().post("/v1/messages/retry", json!({ "state": "delivered" })).expect(409);
 }
+
+#[tokio::test]
+async fn an_empty_text_discards_nothing_and_a_dry_run_refuses_what_the_retry_would() {
+    let plant = Plant::new().await;
+    plant.delivery(json!({})).await;
+    plant.runtime.send("app/d", Payloads::JsonLines("{}"), None).await.unwrap();
+    let discard = plant.eclusa.run(&["message", "discard", "--state", "pending", "--text", ""]);
+    assert!(discard.err.contains("An empty text"), "{discard:?}");
+    assert_eq!(plant.count_in(MessageState::Pending).await, 1);
+    let retry = plant.eclusa.line("message retry --job app/d --state pending --dry-run");
+    assert!(retry.err.contains("message_not_dead"), "{retry:?}");
+}

@@ -11,7 +11,7 @@ use eclusa_tests::{Arrival, Receiver, probe};
 use futures_util::stream;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, eventually, expect, numbers, on_both_stores, readings};
+use crate::fixture::{Plant, codes, eventually, expect, numbers, on_both_stores, readings};
 
 on_both_stores!(a_failure_leaves_the_message_pending_under_its_id, a_replay_has_ids_of_its_own);
 
@@ -165,6 +165,54 @@ async fn the_last_message_dies_alone_only_of_a_status_that_blames_its_content() 
     send(&plant, [-3]).await;
     expect(&stall(&plant).await, "message_held", &["422"]);
     assert_eq!((taken(&receiver), plant.count_in(MessageState::Dead).await), (vec![1, 2], 2));
+}
+
+#[tokio::test]
+async fn a_replay_that_is_refused_is_judged_by_the_new_messages_behind_it() {
+    let plant = Plant::new().await;
+    let receiver = plant.webhook(json!({})).await;
+    send(&plant, [-1]).await;
+    plant.runtime.flush("app/w").await.unwrap();
+    refuse_negatives(&receiver, 400);
+    plant.runtime.replay("app/w").enqueue().await.unwrap();
+    send(&plant, [1]).await;
+    plant.runtime.flush("app/w").await.unwrap();
+    assert_eq!((taken(&receiver), plant.count_in(MessageState::Dead).await), (vec![-1, 1], 1));
+}
+
+#[tokio::test]
+async fn a_message_that_traps_its_transformer_does_not_shield_a_refused_one() {
+    let plant = Plant::new().await;
+    plant.runtime.add_plugin(probe("1.0.0")).await.unwrap();
+    let receiver = plant.webhook(json!({ "transformer": "probe" })).await;
+    refuse_negatives(&receiver, 400);
+    let lines = Payloads::JsonLines("[{\"n\":-1}]\n[\"poison\"]\n[{\"n\":1}]");
+    let ids = plant.runtime.send("app/w", lines, None).await.unwrap();
+    expect(&stall(&plant).await, "message_held", &[&ids[0].to_string()]);
+    assert_eq!((taken(&receiver), plant.count_in(MessageState::Dead).await), (vec![], 1));
+    plant.runtime.flush("app/w").await.unwrap();
+    assert_eq!((taken(&receiver), plant.count_in(MessageState::Dead).await), (vec![1], 2));
+}
+
+#[tokio::test]
+async fn delivered_messages_that_leave_the_outbox_during_their_run_have_not_failed() {
+    let plant = Plant::new().await;
+    let receiver = plant.webhook(json!({})).await;
+    let runtime = plant.runtime.clone();
+    receiver.answer(move |arrival: Arrival| {
+        let runtime = runtime.clone();
+        async move {
+            if arrival.messages()[0].1["n"] == 1000 {
+                runtime.discard_all("app/w", MessageState::Delivered).await.unwrap();
+            }
+        }
+    });
+    plant.insert(readings(0..1001)).await;
+    plant.collector(json!({ "deliver_to": "w", "sort": { "n": 1 }, "limit": 2000 })).await;
+    let (run, _) = plant.run(json!({})).await.unwrap();
+    let totals = run.delivered.unwrap();
+    assert_eq!((totals.messages, totals.failed), (1001, 0));
+    assert_eq!(codes(&run.warnings), ["receipts_gone"]);
 }
 
 #[tokio::test]

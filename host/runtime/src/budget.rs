@@ -152,8 +152,8 @@ impl Accounts {
             self.by_room.remove(&tenant.number);
         }
         self.used -= bytes;
-        let is_over = self.used <= tenant.budget.common();
-        self.overdrawn.take_if(|room| is_over || !self.by_room.contains_key(room));
+        let is_repaid = self.used <= tenant.budget.common();
+        self.overdrawn.take_if(|room| is_repaid || !self.by_room.contains_key(room));
     }
 }
 

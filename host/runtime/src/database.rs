@@ -137,7 +137,10 @@ impl Database {
 
         // The driver has no timeout of its own and forbids dropping its futures.
         let operation = operation(client.database(&self.connection.database));
-        let task = tokio::spawn(async move { (operation.await, permit).0 });
+        let task = tokio::spawn(async move {
+            let _permit = permit;
+            operation.await
+        });
         match timeout_at(deadline, task).await {
             Ok(Ok(output)) => Ok(output.inspect(|_| *self.refused_at.lock() = None)),
             Ok(Err(panic)) => Err(Failure::new(problem!("internal", cause = panic), Fate::Unknown)),

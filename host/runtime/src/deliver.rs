@@ -71,7 +71,7 @@ async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode
     let mut wasted = Duration::ZERO;
     let settle_at =
         (mode == Mode::Outbox && job.streams() == 1).then(|| Instant::now() + SETTLE_AFTER);
-    while outcome.receipts.len() < batch.ids.len() && outcome.is_whole() {
+    while outcome.receipts.len() < batch.ids.len() && outcome.goes_on() {
         let first = outcome.receipts.len();
         let started = Instant::now();
         let count = settle_at.map_or(window, |_| window.min(job.part()));
@@ -126,7 +126,7 @@ async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode
             Err(failed) => {
                 wasted += started.elapsed();
                 if is_broken || !failed.is_guests() || (wasted > ISOLATION && first > 0) {
-                    outcome.stall = Some(failed.problem);
+                    outcome.stop(failed.problem);
                 } else if range.len() == 1 {
                     outcome.fail(&author, failed.problem);
                 }
@@ -143,14 +143,14 @@ async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode
 }
 
 /// Compares a version on probation with the former one, if it has done badly on these messages.
-/// Refusals are judged only while the batch `is_whole`, and not again as it is taken apart.
+/// Refusals are judged only while the batch `is_intact`, and not again as it is taken apart.
 async fn judge(
     host: &Host,
     job: &Job<Sink>,
     batch: &Claim,
     range: &Range<usize>,
     planned: &Result<Plan, Failed>,
-    is_whole: bool,
+    is_intact: bool,
 ) -> Option<Conviction<Sink>> {
     let suspected = match planned {
         Ok(plan) => plan.rejected(),
@@ -160,7 +160,7 @@ async fn judge(
             return host.judge(job, &Crash { batch, range: range.clone(), problem }).await;
         }
     };
-    if !is_whole && !job.has_failed() {
+    if !is_intact && !job.has_failed() {
         return None;
     }
     host.judge(job, &Refusals::gather(host, job, batch, range.clone(), suspected).await?).await

@@ -10,7 +10,7 @@ pub use crate::budget::{Held, Room, inherit};
 use crate::config::Role;
 pub use crate::config::parse_object;
 pub use crate::cores::crunch;
-pub use crate::doctor::suggest::{Stamp, Suggestion, Way, suggest};
+pub use crate::doctor::suggest::{Suggestion, WatermarkField, Way, suggest};
 pub use crate::problem::rewording;
 use crate::problem::{Problem, Result};
 use crate::secret::read_or_generate;
@@ -37,7 +37,16 @@ pub async fn expect_room(runtime: &Runtime, delivery: &str, bytes: u64) -> Resul
     runtime.host.store.check_room(vec![queue], bytes, runtime.host.outbox.quota).await
 }
 
-/// The filter with the state that a retry or a discard would give it.
+/// How many messages a retry would take.
+pub async fn count_retriable(runtime: &Runtime, mut filter: MessageFilter) -> Result<u64> {
+    // One that is named goes if it is dead or restored, and its code tells which.
+    if let Some(id) = filter.id.filter(|_| filter.code.is_none()) {
+        filter.code = runtime.message(id).await?.problem.map(|problem| problem.code().into());
+    }
+    runtime.count(filter.retriable()?).await
+}
+
+/// The filter with the state that a discard would give it.
 pub fn remedied(filter: MessageFilter) -> MessageFilter {
     filter.remedied()
 }

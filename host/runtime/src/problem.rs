@@ -138,6 +138,12 @@ impl Problem {
         outer
     }
 
+    /// The same problem, in the words of such an entry.
+    pub(crate) fn reworded(mut self, entry: &str) -> Self {
+        self.0.texts = self.clone().within(entry, Vec::new()).0.texts;
+        self
+    }
+
     /// Puts the field under `parent`, or names `parent` if there was no field.
     pub(crate) fn under(mut self, parent: &str) -> Self {
         self.0.field = match self.0.field.take() {

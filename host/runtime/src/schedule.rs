@@ -86,7 +86,9 @@ pub(crate) async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
     }
     supervisor.stop.cancel();
     // Other hosts take each duty over as soon as its lease is free.
-    supervisor.post.take_if(|_| supervisor.host.store.is_shared());
+    if supervisor.host.store.is_shared() {
+        supervisor.post = None;
+    }
     supervisor.tasks.close();
     if timeout(GRACE, supervisor.tasks.wait()).await.is_err() {
         tracing::warn!(
@@ -163,7 +165,7 @@ impl Supervisor {
         self.share.is_some_and(|share| share.has(number))
     }
 
-    /// Each delivery has a task of its own, so one that is held up holds up no other.
+    /// Each delivery has a task of its own, so one that is held up holds up none of this share.
     fn wake(&mut self, job: JobName) {
         let is_own = self.is_own(&job);
         if let Some(ringer) = self.couriers.get(&job) {

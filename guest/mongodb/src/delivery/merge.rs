@@ -15,6 +15,7 @@ struct Operands {
 
 /// `_id` cannot change, so it is only set on insert. `is_deep` merges embedded documents too.
 pub(super) fn operators(document: &RawDocument, is_deep: bool) -> Result<RawDocumentBuf, Problem> {
+    // As `is_plain_name`, on bytes, which spares each name the check that it is UTF-8.
     let is_settable = |name: &[u8]| {
         !matches!(name, b"_id" | [] | [b'$', ..]) && name.iter().all(|byte| *byte != b'.')
     };

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use eclusa::Result;
-use eclusa::front_end::{Stamp, Suggestion, Way, suggest};
+use eclusa::front_end::{Suggestion, WatermarkField, Way, suggest};
 use serde_json::{Map, Value, json};
 
 use super::connection::read_password;
@@ -133,9 +133,9 @@ fn collector(path: Vec<String>, collection: &str, way: &Way, terminal: &Terminal
     let mut keys = json!({ "collection": collection });
     let mut comments = vec![terminal.say(promise(way)).to_owned()];
     match way {
-        Way::Watermark { stamp, indexes } => {
-            keys["filter"] = stamp.filter().to_string().into();
-            keys["overlap"] = stamp
+        Way::Watermark { field, indexes } => {
+            keys["filter"] = field.filter().to_string().into();
+            keys["overlap"] = field
                 .overlap
                 .map_or(SEQUENCE_OVERLAP.into(), |seconds| format!("{seconds}s").into());
             let late = [
@@ -158,7 +158,7 @@ fn collector(path: Vec<String>, collection: &str, way: &Way, terminal: &Terminal
 
 fn promise(way: &Way) -> [&'static str; 2] {
     match way {
-        Way::Watermark { stamp: Stamp { follows_changes: true, .. }, .. } => [
+        Way::Watermark { field: WatermarkField { follows_changes: true, .. }, .. } => [
             "Each document comes once, and again whenever a change sets the filter's field.",
             "Cada documento vem uma vez, e de novo sempre que uma alteração muda o campo do filtro.",
         ],

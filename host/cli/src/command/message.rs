@@ -3,7 +3,7 @@ mod replay;
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use eclusa::front_end::remedied;
+use eclusa::front_end::{count_retriable, remedied};
 use eclusa::{
     Cause, Discard, Discarded, MessageFilter, MessageRecord, MessageState, Receipt, Result, Runtime,
 };
@@ -127,8 +127,9 @@ impl Command {
             Self::Replay(command) => return command.run(runtime, terminal).await,
             Self::Retry { which } if which.dry_run => {
                 let filter = which.into_filter()?;
-                terminal.warn(&runtime.check_retry(filter.clone()).await?);
-                ("found", runtime.count(remedied(filter)).await?)
+                let count = count_retriable(runtime, filter.clone()).await?;
+                terminal.warn(&runtime.check_retry(filter).await?);
+                ("found", count)
             }
             Self::Discard { which, .. } if which.dry_run => {
                 let filter = which.into_filter()?;

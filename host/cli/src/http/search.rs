@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use axum::Extension;
-use eclusa::front_end::remedied;
+use eclusa::front_end::{count_retriable, remedied};
 use eclusa::{
     Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Problem, Result,
 };
@@ -160,13 +160,10 @@ pub(super) async fn retry_messages(
     Object(asked): Object<Conditions>,
 ) -> Answer<MessageCount> {
     let filter = asked.filter(&caller)?;
-    let mut stateless = filter.clone();
-    let is_retriable =
-        stateless.state.take().is_none_or(|own| Some(own) == remedied(stateless).state);
-    if !(mode.dry_run && is_retriable) {
+    if !mode.dry_run {
         return Ok(Json(caller.runtime.retry_matching(filter).await?.into()));
     }
-    let count = caller.runtime.count(remedied(filter.clone())).await?;
+    let count = count_retriable(&caller.runtime, filter.clone()).await?;
     Ok(Json(MessageCount { warnings: caller.runtime.check_retry(filter).await?, ..count.into() }))
 }
 

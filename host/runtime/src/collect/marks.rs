@@ -180,8 +180,7 @@ pub(super) async fn doubts(
         doubts.push(problem!("shard_key_needed-unknown", name = collection));
     }
     if let Some(field) = &job.config.host.version_field {
-        let mut keys = eclusa_guard::split(&sources.keys).flatten();
-        if keys.all(|key| raw::field(key.as_bytes(), field) == Some(raw::Value::NULL)) {
+        if keys(sources).all(|key| raw::field(key, field) == Some(raw::Value::NULL)) {
             doubts
                 .push(problem!("version_field_missing", name = field).under("host.version_field"));
         }

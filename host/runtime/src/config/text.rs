@@ -28,8 +28,8 @@ pub(super) fn read(path: &Path, limit: u64) -> Result<String> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Map<String, Value>> {
-    // No TOML document starts with a brace.
-    if text.trim_start().starts_with('{') {
+    // No TOML document starts with a brace, or with the slash of a comment that JSON was given.
+    if text.trim_start().starts_with(['{', '/']) {
         return parse_object(text);
     }
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {

@@ -142,6 +142,7 @@ impl Database {
         // The driver wants trees, which each lane builds on a task of its own.
         let sent = self.attempt(|database| {
             fenced(fence, async move {
+                let _turn = turn;
                 let models = statements.iter().map(|statement| model(statement, &namespace));
                 let models: Vec<_> = models.collect::<Result<_, Error>>()?;
                 let mut session =
@@ -151,7 +152,7 @@ impl Database {
                     .client()
                     .bulk_write(models)
                     .optional(concern, BulkWrite::write_concern);
-                (bulk.session(&mut session).verbose_results().await, turn).0
+                bulk.session(&mut session).verbose_results().await
             })
         });
         let sent = sent.await;
@@ -214,7 +215,10 @@ impl Database {
         let turn = turn.clone();
         let sent = self.run(|database| {
             let collection = target.within(&database);
-            fenced(fence, async move { (send(&statement, &collection).await, turn).0 })
+            fenced(fence, async move {
+                let _turn = turn;
+                send(&statement, &collection).await
+            })
         });
         **effect = Some(sent.await.or_else(rejection)?);
         Ok(())

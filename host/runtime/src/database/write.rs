@@ -154,6 +154,12 @@ impl Database {
                 break Some(failure);
             }
         };
+        // The earlier attempt may have applied it, and then what follows it, which is why it fails now.
+        for (write, effect) in writes.iter().zip(&mut effects).filter(|_| in_doubt) {
+            if let (Write::Keyed(_), Some(Effect::Rejected(problem))) = (write, effect) {
+                *problem = problem.clone().reworded("write_refused-resent");
+            }
+        }
         Written { effects, stall, in_doubt }
     }
 

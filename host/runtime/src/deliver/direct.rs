@@ -204,7 +204,7 @@ async fn next_batch(
     breadth: usize,
 ) -> Option<(Piece, mpsc::Receiver<Piece>)> {
     let mut batch = pieces.recv().await?;
-    while !Lines::fill(breadth, batch.entries.len(), batch.lines.as_str().len())
+    while !Lines::would_fill(breadth, batch.entries.len(), batch.lines.as_str().len())
         && let Ok(piece) = pieces.try_recv()
     {
         batch.append(piece);

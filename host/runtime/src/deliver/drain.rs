@@ -83,13 +83,19 @@ pub(crate) async fn step(
                 least: job.least_claim(),
                 breadth: job.breadth(),
                 bytes: CLAIM_BYTES,
+                keeps_time: job.writes_time(),
             };
             let room = host.budget.room(&name.application);
-            let Some((claim, sequence, held)) =
-                room.scope(claim(host, &queue, wanted, &fence)).await?
-            else {
-                break;
-            };
+            let (claim, sequence, held) =
+                match room.scope(claim(host, &queue, wanted, &fence)).await {
+                    Ok(Some(claimed)) => claimed,
+                    Ok(None) => break,
+                    // The batches in flight still get their receipts.
+                    Err(problem) => {
+                        stall = Some(problem);
+                        break;
+                    }
+                };
             // A batch with room to spare was all that waited, or is followed by one in doubt.
             left = if claim.lines.is_full() { left - 1 } else { 0 };
             after = sequence;

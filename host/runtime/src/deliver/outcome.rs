@@ -30,6 +30,9 @@ pub(super) struct Outcome {
     pub(super) has_suspect: bool,
     /// Whether they may have been written all the same.
     pub(super) in_doubt: bool,
+    /// Whether the rest is still planned, though none of it is written. A webhook judges a suspect by
+    /// the messages that go with it, and none will while one that fails its plugin stands between.
+    clears_way: bool,
     /// The size of the batch's answers when the store last had them all.
     answered: usize,
 }
@@ -49,9 +52,15 @@ impl Outcome {
         Self { stall: Some(problem), ..Self::default() }
     }
 
-    /// Whether every message so far has its receipt, so that the next may follow.
-    pub(super) fn is_whole(&self) -> bool {
-        self.stall.is_none() && self.receipts.iter().all(Option::is_some)
+    /// Whether to go on to the next messages. They are written only if all so far have their receipts.
+    pub(super) fn goes_on(&self) -> bool {
+        self.clears_way || self.stall.is_none() && self.receipts.iter().all(Option::is_some)
+    }
+
+    /// Leaves the rest pending, for this reason unless there is one already.
+    pub(super) fn stop(&mut self, problem: Problem) {
+        self.stall.get_or_insert(problem);
+        self.clears_way = false;
     }
 
     /// Fails the next message.
@@ -69,6 +78,9 @@ impl Outcome {
         plan: Plan,
         yield_at: Option<Instant>,
     ) {
+        if self.clears_way {
+            return self.receipts.extend(plan.receipts.iter().map(|_| None));
+        }
         if self.mode == Mode::Outbox && self.answered < batch.answers.bytes() {
             self.answered = batch.answers.bytes();
             self.stall = host.store.keep_answers(&job.queue(), batch).await.err();
@@ -98,6 +110,7 @@ impl Outcome {
         let written = job.write(&plan, batch, self.in_doubt, yield_at).await;
         self.in_doubt = written.in_doubt;
         self.has_suspect = written.has_suspect;
+        self.clears_way = written.has_suspect && !written.rewinds && self.mode == Mode::Outbox;
         self.stall = written.stall;
         self.resume_at = written.resume_at;
 

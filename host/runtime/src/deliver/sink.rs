@@ -62,6 +62,11 @@ impl Job<Sink> {
         }
     }
 
+    /// Whether the time of writing can be part of what is written.
+    pub(super) fn writes_time(&self) -> bool {
+        matches!(self.step, Sink::Collection(_))
+    }
+
     /// The most messages of a claim to write in one go. A webhook can stop between any two.
     pub(super) fn part(&self) -> usize {
         match self.step {

@@ -1,7 +1,7 @@
 //! Looks at a database, and suggests a collector for each collection.
 
 mod address;
-mod stamp;
+mod field;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Map, Value, json};
 
 use self::address::Address;
-pub use self::stamp::Stamp;
+pub use self::field::WatermarkField;
 use super::index;
 use crate::config::{Connection, Origin, take_secrets};
 use crate::database::{ConnectionTest, Database, Secret, Secrets};
@@ -40,13 +40,13 @@ pub enum Way {
     /// By a watermark.
     Watermark {
         /// What it follows.
-        stamp: Stamp,
+        field: WatermarkField,
         /// The commands of mongosh that make the indexes which it lacks.
         indexes: Vec<String>,
     },
     /// By a change stream, since no field will do.
     Watch,
-    /// By a plain query, since the server has no change streams either.
+    /// By a plain query, since it cannot be watched either.
     Plain,
 }
 
@@ -120,11 +120,11 @@ async fn way(database: &Arc<Database>, collection: &str) -> Result<Way> {
     let is_stored = kind.as_deref() == Some("collection");
     let sample = database.scalars(collection, is_stored, SAMPLE).await?;
     let now = jiff::Timestamp::now() + Duration::from_secs(60);
-    let Some(stamp) = Stamp::choose(&sample, is_stored, now.as_millisecond()) else {
+    let Some(field) = WatermarkField::choose(&sample, is_stored, now.as_millisecond()) else {
         let can_watch = is_stored && database.server().await?.has(Feature::ChangeStreams);
         return Ok(if can_watch { Way::Watch } else { Way::Plain });
     };
-    let lacking = index::check(database, collection, kind.as_deref(), &[stamp.search()]).await?;
+    let lacking = index::check(database, collection, kind.as_deref(), &[field.search()]).await?;
     let command = |problem: &Problem| Some(problem.details().get("command")?.as_str()?.to_owned());
-    Ok(Way::Watermark { stamp, indexes: lacking.iter().filter_map(command).collect() })
+    Ok(Way::Watermark { field, indexes: lacking.iter().filter_map(command).collect() })
 }

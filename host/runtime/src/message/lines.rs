@@ -6,8 +6,7 @@ pub(crate) struct Lines {
 }
 
 impl Lines {
-    /// A batch is full at this many messages or bytes. It is a guest call, a command
-    /// to the server and a row of the outbox.
+    /// A batch is full at this many messages or bytes. It is a guest call, and a record of the outbox.
     pub(crate) const BATCH: usize = 1000;
     pub(crate) const BATCH_BYTES: usize = 1 << 20;
 
@@ -36,11 +35,11 @@ impl Lines {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        Self::fill(1, self.len(), self.text.len())
+        Self::would_fill(1, self.len(), self.text.len())
     }
 
     /// Whether so many messages, or their bytes, fill so many batches.
-    pub(crate) fn fill(batches: usize, count: usize, bytes: usize) -> bool {
+    pub(crate) fn would_fill(batches: usize, count: usize, bytes: usize) -> bool {
         count >= batches * Self::BATCH || bytes >= batches * Self::BATCH_BYTES
     }
 

@@ -167,13 +167,20 @@ impl Runtime {
                 }),
             );
         }
+        let mut gone = 0;
         for span in &run.spans {
-            self.host
-                .store
-                .receipts(*span)
-                .await?
-                .iter()
-                .for_each(|receipt| count(&mut totals, receipt.as_ref()));
+            let receipts = self.host.store.receipts(*span).await?;
+            for receipt in &receipts {
+                count(&mut totals, receipt.as_ref());
+            }
+            // Retention may already have taken the first messages of a long run. They have not failed.
+            if let lacking @ 1.. = receipts.iter().filter(|receipt| receipt.is_none()).count() {
+                gone += self.host.store.gone(*span).await?.min(lacking) as u64;
+            }
+        }
+        if gone > 0 {
+            totals.failed -= gone;
+            run.warnings.push(problem!("receipts_gone", count = gone));
         }
         let facts = vec![("count", (totals.failed - failed_before).to_string())];
         run.warnings.extend(first_dead.map(|problem| problem.within("messages_dead", facts)));

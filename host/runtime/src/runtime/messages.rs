@@ -44,6 +44,10 @@ impl Discard<'_> {
 
     /// Removes those that pass a filter, as [`Runtime::discard_matching`] does.
     pub async fn matching(self, filter: MessageFilter) -> Result<Discarded> {
+        // It is what an unset variable of a script gives.
+        if filter.text.as_deref() == Some("") {
+            return Err(problem!("request_invalid-empty_text"));
+        }
         self.runtime.remedy(filter, Remedy::Discard { marks: self.marks }, "message.discard").await
     }
 }
@@ -182,10 +186,7 @@ impl Runtime {
     /// Makes the dead messages that pass a filter pending again, whatever its `limit`, and counts
     /// them. With the code `message_in_doubt` it lets those go instead that a restore has held.
     pub async fn retry_matching(&self, filter: MessageFilter) -> Result<u64> {
-        if filter.state.is_some_and(|state| state != filter.remediable()) {
-            return Err(problem!("message_not_dead-state"));
-        }
-        Ok(self.remedy(filter, Remedy::Retry, "message.retry").await?.count)
+        Ok(self.remedy(filter.retriable()?, Remedy::Retry, "message.retry").await?.count)
     }
 
     /// Warns of what [`retry_matching`](Self::retry_matching) would write over, and changes nothing.

@@ -101,7 +101,7 @@ impl Store {
             let _alone = store.alone().await?;
             let header = |state| Header { format: FORMAT, state, ..header };
             store.set_header(header(State::Arriving)).await?;
-            store.pour(&store, |(key, _)| (key, None)).await?;
+            store.clear().await?;
 
             let files = blob(&plugin::file(""));
             let mut done = Restored::default();

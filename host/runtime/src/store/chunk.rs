@@ -51,7 +51,11 @@ pub(super) struct Chunk {
     pub(super) attempted_at: Option<i64>,
     /// The time of writing of an attempt whose outcome is unknown.
     pub(super) in_doubt_since: Option<i64>,
-    /// Whether that attempt has been claimed and not settled.
+    /// The same for single messages that are dead, or pending again. Settling their neighbours ends the
+    /// chunk's doubt, and must not end theirs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    doubts: BTreeMap<usize, i64>,
+    /// Whether the last attempt has been claimed and not settled.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_unsettled: bool,
     /// That of the first attempt that settled any of its messages. A replay has it again.
@@ -117,6 +121,7 @@ impl Chunk {
             attempts: is_offered.into(),
             attempted_at: None,
             in_doubt_since: None,
+            doubts: BTreeMap::new(),
             is_unsettled: false,
             written_at: None,
             offered: if is_offered { count } else { 0 },
@@ -195,8 +200,25 @@ impl Chunk {
         let is_pending = self.is_pending(at);
         if is_pending {
             self.outcomes[at] = outcome;
+            self.doubts.remove(&at);
         }
         is_pending
+    }
+
+    /// As [`conclude`](Self::conclude), for an outcome that says nothing of what was written.
+    pub(super) fn give_up(&mut self, at: usize, outcome: Arc<Outcome>) -> bool {
+        let doubt = self.doubt();
+        let is_pending = self.conclude(at, outcome);
+        if let Some(since) = doubt.filter(|_| is_pending) {
+            self.doubts.insert(at, since);
+        }
+        is_pending
+    }
+
+    /// The time of writing of an attempt that may have stored some of the pending messages.
+    pub(super) fn doubt(&self) -> Option<i64> {
+        let mut own = self.doubts.iter().filter(|(at, _)| self.is_pending(**at));
+        self.in_doubt_since.or_else(|| own.next().map(|(_, since)| *since))
     }
 
     /// Whether a message has had any effect on its destination.

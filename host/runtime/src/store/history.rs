@@ -88,7 +88,19 @@ impl Store {
         .await
     }
 
-    /// Makes a dead message pending again.
+    /// How many messages of a span have expired or been discarded.
+    pub(crate) async fn gone(&self, span: Span) -> Result<usize> {
+        self.read(move |tx: &Tx| {
+            let Some((chunk, first)) = Chunk::holding(tx, span.first)? else {
+                return Ok(span.count);
+            };
+            let outcomes = chunk.outcomes[first..].iter().take(span.count);
+            Ok(outcomes.filter(|outcome| outcome.state().is_none()).count())
+        })
+        .await
+    }
+
+    /// Makes a dead message pending again, or lets a restored one go.
     pub(crate) async fn retry(&self, id: MessageId, deed: Deed) -> Result<()> {
         self.write(Survives::PowerLoss, move |tx: &Tx| match locate(tx, id)? {
             (chunk, at)
@@ -117,7 +129,7 @@ impl Store {
                 None => problem!("message_failed-waiting"),
             });
             let outcome = Outcome::written(&receipt, chunk.attempts, "");
-            if !chunk.conclude(at, outcome.into()) {
+            if !chunk.give_up(at, outcome.into()) {
                 return Err(problem!("message_not_pending", id = id));
             }
             ledger.save(tx)?;

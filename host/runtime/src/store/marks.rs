@@ -111,7 +111,7 @@ impl Row {
     }
 
     /// Adds its documents to the job's sums or, for a `sign` of -1, takes them out.
-    fn count(&self, tx: &Tx, job: &JobName, sign: i64) -> Result<Sums> {
+    fn adjust_sums(&self, tx: &Tx, job: &JobName, sign: i64) -> Result<Sums> {
         let mut sums: Sums = tx.get(&job.to_string())?.unwrap_or_default();
         let sum = if self.refusal.is_some() { &mut sums.parked } else { &mut sums.owed };
         *sum = sum.saturating_add_signed(sign * self.marks.keys().count() as i64);
@@ -204,7 +204,7 @@ pub(super) fn insert(
     refusal: Option<&Problem>,
 ) -> Result<()> {
     let row = Row { marks: marks.clone(), refusal: refusal.cloned() };
-    let number = row.count(tx, job, 1)?.last;
+    let number = row.adjust_sums(tx, job, 1)?.last;
     let state = refusal.map_or("owed", |_| "parked");
     tx.insert(&format!("{job} {state} {number:019}"), &row)
 }
@@ -213,7 +213,7 @@ pub(super) fn insert(
 fn take(tx: &Tx, job: &JobName, prefix: &str) -> Result<Vec<Marks>> {
     let remove = |found: Result<(String, Row)>| {
         let (name, row) = found?;
-        row.count(tx, job, -1)?;
+        row.adjust_sums(tx, job, -1)?;
         tx.remove::<Row>(&name).map(|()| row.marks)
     };
     tx.under(prefix).map(remove).collect()

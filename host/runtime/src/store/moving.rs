@@ -63,7 +63,7 @@ impl Store {
         target.set_header(header(State::Arriving)).await?;
         source.set_header(header(State::Leaving)).await?;
         let copy = async {
-            target.pour(target, |(key, _)| (key, None)).await?;
+            target.clear().await?;
             let bytes = source.pour(target, |(key, value)| (key, Some(value))).await?;
             bring(source, target).await.map(|()| bytes)
         };
@@ -96,8 +96,13 @@ impl Store {
         self.transact(Access::DURABLE, move |tx: &Tx| tx.put("", &header)).await
     }
 
+    /// Removes all of its [`copied_keys`].
+    pub(super) async fn clear(&self) -> Result<()> {
+        self.pour(self, |(key, _)| (key, None)).await.map(drop)
+    }
+
     /// Makes a change in `target` for each of this store's [`copied_keys`].
-    pub(super) async fn pour(
+    async fn pour(
         &self,
         target: &Self,
         change: fn(Pair) -> (String, Option<Vec<u8>>),

@@ -213,8 +213,11 @@ fn pack(entries: &mut Vec<Entry>, lines: &Lines, queue: &Queue) -> Vec<Span> {
     let mut spans = Vec::<Span>::new();
     for payload in lines.iter() {
         let starts = entries.last().is_none_or(|entry| entry.lines.is_full());
-        entries.extend(starts.then(|| Entry::new(queue)));
-        let Some(entry) = entries.last_mut() else { break };
+        if starts {
+            entries.push(Entry::new(queue));
+        }
+        let last = entries.len() - 1;
+        let entry = &mut entries[last];
         match spans.last_mut().filter(|_| !starts) {
             Some(span) => span.count += 1,
             None => spans.push(Span { first: entry.id.nth(entry.lines.len()), count: 1 }),

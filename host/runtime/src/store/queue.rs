@@ -52,6 +52,8 @@ pub(crate) struct Wanted {
     pub(crate) breadth: usize,
     /// The most bytes that the caller has room for.
     pub(crate) bytes: usize,
+    /// Whether a replay has its first time of writing again, which keeps it apart from its neighbours.
+    pub(crate) keeps_time: bool,
 }
 
 pub(crate) enum Claimed {
@@ -74,14 +76,16 @@ struct Terms {
 
 impl Terms {
     /// For a claim that begins at `started`.
-    fn of(chunk: &Chunk, started: i64) -> Self {
+    fn of(chunk: &Chunk, wanted: Wanted, started: i64) -> Self {
         let pending = || chunk.indices(MessageState::Pending).into_iter();
-        let first_time = chunk.written_at.filter(|_| pending().any(|at| chunk.was_delivered(at)));
+        let has_replay = || pending().any(|at| chunk.was_delivered(at));
+        let first_time = chunk.written_at.filter(|_| wanted.keeps_time && has_replay());
+        let doubt = chunk.doubt();
         // A holder that never settled may have been writing until it lost the lease, which is now.
         let given_up_at = if chunk.is_unsettled { Some(started) } else { chunk.attempted_at };
         Self {
-            now: chunk.in_doubt_since.or(first_time).unwrap_or(started),
-            in_doubt_at: chunk.in_doubt_since.and(given_up_at),
+            now: doubt.or(first_time).unwrap_or(started),
+            in_doubt_at: doubt.and(given_up_at),
             is_of_format_1: !chunk.numbers_payloads,
         }
     }
@@ -89,6 +93,7 @@ impl Terms {
 
 impl Wanted {
     fn choose(self, tx: &Tx, queue: &Queue, started: i64) -> Result<Vec<Chunk>> {
+        let terms = |chunk: &Chunk| Terms::of(chunk, self, started);
         let mut chunks = Vec::<Chunk>::new();
         let mut count = 0;
         let mut bytes = 0;
@@ -99,14 +104,14 @@ impl Wanted {
             match chunks.first() {
                 None if chunk.has_restored() => return Err(restored(queue)),
                 Some(_) if chunk.has_restored() => break,
-                Some(first) if Terms::of(first, started) != Terms::of(&chunk, started) => break,
+                Some(first) if terms(first) != terms(&chunk) => break,
                 _ => {}
             }
             let pending = chunk.sums.pending as usize;
             count += pending;
             bytes += chunk.payload_bytes() * pending / chunk.outcomes.len();
             chunks.push(chunk);
-            if count >= self.least && Lines::fill(self.breadth, count, bytes) {
+            if count >= self.least && Lines::would_fill(self.breadth, count, bytes) {
                 break;
             }
         }
@@ -204,7 +209,7 @@ impl Store {
                 return Ok(Claimed::Needs { bytes });
             }
 
-            let Terms { now, in_doubt_at, is_of_format_1 } = Terms::of(first, started);
+            let Terms { now, in_doubt_at, is_of_format_1 } = Terms::of(first, wanted, started);
             let sequence = last.sequence;
             let mut claim = Claim {
                 now,
@@ -246,9 +251,10 @@ impl Store {
             let Settlement { ids, receipts, in_doubt, stall, .. } = &settlement;
             // Chunks that share this time are claimed together again.
             let given_up_at = now();
-            let mut rest = &receipts[..];
+            let mut remaining = &receipts[..];
             for ids in ids.chunk_by(|a, b| a.split().0 == b.split().0) {
-                let receipts = rest.split_off(..ids.len().min(rest.len())).unwrap_or_default();
+                let receipts =
+                    remaining.split_off(..ids.len().min(remaining.len())).unwrap_or_default();
                 let Some((mut chunk, _)) = Chunk::holding(tx, ids[0])? else { continue };
                 let settled = receipts.iter().flatten().count();
                 chunk.is_unsettled = false;

@@ -121,13 +121,14 @@ impl Pass {
                 rest = None;
                 break;
             };
-            if chunk.queue != self.queue {
-                continue;
-            }
             rest = Some(match self.order {
                 Order::Ascending => chunk.sequence + 1..=*self.sequences.end(),
                 Order::Descending => *self.sequences.start()..=chunk.sequence - 1,
             });
+            // A collector and a delivery that share a name share their lists.
+            if chunk.queue != self.queue {
+                continue;
+            }
             let selected = self.selected(tx, &chunk)?;
             let is_wanted = |at: &usize| {
                 selected.binary_search(at).is_ok()

@@ -17,7 +17,7 @@ use super::records::{Tx, Walk};
 use super::{Store, time};
 use crate::access::Scope;
 use crate::message::{MessageId, MessageRecord, MessageState};
-use crate::problem::{Problem, Result};
+use crate::problem::{Problem, Result, problem};
 
 /// The chunks that one transaction looks at, and the bytes of payloads that it reads.
 const STEP: usize = 100;
@@ -108,6 +108,14 @@ impl MessageFilter {
     /// With that state, unless it has one.
     pub(crate) fn remedied(self) -> Self {
         Self { state: self.state.or(Some(self.remediable())), ..self }
+    }
+
+    /// The same for a retry, which takes no other state.
+    pub(crate) fn retriable(self) -> Result<Self> {
+        if self.state.is_some_and(|state| state != self.remediable()) {
+            return Err(problem!("message_not_dead-state"));
+        }
+        Ok(self.remedied())
     }
 
     /// Its conditions, for the record of changes.

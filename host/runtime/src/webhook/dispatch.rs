@@ -149,7 +149,7 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    /// Deals with the suspects that the receiver has since taken something else than.
+    /// Rejects, or tries once more, each suspect that was sent before a request that has been taken.
     fn judge(&mut self) {
         let overtaken = self.suspects.extract_if(.., |suspect| suspect.number < self.taken);
         for Suspect { post, refusal, .. } in Vec::from_iter(overtaken).into_iter().rev() {

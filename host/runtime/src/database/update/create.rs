@@ -77,7 +77,8 @@ impl Database {
         let sent = self.attempt(|database| {
             let collection = target.within(&database).clone_with_type::<RawDocumentBuf>();
             fenced(fence, async move {
-                (collection.insert_many(documents).ordered(false).await.map(drop), turn).0
+                let _turn = turn;
+                collection.insert_many(documents).ordered(false).await.map(drop)
             })
         });
         let mut failed = HashSet::new();

@@ -83,8 +83,8 @@ pub(super) fn lanes(
     lanes
 }
 
-/// Hashes alike all that the server may take for equal: 1 and 1.0, and under a collation text in any
-/// letter case. `None` there for text with accents, whose equals depend on which it is.
+/// Hashes alike all that the server may take for equal, such as 1 and 1.0. `None` for text under a
+/// collation, which may ignore its case, accents, punctuation or leading zeros.
 fn hash_key(value: RawBsonRef, latitude: Latitude, hasher: &mut DefaultHasher) -> Option<()> {
     let mut number = |number: f64| (number + 0.0).to_bits().hash(hasher);
     match value {
@@ -95,9 +95,7 @@ fn hash_key(value: RawBsonRef, latitude: Latitude, hasher: &mut DefaultHasher) -
         RawBsonRef::String(text) | RawBsonRef::Symbol(text) if latitude == Latitude::Free => {
             text.hash(hasher)
         }
-        RawBsonRef::String(text) | RawBsonRef::Symbol(text) => {
-            text.is_ascii().then(|| text.to_lowercase().hash(hasher))?
-        }
+        RawBsonRef::String(_) | RawBsonRef::Symbol(_) => return None,
         RawBsonRef::Document(fields) => {
             fields.iter().flatten().try_for_each(|(_, value)| hash_key(value, latitude, hasher))?
         }

@@ -26,8 +26,9 @@ impl Chunk {
         }
         // The items that it wrote before must not count as duplicates of themselves.
         let is_dead = self.outcomes[at].state() == Some(MessageState::Dead);
-        if is_dead && self.outcomes[at].receipt().is_some_and(|receipt| receipt.inserted > 0) {
-            self.in_doubt_since = self.in_doubt_since.or(self.attempted_at);
+        let has_inserted = self.outcomes[at].receipt().is_some_and(|receipt| receipt.inserted > 0);
+        if let Some(since) = self.attempted_at.filter(|_| is_dead && has_inserted) {
+            self.doubts.insert(at, since);
         }
         self.written_at = self.written_at.or(self.attempted_at);
         self.supersede(at, Outcome::Pending);

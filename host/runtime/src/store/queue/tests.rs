@@ -8,8 +8,10 @@ use super::*;
 use crate::config::Role;
 use crate::message::Message;
 use crate::problem::problem;
+use crate::store::Deed;
 
-const ANY: Wanted = Wanted { after: 0, later_than: 0, least: 1, breadth: 1, bytes: usize::MAX };
+const ANY: Wanted =
+    Wanted { after: 0, later_than: 0, least: 1, breadth: 1, bytes: usize::MAX, keeps_time: true };
 const HOUR: Duration = Duration::from_secs(3600);
 
 struct Outbox {
@@ -95,6 +97,36 @@ async fn what_has_no_receipt_stays_pending_and_is_in_doubt_only_if_the_settlemen
         outbox.settle(&second, &vec![Receipt::default(); next.len()], false).await;
         assert_eq!(outbox.claim().await.as_ref().map(payloads), in_doubt.then(|| "4".into()));
     }
+}
+
+fn deed() -> Deed {
+    Deed::new("test", "message.retry")
+}
+
+#[tokio::test]
+async fn a_message_that_is_failed_in_doubt_is_retried_in_doubt_whatever_its_neighbours_did() {
+    let outbox = Outbox::of(Role::Delivery, "12").await;
+    let first = outbox.claim().await.unwrap();
+    outbox.settle(&first, &[], true).await;
+    outbox.store.fail(first.ids[0], deed(), &Fence::NONE).await.unwrap();
+    outbox.settle(&outbox.claim().await.unwrap(), &[Receipt::default()], false).await;
+
+    outbox.store.retry(first.ids[0], deed()).await.unwrap();
+    let again = outbox.claim().await.unwrap();
+    assert_eq!((payloads(&again), again.now), ("1".into(), first.now));
+    assert!(again.in_doubt_at.is_some());
+}
+
+#[tokio::test]
+async fn one_that_was_stored_in_part_is_too_though_a_neighbour_was_in_flight() {
+    let outbox = Outbox::of(Role::Delivery, "12").await;
+    let first = outbox.claim().await.unwrap();
+    let in_part = Receipt { inserted: 1, ..Receipt::failed(problem!("payload_invalid-table")) };
+    outbox.settle(&first, &[in_part], false).await;
+    let neighbour = outbox.claim().await.unwrap();
+    outbox.store.retry(first.ids[0], deed()).await.unwrap();
+    outbox.settle(&neighbour, &[Receipt::default()], false).await;
+    assert!(outbox.claim().await.unwrap().in_doubt_at.is_some());
 }
 
 #[tokio::test]

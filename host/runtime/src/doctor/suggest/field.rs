@@ -2,13 +2,14 @@
 
 use bson::{Bson, Document};
 use eclusa_guard::shared::TextDate;
+use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
 use crate::sandbox::Search;
 
-/// What the name of a field holds, in English or in Portuguese, if every change sets it; and if it is
-/// set as the document is stored.
-const CHANGED: [&str; 5] = ["updat", "modif", "chang", "atualiz", "alter"];
+/// How a word in the name of a field begins, in English or in Portuguese, if every change sets it; and
+/// if it is set as the document is stored. `_` ends a word.
+const CHANGED: [&str; 6] = ["updat", "modif", "change_", "changed_", "atualiz", "altera"];
 const STORED: [&str; 4] = ["creat", "timestamp", "cria", "inser"];
 
 /// The least overlap, in seconds, for writers whose clocks and delays differ a little.
@@ -20,9 +21,9 @@ const MOST_LAG: i64 = 3600;
 
 /// A field for a watermark.
 #[derive(Debug, PartialEq)]
-pub struct Stamp {
+pub struct WatermarkField {
     /// Its name.
-    pub field: String,
+    pub name: String,
     /// Whether its name says that a change to the document sets it again.
     pub follows_changes: bool,
     /// The wrapper that says what it holds. Text has none.
@@ -31,7 +32,7 @@ pub struct Stamp {
     pub overlap: Option<i64>,
 }
 
-impl Stamp {
+impl WatermarkField {
     /// `sample` has the greatest `_id` first, if it `is_sorted`. `now` is in milliseconds.
     pub(super) fn choose(sample: &[Document], is_sorted: bool, now: i64) -> Option<Self> {
         let Some(first) = sample.first() else {
@@ -60,21 +61,21 @@ impl Stamp {
     pub fn filter(&self) -> Value {
         let placeholder = json!("{{last_run}}");
         let wrapped = self.wrapper.map(|wrapper| json!({ wrapper: placeholder }));
-        json!({ &self.field: { "$gt": wrapped.unwrap_or(placeholder) } })
+        json!({ &self.name: { "$gt": wrapped.unwrap_or(placeholder) } })
     }
 
     /// How the built-in plugin then reads the collection.
     pub(super) fn search(&self) -> Search {
         Search {
-            sort: [(self.field.clone(), 1), ("_id".into(), 1)].into(),
+            sort: [(self.name.clone(), 1), ("_id".into(), 1)].into(),
             whole: true,
-            implies: vec![json!({ &self.field: { "$exists": true } })],
+            implies: vec![json!({ &self.name: { "$exists": true } })],
             ..Search::default()
         }
     }
 
     fn on(field: &str, wrapper: Option<&'static str>, overlap: Option<i64>) -> Self {
-        Self { field: field.to_owned(), follows_changes: false, wrapper, overlap }
+        Self { name: field.to_owned(), follows_changes: false, wrapper, overlap }
     }
 
     fn on_id(ids: &[&Bson]) -> Option<Self> {
@@ -89,16 +90,18 @@ impl Stamp {
     }
 
     fn on_date(field: &str, values: &[&Bson], is_in_order: bool, now: i64) -> Option<Self> {
-        let name = field.to_lowercase();
-        let says = |words: &[&str]| words.iter().any(|word| name.contains(word));
+        let name = field.to_snake_case();
+        let says = |words: &[&str]| {
+            words.iter().any(|word| format!("_{name}_").contains(&format!("_{word}")))
+        };
         let follows_changes = says(&CHANGED);
         let is_named = follows_changes || says(&STORED);
-        let stamp =
+        let dated =
             |wrapper, overlap| Self { follows_changes, ..Self::on(field, wrapper, Some(overlap)) };
 
         if let Some(texts) = values.iter().map(|own| own.as_str()).collect::<Option<Vec<_>>>() {
             let are_dates = !texts.contains(&"") && TextDate::disorder(texts).is_none();
-            return (is_named && are_dates).then(|| stamp(None, OVERLAP));
+            return (is_named && are_dates).then(|| dated(None, OVERLAP));
         }
         let millis = values.iter().map(|own| Some(own.as_datetime()?.timestamp_millis()));
         let millis = millis.collect::<Option<Vec<_>>>()?;
@@ -108,7 +111,7 @@ impl Stamp {
             false => return None,
         };
         let is_past = millis.iter().all(|own| *own <= now);
-        (is_past && lag <= MOST_LAG).then(|| stamp(Some("$date"), OVERLAP.max(2 * lag)))
+        (is_past && lag <= MOST_LAG).then(|| dated(Some("$date"), OVERLAP.max(2 * lag)))
     }
 }
 
@@ -139,7 +142,7 @@ mod tests {
     /// From documents in the order of their storing.
     fn chosen(document: impl Fn(i64) -> Document) -> Option<(String, Option<i64>)> {
         let sample = Vec::from_iter((0..5).rev().map(document));
-        Stamp::choose(&sample, true, NOW).map(|stamp| (stamp.field, stamp.overlap))
+        WatermarkField::choose(&sample, true, NOW).map(|own| (own.name, own.overlap))
     }
 
     #[test]
@@ -154,6 +157,19 @@ mod tests {
         assert_eq!(found, Some(("updatedAt".into(), Some(5))));
         let found = chosen(|n| doc! { "_id": id(), "born": born(n), "due": at(NOW + n) });
         assert_eq!(found, Some(("_id".into(), Some(5))));
+    }
+
+    #[test]
+    fn a_name_is_judged_by_its_whole_words() {
+        let chosen_beside_id = |field: &str| {
+            chosen(|n| doc! { "_id": ObjectId::new(), field: at(n % 2 * 90_000) }).unwrap().0
+        };
+        for field in ["lastChange", "DT_ALTERACAO", "modified_at", "ChangedOn"] {
+            assert_eq!(chosen_beside_id(field), field);
+        }
+        for field in ["exchangeDate", "changeoverAt", "alternate_date"] {
+            assert_eq!(chosen_beside_id(field), "_id");
+        }
     }
 
     #[test]
