@@ -119,7 +119,7 @@ async fn any_messages_leave_what_they_would_have_in_turn() {
             ways[seed as usize % 4].clone(),
             json!({ "keys": "k", "newer_field": newer_field }),
         );
-        let is_collated = random.bool();
+        let is_collated = random.u8(..4) == 0;
         let batches = [(); 3].map(|()| Vec::from_iter((0..30).map(|_| payload(&mut random, seed))));
         let mut results = Vec::new();
         for coalesce in [false, true] {

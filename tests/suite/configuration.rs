@@ -67,6 +67,9 @@ fn a_file_as_editors_save_it_gives_the_same() {
     for pasted in ["{\n“connections”: {}}", "{\n\u{a0}\"connections\": {}}"] {
         assert!(message(pasted.into()).contains("Line 2 has curly quotes"), "{pasted}");
     }
+    for commented in ["// The plant\n{}", "/* The plant */ {}"] {
+        assert!(message(commented.into()).contains("Not valid JSON, at line 1"), "{commented}");
+    }
 }
 
 #[test]

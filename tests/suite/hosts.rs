@@ -182,6 +182,9 @@ async fn deliveries_spread_though_one_host_takes_every_post() {
     let webhooks = Map::from_iter(JOBS.map(|job| (job.into(), webhook.clone())));
     plant.application(json!({ "webhooks": webhooks })).await.unwrap();
     let hosts = settled_hosts(&plant).await;
+    for host in &hosts {
+        std::fs::copy(plant.eclusa.path("data/key"), host.eclusa.path("data/key")).unwrap();
+    }
 
     for job in JOBS {
         let path = format!("/v1/applications/app/webhooks/{job}/messages");

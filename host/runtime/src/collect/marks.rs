@@ -152,7 +152,9 @@ pub(super) async fn outstanding(host: &Host, job: &Job) -> Result<Vec<Document>>
             |marks: &&Marks| marks.address == address && marks.collection == job.config.collection;
         Vec::from_iter(all.iter().filter(is_own).flat_map(Marks::keys).filter_map(key::decode))
     };
-    let [due, mut waiting] = host.store.marks(name).await?.map(|all| own_keys(&all));
+    let marks = host.store.marks(name).await?;
+    let due = own_keys(&marks.due);
+    let mut waiting = own_keys(&marks.waiting);
     if due.len() > MOST_UNMARKED {
         return Err(problem!("post_collect_parked-many", job = name, count = due.len()));
     }

@@ -44,6 +44,13 @@ pub struct Parked {
     pub problem: Problem,
 }
 
+/// All of a job's marks that are not done.
+pub(crate) struct Outstanding {
+    /// Owed or refused.
+    pub(crate) due: Vec<Marks>,
+    pub(crate) waiting: Vec<Marks>,
+}
+
 /// A job's documents that were handed over and are not yet marked.
 pub(crate) struct Unmarked {
     pub(crate) waiting: u64,
@@ -144,12 +151,11 @@ impl Store {
         .await
     }
 
-    /// All of a job's marks: first those that are owed or refused, then those that wait.
-    pub(crate) async fn marks(&self, job: &JobName) -> Result<[Vec<Marks>; 2]> {
+    pub(crate) async fn marks(&self, job: &JobName) -> Result<Outstanding> {
         let job = job.clone();
         self.read(move |tx: &Tx| {
             let due = tx.under::<Row>(&format!("{job} ")).records().map(|row| Ok(row?.marks));
-            Ok([due.collect::<Result<_>>()?, waiting::all(tx, &job)?])
+            Ok(Outstanding { due: due.collect::<Result<_>>()?, waiting: waiting::all(tx, &job)? })
         })
         .await
     }

@@ -8,7 +8,7 @@ use super::*;
 use crate::config::Role;
 use crate::message::Message;
 use crate::problem::problem;
-use crate::store::Deed;
+use crate::store::{Deed, Pass, Selection};
 
 const ANY: Wanted =
     Wanted { after: 0, later_than: 0, least: 1, breadth: 1, bytes: usize::MAX, keeps_time: true };
@@ -150,4 +150,16 @@ async fn each_offer_hides_its_own_messages_for_its_own_time() {
     assert_eq!(offered(&outbox.offer(9, Duration::ZERO).await), [("1", 2)]);
     assert_eq!(outbox.store.acknowledge(&outbox.queue, &[held[0].id; 2]).await, Ok(1));
     assert!(outbox.offer(9, HOUR).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_pass_goes_on_past_a_page_of_another_queue_of_the_same_name() {
+    let mut outbox = Outbox::of(Role::Delivery, "1").await;
+    let mut pass = Pass::new(outbox.queue.clone(), Selection::default());
+    outbox.queue.role = Role::Collector;
+    for _ in 0..Lines::BATCH {
+        outbox.add("2").await;
+    }
+    let page = outbox.store.next_page(&mut pass).await.unwrap().unwrap();
+    assert_eq!(payloads(&page.batch), "1");
 }
