@@ -150,8 +150,12 @@ impl<R: Read> Iterator for Splitter<R> {
 
 impl<R: Read> Splitter<R> {
     pub(super) fn new(input: R, format: Format, limit: usize) -> Self {
+        Self::reading(READ, input, format, limit)
+    }
+
+    fn reading(at_a_time: usize, input: R, format: Format, limit: usize) -> Self {
         Self {
-            input: BufReader::with_capacity(READ, LineEnds::new(input)),
+            input: BufReader::with_capacity(at_a_time, LineEnds::new(input)),
             format,
             limit,
             lines_read: 0,
@@ -364,7 +368,9 @@ fn values(text: &str) -> serde_json::Result<Vec<&str>> {
 /// Every message of an input that is taken whole or not at all.
 pub(crate) fn parse_all(input: &[u8], format: Format, limit: usize) -> Result<Lines> {
     let mut all = Piece::default();
-    for mut piece in Splitter::new(input, format, limit) {
+    // The buffer is zeroed, which for a full one costs more than all else that a small post needs.
+    let at_a_time = input.len().clamp(1, READ);
+    for mut piece in Splitter::reading(at_a_time, input, format, limit) {
         if let Some(problem) = piece.entries.drain(..).find_map(|(_, fault)| fault) {
             return Err(problem);
         }
