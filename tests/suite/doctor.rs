@@ -96,6 +96,19 @@ async fn it_is_the_same_by_command_and_by_http_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn what_two_jobs_of_one_name_lack_is_printed_once() {
+    let plant = Plant::new().await;
+    plant.insert(readings(0..1)).await;
+    let jobs = json!({
+        "collectors": { "state": { "collection": "in", "sort": { "tag": 1 } } },
+        "deliveries": { "state": { "collection": "in", "mode": "upsert", "keys": "tag" } },
+    });
+    plant.application(jobs).await.unwrap();
+    assert_eq!(plant.findings().await.len(), 2);
+    assert_eq!(plant.eclusa.run(&["doctor"]).out.matches("createIndex").count(), 1);
+}
+
+#[tokio::test]
 async fn a_watermark_field_of_the_wrong_type_is_found() {
     let plant = Plant::new().await;
     index(&plant, "in", doc! { "at": 1, "_id": 1 }).await;

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::process::ExitCode;
 
 use eclusa::{Finding, Result, Runtime};
@@ -21,13 +22,17 @@ impl Doctor {
         let lines = |Finding { application, job, problem, .. }: &Finding| {
             let title =
                 format!("{}: {}", job.as_ref().unwrap_or(application), terminal.brief(problem));
-            [title]
-                .into_iter()
-                .chain(problem.hint(terminal.language).map(|hint| format!("  {hint}")))
+            let hint = problem.hint(terminal.language).map(|hint| format!("  {hint}"));
+            Vec::from_iter([title].into_iter().chain(hint))
+        };
+        // A collector and a delivery may share a name, and then lack the same thing.
+        let distinct = |findings: &[Finding]| {
+            let mut said = HashSet::new();
+            findings.iter().map(lines).filter(|own| said.insert(own.clone())).flatten().collect()
         };
         terminal.show(&findings, |findings| match findings.is_empty() {
             true => vec!["nothing to mend".into()],
-            false => findings.iter().flat_map(lines).collect(),
+            false => distinct(findings),
         })?;
         Ok(super::success_if(findings.is_empty()))
     }

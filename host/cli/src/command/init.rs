@@ -163,8 +163,8 @@ fn promise(way: &Way) -> [&'static str; 2] {
             "Cada documento vem uma vez, e de novo sempre que uma alteração muda o campo do filtro.",
         ],
         Way::Watermark { .. } => [
-            "Each new document comes once. A later change to it does not.",
-            "Cada documento novo vem uma vez. Uma alteração posterior não vem.",
+            "Each new document comes once. A change that leaves the filter's field as it is does not.",
+            "Cada documento novo vem uma vez. Uma alteração que não mexe no campo do filtro não vem.",
         ],
         Way::Watch => [
             "No field rises with time, so this hands over each document and then each change.",
