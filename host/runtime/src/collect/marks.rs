@@ -181,11 +181,10 @@ pub(super) async fn doubts(
     if reading.layout(collection).await?.identity == Identity::UnknownShardKey {
         doubts.push(problem!("shard_key_needed-unknown", name = collection));
     }
-    if let Some(field) = &job.config.host.version_field {
-        if keys(sources).all(|key| raw::field(key, field) == Some(raw::Value::NULL)) {
-            doubts
-                .push(problem!("version_field_missing", name = field).under("host.version_field"));
-        }
+    if let Some(field) = &job.config.host.version_field
+        && keys(sources).all(|key| raw::field(key, field) == Some(raw::Value::NULL))
+    {
+        doubts.push(problem!("version_field_missing", name = field).under("host.version_field"));
     }
     Ok(doubts)
 }
