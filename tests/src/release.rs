@@ -22,11 +22,22 @@ pub async fn source() -> (Server, Database) {
     (server, database)
 }
 
-/// All that a user can see of a store, by the command that shows it.
+/// All that a user can see of a store, by the command that shows it. The jobs' rates are left
+/// out, since they move with the clock while the store stays as it is.
 pub fn contents(eclusa: &Eclusa) -> Map<String, Value> {
     let commands = ["export", "status", "connection list", "plugin list", "message list"];
     let shown = |command: &str| eclusa.line(&format!("{command} --json")).json();
-    commands.into_iter().map(|command| (command.to_owned(), shown(command))).collect()
+    let mut contents: Map<_, _> =
+        commands.into_iter().map(|command| (command.to_owned(), shown(command))).collect();
+    for application in contents["status"].as_array_mut().into_iter().flatten() {
+        for kind in ["collectors", "deliveries", "webhooks"] {
+            let jobs = application[kind].as_array_mut().into_iter().flatten();
+            for job in jobs.filter_map(Value::as_object_mut) {
+                job.remove("rate");
+            }
+        }
+    }
+    contents
 }
 
 /// Every command, and each of its flags, variables and choices, as `--help` lists them.

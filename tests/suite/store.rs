@@ -2,6 +2,7 @@
 
 use bson::doc;
 use eclusa::{Item, MessageFilter, Payloads, StoreKind};
+use eclusa_tests::release::contents;
 use eclusa_tests::{Eclusa, Server, probe};
 use serde_json::{Value, json};
 
@@ -125,10 +126,10 @@ async fn a_removed_application_leaves_no_state(plant: Plant) {
     }
 }
 
-/// All that a user can see of a store.
-fn contents(eclusa: &Eclusa) -> [Value; 4] {
-    let commands = ["export", "status", "plugin list", "message list"];
-    commands.map(|line| eclusa.run(&line.split(' ').chain(["--json"]).collect::<Vec<_>>()).json())
+fn collected_this_hour(eclusa: &Eclusa) -> u64 {
+    let status = eclusa.line("status app --json").json();
+    let minutes = status["collectors"][0]["rate"]["last_hour"].as_array().unwrap();
+    minutes.iter().filter_map(Value::as_u64).sum()
 }
 
 #[tokio::test]
@@ -140,9 +141,9 @@ async fn a_store_moves_there_and_back_whole() {
     plant.delivery(json!({ "plugin": "probe" })).await;
     plant.collector(json!({ "filter": SINCE, "limit": 2, "deliver_to": "d" })).await;
     plant.runtime.collect("app/c").fetch().await.unwrap();
-    let (before, move_to) = (contents(&plant.eclusa), |eclusa: &Eclusa, kind| {
-        eclusa.run(&["store", "move", "--to", kind, "--store", &uri])
-    });
+    let before = contents(&plant.eclusa);
+    let move_to =
+        |eclusa: &Eclusa, kind| eclusa.run(&["store", "move", "--to", kind, "--store", &uri]);
 
     let service = plant.eclusa.serve(&[]);
     crate::fixture::eventually("it serves", async || plant.written().await.len() == 2).await;
@@ -159,11 +160,13 @@ async fn a_store_moves_there_and_back_whole() {
     let home = Eclusa::default();
     shared.store = Some(uri.clone());
     assert_eq!(contents(&shared), before);
+    assert_eq!(collected_this_hour(&shared), 4);
 
     assert!(move_to(&Plant::new().await.eclusa, "sqlite").err.contains("already holds"));
     assert!(move_to(&home, "mongodb").err.contains("is empty"));
     move_to(&home, "sqlite").ok();
     assert_eq!(contents(&home), before);
+    assert_eq!(collected_this_hour(&home), 4);
     home.command(&["collect", "app/c"]).env_remove("ECLUSA_CACHE").output().unwrap();
     assert_eq!(plant.written().await.len(), 5);
 }
