@@ -126,10 +126,13 @@ async fn a_removed_application_leaves_no_state(plant: Plant) {
     }
 }
 
-fn collected_this_hour(eclusa: &Eclusa) -> u64 {
+/// What the collector and the delivery have counted, which `contents` leaves out.
+fn counted_this_hour(eclusa: &Eclusa) -> [u64; 2] {
     let status = eclusa.line("status app --json").json();
-    let minutes = status["collectors"][0]["rate"]["last_hour"].as_array().unwrap();
-    minutes.iter().filter_map(Value::as_u64).sum()
+    ["collectors", "deliveries"].map(|kind| {
+        let minutes = status[kind][0]["rate"]["last_hour"].as_array().unwrap();
+        minutes.iter().filter_map(Value::as_u64).sum()
+    })
 }
 
 #[tokio::test]
@@ -160,13 +163,13 @@ async fn a_store_moves_there_and_back_whole() {
     let home = Eclusa::default();
     shared.store = Some(uri.clone());
     assert_eq!(contents(&shared), before);
-    assert_eq!(collected_this_hour(&shared), 4);
+    assert_eq!(counted_this_hour(&shared), [4, 2]);
 
     assert!(move_to(&Plant::new().await.eclusa, "sqlite").err.contains("already holds"));
     assert!(move_to(&home, "mongodb").err.contains("is empty"));
     move_to(&home, "sqlite").ok();
     assert_eq!(contents(&home), before);
-    assert_eq!(collected_this_hour(&home), 4);
+    assert_eq!(counted_this_hour(&home), [4, 2]);
     home.command(&["collect", "app/c"]).env_remove("ECLUSA_CACHE").output().unwrap();
     assert_eq!(plant.written().await.len(), 5);
 }
