@@ -125,6 +125,17 @@ impl Eclusa {
         service
     }
 
+    /// Has a command's wall clock follow [`move_clock`](Self::move_clock).
+    pub fn with_movable_clock<'c>(&self, command: &'c mut Command) -> &'c mut Command {
+        command.env("LD_PRELOAD", crate::preload()).env("PRELOAD_CLOCK", self.path("clock"))
+    }
+
+    /// Sets the wall clock of such commands this many seconds ahead of the machine's.
+    pub fn move_clock(&self, seconds: i64) {
+        std::os::unix::fs::symlink(seconds.to_string(), self.path("next-clock")).unwrap();
+        fs::rename(self.path("next-clock"), self.path("clock")).unwrap();
+    }
+
     /// What `serve` has logged.
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("serve.log")).unwrap_or_default()

@@ -40,3 +40,12 @@ pub fn profile_folder() -> PathBuf {
 pub fn cache() -> PathBuf {
     profile_folder().join("plugin-cache")
 }
+
+/// The seconds of processor time that a process has used, as Linux counts them.
+pub fn processor_seconds(process: u32) -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let status = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let (_, figures) = status.rsplit_once(") ").unwrap();
+    let user_and_system = figures.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
+}

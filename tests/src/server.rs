@@ -97,6 +97,23 @@ impl Server {
         self.wait_until_listening();
     }
 
+    /// Copies the data of a killed server into an empty folder.
+    pub fn copy_data_to(&self, folder: &Path) {
+        copy_folder(&self.folder, folder);
+    }
+
+    /// Puts such a copy in the place of a killed server's data.
+    pub fn restore_data_from(&self, folder: &Path) {
+        fs::remove_dir_all(&self.folder).unwrap();
+        copy_folder(folder, &self.folder);
+    }
+
+    /// The seconds of processor time that its process has used.
+    pub fn processor_seconds(&self) -> f64 {
+        let process = fs::read_to_string(self.folder.join("mongod.lock")).unwrap();
+        crate::processor_seconds(process.trim().parse().unwrap())
+    }
+
     /// Its address, as a URI.
     pub fn uri(&self) -> String {
         format!("mongodb://127.0.0.1:{}", self.port)
@@ -171,6 +188,10 @@ impl Drop for Server {
         // The watchdog of a killed server has left it.
         fs::remove_dir_all(&self.folder).ok();
     }
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-RT").args([from, to]).status().unwrap().success());
 }
 
 fn spawn(program: Program, folder: &Path, port: u16, arguments: &[String]) -> Child {

@@ -48,7 +48,7 @@ async fn the_index_that_it_names_is_the_one_that_the_server_wants() {
         plant.database.run_command(doc! { "profile": 2 }).await.unwrap();
         plant.collect().await;
         let profile = plant.collection("system.profile");
-        let planned = doc! { "planSummary": { "$exists": true } };
+        let planned = doc! { "planSummary": { "$exists": true }, "command.sort.$natural": null };
         let first = profile.find_one(planned).await.unwrap().unwrap();
         assert!(
             first.get_str("planSummary").unwrap().contains("SCAN {")

@@ -1,18 +1,19 @@
-//! Random writers and limits, against each kind of collection and each type of watermark.
+//! Random writers, deletes, limits and clocks, against each kind of collection and each type of watermark.
 
 use bson::{Bson, Decimal128, Document, doc};
+use eclusa_tests::Printed;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, at, sorted};
+use crate::fixture::{Plant, at, queue, sorted};
 use crate::watermark_types::{object_id, since, timestamp};
 
 /// `ECLUSA_SEEDS=50` is the long mode.
 const SEEDS: u64 = 2;
 const ROUNDS: usize = 8;
 
-/// How far behind the newest a writer may be, in seconds.
-const DELAY: i64 = 3;
+/// How far behind the newest a writer may be, in seconds. All are within the default `look_back`.
+const DELAYS: [i64; 4] = [0, 0, 3, 6 * 86_400];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Source {
@@ -67,7 +68,8 @@ impl Kind {
 struct Writers {
     source: Source,
     kind: Kind,
-    delay: i64,
+    /// That of the job's output, where it must stay the same.
+    shape: u8,
     random: Rng,
     second: i64,
     /// The last `_id` at each site.
@@ -77,10 +79,39 @@ struct Writers {
 }
 
 impl Writers {
+    fn new(source: Source, kind: Kind, seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed * 8 + kind as u64);
+        Self {
+            source,
+            kind,
+            shape: random.u8(..4),
+            random,
+            second: 0,
+            ids: [0; 2],
+            rows: Vec::new(),
+        }
+    }
+
+    async fn insert(&mut self, plant: &Plant) {
+        let count = self.random.usize(1..15);
+        plant.insert(Vec::from_iter((0..count).map(|_| self.document()))).await;
+    }
+
+    /// An older server deletes from a time series only by its meta field.
+    async fn delete(&mut self, plant: &Plant) {
+        let filter = match self.source {
+            Source::TimeSeries => doc! { "site": "a" },
+            _ => doc! { "_id": { "$mod": [3, self.random.i32(0..3)] } },
+        };
+        plant.collection("in").delete_many(filter).await.unwrap();
+        self.ids = self.ids.map(|id| id + 1);
+    }
+
     fn document(&mut self) -> Document {
         let Self { random, source, .. } = self;
         self.second += i64::from(random.u8(..5) == 0);
-        let value = self.kind.value(self.second - random.i64(0..=self.delay), random);
+        let delay = DELAYS[random.usize(..DELAYS.len())];
+        let value = self.kind.value(self.second - random.i64(0..=delay), random);
         let site = if *source == Source::Sharded { random.usize(..2) } else { 0 };
         self.ids[site] += i32::from(*source != Source::TimeSeries || random.bool());
         let first = self.rows.len() as i64;
@@ -95,8 +126,10 @@ impl Writers {
 }
 
 /// A job with a random limit, and a random way to shape its output.
-fn job(Writers { source, kind, delay, random, .. }: &mut Writers) -> Value {
-    let mut keys = match random.u8(..4) {
+fn job(Writers { source, kind, shape, random, .. }: &mut Writers) -> Value {
+    // Rows that are known by their content are known by what the projection leaves of it.
+    let has_keys = matches!(source, Source::Plain | Source::Sharded);
+    let mut keys = match if has_keys { random.u8(..4) } else { *shape } {
         0 => json!({ "filter": kind.filter() }),
         1 => json!({ "filter": kind.filter(), "projection": { "n": 1, "_id": 0 } }),
         2 => json!({ "filter": kind.filter(), "sort": { "n": -1 } }),
@@ -104,37 +137,88 @@ fn job(Writers { source, kind, delay, random, .. }: &mut Writers) -> Value {
     };
     keys["collection"] = if *source == Source::View { "rows" } else { "in" }.into();
     keys["limit"] = random.u8(1..12).into();
-    keys["overlap"] = match kind {
-        Kind::Sequence => json!(delay),
-        _ => json!(format!("{delay}s")),
-    };
     keys
 }
 
-async fn check(plant: Plant, source: Source) {
+fn cases() -> impl Iterator<Item = (Kind, u64)> {
     let seeds = std::env::var("ECLUSA_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
-    for (kind, seed) in Kind::ALL.into_iter().flat_map(|kind| (0..seeds).map(move |n| (kind, n))) {
-        let delay = DELAY * (seed % 2) as i64;
-        let random = Rng::with_seed(seed * 8 + kind as u64);
-        let mut writers =
-            Writers { source, kind, delay, random, second: 0, ids: [0; 2], rows: Vec::new() };
+    Kind::ALL.into_iter().flat_map(move |kind| (0..seeds).map(move |seed| (kind, seed)))
+}
+
+/// One run of a process whose clock is wrong by up to a day.
+fn collect_at_another_time(plant: &Plant, random: &mut Rng) -> Vec<Value> {
+    plant.eclusa.move_clock(random.i64(-86_400..86_400));
+    let mut command = plant.eclusa.command(&["collect", "app/c"]);
+    let printed = Printed::of(plant.eclusa.with_movable_clock(&mut command), b"");
+    printed.ok().lines().map(|line| line.parse().unwrap()).collect()
+}
+
+async fn start_over(plant: &Plant) {
+    plant.collection("in").delete_many(doc! {}).await.unwrap();
+    plant.runtime.reset_checkpoint("app/c", None, None).await.unwrap();
+}
+
+async fn check(plant: Plant, source: Source) {
+    for (kind, seed) in cases() {
+        let mut writers = Writers::new(source, kind, seed);
+        let [with_wrong_clock, with_deletes] = [(); 2].map(|()| writers.random.usize(1..ROUNDS));
         let mut came = Vec::new();
         for round in 0..ROUNDS {
-            let count = writers.random.usize(1..15);
-            plant.insert(Vec::from_iter((0..count).map(|_| writers.document()))).await;
-            plant.collector(job(&mut writers)).await;
-            came.extend(if round + 1 < ROUNDS {
-                plant.collect().await
-            } else {
-                plant.drain().await
+            if round == with_deletes {
+                came.extend(plant.drain().await);
+                writers.delete(&plant).await;
+            }
+            writers.insert(&plant).await;
+            let mut keys = job(&mut writers);
+            // Nobody needs an overlap, but one must do no harm.
+            if seed % 2 == 1 && writers.random.bool() {
+                keys["overlap"] =
+                    if matches!(kind, Kind::Sequence) { json!(3) } else { json!("3s") };
+            }
+            plant.collector(keys).await;
+            came.extend(match round == with_wrong_clock {
+                true => collect_at_another_time(&plant, &mut writers.random),
+                false => plant.collect().await,
             });
         }
+        came.extend(plant.drain().await);
         came.extend(plant.collect().await);
         writers.rows.sort_unstable();
         assert_eq!(sorted(&came), writers.rows, "{kind:?} with the seed {seed}");
-        plant.collection("in").delete_many(doc! {}).await.unwrap();
-        plant.runtime.reset_checkpoint("app/c", None, None).await.unwrap();
+        start_over(&plant).await;
     }
+}
+
+/// An edit gives a document a number that no other has had. Its last number must come, and none twice.
+async fn check_edits(plant: Plant, source: Source) {
+    for (kind, seed) in cases() {
+        let mut writers = Writers::new(source, kind, seed);
+        let mut came = Vec::new();
+        for _ in 0..ROUNDS {
+            writers.insert(&plant).await;
+            plant.collector(queue(job(&mut writers))).await;
+            let some = doc! { "done": null, "_id": { "$mod": [3, writers.random.i32(0..3)] } };
+            let source = plant.collection("in");
+            let edit = source.update_many(some, doc! { "$inc": { "n": 1000 } });
+            came.extend(plant.interrupted(async || drop(edit.await.unwrap())).await);
+        }
+        came.extend(plant.drain().await);
+        came.extend(plant.collect().await);
+        let came = sorted(&came);
+        assert!(
+            came.is_sorted_by(|one, next| one < next),
+            "{kind:?} with the seed {seed}: {came:?}"
+        );
+        let lost = doc! { "$or": [{ "n": { "$nin": came } }, { "done": null }] };
+        assert_eq!(plant.count("in", lost).await, 0, "{kind:?} with the seed {seed}");
+        start_over(&plant).await;
+    }
+}
+
+#[tokio::test]
+async fn with_edits_before_the_mark() {
+    check_edits(Plant::new().await, Source::Plain).await;
+    check_edits(Plant::sharded().await, Source::Sharded).await;
 }
 
 #[tokio::test]

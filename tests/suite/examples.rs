@@ -77,7 +77,7 @@ fn the_demo_brings_only_what_is_new() {
         .filter_map(|line| line.split_once(" messages, 0 failed"))
         .map(|(count, _)| count)
         .collect();
-    assert_eq!(totals, ["6", "2", "0"]);
+    assert_eq!(totals, ["6", "2", "0", "2"]);
 }
 
 #[tokio::test]

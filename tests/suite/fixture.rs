@@ -13,7 +13,7 @@ use bson::{Bson, DateTime, Document, doc};
 use eclusa::{Applied, Delivered, Item, Language, Problem, Receipt, Result, Run, Runtime};
 use eclusa_tests::{Authority, Client, Eclusa, Receiver, Server, Service};
 use futures_util::TryStreamExt;
-use mongodb::{Collection, Database};
+use mongodb::{Collection, Database, IndexModel};
 pub(crate) use probes::{in_use, with_probes};
 use serde_json::{Value, json};
 pub(crate) use shards::cluster;
@@ -246,6 +246,31 @@ impl Plant {
         serde_json::Deserializer::from_slice(&text).into_iter().map(Result::unwrap).collect()
     }
 
+    pub(crate) async fn index(&self, keys: Document) {
+        self.collection("in").create_index(IndexModel::builder().keys(keys).build()).await.unwrap();
+    }
+
+    pub(crate) async fn update(&self, filter: Document, update: Document) {
+        assert!(self.collection("in").update_many(filter, update).await.unwrap().matched_count > 0);
+    }
+
+    /// What is wrong with the collector, by its status.
+    pub(crate) async fn trouble(&self) -> Option<Problem> {
+        self.runtime.status("app").await.unwrap().collectors.remove(0).health.problem
+    }
+
+    /// The index keys and the documents of `in` that the server examines during some work.
+    pub(crate) async fn examined(&self, work: impl AsyncFnOnce()) -> i64 {
+        self.collection("system.profile").drop().await.unwrap();
+        self.database.run_command(doc! { "profile": 2 }).await.unwrap();
+        work().await;
+        self.database.run_command(doc! { "profile": 0 }).await.unwrap();
+        let both = doc! { "$sum": ["$keysExamined", "$docsExamined"] };
+        let sum = [doc! { "$group": { "_id": 0, "n": { "$sum": { "$toLong": both } } } }];
+        let mut sums = self.collection("system.profile").aggregate(sum).await.unwrap();
+        sums.try_next().await.unwrap().unwrap().get_i64("n").unwrap()
+    }
+
     pub(crate) async fn findings(&self) -> Vec<Problem> {
         let findings = self.runtime.doctor(Some("app")).await.unwrap();
         findings.into_iter().map(|found| found.problem).collect()
@@ -366,7 +391,7 @@ pub(crate) async fn alone() -> MutexGuard<'static, ()> {
 pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let started = Instant::now();
     while !holds().await {
-        assert!(started.elapsed() < Duration::from_secs(600), "it never came to pass that {what}");
+        assert!(started.elapsed() < Duration::from_secs(300), "it never came to pass that {what}");
         // Asking often would take the machine from whatever is slow.
         tokio::time::sleep(Duration::from_millis(25).max(started.elapsed() / 40)).await;
     }

@@ -13,7 +13,7 @@ use crate::fixture::{AUTHORITY, Plant, replica_set};
 use crate::proxy::{Action, Proxy, error};
 
 pub(crate) struct Vendor {
-    service: &'static str,
+    pub(crate) service: &'static str,
     /// What `buildInfo` says.
     version: &'static str,
     rows: &'static [&'static [Row]],

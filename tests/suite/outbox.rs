@@ -285,5 +285,5 @@ async fn an_update_that_drains_nothing_is_not_followed_at_once(plant: Plant) {
     let _service = plant.eclusa.serve(&[]);
     eventually("it was noticed", async || plant.eclusa.log().contains("post_collect_endless"))
         .await;
-    assert_eq!(plant.runtime.status("app").await.unwrap().collectors[0].backlog.pending, 2);
+    assert_eq!(plant.runtime.status("app").await.unwrap().collectors[0].backlog.pending, 1);
 }

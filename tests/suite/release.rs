@@ -1,4 +1,4 @@
-//! What release 0.1.0 stored and offered, as its own binary recorded it in `tests/fixtures`.
+//! What each release stored and offered, as its own binary recorded it in `tests/fixtures`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -15,51 +15,60 @@ use serde_json::{Value, json};
 use crate::dns::in_namespace;
 use crate::fixture::{at, expect};
 
-pub(crate) fn recorded(name: &str) -> PathBuf {
-    root().join("tests/fixtures/0.1.0").join(name)
-}
+#[derive(Clone, Copy)]
+pub(crate) struct Release(&'static str);
 
-fn recorded_json(name: &str) -> Value {
-    serde_json::from_slice(&fs::read(recorded(name)).unwrap()).unwrap()
-}
+pub(crate) const RELEASES: [Release; 2] = [Release("0.1.0"), Release("0.2.0")];
 
-/// The file of that release's built-in plugin, which is a guest for WIT 1.0.0.
-pub(crate) fn released_plugin() -> Vec<u8> {
-    let contents = recorded_json("contents.json");
-    let digest = contents["plugin list"][0]["digest"].as_str().unwrap();
-    fs::read(recorded(&format!("plugins/{digest}.wasm"))).unwrap()
-}
-
-/// A host on a copy of the recorded store, in its data folder or else in this replica set.
-pub(crate) async fn restore(store: Option<(&Server, &str)>) -> Eclusa {
-    let mut eclusa = Eclusa::default();
-    let private = |path: PathBuf, mode| fs::set_permissions(path, PermissionsExt::from_mode(mode));
-    for folder in ["data", "data/plugins"] {
-        fs::create_dir(eclusa.path(folder)).unwrap();
-        private(eclusa.path(folder), 0o700).unwrap();
+impl Release {
+    fn path(self, name: &str) -> PathBuf {
+        root().join("tests/fixtures").join(self.0).join(name)
     }
-    let copy = |name: &str| {
-        let target = eclusa.path("data").join(name);
-        fs::copy(recorded(name), &target).and_then(|_| private(target, 0o600)).unwrap();
-    };
-    copy("key");
-    let files = fs::read_dir(recorded("plugins")).unwrap().flatten().map(|file| file.path());
-    let Some((server, name)) = store else {
-        copy("eclusa.db");
-        files.for_each(|file| copy(&format!("plugins/{}", file.file_name().unwrap().display())));
-        return eclusa;
-    };
-    let blob = |file: PathBuf| {
-        let value = Binary { subtype: BinarySubtype::Generic, bytes: fs::read(&file).unwrap() };
-        let key = format!("blob file {}", file.file_stem().unwrap().display());
-        doc! { "_id": key, "value": value, "parts": 0 }
-    };
-    let mut dump = fs::File::open(recorded("records.bson")).unwrap();
-    let records = std::iter::from_fn(|| Document::from_reader(&mut dump).ok());
-    let collection = server.client().await.database(name).collection("eclusa.records");
-    collection.insert_many(Vec::from_iter(records.chain(files.map(blob)))).await.unwrap();
-    eclusa.store = Some(format!("{}/{name}?directConnection=true", server.uri()));
-    eclusa
+
+    fn json(self, name: &str) -> Value {
+        serde_json::from_slice(&fs::read(self.path(name)).unwrap()).unwrap()
+    }
+
+    /// The file of its built-in plugin.
+    pub(crate) fn plugin(self) -> Vec<u8> {
+        let contents = self.json("contents.json");
+        let digest = contents["plugin list"][0]["digest"].as_str().unwrap();
+        fs::read(self.path(&format!("plugins/{digest}.wasm"))).unwrap()
+    }
+
+    /// A host on a copy of the recorded store, in its data folder or else in this replica set.
+    pub(crate) async fn restore(self, store: Option<(&Server, &str)>) -> Eclusa {
+        let mut eclusa = Eclusa::default();
+        let private =
+            |path: PathBuf, mode| fs::set_permissions(path, PermissionsExt::from_mode(mode));
+        for folder in ["data", "data/plugins"] {
+            fs::create_dir(eclusa.path(folder)).unwrap();
+            private(eclusa.path(folder), 0o700).unwrap();
+        }
+        let copy = |name: &str| {
+            let target = eclusa.path("data").join(name);
+            fs::copy(self.path(name), &target).and_then(|_| private(target, 0o600)).unwrap();
+        };
+        copy("key");
+        let files = fs::read_dir(self.path("plugins")).unwrap().flatten().map(|file| file.path());
+        let Some((server, name)) = store else {
+            copy("eclusa.db");
+            files
+                .for_each(|file| copy(&format!("plugins/{}", file.file_name().unwrap().display())));
+            return eclusa;
+        };
+        let blob = |file: PathBuf| {
+            let value = Binary { subtype: BinarySubtype::Generic, bytes: fs::read(&file).unwrap() };
+            let key = format!("blob file {}", file.file_stem().unwrap().display());
+            doc! { "_id": key, "value": value, "parts": 0 }
+        };
+        let mut dump = fs::File::open(self.path("records.bson")).unwrap();
+        let records = std::iter::from_fn(|| Document::from_reader(&mut dump).ok());
+        let collection = server.client().await.database(name).collection("eclusa.records");
+        collection.insert_many(Vec::from_iter(records.chain(files.map(blob)))).await.unwrap();
+        eclusa.store = Some(format!("{}/{name}?directConnection=true", server.uri()));
+        eclusa
+    }
 }
 
 /// The paths at which `now` lacks or changes something of `then`. A list may grow at either end.
@@ -84,27 +93,31 @@ fn losses(then: &Value, now: &Value, path: &str) -> Vec<String> {
 #[tokio::test]
 async fn a_released_folder_opens_whole_and_its_work_goes_on() {
     if in_namespace("-n", "ip link set lo up") {
-        let (_server, plant) = release::source().await;
-        goes_on(restore(None).await, plant).await;
+        for release in RELEASES {
+            let (_server, plant) = release::source().await;
+            goes_on(release, release.restore(None).await, plant).await;
+        }
     }
 }
 
 #[tokio::test]
 async fn a_released_replica_set_opens_whole_and_its_work_goes_on() {
     if in_namespace("-n", "ip link set lo up") {
-        let (server, plant) = release::source().await;
-        goes_on(restore(Some((&server, "store"))).await, plant).await;
+        for release in RELEASES {
+            let (server, plant) = release::source().await;
+            goes_on(release, release.restore(Some((&server, "store"))).await, plant).await;
+        }
     }
 }
 
-async fn goes_on(eclusa: Eclusa, plant: Database) {
-    for (name, documents) in recorded_json("source.json").as_object().unwrap() {
+async fn goes_on(release: Release, eclusa: Eclusa, plant: Database) {
+    for (name, documents) in release.json("source.json").as_object().unwrap() {
         let documents = Bson::try_from(documents.clone()).unwrap();
         let documents = documents.as_array().unwrap().iter().flat_map(Bson::as_document);
         plant.collection::<Document>(name).insert_many(documents).await.unwrap();
     }
     // The upgrade swaps the built-in plugin, and changes nothing else.
-    let mut then = recorded_json("contents.json");
+    let mut then = release.json("contents.json");
     then["status"][0]["plugins"].as_object_mut().unwrap().remove("mongodb");
     then["plugin list"][0]["applications"] = json!([]);
     assert_eq!(losses(&then, &release::contents(&eclusa).into(), ""), [""; 0]);
@@ -112,7 +125,7 @@ async fn goes_on(eclusa: Eclusa, plant: Database) {
     let runtime = eclusa.builder().open().await.unwrap();
     assert_eq!(runtime.test_connection("db").await.unwrap().problem, None);
     assert_eq!(runtime.trusted_keys().await.unwrap().len(), 1);
-    requests_are_remembered(&runtime).await;
+    requests_are_remembered(&release.json("requests.json"), &runtime).await;
     collectors_go_on(&runtime, &plant).await;
     messages_go_on(&runtime, &plant).await;
 
@@ -131,8 +144,7 @@ async fn payloads(runtime: &Runtime, job: &str) -> Vec<Value> {
     run.messages.iter().map(|message| message.payload.get().parse().unwrap()).collect()
 }
 
-async fn requests_are_remembered(runtime: &Runtime) {
-    let then = recorded_json("requests.json");
+async fn requests_are_remembered(then: &Value, runtime: &Runtime) {
     let sent = runtime.send("plant/paused", Payloads::Json(r#"{"n":3}"#), Some("once")).await;
     assert_eq!(json!(sent.unwrap()), json!([then["sent"]["id"]]));
     let run = || runtime.collect("plant/dates").parameters([("tag", "TT101")]);
@@ -168,6 +180,10 @@ async fn collectors_go_on(runtime: &Runtime, plant: &Database) {
     readings.update_one(doc! { "n": 5 }, doc! { "$set": { "at": DateTime::now() } }).await.unwrap();
     assert_eq!(numbers("window", "/n").await, [1]);
     readings.update_one(doc! { "n": 5 }, doc! { "$set": { "at": at(5) } }).await.unwrap();
+
+    // It is older than all that the release handed over.
+    insert("readings", doc! { "n": -1, "day": at(-1) }).await;
+    assert_eq!([numbers("tie", "/n").await, numbers("tie", "/n").await], [vec![-1], vec![]]);
 }
 
 async fn messages_go_on(runtime: &Runtime, plant: &Database) {
@@ -185,10 +201,16 @@ async fn messages_go_on(runtime: &Runtime, plant: &Database) {
     }
 }
 
+/// What is gone must be named in the changelog.
 #[track_caller]
 fn has_only_grown(name: &str, now: BTreeSet<String>) {
-    let then = fs::read_to_string(recorded(name)).unwrap();
-    assert_eq!(Vec::from_iter(then.lines().filter(|line| !now.contains(*line))), [""; 0]);
+    let changelog = fs::read_to_string(root().join("CHANGELOG.md")).unwrap();
+    let (unreleased, _) = changelog.split_once(&format!("## {}", RELEASES[1].0)).unwrap();
+    let is_lost = |line: &&str| !now.contains(*line) && !unreleased.contains(&format!("`{line}`"));
+    for release in RELEASES {
+        let then = fs::read_to_string(release.path(name)).unwrap();
+        assert_eq!(Vec::from_iter(then.lines().filter(is_lost)), [""; 0]);
+    }
 }
 
 #[test]
@@ -230,9 +252,11 @@ fn contract(api: &mut Value) -> BTreeSet<String> {
 fn routes_only_grow_and_ask_for_no_more() {
     let eclusa = Eclusa::default();
     let mut now = eclusa.serve(&[]).client().get("/openapi.json").expect(200);
-    let mut then = recorded_json("openapi.json");
-    let demanded = contract(&mut then);
     let demands = contract(&mut now);
-    assert_eq!(losses(&then, &now, ""), [""; 0]);
-    assert_eq!(demanded.difference(&demands).next(), None);
+    for release in RELEASES {
+        let mut then = release.json("openapi.json");
+        let demanded = contract(&mut then);
+        assert_eq!(losses(&then, &now, ""), [""; 0]);
+        assert_eq!(demanded.difference(&demands).next(), None);
+    }
 }

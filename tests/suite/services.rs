@@ -56,7 +56,9 @@ async fn every_query_collects(vendor: &'static Vendor) {
     ];
     for keys in ways {
         assert_eq!(plant.collector(keys.clone()).await, [""; 0], "{keys}");
-        assert_eq!(imitation.follow_the_doctor(&plant, "in").await, [], "{keys}");
+        let findings = codes(&imitation.follow_the_doctor(&plant, "in").await);
+        let is_blind = vendor.service != "atlas" && keys.to_string().contains("{{");
+        assert_eq!(findings, Vec::from_iter(is_blind.then_some("look_back_limited")), "{keys}");
         assert_eq!(sorted(&plant.drain().await), [0, 1, 2, 3, 4], "{keys}");
         assert_eq!(imitation.refused(), [""; 0], "{keys}");
         plant.eclusa.line("checkpoint reset app/c").ok();
@@ -70,7 +72,8 @@ async fn a_watch_copies_and_follows(vendor: &'static Vendor) {
     let pipeline = format!(r#"[{NO_DELETES}, {{"$match": {{"fullDocument.n": {{"$ne": 4}}}}}}]"#);
     let keys = json!({ "operation": "watch", "every": "1s", "copy_existing": true, "pipeline": pipeline, "limit": 2 });
     assert_eq!(plant.collector(keys).await, [""; 0]);
-    assert_eq!(plant.findings().await, []);
+    let advice = (vendor.service == "atlas").then_some("post_images_advised");
+    assert_eq!(codes(&plant.findings().await), Vec::from_iter(advice));
     let documents = |messages: Vec<Value>| {
         numbers(&Vec::from_iter(messages.iter().map(|message| message["document"].clone())))
     };

@@ -8,7 +8,7 @@ use crate::fixture::{
     Plant, SINCE, UNDONE, alone, at, cluster, codes, expect, numbers, queue, sorted,
 };
 use crate::proxy::{Action, Proxy, error};
-use crate::release::released_plugin;
+use crate::release::RELEASES;
 
 /// The `_id`s up to `count` at each of two sites. No two have one `n`, and many have one date.
 fn twins(count: i32) -> impl Iterator<Item = Document> {
@@ -63,7 +63,7 @@ async fn only_the_twin_that_was_handed_over_is_marked() {
 async fn so_it_is_for_a_guest_of_the_first_interface() {
     let plant = Plant::sharded().await;
     plant.insert(twins(10)).await;
-    let former = plant.runtime.add_plugin(released_plugin()).await.unwrap();
+    let former = plant.runtime.add_plugin(RELEASES[0].plugin()).await.unwrap();
     plant.application(json!({ "versions": { "mongodb": former.summary.version } })).await.unwrap();
     let keys = json!({ "filter": UNDONE, "projection": { "n": 1 }, "limit": 10 });
     plant.collector(queue(keys)).await;

@@ -1,5 +1,6 @@
 //! Two releases on one store.
 
+use std::fs::{self, File};
 use std::time::Duration;
 
 use bson::spec::BinarySubtype;
@@ -11,13 +12,16 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::fixture::{Plant, SINCE, expect, on_both_stores, readings, replica_set, unique};
-use crate::release::restore;
+use crate::release::RELEASES;
 
 on_both_stores!(a_process_stops_writing_once_a_newer_release_has_upgraded_the_store);
 
+/// That of the store, in this release.
+const FORMAT: u32 = 3;
+
 /// A store, opened as a process of another release has it open.
 enum Raw {
-    Sqlite(rusqlite::Connection),
+    Sqlite(rusqlite::Connection, #[expect(dead_code, reason = "it is a lock")] File),
     ReplicaSet(
         Collection<Document>,
         #[expect(dead_code, reason = "it beats")] AbortOnDropHandle<()>,
@@ -27,8 +31,11 @@ enum Raw {
 impl Raw {
     async fn open(eclusa: &Eclusa) -> Self {
         let Some(uri) = &eclusa.store else {
-            let raw =
-                Self::Sqlite(rusqlite::Connection::open(eclusa.path("data/eclusa.db")).unwrap());
+            fs::create_dir_all(eclusa.path("data/leases")).unwrap();
+            let presence = File::create(eclusa.path("data/leases/build-0.0.1")).unwrap();
+            presence.lock_shared().unwrap();
+            let store = rusqlite::Connection::open(eclusa.path("data/eclusa.db")).unwrap();
+            let raw = Self::Sqlite(store, presence);
             raw.get("store ").await;
             return raw;
         };
@@ -50,7 +57,7 @@ impl Raw {
 
     async fn get(&self, key: &str) -> Value {
         let bytes: Vec<u8> = match self {
-            Self::Sqlite(store) => {
+            Self::Sqlite(store, _) => {
                 let select = "SELECT value FROM records WHERE key = ?";
                 store.query_row(select, [key], |row| row.get(0)).unwrap()
             }
@@ -67,7 +74,7 @@ impl Raw {
         record[field] = value;
         let bytes = record.to_string().into_bytes();
         match self {
-            Self::Sqlite(store) => {
+            Self::Sqlite(store, _) => {
                 store.execute("UPDATE records SET value = ? WHERE key = ?", (bytes, key)).unwrap();
             }
             Self::ReplicaSet(records, _) => {
@@ -101,13 +108,18 @@ fn built_in(eclusa: &Eclusa) -> Value {
     eclusa.line("status plant --json").json()["plugins"]["mongodb"].take()
 }
 
-async fn both_released_stores() -> [Eclusa; 2] {
-    [restore(None).await, restore(Some((replica_set().await, &unique("store")))).await]
+async fn released_stores() -> Vec<Eclusa> {
+    let mut all = Vec::new();
+    for release in RELEASES {
+        all.push(release.restore(None).await);
+        all.push(release.restore(Some((replica_set().await, &unique("store")))).await);
+    }
+    all
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn only_the_upgrade_command_touches_an_older_store_that_is_in_use() {
-    for eclusa in both_released_stores().await {
+    for eclusa in released_stores().await {
         let older = Raw::open(&eclusa).await;
         let header = older.get("store ").await;
         let former = older.get("settings ").await["built_in"].take();
@@ -126,29 +138,26 @@ async fn only_the_upgrade_command_touches_an_older_store_that_is_in_use() {
         eclusa.line("checkpoint reset plant/tie").ok();
         // Release 0.1.0 opens only format 1, and writes only while the state is `in-use`.
         let header = older.get("store ").await;
-        assert_eq!((&header["format"], &header["state"]), (&json!(2), &json!("moved")));
+        assert_eq!((&header["format"], &header["state"]), (&json!(FORMAT), &json!("moved")));
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_built_in_plugin_alone_waits_for_the_older_processes_to_end() {
-    for eclusa in both_released_stores().await {
+    for eclusa in released_stores().await {
         let older = Raw::open(&eclusa).await;
-        older.set("store ", "format", json!(2)).await;
-        std::fs::create_dir(eclusa.path("data/leases")).unwrap();
-        let presence = std::fs::File::create(eclusa.path("data/leases/build-0.0.1")).unwrap();
-        presence.lock_shared().unwrap();
+        older.set("store ", "format", json!(FORMAT)).await;
         let former = older.get("settings ").await["built_in"].take();
         eclusa.line("checkpoint reset plant/tie").ok();
         assert_eq!(built_in(&eclusa), former);
-        drop((older, presence));
+        drop(older);
         assert_ne!(built_in(&eclusa), former);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn commands_that_start_together_upgrade_an_unused_store_once() {
-    for eclusa in both_released_stores().await {
+    for eclusa in released_stores().await {
         let reset = || eclusa.command(&["checkpoint", "reset", "plant/tie"]).output().unwrap();
         std::thread::scope(|scope| {
             for started in [(); 4].map(|()| scope.spawn(reset)) {

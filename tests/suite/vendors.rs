@@ -68,7 +68,7 @@ async fn on_cosmos_db_the_doctor_and_the_run_name_an_index_of_exactly_the_sort()
         &[r#"createIndex({"at":1,"_id":1})"#],
     );
     expect(&plant.failure().await, "index_needed", &[r#"createIndex({"at": 1, "_id": 1})"#]);
-    assert_eq!(imitation.follow_the_doctor(&plant, "in").await, []);
+    assert_eq!(codes(&imitation.follow_the_doctor(&plant, "in").await), ["look_back_limited"]);
     assert_eq!(plant.numbers().await, [1]);
 }
 

@@ -290,7 +290,7 @@ async fn serve_verifies_by_itself_and_the_metrics_hold_the_result() {
     plant.insert(readings(0..3)).await;
     plant
         .route(
-            json!({ "filter": SINCE, "every": "1h", "host": { "verify_every": "1s" } }),
+            json!({ "filter": SINCE, "look_back": "0s", "every": "1h", "host": { "verify_every": "1s" } }),
             json!({}),
         )
         .await;

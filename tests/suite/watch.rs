@@ -321,3 +321,58 @@ async fn the_copy_and_the_stream_both_take_the_collections_collation() {
     source.insert_many([on(2, "L1"), on(3, "L2"), on(4, "l1")]).await.unwrap();
     assert_eq!(brief(&plant.take(1).await), ["insert 2", "insert 4"]);
 }
+
+async fn keep_images(plant: &Plant) {
+    let keep = doc! { "collMod": "in", "changeStreamPreAndPostImages": { "enabled": true } };
+    plant.database.run_command(keep).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_archive_gets_the_state_that_a_deleted_document_last_had() {
+    let plant =
+        watching(json!({ "pipeline": [{ "$match": { "operationType": { "$ne": "delete" } } }] }))
+            .await;
+    if !has_images(&plant).await {
+        return assert_eq!(codes(&plant.findings().await), [""; 0]);
+    }
+    expect(&plant.finding("post_images_advised").await, "post_images_advised", &["collMod"]);
+    plant.collect().await;
+    let states = async |count| {
+        Vec::from_iter(plant.take(count).await.iter().map(|own| own["document"]["status"].clone()))
+    };
+    plant.insert([doc! { "_id": 1, "status": "new" }]).await;
+    plant.update(doc! {}, doc! { "$set": { "status": "open" } }).await;
+    keep_images(&plant).await;
+    // That update has no image, so its document is looked up.
+    assert_eq!(states(2).await, ["new", "open"]);
+
+    plant.update(doc! {}, doc! { "$set": { "status": "closed" } }).await;
+    plant.collection("in").delete_many(doc! {}).await.unwrap();
+    assert_eq!(states(1).await, ["closed"]);
+    assert_eq!(codes(&plant.findings().await), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_change_whose_two_images_do_not_fit_stops_nothing() {
+    let plant = watching(json!({ "pre_images": true })).await;
+    if has_images(&plant).await {
+        keep_images(&plant).await;
+    }
+    let large = |letter: &str| doc! { "_id": 1, "text": letter.repeat(9 << 20) };
+    plant.insert([large("a")]).await;
+    plant.collect().await;
+    plant.insert([doc! { "_id": 0 }]).await;
+    plant.collection("in").replace_one(doc! { "_id": 1 }, large("b")).await.unwrap();
+    plant.insert([doc! { "_id": 2 }]).await;
+    let (run, text) = plant.run(json!({})).await.unwrap();
+    let mut messages = Vec::from_iter(text.lines().map(|line| line.parse::<Value>().unwrap()));
+    messages.extend(plant.take(3 - messages.len()).await);
+    assert_eq!(brief(&messages), ["insert 0", "replace 1", "insert 2"]);
+    assert_eq!((&messages[1]["before"], run.warnings.len()), (&Value::Null, 1));
+}
+
+/// Whether the server is MongoDB 6.0 or later.
+async fn has_images(plant: &Plant) -> bool {
+    let hello = plant.database.run_command(doc! { "isMaster": 1 }).await.unwrap();
+    hello.get_i32("maxWireVersion").unwrap() >= 17
+}

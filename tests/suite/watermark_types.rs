@@ -52,7 +52,7 @@ async fn an_overlap_is_in_the_fields_units_or_for_epoch_times_a_duration() {
     for (overlap, value) in cases {
         let plant = Plant::new().await;
         add(&plant, [0, 50, 100].map(value)).await;
-        plant.collector(json!({ "filter": since("v", "$numberLong"), "overlap": overlap })).await;
+        plant.collector(json!({ "filter": since("v", "$numberLong"), "overlap": overlap, "look_back": "0s" })).await;
         assert_eq!(plant.numbers().await, [0, 1, 2]);
         add(&plant, [91, 40].map(value)).await;
         assert_eq!([plant.numbers().await, plant.numbers().await], [vec![3], vec![]], "{overlap}");

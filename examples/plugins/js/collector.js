@@ -1,11 +1,11 @@
 // A collector that gives an alarm when a tag's value rises above a threshold, and a
 // clearance when it falls back. The readings must be numbered in order, in `n`.
 
-import { fromBson, toBson } from "eclusa:connector/extended-json@1.1.0";
+import { fromBson, toBson } from "eclusa:connector/extended-json@1.2.0";
 
-/** @import { Reader } from "eclusa:connector/mongodb@1.1.0" */
-/** @import { Run } from "eclusa:connector/runtime@1.1.0" */
-/** @import { Verdict } from "eclusa:connector/types@1.1.0" */
+/** @import { Reader } from "eclusa:connector/mongodb@1.2.0" */
+/** @import { Run } from "eclusa:connector/runtime@1.2.0" */
+/** @import { Verdict } from "eclusa:connector/types@1.2.0" */
 /** @typedef {{ last: number, raised: string[] }} State */
 
 const FORMAT = 1;

@@ -1,9 +1,9 @@
 // A delivery that gathers readings into one document for each tag and span of time.
 
-import { toBson } from "eclusa:connector/extended-json@1.1.0";
+import { toBson } from "eclusa:connector/extended-json@1.2.0";
 
-/** @import { Writer } from "eclusa:connector/mongodb@1.1.0" */
-/** @import { Verdict } from "eclusa:connector/types@1.1.0" */
+/** @import { Writer } from "eclusa:connector/mongodb@1.2.0" */
+/** @import { Verdict } from "eclusa:connector/types@1.2.0" */
 
 /** @type {Record<string, number>} */
 const MILLISECONDS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };

@@ -1,6 +1,6 @@
 // A transformer that splits a scan into one reading for each tag, in one unit of temperature.
 
-/** @import { Problem, Verdict } from "eclusa:connector/types@1.1.0" */
+/** @import { Problem, Verdict } from "eclusa:connector/types@1.2.0" */
 /** @typedef {{ tag: "ok", val: string } | { tag: "err", val: Problem }} Outcome */
 
 // Kelvin is (value + offset) * scale.

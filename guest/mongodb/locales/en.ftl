@@ -22,6 +22,14 @@ config_invalid-copy = Only a watch makes a first copy
     .hint = Set operation = "watch", or remove copy_existing.
 config_invalid-pre_images = Only a watch gives the former document
     .hint = Set operation = "watch", or remove pre_images.
+config_invalid-open_period = open_period means nothing without period
+    .hint = Add period, such as "1h", or remove open_period.
+config_invalid-period_watermark = A job with period needs a watermark on one field that holds times
+    .hint = Compare that field with the watermark in the leading $match, and nowhere else: {"{\"at\": {\"$gt\": {\"$date\": \"{{last_run}}\"}}}"}.
+config_invalid-period_marks = A job with period reads a document each time that its period is given, so it cannot mark it as done
+    .hint = Remove post_collect, or period.
+period_needed = The pipeline groups by a key that is made of "{ $name }". A run can end within such a group, and each part would then pass for the whole total
+    .hint = Add { $keys } to the job, so that each group is given whole. For other groups, such as shifts, give period the start of each as a cron expression, and group by {"{\"$date\": \"{{period}}\"}"}.
 config_invalid-envelope = The pipeline changes "{ $name }", which every message of a watch is made from
     .hint = Change only fullDocument and the paths within it.
 config_invalid-event = A change event has no field "{ $name }"
@@ -65,6 +73,14 @@ post_collect_endless = The post-collect update leaves the documents matching, so
     .hint = Make the filter leave out what is marked, such as {"{\"processado\": {\"$ne\": true}}"}.
 setting_ignored-keys = The mode { $mode } does not use keys
     .hint = Remove them, or set mode = "upsert" to match stored documents.
+setting_ignored-look_back = Only a job with a watermark looks back
+    .hint = Remove look_back, or compare a field with the watermark in the filter.
+oldest_wins-late = The written document lacks "{ $name }", so a message that is collected late would overwrite a newer one with the same keys
+    .hint = Keep that field in the projection and in the template, or set newer_field on the delivery.
+look_back_limited-query = The query gives its documents no one place in time, so one that is stored after its window has closed is never collected
+    .hint = Compare one field with the watermark, in the filter or the leading $match. To accept the risk, set look_back = "0s".
+look_back_limited-gap = The server can no longer tell what was written since the last run, so a document from that time that is later than look_back goes unnoticed
+    .hint = Documents within look_back are still found. A larger oplog allows a longer stop.
 limit_reached = The run stopped at the default limit of { $limit } documents, and more match
     .hint = Set limit, or add a watermark so that each run goes on from the last.
 watermark_drops = The documents that { $name } drops will never come, because the watermark moves past them
@@ -117,6 +133,12 @@ parameter_invalid-path = The value of "{ $name }" starts with $, which the serve
     .hint = Give a value that does not start with $.
 limit_exceeded-window = The window gives more than { $limit } results, so the watermark stays where it was
     .hint = Raise limit, or start later with: eclusa checkpoint reset { $job } --to DATE
+document_too_late = The document has the watermark value { $value }, and was stored later than look_back allows
+    .hint = If the destination should still get it, retry it as it is. Raise look_back if such delays are usual.
+job_busy-window = Documents were stored in or removed from a large window while it was read, so nothing was committed
+    .hint = Run it again. A timetable does so by itself.
+post_collect_endless-matches = A document still matches the query after the post-collect update has written "{ $name }", so it would come for ever and keep the others waiting
+    .hint = Make the filter leave out exactly what the update writes, with the same type: true is not "true". The job then goes on by itself.
 limit_exceeded-single = The single message would pass the limit of { $bytes } bytes
     .hint = Lower limit, project fewer fields, use result = "per-document", or raise limits.message.
 index_needed = The server refused to scan in watermark order: { $cause }
@@ -155,5 +177,7 @@ key_invalid-mirror = The document has another "{ $name }" than its key, so no la
     .hint = Leave that field out of the template and the pipeline; the mirror adds it. For its type, set format = "ejson" on the collector.
 pre_images_missing = The server did not have the former document of some changes, so their before is null
     .hint = Have the collection keep them, in mongosh: db.runCommand({"{"}collMod: { $name }, changeStreamPreAndPostImages: {"{enabled: true}}"})
+pre_images_missing-large = The document { $key } is too large for one event to hold it both before and after a change, so before is null in that message
+    .hint = The change itself was handed over. Both states together must fit into 16 MB.
 verify_unsupported-no_id = A row has no _id, so it could not be looked at again
     .hint = Only a source whose rows have one can be verified.

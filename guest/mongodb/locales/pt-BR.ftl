@@ -22,6 +22,14 @@ config_invalid-copy = Só um watch faz uma cópia inicial
     .hint = Defina operation = "watch", ou remova copy_existing.
 config_invalid-pre_images = Só um watch informa o documento anterior
     .hint = Defina operation = "watch", ou retire pre_images.
+config_invalid-open_period = open_period não tem efeito sem period
+    .hint = Acrescente period, como "1h", ou remova open_period.
+config_invalid-period_watermark = Uma Coleta com period precisa de marca d'água em um único campo de data ou hora
+    .hint = Compare esse campo com a marca d'água no primeiro $match, e em nenhum outro lugar: {"{\"at\": {\"$gt\": {\"$date\": \"{{ultimaExecucao}}\"}}}"}.
+config_invalid-period_marks = Uma Coleta com period lê o documento toda vez que o período dele é entregue, e por isso não pode marcá-lo como lido
+    .hint = Remova post_collect, ou period.
+period_needed = O pipeline agrupa por uma chave feita de "{ $name }". Uma execução pode terminar no meio de um desses grupos, e cada parte passaria pelo total
+    .hint = Acrescente { $keys } à Coleta, para que cada grupo venha inteiro. Para outros grupos, como turnos, dê em period o início de cada um como expressão cron, e agrupe por {"{\"$date\": \"{{period}}\"}"}.
 config_invalid-envelope = O pipeline altera "{ $name }", de que toda mensagem de um watch é feita
     .hint = Altere apenas fullDocument e os caminhos dentro dele.
 config_invalid-event = Um evento de mudança não tem o campo "{ $name }"
@@ -65,6 +73,14 @@ post_collect_endless = Após o comando pós-coleta os documentos continuam casan
     .hint = Faça o filtro excluir o que foi marcado, como {"{\"processado\": {\"$ne\": true}}"}.
 setting_ignored-keys = O modo { $mode } não usa campos da chave
     .hint = Remova-os, ou defina mode = "upsert" para casar com documentos existentes.
+setting_ignored-look_back = Só uma Coleta com marca d'água faz busca retroativa
+    .hint = Remova look_back, ou compare um campo com a marca d'água no filtro.
+oldest_wins-late = O documento gravado não tem "{ $name }", e uma mensagem coletada com atraso sobrescreveria outra mais nova com as mesmas chaves
+    .hint = Mantenha esse campo na projeção e no modelo, ou defina newer_field na Entrega.
+look_back_limited-query = A consulta não dá aos documentos um lugar único no tempo, e um que seja gravado depois de a janela dele fechar nunca é coletado
+    .hint = Compare um único campo com a marca d'água, no filtro ou no primeiro $match. Para aceitar o risco, defina look_back = "0s".
+look_back_limited-gap = O servidor já não informa o que foi gravado desde a última execução, e um documento desse intervalo com atraso maior que look_back passa despercebido
+    .hint = Os documentos dentro de look_back continuam sendo encontrados. Um oplog maior permite uma parada mais longa.
 limit_reached = A execução parou no limite padrão de { $limit } documentos, e há mais que casam
     .hint = Defina limit, ou use marca d'água para que cada execução continue da anterior.
 watermark_drops = Os documentos que { $name } descarta nunca virão, porque a marca d'água passa por eles
@@ -117,6 +133,12 @@ parameter_invalid-path = O valor de "{ $name }" começa com $, o que o servidor 
     .hint = Informe um valor que não comece com $.
 limit_exceeded-window = A janela tem mais de { $limit } resultados, e a marca d'água fica onde estava
     .hint = Aumente limit, ou comece mais tarde com: eclusa checkpoint reset { $job } --to DATA
+document_too_late = O documento tem o valor { $value } na marca d'água, e foi gravado com atraso maior que look_back
+    .hint = Se o destino ainda deve recebê-lo, tente-o de novo como está. Aumente look_back se esses atrasos forem comuns.
+job_busy-window = Documentos entraram ou saíram de uma janela grande enquanto ela era lida, e nada foi confirmado
+    .hint = Execute de novo. O agendamento faz isso sozinho.
+post_collect_endless-matches = Um documento ainda casa com a consulta depois de o comando pós-coleta gravar "{ $name }"; ele voltaria sempre e deixaria os outros esperando
+    .hint = Faça o filtro excluir exatamente o que o comando grava, com o mesmo tipo: true não é "true". A Coleta então continua sozinha.
 limit_exceeded-single = A mensagem única passaria do limite de { $bytes } bytes
     .hint = Reduza limit, projete menos campos, use result = "per-document" ou aumente limits.message.
 index_needed = O servidor recusou a varredura na ordem da marca d'água: { $cause }
@@ -155,5 +177,7 @@ key_invalid-mirror = O documento tem um "{ $name }" diferente do de sua chave, e
     .hint = Deixe esse campo fora do template e do pipeline; o espelho o acrescenta. Para o tipo dele, defina format = "ejson" no coletor.
 pre_images_missing = O servidor não tinha o documento anterior de algumas mudanças, e por isso o before delas é null
     .hint = Faça a coleção guardá-los, no mongosh: db.runCommand({"{"}collMod: { $name }, changeStreamPreAndPostImages: {"{enabled: true}}"})
+pre_images_missing-large = O documento { $key } é grande demais para caber num evento antes e depois da mudança, e por isso before é null nessa mensagem
+    .hint = A mudança em si foi repassada. Os dois estados juntos precisam caber em 16 MB.
 verify_unsupported-no_id = Uma linha não tem _id, e por isso não poderia ser relida
     .hint = Só uma origem cujas linhas têm _id pode ser verificada.

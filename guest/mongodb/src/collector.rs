@@ -2,14 +2,18 @@
 
 mod diagnose;
 mod doubt;
+mod endless;
 mod entry;
+mod grouping;
 mod horizon;
+mod look_back;
 mod needs;
 mod output;
 mod paged;
 mod plain;
 mod position;
 mod post_collect;
+mod promises;
 mod query;
 mod recall;
 mod reread;
@@ -27,10 +31,12 @@ use eclusa_sdk::{Job, Problem, Reader, Run, Trait, Verdict, problem};
 pub(crate) use position::FORMAT as CHECKPOINT_FORMAT;
 
 use self::horizon::Overlap;
+use self::look_back::Reach;
 use self::query::{Operation, QueryTemplate};
 use self::session::Session;
 use self::stamp::Kind;
-use self::watermark::{NOW, Scan, WATERMARK};
+use self::watermark::{NOW, PERIOD, Scan, WATERMARK};
+use self::windowed::Periods;
 use crate::template::{Context, Template, is_list};
 
 const DEFAULT_LIMIT: u64 = 1000;
@@ -53,6 +59,8 @@ pub(crate) struct Collector {
     single: bool,
     overlap: Overlap,
     remember: usize,
+    look_back: Reach,
+    periods: Option<Periods>,
 }
 
 impl eclusa_sdk::Collector for Collector {
@@ -67,11 +75,12 @@ impl eclusa_sdk::Collector for Collector {
         let mut query = QueryTemplate::read(settings, operation)?;
         let copies = settings.flag("copy_existing")?.unwrap_or(false);
         let pre_images = settings.flag("pre_images")?.unwrap_or(false);
+        let periods = Periods::read(job)?;
         let scan = match operation {
             Some(Operation::Watch) => Scan::Changes { copies, pre_images },
             _ if copies => return Err(problem!("config_invalid-copy").at("copy_existing")),
             _ if pre_images => return Err(problem!("config_invalid-pre_images").at("pre_images")),
-            _ => Scan::extract(&mut query, verdict),
+            _ => Scan::extract(&mut query, periods.is_some(), verdict),
         };
         query.protect()?;
         let post_collect = job.post_collect.as_deref().map(|text| {
@@ -96,6 +105,8 @@ impl eclusa_sdk::Collector for Collector {
             single: settings.choice("result", &results)?.unwrap_or(false),
             overlap,
             remember: settings.integer("remember", 1..=1_000_000)?.unwrap_or(remember) as usize,
+            look_back: Reach::read(settings, kind == Some(Kind::Number))?,
+            periods,
         };
         collector.check(verdict).map_err(|problem| blame(problem, "config_invalid"))?;
         Ok(collector)
@@ -104,7 +115,7 @@ impl eclusa_sdk::Collector for Collector {
     fn collect(self, reader: &Reader, run: &Run) -> Result<(), Problem> {
         let mut values = self.job.variables.clone();
         values.extend(run.parameters());
-        let session = Session { collector: &self, reader, run, values };
+        let session = Session { collector: &self, reader, run, values, clock: None };
         if let Some(rereading) = run.rereading()? {
             return reread::collect(session, &rereading);
         }
@@ -121,7 +132,9 @@ impl Collector {
     /// Checks all that can be known before a run, with null for what cannot.
     fn check(&mut self, verdict: &mut Verdict) -> Result<(), Problem> {
         let Job { parameters, variables, .. } = &self.job;
-        let is_reserved = |name: &str| name == NOW || WATERMARK.contains(&name);
+        let is_reserved = |name: &str| {
+            name == NOW || WATERMARK.contains(&name) || name == PERIOD && self.periods.is_some()
+        };
         if let Some(name) = parameters.iter().find(|name| is_reserved(name)) {
             return Err(problem!("config_invalid-reserved", name = name.as_str()).at("parameters"));
         }
@@ -133,6 +146,8 @@ impl Collector {
 
         let mut query = self.query.without(&unknown).resolve(variables)?;
         doubt::check(&self.query, &query, verdict);
+        self.declare_watermark(&query, verdict)?;
+        self.declare_parameters(verdict);
         if self.post_collect.is_some() && query.stages.is_none() {
             // A run brings `_id` along past a projection that hides it.
             query.trace(["_id"]);
@@ -224,6 +239,16 @@ fn all_of<const N: usize>(filters: [Document; N]) -> Document {
     let mut filters: Vec<_> = filters.into_iter().filter(|filter| !filter.is_empty()).collect();
     if filters.len() > 1 {
         doc! { "$and": filters }
+    } else {
+        filters.pop().unwrap_or_default()
+    }
+}
+
+/// A filter that needs one of these, of which there must be some.
+fn any_of(filters: impl IntoIterator<Item = Document>) -> Document {
+    let mut filters = Vec::from_iter(filters);
+    if filters.len() > 1 {
+        doc! { "$or": filters }
     } else {
         filters.pop().unwrap_or_default()
     }

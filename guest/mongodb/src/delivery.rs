@@ -1,6 +1,7 @@
 //! The delivery: each message becomes a document, and each document a write.
 
 mod keyed;
+mod late;
 mod maker;
 mod merge;
 mod mirror;
@@ -50,7 +51,7 @@ impl eclusa_sdk::Delivery for Delivery {
             verdict.warn(problem!("setting_ignored-keys", mode = name).at("keys"));
         }
 
-        let mut keyed = |way| Keyed::new(job, &keys, way, verdict).map(Mode::Keyed);
+        let mut keyed = |way| Keyed::new(job, &keys, way, &maker, verdict).map(Mode::Keyed);
         let (mode, actions): (_, &[_]) = match name {
             "insert" => (Mode::Insert, &["insert"]),
             "insert-many" => (Mode::InsertMany, &["insert"]),

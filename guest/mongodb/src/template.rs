@@ -93,6 +93,12 @@ impl Template {
         }
     }
 
+    /// The value under a key of an object.
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
+        let Self::Object(fields) = self else { return None };
+        fields.iter().find(|(own, _)| own == key).map(|(_, value)| value)
+    }
+
     /// Whether this is a type wrapper, such as `{"$date": …}`.
     pub(crate) fn is_wrapper(&self) -> bool {
         self.sole_field().is_some_and(|(key, _)| json::is_wrapper(key))

@@ -19,8 +19,8 @@ wit_bindgen::generate!({
     inline: "
         package eclusa:sdk;
         world base {
-            include eclusa:connector/imports@1.1.0;
-            export eclusa:connector/plugin@1.1.0;
+            include eclusa:connector/imports@1.2.0;
+            export eclusa:connector/plugin@1.2.0;
         }
     ",
     generate_all,
@@ -33,13 +33,13 @@ pub mod collector {
         path: "wit",
         inline: "
             package eclusa:sdk-collector;
-            world collector-role { export eclusa:connector/collector@1.1.0; }
+            world collector-role { export eclusa:connector/collector@1.2.0; }
         ",
         with: {
-            "eclusa:connector/types@1.1.0": crate::bindings::eclusa::connector::types,
-            "eclusa:connector/mongodb@1.1.0": crate::bindings::eclusa::connector::mongodb,
-            "eclusa:connector/runtime@1.1.0": crate::bindings::eclusa::connector::runtime,
-            "eclusa:connector/collector@1.1.0": generate,
+            "eclusa:connector/types@1.2.0": crate::bindings::eclusa::connector::types,
+            "eclusa:connector/mongodb@1.2.0": crate::bindings::eclusa::connector::mongodb,
+            "eclusa:connector/runtime@1.2.0": crate::bindings::eclusa::connector::runtime,
+            "eclusa:connector/collector@1.2.0": generate,
         },
         pub_export_macro: true,
         export_macro_name: "export_collector",
@@ -51,12 +51,12 @@ pub mod delivery {
         path: "wit",
         inline: "
             package eclusa:sdk-delivery;
-            world delivery-role { export eclusa:connector/delivery@1.1.0; }
+            world delivery-role { export eclusa:connector/delivery@1.2.0; }
         ",
         with: {
-            "eclusa:connector/types@1.1.0": crate::bindings::eclusa::connector::types,
-            "eclusa:connector/mongodb@1.1.0": crate::bindings::eclusa::connector::mongodb,
-            "eclusa:connector/delivery@1.1.0": generate,
+            "eclusa:connector/types@1.2.0": crate::bindings::eclusa::connector::types,
+            "eclusa:connector/mongodb@1.2.0": crate::bindings::eclusa::connector::mongodb,
+            "eclusa:connector/delivery@1.2.0": generate,
         },
         pub_export_macro: true,
         export_macro_name: "export_delivery",
@@ -68,11 +68,11 @@ pub mod transformer {
         path: "wit",
         inline: "
             package eclusa:sdk-transformer;
-            world transformer-role { export eclusa:connector/transformer@1.1.0; }
+            world transformer-role { export eclusa:connector/transformer@1.2.0; }
         ",
         with: {
-            "eclusa:connector/types@1.1.0": crate::bindings::eclusa::connector::types,
-            "eclusa:connector/transformer@1.1.0": generate,
+            "eclusa:connector/types@1.2.0": crate::bindings::eclusa::connector::types,
+            "eclusa:connector/transformer@1.2.0": generate,
         },
         pub_export_macro: true,
         export_macro_name: "export_transformer",

@@ -88,6 +88,28 @@ impl Run<'_> {
         self.0.emit(messages, &sources);
     }
 
+    /// Says whether the messages that are emitted from now on are late: a newer document may have
+    /// been handed over before them. A delivery finds that in [`Job::late`].
+    pub fn set_late(&self, late: bool) {
+        self.0.set_late(late);
+    }
+
+    /// How many documents the job has set aside. It stops past 20,000.
+    pub fn set_aside_count(&self) -> u32 {
+        self.0.set_aside_count()
+    }
+
+    /// The problem `source_replaced`, if the checkpoint was committed for other data under the same
+    /// name. Return it to stop the job, or go on: the next checkpoint then stands for the new data.
+    pub fn source_replaced(&self) -> Option<Problem> {
+        self.0.source_replaced().map(Into::into)
+    }
+
+    /// Whether somebody waits for all that this one run can find, as with `eclusa collect`.
+    pub fn is_one_off(&self) -> bool {
+        self.0.is_one_off()
+    }
+
     /// What is asked of this run, unless it is an ordinary one. Only a collector that has promised
     /// [`Trait::Rereads`](crate::Trait::Rereads) is asked.
     pub fn rereading(&self) -> Result<Option<Rereading>, Problem> {

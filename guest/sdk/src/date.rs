@@ -43,6 +43,17 @@ pub(crate) fn write(millis: i64, out: &mut Vec<u8>) {
     }
 }
 
+/// The start and the end of the period that holds an instant. `length` is a duration, counted from
+/// midnight in `zone`, or a cron expression that names the start of each period.
+///
+/// # Errors
+///
+/// `config_invalid` if the length or the zone is unfit.
+pub fn period(length: &str, zone: &str, at: i64) -> Result<std::ops::Range<i64>, Problem> {
+    let (start, end) = runtime::period(length, zone, at)?;
+    Ok(start..end)
+}
+
 /// Reads `2026-03-01`, then optionally `T` or a space, `08:00`, seconds, a fraction
 /// and a zone (`Z`, `-03`, `-0300`, `-03:00`). No zone means UTC. Digits past the
 /// millisecond are dropped.

@@ -1,4 +1,4 @@
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{Problem, Settings, problem};
@@ -22,7 +22,24 @@ pub struct Job {
     pub post_collect: Option<String>,
     /// The collections that a collector may read; `None` for all.
     pub read: Option<Vec<String>>,
+    /// The name of a collector's time zone.
+    pub time_zone: String,
+    /// For a delivery whose messages are late: a newer document may have been written before them.
+    pub late: Option<Order>,
     limits: Limits,
+}
+
+/// What a delivery can compare a collector's late messages by.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Order {
+    /// The path of the watermark's value.
+    pub field: String,
+    /// Whether a payload holds that value there.
+    pub kept: bool,
+    /// Whether a payload's `_id` is that of the stored document.
+    pub id: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -67,6 +67,13 @@ impl Problem {
         self
     }
 
+    /// Says that this version refuses on purpose what an earlier one let pass, so that probation
+    /// does not hold the problem against it.
+    #[must_use]
+    pub fn intended(self) -> Self {
+        self.with("intended", true)
+    }
+
     /// Changes the code, and keeps the rest.
     #[must_use]
     pub fn with_code(mut self, code: &str) -> Self {

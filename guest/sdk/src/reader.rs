@@ -24,6 +24,30 @@ impl Reader<'_> {
         Ok(ChangeStream(self.0.watch(collection, &query.to_vec()?)?))
     }
 
+    /// Says which documents were written since an earlier call. `query` holds `limit`, and may hold
+    /// that call's token in `after`. With `field` and `until`, documents with a greater value there
+    /// may be left out.
+    pub fn recent_writes(
+        &self,
+        collection: &str,
+        query: &Document,
+    ) -> Result<RecentWrites, Problem> {
+        let answer =
+            Document::from_reader(&self.0.recent_writes(collection, &query.to_vec()?)?[..])?;
+        Ok(RecentWrites {
+            token: answer.get_document("token").ok().cloned(),
+            inserted: answer.get_array("inserted")?.clone(),
+            changed: answer.get_array("changed")?.clone(),
+            has_more: answer.get_bool("more")?,
+            missed: match answer.get_str("missed")? {
+                "none" => Missed::None,
+                "unlikely" => Missed::Unlikely,
+                _ => Missed::Possible,
+            },
+            is_lost: answer.get_bool("lost")?,
+        })
+    }
+
     /// The server's clock.
     pub fn now(&self) -> Result<DateTime, Problem> {
         Ok(self.server_info()?.now)
@@ -78,6 +102,36 @@ impl ServerInfo {
     pub fn lacks(&self, feature: &str) -> bool {
         self.lacking.iter().any(|lacking| lacking == feature)
     }
+}
+
+/// The documents that were written since a token.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RecentWrites {
+    /// For the next call; `None` if the collection has no way to tell.
+    pub token: Option<Document>,
+    /// The `_id`s of those that were inserted, or whose `field` was set.
+    pub inserted: Vec<Bson>,
+    /// The `_id`s of those that were changed in another way.
+    pub changed: Vec<Bson>,
+    /// Whether the limit has cut the answer short.
+    pub has_more: bool,
+    /// Whether other writes were made.
+    pub missed: Missed,
+    /// Whether the token named no position any more, so that the answer starts anew.
+    pub is_lost: bool,
+}
+
+/// Whether writes were made that [`RecentWrites`] does not name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Missed {
+    /// It names them all.
+    None,
+    /// The server has counted no other, but does not count every kind.
+    Unlikely,
+    /// There may be any number.
+    Possible,
 }
 
 /// What a collection is.

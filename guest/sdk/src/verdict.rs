@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::bindings::eclusa::connector::types;
-use crate::{Job, Problem};
+use crate::{Job, Order, Problem};
 
 /// A promise about a job that lets the host do better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +40,10 @@ pub enum Trait {
     Paired,
     /// Nobody needs each state of the delivery's documents, so the host may merge the writes of one key.
     Coalesces,
+    /// The collector finds late documents through [`Reader::recent_writes`](crate::Reader::recent_writes).
+    LooksBack,
+    /// The collector uses the job's time zone.
+    Zoned,
 }
 
 /// A query on the job's collection that wants an index.
@@ -70,6 +74,8 @@ pub struct Verdict {
     actions: BTreeMap<String, Vec<String>>,
     features: BTreeSet<String>,
     lookups: BTreeMap<String, Vec<String>>,
+    order: Option<Order>,
+    parameters: BTreeMap<String, String>,
 }
 
 impl Verdict {
@@ -86,6 +92,27 @@ impl Verdict {
     /// Warns whoever saves the job.
     pub fn warn(&mut self, warning: Problem) {
         self.warnings.push(warning);
+    }
+
+    /// Warns whoever saves the job, and has `eclusa doctor` show the warning too.
+    pub fn report(&mut self, finding: Problem) {
+        self.warn(finding.with("severity", "finding"));
+    }
+
+    /// Refuses the job if it is new or edited. A saved job still runs, and `eclusa doctor` names it.
+    pub fn refuse_new(&mut self, problem: Problem) {
+        self.warn(problem.with("severity", "refusal"));
+    }
+
+    /// Says what a delivery can compare the collector's [late](crate::Run::set_late) messages by.
+    pub fn orders_by(&mut self, order: Order) {
+        self.order = Some(order);
+    }
+
+    /// Says that the job reads a parameter only as `integer`, `double`, `date`, `hexadecimal` or
+    /// `text`. All spellings of a value then share one checkpoint.
+    pub fn reads_parameter(&mut self, name: &str, kind: &str) {
+        self.parameters.insert(name.to_owned(), kind.to_owned());
     }
 
     /// Makes a promise about the job.
@@ -145,14 +172,28 @@ impl From<Verdict> for types::Verdict {
             Trait::Verbatim => "verbatim",
             Trait::Mirror => "mirror",
             Trait::Paired => "paired",
+            Trait::LooksBack => "looks-back",
+            Trait::Zoned => "zoned",
         };
-        let Verdict { warnings, traits, indexes, types, actions, features, lookups } = verdict;
+        let Verdict {
+            warnings,
+            traits,
+            indexes,
+            types,
+            actions,
+            features,
+            lookups,
+            order,
+            parameters,
+        } = verdict;
         let needs = json!({
             "indexes": indexes,
             "types": types,
             "actions": actions,
             "features": features,
             "lookups": lookups,
+            "order": order,
+            "parameters": parameters,
         });
         Self {
             warnings: warnings.into_iter().map(Into::into).collect(),

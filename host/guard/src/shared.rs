@@ -1,12 +1,14 @@
 //! What the host and the built-in guest must do alike. It may change in any release.
 
 pub mod key;
+mod marked;
 mod projection;
 pub mod raw;
 mod text_date;
 mod trace;
 
-pub use projection::mixes_modes;
+pub use marked::{has_effect, is_marked};
+pub use projection::{Inputs, mixes_modes, references};
 pub use text_date::TextDate;
 pub use trace::Trace;
 

@@ -100,6 +100,13 @@ impl Statement {
         })
     }
 
+    /// The same statement, for a document of which this aggregation expression is true.
+    #[doc(hidden)]
+    pub fn only_if(mut self, expression: &Document) -> Result<Self, Violation> {
+        self.filter.append(bson::raw::cstr!("$expr"), RawDocumentBuf::try_from(expression)?);
+        Ok(self)
+    }
+
     /// The keys, each as `path: {$eq: value}`.
     pub fn filter(&self) -> &RawDocument {
         &self.filter

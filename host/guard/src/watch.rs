@@ -61,6 +61,12 @@ impl Watch {
         self.after.as_ref()
     }
 
+    /// The same stream, from another token.
+    #[doc(hidden)]
+    pub fn resumed(self, token: Document) -> Self {
+        Self { after: Some(token), ..self }
+    }
+
     /// The whole pipeline, to be sent.
     pub fn pipeline(&self) -> Vec<Document> {
         let mut options = doc! { "fullDocument": "updateLookup" };

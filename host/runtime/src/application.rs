@@ -2,6 +2,7 @@
 //! change to the configuration or a plugin takes effect between calls.
 
 mod job;
+mod marked_paths;
 mod probation;
 mod sink;
 mod swap;
@@ -18,6 +19,7 @@ pub(crate) use sink::Sink;
 pub(crate) use swap::{Swapping, Wish, refusal};
 use tokio::sync::{Semaphore, broadcast};
 
+use self::marked_paths::MarkedPaths;
 use crate::budget::Budget;
 use crate::config::{self, Connection, JobName, Role, not_found};
 use crate::cores;
@@ -44,6 +46,7 @@ pub(crate) struct Host {
     pub(crate) metrics: Metrics,
     /// Tells this process of a change in a queue. Other processes find out by asking.
     pub(crate) changes: broadcast::Sender<Queue>,
+    pub(crate) marked_paths: MarkedPaths,
     snapshots: Mutex<Snapshots>,
     /// By connection, with the revision that each was made from.
     databases: Mutex<HashMap<String, (i64, Arc<Database>)>>,
@@ -104,6 +107,7 @@ impl Host {
             budget,
             metrics,
             changes,
+            marked_paths: MarkedPaths::default(),
             snapshots: Mutex::default(),
             databases: Mutex::default(),
             shared: Mutex::default(),

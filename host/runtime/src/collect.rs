@@ -1,5 +1,6 @@
 //! One run of a collector. The guest decides what to hand over; all committing is here.
 
+mod deferral;
 mod evidence;
 mod marks;
 mod meaning;
@@ -8,7 +9,9 @@ mod parameters;
 mod runner;
 mod set_aside;
 mod shadow;
+mod source;
 mod start;
+mod state;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,16 +19,19 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 pub(crate) use meaning::{foresee, keep};
 pub(crate) use outlet::{Destination, VISIBILITY};
-pub(crate) use parameters::slot;
+pub(crate) use parameters::{slot, slot_as_given};
 use serde::Serialize;
 use serde_json::{Map, Value};
 pub(crate) use shadow::{Batch, Outset, Shadow};
 pub(crate) use start::start;
 
+use self::deferral::Deferral;
 use self::evidence::Ended;
 use self::outlet::Outlet;
 use self::runner::Runner;
 use self::set_aside::SetAsides;
+use self::source::Source;
+use self::state::KeyedState;
 use crate::application::{Host, Job};
 use crate::config::{JobName, Role, Timetable};
 use crate::database::{Needs, Reading};
@@ -124,13 +130,14 @@ async fn run_in_room(
     mut options: Options<'_>,
     destination: Destination<'_>,
 ) -> Result<Run> {
-    let slot = slot(&job.application, &job.config, &options.parameters)?;
+    let slot = slot(host, &job, &options.parameters).await?;
     let lease = if options.dry_run {
         None
     } else {
         take_lease(host, &job, &slot, options.idempotency_key.as_deref()).await?
     };
     let fence = lease.as_ref().map(Lease::fence).or(options.timetable.clone()).unwrap_or_default();
+    let is_one_off = matches!(destination, Destination::Stream(_));
     let mut outlet = Outlet::new(host, &job, destination, &options, fence.clone());
 
     let request = options.idempotency_key.take().filter(|_| outlet.is_stored());
@@ -149,7 +156,11 @@ async fn run_in_room(
     let mut runner = Runner {
         host,
         job: &job,
+        state: KeyedState::new(&host.store, &slot),
         slot,
+        is_one_off,
+        source: Source::default(),
+        deferral: Deferral::default(),
         options,
         request,
         fence,
@@ -161,7 +172,7 @@ async fn run_in_room(
         run: Run { is_continuous, ..Run::default() },
     };
     let outcome = runner.drive(&mut outlet).await;
-    let Runner { slot, options, request, stored, set_aside, mut run, .. } = runner;
+    let Runner { slot, options, request, stored, state, set_aside, mut run, .. } = runner;
     let first_set_aside = set_aside.first_problem();
     run.set_aside = set_aside.committed;
     run.warnings.extend(set_aside.warning(&slot));
@@ -185,8 +196,14 @@ async fn run_in_room(
     let streak =
         record(host, &job.config.name, &run, (started_at, clock.elapsed()), is_scheduled, ending)
             .await;
-    let ended =
-        Ended { slot: &slot, outset: stored.into(), run: &run, ending, streak, first_set_aside };
+    let ended = Ended {
+        slot: &slot,
+        outset: Outset::new(stored, state),
+        run: &run,
+        ending,
+        streak,
+        first_set_aside,
+    };
     evidence::judge(host, &job, ended).await;
     match run.stopped {
         Some(problem) if !run.has_moved => Err(problem),
@@ -209,7 +226,10 @@ pub(crate) async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>>
     };
     let reading = reading(&job);
     let fence = lease.fence();
-    host.budget.within(&name.application, marks::settle(host, &job, &reading, &fence)).await
+    host.budget
+        .within(&name.application, marks::settle(host, &job, &reading, &fence))
+        .await
+        .map(|settled| settled.parked)
 }
 
 /// Whether a run can move anything that the next run depends on.

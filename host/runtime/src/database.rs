@@ -10,6 +10,7 @@ mod hello;
 mod insert;
 mod inspect;
 mod layout;
+mod lineage;
 mod majority;
 mod mark;
 mod newer;
@@ -18,6 +19,7 @@ mod pool;
 mod probe;
 mod read;
 mod reading;
+mod recent;
 mod unreachable;
 mod update;
 mod write;
@@ -32,11 +34,14 @@ pub(crate) use comparable::Comparable;
 pub(crate) use failure::{Failure, Fate};
 pub(crate) use inspect::{Index, Privileges};
 pub(crate) use layout::{Identity, Layout};
+pub(crate) use lineage::Replacement;
+pub(crate) use mark::Marked;
 use mongodb::Client;
 use parking_lot::Mutex;
 pub use probe::{ConnectionTest, Stage};
 pub(crate) use read::Cursor;
 pub(crate) use reading::{Needs, Reading};
+pub(crate) use recent::{RecentQuery, RecentWrites};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 pub(crate) use write::{Insert, Target, Write};
@@ -61,6 +66,8 @@ pub(crate) struct Database {
     strides: Strides,
     /// Until the user is refused `config.collections`, and is told a shard key in another way.
     reads_config: AtomicBool,
+    /// Until the user is refused the options of collections.
+    lists_whole: AtomicBool,
     /// When the server refused the credential, if nothing has worked since.
     refused_at: Mutex<Option<Instant>>,
 }
@@ -73,6 +80,7 @@ impl Database {
             pool: Pool::new(connection.pool_size as usize),
             strides: Strides::new(connection.timeout),
             reads_config: AtomicBool::new(true),
+            lists_whole: AtomicBool::new(true),
             refused_at: Mutex::default(),
             client: OnceCell::new(),
             updates,

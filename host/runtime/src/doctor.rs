@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use crate::application::{Host, Job, Sink, Work};
 use crate::collect;
 use crate::config::{self, Role, Section};
-use crate::database::{Database, Identity, Privileges};
+use crate::database::{Database, Identity, Privileges, RecentQuery};
 use crate::problem::{Problem, Result, problem};
-use crate::sandbox::{Search, Trait};
+use crate::sandbox::{Search, Severity, Trait};
+use crate::server::Feature;
 
 const TOLERATED_SKEW: SignedDuration = SignedDuration::from_secs(2);
 
@@ -56,13 +57,23 @@ pub(crate) async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
             (_, Err(_)) => continue,
         };
         let problems = match checked {
-            Ok(problems) => problems.into_iter().map(|own| own.under(&config.field())).collect(),
+            Ok(problems) => {
+                let located = problems.into_iter().map(|own| own.under(&config.field()));
+                lasting_warnings(host, config).await.into_iter().chain(located).collect()
+            }
             Err(unbound) => vec![unbound],
         };
         findings
             .extend(problems.into_iter().map(|own| finding(Some(config.name.to_string()), own)));
     }
     Ok(findings)
+}
+
+/// Those of the plugin's warnings that hold for as long as the job is as it is.
+async fn lasting_warnings(host: &Host, job: &config::Job) -> Vec<Problem> {
+    let bound = if job.step().is_some() { host.job(job.role, &job.name).await.ok() } else { None };
+    let warnings = bound.iter().flat_map(|job| &job.step.verdict.warnings);
+    warnings.filter(|warning| Severity::of(warning).is_some()).cloned().collect()
 }
 
 async fn connection(
@@ -173,7 +184,28 @@ async fn check_reading(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
     if needs_key && reading.layout(collection).await?.identity == Identity::UnknownShardKey {
         problems.push(problem!("shard_key_needed-unknown", name = collection));
     }
-    problems.extend(reading.catch_up().await.err().or_else(|| reading.stall()));
+    let verdict = &job.step.verdict;
+    if verdict.needs.features.iter().any(|feature| feature == "post-images")
+        && job.database.server().await?.has(Feature::PreImages)
+        && job.database.server().await?.has(Feature::ChangeStreams)
+        && reading.layout(collection).await?.keeps_images == Some(false)
+    {
+        let keep =
+            json!({ "collMod": collection, "changeStreamPreAndPostImages": { "enabled": true } });
+        problems.push(problem!(
+            "post_images_advised",
+            name = collection,
+            command = format!("db.runCommand({keep})")
+        ));
+    }
+    let stall = reading.catch_up().await.err().or_else(|| reading.stall());
+    if stall.is_none()
+        && verdict.has(Trait::LooksBack)
+        && reading.recent_writes(collection, &RecentQuery::START).await?.token.is_none()
+    {
+        problems.push(problem!("look_back_limited-source", name = collection));
+    }
+    problems.extend(stall);
     Ok(())
 }
 

@@ -33,6 +33,7 @@ mod access;
 mod application;
 mod backoff;
 mod budget;
+mod calendar;
 mod collect;
 mod config;
 mod cores;
@@ -40,11 +41,13 @@ mod database;
 mod deliver;
 mod doctor;
 mod extended_json;
+mod fingerprint;
 #[doc(hidden)]
 pub mod front_end;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod keyed_state;
 mod message;
 mod metrics;
 mod plugin;

@@ -13,6 +13,7 @@ mod meter;
 mod post_collect;
 mod reader;
 mod run;
+mod state;
 mod verdict;
 mod writer;
 
@@ -24,8 +25,8 @@ pub(crate) use call::{Caller, Usage};
 pub(crate) use ending::{Ending, Failed};
 pub(crate) use lookup::Lookups;
 pub(crate) use reader::{Canned, Marking, Queries, Reader, Source};
-pub(crate) use run::{Checkpoint, Event, Rereading, Run, Sources};
-pub(crate) use verdict::{Search, Trait, Verdict};
+pub(crate) use run::{Checkpoint, Commit, Event, Rereading, Run, Sources};
+pub(crate) use verdict::{ParameterType, Search, Severity, Trait, Verdict, is_intended};
 use wasmtime::component::{Component, HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Config, Engine, Store};
 pub(crate) use writer::{Origin, Writer, Writes};
@@ -231,6 +232,7 @@ impl Guest {
             let reader = store.data_mut().table.push(reader)?;
             run.waits = store.data().meter.waits.clone();
             let run = store.data_mut().table.push(run)?;
+            store.data_mut().run = Some(run.rep());
             let answer =
                 guest.call_collect(&mut store, job, call::lend(&reader), call::lend(&run)).await?;
             if answer.is_ok() {

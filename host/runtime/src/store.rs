@@ -9,6 +9,7 @@ mod backup;
 mod checkpoint;
 mod chunk;
 mod definition;
+mod edited;
 mod form;
 mod header;
 mod health;
@@ -30,6 +31,7 @@ mod retained;
 mod search;
 mod set_aside;
 mod sqlite;
+mod state;
 mod token;
 mod verification;
 mod waiting;
@@ -43,7 +45,7 @@ use std::time::Duration;
 pub use audit::{Audit, AuditEntry, AuditFilter};
 pub(crate) use audit::{Deed, ITSELF};
 pub use backup::Restored;
-pub(crate) use checkpoint::{CheckpointState, Commit, Heir, Meaning, Slot};
+pub(crate) use checkpoint::{CheckpointState, Commit, Heir, Lineage, Meaning, Slot};
 pub(crate) use definition::{ApplicationRow, Change, ConnectionRow, Definitions};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -81,6 +83,10 @@ use self::replica_set::ReplicaSet;
 use self::sqlite::Sqlite;
 use crate::problem::{Problem, Result, problem};
 use crate::turns::Turns;
+
+/// How far the clocks of hosts may differ. A stored time that lies further in the future shows that
+/// the clock was set back.
+pub(crate) const CLOCK_TOLERANCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Store {
     backend: Backend,
@@ -223,6 +229,11 @@ fn digest(text: &str) -> String {
 /// Times are stored as milliseconds since 1970.
 fn now() -> i64 {
     Timestamp::now().as_millisecond()
+}
+
+/// How far the clock was set back since a time was stored, in milliseconds.
+fn setback(stored_at: i64) -> i64 {
+    Some(stored_at - now()).filter(|ahead| *ahead > millis(CLOCK_TOLERANCE)).unwrap_or(0)
 }
 
 fn time(millis: i64) -> Timestamp {

@@ -58,7 +58,7 @@ impl Verifier {
     ) -> Result<Self> {
         let collector = host.job(Role::Collector, name).await?;
         let config = &collector.config;
-        let slot = collect::slot(&collector.application, config, parameters)?;
+        let slot = collect::slot(&host, &collector, parameters).await?;
         let objections = [
             ("verify_unsupported-no_route", config.routing.deliver_to.is_empty()),
             ("verify_unsupported-post_collect", config.routing.post_collect.is_some()),

@@ -1,11 +1,14 @@
-//! Stands in for three calls of the C library, in a process that has it in `LD_PRELOAD`.
+//! Stands in for four calls of the C library, in a process that has it in `LD_PRELOAD`.
 #![cfg(target_os = "linux")]
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::ptr::NonNull;
 use std::{env, fs};
 
-use libc::{AF_INET, c_int, c_long, sockaddr, sockaddr_in, socklen_t, syscall};
+use libc::{
+    AF_INET, c_int, c_long, clockid_t, sockaddr, sockaddr_in, socklen_t, syscall, timespec,
+};
 
 /// Connections to 127.0.0.1 go to the same port of the address in `PRELOAD_ROUTE` instead.
 ///
@@ -25,6 +28,33 @@ pub unsafe extern "C" fn connect(socket: c_int, to: *const sockaddr, size: sockl
     let to = diverted.as_ref().map_or(to, |address| std::ptr::from_ref(address).cast());
     // SAFETY: `to` is the caller's address or a live copy of it, so it has `size` bytes.
     unsafe { syscall(libc::SYS_connect, socket, to, size) as c_int }
+}
+
+/// The wall clock is moved by as many seconds as the symbolic link `PRELOAD_CLOCK` names.
+///
+/// # Safety
+///
+/// As for `clock_gettime(2)`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int {
+    // SAFETY: the caller gives room for a time.
+    let status = unsafe { syscall(libc::SYS_clock_gettime, clock, time) as c_int };
+    if status == 0 && clock == libc::CLOCK_REALTIME {
+        // SAFETY: the call has just filled it.
+        unsafe { (*time).tv_sec += clock_offset().unwrap_or(0) };
+    }
+    status
+}
+
+/// It allocates nothing, since an allocator may read the clock.
+fn clock_offset() -> Option<i64> {
+    let mut target = [0_u8; 24];
+    // SAFETY: both names end with a zero, and the buffer has the length that is given.
+    let length = unsafe {
+        let link = NonNull::new(libc::getenv(c"PRELOAD_CLOCK".as_ptr()))?;
+        libc::readlink(link.as_ptr(), target.as_mut_ptr().cast(), target.len())
+    };
+    str::from_utf8(target.get(..usize::try_from(length).ok()?)?).ok()?.parse().ok()
 }
 
 /// While the folder `PRELOAD_SYNCED` exists, its file `log` is SQLite's log as of the last sync.

@@ -42,6 +42,15 @@ async fn main() -> Result<()> {
     show("collect plant/readings")?;
     print_state(&plant).await?;
 
+    step("A gateway uploads two readings that are six hours old. The next run brings both.");
+    let mut late = [0, 1].map(|n| reading(start - 6 * 3_600_000, n));
+    late[1].insert("tag", "LT404");
+    plant.collection("readings").insert_many(late).await?;
+    show("collect plant/readings --dry-run")?;
+    show("collect plant/readings")?;
+    println!("TT101 keeps its newer reading, and LT404 has no other.");
+    print_state(&plant).await?;
+
     step("Each message has a receipt of what the server did.");
     show("message list")?;
     let newest = eclusa.run(&["message", "list", "--json"]).json();

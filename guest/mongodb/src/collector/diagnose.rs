@@ -1,18 +1,22 @@
 //! Explains a watermark that matches less than its user expects. MongoDB compares
 //! a date with text without any error, and simply finds nothing.
 
-use eclusa_sdk::bson::{Document, doc};
+use eclusa_guard::shared::raw;
+use eclusa_sdk::bson::doc;
+use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::{Problem, problem};
 
+use super::output::{self, Choice};
+use super::query::Query;
 use super::session::Session;
-use super::stamp::Kind;
+use super::stamp::Stamp;
 use super::watermark::Condition;
 
-/// The aliases in `$type` of what else a would-be watermark is stored as.
-const OTHER_TYPES: [&str; 3] = ["object", "binData", "bool"];
+/// The documents that are looked at from each end of the collection. A job is diagnosed in every run
+/// until it has matched something, so this must not be a scan.
+const SAMPLE: u64 = 50;
 
-/// Each look may scan the collection, so this is for a job's first run. It is advice: the run has
-/// succeeded even if it cannot be had.
+/// It is advice: the run has succeeded even if it cannot be had.
 pub(super) fn watermark(session: &Session, condition: &Condition, is_empty: bool) {
     if let Ok(Some(warning)) = inspect(session, condition, is_empty) {
         session.run.warn(warning.at(session.collector.query.filter_key()));
@@ -25,19 +29,39 @@ fn inspect(
     is_empty: bool,
 ) -> Result<Option<Problem>, Problem> {
     let field = condition.field.as_str();
-    let exists = |filter: Document| {
-        let query = doc! { "filter": filter, "projection": { "_id": 1 }, "limit": 1 };
-        Ok::<_, Problem>(session.reader.find(session.collection(), &query)?.next_batch()?.is_some())
-    };
-    let others = Kind::ALL.into_iter().filter(|kind| *kind != condition.kind).map(Kind::alias);
-    let others = Vec::from_iter(others.chain(OTHER_TYPES));
-    if exists(doc! { field: { "$type": &others } })? {
-        for kind in others {
-            if exists(doc! { field: { "$type": kind } })? {
-                return Ok(Some(problem!("watermark_not_date-holds", name = field, kind = kind)));
-            }
-        }
+    let kinds = sample(session, field)?;
+    let other =
+        kinds.iter().flatten().find(|kind| ![condition.kind.alias(), "array"].contains(kind));
+    if let Some(kind) = other {
+        return Ok(Some(problem!("watermark_not_date-holds", name = field, kind = *kind)));
     }
-    let is_absent = is_empty && !exists(doc! { field: { "$ne": null } })? && exists(doc! {})?;
+    let is_absent = is_empty && !kinds.is_empty() && kinds.iter().all(Option::is_none);
     Ok(is_absent.then(|| problem!("watermark_not_date-absent", name = field)))
+}
+
+/// The alias in `$type` of what each document of a sample holds in a field, if anything.
+fn sample(session: &Session, field: &str) -> Result<Vec<Option<&'static str>>, Problem> {
+    let has_id_index =
+        session.reader.describe(session.collection())?.kind.as_deref() == Some("collection");
+    let orders =
+        if has_id_index { vec![doc! { "_id": -1 }, doc! { "_id": 1 }] } else { vec![doc! {}] };
+    let mut kinds = Vec::new();
+    for order in orders {
+        let query = Query::find(doc! {}, doc! { field: 1 }, order);
+        output::visit(&session.open(&query, Some(SAMPLE))?, |row| {
+            kinds.push(raw::get(row.as_bytes(), field).and_then(alias));
+            Ok(Choice::Skip)
+        })?;
+    }
+    Ok(kinds)
+}
+
+fn alias(value: raw::Value) -> Option<&'static str> {
+    match value.kind {
+        ElementType::EmbeddedDocument => Some("object"),
+        ElementType::Array => Some("array"),
+        ElementType::Binary => Some("binData"),
+        ElementType::Boolean => Some("bool"),
+        _ => Stamp::read(value).map(|stamp| stamp.kind().alias()),
+    }
 }

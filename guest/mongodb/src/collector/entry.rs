@@ -68,6 +68,11 @@ impl Entry {
     pub(super) fn group(&self) -> (&Stamp, &Id) {
         (&self.stamp, &self.id)
     }
+
+    /// Of that. It is stored, so it must never change.
+    pub(super) fn digest(&self) -> u64 {
+        xxh3_64_with_seed(&self.id.0, self.stamp.digest())
+    }
 }
 
 impl Identity {

@@ -61,10 +61,19 @@ impl Overlap {
 }
 
 impl Rules {
+    /// The level of a millisecond, if the stamps are times. `levels` are those from `floor` up.
+    pub(super) fn unit(&self, floor: Option<Level>, levels: &[Option<Level>]) -> Option<Level> {
+        if self.kind == Kind::Number {
+            self.clock(floor, || levels.iter().flatten().copied())
+        } else {
+            Some(1)
+        }
+    }
+
     /// `levels` are those of a scan from `floor` up.
     pub(super) fn horizon(&self, floor: Option<Level>, levels: &[Option<Level>]) -> Horizon {
+        let unit = self.unit(floor, levels);
         let levels = || levels.iter().flatten().copied();
-        let unit = if self.kind == Kind::Number { self.clock(floor, levels) } else { Some(1) };
         let present = unit.map_or(Level::MAX, |unit| Level::from(self.now) * unit);
         let overlap = match self.overlap {
             Overlap::NONE => Some(0),

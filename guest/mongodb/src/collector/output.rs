@@ -1,5 +1,7 @@
 //! From rows to messages. A row that cannot become one is set aside, and the others go on.
 
+use std::cell::Cell;
+
 use eclusa_guard::shared::{Trace, raw};
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf};
@@ -28,6 +30,8 @@ pub(super) struct Output<'a> {
     pub(super) post_collect: Option<Document>,
     /// Goes with each document that is set aside.
     pub(super) note: RawDocumentBuf,
+    /// What the host was last told of the messages that follow.
+    pub(super) is_late: Cell<bool>,
 }
 
 /// What the rows of one query are like.
@@ -92,8 +96,18 @@ impl<'a> Output<'a> {
         &self,
         cursor: &Cursor,
         rows: Rows,
-        mut choose: impl FnMut(&RawDocument) -> Result<Choice, Problem>,
+        choose: impl FnMut(&RawDocument) -> Result<Choice, Problem>,
     ) -> Result<u64, Halt> {
+        Ok(self.convert(cursor, rows, choose)?.finish()?)
+    }
+
+    /// As [`emit`](Self::emit), but what is held back is emitted only when the sink is finished.
+    pub(super) fn convert<'c>(
+        &'a self,
+        cursor: &'c Cursor,
+        rows: Rows<'a>,
+        mut choose: impl FnMut(&RawDocument) -> Result<Choice, Problem>,
+    ) -> Result<Sink<'a, 'c>, Halt> {
         let mut sink = self.sink(rows);
         'cursor: while let Some(batch) = cursor.next_batch()? {
             for (row, source) in batch.documents() {
@@ -104,7 +118,7 @@ impl<'a> Output<'a> {
                 }
             }
         }
-        Ok(sink.finish()?)
+        Ok(sink)
     }
 
     pub(super) fn emit_all(&self, cursor: &Cursor, rows: Rows) -> Result<u64, Halt> {
@@ -123,7 +137,15 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    /// Says whether a newer row may have been handed over before those that follow.
+    pub(super) fn set_late(&self, is_late: bool) {
+        if self.is_late.replace(is_late) != is_late {
+            self.run.set_late(is_late);
+        }
+    }
+
     pub(super) fn commit(&self, checkpoint: Option<Checkpoint>) -> Result<(), Problem> {
+        self.set_late(false);
         self.run.commit(checkpoint.as_ref(), self.post_collect.as_ref())
     }
 }
@@ -180,6 +202,15 @@ impl<'c> Sink<'_, 'c> {
             }
             bytes if !single && bytes >= if hold { HOLD } else { EMIT_AT } => self.flush()?,
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// As [`Output::set_late`], between two rows.
+    pub(super) fn set_late(&mut self, is_late: bool) -> Result<(), Problem> {
+        if self.output.is_late.get() != is_late {
+            self.flush()?;
+            self.output.set_late(is_late);
         }
         Ok(())
     }

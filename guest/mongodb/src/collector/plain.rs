@@ -1,10 +1,11 @@
 //! A job without a watermark: the query, then `limit` on its output.
 
-use eclusa_guard::shared::{Trace, raw};
-use eclusa_sdk::bson::doc;
+use eclusa_guard::shared::{Trace, key, raw};
+use eclusa_sdk::bson::{RawDocument, doc};
 use eclusa_sdk::{Problem, problem};
 use indexmap::IndexSet;
 
+use super::endless::Endless;
 use super::entry::Id;
 use super::output::{self, Choice, Halt, Output, Rows};
 use super::paged::ID_BUDGET;
@@ -15,8 +16,7 @@ use super::watermark::NOW;
 pub(super) fn collect(mut session: Session) -> Result<(), Problem> {
     let collector = session.collector;
     if collector.names().any(|name| name == NOW) {
-        let now = session.reader.now()?.timestamp_millis();
-        session.bind_date(NOW, now.saturating_sub(collector.overlap.millis()));
+        session.set_clock(session.reader.now()?);
     }
     let marks = collector.post_collect.is_some();
     if marks {
@@ -26,14 +26,28 @@ pub(super) fn collect(mut session: Session) -> Result<(), Problem> {
     // Only a mark needs the whole key, which takes requests of its own to learn.
     let key = if marks { session.key_paths()? } else { vec!["_id".into()] };
     let (mut query, output) = session.prepare()?;
-    let trace = query.trace(key.iter().map(String::as_str));
+    let endless =
+        Endless::new(collector.post_collect.as_ref(), output.post_collect.as_ref(), &query);
+    let trace = query.trace(key.iter().map(String::as_str).chain(endless.paths()));
     let rows = Rows::Traced(&trace, &key);
+    let mut first = None;
+    let check = &mut |row: &RawDocument| {
+        if marks && first.is_none() {
+            first = rows.key(row.as_bytes()).and_then(|key| key::decode(&key));
+        }
+        endless.check(row.as_bytes(), &trace).map(|()| Choice::Take)
+    };
     let left_some = if marks && query.has_stage("$unwind") {
-        emit_whole_sources(&session, &query, &output, rows)?
+        emit_whole_sources(&session, &query, &output, rows, check)?
     } else {
-        emit_rows(&session, &query, &output, rows)?
+        emit_rows(&session, &query, &output, rows, check)?
     };
     output.commit(None)?;
+    // The run that has marked a document in vain says so itself.
+    if let Some(first) = first {
+        let cursor = session.open(&query.narrowed(key::equal(&first)), Some(1))?;
+        output::visit(&cursor, |row| endless.check(row.as_bytes(), &trace).map(|()| Choice::Stop))?;
+    }
 
     if left_some && collector.drains {
         session.run.more();
@@ -49,13 +63,14 @@ fn emit_rows(
     query: &Query,
     output: &Output,
     rows: Rows,
+    check: &mut impl FnMut(&RawDocument) -> Result<Choice, Problem>,
 ) -> Result<bool, Problem> {
     let mut limit = session.collector.limit();
     loop {
         let mut count = 0;
-        let emitted = output.emit(&session.open(query, Some(limit + 1))?, rows, |_| {
+        let emitted = output.emit(&session.open(query, Some(limit + 1))?, rows, |row| {
             count += 1;
-            Ok(if count > limit { Choice::Stop } else { Choice::Take })
+            if count > limit { Ok(Choice::Stop) } else { check(row) }
         });
         match emitted {
             // What does not fit stays unmarked, for the next run.
@@ -72,6 +87,7 @@ fn emit_whole_sources(
     query: &Query,
     output: &Output,
     rows: Rows,
+    check: &mut impl FnMut(&RawDocument) -> Result<Choice, Problem>,
 ) -> Result<bool, Problem> {
     let limit = session.collector.limit();
     let open = |last_stage, limit| {
@@ -104,7 +120,11 @@ fn emit_whole_sources(
 
     while !ids.is_empty() {
         let values: Vec<_> = ids.iter().map(Id::value).collect::<Result<_, _>>()?;
-        match output.emit_all(&open(doc! { "$match": { "_id": { "$in": values } } }, None)?, rows) {
+        match output.emit(
+            &open(doc! { "$match": { "_id": { "$in": values } } }, None)?,
+            rows,
+            &mut *check,
+        ) {
             Err(Halt::TooLarge(_)) if ids.len() > 1 => ids.truncate(ids.len() / 2),
             emitted => return Ok(emitted.map(|_| left_some)?),
         }

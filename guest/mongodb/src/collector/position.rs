@@ -11,6 +11,7 @@ use eclusa_sdk::{Checkpoint, Problem, problem};
 
 use super::entry::{Entry, Id, Identity};
 use super::horizon::Rules;
+use super::look_back::Behind;
 use super::stamp::{Level, Stamp};
 
 /// A reader of this format passes over the fields that it does not know.
@@ -60,10 +61,52 @@ impl Position {
         })
     }
 
-    /// Whether a scan from here will surely take the row for a new one.
-    pub(super) fn awaits(&self, row: &Entry) -> bool {
-        let is_seen = |seen: &Entry| seen.group() == row.group();
-        row.stamp.level() > self.floor.level() && !self.seen.iter().any(is_seen)
+    /// The level of a millisecond, if its stamps are times.
+    pub(super) fn unit(&self, rules: &Rules) -> Option<Level> {
+        rules.unit(
+            self.floor.level(),
+            &Vec::from_iter(self.seen.iter().map(|entry| entry.stamp.level())),
+        )
+    }
+
+    /// The highest level that was handed over, of those up to `ahead` milliseconds in the future.
+    pub(super) fn newest(&self, rules: &Rules, ahead: i64) -> Level {
+        let end = self.unit(rules).map_or(Level::MAX, |unit| Level::from(rules.now + ahead) * unit);
+        let seen = self.seen.iter().filter_map(|entry| entry.stamp.level());
+        seen.filter(|level| *level <= end).chain(self.floor.level()).max().unwrap_or(Level::MIN)
+    }
+
+    /// What [`ranges`](Self::ranges) does not cover.
+    pub(super) fn behind(&self, field: &str, rules: &Rules) -> Result<Behind, Problem> {
+        let filter = match self.edge {
+            Edge::None => doc! { field: { "$lt": &self.floor } },
+            Edge::All => doc! { field: { "$lte": &self.floor } },
+            Edge::UpTo(_) => {
+                doc! { field: { "$lte": &self.floor }, "$nor": &self.ranges(field)?[..1] }
+            }
+        };
+        Ok(Behind {
+            last: self.floor.level().unwrap_or(Level::MIN),
+            filter,
+            newest: self.newest(rules, 0),
+        })
+    }
+
+    /// The first level that has nothing at or below the floor.
+    pub(super) fn first_level(&self) -> Level {
+        let floor = self.floor.level().unwrap_or(Level::MIN);
+        let starts_level = match &self.floor {
+            Stamp::ObjectId(_) => self.floor == Stamp::object_id_at(floor as i64),
+            Stamp::Timestamp(own) => own.increment == 0,
+            _ => true,
+        };
+        if self.edge == Edge::None && starts_level { floor } else { floor.saturating_add(1) }
+    }
+
+    /// Tells whether a scan from here will surely take a row for a new one.
+    pub(super) fn awaited(&self) -> impl Fn(&Entry) -> bool {
+        let seen: HashSet<_> = self.seen.iter().map(Entry::group).collect();
+        move |row| row.stamp.level() > self.floor.level() && !seen.contains(&row.group())
     }
 
     /// Moves past a scan. `visited` is every entry from the floor up to where the scan stopped, in

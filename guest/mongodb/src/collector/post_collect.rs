@@ -50,7 +50,7 @@ pub(super) fn check(
 }
 
 /// Every path that a filter names, as a key or, within `$expr`, as `$path`.
-fn collect_paths<'a>(filter: &'a Document, paths: &mut Vec<&'a str>) {
+pub(super) fn collect_paths<'a>(filter: &'a Document, paths: &mut Vec<&'a str>) {
     fn within<'a>(value: &'a Bson, paths: &mut Vec<&'a str>) {
         match value {
             Bson::Document(inner) => collect_paths(inner, paths),

@@ -12,6 +12,9 @@ use eclusa_sdk::{Cursor, Job, Problem, Reader, Settings, problem};
 use super::{all_of, refused};
 use crate::template::{Context, Template};
 
+/// A limit above what any collection holds. With none at all, the host would cut a long query short.
+pub(super) const ALL: u64 = 1 << 40;
+
 /// Stages that give the same rows for a document whatever else is in the page.
 const PER_DOCUMENT: &[&str] = &[
     "$addFields",
@@ -123,6 +126,12 @@ impl QueryTemplate {
 
     pub(super) fn stage_names(&self) -> impl Iterator<Item = &str> {
         self.stages.iter().flatten().filter_map(|stage| Some(stage.sole_field()?.0))
+    }
+
+    /// Whether a stage after the filter chooses documents by one of these placeholders.
+    pub(super) fn later_matches_by(&self, names: &[&str]) -> bool {
+        let filters = self.stages.iter().flatten().filter(|stage| stage.has_key(&["$match"]));
+        filters.flat_map(Template::names).any(|name| names.contains(&name))
     }
 
     pub(super) fn is_per_document(&self) -> bool {

@@ -1,12 +1,23 @@
-//! Collects again the documents that were set aside, once the operator asks for them.
+//! Collects again the documents that were set aside, once the operator asks for them, and those that
+//! were edited before their post-collect update.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use eclusa_guard::shared::{key, raw};
 use eclusa_sdk::bson::{Document, RawDocument};
 use eclusa_sdk::{Cursor, Problem, Recalled, problem};
 
 use super::output::{Choice, Output, Rows};
+
+/// Whether the host, and no operator, wants it again, since it was edited before its mark.
+fn is_edited(recalled: &Recalled) -> bool {
+    raw::field(recalled.note.as_bytes(), "edited").is_some()
+}
+
+/// The bytes of a key's `_id`.
+fn id_of(key: &[u8]) -> &[u8] {
+    raw::field(key, "_id").map_or(&[], |id| id.bytes)
+}
 
 /// Matches those documents; `None` if no query can name any.
 pub(super) fn filter(recalled: &[Recalled]) -> Option<Document> {
@@ -23,22 +34,29 @@ pub(super) fn emit(
     mut choose: impl FnMut(&RawDocument) -> Result<Choice, Problem>,
 ) -> Result<(), Problem> {
     let mut found = HashSet::new();
+    let mut by_id = HashMap::<_, Vec<_>>::new();
+    for (index, one) in recalled.iter().enumerate() {
+        by_id.entry(id_of(one.key.as_bytes())).or_default().push(index);
+    }
     if let Some(cursor) = cursor {
         output.emit(&cursor, rows, |row| {
             let Some(own) = rows.key(row.as_bytes()) else { return Ok(Choice::Skip) };
             // The collection may have been sharded since, so only the paths of both count.
-            let names_it = |one: &Recalled| {
+            let names_it = |index: &usize| {
                 let is_own =
                     |(path, value)| raw::fields(&own).all(|own| own.0 != path || own.1 == value);
-                raw::fields(one.key.as_bytes()).all(is_own)
+                raw::fields(recalled[*index].key.as_bytes()).all(is_own)
             };
-            let Some(index) = recalled.iter().position(names_it) else { return Ok(Choice::Skip) };
+            let mut candidates = by_id.get(id_of(&own)).into_iter().flatten().copied();
+            let Some(index) = candidates.find(names_it) else { return Ok(Choice::Skip) };
             found.insert(index);
             choose(row)
         })?;
     }
-    if found.len() < recalled.len() {
-        output.run.warn(problem!("document_set_aside-gone", count = recalled.len() - found.len()));
+    // An edit may well take a document out of the job's reach.
+    let is_gone = |(index, one): &(usize, &Recalled)| !found.contains(index) && !is_edited(one);
+    if let count @ 1.. = recalled.iter().enumerate().filter(is_gone).count() {
+        output.run.warn(problem!("document_set_aside-gone", count = count));
     }
     Ok(())
 }

@@ -7,19 +7,15 @@ use eclusa_sdk::bson::{Document, RawDocumentBuf, doc, rawdoc};
 use eclusa_sdk::{Problem, Rereading, problem};
 
 use super::output::{Choice, Output, Rows};
-use super::query::Query;
+use super::query::{ALL, Query};
 use super::session::Session;
 use super::watch::{self, Form, Pipeline};
 use super::watermark::{NOW, Scan};
 
-/// More than any collection holds. With no limit at all, the host would cut a long query short.
-const ALL: u64 = 1 << 40;
-
 pub(super) fn collect(mut session: Session, rereading: &Rereading) -> Result<(), Problem> {
     let collector = session.collector;
     if collector.names().any(|name| name == NOW) {
-        let now = session.reader.now()?.timestamp_millis();
-        session.bind_date(NOW, now.saturating_sub(collector.overlap.millis()));
+        session.set_clock(session.reader.now()?);
     }
     let (query, output) = session.prepare()?;
     let output = Output { is_keyed: true, ..output };

@@ -1,22 +1,28 @@
 //! A collector during one run.
 
-use eclusa_sdk::bson::RawDocumentBuf;
+use std::cell::Cell;
+
+use eclusa_sdk::bson::{DateTime, RawDocumentBuf};
 use eclusa_sdk::serde_json::{Map, Value};
 use eclusa_sdk::{Checkpoint, Cursor, Problem, Reader, Run, date};
 
 use super::output::Output;
 use super::position::Position;
 use super::query::Query;
+use super::watermark::NOW;
 use super::{Collector, blame};
 
 /// The most documents in one commit, from a server that may take minutes to afford many more.
 pub(super) const METERED_COMMIT: u64 = 1000;
 
+#[derive(Clone)]
 pub(super) struct Session<'a> {
     pub(super) collector: &'a Collector,
     pub(super) reader: &'a Reader<'a>,
     pub(super) run: &'a Run<'a>,
     pub(super) values: Map<String, Value>,
+    /// The server's clock, once it is known. It is the `{{now}}` of the post-collect update.
+    pub(super) clock: Option<i64>,
 }
 
 impl<'a> Session<'a> {
@@ -24,12 +30,24 @@ impl<'a> Session<'a> {
         self.values.insert(name.to_owned(), date::format(millis).into());
     }
 
+    /// Notes the server's clock, and gives the `{{now}}` of the query, which is `overlap` earlier.
+    pub(super) fn set_clock(&mut self, clock: DateTime) -> i64 {
+        let clock = *self.clock.insert(clock.timestamp_millis());
+        let now = clock.saturating_sub(self.collector.overlap.millis());
+        self.bind_date(NOW, now);
+        now
+    }
+
     /// The query with this run's values, and the output that its results go to.
     pub(super) fn prepare(&self) -> Result<(Query, Output<'a>), Problem> {
         let Collector { job, query, post_collect, format, single, .. } = self.collector;
         let blame = |problem| blame(problem, "parameter_invalid");
         let query = query.resolve(&self.values).map_err(blame)?;
-        let update = post_collect.as_ref().map(|update| update.document(&self.values));
+        let update = post_collect.as_ref().map(|update| {
+            let mut values = self.values.clone();
+            values.extend(self.clock.map(|clock| (NOW.to_owned(), date::format(clock).into())));
+            update.document(&values)
+        });
         // The brackets of a single message, and the guest's three copies of the text.
         let room = job.message_limit().saturating_sub(if *single { 2 } else { 0 });
         let output = Output {
@@ -44,6 +62,7 @@ impl<'a> Session<'a> {
                 .transpose()
                 .map_err(|problem| blame(problem).at("post_collect"))?,
             note: RawDocumentBuf::new(),
+            is_late: Cell::new(false),
         };
         Ok((query, output))
     }
@@ -58,9 +77,19 @@ impl<'a> Session<'a> {
     }
 
     /// Where the last run stopped, if one has.
-    pub(super) fn position(&self) -> Result<Option<Position>, Problem> {
+    pub(super) fn position(&self) -> Result<Option<(Position, Checkpoint)>, Problem> {
         let fields = self.collector.scan.conditions().iter().map(ToString::to_string);
-        self.checkpoint(fields).as_ref().map(Position::decode).transpose()
+        self.checkpoint(fields).map(|stored| Ok((Position::decode(&stored)?, stored))).transpose()
+    }
+
+    /// Whether other data has taken the place of the checkpoint's. A time goes on in any data, so
+    /// the run only warns if that was a loss.
+    pub(super) fn is_source_replaced(&self) -> bool {
+        let Some(problem) = self.run.source_replaced() else { return false };
+        if problem.detail("reason").is_none_or(|reason| reason != "collection") {
+            self.run.warn(problem);
+        }
+        true
     }
 
     /// The checkpoint of a job that follows these things, with these values of its variables.

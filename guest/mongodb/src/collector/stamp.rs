@@ -7,6 +7,7 @@ use eclusa_sdk::bson::oid::ObjectId;
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::bson::{Bson, DateTime, Decimal128, RawBsonRef, Timestamp};
 use eclusa_sdk::date;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// How far along a stamp is: a time in milliseconds since 1970, or a number in billionths.
 ///
@@ -16,6 +17,9 @@ pub(super) type Level = i128;
 
 /// The level of the number 1.
 pub(super) const ONE: Level = 1_000_000_000;
+
+/// More than the share of a number that converting it to a level and back can round away.
+const SLACK: f64 = 4.0 * f64::EPSILON;
 
 /// The types that the server compares with one another.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,9 +46,6 @@ pub(super) enum Stamp {
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Date, Self::Text, Self::Number, Self::ObjectId, Self::Timestamp];
-
     /// The kind that a placeholder asks for within this wrapper.
     pub(super) fn of_wrapper(key: &str) -> Option<Self> {
         match key {
@@ -138,6 +139,32 @@ impl Stamp {
         whole.and_then(|whole| whole.try_into().ok()).map(Self::Integer).or_else(double)
     }
 
+    /// A number that none at this level or above is less than.
+    pub(super) fn number_below(level: Level) -> Self {
+        let number =
+            if level == Level::MIN { f64::NEG_INFINITY } else { (level - 1) as f64 / ONE as f64 };
+        Self::number(number - number.abs() * SLACK)
+    }
+
+    /// A number that none at this level or below is greater than.
+    pub(super) fn number_above(level: Level) -> Self {
+        let number =
+            if level == Level::MAX { f64::INFINITY } else { (level + 1) as f64 / ONE as f64 };
+        Self::number(number + number.abs() * SLACK)
+    }
+
+    /// It is stored, so it must never change.
+    pub(super) fn digest(&self) -> u64 {
+        match self {
+            Self::Date(number) | Self::Integer(number) => *number as u64,
+            Self::Double(bits) => *bits,
+            Self::Timestamp(own) => u64::from(own.time) << 32 | u64::from(own.increment),
+            Self::Text(text) => xxh3_64(text.as_bytes()),
+            Self::ObjectId(id) => xxh3_64(&id.bytes()),
+            Self::Decimal(bytes) => xxh3_64(bytes),
+        }
+    }
+
     /// The least ObjectId of the second that holds this instant.
     pub(super) fn object_id_at(millis: i64) -> Self {
         Self::ObjectId(ObjectId::from_parts(seconds(millis), [0; 5], [0; 3]))
@@ -196,6 +223,15 @@ impl Stamp {
     }
 }
 
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Date(millis) => f.write_str(&date::format(*millis)),
+            other => Bson::from(other).fmt(f),
+        }
+    }
+}
+
 impl From<&Stamp> for Bson {
     fn from(stamp: &Stamp) -> Self {
         stamp.raw().try_into().expect("only a document or an array can be malformed")
@@ -245,6 +281,16 @@ mod tests {
             for value in [Bson::from(&expected), number.into(), decimal.into()] {
                 prop_assert_eq!(Stamp::from_bson(value), Some(expected.clone()));
             }
+        }
+
+        #[test]
+        fn a_number_lies_within_the_bounds_of_its_level(number in prop_oneof![any::<f64>(), -9.0..9.0, 1e9..2e18]) {
+            let value = |stamp: Stamp| match stamp {
+                Stamp::Integer(whole) => whole as f64,
+                other => f64::from_bits(other.digest()),
+            };
+            let level = level_of(number);
+            prop_assert!((value(Stamp::number_below(level))..=value(Stamp::number_above(level))).contains(&number));
         }
 
         #[test]

@@ -15,7 +15,7 @@ use super::watermark::Condition;
 const NEWEST: u64 = 100;
 
 /// It is empty for a field of any other kind.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Survey {
     field: String,
     /// The least text, where one that is no date is likeliest to hide.

@@ -183,6 +183,12 @@ impl Follower<'_> {
                     break;
                 }
                 sink.push(event, None)?;
+                if is_too_large(event) {
+                    let key = Document::try_from(event.get_document("documentKey")?)?.to_string();
+                    self.session
+                        .run
+                        .warn(problem!("pre_images_missing-large", key = key).at("pre_images"));
+                }
                 moved.extend(moved_id(event));
                 last = Some(event);
                 self.remaining = self.remaining.saturating_sub(1);
@@ -207,7 +213,7 @@ impl Follower<'_> {
     fn open(&self) -> Result<ChangeStream, Problem> {
         let token = self.progress.as_ref().map(|progress| &progress.token);
         let stages = match self.server.lacks("event-pipelines") {
-            false => self.pipeline.for_stream(token),
+            false => self.pipeline.for_stream(token, self.asks_for_pre_images()),
             true => self.pipeline.for_fixed_stream().ok_or_else(|| {
                 let server = self.server.name.as_str();
                 problem!("service_lacks-event_pipelines", server = server).at("pipeline")
@@ -264,6 +270,11 @@ fn moved_id(event: &RawDocument) -> Option<Bson> {
 /// The server gives null where it has none, and no field at all for an insert.
 fn lacks_pre_image(event: &RawDocument) -> bool {
     raw::field(event.as_bytes(), "fullDocumentBeforeChange") == Some(raw::Value::NULL)
+        && !is_too_large(event)
+}
+
+fn is_too_large(event: &RawDocument) -> bool {
+    raw::field(event.as_bytes(), pipeline::TOO_LARGE) == Some(raw::Value::TRUE)
 }
 
 fn token(event: &RawDocument) -> Option<raw::Value<'_>> {

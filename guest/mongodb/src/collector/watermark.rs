@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use eclusa_sdk::bson::{Document, doc};
+use eclusa_sdk::bson::{Bson, Document, doc};
+use eclusa_sdk::serde_json::Map;
 use eclusa_sdk::{Problem, Verdict, json, problem};
 
 use super::query::QueryTemplate;
@@ -11,6 +12,7 @@ use crate::template::Template;
 
 pub(super) const WATERMARK: [&str; 2] = ["ultimaExecucao", "last_run"];
 pub(super) const NOW: &str = "now";
+pub(super) const PERIOD: &str = "period";
 
 /// Operators that make a date of something else, such as an ObjectId, that may count whole seconds.
 const CONVERSIONS: [&str; 5] =
@@ -31,6 +33,16 @@ pub(super) struct Window {
     pub(super) conditions: Vec<Condition>,
     /// The query also compares the watermark in its own way, with what may count whole seconds.
     pub(super) reads_seconds: bool,
+    /// What gives a row its place in time, so that a late one can be found.
+    pub(super) dating: Dating,
+}
+
+pub(super) enum Dating {
+    /// The field of the one condition.
+    Field,
+    /// The dates that the filter compares with the watermark under `$or` or `$expr`, as expressions.
+    Expressions(Vec<Bson>),
+    Unknown,
 }
 
 /// A field that the filter plainly requires to be past the watermark.
@@ -44,7 +56,11 @@ pub(super) struct Condition {
 
 impl Scan {
     /// Takes the plain conditions out of the filter; each run puts its own in.
-    pub(super) fn extract(query: &mut QueryTemplate, verdict: &mut Verdict) -> Self {
+    pub(super) fn extract(
+        query: &mut QueryTemplate,
+        has_periods: bool,
+        verdict: &mut Verdict,
+    ) -> Self {
         let mut conditions = Vec::new();
         remove_comparisons(&mut query.filter, &mut |field, operator, operand| {
             let found = compared_with(operand).filter(|(name, _)| WATERMARK.contains(name));
@@ -71,7 +87,7 @@ impl Scan {
         {
             verdict.warn(problem!("watermark_drops", name = stage).at("pipeline"));
         }
-        if conditions.len() == 1 && !elsewhere && query.is_per_document() {
+        if conditions.len() == 1 && !elsewhere && query.is_per_document() && !has_periods {
             return Self::Paged(conditions.remove(0));
         }
         if conditions.is_empty() && !query.names().contains(&NOW) {
@@ -88,7 +104,8 @@ impl Scan {
             verdict.warn(condition.no_window().at(query.filter_key()));
         }
         let reads_seconds = elsewhere && query.parts().any(|(_, part)| part.has_key(&CONVERSIONS));
-        Self::Windowed(Window { conditions, reads_seconds })
+        let dating = Dating::of(query, &conditions);
+        Self::Windowed(Window { conditions, reads_seconds, dating })
     }
 
     pub(super) fn conditions(&self) -> &[Condition] {
@@ -98,6 +115,61 @@ impl Scan {
             Self::Windowed(window) => &window.conditions,
         }
     }
+}
+
+impl Dating {
+    fn of(query: &QueryTemplate, conditions: &[Condition]) -> Self {
+        let mentions =
+            query.filter.names().into_iter().filter(|name| WATERMARK.contains(name)).count();
+        let mut dates = Vec::new();
+        let are_alone = compared_dates(&query.filter, &mut dates);
+        let count = dates.len();
+        dates.dedup();
+        match conditions.len() {
+            _ if query.later_matches_by(&WATERMARK) => Self::Unknown,
+            1 if mentions == 0 => Self::Field,
+            // Were each date to count only for some rows, a change in the other would look like a new row.
+            0 if count > 0 && count == mentions && (dates.len() == 1 || are_alone) => {
+                Self::Expressions(dates)
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+/// Gathers what a filter requires to be past the watermark, as a date. False if a branch of an `$or`
+/// has another condition beside such a one.
+fn compared_dates(filter: &Template, dates: &mut Vec<Bson>) -> bool {
+    let is_watermark = |operand: &Template| {
+        compared_with(operand)
+            .is_some_and(|(name, kind)| WATERMARK.contains(&name) && kind == Kind::Date)
+    };
+    let Template::Object(fields) = filter else { return true };
+    let mut are_alone = true;
+    for (key, value) in fields {
+        match (key.as_str(), value) {
+            ("$or" | "$and", Template::Array(branches)) => {
+                for branch in branches {
+                    are_alone &= compared_dates(branch, dates)
+                        && (key == "$and" || branch.sole_field().is_some());
+                }
+            }
+            ("$expr", expression) => are_alone &= compared_dates(expression, dates),
+            ("$gt" | "$gte" | "$lt" | "$lte", Template::Array(operands)) if operands.len() == 2 => {
+                let later = usize::from(key.starts_with("$l"));
+                let date = operands[later].resolve(&Map::new()).ok();
+                dates.extend(date.filter(|_| is_watermark(&operands[1 - later])));
+            }
+            (path, Template::Object(tests)) if !path.starts_with('$') => {
+                let is_lower_bound = |(operator, operand): &(String, _)| {
+                    operator.starts_with("$gt") && is_watermark(operand)
+                };
+                dates.extend(tests.iter().any(is_lower_bound).then(|| format!("${path}").into()));
+            }
+            _ => {}
+        }
+    }
+    are_alone
 }
 
 impl Condition {

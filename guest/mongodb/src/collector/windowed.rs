@@ -1,16 +1,26 @@
 //! A job whose watermark is a time: each run sees all from the previous run's
 //! `{{now}}` to its own, so a sum or an average is never taken over a fragment.
+//!
+//! A row that comes late is [counted](self::counted) in the next window. With `period`, the windows have
+//! fixed bounds instead, and [one that gains a row](self::periods) is given again.
 
-use eclusa_sdk::bson::{Document, RawDocument, doc, rawdoc};
-use eclusa_sdk::{Problem, Recalled, date, problem};
+mod counted;
+mod periods;
 
+use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf, doc, rawdoc};
+use eclusa_sdk::{Checkpoint, Problem, Recalled, ServerInfo, date, problem};
+pub(super) use periods::Periods;
+
+use self::counted::Counted;
+use super::entry::Identity;
+use super::look_back::{Axis, Beginning, Behind, LookBack, Timeline};
 use super::output::{Choice, Output, Rows};
 use super::position::{self, Position};
 use super::query::Query;
 use super::session::Session;
-use super::stamp::{Kind, Stamp};
+use super::stamp::{Kind, Level, Stamp};
 use super::survey::Survey;
-use super::watermark::{Condition, NOW, WATERMARK, Window};
+use super::watermark::{Condition, Dating, NOW, PERIOD, WATERMARK, Window};
 use super::{diagnose, recall};
 
 /// From one instant up to another, in milliseconds.
@@ -21,51 +31,60 @@ struct Span {
 }
 
 struct Windower<'a> {
-    session: Session<'a>,
+    session: &'a Session<'a>,
+    window: &'a Window,
     /// Each with what its field's text is like.
     conditions: Vec<(&'a Condition, Survey)>,
     key: Vec<String>,
+    server: ServerInfo,
+    stored: Option<Checkpoint>,
 }
 
 pub(super) fn collect<'a>(mut session: Session<'a>, window: &'a Window) -> Result<(), Problem> {
-    let stored = session.position()?;
-    let from = match stored.as_ref().map(|position| &position.floor) {
+    let (position, stored) = session.position()?.unzip();
+    let from = match position.as_ref().map(|position| &position.floor) {
         Some(Stamp::Date(millis)) => *millis,
         Some(floor) if floor.kind() == Kind::Number => return Err(position::unreadable()),
         Some(floor) => floor.level().ok_or_else(position::unreadable)? as i64,
         None => session.start_time()?.unwrap_or(0),
     };
-    if stored.as_ref().is_some_and(|position| !position.seen.is_empty()) {
+    if position.is_some_and(|position| !position.seen.is_empty()) {
         session.run.warn(problem!("watermark_restarted", from = date::format(from)));
     }
-    let clock = session.reader.now()?.timestamp_millis();
-    let end = clock.saturating_sub(session.collector.overlap.millis());
+    let server = session.reader.server_info()?;
+    let end = session.set_clock(server.now);
 
     bind(&mut session, Span { from, to: end });
     let (query, _) = session.prepare()?;
     let survey = |condition| Ok((condition, Survey::take(&session, &query, condition)?));
     let conditions = window.conditions.iter().map(survey).collect::<Result<_, Problem>>()?;
-    let mut windower = Windower { key: session.key_paths()?, session, conditions };
+    let windower = Windower {
+        session: &session,
+        window,
+        conditions,
+        key: session.key_paths()?,
+        server,
+        stored,
+    };
 
-    let mut count = 0;
-    if let Some(to) = windower.last_whole_instant(end, window.reads_seconds) {
-        windower.recall()?;
-        count = windower.emit(Span { from, to: to.max(from) })?;
-    }
-    let Windower { session, conditions, .. } = windower;
-    for (condition, _) in conditions.iter().filter(|_| stored.is_none()) {
+    let count = match (windower.last_whole_instant(end), &session.collector.periods) {
+        (None, _) => 0,
+        (Some(to), None) => windower.emit(Span { from, to: to.max(from) })?,
+        (Some(_), Some(periods)) => periods.emit(&windower, Span { from, to: end })?,
+    };
+    for (condition, _) in windower.conditions.iter().filter(|_| windower.stored.is_none()) {
         diagnose::watermark(&session, condition, count == 0);
     }
-    let problem = conditions.iter().find_map(|(_, survey)| survey.problem());
+    let problem = windower.conditions.iter().find_map(|(_, survey)| survey.problem());
     problem.map_or(Ok(()), |problem| Err(problem.at(session.collector.query.filter_key())))
 }
 
 impl<'a> Windower<'a> {
     /// A window must end where each of its clocks has finished a tick, since more may yet be written
     /// with the stamp of the present one. `None` while a field has no text to learn its tick from.
-    fn last_whole_instant(&self, end: i64, reads_seconds: bool) -> Option<i64> {
+    fn last_whole_instant(&self, end: i64) -> Option<i64> {
         let start_of_tick = |tick: i64, offset: i64| end - (end + offset).rem_euclid(tick);
-        let mut end = start_of_tick(if reads_seconds { 1000 } else { 1 }, 0);
+        let mut end = start_of_tick(if self.window.reads_seconds { 1000 } else { 1 }, 0);
         for (condition, survey) in &self.conditions {
             end = end.min(match condition.kind {
                 Kind::Text => {
@@ -78,13 +97,54 @@ impl<'a> Windower<'a> {
         Some(end - 1)
     }
 
-    fn emit(&mut self, span: Span) -> Result<u64, Problem> {
-        let (mut query, output) = self.prepare(span)?;
+    /// Emits one window, with the rows that came late for earlier ones, and counts its results.
+    fn emit(&self, span: Span) -> Result<u64, Problem> {
+        self.recall(span.from)?;
+        let (mut query, mut output) = self.prepare(span)?;
+        let (behind, last) = (self.last_level(span.from)?, self.last_level(span.to)?);
+        let mut look_back = self.look_back(behind + 1)?;
+        let mut counted = None;
+        if let Some(look_back) = &mut look_back {
+            let late = look_back.search(
+                &Behind { last: behind, filter: Document::new(), newest: behind },
+                u64::MAX,
+            )?;
+            if let Some(oldest) =
+                late.first().filter(|_| self.session.collector.query.is_per_document())
+            {
+                // A result that is set aside must be found again within its window.
+                output.note = Span { from: oldest.level as i64 - 1, ..span }.note();
+            }
+            output.set_late(!late.is_empty());
+            let own = Counted::choose(look_back, &query.filter, behind + 1..=last, late)?;
+            query = self.in_order_of_time(Query { filter: own.filter.clone(), ..query });
+            counted = Some(own);
+        }
+        let count = self.emit_results(query, &output, || {
+            counted
+                .iter()
+                .zip(&look_back)
+                .try_for_each(|(own, look_back)| own.expect_unchanged(look_back))
+        })?;
+        output.commit(Some(checkpoint(span.to, look_back.as_mut(), false)?))?;
+        if look_back.is_some_and(|look_back| look_back.has_more()) {
+            self.session.run.more();
+        }
+        Ok(count)
+    }
+
+    /// Counts the results. `check` may fail the run once they are all read, before the last is emitted.
+    fn emit_results(
+        &self,
+        mut query: Query,
+        output: &Output,
+        check: impl FnOnce() -> Result<(), Problem>,
+    ) -> Result<u64, Problem> {
         let trace = query.trace(self.key.iter().map(String::as_str));
         let collector = self.session.collector;
         let mut count = 0;
         let cursor = self.session.open(&query, Some(collector.limit() + 1))?;
-        output.emit(&cursor, Rows::Traced(&trace, &self.key), |_| {
+        let sink = output.convert(&cursor, Rows::Traced(&trace, &self.key), |_| {
             count += 1;
             if count > collector.limit() {
                 let limit = collector.limit();
@@ -93,36 +153,128 @@ impl<'a> Windower<'a> {
             }
             Ok(Choice::Take)
         })?;
-        output.commit(Some(Position::at(Stamp::Date(span.to), false).encode()))?;
-        Ok(count)
+        check()?;
+        sink.finish().map(|_| count)
+    }
+
+    /// Without a sort of its own, a query that names its rows would not read them in the order of an
+    /// index on their time, which `$first` and `$last` go by.
+    fn in_order_of_time(&self, mut query: Query) -> Query {
+        let template = &self.session.collector.query;
+        let minds_order =
+            template.parts().any(|(_, part)| part.has_key(&["$first", "$last", "$push"]));
+        let has_sort = !query.sort.is_empty() || template.stage_names().next() == Some("$sort");
+        if let [(condition, _)] = &self.conditions[..]
+            && minds_order
+            && !has_sort
+        {
+            query.sort = doc! { &condition.field: 1 };
+        }
+        query
+    }
+
+    /// A result that was set aside comes from its own window again. A document that was too late, or
+    /// was edited, comes in a window of its own, unless it has moved past `from`.
+    fn recall(&self, from: i64) -> Result<(), Problem> {
+        let recalled = self.session.run.recalled()?;
+        let (results, documents): (Vec<_>, Vec<_>) =
+            recalled.into_iter().partition(|own| Span::of(&own.note).is_some());
+        let (query, output) = self.prepare(Span { from: -1, to: from })?;
+        output.set_late(!(results.is_empty() && documents.is_empty()));
+        self.recall_results(results)?;
+        if let Some(filter) = recall::filter(&documents) {
+            self.emit_results(query.narrowed(filter), &output, || Ok(()))?;
+        }
+        if output.is_late.get() { output.commit(None) } else { Ok(()) }
     }
 
     /// Runs the window of each again, and takes only its own rows.
-    fn recall(&mut self) -> Result<(), Problem> {
-        let mut recalled = self.session.run.recalled()?;
+    fn recall_results(&self, mut recalled: Vec<Recalled>) -> Result<(), Problem> {
         recalled.sort_by(|a, b| a.note.as_bytes().cmp(b.note.as_bytes()));
-        let mut last = None;
-        for recalled in recalled.chunk_by(|a: &Recalled, b| a.note == b.note) {
-            let span = Span::of(&recalled[0].note);
-            let (mut query, output) = self.prepare(span.unwrap_or(Span { from: 0, to: 0 }))?;
+        for recalled in recalled.chunk_by(|a, b| a.note == b.note) {
+            let Some(span) = Span::of(&recalled[0].note) else { continue };
+            let (mut query, output) = self.prepare(span)?;
             let trace = query.trace(self.key.iter().map(String::as_str));
-            let cursor = span.map(|_| self.session.open(&query, None)).transpose()?;
+            let cursor = Some(self.session.open(&query, None)?);
             recall::emit(&output, recalled, cursor, Rows::Traced(&trace, &self.key), |_| {
                 Ok(Choice::Take)
             })?;
-            last = Some(output);
         }
-        last.map_or(Ok(()), |output| output.commit(None))
+        Ok(())
     }
 
-    fn prepare(&mut self, span: Span) -> Result<(Query, Output<'a>), Problem> {
-        bind(&mut self.session, span);
-        let (mut query, output) = self.session.prepare()?;
+    fn prepare(&self, span: Span) -> Result<(Query, Output<'a>), Problem> {
+        let mut session = self.session.clone();
+        bind(&mut session, span);
+        let (mut query, output) = session.prepare()?;
         for (condition, survey) in &self.conditions {
-            query = query.narrowed(doc! { &condition.field: span.bounds(condition, survey)? });
+            let (from, to) = (
+                self.bound(span.from, condition, survey)?,
+                self.bound(span.to, condition, survey)?,
+            );
+            let bounds = match self.excludes_end(condition) {
+                true => doc! { "$gte": &from, "$lt": &to },
+                false => doc! { "$gt": &from, "$lte": &to },
+            };
+            query = query.narrowed(doc! { &condition.field: bounds });
         }
-        let note = rawdoc! { "from": span.from, "to": span.to };
-        Ok((query, Output { hold: true, note, ..output }))
+        Ok((query, Output { hold: true, note: span.note(), ..output }))
+    }
+
+    /// The stamp at which one window ends and the next begins.
+    fn bound(&self, millis: i64, condition: &Condition, survey: &Survey) -> Result<Stamp, Problem> {
+        let stamp = match condition.kind {
+            Kind::Date => Some(Stamp::Date(millis)),
+            Kind::Text => survey.spell(millis),
+            // A window ends with a second, so the bound is the first value of the next.
+            Kind::ObjectId => Some(Stamp::object_id_at(millis + 1)),
+            Kind::Timestamp => Some(Stamp::timestamp_at(millis + 1)),
+            Kind::Number => None,
+        };
+        stamp.ok_or_else(|| condition.no_window())
+    }
+
+    /// Whether a window has the rows at its first bound, and not those at its second.
+    fn excludes_end(&self, condition: &Condition) -> bool {
+        condition.inclusive
+            || matches!(condition.kind, Kind::ObjectId | Kind::Timestamp)
+            || self.session.collector.periods.is_some()
+    }
+
+    /// The last level in the windows up to an instant.
+    fn last_level(&self, millis: i64) -> Result<Level, Problem> {
+        let [(condition, survey)] = &self.conditions[..] else { return Ok(millis.into()) };
+        let level = self.bound(millis, condition, survey)?.level().unwrap_or(millis.into());
+        Ok(level - Level::from(self.excludes_end(condition)))
+    }
+
+    /// `None` if the query gives its rows no place in time.
+    fn timeline(&self) -> Result<Option<Timeline<'a>>, Problem> {
+        let axis = match (&self.window.dating, self.conditions.first()) {
+            (Dating::Field, Some((condition, survey))) => Axis::Field {
+                condition,
+                survey: survey.clone(),
+                filter: self.session.prepare()?.0.filter,
+            },
+            (Dating::Expressions(dates), _) => Axis::Expressions(dates),
+            _ => return Ok(None),
+        };
+        // A result does not show what its rows held, so twins are only counted.
+        let (identity, content) = (Identity::Id, Document::new());
+        Ok(Some(Timeline { session: self.session, axis, identity, key: self.key.clone(), content }))
+    }
+
+    /// `next` is the first level that no window has covered.
+    fn look_back(&self, next: Level) -> Result<Option<LookBack<'a>>, Problem> {
+        let is_replaced = self.session.is_source_replaced();
+        let Some(timeline) = self.timeline()? else { return Ok(None) };
+        let beginning = if self.stored.is_some() { Beginning::History } else { Beginning::Job };
+        let mut look_back =
+            LookBack::open(timeline, self.stored.as_ref(), beginning(next), &self.server, Some(1))?;
+        if let Some(look_back) = look_back.as_mut().filter(|_| is_replaced) {
+            look_back.adopt_rebuilt(Level::MAX)?;
+        }
+        Ok(look_back)
     }
 }
 
@@ -131,29 +283,28 @@ impl Span {
         Some(Self { from: note.get_i64("from").ok()?, to: note.get_i64("to").ok()? })
     }
 
-    /// Each window's upper bound meets the next one's lower bound.
-    fn bounds(self, condition: &Condition, survey: &Survey) -> Result<Document, Problem> {
-        let stamp = |millis: i64| match condition.kind {
-            Kind::Date => Some(Stamp::Date(millis)),
-            Kind::Text => survey.spell(millis),
-            // A window ends with a second, so the bound is the first value of the next.
-            Kind::ObjectId => Some(Stamp::object_id_at(millis + 1)),
-            Kind::Timestamp => Some(Stamp::timestamp_at(millis + 1)),
-            Kind::Number => None,
-        };
-        let (from, to) =
-            stamp(self.from).zip(stamp(self.to)).ok_or_else(|| condition.no_window())?;
-        Ok(if condition.inclusive || matches!(condition.kind, Kind::ObjectId | Kind::Timestamp) {
-            doc! { "$gte": &from, "$lt": &to }
-        } else {
-            doc! { "$gt": &from, "$lte": &to }
-        })
+    fn note(self) -> RawDocumentBuf {
+        rawdoc! { "from": self.from, "to": self.to }
+    }
+}
+
+/// That of a job whose windows have reached this instant.
+fn checkpoint(
+    reached: i64,
+    look_back: Option<&mut LookBack>,
+    has_backlog: bool,
+) -> Result<Checkpoint, Problem> {
+    let checkpoint = Position::at(Stamp::Date(reached), false).encode();
+    match look_back {
+        Some(look_back) => look_back.save(checkpoint, has_backlog),
+        None => Ok(checkpoint),
     }
 }
 
 fn bind(session: &mut Session, span: Span) {
     session.bind_date(NOW, span.to);
-    for name in WATERMARK {
+    let period = session.collector.periods.as_ref().map(|_| PERIOD);
+    for name in WATERMARK.into_iter().chain(period) {
         session.bind_date(name, span.from);
     }
 }

@@ -5,12 +5,15 @@ use eclusa_sdk::bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use eclusa_sdk::serde_json::json;
 use eclusa_sdk::{Job, Lookup, Problem, Trait, Verdict, Writes, problem};
 
-use super::merge;
+use super::maker::Maker;
+use super::{late, merge};
 
 pub(super) struct Keyed {
     keys: Vec<CString>,
     way: Way,
     newer_field: Option<CString>,
+    /// What the messages are compared by in its place, if they are late.
+    late_field: Option<CString>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,6 +32,7 @@ impl Keyed {
         job: &Job,
         keys: &[String],
         way: Way,
+        maker: &Maker,
         verdict: &mut Verdict,
     ) -> Result<Self, Problem> {
         if keys.is_empty() {
@@ -47,20 +51,34 @@ impl Keyed {
         if newer_field.is_some() {
             verdict.promise(Trait::NewestWins);
         }
+        let order =
+            job.late.as_ref().filter(|_| newer_field.is_none() && !matches!(way, Way::Delete));
+        let late_field = order.and_then(|order| {
+            let found = late::field(order, keys, maker).map_err(|warning| verdict.warn(warning));
+            CString::try_from(found.ok()??).ok()
+        });
         let mut lookup = Lookup::default();
         lookup.implies = keys.iter().map(|key| json!({ key: { "$exists": true } })).collect();
         lookup.equal = keys.to_vec();
         lookup.whole = true;
         verdict.needs_index(lookup);
-        Ok(Self { keys: paths, way, newer_field })
+        Ok(Self { keys: paths, way, newer_field, late_field })
     }
 
     pub(super) fn write(&self, document: &RawDocument, writes: &mut Writes) -> Result<(), Problem> {
         let mut statement = RawDocumentBuf::new();
         statement.append(cstr!("filter"), self.filter(document)?);
-        if let Some(field) = &self.newer_field {
+        let compared = match (&self.newer_field, &self.late_field) {
+            (Some(field), _) => Some((field, version(document, field.as_str())?)),
+            // A transformer may have taken the field out, and the message is then written as it comes.
+            (None, Some(field)) => {
+                version(document, field.as_str()).ok().map(|value| (field, value))
+            }
+            (None, None) => None,
+        };
+        if let Some((field, value)) = compared {
             let mut newer = RawDocumentBuf::new();
-            newer.append(field, version(document, field.as_str())?);
+            newer.append(field, value);
             statement.append(cstr!("newer"), newer);
         }
         match self.way {

@@ -28,6 +28,14 @@ impl Maker {
         self.shape.is_some()
     }
 
+    /// The path at which a document holds the payload's value at this one, if it does.
+    pub(super) fn destination_of(&self, path: &str) -> Option<String> {
+        let found =
+            self.shape.as_ref().map_or(Some(path.into()), |shape| shape.destination_of(path));
+        found
+            .filter(|path| self.timestamp_field.as_ref().is_none_or(|stamp| stamp.as_str() != path))
+    }
+
     /// Whether it does no more than [`convert`](Self::convert).
     pub(super) fn is_verbatim(&self) -> bool {
         self.shape.is_none() && self.timestamp_field.is_none()

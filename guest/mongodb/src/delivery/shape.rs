@@ -3,6 +3,7 @@
 use eclusa_sdk::serde_json::{Map, Value};
 use eclusa_sdk::{Job, Problem, json, problem};
 
+use super::keyed::is_plain_name;
 use crate::template::{Binding, Bindings, Template};
 
 pub(super) struct Shape {
@@ -30,12 +31,34 @@ impl Shape {
         Ok(Self { template, variables: job.variables.clone(), rendered: String::new() })
     }
 
+    /// The path at which the template puts the payload's value at this one, as it is or as another type.
+    pub(super) fn destination_of(&self, path: &str) -> Option<String> {
+        Some(steps_to(&self.template, &Vec::from_iter(path.split('.')))?.join("."))
+    }
+
     /// The JSON text of the document for this payload.
     pub(super) fn apply(&mut self, payload: &str) -> Result<&str, Problem> {
         self.rendered.clear();
         self.template.render(&Scope { payload, variables: &self.variables }, &mut self.rendered)?;
         Ok(&self.rendered)
     }
+}
+
+fn steps_to<'a>(template: &'a Template, wanted: &[&'a str]) -> Option<Vec<&'a str>> {
+    let value = match template.sole_field() {
+        Some((_, inner)) if template.is_wrapper() => inner.get("from").unwrap_or(inner),
+        _ => template,
+    };
+    if let Some(name) = value.sole_name() {
+        // A placeholder may go on into the value's wrapper, as `payload.at.$date` does.
+        let taken = Vec::from_iter(payload_path(name)?.filter(|step| !json::is_wrapper(step)));
+        return wanted.strip_prefix(&taken[..]).map(Into::into);
+    }
+    let Template::Object(fields) = template else { return None };
+    let within = |(name, inner): &'a (String, Template)| {
+        Some([vec![name.as_str()], steps_to(inner, wanted)?].concat())
+    };
+    fields.iter().filter(|(name, _)| is_plain_name(name)).find_map(within)
 }
 
 struct Scope<'a> {

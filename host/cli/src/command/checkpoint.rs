@@ -15,7 +15,7 @@ pub(crate) enum Command {
   eclusa checkpoint reset plant/events --to 2026-03-01 --param tag=TT101
   eclusa checkpoint reset plant/orders --to 41000")]
     Reset(Reset),
-    /// Go on from the same checkpoint after checkpoint_mismatch, as when the data has only moved
+    /// Go on from the same checkpoint after checkpoint_mismatch or source_replaced, as when the data has only moved
     Keep(Job),
     /// Have the next run try again to mark the parked documents
     RetryOwed(Job),

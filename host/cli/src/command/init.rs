@@ -10,9 +10,6 @@ use super::connection::read_password;
 use crate::problem;
 use crate::terminal::Terminal;
 
-/// Writers draw their numbers before they commit, so a few arrive out of order.
-const SEQUENCE_OVERLAP: u32 = 100;
-
 /// Test a connection, and print a configuration with a collector for each collection
 ///
 /// It looks at the newest documents of each to choose a watermark, and names the index that this
@@ -135,14 +132,6 @@ fn collector(path: Vec<String>, collection: &str, way: &Way, terminal: &Terminal
     match way {
         Way::Watermark { field, indexes } => {
             keys["filter"] = field.filter().to_string().into();
-            keys["overlap"] = field
-                .overlap
-                .map_or(SEQUENCE_OVERLAP.into(), |seconds| format!("{seconds}s").into());
-            let late = [
-                "One that arrives more than overlap behind the newest never comes.",
-                "O que chegar com atraso maior que overlap nunca vem.",
-            ];
-            comments.push(terminal.say(late).into());
             let needs =
                 terminal.say(["It needs an index. In mongosh", "Precisa de um índice. No mongosh"]);
             comments.extend(indexes.iter().map(|command| format!("{needs}: {command}")));

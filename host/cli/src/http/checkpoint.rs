@@ -67,7 +67,7 @@ pub(super) async fn reset_checkpoint(
     state(&caller, &job).await
 }
 
-/// Go on from the same checkpoint after `checkpoint_mismatch`, as when the data has only moved
+/// Go on from the same checkpoint after `checkpoint_mismatch` or `source_replaced`, as when the data has only moved
 #[utoipa::path(
     post, path = "/v1/applications/{application}/collectors/{job}/checkpoint/keep",
     params(Job), responses((status = 200, body = Checkpoints)),

@@ -106,7 +106,9 @@ fn status(problem: &Problem) -> StatusCode {
         "forbidden" => StatusCode::FORBIDDEN,
         "not_found" => StatusCode::NOT_FOUND,
         "job_busy" | "job_disabled" | "in_use" | "message_not_dead" => StatusCode::CONFLICT,
-        "checkpoint_mismatch" | "history_lost" | "watch_ended" => StatusCode::CONFLICT,
+        "checkpoint_mismatch" | "history_lost" | "source_replaced" | "watch_ended" => {
+            StatusCode::CONFLICT
+        }
         "plugin_incompatible" | "plugin_differs" | "message_not_pending" => StatusCode::CONFLICT,
         "revision_mismatch" => StatusCode::PRECONDITION_FAILED,
         "limit_exceeded" if matches!(reason, "body" | "message" | "plugin" | "count") => {

@@ -27,7 +27,79 @@ pub fn mixes_modes(projection: &Document) -> bool {
     projection.has(&[Effect::Exclude]) && projection.has(&[Effect::Include, Effect::Compute])
 }
 
+/// The fields of a stored document that a query makes its results of.
+#[derive(Debug, Default, PartialEq)]
+pub struct Inputs {
+    /// Only these paths; `None` for all.
+    pub only: Option<Vec<String>>,
+    /// None of these paths.
+    pub except: Vec<String>,
+    /// Whether a result may lack those fields, or hold other values in them.
+    pub are_reshaped: bool,
+}
+
+impl Inputs {
+    /// Those of a `find` with this projection.
+    pub fn of_find(projection: &Document) -> Self {
+        Projection::of_find(projection).inputs()
+    }
+
+    /// Those of a pipeline. Only a `$project` before any other change narrows them.
+    pub fn of_pipeline(stages: &[Document]) -> Self {
+        let selects =
+            |name: &str| matches!(name, "$match" | "$sort" | "$limit" | "$skip" | "$sample");
+        let mut changes = stages.iter().flatten().filter(|(name, _)| !selects(name));
+        let inputs = match changes.next() {
+            None => Self::default(),
+            Some((name, Bson::Document(fields))) if name == "$project" => {
+                Projection::of_stage(fields).inputs()
+            }
+            Some(_) => Self { are_reshaped: true, ..Self::default() },
+        };
+        Self { are_reshaped: inputs.are_reshaped || changes.next().is_some(), ..inputs }
+    }
+}
+
+/// The path of each field that an expression reads. The empty path is the whole document.
+pub fn references(expression: &Bson) -> Vec<&str> {
+    match expression {
+        Bson::String(text) => {
+            let of_root = ["$$ROOT", "$$CURRENT"].iter().find_map(|root| text.strip_prefix(root));
+            let of_field = || text.strip_prefix('$').filter(|path| !path.starts_with('$'));
+            Vec::from_iter(of_root.map(|rest| rest.trim_start_matches('.')).or_else(of_field))
+        }
+        Bson::Array(items) => items.iter().flat_map(references).collect(),
+        Bson::Document(fields) => {
+            let of_field = |(name, value): (&String, _)| match name.as_str() {
+                "$literal" => Vec::new(),
+                // It may name any field, in a way that is no path.
+                "$getField" => vec![""],
+                _ => references(value),
+            };
+            fields.iter().flat_map(of_field).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 impl Projection {
+    fn inputs(&self) -> Inputs {
+        if !self.includes() {
+            let others = self.0.iter().filter(|rule| rule.effect != Effect::Include);
+            let except = others.map(|rule| rule.path.clone()).collect();
+            return Inputs { except, ..Inputs::default() };
+        }
+        let given = || self.0.iter().filter(|rule| rule.effect != Effect::Exclude);
+        let named = given().map(|rule| rule.path.trim_end_matches(".$"));
+        let paths = Vec::from_iter(named.chain(given().flat_map(|rule| references(&rule.written))));
+        let is_reshaped = |rule: &Rule| rule.effect != Effect::Include || rule.path.ends_with(".$");
+        Inputs {
+            only: (!paths.contains(&"")).then(|| paths.into_iter().map(Into::into).collect()),
+            except: Vec::new(),
+            are_reshaped: given().any(is_reshaped),
+        }
+    }
+
     pub(super) fn of_find(written: &Document) -> Self {
         let mut rules = Vec::new();
         flatten(written, "", &mut rules);

@@ -25,6 +25,9 @@ impl Trace {
     /// The path of the whole document.
     pub const WHOLE: &str = "";
 
+    /// What each name that a trace makes up begins with.
+    pub const ALIAS: &str = "_eclusa_";
+
     /// For a query that leaves these paths as they are.
     pub fn new<'a>(owner: &'static str, paths: impl IntoIterator<Item = &'a str>) -> Self {
         let mut locations = Vec::<(String, String)>::new();
@@ -61,6 +64,20 @@ impl Trace {
             }
         }
         self
+    }
+
+    /// Has a `find`'s projection that computes fields bring the whole stored document along, as
+    /// [`WHOLE`](Self::WHOLE).
+    pub fn with_stored_document(mut self, written: &mut Document) -> Self {
+        let whole = self.locations.iter().position(|(path, _)| path == Self::WHOLE);
+        written.extend(whole.map(|index| self.alias(index)));
+        self
+    }
+
+    /// Whether each result holds a path where the stored document does, with its value.
+    pub fn is_in_place(&self, path: &str) -> bool {
+        self.locations.iter().any(|(known, location)| known == path && location == path)
+            && !self.hidden.iter().any(|hidden| overlaps(hidden, path))
     }
 
     /// Has a pipeline bring the paths along. `None`, and no change, if a result need not come from
@@ -106,7 +123,7 @@ impl Trace {
 
     /// Moves a path to a field of its own, and gives the expression that fills that.
     fn alias(&mut self, index: usize) -> (String, Bson) {
-        let name = format!("_eclusa_{}_{index}", self.owner);
+        let name = format!("{}{}_{index}", Self::ALIAS, self.owner);
         let (path, location) = &mut self.locations[index];
         location.clone_from(&name);
         self.hidden.push(name.clone());

@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use semver::Version;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Application, Host};
-use crate::config::{self, Mark};
+use crate::config::{self, Timetable};
 use crate::database::{Database, Needs, Reading};
 use crate::message::Answers;
 use crate::plugin::Plugin;
@@ -167,6 +167,13 @@ impl<S: Work> Job<S> {
 }
 
 impl Step {
+    /// The job as a delivery gets it with late messages, whose collector has this `order`.
+    pub(crate) fn description_for_late(&self, order: &Value) -> String {
+        let mut description: Value = serde_json::from_str(&self.description).unwrap_or_default();
+        description["late"] = order.clone();
+        description.to_string()
+    }
+
     /// Loads the plugin and has it validate the job. Each problem names its configuration key.
     pub(crate) async fn bind(
         host: &Host,
@@ -199,6 +206,7 @@ impl Step {
             "variables": application.variables,
             "parameters": job.routing.parameters,
             "post_collect": job.routing.post_collect,
+            "time_zone": job.routing.time_zone.as_deref().unwrap_or("UTC"),
             "read": application.read,
             "limits": { "message": application.limits.message, "memory": application.limits.memory },
         });
@@ -226,8 +234,9 @@ impl Step {
         if verdict.has(Trait::Continuous) && job.routing.timetable.is_none() {
             verdict.warnings.push(problem!("watch_on_demand"));
         }
-        if job.host.mark == Mark::Delivered && job.host.version_field.is_none() {
-            verdict.warnings.push(problem!("version_field_advised").under("host.version_field"));
+        let has_cron = matches!(job.routing.timetable, Some(Timetable::Cron(_)));
+        if job.routing.time_zone.is_some() && !has_cron && !verdict.has(Trait::Zoned) {
+            return Err(blame(problem!("config_invalid-zone_alone").under("time_zone")));
         }
         verdict.warnings = verdict.warnings.into_iter().map(blame).collect();
         Ok(Self { name: step.plugin.clone(), plugin, caller, description, verdict })

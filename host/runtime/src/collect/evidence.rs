@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Outset, Run, Shadow};
 use crate::application::{Evidence, Host, Job, REFUSALS};
 use crate::problem::Problem;
-use crate::sandbox::Ending;
+use crate::sandbox::{Ending, is_intended};
 use crate::store::{Slot, Streak};
 
 /// A run that has ended.
@@ -43,8 +43,8 @@ pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: Ended<'_>) -> Opti
     }
     let is_crash = matches!(ending, Some(Ending::Trapped | Ending::OverLimit));
     if is_crash || streak.refused_runs >= REFUSALS {
-        let outset = Outset::from(host.store.checkpoint(slot).await.ok()?);
-        let problem = run.stopped.as_ref()?;
+        let outset = Outset::load(host, slot).await.ok()?;
+        let problem = run.stopped.as_ref().filter(|problem| is_crash || !is_intended(problem))?;
         // The former version will start where the run ended, with no reader to wait for. That is
         // the same input only if this one fails on it too. A shadow's commits are not checked.
         if problem.code() != "plugin_denied"

@@ -1,18 +1,20 @@
 //! The post-collect update. Its marks are owed from the commit, or from the delivery of their
 //! messages, until the server has done them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bson::Document;
+use eclusa_guard::Violation;
 use eclusa_guard::shared::{key, raw};
-use eclusa_guard::{Update, Violation};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::application::{Host, Job};
-use crate::database::{Identity, Reading};
+use crate::config::Mark;
+use crate::database::{Identity, Marked, Reading};
+use crate::fingerprint::Fingerprint;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{Sources, Trait};
-use crate::store::{Fence, Marks, SetAsideRow, Span, Wait, Waiting};
+use crate::store::{Fence, Marks, SetAsideRow, Slot, Span, Wait, Waiting};
 
 /// One command's share, so that each ends well within the timeout.
 const COMMAND_KEYS: usize = 1000;
@@ -22,12 +24,11 @@ const COMMAND_BYTES: usize = 2 << 20;
 const MOST_UNMARKED: usize = 20_000;
 
 /// The marks for a commit's sources, with each document once and none that was set aside.
-pub(super) fn of(job: &Job, sources: &Sources, set_aside: &[SetAsideRow]) -> Result<Vec<Marks>> {
-    let none = template(job, sources)?;
+pub(super) fn of(none: &Marks, sources: &Sources, set_aside: &[SetAsideRow]) -> Vec<Marks> {
     let is_set_aside = matcher(set_aside);
     let keys = IndexSet::<_>::from_iter(keys(sources).filter(|key| !is_set_aside(key)));
     let commands = commands(keys, |key| key.len());
-    Ok(commands.iter().map(|keys| none.with_keys(keys.concat())).collect())
+    commands.iter().map(|keys| none.with_keys(keys.concat())).collect()
 }
 
 /// The same, to wait for the commit's messages. Each of `batches` has its span in every queue.
@@ -35,16 +36,16 @@ pub(super) fn of(job: &Job, sources: &Sources, set_aside: &[SetAsideRow]) -> Res
 /// A document waits for its own messages if the plugin says which they are, and otherwise for all.
 pub(super) fn waiting(
     job: &Job,
+    none: &Marks,
     sources: &Sources,
     set_aside: &[SetAsideRow],
     batches: &[&[Span]],
-) -> Result<Vec<Waiting>> {
-    let none = template(job, sources)?;
+) -> Vec<Waiting> {
     let messages: usize = batches.iter().map(|spans| spans[0].count).sum();
     if !job.step.verdict.has(Trait::Paired) || keys(sources).count() != messages {
         let wait = |marks: Marks| Wait { keys: marks.keys, spans: batches.concat() };
         let waiting = |marks| Waiting { marks: none.clone(), waits: vec![wait(marks)] };
-        return Ok(of(job, sources, set_aside)?.into_iter().map(waiting).collect());
+        return of(none, sources, set_aside).into_iter().map(waiting).collect();
     }
 
     let each_message =
@@ -58,16 +59,31 @@ pub(super) fn waiting(
     by_key.retain(|key, _| !is_set_aside(key));
     let waits = by_key.into_iter().map(|(key, spans)| Wait { keys: key.into(), spans });
     let commands = commands(waits, |wait| wait.keys.len());
-    Ok(commands.into_iter().map(|waits| Waiting { marks: none.clone(), waits }).collect())
+    commands.into_iter().map(|waits| Waiting { marks: none.clone(), waits }).collect()
 }
 
 /// The update, for no document.
-fn template(job: &Job, sources: &Sources) -> Result<Marks> {
+pub(super) async fn template(
+    job: &Job,
+    slot: &Slot,
+    reading: &Reading,
+    sources: &Sources,
+) -> Result<Marks> {
+    let collection = job.config.collection.clone();
+    let layout = reading.layout(&collection).await?;
+    // A version that is part of the key, as `_id` is, guards nothing.
+    let is_in_key = |path: &String| {
+        path == "_id" || matches!(&layout.identity, Identity::Key(paths) if paths.contains(path))
+    };
     Ok(Marks {
         address: job.database.connection.address(),
-        collection: job.config.collection.clone(),
+        collection,
         update: sources.update.as_document().to_vec().map_err(Violation::from)?,
         keys: Vec::new(),
+        version_field: job.config.host.version_field.clone().filter(|path| !is_in_key(path)),
+        field_sets: sources.field_sets.clone(),
+        parameters: (!job.step.verdict.has(Trait::Stateless)).then(|| slot.parameters.clone()),
+        collection_id: layout.id,
     })
 }
 
@@ -105,56 +121,85 @@ fn matcher(set_aside: &[SetAsideRow]) -> impl Fn(&[u8]) -> bool {
     }
 }
 
-/// Does all the marks that the job owes, and warns of those that had to be parked.
+/// What came of the marks that a job owed.
+#[derive(Default)]
+pub(super) struct Settled {
+    /// The warning, if some had to be parked.
+    pub(super) parked: Option<Problem>,
+    /// The keys of the documents that were edited and so stay unmarked, back to back.
+    pub(super) edited: Vec<u8>,
+}
+
+/// Does all the marks that the job owes.
 pub(super) async fn settle(
     host: &Host,
     job: &Job,
     reading: &Reading,
     fence: &Fence,
-) -> Result<Option<Problem>> {
+) -> Result<Settled> {
     let name = &job.config.name;
+    let failed = |problem: Problem| {
+        problem.within("post_collect_owed-failed", vec![("job", name.to_string())])
+    };
+    let mut settled = Settled::default();
     let mut parked = Vec::new();
     while let Some((row, marks)) = host.store.next_marks(name).await? {
         if marks.address != job.database.connection.address() {
             return Err(problem!("post_collect_owed-elsewhere", job = name, place = marks.address));
         }
-        let mut keys = Vec::new();
-        let mut refused = Vec::new();
-        for bytes in marks.keys() {
-            match key::decode(bytes) {
-                Some(key) => keys.push(key),
-                None => {
-                    refused.push((marks.with_keys(bytes.into()), problem!("document_invalid-key")))
-                }
-            }
+        if is_of_former_collection(&marks, reading).await.map_err(failed)? {
+            return Err(problem!("source_replaced-marks", job = name, name = marks.collection));
         }
-        let update = Update::parse(&marks.update)?;
-        let marked = reading.mark(&marks.collection, keys, &update, fence).await;
-        let failed = |problem: Problem| {
-            problem.within("post_collect_owed-failed", vec![("job", name.to_string())])
-        };
-        for (key, problem) in marked.map_err(failed)? {
-            refused.push((marks.with_keys(key.to_vec().map_err(Violation::from)?), problem));
-        }
+        let Marked { refused, edited } = reading.mark(&marks, fence).await.map_err(failed)?;
         parked.extend(refused.iter().map(|(_, problem)| problem.clone()));
-        host.store.finish_marks(name, row, refused, fence).await?;
+        settled.edited.extend(edited.iter().flat_map(|key| marks.identity(key)));
+        let refused =
+            refused.into_iter().map(|(key, problem)| (marks.with_keys(key.into()), problem));
+        host.store
+            .finish_marks(name, row, refused.collect(), marks.with_keys(edited.concat()), fence)
+            .await?;
     }
     let facts = vec![("job", name.to_string()), ("count", parked.len().to_string())];
-    Ok(parked.into_iter().next().map(|first| first.within("post_collect_parked-some", facts)))
+    settled.parked =
+        parked.into_iter().next().map(|first| first.within("post_collect_parked-some", facts));
+    Ok(settled)
+}
+
+/// Has each document that was edited after its message died come again, in that message's place.
+pub(super) async fn supersede(
+    host: &Host,
+    job: &Job,
+    reading: &Reading,
+    fence: &Fence,
+) -> Result<()> {
+    if job.config.host.mark != Mark::Delivered {
+        return Ok(());
+    }
+    let mut edited = HashSet::new();
+    for marks in of_source(host.store.behind_dead(&job.config.name).await?, job, reading).await? {
+        edited.extend(reading.edited(&marks).await?.into_iter().map(Vec::from));
+    }
+    if edited.is_empty() {
+        Ok(())
+    } else {
+        host.store.supersede(&job.config.name, edited, fence).await
+    }
 }
 
 /// The keys of the job's documents that were handed over and whose marks are not done.
-pub(super) async fn outstanding(host: &Host, job: &Job) -> Result<Vec<Document>> {
+pub(super) async fn outstanding(
+    host: &Host,
+    job: &Job,
+    reading: &Reading,
+) -> Result<Vec<Document>> {
     let name = &job.config.name;
-    let address = job.database.connection.address();
-    let own_keys = |all: &[Marks]| {
-        let is_own =
-            |marks: &&Marks| marks.address == address && marks.collection == job.config.collection;
-        Vec::from_iter(all.iter().filter(is_own).flat_map(Marks::keys).filter_map(key::decode))
+    let keys = |own: Vec<Marks>| {
+        let keys = own.iter().flat_map(Marks::keys);
+        Vec::from_iter(keys.filter_map(|key| key::decode(&Fingerprint::strip(key))))
     };
     let marks = host.store.marks(name).await?;
-    let due = own_keys(&marks.due);
-    let mut waiting = own_keys(&marks.waiting);
+    let due = keys(of_source(marks.due, job, reading).await?);
+    let mut waiting = keys(of_source(marks.waiting, job, reading).await?);
     if due.len() > MOST_UNMARKED {
         return Err(problem!("post_collect_parked-many", job = name, count = due.len()));
     }
@@ -168,6 +213,26 @@ pub(super) async fn outstanding(host: &Host, job: &Job) -> Result<Vec<Document>>
         }
     }
     Ok([due, waiting].concat())
+}
+
+/// Those of the marks that are for the collection which the job reads now.
+async fn of_source(all: Vec<Marks>, job: &Job, reading: &Reading) -> Result<Vec<Marks>> {
+    let mut own = Vec::new();
+    for marks in all {
+        if marks.address == job.database.connection.address()
+            && marks.collection == job.config.collection
+            && !is_of_former_collection(&marks, reading).await?
+        {
+            own.push(marks);
+        }
+    }
+    Ok(own)
+}
+
+/// Whether their collection was dropped, and another has its name. Their keys may name other documents there.
+async fn is_of_former_collection(marks: &Marks, reading: &Reading) -> Result<bool> {
+    let present = reading.layout(&marks.collection).await?.id;
+    Ok(marks.collection_id.as_ref().zip(present).is_some_and(|(own, present)| *own != present))
 }
 
 /// Why these marks may hit a document that was not handed over.

@@ -90,6 +90,8 @@ async fn scope(
             match events.recv().await? {
                 Event::Checkpoint { scope, .. } => return Some(scope),
                 Event::Recalled { reply } => drop(reply.send(Vec::new())),
+                Event::State { reply, .. } => drop(reply.send(Vec::new())),
+                Event::SetAsideCount { reply } => drop(reply.send(0)),
                 _ => {}
             }
         }

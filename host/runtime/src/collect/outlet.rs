@@ -44,6 +44,8 @@ pub(super) struct Outlet<'h, 'a> {
     spool: Spool,
     /// The batch being filled, and the full ones that are not yet spooled.
     batch: Lines,
+    /// Whether the messages that come now are late.
+    is_late: bool,
     entries: Vec<Entry>,
     /// Each batch's span in each queue, for the whole run.
     spans: Vec<Span>,
@@ -99,6 +101,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
             queues,
             spool: Spool { run: MessageId::series().to_string(), lifetime, fence, count: 0 },
             batch: Lines::default(),
+            is_late: false,
             entries: Vec::new(),
             spans: Vec::new(),
             answer: Vec::new(),
@@ -166,6 +169,15 @@ impl<'h, 'a> Outlet<'h, 'a> {
         Ok(())
     }
 
+    /// A batch holds only late messages, or none.
+    pub(super) fn set_late(&mut self, is_late: bool) -> Result<()> {
+        if is_late != self.is_late {
+            self.seal()?;
+        }
+        self.is_late = is_late;
+        Ok(())
+    }
+
     async fn make_room(&mut self, lines: &Lines) {
         let unsealed = (self.batch.as_str().len() + lines.as_str().len()) * self.queues.len();
         let [storing, answering] = &mut self.held;
@@ -230,6 +242,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
                 lines: lines.clone(),
                 offered_for,
                 is_awaited: self.is_awaited(),
+                late: self.job.step.verdict.needs.order.clone().filter(|_| self.is_late),
                 ..Entry::new(queue)
             };
             self.uncommitted.bytes += lines.as_str().len() as u64;

@@ -1,20 +1,57 @@
+//! Which checkpoint a run's parameter values lead to.
+
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::config::{Application, Job};
+use super::keeps_state;
+use super::start::instant;
+use crate::application::{Host, Job};
+use crate::config::{self, Application};
 use crate::problem::{Result, excerpt, problem};
+use crate::sandbox::ParameterType;
 use crate::store::Slot;
 
 /// The values are part of a checkpoint's key, and of every query.
 const LIMIT: usize = 1 << 20;
 
 /// Gives each declared parameter its value: the caller's, or else the variable of that name.
-pub(crate) fn slot(
+///
+/// Spellings that the job reads as one value, such as `7` and `"7"` under `$numberLong`, share a
+/// checkpoint. One that is stored under another spelling than the usual one goes on under that.
+pub(crate) async fn slot(host: &Host, job: &Job, given: &Map<String, Value>) -> Result<Slot> {
+    let types = &job.step.verdict.needs.parameters;
+    let values = values(&job.application, &job.config, given)?;
+    let respelt = |spell: fn(&Value, ParameterType) -> Option<Value>| {
+        let values = values.iter().map(|(&name, &value)| {
+            let other = types.get(name).and_then(|kind| spell(value, *kind));
+            (name, other.unwrap_or_else(|| value.clone()))
+        });
+        slot_of(&job.config, &BTreeMap::from_iter(values))
+    };
+    let as_given = slot_of(&job.config, &values)?;
+    if types.is_empty() || !keeps_state(job) {
+        return Ok(as_given);
+    }
+    let usual = respelt(usual)?;
+    let spellings = vec![usual.clone(), as_given, respelt(as_text)?];
+    Ok(host.store.first_known(spellings).await?.unwrap_or(usual))
+}
+
+/// As [`slot`], for a job whose plugin cannot say how it reads the values.
+pub(crate) fn slot_as_given(
     application: &Application,
-    job: &Job,
+    job: &config::Job,
     given: &Map<String, Value>,
 ) -> Result<Slot> {
+    slot_of(job, &values(application, job, given)?)
+}
+
+fn values<'a>(
+    application: &'a Application,
+    job: &'a config::Job,
+    given: &'a Map<String, Value>,
+) -> Result<BTreeMap<&'a String, &'a Value>> {
     let declared = &job.routing.parameters;
     if let Some(name) = given.keys().find(|name| !declared.contains(name)) {
         return Err(problem!(
@@ -30,10 +67,89 @@ pub(crate) fn slot(
     if !missing.is_empty() {
         return Err(problem!("parameter_missing", names = missing.join(", ")));
     }
-    let values: BTreeMap<_, _> = declared.iter().map(|name| (name, value(name))).collect();
+    Ok(declared.iter().filter_map(|name| Some((name, value(name)?))).collect())
+}
+
+fn slot_of(job: &config::Job, values: &impl serde::Serialize) -> Result<Slot> {
     let parameters = serde_json::json!(values).to_string();
     if parameters.len() > LIMIT {
         return Err(problem!("limit_exceeded-parameters", bytes = LIMIT));
     }
     Ok(Slot { job: job.name.clone(), parameters })
+}
+
+/// The one spelling of a value of this type. `None` if it is no such value.
+fn usual(value: &Value, kind: ParameterType) -> Option<Value> {
+    let text = match value {
+        Value::Array(_) if kind == ParameterType::Text => return None,
+        Value::Array(items) => {
+            return items.iter().map(|item| usual(item, kind)).collect();
+        }
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    match kind {
+        ParameterType::Integer => text.parse::<i64>().ok().map(Into::into),
+        ParameterType::Double => serde_json::Number::from_f64(text.parse().ok()?).map(Into::into),
+        ParameterType::Date => {
+            let time = match value.as_i64() {
+                Some(millis) => jiff::Timestamp::from_millisecond(millis).ok()?,
+                None => instant(&text).filter(|_| text.get(4..5) == Some("-"))?,
+            };
+            Some(format!("{time:.3}").into())
+        }
+        ParameterType::Hexadecimal => value.as_str().map(|text| text.to_lowercase().into()),
+        ParameterType::Text => Some(text.into()),
+        ParameterType::Unknown => None,
+    }
+}
+
+/// A number as `--param` gives it.
+fn as_text(value: &Value, kind: ParameterType) -> Option<Value> {
+    usual(value, kind).filter(Value::is_number).map(|number| number.to_string().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_spellings_of_one_value_become_one() {
+        let cases = [
+            (ParameterType::Integer, json!([7, "7", "+07"])),
+            (ParameterType::Integer, json!([[1, 2], ["1", 2]])),
+            (ParameterType::Double, json!([7, 7.0, "7.00"])),
+            (
+                ParameterType::Date,
+                json!(["2026-03-01", "2026-02-28T21:00:00-03:00", 1_772_323_200_000_i64]),
+            ),
+            (ParameterType::Hexadecimal, json!(["0a", "0A"])),
+            (ParameterType::Text, json!([7, "7"])),
+        ];
+        for (kind, spellings) in cases {
+            let mut all = spellings.as_array().unwrap().iter().map(|own| usual(own, kind).unwrap());
+            let first = all.next().unwrap();
+            assert!(all.all(|other| other == first), "{spellings}");
+        }
+        assert_eq!(usual(&json!("seven"), ParameterType::Integer), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_number_keeps_every_digit(integer: i64, double in -1e300..1e300_f64) {
+            let of_text = |text: String, kind| usual(&text.into(), kind);
+            prop_assert_eq!(of_text(integer.to_string(), ParameterType::Integer), Some(integer.into()));
+            prop_assert_eq!(of_text(double.to_string(), ParameterType::Double), Some(double.into()));
+        }
+    }
 }

@@ -6,15 +6,20 @@ use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::deferral::Deferral;
 use super::outlet::Outlet;
 use super::set_aside::SetAsides;
-use super::{Options, Run, expect_readable, keeps_state, lease_name, marks, meaning};
+use super::state::KeyedState;
+use super::{Options, Run, expect_readable, keeps_state, lease_name, marks, meaning, source};
 use crate::application::{Host, Job};
 use crate::budget;
 use crate::database::Reading;
+use crate::fingerprint::Fingerprint;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{self, Checkpoint, Event, Failed, Marking, Reader, Source, Sources, Trait};
-use crate::store::{CheckpointState, Commit, Fence, Request, SetAsideRow, Slot};
+use crate::store::{
+    CheckpointState, Commit, Fence, Lineage, Marks, Request, SetAsideRow, Slot, Waiting,
+};
 
 pub(super) struct Runner<'a, 'p> {
     pub(super) host: &'a Host,
@@ -25,7 +30,11 @@ pub(super) struct Runner<'a, 'p> {
     pub(super) request: Option<Request>,
     pub(super) fence: Fence,
     pub(super) started_at: Timestamp,
+    pub(super) is_one_off: bool,
     pub(super) stored: CheckpointState,
+    pub(super) state: KeyedState,
+    pub(super) source: source::Source,
+    pub(super) deferral: Deferral,
     /// What the guest said that its checkpoint follows.
     pub(super) scope: String,
     pub(super) set_aside: SetAsides,
@@ -41,13 +50,15 @@ impl Runner<'_, '_> {
         }
         if !self.options.dry_run {
             self.settle_marks().await?;
+            marks::supersede(host, &job, &self.reading, &self.fence).await?;
             outlet.open(keeps_state(&job).then(|| lease_name(&job, &self.slot))).await?;
         }
         let reader = self.reader().await?;
         let parameters = self.slot.parameters.clone();
         let start = self.stored.start.clone();
-        let (run, mut events) =
+        let (mut run, mut events) =
             sandbox::Run::new(parameters, start, job.config.routing.post_collect.clone());
+        run.is_one_off = self.is_one_off;
         // A task of its own, so that the guest converts while its last piece is written.
         let guest = AbortOnDropHandle::new(tokio::spawn(budget::inherit(async move {
             job.step
@@ -64,6 +75,9 @@ impl Runner<'_, '_> {
         }
         let ended = guest.await.map_err(|panic| problem!("internal", cause = panic))?;
         ended.map_err(|failed| Failed { problem: self.locate(failed.problem), ..failed })?;
+        if !self.options.dry_run {
+            self.deferral.end(host, self.job, &mut self.run).await?;
+        }
         Ok(self.reading.stall().map_or(Ok(()), Err)?)
     }
 
@@ -74,8 +88,10 @@ impl Runner<'_, '_> {
         self.set_aside = set_aside;
         let mut marking = None;
         if job.config.routing.post_collect.is_some() {
-            excluded.extend(marks::outstanding(host, job).await?);
-            marking = Some(Marking::new(&job.config, excluded));
+            excluded.extend(marks::outstanding(host, job, &self.reading).await?);
+            excluded.extend(self.deferral.begin(host, job).await?);
+            let other_paths = host.marked_paths.of_others(&host.store, job).await?;
+            marking = Some(Marking { excluded, other_paths, ..Marking::new(&job.config) }.into());
         }
         Ok(Reader {
             source: Source::Database {
@@ -90,7 +106,14 @@ impl Runner<'_, '_> {
 
     async fn handle(&mut self, event: Event, outlet: &mut Outlet<'_, '_>) -> Result<(), Failed> {
         match event {
-            Event::Checkpoint { scope, reply } => drop(reply.send(self.checkpoint(scope).await?)),
+            Event::Checkpoint { scope, reply } => {
+                let checkpoint = self.checkpoint(scope).await?;
+                let former = checkpoint.as_ref().map(|_| self.stored.lineage.clone());
+                self.source =
+                    source::Source::check(self.job, &self.reading, &former.unwrap_or_default())
+                        .await?;
+                reply.send(checkpoint).ok();
+            }
             Event::Emit(emitted) | Event::EmitKeyed(emitted, _) => {
                 let lines = emitted.check().map_err(Failed::refused)?;
                 if let Some(progress) = &mut self.options.progress {
@@ -98,12 +121,16 @@ impl Runner<'_, '_> {
                 }
                 outlet.emit(lines).await?;
             }
-            Event::Commit { checkpoint, sources, done } => {
-                if let Some(checkpoint) = &checkpoint {
-                    self.expect_declared(checkpoint.format).map_err(Failed::refused)?;
-                }
-                self.commit(checkpoint, sources, outlet).await?;
+            Event::Late(is_late) => outlet.set_late(is_late)?,
+            Event::Commit { commit, done } => {
+                self.expect_declared(&commit).map_err(Failed::refused)?;
+                self.commit(commit, outlet).await?;
                 done.send(()).ok();
+            }
+            Event::State { query, reply } => drop(reply.send(self.state.read(query).await?)),
+            Event::SourceReplaced { reply } => drop(reply.send(self.source.replaced.clone())),
+            Event::SetAsideCount { reply } => {
+                reply.send(self.host.store.set_aside(&self.slot.job, 0).await?.0).ok();
             }
             Event::SetAside { key, note, problem } => {
                 let collection = &self.job.config.collection;
@@ -148,15 +175,17 @@ impl Runner<'_, '_> {
 
     async fn commit(
         &mut self,
-        checkpoint: Option<Checkpoint>,
-        sources: Option<Sources>,
+        sandbox::Commit { checkpoint, state, sources }: sandbox::Commit,
         outlet: &mut Outlet<'_, '_>,
     ) -> Result<()> {
         // State moves only after the messages are safe with whoever takes them.
         let handover = outlet.flush().await?;
-        let set_aside = self.set_aside.take();
+        let (set_aside, recollected) = self.set_aside.take();
         let newly_set_aside = set_aside.added.len() as u64;
-        let moves_state = checkpoint.is_some() || sources.is_some();
+        let moves_state = checkpoint.is_some()
+            || sources.is_some()
+            || !state.is_empty()
+            || !recollected.is_empty();
         let has_messages = handover.spool.count > 0 || !handover.entries.is_empty();
         let is_stored =
             !self.options.dry_run && (moves_state || has_messages || !set_aside.is_empty());
@@ -164,14 +193,8 @@ impl Runner<'_, '_> {
             if checkpoint.is_none() && self.job.config.routing.post_collect.is_some() {
                 self.run.taken = Some(digest(sources.as_ref(), &set_aside.added));
             }
-            let (marks, waiting) = match &sources {
-                Some(sources) if outlet.is_awaited() => {
-                    let batches = outlet.uncommitted_batches();
-                    (Vec::new(), marks::waiting(self.job, sources, &set_aside.added, &batches)?)
-                }
-                Some(sources) => (marks::of(self.job, sources, &set_aside.added)?, Vec::new()),
-                None => Default::default(),
-            };
+            let (marks, waiting) = self.marks(sources.as_ref(), &set_aside.added, outlet).await?;
+            let last_event = self.reading.last_event().or(self.source.lineage.last_event);
             let meaning = meaning::of(self.job, self.scope.clone());
             let counts_on_tick = self.options.timetable.is_some() && !keeps_state(self.job);
             let plugin = &self.job.step.name;
@@ -179,6 +202,9 @@ impl Runner<'_, '_> {
                 slot: self.slot.clone(),
                 revision: moves_state.then_some(self.stored.revision),
                 checkpoint: checkpoint.map(|Checkpoint { format, state }| (meaning, format, state)),
+                lineage: Lineage { last_event, ..self.source.lineage.clone() },
+                state,
+                recollected,
                 author: (plugin.clone(), self.job.pins[plugin].version.clone()),
                 marks,
                 waiting,
@@ -194,6 +220,8 @@ impl Runner<'_, '_> {
             self.host.store.commit(commit).await?;
             self.stored.revision += i64::from(moves_state);
             self.run.has_moved = true;
+        } else {
+            self.state.pretend(state);
         }
         self.set_aside.committed += newly_set_aside;
         outlet.committed(&mut self.run);
@@ -205,19 +233,40 @@ impl Runner<'_, '_> {
         Ok(())
     }
 
-    fn expect_declared(&self, format: u32) -> Result<()> {
+    /// The marks of a commit: those that are owed at once, and those that wait for its messages.
+    async fn marks(
+        &mut self,
+        sources: Option<&Sources>,
+        set_aside: &[SetAsideRow],
+        outlet: &mut Outlet<'_, '_>,
+    ) -> Result<(Vec<Marks>, Vec<Waiting>)> {
+        let Some(sources) = sources else { return Ok(Default::default()) };
+        let none = marks::template(self.job, &self.slot, &self.reading, sources).await?;
+        Ok(if outlet.is_awaited() {
+            let batches = outlet.uncommitted_batches();
+            (Vec::new(), marks::waiting(self.job, &none, sources, set_aside, &batches))
+        } else {
+            (marks::of(&none, sources, set_aside), Vec::new())
+        })
+    }
+
+    fn expect_declared(&self, commit: &sandbox::Commit) -> Result<()> {
         let step = &self.job.step;
-        if step.verdict.has(Trait::Stateless)
-            || !step.plugin.manifest.checkpoint_formats.contains(&format)
-        {
-            return Err(problem!("plugin_denied-checkpoint", format = format));
+        let is_stateless = step.verdict.has(Trait::Stateless);
+        let formats = &step.plugin.manifest.checkpoint_formats;
+        match commit.checkpoint.as_ref().map(|checkpoint| checkpoint.format) {
+            Some(format) if is_stateless || !formats.contains(&format) => {
+                Err(problem!("plugin_denied-checkpoint", format = format))
+            }
+            _ if is_stateless && !commit.state.is_empty() => Err(problem!("plugin_denied-state")),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     async fn settle_marks(&mut self) -> Result<()> {
-        let parked = marks::settle(self.host, self.job, &self.reading, &self.fence).await?;
-        self.run.warnings.extend(parked);
+        let settled = marks::settle(self.host, self.job, &self.reading, &self.fence).await?;
+        self.run.warnings.extend(settled.parked);
+        self.deferral.edited.extend(settled.edited);
         Ok(())
     }
 
@@ -235,9 +284,8 @@ impl Runner<'_, '_> {
 }
 
 fn digest(sources: Option<&Sources>, set_aside: &[SetAsideRow]) -> [u8; 32] {
-    let keys = sources
-        .map(|sources| &sources.keys)
-        .into_iter()
-        .chain(set_aside.iter().map(|row| &row.key));
+    let keys = sources.into_iter().flat_map(|sources| eclusa_guard::split(&sources.keys).flatten());
+    let keys = keys.map(|key| Fingerprint::strip(key.as_bytes()));
+    let keys = keys.chain(set_aside.iter().map(|row| row.key[..].into()));
     keys.fold(Sha256::new(), Sha256::chain_update).finalize().into()
 }

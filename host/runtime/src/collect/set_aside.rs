@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
-use bson::Document;
+use bson::{Document, rawdoc};
 use eclusa_guard::shared::key;
 
 use super::keeps_state;
 use crate::application::{Host, Job};
 use crate::extended_json::show_key;
 use crate::problem::{Problem, Result};
+use crate::sandbox::is_intended;
 use crate::store::{MOST_SET_ASIDE, SetAsideChange, SetAsideRow, Slot, too_many};
 
 /// The recalled documents that one run takes, so that one query can name them.
@@ -18,6 +19,8 @@ const RECALLED_AT_ONCE: usize = 1000;
 pub(super) struct SetAsides {
     /// What the next commit does.
     change: SetAsideChange,
+    /// The keys of the edited documents that it is done with.
+    recollected: Vec<Vec<u8>>,
     /// The names of the rows that the run has added.
     met: HashSet<String>,
     /// The key and the problem of the first.
@@ -52,7 +55,7 @@ impl SetAsides {
         if self.met.len() > MOST_SET_ASIDE { Err(too_many(&slot.job)) } else { Ok(()) }
     }
 
-    /// The key and the note of those that the operator wants again, and whether more are waiting.
+    /// The key and the note of those that the operator wants again or that were edited, and whether more are waiting.
     pub(super) async fn recall(
         &mut self,
         host: &Host,
@@ -64,19 +67,29 @@ impl SetAsides {
         }
         let mut rows =
             host.store.recalled(slot, &job.config.collection, RECALLED_AT_ONCE + 1).await?;
-        let has_more = rows.len() > RECALLED_AT_ONCE;
+        let marks = job.config.routing.post_collect.is_some();
+        let mut edited =
+            if marks { host.store.edited(slot, RECALLED_AT_ONCE + 1).await? } else { Vec::new() };
+        let has_more = rows.len() + edited.len() > RECALLED_AT_ONCE;
         rows.truncate(RECALLED_AT_ONCE);
-        let recalled = rows.iter().map(|row| (row.key.clone(), row.note.clone())).collect();
+        edited.truncate(RECALLED_AT_ONCE - rows.len());
+        let note = rawdoc! { "edited": true }.into_bytes();
+        let recalled = rows.iter().map(|row| (row.key.clone(), row.note.clone()));
+        let recalled =
+            recalled.chain(edited.iter().map(|key| (key.clone(), note.clone()))).collect();
         self.change.removed.extend(rows);
+        self.recollected = edited;
         Ok((recalled, has_more))
     }
 
-    pub(super) fn take(&mut self) -> SetAsideChange {
-        std::mem::take(&mut self.change)
+    /// What a commit does, and the keys of the edited documents that it is done with.
+    pub(super) fn take(&mut self) -> (SetAsideChange, Vec<Vec<u8>>) {
+        (std::mem::take(&mut self.change), std::mem::take(&mut self.recollected))
     }
 
+    /// Why the first was set aside, unless that was on purpose.
     pub(super) fn first_problem(&self) -> Option<Problem> {
-        self.first.as_ref().map(|(_, problem)| problem.clone())
+        self.first.as_ref().map(|(_, problem)| problem.clone()).filter(|own| !is_intended(own))
     }
 
     /// Tells of those that were committed.

@@ -7,7 +7,8 @@ use bson::Bson;
 use tokio::sync::mpsc::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::application::{Job, Step};
+use super::state::KeyedState;
+use crate::application::{Host, Job, Step};
 use crate::budget;
 use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
@@ -21,7 +22,7 @@ pub(crate) struct Shadow {
     events: Receiver<Event>,
     guest: Option<AbortOnDropHandle<Result<(), Failed>>>,
     /// As the call last committed it.
-    pub(crate) checkpoint: Option<Checkpoint>,
+    pub(crate) outset: Outset,
     /// Whether the call left documents waiting.
     pub(crate) has_more: bool,
     /// The key of each document that gave no message, and why.
@@ -39,13 +40,23 @@ pub(crate) struct Batch {
 #[derive(Clone, Default)]
 pub(crate) struct Outset {
     pub(crate) checkpoint: Option<Checkpoint>,
-    /// For a run without one.
+    pub(crate) state: KeyedState,
+    /// For a run without a checkpoint.
     pub(crate) start: Option<Bson>,
 }
 
-impl From<CheckpointState> for Outset {
-    fn from(CheckpointState { checkpoint, start, .. }: CheckpointState) -> Self {
-        Self { checkpoint: checkpoint.map(|(format, state)| Checkpoint { format, state }), start }
+impl Outset {
+    /// Where the next run would begin.
+    pub(crate) async fn load(host: &Host, slot: &Slot) -> Result<Self> {
+        Ok(Self::new(host.store.checkpoint(slot).await?, KeyedState::new(&host.store, slot)))
+    }
+
+    pub(super) fn new(
+        CheckpointState { checkpoint, start, .. }: CheckpointState,
+        state: KeyedState,
+    ) -> Self {
+        let checkpoint = checkpoint.map(|(format, state)| Checkpoint { format, state });
+        Self { checkpoint, state, start }
     }
 }
 
@@ -76,11 +87,13 @@ impl Shadow {
             source: Source::Database { reading: super::rereading(job).into(), listens: false },
             queries: None,
             grants: job.application.grants(),
-            marking: post_collect.is_some().then(|| Marking::new(&job.config, Vec::new())),
+            marking: post_collect.is_some().then(|| Marking::new(&job.config).into()),
         };
-        let (mut run, events) = Run::new(slot.parameters.clone(), outset.start, post_collect);
+        let (mut run, events) =
+            Run::new(slot.parameters.clone(), outset.start.clone(), post_collect);
         run.rereading = rereading;
-        Self::start(&job.step, caller.into(), reader, (run, events), outset.checkpoint)
+        run.is_one_off = true;
+        Self::start(&job.step, caller.into(), reader, (run, events), outset)
     }
 
     /// Calls a step's guest with this reader, which need have no server behind it.
@@ -89,7 +102,7 @@ impl Shadow {
         caller: Arc<Caller>,
         reader: Reader,
         (run, events): (Run, Receiver<Event>),
-        checkpoint: Option<Checkpoint>,
+        outset: Outset,
     ) -> Self {
         let plugin = step.plugin.clone();
         let description = step.description.clone();
@@ -99,7 +112,7 @@ impl Shadow {
         Self {
             events,
             guest: Some(AbortOnDropHandle::new(guest)),
-            checkpoint,
+            outset,
             has_more: false,
             set_aside: Vec::new(),
             warnings: Vec::new(),
@@ -122,9 +135,16 @@ impl Shadow {
                         keys: keys.collect::<Result<_>>().map_err(Failed::refused)?,
                     }));
                 }
-                Event::Checkpoint { reply, .. } => drop(reply.send(self.checkpoint.clone())),
-                Event::Commit { checkpoint, done, .. } => {
-                    self.checkpoint = checkpoint.or(self.checkpoint.take());
+                Event::Checkpoint { reply, .. } => drop(reply.send(self.outset.checkpoint.clone())),
+                Event::State { query, reply } => {
+                    drop(reply.send(self.outset.state.read(query).await?))
+                }
+                Event::SourceReplaced { reply } => drop(reply.send(None)),
+                Event::SetAsideCount { reply } => drop(reply.send(0)),
+                Event::Late(_) => {}
+                Event::Commit { commit, done } => {
+                    self.outset.checkpoint = commit.checkpoint.or(self.outset.checkpoint.take());
+                    self.outset.state.pretend(commit.state);
                     done.send(()).ok();
                 }
                 Event::SetAside { key, problem, .. } => self.set_aside.push((key, problem)),

@@ -43,7 +43,7 @@ fn timestamp(text: &str) -> Option<Bson> {
 }
 
 /// In UTC, unless it has an offset.
-fn instant(text: &str) -> Option<Timestamp> {
+pub(super) fn instant(text: &str) -> Option<Timestamp> {
     let in_utc = |_| tz::Offset::UTC.to_timestamp(text.parse::<civil::DateTime>()?);
     text.parse().or_else(in_utc).ok()
 }

@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use eclusa_guard::Grants;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -152,6 +153,7 @@ pub(crate) struct Step {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Routing {
     pub(crate) timetable: Option<Timetable>,
+    pub(crate) time_zone: Option<String>,
     pub(crate) deliver_to: Vec<JobName>,
     pub(crate) parameters: Vec<String>,
     /// As JSON text.
@@ -280,14 +282,35 @@ impl Routing {
             |name: &String| name.parse().unwrap_or_else(|_| JobName::new(application, name));
         let as_text =
             |update: &Value| update.as_str().map_or_else(|| update.to_string(), str::to_owned);
-        let deliver_to: indexmap::IndexSet<_> =
+        let deliver_to: IndexSet<_> =
             table.names("deliver_to")?.iter().flatten().map(destination).collect();
+        let (timetable, time_zone) = Timetable::read(table)?;
         Ok(Self {
-            timetable: Timetable::read(table)?,
+            timetable,
+            time_zone,
             deliver_to: deliver_to.into_iter().collect(),
             parameters: table.names("parameters")?.unwrap_or_default(),
             post_collect: table.get("post_collect").map(as_text),
         })
+    }
+
+    /// The paths that the post-collect update writes. One that leads into an array ends there.
+    pub(crate) fn marked_paths(&self) -> Vec<String> {
+        let update = self.post_collect.as_deref().and_then(|text| serde_json::from_str(text).ok());
+        let update: IndexMap<String, Map<String, Value>> = update.unwrap_or_default();
+        let paths = update.iter().flat_map(|(operator, fields)| {
+            let new_names = fields.values().filter_map(Value::as_str);
+            fields
+                .keys()
+                .map(String::as_str)
+                .chain(new_names.filter(move |_| operator == "$rename"))
+        });
+        let is_name = |part: &&str| !part.starts_with('$') && part.parse::<u32>().is_err();
+        let up_to_array = |path: &str| {
+            let mut parts = path.split('.');
+            Vec::from_iter(parts.next().into_iter().chain(parts.take_while(is_name))).join(".")
+        };
+        paths.map(up_to_array).collect()
     }
 
     /// Refuses a key of the host's that would have no effect.

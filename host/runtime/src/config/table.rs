@@ -85,12 +85,7 @@ impl<'a> Table<'a> {
 
     /// From a millisecond to ten years.
     pub(super) fn duration(&mut self, key: &'static str) -> Result<Option<Duration>> {
-        let convert = |value: &Value| {
-            let span: jiff::Span = value.as_str()?.trim().to_lowercase().parse().ok()?;
-            let duration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
-            let is_sane = (1..=315_360_000_000).contains(&duration.as_millis());
-            is_sane.then(|| duration.unsigned_abs())
-        };
+        let convert = |value: &Value| crate::calendar::duration(value.as_str()?);
         self.read(key, convert, |found| problem!("config_invalid-duration", found = found))
     }
 

@@ -53,7 +53,7 @@ proptest! {
 #[test]
 fn cron_follows_its_time_zone_through_a_change_of_clocks() {
     let keys = json!({ "cron": "0 8 * * *", "time_zone": "Europe/Lisbon" });
-    let timetable = Timetable::read(&mut Table::of(&keys).unwrap()).unwrap().unwrap();
+    let timetable = Timetable::read(&mut Table::of(&keys).unwrap()).unwrap().0.unwrap();
     let winter = timetable.after("2026-03-28T00:00:00Z".parse().unwrap()).unwrap();
     assert_eq!(
         [winter, timetable.after(winter).unwrap()].map(|tick| tick.to_string()),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bson::{RawDocument, RawDocumentBuf, doc, rawdoc};
+use bson::{Document, RawDocument, RawDocumentBuf, doc, rawdoc};
 use eclusa_guard::{Grants, Violation, Watch};
 use mongodb::options::ReadPreference;
 use mongodb::raw_batch_cursor::RawBatchCursor;
@@ -54,6 +54,8 @@ struct Open {
     /// The collection did not exist when the stream was opened.
     is_absent: bool,
     shards: Option<Shards>,
+    /// What to open instead at an update that has no post-image, as one from before they were kept.
+    without_images: Option<Watch>,
 }
 
 /// How far a stream that is merged from shards has come, and must come.
@@ -65,7 +67,13 @@ struct Shards {
 }
 
 impl Database {
-    pub(super) async fn watch(self: &Arc<Self>, watch: Watch, listens: bool) -> Result<Changes> {
+    /// `has_images` asks for the post-image of each update, in place of the document as it is now.
+    pub(super) async fn watch(
+        self: &Arc<Self>,
+        watch: Watch,
+        listens: bool,
+        has_images: bool,
+    ) -> Result<Changes> {
         let collection = watch.collection().to_owned();
         let until = Instant::now() + LISTEN;
         let shards = match self.server().await?.merges_streams() {
@@ -73,7 +81,12 @@ impl Database {
             false => None,
         };
         let is_absent = !self.has_collection(&collection).await?;
-        let mut command = doc! { "aggregate": &collection, "pipeline": watch.pipeline() };
+        let mut pipeline = watch.pipeline();
+        // With "whenAvailable", a missing image would be a null that a `$match` drops in silence.
+        if has_images && let Ok(options) = pipeline[0].get_document_mut("$changeStream") {
+            options.insert("fullDocument", "required");
+        }
+        let mut command = doc! { "aggregate": &collection, "pipeline": pipeline };
         // Every other query of a collection takes its collation by itself.
         if !is_absent && let Some(collation) = self.collation(&collection).await? {
             command.insert("collation", collation);
@@ -110,6 +123,7 @@ impl Database {
             until,
             is_absent,
             shards,
+            without_images: has_images.then_some(watch),
         };
         Ok(Changes { token, state: State::Open((open, cursor).into()) })
     }
@@ -121,7 +135,9 @@ impl Database {
         let fields = doc! { "_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1 };
         let query = doc! { "pipeline": [{ "$match": of_documents }, { "$project": fields }] };
         let query = query.to_vec().map_err(Violation::from)?;
-        self.watch(Watch::parse(collection, &query, &Grants::new(None))?, false).await.map(drop)
+        self.watch(Watch::parse(collection, &query, &Grants::new(None))?, false, false)
+            .await
+            .map(drop)
     }
 
     /// Rewords what the server says of change streams.
@@ -180,6 +196,13 @@ impl Changes {
             Some(first) => Ok((Some(first), cursor)),
             None => database.next_batch(cursor).await,
         };
+        if fetched.as_ref().is_err_and(|failure| failure.means(Meaning::NoImage))
+            && let Some(watch) = open.without_images
+        {
+            let token = Document::try_from(&*self.token).map_err(Violation::from)?;
+            *self = database.watch(watch.resumed(token), open.listens, false).await?;
+            return Ok(Vec::new());
+        }
         let (batch, cursor) =
             fetched.map_err(|failure| database.explain_stream(failure, &open.collection))?;
         // It may have been made with a collation, so the next call opens the stream again.

@@ -182,6 +182,7 @@ impl Database {
             | Meaning::NoCollection
             | Meaning::StreamsDisabled
             | Meaning::StreamsNeedOplog
+            | Meaning::NoImage
             | Meaning::HistoryLost => (said("query_refused"), Fate::Blocked),
             Meaning::Faulty(Fault::ShardKeyMissing) => {
                 (said("write_refused-shard_key"), Fate::Refused)

@@ -10,16 +10,24 @@ use crate::problem::{Result, problem};
 use crate::server::{Feature, Server};
 
 /// A server at one instant.
+#[derive(Clone)]
 pub(crate) struct Hello {
     pub(crate) server: Server,
     clock: Option<DateTime>,
     /// The one process that takes its writes. A router is not that.
-    process: Option<ObjectId>,
-    /// Of a replica set.
+    pub(super) process: Option<ObjectId>,
+    /// Of a replica set: the primary's address, that process with its election, and its writes.
+    pub(super) node: Option<String>,
+    pub(super) primary: Option<String>,
     pub(super) progress: Option<Progress>,
 }
 
 impl Hello {
+    /// The time of the last write that a majority of a replica set has.
+    pub(super) fn majority_time(&self) -> Option<bson::Timestamp> {
+        self.progress.map(|progress| progress.majority_op_time.ts)
+    }
+
     /// This host's clock is no stand-in: a window that ends by it could end too late.
     pub(crate) fn now(&self) -> Result<DateTime> {
         self.clock.ok_or_else(|| problem!("service_lacks-clock", server = self.server.name()))
@@ -56,7 +64,13 @@ impl Database {
         let topology =
             reply.get_document("topologyVersion").ok().filter(|_| !reply.contains_key("msg"));
         let process = topology.and_then(|topology| topology.get_object_id("processId").ok());
-        Ok(Hello { server: self.known(), clock: Server::clock(&reply), process, progress })
+        let node = reply.get_str("me").ok().map(Into::into);
+        let election =
+            reply.get_object_id("electionId").ok().filter(|_| !known.service.is_emulated());
+        let primary =
+            process.zip(election).map(|(process, election)| format!("{process} {election}"));
+        let clock = Server::clock(&reply);
+        Ok(Hello { server: self.known(), clock, process, node, primary, progress })
     }
 
     /// False only if the other is shown to be another database. One server has many addresses.

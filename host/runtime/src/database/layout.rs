@@ -6,13 +6,18 @@ use bson::{Bson, Document, doc};
 
 use super::{Database, Failure};
 use crate::problem::{Result, problem};
-use crate::server::{Meaning, ShardKeys};
+use crate::server::{Feature, Meaning, ShardKeys};
 
 #[derive(Clone)]
 pub(crate) struct Layout {
     /// `collection`, `view` or `timeseries`; `None` if it does not exist.
     pub(crate) kind: Option<String>,
     pub(crate) identity: Identity,
+    /// Its UUID, which a collection that is made again does not keep.
+    pub(crate) id: Option<String>,
+    /// Whether it keeps the document before and after each change. Like the UUID, that is told only
+    /// to a user who may list collections.
+    pub(crate) keeps_images: Option<bool>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -43,30 +48,63 @@ impl Layout {
 impl Database {
     /// `declared` is the shard key to take where the server gives none.
     pub(super) async fn layout(&self, collection: &str, declared: &[String]) -> Result<Layout> {
-        let kind = match self.kind(collection).await {
-            // Reading does not need the right to list.
-            Err(problem) if problem.code() == "permission_denied" => Some("collection".into()),
-            kind => kind?,
+        let listed = self.listing(collection).await?;
+        let part = |name| listed.as_ref().and_then(|entry| entry.get_document(name).ok());
+        let kind = listed.as_ref().map(|entry| entry.get_str("type").unwrap_or("collection"));
+        let keeps_images = |options: &Document| {
+            let images = options.get_document("changeStreamPreAndPostImages");
+            images.and_then(|images| images.get_bool("enabled")).is_ok_and(|enabled| enabled)
         };
-        let told = match (kind.as_deref(), self.server().await?.shard_keys()) {
-            (Some("view" | "timeseries"), _) => {
-                return Ok(Layout { kind, identity: Identity::None });
+        Ok(Layout {
+            identity: self.identity(collection, kind, declared).await?,
+            kind: kind.map(Into::into),
+            id: part("info").and_then(|info| info.get("uuid")).and_then(hexadecimal),
+            keeps_images: part("options").map(keeps_images),
+        })
+    }
+
+    /// As much of a collection's entry in the list as the user may see; `None` if it does not exist.
+    async fn listing(&self, collection: &str) -> Result<Option<Document>> {
+        let filter = doc! { "name": collection };
+        if self.lists_whole.load(Relaxed) && self.server().await?.has(Feature::Privileges) {
+            match unless_refused(
+                self.command(doc! { "listCollections": 1, "filter": &filter }).await,
+            )? {
+                Some(reply) => return Ok(first_result(&reply).cloned()),
+                // Each refusal is a line in the server's log, and in its audit.
+                None => self.lists_whole.store(false, Relaxed),
             }
+        }
+        match self.first_listed(filter).await {
+            // Reading does not need the right to list.
+            Err(failure) if failure.problem.code() == "permission_denied" => {
+                Ok(Some(Document::new()))
+            }
+            listed => Ok(listed?),
+        }
+    }
+
+    async fn identity(
+        &self,
+        collection: &str,
+        kind: Option<&str>,
+        declared: &[String],
+    ) -> Result<Identity> {
+        let told = match (kind, self.server().await?.shard_keys()) {
+            (Some("view" | "timeseries"), _) => return Ok(Identity::None),
             (Some(_), ShardKeys::CustomAction) => self.partition_key(collection).await?,
             (Some(_), ShardKeys::Catalogue) => self.shard_key(collection).await?,
             (None, _) | (_, ShardKeys::None) => Some(Vec::new()),
         };
         let mut paths = match told {
             Some(told) if !told.is_empty() => told,
-            None if declared.is_empty() => {
-                return Ok(Layout { kind, identity: Identity::UnknownShardKey });
-            }
+            None if declared.is_empty() => return Ok(Identity::UnknownShardKey),
             _ => declared.to_vec(),
         };
         if !paths.iter().any(|path| path == "_id") {
             paths.push("_id".into());
         }
-        Ok(Layout { kind, identity: Identity::Key(paths) })
+        Ok(Identity::Key(paths))
     }
 
     /// Each way needs other rights. The roles `read` and `readWrite` lack those of the first, the
@@ -120,8 +158,12 @@ fn unless_refused(reply: Result<Document, Failure>) -> Result<Option<Document>> 
     }
 }
 
-fn first_result(reply: &Document) -> Option<&Document> {
+pub(super) fn first_result(reply: &Document) -> Option<&Document> {
     reply.get_document("cursor").ok()?.get_array("firstBatch").ok()?.first()?.as_document()
+}
+
+fn hexadecimal(uuid: &Bson) -> Option<String> {
+    if let Bson::Binary(uuid) = uuid { Some(hex::encode(&uuid.bytes)) } else { None }
 }
 
 fn paths(entry: Option<&Document>, field: &str) -> Vec<String> {

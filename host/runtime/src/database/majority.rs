@@ -29,14 +29,14 @@ const LONGEST_POLL: Duration = Duration::from_millis(100);
 #[serde(rename_all = "camelCase")]
 pub(super) struct Progress {
     op_time: OpTime,
-    majority_op_time: OpTime,
+    pub(super) majority_op_time: OpTime,
     /// In whole seconds.
     majority_write_date: DateTime,
 }
 
 #[derive(Clone, Copy, Deserialize)]
-struct OpTime {
-    ts: Timestamp,
+pub(super) struct OpTime {
+    pub(super) ts: Timestamp,
 }
 
 /// How a wait ended.

@@ -1,76 +1,106 @@
-//! The post-collect update, on exactly the documents that some keys name.
+//! The post-collect update, on exactly the documents that some keys name, and only while each holds
+//! what was handed over.
+//!
+//! A key with a version is its own condition. For a key with a fingerprint, the document is read
+//! again and compared. The update then has that very content for its condition, so that no edit can
+//! come between the two.
+
+mod check;
+mod send;
 
 use bson::{Bson, Document, doc};
+use eclusa_guard::Update;
 use eclusa_guard::shared::key;
-use eclusa_guard::{Statement, Update};
 use mongodb::options::WriteConcern;
 
+use self::check::{Checker, Finding, Pending};
+use self::send::{Candidate, Sender};
 use super::majority::stalled;
-use super::write::{fenced, pass};
-use super::{Failure, Fate, Identity, Reading, Target, Write};
-use crate::message::Effect;
+use super::{Identity, Reading, Target};
+use crate::fingerprint::Fingerprint;
 use crate::problem::{Problem, Result, problem};
-use crate::server::Topology;
-use crate::store::Fence;
+use crate::server::{Feature, Topology};
+use crate::store::{Fence, Marks};
 
-/// The keys whose documents cannot be marked, each with the reason.
-type Refused = Vec<(Document, Problem)>;
+/// How often a document is read again while changes that are no edit keep it from its update.
+const ATTEMPTS: usize = 4;
+
+/// The documents that were not marked, by their keys. Any other is marked, or is gone.
+#[derive(Default)]
+pub(crate) struct Marked<'a> {
+    pub(crate) refused: Vec<(&'a [u8], Problem)>,
+    pub(crate) edited: Vec<&'a [u8]>,
+}
 
 impl Reading {
-    /// A key that matches nothing is done with: its document is gone, or has changed since it was
-    /// read and so comes again.
-    pub(crate) async fn mark(
-        &self,
-        collection: &str,
-        mut keys: Vec<Document>,
-        update: &Update,
-        fence: &Fence,
-    ) -> Result<Refused> {
-        let identity = self.layout(collection).await?.identity;
-        let is_vague = |key: &Document| match &identity {
-            Identity::Key(paths) => paths.iter().any(|path| !key.contains_key(path)),
-            Identity::UnknownShardKey => true,
-            Identity::None => false,
-        };
-        let vague_ids = keys.iter().filter(|key| is_vague(key)).filter_map(|key| key.get("_id"));
-        let repeated = self.repeated_ids(collection, vague_ids.cloned().collect()).await?;
-        let is_ambiguous = |key: &mut Document| {
-            is_vague(key) && key.get("_id").is_some_and(|id| repeated.contains(id))
-        };
-        let ambiguous = keys.extract_if(.., is_ambiguous);
-        let mut refused =
-            Vec::from_iter(ambiguous.map(|key| (key, problem!("shard_key_needed-mark"))));
-
+    pub(crate) async fn mark<'a>(&self, marks: &'a Marks, fence: &Fence) -> Result<Marked<'a>> {
+        let update = Update::parse(&marks.update)?;
+        let identity = self.layout(&marks.collection).await?.identity;
+        let mut marked = Marked::default();
+        let pending = self.nameable(marks, &identity, &mut marked).await?;
         let server = self.database.server().await?;
-        let is_sharded = server.topology() == Topology::Sharded;
         let concern = self.uses_majority(&server).then(|| {
             let mut majority = WriteConcern::majority();
             majority.w_timeout = Some(self.database.majority_patience());
             majority
         });
-        let marker = Marker {
-            reading: self,
-            target: Target { concern, ..Target::new(collection) },
-            update,
+        let sender = Sender {
+            database: &self.database,
+            target: Target { concern, ..Target::new(&marks.collection) },
+            update: &update,
             fence,
+            identity,
+            is_sharded: server.topology() == Topology::Sharded,
+            compares_documents: server.has(Feature::ExpressionFilters),
         };
-        let marked = async {
-            // An update of many goes to every shard unchecked, and misses a chunk that is moving.
-            if keys.is_empty() || !is_sharded && marker.at_once(&keys).await? {
-                return Ok(());
-            }
-            let mut unmatched = marker.singly(keys, &mut refused).await?;
-            // So does an update of one that lacks the shard key.
-            unmatched.retain(is_vague);
-            marker.singly(unmatched, &mut refused).await.map(drop)
-        };
-        match marked.await {
-            Ok(()) => Ok(refused),
-            Err(problem) if marker.target.concern.is_some() && is_unconfirmed(&problem) => {
+        let checker = Checker::new(&self.database, marks, &update);
+        match update_unedited(&checker, &sender, pending, &mut marked).await {
+            Ok(()) => Ok(marked),
+            Err(problem) if sender.target.concern.is_some() && is_unconfirmed(&problem) => {
                 Err(stalled())
             }
             Err(problem) => Err(problem),
         }
+    }
+
+    /// The keys of those documents that have been edited since they were read.
+    pub(crate) async fn edited<'a>(&self, marks: &'a Marks) -> Result<Vec<&'a [u8]>> {
+        let update = Update::parse(&marks.update)?;
+        let checker = Checker::new(&self.database, marks, &update);
+        let pending = marks.keys().filter_map(Pending::new).filter(|own| checker.can_tell(own));
+        let mut checking = checker.check(pending.collect()).await?;
+        let mut edited = Vec::new();
+        while let Some(findings) = checking.next().await? {
+            let found = findings.into_iter().filter(|(_, own)| matches!(own, Finding::Edited));
+            edited.extend(found.map(|(pending, _)| pending.written));
+        }
+        Ok(edited)
+    }
+
+    /// Refuses the keys that no update can hold, and those that would name several documents.
+    async fn nameable<'a>(
+        &self,
+        marks: &'a Marks,
+        identity: &Identity,
+        marked: &mut Marked<'a>,
+    ) -> Result<Vec<Pending<'a>>> {
+        let mut pending = Vec::new();
+        for key in marks.keys() {
+            match Pending::new(key) {
+                Some(own) => pending.push(own),
+                None => marked.refused.push((key, problem!("document_invalid-key"))),
+            }
+        }
+        let vague_id =
+            |own: &Pending| own.key.get("_id").filter(|_| is_vague(&own.key, identity)).cloned();
+        let vague_ids = pending.iter().filter_map(vague_id).collect();
+        let repeated = self.repeated_ids(&marks.collection, vague_ids).await?;
+        let ambiguous =
+            pending.extract_if(.., |own| vague_id(own).is_some_and(|id| repeated.contains(&id)));
+        marked
+            .refused
+            .extend(ambiguous.map(|own| (own.written, problem!("shard_key_needed-mark"))));
+        Ok(pending)
     }
 
     /// Those of the `_id`s that more than one document has.
@@ -88,46 +118,45 @@ impl Reading {
     }
 }
 
-struct Marker<'a> {
-    reading: &'a Reading,
-    target: Target<'a>,
-    update: &'a Update,
-    fence: &'a Fence,
-}
+async fn update_unedited<'a>(
+    checker: &Checker<'_>,
+    sender: &Sender<'_>,
+    pending: Vec<Pending<'a>>,
+    marked: &mut Marked<'a>,
+) -> Result<()> {
+    // A document with a version is looked at only if the update has missed one.
+    let needs_check = |own: &Pending| Fingerprint::of(own.written).is_some();
+    let (mut pending, direct): (Vec<_>, Vec<_>) = pending.into_iter().partition(needs_check);
+    let direct = direct.into_iter().map(|pending| Candidate { pending, content: None });
+    let missed = sender.send(direct.collect(), marked).await?;
+    pending.extend(missed.into_iter().filter(|own| checker.can_tell(own)));
 
-impl Marker<'_> {
-    /// False if the server stopped at some document, which it does without saying which.
-    async fn at_once(&self, keys: &[Document]) -> Result<bool> {
-        pass(self.fence)?;
-        let filter = key::any_of(keys);
-        let changes = self.update.as_document().clone();
-        let sent = self.reading.database.run(|database| {
-            let collection = self.target.within(&database);
-            fenced(self.fence, async move { collection.update_many(filter, changes).await })
-        });
-        match sent.await {
-            Ok(_) => Ok(true),
-            Err(Failure {
-                fate: Fate::Refused | Fate::Unexplained | Fate::Throttled(_), ..
-            }) => Ok(false),
-            Err(failure) => Err(failure.problem),
+    for _ in 0..ATTEMPTS {
+        let mut checking = checker.check(std::mem::take(&mut pending)).await?;
+        while let Some(findings) = checking.next().await? {
+            let mut candidates = Vec::new();
+            for (own, finding) in findings {
+                match finding {
+                    Finding::Unchanged(content) => {
+                        candidates.push(Candidate { pending: own, content })
+                    }
+                    Finding::Edited => marked.edited.push(own.written),
+                    Finding::Marked => {}
+                }
+            }
+            pending.extend(sender.send(candidates, marked).await?);
         }
     }
+    marked.edited.extend(pending.into_iter().map(|own| own.written));
+    Ok(())
+}
 
-    /// Returns the keys that matched nothing.
-    async fn singly(&self, keys: Vec<Document>, refused: &mut Refused) -> Result<Vec<Document>> {
-        let statement = |key| Statement::by_key(key, self.update).map(Write::Keyed);
-        let writes: Vec<_> = keys.iter().map(statement).collect::<Result<_, _>>()?;
-        let written = self.reading.database.write(&self.target, &writes, false, self.fence).await;
-        let mut unmatched = Vec::new();
-        for (key, effect) in keys.into_iter().zip(written.effects) {
-            match effect {
-                Some(Effect::Rejected(problem)) => refused.push((key, problem)),
-                Some(Effect::Updated { matched: 0, .. }) => unmatched.push(key),
-                _ => {}
-            }
-        }
-        written.stall.map_or(Ok(unmatched), |stall| Err(stall.problem))
+/// Whether a key may lack part of the shard key.
+fn is_vague(key: &Document, identity: &Identity) -> bool {
+    match identity {
+        Identity::Key(paths) => paths.iter().any(|path| !key.contains_key(path)),
+        Identity::UnknownShardKey => true,
+        Identity::None => false,
     }
 }
 

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bson::DateTime;
+use bson::{DateTime, Timestamp};
 use eclusa_guard::{Operation, Watch};
 use mongodb::options::{self, CollectionOptions, ReadPreference};
 use parking_lot::Mutex;
 
 use super::hello::Hello;
 use super::majority::{Majority, stalled};
-use super::{Changes, Cursor, Database, Layout};
+use super::{Changes, Cursor, Database, Failure, Layout};
 use crate::config::{self, ReadConcern};
 use crate::problem::{Problem, Result};
 use crate::server::{Feature, Meaning, Server};
@@ -40,6 +40,9 @@ pub(crate) enum Needs {
 #[derive(Default)]
 struct Learnt {
     layouts: HashMap<String, Layout>,
+    /// The last that the server has said of itself, and whether a guest has had its clock.
+    hello: Option<(Hello, bool)>,
+    last_event: Option<Timestamp>,
     has_waited: bool,
     has_stalled: bool,
 }
@@ -59,7 +62,10 @@ impl Reading {
     /// The server, and its clock or, if later reads will lack some of what was written until now, a
     /// time before the first of those writes.
     pub(crate) async fn server_info(&self) -> Result<(Server, DateTime)> {
-        let hello = self.database.hello().await?;
+        // A run has just asked for one, to check its checkpoint's source.
+        self.learnt.lock().hello.take_if(|(_, is_used)| *is_used);
+        let hello = self.hello().await?;
+        self.learnt.lock().hello = Some((hello.clone(), true));
         let behind = if self.needs == Needs::AllWrites {
             // Its next read waits for them all, and a change stream need not.
             self.learnt.lock().has_waited = false;
@@ -69,6 +75,29 @@ impl Reading {
         };
         let now = hello.now()?;
         Ok((hello.server, behind.map_or(now, |since| since.min(now))))
+    }
+
+    /// It asks the server only the first time.
+    pub(super) async fn hello(&self) -> Result<Hello, Failure> {
+        if let Some((known, _)) = &self.learnt.lock().hello {
+            return Ok(known.clone());
+        }
+        let hello = self.database.hello().await?;
+        self.learnt.lock().hello = Some((hello.clone(), false));
+        Ok(hello)
+    }
+
+    /// Notes the time of the last of these change events.
+    pub(crate) fn note_events(&self, events: &[u8]) {
+        let last = eclusa_guard::split(events).flatten().last();
+        if let Some(time) = last.and_then(|event| event.get_timestamp("clusterTime").ok()) {
+            self.learnt.lock().last_event = Some(time);
+        }
+    }
+
+    /// As seconds and an increment.
+    pub(crate) fn last_event(&self) -> Option<(u32, u32)> {
+        self.learnt.lock().last_event.map(|at| (at.time, at.increment))
     }
 
     pub(crate) fn database_name(&self) -> &str {
@@ -131,7 +160,9 @@ impl Reading {
 
     /// `listens` has the stream wait for events, instead of ending when there are none.
     pub(crate) async fn watch(&self, watch: Watch, listens: bool) -> Result<Changes> {
-        let changes = self.database.watch(watch, listens).await;
+        let has_images = self.layout(watch.collection()).await?.keeps_images != Some(false)
+            && self.database.has(Feature::PreImages);
+        let changes = self.database.watch(watch, listens, has_images).await;
         // A copy that follows must have all that lies before the stream's token.
         self.learnt.lock().has_waited = false;
         changes

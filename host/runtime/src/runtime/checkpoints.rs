@@ -53,6 +53,8 @@ pub struct Checkpoint {
     pub state: Value,
     /// The size of that state.
     pub bytes: u64,
+    /// The size of the plugin's keyed state, such as what a watermark remembers to look back.
+    pub keyed_bytes: u64,
     /// Where the next run starts, after a reset to a date.
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>, format = DateTime))]
     pub start: Option<Timestamp>,
@@ -96,7 +98,7 @@ impl Runtime {
         self.reset(&name, parameters, Some(start)).await
     }
 
-    /// Lets a collector go on from its checkpoints after `checkpoint_mismatch`, as when
+    /// Lets a collector go on from its checkpoints after `checkpoint_mismatch` or `source_replaced`, as when
     /// the same data has moved to another server. They then stand for what the job points at now.
     pub async fn keep_checkpoint(&self, collector: &str) -> Result<()> {
         self.host.edited();
@@ -179,9 +181,12 @@ impl Runtime {
         let name: JobName = collector.parse()?;
         let application = self.host.application(&name.application).await?;
         let job = application.job(Role::Collector, &name)?;
-        let slot =
-            parameters.map(|given| collect::slot(&application.config, job, given)).transpose()?;
-        Ok((name, slot.map(|slot| slot.parameters)))
+        let Some(given) = parameters else { return Ok((name, None)) };
+        let slot = match self.host.job(Role::Collector, &name).await {
+            Ok(bound) => collect::slot(&self.host, &bound, given).await?,
+            Err(_) => collect::slot_as_given(&application.config, job, given)?,
+        };
+        Ok((name, Some(slot.parameters)))
     }
 }
 
@@ -197,6 +202,7 @@ fn show(stored: CheckpointState) -> Checkpoint {
         parameters: serde_json::from_str(&stored.parameters).unwrap_or_default(),
         format,
         bytes: state.as_ref().map_or(0, |state| state.len() as u64),
+        keyed_bytes: stored.keyed_bytes,
         state: state.as_deref().map(summary).unwrap_or_default(),
         start,
         start_value: start_value.map(Bson::into_relaxed_extjson).unwrap_or_default(),

@@ -18,7 +18,7 @@ use super::{Applied, Runtime};
 use crate::application::{Host, Step};
 use crate::config::{self, Application, Configuration, JobName, Origin, Role, Section, Table};
 use crate::problem::{Problem, Result};
-use crate::sandbox::Verdict;
+use crate::sandbox::{Severity, Verdict};
 use crate::store::{ApplicationRow, Change, Definitions, Lease, Pin, Swap};
 
 pub(super) struct Draft<'a> {
@@ -127,6 +127,11 @@ impl<'a> Draft<'a> {
         pins: &BTreeMap<String, Pin>,
     ) -> Result<()> {
         let bound = Step::bind(self.host, application, job, step, pins).await?;
+        let refusal =
+            bound.verdict.warnings.iter().find(|own| Severity::of(own) == Some(Severity::Refusal));
+        if let Some(refusal) = refusal.filter(|_| !self.is_saved_as(application, job)) {
+            return Err(refusal.clone());
+        }
         let is_own =
             |(of, swap): &(String, Swap)| *of == application.name && swap.plugin == step.plugin;
         if let Some(at) =
@@ -144,6 +149,19 @@ impl<'a> Draft<'a> {
         self.warn_of_service(application, job, &bound);
         self.applied.warnings.extend(bound.verdict.warnings);
         Ok(())
+    }
+
+    /// Whether the job's step is saved already with these very settings, on the same collection.
+    fn is_saved_as(&self, application: &Application, job: &config::Job) -> bool {
+        let saved = self.before.applications.get(&application.name);
+        let saved =
+            saved.and_then(|row| Application::read(&application.name, &row.definition).ok());
+        let saved = saved.as_ref().and_then(|own| own.job(job.role, &job.name.job));
+        saved.is_some_and(|saved| {
+            let settings =
+                [saved, job].map(|own| Vec::from_iter(own.steps().map(|step| &step.settings)));
+            saved.collection == job.collection && settings[0] == settings[1]
+        })
     }
 
     pub(super) fn remove_application(&mut self, name: &str) {

@@ -142,9 +142,16 @@ impl Circumstances {
             let oldest = state.set_aside_documents.iter().map(|document| document.at).min();
             let first_parked = state.parked_documents.first().map(|own| own.problem.code());
             let is_behind_dead = first_parked == Some("post_collect_parked");
+            let are_too_late = state
+                .set_aside_documents
+                .iter()
+                .all(|own| own.problem.code() == "document_too_late");
             let (entry, count, since) = match unmended {
                 _ if is_behind_dead => ("job_incomplete-undelivered", state.parked, None),
                 _ if state.parked > 0 => ("job_incomplete-parked", state.parked, None),
+                _ if state.set_aside > 0 && are_too_late => {
+                    ("job_incomplete-too_late", state.set_aside, oldest)
+                }
                 _ if state.set_aside > 0 => ("job_incomplete-set_aside", state.set_aside, oldest),
                 Some((since, count)) => ("job_incomplete-differs", count, Some(since)),
                 None => return None,

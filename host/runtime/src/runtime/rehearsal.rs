@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::Runtime;
 use crate::application::Step;
-use crate::collect::Shadow;
+use crate::collect::{Outset, Shadow};
 use crate::config::{Application, Role};
 use crate::extended_json;
 use crate::message::{Items, Lines, MessageId};
@@ -145,7 +145,13 @@ async fn collect(
     let checkpoint =
         rehearsal.checkpoint.clone().map(|text| Checkpoint { format, state: text.into() });
     let run = Run::new(Value::from(rehearsal.parameters.clone()).to_string(), None, post_collect);
-    let mut shadow = Shadow::start(step, step.caller.clone(), reader, run, checkpoint);
+    let mut shadow = Shadow::start(
+        step,
+        step.caller.clone(),
+        reader,
+        run,
+        Outset { checkpoint, ..Outset::default() },
+    );
 
     let mut output = Vec::new();
     while let Some(batch) = shadow.next().await? {
@@ -155,7 +161,10 @@ async fn collect(
         output,
         rejected: shadow.set_aside.iter().map(|(_, problem)| problem.code().to_owned()).collect(),
         queries: queries.lock().clone(),
-        checkpoint: shadow.checkpoint.map(|own| String::from_utf8_lossy(&own.state).into_owned()),
+        checkpoint: shadow
+            .outset
+            .checkpoint
+            .map(|own| String::from_utf8_lossy(&own.state).into_owned()),
     })
 }
 

@@ -20,6 +20,7 @@ use super::ending::{Ending, Failed, Interruption, is_shortage};
 use super::log::Log;
 use super::lookup::Lookups;
 use super::meter::{Meter, Waits};
+use super::verdict::INTENDED;
 use super::{Guest, wit};
 use crate::config::Limits;
 use crate::problem::{Catalogue, Problem, Result, Text, excerpt, problem};
@@ -66,6 +67,8 @@ pub(super) struct Call {
     pub(super) meter: Meter,
     pub(super) log: Log,
     pub(super) lookups: Option<Lookups>,
+    /// Where a collector's run is in the table.
+    pub(super) run: Option<u32>,
     deadline: Instant,
     wasi: WasiCtx,
     /// The host's last problem, which a guest usually returns as it is.
@@ -124,6 +127,7 @@ impl Call {
             table,
             meter: Meter::new(limits, caller.usage.memory.clone()),
             lookups: None,
+            run: None,
             deadline: Instant::now() + limits.wall_time,
             log,
             wasi: wasi.build(),
@@ -214,6 +218,11 @@ impl Call {
     /// Hands a failure of the host's to the guest.
     pub(super) fn lower<T>(&mut self, result: Result<T>) -> Result<T, wit::types::Problem> {
         result.map_err(|problem| lowered(self.issued.insert(problem)))
+    }
+
+    /// As [`lower`](Self::lower), for a problem that is in the source and in no plugin.
+    pub(super) fn tell_of_source(&mut self, problem: Problem) -> wit::types::Problem {
+        lowered(self.issued.insert(problem.with(INTENDED, true)))
     }
 
     /// As [`lower`](Self::lower), for what the server has answered.

@@ -10,7 +10,10 @@ use crate::database::Changes;
 use crate::problem::Problem;
 
 #[expect(unreachable_pub, reason = "the generated bindings export it")]
-pub struct ChangeStream(Changes);
+pub struct ChangeStream {
+    changes: Changes,
+    source: Source,
+}
 
 impl Call {
     pub(super) async fn open_stream(
@@ -22,18 +25,23 @@ impl Call {
         let watch = Watch::parse(collection, request, &self.table.get(reader)?.grants);
         let watch = watch.map_err(Problem::from)?;
         let _waiting = self.meter.waits.begin();
-        let opened = match self.begin(reader, request)? {
-            Source::Database { reading, listens } => reading.watch(watch, listens).await,
+        let source = self.begin(reader, request)?;
+        let opened = match &source {
+            Source::Database { reading, listens } => reading.watch(watch, *listens).await,
             Source::Canned(canned) => Ok(Changes::of(canned.of(collection))),
         };
-        self.hand_out(opened.map(ChangeStream))
+        self.hand_out(opened.map(|changes| ChangeStream { changes, source }))
     }
 }
 
 impl wit::mongodb::HostChangeStream for Call {
     async fn next(&mut self, stream: Resource<ChangeStream>) -> Answer<Vec<u8>> {
         let _waiting = self.meter.waits.begin();
-        let events = self.table.get_mut(&stream)?.0.next().await;
+        let ChangeStream { changes, source } = self.table.get_mut(&stream)?;
+        let events = changes.next().await;
+        if let (Source::Database { reading, .. }, Ok(events)) = (source, &events) {
+            reading.note_events(events);
+        }
         if events.as_ref().is_ok_and(|events| !events.is_empty()) {
             self.meter.progress();
         }
@@ -41,7 +49,7 @@ impl wit::mongodb::HostChangeStream for Call {
     }
 
     async fn token(&mut self, stream: Resource<ChangeStream>) -> wasmtime::Result<Vec<u8>> {
-        Ok(self.table.get(&stream)?.0.token.as_bytes().into())
+        Ok(self.table.get(&stream)?.changes.token.as_bytes().into())
     }
 
     async fn drop(&mut self, stream: Resource<ChangeStream>) -> wasmtime::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bson::RawDocument;
 use eclusa_guard::shared::{Trace, key};
 use wasmtime::component::Resource;
 
@@ -9,6 +10,7 @@ use super::call::Call;
 use super::reader::Answer;
 use super::wit;
 use crate::database::{self, Reading};
+use crate::fingerprint::{FieldSet, Fingerprint};
 use crate::problem::{Result, problem};
 
 #[expect(unreachable_pub, reason = "the generated bindings export it")]
@@ -25,6 +27,8 @@ pub struct Cursor {
 pub(super) struct Keys {
     trace: Trace,
     paths: Vec<String>,
+    /// What each key's fingerprint covers, with its id; `None` if a version takes its place.
+    fields: Option<(FieldSet, u64)>,
     /// Where to look whether an `_id` repeats, if the collection's shard key is not known.
     unsure: Option<(Arc<Reading>, String)>,
     /// Back to back. A result without an `_id` takes no bytes.
@@ -76,6 +80,10 @@ impl Cursor {
         self.keys.as_ref().map_or(0, |keys| keys.bytes.len() + size_of_val(&keys.ends[..]))
     }
 
+    pub(super) fn field_set(&self) -> Option<&FieldSet> {
+        self.keys.as_ref()?.fields.as_ref().map(|(fields, _)| fields)
+    }
+
     /// Fails unless the guest was given these documents.
     pub(super) fn check(&self, first: u64, count: u64) -> Result<()> {
         let is_read = first.checked_add(count).is_some_and(|end| end <= self.count);
@@ -102,9 +110,18 @@ impl Keys {
     pub(super) fn new(
         trace: Trace,
         paths: Vec<String>,
+        fields: Option<FieldSet>,
         unsure: Option<(Arc<Reading>, String)>,
     ) -> Self {
-        Self { trace, paths, unsure, bytes: Vec::new(), ends: Vec::new() }
+        let fields = fields.map(|fields| (fields.clone(), fields.id()));
+        Self { trace, paths, fields, unsure, bytes: Vec::new(), ends: Vec::new() }
+    }
+
+    fn key(&self, result: &[u8]) -> Vec<u8> {
+        let key = self.trace.key(result, &self.paths);
+        let Some((fields, id)) = &self.fields else { return key };
+        let stored = self.trace.get(result, Trace::WHOLE).map_or(result, |whole| whole.bytes);
+        fields.fingerprint(*id, stored).attach(&key)
     }
 
     /// Notes the keys of a batch, and gives it as the guest asked for it.
@@ -115,7 +132,7 @@ impl Keys {
         for document in eclusa_guard::split(&documents) {
             let document = document?.as_bytes();
             if self.trace.get(document, "_id").is_some() {
-                self.bytes.extend(self.trace.key(document, &self.paths));
+                self.bytes.extend(self.key(document));
             }
             self.ends.push(self.bytes.len());
             if hides {
@@ -124,7 +141,9 @@ impl Keys {
         }
         if let Some((reading, collection)) = &self.unsure {
             let keys = eclusa_guard::split(&self.bytes[start..]).flatten();
-            let ids = keys.filter_map(|key| key::decode(key.as_bytes())?.remove("_id")).collect();
+            let id =
+                |key: &RawDocument| key::decode(&Fingerprint::strip(key.as_bytes()))?.remove("_id");
+            let ids = keys.filter_map(id).collect();
             if let Some(id) = reading.repeated_ids(collection, ids).await?.pop() {
                 let id = id.into_relaxed_extjson();
                 return Err(problem!("shard_key_needed-repeats", name = collection, id = id));

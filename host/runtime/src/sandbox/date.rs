@@ -2,16 +2,15 @@
 
 use jiff::Timestamp;
 use jiff::fmt::strtime::{self, BrokenDownTime};
-use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
+use crate::calendar::{self, Calendar};
 use crate::problem::{Result, excerpt, problem};
 
 /// In milliseconds since 1970. A time that a change of clocks repeats is its first occurrence, and
 /// one that it skips is read as if the clocks had not yet changed.
 pub(super) fn parse(text: &str, pattern: &str, zone: &str) -> Result<i64> {
-    let found = DateTimeParser::new().parse_time_zone(zone.trim());
-    let zone = found.map_err(|_| problem!("config_invalid-zone", name = excerpt(zone)))?;
+    let zone = calendar::zone(zone)?;
     // A pattern that cannot read what it writes can read nothing, or takes an afternoon for a morning.
     let sample = Timestamp::constant(1_772_377_200, 0).to_zoned_datetime(TimeZone::UTC);
     let own = strtime::format(pattern, &sample).and_then(|own| BrokenDownTime::parse(pattern, own));
@@ -28,6 +27,14 @@ pub(super) fn parse(text: &str, pattern: &str, zone: &str) -> Result<i64> {
     found.map(Timestamp::as_millisecond).ok_or_else(|| {
         problem!("value_invalid-date_pattern", value = excerpt(text), pattern = excerpt(pattern))
     })
+}
+
+/// The start and the end of the period that holds an instant, in milliseconds since 1970.
+pub(super) fn period(length: &str, zone: &str, at: i64) -> Result<(i64, i64)> {
+    let calendar = Calendar::of_periods(length, calendar::zone(zone)?)?;
+    let period = Timestamp::from_millisecond(at).ok().and_then(|at| calendar.period(at));
+    let period = period.map(|(start, end)| (start.as_millisecond(), end.as_millisecond()));
+    period.ok_or_else(|| problem!("config_invalid-period", found = excerpt(length)))
 }
 
 fn instant(parts: &BrokenDownTime, zone: &TimeZone) -> Result<Timestamp, jiff::Error> {

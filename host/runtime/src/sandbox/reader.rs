@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bson::{Bson, DateTime, Document, RawArrayBuf, RawDocumentBuf, doc, rawdoc};
-use eclusa_guard::shared::{Trace, key};
+use eclusa_guard::shared::{Inputs, Trace, key};
 use eclusa_guard::{Grants, Operation, Query, Violation};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -15,7 +15,8 @@ use super::change_stream::ChangeStream;
 use super::cursor::{Cursor, Keys};
 use super::wit;
 use crate::config;
-use crate::database::{self, Identity, Layout, Reading};
+use crate::database::{self, Identity, Layout, Reading, RecentQuery, RecentWrites};
+use crate::fingerprint::FieldSet;
 use crate::problem::{Problem, Result, excerpt, problem};
 use crate::server::{Server, Service};
 
@@ -56,16 +57,52 @@ impl Canned {
 pub(crate) struct Marking {
     pub(crate) collection: String,
     pub(crate) version_field: Option<String>,
+    /// The paths that the job's update writes, and those that the updates of other jobs write.
+    pub(crate) own_paths: Vec<String>,
+    pub(crate) other_paths: Vec<String>,
     /// The keys of the documents that still match but must not be read again: those that are
     /// parked, and those that are set aside.
     pub(crate) excluded: Vec<Document>,
 }
 
 impl Marking {
-    pub(crate) fn new(job: &config::Job, excluded: Vec<Document>) -> Arc<Self> {
-        let collection = job.collection.clone();
-        let version_field = job.host.version_field.clone();
-        Arc::new(Self { collection, version_field, excluded })
+    pub(crate) fn new(job: &config::Job) -> Self {
+        Self {
+            collection: job.collection.clone(),
+            version_field: job.host.version_field.clone(),
+            own_paths: job.routing.marked_paths(),
+            ..Self::default()
+        }
+    }
+
+    /// Has the query give the key at these paths, and what the document's fingerprint is made of.
+    /// `None` if a result need not come from any one document.
+    fn trace(&self, query: &mut Operation, paths: &[String]) -> Option<(Trace, Option<FieldSet>)> {
+        let inputs = self.version_field.is_none().then(|| match &*query {
+            Operation::Find { projection, .. } => {
+                projection.as_ref().map(Inputs::of_find).unwrap_or_default()
+            }
+            Operation::Aggregate(stages) => Inputs::of_pipeline(stages),
+        });
+        let needs_whole = inputs.as_ref().is_some_and(|inputs| inputs.are_reshaped);
+        let paths = paths.iter().map(String::as_str).chain(needs_whole.then_some(Trace::WHOLE));
+        let trace = Trace::new("host", paths);
+        let trace = match query {
+            Operation::Find { projection: None, .. } => trace,
+            Operation::Find { projection: Some(fields), .. } => {
+                trace.through_projection(fields).with_stored_document(fields)
+            }
+            Operation::Aggregate(stages) => trace.through_stages(stages)?,
+        };
+        let fields = inputs.map(|Inputs { only, except, .. }| {
+            // The trace's own fields are in a result, and in no stored document.
+            let aliases =
+                trace.hidden().iter().filter(|name| name.starts_with(Trace::ALIAS)).cloned();
+            let except =
+                except.into_iter().chain(aliases).chain(self.other_paths.clone()).collect();
+            FieldSet { only, except, own: self.own_paths.clone() }
+        });
+        Some((trace, fields))
     }
 }
 
@@ -73,6 +110,16 @@ impl Marking {
 pub(crate) type Queries = Arc<Mutex<Vec<Value>>>;
 
 pub(super) type Answer<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
+
+impl Reader {
+    /// Fails unless the collection is granted.
+    fn source_of(&self, collection: &str) -> Result<Source> {
+        match self.grants.allows(collection) {
+            true => Ok(self.source.clone()),
+            false => Err(problem!("plugin_denied-collection", name = excerpt(collection))),
+        }
+    }
+}
 
 impl Source {
     async fn open(self, query: Query, marking: Option<Arc<Marking>>) -> Result<Cursor> {
@@ -115,16 +162,9 @@ impl Source {
             _ => (vec!["_id".into()], None),
         };
         paths.extend(marking.version_field.clone().filter(|field| !paths.contains(field)));
-        let trace = Trace::new("host", paths.iter().map(String::as_str));
-        let trace = match query {
-            Operation::Find { projection: None, .. } => Some(trace),
-            Operation::Find { projection: Some(fields), .. } => {
-                Some(trace.through_projection(fields))
-            }
-            Operation::Aggregate(stages) => trace.through_stages(stages),
-        };
+        let traced = marking.trace(query, &paths);
         exclude(query, &marking.excluded);
-        Ok(trace.map(|trace| Keys::new(trace, paths, unsure)))
+        Ok(traced.map(|(trace, fields)| Keys::new(trace, paths, fields, unsure)))
     }
 
     async fn layout(&self, collection: &str) -> Result<Layout> {
@@ -133,6 +173,8 @@ impl Source {
             Self::Canned(_) => Ok(Layout {
                 kind: Some("collection".into()),
                 identity: Identity::Key(vec!["_id".into()]),
+                id: None,
+                keeps_images: None,
             }),
         }
     }
@@ -251,12 +293,9 @@ impl wit::mongodb::HostReader for Call {
     }
 
     async fn describe(&mut self, reader: Resource<Reader>, collection: String) -> Answer<Vec<u8>> {
-        let reader = self.table.get(&reader)?;
-        if !reader.grants.allows(&collection) {
-            return Err(problem!("plugin_denied-collection", name = excerpt(&collection)).into());
-        }
+        let source = self.table.get(&reader)?.source_of(&collection)?;
         let _waiting = self.meter.waits.begin();
-        let described = reader.source.clone().layout(&collection).await.and_then(|layout| {
+        let described = source.layout(&collection).await.and_then(|layout| {
             let mut described =
                 Document::from_iter(layout.kind.map(|kind| ("kind".into(), kind.into())));
             if let Identity::Key(paths) = layout.identity {
@@ -265,6 +304,23 @@ impl wit::mongodb::HostReader for Call {
             Ok(described.to_vec().map_err(Violation::from)?)
         });
         Ok(self.relay(described))
+    }
+
+    async fn recent_writes(
+        &mut self,
+        reader: Resource<Reader>,
+        collection: String,
+        query: Vec<u8>,
+    ) -> Answer<Vec<u8>> {
+        let source = self.table.get(&reader)?.source_of(&collection)?;
+        let query = RecentQuery::parse(&query)?;
+        let _waiting = self.meter.waits.begin();
+        let writes = match source {
+            Source::Database { reading, .. } => reading.recent_writes(&collection, &query).await,
+            Source::Canned(_) => Ok(RecentWrites::default()),
+        };
+        let encode = |writes| Ok(Document::from(writes).to_vec().map_err(Violation::from)?);
+        Ok(self.relay(writes.and_then(encode)))
     }
 
     async fn drop(&mut self, _: Resource<Reader>) -> wasmtime::Result<()> {

@@ -13,6 +13,8 @@ use super::reader::Answer;
 pub(crate) use super::wit::runtime::Rereading;
 use super::{date, post_collect, wit};
 use crate::cores::crunch;
+use crate::fingerprint::FieldSet;
+use crate::keyed_state::{Pair, StateChange, StateQuery};
 use crate::message::{Lines, is_compact_json};
 use crate::problem::{Problem, Result, problem};
 
@@ -31,10 +33,22 @@ pub(crate) enum Event {
     Emit(Emitted),
     /// With the key behind each message, back to back.
     EmitKeyed(Emitted, Vec<u8>),
+    /// Whether the messages that follow are late.
+    Late(bool),
     Commit {
-        checkpoint: Option<Checkpoint>,
-        sources: Option<Sources>,
+        commit: Commit,
         done: oneshot::Sender<()>,
+    },
+    /// For the keyed state as it was last committed.
+    State {
+        query: StateQuery,
+        reply: oneshot::Sender<Vec<Pair>>,
+    },
+    SourceReplaced {
+        reply: oneshot::Sender<Option<Problem>>,
+    },
+    SetAsideCount {
+        reply: oneshot::Sender<usize>,
     },
     SetAside {
         key: Vec<u8>,
@@ -62,11 +76,20 @@ pub(crate) struct Checkpoint {
     pub(crate) state: Vec<u8>,
 }
 
+/// What a guest makes durable together with its messages.
+pub(crate) struct Commit {
+    pub(crate) checkpoint: Option<Checkpoint>,
+    pub(crate) state: StateChange,
+    pub(crate) sources: Option<Sources>,
+}
+
 /// The documents behind a commit's messages, and the post-collect update for them.
 pub(crate) struct Sources {
     pub(crate) update: Update,
     /// Back to back. One may be there more than once.
     pub(crate) keys: Vec<u8>,
+    /// What the fingerprints in those keys cover.
+    pub(crate) field_sets: Vec<FieldSet>,
 }
 
 #[expect(unreachable_pub, reason = "the generated bindings export it")]
@@ -75,13 +98,16 @@ pub struct Run {
     parameters: String,
     start: Option<Bson>,
     pub(crate) rereading: Option<Rereading>,
+    pub(crate) is_one_off: bool,
     /// The job's post-collect update, as JSON text.
     post_collect: Option<String>,
     /// The sources of what was emitted since the last commit.
     keys: Vec<u8>,
-    /// What the host holds until the next commit, for those and for the documents set aside.
-    held: usize,
-    is_uncommitted: bool,
+    field_sets: Vec<FieldSet>,
+    pub(super) state: StateChange,
+    /// What the host holds until the next commit, for all those and for the documents set aside.
+    pub(super) held: usize,
+    pub(super) is_uncommitted: bool,
     warnings: usize,
     pub(super) waits: Waits,
 }
@@ -99,8 +125,11 @@ impl Run {
             parameters,
             start,
             rereading: None,
+            is_one_off: false,
             post_collect,
             keys: Vec::new(),
+            field_sets: Vec::new(),
+            state: StateChange::default(),
             held: 0,
             is_uncommitted: false,
             warnings: 0,
@@ -123,11 +152,14 @@ impl Run {
         let update = update.map(|update| post_collect::check(configured, update)).transpose()?;
         let sources = match (update, std::mem::take(&mut self.keys)) {
             (_, keys) if keys.is_empty() => None,
-            (Some(update), keys) => Some(Sources { update, keys }),
+            (Some(update), keys) => {
+                Some(Sources { update, keys, field_sets: std::mem::take(&mut self.field_sets) })
+            }
             (None, _) => return Err(problem!("plugin_denied-unmarked").into()),
         };
         self.is_uncommitted = false;
-        self.ask(|done| Event::Commit { checkpoint, sources, done }).await
+        let commit = Commit { checkpoint, state: std::mem::take(&mut self.state), sources };
+        self.ask(|done| Event::Commit { commit, done }).await
     }
 
     async fn tell(&self, event: Event) -> wasmtime::Result<()> {
@@ -135,7 +167,10 @@ impl Run {
         Ok(self.events.send(event).await.map_err(|_| Abandoned)?)
     }
 
-    async fn ask<T>(&self, event: impl FnOnce(oneshot::Sender<T>) -> Event) -> wasmtime::Result<T> {
+    pub(super) async fn ask<T>(
+        &self,
+        event: impl FnOnce(oneshot::Sender<T>) -> Event,
+    ) -> wasmtime::Result<T> {
         let (reply, answer) = oneshot::channel();
         self.tell(event(reply)).await?;
         let _waiting = self.waits.begin();
@@ -151,6 +186,10 @@ impl wit::runtime::Host for Call {
 
     async fn parse_date(&mut self, text: String, pattern: String, zone: String) -> Answer<i64> {
         Ok(self.lower(date::parse(&text, &pattern, &zone)))
+    }
+
+    async fn period(&mut self, length: String, zone: String, at: i64) -> Answer<(i64, i64)> {
+        Ok(self.lower(date::period(&length, &zone, at)))
     }
 }
 
@@ -215,6 +254,7 @@ impl wit::runtime::HostRun for Call {
     ) -> wasmtime::Result<()> {
         let marks = self.table.get(&run)?.post_collect.is_some();
         let mut keys = Vec::new();
+        let mut field_sets = Vec::new();
         for wit::runtime::Source { cursor, first, count } in &sources {
             let cursor = self.table.get(cursor)?;
             cursor.check(*first, *count)?;
@@ -222,6 +262,8 @@ impl wit::runtime::HostRun for Call {
                 let found = cursor.keys(*first, *count)?;
                 self.meter.hold(found.len()).await?;
                 keys.extend_from_slice(found);
+                field_sets
+                    .extend(cursor.field_set().filter(|own| !field_sets.contains(*own)).cloned());
             }
         }
         match (messages.is_empty(), keys.is_empty()) {
@@ -235,8 +277,32 @@ impl wit::runtime::HostRun for Call {
         let run = self.table.get_mut(&run)?;
         run.held += keys.len();
         run.keys.append(&mut keys);
+        field_sets.retain(|own| !run.field_sets.contains(own));
+        run.field_sets.append(&mut field_sets);
         run.is_uncommitted = true;
         run.tell(Event::Emit(lines)).await
+    }
+
+    async fn set_late(&mut self, run: Resource<Run>, late: bool) -> wasmtime::Result<()> {
+        self.table.get_mut(&run)?.tell(Event::Late(late)).await
+    }
+
+    async fn set_aside_count(&mut self, run: Resource<Run>) -> wasmtime::Result<u32> {
+        let count = self.table.get_mut(&run)?.ask(|reply| Event::SetAsideCount { reply }).await?;
+        Ok(count as u32)
+    }
+
+    async fn source_replaced(
+        &mut self,
+        run: Resource<Run>,
+    ) -> wasmtime::Result<Option<wit::types::Problem>> {
+        let problem =
+            self.table.get_mut(&run)?.ask(|reply| Event::SourceReplaced { reply }).await?;
+        Ok(problem.map(|problem| self.tell_of_source(problem)))
+    }
+
+    async fn is_one_off(&mut self, run: Resource<Run>) -> wasmtime::Result<bool> {
+        Ok(self.table.get(&run)?.is_one_off)
     }
 
     async fn rereading(&mut self, run: Resource<Run>) -> wasmtime::Result<Option<Rereading>> {

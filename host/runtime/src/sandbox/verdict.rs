@@ -11,6 +11,9 @@ use crate::problem::{Problem, Result, excerpt, problem};
 /// The most bytes in a job's needs, which are held for as long as the job is.
 const NEEDS: usize = 64 << 10;
 
+/// The detail that keeps probation from holding a problem against its plugin.
+pub(super) const INTENDED: &str = "intended";
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Verdict {
     pub(crate) warnings: Vec<Problem>,
@@ -27,6 +30,8 @@ pub(crate) enum Trait {
     Continuous,
     Rereads,
     Paired,
+    LooksBack,
+    Zoned,
     Events,
     Partial,
     Uncopied,
@@ -49,6 +54,43 @@ pub(crate) struct Needs {
     pub(crate) features: Vec<String>,
     /// By collection, the paths of its keys.
     pub(crate) lookups: IndexMap<String, Vec<String>>,
+    /// What late messages can be compared by. Only the guests read it.
+    pub(crate) order: Option<serde_json::Value>,
+    pub(crate) parameters: IndexMap<String, ParameterType>,
+}
+
+/// The one type that a job reads a parameter as.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ParameterType {
+    Integer,
+    Double,
+    Date,
+    Hexadecimal,
+    Text,
+    #[serde(other)]
+    Unknown,
+}
+
+/// What a warning is beside that.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Severity {
+    /// The doctor shows it.
+    Finding,
+    /// The doctor shows it, and saving refuses a job that is new or edited.
+    Refusal,
+}
+
+impl Severity {
+    pub(crate) fn of(warning: &Problem) -> Option<Self> {
+        Self::deserialize(warning.details().get("severity")?).ok()
+    }
+}
+
+/// Whether a plugin refuses on purpose what its former version let pass.
+pub(crate) fn is_intended(problem: &Problem) -> bool {
+    problem.details().get(INTENDED).is_some_and(|flag| flag == true)
 }
 
 /// A query that wants an index.

@@ -1,17 +1,44 @@
 //! Runs a collector on its timetable.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::pace::{Pace, Trouble};
+use super::pace::{Pace, Trouble, until};
 use crate::application::Host;
+use crate::calendar::Calendar;
 use crate::collect::{self, Destination, Options};
 use crate::config::{JobName, Timetable};
 use crate::database::LISTEN;
 use crate::problem::problem;
 use crate::store::{Fence, Tick};
+
+/// When the next run begins.
+#[derive(Clone, Copy)]
+enum Due<'a> {
+    /// By the monotonic clock, so that setting the wall clock changes no interval.
+    At(Instant),
+    Tick(Timestamp, &'a Calendar),
+}
+
+impl<'a> Due<'a> {
+    /// After a run that began at `last`.
+    fn after(timetable: &'a Timetable, last: Timestamp) -> Option<Self> {
+        let tick = timetable.after(last)?;
+        Some(match timetable {
+            Timetable::Every(every) => Self::At(Instant::now() + until(tick).min(*every)),
+            Timetable::Cron(calendar) => Self::Tick(tick, calendar),
+        })
+    }
+
+    fn left(self) -> Duration {
+        match self {
+            Self::At(instant) => instant.saturating_duration_since(Instant::now()),
+            Self::Tick(tick, _) => until(tick),
+        }
+    }
+}
 
 pub(super) async fn run(
     host: Arc<Host>,
@@ -43,25 +70,28 @@ async fn follow(
     let mut warned = Vec::new();
     let Ok(last) = host.store.last_tick(name).await else { return Some(()) };
     let mut due = match (last, timetable) {
-        (Some(Tick::Done(last)), _) => timetable.after(last.min(Timestamp::now()))?,
-        (Some(Tick::Due), _) | (None, Timetable::Every(_)) => Timestamp::now(),
-        (None, Timetable::Cron(..)) => timetable.after(Timestamp::now())?,
+        (Some(Tick::Done(last)), _) => Due::after(timetable, last.min(Timestamp::now()))?,
+        (Some(Tick::Due), _) | (None, Timetable::Every(_)) => Due::At(Instant::now()),
+        (None, Timetable::Cron(_)) => Due::after(timetable, Timestamp::now())?,
     };
     let mut taken = None;
     loop {
-        pace.sleep_until(due).await?;
+        match due {
+            Due::At(_) => pace.sleep(due.left()).await?,
+            Due::Tick(tick, calendar) => pace.sleep_until(tick, calendar).await?,
+        }
         if fence.check().is_err() {
             return Some(());
         }
-        let started = Timestamp::now();
-        let next = timetable.after(started)?;
+        let started = Instant::now();
+        let next = Due::after(timetable, Timestamp::now())?;
         let options = Options { timetable: Some(fence.clone()), ..Options::default() };
         let outcome = collect::run(host, name, options, Destination::Outbox).await;
         trouble.note(&job, outcome.as_ref().map_or_else(Some, |run| run.stopped.as_ref()));
         let Some(mut run) = outcome.ok().filter(|run| run.stopped.is_none()) else {
             // The tick is still due.
-            pace.back_off(next.duration_since(Timestamp::now()).try_into().unwrap_or_default())
-                .await?;
+            pace.back_off(next.left()).await?;
+            due = Due::At(Instant::now());
             continue;
         };
         pace.recover();
@@ -74,9 +104,11 @@ async fn follow(
         for warning in run.warnings.iter().filter(|warning| !warned.contains(*warning)) {
             tracing::warn!(job, code = warning.code(), problem = warning.to_string(), "warning");
         }
-        if !(run.more && run.has_moved) {
-            due = if run.is_continuous { started + LISTEN } else { next };
-        }
+        due = match run.more && run.has_moved {
+            true => Due::At(started),
+            false if run.is_continuous => Due::At(started + LISTEN),
+            false => next,
+        };
         warned = run.warnings;
     }
 }

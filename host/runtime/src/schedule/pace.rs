@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Backoff;
+use crate::calendar::Calendar;
 use crate::metrics::Metrics;
 use crate::problem::Problem;
 
@@ -14,6 +15,9 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from
 
 /// A long wait looks at the clock again this often, in case it was set or the machine slept.
 const RECHECK: Duration = Duration::from_secs(30);
+
+/// A clock that is set back by more than this was wrong, and the times of day before do not count.
+const CORRECTION: SignedDuration = SignedDuration::from_hours(3);
 
 #[derive(Clone)]
 pub(super) struct Pace {
@@ -35,11 +39,21 @@ impl Pace {
         self.wait(tokio::time::sleep(duration)).await
     }
 
-    pub(super) async fn sleep_until(&self, due: Timestamp) -> Option<()> {
-        while let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
+    /// Waits for a tick of a calendar. If the clock is set back meanwhile, the calendar goes on from
+    /// the new time, unless that would only repeat a time of day.
+    pub(super) async fn sleep_until(&self, mut due: Timestamp, calendar: &Calendar) -> Option<()> {
+        let mut before = Timestamp::now();
+        loop {
+            let now = Timestamp::now();
+            if calendar.is_hourly() || before.duration_since(now) > CORRECTION {
+                due = due.min(calendar.after(now)?);
+            }
+            let Ok(left) = Duration::try_from(due.duration_since(now)) else {
+                return self.wait(async {}).await;
+            };
             self.sleep(left.min(RECHECK)).await?;
+            before = now;
         }
-        self.wait(async {}).await
     }
 
     /// Waits after a failure: twice as long each time, up to `most`. A change to the
@@ -52,6 +66,11 @@ impl Pace {
     pub(super) fn recover(&mut self) {
         self.backoff = BACKOFF;
     }
+}
+
+/// How long it is until a time, by the wall clock; zero for one in the past.
+pub(super) fn until(time: Timestamp) -> Duration {
+    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
 }
 
 /// Runs a task to its end, and starts it again whenever it panics.

@@ -6,11 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Map;
 
-use super::pace::{Pace, Trouble};
+use super::pace::{Pace, Trouble, until};
 use crate::application::Host;
 use crate::config::JobName;
 use crate::problem::Result;
-use crate::store::Verification;
+use crate::store::{CLOCK_TOLERANCE, Verification};
 use crate::verify::Verifier;
 
 /// One that failed, as when a server was down, is tried again this soon.
@@ -29,7 +29,7 @@ pub(super) async fn run(
             Ok(Some(due)) if due <= Timestamp::now() => {}
             // Somebody may verify it meanwhile, so the time is worked out again.
             Ok(Some(due)) => {
-                pace.sleep_until(due).await?;
+                pace.sleep(until(due)).await?;
                 continue;
             }
             Ok(None) | Err(_) => {
@@ -61,8 +61,19 @@ async fn due(host: &Host, name: &JobName, every: Duration) -> Result<Option<Time
     Ok(match host.store.verifications(name).await? {
         [_, Some(last)] => {
             let pause = if last.problem.is_some() { every.min(AFTER_FAILURE) } else { every };
-            last.started_at.checked_add(pause).ok()
+            // A start in the future shows that the clock was set back.
+            let now = Timestamp::now();
+            if last.started_at > now + CLOCK_TOLERANCE {
+                Some(now)
+            } else {
+                last.started_at.checked_add(pause).ok()
+            }
         }
-        [_, None] => host.store.last_run(name).await?.and_then(|run| run.caught_up_at),
+        [_, None] => host
+            .store
+            .last_run(name)
+            .await?
+            .and_then(|run| run.caught_up_at)
+            .map(|at| at.min(Timestamp::now())),
     })
 }

@@ -16,6 +16,8 @@ pub(crate) enum Feature {
     DiskUse,
     /// A change stream takes stages of the caller's choice, and its events have a type and a time.
     EventPipelines,
+    /// An update's filter can compare whole documents, by `$expr`.
+    ExpressionFilters,
     /// The command `killSessions`, on the user's own sessions.
     KillSessions,
     MajorityReads,
@@ -40,6 +42,7 @@ const MONGODB_ONLY: &[Feature] = &[
     Feature::BulkWrite,
     Feature::Collations,
     Feature::DiskUse,
+    Feature::ExpressionFilters,
     Feature::KillSessions,
     Feature::MajorityReads,
     Feature::PreImages,

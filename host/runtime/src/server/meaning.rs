@@ -29,6 +29,8 @@ pub(crate) enum Meaning {
     StreamsDisabled,
     StreamsNeedOplog,
     HistoryLost,
+    /// The post-image of an update was required, and was not kept.
+    NoImage,
     /// An update changes the shard key, which only a command of one statement may.
     WantsOwnCommand,
     /// What was sent is at fault.
@@ -91,6 +93,7 @@ impl Server {
             136 if is_documentdb && says("enable") => Meaning::StreamsDisabled,
             136 | 260 | 280 | 286 => Meaning::HistoryLost,
             72 if says("expired resume token") => Meaning::HistoryLost,
+            47 => Meaning::NoImage,
             40573 => Meaning::StreamsNeedOplog,
             72 if says("shard key") => Meaning::WantsOwnCommand,
             20 if says("shard key") => Meaning::Faulty(Fault::ShardKeyChanged),

@@ -1,6 +1,7 @@
 //! Checkpoints, and the commit that moves one together with its messages.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 use bson::{Bson, DateTime};
 use jiff::Timestamp;
@@ -12,11 +13,13 @@ use super::chunk::Chunk;
 use super::keyspace::{Order, Survives};
 use super::ledger::{self, Load};
 use super::records::{ANY_RANK, Record, Tx, Walk};
+use super::state::State;
 use super::{
     ApplicationRow, Deed, Entry, Fence, Header, Marks, Queue, Request, SetAsideChange, Span, Spool,
-    Store, Waiting, digest, health, marks, now, time, waiting,
+    Store, Waiting, digest, edited, health, marks, now, time, waiting,
 };
 use crate::config::JobName;
+use crate::keyed_state::StateChange;
 use crate::problem::{Result, problem};
 
 /// The parameters of the record that stands for all sets of values that have none yet.
@@ -36,6 +39,17 @@ pub(crate) struct Slot {
     pub(crate) parameters: String,
 }
 
+impl Slot {
+    /// That of its checkpoint.
+    pub(super) fn key(&self) -> String {
+        key(&self.job, &self.parameters)
+    }
+}
+
+fn key(job: &impl Display, parameters: &str) -> String {
+    format!("{job} {}", digest(parameters))
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CheckpointState {
     pub(crate) parameters: String,
@@ -43,8 +57,11 @@ pub(crate) struct CheckpointState {
     pub(crate) revision: i64,
     /// `None` takes the checkpoint for whatever the job now points at.
     pub(crate) meaning: Option<Meaning>,
+    pub(crate) lineage: Lineage,
     /// The format and the state.
     pub(crate) checkpoint: Option<(u32, Vec<u8>)>,
+    /// The size of the keyed state.
+    pub(crate) keyed_bytes: u64,
     /// Where a run without a checkpoint begins.
     pub(crate) start: Option<Bson>,
     pub(crate) updated_at: Timestamp,
@@ -59,6 +76,20 @@ pub(crate) struct Meaning {
     pub(crate) scope: String,
 }
 
+/// What tells the data behind a checkpoint from other data under the same name. A part that the
+/// server does not tell is absent.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Lineage {
+    /// The collection's UUID.
+    pub(crate) collection: Option<String>,
+    /// The replica set's primary. It changes with each election and each restart.
+    pub(crate) primary: Option<String>,
+    /// The second, since 1970, of a write that a majority had.
+    pub(crate) written_at: Option<u32>,
+    /// The cluster time of the last change event, as seconds and an increment.
+    pub(crate) last_event: Option<(u32, u32)>,
+}
+
 /// All that one commit makes durable.
 pub(crate) struct Commit {
     pub(crate) slot: Slot,
@@ -66,7 +97,11 @@ pub(crate) struct Commit {
     pub(crate) revision: Option<i64>,
     /// With its format and its state.
     pub(crate) checkpoint: Option<(Meaning, u32, Vec<u8>)>,
-    /// The name and the version of the plugin that made that.
+    pub(crate) lineage: Lineage,
+    pub(crate) state: StateChange,
+    /// The keys of the edited documents that the run has read again.
+    pub(crate) recollected: Vec<Vec<u8>>,
+    /// The name and the version of the plugin that made the checkpoint.
     pub(crate) author: (String, Version),
     /// Those that are owed at once, and those that wait for the messages.
     pub(crate) marks: Vec<Marks>,
@@ -102,6 +137,11 @@ struct Row {
     revision: i64,
     /// The source and the scope.
     meaning: Option<(String, String)>,
+    #[serde(default)]
+    lineage: Lineage,
+    /// The size of its keyed state.
+    #[serde(default)]
+    keyed_bytes: u64,
     format: Option<u32>,
     /// That of the last state before the format changed, which is kept for a rollback.
     former_format: Option<u32>,
@@ -212,6 +252,17 @@ impl Row {
         self.former_format = former;
     }
 
+    /// Removes its states, and all else that a run has committed with them.
+    fn clear(&mut self, tx: &Tx) -> Result<()> {
+        self.set_formats(tx, None, None);
+        self.lineage = Lineage::default();
+        if std::mem::take(&mut self.keyed_bytes) > 0 {
+            State::of(tx, &self.key()).clear()?;
+        }
+        edited::forget(tx, &self.key())?;
+        self.set_bytes(tx, 0)
+    }
+
     fn load(self, tx: &Tx) -> Result<CheckpointState> {
         let state = self.format.map(|format| tx.needed_blob(&self.blob(format))).transpose()?;
         Ok(CheckpointState {
@@ -219,13 +270,15 @@ impl Row {
             parameters: self.parameters,
             revision: self.revision,
             meaning: self.meaning.map(|(source, scope)| Meaning { source, scope }),
+            lineage: self.lineage,
             checkpoint: self.format.zip(state),
+            keyed_bytes: self.keyed_bytes,
             updated_at: time(self.updated_at),
         })
     }
 
     fn key(&self) -> String {
-        format!("{} {}", self.job, digest(&self.parameters))
+        key(&self.job, &self.parameters)
     }
 
     fn blob(&self, format: u32) -> String {
@@ -241,6 +294,16 @@ impl Store {
             Header::expect_writable(tx)?;
             let (row, shared) = Row::of(tx, &job, &parameters)?;
             Ok(CheckpointState { revision: row.revision + shared, ..row.load(tx)? })
+        })
+        .await
+    }
+
+    /// The first of these sets of values that has a checkpoint or a start of its own.
+    pub(crate) async fn first_known(&self, slots: Vec<Slot>) -> Result<Option<Slot>> {
+        self.read(move |tx: &Tx| {
+            let known =
+                |slot: &Slot| tx.get::<Row>(&slot.key()).map(|row| row.map(|_| slot.clone()));
+            slots.iter().find_map(|slot| known(slot).transpose()).transpose()
         })
         .await
     }
@@ -293,6 +356,7 @@ impl Store {
             commit.marks.iter().try_for_each(|marks| marks::insert(tx, job, marks, None))?;
             commit.waiting.iter().try_for_each(|marks| waiting::insert(tx, job, marks))?;
             commit.set_aside.apply(tx, job)?;
+            commit.recollected.iter().try_for_each(|key| edited::remove(tx, &commit.slot, key))?;
             commit.tick.iter().try_for_each(|(at, count)| health::tick(tx, job, *at, *count))?;
             request.iter().try_for_each(|(request, spans)| request.remember(tx, spans, true))
         })
@@ -317,8 +381,7 @@ impl Store {
             }
             rows.into_iter().try_for_each(|mut row| {
                 row.set_meaning(None);
-                row.set_formats(tx, None, None);
-                row.set_bytes(tx, 0)?;
+                row.clear(tx)?;
                 row.set_start(start.clone());
                 row.save(tx)
             })
@@ -350,6 +413,7 @@ impl Store {
 fn set_meaning(tx: &Tx, Slot { job, parameters }: &Slot, meaning: Option<&Meaning>) -> Result<()> {
     let (mut row, _) = Row::of(tx, job, parameters)?;
     row.set_meaning(meaning);
+    row.lineage = Lineage::default();
     tx.put(&row.key(), &row)
 }
 
@@ -373,8 +437,13 @@ impl Commit {
             let former = row.format.filter(|old| old != format).or(row.former_format);
             row.set_formats(tx, Some(*format), former);
             row.set_meaning(Some(meaning));
+            row.lineage = self.lineage.clone();
             row.set_start(None);
             tx.set_blob(&row.blob(*format), Some(state));
+        }
+        if !self.state.is_empty() {
+            let state = State::of(tx, &row.key());
+            row.keyed_bytes = state.apply(&self.state, row.keyed_bytes, &self.slot.job)?;
         }
         row.save(tx).map(|()| true)
     }
@@ -430,8 +499,7 @@ impl Heir {
 pub(super) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
     tx.under::<Row>(prefix).try_for_each(|found| {
         let (key, mut row) = found?;
-        row.set_formats(tx, None, None);
-        row.set_bytes(tx, 0)?;
+        row.clear(tx)?;
         tx.remove::<Row>(&key)
     })
 }

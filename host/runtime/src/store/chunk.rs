@@ -13,6 +13,7 @@ pub(super) use offer::Offer;
 pub(super) use outcome::Outcome;
 pub(super) use past::versions;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_with::serde_as;
 
 use self::past::Past;
@@ -46,6 +47,9 @@ pub(super) struct Chunk {
     /// Whether marks [wait](super::waiting) for its messages.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_awaited: bool,
+    /// For late messages, what their collector says that they can be compared by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) late: Option<Value>,
     pub(super) created_at: i64,
     pub(super) attempts: u32,
     pub(super) attempted_at: Option<i64>,
@@ -117,6 +121,7 @@ impl Chunk {
             source: entry.source.as_ref().map(|(job, _)| job.to_string()),
             collected_by: entry.source.as_ref().map(|(_, plugin)| plugin.clone()),
             is_awaited: entry.is_awaited,
+            late: entry.late.clone(),
             created_at: now(),
             attempts: is_offered.into(),
             attempted_at: None,
@@ -248,6 +253,7 @@ impl Chunk {
         let old = self.sums;
         let key = self.id.to_string();
         self.sums = self.count();
+        self.follow_clock();
         self.changed_at = now();
         if self.sums != old {
             Ledger::of(tx, &self.queue)?.recount(tx, old, self.sums)?;

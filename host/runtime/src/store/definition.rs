@@ -13,7 +13,7 @@ use super::keyspace::Survives;
 use super::ledger::Ledger;
 use super::records::{Record, Tx};
 use super::{
-    Deed, Fence, Header, Heir, Pin, Queue, Store, Swap, checkpoint, health, plugin, rate,
+    Deed, Fence, Header, Heir, Pin, Queue, Store, Swap, checkpoint, edited, health, plugin, rate,
     set_aside, verification,
 };
 use crate::config::{JobName, Section, not_found};
@@ -216,6 +216,7 @@ fn remove_application(tx: &Tx, name: &str) -> Result<()> {
 
 fn forget_jobs(tx: &Tx, prefix: &str) -> Result<()> {
     checkpoint::forget(tx, prefix)?;
+    edited::forget(tx, prefix)?;
     set_aside::forget(tx, prefix)?;
     verification::forget(tx, prefix)?;
     rate::forget(tx, prefix)?;

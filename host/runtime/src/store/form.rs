@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use serde_with::FromInto;
 
+use crate::fingerprint::FieldSet;
 use crate::problem::{Language, Text};
 use crate::{access, config, message, problem, secret, store};
 
@@ -210,6 +211,12 @@ pub(super) struct Marks {
     ids: Vec<u8>,
     #[serde(default, with = "hex")]
     keys: Vec<u8>,
+    #[serde(default)]
+    version_field: Option<String>,
+    #[serde(default)]
+    field_sets: Vec<FieldSet>,
+    #[serde(default)]
+    parameters: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -217,17 +224,42 @@ struct Target {
     #[serde(rename = "place")]
     address: String,
     collection: String,
+    #[serde(default)]
+    collection_id: Option<String>,
 }
 
 impl From<store::Marks> for Marks {
-    fn from(store::Marks { address, collection, update, keys }: store::Marks) -> Self {
-        Self { target: Target { address, collection }, changes: update, ids: Vec::new(), keys }
+    fn from(marks: store::Marks) -> Self {
+        let store::Marks { address, collection, collection_id, update, keys, .. } = marks;
+        let store::Marks { version_field, field_sets, parameters, .. } = marks;
+        let target = Target { address, collection, collection_id };
+        Self {
+            target,
+            changes: update,
+            ids: Vec::new(),
+            keys,
+            version_field,
+            field_sets,
+            parameters,
+        }
     }
 }
 
 impl From<Marks> for store::Marks {
-    fn from(Marks { target: Target { address, collection }, changes, ids, keys }: Marks) -> Self {
-        Self { address, collection, update: changes, keys: [ids, keys].concat() }
+    fn from(marks: Marks) -> Self {
+        let Marks { target, changes, ids, keys, version_field, field_sets, parameters } = marks;
+        let Target { address, collection, collection_id } = target;
+        let keys = [ids, keys].concat();
+        Self {
+            address,
+            collection,
+            collection_id,
+            update: changes,
+            keys,
+            version_field,
+            field_sets,
+            parameters,
+        }
     }
 }
 

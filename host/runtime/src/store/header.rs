@@ -16,11 +16,12 @@ use crate::problem::{Result, problem};
 ///
 /// | Format | Has                                                                         |
 /// |--------|-----------------------------------------------------------------------------|
+/// | 3      | Keyed state, late messages, and marks that hold a fingerprint               |
 /// | 2      | Marks by whole keys, documents that are set aside, and starts at any value  |
 /// |        | Derived `_id`s by a payload's number, replays, and refused rollbacks        |
 /// |        | Marks that wait, webhooks, and messages that a restore has left in doubt    |
 /// | 1      | The rest                                                                    |
-pub(super) const FORMAT: u32 = 2;
+pub(super) const FORMAT: u32 = 3;
 
 /// Each process that has the store open says which build it is, from format 2 on.
 pub(super) const BUILD: &str =
@@ -143,7 +144,7 @@ impl Store {
         }
     }
 
-    /// Brings the store to this release's format. Records of format 1 are read as they are.
+    /// Brings the store to this release's format. Records of older formats are read as they are.
     pub(crate) async fn upgrade(&self) -> Result<()> {
         self.transact(Access::DURABLE, |tx: &Tx| {
             let header = Header::load(tx)?;

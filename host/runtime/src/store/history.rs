@@ -11,6 +11,7 @@ use super::keyspace::{Order, Survives};
 use super::ledger::Ledger;
 use super::records::{ANY_RANK, Tx, Walk};
 use super::search::{Budget, Sieve};
+use super::waiting::Release;
 use super::{Deed, Fence, MessageFilter, Span, Store, time, waiting};
 use crate::config::Role;
 use crate::message::{Lines, Message, MessageId, MessageRecord, MessageState, Receipt};
@@ -42,8 +43,11 @@ pub struct Discarded {
 impl Discarded {
     /// The indices ascend.
     fn remove(&mut self, tx: &Tx, chunk: Chunk, indices: &[usize], marks: bool) -> Result<()> {
-        let documents = if marks { &mut self.marked } else { &mut self.collected_again };
-        *documents += waiting::abandon(tx, &chunk, indices, marks)?;
+        let (documents, release) = match marks {
+            true => (&mut self.marked, Release::Mark),
+            false => (&mut self.collected_again, Release::Unmark),
+        };
+        *documents += waiting::abandon(tx, &chunk, indices, release)?;
         chunk.remove(tx, indices)
     }
 }

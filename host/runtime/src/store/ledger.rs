@@ -98,6 +98,8 @@ pub(super) struct Ledger {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Rest {
     pub(super) until: i64,
+    #[serde(default)]
+    pub(super) since: i64,
     /// That of the configuration. Another may name another destination, and ends the rest.
     pub(super) revision: i64,
 }

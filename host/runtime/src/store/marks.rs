@@ -2,6 +2,7 @@
 //! or the end of its [wait](super::waiting), until it is done, or *parked* if the server refuses it
 //! for good.
 
+use eclusa_guard::shared::raw;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::serde_as;
@@ -9,9 +10,10 @@ use serde_with::serde_as;
 use super::form::{AsMarks, AsProblem};
 use super::keyspace::Survives;
 use super::records::{Record, Tx, Walk};
-use super::{Deed, Fence, Store, health, waiting};
+use super::{Deed, Fence, Slot, Store, edited, health, waiting};
 use crate::config::JobName;
 use crate::extended_json::show_key;
+use crate::fingerprint::{FieldSet, Fingerprint};
 use crate::problem::{Problem, Result};
 
 /// The parked documents that a status shows.
@@ -23,10 +25,18 @@ pub(crate) struct Marks {
     /// Of the server and the database.
     pub(crate) address: String,
     pub(crate) collection: String,
+    /// The UUID that the collection had, if the server told it.
+    pub(crate) collection_id: Option<String>,
     /// As BSON.
     pub(crate) update: Vec<u8>,
-    /// Each document's key, with its version if the job has one, back to back.
+    /// Each document's key, with its version or its fingerprint, back to back.
     pub(crate) keys: Vec<u8>,
+    /// The path of that version.
+    pub(crate) version_field: Option<String>,
+    /// What those fingerprints cover.
+    pub(crate) field_sets: Vec<FieldSet>,
+    /// Those of the run, if it has a checkpoint and so must be told of an edited document.
+    pub(crate) parameters: Option<String>,
 }
 
 /// A document that was handed over but could not be marked. It is not read again.
@@ -62,7 +72,7 @@ pub(crate) struct Unmarked {
 
 impl Parked {
     pub(super) fn new(key: &[u8], problem: Problem) -> Self {
-        let key = show_key(key);
+        let key = show_key(&Fingerprint::strip(key));
         Self { id: key["_id"].clone(), key, problem }
     }
 }
@@ -74,13 +84,30 @@ impl Marks {
 
     /// The same update, for other documents.
     pub(crate) fn with_keys(&self, keys: Vec<u8>) -> Self {
-        let Self { address, collection, update, .. } = self;
         Self {
-            address: address.clone(),
-            collection: collection.clone(),
-            update: update.clone(),
+            address: self.address.clone(),
+            collection: self.collection.clone(),
+            collection_id: self.collection_id.clone(),
+            update: self.update.clone(),
             keys,
+            version_field: self.version_field.clone(),
+            field_sets: self.field_sets.clone(),
+            parameters: self.parameters.clone(),
         }
+    }
+
+    /// One of its keys, as it names the document whatever that holds now.
+    pub(crate) fn identity(&self, key: &[u8]) -> Vec<u8> {
+        let key = Fingerprint::strip(key);
+        let is_version =
+            |path: &[u8]| self.version_field.as_ref().is_some_and(|own| own.as_bytes() == path);
+        raw::document(raw::fields(&key).filter(|(path, _)| !is_version(path)))
+    }
+
+    /// Has the job read one of these documents again.
+    pub(super) fn recollect(&self, tx: &Tx, job: &JobName, key: &[u8]) -> Result<()> {
+        let Some(parameters) = self.parameters.clone() else { return Ok(()) };
+        edited::insert(tx, &Slot { job: job.clone(), parameters }, &self.identity(key))
     }
 }
 
@@ -135,17 +162,20 @@ impl Store {
         Ok(found.map(|(name, row)| (name, row.marks)))
     }
 
-    /// Removes a row of owed marks, and parks those of them that the server refused.
+    /// Removes a row of owed marks. It parks those that the server refused, and has the `edited`
+    /// documents read again.
     pub(crate) async fn finish_marks(
         &self,
         job: &JobName,
         name: String,
         refused: Vec<(Marks, Problem)>,
+        edited: Marks,
         fence: &Fence,
     ) -> Result<()> {
         let job = job.clone();
         self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
             take(tx, &job, &name)?;
+            edited.keys().try_for_each(|key| edited.recollect(tx, &job, key))?;
             refused.iter().try_for_each(|(marks, problem)| insert(tx, &job, marks, Some(problem)))
         })
         .await

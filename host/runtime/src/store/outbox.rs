@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::chunk::{Chunk, EXPIRING};
 use super::keyspace::{Order, Survives};
@@ -30,6 +31,8 @@ pub(crate) struct Entry {
     pub(crate) offered_for: Option<Duration>,
     /// The marks of their documents wait for them.
     pub(crate) is_awaited: bool,
+    /// For late messages, what their collector says that they can be compared by.
+    pub(crate) late: Option<Value>,
 }
 
 /// Consecutive messages of one chunk.
@@ -85,6 +88,7 @@ impl Entry {
             lines: Lines::default(),
             offered_for: None,
             is_awaited: false,
+            late: None,
         }
     }
 

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::backup::restored;
 use super::chunk::{Chunk, Outcome};
@@ -12,7 +13,7 @@ use super::definition::Settings;
 use super::keyspace::{Order, Survives};
 use super::ledger::{Ledger, Rest};
 use super::records::{ANY_RANK, Tx, Walk};
-use super::{Fence, Queue, Span, Store, answers, now, rate};
+use super::{Fence, Queue, Span, Store, answers, now, rate, setback};
 use crate::message::{Answers, Lines, MessageId, MessageState, Numbering, Receipt};
 use crate::problem::{Problem, Result};
 
@@ -30,6 +31,8 @@ pub(crate) struct Claim {
     pub(crate) answers: Answers,
     /// The messages were stored in format 1, and keep its way of deriving `_id`s.
     pub(crate) is_of_format_1: bool,
+    /// For late messages, what their collector says that they can be compared by.
+    pub(crate) late: Option<Value>,
     pub(crate) numberings: HashMap<MessageId, Numbering>,
     /// Those that were delivered before, with how often.
     pub(crate) replays: HashMap<MessageId, usize>,
@@ -72,6 +75,7 @@ struct Terms {
     now: i64,
     in_doubt_at: Option<i64>,
     is_of_format_1: bool,
+    late: Option<Value>,
 }
 
 impl Terms {
@@ -87,6 +91,7 @@ impl Terms {
             now: doubt.or(first_time).unwrap_or(started),
             in_doubt_at: doubt.and(given_up_at),
             is_of_format_1: !chunk.numbers_payloads,
+            late: chunk.late.clone(),
         }
     }
 }
@@ -175,7 +180,11 @@ impl Settlement {
 
     fn rest(&self, tx: &Tx) -> Result<Option<Rest>> {
         let Some(until) = self.resume_at else { return Ok(None) };
-        Ok(Some(Rest { until: until.as_millisecond(), revision: Settings::load(tx)?.revision }))
+        Ok(Some(Rest {
+            until: until.as_millisecond(),
+            since: now(),
+            revision: Settings::load(tx)?.revision,
+        }))
     }
 }
 
@@ -193,8 +202,9 @@ impl Store {
         let own = fence.clone();
         self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
             let Ledger { stall, rest, has_succeeded, .. } = Ledger::of(tx, &queue)?;
-            if let Some((stall, Rest { until, revision })) = stall.zip(rest)
+            if let Some((stall, Rest { until, since, revision })) = stall.zip(rest)
                 && now() < until
+                && setback(since) == 0
                 && revision == Settings::load(tx)?.revision
             {
                 return Err(stall);
@@ -209,12 +219,14 @@ impl Store {
                 return Ok(Claimed::Needs { bytes });
             }
 
-            let Terms { now, in_doubt_at, is_of_format_1 } = Terms::of(first, wanted, started);
+            let Terms { now, in_doubt_at, is_of_format_1, late } =
+                Terms::of(first, wanted, started);
             let sequence = last.sequence;
             let mut claim = Claim {
                 now,
                 in_doubt_at,
                 is_of_format_1,
+                late,
                 attempts: first.attempts + 1,
                 follows_success: has_succeeded,
                 fence: own.clone(),

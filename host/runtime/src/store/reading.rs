@@ -29,6 +29,9 @@ impl Store {
             let now = now();
             for chunk in Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).records() {
                 let mut chunk = chunk?;
+                if chunk.follow_clock() {
+                    chunk.clone().save(tx)?;
+                }
                 let mut offers = chunk.offers();
                 let mut visible = chunk.indices(MessageState::Pending);
                 visible.retain(|at| offers[*at].visible_at <= now);

@@ -5,6 +5,7 @@
 //! | `KIND key`                 | A record, as JSON    |
 //! | `KIND.list rank key`       | That record's key    |
 //! | `blob name`                | Bytes                |
+//! | `state checkpoint key`     | A plugin's own value |
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -160,7 +161,7 @@ impl<'a> Tx<'a> {
     }
 
     /// Those of the keys that exist, in the same order.
-    fn load(&self, keys: &[&str]) -> Result<Vec<Pair>> {
+    pub(super) fn load(&self, keys: &[&str]) -> Result<Vec<Pair>> {
         let changes = self.changes.borrow();
         let unchanged: Vec<_> =
             keys.iter().copied().filter(|key| !changes.contains_key(*key)).collect();

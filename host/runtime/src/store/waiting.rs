@@ -2,17 +2,23 @@
 //!
 //! A chunk that is waited for tells its waits of each change, in the transaction that makes it.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_with::serde_as;
 
 use super::chunk::Chunk;
 use super::form::{AsMarks, AsSpan};
-use super::keyspace::Order;
+use super::keyspace::{Order, Survives};
 use super::records::{ANY_RANK, Record, Tx, Walk};
-use super::{Marks, Parked, Span, marks};
+use super::{Deed, Fence, ITSELF, Marks, Parked, Span, Store, marks};
 use crate::config::JobName;
 use crate::message::{MessageId, MessageState};
 use crate::problem::{Result, problem};
+
+/// The superseded messages that one entry in the record of changes names.
+const AUDITED: usize = 100;
 
 /// Up to one command's worth of documents, of one commit.
 #[derive(Clone, Debug)]
@@ -99,8 +105,12 @@ impl Sums {
 }
 
 impl Group {
+    fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        eclusa_guard::split(&self.keys).flatten().map(|key| key.as_bytes())
+    }
+
     fn count(&self) -> u64 {
-        eclusa_guard::split(&self.keys).count() as u64
+        self.keys().count() as u64
     }
 
     fn dead(&self) -> Option<MessageId> {
@@ -162,20 +172,86 @@ pub(super) fn follow(tx: &Tx, chunk: &Chunk) -> Result<()> {
     })
 }
 
-/// Counts the documents that wait for these messages, which are about to be discarded. Unless they
-/// are to be marked all the same, they wait no more, and so are read again.
-pub(super) fn abandon(tx: &Tx, chunk: &Chunk, indices: &[usize], marks: bool) -> Result<u64> {
+/// What becomes of the documents that wait for a message which is removed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Release {
+    /// They are marked as if it had been delivered.
+    Mark,
+    /// They stay unmarked, so a query that matches them finds them again.
+    Unmark,
+    /// The same, and a job that has moved past them reads them again.
+    Recollect,
+}
+
+/// Counts the documents that wait for these messages, which are about to be removed.
+pub(super) fn abandon(tx: &Tx, chunk: &Chunk, indices: &[usize], release: Release) -> Result<u64> {
     let is_hit = |group: &Group| {
         let mut open = group.needs.iter().flat_map(|need| need.open(chunk));
         open.any(|at| indices.binary_search(&at).is_ok())
     };
     let mut count = 0;
     change(tx, chunk, |row| {
-        count += row.groups.iter().filter(|group| is_hit(group)).map(Group::count).sum::<u64>();
-        row.groups.retain(|group| marks || !is_hit(group));
+        for group in row.groups.iter().filter(|group| is_hit(group)) {
+            count += group.count();
+            if release == Release::Recollect {
+                let job = row.job.parse()?;
+                group.keys().try_for_each(|key| row.marks.recollect(tx, &job, key))?;
+            }
+        }
+        row.groups.retain(|group| release == Release::Mark || !is_hit(group));
         Ok(())
     })?;
     Ok(count)
+}
+
+impl Store {
+    /// The marks that wait for a dead message.
+    pub(crate) async fn behind_dead(&self, job: &JobName) -> Result<Vec<Marks>> {
+        let list = parked_list(&job.to_string());
+        let marks = |Row { marks, groups, .. }| {
+            let parked = groups.into_iter().filter(|group| group.dead().is_some());
+            marks.with_keys(parked.flat_map(|group| group.keys).collect())
+        };
+        self.read(move |tx: &Tx| {
+            let rows = tx.listed::<Row>(&list, ANY_RANK, Order::Ascending).records();
+            rows.map(|row| row.map(marks)).collect()
+        })
+        .await
+    }
+
+    /// Removes the dead messages of documents that were edited since, and has those read again.
+    pub(crate) async fn supersede(
+        &self,
+        job: &JobName,
+        edited: HashSet<Vec<u8>>,
+        fence: &Fence,
+    ) -> Result<()> {
+        let list = parked_list(&job.to_string());
+        let deed = Deed::new(ITSELF, "message.supersede").within(job);
+        self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
+            let mut spans = BTreeMap::<_, Vec<_>>::new();
+            for row in tx.listed::<Row>(&list, ANY_RANK, Order::Ascending).records() {
+                let mut groups = row?.groups;
+                groups.retain(|group| group.keys().any(|key| edited.contains(key)));
+                for need in groups.into_iter().flat_map(|group| group.needs) {
+                    spans.entry(need.chunk()).or_default().push(need);
+                }
+            }
+            let mut removed = Vec::new();
+            for (id, needs) in spans {
+                let Some((chunk, _)) = Chunk::holding(tx, id)? else { continue };
+                let open = BTreeSet::from_iter(needs.iter().flat_map(|need| need.open(&chunk)));
+                let mut dead = chunk.indices(MessageState::Dead);
+                dead.retain(|at| open.contains(at));
+                removed.extend(dead.iter().map(|at| chunk.id.nth(*at)));
+                abandon(tx, &chunk, &dead, Release::Recollect)?;
+                chunk.remove(tx, &dead)?;
+            }
+            let ids = &removed[..removed.len().min(AUDITED)];
+            deed.clone().after(json!({ "count": removed.len(), "ids": ids })).record(tx)
+        })
+        .await
+    }
 }
 
 /// All of a job's marks that wait, for a pending message or a dead one.
@@ -192,9 +268,9 @@ pub(super) fn parked(tx: &Tx, job: &str, most: usize) -> Result<Vec<Parked>> {
     {
         for group in row?.groups {
             let Some(id) = group.dead() else { continue };
-            let keys = eclusa_guard::split(&group.keys).flatten().take(most - parked.len());
+            let keys = group.keys().take(most - parked.len());
             let problem = || problem!("post_collect_parked-dead", id = id);
-            parked.extend(keys.map(|key| Parked::new(key.as_bytes(), problem())));
+            parked.extend(keys.map(|key| Parked::new(key, problem())));
         }
     }
     Ok(parked)

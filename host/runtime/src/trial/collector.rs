@@ -22,10 +22,10 @@ pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Tria
     let Pair { current, candidate } = jobs;
     let mut slots = host.store.slots(&current.config.name).await?;
     if slots.is_empty() {
-        slots.extend(collect::slot(&current.application, &current.config, &Default::default()));
+        slots.extend(collect::slot(host, current, &Default::default()).await);
     }
     for slot in slots.iter().take(SLOTS) {
-        let outset = Outset::from(host.store.checkpoint(slot).await?);
+        let outset = Outset::load(host, slot).await?;
         let mut before = page(current, slot, &outset).await?;
         let mut tried = page(candidate, slot, &outset).await?;
         // The source may have changed between the two, or a message may hold the time. Only that

@@ -53,7 +53,7 @@ impl Verifier {
     async fn is_scheduled(&self) -> Result<bool> {
         let job = &self.collector;
         let store = &self.host.store;
-        let own = collect::slot(&job.application, &job.config, &Default::default());
+        let own = collect::slot(&self.host, job, &Default::default()).await;
         Ok(job.config.enabled
             && job.config.routing.timetable.is_some()
             && own.is_ok_and(|own| own.parameters == self.slot.parameters)
@@ -70,17 +70,17 @@ impl Verifier {
         if is_stream && self.collector.database.server().await?.merges_streams() {
             sleep(SHARD_LAG).await;
         }
-        let mut outset = Outset::from(self.host.store.checkpoint(&self.slot).await?);
+        let mut outset = Outset::load(&self.host, &self.slot).await?;
         let until = Instant::now() + PATIENCE;
         while Instant::now() < until {
-            let mut source = Shadow::run(&self.collector, &self.slot, outset.clone())?;
+            let mut source = Shadow::run(&self.collector, &self.slot, outset)?;
             while let Some(batch) = source.next().await? {
                 targets.extend(destination.targets(batch.messages).await?);
             }
             if !source.has_more {
                 return Ok(());
             }
-            outset.checkpoint = source.checkpoint;
+            outset = source.outset;
         }
         Err(problem!("timeout-verify", job = self.slot.job))
     }

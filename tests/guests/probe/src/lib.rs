@@ -10,7 +10,7 @@ use eclusa_sdk::bson::{Document, doc, rawdoc};
 use eclusa_sdk::serde_json::{Value, json};
 use eclusa_sdk::{
     Checkpoint, Collector, Delivery, Job, Level, Manifest, Message, Problem, Reader, Run,
-    Transformer, Verdict, Writes, look_up,
+    Transformer, Verdict, Writes, look_up, state,
 };
 
 /// Overwritten in the compiled file.
@@ -49,6 +49,20 @@ impl Probe {
         eclusa_sdk::log(Level::Debug, &format!("{:?} {:?}", run.parameters(), run.start()));
         run.warn(Problem::new("tour", reader.now()?.to_string()));
         Ok(())
+    }
+
+    /// Adds each document to the count of its field's value in the keyed state, and emits all counts.
+    fn tally(&self, field: &str, reader: &Reader, run: &Run) -> Result<(), Problem> {
+        let cursor = reader.find(&self.0.collection, &doc! {})?;
+        for (document, _) in cursor.next_batch()?.iter().flat_map(|batch| batch.documents()) {
+            let key = Vec::from(document.get_str(field)?);
+            let count = state::get(std::slice::from_ref(&key)).remove(0).map_or(0, |own| own[0]);
+            state::put(&key, &[count + 1]);
+        }
+        for (key, count) in state::scan(&[]) {
+            run.emit(&format!("{}\n", json!([String::from_utf8_lossy(&key), count[0]])), &[]);
+        }
+        run.commit(None, None)
     }
 
     fn has(&self, fault: &str) -> bool {
@@ -92,6 +106,9 @@ impl Collector for Probe {
         self.maybe_trap("")?;
         if self.0.settings.get("tour").is_some() {
             return self.tour(reader, run);
+        }
+        if let Some(field) = self.0.settings.text("tallies")? {
+            return self.tally(field, reader, run);
         }
         let stored = run
             .checkpoint("n")

@@ -1,9 +1,10 @@
 //! The documents.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use bson::oid::ObjectId;
 use bson::{DateTime, Decimal128, Document, RawDocumentBuf, doc};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use mongodb::IndexModel;
 
 use crate::Bench;
@@ -20,6 +21,7 @@ pub(crate) struct Shape {
 pub(crate) const SMALL: Shape = Shape { name: "small", count: 300_000, samples: 0, sentences: 1 };
 pub(crate) const NESTED: Shape = Shape { name: "nested", count: 30_000, samples: 20, sentences: 1 };
 pub(crate) const LARGE: Shape = Shape { name: "large", count: 100, samples: 5000, sentences: 9000 };
+pub(crate) const WEEK: Shape = Shape { name: "week", count: 5_000_000, ..SMALL };
 pub(crate) const MANY: Shape = Shape { name: "many", count: 3_000_000, ..SMALL };
 
 impl Shape {
@@ -70,24 +72,27 @@ impl Shape {
         ((1 << 20) / self.raw(0).as_bytes().len()).clamp(1, 1000)
     }
 
+    /// Stores the documents of these numbers.
+    pub(crate) async fn insert(&self, bench: &Bench, numbers: Range<usize>) -> Result<()> {
+        let collection = bench.database.collection::<RawDocumentBuf>(self.name);
+        let batch = self.batch();
+        for first in numbers.clone().step_by(batch) {
+            collection
+                .insert_many((first..numbers.end.min(first + batch)).map(|n| self.raw(n)))
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Fills the collection, unless it is full.
     pub(crate) async fn seed(&self, bench: &Bench) -> Result<()> {
         if bench.count(self.name).await? > 0 {
             return Ok(());
         }
-        let collection = &bench.database.collection::<RawDocumentBuf>(self.name);
-        let batch = self.batch();
-        let insert = |first: usize| {
-            collection
-                .insert_many((first..self.count.min(first + batch)).map(|n| self.raw(n)))
-                .into_future()
-        };
-        stream::iter((0..self.count).step_by(batch))
-            .map(insert)
-            .buffered(1)
-            .try_for_each(async |_| Ok(()))
-            .await?;
-        collection
+        self.insert(bench, 0..self.count).await?;
+        bench
+            .database
+            .collection::<Document>(self.name)
             .create_index(IndexModel::builder().keys(doc! { "at": 1, "_id": 1 }).build())
             .await?;
         bench.server.administer(doc! { "fsync": 1 }).await?;

@@ -3,6 +3,7 @@
 //! An argument keeps only the sections whose names contain it. Every output is checked.
 
 mod data;
+mod looking_back;
 mod measure;
 mod memory;
 mod mirroring;
@@ -88,6 +89,10 @@ async fn main() -> Result<()> {
         memory::large_runs(&bench).await?;
         memory::many_applications(&bench);
         service::full_outbox(&bench);
+    }
+    if section("look-back", measure::FIGURES) {
+        looking_back::cost("standalone", Bench::on(Server::start(&[])).await).await?;
+        looking_back::cost("replica set", Bench::on_replica_set().await).await?;
     }
     if section("search", measure::FIGURES) {
         searching::search(&bench)?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bson::{DateTime, doc};
-use eclusa_tests::Eclusa;
+use eclusa_tests::{Eclusa, processor_seconds};
 use serde_json::json;
 
 use crate::Bench;
@@ -82,11 +82,7 @@ pub(crate) fn many_applications(bench: &Bench) {
             )
             .expect(200);
     }
-    // The two fields are user and system time, in hundredths of a second.
-    let ticks = || {
-        let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-        stat.split(' ').skip(13).take(2).map(|field| field.parse::<f64>().unwrap()).sum::<f64>()
-    };
+    let ticks = || 100.0 * processor_seconds(process);
     let before = ticks();
     thread::sleep(Duration::from_secs(30));
     let busy = (ticks() - before) / 30.0;

@@ -1,4 +1,4 @@
-//! The faults. Slow ones go one after another, with quick ones and swaps on top of them.
+//! The faults. Slow ones go one after another, with quick ones, jumps of the clock and swaps on top of them.
 //!
 //! One counts only if it is known to have struck.
 
@@ -50,6 +50,7 @@ enum Fault {
     ShortPause,
     LostReply,
     LateReply,
+    ClockJump,
     Swap,
 }
 
@@ -74,6 +75,7 @@ impl Fault {
             Self::ShortPause => "short pauses",
             Self::LostReply => "lost replies",
             Self::LateReply => "late replies",
+            Self::ClockJump => "clock jumps",
             Self::Swap => "swaps",
         }
     }
@@ -103,10 +105,11 @@ pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Resul
         lane(site, slow, 1500, random.fork()),
         lane(site, first.into(), 60, random.fork()),
         lane(site, second.into(), 60, random.fork()),
+        lane(site, vec![ClockJump; count.div_ceil(10)], 2000, random.fork()),
         lane(site, vec![Swap; count.div_ceil(10)], 1000, random.fork()),
     )?;
     let mut all = Injected::default();
-    for Injected { counts, escapes } in <[_; 4]>::from(lanes) {
+    for Injected { counts, escapes } in <[_; 5]>::from(lanes) {
         counts.into_iter().for_each(|(name, count)| *all.counts.entry(name).or_default() += count);
         all.escapes.extend(escapes);
     }
@@ -167,6 +170,7 @@ async fn strike(site: &Site, fault: Fault, number: usize, random: &mut Rng) -> R
         Fault::SourceElection => return Ok(elect(site.nodes()[0]).await),
         Fault::DestinationElection => return Ok(elect(site.nodes()[1]).await),
         Fault::StoreElection => return Ok(elect(&site.store).await),
+        Fault::ClockJump => host.eclusa.move_clock(random.i64(-3600..=3600)),
         Fault::Swap => return Ok(swap(site, host, number).await),
         // A host that is starting would end at the first error, and a slow fault is not cut short.
         _ if host.service.try_lock().is_err() => return Ok(false),

@@ -8,9 +8,6 @@ use eclusa_tests::{Eclusa, Receiver, probe};
 use mongodb::{Database, IndexModel};
 use serde_json::{Value, json};
 
-/// How late an event may be stored, and still be promised.
-pub(crate) const OVERLAP: Duration = Duration::from_secs(10);
-
 /// That of both connections, and of the webhook.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -28,6 +25,7 @@ pub(crate) async fn index(source: &Database) -> Result<()> {
     let events = ["at", "text", "n", "oid", "stamp", "done"].map(index);
     source.collection::<Document>("events").create_indexes(events).await?;
     source.collection::<Document>("orders").create_indexes(["n", "done"].map(index)).await?;
+    source.collection::<Document>("drafts").create_index(index("done")).await?;
     Ok(source.create_collection("assets").await?)
 }
 
@@ -58,10 +56,9 @@ pub(crate) fn configure(eclusa: &Eclusa, source: &str, destination: &str, receiv
 
 /// Each delivers to the job of its own name.
 fn collectors() -> Value {
-    let overlap = format!("{}s", OVERLAP.as_secs());
     let since =
         |field: &str, wrapper: &str| json!({ field: { "$gt": { wrapper: "{{last_run}}" } } });
-    let paged = |filter| json!({ "filter": filter, "overlap": overlap });
+    let paged = |filter| json!({ "filter": filter });
     let window = json!({ "$gt": { "$date": "{{last_run}}" }, "$lte": { "$date": "{{now}}" } });
     let undone = json!({ "done": false });
     let done = json!({ "$set": { "done": true } });
@@ -70,8 +67,8 @@ fn collectors() -> Value {
         "by_text": paged(json!({ "text": { "$gt": "{{last_run}}" } })),
         "by_object_id": paged(since("oid", "$oid")),
         "by_timestamp": paged(since("stamp", "$timestamp")),
-        "by_number": { "filter": since("n", "$numberLong"), "overlap": 50 },
-        "by_window": { "filter": { "$or": [{ "at": window }] }, "overlap": overlap, "limit": 1_000_000 },
+        "by_number": paged(since("n", "$numberLong")),
+        "by_window": { "filter": { "$or": [{ "at": window }] }, "limit": 1_000_000 },
         "by_marking": { "filter": undone, "post_collect": done },
         "state": { "collection": "orders", "filter": since("n", "$numberLong"), "every": "200ms" },
         "erp": {
@@ -80,6 +77,12 @@ fn collectors() -> Value {
             "sort": { "n": 1 },
             "post_collect": done,
             "host": { "mark": "delivered" },
+        },
+        "drafts": {
+            "collection": "drafts",
+            "filter": undone,
+            "projection": { "_id": 0, "n": 1, "revision": 1 },
+            "post_collect": done,
         },
         "by_probe": { "collection": "orders", "plugin": "probe" },
         "assets": { "collection": "assets", "operation": "watch", "copy_existing": true, "format": "ejson" },
@@ -101,6 +104,7 @@ fn deliveries() -> Value {
     let mut all = json!({
         "state": { "mode": "upsert", "keys": "_id", "template": template },
         "assets": { "mode": "mirror", "host": { "allow_delete": true } },
+        "drafts": {},
         "by_probe": { "plugin": "probe" },
         "posts": { "plugin": "probe" },
     });

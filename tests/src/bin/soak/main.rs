@@ -27,7 +27,7 @@ const INSIDE: &str = "ECLUSA_SOAK_INSIDE";
 #[derive(Parser)]
 #[command(bin_name = "./x soak [--break fence|commit]")]
 struct Arguments {
-    /// In all sites together; a tenth as many plugin swaps come with them
+    /// In all sites together; a tenth as many plugin swaps and jumps of the clock come with them
     #[arg(long, default_value_t = 1000)]
     faults: usize,
     /// It fixes the choice of faults, but not their timing [default: a new one]

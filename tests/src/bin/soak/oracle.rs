@@ -44,6 +44,7 @@ pub(crate) async fn judge(
         tokio::time::sleep(QUIET).await;
         let mut judgement = Judgement::default();
         judgement.inserts(site, &record).await?;
+        judgement.drafts(site).await?;
         judgement.upserts(site, &record, escapes).await?;
         judgement.webhook(site, &record);
         judgement.sources(site).await?;
@@ -64,21 +65,37 @@ impl Judgement {
         {
             let mut copies = BTreeMap::from_iter((0..count).map(|n| (n, 0)));
             for document in all(&site.destination, name, doc! {}).await? {
-                *copies.entry(number(&document)?).or_insert(1) += 1;
+                // One that was deleted at its source may have come once.
+                let n = number(&document)?;
+                *copies.entry(n).or_insert(i32::from(n >= 0)) += 1;
             }
             let with = |test: fn(i32) -> bool| {
                 Vec::from_iter(copies.iter().filter(|(_, own)| test(**own)).map(|(n, _)| *n))
             };
-            let has_overlap =
-                OF_EVENTS.contains(&name) && !["by_number", "by_marking"].contains(&name);
-            let (late, lost): (Vec<_>, _) = with(|own| own == 0)
-                .into_iter()
-                .partition(|n| has_overlap && record.late.contains(n));
-            self.excuse("events that came later than the overlap", late.len());
-            self.lacks(&format!("{name} has lost"), &lost);
+            self.lacks(&format!("{name} has lost"), &with(|own| own == 0));
             self.breaks(&format!("{name} has repeated or invented"), &with(|own| own > 1));
             *self.checked.entry("inserts").or_default() += count as usize;
         }
+        Ok(())
+    }
+
+    /// The last revision of each has come, and no revision twice.
+    async fn drafts(&mut self, site: &Site) -> Result<()> {
+        let revisions = async |database| -> Result<Vec<String>> {
+            let name = |own: &Document| format!("{:?} at {:?}", own.get("n"), own.get("revision"));
+            Ok(all(database, "drafts", doc! {}).await?.iter().map(name).collect())
+        };
+        let mut came = BTreeSet::new();
+        let mut repeated = revisions(&site.destination).await?;
+        repeated.retain(|revision| !came.insert(revision.clone()));
+        self.breaks("drafts has repeated", &repeated);
+        let last = revisions(&site.source).await?;
+        self.lacks(
+            "drafts has lost",
+            &Vec::from_iter(last.iter().filter(|own| !came.contains(*own))),
+        );
+        self.checked.insert("drafts", last.len());
+        self.checked.insert("edits before a mark", came.len().saturating_sub(last.len()));
         Ok(())
     }
 
@@ -154,7 +171,7 @@ impl Judgement {
 
     /// All that was handed over is marked, and the mirror holds what its source does.
     async fn sources(&mut self, site: &Site) -> Result<()> {
-        for name in ["events", "orders"] {
+        for name in ["events", "orders", "drafts"] {
             let unmarked = all(&site.source, name, doc! { "done": false }).await?;
             self.lacks(
                 &format!("unmarked in {name}"),

@@ -138,6 +138,7 @@ impl Host {
     pub(crate) fn launch(&self) -> Service {
         let mut command = self.eclusa.command(&["serve"]);
         Outage::prepare(&self.eclusa, &mut command);
+        self.eclusa.with_movable_clock(&mut command);
         command.env("PRELOAD_ROUTE", self.relay.address.to_string());
         let service = tokio::task::block_in_place(|| self.eclusa.serve_with(command));
         self.port.store(service.port, Ordering::Relaxed);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bson::oid::ObjectId;
@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::flows::{KEYS, OVERLAP};
+use crate::flows::KEYS;
 use crate::site::Site;
 
 const PACE: Duration = Duration::from_millis(200);
@@ -25,11 +25,14 @@ const PACE: Duration = Duration::from_millis(200);
 /// The events and the orders of one insert.
 const EACH: i32 = 3;
 
+/// The most seconds by which an event's stamps are old: most are not, and some by days.
+const DELAYS: [i64; 5] = [0, 0, 0, 30, 6 * 86_400];
+
 const DUPLICATE_KEY: i32 = 11000;
 
 pub(crate) struct Traffic {
     stop: CancellationToken,
-    written: JoinHandle<(i32, BTreeSet<i32>)>,
+    written: JoinHandle<i32>,
     posted: JoinHandle<i32>,
     marked_early: JoinHandle<BTreeSet<i32>>,
     start: ResumeToken,
@@ -37,11 +40,9 @@ pub(crate) struct Traffic {
 
 /// All that was confirmed to them.
 pub(crate) struct Record {
-    /// The events and the orders are each numbered from 0 up to this, and the posts up to the next.
+    /// The events, the orders and the drafts are each numbered from 0 up to this, and the posts up to the next.
     pub(crate) written: i32,
     pub(crate) posted: i32,
-    /// The events that took longer than the overlap to be stored.
-    pub(crate) late: BTreeSet<i32>,
     /// The orders that were seen marked before the receiver had them.
     pub(crate) marked_early: BTreeSet<i32>,
     /// In the history of the destination's `state`.
@@ -64,31 +65,32 @@ impl Traffic {
 
     pub(crate) async fn stop(self) -> Result<Record> {
         self.stop.cancel();
-        let (written, late) = self.written.await?;
+        let written = self.written.await?;
         let posted = self.posted.await?;
         let marked_early = self.marked_early.await?;
-        Ok(Record { written, posted, late, marked_early, start: self.start })
+        Ok(Record { written, posted, marked_early, start: self.start })
     }
 }
 
-async fn write(
-    site: Arc<Site>,
-    mut random: fastrand::Rng,
-    stop: CancellationToken,
-) -> (i32, BTreeSet<i32>) {
-    let [events, orders, assets] =
-        ["events", "orders", "assets"].map(|name| site.source.collection(name));
+async fn write(site: Arc<Site>, mut random: fastrand::Rng, stop: CancellationToken) -> i32 {
+    let [events, orders, drafts, assets] =
+        ["events", "orders", "drafts", "assets"].map(|name| site.source.collection(name));
     let mut count = 0;
-    let mut late = BTreeSet::new();
+    let mut withheld = Vec::new();
     while !stop.is_cancelled() {
         let numbers = count..count + EACH;
-        let started = Instant::now();
-        insert(&events, numbers.clone().map(event).collect()).await;
-        // Some stamps count whole seconds.
-        if started.elapsed() + Duration::from_secs(1) > OVERLAP {
-            late.extend(numbers.clone());
-        }
-        insert(&orders, numbers.map(order).collect()).await;
+        // Some events wait for a later insert, so the numbers come out of order too.
+        withheld.extend(numbers.clone().map(|n| event(n, &mut random)));
+        random.shuffle(&mut withheld);
+        let mut due = withheld.split_off(withheld.len().min(3));
+        // An event with a number below zero is deleted soon, so it comes once or never.
+        due.push(event(-1 - count, &mut random));
+        insert(&events, due).await;
+        drop(events.delete_many(doc! { "n": { "$lt": 0, "$gt": 3 * EACH - count } }).await);
+
+        insert(&orders, numbers.clone().map(order).collect()).await;
+        drop(drafts.update_many(doc! { "done": false }, doc! { "$inc": { "revision": 1 } }).await);
+        insert(&drafts, numbers.map(order).collect()).await;
         count += EACH;
 
         // The mirror is compared with whatever comes of these.
@@ -99,21 +101,25 @@ async fn write(
         }
         sleep(PACE).await;
     }
-    (count, late)
+    insert(&events, withheld).await;
+    count
 }
 
 fn order(n: i32) -> Document {
     doc! { "_id": n, "n": n, "k": n % KEYS, "done": false }
 }
 
-fn event(n: i32) -> Document {
-    let now = jiff::Timestamp::now();
+fn event(n: i32, random: &mut fastrand::Rng) -> Document {
+    let most = DELAYS[random.usize(..DELAYS.len())];
+    let now = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(random.i64(0..=most));
+    let second = now.as_second() as u32;
+    let counter = n.to_be_bytes();
     let mut event = order(n);
     event.extend(doc! {
         "at": DateTime::from_millis(now.as_millisecond()),
         "text": format!("{now:.3}"),
-        "oid": ObjectId::new(),
-        "stamp": Timestamp { time: now.as_second() as u32, increment: n as u32 + 1 },
+        "oid": ObjectId::from_parts(second, [0; 5], [counter[1], counter[2], counter[3]]),
+        "stamp": Timestamp { time: second, increment: n.unsigned_abs() + 1 },
     });
     event
 }

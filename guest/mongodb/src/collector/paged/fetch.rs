@@ -7,6 +7,7 @@ use eclusa_sdk::bson::doc;
 
 use super::Pager;
 use super::page::Page;
+use crate::collector::any_of;
 use crate::collector::entry::{Entry, Identity, take_one, tally};
 use crate::collector::output::{Choice, Halt, Rows};
 use crate::collector::query::Query;
@@ -54,10 +55,15 @@ impl Pager<'_> {
         let ids: Vec<_> =
             page.fresh_entries().map(|entry| entry.id.value()).collect::<Result<_, _>>()?;
         // The stamps keep out a document that has moved on since the scan, and will come again.
-        let first = page.fresh_entries().next();
-        let last = page.fresh_entries().next_back();
-        let [first, last] = [first, last].map(|entry| entry.map(|entry| &entry.stamp));
-        let stamps = doc! { &self.condition.field: { "$gte": first, "$lte": last } };
+        let (late, scanned) = page.fresh.split_at(page.fresh.partition_point(|at| *at < page.late));
+        let stamp = |at: &usize| &page.visited[*at].stamp;
+        let ends = scanned.first().map(stamp).zip(scanned.last().map(stamp));
+        let of_scan = ends.map(|(first, last)| doc! { "$gte": first, "$lte": last });
+        let of_late =
+            (!late.is_empty()).then(|| doc! { "$in": Vec::from_iter(late.iter().map(stamp)) });
+        let stamps = any_of(
+            of_late.into_iter().chain(of_scan).map(|test| doc! { &self.condition.field: test }),
+        );
         let mut query = self.query.narrowed(doc! { "$and": [stamps, { "_id": { "$in": ids } }] });
         if query.sort.is_empty() {
             query.sort = self.condition.order(1);

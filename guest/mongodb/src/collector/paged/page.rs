@@ -3,11 +3,17 @@
 
 use super::ID_BUDGET;
 use crate::collector::entry::Entry;
+use crate::collector::look_back::Late;
+use crate::collector::stamp::Level;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Page {
-    /// Every entry that the scan passed, seen before or not, in order.
+    /// The late rows with their twins, then every entry that the scan passed, seen before or not.
     pub(super) visited: Vec<Entry>,
+    /// Where in `visited` the scan's begin.
+    pub(super) late: usize,
+    /// The levels of the late rows that were left out after all.
+    pub(super) postponed: Vec<Level>,
     /// Where in `visited` the new ones are.
     pub(super) fresh: Vec<usize>,
     id_bytes: usize,
@@ -17,6 +23,19 @@ pub(super) struct Page {
 }
 
 impl Page {
+    pub(super) fn of_late(late: Vec<Late>) -> Self {
+        let mut page = Self::default();
+        late.into_iter()
+            .flat_map(|late| late.rows)
+            .for_each(|(entry, is_new)| page.add(entry, is_new));
+        Self { late: page.visited.len(), ..page }
+    }
+
+    pub(super) fn has_row_below(&self, level: Level) -> bool {
+        self.late > 0
+            || self.fresh_entries().next().is_some_and(|first| first.stamp.level() < Some(level))
+    }
+
     /// Whether it takes a group of twins with this many new rows. The first always fits.
     pub(super) fn admits(&mut self, new: usize, size: u64) -> bool {
         if new > 0 && !self.fresh.is_empty() {
@@ -46,6 +65,9 @@ impl Page {
             [0, self.fresh.len() / 2, self.fresh.len() - 1].map(|n| self.fresh[n]);
         let end = (first + 1..=middle).rev().chain(middle + 1..=last).find(starts_group);
         let Some(end) = end else { return false };
+        let left_out = self.visited.iter().take(self.late).skip(end);
+        self.postponed.extend(left_out.filter_map(|entry| entry.stamp.level()));
+        self.late = self.late.min(end);
         self.visited.truncate(end);
         self.fresh.retain(|index| *index < end);
         self.left_some = true;

@@ -14,7 +14,7 @@ use crate::collector::entry::{Entry, Id, Identity, Tag};
 use crate::collector::output::{Rows, Sink};
 use crate::collector::position::Position;
 use crate::collector::query::Query;
-use crate::collector::stamp::Stamp;
+use crate::collector::stamp::{Level, Stamp};
 
 struct Scanner<'a> {
     pager: &'a Pager<'a>,
@@ -24,6 +24,8 @@ struct Scanner<'a> {
     size: u64,
     /// It emits the new rows as it goes.
     is_direct: bool,
+    /// A row below this level is late.
+    on_time: Level,
     page: Page,
 }
 
@@ -37,6 +39,7 @@ impl Pager<'_> {
     pub(super) fn scan(
         &self,
         position: &Position,
+        begun: Page,
         size: u64,
         is_direct: bool,
     ) -> Result<Page, Problem> {
@@ -62,7 +65,8 @@ impl Pager<'_> {
                 seen: &seen,
                 size,
                 is_direct,
-                page: Page::default(),
+                on_time: self.first_level_on_time(position),
+                page: begun.clone(),
             };
             let page =
                 scanner.read(&query, &ranges, limit).map_err(|problem| self.advise(problem))?;
@@ -157,6 +161,12 @@ impl Scanner<'_> {
         }
         for (index, Row { entry, document, source }) in twins.drain(..).enumerate() {
             if is_new(index) && self.is_direct {
+                // The rows rise, so none is late after one that was not.
+                if self.on_time > Level::MIN {
+                    let is_late = entry.stamp.level() < Some(self.on_time);
+                    sink.set_late(is_late)?;
+                    self.on_time = if is_late { self.on_time } else { Level::MIN };
+                }
                 sink.push(&document, Some(source))?;
             }
             self.page.add(entry, is_new(index));

@@ -33,8 +33,8 @@ fn the_floor_stays_below_the_newest_stamp_so_that_a_late_tie_still_comes() {
     assert_eq!(advance(&mut position, &[(10, 1), (20, 2), (20, 3)], 0, 99), None);
     assert_eq!((&position.floor, &position.edge), (&Stamp::Date(10), &Edge::All));
     assert_eq!(position.seen, entries(&[(20, 2), (20, 3)]));
-    assert!(position.awaits(&entry((20, 1))));
-    assert!(!position.awaits(&entry((20, 2))));
+    assert!(position.awaited()(&entry((20, 1))));
+    assert!(!position.awaited()(&entry((20, 2))));
 }
 
 #[test]

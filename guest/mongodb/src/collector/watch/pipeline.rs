@@ -20,6 +20,12 @@ const ONLY_IN_EVENTS: [&str; 6] =
 /// The types of event that carry a document.
 const WITH_DOCUMENT: [&str; 3] = ["insert", "update", "replace"];
 
+/// The most bytes of both documents in one event. The server fails the stream at an event of 16 MiB.
+const LARGEST_IMAGES: i32 = (16 << 20) - (64 << 10);
+
+/// The field of an event that is true if its former document was left out for that.
+pub(super) const TOO_LARGE: &str = "tooLarge";
+
 pub(in crate::collector) struct Pipeline(Vec<Document>);
 
 impl Pipeline {
@@ -47,6 +53,10 @@ impl Pipeline {
             (Trait::Uncopied, !copies),
         ];
         traits.into_iter().filter(|(_, holds)| *holds).for_each(|(own, _)| verdict.promise(own));
+        // Where it takes every change, a later one makes up for an update that has lost its document.
+        if is_partial {
+            verdict.needs_feature("post-images");
+        }
         if pre_images {
             verdict.needs_feature("pre-images");
         }
@@ -101,7 +111,7 @@ impl Pipeline {
 
     /// The server resumes only if it meets the token's own event, which a `$match` may no longer
     /// take: its document is looked up anew. So each lets that one through.
-    pub(super) fn for_stream(&self, token: Option<&Document>) -> Vec<Document> {
+    pub(super) fn for_stream(&self, token: Option<&Document>, pre_images: bool) -> Vec<Document> {
         let or_token = |stage: &Document| match (stage.get("$match"), token) {
             (Some(filter), Some(token)) => doc! { "$match": { "$or": [{ "_id": token }, filter] } },
             _ => stage.clone(),
@@ -113,7 +123,18 @@ impl Pipeline {
             .into_iter()
             .chain(["fullDocument", "fullDocumentBeforeChange"])
             .map(|name| (name.into(), 1.into()));
-        stages.chain([doc! { "$project": Document::from_iter(kept) }]).collect()
+        let mut kept = Document::from_iter(kept);
+        if pre_images {
+            let size = |name: &str| doc! { "$ifNull": [{ "$bsonSize": name }, 0] };
+            let both = doc! { "$add": [size("$fullDocument"), size("$fullDocumentBeforeChange")] };
+            let fits = doc! { "$lte": [both, LARGEST_IMAGES] };
+            kept.insert(
+                "fullDocumentBeforeChange",
+                doc! { "$cond": [&fits, "$fullDocumentBeforeChange", null] },
+            );
+            kept.insert(TOO_LARGE, doc! { "$not": [fits] });
+        }
+        stages.chain([doc! { "$project": kept }]).collect()
     }
 
     /// The stages see each stored document that `scan` gives as the event of its insert.

@@ -12,9 +12,6 @@ use crate::sandbox::Search;
 const CHANGED: [&str; 6] = ["updat", "modif", "change_", "changed_", "atualiz", "altera"];
 const STORED: [&str; 4] = ["creat", "timestamp", "cria", "inser"];
 
-/// The least overlap, in seconds, for writers whose clocks and delays differ a little.
-const OVERLAP: i64 = 5;
-
 /// A date that runs further behind the order of storing than this many seconds is of something else,
 /// such as a birth or a deadline.
 const MOST_LAG: i64 = 3600;
@@ -28,8 +25,8 @@ pub struct WatermarkField {
     pub follows_changes: bool,
     /// The wrapper that says what it holds. Text has none.
     wrapper: Option<&'static str>,
-    /// How late a document may arrive, in seconds. A sequence has no such time.
-    pub overlap: Option<i64>,
+    /// The most seconds by which it runs behind the order of storing.
+    lag: i64,
 }
 
 impl WatermarkField {
@@ -37,7 +34,7 @@ impl WatermarkField {
     pub(super) fn choose(sample: &[Document], is_sorted: bool, now: i64) -> Option<Self> {
         let Some(first) = sample.first() else {
             // A driver gives an ObjectId to each document that has no `_id`.
-            return is_sorted.then(|| Self::on("_id", Some("$oid"), Some(OVERLAP)));
+            return is_sorted.then(|| Self::on("_id", Some("$oid")));
         };
         let column =
             |field: &str| sample.iter().map(|own| own.get(field)).collect::<Option<Vec<_>>>();
@@ -49,7 +46,7 @@ impl WatermarkField {
             .keys()
             .filter(is_plain)
             .filter_map(|field| Self::on_date(field, &column(field)?, is_in_order_of_storing, now));
-        let rank = |own: &Self| (!own.follows_changes, own.wrapper.is_none(), own.overlap);
+        let rank = |own: &Self| (!own.follows_changes, own.wrapper.is_none(), own.lag);
         match dates.min_by_key(rank) {
             // Text can be spelt in ways that do not sort, so it must gain something over `_id`.
             Some(text) if text.wrapper.is_none() && !text.follows_changes => id.or(Some(text)),
@@ -74,19 +71,19 @@ impl WatermarkField {
         }
     }
 
-    fn on(field: &str, wrapper: Option<&'static str>, overlap: Option<i64>) -> Self {
-        Self { name: field.to_owned(), follows_changes: false, wrapper, overlap }
+    fn on(field: &str, wrapper: Option<&'static str>) -> Self {
+        Self { name: field.to_owned(), follows_changes: false, wrapper, lag: 0 }
     }
 
     fn on_id(ids: &[&Bson]) -> Option<Self> {
         if ids.iter().all(|id| matches!(id, Bson::ObjectId(_))) {
-            return Some(Self::on("_id", Some("$oid"), Some(OVERLAP)));
+            return Some(Self::on("_id", Some("$oid")));
         }
         let number = |id: &&Bson| id.as_i64().or(id.as_i32().map(i64::from));
         let numbers = ids.iter().map(number).collect::<Option<Vec<_>>>()?;
         // A sequence has few gaps. Numbers that are far apart are codes, or were drawn at random.
         let span = numbers.first()?.abs_diff(*numbers.last()?);
-        (span <= 10 * numbers.len() as u64).then(|| Self::on("_id", Some("$numberLong"), None))
+        (span <= 10 * numbers.len() as u64).then(|| Self::on("_id", Some("$numberLong")))
     }
 
     fn on_date(field: &str, values: &[&Bson], is_in_order: bool, now: i64) -> Option<Self> {
@@ -96,12 +93,11 @@ impl WatermarkField {
         };
         let follows_changes = says(&CHANGED);
         let is_named = follows_changes || says(&STORED);
-        let dated =
-            |wrapper, overlap| Self { follows_changes, ..Self::on(field, wrapper, Some(overlap)) };
+        let dated = |wrapper, lag| Self { follows_changes, lag, ..Self::on(field, wrapper) };
 
         if let Some(texts) = values.iter().map(|own| own.as_str()).collect::<Option<Vec<_>>>() {
             let are_dates = !texts.contains(&"") && TextDate::disorder(texts).is_none();
-            return (is_named && are_dates).then(|| dated(None, OVERLAP));
+            return (is_named && are_dates).then(|| dated(None, 0));
         }
         let millis = values.iter().map(|own| Some(own.as_datetime()?.timestamp_millis()));
         let millis = millis.collect::<Option<Vec<_>>>()?;
@@ -111,7 +107,7 @@ impl WatermarkField {
             false => return None,
         };
         let is_past = millis.iter().all(|own| *own <= now);
-        (is_past && lag <= MOST_LAG).then(|| dated(Some("$date"), OVERLAP.max(2 * lag)))
+        (is_past && lag <= MOST_LAG).then(|| dated(Some("$date"), lag))
     }
 }
 
@@ -140,9 +136,9 @@ mod tests {
     }
 
     /// From documents in the order of their storing.
-    fn chosen(document: impl Fn(i64) -> Document) -> Option<(String, Option<i64>)> {
+    fn chosen(document: impl Fn(i64) -> Document) -> Option<(String, i64)> {
         let sample = Vec::from_iter((0..5).rev().map(document));
-        WatermarkField::choose(&sample, true, NOW).map(|own| (own.name, own.overlap))
+        WatermarkField::choose(&sample, true, NOW).map(|own| (own.name, own.lag))
     }
 
     #[test]
@@ -150,13 +146,13 @@ mod tests {
         let id = ObjectId::new;
         let born = |n: i64| at(n % 2 * 90_000);
         let found = chosen(|n| doc! { "_id": id(), "born": born(n), "at": at(n) });
-        assert_eq!(found, Some(("at".into(), Some(5))));
+        assert_eq!(found, Some(("at".into(), 0)));
         let found = chosen(|n| doc! { "_id": id(), "at": at(n % 2 * 60) });
-        assert_eq!(found, Some(("at".into(), Some(120))));
+        assert_eq!(found, Some(("at".into(), 60)));
         let found = chosen(|n| doc! { "_id": id(), "at": at(n), "updatedAt": born(n) });
-        assert_eq!(found, Some(("updatedAt".into(), Some(5))));
+        assert_eq!(found, Some(("updatedAt".into(), 0)));
         let found = chosen(|n| doc! { "_id": id(), "born": born(n), "due": at(NOW + n) });
-        assert_eq!(found, Some(("_id".into(), Some(5))));
+        assert_eq!(found, Some(("_id".into(), 0)));
     }
 
     #[test]
@@ -174,10 +170,10 @@ mod tests {
 
     #[test]
     fn an_id_serves_only_if_it_rises_with_time() {
-        assert_eq!(chosen(|n| doc! { "_id": n }), Some(("_id".into(), None)));
+        assert_eq!(chosen(|n| doc! { "_id": n }), Some(("_id".into(), 0)));
         assert_eq!(chosen(|n| doc! { "_id": n * 7919 }), None);
         assert_eq!(chosen(|n| doc! { "_id": format!("p{n}"), "born": at(n) }), None);
         let found = chosen(|n| doc! { "_id": format!("p{n}"), "criadoEm": "2026-03-01T08:00:00Z" });
-        assert_eq!(found, Some(("criadoEm".into(), Some(5))));
+        assert_eq!(found, Some(("criadoEm".into(), 0)));
     }
 }

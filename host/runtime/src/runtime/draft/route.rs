@@ -45,6 +45,8 @@ impl Draft<'_> {
                     {
                         let entries = misfits(&collector, &delivery);
                         let problems = entries.map(|entry| problem!(entry, name = route));
+                        let of_late = self.warnings_of_late(&collector.1, route).await;
+                        let problems = problems.chain(of_late.unwrap_or_default());
                         warnings.extend(problems.map(|problem| at_route(problem, job)));
                     }
                 }
@@ -54,19 +56,38 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// `None` for a webhook, and for a job that its plugin refuses, which says so itself and is no
-    /// fault of this change.
-    async fn judged(&self, role: Role, name: &JobName) -> Option<(Job, Verdict)> {
+    /// What a delivery says only of the late messages of this collector. After a transformer,
+    /// nobody knows what those hold.
+    async fn warnings_of_late(&self, collector: &Verdict, name: &JobName) -> Option<Vec<Problem>> {
+        let order = collector.needs.order.as_ref()?;
+        let (job, step) =
+            self.bound(Role::Delivery, name).await.filter(|(job, _)| job.transformer.is_none())?;
+        let description = step.description_for_late(order);
+        let mut warnings =
+            step.plugin.guest.validate(&step.caller, job.role, &description).await.ok()?.warnings;
+        warnings.retain(|own| step.verdict.warnings.iter().all(|known| known.code() != own.code()));
+        Some(warnings)
+    }
+
+    async fn bound(&self, role: Role, name: &JobName) -> Option<(Job, Step)> {
         let row = self.stored.applications.get(&name.application)?;
         let application = Application::read(&name.application, &row.definition).ok()?;
         let job = application.job(role, &name.job)?;
-        let verdict = match self.verdicts.get(&(role, name.clone())) {
-            Some(verdict) => verdict.clone(),
-            None => {
-                Step::bind(self.host, &application, job, job.step()?, &row.pins).await.ok()?.verdict
-            }
+        Some((
+            job.clone(),
+            Step::bind(self.host, &application, job, job.step()?, &row.pins).await.ok()?,
+        ))
+    }
+
+    /// `None` for a webhook, and for a job that its plugin refuses, which says so itself and is no
+    /// fault of this change.
+    async fn judged(&self, role: Role, name: &JobName) -> Option<(Job, Verdict)> {
+        let Some(verdict) = self.verdicts.get(&(role, name.clone())) else {
+            return self.bound(role, name).await.map(|(job, step)| (job, step.verdict));
         };
-        Some((job.clone(), verdict))
+        let row = self.stored.applications.get(&name.application)?;
+        let application = Application::read(&name.application, &row.definition).ok()?;
+        Some((application.job(role, &name.job)?.clone(), verdict.clone()))
     }
 }
 

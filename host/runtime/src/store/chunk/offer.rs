@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Chunk;
+use crate::store::setback;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::store) struct Offer {
@@ -19,6 +20,16 @@ impl Chunk {
         let runs = if self.offers.is_empty() { &initial[..] } else { &self.offers };
         let each = runs.iter().flat_map(|(offer, length)| std::iter::repeat_n(*offer, *length));
         each.take(self.outcomes.len()).collect()
+    }
+
+    /// If the clock was set back since the last change, keeps each message hidden only for as long
+    /// as it had left then. Says whether it was.
+    pub(in crate::store) fn follow_clock(&mut self) -> bool {
+        let setback = setback(self.changed_at);
+        self.changed_at -= setback;
+        self.visible_at -= setback;
+        self.offers.iter_mut().for_each(|(offer, _)| offer.visible_at -= setback);
+        setback > 0
     }
 
     pub(in crate::store) fn set_offers(&mut self, offers: &[Offer]) {

@@ -1,0 +1,82 @@
+//! Stops a job whose post-collect update leaves its documents matching. It would hand the same ones
+//! over for ever, and never reach the others.
+//!
+//! Such a document matches the query although it holds all that the update writes. One that was reset
+//! by hand, or edited before its mark, does not.
+
+use eclusa_guard::Update;
+use eclusa_guard::shared::{Trace, has_effect, overlaps};
+use eclusa_sdk::bson::{Bson, Document};
+use eclusa_sdk::{Problem, problem};
+
+use super::post_collect::collect_paths;
+use super::query::Query;
+use super::watermark::NOW;
+use crate::template::Template;
+
+pub(super) struct Endless(Vec<Change>);
+
+struct Change {
+    operator: String,
+    path: String,
+    operand: Bson,
+    /// Whether the query looks at the path.
+    is_tested: bool,
+}
+
+impl Endless {
+    /// It tells nothing of an update that reaches into an array.
+    pub(super) fn new(
+        template: Option<&Template>,
+        update: Option<&Document>,
+        query: &Query,
+    ) -> Self {
+        let update = update.and_then(|update| Update::parse(&update.to_vec().ok()?).ok());
+        let stages = Vec::from_iter(query.pipeline());
+        let mut tested = Vec::new();
+        let selects = |stage: &&Document| query.stages.is_some() || !stage.contains_key("$project");
+        stages.iter().filter(selects).for_each(|stage| collect_paths(stage, &mut tested));
+        let change = |(operator, path, operand): (&str, &str, &Bson)| {
+            let written = template.and_then(|own| own.get(operator)?.get(path));
+            // A value that differs in each run tells only that the field is there.
+            let is_time =
+                operator == "$set" && written.is_some_and(|own| own.names().contains(&NOW));
+            Change {
+                operator: if is_time { "$currentDate" } else { operator }.into(),
+                path: path.into(),
+                operand: operand.clone(),
+                is_tested: tested.iter().any(|tested| overlaps(path, tested)),
+            }
+        };
+        let changes = Vec::from_iter(update.iter().flat_map(Update::changes).map(change));
+        let is_in_array = |own: &Change| {
+            own.path.split('.').any(|name| name.starts_with('$') || name.parse::<u32>().is_ok())
+        };
+        Self(if changes.iter().any(is_in_array) { Vec::new() } else { changes })
+    }
+
+    /// Those that each row must bring along.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|change| change.path.as_str())
+    }
+
+    pub(super) fn check(&self, row: &[u8], trace: &Trace) -> Result<(), Problem> {
+        let mut is_evident = false;
+        for Change { operator, path, operand, is_tested } in &self.0 {
+            let value = trace.get(row, path);
+            match has_effect(operator, operand, value) {
+                Some(false) => return Ok(()),
+                // The next update may yet take it out of the query, as a counter does.
+                None if *is_tested => return Ok(()),
+                _ => is_evident |= *is_tested || value.is_some(),
+            }
+        }
+        let names = || Vec::from_iter(self.paths()).join(", ");
+        match is_evident {
+            true => Err(problem!("post_collect_endless-matches", name = names())
+                .at("post_collect")
+                .intended()),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Looking back: a row that is stored behind a watermark's position still comes, and comes once.
+//!
+//! The keyed state holds a [`History`] of the rows that were handed over. A row behind the position that
+//! the history lacks is late, and that comparison alone decides what is handed over. Two things say
+//! where to look:
+//!
+//! - The server tells of recent writes, where it can. That is quick, and also shows the documents that
+//!   are later than `look_back`, which are set aside.
+//! - A sweep compares all rows within `look_back`, at a limited [pace](pace). It is needed wherever the
+//!   server may not have told of every write.
+
+mod history;
+mod pace;
+mod rebuild;
+mod search;
+mod timeline;
+
+use eclusa_guard::shared::raw;
+use eclusa_sdk::bson::raw::cstr;
+use eclusa_sdk::bson::spec::BinarySubtype;
+use eclusa_sdk::bson::{Binary, Document, RawDocumentBuf, doc};
+use eclusa_sdk::{Checkpoint, Problem, ServerInfo, Settings, serde_json, state};
+use serde::{Deserialize, Serialize};
+pub(super) use timeline::{Axis, Levels, Timeline};
+
+use self::history::{History, Row};
+use self::pace::Pace;
+use super::entry::Entry;
+use super::position::unreadable;
+use super::stamp::Level;
+
+const DEFAULT_MILLIS: i64 = 7 * 86_400_000;
+const DEFAULT_DOCUMENTS: u64 = 1_000_000;
+
+/// The most rows in a history, whatever `look_back` says. They take about 600 MB in the store.
+const MOST_ROWS: u64 = 50_000_000;
+
+/// The rows of the history that one query of a sweep covers.
+const STEP: usize = 200_000;
+
+/// How long a run that has found nothing leaves its token uncommitted, in milliseconds.
+const IDLE_COMMIT: u64 = 60_000;
+
+/// The key `look_back`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    Off,
+    /// A time for a field that holds times, and otherwise a count.
+    Default,
+    Millis(i64),
+    Documents(u64),
+}
+
+pub(super) struct LookBack<'a> {
+    pub(super) timeline: Timeline<'a>,
+    progress: Progress,
+    /// That of `recent_writes`.
+    token: Option<Document>,
+    /// How far below the newest level the horizon lies, if that is a distance; and the most rows above it.
+    distance: Option<Level>,
+    most_rows: u64,
+    /// The server's clock.
+    now: i64,
+    is_metered: bool,
+    /// The level of the position as the run began.
+    newest: Level,
+    /// Whether nothing lies behind the position that the history could know of.
+    is_new: bool,
+    is_rebuilt: bool,
+    /// Whether every write until the run began has been looked at. Until then a row that is forgotten
+    /// could be told of as inserted, and be taken for one that is too late.
+    may_forget: bool,
+    has_more: bool,
+    is_worth_a_commit: bool,
+}
+
+/// The part of the checkpoint that is for looking back.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Progress {
+    history: History,
+    /// The job began at this level, and nothing below it is wanted.
+    origin: Level,
+    /// The first and the last level of late rows that no run has had room for.
+    postponed: Option<(Level, Level)>,
+    pace: Pace,
+    /// A digest of the job's filter.
+    filter: Option<u64>,
+    has_backlog: bool,
+    committed_at: i64,
+}
+
+/// Where a job stands as its run begins.
+pub(super) struct Behind {
+    /// The last level that no query for new rows will cover again.
+    pub(super) last: Level,
+    /// Leaves out the rows of that level which such a query does cover.
+    pub(super) filter: Document,
+    /// The level that `look_back` is counted from.
+    pub(super) newest: Level,
+}
+
+/// The rows of one stamp and one `_id`, of which some are late.
+pub(super) struct Late {
+    pub(super) level: Level,
+    /// Each with whether it is.
+    pub(super) rows: Vec<(Entry, bool)>,
+}
+
+/// How a history begins where the checkpoint has none.
+pub(super) enum Beginning {
+    /// The job starts at this level.
+    Job(Level),
+    /// It has run before, and has handed over unknown rows below this level.
+    History(Level),
+}
+
+impl Reach {
+    /// Only a watermark on numbers takes a count of documents.
+    pub(super) fn read(settings: &Settings, follows_numbers: bool) -> Result<Self, Problem> {
+        let is_count = |value: &serde_json::Value| {
+            value.is_number()
+                || value.as_str().is_some_and(|text| text.trim().parse::<u64>().is_ok())
+        };
+        let reach = match settings.get("look_back") {
+            Some(value) if follows_numbers && is_count(value) => {
+                settings.integer("look_back", 0..=MOST_ROWS)?.map(Self::Documents)
+            }
+            _ => settings.duration("look_back")?.map(Self::Millis),
+        };
+        Ok(match reach {
+            Some(Self::Documents(0) | Self::Millis(0)) => Self::Off,
+            reach => reach.unwrap_or(Self::Default),
+        })
+    }
+}
+
+impl<'a> LookBack<'a> {
+    /// `unit` is the level of a millisecond, if the stamps are times. `None` if the job does not look back.
+    pub(super) fn open(
+        timeline: Timeline<'a>,
+        stored: Option<&Checkpoint>,
+        beginning: Beginning,
+        server: &ServerInfo,
+        unit: Option<Level>,
+    ) -> Result<Option<Self>, Problem> {
+        let stored = stored.and_then(|checkpoint| raw::field(&checkpoint.state, "look_back"));
+        let time = |millis: i64| unit.map(|unit| Level::from(millis) * unit);
+        let (distance, most_rows) = match (timeline.session.collector.look_back, unit) {
+            (Reach::Off, _) => {
+                stored.inspect(|_| state::clear());
+                return Ok(None);
+            }
+            (Reach::Documents(count), _) => (None, count),
+            (_, None) => (None, DEFAULT_DOCUMENTS),
+            (Reach::Default, _) => (time(DEFAULT_MILLIS), MOST_ROWS),
+            (Reach::Millis(millis), _) => (time(millis), MOST_ROWS),
+        };
+        let now = server.now.timestamp_millis();
+        let (mut progress, token) = match stored {
+            Some(stored) => decode(stored).ok_or_else(unreadable)?,
+            None => (Progress::begin(&beginning, now), None),
+        };
+        progress.history.identify_by(&timeline.identity);
+        Ok(Some(Self {
+            timeline,
+            progress,
+            token,
+            distance,
+            most_rows,
+            now,
+            is_metered: server.is_metered,
+            newest: Level::MIN,
+            is_new: stored.is_none(),
+            is_rebuilt: false,
+            may_forget: false,
+            has_more: false,
+            is_worth_a_commit: stored.is_none() && matches!(beginning, Beginning::History(_)),
+        }))
+    }
+
+    /// Whether the history began with this run.
+    pub(super) fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// The lowest level that is worth recording, once the position is at `newest`.
+    pub(super) fn first_within_reach(&self, newest: Level) -> Level {
+        self.distance.map_or(Level::MIN, |distance| newest.saturating_sub(distance))
+    }
+
+    /// Says that rows below this level were handed over and not recorded.
+    pub(super) fn skip_to(&mut self, level: Level) {
+        self.progress.history.start = self.progress.history.start.max(level);
+    }
+
+    /// Notes rows that are handed over with the next commit.
+    pub(super) fn record<'e>(
+        &mut self,
+        entries: impl IntoIterator<Item = &'e Entry>,
+    ) -> Result<(), Problem> {
+        self.progress.history.record(entries.into_iter().filter_map(Row::of).collect())
+    }
+
+    /// As [`record`](Self::record), for rows that may be there already.
+    pub(super) fn record_once(&mut self, entries: &[Entry]) -> Result<(), Problem> {
+        self.progress.history.record_missing(entries.iter().filter_map(Row::of).collect())
+    }
+
+    /// Leaves the late rows at these levels to the next run.
+    pub(super) fn postpone_levels(&mut self, levels: Levels) {
+        let (first, last) = self.progress.postponed.unwrap_or((Level::MAX, Level::MIN));
+        self.progress.postponed = Some((first.min(*levels.start()), last.max(*levels.end())));
+        self.is_worth_a_commit = true;
+    }
+
+    /// Whether late rows may be waiting for the next run.
+    pub(super) fn has_more(&self) -> bool {
+        self.has_more || self.progress.postponed.is_some()
+    }
+
+    /// Whether a run that has handed nothing over should commit all the same.
+    pub(super) fn wants_commit(&self) -> bool {
+        let is_old = self.now.abs_diff(self.progress.committed_at) >= IDLE_COMMIT;
+        self.is_worth_a_commit || self.is_rebuilt || self.token.is_some() && is_old
+    }
+
+    /// Adds its progress to a checkpoint that is about to be committed.
+    pub(super) fn save(
+        &mut self,
+        checkpoint: Checkpoint,
+        has_backlog: bool,
+    ) -> Result<Checkpoint, Problem> {
+        if std::mem::take(&mut self.may_forget) {
+            // Postponed rows are still to be compared with their part of the history.
+            let postponed = self.progress.postponed.map_or(Level::MAX, |(first, _)| first);
+            self.progress.history.forget_below(self.horizon()?.min(postponed))?;
+        }
+        (self.progress.has_backlog, self.progress.committed_at) = (has_backlog, self.now);
+        (self.is_worth_a_commit, self.is_rebuilt) = (false, false);
+        let bytes = serde_json::to_vec(&self.progress).map_err(|_| unreadable())?;
+        let own = doc! { "progress": Binary { subtype: BinarySubtype::Generic, bytes }, "token": self.token.clone() };
+        let mut state = RawDocumentBuf::from_bytes(checkpoint.state)?;
+        state.append(cstr!("remembered"), self.progress.history.rows as i64);
+        state.append(
+            cstr!("look_back"),
+            Binary { subtype: BinarySubtype::Generic, bytes: own.to_vec()? },
+        );
+        Ok(Checkpoint { state: state.into_bytes(), ..checkpoint })
+    }
+
+    /// A row below this level is later than `look_back`.
+    fn horizon(&self) -> Result<Level, Problem> {
+        let by_count = self.progress.history.level_of_last(self.most_rows)?;
+        Ok(by_count.max(self.first_within_reach(self.newest)))
+    }
+}
+
+impl Progress {
+    fn begin(beginning: &Beginning, now: i64) -> Self {
+        let (origin, start) = match *beginning {
+            Beginning::Job(level) => (level, level),
+            Beginning::History(level) => {
+                // A version that does not look back may have run since this one last did.
+                state::clear();
+                (Level::MIN, level)
+            }
+        };
+        let pace = Pace { at: now, ..Pace::default() };
+        Self {
+            history: History::starting_at(start),
+            origin,
+            pace,
+            committed_at: now,
+            ..Self::default()
+        }
+    }
+}
+
+fn decode(stored: raw::Value) -> Option<(Progress, Option<Document>)> {
+    let stored = Document::from_reader(stored.bytes.get(5..)?).ok()?;
+    let progress = serde_json::from_slice(stored.get_binary_generic("progress").ok()?).ok()?;
+    Some((progress, stored.get_document("token").ok().cloned()))
+}

@@ -1,0 +1,311 @@
+//! The rows that a watermark has handed over within `look_back`, in the run's keyed state.
+//!
+//! The rows are in the order of their levels, in blocks. A block's key is its last level, its first
+//! level and a serial number, so a scan from a level starts at the first block that can hold it. The
+//! newest block has a key above all others. A commit writes only the blocks that gained a row.
+
+use eclusa_sdk::{Problem, state};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::collector::entry::{Entry, Identity, Tag};
+use crate::collector::position::unreadable;
+use crate::collector::stamp::Level;
+
+/// The most rows in a block. Each commit writes the newest block again.
+const BLOCK: usize = 1024;
+
+const NEWEST_KEY: [u8; 41] = [0xff; 41];
+
+/// What the checkpoint says of the blocks.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct History {
+    /// From this level on, it has every row that was handed over.
+    pub(super) start: Level,
+    pub(super) rows: u64,
+    /// That of the last block.
+    serial: u64,
+    /// A digest of the identity that makes the tags now; 0 if rows have none.
+    #[serde(skip)]
+    tagging: u64,
+}
+
+/// An [`Entry`], with a digest in the place of its stamp and its `_id`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Row {
+    pub(super) level: Level,
+    /// Twins share it.
+    pub(super) group: u64,
+    pub(super) tag: Tag,
+}
+
+pub(super) struct Block {
+    key: Vec<u8>,
+    pub(super) rows: Vec<Row>,
+}
+
+/// All the rows from some level up to `last`, to be looked up.
+pub(super) struct Range {
+    pub(super) last: Level,
+    /// By group.
+    rows: Vec<(u64, Tag)>,
+}
+
+impl Row {
+    /// `None` for text that is no date.
+    pub(super) fn of(entry: &Entry) -> Option<Self> {
+        Some(Self { level: entry.stamp.level()?, group: entry.digest(), tag: entry.tag })
+    }
+}
+
+impl History {
+    pub(super) fn starting_at(start: Level) -> Self {
+        Self { start, ..Self::default() }
+    }
+
+    /// Tags that another identity has made are read as absent.
+    pub(super) fn identify_by(&mut self, identity: &Identity) {
+        self.tagging =
+            if *identity == Identity::Id { 0 } else { xxh3_64(identity.name().as_bytes()) };
+    }
+
+    pub(super) fn record(&mut self, mut rows: Vec<Row>) -> Result<(), Problem> {
+        rows.sort_by_key(|row| row.level);
+        self.rows += rows.len() as u64;
+        let mut rest = &rows[..];
+        while let Some(first) = rest.first() {
+            // Passing over the blocks that end at this very level keeps a long tie cheap.
+            let found = self.blocks(first.level.saturating_add(1)).next().transpose()?;
+            let mut block = found.unwrap_or(Block { key: NEWEST_KEY.into(), rows: Vec::new() });
+            let count = match block.last().filter(|_| !block.is_newest()) {
+                Some(last) => rest.partition_point(|row| row.level < last).max(1),
+                None => rest.len(),
+            };
+            block.rows.extend(rest.split_off(..count).unwrap_or_default());
+            block.rows.sort_by_key(|row| row.level);
+            self.split(block);
+        }
+        Ok(())
+    }
+
+    /// The blocks from the first that can hold this level on.
+    pub(super) fn blocks(
+        &self,
+        first: Level,
+    ) -> impl Iterator<Item = Result<Block, Problem>> + use<> {
+        let tagging = self.tagging;
+        state::scan(&ordered(first)).map(move |(key, value)| {
+            Ok(Block { key, rows: decode(&value, tagging).ok_or_else(unreadable)? })
+        })
+    }
+
+    /// Blocks with at least `count` rows from `first` on, and the last level that they have all rows of.
+    pub(super) fn run_of_blocks(
+        &self,
+        first: Level,
+        count: usize,
+    ) -> Result<(Vec<Block>, Level), Problem> {
+        let mut blocks = Vec::<Block>::new();
+        let mut rows = 0;
+        for block in self.blocks(first) {
+            let block = block?;
+            // Its first level may have rows in the blocks before, so that one is left for the next range.
+            if let Some(next) =
+                block.rows.first().filter(|next| rows >= count && next.level > first)
+            {
+                return Ok((blocks, next.level - 1));
+            }
+            rows += block.rows.len();
+            blocks.push(block);
+        }
+        Ok((blocks, Level::MAX))
+    }
+
+    /// Records those of the rows whose group it lacks.
+    pub(super) fn record_missing(&mut self, mut rows: Vec<Row>) -> Result<(), Problem> {
+        rows.sort_by_key(|row| row.level);
+        let mut missing = Vec::new();
+        let mut rest = &rows[..];
+        while let Some(first) = rest.first() {
+            let known = self.range(first.level, BLOCK)?;
+            let covered = rest.split_off(..rest.partition_point(|row| row.level <= known.last));
+            missing.extend(
+                covered.into_iter().flatten().filter(|row| known.find(row.group).is_empty()),
+            );
+        }
+        self.record(missing)
+    }
+
+    pub(super) fn range(&self, first: Level, count: usize) -> Result<Range, Problem> {
+        let (blocks, last) = self.run_of_blocks(first, count)?;
+        Ok(Range::of(&blocks, last))
+    }
+
+    /// Writes a block whose levels are as they were read.
+    pub(super) fn rewrite(&self, block: &Block) {
+        state::put(&block.key, &encode(&block.rows, self.tagging));
+    }
+
+    /// The level of the oldest among the newest `count` rows.
+    pub(super) fn level_of_last(&self, count: u64) -> Result<Level, Problem> {
+        let mut older = self.rows.saturating_sub(count) as usize;
+        for block in self.blocks(Level::MIN).take(if older > 0 { usize::MAX } else { 0 }) {
+            let rows = block?.rows;
+            match rows.get(older) {
+                Some(row) => return Ok(row.level),
+                None => older -= rows.len(),
+            }
+        }
+        Ok(Level::MIN)
+    }
+
+    /// Removes the blocks that lie wholly below this level.
+    pub(super) fn forget_below(&mut self, level: Level) -> Result<(), Problem> {
+        for block in self.blocks(Level::MIN) {
+            let block = block?;
+            let Some(last) = block.last().filter(|last| *last < level) else { break };
+            state::remove(&block.key);
+            self.rows = self.rows.saturating_sub(block.rows.len() as u64);
+            self.start = self.start.max(last + 1);
+        }
+        Ok(())
+    }
+
+    /// Stores a block's rows as one or more blocks of equal size.
+    fn split(&mut self, block: Block) {
+        if !block.is_newest() {
+            state::remove(&block.key);
+        }
+        let count = block.rows.len().div_ceil(BLOCK);
+        let mut parts = block.rows.chunks(block.rows.len().div_ceil(count)).peekable();
+        while let Some(rows) = parts.next() {
+            self.serial += 1;
+            let (first, last) = (ordered(rows[0].level), ordered(rows[rows.len() - 1].level));
+            let key = match block.is_newest() && parts.peek().is_none() {
+                true => NEWEST_KEY.into(),
+                false => [&last[..], &first, &self.serial.to_be_bytes()].concat(),
+            };
+            state::put(&key, &encode(rows, self.tagging));
+        }
+    }
+}
+
+impl Block {
+    fn is_newest(&self) -> bool {
+        self.key == NEWEST_KEY
+    }
+
+    fn last(&self) -> Option<Level> {
+        self.rows.last().map(|row| row.level)
+    }
+}
+
+impl Range {
+    pub(super) fn of(blocks: &[Block], last: Level) -> Self {
+        let rows = blocks.iter().flat_map(|block| &block.rows);
+        let mut rows = Vec::from_iter(rows.map(|row| (row.group, row.tag)));
+        rows.sort_unstable_by_key(|(group, _)| *group);
+        Self { last, rows }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Where the rows of a group are among all.
+    pub(super) fn find(&self, group: u64) -> std::ops::Range<usize> {
+        let first = self.rows.partition_point(|(own, _)| *own < group);
+        first..first + self.rows[first..].iter().take_while(|(own, _)| *own == group).count()
+    }
+
+    /// Where the rows are that this one may be. A tag that either lacks matches any.
+    pub(super) fn matches(&self, row: Row) -> impl Iterator<Item = usize> {
+        let fits = move |tag: Tag| tag.zip(row.tag).is_none_or(|(known, own)| known == own);
+        self.find(row.group).filter(move |index| fits(self.rows[*index].1))
+    }
+
+    pub(super) fn tags(&self, group: u64) -> Vec<Tag> {
+        self.rows[self.find(group)].iter().map(|(_, tag)| *tag).collect()
+    }
+}
+
+/// Bytes that sort as the levels do.
+fn ordered(level: Level) -> [u8; 16] {
+    (level ^ Level::MIN).to_be_bytes()
+}
+
+/// The first level, the tagging and a width. Then for each row: its distance from the first level in
+/// that many bytes, its group, and its tag if there is a tagging. All is little-endian.
+fn encode(rows: &[Row], tagging: u64) -> Vec<u8> {
+    let first = rows.first().map_or(0, |row| row.level);
+    let span = rows.last().map_or(0, |row| row.level.abs_diff(first));
+    let width = (u128::BITS - span.leading_zeros()).div_ceil(8) as usize;
+    let mut bytes = [&first.to_le_bytes()[..], &tagging.to_le_bytes(), &[width as u8]].concat();
+    for row in rows {
+        bytes.extend_from_slice(&row.level.abs_diff(first).to_le_bytes()[..width]);
+        bytes.extend(row.group.to_le_bytes());
+        if tagging != 0 {
+            bytes.extend(row.tag.unwrap_or(0).to_le_bytes());
+        }
+    }
+    bytes
+}
+
+fn decode(bytes: &[u8], tagging: u64) -> Option<Vec<Row>> {
+    let (first, bytes) = bytes.split_first_chunk()?;
+    let (tagged_by, bytes) = bytes.split_first_chunk()?;
+    let (width, bytes) = bytes.split_first()?;
+    let (first, tagged_by, width) =
+        (Level::from_le_bytes(*first), u64::from_le_bytes(*tagged_by), usize::from(*width));
+    let row = |bytes: &[u8]| {
+        let (distance, bytes) = bytes.split_at_checked(width)?;
+        let (group, tag) = bytes.split_first_chunk()?;
+        let mut whole = [0; 16];
+        whole.get_mut(..width)?.copy_from_slice(distance);
+        let tag = tag
+            .try_into()
+            .ok()
+            .map(u64::from_le_bytes)
+            .filter(|tag| *tag != 0 && tagged_by == tagging);
+        let level = first.checked_add_unsigned(u128::from_le_bytes(whole))?;
+        Some(Row { level, group: u64::from_le_bytes(*group), tag })
+    };
+    bytes.chunks(width + if tagged_by == 0 { 8 } else { 16 }).map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_block_reads_back_and_its_tags_only_under_their_identity(
+            rows in vec((any::<Level>(), any::<u64>(), 1..u64::MAX), 1..20),
+            shift in 0..128_u32,
+        ) {
+            let row = |(level, group, tag): (Level, _, _)| Row { level: level >> shift, group, tag: Some(tag) };
+            let mut rows = Vec::from_iter(rows.into_iter().map(row));
+            rows.sort_by_key(|row| row.level);
+            let untagged = Vec::from_iter(rows.iter().map(|row| Row { tag: None, ..*row }));
+            prop_assert_eq!(decode(&encode(&rows, 7), 7), Some(rows.clone()));
+            prop_assert_eq!(decode(&encode(&rows, 7), 8), Some(untagged.clone()));
+            prop_assert_eq!(decode(&encode(&rows, 0), 0), Some(untagged));
+        }
+
+        #[test]
+        fn keys_sort_as_their_levels(a: Level, b: Level) {
+            prop_assert_eq!(ordered(a).cmp(&ordered(b)), a.cmp(&b));
+        }
+
+        #[test]
+        fn no_bytes_panic(bytes in vec(any::<u8>(), 0..80)) {
+            prop_assert!(decode(&bytes, 0).is_none_or(|rows| rows.len() <= bytes.len() / 8));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! When the next sweep is due, and how long it may take.
+//!
+//! A sweep reads the key of every row within `look_back`. It rests for a multiple of the time that it
+//! took, so that a large collection, a missing index and a slow server all make it rarer.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::collector::stamp::Level;
+
+/// Up to this many rows, each sweep takes them all. Beyond, it goes on from one run to the next.
+const LARGE: u64 = 2_000_000;
+
+/// The same, for a server that charges for each document.
+const LARGE_IF_METERED: u64 = 10_000;
+
+/// So few rows, in so few milliseconds, are swept in every run.
+const TRIVIAL_ROWS: u64 = 2000;
+const TRIVIAL_MS: u64 = 50;
+
+/// A one-off run sweeps so few rows even with a backlog, or else though it has heard of no write.
+const SMALL: u64 = 50_000;
+
+/// With the time of the sweep itself, a late document is then found within 30 seconds.
+const PROMPT_MS: u64 = 15_000;
+
+/// Rests, as multiples of the work: the least, the usual, that of a large sweep, and that of a sweep
+/// which nothing calls for.
+const LEAST_REST: u64 = 10;
+const USUAL_REST: u64 = 100;
+const LARGE_REST: u64 = 200;
+const QUIET_REST: u64 = 1000;
+
+/// The most of one run that a large sweep takes.
+const LONGEST: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Pace {
+    /// Whether something may have been written that nothing has told of since the last sweep began.
+    pub(super) is_owed: bool,
+    /// Where a sweep that has begun goes on.
+    pub(super) next: Option<Level>,
+    /// When it last worked, by the server's clock, and for how many milliseconds.
+    pub(super) at: i64,
+    pub(super) ms: u64,
+}
+
+/// What the pace depends on in one run.
+pub(super) struct Circumstances {
+    pub(super) now: i64,
+    pub(super) rows: u64,
+    /// Whether the server tells of every write.
+    pub(super) hears_all: bool,
+    pub(super) is_one_off: bool,
+    pub(super) has_backlog: bool,
+    pub(super) is_metered: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sweep {
+    /// All rows. It is so cheap that the checkpoint need not record it.
+    Trivial,
+    Whole,
+    /// It goes on where it was, for about this long.
+    Part(Duration),
+}
+
+impl Pace {
+    /// `None` while it rests.
+    pub(super) fn due(&self, run: &Circumstances) -> Option<Sweep> {
+        let is_wanted = self.is_owed || self.next.is_some();
+        if !is_wanted && run.hears_all {
+            return None;
+        }
+        let is_large = run.rows > if run.is_metered { LARGE_IF_METERED } else { LARGE };
+        if is_wanted && run.rows <= TRIVIAL_ROWS && self.is_quick() && !run.is_metered {
+            return Some(Sweep::Trivial);
+        }
+        let is_due_at_once = match (is_wanted, run.has_backlog) {
+            (true, false) => true,
+            (false, true) => false,
+            _ => run.rows <= SMALL,
+        };
+        if run.is_one_off && !is_large && is_due_at_once {
+            return Some(if is_wanted || !self.is_quick() { Sweep::Whole } else { Sweep::Trivial });
+        }
+        let rest = match (is_wanted, is_large) {
+            (false, _) if run.has_backlog => return None,
+            (false, _) => PROMPT_MS.max(self.ms * QUIET_REST),
+            (true, true) => PROMPT_MS.max(self.ms * LARGE_REST),
+            (true, false) if run.is_metered => PROMPT_MS.max(self.ms * LEAST_REST),
+            (true, false) => PROMPT_MS.min(self.ms * USUAL_REST).max(self.ms * LEAST_REST),
+        };
+        // A clock that was set back ends the rest too.
+        let rested = run.now.abs_diff(self.at);
+        let share = LONGEST.min(Duration::from_millis(rested / LARGE_REST));
+        (rested >= rest).then_some(if is_large { Sweep::Part(share) } else { Sweep::Whole })
+    }
+
+    pub(super) fn is_quick(&self) -> bool {
+        self.ms <= TRIVIAL_MS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds until a sweep that took this long is due again.
+    fn rest(rows: u64, ms: u64, is_owed: bool, is_one_off: bool) -> Option<i64> {
+        let pace = Pace { is_owed, ms, ..Pace::default() };
+        let run = |now| Circumstances {
+            now,
+            rows,
+            hears_all: false,
+            is_one_off,
+            has_backlog: false,
+            is_metered: false,
+        };
+        (0..10_000).find(|seconds| pace.due(&run(seconds * 1000)).is_some())
+    }
+
+    #[test]
+    fn a_sweep_is_prompt_below_millions_of_rows_and_cheap_beyond() {
+        assert_eq!(rest(1000, 2, true, false), Some(0));
+        assert_eq!(rest(1_000_000, 1200, true, false), Some(15));
+        assert_eq!(rest(1_000_000, 1200, true, true), Some(0));
+        assert_eq!(rest(5_000_000, 300, true, true), Some(60));
+    }
+
+    #[test]
+    fn it_backs_off_where_it_is_slow_or_nothing_was_written() {
+        assert_eq!(rest(1000, 8000, true, false), Some(80));
+        assert_eq!(rest(1_000_000, 1200, false, false), Some(1200));
+    }
+}

@@ -1,0 +1,63 @@
+//! Goes on in a collection that was made again, as `$out` does, where rows may have new `_id`s.
+
+use std::collections::HashMap;
+
+use eclusa_sdk::Problem;
+use eclusa_sdk::bson::Document;
+
+use super::history::{Range, Row};
+use super::{LookBack, STEP};
+use crate::collector::entry::Entry;
+use crate::collector::output::Choice;
+use crate::collector::stamp::Level;
+
+impl LookBack<'_> {
+    /// Takes the rows that are there now for those that were handed over at the same level, unless a
+    /// level has gained rows, or the `_id`s have stayed. Gives those of them from `tail` on.
+    ///
+    /// It commits no checkpoint, so a run that is cut short does it again.
+    pub(in crate::collector) fn adopt_rebuilt(
+        &mut self,
+        tail: Level,
+    ) -> Result<Vec<Entry>, Problem> {
+        let history = &self.progress.history;
+        let mut adopted = Vec::new();
+        let mut first = Some(history.start);
+        while let Some(from) = first {
+            let (mut blocks, last) = history.run_of_blocks(from, STEP)?;
+            first = last.checked_add(1);
+            let Some(newest) = blocks.last().and_then(|block| block.rows.last()) else { break };
+            let levels = from..=last.min(newest.level);
+            let mut present = HashMap::<_, Vec<_>>::new();
+            let mut in_tail = Vec::new();
+            self.timeline.scan(&levels, Document::new(), |entry| {
+                if let Some(row) = Row::of(&entry) {
+                    present.entry(row.level).or_default().push(row.group);
+                    in_tail.extend((row.level >= tail).then_some((row.group, entry)));
+                }
+                Ok(Choice::Take)
+            })?;
+
+            let known = Range::of(&blocks, last);
+            if present.values().flatten().all(|group| known.find(*group).is_empty()) {
+                let mut former = HashMap::<_, Vec<_>>::new();
+                let rows = blocks.iter_mut().flat_map(|block| &mut block.rows);
+                rows.for_each(|row| former.entry(row.level).or_default().push(row));
+                for (level, groups) in present {
+                    let rows = former.remove(&level).filter(|rows| rows.len() >= groups.len());
+                    for (row, group) in rows.into_iter().flatten().zip(groups) {
+                        *row = Row { level, group, tag: None };
+                    }
+                }
+                blocks.iter().for_each(|block| history.rewrite(block));
+                self.timeline.session.run.commit(None, None)?;
+            }
+            let known = Range::of(&blocks, last);
+            in_tail.retain(|(group, _)| !known.find(*group).is_empty());
+            adopted.extend(in_tail.into_iter().map(|(_, entry)| entry));
+        }
+        self.progress.pace.is_owed = true;
+        self.is_rebuilt = true;
+        Ok(adopted)
+    }
+}

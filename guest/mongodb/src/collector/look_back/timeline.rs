@@ -1,0 +1,187 @@
+//! A job's rows by their levels: the filter for a range of levels, and the entry of each row.
+
+use std::ops::RangeInclusive;
+
+use eclusa_guard::shared::{Trace, raw};
+use eclusa_sdk::Problem;
+use eclusa_sdk::bson::{Bson, Document, RawDocument, doc};
+
+use crate::collector::all_of;
+use crate::collector::entry::{Entry, Id, Identity};
+use crate::collector::output::{self, Choice, Rows};
+use crate::collector::query::{ALL, Query};
+use crate::collector::session::Session;
+use crate::collector::stamp::{Kind, Level, Stamp};
+use crate::collector::survey::Survey;
+use crate::collector::watermark::{Condition, NOW, WATERMARK};
+
+/// The years 0 to 9999, in milliseconds: what every form of a time can hold.
+const TIMES: RangeInclusive<Level> = -62_167_219_200_000..=253_402_300_799_000;
+
+pub(in crate::collector) type Levels = RangeInclusive<Level>;
+
+#[derive(Clone)]
+pub(in crate::collector) struct Timeline<'a> {
+    pub(in crate::collector) session: &'a Session<'a>,
+    pub(in crate::collector) axis: Axis<'a>,
+    pub(in crate::collector) identity: Identity,
+    /// The paths that a document is set aside by.
+    pub(in crate::collector) key: Vec<String>,
+    /// The projection whose result is a row's content.
+    pub(in crate::collector) content: Document,
+}
+
+/// What gives a row its stamp.
+#[derive(Clone)]
+pub(in crate::collector) enum Axis<'a> {
+    /// One field. `filter` is the rest of the job's.
+    Field { condition: &'a Condition, survey: Survey, filter: Document },
+    /// The latest of these dates, which the job's filter compares with the watermark in its own way.
+    Expressions(&'a [Bson]),
+}
+
+/// A row of a query of the timeline's.
+pub(in crate::collector) struct Visited<'r> {
+    pub(in crate::collector) row: &'r RawDocument,
+    pub(in crate::collector) rows: Rows<'r>,
+    pub(in crate::collector) entry: Result<Entry, Problem>,
+}
+
+impl Timeline<'_> {
+    /// Matches the job's rows at these levels, and perhaps some beside them.
+    pub(in crate::collector) fn filter(&self, levels: &Levels) -> Result<Document, Problem> {
+        Ok(all_of([self.fixed_filter(), self.bounds(levels)?]))
+    }
+
+    /// The part of that which is the same for all levels.
+    pub(in crate::collector) fn fixed_filter(&self) -> Document {
+        match &self.axis {
+            Axis::Field { filter, .. } => filter.clone(),
+            Axis::Expressions(_) => Document::new(),
+        }
+    }
+
+    /// The other part.
+    pub(in crate::collector) fn bounds(&self, levels: &Levels) -> Result<Document, Problem> {
+        let millis = |level: Level| level.clamp(*TIMES.start(), *TIMES.end()) as i64;
+        let (first, last) = (*levels.start(), *levels.end());
+        let Axis::Field { condition, survey, .. } = &self.axis else {
+            let mut session = self.session.clone();
+            session.bind_date(NOW, millis(last.saturating_add(1)));
+            WATERMARK
+                .iter()
+                .for_each(|name| session.bind_date(name, millis(first.saturating_sub(1))));
+            return session.collector.query.filter.document(&session.values);
+        };
+        let date = |level: Level| Stamp::Date(level.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
+        let text = |level| survey.spell(millis(level)).unwrap_or(Stamp::Text(String::new()));
+        let next_second = millis(last) + 1000;
+        let (from, upper, to) = match condition.kind {
+            Kind::Date => (date(first), "$lte", date(last)),
+            Kind::Text => (text(first.max(0)), "$lte", text(last.min(*TIMES.end() - 86_400_000))),
+            Kind::Number => (Stamp::number_below(first), "$lte", Stamp::number_above(last)),
+            Kind::ObjectId => {
+                (Stamp::object_id_at(millis(first)), "$lt", Stamp::object_id_at(next_second))
+            }
+            Kind::Timestamp => {
+                (Stamp::timestamp_at(millis(first)), "$lt", Stamp::timestamp_at(next_second))
+            }
+        };
+        Ok(doc! { &condition.field: { "$gte": &from, upper: &to } })
+    }
+
+    /// A path, and a value that no row up to this level passes there.
+    pub(super) fn upper_bound(&self, last: Level) -> Result<Option<(&str, Bson)>, Problem> {
+        let Axis::Field { condition, .. } = &self.axis else { return Ok(None) };
+        let bounds = self.bounds(&(last..=last))?;
+        let upper = bounds.get_document(&condition.field)?.values().last().cloned();
+        Ok(upper.map(|upper| (condition.field.as_str(), upper)))
+    }
+
+    /// Shows `visit` the entry of each row at these levels that also matches `filter`. It has a
+    /// tag only on a sharded collection. Elsewhere an index on the stamp and `_id` covers the query.
+    pub(in crate::collector) fn scan(
+        &self,
+        levels: &Levels,
+        filter: Document,
+        mut visit: impl FnMut(Entry) -> Result<Choice, Problem>,
+    ) -> Result<(), Problem> {
+        if levels.is_empty() {
+            return Ok(());
+        }
+        let query =
+            Query::find(all_of([self.filter(levels)?, filter]), doc! { "_id": 1 }, Document::new());
+        let (identity, key) = match self.identity {
+            Identity::ShardKey(_) => (&self.identity, &self.key[..]),
+            Identity::Id | Identity::Content => (&Identity::Id, &["_id".into()][..]),
+        };
+        self.visit(query, identity, key, levels, |visited| {
+            visited.entry.map_or(Ok(Choice::Skip), &mut visit)
+        })
+    }
+
+    /// As [`scan`](Self::scan), with all that tells a row from its twins and names its document.
+    pub(super) fn examine(
+        &self,
+        levels: &Levels,
+        filter: Document,
+        visit: impl FnMut(Visited) -> Result<Choice, Problem>,
+    ) -> Result<(), Problem> {
+        let projection = if self.identity == Identity::Content {
+            self.content.clone()
+        } else {
+            doc! { "_id": 1 }
+        };
+        let query =
+            Query::find(all_of([self.filter(levels)?, filter]), projection, Document::new());
+        self.visit(query, &self.identity, &self.key, levels, visit)
+    }
+
+    fn visit(
+        &self,
+        mut query: Query,
+        identity: &Identity,
+        key: &[String],
+        levels: &Levels,
+        mut visit: impl FnMut(Visited) -> Result<Choice, Problem>,
+    ) -> Result<(), Problem> {
+        let field = match &self.axis {
+            Axis::Field { condition, .. } => Some(condition.field.as_str()),
+            Axis::Expressions(dates) => {
+                query.projection.insert(DATES, doc! { "$concatArrays": [dates.to_vec()] });
+                None
+            }
+        };
+        let trace = query.trace(key.iter().map(String::as_str).chain(field).chain([Trace::WHOLE]));
+        output::visit(&self.session.open(&query, Some(ALL))?, |row| {
+            let entry = match field {
+                Some(field) => identity.entry(row.as_bytes(), &trace, field),
+                None => match latest(row, *levels.end()) {
+                    Some(stamp) => Id::new(trace.get(row.as_bytes(), "_id")).map(|id| Entry {
+                        stamp,
+                        id,
+                        tag: None,
+                    }),
+                    None => return Ok(Choice::Skip),
+                },
+            };
+            let is_outside =
+                |entry: &Entry| entry.stamp.level().is_none_or(|level| !levels.contains(&level));
+            match entry.as_ref().is_ok_and(is_outside) {
+                true => Ok(Choice::Skip),
+                false => visit(Visited { row, rows: Rows::Traced(&trace, key), entry }),
+            }
+        })
+    }
+}
+
+/// The field of a result that holds the dates of [`Axis::Expressions`].
+const DATES: &str = "_eclusa_dates";
+
+/// The latest of a row's dates up to a level.
+fn latest(row: &RawDocument, last: Level) -> Option<Stamp> {
+    let dates = raw::fields(raw::field(row.as_bytes(), DATES)?.bytes)
+        .filter_map(|(_, value)| Stamp::read(value));
+    let reached = dates.filter(|date| date.kind() == Kind::Date && date.level() <= Some(last));
+    reached.max_by_key(Stamp::level)
+}

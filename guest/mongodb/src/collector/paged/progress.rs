@@ -1,0 +1,111 @@
+//! All that a paged job commits: its position, and what it needs to look back from there.
+
+use eclusa_sdk::{Checkpoint, Problem, ServerInfo};
+
+use super::Pager;
+use super::page::Page;
+use crate::collector::entry::Entry;
+use crate::collector::look_back::{Axis, Beginning, Late, LookBack, Timeline};
+use crate::collector::position::Position;
+use crate::collector::stamp::Level;
+use crate::collector::survey::Survey;
+
+pub(super) struct Progress<'a> {
+    pub(super) position: Position,
+    look_back: Option<LookBack<'a>>,
+    /// Whether the checkpoint must be committed even if no row is handed over.
+    is_outdated: bool,
+}
+
+impl<'a> Progress<'a> {
+    /// Fails if the source was replaced and the stamps are plain numbers, which would start again.
+    pub(super) fn open(
+        pager: &Pager<'a>,
+        mut position: Position,
+        stored: Option<&Checkpoint>,
+        server: &ServerInfo,
+        survey: &Survey,
+    ) -> Result<Self, Problem> {
+        let Pager { session, condition, identity, key, query, rules, .. } = pager;
+        position.identify_by(identity);
+        let unit = position.unit(rules);
+        if let Some(problem) = session.run.source_replaced().filter(|_| unit.is_none()) {
+            return Err(problem);
+        }
+        let is_replaced = session.is_source_replaced();
+        let timeline = Timeline {
+            session,
+            axis: Axis::Field { condition, survey: survey.clone(), filter: query.filter.clone() },
+            identity: identity.clone(),
+            key: key.clone(),
+            content: query.projection.clone(),
+        };
+        let beginning = if stored.is_some() { Beginning::History } else { Beginning::Job };
+        let mut look_back =
+            LookBack::open(timeline, stored, beginning(position.first_level()), server, unit)?;
+        match &mut look_back {
+            Some(look_back) if look_back.is_new() => look_back.record(&position.seen)?,
+            Some(look_back) if is_replaced => {
+                let adopted =
+                    look_back.adopt_rebuilt(position.floor.level().unwrap_or(Level::MIN))?;
+                position.seen = adopted;
+            }
+            _ => {}
+        }
+        Ok(Self { position, look_back, is_outdated: is_replaced })
+    }
+
+    pub(super) fn search(&mut self, pager: &Pager, most: u64) -> Result<Vec<Late>, Problem> {
+        let Some(look_back) = &mut self.look_back else { return Ok(Vec::new()) };
+        look_back.search(&self.position.behind(&pager.condition.field, &pager.rules)?, most)
+    }
+
+    /// Moves past a page that has been emitted. An empty one is mostly not worth a commit.
+    pub(super) fn commit(&mut self, pager: &Pager, mut page: Page) -> Result<(), Problem> {
+        let is_due =
+            self.is_outdated || self.look_back.as_ref().is_some_and(LookBack::wants_commit);
+        if page.fresh.is_empty() && !is_due {
+            return Ok(());
+        }
+        if let Some(look_back) = &mut self.look_back {
+            look_back.record(page.fresh_entries())?;
+            page.postponed.iter().for_each(|level| look_back.postpone_levels(*level..=*level));
+        }
+        let has_new_rows = page.fresh.last().is_some_and(|last| *last >= page.late);
+        let scanned = page.visited.split_off(page.late);
+        let warning = has_new_rows
+            .then(|| self.position.advance(scanned, !page.left_some, &pager.rules))
+            .flatten();
+        self.save(pager, page.left_some)?;
+        // Looking back finds the rows that the position has had to forget.
+        let is_moot =
+            |warning: &Problem| self.look_back.is_some() && warning.code() == "watermark_overflow";
+        warning
+            .filter(|warning| !is_moot(warning))
+            .into_iter()
+            .for_each(|own| pager.session.run.warn(own));
+        Ok(())
+    }
+
+    pub(super) fn commit_recalled(
+        &mut self,
+        pager: &Pager,
+        entries: &[Entry],
+    ) -> Result<(), Problem> {
+        self.look_back.iter_mut().try_for_each(|look_back| look_back.record_once(entries))?;
+        self.save(pager, false)
+    }
+
+    pub(super) fn has_more(&self) -> bool {
+        self.look_back.as_ref().is_some_and(LookBack::has_more)
+    }
+
+    fn save(&mut self, pager: &Pager, has_backlog: bool) -> Result<(), Problem> {
+        self.is_outdated = false;
+        let checkpoint = self.position.encode();
+        pager.output.commit(Some(match &mut self.look_back {
+            Some(look_back) => look_back.save(checkpoint, has_backlog)?,
+            None => checkpoint,
+        }))
+    }
+}

@@ -1,0 +1,233 @@
+//! Windows with fixed bounds, such as hours or shifts. Each is given whole: when it has ended, and again
+//! whenever a row comes late for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use eclusa_guard::shared::raw;
+use eclusa_sdk::bson::raw::cstr;
+use eclusa_sdk::bson::{Document, RawDocumentBuf, doc};
+use eclusa_sdk::{Checkpoint, Job, Problem, date, problem};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Span, Windower, checkpoint, counted};
+use crate::collector::entry::Entry;
+use crate::collector::look_back::{Behind, LookBack, Timeline};
+use crate::collector::output::{self, Choice};
+use crate::collector::query::Query;
+use crate::collector::stamp::{Level, Stamp};
+
+/// The most periods in one run, since one may have rows and give no result.
+const MOST: u64 = 1000;
+
+pub(in crate::collector) struct Periods {
+    length: String,
+    zone: String,
+    /// Whether the period that has not ended is given too.
+    gives_open: bool,
+}
+
+/// One run of such a job.
+struct Periodic<'w, 'a> {
+    periods: &'w Periods,
+    windower: &'w Windower<'a>,
+    timeline: Timeline<'a>,
+    look_back: Option<LookBack<'a>>,
+    /// The start of the first period that was not given as ended.
+    next: i64,
+    /// A digest of the results that were last given of the periods from there on.
+    open: i64,
+    results: u64,
+    given: u64,
+}
+
+impl Periods {
+    pub(in crate::collector) fn read(job: &Job) -> Result<Option<Self>, Problem> {
+        let gives_open = job.settings.flag("open_period")?.unwrap_or(false);
+        let Some(length) = job.settings.text("period")? else {
+            return if gives_open {
+                Err(problem!("config_invalid-open_period").at("open_period"))
+            } else {
+                Ok(None)
+            };
+        };
+        let periods = Self { length: length.into(), zone: job.time_zone.clone(), gives_open };
+        periods.at(SOME_DAY).map_err(|problem| problem.at("period"))?;
+        Ok(Some(periods))
+    }
+
+    /// The starts of a few periods in a row.
+    pub(in crate::collector) fn some_starts(&self) -> impl Iterator<Item = i64> {
+        let all = std::iter::successors(self.at(SOME_DAY).ok(), |last| self.at(last.to).ok());
+        all.map(|period| period.from).take(8)
+    }
+
+    /// The period that holds an instant. It has its start, and not its end.
+    fn at(&self, instant: i64) -> Result<Span, Problem> {
+        date::period(&self.length, &self.zone, instant)
+            .map(|own| Span { from: own.start, to: own.end })
+    }
+
+    /// Emits what is due of the periods within `span`, and counts the results.
+    pub(super) fn emit(&self, windower: &Windower, span: Span) -> Result<u64, Problem> {
+        // A checkpoint holds the last instant that is done, and a start the first that is not.
+        let next = if windower.stored.is_some() { span.from + 1 } else { span.from };
+        let next = if next == 0 { 0 } else { self.at(next)?.from };
+        let open = windower.stored.as_ref().and_then(|stored| raw::field(&stored.state, "open"));
+        let mut run = Periodic {
+            periods: self,
+            windower,
+            timeline: windower
+                .timeline()?
+                .ok_or_else(|| problem!("config_invalid-period_watermark"))?,
+            look_back: windower.look_back(next.into())?,
+            next,
+            open: open
+                .and_then(|digest| digest.bytes.try_into().ok())
+                .map_or(0, i64::from_le_bytes),
+            results: 0,
+            given: 0,
+        };
+        run.recall()?;
+        run.correct()?;
+        let is_done = run.give_ended(self.at(span.to)?.from)?;
+        if is_done && self.gives_open {
+            run.give_open()?;
+        }
+        if !is_done || run.look_back.as_ref().is_some_and(LookBack::has_more) {
+            windower.session.run.more();
+        }
+        Ok(run.results)
+    }
+}
+
+/// Any instant will do to try a period's length on. This is 1 March 2026.
+const SOME_DAY: i64 = 1_772_323_200_000;
+
+impl Periodic<'_, '_> {
+    /// A result that was set aside comes again alone, and a row that was too late with its whole period.
+    fn recall(&mut self) -> Result<(), Problem> {
+        let recalled = self.windower.session.run.recalled()?;
+        if recalled.is_empty() {
+            return Ok(());
+        }
+        let mut starts = BTreeSet::new();
+        for level in recalled.iter().filter_map(|own| own.note.get_i64("late").ok()) {
+            starts.insert(self.periods.at(level)?.from);
+        }
+        starts.into_iter().try_for_each(|start| self.give(self.periods.at(start)?))?;
+        self.windower.recall_results(recalled)?;
+        self.commit(false)
+    }
+
+    /// Gives the periods again that have gained a row.
+    fn correct(&mut self) -> Result<(), Problem> {
+        let Some(look_back) = &mut self.look_back else { return Ok(()) };
+        let last = Level::from(self.next) - 1;
+        let mut changed = BTreeMap::<_, Vec<Entry>>::new();
+        let mut period = Span { from: 0, to: 0 };
+        for late in
+            look_back.search(&Behind { last, filter: Document::new(), newest: last }, u64::MAX)?
+        {
+            if !(period.from..period.to).contains(&(late.level as i64)) {
+                period = self.periods.at(late.level as i64)?;
+            }
+            let rows = late.rows.into_iter().filter_map(|(entry, is_new)| is_new.then_some(entry));
+            changed.entry((period.from, period.to)).or_default().extend(rows);
+        }
+        if changed.is_empty() && !look_back.wants_commit() {
+            return Ok(());
+        }
+        look_back.record(changed.values().flatten())?;
+        changed.into_keys().try_for_each(|(from, to)| self.give(Span { from, to }))?;
+        self.commit(false)
+    }
+
+    /// Gives each period before `end` that has rows. False if it has left some for the next run.
+    fn give_ended(&mut self, end: i64) -> Result<bool, Problem> {
+        while self.next < end {
+            if self.results >= self.windower.session.collector.limit() || self.given >= MOST {
+                return Ok(false);
+            }
+            let Some(period) = self.first_with_rows(self.next..end)? else {
+                self.next = end;
+                return self.commit(false).map(|()| true);
+            };
+            // A row that is stored between the two is in the results, and gives them again. That is harmless.
+            if let Some(look_back) = &mut self.look_back {
+                let levels = period.from.into()..=Level::from(period.to) - 1;
+                counted::record(look_back, &Document::new(), levels, Level::from(end) - 1)?;
+            }
+            self.give(period)?;
+            (self.next, self.open) = (period.to, 0);
+            self.commit(self.next < end)?;
+        }
+        Ok(true)
+    }
+
+    /// Gives the periods that have begun and not ended, if their results are not the last that were given.
+    fn give_open(&mut self) -> Result<(), Problem> {
+        let session = self.windower.session;
+        let end = self.periods.at(self.windower.server.now.timestamp_millis())?.to;
+        let mut open = Vec::new();
+        let mut digest = 0_i64;
+        let mut next = self.next;
+        while let Some(period) = self.first_with_rows(next..end)? {
+            let (query, _) = self.windower.prepare(period)?;
+            output::visit(&session.open(&query, Some(session.collector.limit() + 1))?, |row| {
+                digest = digest.wrapping_add(xxh3_64(row.as_bytes()) as i64);
+                Ok(Choice::Take)
+            })?;
+            open.push(period);
+            next = period.to;
+        }
+        if digest == self.open {
+            return Ok(());
+        }
+        self.open = digest;
+        open.into_iter().try_for_each(|period| self.give(period))?;
+        self.commit(false)
+    }
+
+    fn first_with_rows(&self, instants: Range<i64>) -> Result<Option<Span>, Problem> {
+        let Some((condition, _)) =
+            self.windower.conditions.first().filter(|_| !instants.is_empty())
+        else {
+            return Ok(None);
+        };
+        let filter =
+            self.timeline.filter(&(instants.start.into()..=Level::from(instants.end) - 1))?;
+        let by_stamp = doc! { &condition.field: 1 };
+        let query = Query::find(filter, by_stamp.clone(), by_stamp);
+        let mut first = None;
+        output::visit(&self.windower.session.open(&query, Some(1))?, |row| {
+            let level = raw::get(row.as_bytes(), &condition.field)
+                .and_then(Stamp::read)
+                .and_then(|stamp| stamp.level());
+            // A row without a level of its own, as one with an array of dates, may be in any period.
+            first = Some(level.map_or(instants.start, |level| {
+                (level as i64).clamp(instants.start, instants.end - 1)
+            }));
+            Ok(Choice::Stop)
+        })?;
+        first.map(|instant| self.periods.at(instant)).transpose()
+    }
+
+    fn give(&mut self, period: Span) -> Result<(), Problem> {
+        let (query, output) = self.windower.prepare(period)?;
+        self.results += self.windower.emit_results(query, &output, || Ok(()))?;
+        self.given += 1;
+        Ok(())
+    }
+
+    fn commit(&mut self, has_backlog: bool) -> Result<(), Problem> {
+        let Checkpoint { format, state } =
+            checkpoint(self.next - 1, self.look_back.as_mut(), has_backlog)?;
+        let mut state = RawDocumentBuf::from_bytes(state)?;
+        if self.open != 0 {
+            state.append(cstr!("open"), self.open);
+        }
+        let (_, output) = self.windower.session.prepare()?;
+        output.commit(Some(Checkpoint { format, state: state.into_bytes() }))
+    }
+}

@@ -1,0 +1,30 @@
+//! Keeps a late message from overwriting a newer document, in a job with no `newer_field`.
+
+use eclusa_guard::shared::overlaps;
+use eclusa_sdk::{Order, Problem, problem};
+
+use super::maker::Maker;
+
+/// The path in the written document that late messages are compared by. `None` where none is needed,
+/// since a message can only replace an earlier state of its own source document or of its own instant.
+///
+/// # Errors
+///
+/// `oldest_wins` if the written document lacks the watermark's value.
+pub(super) fn field(
+    order: &Order,
+    keys: &[String],
+    maker: &Maker,
+) -> Result<Option<String>, Problem> {
+    let is_key = |path: &String| keys.iter().any(|key| overlaps(key, path));
+    let id = maker.destination_of("_id").filter(|_| order.id);
+    let field = maker.destination_of(&order.field).filter(|_| order.kept);
+    if id.iter().chain(&field).any(is_key) {
+        return Ok(None);
+    }
+    // An update never changes `_id`, so it would stay that of the first message.
+    match field.filter(|path| !overlaps(path, "_id")) {
+        Some(path) => Ok(Some(path)),
+        None => Err(problem!("oldest_wins-late", name = order.field.as_str())),
+    }
+}

@@ -1,0 +1,34 @@
+//! Whether a document looks as a post-collect update leaves it.
+
+use bson::{Bson, doc};
+
+use super::raw::{self, Value};
+use crate::Update;
+
+/// False if the document lacks some effect of the update. `at` gives its value at a path.
+pub fn is_marked<'a>(update: &Update, at: &impl Fn(&str) -> Option<Value<'a>>) -> bool {
+    update
+        .changes()
+        .all(|(operator, path, operand)| has_effect(operator, operand, at(path)) != Some(false))
+}
+
+/// Whether a field holds what an operator leaves there. `None` where its value cannot tell that.
+pub fn has_effect(operator: &str, operand: &Bson, value: Option<Value>) -> Option<bool> {
+    let equals = |wanted: &Bson, value: Value| {
+        let holder = doc! { "": wanted }.to_vec().unwrap_or_default();
+        raw::field(&holder, "") == Some(value)
+    };
+    match (operator, value) {
+        ("$unset" | "$rename", _) => Some(value.is_none()),
+        ("$setOnInsert", _) => Some(true),
+        ("$pull" | "$pullAll" | "$pop", _) => None,
+        (_, None) => Some(false),
+        ("$set", Some(value)) => Some(equals(operand, value)),
+        ("$addToSet", Some(list)) => {
+            let each = operand.as_document().and_then(|own| own.get_array("$each").ok());
+            let mut wanted = each.map_or(std::slice::from_ref(operand), Vec::as_slice).iter();
+            Some(wanted.all(|own| raw::fields(list.bytes).any(|(_, item)| equals(own, item))))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,34 @@
+//! Notices that other data has taken the place of a checkpoint's, under the same name.
+
+use crate::application::Job;
+use crate::database::{Reading, Replacement};
+use crate::problem::{Problem, Result, problem};
+use crate::sandbox::Trait;
+use crate::store::Lineage;
+
+/// A run's source, as it was when the run began.
+#[derive(Default)]
+pub(super) struct Source {
+    pub(super) lineage: Lineage,
+    /// For the plugin to judge, since only it knows whether its checkpoint could hide a document.
+    pub(super) replaced: Option<Problem>,
+}
+
+impl Source {
+    /// Fails for a change stream whose replica set was restored. The server would take its token, and
+    /// the job would go on as if the source still had what it has lost.
+    pub(super) async fn check(job: &Job, reading: &Reading, former: &Lineage) -> Result<Self> {
+        let collection = &job.config.collection;
+        let (lineage, replacement) = reading.lineage(collection, former).await?;
+        let named = |entry| problem!(entry, name = collection, job = job.config.name);
+        let replaced = match replacement {
+            Some(Replacement::Restored) if job.step.verdict.has(Trait::Continuous) => {
+                return Err(named("source_replaced-stream"));
+            }
+            Some(Replacement::Restored) => Some(named("source_replaced-restored")),
+            Some(Replacement::Collection) => Some(named("source_replaced-collection")),
+            None => None,
+        };
+        Ok(Self { lineage, replaced })
+    }
+}
