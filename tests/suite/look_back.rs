@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bson::{DateTime, Document, doc};
-use eclusa::MessageState;
+use eclusa::{Item, MessageState};
 use eclusa_tests::Server;
 use serde_json::{Value, json};
 
@@ -76,6 +76,8 @@ async fn a_transaction_that_commits_after_newer_documents_were_collected_comes()
     assert_eq!(plant.numbers().await, [0, 2, 3]);
     session.commit_transaction().await.unwrap();
     assert_eq!(once(&plant).await, [1]);
+    let metrics = plant.runtime.metrics().await.unwrap();
+    assert!(metrics.contains(r#"late_messages_total{application="app",name="c"} 1"#), "{metrics}");
 }
 
 async fn an_upload_of_old_readings_comes_once_across_processes(plant: Plant) {
@@ -364,6 +366,29 @@ async fn the_doctor_names_a_source_that_cannot_tell_of_later_documents() {
         .unwrap();
     plant.collector(json!({ "filter": SINCE, "collection": "rows" })).await;
     expect(&plant.finding("look_back_limited").await, "look_back_limited", &["\"rows\""]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_late_document_comes_after_a_pause_and_an_edit_and_a_deleted_job_forgets() {
+    let plant = Plant::new().await;
+    store(&plant, &[10, 20]).await;
+    plant.delivery(json!({})).await;
+    let job =
+        json!({ "filter": SINCE, "projection": { "_id": 0 }, "every": "50ms", "deliver_to": "d" });
+    let has = async |count| {
+        eventually("they have come", async || plant.count("out", doc! {}).await == count).await
+    };
+    plant.collector(job.clone()).await;
+    let _serving = plant.serve();
+    has(2).await;
+    plant.collector(merged(job.clone(), json!({ "enabled": false }))).await;
+    store(&plant, &[5, 30]).await;
+    plant.collector(merged(job.clone(), json!({ "sort": { "n": -1 }, "look_back": "1h" }))).await;
+    has(4).await;
+    plant.runtime.edit(Item::Collector("app/c".into())).delete().await.unwrap();
+    store(&plant, &[1]).await;
+    plant.collector(job).await;
+    has(4 + 5).await;
 }
 
 #[tokio::test]

@@ -11,7 +11,9 @@ use mongodb::Collection;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::fixture::{Plant, SINCE, expect, on_both_stores, readings, replica_set, unique};
+use crate::fixture::{
+    Plant, SINCE, UNDONE, expect, merged, on_both_stores, readings, replica_set, unique,
+};
 use crate::release::RELEASES;
 
 on_both_stores!(a_process_stops_writing_once_a_newer_release_has_upgraded_the_store);
@@ -102,6 +104,62 @@ async fn a_process_stops_writing_once_a_newer_release_has_upgraded_the_store(pla
     ];
     problems.iter().for_each(|problem| expect(problem, "store_failed", &["format 99", "newer"]));
     assert!(printed.is_empty());
+}
+
+/// A plant whose application runs on the built-in plugin of release 0.2.0, and that plugin's version.
+async fn on_released_plugin() -> (Plant, String) {
+    let plant = Plant::new().await;
+    let former = plant.runtime.add_plugin(RELEASES[1].plugin()).await.unwrap().summary.version;
+    plant.application(json!({ "versions": { "mongodb": former } })).await.unwrap();
+    (plant, former)
+}
+
+/// Swaps to the built-in plugin of this build, and gives its version.
+async fn swap_from(plant: &Plant, former: &str) -> String {
+    let all = plant.eclusa.line("plugin list --json").json();
+    let mut versions = all.as_array().unwrap().iter().filter_map(|own| own["version"].as_str());
+    let own = versions.find(|version| *version != former).unwrap();
+    plant.application(json!({ "versions": { "mongodb": own } })).await.unwrap();
+    own.to_owned()
+}
+
+#[tokio::test]
+async fn a_new_refusal_spares_a_saved_job_until_it_is_edited() {
+    let (plant, former) = on_released_plugin().await;
+    plant.insert(readings(0..3)).await;
+    let by_day = json!({ "_id": { "$dayOfYear": "$at" }, "n": { "$sum": "$n" } });
+    let since = SINCE.parse::<Value>().unwrap();
+    let job = json!({ "pipeline": [{ "$match": since }, { "$group": by_day }] });
+    plant.collector(job.clone()).await;
+    swap_from(&plant, &former).await;
+
+    assert_eq!(plant.numbers().await, [3]);
+    expect(&plant.finding("period_needed").await, "period_needed", &["1d"]);
+    assert!(plant.collector(job.clone()).await.contains(&"period_needed".into()));
+    let edited = plant.try_collector(merged(job, json!({ "limit": 5 }))).await;
+    expect(&edited.unwrap_err(), "period_needed", &[]);
+}
+
+#[tokio::test]
+async fn what_this_release_refuses_on_purpose_brings_no_former_plugin_back() {
+    let (plant, former) = on_released_plugin().await;
+    plant.insert(readings(999_000..999_030)).await;
+    plant.collector(json!({ "filter": SINCE })).await;
+    plant.collect().await;
+    let own = swap_from(&plant, &former).await;
+    plant.collect().await;
+
+    plant.insert(readings(0..30)).await;
+    assert_eq!(plant.run(json!({})).await.unwrap().0.set_aside, 30);
+    plant.runtime.edit(Item::Collector("app/c".into())).delete().await.unwrap();
+    plant
+        .collector(json!({ "filter": UNDONE, "post_collect": { "$set": { "done": "true" } } }))
+        .await;
+    plant.run(json!({})).await.unwrap();
+    for _ in 0..12 {
+        expect(&plant.failure().await, "post_collect_endless", &[]);
+    }
+    assert_eq!(plant.eclusa.line("status app --json").json()["plugins"]["mongodb"], own);
 }
 
 fn built_in(eclusa: &Eclusa) -> Value {

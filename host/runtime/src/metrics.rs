@@ -23,6 +23,7 @@ pub(crate) type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 pub(crate) struct Metrics {
     runs: Family<Labels, Counter>,
     collected: Family<Labels, Counter>,
+    late: Family<Labels, Counter>,
     receipts: Family<Labels, Counter>,
     documents: Family<Labels, Counter>,
     replayed: Family<Labels, Counter>,
@@ -48,6 +49,10 @@ impl Metrics {
         let outcome = ("outcome", if is_ok { "ok" } else { "failed" });
         self.runs.get_or_create(&of_job(job, Some(outcome))).inc();
         self.collected.get_or_create(&of_job(job, None)).inc_by(messages);
+    }
+
+    pub(crate) fn collected_late(&self, job: &JobName, messages: u64) {
+        self.late.get_or_create(&of_job(job, None)).inc_by(messages);
     }
 
     pub(crate) fn delivered(&self, job: &JobName, totals: Totals) {
@@ -111,6 +116,7 @@ impl Metrics {
         let counters = [
             ("runs", "Collector runs, by outcome", &self.runs),
             ("collected_messages", "Messages that collectors committed", &self.collected),
+            ("late_messages", "Committed messages that may be older than earlier ones", &self.late),
             ("receipts", "Messages that deliveries settled, by state", &self.receipts),
             (
                 "documents",

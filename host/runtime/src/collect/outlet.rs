@@ -61,6 +61,7 @@ pub(super) struct Outlet<'h, 'a> {
 #[derive(Default)]
 struct Uncommitted {
     messages: u64,
+    late: u64,
     spans: usize,
     bytes: u64,
 }
@@ -70,6 +71,8 @@ pub(super) struct Handover {
     pub(super) spool: Spool,
     pub(super) entries: Vec<Entry>,
     pub(super) messages: u64,
+    /// Of those.
+    pub(super) late: u64,
 }
 
 impl<'h, 'a> Outlet<'h, 'a> {
@@ -149,6 +152,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
 
     pub(super) async fn emit(&mut self, lines: Lines) -> Result<()> {
         self.uncommitted.messages += lines.len() as u64;
+        self.uncommitted.late += if self.is_late { lines.len() as u64 } else { 0 };
         if let (Destination::Stream(out), true) = (&mut self.destination, self.queues.is_empty()) {
             return out.write_all(lines.as_str().as_bytes()).await.map_err(closed);
         }
@@ -197,6 +201,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
             spool: self.spool.clone(),
             entries: std::mem::take(&mut self.entries),
             messages: self.uncommitted.messages,
+            late: self.uncommitted.late,
         })
     }
 

@@ -218,6 +218,7 @@ impl Runner<'_, '_> {
                     .then_some((self.started_at, self.run.count + handover.messages)),
             };
             self.host.store.commit(commit).await?;
+            self.host.metrics.collected_late(&self.slot.job, handover.late);
             self.stored.revision += i64::from(moves_state);
             self.run.has_moved = true;
         } else {

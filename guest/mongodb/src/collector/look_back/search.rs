@@ -59,7 +59,8 @@ impl LookBack<'_> {
         self.newest = behind.newest;
         let room = most.min(MOST_LATE as u64) as usize;
         let room_aside = MOST_TOO_LATE.saturating_sub(self.timeline.session.run.set_aside_count());
-        let mut search = Search { look_back: self, behind, room, room_aside, found: BTreeMap::new() };
+        let mut search =
+            Search { look_back: self, behind, room, room_aside, found: BTreeMap::new() };
         search.note_filter()?;
         let missed = search.follow_writes()?;
         search.take_postponed()?;
