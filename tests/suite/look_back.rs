@@ -199,6 +199,19 @@ async fn one_that_is_later_than_look_back_is_named_and_can_be_collected() {
 }
 
 #[tokio::test]
+async fn an_update_that_sets_a_nested_field_too_far_back_is_named() {
+    let plant = Plant::on(replica_set().await).await;
+    let days = [0, 30, 31].map(|day| doc! { "n": day, "m": { "at": at((day * DAY).into()) } });
+    plant.insert(days).await;
+    plant.collector(json!({ "filter": since("m.at", "$date") })).await;
+    assert_eq!(plant.numbers().await, [0, 30, 31]);
+    plant.update(doc! { "n": 0 }, doc! { "$set": { "m": { "at": at(0), "note": 1 } } }).await;
+    plant.update(doc! { "n": 30 }, doc! { "$set": { "m.at": at(1) } }).await;
+    let (run, _) = plant.run(json!({})).await.unwrap();
+    assert_eq!((run.count, run.set_aside), (0, 1));
+}
+
+#[tokio::test]
 async fn a_backfill_that_is_too_late_never_stops_the_new_documents() {
     let plant = Plant::new().await;
     store(&plant, &[30 * DAY, 30 * DAY + 1]).await;
@@ -330,6 +343,28 @@ async fn a_late_reading_leaves_newer_state_alone() {
         assert_eq!((values, totals.failed), (["30", "5", "50"].map(String::from).into(), 0));
         assert_eq!(plant.count_in(MessageState::Delivered).await, 7);
     }
+}
+
+#[tokio::test]
+async fn so_it_does_where_a_pipeline_picks_the_newest_of_each_tag() {
+    let plant = Plant::new().await;
+    let stages = json!([
+        { "$match": SINCE.parse::<Value>().unwrap() },
+        { "$sort": { "at": -1 } },
+        { "$group": { "_id": "$tag", "row": { "$first": "$$ROOT" } } },
+        { "$replaceWith": "$row" },
+        { "$unset": "_id" },
+    ]);
+    plant.delivery(json!({ "mode": "upsert", "keys": "tag" })).await;
+    assert_eq!(
+        plant.collector(json!({ "pipeline": stages, "format": "ejson", "deliver_to": "d" })).await,
+        [""; 0]
+    );
+    for age in [5, 6 * HOUR] {
+        plant.insert([doc! { "tag": "a", "n": age, "at": DateTime::now().saturating_add_millis(-1000 * i64::from(age)) }]).await;
+        assert_eq!(plant.run(json!({})).await.unwrap().0.count, 1);
+    }
+    assert_eq!(plant.count("out", doc! { "n": 5 }).await, 1);
 }
 
 #[tokio::test]

@@ -14,10 +14,13 @@ use crate::watermark_types::{add, since};
 
 #[tokio::test]
 async fn a_sequence_stops_at_a_collection_that_was_loaded_again() {
-    for plant in [Plant::new().await, Plant::on(replica_set().await).await] {
+    // The second sequence could be epoch seconds.
+    for (plant, first) in
+        [(Plant::new().await, 0), (Plant::on(replica_set().await).await, 1_000_000_001)]
+    {
         let reload = async |count| {
             plant.collection("in").drop().await.unwrap();
-            plant.insert((0..count).map(|n| doc! { "_id": n, "n": n, "v": n })).await;
+            plant.insert((0..count).map(|n| doc! { "_id": n, "n": n, "v": first + n })).await;
         };
         reload(4).await;
         plant.collector(json!({ "filter": since("v", "$numberLong") })).await;
@@ -68,10 +71,51 @@ async fn a_time_goes_on_in_a_collection_that_out_rebuilds() {
                     Vec::from_iter(added.into_iter().map(i64::from)),
                     "{shape}"
                 );
-                assert_eq!((codes(&run.warnings), plant.numbers().await), (vec![], vec![]));
+                let doubt = shape.contains_key("$unset").then_some("source_replaced");
+                assert_eq!(codes(&run.warnings), Vec::from_iter(doubt));
+                assert_eq!(plant.numbers().await, [0; 0]);
             }
         }
     }
+}
+
+#[tokio::test]
+async fn other_documents_of_the_same_day_come_from_a_collection_that_was_loaded_again() {
+    let plant = Plant::new().await;
+    plant.collector(json!({ "filter": SINCE })).await;
+    for numbers in [0..3, 3..5] {
+        plant.collection("in").drop().await.unwrap();
+        plant.insert(numbers.clone().map(|n| doc! { "n": n, "at": at(0) })).await;
+        assert_eq!(plant.numbers().await, Vec::from_iter(numbers));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rebuild_during_a_run_or_a_slow_reload_repeats_nothing() {
+    let plant = Plant::new().await;
+    let proxy = Proxy::before(&plant, json!({})).await;
+    let raw = plant.collection("raw");
+    raw.insert_many(readings(0..5)).await.unwrap();
+    let stages = [doc! { "$unset": "_id" }, doc! { "$out": "in" }];
+    raw.aggregate(stages.clone()).await.unwrap();
+    plant.collector(json!({ "filter": SINCE })).await;
+    assert_eq!(plant.collect().await.len(), 5);
+    let mut rebuild = Some((raw, stages, tokio::runtime::Handle::current()));
+    proxy.rule(move |name, _| {
+        if let Some((raw, stages, runtime)) = rebuild.take_if(|_| name == "find") {
+            runtime.block_on(raw.aggregate(stages).into_future()).unwrap();
+        }
+        Action::Pass
+    });
+    expect(&plant.failure().await, "job_busy", &["replaced"]);
+    assert_eq!(plant.numbers().await, [0; 0]);
+
+    let stored = plant.stored("in").await;
+    plant.collection("in").drop().await.unwrap();
+    plant.database.create_collection("in").await.unwrap();
+    assert_eq!(plant.numbers().await, [0; 0]);
+    plant.insert(stored).await;
+    assert_eq!(plant.numbers().await, [0; 0]);
 }
 
 #[tokio::test]

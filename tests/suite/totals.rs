@@ -60,7 +60,7 @@ async fn each_row_is_in_one_window_while_writers_are_late() {
     let write = async {
         let mut count = 60_000;
         while !*stopped.borrow() {
-            plant.insert([piece(1, ago(1 + count % 3))]).await;
+            plant.insert([piece(1, ago([1, 2, HOUR + 300][count as usize % 3]))]).await;
             count += 1;
         }
         count
@@ -75,6 +75,64 @@ async fn each_row_is_in_one_window_while_writers_are_late() {
     };
     let (written, sum) = tokio::join!(write, read);
     assert_eq!(sum + numbers(&plant.drain().await).iter().sum::<i64>(), written);
+}
+
+#[tokio::test]
+async fn more_late_rows_than_the_limit_stop_nothing() {
+    let plant = Plant::new().await;
+    plant.insert([piece(0, ago(60))]).await;
+    plant.collector(merged(sum_by(json!("$n")), json!({ "limit": 3 }))).await;
+    plant.collect().await;
+    plant.insert((1..9).map(|n| piece(n, ago(HOUR)))).await;
+    assert_eq!(sorted(&plant.drain().await), Vec::from_iter(1..9));
+}
+
+#[tokio::test]
+async fn a_late_row_in_a_group_leaves_newer_state_alone() {
+    for period in [json!({}), json!({ "period": "1h" })] {
+        let plant = Plant::new().await;
+        plant.delivery(json!({ "mode": "upsert", "keys": "_id" })).await;
+        let mut job = merged(
+            merged(sum_by(json!("$line")), period),
+            json!({ "format": "ejson", "deliver_to": "d" }),
+        );
+        assert_eq!(plant.collector(job.clone()).await, ["oldest_wins"]);
+        job["pipeline"][1]["$group"]["newest"] = json!({ "$max": "$at" });
+        assert_eq!(plant.collector(job).await, [""; 0]);
+        for (n, hours) in [(140, 2), (7, 6)] {
+            plant.insert([piece(n, ago(hours * HOUR))]).await;
+            assert_eq!(plant.run(json!({})).await.unwrap().0.count, 1);
+        }
+        assert_eq!(plant.count("out", doc! { "n": 140 }).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_row_whose_time_is_corrected_before_its_retry_is_counted_once() {
+    let plant = Plant::new().await;
+    plant.insert([piece(140, ago(60))]).await;
+    plant.collector(sum_by(json!("$line"))).await;
+    plant.collect().await;
+    plant.insert([piece(7, at(0))]).await;
+    assert_eq!(plant.run(json!({})).await.unwrap().0.set_aside, 1);
+    plant.update(doc! { "n": 7 }, doc! { "$set": { "at": ago(HOUR) } }).await;
+    plant.runtime.retry_set_aside("app/c").await.unwrap();
+    assert_eq!([plant.numbers().await, plant.numbers().await], [vec![7], vec![]]);
+}
+
+/// They are more than one commit records, and more than one query of a sweep covers.
+#[tokio::test]
+async fn a_large_window_on_two_dates_counts_no_row_again() {
+    let plant = Plant::new().await;
+    let [first, closed] = [2 * HOUR, HOUR].map(|age| ago(age).timestamp_millis());
+    let row = |n| doc! { "at": DateTime::from_millis(first + n), "closed": DateTime::from_millis(closed + n) };
+    plant.insert((0..510_000).map(row)).await;
+    let window = json!({ "$gt": { "$date": "{{last_run}}" }, "$lte": { "$date": "{{now}}" } });
+    let either = json!({ "$match": { "$or": [{ "at": window }, { "closed": window }] } });
+    plant.collector(json!({ "pipeline": [either, { "$count": "n" }] })).await;
+    assert_eq!(plant.numbers().await, [510_000]);
+    plant.insert([row(-1)]).await;
+    assert_eq!(plant.numbers().await, [1]);
 }
 
 #[tokio::test]

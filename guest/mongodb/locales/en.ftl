@@ -24,12 +24,14 @@ config_invalid-pre_images = Only a watch gives the former document
     .hint = Set operation = "watch", or remove pre_images.
 config_invalid-open_period = open_period means nothing without period
     .hint = Add period, such as "1h", or remove open_period.
-config_invalid-period_watermark = A job with period needs a watermark on one field that holds times
+config_invalid-period_watermark = A job with period needs a watermark on one field that holds dates, ObjectIds, timestamps or ISO 8601 text. Numbers have no periods
     .hint = Compare that field with the watermark in the leading $match, and nowhere else: {"{\"at\": {\"$gt\": {\"$date\": \"{{last_run}}\"}}}"}.
 config_invalid-period_marks = A job with period reads a document each time that its period is given, so it cannot mark it as done
     .hint = Remove post_collect, or period.
 period_needed = The pipeline groups by a key that is made of "{ $name }". A run can end within such a group, and each part would then pass for the whole total
     .hint = Add { $keys } to the job, so that each group is given whole. For other groups, such as shifts, give period the start of each as a cron expression, and group by {"{\"$date\": \"{{period}}\"}"}.
+period_needed-unknown = The pipeline groups by a key that is computed from "{ $name }", and it cannot be told where such a group begins and ends. Each part of one would pass for the whole total
+    .hint = Give the length of a group as period = "1h", or the start of each as period = "0 6,14,22 * * *". Then put {"{\"$date\": \"{{period}}\"}"} into the key.
 config_invalid-envelope = The pipeline changes "{ $name }", which every message of a watch is made from
     .hint = Change only fullDocument and the paths within it.
 config_invalid-event = A change event has no field "{ $name }"
@@ -80,7 +82,7 @@ oldest_wins-late = The written document lacks "{ $name }", so a message that is 
 look_back_limited-query = The query gives its documents no one place in time, so one that is stored after its window has closed is never collected
     .hint = Compare one field with the watermark, in the filter or the leading $match. To accept the risk, set look_back = "0s".
 look_back_limited-gap = The server can no longer tell what was written since the last run, so a document from that time that is later than look_back goes unnoticed
-    .hint = Documents within look_back are still found. A larger oplog allows a longer stop.
+    .hint = Documents within look_back are still found. On a replica set, a larger oplog allows a longer stop.
 limit_reached = The run stopped at the default limit of { $limit } documents, and more match
     .hint = Set limit, or add a watermark so that each run goes on from the last.
 watermark_drops = The documents that { $name } drops will never come, because the watermark moves past them
@@ -135,6 +137,8 @@ limit_exceeded-window = The window gives more than { $limit } results, so the wa
     .hint = Raise limit, or start later with: eclusa checkpoint reset { $job } --to DATE
 document_too_late = The document has the watermark value { $value }, and was stored later than look_back allows
     .hint = If the destination should still get it, retry it as it is. Raise look_back if such delays are usual.
+source_replaced-ids = "{ $name }" was made again with new _ids. { $count } document(s) have the same times as those that were handed over, and were taken for those
+    .hint = That is right after a rebuild with $out. If they are other documents, collect them with: eclusa checkpoint reset { $job } --to DATE
 job_busy-window = Documents were stored in or removed from a large window while it was read, so nothing was committed
     .hint = Run it again. A timetable does so by itself.
 post_collect_endless-matches = A document still matches the query after the post-collect update has written "{ $name }", so it would come for ever and keep the others waiting

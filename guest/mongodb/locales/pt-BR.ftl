@@ -24,12 +24,14 @@ config_invalid-pre_images = Só um watch informa o documento anterior
     .hint = Defina operation = "watch", ou retire pre_images.
 config_invalid-open_period = open_period não tem efeito sem period
     .hint = Acrescente period, como "1h", ou remova open_period.
-config_invalid-period_watermark = Uma Coleta com period precisa de marca d'água em um único campo de data ou hora
+config_invalid-period_watermark = Uma Coleta com period precisa de marca d'água em um único campo com datas, ObjectIds, timestamps ou texto ISO 8601. Números não têm períodos
     .hint = Compare esse campo com a marca d'água no primeiro $match, e em nenhum outro lugar: {"{\"at\": {\"$gt\": {\"$date\": \"{{ultimaExecucao}}\"}}}"}.
 config_invalid-period_marks = Uma Coleta com period lê o documento toda vez que o período dele é entregue, e por isso não pode marcá-lo como lido
     .hint = Remova post_collect, ou period.
 period_needed = O pipeline agrupa por uma chave feita de "{ $name }". Uma execução pode terminar no meio de um desses grupos, e cada parte passaria pelo total
     .hint = Acrescente { $keys } à Coleta, para que cada grupo venha inteiro. Para outros grupos, como turnos, dê em period o início de cada um como expressão cron, e agrupe por {"{\"$date\": \"{{period}}\"}"}.
+period_needed-unknown = O pipeline agrupa por uma chave calculada de "{ $name }", e não há como saber onde cada grupo começa e termina. Cada parte de um grupo passaria pelo total
+    .hint = Dê a duração de um grupo como period = "1h", ou o início de cada um como period = "0 6,14,22 * * *". Depois ponha {"{\"$date\": \"{{period}}\"}"} na chave.
 config_invalid-envelope = O pipeline altera "{ $name }", de que toda mensagem de um watch é feita
     .hint = Altere apenas fullDocument e os caminhos dentro dele.
 config_invalid-event = Um evento de mudança não tem o campo "{ $name }"
@@ -80,7 +82,7 @@ oldest_wins-late = O documento gravado não tem "{ $name }", e uma mensagem cole
 look_back_limited-query = A consulta não dá aos documentos um lugar único no tempo, e um que seja gravado depois de a janela dele fechar nunca é coletado
     .hint = Compare um único campo com a marca d'água, no filtro ou no primeiro $match. Para aceitar o risco, defina look_back = "0s".
 look_back_limited-gap = O servidor já não informa o que foi gravado desde a última execução, e um documento desse intervalo com atraso maior que look_back passa despercebido
-    .hint = Os documentos dentro de look_back continuam sendo encontrados. Um oplog maior permite uma parada mais longa.
+    .hint = Os documentos dentro de look_back continuam sendo encontrados. Em um replica set, um oplog maior permite uma parada mais longa.
 limit_reached = A execução parou no limite padrão de { $limit } documentos, e há mais que casam
     .hint = Defina limit, ou use marca d'água para que cada execução continue da anterior.
 watermark_drops = Os documentos que { $name } descarta nunca virão, porque a marca d'água passa por eles
@@ -135,6 +137,8 @@ limit_exceeded-window = A janela tem mais de { $limit } resultados, e a marca d'
     .hint = Aumente limit, ou comece mais tarde com: eclusa checkpoint reset { $job } --to DATA
 document_too_late = O documento tem o valor { $value } na marca d'água, e foi gravado com atraso maior que look_back
     .hint = Se o destino ainda deve recebê-lo, tente-o de novo como está. Aumente look_back se esses atrasos forem comuns.
+source_replaced-ids = "{ $name }" foi criada de novo com outros _id. { $count } documento(s) têm os mesmos horários dos que já foram coletados, e foram tomados por eles
+    .hint = Isso é o certo depois de uma reconstrução com $out. Se forem outros documentos, colete-os com: eclusa checkpoint reset { $job } --to DATA
 job_busy-window = Documentos entraram ou saíram de uma janela grande enquanto ela era lida, e nada foi confirmado
     .hint = Execute de novo. O agendamento faz isso sozinho.
 post_collect_endless-matches = Um documento ainda casa com a consulta depois de o comando pós-coleta gravar "{ $name }"; ele voltaria sempre e deixaria os outros esperando

@@ -146,7 +146,7 @@ impl Collector {
 
         let mut query = self.query.without(&unknown).resolve(variables)?;
         doubt::check(&self.query, &query, verdict);
-        self.declare_watermark(&query, verdict)?;
+        self.declare_watermark(&query, &unknown, verdict)?;
         self.declare_parameters(verdict);
         if self.post_collect.is_some() && query.stages.is_none() {
             // A run brings `_id` along past a projection that hides it.

@@ -8,26 +8,75 @@ use eclusa_sdk::{Problem, date, problem};
 use super::query::number;
 use super::windowed::Periods;
 
-/// From the finest up: a `$dateTrunc`'s unit, the operators and the formats of `$dateToString` that
-/// count in it, and the `period` that holds one.
-const UNITS: [(&str, &[&str], &str); 8] = [
-    ("second", &["$second", "%S"], "1s"),
-    ("minute", &["$minute", "%M"], "1m"),
-    ("hour", &["$hour", "%H"], "1h"),
-    ("day", &["$dayOfMonth", "$dayOfWeek", "$dayOfYear", "$isoDayOfWeek", "%d", "%j"], "1d"),
-    ("week", &["$week", "%U"], "0 0 * * 0"),
-    ("month", &["$month", "%m"], "0 0 1 * *"),
-    ("quarter", &[], "0 0 1 1,4,7,10 *"),
-    ("year", &["$year", "%Y"], "0 0 1 1 *"),
+/// Stands for `{{period}}` in the stages that are checked.
+pub(super) const SOME_PERIOD: &str = "1971-02-03T04:05:06.789Z";
+
+const DAY: f64 = 86_400_000.0;
+
+/// A unit of the calendar.
+struct Unit {
+    /// As `$dateTrunc` has it.
+    name: &'static str,
+    /// The operators, and the formats of `$dateToString`, that count in it.
+    signs: &'static [&'static str],
+    /// How many letters of ISO 8601 text it takes.
+    letters: u8,
+    /// The `period` that holds one.
+    period: &'static str,
+    millis: f64,
+}
+
+/// From the finest up.
+#[rustfmt::skip]
+const UNITS: [Unit; 9] = [
+    Unit { name: "second", signs: &["$second", "%S"], letters: 19, period: "1s", millis: 1000.0 },
+    Unit { name: "minute", signs: &["$minute", "%M"], letters: 16, period: "1m", millis: 60_000.0 },
+    Unit { name: "hour", signs: &["$hour", "%H"], letters: 13, period: "1h", millis: DAY / 24.0 },
+    Unit { name: "day", signs: DAYS, letters: 10, period: "1d", millis: DAY },
+    Unit { name: "week", signs: &["$week", "%U"], letters: 0, period: "0 0 * * 0", millis: 7.0 * DAY },
+    Unit { name: "monday", signs: &["$isoWeek", "%V"], letters: 0, period: "0 0 * * 1", millis: 7.0 * DAY },
+    Unit { name: "month", signs: &["$month", "%m"], letters: 7, period: "0 0 1 * *", millis: 30.0 * DAY },
+    Unit { name: "quarter", signs: &[], letters: 0, period: "0 0 1 1,4,7,10 *", millis: 91.0 * DAY },
+    Unit { name: "year", signs: &["$year", "%Y"], letters: 4, period: "0 0 1 1 *", millis: 365.0 * DAY },
+];
+const DAYS: &[&str] = &["$dayOfMonth", "$dayOfWeek", "$dayOfYear", "$isoDayOfWeek", "%d", "%j"];
+
+/// Operators whose result tells two times apart if one of their arguments does.
+const LOSSLESS: [&str; 11] = [
+    "$concat",
+    "$convert",
+    "$dateFromParts",
+    "$dateFromString",
+    "$toDate",
+    "$toLong",
+    "$toString",
+    "$first",
+    "$last",
+    "$max",
+    "$min",
 ];
 
-/// What a key counts time in, as far as its expressions show that.
-#[derive(Default)]
-struct Grain {
-    /// Its place in [`UNITS`].
-    unit: Option<usize>,
-    bin_size: Option<f64>,
-    zone: Option<String>,
+/// What an expression makes of a row's time.
+#[derive(Clone, Debug, PartialEq)]
+enum Grain {
+    /// The time itself or the period's start, so that any period holds its groups whole.
+    Exact,
+    /// One value for each span of the calendar.
+    Span {
+        period: String,
+        millis: f64,
+        zone: Option<String>,
+    },
+    Unknown,
+}
+
+/// The paths that hold something made of the time.
+#[derive(Clone)]
+struct Derived(Vec<(String, Grain)>);
+
+/// Whether the key of some group is made of these fields or of the period.
+pub(super) fn has_time_key(stages: &[Document], fields: &[&str]) -> bool {
+    grain_of_key(stages, fields).is_some()
 }
 
 /// The problem of a pipeline whose groups these periods, or else its windows, would cut.
@@ -36,45 +85,51 @@ pub(super) fn check(
     fields: &[&str],
     periods: Option<&Periods>,
 ) -> Option<Problem> {
-    let grain = grain_of_key(stages, fields)?;
-    let zone = grain.zone.as_deref().unwrap_or("UTC");
-    let length = grain.unit.map(|unit| match (UNITS[unit].2, grain.bin_size) {
-        (length @ ("1s" | "1m" | "1h" | "1d"), Some(size)) => format!("{size}{}", &length[1..]),
-        (length, _) => length.to_owned(),
-    });
-    let is_whole = periods.is_some_and(|periods| {
-        let is_bound =
-            |length, start| date::period(length, zone, start).is_ok_and(|own| own.start == start);
-        length
-            .as_deref()
-            .is_none_or(|length| periods.some_starts().all(|start| is_bound(length, start)))
-    });
-    let mut keys = format!("period = \"{}\"", length.as_deref().unwrap_or("1h"));
-    keys.extend(grain.zone.map(|zone| format!(", time_zone = \"{zone}\"")));
-    (!is_whole)
-        .then(|| problem!("period_needed", name = fields.join(", "), keys = keys).at("pipeline"))
+    let name = fields.join(", ");
+    let problem = match (grain_of_key(stages, fields)?, periods) {
+        (Grain::Exact, Some(_)) => return None,
+        (Grain::Exact, None) => problem!("period_needed", name = name, keys = "period = \"1h\""),
+        (Grain::Unknown, _) => problem!("period_needed-unknown", name = name),
+        (Grain::Span { period, zone, .. }, _) => {
+            let bounds = |start| date::period(&period, zone.as_deref().unwrap_or("UTC"), start);
+            let is_bound = |start| bounds(start).is_ok_and(|own| own.start == start);
+            if periods.is_some_and(|periods| periods.some_starts().all(is_bound)) {
+                return None;
+            }
+            let mut keys = format!("period = \"{period}\"");
+            let zone = zone.or_else(|| periods.map(|_| "UTC".into()));
+            keys.extend(zone.map(|zone| format!(", time_zone = \"{zone}\"")));
+            problem!("period_needed", name = name, keys = keys)
+        }
+    };
+    Some(problem.at("pipeline"))
 }
 
-/// `None` unless the key of some group is made of these fields.
+/// `None` unless the key of some group is made of these fields or of the period.
 fn grain_of_key(stages: &[Document], fields: &[&str]) -> Option<Grain> {
-    // The paths that hold something made of the fields, and the expressions that made them.
-    let mut derived = Vec::from_iter(fields.iter().map(|field| field.to_string()));
-    let mut makers = Vec::new();
-    let mut has_own_id = true;
-    for (name, body) in stages.iter().flatten() {
-        let is_derived = |expression: &Bson| {
-            references(expression).iter().any(|path| derived.iter().any(|own| overlaps(own, path)))
-        };
+    let derived = Derived(fields.iter().map(|field| (field.to_string(), Grain::Exact)).collect());
+    follow(stages.iter().collect(), derived, true)
+}
+
+/// `has_own_id` says whether `_id` is still that of a stored document.
+fn follow(stages: Vec<&Document>, mut derived: Derived, mut has_own_id: bool) -> Option<Grain> {
+    for (name, body) in stages.into_iter().flatten() {
+        if name == "$facet" {
+            let pipelines = body.as_document()?.values().filter_map(Bson::as_array);
+            let mut pipelines =
+                pipelines.map(|own| own.iter().filter_map(Bson::as_document).collect());
+            return pipelines.find_map(|own| follow(own, derived.clone(), has_own_id));
+        }
         let key = match name.as_str() {
             "$group" => body.as_document()?.get("_id"),
             "$bucket" | "$bucketAuto" => body.as_document()?.get("groupBy"),
             "$sortByCount" => Some(body),
             _ => None,
         };
-        if let Some(key) = key.filter(|key| is_derived(key) && !(has_own_id && holds_id(key))) {
-            let mut grain = Grain::default();
-            makers.into_iter().chain([key]).for_each(|expression| grain.learn(expression));
-            return Some(grain);
+        let grain =
+            key.filter(|key| !(has_own_id && holds_id(key))).and_then(|key| derived.grain(key));
+        if let Some(grain) = grain {
+            return Some(if name.starts_with("$bucket") { Grain::Unknown } else { grain });
         }
         let outputs = match (name.as_str(), body) {
             ("$replaceRoot", Bson::Document(options)) => {
@@ -84,13 +139,12 @@ fn grain_of_key(stages: &[Document], fields: &[&str]) -> Option<Grain> {
             _ => Vec::new(),
         };
         let outputs =
-            Vec::from_iter(outputs.into_iter().filter(|(_, expression)| is_derived(expression)));
+            Vec::from_iter(outputs.into_iter().flat_map(|(path, own)| derived.set(path, own)));
         if key.is_some() {
-            derived.clear();
+            derived.0.clear();
             has_own_id = false;
         }
-        derived.extend(outputs.iter().map(|(path, _)| path.to_string()));
-        makers.extend(outputs.into_iter().map(|(_, expression)| expression));
+        derived.0.extend(outputs);
     }
     None
 }
@@ -119,50 +173,178 @@ fn holds_id(key: &Bson) -> bool {
         })
 }
 
-impl Grain {
-    fn learn(&mut self, expression: &Bson) {
-        expression.as_array().into_iter().flatten().for_each(|item| self.learn(item));
-        for (name, value) in expression.as_document().into_iter().flatten() {
-            let text = value.as_str().unwrap_or_default();
-            let counts_in = |(unit, signs, _): &(&str, &[&str], &str)| match name.as_str() {
-                "unit" => text == *unit,
-                "format" => signs.iter().any(|sign| text.contains(sign)),
-                name => signs.contains(&name),
-            };
-            self.unit = self.unit.into_iter().chain(UNITS.iter().position(counts_in)).min();
-            match name.as_str() {
-                "binSize" => self.bin_size = number(value),
-                "timezone" if !text.is_empty() && !text.starts_with('$') => {
-                    self.zone = Some(text.into())
+impl Derived {
+    /// What is derived within a path that is set to an expression.
+    fn set(&self, path: &str, expression: &Bson) -> Vec<(String, Grain)> {
+        if matches!(expression.as_str(), Some("$$ROOT" | "$$CURRENT")) {
+            return self
+                .0
+                .iter()
+                .map(|(own, grain)| (format!("{path}.{own}"), grain.clone()))
+                .collect();
+        }
+        Vec::from_iter(self.grain(expression).map(|grain| (path.to_owned(), grain)))
+    }
+
+    /// `None` if the expression is not made of the time.
+    fn grain(&self, expression: &Bson) -> Option<Grain> {
+        match expression {
+            _ if is_period(expression) => Some(Grain::Exact),
+            Bson::Array(items) => self.finest(items),
+            Bson::Document(fields) => match fields.iter().next()? {
+                (name, constant) if name == "$literal" => {
+                    is_period(constant).then_some(Grain::Exact)
                 }
-                _ => self.learn(value),
+                (name, Bson::String(field)) if name == "$getField" => {
+                    self.grain(&format!("${field}").into())
+                }
+                (name, argument) if name.starts_with('$') => self.of_operator(name, argument),
+                _ => self.finest(fields.values()),
+            },
+            _ => {
+                let path = references(expression).pop()?;
+                self.0.iter().rfind(|(own, _)| overlaps(own, path)).map(|(_, grain)| grain.clone())
+            }
+        }
+    }
+
+    /// A group lies within one span of each part of its key.
+    fn finest<'b>(&self, parts: impl IntoIterator<Item = &'b Bson>) -> Option<Grain> {
+        let grains = parts.into_iter().filter_map(|part| self.grain(part));
+        grains.min_by(|one, other| one.millis().total_cmp(&other.millis()))
+    }
+
+    fn of_operator(&self, name: &str, argument: &Bson) -> Option<Grain> {
+        let inner = self.grain(argument)?;
+        let own = match Grain::of_operator(name, argument) {
+            _ if LOSSLESS.contains(&name) => Grain::Exact,
+            own => own.unwrap_or(Grain::Unknown),
+        };
+        Some(if inner.millis() >= own.millis() { inner } else { own })
+    }
+}
+
+impl Grain {
+    fn millis(&self) -> f64 {
+        match self {
+            Self::Exact => 0.0,
+            Self::Span { millis, .. } => *millis,
+            Self::Unknown => f64::INFINITY,
+        }
+    }
+
+    /// What an operator makes of an exact time.
+    fn of_operator(name: &str, argument: &Bson) -> Option<Self> {
+        let option = |key| argument.as_document()?.get(key);
+        let text = |key| option(key)?.as_str();
+        let unit = |test: &dyn Fn(&Unit) -> bool| UNITS.iter().find(|unit| test(unit));
+        let unit = match (name, argument.as_array().map(Vec::as_slice)) {
+            ("$dateTrunc", _) => match text("startOfWeek").map(str::to_lowercase) {
+                Some(day) if day.starts_with("mon") => unit(&|unit| unit.name == "monday"),
+                Some(day) if !day.starts_with("sun") => None,
+                _ => unit(&|unit| text("unit") == Some(unit.name)),
+            },
+            ("$dateToString", _) => {
+                let Some(format) = text("format") else { return Some(Self::Exact) };
+                unit(&|unit| unit.signs.iter().any(|sign| format.contains(sign)))
+            }
+            ("$substr" | "$substrBytes" | "$substrCP", Some([_, start, length])) => {
+                let length = number(length).filter(|_| number(start) == Some(0.0));
+                unit(&|unit| length == Some(unit.letters.into()))
+            }
+            ("$subtract", Some([time, Bson::Document(rest)])) => {
+                let [dividend, divisor] = rest.get_array("$mod").ok()?.as_slice() else {
+                    return None;
+                };
+                let is_same = references(time) == references(dividend);
+                let millis = number(divisor).filter(|_| is_same)?;
+                return Some(Self::Span { period: length(millis), millis, zone: None });
+            }
+            _ => unit(&|unit| unit.signs.contains(&name)),
+        }?;
+        let zone = match option("timezone") {
+            Some(zone) => Some(zone.as_str().filter(|zone| !zone.starts_with('$'))?.into()),
+            None => None,
+        };
+        match option("binSize").map_or(Some(1.0), number)? {
+            1.0 => Some(Self::Span { period: unit.period.into(), millis: unit.millis, zone }),
+            size => {
+                let millis = Some(size * unit.millis).filter(|millis| DAY % millis == 0.0)?;
+                Some(Self::Span { period: length(millis), millis, zone })
             }
         }
     }
 }
 
+fn is_period(constant: &Bson) -> bool {
+    match constant {
+        Bson::DateTime(time) => date::format(time.timestamp_millis()) == SOME_PERIOD,
+        _ => constant.as_str().is_some_and(|text| text.contains(SOME_PERIOD)),
+    }
+}
+
+/// As a duration in its largest whole unit.
+fn length(millis: f64) -> String {
+    match UNITS[..4].iter().rfind(|unit| millis % unit.millis == 0.0) {
+        Some(unit) => format!("{}{}", millis / unit.millis, &unit.period[1..]),
+        None => format!("{millis}ms"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use eclusa_sdk::bson::doc;
+    use eclusa_sdk::bson::{DateTime, bson, doc};
 
     use super::*;
 
-    fn unit(stages: &[Document]) -> Option<Option<&'static str>> {
-        grain_of_key(stages, &["at"]).map(|grain| grain.unit.map(|unit| UNITS[unit].0))
+    fn group(key: impl Into<Bson>) -> Document {
+        doc! { "$group": { "_id": key.into(), "last": { "$max": "$at" } } }
+    }
+
+    fn period(stages: &[Document]) -> String {
+        match grain_of_key(stages, &["at"]) {
+            Some(Grain::Span { period, .. }) => period,
+            grain => format!("{grain:?}"),
+        }
     }
 
     #[test]
     fn a_key_is_followed_through_the_stages_that_make_it() {
-        let group = |key: Bson| doc! { "$group": { "_id": key, "last": { "$max": "$at" } } };
-        let day = doc! { "$dateToString": { "date": "$at", "format": "%Y-%m-%d" } };
-        assert_eq!(unit(&[group(doc! { "line": "$line", "day": &day }.into())]), Some(Some("day")));
-        assert_eq!(unit(&[doc! { "$set": { "d": &day } }, group("$d".into())]), Some(Some("day")));
-        assert_eq!(
-            unit(&[group("$tag".into()), group(doc! { "$hour": "$last" }.into())]),
-            Some(Some("hour"))
-        );
-        assert_eq!(unit(&[group("$at".into())]), Some(None));
-        assert_eq!(unit(&[doc! { "$set": { "d": &day } }, group("$tag".into())]), None);
-        assert_eq!(unit(&[group(doc! { "id": "$_id", "at": "$at" }.into())]), None);
+        let day =
+            doc! { "$set": { "d": { "$dateToString": { "date": "$at", "format": "%Y-%m-%d" } } } };
+        assert_eq!(period(&[day.clone(), group("$d")]), "1d");
+        assert_eq!(period(&[day, group("$tag")]), "None");
+        assert_eq!(period(&[group("$tag"), group(doc! { "$hour": "$last" })]), "1h");
+        let by_year = |time| group(doc! { "$year": time });
+        let years = [
+            [doc! { "$project": { "x": "$$ROOT" } }, by_year(bson!("$x.at"))],
+            [doc! { "$match": {} }, by_year(bson!({ "$getField": "at" }))],
+            [doc! { "$match": {} }, doc! { "$facet": { "a": [by_year(bson!("$at"))] } }],
+        ];
+        assert_eq!(years.map(|stages| period(&stages)), ["0 0 1 1 *"; 3]);
+        assert_eq!(period(&[doc! { "$project": { "x": "$$ROOT" } }, group("$x.tag")]), "None");
+    }
+
+    #[test]
+    fn only_a_plain_truncation_names_its_period() {
+        let shift = doc! { "$floor": { "$divide": [{ "$hour": "$at" }, 8] } };
+        let millis = doc! { "$toLong": "$at" };
+        let start = DateTime::parse_rfc3339_str(SOME_PERIOD).unwrap();
+        let cases = [
+            (bson!({ "day": { "$dayOfYear": "$at" }, "shift": &shift }), "1d"),
+            (bson!({ "$isoWeek": "$at" }), "0 0 * * 1"),
+            (bson!({ "$dateTrunc": { "date": "$at", "unit": "minute", "binSize": 15 } }), "15m"),
+            (bson!({ "$subtract": [&millis, { "$mod": [&millis, 300_000] }] }), "5m"),
+            (bson!({ "$substr": ["$at", 0, 7] }), "0 0 1 * *"),
+            (bson!({ "$dayOfYear": { "$subtract": ["$at", 21_600_000] } }), "Some(Unknown)"),
+            (bson!({ "start": start, "shift": &shift }), "Some(Exact)"),
+            (bson!({ "$dayOfYear": start }), "1d"),
+            (shift.into(), "Some(Unknown)"),
+            (bson!("$at"), "Some(Exact)"),
+            (bson!({ "id": "$_id", "at": "$at" }), "None"),
+        ];
+        for (key, wanted) in cases {
+            assert_eq!(period(&[group(&key)]), wanted, "{key}");
+        }
     }
 }

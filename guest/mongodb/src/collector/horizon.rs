@@ -9,7 +9,8 @@ use super::stamp::{Kind, Level, ONE, level_of};
 const EPOCH_MILLIS: std::ops::Range<Level> = 1_000_000_000_000..10_000_000_000_000;
 
 /// The level of one millisecond in a count of seconds, milliseconds, microseconds or nanoseconds.
-const EPOCH_UNITS: [Level; 4] = [ONE / 1000, ONE, ONE * 1000, ONE * 1_000_000];
+const EPOCH_UNITS: [Level; 4] = [EPOCH_SECONDS, ONE, ONE * 1000, ONE * 1_000_000];
+pub(super) const EPOCH_SECONDS: Level = ONE / 1000;
 
 /// How far behind the newest a document may arrive.
 #[derive(Clone, Copy, PartialEq)]

@@ -26,6 +26,7 @@ pub(super) use timeline::{Axis, Levels, Timeline};
 use self::history::{History, Row};
 use self::pace::Pace;
 use super::entry::Entry;
+use super::output::Choice;
 use super::position::unreadable;
 use super::stamp::Level;
 
@@ -33,7 +34,7 @@ const DEFAULT_MILLIS: i64 = 7 * 86_400_000;
 const DEFAULT_DOCUMENTS: u64 = 1_000_000;
 
 /// The most rows in a history, whatever `look_back` says. They take about 600 MB in the store.
-const MOST_ROWS: u64 = 50_000_000;
+pub(super) const MOST_ROWS: u64 = 50_000_000;
 
 /// The rows of the history that one query of a sweep covers.
 const STEP: usize = 200_000;
@@ -115,6 +116,13 @@ pub(super) enum Beginning {
     History(Level),
 }
 
+impl Late {
+    /// Those that are late.
+    pub(super) fn fresh(&self) -> impl Iterator<Item = &Entry> {
+        self.rows.iter().filter_map(|(entry, is_late)| is_late.then_some(entry))
+    }
+}
+
 impl Reach {
     /// Only a watermark on numbers takes a count of documents.
     pub(super) fn read(settings: &Settings, follows_numbers: bool) -> Result<Self, Problem> {
@@ -194,6 +202,30 @@ impl<'a> LookBack<'a> {
         self.progress.history.start = self.progress.history.start.max(level);
     }
 
+    /// The level from which the history has every row that was handed over.
+    pub(super) fn first_recorded(&self) -> Level {
+        self.progress.history.start
+    }
+
+    /// How many rows the history has.
+    pub(super) fn remembered(&self) -> u64 {
+        self.progress.history.rows
+    }
+
+    pub(super) fn set_remembered(&mut self, rows: u64) {
+        self.progress.history.rows = rows;
+    }
+
+    /// The last level of about `count` rows of the history, from `first` on.
+    pub(super) fn level_after(&self, first: Level, count: usize) -> Result<Level, Problem> {
+        Ok(self.progress.history.run_of_blocks(first, count)?.1)
+    }
+
+    /// Removes the rows from this level on, which were not handed over after all. It leaves their count.
+    pub(super) fn discard_from(&mut self, level: Level) -> Result<(), Problem> {
+        self.progress.history.discard_from(level)
+    }
+
     /// Notes rows that are handed over with the next commit.
     pub(super) fn record<'e>(
         &mut self,
@@ -205,6 +237,20 @@ impl<'a> LookBack<'a> {
     /// As [`record`](Self::record), for rows that may be there already.
     pub(super) fn record_once(&mut self, entries: &[Entry]) -> Result<(), Problem> {
         self.progress.history.record_missing(entries.iter().filter_map(Row::of).collect())
+    }
+
+    /// The same, for the rows at these levels that match a filter.
+    pub(super) fn record_matching(
+        &mut self,
+        levels: Levels,
+        filter: Document,
+    ) -> Result<(), Problem> {
+        let mut entries = Vec::new();
+        self.timeline.scan(&levels, filter, |entry| {
+            entries.push(entry);
+            Ok(Choice::Take)
+        })?;
+        self.record_once(&entries)
     }
 
     /// Leaves the late rows at these levels to the next run.
@@ -235,6 +281,9 @@ impl<'a> LookBack<'a> {
             // Postponed rows are still to be compared with their part of the history.
             let postponed = self.progress.postponed.map_or(Level::MAX, |(first, _)| first);
             self.progress.history.forget_below(self.horizon()?.min(postponed))?;
+        } else if self.progress.history.rows > MOST_ROWS {
+            let oldest = self.progress.history.level_of_last(MOST_ROWS)?;
+            self.progress.history.forget_below(oldest)?;
         }
         (self.progress.has_backlog, self.progress.committed_at) = (has_backlog, self.now);
         (self.is_worth_a_commit, self.is_rebuilt) = (false, false);

@@ -51,6 +51,7 @@ pub(super) struct Sink<'a, 'c> {
     sources: Vec<Source<'c>>,
     keys: Vec<u8>,
     count: u64,
+    has_emitted: bool,
 }
 
 /// Why a query's rows were not all emitted.
@@ -85,8 +86,15 @@ pub(super) enum Choice {
 impl<'a> Output<'a> {
     pub(super) fn sink<'c>(&'a self, rows: Rows<'a>) -> Sink<'a, 'c> {
         let lines = Lines::new(self.format).with_limit(self.document_limit);
-        let mut sink =
-            Sink { output: self, rows, lines, sources: Vec::new(), keys: Vec::new(), count: 0 };
+        let mut sink = Sink {
+            output: self,
+            rows,
+            lines,
+            sources: Vec::new(),
+            keys: Vec::new(),
+            count: 0,
+            has_emitted: false,
+        };
         sink.lines.text(if self.single && !self.is_keyed { "[" } else { "" });
         sink
     }
@@ -237,6 +245,11 @@ impl<'c> Sink<'_, 'c> {
         if self.lines.len() >= EMIT_AT { self.flush() } else { Ok(()) }
     }
 
+    /// Whether the host has some of its messages already.
+    pub(super) fn has_emitted(&self) -> bool {
+        self.has_emitted
+    }
+
     /// Emits the rest, and counts all the rows.
     pub(super) fn finish(mut self) -> Result<u64, Problem> {
         if self.output.single && !self.output.is_keyed {
@@ -254,6 +267,7 @@ impl<'c> Sink<'_, 'c> {
             _ if self.output.is_keyed => run.emit_keyed(messages, &std::mem::take(&mut self.keys)),
             _ => run.emit(messages, &std::mem::take(&mut self.sources)),
         }
+        self.has_emitted |= !messages.is_empty();
         self.lines.clear();
         Ok(())
     }

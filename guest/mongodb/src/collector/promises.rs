@@ -1,6 +1,7 @@
 //! What a collector tells the host of its watermark and its parameters, when it is saved.
 
 use eclusa_guard::shared::references;
+use eclusa_sdk::bson::Document;
 use eclusa_sdk::{Order, Problem, Trait, Verdict, problem};
 
 use super::look_back::Reach;
@@ -10,11 +11,16 @@ use super::watermark::{Dating, PERIOD, Scan};
 use super::{Collector, grouping};
 use crate::template::{Escape, Template};
 
+/// The stages whose results are no stored documents.
+const COMBINING: [&str; 6] =
+    ["$group", "$bucket", "$bucketAuto", "$count", "$facet", "$sortByCount"];
+
 impl Collector {
     /// Refuses a `period` that cannot work, and says how late rows are found and compared.
     pub(super) fn declare_watermark(
         &self,
         query: &Query,
+        is_unknown: &dyn Fn(&str) -> bool,
         verdict: &mut Verdict,
     ) -> Result<(), Problem> {
         let fields = self.dated_by();
@@ -28,9 +34,12 @@ impl Collector {
             }
             verdict.promise(Trait::Zoned);
         }
-        let names_period = self.periods.is_some() && self.query.names().contains(&PERIOD);
-        let stages = query.stages.as_deref().filter(|_| !names_period).unwrap_or_default();
-        if let Some(problem) = grouping::check(stages, &fields, self.periods.as_ref()) {
+        let stages = self
+            .with_some_period(is_unknown)
+            .unwrap_or_else(|| query.clone())
+            .stages
+            .unwrap_or_default();
+        if let Some(problem) = grouping::check(&stages, &fields, self.periods.as_ref()) {
             verdict.refuse_new(problem);
         }
         match (&self.scan, self.look_back) {
@@ -43,17 +52,21 @@ impl Collector {
             }
             _ => verdict.promise(Trait::LooksBack),
         }
+        // A result whose key holds its time never takes the place of a newer one.
         if let [field] = fields[..]
-            && self.query.is_per_document()
+            && !grouping::has_time_key(&stages, &fields)
         {
-            let trace = query.clone().trace([field, "_id"]);
-            let mut order = Order::default();
-            order.field = field.into();
-            order.kept = trace.is_in_place(field);
-            order.id = trace.is_in_place("_id");
-            verdict.orders_by(order);
+            verdict.orders_by(order(query, field));
         }
         Ok(())
+    }
+
+    /// The query in which the start of a period can be recognised.
+    fn with_some_period(&self, is_unknown: &dyn Fn(&str) -> bool) -> Option<Query> {
+        self.periods.as_ref()?;
+        let mut values = self.job.variables.clone();
+        values.insert(PERIOD.into(), grouping::SOME_PERIOD.into());
+        self.query.without(&|name| name != PERIOD && is_unknown(name)).resolve(&values).ok()
     }
 
     /// Names each parameter that is read as one type wherever it stands.
@@ -80,6 +93,52 @@ impl Collector {
             scan => scan.conditions().iter().map(|condition| condition.field.as_str()).collect(),
         }
     }
+}
+
+/// Where a query's results have the value of the watermark's field.
+fn order(query: &Query, field: &str) -> Order {
+    let mut order = Order::default();
+    let stages = query.stages.as_deref().unwrap_or_default();
+    let combines = |stage: &Document| COMBINING.iter().any(|name| stage.contains_key(name));
+    let (path, rest) = match stages.iter().position(combines) {
+        Some(index) => {
+            let found =
+                after_group(&stages[index..], field).filter(|(_, rest)| !rest.iter().any(combines));
+            found
+                .map(|(path, rest)| (path, Query { stages: Some(rest.to_vec()), ..query.clone() }))
+                .unzip()
+        }
+        None => (None, Some(query.clone())),
+    };
+    let is_grouped = path.is_some();
+    order.field = path.unwrap_or_else(|| field.into());
+    if let Some(mut rest) = rest {
+        let trace = rest.trace([order.field.as_str(), "_id"]);
+        order.kept = trace.is_in_place(&order.field);
+        order.id = !is_grouped && trace.is_in_place("_id");
+    }
+    order
+}
+
+/// The path at which a leading `$group` keeps the field of one of its rows, and the stages that follow.
+/// A stage that makes that row the result is a part of the group.
+fn after_group<'s>(stages: &'s [Document], field: &str) -> Option<(String, &'s [Document])> {
+    let (group, rest) = stages.split_first()?;
+    let outputs = group.get_document("$group").ok()?;
+    let new_root = rest.first().and_then(|stage| {
+        let of_options = || stage.get_document("$replaceRoot").ok()?.get_str("newRoot").ok();
+        stage.get_str("$replaceWith").ok().or_else(of_options)?.strip_prefix('$')
+    });
+    let by = |accumulator| {
+        outputs.iter().find_map(|(name, value)| {
+            match value.as_document()?.get_str(accumulator).ok()? {
+                "$$ROOT" if new_root == Some(name) => Some((field.to_owned(), &rest[1..])),
+                "$$ROOT" => Some((format!("{name}.{field}"), rest)),
+                path => (path.strip_prefix('$')? == field).then(|| (name.clone(), rest)),
+            }
+        })
+    };
+    ["$max", "$last", "$first"].into_iter().find_map(by)
 }
 
 /// Each placeholder with the type that it is read as; `None` where a value keeps its own.

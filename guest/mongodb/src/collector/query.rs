@@ -207,8 +207,10 @@ impl Query {
     }
 
     pub(super) fn is_descending(&self) -> bool {
-        let last_sort =
-            self.stages.iter().flatten().rev().find_map(|stage| stage.get_document("$sort").ok());
+        // A sort before a `$group` picks its rows, and does not order its results.
+        let mut last_stages =
+            self.stages.iter().flatten().rev().take_while(|stage| !stage.contains_key("$group"));
+        let last_sort = last_stages.find_map(|stage| stage.get_document("$sort").ok());
         last_sort.unwrap_or(&self.sort).values().any(|direction| number(direction) == Some(-1.0))
     }
 

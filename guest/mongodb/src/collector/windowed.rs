@@ -11,10 +11,10 @@ use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf, doc, rawdoc};
 use eclusa_sdk::{Checkpoint, Problem, Recalled, ServerInfo, date, problem};
 pub(super) use periods::Periods;
 
-use self::counted::Counted;
+use self::counted::{Counted, Naming};
 use super::entry::Identity;
-use super::look_back::{Axis, Beginning, Behind, LookBack, Timeline};
-use super::output::{Choice, Output, Rows};
+use super::look_back::{Axis, Beginning, Behind, Late, LookBack, Timeline};
+use super::output::{Choice, Output, Rows, Sink};
 use super::position::{self, Position};
 use super::query::Query;
 use super::session::Session;
@@ -99,62 +99,102 @@ impl<'a> Windower<'a> {
 
     /// Emits one window, with the rows that came late for earlier ones, and counts its results.
     fn emit(&self, span: Span) -> Result<u64, Problem> {
-        self.recall(span.from)?;
-        let (mut query, mut output) = self.prepare(span)?;
-        let (behind, last) = (self.last_level(span.from)?, self.last_level(span.to)?);
+        let behind = self.last_level(span.from)?;
         let mut look_back = self.look_back(behind + 1)?;
-        let mut counted = None;
-        if let Some(look_back) = &mut look_back {
-            let late = look_back.search(
-                &Behind { last: behind, filter: Document::new(), newest: behind },
-                u64::MAX,
-            )?;
-            if let Some(oldest) =
-                late.first().filter(|_| self.session.collector.query.is_per_document())
-            {
-                // A result that is set aside must be found again within its window.
-                output.note = Span { from: oldest.level as i64 - 1, ..span }.note();
-            }
-            output.set_late(!late.is_empty());
-            let own = Counted::choose(look_back, &query.filter, behind + 1..=last, late)?;
-            query = self.in_order_of_time(Query { filter: own.filter.clone(), ..query });
-            counted = Some(own);
-        }
-        let count = self.emit_results(query, &output, || {
-            counted
-                .iter()
-                .zip(&look_back)
-                .try_for_each(|(own, look_back)| own.expect_unchanged(look_back))
-        })?;
-        output.commit(Some(checkpoint(span.to, look_back.as_mut(), false)?))?;
-        if look_back.is_some_and(|look_back| look_back.has_more()) {
+        self.recall(span.from, look_back.as_mut())?;
+        let Some(mut look_back) = look_back else {
+            let (query, output) = self.prepare(span)?;
+            let count = self.emit_results(query, &output)?;
+            return output.commit(Some(checkpoint(span.to, None, false)?)).map(|()| count);
+        };
+        let behind = Behind { last: behind, filter: Document::new(), newest: behind };
+        let late = look_back.search(&behind, self.session.collector.limit())?;
+        let (count, is_whole) =
+            match self.emit_counted(span, &mut look_back, &late, Naming::IfFew)? {
+                Ok(count) => (count, true),
+                Err(nameable) => {
+                    let to = nameable.clamp(span.from.into(), span.to.into()) as i64;
+                    let to = self
+                        .last_whole_instant(to + 1)
+                        .filter(|to| *to > span.from)
+                        .ok_or_else(busy)?;
+                    let emitted = self.emit_counted(
+                        Span { to, ..span },
+                        &mut look_back,
+                        &late,
+                        Naming::Always,
+                    )?;
+                    (emitted.map_err(|_| busy())?, to == span.to)
+                }
+            };
+        if !is_whole || look_back.has_more() {
             self.session.run.more();
         }
         Ok(count)
     }
 
-    /// Counts the results. `check` may fail the run once they are all read, before the last is emitted.
-    fn emit_results(
+    /// Emits and commits a window, and counts its results. If its rows have changed as it was read,
+    /// it emits nothing, and gives the last level of a shorter window whose query could name them all.
+    fn emit_counted(
+        &self,
+        span: Span,
+        look_back: &mut LookBack,
+        late: &[Late],
+        naming: Naming,
+    ) -> Result<Result<u64, Level>, Problem> {
+        let (query, mut output) = self.prepare(span)?;
+        if let Some(oldest) =
+            late.first().filter(|_| self.session.collector.query.is_per_document())
+        {
+            // A result that is set aside must be found again within its window.
+            output.note = Span { from: oldest.level as i64 - 1, ..span }.note();
+        }
+        let levels = self.last_level(span.from)? + 1..=self.last_level(span.to)?;
+        let counted = Counted::choose(look_back, &query.filter, levels, late, naming)?;
+        let query = self.in_order_of_time(Query { filter: counted.filter.clone(), ..query });
+        // Late rows must never make a window pass the limit, since only an operator could then go on.
+        let limit =
+            self.session.collector.limit() + late.iter().flat_map(Late::fresh).count() as u64;
+        output.set_late(!late.is_empty());
+        let emitted =
+            self.convert(query, &output, limit, |sink| match counted.is_unchanged(look_back)? {
+                true => sink.finish().map(Some),
+                false if sink.has_emitted() => Err(busy()),
+                false => Ok(None),
+            })?;
+        let Some(count) = emitted else {
+            output.set_late(false);
+            return counted.undo(look_back).map(Err);
+        };
+        look_back.record(late.iter().flat_map(Late::fresh))?;
+        output.commit(Some(checkpoint(span.to, Some(look_back), false)?)).map(|()| Ok(count))
+    }
+
+    fn emit_results(&self, query: Query, output: &Output) -> Result<u64, Problem> {
+        self.convert(query, output, self.session.collector.limit(), |sink| sink.finish())
+    }
+
+    /// Gives `finish` a query's results once they are all read. It fails if they are more than `most`.
+    fn convert<T>(
         &self,
         mut query: Query,
         output: &Output,
-        check: impl FnOnce() -> Result<(), Problem>,
-    ) -> Result<u64, Problem> {
+        most: u64,
+        finish: impl FnOnce(Sink) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
         let trace = query.trace(self.key.iter().map(String::as_str));
         let collector = self.session.collector;
         let mut count = 0;
-        let cursor = self.session.open(&query, Some(collector.limit() + 1))?;
-        let sink = output.convert(&cursor, Rows::Traced(&trace, &self.key), |_| {
+        let cursor = self.session.open(&query, Some(most + 1))?;
+        finish(output.convert(&cursor, Rows::Traced(&trace, &self.key), |_| {
             count += 1;
-            if count > collector.limit() {
+            if count > most {
                 let limit = collector.limit();
                 let job = collector.job.name.as_str();
                 return Err(problem!("limit_exceeded-window", limit = limit, job = job).at("limit"));
             }
             Ok(Choice::Take)
-        })?;
-        check()?;
-        sink.finish().map(|_| count)
+        })?)
     }
 
     /// Without a sort of its own, a query that names its rows would not read them in the order of an
@@ -175,7 +215,7 @@ impl<'a> Windower<'a> {
 
     /// A result that was set aside comes from its own window again. A document that was too late, or
     /// was edited, comes in a window of its own, unless it has moved past `from`.
-    fn recall(&self, from: i64) -> Result<(), Problem> {
+    fn recall(&self, from: i64, mut look_back: Option<&mut LookBack>) -> Result<(), Problem> {
         let recalled = self.session.run.recalled()?;
         let (results, documents): (Vec<_>, Vec<_>) =
             recalled.into_iter().partition(|own| Span::of(&own.note).is_some());
@@ -183,9 +223,17 @@ impl<'a> Windower<'a> {
         output.set_late(!(results.is_empty() && documents.is_empty()));
         self.recall_results(results)?;
         if let Some(filter) = recall::filter(&documents) {
-            self.emit_results(query.narrowed(filter), &output, || Ok(()))?;
+            self.emit_results(query.narrowed(filter.clone()), &output)?;
+            // One whose time was corrected would otherwise be found late too.
+            if let Some(look_back) = &mut look_back {
+                look_back.record_matching(Level::MIN..=self.last_level(from)?, filter)?;
+            }
         }
-        if output.is_late.get() { output.commit(None) } else { Ok(()) }
+        if output.is_late.get() {
+            output.commit(Some(checkpoint(from, look_back, false)?))
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs the window of each again, and takes only its own rows.
@@ -261,18 +309,30 @@ impl<'a> Windower<'a> {
         };
         // A result does not show what its rows held, so twins are only counted.
         let (identity, content) = (Identity::Id, Document::new());
-        Ok(Some(Timeline { session: self.session, axis, identity, key: self.key.clone(), content }))
+        Ok(Some(Timeline {
+            session: self.session,
+            axis,
+            identity,
+            key: self.key.clone(),
+            content,
+            ceiling: Level::MAX,
+        }))
     }
 
     /// `next` is the first level that no window has covered.
     fn look_back(&self, next: Level) -> Result<Option<LookBack<'a>>, Problem> {
         let is_replaced = self.session.is_source_replaced();
         let Some(timeline) = self.timeline()? else { return Ok(None) };
+        let timeline = Timeline { ceiling: next - 1, ..timeline };
         let beginning = if self.stored.is_some() { Beginning::History } else { Beginning::Job };
         let mut look_back =
             LookBack::open(timeline, self.stored.as_ref(), beginning(next), &self.server, Some(1))?;
-        if let Some(look_back) = look_back.as_mut().filter(|_| is_replaced) {
-            look_back.adopt_rebuilt(Level::MAX)?;
+        if let Some(look_back) = &mut look_back {
+            // A run that failed may have committed a part of its window's history.
+            look_back.discard_from(next)?;
+            if is_replaced {
+                look_back.adopt_rebuilt(Level::MAX)?;
+            }
         }
         Ok(look_back)
     }
@@ -286,6 +346,10 @@ impl Span {
     fn note(self) -> RawDocumentBuf {
         rawdoc! { "from": self.from, "to": self.to }
     }
+}
+
+fn busy() -> Problem {
+    problem!("job_busy-window").intended()
 }
 
 /// That of a job whose windows have reached this instant.

@@ -121,7 +121,13 @@ impl Runner<'_, '_> {
                 }
                 outlet.emit(lines).await?;
             }
-            Event::Late(is_late) => outlet.set_late(is_late)?,
+            Event::Late(is_late) => {
+                // A stream would have the messages before their commit could fail.
+                if is_late {
+                    self.source.expect_same(self.job, &self.reading).await?;
+                }
+                outlet.set_late(is_late)?;
+            }
             Event::Commit { commit, done } => {
                 self.expect_declared(&commit).map_err(Failed::refused)?;
                 self.commit(commit, outlet).await?;
@@ -181,6 +187,9 @@ impl Runner<'_, '_> {
         // State moves only after the messages are safe with whoever takes them.
         let handover = outlet.flush().await?;
         let (set_aside, recollected) = self.set_aside.take();
+        if handover.messages > 0 || !set_aside.added.is_empty() {
+            self.source.expect_same(self.job, &self.reading).await?;
+        }
         let newly_set_aside = set_aside.added.len() as u64;
         let moves_state = checkpoint.is_some()
             || sources.is_some()

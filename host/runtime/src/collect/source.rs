@@ -31,4 +31,16 @@ impl Source {
         };
         Ok(Self { lineage, replaced })
     }
+
+    /// Fails if the collection was replaced during the run, as by `$out`. A job that looks back would
+    /// take its rows for late ones, if they have new `_id`s.
+    pub(super) async fn expect_same(&self, job: &Job, reading: &Reading) -> Result<()> {
+        let collection = &job.config.collection;
+        if job.step.verdict.has(Trait::LooksBack)
+            && reading.is_superseded(collection, &self.lineage).await?
+        {
+            return Err(problem!("job_busy-replaced", name = collection));
+        }
+        Ok(())
+    }
 }

@@ -45,6 +45,10 @@ impl Layout {
     }
 }
 
+fn id_of(listing: &Document) -> Option<String> {
+    hexadecimal(listing.get_document("info").ok()?.get("uuid")?)
+}
+
 impl Database {
     /// `declared` is the shard key to take where the server gives none.
     pub(super) async fn layout(&self, collection: &str, declared: &[String]) -> Result<Layout> {
@@ -58,9 +62,14 @@ impl Database {
         Ok(Layout {
             identity: self.identity(collection, kind, declared).await?,
             kind: kind.map(Into::into),
-            id: part("info").and_then(|info| info.get("uuid")).and_then(hexadecimal),
+            id: listed.as_ref().and_then(id_of),
             keeps_images: part("options").map(keeps_images),
         })
+    }
+
+    /// The `id` of its layout.
+    pub(crate) async fn collection_id(&self, collection: &str) -> Result<Option<String>> {
+        Ok(self.listing(collection).await?.as_ref().and_then(id_of))
     }
 
     /// As much of a collection's entry in the list as the user may see; `None` if it does not exist.

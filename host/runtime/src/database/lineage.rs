@@ -45,6 +45,12 @@ impl Reading {
         Ok((lineage, replacement))
     }
 
+    /// Whether another collection has taken the place of this lineage's by now.
+    pub(crate) async fn is_superseded(&self, collection: &str, lineage: &Lineage) -> Result<bool> {
+        let Some(former) = &lineage.collection else { return Ok(false) };
+        Ok(self.database.collection_id(collection).await?.is_some_and(|id| id != *former))
+    }
+
     /// Whether the oplog reaches back to a write that the set once had, and lacks it.
     async fn has_lost(&self, collection: &str, former: &Lineage) -> Result<bool> {
         if let Some(second) = former.written_at

@@ -143,8 +143,11 @@ impl Reading {
         let mut is_new = vec![doc! { "$eq": ["$operationType", "insert"] }];
         if let Some((path, until)) = bound {
             inserts.insert(format!("fullDocument.{path}"), doc! { "$lte": until });
-            let set = format!("$updateDescription.updatedFields.{path}");
-            is_new.push(doc! { "$ne": [{ "$type": set }, "missing"] });
+            // An event has a path with dots as one name.
+            let set =
+                doc! { "$objectToArray": { "$ifNull": ["$updateDescription.updatedFields", {}] } };
+            let names = doc! { "$map": { "input": set, "in": "$$this.k" } };
+            is_new.push(doc! { "$in": [path, names] });
         }
         let stages = [
             doc! { "$changeStream": start },

@@ -171,6 +171,24 @@ impl History {
         Ok(())
     }
 
+    /// Removes the rows from this level on, and leaves `rows` as it is.
+    pub(super) fn discard_from(&mut self, level: Level) -> Result<(), Problem> {
+        let mut kept = Vec::new();
+        for block in self.blocks(level) {
+            let block = block?;
+            if block.is_newest() && kept.is_empty() && block.last() < Some(level) {
+                break;
+            }
+            state::remove(&block.key);
+            kept.extend(block.rows.into_iter().filter(|row| row.level < level));
+        }
+        if !kept.is_empty() {
+            kept.sort_by_key(|row| row.level);
+            self.split(Block { key: NEWEST_KEY.into(), rows: kept });
+        }
+        Ok(())
+    }
+
     /// Stores a block's rows as one or more blocks of equal size.
     fn split(&mut self, block: Block) {
         if !block.is_newest() {

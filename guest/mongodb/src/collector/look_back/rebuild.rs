@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use eclusa_sdk::Problem;
 use eclusa_sdk::bson::Document;
+use eclusa_sdk::{Problem, problem};
 
 use super::history::{Range, Row};
 use super::{LookBack, STEP};
@@ -13,7 +13,7 @@ use crate::collector::stamp::Level;
 
 impl LookBack<'_> {
     /// Takes the rows that are there now for those that were handed over at the same level, unless a
-    /// level has gained rows, or the `_id`s have stayed. Gives those of them from `tail` on.
+    /// level has another number of rows, or the `_id`s have stayed. Gives those of them from `tail` on.
     ///
     /// It commits no checkpoint, so a run that is cut short does it again.
     pub(in crate::collector) fn adopt_rebuilt(
@@ -22,6 +22,7 @@ impl LookBack<'_> {
     ) -> Result<Vec<Entry>, Problem> {
         let history = &self.progress.history;
         let mut adopted = Vec::new();
+        let mut renamed = 0;
         let mut first = Some(history.start);
         while let Some(from) = first {
             let (mut blocks, last) = history.run_of_blocks(from, STEP)?;
@@ -44,7 +45,8 @@ impl LookBack<'_> {
                 let rows = blocks.iter_mut().flat_map(|block| &mut block.rows);
                 rows.for_each(|row| former.entry(row.level).or_default().push(row));
                 for (level, groups) in present {
-                    let rows = former.remove(&level).filter(|rows| rows.len() >= groups.len());
+                    let rows = former.remove(&level).filter(|rows| rows.len() == groups.len());
+                    renamed += rows.as_ref().map_or(0, Vec::len);
                     for (row, group) in rows.into_iter().flatten().zip(groups) {
                         *row = Row { level, group, tag: None };
                     }
@@ -55,6 +57,16 @@ impl LookBack<'_> {
             let known = Range::of(&blocks, last);
             in_tail.retain(|(group, _)| !known.find(*group).is_empty());
             adopted.extend(in_tail.into_iter().map(|(_, entry)| entry));
+        }
+        if renamed > 0 {
+            let session = self.timeline.session;
+            let (name, job) = (session.collection(), session.collector.job.name.as_str());
+            session.run.warn(problem!(
+                "source_replaced-ids",
+                name = name,
+                job = job,
+                count = renamed
+            ));
         }
         self.progress.pace.is_owed = true;
         self.is_rebuilt = true;

@@ -29,6 +29,8 @@ pub(in crate::collector) struct Timeline<'a> {
     pub(in crate::collector) key: Vec<String>,
     /// The projection whose result is a row's content.
     pub(in crate::collector) content: Document,
+    /// The last level that the job has reached. A row with several dates has the latest up to there.
+    pub(in crate::collector) ceiling: Level,
 }
 
 /// What gives a row its stamp.
@@ -156,7 +158,7 @@ impl Timeline<'_> {
         output::visit(&self.session.open(&query, Some(ALL))?, |row| {
             let entry = match field {
                 Some(field) => identity.entry(row.as_bytes(), &trace, field),
-                None => match latest(row, *levels.end()) {
+                None => match latest(row, self.ceiling) {
                     Some(stamp) => Id::new(trace.get(row.as_bytes(), "_id")).map(|id| Entry {
                         stamp,
                         id,

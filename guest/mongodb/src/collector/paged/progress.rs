@@ -1,11 +1,14 @@
 //! All that a paged job commits: its position, and what it needs to look back from there.
 
+use std::collections::HashSet;
+
 use eclusa_sdk::{Checkpoint, Problem, ServerInfo};
 
 use super::Pager;
 use super::page::Page;
 use crate::collector::entry::Entry;
-use crate::collector::look_back::{Axis, Beginning, Late, LookBack, Timeline};
+use crate::collector::horizon::EPOCH_SECONDS;
+use crate::collector::look_back::{Axis, Beginning, Late, LookBack, Reach, Timeline};
 use crate::collector::position::Position;
 use crate::collector::stamp::Level;
 use crate::collector::survey::Survey;
@@ -18,7 +21,8 @@ pub(super) struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    /// Fails if the source was replaced and the stamps are plain numbers, which would start again.
+    /// Fails if the source was replaced and the stamps may be a sequence, which would start again.
+    /// Epoch seconds look like one.
     pub(super) fn open(
         pager: &Pager<'a>,
         mut position: Position,
@@ -29,7 +33,10 @@ impl<'a> Progress<'a> {
         let Pager { session, condition, identity, key, query, rules, .. } = pager;
         position.identify_by(identity);
         let unit = position.unit(rules);
-        if let Some(problem) = session.run.source_replaced().filter(|_| unit.is_none()) {
+        let is_said_to_be_time =
+            rules.overlap.millis() > 0 || matches!(session.collector.look_back, Reach::Millis(_));
+        let is_time = unit.is_some_and(|unit| unit != EPOCH_SECONDS || is_said_to_be_time);
+        if let Some(problem) = session.run.source_replaced().filter(|_| !is_time) {
             return Err(problem);
         }
         let is_replaced = session.is_source_replaced();
@@ -39,6 +46,7 @@ impl<'a> Progress<'a> {
             identity: identity.clone(),
             key: key.clone(),
             content: query.projection.clone(),
+            ceiling: Level::MAX,
         };
         let beginning = if stored.is_some() { Beginning::History } else { Beginning::Job };
         let mut look_back =
@@ -48,7 +56,10 @@ impl<'a> Progress<'a> {
             Some(look_back) if is_replaced => {
                 let adopted =
                     look_back.adopt_rebuilt(position.floor.level().unwrap_or(Level::MIN))?;
-                position.seen = adopted;
+                // The collection may still be loading, so those that it lacks stay.
+                let groups: HashSet<_> = adopted.iter().map(Entry::digest).collect();
+                position.seen.retain(|entry| !groups.contains(&entry.digest()));
+                position.seen.extend(adopted);
             }
             _ => {}
         }

@@ -2,22 +2,25 @@
 //!
 //! So the rows are read first, and the window's query names them by their `_id`s. A row that is stored
 //! between the two is then in neither, and is late for the next window. A window with too many rows names
-//! only its newest. Its older part is read again afterwards, and must be as it was.
+//! only its newest. Its older part is read again afterwards, and must be as it was. If it is not, the run
+//! takes a shorter window, and names all its rows.
 
 use std::collections::BTreeMap;
 
+use eclusa_sdk::Problem;
 use eclusa_sdk::bson::{Bson, Document, doc};
-use eclusa_sdk::{Problem, problem};
 
 use crate::collector::entry::Entry;
-use crate::collector::look_back::{Late, Levels, LookBack, Timeline};
+use crate::collector::look_back::{Late, Levels, LookBack, MOST_ROWS, Timeline};
 use crate::collector::output::Choice;
 use crate::collector::stamp::Level;
 use crate::collector::{all_of, any_of};
 
-/// The most bytes of `_id`s in a window's query: of a whole window, beyond which a range is faster, and
-/// of its newest part.
-const ID_BYTES: [usize; 2] = [1 << 20, 6 << 20];
+/// The most bytes of `_id`s in a window's query.
+const ID_BYTES: usize = 6 << 20;
+
+/// Beyond this many, a range is faster.
+const FEW_ID_BYTES: usize = 1 << 20;
 
 /// The newest part of a large window, in milliseconds. Rows still arrive there as it is read.
 const RECENT: Level = 60_000;
@@ -25,35 +28,55 @@ const RECENT: Level = 60_000;
 /// The rows that are recorded at a time.
 const BATCH: usize = 50_000;
 
-/// The most rows of one window that are recorded, as a share of the memory limit in bytes. The host
-/// holds them all until the commit.
-const BYTES_FOR_EACH_ROW: usize = 32;
+/// The rows that are recorded before a commit, so that no transaction of the store grows with a window.
+const COMMIT: usize = 10 * BATCH;
+
+/// Whether a window's query names all the rows that the history is to hold.
+#[derive(Clone, Copy)]
+pub(super) enum Naming {
+    IfFew,
+    Always,
+}
 
 pub(super) struct Counted {
     /// Matches those rows.
     pub(super) filter: Document,
     /// The part that is not named by `_id`s: its filter, its levels, and a digest of its rows.
     unnamed: Option<(Document, Levels, u64)>,
+    /// The window's first level, and the rows that the history had before.
+    before: (Level, u64),
+    /// How many of its rows a query can surely name.
+    nameable: usize,
 }
 
 impl Counted {
-    /// Records the `late` rows, and those that the `window`'s filter matches at these levels.
+    /// Records the rows that the `window`'s filter matches at these levels. The `late` ones are only matched.
     pub(super) fn choose(
         look_back: &mut LookBack,
         window: &Document,
         levels: Levels,
-        late: Vec<Late>,
+        late: &[Late],
+        naming: Naming,
     ) -> Result<Self, Problem> {
         let (first, last) = (*levels.start(), *levels.end());
+        look_back.timeline.ceiling = last;
+        let before = (first, look_back.remembered());
+        let whole = match naming {
+            Naming::IfFew => (first, FEW_ID_BYTES),
+            Naming::Always => (first.max(look_back.first_recorded()), ID_BYTES),
+        };
         let mut branches = Vec::new();
         let mut cut = last + 1;
-        for (from, budget) in [first, first.max(last - RECENT)].into_iter().zip(ID_BYTES) {
-            if let Some(entries) = read(&look_back.timeline, window, from..=last, budget)? {
+        let mut nameable = usize::MAX;
+        for (from, budget) in [whole, (first.max(last - RECENT), ID_BYTES)] {
+            let (entries, are_all) = read(&look_back.timeline, window, from..=last, budget)?;
+            if are_all {
                 branches.push(all_of([window.clone(), with_ids(&entries)?]));
                 look_back.record(&entries)?;
                 cut = from;
                 break;
             }
+            nameable = nameable.min(entries.len() * (ID_BYTES / budget) * 3 / 4);
         }
         let mut unnamed = None;
         if cut > first {
@@ -62,28 +85,37 @@ impl Counted {
             branches.push(filter);
             unnamed = Some((window.clone(), levels, digest));
         }
-        branches.extend(of_late(look_back, late)?);
-        Ok(Self { filter: any_of(branches), unnamed })
+        branches.extend(late_filter(&look_back.timeline, late)?);
+        Ok(Self { filter: any_of(branches), unnamed, before, nameable })
     }
 
-    pub(super) fn expect_unchanged(&self, look_back: &LookBack) -> Result<(), Problem> {
-        let Some((filter, levels, before)) = &self.unnamed else { return Ok(()) };
+    pub(super) fn is_unchanged(&self, look_back: &LookBack) -> Result<bool, Problem> {
+        let Some((filter, levels, before)) = &self.unnamed else { return Ok(true) };
         let mut digest = 0_u64;
         look_back.timeline.scan(levels, filter.clone(), |entry| {
             digest = digest.wrapping_add(entry.digest());
             Ok(Choice::Take)
         })?;
-        if digest == *before { Ok(()) } else { Err(problem!("job_busy-window").intended()) }
+        Ok(digest == *before)
+    }
+
+    /// Takes its rows out of the history. Gives the last level up to which a query can name them.
+    pub(super) fn undo(self, look_back: &mut LookBack) -> Result<Level, Problem> {
+        let (first, remembered) = self.before;
+        let last = look_back.level_after(first, self.nameable)?;
+        look_back.discard_from(first)?;
+        look_back.set_remembered(remembered);
+        Ok(last)
     }
 }
 
-/// `None` if their `_id`s have more bytes than the budget.
+/// Stops where their `_id`s have more bytes than the budget, and says whether it has read all.
 fn read(
     timeline: &Timeline,
     window: &Document,
     levels: Levels,
     budget: usize,
-) -> Result<Option<Vec<Entry>>, Problem> {
+) -> Result<(Vec<Entry>, bool), Problem> {
     let mut entries = Vec::new();
     let mut bytes = 0;
     timeline.scan(&levels, window.clone(), |entry| {
@@ -91,53 +123,51 @@ fn read(
         entries.push(entry);
         Ok(if bytes > budget { Choice::Stop } else { Choice::Take })
     })?;
-    Ok((bytes <= budget).then_some(entries))
+    Ok((entries, bytes <= budget))
 }
 
 /// Records the rows at these levels that are within reach of `newest`. Gives the levels of those, and
-/// their digest.
+/// their digest. It may commit, so no message may be waiting for that.
 pub(super) fn record(
     look_back: &mut LookBack,
     filter: &Document,
     levels: Levels,
     newest: Level,
 ) -> Result<(Levels, u64), Problem> {
-    let (first, last) = (look_back.first_within_reach(newest).max(*levels.start()), *levels.end());
-    if first > *levels.start() {
-        look_back.skip_to(first.min(last + 1));
+    let (reach, last) = (look_back.first_within_reach(newest), *levels.end());
+    if reach > *levels.start() {
+        look_back.skip_to(reach.min(last + 1));
     }
+    let first = look_back.first_recorded().max(*levels.start());
     let timeline = look_back.timeline.clone();
-    let mut room = timeline.session.collector.job.memory_limit() / BYTES_FOR_EACH_ROW;
+    let mut count = 0;
     let mut digest = 0_u64;
     let mut batch = Vec::new();
     timeline.scan(&(first..=last), filter.clone(), |entry| {
         digest = digest.wrapping_add(entry.digest());
         batch.push(entry);
-        if batch.len() == BATCH {
+        count += 1;
+        if count % BATCH == 0 {
             look_back.record(&std::mem::take(&mut batch))?;
         }
-        room -= 1;
-        Ok(if room == 0 { Choice::Stop } else { Choice::Take })
+        if count % COMMIT == 0 {
+            timeline.session.run.commit(None, None)?;
+        }
+        Ok(if count as u64 == MOST_ROWS { Choice::Stop } else { Choice::Take })
     })?;
     look_back.record(&batch)?;
-    if room == 0 {
+    if count as u64 == MOST_ROWS {
         look_back.skip_to(last + 1);
         return Ok((last + 1..=last, 0));
     }
     Ok((first..=last, digest))
 }
 
-/// Records late rows, and gives the filter for them.
-fn of_late(look_back: &mut LookBack, late: Vec<Late>) -> Result<Option<Document>, Problem> {
+fn late_filter(timeline: &Timeline, late: &[Late]) -> Result<Option<Document>, Problem> {
     let mut by_level = BTreeMap::<_, Vec<_>>::new();
-    for Late { level, rows } in late {
-        by_level
-            .entry(level)
-            .or_default()
-            .extend(rows.into_iter().filter_map(|(entry, is_new)| is_new.then_some(entry)));
+    for own in late {
+        by_level.entry(own.level).or_default().extend(own.fresh().cloned());
     }
-    look_back.record(by_level.values().flatten())?;
-    let timeline = &look_back.timeline;
     let Some((first, last)) = by_level.keys().next().zip(by_level.keys().last()) else {
         return Ok(None);
     };

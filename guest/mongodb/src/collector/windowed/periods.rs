@@ -132,8 +132,7 @@ impl Periodic<'_, '_> {
             if !(period.from..period.to).contains(&(late.level as i64)) {
                 period = self.periods.at(late.level as i64)?;
             }
-            let rows = late.rows.into_iter().filter_map(|(entry, is_new)| is_new.then_some(entry));
-            changed.entry((period.from, period.to)).or_default().extend(rows);
+            changed.entry((period.from, period.to)).or_default().extend(late.fresh().cloned());
         }
         if changed.is_empty() && !look_back.wants_commit() {
             return Ok(());
@@ -215,7 +214,9 @@ impl Periodic<'_, '_> {
 
     fn give(&mut self, period: Span) -> Result<(), Problem> {
         let (query, output) = self.windower.prepare(period)?;
-        self.results += self.windower.emit_results(query, &output, || Ok(()))?;
+        output.set_late(period.to <= self.next);
+        self.results += self.windower.emit_results(query, &output)?;
+        output.set_late(false);
         self.given += 1;
         Ok(())
     }
