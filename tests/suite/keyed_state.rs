@@ -2,9 +2,10 @@
 
 use bson::doc;
 use eclusa::Item;
+use eclusa_tests::Eclusa;
 use serde_json::json;
 
-use crate::fixture::{Plant, Unflushable, expect, on_both_stores};
+use crate::fixture::{Plant, Unflushable, expect, on_both_stores, shared_store};
 
 on_both_stores!(it_commits_with_the_messages_and_ends_with_the_checkpoint);
 
@@ -35,4 +36,19 @@ async fn a_key_past_the_limit_ends_the_run() {
     plant.insert([doc! { "tag": "a".repeat(257) }]).await;
     plant.collector(json!({ "tallies": "tag" })).await;
     expect(&plant.failure().await, "limit_exceeded", &["256 bytes"]);
+}
+
+#[tokio::test]
+async fn a_backup_holds_it() {
+    let plant = Plant::new().await.with_probes(&["1.0.0"]).await;
+    plant.insert([doc! { "tag": "a" }]).await;
+    plant.collector(json!({ "tallies": "tag" })).await;
+    assert_eq!(plant.collect().await, [json!(["a", 1])]);
+    plant.eclusa.line("store backup copy").ok();
+
+    let mut other = Eclusa::default();
+    other.store = Some(shared_store().await);
+    std::fs::copy(plant.eclusa.path("copy"), other.path("copy")).unwrap();
+    other.line("store restore copy").ok();
+    assert_eq!(other.line("collect app/c").json(), json!(["a", 2]));
 }

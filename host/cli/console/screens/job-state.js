@@ -87,7 +87,9 @@ const headed = (title, ...buttons) => row(h("h2.grow", null, title), may("operat
 
 /** @type {(job: JobPath, status: Schemas["CollectorStatus"]) => Child} */
 function checkpoints(job, { checkpoints: all, health }) {
-  const isMismatch = ["checkpoint_mismatch", "source_replaced"].includes(health.problem?.code ?? "");
+  const isMismatch = ["checkpoint_mismatch", "source_replaced"].includes(
+    health.problem?.code ?? "",
+  );
   const hasParameters = all.some((own) => Object.keys(tableOf(own.parameters)).length > 0);
   return card(
     headed(

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bson::doc;
-use eclusa_tests::Service;
+use eclusa_tests::{Eclusa, Service};
 use tokio::time::sleep;
 
 use crate::Bench;
 use crate::data::WEEK;
 use crate::measure::{ROUNDS, figure, quantile};
 use crate::memory::watch;
+
+const OFF: &str = "look_back = '0s'";
 
 /// The new documents of each busy round.
 const FRESH: usize = 200_000;
@@ -44,26 +46,61 @@ pub(crate) async fn cost(server: &str, bench: Bench) -> Result<()> {
     let ratio = quantile(ratios, 0.5);
     row("speed of a later run", format!("{ratio:.2}"), "0.8", ratio >= 0.8);
 
+    let ratios = (0..ROUNDS).map(|_| Ok(served(&bench, "")? / served(&bench, OFF)?));
+    let ratio = quantile(ratios.collect::<Result<_>>()?, 0.5);
+    row("speed under `serve`, in runs of 1,000", format!("{ratio:.2}"), "0.8", ratio >= 0.8);
+
     let alone = share_of_a_core(&bench).await;
-    configure(&bench, "every = '1s'\ndeliver_to = 'late'");
-    let service = bench.eclusa.serve(&[]);
-    let before = written(&service)?;
-    let share = share_of_a_core(&bench).await - alone;
+    let (_, written_without, _) = idle(&bench, "without").await?;
+    let (share, written, _service) = idle(&bench, "with").await?;
+    let share = share - alone;
     row("idle, the server's share of a core", format!("{share:.2}%"), "under 1%", share < 1.0);
-    let kilobytes = (written(&service)? - before) / 1e3;
-    row("idle, written to the store in a minute", format!("{kilobytes:.0} kB"), "", true);
+    let kilobytes = format!("{:.0} kB; {:.0} kB", written / 1e3, written_without / 1e3);
+    row("idle, written to the store in a minute; the same with none", kilobytes, "", true);
 
     let wait = until_a_late_one_comes(&bench).await?;
     row("until a late document comes", format!("{wait:.1} s"), "30 s", wait <= 30.0);
     Ok(())
 }
 
-fn configure(bench: &Bench, timetable: &str) {
+fn job(name: &str, keys: &str) -> String {
     let filter = r#"{"at": {"$gt": {"$date": "{{last_run}}"}}}"#;
-    let keys = format!("collection = '{}'\nfilter = '{filter}'\nlimit = 10000000", WEEK.name);
-    let job = |name, own| format!("[applications.app.collectors.{name}]\n{keys}\n{own}\n");
-    let jobs = job("with", timetable) + &job("without", "look_back = '0s'");
-    bench.configure(&bench.eclusa, &format!("deliveries.late.collection = 'late'\n{jobs}"));
+    let collection = WEEK.name;
+    format!(
+        "[applications.app.collectors.{name}]\ncollection = '{collection}'\nfilter = '{filter}'\n{keys}\n"
+    )
+}
+
+/// Saves the jobs `with` and `without`. The one that is named gets a timetable.
+fn configure(bench: &Bench, timed: &str) {
+    let jobs = [("with", ""), ("without", OFF)].map(|(name, own)| {
+        let timetable = if name == timed { "every = '1s'\ndeliver_to = 'late'" } else { "" };
+        job(name, &format!("limit = 10000000\n{own}\n{timetable}"))
+    });
+    bench.configure(
+        &bench.eclusa,
+        &format!("deliveries.late.collection = 'late'\n{}", jobs.concat()),
+    );
+}
+
+/// The documents that a new job with these keys brings to the outbox in a few seconds.
+fn served(bench: &Bench, keys: &str) -> Result<f64> {
+    let eclusa = Eclusa::default();
+    bench.configure(&eclusa, &job("new", &format!("every = '1s'\n{keys}")));
+    let service = eclusa.serve(&[]);
+    std::thread::sleep(Duration::from_secs(4));
+    ensure!(service.stop().success());
+    let status = eclusa.line("status app --json").json();
+    status["collectors"][0]["backlog"]["pending"].as_f64().context("no backlog")
+}
+
+/// Serves a job that has nothing to collect. Gives the server's share of a core, and the bytes written.
+async fn idle(bench: &Bench, name: &str) -> Result<(f64, f64, Service)> {
+    configure(bench, name);
+    let service = bench.eclusa.serve(&[]);
+    let before = written(&service)?;
+    let share = share_of_a_core(bench).await;
+    Ok((share, written(&service)? - before, service))
 }
 
 /// The peak memory and the time of a run that does not look back, and of one that does.
