@@ -49,6 +49,7 @@ impl Kind {
     }
 
     fn value(self, second: i64, random: &mut Rng) -> Bson {
+        let fraction = [0, 30, 500, 999][random.usize(..4)];
         let mut number = |number: i64| match random.u8(..3) {
             0 => Bson::from(number),
             1 => (number as f64).into(),
@@ -56,7 +57,9 @@ impl Kind {
         };
         match self {
             Self::Date => at(second).into(),
-            Self::Text => at(second).try_to_rfc3339_string().unwrap().into(),
+            Self::Text => {
+                at(second).saturating_add_millis(fraction).try_to_rfc3339_string().unwrap().into()
+            }
             Self::Sequence => number(second),
             Self::Epoch => number(at(second).timestamp_millis()),
             Self::ObjectId => object_id(second, random.u8(..3), random.u8(..2)).into(),

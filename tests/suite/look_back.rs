@@ -114,6 +114,17 @@ async fn a_sequence_looks_back_by_a_count_of_documents() {
 }
 
 #[tokio::test]
+async fn text_is_found_whatever_its_fraction() {
+    let plant = Plant::new().await;
+    let text = |seconds: &str| format!("2024-03-01T08:00:{seconds}Z");
+    add(&plant, ["05.900", "09.1"].map(text)).await;
+    plant.collector(json!({ "filter": { "v": { "$gt": "{{last_run}}" } } })).await;
+    assert_eq!(plant.numbers().await, [0, 1]);
+    add(&plant, ["05.250", "05.03", "02"].map(text)).await;
+    assert_eq!((sorted(&plant.collect().await), plant.numbers().await), (vec![2, 3, 4], vec![]));
+}
+
+#[tokio::test]
 async fn no_other_write_hides_a_late_document() {
     let filter = json!({ "at": { "$gt": { "$date": "{{last_run}}" } }, "draft": { "$ne": true } });
     for plant in on_each_server(json!({ "filter": filter }), &[10, 20, 30, 40, 50]).await {

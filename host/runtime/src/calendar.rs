@@ -91,7 +91,9 @@ impl Calendar {
             }
         };
         let origin = if length % WEEK == 0 { MONDAY } else { 0 };
-        let offset = i64::from(self.zone.to_offset(instant).seconds()) * 1000;
+        // A change of the clocks would move the ticks of a short length that does not divide the hour.
+        let zone = if length < HOUR && HOUR % length != 0 { &TimeZone::UTC } else { &self.zone };
+        let offset = i64::from(zone.to_offset(instant).seconds()) * 1000;
         let local = instant.as_millisecond() + offset;
         let next = local - (local - origin).rem_euclid(length) + length;
         if self.is_hourly() {

@@ -65,6 +65,11 @@ impl Survey {
         Some(Stamp::Text(model.spell(&date::format(millis.saturating_add(model.offset())))))
     }
 
+    /// What all text of an instant's second begins with, whatever its fraction.
+    pub(super) fn prefix(&self, millis: i64) -> Option<String> {
+        Some(TextDate::parse(self.spell(millis)?.as_text()?)?.civil().into())
+    }
+
     /// Looks at the stamps of a scan too.
     pub(super) fn meet<'a>(&mut self, stamps: impl Iterator<Item = &'a Stamp>) {
         if self.met.is_none() && self.has_text() {

@@ -72,6 +72,11 @@ impl<'a> TextDate<'a> {
         format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}")
     }
 
+    /// As it is written, without the fraction and the zone.
+    pub fn civil(&self) -> &'a str {
+        self.civil
+    }
+
     /// How far its zone is ahead of UTC, in milliseconds.
     pub fn offset(&self) -> i64 {
         self.offset * 60_000

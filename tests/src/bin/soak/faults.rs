@@ -170,7 +170,8 @@ async fn strike(site: &Site, fault: Fault, number: usize, random: &mut Rng) -> R
         Fault::SourceElection => return Ok(elect(site.nodes()[0]).await),
         Fault::DestinationElection => return Ok(elect(site.nodes()[1]).await),
         Fault::StoreElection => return Ok(elect(&site.store).await),
-        Fault::ClockJump => host.eclusa.move_clock(random.i64(-3600..=3600)),
+        // The receiver refuses a signature whose time is five minutes off.
+        Fault::ClockJump => host.eclusa.move_clock(random.i64(-280..=280)),
         Fault::Swap => return Ok(swap(site, host, number).await),
         // A host that is starting would end at the first error, and a slow fault is not cut short.
         _ if host.service.try_lock().is_err() => return Ok(false),

@@ -18,6 +18,9 @@ use crate::collector::watermark::{Condition, NOW, WATERMARK};
 /// The years 0 to 9999, in milliseconds: what every form of a time can hold.
 const TIMES: RangeInclusive<Level> = -62_167_219_200_000..=253_402_300_799_000;
 
+/// It sorts after any fraction and zone, in every collation.
+const LAST_LETTER: &str = "\u{ffff}";
+
 pub(in crate::collector) type Levels = RangeInclusive<Level>;
 
 #[derive(Clone)]
@@ -76,11 +79,17 @@ impl Timeline<'_> {
             return session.collector.query.filter.document(&session.values);
         };
         let date = |level: Level| Stamp::Date(level.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
-        let text = |level| survey.spell(millis(level)).unwrap_or(Stamp::Text(String::new()));
+        let text = |level, rest| {
+            Stamp::Text(survey.prefix(millis(level)).map_or_else(String::new, |own| own + rest))
+        };
         let next_second = millis(last) + 1000;
         let (from, upper, to) = match condition.kind {
             Kind::Date => (date(first), "$lte", date(last)),
-            Kind::Text => (text(first.max(0)), "$lte", text(last.min(*TIMES.end() - 86_400_000))),
+            Kind::Text => (
+                text(first.max(0), ""),
+                "$lte",
+                text(last.min(*TIMES.end() - 86_400_000), LAST_LETTER),
+            ),
             Kind::Number => (Stamp::number_below(first), "$lte", Stamp::number_above(last)),
             Kind::ObjectId => {
                 (Stamp::object_id_at(millis(first)), "$lt", Stamp::object_id_at(next_second))
