@@ -6,7 +6,7 @@ use std::thread;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::serve::{Listener, ListenerExt};
 use futures_util::FutureExt;
@@ -39,6 +39,8 @@ pub struct Receiver {
 pub struct Arrival {
     /// Its `webhook-id`.
     pub id: String,
+    /// Its path and query.
+    pub target: String,
     /// All its headers.
     pub headers: HeaderMap,
     /// Its body.
@@ -83,6 +85,11 @@ impl Receiver {
         Self::listen(Some(Arc::new(config.unwrap()).into()))
     }
 
+    /// Its URL without the path.
+    pub fn origin(&self) -> &str {
+        self.url.trim_end_matches("/orders")
+    }
+
     /// Has `answer` give each answer from now on.
     pub fn answer<F>(&self, answer: impl Fn(Arrival) -> F + Send + Sync + 'static)
     where
@@ -112,7 +119,7 @@ impl Receiver {
         let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         let routes = Router::new()
-            .fallback(move |method, headers, body| receive(shared, method, headers, body))
+            .fallback(move |method, uri, headers, body| receive(shared, method, uri, headers, body))
             .layer(DefaultBodyLimit::disable());
         let (_running, dropped) = oneshot::channel();
         let serve = async move {
@@ -153,6 +160,7 @@ impl Arrival {
 async fn receive(
     state: Arc<Mutex<State>>,
     method: Method,
+    uri: Uri,
     headers: HeaderMap,
     body: String,
 ) -> Response {
@@ -161,7 +169,7 @@ async fn receive(
         return (StatusCode::BAD_REQUEST, "bad signature").into_response();
     }
     let id = headers["webhook-id"].to_str().unwrap().to_owned();
-    let arrival = Arrival { id, headers, body, status: 0 };
+    let arrival = Arrival { id, target: uri.to_string(), headers, body, status: 0 };
     let (at, answer) = {
         let mut state = state.lock().unwrap();
         let answer = state.answering.as_ref().map(|answering| answering(arrival.clone()));

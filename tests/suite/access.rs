@@ -46,7 +46,8 @@ const RULES: [(&str, &str); 6] = [
          POST /v1/apply, PUT /v1/connections/{connection}, DELETE /v1/connections/{connection}, \
          PUT /v1/connections/{connection}/password, POST /v1/connection-tests, POST /v1/plugins, \
          GET /v1/connections/{connection}/collections, \
-         DELETE /v1/plugins/{plugin}, GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{name}",
+         DELETE /v1/plugins/{plugin}, GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{name}, \
+         POST /v1/tokens/{name}/confirm",
     ),
 ];
 

@@ -53,7 +53,9 @@ async fn restored_messages_wait_until_they_are_sent_or_discarded(mut plant: Plan
         (MessageState::Pending, "message_in_doubt")
     );
 
-    assert_eq!(plant.eclusa.line(&format!("message retry {old} --dry-run")).ok(), "1 found\n");
+    let foreseen = plant.eclusa.line(&format!("message retry {old} --dry-run --json")).json();
+    assert_eq!(foreseen, json!({ "found": 1, "refused": 1 }));
+    expect(&plant.runtime.retry(old).await.unwrap_err(), "retry_overwrites", &["after a backup"]);
 
     // The first batch is let go, and gets its receipts though the second is still held.
     let mut older = MessageFilter::default();

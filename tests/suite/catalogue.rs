@@ -76,7 +76,8 @@ fn the_code_and_the_catalogues_name_the_same_entries() {
         assert!(entries.contains_key(name), "{name} has no entry");
     }
     // These take the reason of a `value_invalid` under another code.
-    let is_recoded = |name: &str| name.ends_with("-wrapper") || name.ends_with("-number");
+    let is_recoded =
+        |name: &str| ["-wrapper", "-number", "-date_unit"].iter().any(|end| name.ends_with(end));
     for name in entries.keys().filter(|name| !is_recoded(name)) {
         assert!(code.contains(&format!("\"{name}\"")), "{name} is never given");
     }

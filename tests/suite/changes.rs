@@ -33,7 +33,7 @@ async fn a_save_and_its_dry_run_list_each_change_with_what_follows_from_it() {
 
     let collectors =
         json!({ "c": { "collection": "other", "filter": SINCE }, "new": { "collection": "in" } });
-    let keys = json!({ "connection": "db", "keep_alive": "1m", "collectors": collectors });
+    let keys = json!({ "connection": "db", "keep_alive": "1m", "collectors": collectors, "deliveries": {} });
     let edit = |dry_run| {
         plant.runtime.edit(Item::Application("app".into())).dry_run(dry_run).put(keys.clone())
     };

@@ -247,13 +247,13 @@ async fn a_confirmed_write_that_can_be_lost_is_found() {
     let psa = Plant::on(&nodes[0]).await;
     let single = Plant::on(replica_set().await).await;
     let cases = [
-        (&psa, "", Some("has an arbiter")),
+        (&psa, "", None),
         (&psa, "w=1", Some("The URI has w=1")),
         (&psa, "w=2", None),
         (&psa, "w=majority", None),
         (&single, "", None),
-        (&single, "w=1", Some("journal=true")),
-        (&single, "w=1&journal=true", None),
+        (&single, "w=1", None),
+        (&single, "w=1&journal=false", Some("journal=true")),
         (&Plant::new().await, "journal=false", Some("journal=true")),
     ];
     for (plant, options, words) in cases {

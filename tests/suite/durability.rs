@@ -77,11 +77,9 @@ async fn check_marks(plant: &Plant) {
     filter.state = Some(MessageState::Pending);
     filter.limit = Some(usize::MAX);
     for record in plant.runtime.messages(filter).await.unwrap() {
-        unsafe_marks.remove(
-            &serde_json::from_str::<serde_json::Value>(record.message.payload.get()).unwrap()["n"]
-                .as_i64()
-                .unwrap(),
-        );
+        let payload: serde_json::Value = record.message.payload.get().parse().unwrap();
+        let number = bson::Bson::try_from(payload["n"].clone()).unwrap();
+        unsafe_marks.remove(&number.to_string().parse().unwrap());
     }
     assert!(unsafe_marks.is_subset(&numbers(plant, "by_marking", doc! {}).await));
 }

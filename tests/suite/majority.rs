@@ -116,6 +116,9 @@ async fn a_stalled_majority_is_named_and_has_two_ways_out() {
     for job in JOBS {
         check_each_comes_once(&hasty, job).await;
     }
+    waiting.delivery(json!({})).await;
+    waiting.post([json!({})]).await;
+    expect(&waiting.runtime.flush("app/d").await.unwrap_err(), "timeout", &["did not confirm"]);
     members[1].revive();
     let confirmed = waiting.database.create_collection("back");
     confirmed.write_concern(WriteConcern::majority()).await.unwrap();

@@ -44,8 +44,7 @@ async fn a_document_waits_for_every_destination(plant: Plant) {
     let receiver = plant.webhook(json!({})).await;
     plant.delivery(json!({})).await;
     plant.insert(readings(0..3)).await;
-    let warnings = collector(&plant, json!({ "deliver_to": "d, w" })).await;
-    assert_eq!(warnings, ["types_lost"]);
+    assert!(collector(&plant, json!({ "deliver_to": "d, w" })).await.is_empty());
     receiver.answer(async |arrival: Arrival| match arrival.messages()[0].1["n"] == 0 {
         true => StatusCode::OK,
         false => StatusCode::BAD_GATEWAY,

@@ -93,10 +93,9 @@ async fn a_deep_merge_leaves_the_neighbours_of_what_it_sets() {
         json!({ "equip": { "id": 1 }, "v": 2, "limits": { "high": 9, "steps": [{ "a": 3 }], "at": { "$date": 0 } } }),
         json!({ "equip": { "id": 1 }, "v": 3, "limits": {} }),
         json!({ "equip": { "id": 1 }, "v": 4, "limits": { "a.b": 1 } }),
-        json!({ "equip": { "id": 1 }, "v": 4, "limits": { "low": { "deeper": 1 } } }),
     ];
     let receipts = plant.deliver(input.map(|payload| payload.to_string()).concat()).await;
-    assert_eq!(verdicts(&receipts), ["", "", "", "field_name_invalid", "write_refused"]);
+    assert_eq!(verdicts(&receipts), ["", "", "", "field_name_invalid"]);
     let limits =
         doc! { "high": 9, "low": 1, "steps": [{ "a": 3 }], "at": bson::DateTime::from_millis(0) };
     assert_eq!(
@@ -143,7 +142,12 @@ async fn saving_either_end_warns_of_a_route_that_does_not_fit() {
         (watch(json!({})), mirror.clone(), None),
         (matching("documentKey.site"), mirror.clone(), None),
         (json!({ "filter": SINCE }), json!({ "template": { "n": "{{payload.n}}" } }), None),
-        (json!({ "filter": SINCE }), upsert.clone(), Some(("types_lost", "ejson"))),
+        (json!({ "filter": SINCE }), upsert.clone(), None),
+        (
+            json!({ "filter": SINCE, "format": "simple" }),
+            upsert.clone(),
+            Some(("types_lost", "ejson")),
+        ),
         (
             json!({ "format": "ejson", "every": "1m" }),
             json!({}),

@@ -55,13 +55,12 @@ async fn a_second_chance_never_writes_over_newer_data(plant: Plant) {
     plant.send((0..20).map(|k| json!({ "k": k, "v": k }))).await;
 
     assert_eq!(in_use(&plant).await, "1.0.0");
-    assert_eq!(plant.count("out", doc! { "v": "fine", "w": null }).await, 3);
+    assert_eq!(plant.count("out", doc! { "v": "fine" }).await, 3);
+    assert_eq!(plant.count("out", doc! { "_id": "part", "w": "old" }).await, 1);
     assert_eq!(plant.count("out", doc! {}).await, 23);
     let superseded = plant.runtime.message(old[0]).await.unwrap();
     assert_eq!((superseded.state, superseded.receipt.unwrap().skipped), (Delivered, 1));
-    for left in [untraced[0], old[1]] {
-        assert_eq!(plant.runtime.message(left).await.unwrap().state, Dead);
-    }
+    assert_eq!(plant.runtime.message(untraced[0]).await.unwrap().state, Dead);
 }
 
 #[tokio::test]

@@ -22,6 +22,10 @@ pub(crate) enum Action {
     /// The server does the command, and the connection closes before the reply.
     LoseReply,
     Delay(Duration),
+    /// The server does the command at once, and its reply is this late.
+    DelayReply(Duration),
+    /// The connection closes at once, and the server gets the command this late.
+    Outlive(Duration),
     /// The server never sees the command.
     Answer(Document),
     /// Adds these fields to the server's reply.
@@ -36,6 +40,7 @@ type Rule = Box<dyn FnMut(&str, &mut Document) -> Action + Send>;
 pub(crate) struct Proxy {
     rule: Arc<Mutex<Rule>>,
     connections: Arc<AtomicUsize>,
+    outlived: Arc<AtomicUsize>,
     pub(crate) port: u16,
     upstream: u16,
     tls: Option<Arc<ServerConfig>>,
@@ -65,6 +70,7 @@ impl Proxy {
         let proxy = Self {
             rule: Arc::new(Mutex::new(rule)),
             connections: Arc::default(),
+            outlived: Arc::default(),
             port: listener.local_addr().unwrap().port(),
             upstream,
             tls: has_tls.then(tls),
@@ -118,6 +124,11 @@ impl Proxy {
         self.connections.load(Ordering::SeqCst)
     }
 
+    /// The commands that the server has done after their connection had closed.
+    pub(crate) fn outlived(&self) -> usize {
+        self.outlived.load(Ordering::SeqCst)
+    }
+
     fn relay(&self, mut client: impl Read + Write) -> io::Result<()> {
         let mut server = TcpStream::connect(("127.0.0.1", self.upstream))?;
         loop {
@@ -133,6 +144,14 @@ impl Proxy {
                 Action::Delay(pause) => {
                     thread::sleep(pause);
                     forward()?
+                }
+                Action::DelayReply(pause) => forward().inspect(|_| thread::sleep(pause))?,
+                Action::Outlive(pause) => {
+                    drop(client);
+                    thread::sleep(pause);
+                    forward()?;
+                    self.outlived.fetch_add(1, Ordering::SeqCst);
+                    return Ok(());
                 }
                 Action::Answer(reply) => reply,
                 Action::Amend(fields) => forward()?.into_iter().chain(fields).collect(),

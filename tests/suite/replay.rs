@@ -59,10 +59,7 @@ async fn a_subtly_wrong_version_is_named_swapped_in_under_load_rolled_back_and_m
         .eclusa
         .line("message replay --job app/d --plugin probe@1.1.0 --dry-run --json")
         .json();
-    assert!(
-        ["replayed", "superseded", "followers"].iter().all(|name| said[name].as_u64() > Some(0)),
-        "{said}"
-    );
+    assert!(["replayed", "superseded"].iter().all(|name| said[name].as_u64() > Some(0)), "{said}");
     assert_eq!(plant.count("out", skewed.clone()).await, before);
 
     let replay = plant.runtime.replay("app/d").plugin("probe@1.1.0").enqueue();
@@ -123,9 +120,14 @@ async fn a_replay_tells_of_what_it_cannot_mend_or_see() {
     plant.deliver(r#"{"k": 3}"#).await;
     plant.swap("1.1.0").await;
     let report = plant.runtime.replay("app/d").deliver().await.unwrap();
-    assert_eq!((report.replayed, report.refused), (1, 2));
-    assert_eq!(codes(&report.warnings), ["replay_partial", "replay_partial", "replay_overwrites"]);
+    assert_eq!((report.replayed, report.refused), (0, 3));
+    expect(report.warnings.last().unwrap(), "replay_overwrites", &["--overwrite"]);
     assert_eq!(plant.stored("out").await[0], doc! { "_id": 1, "v": "other" });
+
+    let report = plant.runtime.replay("app/d").overwrite(true).deliver().await.unwrap();
+    assert_eq!((report.replayed, report.refused), (2, 1));
+    assert_eq!(codes(&report.warnings), ["replay_partial", "replay_overwrites"]);
+    assert_eq!(plant.stored("out").await[0], doc! { "_id": 1, "v": "fine" });
     expect(&plant.runtime.replay("app/e").dry_run().await.unwrap_err(), "not_found", &[]);
 }
 
@@ -203,4 +205,17 @@ async fn a_retry_through_a_mended_transformer_stores_each_item_once() {
         assert_eq!(sorted(json!(plant.written().await)), sorted(json!(expected)), "{settings}");
         assert_eq!(plant.count_in(Dead).await, 0);
     }
+}
+
+#[tokio::test]
+async fn a_message_that_undoes_a_part_of_a_later_one_is_followed_by_that() {
+    let plant = Plant::new().await;
+    plant.delivery(json!({ "mode": "upsert", "keys": "_id", "merge": "deep" })).await;
+    plant.send([json!({ "_id": 1, "alarm": null })]).await;
+    let until = jiff::Timestamp::now();
+    tokio::time::sleep(Duration::from_millis(5)).await;
+    plant.send([1, 2].map(|id| json!({ "_id": id, "alarm": { "code": 7 } }))).await;
+    let report = plant.runtime.replay("app/d").until(until).deliver().await.unwrap();
+    assert_eq!((report.replayed, report.followers), (1, 1));
+    assert_eq!(plant.count("out", doc! { "alarm.code": 7 }).await, 2);
 }

@@ -36,10 +36,11 @@ async fn an_insert_whose_reply_is_lost_is_stored_once() {
 
 #[tokio::test]
 async fn an_upsert_that_is_refused_only_as_it_is_repeated_says_that_it_may_be_written() {
-    let keys = json!({ "mode": "upsert", "keys": "k", "merge": "deep" });
+    let keys = json!({ "mode": "upsert", "keys": "k" });
     let (plant, proxy) = behind_proxy(keys, json!({})).await;
+    plant.validate(doc! { "$nor": [{ "a": 1, "b": 2 }] }).await;
     proxy.next(UPDATES, 1, || Action::LoseReply);
-    let receipts = plant.deliver(r#"{"k": 1, "a": {"b": 1}, "c": 7} {"k": 1, "a": null}"#).await;
+    let receipts = plant.deliver(r#"{"k": 1, "a": 1, "c": 7} {"k": 1, "a": null, "b": 2}"#).await;
     expect(&receipts[0].rejected[0].problem, "write_refused", &["may have written it"]);
     assert_eq!(plant.count("out", doc! { "a": null, "c": 7 }).await, 1);
 }

@@ -23,6 +23,10 @@ async fn one_host_keeps_its_promises_on_a_sharded_cluster() {
 async fn three_hosts_keep_theirs_on_replica_sets() {
     let report = soak("3", "replica-sets").await;
     assert!(report.contains("2 store elections") && report.contains("10 swaps"), "{report}");
+    assert!(
+        report.contains("10 retries") && report.contains("4 requests that outlived"),
+        "{report}"
+    );
 }
 
 #[test]

@@ -70,8 +70,25 @@ async fn in_rust() {
 
 #[tokio::test]
 #[ignore = "needs Python and PyPI"]
-async fn in_python() {
-    every_role("python", ".venv").await;
+async fn in_python_where_a_crash_is_shown_without_what_was_printed() {
+    let plant = every_role("python", ".venv").await;
+    let _alone = alone().await;
+    let readme = std::fs::read_to_string(plant.eclusa.path("my-transformer/README.md")).unwrap();
+    let build = readme.lines().find(|line| line.contains(" componentize ")).unwrap();
+    let crash =
+        r"s/^        unit = wanted_unit(job)/        print(messages, flush=True); unit = 1 \/ 0/";
+    let edit = format!("sed -i '{crash}; s/1.0.0/1.0.1/' *.py");
+    shell(
+        &plant,
+        &format!(
+            "mv my-transformer work; mv tools work/.venv; cd work; {edit}; {build}; eclusa plugin add *.wasm"
+        ),
+    );
+    plant.delivery(json!({ "transformer": "my-transformer" })).await;
+    plant.eclusa.line("plugin use app my-transformer@1.0.1 --no-probation").ok();
+    let problem = plant.rejection(r#""a private payload""#).await;
+    crate::fixture::expect(&problem, "plugin_trapped", &["ZeroDivisionError"]);
+    assert!(!json!(problem).to_string().contains("private"), "{problem}");
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bson::spec::BinarySubtype;
 use bson::{Binary, Document, doc};
 use eclusa::{Item, Payloads};
-use eclusa_tests::Eclusa;
+use eclusa_tests::{Eclusa, Receiver};
 use mongodb::Collection;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::fixture::{
     Plant, SINCE, UNDONE, expect, merged, on_both_stores, readings, replica_set, unique,
 };
+use crate::leaks::stored_text;
 use crate::release::RELEASES;
 
 on_both_stores!(a_process_stops_writing_once_a_newer_release_has_upgraded_the_store);
@@ -226,4 +227,45 @@ async fn commands_that_start_together_upgrade_an_unused_store_once() {
         let swaps = eclusa.line("status plant --json").json()["swaps"].take();
         assert_eq!([&swaps[0]["cause"], &swaps[1]["cause"]], ["upgrade", "use"]);
     }
+}
+
+#[tokio::test]
+async fn a_saved_feed_goes_on_giving_text_until_a_save_names_another_format() {
+    for release in RELEASES {
+        let eclusa = release.restore(None).await;
+        let runtime = eclusa.builder().open().await.unwrap();
+        let item = Item::Collector("plant/timed".into());
+        let save = async |keys| {
+            let feed = json!({ "collection": "readings", "deliver_to": "history" });
+            runtime.edit(item.clone()).put(merged(feed, keys)).await.unwrap();
+            runtime.get(&item).await.unwrap().value["format"].clone()
+        };
+        assert_eq!(runtime.get(&item).await.unwrap().value["format"], "simple");
+        assert_eq!(save(json!({ "limit": 7 })).await, "simple");
+        assert_eq!(save(json!({ "format": "auto" })).await, "auto");
+        assert_eq!(save(json!({})).await, Value::Null);
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_that_was_stored_in_clear_is_encrypted() {
+    let eclusa = RELEASES[1].restore(None).await;
+    let receiver = Receiver::start();
+    let store = Raw::open(&eclusa).await;
+    let mut definition = store.get("application plant").await["definition"].take();
+    let hook = json!({ "url": format!("{}?code=N33DLE", receiver.url), "headers": { "X-Auth-Key": "N33DLE" } });
+    definition["webhooks"] = json!({ "erp": hook });
+    store.set("application plant", "definition", definition).await;
+    drop(store);
+
+    let runtime = eclusa.builder().open().await.unwrap();
+    let item = Item::Webhook("plant/erp".into());
+    let shown = runtime.get(&item).await.unwrap().value;
+    assert!(!shown.to_string().contains("N33DLE") && !stored_text(&eclusa).contains("N33DLE"));
+    runtime.edit(item).put(merged(shown, json!({ "secret": Receiver::SECRET }))).await.unwrap();
+    runtime.send("plant/erp", Payloads::Json("1"), None).await.unwrap();
+    runtime.flush("plant/erp").await.unwrap();
+    let arrival = receiver.arrivals().remove(0);
+    assert_eq!(arrival.target, "/orders?code=N33DLE");
+    assert_eq!(arrival.headers["x-auth-key"], "N33DLE");
 }

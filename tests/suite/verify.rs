@@ -100,7 +100,8 @@ async fn a_repair_says_what_its_mode_cannot_mend() {
         for words in [
             r#"different in app/d: {"_id":1}: n"#,
             "An insert cannot change",
-            "1 on their way; 1 repaired",
+            "has yet to collect it",
+            "2 missing, 1 different, 0 extra; 1 repaired",
         ] {
             assert!(printed.out.contains(words), "{printed:?}");
         }

@@ -320,13 +320,16 @@ async fn a_checkpoint_is_not_reused_for_other_data() {
 }
 
 #[tokio::test]
-async fn a_descending_sort_that_feeds_an_upsert_is_warned_of() {
+async fn a_descending_sort_leaves_the_newest_value_or_is_warned_of() {
     let plant = Plant::new().await;
-    let keys = json!({ "filter": SINCE, "sort": { "at": -1 }, "format": "ejson", "deliver_to": ["app/d"] });
-    plant.delivery(json!({})).await;
-    assert!(plant.collector(keys.clone()).await.is_empty());
+    plant.insert((0..3).map(|n| doc! { "tag": "a", "n": n, "at": at(n.into()) })).await;
+    let mut keys = json!({ "filter": SINCE, "sort": { "at": -1 }, "deliver_to": ["app/d"] });
     plant.delivery(json!({ "mode": "upsert", "keys": "tag" })).await;
-    assert_eq!(plant.collector(keys).await, ["oldest_wins"]);
+    assert!(plant.collector(keys.clone()).await.is_empty());
+    plant.collect().await;
+    assert_eq!(plant.count("out", doc! { "n": 2 }).await, 1);
+    keys["filter"].take();
+    assert!(plant.collector(keys).await.contains(&"oldest_wins".into()));
 }
 
 #[tokio::test]

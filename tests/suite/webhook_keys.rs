@@ -22,7 +22,8 @@ async fn a_mistake_names_its_key_and_never_quotes_a_secret() {
         (json!({ "url": "erp.example/orders" }), "url", "https://"),
         (json!({ "url": "file:///etc/passwd" }), "url", "https://"),
         (json!({ "url": format!("https://me:{TOKEN}@erp.example") }), "url", "credential"),
-        (json!({ "url": format!("https://erp.example?api_key={TOKEN}") }), "url", "credential"),
+        (json!({ "secret_url": format!("https://erp.example/{TOKEN}") }), "secret_url", "url"),
+        (json!({ "url": null, "url_env": "HOME" }), "url_env", "only a"),
         (json!({ "secret": TOKEN }), "secret", "base64"),
         (
             json!({ "secret": null, "secret_env": "HOME" }),
@@ -31,11 +32,6 @@ async fn a_mistake_names_its_key_and_never_quotes_a_secret() {
         ),
         (json!({ "secret_headers_env": { "X": "HOME" } }), "secret_headers_env", "only a"),
         (json!({ "secrett": TOKEN }), "secrett", "Did you mean \"secret\""),
-        (
-            json!({ "headers": { "Authorization": TOKEN } }),
-            "headers.Authorization",
-            "secret_headers",
-        ),
         (json!({ "headers": { "Webhook-Id": "1" } }), "headers", "itself"),
         (json!({ "headers": { "X": "a\r\nY: b" } }), "headers.X", "line break"),
         (json!({ "secret_headers": { format!("X: {TOKEN}"): "" } }), "secret_headers", "no colon"),

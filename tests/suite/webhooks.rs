@@ -76,7 +76,11 @@ async fn a_failure_leaves_the_message_pending_under_its_id(plant: Plant) {
         let answer = (StatusCode::from_u16(status).unwrap(), location, "not now");
         receiver.answer(move |_| std::future::ready(answer.clone()));
         let problem = stall(&plant).await;
-        expect(&problem, "webhook_failed", &[if status < 400 { "/orders" } else { "not now" }]);
+        expect(
+            &problem,
+            "webhook_failed",
+            &[if status < 400 { elsewhere.origin() } else { "not now" }],
+        );
         assert!(problem.details()["status"] == status && !problem.to_string().contains("t0ken"));
     }
     let status = plant.runtime.status("app").await.unwrap().webhooks.remove(0);

@@ -55,7 +55,8 @@ pub(crate) struct Collector {
     /// Whether the post-collect update takes documents out of the query's reach.
     drains: bool,
     limit: Option<u64>,
-    format: Format,
+    /// `None` leaves it to those who take the messages.
+    format: Option<Format>,
     single: bool,
     overlap: Overlap,
     remember: usize,
@@ -92,7 +93,8 @@ impl eclusa_sdk::Collector for Collector {
         let overlap = Overlap::read(settings, kind == Some(Kind::Number))?;
         let is_brief = overlap == Overlap::NONE && !kind.is_some_and(Kind::counts_seconds);
         let remember = if is_brief { REMEMBER } else { REMEMBER_WITH_OVERLAP };
-        let formats = [("simple", Format::Simple), ("ejson", Format::Extended)];
+        let formats =
+            [("auto", None), ("simple", Some(Format::Simple)), ("ejson", Some(Format::Extended))];
         let results = [("per-document", false), ("single", true)];
         let mut collector = Self {
             job: job.clone(),
@@ -101,7 +103,7 @@ impl eclusa_sdk::Collector for Collector {
             post_collect: post_collect.transpose().map_err(|p: Problem| p.at("post_collect"))?,
             drains: false,
             limit: settings.integer("limit", 1..=MAX_LIMIT)?,
-            format: settings.choice("format", &formats)?.unwrap_or(Format::Simple),
+            format: settings.choice("format", &formats)?.flatten(),
             single: settings.choice("result", &results)?.unwrap_or(false),
             overlap,
             remember: settings.integer("remember", 1..=1_000_000)?.unwrap_or(remember) as usize,
@@ -191,7 +193,8 @@ impl Collector {
         let traits = [
             (Trait::Stateless, matches!(self.scan, Scan::Plain)),
             (Trait::NewestFirst, query.is_descending()),
-            (Trait::Untyped, self.format == Format::Simple),
+            (Trait::Untyped, self.format == Some(Format::Simple)),
+            (Trait::Typed, self.format.is_none()),
             (Trait::Rereads, rereads),
             (Trait::Paired, self.post_collect.is_some() && !self.single),
         ];

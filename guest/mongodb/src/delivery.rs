@@ -6,6 +6,7 @@ mod maker;
 mod merge;
 mod mirror;
 mod shape;
+mod version;
 
 use eclusa_sdk::bson::DateTime;
 use eclusa_sdk::{Job, Message, Problem, Trait, Verdict, Writes, json, problem};
@@ -32,7 +33,7 @@ impl eclusa_sdk::Delivery for Delivery {
     fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem> {
         let settings = &job.settings;
         let keys = settings.names("keys")?;
-        let maker = Maker::new(job, &keys)?;
+        let maker = Maker::new(job, &keys, verdict)?;
         let name = settings.choice("mode", &MODES.map(|mode| (mode, mode)))?.unwrap_or("insert");
         let is_deep = settings.choice("merge", &[("shallow", false), ("deep", true)])?;
         let is_deep = is_deep.unwrap_or(false);
@@ -47,11 +48,17 @@ impl eclusa_sdk::Delivery for Delivery {
         if coalesces && matches!(name, "insert" | "insert-many") {
             return Err(problem!("config_invalid-coalesce").at("coalesce"));
         }
+        let must_match = settings.choice("on_no_match", &[("ignore", false), ("fail", true)])?;
+        let must_match = must_match.unwrap_or(false);
+        if must_match && !matches!(name, "update" | "delete") {
+            return Err(problem!("config_invalid-no_match").at("on_no_match"));
+        }
         if !keys.is_empty() && matches!(name, "insert" | "insert-many" | "mirror") {
             verdict.warn(problem!("setting_ignored-keys", mode = name).at("keys"));
         }
 
-        let mut keyed = |way| Keyed::new(job, &keys, way, &maker, verdict).map(Mode::Keyed);
+        let mut keyed =
+            |way| Keyed::new(job, &keys, way, must_match, &maker, verdict).map(Mode::Keyed);
         let (mode, actions): (_, &[_]) = match name {
             "insert" => (Mode::Insert, &["insert"]),
             "insert-many" => (Mode::InsertMany, &["insert"]),
@@ -68,6 +75,7 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Unordered, matches!(mode, Mode::Insert | Mode::InsertMany)),
             (Trait::Objects, mirrors || is_plain && !matches!(mode, Mode::InsertMany)),
             (Trait::Verbatim, is_plain),
+            (Trait::Typed, true),
             (Trait::Mirror, mirrors),
             (Trait::Coalesces, coalesces),
         ];

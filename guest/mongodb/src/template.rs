@@ -10,6 +10,7 @@ mod parse;
 mod render;
 
 pub(crate) use context::Context;
+pub(crate) use date::check_epoch;
 use eclusa_sdk::json;
 pub(crate) use render::{Binding, Bindings, is_list};
 

@@ -39,6 +39,17 @@ pub struct Rereading {
     pub keys: Option<Vec<RawDocumentBuf>>,
 }
 
+/// What those who take a run's messages want of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forms {
+    /// Plain JSON.
+    Plain,
+    /// Extended JSON.
+    Typed,
+    /// Plain JSON, and before each emit the same through [`Run::emit_typed`].
+    Both,
+}
+
 impl Run<'_> {
     /// The value of every declared parameter.
     pub fn parameters(&self) -> Map<String, Value> {
@@ -86,6 +97,20 @@ impl Run<'_> {
     pub fn emit(&self, messages: &str, sources: &[Source]) {
         let sources: Vec<_> = sources.iter().map(Source::lower).collect();
         self.0.emit(messages, &sources);
+    }
+
+    /// It is [`Forms::Plain`] unless the collector has promised [`Trait::Typed`](crate::Trait::Typed).
+    pub fn forms(&self) -> Forms {
+        match self.0.forms() {
+            runtime::Forms::Plain => Forms::Plain,
+            runtime::Forms::Typed => Forms::Typed,
+            runtime::Forms::Both => Forms::Both,
+        }
+    }
+
+    /// Gives in Extended JSON, line for line, the messages that are emitted next.
+    pub fn emit_typed(&self, messages: &str) {
+        self.0.emit_typed(messages);
     }
 
     /// Says whether the messages that are emitted from now on are late: a newer document may have

@@ -48,7 +48,7 @@ mod verdict;
 
 pub use bindings::eclusa::connector::runtime::{Checkpoint, Level, log};
 pub use change_stream::{ChangeStream, Events};
-pub use collector::{Collector, Recalled, Rereading, Run};
+pub use collector::{Collector, Forms, Recalled, Rereading, Run};
 pub use delivery::{Delivery, Message, Writes};
 pub use job::{Job, Order};
 pub use lookup::look_up;

@@ -44,6 +44,9 @@ pub enum Trait {
     LooksBack,
     /// The collector uses the job's time zone.
     Zoned,
+    /// The delivery stores the wrappers of Extended JSON as their types. The collector gives the
+    /// [forms](crate::Run::forms) that its run asks for.
+    Typed,
 }
 
 /// A query on the job's collection that wants an index.
@@ -174,6 +177,7 @@ impl From<Verdict> for types::Verdict {
             Trait::Paired => "paired",
             Trait::LooksBack => "looks-back",
             Trait::Zoned => "zoned",
+            Trait::Typed => "typed",
         };
         let Verdict {
             warnings,

@@ -120,17 +120,24 @@ const described = () => ({
   "host.allow_delete": { label: t("May delete documents"), kind: "flag", preset: false },
   "host.lookup": { label: t("Collections for lookups"), help: t("With commas between them.") },
 
-  url: { label: "URL", help: t("Only the address, with no user or password.") },
+  url: {
+    label: "URL",
+    help: t("Its path and query are stored encrypted. Leave *** to keep what is stored."),
+  },
+  secret_url: {
+    label: t("Secret URL"),
+    help: t("Instead of the URL, where not even an admin may see its path."),
+  },
   secret: { label: t("Signing secret"), kind: "password" },
   headers: {
     label: t("Headers"),
     kind: "json",
-    help: t('A JSON object, such as {"X-Site": "7"}.'),
+    help: t('A JSON object, such as {"X-Site": "7"}. Leave *** to keep a stored value.'),
   },
   secret_headers: {
     label: t("Secret headers"),
     kind: "json",
-    help: t("The same for credentials. Their values are stored encrypted, and never shown again."),
+    help: t("The same for credentials, which an export leaves out."),
   },
   batch: { label: t("Messages in a request"), kind: "number", help: t("Left blank, one.") },
   concurrency: {

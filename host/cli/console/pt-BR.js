@@ -27,6 +27,7 @@ export const PORTUGUESE = {
   "{name} was rolled back to {version}, {time} ago":
     "{name} foi revertida para {version}, há {time}",
   "{name} was saved.": "Configuração de {name} salva.",
+  "{name} works again.": "{name} voltou a funcionar.",
   "A collector's checkpoints go with it.": "Os checkpoints de uma coleta vão junto com ela.",
   "A connection is one database on one server.": "Uma conexão é um database em um servidor.",
   "A date, or a value of the watermark's field. Left blank, as a new collector would.":
@@ -34,7 +35,8 @@ export const PORTUGUESE = {
   "A document is marked only while this field is as it was read.":
     "O documento só é marcado se este campo ainda estiver como foi lido.",
   'A JSON object, such as {"line": "L1"}.': 'Um objeto JSON, como {"linha": "L1"}.',
-  'A JSON object, such as {"X-Site": "7"}.': 'Um objeto JSON, como {"X-Site": "7"}.',
+  'A JSON object, such as {"X-Site": "7"}. Leave *** to keep a stored value.':
+    'Um objeto JSON, como {"X-Site": "7"}. Deixe *** para manter um valor guardado.',
   "A JSON object, with: {names}": "Um objeto JSON, com: {names}",
   "A mirror is a collector that watches a collection, and a delivery in the mode Mirror.":
     "Um espelho é uma coleta que acompanha as mudanças de uma coleção, e uma entrega no modo Espelhar.",
@@ -111,6 +113,7 @@ export const PORTUGUESE = {
     "Compilando {name}. Um plugin grande leva um minuto.",
   "Computing time of a call": "Processamento por chamada",
   "Connect with TLS": "Conectar com TLS",
+  Confirm: "Confirmar",
   Connection: "Conexão",
   "Connection URI": "URI de conexão",
   Connections: "Conexões",
@@ -192,9 +195,13 @@ export const PORTUGUESE = {
   "It is stored encrypted, and never shown again.":
     "Ela é guardada cifrada, e não volta a aparecer.",
   "Item {index}": "Item {index}",
+  "Instead of the URL, where not even an admin may see its path.":
+    "No lugar da URL, quando nem um administrador pode ver o caminho dela.",
   "Its application is paused.": "A aplicação dela está pausada.",
   "Its first messages": "As primeiras mensagens",
   "Its messages": "Suas mensagens",
+  "Its path and query are stored encrypted. Leave *** to keep what is stored.":
+    "O caminho e a query são guardados cifrados. Deixe *** para manter o que está guardado.",
   Job: "Tarefa",
   Keep: "Manter",
   "Keep the checkpoint": "Manter o checkpoint",
@@ -330,6 +337,7 @@ export const PORTUGUESE = {
   Result: "Resultado",
   Results: "Resultados",
   Resume: "Retomar",
+  "restored, and not confirmed": "restaurado, sem confirmação",
   Retry: "Reenviar",
   "Retry {count} message(s)?": "Reenviar {count} mensagem(ns)?",
   "Retry a write after a network failure": "Reenviar escrita após falha de rede",
@@ -357,6 +365,7 @@ export const PORTUGUESE = {
   "Secret headers": "Cabeçalhos secretos",
   "Send it for real": "Enviar de verdade",
   Sent: "Enviados",
+  "Secret URL": "URL secreta",
   "Sent again": "Reenviadas",
   Service: "Serviço",
   "Set aside: {count}": "Postos de lado: {count}",
@@ -413,8 +422,8 @@ export const PORTUGUESE = {
   "The next run would bring no message.": "A próxima execução não traria nenhuma mensagem.",
   "The query, as the server got it": "A consulta, como chegou ao servidor",
   "The receiver gets them again, under new ids.": "O receptor as recebe de novo, com novos ids.",
-  "The same for credentials. Their values are stored encrypted, and never shown again.":
-    "O mesmo, para credenciais. Os valores são guardados cifrados e não voltam a aparecer.",
+  "The same for credentials, which an export leaves out.":
+    "O mesmo, para credenciais, que ficam fora da exportação.",
   "The secret of {name}": "O segredo de {name}",
   "The version in use refuses it:": "A versão em uso a recusa:",
   "the webhook": "o webhook",
@@ -425,10 +434,10 @@ export const PORTUGUESE = {
   "There is only the service's own.": "Só existe o do próprio serviço.",
   "There was nothing to compare, so this proves nothing.":
     "Não havia nada para comparar, e isto não prova nada.",
-  "They may have been written since the backup, and can put older values back.":
-    "Elas podem ter sido gravadas depois do backup, e trazer de volta valores antigos.",
+  "They may have been written since the backup.": "Elas podem ter sido gravadas depois do backup.",
   "They will never be delivered.": "Elas nunca serão entregues.",
   "This is not valid JSON": "Isto não é um JSON válido",
+  "This can put older values back.": "Isto pode trazer de volta valores antigos.",
   "This must be a JSON object": "Isto precisa ser um objeto JSON",
   "This page cannot be shown": "Não foi possível mostrar esta página",
   "Those behind it then go on. It keeps its payload, and can be retried.":
@@ -494,7 +503,10 @@ export const PORTUGUESE = {
   "With none, the messages wait for a reader.": "Sem nenhuma, as mensagens aguardam um leitor.",
   working: "funcionando",
   "Working applications": "Aplicações funcionando",
+  "Write over what came later": "Sobrescrever o que veio depois",
+  "Written only where no newer one has written": "Gravadas só onde nenhuma mais nova gravou",
   "Written per second": "Gravadas por segundo",
+  "Written whole": "Gravadas por inteiro",
   wrong: "com problema",
   yes: "sim",
 };

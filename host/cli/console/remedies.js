@@ -89,6 +89,7 @@ const remedies = (asked) => ({
   "GET /v1/plugins": { text: t("Plugins"), role: "view", page: () => "plugins" },
   "POST /v1/plugins": { text: t("Plugins"), role: "admin", page: () => "plugins" },
   "GET /v1/plugins/{plugin}": { text: t("Plugins"), role: "view", page: () => "plugins" },
+  "POST /v1/tokens/{name}/confirm": { text: t("Tokens"), role: "admin", page: () => "tokens" },
   "DELETE /v1/tokens/{name}": { text: t("Tokens"), role: "admin", page: () => "tokens" },
 });
 

@@ -1,4 +1,4 @@
-use bson::{Bson, Document, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc};
+use bson::{Bson, Document, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc};
 
 use crate::shared::raw;
 use crate::update::check_operators;
@@ -15,6 +15,15 @@ pub struct Statement {
     upsert: bool,
     /// `{path: value}`: a document with a greater value there must stay as it is.
     newer: Option<RawDocumentBuf>,
+    /// A value there that does not count as greater, since the same job has stored it.
+    own_value: Option<Box<RawBson>>,
+    options: Options,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Options {
+    must_match: bool,
+    makes_parents: bool,
 }
 
 /// What a [`Statement`] does to its document.
@@ -29,18 +38,19 @@ pub enum Action {
 }
 
 impl Statement {
-    /// Checks the BSON document `{filter, update, upsert, newer}`.
+    /// Checks the BSON document `{filter, update, upsert, newer, must_match, make_parents}`.
     pub fn parse(statement: &[u8]) -> Result<Self, Violation> {
         Self::parse_as(Action::Update, statement)
     }
 
     /// As [`parse`](Self::parse), for any action. A replace has `replacement` in the place of
-    /// `update`, and a delete has only `filter`.
+    /// `update`, and a delete has only `filter` and `must_match`.
     pub fn parse_as(action: Action, statement: &[u8]) -> Result<Self, Violation> {
         let mut filter = None;
         let mut body = None;
         let mut upsert = false;
         let mut newer = None;
+        let mut options = Options::default();
         for element in RawDocument::from_bytes(statement)? {
             let (key, value) = element?;
             let interpreted = |value: &RawDocument| document::command(value.as_bytes()).map(drop);
@@ -59,6 +69,10 @@ impl Statement {
                 }
                 (Action::Update | Action::Replace, "newer", RawBsonRef::Document(value)) => {
                     newer = Some(interpreted(value).map(|()| value.to_owned())?);
+                }
+                (_, "must_match", RawBsonRef::Boolean(value)) => options.must_match = value,
+                (Action::Update, "make_parents", RawBsonRef::Boolean(value)) => {
+                    options.makes_parents = value;
                 }
                 (_, key, _) => return Err(Violation::new("plugin_denied-option", key)),
             }
@@ -79,7 +93,15 @@ impl Statement {
         }
         let operators = Some(&*body).filter(|_| action == Action::Update);
         newer.iter().try_for_each(|newer| check_newer(newer, operators))?;
-        Ok(Self { action, filter: filter.to_owned(), body, upsert, newer })
+        Ok(Self {
+            action,
+            filter: filter.to_owned(),
+            body,
+            upsert,
+            newer,
+            own_value: None,
+            options,
+        })
     }
 
     /// Applies `update` to the document with this `_id`, if there is one.
@@ -97,6 +119,8 @@ impl Statement {
             body: RawDocumentBuf::try_from(update.as_document())?,
             upsert: false,
             newer: None,
+            own_value: None,
+            options: Options::default(),
         })
     }
 
@@ -148,9 +172,15 @@ impl Statement {
             let plain = fields.filter(|(name, _)| !name.is_empty() && !name.as_str().contains('.'));
             plain.for_each(|(name, value)| all.append(name, value));
         }
-        let filter = self.filter.clone();
-        let body = rawdoc! { "$setOnInsert": all };
-        let first = Self { action: Action::Update, filter, body, upsert: self.upsert, newer: None };
+        let first = Self {
+            action: Action::Update,
+            filter: self.filter.clone(),
+            body: rawdoc! { "$setOnInsert": all },
+            upsert: self.upsert,
+            newer: None,
+            own_value: None,
+            options: Options::default(),
+        };
         Some([first, second])
     }
 
@@ -184,6 +214,48 @@ impl Statement {
     /// Whether the document is created when none matches.
     pub fn upsert(&self) -> bool {
         self.upsert
+    }
+
+    /// Whether it fails when no document matches.
+    pub fn must_match(&self) -> bool {
+        self.options.must_match
+    }
+
+    /// Whether a stored value gives way to a document, where a path of `$set` leads through it.
+    pub fn makes_parents(&self) -> bool {
+        self.options.makes_parents
+    }
+}
+
+/// What only the host changes in a statement.
+#[doc(hidden)]
+impl Statement {
+    /// Has it overwrite a document whose greater value is this one.
+    pub fn set_own_value(&mut self, value: RawBson) {
+        self.own_value = Some(value.into());
+    }
+
+    pub fn own_value(&self) -> Option<&RawBson> {
+        self.own_value.as_deref()
+    }
+
+    /// Has it overwrite any document.
+    pub fn remove_newer(&mut self) {
+        self.newer = None;
+    }
+
+    /// Takes some paths out of an update.
+    pub fn remove_paths(&mut self, is_unwanted: impl Fn(&str) -> bool) {
+        let mut body = RawDocumentBuf::new();
+        for (operator, operands) in self.body.iter().flatten() {
+            let all = operands.as_document().into_iter().flatten().flatten();
+            let kept =
+                RawDocumentBuf::from_iter(all.filter(|(path, _)| !is_unwanted(path.as_str())));
+            if !kept.is_empty() {
+                body.append(operator, kept);
+            }
+        }
+        self.body = body;
     }
 }
 

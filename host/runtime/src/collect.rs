@@ -2,6 +2,7 @@
 
 mod deferral;
 mod evidence;
+mod forms;
 mod marks;
 mod meaning;
 mod outlet;
@@ -16,6 +17,7 @@ mod state;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use forms::forms;
 use jiff::Timestamp;
 pub(crate) use meaning::{foresee, keep};
 pub(crate) use outlet::{Destination, VISIBILITY};
@@ -138,7 +140,8 @@ async fn run_in_room(
     };
     let fence = lease.as_ref().map(Lease::fence).or(options.timetable.clone()).unwrap_or_default();
     let is_one_off = matches!(destination, Destination::Stream(_));
-    let mut outlet = Outlet::new(host, &job, destination, &options, fence.clone());
+    let typed = forms::typed_routes(host, &job).await?;
+    let mut outlet = Outlet::new(host, &job, destination, &options, typed, fence.clone());
 
     let request = options.idempotency_key.take().filter(|_| outlet.is_stored());
     let request = request.map(|key| Request::new(&job.queue(), &key, &slot.parameters));

@@ -2,7 +2,9 @@
 
 mod application;
 mod connection;
+mod dotted;
 mod export;
+pub(crate) mod hidden;
 mod host;
 mod job;
 mod limits;

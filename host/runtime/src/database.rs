@@ -3,7 +3,7 @@
 mod changes;
 mod client;
 mod coalesce;
-mod comparable;
+mod collation;
 mod durability;
 mod failure;
 mod hello;
@@ -20,23 +20,26 @@ mod probe;
 mod read;
 mod reading;
 mod recent;
+mod time_series;
 mod unreachable;
 mod update;
 mod write;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use bson::Document;
+use bson::{DateTime, Document};
 pub(crate) use changes::{Changes, LISTEN, SHARD_LAG};
 pub(crate) use client::{Secret, Secrets};
-pub(crate) use comparable::Comparable;
 pub(crate) use failure::{Failure, Fate};
 pub(crate) use inspect::{Index, Privileges};
 pub(crate) use layout::{Identity, Layout};
 pub(crate) use lineage::Replacement;
 pub(crate) use mark::Marked;
 use mongodb::Client;
+use mongodb::options::WriteConcern;
+pub(crate) use newer::Guard;
 use parking_lot::Mutex;
 pub use probe::{ConnectionTest, Stage};
 pub(crate) use read::Cursor;
@@ -64,6 +67,12 @@ pub(crate) struct Database {
     /// It outlives a change to the connection.
     pub(crate) updates: Arc<Turns>,
     strides: Strides,
+    /// By collection, whether it has a collation, and when the server said so.
+    collated: Mutex<HashMap<String, (bool, Instant)>>,
+    /// The server's clock, and when it was read.
+    clock: Mutex<Option<(DateTime, Instant)>>,
+    /// What a write asks for beyond the URI.
+    concern: OnceCell<Option<WriteConcern>>,
     /// Until the user is refused `config.collections`, and is told a shard key in another way.
     reads_config: AtomicBool,
     /// Until the user is refused the options of collections.
@@ -79,6 +88,9 @@ impl Database {
             server: Mutex::new(Server::assumed(connection.service)),
             pool: Pool::new(connection.pool_size as usize),
             strides: Strides::new(connection.timeout),
+            collated: Mutex::default(),
+            clock: Mutex::default(),
+            concern: OnceCell::new(),
             reads_config: AtomicBool::new(true),
             lists_whole: AtomicBool::new(true),
             refused_at: Mutex::default(),

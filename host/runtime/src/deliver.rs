@@ -1,16 +1,18 @@
 //! From a batch of messages to their receipts.
 
+mod amend;
 mod convert;
 mod direct;
 mod drain;
 mod evidence;
-mod footprint;
 mod input;
 mod intake;
+mod key_types;
 mod outcome;
-mod overwrites;
 mod plan;
+mod precedence;
 mod replay;
+mod retry;
 mod second_chance;
 mod sink;
 mod survey;
@@ -26,10 +28,11 @@ pub(crate) use drain::{drain, fail, step};
 pub use input::fuzz;
 pub(crate) use input::{Format, parse_all};
 pub(crate) use intake::Intake;
-pub(crate) use overwrites::overwrites;
 pub(crate) use plan::{Plan, plan_at};
 pub use replay::Replayed;
 pub(crate) use replay::{Extent, replay};
+pub(crate) use retry::Forecast;
+pub use retry::Retried;
 pub(crate) use survey::{Intent, survey};
 
 use self::evidence::{Crash, Refusals};

@@ -8,10 +8,11 @@ use secrecy::ExposeSecret;
 use crate::Runtime;
 pub use crate::budget::{Held, Room, inherit};
 use crate::config::Role;
+pub use crate::config::hidden::hide_webhook;
 pub use crate::config::parse_object;
 pub use crate::cores::crunch;
 pub use crate::doctor::suggest::{Suggestion, WatermarkField, Way, suggest};
-pub use crate::problem::rewording;
+pub use crate::problem::Reader;
 use crate::problem::{Problem, Result};
 use crate::secret::read_or_generate;
 use crate::store::{MessageFilter, Queue};
@@ -35,15 +36,6 @@ pub fn room(runtime: &Runtime, application: &str) -> Room {
 pub async fn expect_room(runtime: &Runtime, delivery: &str, bytes: u64) -> Result<()> {
     let queue = Queue { role: Role::Delivery, job: delivery.parse()? };
     runtime.host.store.check_room(vec![queue], bytes, runtime.host.outbox.quota).await
-}
-
-/// How many messages a retry would take.
-pub async fn count_retriable(runtime: &Runtime, mut filter: MessageFilter) -> Result<u64> {
-    // One that is named goes if it is dead or restored, and its code tells which.
-    if let Some(id) = filter.id.filter(|_| filter.code.is_none()) {
-        filter.code = runtime.message(id).await?.problem.map(|problem| problem.code().into());
-    }
-    runtime.count(filter.retriable()?).await
 }
 
 /// The filter with the state that a discard would give it.

@@ -47,6 +47,7 @@ pub mod front_end;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod key;
 mod keyed_state;
 mod message;
 mod metrics;
@@ -68,7 +69,7 @@ pub use access::{Scope, TokenRole};
 pub use collect::Run;
 pub use config::{Configuration, Role};
 pub use database::{ConnectionTest, Stage};
-pub use deliver::{Delivered, Replayed, Report};
+pub use deliver::{Delivered, Replayed, Report, Retried};
 pub use doctor::Finding;
 pub use message::{Message, MessageId, MessageRecord, MessageState, Receipt, Rejection, Totals};
 pub use plugin::{Compiler, SigningKey, compile};
@@ -77,7 +78,7 @@ pub use runtime::{
     ApplicationStatus, Applied, Builder, Candidate, Checkpoint, Checkpoints, Collect,
     CollectorStatus, ConnectionSummary, Definition, Deliver, DeliveryStatus, Discard, Edit, Health,
     Item, ItemChange, NewToken, Payloads, PluginDetails, PluginSummary, Preview, Rehearsal,
-    Rehearsed, Replay, Runtime, StoreKind, Verify,
+    Rehearsed, Replay, Retry, Runtime, StoreKind, Verify,
 };
 pub use store::{
     Audit, AuditEntry, AuditFilter, Backlog, Cause, Check, Difference, Discarded, Found, KeepAlive,

@@ -6,6 +6,7 @@ mod effect;
 mod id;
 mod items;
 mod lines;
+mod ruling;
 
 pub(crate) use answers::Answers;
 pub(crate) use compact::is_compact_json;
@@ -14,6 +15,7 @@ pub use id::MessageId;
 pub(crate) use items::{Items, Number, Numbering};
 use jiff::Timestamp;
 pub(crate) use lines::Lines;
+pub(crate) use ruling::{Doubt, Precedence, Ruling, Rulings};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -104,7 +106,7 @@ pub struct Receipt {
     pub upserted: u64,
     /// Documents deleted.
     pub deleted: u64,
-    /// Items left out because the stored document was newer.
+    /// Items left out because the stored document was newer, or later messages had written over them.
     pub skipped: u64,
     /// Items that were written together with a later one of their key. It is left out if there is none.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -159,7 +161,7 @@ pub struct Totals {
     pub upserted: u64,
     /// Documents deleted.
     pub deleted: u64,
-    /// Items left out because the stored document was newer.
+    /// Items left out because the stored document was newer, or later messages had written over them.
     pub skipped: u64,
     /// Items that were written together with a later one of their key. It is left out if there is none.
     #[serde(default, skip_serializing_if = "is_zero")]

@@ -4,12 +4,13 @@ mod catalogue;
 mod language;
 #[cfg(feature = "utoipa")]
 mod schema;
+mod values;
 
 use std::path::Path;
 use std::{fmt, io};
 
 pub(crate) use catalogue::Catalogue;
-pub use language::{Language, rewording};
+pub use language::{Language, Reader};
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
@@ -63,14 +64,19 @@ impl Problem {
         details: Map<String, Value>,
         own: &Text,
     ) -> Self {
-        let entry = match details.get("reason").and_then(Value::as_str) {
-            Some(reason) => format!("{code}-{reason}"),
-            None => code.to_owned(),
-        };
+        let entry = Self::entry(code, &details);
         let text =
             |language| catalogue.text(language, &entry, &details).unwrap_or_else(|| own.clone());
         let texts = Language::ALL.map(text);
         Self::from_parts(code.into(), |language| texts[language as usize].clone(), None, details)
+    }
+
+    /// The name of its entry in a catalogue.
+    fn entry(code: &str, details: &Map<String, Value>) -> String {
+        match details.get("reason").and_then(Value::as_str) {
+            Some(reason) => format!("{code}-{reason}"),
+            None => code.to_owned(),
+        }
     }
 
     pub(crate) fn from_parts(
@@ -204,12 +210,17 @@ impl std::error::Error for Problem {}
 impl Serialize for Problem {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let language = Language::current();
+        let reader = language::reader();
+        let hidden = reader.filter(|own| !own.sees_values).and_then(|_| self.without_values());
+        let shown = hidden.as_ref().unwrap_or(self);
+        let hint =
+            shown.hint(language).map(|hint| reader.map_or(hint.into(), |own| (own.reword)(hint)));
         let mut shape = serializer.serialize_struct("Problem", 5)?;
-        shape.serialize_field("code", self.code())?;
-        shape.serialize_field("message", self.message(language))?;
-        shape.serialize_field("hint", &self.hint(language).map(language::reworded))?;
-        shape.serialize_field("field", &self.field())?;
-        shape.serialize_field("details", self.details())?;
+        shape.serialize_field("code", shown.code())?;
+        shape.serialize_field("message", shown.message(language))?;
+        shape.serialize_field("hint", &hint)?;
+        shape.serialize_field("field", &shown.field())?;
+        shape.serialize_field("details", shown.details())?;
         shape.end()
     }
 }

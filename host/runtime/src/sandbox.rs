@@ -25,7 +25,7 @@ pub(crate) use call::{Caller, Usage};
 pub(crate) use ending::{Ending, Failed};
 pub(crate) use lookup::Lookups;
 pub(crate) use reader::{Canned, Marking, Queries, Reader, Source};
-pub(crate) use run::{Checkpoint, Commit, Event, Rereading, Run, Sources};
+pub(crate) use run::{Checkpoint, Commit, Emitted, Event, Forms, Rereading, Run, Sources};
 pub(crate) use verdict::{ParameterType, Search, Severity, Trait, Verdict, is_intended};
 use wasmtime::component::{Component, HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Config, Engine, Store};

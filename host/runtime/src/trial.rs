@@ -237,7 +237,7 @@ impl Cost {
 }
 
 impl From<Intent> for Output {
-    fn from(Intent { writes, posts, rejected }: Intent) -> Self {
+    fn from(Intent { writes, posts, rejected, .. }: Intent) -> Self {
         let mut writes = Vec::from_iter(writes.iter().map(|write| write.exactly()));
         let posted = posts.iter().flat_map(|post| serde_json::from_str::<Value>(&post.payload));
         writes.extend(posted.map(|payload| serde_json::json!({ "post": payload })));

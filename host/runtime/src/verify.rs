@@ -26,7 +26,7 @@ use crate::config::{Application, JobName, Role};
 use crate::database::Identity;
 use crate::extended_json::show_key;
 use crate::problem::{Problem, Result, problem};
-use crate::sandbox::Trait;
+use crate::sandbox::{Forms, Trait};
 use crate::store::{Deed, Difference, Lease, Slot, Verification};
 
 /// The examples that are kept of each kind of difference.
@@ -42,6 +42,7 @@ pub(crate) struct Verifier {
     host: Arc<Host>,
     collector: Arc<Job>,
     slot: Slot,
+    forms: Forms,
     destinations: Vec<Arc<Destination>>,
     repairs: bool,
     report: Mutex<Verification>,
@@ -93,7 +94,11 @@ impl Verifier {
         if destinations.is_empty() {
             return Err(problem!("verify_unsupported-webhooks", job = name));
         }
+        let forms = collect::forms(&host, &collector).await?;
         let repairs = repair.is_some();
+        if repairs {
+            repair::expect_running(&host, &collector, parameters).await?;
+        }
         match repair {
             Some(deed) => host.store.begin_repair(name, report.clone(), deed).await?,
             None => host.store.record_verification(name, report.clone()).await?,
@@ -102,6 +107,7 @@ impl Verifier {
             host,
             collector,
             slot,
+            forms,
             destinations,
             repairs,
             report: report.into(),
@@ -144,7 +150,11 @@ impl Verifier {
         let collection = &self.collector.config.collection;
         let documents = database.count(collection).await?;
         self.report.lock().total = documents.map(|count| count * self.destinations.len() as u64);
-        for (destination, suspects) in self.destinations.iter().zip(self.scan().await?) {
+        let suspects = self.scan().await?;
+        if self.repairs && self.report.lock().checked == 0 {
+            return Err(problem!("verify_unsupported-empty"));
+        }
+        for (destination, suspects) in self.destinations.iter().zip(suspects) {
             self.settle(destination, suspects).await?;
         }
         match &*self.report.lock() {
@@ -158,7 +168,7 @@ impl Verifier {
 
     /// The source's documents with these keys, or all, as they are now.
     fn reread(&self, keys: Option<Vec<Vec<u8>>>, time: i64) -> Shadow {
-        Shadow::reread(&self.collector, &self.slot, keys, time)
+        Shadow::reread(&self.collector, &self.slot, keys, time, self.forms)
     }
 
     async fn record(&self, report: Verification) {
@@ -216,7 +226,9 @@ async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Res
             );
         }
     }
-    Ok(feeders == 1 && collector.config.routing.parameters.is_empty())
+    Ok(feeders == 1
+        && collector.config.routing.parameters.is_empty()
+        && !host.store.has_taken_posts(&mirror.queue()).await?)
 }
 
 /// Those that name a document in the collector's events.

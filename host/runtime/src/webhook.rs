@@ -13,7 +13,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 pub(crate) use post::Post;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Certificate, ClientBuilder, Identity, redirect};
+use reqwest::{Certificate, ClientBuilder, Identity, Url, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::Sha256;
 use tokio::sync::OnceCell;
@@ -36,6 +36,7 @@ pub(crate) struct Webhook {
 
 struct Client {
     http: reqwest::Client,
+    url: Url,
     headers: HeaderMap,
     signer: Hmac<Sha256>,
     /// What a reply must not be quoted with.
@@ -65,7 +66,8 @@ impl Webhook {
     /// Fails if a secret is missing or the receiver cannot be reached. The request has no body, no
     /// signature and no further header, and any reply will do.
     pub(crate) async fn examine(&self) -> Result<()> {
-        let reply = self.client().await?.http.head(self.config.url.clone()).send().await;
+        let Client { http, url, .. } = self.client().await?;
+        let reply = http.head(url.clone()).send().await;
         reply.map(drop).map_err(|error| answer::unreachable(&self.config, error))
     }
 
@@ -84,22 +86,33 @@ impl Webhook {
         let signing = self.open(&WebhookSecret::Signing)?;
         let signer = Hmac::new_from_slice(&signing_key(&signing)?).map_err(unfit)?;
         let mut secrets = vec![signing];
+        let mut url = config.url.clone();
         for secret in config.secrets() {
-            if let WebhookSecret::Header(name) = &secret {
-                let text = self.open(&secret)?;
-                let mut value = HeaderValue::from_str(text.expose_secret()).map_err(unfit)?;
-                value.set_sensitive(true);
-                headers.insert(name, value);
-                secrets.push(text);
+            match &secret {
+                WebhookSecret::Header(name) | WebhookSecret::SecretHeader(name) => {
+                    let text = self.open(&secret)?;
+                    let mut value = HeaderValue::from_str(text.expose_secret()).map_err(unfit)?;
+                    value.set_sensitive(true);
+                    headers.insert(name, value);
+                    secrets.push(text);
+                }
+                WebhookSecret::Url | WebhookSecret::SecretUrl => {
+                    url = self.open(&secret)?.expose_secret().parse().map_err(unfit)?;
+                }
+                WebhookSecret::Signing | WebhookSecret::ClientKey => {}
             }
         }
+        let query = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
+        let parts = [url.path()].into_iter().chain(url.path().split('/')).chain(query);
+        secrets.extend(parts.map(SecretString::from));
+        secrets.extend(url.query_pairs().map(|(_, decoded)| decoded.as_ref().into()));
         let builder = ClientBuilder::new()
             .user_agent(concat!("eclusa/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .no_proxy()
             .timeout(config.timeout);
         let http = self.secure(builder)?.build().map_err(unfit)?;
-        Ok(Client { http, headers, signer, secrets })
+        Ok(Client { http, url, headers, signer, secrets })
     }
 
     fn secure(&self, mut builder: ClientBuilder) -> Result<ClientBuilder> {
@@ -137,7 +150,7 @@ impl Client {
         let signature = STANDARD.encode(signed.chain_update(&body).finalize().into_bytes());
         let request = self
             .http
-            .post(config.url.clone())
+            .post(self.url.clone())
             .headers(self.headers.clone())
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp)

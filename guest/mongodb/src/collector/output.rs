@@ -1,13 +1,16 @@
 //! From rows to messages. A row that cannot become one is set aside, and the others go on.
 
+mod text;
+
 use std::cell::Cell;
 
 use eclusa_guard::shared::{Trace, raw};
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf};
-use eclusa_sdk::json::{self, Format, Lines};
+use eclusa_sdk::json::{self, Format};
 use eclusa_sdk::{Checkpoint, Cursor, Problem, Run, Source, problem};
 
+use self::text::Text;
 use super::watch;
 
 /// Text crosses to the host in pieces this large: few calls, and still within the CPU's cache.
@@ -19,6 +22,8 @@ const HOLD: usize = 32 << 20;
 pub(super) struct Output<'a> {
     pub(super) run: &'a Run<'a>,
     pub(super) format: Format,
+    /// Each message is also given in Extended JSON.
+    pub(super) has_typed_copy: bool,
     /// All documents go into one message, as an array.
     pub(super) single: bool,
     pub(super) hold: bool,
@@ -47,7 +52,7 @@ pub(super) enum Rows<'a> {
 pub(super) struct Sink<'a, 'c> {
     output: &'a Output<'a>,
     rows: Rows<'a>,
-    lines: Lines,
+    lines: Text,
     sources: Vec<Source<'c>>,
     keys: Vec<u8>,
     count: u64,
@@ -85,7 +90,7 @@ pub(super) enum Choice {
 
 impl<'a> Output<'a> {
     pub(super) fn sink<'c>(&'a self, rows: Rows<'a>) -> Sink<'a, 'c> {
-        let lines = Lines::new(self.format).with_limit(self.document_limit);
+        let lines = Text::new(self.format, self.has_typed_copy, self.document_limit);
         let mut sink = Sink {
             output: self,
             rows,
@@ -169,7 +174,7 @@ impl Rows<'_> {
         }
     }
 
-    fn write(self, row: &RawDocument, lines: &mut Lines) -> Result<(), Problem> {
+    fn write(self, row: &RawDocument, lines: &mut Text) -> Result<(), Problem> {
         let trace = match self {
             Self::Traced(trace, _) => trace,
             Self::Events(form) => {
@@ -227,7 +232,8 @@ impl<'c> Sink<'_, 'c> {
     fn push_keyed(&mut self, row: &RawDocument) -> Result<(), Problem> {
         let key =
             self.rows.key(row.as_bytes()).ok_or_else(|| problem!("verify_unsupported-no_id"))?;
-        if self.output.format == Format::Extended && has_lookalike(row.as_bytes()) {
+        let is_typed = self.output.format == Format::Extended || self.output.has_typed_copy;
+        if is_typed && has_lookalike(row.as_bytes()) {
             let problem = problem!("document_invalid-lookalike");
             return self.output.set_aside(row.as_bytes(), self.rows, problem);
         }
@@ -261,7 +267,10 @@ impl<'c> Sink<'_, 'c> {
 
     fn flush(&mut self) -> Result<(), Problem> {
         let run = self.output.run;
-        let messages = self.lines.as_str()?;
+        let (messages, typed) = self.lines.as_strs()?;
+        if let Some(typed) = typed.filter(|typed| !typed.is_empty()) {
+            run.emit_typed(typed);
+        }
         match messages {
             "" => {}
             _ if self.output.is_keyed => run.emit_keyed(messages, &std::mem::take(&mut self.keys)),

@@ -3,8 +3,9 @@
 use std::cell::Cell;
 
 use eclusa_sdk::bson::{DateTime, RawDocumentBuf};
+use eclusa_sdk::json::Format;
 use eclusa_sdk::serde_json::{Map, Value};
-use eclusa_sdk::{Checkpoint, Cursor, Problem, Reader, Run, date};
+use eclusa_sdk::{Checkpoint, Cursor, Forms, Problem, Reader, Run, date};
 
 use super::output::Output;
 use super::position::Position;
@@ -50,14 +51,17 @@ impl<'a> Session<'a> {
         });
         // The brackets of a single message, and the guest's three copies of the text.
         let room = job.message_limit().saturating_sub(if *single { 2 } else { 0 });
+        let forms = self.run.forms();
+        let wanted = if forms == Forms::Typed { Format::Extended } else { Format::Simple };
         let output = Output {
             run: self.run,
-            format: *format,
+            format: format.unwrap_or(wanted),
+            has_typed_copy: forms == Forms::Both,
             single: *single,
             hold: false,
             is_keyed: false,
             message_limit: job.message_limit(),
-            document_limit: room.min(job.memory_limit() / 3),
+            document_limit: room.min(job.memory_limit() / if forms == Forms::Both { 6 } else { 3 }),
             post_collect: update
                 .transpose()
                 .map_err(|problem| blame(problem).at("post_collect"))?,

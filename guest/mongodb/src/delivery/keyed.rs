@@ -6,11 +6,13 @@ use eclusa_sdk::serde_json::json;
 use eclusa_sdk::{Job, Lookup, Problem, Trait, Verdict, Writes, problem};
 
 use super::maker::Maker;
+use super::version::version;
 use super::{late, merge};
 
 pub(super) struct Keyed {
     keys: Vec<CString>,
     way: Way,
+    must_match: bool,
     newer_field: Option<CString>,
     /// What the messages are compared by in its place, if they are late.
     late_field: Option<CString>,
@@ -32,6 +34,7 @@ impl Keyed {
         job: &Job,
         keys: &[String],
         way: Way,
+        must_match: bool,
         maker: &Maker,
         verdict: &mut Verdict,
     ) -> Result<Self, Problem> {
@@ -62,7 +65,7 @@ impl Keyed {
         lookup.equal = keys.to_vec();
         lookup.whole = true;
         verdict.needs_index(lookup);
-        Ok(Self { keys: paths, way, newer_field, late_field })
+        Ok(Self { keys: paths, way, must_match, newer_field, late_field })
     }
 
     pub(super) fn write(&self, document: &RawDocument, writes: &mut Writes) -> Result<(), Problem> {
@@ -81,10 +84,16 @@ impl Keyed {
             newer.append(field, value);
             statement.append(cstr!("newer"), newer);
         }
+        if self.must_match {
+            statement.append(cstr!("must_match"), true);
+        }
         match self.way {
             Way::Merge { creates, is_deep } => {
                 statement.append(cstr!("update"), merge::operators(document, is_deep)?);
                 statement.append(cstr!("upsert"), creates);
+                if is_deep {
+                    statement.append(cstr!("make_parents"), true);
+                }
                 writes.statement(&statement);
             }
             Way::Replace => {
@@ -132,23 +141,6 @@ fn path(name: &str, taken: &[String], entry: &str) -> Result<CString, Problem> {
         && !name.contains(';')
         && !taken.iter().any(|other| other == name);
     CString::try_from(name).ok().filter(|_| is_valid).ok_or_else(|| problem!(entry, name = name))
-}
-
-/// The value that says how new a document is.
-fn version<'a>(document: &'a RawDocument, field: &str) -> Result<RawBsonRef<'a>, Problem> {
-    use RawBsonRef::{DateTime, Decimal128, Double, Int32, Int64, ObjectId, String, Timestamp};
-
-    match value_at(document, field)? {
-        Some(Double(number)) if number.is_nan() => None,
-        Some(Decimal128(number)) if number.to_string().contains("NaN") => None,
-        Some(String("")) => None,
-        value @ Some(
-            DateTime(_) | Timestamp(_) | Int32(_) | Int64(_) | Double(_) | Decimal128(_)
-            | String(_) | ObjectId(_),
-        ) => value,
-        _ => None,
-    }
-    .ok_or_else(|| problem!("newer_field_invalid", name = field).at("newer_field"))
 }
 
 /// Whether `$set` would take this for the name of one field, and not a path or an operator.

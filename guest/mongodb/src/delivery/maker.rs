@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use eclusa_sdk::bson::raw::CString;
 use eclusa_sdk::bson::{DateTime, RawDocument, RawDocumentBuf};
 use eclusa_sdk::json::Encoder;
-use eclusa_sdk::{Job, Problem, Settings, problem};
+use eclusa_sdk::{Job, Problem, Settings, Verdict, problem};
 
 use super::keyed::is_plain_name;
 use super::shape::Shape;
@@ -17,10 +17,13 @@ pub(super) struct Maker {
 }
 
 impl Maker {
-    pub(super) fn new(job: &Job, keys: &[String]) -> Result<Self, Problem> {
+    pub(super) fn new(job: &Job, keys: &[String], verdict: &mut Verdict) -> Result<Self, Problem> {
         let timestamp_field = timestamp_field(&job.settings, keys)?;
         let shape = job.settings.json("template").map(|text| Shape::new(&text, job)).transpose();
         let shape = shape.map_err(|problem| problem.at("template"))?;
+        if let Some(mistake) = shape.as_ref().and_then(Shape::mistake) {
+            verdict.refuse_new(mistake.at("template"));
+        }
         Ok(Self { shape, timestamp_field, encoder: Encoder::default() })
     }
 

@@ -1,5 +1,7 @@
 //! A delivery's `template`, which builds the document from the payload.
 
+mod mistake;
+
 use eclusa_sdk::serde_json::{Map, Value};
 use eclusa_sdk::{Job, Problem, json, problem};
 
@@ -29,6 +31,11 @@ impl Shape {
             })?;
         }
         Ok(Self { template, variables: job.variables.clone(), rendered: String::new() })
+    }
+
+    /// What it would store otherwise than its author can have meant, if anything.
+    pub(super) fn mistake(&self) -> Option<Problem> {
+        mistake::find(&self.template, &self.variables)
     }
 
     /// The path at which the template puts the payload's value at this one, as it is or as another type.
@@ -67,12 +74,24 @@ struct Scope<'a> {
 }
 
 impl Bindings for Scope<'_> {
+    fn is_payload(&self, name: &str) -> bool {
+        payload_path(name).is_some()
+    }
+
     fn get(&self, name: &str) -> Result<Binding<'_>, Problem> {
         let Some(path) = payload_path(name) else {
             return Bindings::get(self.variables, name);
         };
-        let value = json::select(self.payload, path)?.map(Binding::Payload);
-        value.ok_or_else(|| problem!("template_value_missing", name = name).at("template"))
+        let value = match json::select(self.payload, path)? {
+            // Unless a field has that very name, `items[0]` is `items.0`.
+            None if name.contains('[') => {
+                json::select(self.payload, name.replace(']', "").split(['.', '[']).skip(1))?
+            }
+            found => found,
+        };
+        value
+            .map(Binding::Payload)
+            .ok_or_else(|| problem!("template_value_missing", name = name).at("template"))
     }
 }
 

@@ -14,6 +14,24 @@ const UNITS: [(&str, i32); 4] =
 /// The years 1 to 9999, in milliseconds. A count beyond those is of a finer unit.
 const PLAUSIBLE: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 
+/// As seconds these are the years 2001 to 2286, and as milliseconds the first months of 1970.
+const SECONDS: Range<f64> = 1e9..1e10;
+
+/// Fails if the operand of a `$date` is a number, bare or in its wrapper, that does not count milliseconds.
+pub(crate) fn check_epoch(operand: &str) -> Result<(), Problem> {
+    let wrapped = operand.strip_prefix("{\"$number").and_then(|rest| rest.split('"').nth(2));
+    let Ok(number) = wrapped.unwrap_or(operand).parse::<f64>() else { return Ok(()) };
+    let end = PLAUSIBLE.end as f64;
+    let unit = match number {
+        _ if SECONDS.contains(&number) => "seconds",
+        _ if number >= 1000.0 * end => "nanoseconds",
+        _ if number >= end => "microseconds",
+        _ => return Ok(()),
+    };
+    let value = wrapped.unwrap_or(operand);
+    Err(problem!("value_invalid-date_unit", value = value, unit = unit).intended())
+}
+
 pub(super) struct Conversion<'t>(&'t [(String, Template)]);
 
 impl<'t> Conversion<'t> {

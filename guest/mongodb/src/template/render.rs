@@ -1,11 +1,11 @@
 use std::borrow::Cow;
 
 use eclusa_sdk::bson::{Bson, Document};
-use eclusa_sdk::json::Encoder;
+use eclusa_sdk::json::{Encoder, Format, Lines};
 use eclusa_sdk::serde_json::{self, Map, Value};
 use eclusa_sdk::{Problem, problem};
 
-use super::date::Conversion;
+use super::date::{Conversion, check_epoch};
 use super::{Escape, Piece, Template};
 
 /// What a placeholder stands for.
@@ -18,6 +18,11 @@ pub(crate) enum Binding<'a> {
 
 pub(crate) trait Bindings {
     fn get(&self, name: &str) -> Result<Binding<'_>, Problem>;
+
+    /// Whether the name stands for a part of a message.
+    fn is_payload(&self, _name: &str) -> bool {
+        false
+    }
 }
 
 impl Bindings for Map<String, Value> {
@@ -75,7 +80,13 @@ impl Template {
                 out.push('{');
                 for (index, (key, value)) in fields.iter().enumerate() {
                     out.extend([if index == 0 { "" } else { "," }, &quote(key), ":"]);
+                    let start = out.len();
                     value.render(bindings, out)?;
+                    if key == "$date"
+                        && value.sole_name().is_some_and(|name| bindings.is_payload(name))
+                    {
+                        check_epoch(&out[start..])?;
+                    }
                 }
                 out.push('}');
             }
@@ -147,11 +158,23 @@ impl<'a> Binding<'a> {
         match self {
             Self::Value(Value::String(text)) => text.into(),
             Self::Value(other) => other.to_string().into(),
+            Self::Payload(json) if let Some(plain) = without_wrappers(json) => {
+                serde_json::from_str::<String>(&plain).unwrap_or(plain).into()
+            }
             Self::Payload(json) => {
                 serde_json::from_str(json).unwrap_or_else(|_| compact(json).into())
             }
         }
     }
+}
+
+/// The value as a collector's simple format has it, if it may have a wrapper and is valid.
+fn without_wrappers(json: &str) -> Option<String> {
+    let holder = (json.starts_with(['{', '[']) && json.contains("\"$"))
+        .then(|| format!(r#"{{"":{json}}}"#))?;
+    let mut plain = Lines::new(Format::Simple);
+    plain.document(Encoder::default().document(&holder).ok()?, None).ok()?;
+    Some(plain.as_str().ok()?.strip_prefix(r#"{"":"#)?.strip_suffix('}')?.to_owned())
 }
 
 /// Drops the spaces between tokens. Parsing would round long numbers.

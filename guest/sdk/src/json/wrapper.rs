@@ -194,6 +194,9 @@ impl Wrapper {
                 let value = inner.operands(&mut json).ok()??.value;
                 match inner.key {
                     "$numberLong" if is_date => millis(&unquote(value)?, out),
+                    key if is_date && key.starts_with("$number") => {
+                        any_millis(&unquote(value)?, out)
+                    }
                     key if key == self.key => self.convert(value, out),
                     key if key.starts_with("$number") && self.key.starts_with("$number") => {
                         self.convert(value, out)
@@ -201,7 +204,7 @@ impl Wrapper {
                     _ => None,
                 }
             }
-            _ if is_date => millis(&unquote(operand)?, out),
+            _ if is_date => any_millis(&unquote(operand)?, out),
             _ => convert(&unquote(operand)?, out),
         }
     }
@@ -221,6 +224,13 @@ fn iso_date(text: &str, out: &mut Encoder) -> Option<u8> {
 
 fn millis(text: &str, out: &mut Encoder) -> Option<u8> {
     int64(text, out).map(|_| tag::DATE)
+}
+
+/// A language that has only doubles writes a fraction or an exponent. Less than a millisecond is dropped.
+fn any_millis(text: &str, out: &mut Encoder) -> Option<u8> {
+    let is_exact = |number: &f64| number.abs() < (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    let rounded = || text.parse().ok().filter(is_exact).map(|number: f64| number.floor() as i64);
+    Some(out.fixed(tag::DATE, text.parse().ok().or_else(rounded)?.to_le_bytes()))
 }
 
 fn object_id(text: &str, out: &mut Encoder) -> Option<u8> {

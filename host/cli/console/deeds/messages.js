@@ -17,29 +17,53 @@ const warned = (warnings = []) => warnings.map(Form.foresee);
 
 const nothingMatched = () => announce(() => t("No message matched, so nothing was done."));
 
+/** Lets the operator have the old values back.
+ * @param {boolean} isOffered */
+const overwriting = (isOffered) =>
+  new Form({}, () => ({
+    fields: [
+      isOffered && {
+        key: "overwrite",
+        label: t("Write over what came later"),
+        kind: "flag",
+        help: t("This can put older values back."),
+      },
+    ],
+  }));
+
 /** @param {Schemas["Conditions"]} body */
 export async function retry(body) {
   const foreseen = await call("post", "/v1/messages/retry", { query: DRY, body });
-  const isHarmful = Boolean(foreseen.warnings?.length);
+  const { superseded = 0, refused = 0 } = foreseen;
+  const total = foreseen.count + refused;
+  const isOvertaken = superseded + refused > 0;
+  const form = overwriting(isOvertaken);
   const act = async () => {
-    const done = await call("post", "/v1/messages/retry", { body });
-    announce(() => t("{count} message(s) were made pending again.", { count: count(done.count) }));
+    const query = { overwrite: form.keys().overwrite === true };
+    const done = await call("post", "/v1/messages/retry", { query, body });
+    const text = () => t("{count} message(s) were made pending again.", { count: count(done.count) });
+    announce(text, done.warnings);
   };
-  if (foreseen.count === 0) {
+  if (total === 0) {
     nothingMatched();
-  } else if (body.id && !isHarmful && !body.code) {
+  } else if (body.id && !isOvertaken && !body.code) {
     await act();
   } else {
-    const isInDoubt = body.code === "message_in_doubt";
     await ask({
-      title: t("Retry {count} message(s)?", { count: count(foreseen.count) }),
+      title: t("Retry {count} message(s)?", { count: count(total) }),
       body: [
+        isOvertaken &&
+          figures({
+            [t("Written whole")]: count(foreseen.count - superseded),
+            [t("Written only where no newer one has written")]: count(superseded),
+            [t("Left, as they could do harm")]: count(refused),
+          }),
         warned(foreseen.warnings),
-        isInDoubt &&
-          soft(t("They may have been written since the backup, and can put older values back.")),
+        body.code === "message_in_doubt" && soft(t("They may have been written since the backup.")),
       ],
       verb: t("Retry"),
-      isHarmful: isHarmful || isInDoubt,
+      isHarmful: isOvertaken,
+      form,
       act,
     });
   }
@@ -120,6 +144,7 @@ export async function replay(name, body) {
     [t("Newer ones that follow again")]: count(foreseen.followers),
     [t("Inserts that replace their document")]: count(foreseen.inserts),
   });
+  const form = overwriting(foreseen.refused > 0);
   await ask({
     title: t("Replay {count} message(s) of {name}?", { count: count(foreseen.messages), name }),
     body: [
@@ -128,8 +153,10 @@ export async function replay(name, body) {
     ],
     verb: t("Replay"),
     isHarmful: foreseen.warnings.length > 0,
+    form,
     act: async () => {
-      const done = await call("post", route, { path, body });
+      const overwrite = form.keys().overwrite === true;
+      const done = await call("post", route, { path, body: { ...body, overwrite } });
       announce(() =>
         t("{count} message(s) were made pending again.", { count: count(done.replayed) }),
       );

@@ -29,7 +29,7 @@ export function flows(application, { jobs, statuses }) {
   };
   /** @param {Job} sink */
   const ending = (sink) => {
-    const host = URL.parse(textOf(sink.keys.url))?.host;
+    const host = URL.parse(textOf(sink.keys.url ?? sink.keys.secret_url))?.host;
     return [node(sink), place(host ?? textOf(sink.keys.collection))];
   };
   /** @param {string} name */

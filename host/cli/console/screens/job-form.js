@@ -163,7 +163,7 @@ export class JobForm extends ItemForm {
         ...fields(["batch", "concurrency"]),
         ...choosers,
         enabled,
-        ...fields(["timeout_ms", "host.lookup", "headers", "secret_headers"], rare),
+        ...fields(["timeout_ms", "host.lookup", "secret_url", "headers", "secret_headers"], rare),
         ...fields(["verify_certificate", "ca_certificate", "client_certificate"], rare),
         field("client_key", { ...rare, help }),
       ];

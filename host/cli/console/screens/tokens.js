@@ -80,9 +80,17 @@ export async function tokens({ signal }) {
         announce(() => t("{name} was revoked.", { name }));
       },
     });
+  /** @param {string} name */
+  const confirm = async (name) => {
+    await call("post", "/v1/tokens/{name}/confirm", { path: { name } });
+    announce(() => t("{name} works again.", { name }));
+  };
   return () => {
     const list = table(live.value.tokens, ({ name }) => name, {
-      [t("Name")]: ({ name }) => breakable(name),
+      [t("Name")]: ({ name, confirmed }) => [
+        breakable(name),
+        !confirmed && [" ", badge(t("restored, and not confirmed"), "warn")],
+      ],
       [t("Role")]: (own) => roleName(own.role),
       [t("Scope")]: ({ scope }) => scope.join(", ") || t("Everything"),
       [t("Created")]: (own) => time(own.created_at),
@@ -90,7 +98,11 @@ export async function tokens({ signal }) {
         at
           ? [time(at), " ", Date.parse(at) < Date.now() && badge(t("expired"), "bad")]
           : t("Never"),
-      "": ({ name }) => button(t("Revoke"), () => revoke(name), "danger"),
+      "": ({ name, confirmed }) =>
+        row(
+          !confirmed && button(t("Confirm"), () => confirm(name)),
+          button(t("Revoke"), () => revoke(name), "danger"),
+        ),
     });
     return [
       heading(t("Tokens")),

@@ -84,6 +84,7 @@ impl Deliver {
             sums => totals(&sums),
         };
         list.finish(&summary).map_err(|error| problem!("io_failed-output", cause = error))?;
+        terminal.warn(&delivered.warnings);
         terminal.report(delivered.stopped.as_ref());
         Ok(super::success_if(delivered.stopped.is_none() && delivered.totals.failed == 0))
     }

@@ -3,9 +3,10 @@ mod replay;
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use eclusa::front_end::{count_retriable, remedied};
+use eclusa::front_end::remedied;
 use eclusa::{
-    Cause, Discard, Discarded, MessageFilter, MessageRecord, MessageState, Receipt, Result, Runtime,
+    Cause, Discard, Discarded, MessageFilter, MessageRecord, MessageState, Receipt, Result,
+    Retried, Retry, Runtime,
 };
 use jiff::Timestamp;
 use serde_json::json;
@@ -40,10 +41,16 @@ pub(crate) enum Command {
         id: String,
     },
     /// Make dead messages pending again, for serve or the next collect that routes there
+    ///
+    /// Each writes only what no later message has written. One for which that cannot be known
+    /// stays dead, and the command exits with 1.
     #[command(after_help = "Example:\n  eclusa message retry --job plant/state")]
     Retry {
         #[command(flatten)]
         which: Which,
+        /// Write each one whole, even over what later messages have written
+        #[arg(long)]
+        overwrite: bool,
     },
     Replay(replay::Replay),
     /// Make a delivery's pending message dead, so that those behind it can go on
@@ -97,7 +104,7 @@ pub(crate) struct Which {
     id: Option<String>,
     #[command(flatten)]
     filter: Filter,
-    /// Only count them; for a retry, also warn of newer values that they would write over
+    /// Only count them; for a retry, also say which could undo a later write
     #[arg(long)]
     dry_run: bool,
 }
@@ -125,11 +132,12 @@ impl Command {
                 return terminal.show(&record, |record| detail(record, terminal));
             }
             Self::Replay(command) => return command.run(runtime, terminal).await,
-            Self::Retry { which } if which.dry_run => {
-                let filter = which.into_filter()?;
-                let count = count_retriable(runtime, filter.clone()).await?;
-                terminal.warn(&runtime.check_retry(filter).await?);
-                ("found", count)
+            Self::Retry { which, overwrite } => {
+                let dry_run = which.dry_run;
+                let done =
+                    which.retry(runtime.retrying().overwrite(overwrite).dry_run(dry_run)).await?;
+                terminal.warn(&done.warnings);
+                return show_retried(&done, dry_run, terminal);
             }
             Self::Discard { which, .. } if which.dry_run => {
                 let filter = which.into_filter()?;
@@ -137,7 +145,6 @@ impl Command {
                 let filter = if filter.id.is_some() { filter } else { remedied(filter) };
                 ("found", runtime.count(filter).await?)
             }
-            Self::Retry { which } => ("retried", which.retry(runtime).await?),
             Self::Fail { id } => ("failed", runtime.fail(id.parse()?).await.map(|_| 1)?),
             Self::Discard { which, mark } => {
                 let done = which.discard(runtime.discarding().mark(mark)).await?;
@@ -170,10 +177,10 @@ impl Which {
         Ok(filter)
     }
 
-    async fn retry(self, runtime: &Runtime) -> Result<u64> {
+    async fn retry(self, retry: Retry<'_>) -> Result<Retried> {
         match self.id {
-            Some(id) => runtime.retry(id.parse()?).await.map(|_| 1),
-            None => runtime.retry_matching(self.filter.into()).await,
+            Some(id) => retry.one(id.parse()?).await,
+            None => retry.matching(self.filter.into()).await,
         }
     }
 
@@ -183,6 +190,23 @@ impl Which {
             None => discard.matching(self.filter.into()).await,
         }
     }
+}
+
+fn show_retried(done: &Retried, dry_run: bool, terminal: &Terminal) -> Result<ExitCode> {
+    let (verb, count) =
+        if dry_run { ("found", done.count + done.refused) } else { ("retried", done.count) };
+    let parts = [
+        ("superseded", done.superseded, "they write only what no later message has written"),
+        ("refused", done.refused, "they could undo a later write"),
+    ];
+    let mut shown = json!({ verb: count });
+    let mut lines = vec![format!("{count} {verb}")];
+    for (name, count, meaning) in parts.into_iter().filter(|(_, count, _)| *count > 0) {
+        shown[name] = count.into();
+        lines.push(format!("  {count} {name}: {meaning}"));
+    }
+    terminal.show(&shown, |_| lines)?;
+    Ok(super::success_if(dry_run || done.refused == 0))
 }
 
 fn discarded(Discarded { count, marked, collected_again, .. }: Discarded) -> Vec<String> {

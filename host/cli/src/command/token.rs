@@ -29,6 +29,12 @@ pub(crate) enum Command {
     },
     /// List the tokens, without their secrets
     List,
+    /// Let tokens work again that were restored from a backup
+    Confirm {
+        /// The tokens' names
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
     /// Revoke a token; every host refuses it within a second
     Revoke {
         /// The token's name
@@ -46,6 +52,13 @@ impl Command {
             Self::List => terminal.show(&runtime.tokens().await?, |tokens| {
                 table(["NAME", "ROLE", "SCOPE", "EXPIRES"], tokens.iter().map(row))
             }),
+            Self::Confirm { names } => {
+                for name in &names {
+                    runtime.confirm_token(name).await?;
+                }
+                let line = |name| format!("{name}: confirmed");
+                terminal.show(&json!({ "confirmed": names }), |_| names.iter().map(line).collect())
+            }
             Self::Revoke { name } => {
                 runtime.revoke_token(&name).await?;
                 terminal.show(&json!({ "revoked": name }), |_| vec![format!("{name}: revoked")])
@@ -59,7 +72,7 @@ fn role(name: &str) -> Result<TokenRole, &'static str> {
     role.map_err(|_| "use send, collect, view, operate or admin")
 }
 
-fn row(Token { name, role, scope, expires_at, .. }: &Token) -> [String; 4] {
+fn row(Token { name, role, scope, expires_at, confirmed, .. }: &Token) -> [String; 4] {
     let scope =
         if scope.names().is_empty() { "everything".into() } else { scope.names().join(", ") };
     let expires = match expires_at {
@@ -67,5 +80,6 @@ fn row(Token { name, role, scope, expires_at, .. }: &Token) -> [String; 4] {
         Some(at) => format!("{at:.0}"),
         None => "never".into(),
     };
-    [name.clone(), role.as_str().into(), scope, expires]
+    let name = if *confirmed { name.clone() } else { format!("{name} (unconfirmed)") };
+    [name, role.as_str().into(), scope, expires]
 }

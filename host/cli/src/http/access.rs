@@ -11,7 +11,7 @@ use axum::response::Response;
 use eclusa::{Problem, Result, Runtime, Scope, TokenRole, front_end};
 use subtle::ConstantTimeEq;
 
-use super::reply::{IS_SCOPED, Refusal};
+use super::reply::{IS_SCOPED, Refusal, SEES_VALUES};
 use super::request::unreadable;
 use super::{Shared, body};
 use crate::problem;
@@ -116,9 +116,11 @@ pub(super) async fn authenticate(
         }
     };
     let is_scoped = caller.is_scoped();
+    let sees_values = caller.may(TokenRole::Collect);
     request.extensions_mut().insert(caller);
+    let response = SEES_VALUES.scope(sees_values, next.run(request));
     tokio::select! {
-        response = IS_SCOPED.scope(is_scoped, next.run(request)) => Ok(response),
+        response = IS_SCOPED.scope(is_scoped, response) => Ok(response),
         problem = revoked, if is_watched => Err(problem.into()),
     }
 }

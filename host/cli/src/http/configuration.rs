@@ -15,7 +15,7 @@ use super::access::{Caller, Calling};
 use super::body;
 use super::reply::{Answer, Json, Refusal};
 use super::request::{self, Job, Object, Path, Query};
-use super::sift::{application, connections, expect_connection, exported};
+use super::sift::{self, application, connections, exported};
 use crate::options::With;
 
 /// The keys of a connection, an application or a job, as in a configuration file.
@@ -75,15 +75,13 @@ macro_rules! item {
             Extension(caller): Calling,
             Path($path): Path<$kind>,
         ) -> Result<Response, Refusal> {
-            let item = $item;
-            if let Item::Connection(name) = &item {
-                expect_connection(&caller, name).await?;
-            }
-            let found = caller.runtime.get(&item).await?;
+            let found = sift::item(&caller, &$item).await?;
             Ok(([(ETAG, format!("\"{}\"", found.revision))], Json(found.value)).into_response())
         }
 
         /// Create or replace it
+        ///
+        /// An application keeps each table of jobs that the body leaves out.
         #[utoipa::path(
             put, path = $route,
             params(

@@ -38,13 +38,21 @@ const ROUTES: &[(&str, &str)] = &[
     ("plugin use APP PLUGIN", "PUT A/plugin"),
     ("resume", "POST A/resume"),
     ("status", "GET /v1/status"),
+    ("token confirm NAME", "POST /v1/tokens/{name}/confirm"),
     ("token revoke NAME", "DELETE /v1/tokens/{name}"),
     ("verify JOB", "POST C/verify"),
 ];
 
 /// The flags that take no value, each with the key and the value that it sets.
-const SWITCHES: [(&str, &str, bool); 3] =
-    [("repair", "repair", true), ("rewind", "rewind", true), ("no-probation", "probation", false)];
+const SWITCHES: [(&str, &str, bool); 4] = [
+    ("repair", "repair", true),
+    ("rewind", "rewind", true),
+    ("no-probation", "probation", false),
+    (OVERWRITE, OVERWRITE, true),
+];
+
+/// The flag that a retry takes in its query.
+const OVERWRITE: &str = "overwrite";
 
 const OF_FILES: [&str; 3] = ["_env", "_file", "TOML"];
 
@@ -109,7 +117,10 @@ fn translate<'a>(text: &'a str, pattern: &str, route: &str) -> Option<(String, &
         rest = after;
     }
     // Without an id, a command on one message takes a filter.
-    let path = path.replace("/messages/{name}/retry", "/messages/retry");
+    let mut path = path.replace("/messages/{name}/retry", "/messages/retry");
+    if path.ends_with("/retry") && keys.shift_remove(OVERWRITE).is_some() {
+        path += "?overwrite=true";
+    }
     let keys = match method {
         _ if keys.is_empty() => String::new(),
         "GET" => format!("?{}", serde_urlencoded::to_string(&keys).ok()?),

@@ -31,6 +31,15 @@ pub(super) struct Discarding {
     pub(super) mark: bool,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Overwriting {
+    /// Write it whole, even over what later messages have written.
+    #[serde(default)]
+    overwrite: bool,
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Replaying {
@@ -44,6 +53,10 @@ pub(super) struct Replaying {
     text: Option<String>,
     /// Only those that this collector made, as `application/job`.
     source: Option<String>,
+    /// Also those that may be older than a write that is not known.
+    #[serde(default)]
+    #[schema(required = false)]
+    overwrite: bool,
 }
 
 /// A message, and what happened at the destination
@@ -71,14 +84,17 @@ pub(super) async fn show(
 /// Make a dead message pending again
 #[utoipa::path(
     post, path = "/v1/messages/{id}/retry",
-    params(Id),
+    params(Id, Overwriting),
     responses((status = 200, body = MessageRecord)),
 )]
 pub(super) async fn retry(
     Extension(caller): Calling,
     Path(Id { id }): Path<Id>,
+    Query(Overwriting { overwrite }): Query<Overwriting>,
 ) -> Answer<MessageRecord> {
-    Ok(Json(caller.runtime.retry(in_scope(&caller, &id).await?.message.id).await?))
+    let id = in_scope(&caller, &id).await?.message.id;
+    caller.runtime.retrying().overwrite(overwrite).one(id).await?;
+    Ok(Json(caller.runtime.message(id).await?))
 }
 
 /// Make a delivery's pending message dead, so that those behind it can go on
@@ -132,7 +148,8 @@ pub(super) async fn replay(
     Object(asked): Object<Replaying>,
 ) -> Answer<Replayed> {
     let job = job.name();
-    let replay = caller.runtime.replay(&job).plugin(asked.plugin.as_deref());
+    let replay =
+        caller.runtime.replay(&job).plugin(asked.plugin.as_deref()).overwrite(asked.overwrite);
     let replay = replay.text(asked.text.as_deref()).source(asked.source.as_deref());
     let replay = replay.since(moment("since", asked.since)?).until(moment("until", asked.until)?);
     Ok(Json(if dry_run { replay.dry_run().await } else { replay.enqueue().await }?))

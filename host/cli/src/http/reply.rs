@@ -11,11 +11,14 @@ tokio::task_local! {
     pub(super) static LANGUAGE: Language;
     /// Whether the caller's token has a scope.
     pub(super) static IS_SCOPED: bool;
+    /// Whether its role may read payloads.
+    pub(super) static SEES_VALUES: bool;
 }
 
-/// Has the problems that `work` serialises name routes, and not commands.
+/// Has the problems that `work` serialises name routes, and quote only what the caller may read.
 fn for_api<T>(work: impl FnOnce() -> T) -> T {
-    eclusa::front_end::rewording(super::hints::for_api, work)
+    let sees_values = SEES_VALUES.try_get().unwrap_or(false);
+    eclusa::front_end::Reader { reword: super::hints::for_api, sees_values }.serve(work)
 }
 
 fn shape(value: impl Serialize) -> Value {
@@ -105,7 +108,9 @@ fn status(problem: &Problem) -> StatusCode {
         "unauthorized" => StatusCode::UNAUTHORIZED,
         "forbidden" => StatusCode::FORBIDDEN,
         "not_found" => StatusCode::NOT_FOUND,
-        "job_busy" | "job_disabled" | "in_use" | "message_not_dead" => StatusCode::CONFLICT,
+        "job_busy" | "job_disabled" | "in_use" | "message_not_dead" | "retry_overwrites" => {
+            StatusCode::CONFLICT
+        }
         "checkpoint_mismatch" | "history_lost" | "source_replaced" | "watch_ended" => {
             StatusCode::CONFLICT
         }

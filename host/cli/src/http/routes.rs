@@ -71,7 +71,8 @@ pub(super) fn guarded() -> Router {
             configuration::put_collector, configuration::delete_collector,
             configuration::put_delivery, configuration::delete_delivery,
             configuration::put_webhook, configuration::delete_webhook,
-            plugins::add, plugins::remove, tokens::list_tokens, tokens::create_token, tokens::revoke_token;
+            plugins::add, plugins::remove, tokens::list_tokens, tokens::create_token,
+            tokens::confirm_token, tokens::revoke_token;
         Rule::named(Admin).harmless() =>
             preview::preview_collector, preview::preview_delivery, preview::preview_webhook, status::test_definition;
     }

@@ -3,15 +3,14 @@
 use std::num::NonZero;
 
 use axum::Extension;
-use eclusa::front_end::{count_retriable, remedied};
+use eclusa::front_end::remedied;
 use eclusa::{
-    Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Problem, Result,
+    Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Problem, Result, Retried,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::access::{Caller, Calling};
-use super::configuration::Mode;
 use super::messages::Discarding;
 use super::reply::{Answer, Json};
 use super::request::{Object, Query, moment};
@@ -43,6 +42,18 @@ pub(super) struct Filter {
     until: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Retrying {
+    /// Make every check, and change nothing.
+    #[serde(default)]
+    dry_run: bool,
+    /// Write each message whole, even over what later ones have written.
+    #[serde(default)]
+    overwrite: bool,
+}
+
 /// The keys are those of a search, and `id` for one message.
 #[derive(Default, PartialEq, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -70,7 +81,7 @@ pub(super) struct Causes {
     causes: Vec<Cause>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub(super) struct MessageCount {
     /// How many messages it concerned.
     count: u64,
@@ -82,14 +93,22 @@ pub(super) struct MessageCount {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u64>)]
     collected_again: Option<NonZero<u64>>,
-    /// From the dry run of a retry, what it would write over.
+    /// Any of a retry that later messages have written over. They write only what none of those has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>)]
+    superseded: Option<NonZero<u64>>,
+    /// Any that a retry leaves out of `count`, since they could undo a later write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>)]
+    refused: Option<NonZero<u64>>,
+    /// Why a retry leaves those or, from a dry run with `overwrite`, what it would write over.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<Problem>,
 }
 
 impl From<u64> for MessageCount {
     fn from(count: u64) -> Self {
-        Self { count, marked: None, collected_again: None, warnings: Vec::new() }
+        Self { count, ..Self::default() }
     }
 }
 
@@ -151,20 +170,19 @@ pub(super) async fn count_causes(
 
 /// Make the dead messages that pass a filter pending again
 #[utoipa::path(
-    post, path = "/v1/messages/retry", params(Mode),
+    post, path = "/v1/messages/retry", params(Retrying),
     request_body = Option<Conditions>, responses((status = 200, body = MessageCount)),
 )]
 pub(super) async fn retry_messages(
     Extension(caller): Calling,
-    Query(mode): Query<Mode>,
+    Query(Retrying { dry_run, overwrite }): Query<Retrying>,
     Object(asked): Object<Conditions>,
 ) -> Answer<MessageCount> {
     let filter = asked.filter(&caller)?;
-    if !mode.dry_run {
-        return Ok(Json(caller.runtime.retry_matching(filter).await?.into()));
-    }
-    let count = count_retriable(&caller.runtime, filter.clone()).await?;
-    Ok(Json(MessageCount { warnings: caller.runtime.check_retry(filter).await?, ..count.into() }))
+    let retry = caller.runtime.retrying().overwrite(overwrite).dry_run(dry_run);
+    let Retried { count, superseded, refused, warnings, .. } = retry.matching(filter).await?;
+    let [superseded, refused] = [superseded, refused].map(NonZero::new);
+    Ok(Json(MessageCount { superseded, refused, warnings, ..count.into() }))
 }
 
 /// Remove the messages that pass a filter, for good

@@ -1,7 +1,9 @@
 //! Cuts what spans applications down to a caller's scope and role.
 
+use eclusa::front_end::hide_webhook;
 use eclusa::{
-    ApplicationStatus, Checkpoints, ConnectionSummary, Item, Result, TokenRole, Verification,
+    ApplicationStatus, Checkpoints, ConnectionSummary, Definition, Item, Result, TokenRole,
+    Verification,
 };
 use serde_json::{Map, Value};
 
@@ -25,6 +27,10 @@ pub(super) async fn expect_connection(caller: &Caller, name: &str) -> Result<()>
 
 pub(super) async fn exported(caller: &Caller) -> Result<Value> {
     let mut whole = caller.runtime.export().await?.to_json();
+    retain(&mut whole["applications"], |_, keys| {
+        webhooks(caller, keys);
+        true
+    });
     if caller.is_scoped() {
         let seen = connections(caller).await?;
         retain(&mut whole["connections"], |name, _| seen.iter().any(|own| own.name == name));
@@ -37,9 +43,29 @@ pub(super) async fn exported(caller: &Caller) -> Result<Value> {
 }
 
 pub(super) async fn application(caller: &Caller, name: String) -> Result<Value> {
-    let mut keys = caller.runtime.get(&Item::Application(name.clone())).await?.value;
+    let mut keys = item(caller, &Item::Application(name.clone())).await?.value;
     jobs(caller, &name, &mut keys);
     Ok(keys)
+}
+
+pub(super) async fn item(caller: &Caller, item: &Item) -> Result<Definition> {
+    if let Item::Connection(name) = item {
+        expect_connection(caller, name).await?;
+    }
+    let mut found = caller.runtime.get(item).await?;
+    match item {
+        Item::Application(_) => webhooks(caller, &mut found.value),
+        Item::Webhook(_) if !caller.may(TokenRole::Admin) => hide_webhook(&mut found.value),
+        _ => {}
+    }
+    Ok(found)
+}
+
+/// Only an admin sees the path of a URL.
+fn webhooks(caller: &Caller, application: &mut Value) {
+    let all = application.get_mut("webhooks").and_then(Value::as_object_mut);
+    let all = all.filter(|_| !caller.may(TokenRole::Admin));
+    all.into_iter().flat_map(Map::values_mut).for_each(hide_webhook);
 }
 
 /// Of an application that is in scope only in part, nothing is left but those jobs.
@@ -73,11 +99,16 @@ pub(super) fn status(caller: &Caller, status: ApplicationStatus) -> ApplicationS
     status
 }
 
-/// A document's key is a part of its payload.
+/// A document's key is a part of its payload, and so is a watermark.
 pub(super) fn checkpoints(caller: &Caller, state: &mut Checkpoints) {
     if !caller.may(TokenRole::Operate) {
         state.parked_documents.clear();
         state.set_aside_documents.clear();
+        for checkpoint in &mut state.checkpoints {
+            checkpoint.state = Value::Null;
+            checkpoint.start_value = Value::Null;
+            checkpoint.start = None;
+        }
     }
 }
 

@@ -63,6 +63,15 @@ pub(super) async fn create_token(
     Ok((StatusCode::CREATED, Json(token.await?)))
 }
 
+/// Let a token work again that was restored from a backup
+#[utoipa::path(post, path = "/v1/tokens/{name}/confirm", params(Name), responses((status = 200, body = Token)))]
+pub(super) async fn confirm_token(
+    Extension(caller): Calling,
+    Path(Name { name }): Path<Name>,
+) -> Answer<Token> {
+    Ok(Json(caller.runtime.confirm_token(&name).await?))
+}
+
 /// Revoke a token; every host refuses it within a second
 #[utoipa::path(
     delete, path = "/v1/tokens/{name}", params(Name),

@@ -77,6 +77,16 @@ impl<'a> TextDate<'a> {
         self.civil
     }
 
+    /// The digits after the seconds, with no zero at their end.
+    pub fn decimals(&self) -> &'a str {
+        self.fraction.get(1..).unwrap_or_default().trim_end_matches('0')
+    }
+
+    /// As it is written.
+    pub fn zone(&self) -> &'a str {
+        self.zone
+    }
+
     /// How far its zone is ahead of UTC, in milliseconds.
     pub fn offset(&self) -> i64 {
         self.offset * 60_000

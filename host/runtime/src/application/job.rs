@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use semver::Version;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Application, Host};
 use crate::config::{self, Timetable};
 use crate::database::{Database, Needs, Reading};
-use crate::message::Answers;
+use crate::message::{Answers, Rulings};
 use crate::plugin::Plugin;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{Caller, Lookups, Source, Trait, Usage, Verdict};
@@ -38,6 +38,10 @@ pub(crate) struct Job<S = Step> {
     pub(crate) stride: Stride,
     /// Whether its dead messages have had any second chance that was due when it was bound.
     pub(crate) has_looked_back: AtomicBool,
+    /// What becomes of a delivery's messages that are pending once more.
+    pub(crate) rulings: tokio::sync::Mutex<Option<Rulings>>,
+    /// When a delivery last recorded that its keys match, and when it last asked why one did not.
+    pub(crate) keys_checked_at: parking_lot::Mutex<[Option<Instant>; 2]>,
 }
 
 /// A step of a job, together with the plugin that has accepted it.
@@ -100,6 +104,8 @@ impl<S: Work> Job<S> {
             secrets: application.secrets.clone(),
             stride: Stride::new(FIRST_MESSAGES, MOST_MESSAGES, PART),
             has_looked_back: false.into(),
+            rulings: Default::default(),
+            keys_checked_at: Default::default(),
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Outset, Run, Shadow};
 use crate::application::{Evidence, Host, Job, REFUSALS};
 use crate::problem::Problem;
-use crate::sandbox::{Ending, is_intended};
+use crate::sandbox::{Ending, Forms, is_intended};
 use crate::store::{Slot, Streak};
 
 /// A run that has ended.
@@ -44,11 +44,12 @@ pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: Ended<'_>) -> Opti
     let is_crash = matches!(ending, Some(Ending::Trapped | Ending::OverLimit));
     if is_crash || streak.refused_runs >= REFUSALS {
         let outset = Outset::load(host, slot).await.ok()?;
+        let forms = super::forms(host, job).await.ok()?;
         let problem = run.stopped.as_ref().filter(|problem| is_crash || !is_intended(problem))?;
         // The former version will start where the run ended, with no reader to wait for. That is
         // the same input only if this one fails on it too. A shadow's commits are not checked.
         if problem.code() != "plugin_denied"
-            && finish(Shadow::run(job, slot, outset.clone()).ok()?).await.is_some()
+            && finish(Shadow::run(job, slot, outset.clone(), forms).ok()?).await.is_some()
         {
             return None;
         }
@@ -62,7 +63,7 @@ pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: Ended<'_>) -> Opti
 
 impl Evidence for Failure<'_> {
     async fn against(&self, former: &Arc<Job>) -> Option<Problem> {
-        let does_better = match Shadow::run(former, self.slot, self.outset.clone()) {
+        let does_better = match Shadow::run(former, self.slot, self.outset.clone(), Forms::Plain) {
             Ok(shadow) => finish(shadow).await.is_some(),
             // It cannot read the checkpoint, so the rollback will be refused and only recorded.
             Err(_) => self.is_crash,
@@ -73,7 +74,8 @@ impl Evidence for Failure<'_> {
 
 impl Evidence for Refusals<'_> {
     async fn against(&self, former: &Arc<Job>) -> Option<Problem> {
-        let shadow = finish(Shadow::run(former, self.slot, self.outset.clone()).ok()?).await?;
+        let shadow =
+            finish(Shadow::run(former, self.slot, self.outset.clone(), Forms::Plain).ok()?).await?;
         let worse = self.count.saturating_sub(shadow.set_aside.len());
         let facts = vec![("count", worse.to_string()), ("total", self.total.to_string())];
         (worse * 2 > self.total).then(|| self.first.clone().within("plugin_refuses", facts))

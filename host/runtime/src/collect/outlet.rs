@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use super::forms::{Payloads, wanted_by};
 use super::{Options, Run};
 use crate::application::{Host, Job};
 use crate::budget::Held;
 use crate::config::{Mark, Role};
 use crate::message::{Lines, Message, MessageId};
 use crate::problem::{Problem, Result, problem};
+use crate::sandbox::{Forms, Trait};
 use crate::store::{Entry, Fence, Queue, Span, Spool};
 
 /// How long a message that was handed out stays hidden before it comes again, by default.
@@ -41,9 +43,11 @@ pub(super) struct Outlet<'h, 'a> {
     destination: Destination<'a>,
     /// Each gets every message, under ids of its own.
     queues: Vec<Queue>,
+    /// Whether each of those, and then the caller, gets Extended JSON.
+    typed: Vec<bool>,
     spool: Spool,
     /// The batch being filled, and the full ones that are not yet spooled.
-    batch: Lines,
+    batch: Payloads,
     /// Whether the messages that come now are late.
     is_late: bool,
     entries: Vec<Entry>,
@@ -76,11 +80,13 @@ pub(super) struct Handover {
 }
 
 impl<'h, 'a> Outlet<'h, 'a> {
+    /// `typed` says of each route whether it takes payloads with their types.
     pub(super) fn new(
         host: &'h Host,
         job: &'h Job,
         destination: Destination<'a>,
-        options: &Options,
+        options: &Options<'_>,
+        mut typed: Vec<bool>,
         fence: Fence,
     ) -> Self {
         let routes = &job.config.routing.deliver_to;
@@ -97,13 +103,19 @@ impl<'h, 'a> Outlet<'h, 'a> {
             Destination::Caller | Destination::Stream(_) | Destination::Sample(_) => Vec::new(),
         };
         let lifetime = job.application.limits.wall_time + Duration::from_secs(60);
+        typed.resize(typed.len().max(queues.len()), false);
+        if matches!(destination, Destination::Caller) {
+            // A repeat of the request is answered from the first queue.
+            typed.push(options.idempotency_key.is_some() && typed.first() == Some(&true));
+        }
         Self {
             host,
             job,
             destination,
             queues,
+            typed,
             spool: Spool { run: MessageId::series().to_string(), lifetime, fence, count: 0 },
-            batch: Lines::default(),
+            batch: Payloads::default(),
             is_late: false,
             entries: Vec::new(),
             spans: Vec::new(),
@@ -113,6 +125,10 @@ impl<'h, 'a> Outlet<'h, 'a> {
             answer_cost: 0,
             uncommitted: Uncommitted::default(),
         }
+    }
+
+    pub(super) fn forms(&self) -> Forms {
+        wanted_by(&self.typed)
     }
 
     pub(super) fn is_stored(&self) -> bool {
@@ -150,7 +166,8 @@ impl<'h, 'a> Outlet<'h, 'a> {
         self.host.store.check_room(self.queues.clone(), 0, self.host.outbox.quota).await
     }
 
-    pub(super) async fn emit(&mut self, lines: Lines) -> Result<()> {
+    pub(super) async fn emit(&mut self, payloads: Payloads) -> Result<()> {
+        let lines = &payloads.lines;
         self.uncommitted.messages += lines.len() as u64;
         self.uncommitted.late += if self.is_late { lines.len() as u64 } else { 0 };
         if let (Destination::Stream(out), true) = (&mut self.destination, self.queues.is_empty()) {
@@ -160,10 +177,13 @@ impl<'h, 'a> Outlet<'h, 'a> {
             sample.extend(lines.iter().take(SAMPLE - sample.len()).map(Into::into));
             return Ok(());
         }
-        self.make_room(&lines).await;
-        for payload in lines.iter() {
-            self.batch.push(payload);
-            if self.batch.is_full() {
+        self.make_room(payloads.for_taker(true)).await;
+        for (at, payload) in lines.iter().enumerate() {
+            self.batch.lines.push(payload);
+            if let Some(typed) = &payloads.typed {
+                self.batch.typed.get_or_insert_default().push(typed.get(at));
+            }
+            if self.batch.for_taker(true).is_full() {
                 self.seal()?;
             }
         }
@@ -183,7 +203,8 @@ impl<'h, 'a> Outlet<'h, 'a> {
     }
 
     async fn make_room(&mut self, lines: &Lines) {
-        let unsealed = (self.batch.as_str().len() + lines.as_str().len()) * self.queues.len();
+        let unsealed =
+            (self.batch.for_taker(true).as_str().len() + lines.as_str().len()) * self.queues.len();
         let [storing, answering] = &mut self.held;
         storing.resize(STORING * (Entry::bytes(&self.entries) + unsealed)).await;
         if matches!(self.destination, Destination::Caller) {
@@ -233,13 +254,17 @@ impl<'h, 'a> Outlet<'h, 'a> {
     }
 
     fn seal(&mut self) -> Result<()> {
-        let lines = std::mem::take(&mut self.batch);
+        let batch = std::mem::take(&mut self.batch);
         let first = self.entries.len();
-        if lines.is_empty() {
+        if batch.lines.is_empty() {
             return Ok(());
         }
         let is_for_caller = matches!(self.destination, Destination::Caller);
-        for queue in &self.queues {
+        let verdict = &self.job.step.verdict;
+        // Where the newest come first, each message follows a newer one.
+        let is_late = self.is_late || verdict.has(Trait::NewestFirst);
+        for (queue, is_typed) in self.queues.iter().zip(&self.typed) {
+            let lines = batch.for_taker(*is_typed);
             let offered_for =
                 (is_for_caller && queue.role == Role::Collector).then_some(VISIBILITY);
             let entry = Entry {
@@ -247,7 +272,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
                 lines: lines.clone(),
                 offered_for,
                 is_awaited: self.is_awaited(),
-                late: self.job.step.verdict.needs.order.clone().filter(|_| self.is_late),
+                late: verdict.needs.order.clone().filter(|_| is_late),
                 ..Entry::new(queue)
             };
             self.uncommitted.bytes += lines.as_str().len() as u64;
@@ -261,6 +286,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
             return Err(problem!("limit_exceeded-run", limit = bytesize::ByteSize(quota)));
         }
         if is_for_caller {
+            let lines = batch.for_taker(self.typed.last() == Some(&true));
             self.answer_bytes += lines.as_str().len() - lines.len();
             if self.answer_bytes > self.job.application.limits.message {
                 return Err(problem!(

@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::deferral::Deferral;
+use super::forms::Payloads;
 use super::outlet::Outlet;
 use super::set_aside::SetAsides;
 use super::state::KeyedState;
@@ -15,6 +16,7 @@ use crate::application::{Host, Job};
 use crate::budget;
 use crate::database::Reading;
 use crate::fingerprint::Fingerprint;
+use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
 use crate::sandbox::{self, Checkpoint, Event, Failed, Marking, Reader, Source, Sources, Trait};
 use crate::store::{
@@ -59,6 +61,7 @@ impl Runner<'_, '_> {
         let (mut run, mut events) =
             sandbox::Run::new(parameters, start, job.config.routing.post_collect.clone());
         run.is_one_off = self.is_one_off;
+        run.forms = outlet.forms();
         // A task of its own, so that the guest converts while its last piece is written.
         let guest = AbortOnDropHandle::new(tokio::spawn(budget::inherit(async move {
             job.step
@@ -67,8 +70,9 @@ impl Runner<'_, '_> {
                 .collect(&job.step.caller, &job.step.description, reader, run)
                 .await
         })));
+        let mut typed = None;
         while let Some(event) = events.recv().await {
-            self.handle(event, outlet).await?;
+            self.handle(event, &mut typed, outlet).await?;
             if outlet.has_enough() {
                 return Ok(());
             }
@@ -104,7 +108,13 @@ impl Runner<'_, '_> {
         })
     }
 
-    async fn handle(&mut self, event: Event, outlet: &mut Outlet<'_, '_>) -> Result<(), Failed> {
+    /// `typed` holds the next messages in Extended JSON, once the guest has given them.
+    async fn handle(
+        &mut self,
+        event: Event,
+        typed: &mut Option<Lines>,
+        outlet: &mut Outlet<'_, '_>,
+    ) -> Result<(), Failed> {
         match event {
             Event::Checkpoint { scope, reply } => {
                 let checkpoint = self.checkpoint(scope).await?;
@@ -119,8 +129,10 @@ impl Runner<'_, '_> {
                 if let Some(progress) = &mut self.options.progress {
                     progress(lines.len() as u64);
                 }
-                outlet.emit(lines).await?;
+                let payloads = Payloads::new(lines, typed.take(), outlet.forms());
+                outlet.emit(payloads.map_err(Failed::refused)?).await?;
             }
+            Event::EmitTyped(emitted) => *typed = Some(emitted.check().map_err(Failed::refused)?),
             Event::Late(is_late) => {
                 // A stream would have the messages before their commit could fail.
                 if is_late {

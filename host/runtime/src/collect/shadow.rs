@@ -7,12 +7,15 @@ use bson::Bson;
 use tokio::sync::mpsc::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::forms::Payloads;
 use super::state::KeyedState;
 use crate::application::{Host, Job, Step};
 use crate::budget;
-use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
-use crate::sandbox::{Caller, Checkpoint, Event, Failed, Marking, Reader, Rereading, Run, Source};
+use crate::sandbox::{
+    Caller, Checkpoint, Emitted, Event, Failed, Forms, Marking, Reader, Rereading, Run, Source,
+    Trait,
+};
 use crate::store::{CheckpointState, Slot};
 
 /// A rereading takes the whole source in one call, so it is given longer than a run.
@@ -20,6 +23,7 @@ const WALL_TIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct Shadow {
     events: Receiver<Event>,
+    forms: Forms,
     guest: Option<AbortOnDropHandle<Result<(), Failed>>>,
     /// As the call last committed it.
     pub(crate) outset: Outset,
@@ -31,7 +35,7 @@ pub(crate) struct Shadow {
 }
 
 pub(crate) struct Batch {
-    pub(crate) messages: Lines,
+    pub(crate) payloads: Payloads,
     /// In a rereading, that of the document behind each message.
     pub(crate) keys: Vec<Vec<u8>>,
 }
@@ -62,9 +66,9 @@ impl Outset {
 
 impl Shadow {
     /// What an ordinary run would hand over.
-    pub(crate) fn run(job: &Arc<Job>, slot: &Slot, outset: Outset) -> Result<Self> {
+    pub(crate) fn run(job: &Arc<Job>, slot: &Slot, outset: Outset, forms: Forms) -> Result<Self> {
         outset.checkpoint.iter().try_for_each(|own| super::expect_readable(job, own.format))?;
-        Ok(Self::call(job, slot, outset, None))
+        Ok(Self::call(job, slot, outset, forms, None))
     }
 
     /// The documents with these keys, or all, as they are now.
@@ -73,11 +77,18 @@ impl Shadow {
         slot: &Slot,
         keys: Option<Vec<Vec<u8>>>,
         time: i64,
+        forms: Forms,
     ) -> Self {
-        Self::call(job, slot, Outset::default(), Some(Rereading { time, keys }))
+        Self::call(job, slot, Outset::default(), forms, Some(Rereading { time, keys }))
     }
 
-    fn call(job: &Arc<Job>, slot: &Slot, outset: Outset, rereading: Option<Rereading>) -> Self {
+    fn call(
+        job: &Arc<Job>,
+        slot: &Slot,
+        outset: Outset,
+        forms: Forms,
+        rereading: Option<Rereading>,
+    ) -> Self {
         let mut caller = Caller::clone(&job.step.caller);
         if rereading.is_some() {
             caller.limits.wall_time = caller.limits.wall_time.max(WALL_TIME);
@@ -93,6 +104,8 @@ impl Shadow {
             Run::new(slot.parameters.clone(), outset.start.clone(), post_collect);
         run.rereading = rereading;
         run.is_one_off = true;
+        // A version that cannot give another form is not asked to.
+        run.forms = if job.step.verdict.has(Trait::Typed) { forms } else { Forms::Plain };
         Self::start(&job.step, caller.into(), reader, (run, events), outset)
     }
 
@@ -104,6 +117,7 @@ impl Shadow {
         (run, events): (Run, Receiver<Event>),
         outset: Outset,
     ) -> Self {
+        let forms = run.forms;
         let plugin = step.plugin.clone();
         let description = step.description.clone();
         let guest = tokio::spawn(budget::inherit(async move {
@@ -111,6 +125,7 @@ impl Shadow {
         }));
         Self {
             events,
+            forms,
             guest: Some(AbortOnDropHandle::new(guest)),
             outset,
             has_more: false,
@@ -120,20 +135,21 @@ impl Shadow {
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Batch>, Failed> {
+        let forms = self.forms;
+        let mut typed = None;
+        let batch = |emitted: Emitted, typed, keys: &[u8]| {
+            let keys = eclusa_guard::split(keys).map(|key| Ok(key?.as_bytes().to_vec()));
+            let payloads = Payloads::new(emitted.check()?, typed, forms)?;
+            Ok(Some(Batch { payloads, keys: keys.collect::<Result<_>>()? }))
+        };
         while let Some(event) = self.events.recv().await {
             match event {
-                Event::Emit(emitted) => {
-                    return Ok(Some(Batch {
-                        messages: emitted.check().map_err(Failed::refused)?,
-                        keys: Vec::new(),
-                    }));
-                }
+                Event::Emit(emitted) => return batch(emitted, typed, &[]).map_err(Failed::refused),
                 Event::EmitKeyed(emitted, keys) => {
-                    let keys = eclusa_guard::split(&keys).map(|key| Ok(key?.as_bytes().to_vec()));
-                    return Ok(Some(Batch {
-                        messages: emitted.check().map_err(Failed::refused)?,
-                        keys: keys.collect::<Result<_>>().map_err(Failed::refused)?,
-                    }));
+                    return batch(emitted, typed, &keys).map_err(Failed::refused);
+                }
+                Event::EmitTyped(emitted) => {
+                    typed = Some(emitted.check().map_err(Failed::refused)?)
                 }
                 Event::Checkpoint { reply, .. } => drop(reply.send(self.outset.checkpoint.clone())),
                 Event::State { query, reply } => {
@@ -163,7 +179,7 @@ impl Shadow {
     /// As [`next`](Self::next), for a rereading.
     pub(crate) async fn next_keyed(&mut self) -> Result<Option<Batch>> {
         match self.next().await? {
-            Some(batch) if batch.keys.len() != batch.messages.len() => {
+            Some(batch) if batch.keys.len() != batch.payloads.lines.len() => {
                 Err(problem!("plugin_denied-keys"))
             }
             batch => Ok(batch),

@@ -5,7 +5,10 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 /// Two keys that say the same thing in two ways. A later file's takes the other's place.
-const RIVALS: [[&str; 2]; 7] = [
+const RIVALS: [[&str; 2]; 10] = [
+    ["url", "secret_url"],
+    ["url", "url_env"],
+    ["secret_url", "url_env"],
     ["uri", "uri_env"],
     ["password", "password_env"],
     ["secret", "secret_env"],

@@ -4,7 +4,8 @@
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
-use super::webhook::header_name;
+use super::hidden::{self, HIDDEN};
+use super::webhook::{self, header_name, plain_header};
 use super::{Connection, Origin, Table, WebhookSecret, text, tls};
 use crate::problem::{Problem, Result, problem};
 
@@ -52,7 +53,8 @@ pub(crate) fn take_secrets(
     })
 }
 
-/// As [`take_secrets`], for a webhook. The name of each secret header stays, with a blank value.
+/// As [`take_secrets`], for a webhook. The name of each secret header stays, with a blank value. The URL
+/// and the other headers stay with their values hidden, and the URL that is taken may have hidden parts.
 pub(crate) fn take_webhook_secrets(
     definition: &mut Value,
     origin: &Origin,
@@ -65,7 +67,9 @@ pub(crate) fn take_webhook_secrets(
         None => taker.secret("secret", "password_in_file-secret")?,
     };
     taker.ca()?;
-    let mut given = taker.headers()?;
+    let mut given = taker.secret_headers()?;
+    given.extend(taker.headers()?);
+    given.extend(taker.url()?);
     given.extend(signing.map(|text| (WebhookSecret::Signing, text)));
     given.extend(taker.client_key()?.map(|pem| (WebhookSecret::ClientKey, pem)));
     Ok(given.into_iter().map(|(secret, text)| (secret, text.trim().into())).collect())
@@ -120,7 +124,50 @@ impl Taker<'_> {
         Ok(())
     }
 
+    fn url(&mut self) -> Result<Option<(WebhookSecret, String)>> {
+        let (secret, text) = match self.local("url_env", "secret_url")? {
+            Some(name) => {
+                (WebhookSecret::SecretUrl, variable(&name).map_err(|own| own.under("url_env"))?)
+            }
+            None => {
+                let mut table = Table::of(self.definition)?;
+                match (table.text("secret_url")?, table.text("url")?) {
+                    (Some(text), _) => (WebhookSecret::SecretUrl, text.to_owned()),
+                    (None, Some(text)) => (WebhookSecret::Url, text.to_owned()),
+                    (None, None) => return Ok(None),
+                }
+            }
+        };
+        let key = secret.key();
+        let url = webhook::url(&text).map_err(|problem| problem.under(&key))?;
+        let is_secret = secret == WebhookSecret::SecretUrl;
+        let shown = if is_secret { hidden::hide_all(&url) } else { hidden::hide(&url) };
+        if is_secret && url != shown && self.definition.get(&key).is_some() {
+            self.warn_of_plain_text(&key, "password_in_file-secret");
+        }
+        if hidden::is_hidden(&shown) {
+            self.definition[&key] = shown.as_str().into();
+        }
+        // A secret URL that is given back as it is shown stands for all of the stored one.
+        let is_new = hidden::is_hidden(&shown) && !(is_secret && url == shown);
+        Ok(is_new.then(|| (secret, url.into())))
+    }
+
     fn headers(&mut self) -> Result<Vec<(WebhookSecret, String)>> {
+        let headers = self.definition.get_mut("headers").and_then(Value::as_object_mut);
+        let mut given = Vec::new();
+        for (written, value) in headers.into_iter().flatten() {
+            let (name, own) = plain_header((written, value)).map_err(|own| own.under("headers"))?;
+            if !own.is_empty() && own != HIDDEN {
+                let text = String::from_utf8_lossy(own.as_bytes()).into_owned();
+                given.push((WebhookSecret::Header(name), text));
+                *value = HIDDEN.into();
+            }
+        }
+        Ok(given)
+    }
+
+    fn secret_headers(&mut self) -> Result<Vec<(WebhookSecret, String)>> {
         const INLINE: &str = "secret_headers";
         const NAMED: &str = "secret_headers_env";
 
@@ -138,13 +185,13 @@ impl Taker<'_> {
             for (written, value) in headers {
                 let name = header_name(&written).map_err(|problem| problem.under(key))?;
                 let field = format!("{key}.{written}");
-                let secret = WebhookSecret::Header(name);
+                let secret = WebhookSecret::SecretHeader(name);
                 blanks.insert(written, "".into());
                 let text = match value {
                     Value::String(text) if key == NAMED => {
                         variable(&text).map_err(|problem| problem.under(&field))?
                     }
-                    Value::String(text) if !text.trim().is_empty() => {
+                    Value::String(text) if !matches!(text.trim(), "" | HIDDEN) => {
                         self.warn_of_plain_text(&field, "password_in_file-secret");
                         text
                     }

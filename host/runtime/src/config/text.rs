@@ -36,7 +36,9 @@ pub(super) fn parse(text: &str) -> Result<Map<String, Value>> {
         let at = error.span().map_or(0, |span| span.start);
         syntax("config_invalid-toml", text, at, error.message())
     })?;
-    Ok(from_table(table, false))
+    let mut root = from_table(table, false);
+    super::dotted::join_paths(&mut root, text);
+    Ok(root)
 }
 
 fn from_table(table: toml::Table, dates_as_text: bool) -> Map<String, Value> {

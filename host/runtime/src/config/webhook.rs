@@ -11,6 +11,7 @@ use secrecy::zeroize::Zeroizing;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use super::hidden::{HIDDEN, is_hidden};
 use super::tls::{self, Tls, TlsKeys};
 use super::{JobName, Table};
 use crate::problem::{Problem, Result, problem};
@@ -27,7 +28,8 @@ const DEFAULT_BATCH: usize = 100;
 const KEY_BYTES: usize = 24;
 
 /// Taken out already; asked for so that a slip for one of them gets its suggestion.
-const TAKEN: [&str; 7] = [
+const TAKEN: [&str; 8] = [
+    "url_env",
     "secret",
     "secret_env",
     "secret_headers_env",
@@ -49,22 +51,12 @@ const RESERVED: [&str; 8] = [
     "upgrade",
 ];
 
-/// How the name of a header or of a query's parameter ends if it holds a credential.
-const CREDENTIALS: [&str; 9] = [
-    "authorization",
-    "cookie",
-    "token",
-    "secret",
-    "password",
-    "signature",
-    "apikey",
-    "accesskey",
-    "subscriptionkey",
-];
-
 #[derive(Clone, Debug)]
 pub(crate) struct Webhook {
+    /// As it is stored, which may be with [hidden](super::hidden) parts.
     pub(crate) url: Url,
+    /// Whether it was given as `secret_url`.
+    has_secret_url: bool,
     pub(crate) timeout: Duration,
     /// The most messages in one request. Without it each payload is a request's whole body.
     pub(crate) batch: Option<usize>,
@@ -80,13 +72,23 @@ pub(crate) struct Webhook {
 pub(crate) enum WebhookSecret {
     Signing,
     ClientKey,
+    /// The whole URL. An admin may see the path of the first, and nobody that of the second.
+    Url,
+    SecretUrl,
+    /// The value of one of `headers`, and of one of `secret_headers`.
     Header(HeaderName),
+    SecretHeader(HeaderName),
 }
 
 impl Webhook {
     /// Takes the rest of the keys of a definition whose [secrets](super::take_webhook_secrets) are out.
     pub(super) fn read(mut table: Table) -> Result<Self> {
-        let url = table.text("url")?.map(url).transpose().map_err(|p| p.under("url"))?;
+        let mut read_url = |key| table.text(key)?.map(url).transpose().map_err(|p| p.under(key));
+        let (url, secret_url) = (read_url("url")?, read_url("secret_url")?);
+        if url.is_some() && secret_url.is_some() {
+            return Err(problem!("config_invalid-both", name = "secret_url", other = "url")
+                .under("secret_url"));
+        }
         let timeout = table.integer("timeout_ms", 1..=600_000)?.unwrap_or(DEFAULT_TIMEOUT_MS);
         let batch = match table.flag("batch") {
             Ok(is_on) => is_on.filter(|is_on| *is_on).map(|_| DEFAULT_BATCH),
@@ -104,13 +106,15 @@ impl Webhook {
         }
         table.finish()?;
 
-        let url = table.required("url", url)?;
+        let has_secret_url = secret_url.is_some();
+        let url = table.required("url", url.or(secret_url))?;
         let is_secure = url.scheme() == "https";
         if !is_secure && (tls.ca.is_some() || tls.certificate.is_some()) {
             return Err(problem!("config_invalid-url_plain").under("url"));
         }
         Ok(Self {
             url,
+            has_secret_url,
             timeout: Duration::from_millis(timeout),
             batch,
             concurrency,
@@ -143,9 +147,18 @@ impl Webhook {
 
     /// Those that it cannot send without.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = WebhookSecret> {
-        let headers = self.secret_headers.iter().cloned().map(WebhookSecret::Header);
+        let url = if self.has_secret_url { WebhookSecret::SecretUrl } else { WebhookSecret::Url };
+        let url = is_hidden(&self.url).then_some(url);
+        let hidden = self.headers.iter().filter(|(_, value)| *value == HIDDEN);
+        let headers = hidden.map(|(name, _)| WebhookSecret::Header(name.clone()));
+        let secret_headers = self.secret_headers.iter().cloned().map(WebhookSecret::SecretHeader);
         let client_key = self.certificate().map(|_| WebhookSecret::ClientKey);
-        [WebhookSecret::Signing].into_iter().chain(client_key).chain(headers)
+        [WebhookSecret::Signing]
+            .into_iter()
+            .chain(url)
+            .chain(client_key)
+            .chain(headers)
+            .chain(secret_headers)
     }
 
     /// What a secret is stored under and sealed for, so that no other host ever gets it.
@@ -167,7 +180,10 @@ impl Webhook {
             }
             (WebhookSecret::ClientKey, Some(own)) => tls::check_key(text, own).map(|()| None),
             (WebhookSecret::ClientKey, None) => Err(problem!("config_invalid-no_certificate")),
-            (WebhookSecret::Header(_), _) => header_value(text.expose_secret()).map(|_| None),
+            (WebhookSecret::Header(_) | WebhookSecret::SecretHeader(_), _) => {
+                header_value(text.expose_secret()).map(|_| None)
+            }
+            (WebhookSecret::Url | WebhookSecret::SecretUrl, _) => Ok(None),
         }
     }
 }
@@ -178,7 +194,10 @@ impl WebhookSecret {
         match self {
             Self::Signing => "secret".into(),
             Self::ClientKey => "client_key".into(),
-            Self::Header(name) => format!("secret_headers.{name}"),
+            Self::Url => "url".into(),
+            Self::SecretUrl => "secret_url".into(),
+            Self::Header(name) => format!("headers.{name}"),
+            Self::SecretHeader(name) => format!("secret_headers.{name}"),
         }
     }
 
@@ -196,22 +215,13 @@ pub(crate) fn signing_key(secret: &SecretString) -> Result<Zeroizing<Vec<u8>>> {
 }
 
 /// No problem quotes it, since it may hold a credential.
-fn url(text: &str) -> Result<Url> {
+pub(super) fn url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or_else(|| problem!("config_invalid-url"))?;
-    let is_signed = |name: &str| is_credential(name) || matches!(name, "key" | "sig");
-    if !url.username().is_empty()
-        || url.password().is_some()
-        || url.query_pairs().any(|(name, _)| is_signed(&name))
-    {
+    if !url.username().is_empty() || url.password().is_some() {
         return Err(problem!("uri_has_credentials-webhook"));
     }
     Ok(url)
-}
-
-fn is_credential(name: &str) -> bool {
-    let name = name.to_lowercase().replace(['-', '_'], "");
-    CREDENTIALS.iter().any(|ending| name.ends_with(ending))
 }
 
 /// A name that is not valid is not quoted: it may be a whole line, with its value.
@@ -228,10 +238,11 @@ fn header_value(text: &str) -> Result<HeaderValue> {
     text.trim().parse().map_err(|_| problem!("config_invalid-header_value"))
 }
 
-fn plain_header((written, value): (&String, &Value)) -> Result<(HeaderName, HeaderValue)> {
+pub(super) fn plain_header(
+    (written, value): (&String, &Value),
+) -> Result<(HeaderName, HeaderValue)> {
     let name = header_name(written)?;
     let value = match value {
-        _ if is_credential(written) => Err(problem!("config_invalid-header_secret", name = name)),
         Value::String(text) => header_value(text),
         Value::Number(_) | Value::Bool(_) => header_value(&value.to_string()),
         _ => Err(problem!("config_invalid-text", found = "…")),

@@ -7,15 +7,16 @@ use std::collections::HashMap;
 use eclusa_guard::Statement;
 
 use self::merger::{Admission, Merger};
-use super::update::key_hashes;
 use super::write::Open;
 use super::{Database, Failure, Target};
+use crate::key::{self, Collation, Equality, Key};
 use crate::message::Effect;
 use crate::store::Fence;
 
 /// The last statements of one key, by their positions. Nothing for that key follows them, so they
 /// can still go singly after the server has refused their merger.
 struct Group<'a> {
+    key: Key,
     merger: Merger<'a>,
     /// The last that takes effect. The merged write goes in its place, and is credited to it.
     carrier: usize,
@@ -31,9 +32,17 @@ impl Database {
         mut open: Vec<Open<'_, Statement>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let hashes = key_hashes(&open, self.latitude(target, &open).await);
+        let collation = match self.latitude(target, &open).await {
+            None => return self.update_unless_newer(target, open, fence).await,
+            Some(Collation::Unknown) => {
+                let values = open.iter().flat_map(|(statement, _)| key::values(statement));
+                let texts = values.flat_map(|(_, value)| key::texts(value)).collect();
+                self.collation_of(target.collection, &texts).await.unwrap_or(Collation::Unknown)
+            }
+            Some(known) => known,
+        };
         let mut writes = Vec::from_iter(open.iter().map(|(statement, _)| Some(*statement)));
-        let groups = groups(&open, &hashes.unwrap_or_default());
+        let groups = groups(&open, &collation);
         let groups = Vec::from_iter(groups.filter_map(|own| Some((own.merger.statement()?, own))));
         for (statement, Group { carrier, superseded, stale, .. }) in &groups {
             writes[*carrier] = Some(statement);
@@ -65,26 +74,29 @@ impl Database {
 /// Those of more than one statement.
 fn groups<'a>(
     open: &[Open<'a, Statement>],
-    hashes: &[u64],
+    collation: &Collation,
 ) -> impl Iterator<Item = Group<'a>> + use<'a> {
     let mut by_key = HashMap::<u64, Group>::new();
-    for (at, (&(statement, _), hash)) in open.iter().zip(hashes).enumerate() {
-        let admitted =
-            by_key.get_mut(hash).and_then(|own| Some((own.merger.admit(statement)?, own)));
+    for (at, &(statement, _)) in open.iter().enumerate() {
+        let key = Key::of_statement(statement, collation);
+        let hash = key.group;
+        let own = by_key.get_mut(&hash).filter(|own| own.key.compare(&key) == Equality::Equal);
+        let admitted = own.and_then(|own| Some((own.merger.admit(statement)?, own)));
         match admitted {
             Some((Admission::Stale, group)) => group.stale.push(at),
             Some((Admission::Supersedes, group)) => {
                 group.superseded.push(std::mem::replace(&mut group.carrier, at));
             }
             None => {
-                by_key.remove(hash);
+                by_key.remove(&hash);
                 let group = |merger| Group {
+                    key,
                     merger,
                     carrier: at,
                     superseded: Vec::new(),
                     stale: Vec::new(),
                 };
-                by_key.extend(Merger::new(statement).map(|merger| (*hash, group(merger))));
+                by_key.extend(Merger::new(statement).map(|merger| (hash, group(merger))));
             }
         }
     }

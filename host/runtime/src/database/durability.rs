@@ -1,39 +1,69 @@
-//! Whether a write that the server has confirmed can still be lost.
+//! Makes a write that the server has confirmed last, unless the URI says otherwise.
 
 use bson::{Bson, doc};
-use mongodb::options::Acknowledgment;
+use mongodb::options::{Acknowledgment, WriteConcern};
 
-use super::Database;
+use super::{Database, Failure, Target};
 use crate::problem::{Problem, Result, problem};
 use crate::server::{Feature, Members, Server, Topology};
 
 impl Database {
-    /// A standalone server is named only if the URI turns its journal off. Waiting for that is
-    /// rarely asked of one, and no election can undo its writes.
-    pub(crate) async fn write_risk(&self) -> Result<Option<Problem>> {
+    /// What a write to the target waits for. `None` leaves that to the URI and the server.
+    pub(super) async fn concern_for(
+        &self,
+        target: &Target<'_>,
+    ) -> Result<Option<WriteConcern>, Failure> {
+        if target.concern.is_some() || !self.has(Feature::Journal) {
+            return Ok(target.concern.clone());
+        }
+        self.concern.get_or_try_init(|| self.lasting_concern()).await.cloned()
+    }
+
+    /// That of the URI.
+    pub(super) fn asked_concern(&self) -> WriteConcern {
+        self.connection.uri.write_concern.clone().unwrap_or_default()
+    }
+
+    pub(super) fn majority_concern(&self) -> WriteConcern {
+        let mut majority = WriteConcern::majority();
+        majority.w_timeout = Some(self.majority_patience());
+        majority
+    }
+
+    /// A majority survives an election, and is on the disk. A number of nodes is not, by itself.
+    async fn lasting_concern(&self) -> Result<Option<WriteConcern>, Failure> {
         let server = self.server().await?;
         if !server.has(Feature::WriteConcerns) {
             return Ok(None);
         }
-        let asked = self.connection.uri.write_concern.clone().unwrap_or_default();
-        let Members { with_data, arbiters } = server.members();
-        let is_alone = server.topology() != Topology::Sharded && with_data + arbiters <= 1;
-        let nodes = match (&asked.w, server.topology()) {
-            (_, Topology::Standalone) => None,
-            (Some(Acknowledgment::Nodes(nodes)), _) => Some(*nodes as usize),
-            (Some(_), _) => None,
-            (None, _) => self.default_nodes(&server).await,
-        };
-        let majority = if is_alone { 1 } else { ((with_data + arbiters) / 2 + 1).max(2) };
-        Ok(match (nodes, asked.journal) {
-            (Some(nodes), _) if nodes < majority => Some(match asked.w {
-                Some(_) => problem!("write_unsafe-uri", nodes = nodes),
-                None if arbiters > 0 => problem!("write_unsafe-arbiter"),
-                None => problem!("write_unsafe-default", nodes = nodes),
-            }),
-            (Some(_), None) | (_, Some(false)) if is_alone => {
-                Some(problem!("write_unsafe-journal"))
+        let mut concern = self.asked_concern();
+        match (&concern.w, server.topology()) {
+            (_, Topology::Standalone) | (Some(Acknowledgment::Nodes(_)), _) => {
+                concern.journal.get_or_insert(true);
             }
+            (Some(_), _) => {}
+            (None, _) => match self.default_nodes(&server).await {
+                Some(nodes) if nodes < majority(&server) => concern = self.majority_concern(),
+                Some(nodes) => {
+                    concern.w = Some(Acknowledgment::Nodes(nodes as u32));
+                    concern.journal.get_or_insert(true);
+                }
+                None => return Ok(None),
+            },
+        }
+        Ok(Some(concern))
+    }
+
+    /// Why a confirmed write can still be lost, if the URI asks for that.
+    pub(crate) async fn write_risk(&self) -> Result<Option<Problem>> {
+        let server = self.server().await?;
+        let asked = self.asked_concern();
+        Ok(match (asked.w, asked.journal) {
+            _ if !server.has(Feature::WriteConcerns) => None,
+            (Some(Acknowledgment::Nodes(nodes)), _) if (nodes as usize) < majority(&server) => {
+                Some(problem!("write_unsafe-uri", nodes = nodes))
+            }
+            (_, Some(false)) if majority(&server) == 1 => Some(problem!("write_unsafe-journal")),
             _ => None,
         })
     }
@@ -48,5 +78,14 @@ impl Database {
             Some(_) => None,
             None => (!server.waits_for_majority()).then_some(1),
         }
+    }
+}
+
+/// The nodes that make a majority. A router does not tell those of its shards, which have several.
+fn majority(server: &Server) -> usize {
+    let Members { with_data, arbiters } = server.members();
+    match (with_data + arbiters, server.topology()) {
+        (_, Topology::Sharded) => 2,
+        (members, _) => members / 2 + 1,
     }
 }

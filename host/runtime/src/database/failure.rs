@@ -11,7 +11,7 @@ use super::Database;
 use super::unreachable::{quoted_error, refuses_credential, too_old};
 use crate::config::SignIn;
 use crate::problem::{Problem, excerpt, problem};
-use crate::server::{Fault, Meaning};
+use crate::server::{Fault, Feature, Meaning};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
@@ -19,6 +19,8 @@ pub(crate) struct Failure {
     pub(crate) fate: Fate,
     /// That of the server's reply, or of its silence past the timeout.
     pub(super) meaning: Option<Meaning>,
+    /// The connection broke after the command was sent, so the server may yet get it.
+    pub(super) is_unanswered: bool,
 }
 
 /// What became of an operation that failed, and so what to do next.
@@ -41,7 +43,7 @@ const SET_ASIDE: Duration = Duration::from_secs(10);
 
 impl Failure {
     pub(super) fn new(problem: Problem, fate: Fate) -> Self {
-        Self { problem, fate, meaning: None }
+        Self { problem, fate, meaning: None, is_unanswered: false }
     }
 
     pub(super) fn means(&self, meaning: Meaning) -> bool {
@@ -121,7 +123,7 @@ impl Database {
                 problem!("query_refused", cause = excerpt(&kind.to_string())),
                 Fate::Refused,
             ),
-            other => interrupted(other),
+            other => Failure { is_unanswered: true, ..interrupted(other) },
         }
     }
 
@@ -154,7 +156,9 @@ impl Database {
                 let reason = rules.map(|rules| Bson::into_relaxed_extjson(rules).to_string());
                 server_said("write_refused-validator", code, reason.as_deref().unwrap_or(message))
             }
-            Some(Meaning::Faulty(Fault::Content)) => said("write_refused-other"),
+            Some(Meaning::Faulty(Fault::Content | Fault::PathBlocked)) => {
+                said("write_refused-other")
+            }
             Some(Meaning::Unknown) => said("server_failed-unexplained"),
             _ => failure.problem,
         };
@@ -178,6 +182,10 @@ impl Database {
             Meaning::Unsupported => (said("query_refused-unsupported"), Fate::Blocked),
             Meaning::NoRetryableWrites => (problem!("retryable_writes_unsupported"), Fate::Blocked),
             Meaning::UnfitCollection => (said("server_failed-collection"), Fate::Blocked),
+            Meaning::NoJournal => {
+                self.server.lock().forgo(Feature::Journal);
+                (said("server_failed"), Fate::Throttled(Duration::ZERO))
+            }
             Meaning::NoMajorityReads
             | Meaning::NoCollection
             | Meaning::StreamsDisabled
@@ -193,7 +201,7 @@ impl Database {
             Meaning::Faulty(_) => (said("query_refused"), Fate::Refused),
             Meaning::Unknown => (said("query_refused"), Fate::Unexplained),
         };
-        Failure { problem, fate, meaning: Some(meaning) }
+        Failure { meaning: Some(meaning), ..Failure::new(problem, fate) }
     }
 
     fn permission_denied(&self, message: &str) -> Problem {

@@ -1,13 +1,18 @@
 //! What the server says of itself.
 
+use std::time::Duration;
+
 use bson::oid::ObjectId;
 use bson::{DateTime, doc};
 use jiff::{SignedDuration, Timestamp};
+use tokio::time::Instant;
 
 use super::majority::Progress;
 use super::{Database, Failure};
 use crate::problem::{Result, problem};
 use crate::server::{Feature, Server};
+
+const CLOCK_LASTS: Duration = Duration::from_secs(60);
 
 /// A server at one instant.
 #[derive(Clone)]
@@ -70,7 +75,16 @@ impl Database {
         let primary =
             process.zip(election).map(|(process, election)| format!("{process} {election}"));
         let clock = Server::clock(&reply);
+        *self.clock.lock() = Some((clock.unwrap_or_else(DateTime::now), Instant::now()));
         Ok(Hello { server: self.known(), clock, process, node, primary, progress })
+    }
+
+    /// The server's clock, to within a minute. It is this host's if the server does not tell.
+    pub(super) async fn rough_time(&self) -> Result<DateTime, Failure> {
+        if self.clock.lock().is_none_or(|(_, read_at)| read_at.elapsed() > CLOCK_LASTS) {
+            self.hello().await?;
+        }
+        Ok(self.clock.lock().map_or_else(DateTime::now, |(time, _)| time))
     }
 
     /// False only if the other is shown to be another database. One server has many addresses.

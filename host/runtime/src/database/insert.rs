@@ -8,7 +8,7 @@ use mongodb::error::ErrorKind;
 
 use super::failure::{duplicate_index, unconfirmed};
 use super::write::{Open, fenced, pass};
-use super::{Database, Failure, Fate, Insert};
+use super::{Database, Failure, Fate, Insert, Target};
 use crate::message::Effect;
 use crate::problem::{Problem, problem};
 use crate::store::Fence;
@@ -19,12 +19,16 @@ const COMMAND_BYTES: usize = 8 << 20;
 impl Database {
     pub(super) async fn insert(
         &self,
-        collection: &str,
-        mut open: &mut [Open<'_, Insert>],
+        target: &Target<'_>,
+        open: &mut Vec<Open<'_, Insert>>,
         in_doubt: &mut bool,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let stride = &self.strides.of(collection).inserts;
+        if *in_doubt && !open.is_empty() && self.credit_readings(target, open).await? {
+            open.retain(|(_, effect)| effect.is_none());
+        }
+        let stride = &self.strides.of(target.collection).inserts;
+        let mut open = &mut open[..];
         let mut most = usize::MAX;
         let mut credited = HashSet::new();
         while !open.is_empty() {
@@ -36,10 +40,16 @@ impl Database {
             };
             let count = open.iter().take(most.min(stride.size())).take_while(fits).count().max(1);
             let sent =
-                self.insert_once(collection, &mut open[..count], *in_doubt, &mut credited, fence);
+                self.insert_once(target, &mut open[..count], *in_doubt, &mut credited, fence);
             let sent = stride.measure(count, sent).await;
             let is_untouched = open[..count].iter().all(|(_, effect)| effect.is_none());
             match sent {
+                // A time series takes a document twice, so what it has is looked for first.
+                Err(failure @ Failure { fate: Fate::Unexplained, .. })
+                    if self.time_series(target).await?.is_some() =>
+                {
+                    return Err(failure);
+                }
                 // One document may have made the server refuse the whole command.
                 Err(Failure { fate: fate @ (Fate::Refused | Fate::Unexplained), .. })
                     if count > 1 && is_untouched =>
@@ -61,22 +71,18 @@ impl Database {
 
     async fn insert_once(
         &self,
-        collection: &str,
+        target: &Target<'_>,
         open: &mut [Open<'_, Insert>],
         in_doubt: bool,
         credited: &mut HashSet<Vec<u8>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
         let documents: Vec<_> = open.iter().map(|(insert, _)| insert.document.clone()).collect();
-        let name = collection.to_owned();
+        let concern = self.concern_for(target).await?;
         let sent = self.attempt(|database| {
+            let collection = target.within(&database, concern).clone_with_type::<RawDocumentBuf>();
             fenced(fence, async move {
-                database
-                    .collection::<RawDocumentBuf>(&name)
-                    .insert_many(documents)
-                    .ordered(false)
-                    .await
-                    .map(drop)
+                collection.insert_many(documents).ordered(false).await.map(drop)
             })
         });
         let errors = match sent.await? {
@@ -118,7 +124,7 @@ impl Database {
         }
         if !suspects.is_empty() {
             let inserts: Vec<_> = suspects.iter().map(|at| open[*at].0).collect();
-            match self.stored(collection, &inserts).await {
+            match self.stored(target.collection, &inserts).await {
                 Ok(stored) => {
                     for (at, insert) in suspects.into_iter().zip(inserts) {
                         let is_ours =

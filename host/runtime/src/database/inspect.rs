@@ -1,5 +1,8 @@
 //! What the server says of its collections and of the user. It only reads.
 
+use std::collections::BTreeSet;
+
+use bson::spec::ElementType;
 use bson::{Bson, Document, RawDocumentBuf, doc};
 use futures_util::{StreamExt, TryStreamExt};
 use mongodb::options::ReadPreference;
@@ -8,6 +11,9 @@ use serde::Deserialize;
 use super::{Database, Failure};
 use crate::problem::{Result, problem};
 use crate::server::Feature;
+
+/// The documents that are looked at before the whole collection is searched for a type.
+const TYPE_SAMPLE: i32 = 100;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -81,20 +87,6 @@ impl Database {
         }))
     }
 
-    /// The collection's default collation, if it has one. The plan of a query tells it to any user
-    /// who may read the collection, which the list of collections does not.
-    pub(super) async fn collation(&self, collection: &str) -> Result<Option<Document>> {
-        if !self.has(Feature::Collations) {
-            return Ok(None);
-        }
-        let explain = doc! { "explain": { "find": collection }, "verbosity": "queryPlanner" };
-        let explained = self.command(explain).await?;
-        let plan = explained.get_document("queryPlanner").ok();
-        let shards = plan.and_then(|plan| plan.get_document("winningPlan").ok()?.get("shards"));
-        let plan = shards.and_then(|shards| shards.as_array()?.first()?.as_document()).or(plan);
-        Ok(plan.and_then(|plan| plan.get_document("collation").ok()).cloned())
-    }
-
     /// `collection`, `view` or `timeseries`; `None` if it does not exist.
     pub(crate) async fn kind(&self, collection: &str) -> Result<Option<String>> {
         let listed = self.first_listed(doc! { "name": collection }).await?;
@@ -136,6 +128,42 @@ impl Database {
             self.aggregate(collection, Vec::from_iter(sort.into_iter().chain(sampling))).await?;
         let text = |row: &RawDocumentBuf, name| Some(row.get_str(name).ok()?.to_owned());
         Ok(rows.iter().filter_map(|row| Some((text(row, "kind")?, text(row, "text")))).collect())
+    }
+
+    /// The name of this type and those of the types that are stored at `path`, if some documents
+    /// have a value there and none has one that could equal a value of this type.
+    pub(crate) async fn other_type(
+        &self,
+        collection: &str,
+        path: &str,
+        kind: ElementType,
+    ) -> Result<Option<(&'static str, String)>> {
+        let (own, equals): (_, &[_]) = match kind {
+            ElementType::Int32
+            | ElementType::Int64
+            | ElementType::Double
+            | ElementType::Decimal128 => ("number", &["int", "long", "double", "decimal"]),
+            ElementType::String => ("string", &["string", "symbol"]),
+            ElementType::ObjectId => ("objectId", &["objectId"]),
+            ElementType::DateTime => ("date", &["date"]),
+            ElementType::Binary => ("binData", &["binData"]),
+            ElementType::Boolean => ("bool", &["bool"]),
+            ElementType::EmbeddedDocument => ("object", &["object"]),
+            _ => return Ok(None),
+        };
+        let sample = self.sample(collection, path, None, TYPE_SAMPLE).await?;
+        let found = sample.iter().map(|(kind, _)| kind.as_str());
+        let found = BTreeSet::from_iter(found.filter(|kind| !matches!(*kind, "missing" | "null")));
+        if found.is_empty() || found.iter().any(|kind| equals.contains(kind)) {
+            return Ok(None);
+        }
+        let any = [
+            doc! { "$match": { path: { "$type": own } } },
+            doc! { "$limit": 1 },
+            doc! { "$count": "n" },
+        ];
+        let has_none = self.aggregate(collection, any.into()).await?.is_empty();
+        Ok(has_none.then(|| (own, Vec::from_iter(found).join(", "))))
     }
 
     /// The top-level fields of some documents that could be a date or a sequence.

@@ -73,7 +73,7 @@ impl Database {
     }
 
     /// As much of a collection's entry in the list as the user may see; `None` if it does not exist.
-    async fn listing(&self, collection: &str) -> Result<Option<Document>> {
+    pub(super) async fn listing(&self, collection: &str) -> Result<Option<Document>> {
         let filter = doc! { "name": collection };
         if self.lists_whole.load(Relaxed) && self.server().await?.has(Feature::Privileges) {
             match unless_refused(

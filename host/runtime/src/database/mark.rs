@@ -11,12 +11,12 @@ mod send;
 use bson::{Bson, Document, doc};
 use eclusa_guard::Update;
 use eclusa_guard::shared::key;
-use mongodb::options::WriteConcern;
 
 use self::check::{Checker, Finding, Pending};
 use self::send::{Candidate, Sender};
 use super::majority::stalled;
 use super::{Identity, Reading, Target};
+use crate::config::ReadConcern;
 use crate::fingerprint::Fingerprint;
 use crate::problem::{Problem, Result, problem};
 use crate::server::{Feature, Topology};
@@ -39,11 +39,13 @@ impl Reading {
         let mut marked = Marked::default();
         let pending = self.nameable(marks, &identity, &mut marked).await?;
         let server = self.database.server().await?;
-        let concern = self.uses_majority(&server).then(|| {
-            let mut majority = WriteConcern::majority();
-            majority.w_timeout = Some(self.database.majority_patience());
-            majority
-        });
+        let uses_majority = self.uses_majority(&server);
+        let concern = match self.concern {
+            _ if uses_majority => Some(self.database.majority_concern()),
+            // The job has chosen to go on without a majority.
+            ReadConcern::Local => Some(self.database.asked_concern()),
+            ReadConcern::Majority => None,
+        };
         let sender = Sender {
             database: &self.database,
             target: Target { concern, ..Target::new(&marks.collection) },
@@ -56,9 +58,7 @@ impl Reading {
         let checker = Checker::new(&self.database, marks, &update);
         match update_unedited(&checker, &sender, pending, &mut marked).await {
             Ok(()) => Ok(marked),
-            Err(problem) if sender.target.concern.is_some() && is_unconfirmed(&problem) => {
-                Err(stalled())
-            }
+            Err(problem) if uses_majority && is_unconfirmed(&problem) => Err(stalled()),
             Err(problem) => Err(problem),
         }
     }

@@ -1,13 +1,14 @@
 //! Updates that leave a newer document alone, and tell that apart from one that is absent.
 
+mod condition;
 mod guard;
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use eclusa_guard::Statement;
 
-pub(super) use self::guard::Guard;
-use super::update::Latitude;
+pub(super) use self::condition::Comparison;
+pub(crate) use self::guard::Guard;
 use super::write::Open;
 use super::{Database, Failure, Target};
 use crate::message::Effect;
@@ -36,10 +37,7 @@ impl Database {
             let is_hopeful = mostly_matches.load(Relaxed);
             let count = if is_hopeful { rest.len() } else { rest.len().min(RECONSIDER) };
             let part = rest.split_off_mut(..count).unwrap_or_default();
-            if is_hopeful
-                && only_rises(part)
-                && self.latitude(target, part).await != Latitude::InOrder
-            {
+            if is_hopeful && only_rises(part) && self.latitude(target, part).await.is_some() {
                 self.update_existing(target, part, fence).await?;
             }
             self.update_in_steps(target, part, fence).await?;

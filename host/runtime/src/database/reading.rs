@@ -16,11 +16,11 @@ use crate::problem::{Problem, Result};
 use crate::server::{Feature, Meaning, Server};
 
 pub(crate) struct Reading {
-    pub(super) database: Arc<Database>,
+    pub(crate) database: Arc<Database>,
     /// The job's own.
     collection: String,
     declared_shard_key: Vec<String>,
-    concern: ReadConcern,
+    pub(super) concern: ReadConcern,
     needs: Needs,
     learnt: Mutex<Learnt>,
 }

@@ -3,6 +3,7 @@
 mod command;
 mod create;
 mod lanes;
+mod parents;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -13,17 +14,16 @@ use futures_util::future::join_all;
 use mongodb::Namespace;
 use mongodb::action::{Action, BulkWrite};
 use mongodb::error::{Error, ErrorKind, PartialBulkWriteResult};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use self::command::{effects, model, send};
+use self::command::{effects, model};
 use self::lanes::lanes;
-pub(super) use self::lanes::{Latitude, key_hashes};
 use super::failure::unconfirmed;
 use super::write::{Open, fenced, pass};
 use super::{Database, Failure, Fate, Target};
 use crate::message::Effect;
 use crate::problem::{Result, problem};
-use crate::server::{Feature, Meaning};
+use crate::server::{Fault, Feature, Meaning};
 use crate::store::Fence;
 use crate::turns::Turn;
 
@@ -38,7 +38,7 @@ impl Database {
     pub(super) async fn update(
         &self,
         target: &Target<'_>,
-        mut open: Vec<Open<'_, Statement>>,
+        open: Vec<Open<'_, Statement>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
         if open.is_empty() {
@@ -48,14 +48,28 @@ impl Database {
         // otherwise land later, over a newer write.
         let turn = timeout(self.connection.timeout, self.updates.take(target.collection)).await;
         let turn = Arc::new(turn.map_err(|_| self.timed_out("timeout-earlier", Fate::Blocked))?);
+        let sent = self.update_in_turn(target, open, &turn, fence).await;
+        // A command whose connection broke may still be on its way, and nothing can recall it.
+        if target.keeps_order && sent.as_ref().is_err_and(|failure| failure.is_unanswered) {
+            sleep(self.connection.timeout).await;
+        }
+        sent
+    }
 
+    async fn update_in_turn(
+        &self,
+        target: &Target<'_>,
+        mut open: Vec<Open<'_, Statement>>,
+        turn: &Arc<Turn>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
         let mostly_creates = &self.strides.of(target.collection).mostly_creates;
         if mostly_creates.load(Relaxed) {
-            self.create(target, &mut open, &turn, fence).await?;
+            self.create(target, &mut open, turn, fence).await?;
         }
         let rest = open.iter_mut().filter(|(_, effect)| effect.is_none());
         let rest = rest.map(|(statement, effect)| (*statement, &mut **effect));
-        self.update_in_lanes(target, rest.collect(), &turn, fence).await?;
+        self.update_in_lanes(target, rest.collect(), turn, fence).await?;
         let has_created =
             |own: &&Open<_>| matches!(own.1, Some(Effect::Updated { upserted: true, .. }));
         mostly_creates.store(2 * open.iter().filter(has_created).count() > open.len(), Relaxed);
@@ -78,7 +92,7 @@ impl Database {
             LANES
         };
         let latitude = match count {
-            1 => Latitude::InOrder,
+            1 => None,
             _ => self.latitude(target, &open).await,
         };
         let lanes = lanes(open, count, latitude)
@@ -136,14 +150,16 @@ impl Database {
         let namespace = Namespace::new(&self.connection.database, target.collection);
         let statements: Vec<_> = open.iter().map(|(statement, _)| (*statement).clone()).collect();
         let turn = turn.clone();
-        let concern = target.concern.clone();
+        let concern = self.concern_for(target).await?;
+        let comparison = self.comparison().await?;
         let session_id = Arc::new(OnceLock::new());
         let started = session_id.clone();
         // The driver wants trees, which each lane builds on a task of its own.
         let sent = self.attempt(|database| {
             fenced(fence, async move {
                 let _turn = turn;
-                let models = statements.iter().map(|statement| model(statement, &namespace));
+                let models =
+                    statements.iter().map(|statement| model(statement, comparison, &namespace));
                 let models: Vec<_> = models.collect::<Result<_, Error>>()?;
                 let mut session =
                     database.client().start_session().causal_consistency(false).await?;
@@ -186,11 +202,11 @@ impl Database {
                 )
             }
         };
-        for (at, (_, effect)) in open.iter_mut().enumerate() {
+        for (at, (statement, effect)) in open.iter_mut().enumerate() {
             if let Some(error) = errors.get(&at) {
                 let failure =
                     self.explain_write(error.code, &error.message, error.details.as_ref());
-                if failure.means(Meaning::WantsOwnCommand) {
+                if failure.means(Meaning::WantsOwnCommand) || needs_parents(statement, &failure) {
                     return Err(failure);
                 }
                 **effect = Some(rejection(failure)?);
@@ -211,16 +227,33 @@ impl Database {
         turn: &Arc<Turn>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let statement = (*statement).clone();
-        let turn = turn.clone();
-        let sent = self.run(|database| {
-            let collection = target.within(&database);
-            fenced(fence, async move {
-                let _turn = turn;
-                send(&statement, &collection).await
+        let concern = self.concern_for(target).await?;
+        let comparison = self.comparison().await?;
+        let send = |with_parents: bool| {
+            let statement = (*statement).clone();
+            let turn = turn.clone();
+            let concern = concern.clone();
+            self.run(move |database| {
+                let collection = target.within(&database, concern);
+                fenced(fence, async move {
+                    let _turn = turn;
+                    match with_parents {
+                        true => parents::send(&statement, comparison, &collection).await,
+                        false => command::send(&statement, comparison, &collection).await,
+                    }
+                })
             })
-        });
-        **effect = Some(sent.await.or_else(rejection)?);
+        };
+        let sent = match send(false).await {
+            Err(failure) if needs_parents(statement, &failure) => match send(true).await {
+                Ok(Effect::Updated { matched: 0, .. }) => Err(failure),
+                // Some services take no pipeline in an update.
+                Err(other) if other.means(Meaning::Unsupported) => Err(failure),
+                sent => sent,
+            },
+            sent => sent,
+        };
+        **effect = Some(sent.or_else(rejection)?);
         Ok(())
     }
 
@@ -242,8 +275,13 @@ impl Database {
 /// Of the lanes' failures, the one that leaves the most in doubt.
 fn gravest(lanes: Vec<Result<(), Failure>>) -> Result<(), Failure> {
     let stalls = lanes.into_iter().filter_map(Result::err);
-    let doubt = |stall: &Failure| (stall.fate.is_in_doubt(), stall.fate == Fate::Unknown);
+    let doubt =
+        |own: &Failure| (own.fate.is_in_doubt(), own.fate == Fate::Unknown, own.is_unanswered);
     stalls.max_by_key(doubt).map_or(Ok(()), Err)
+}
+
+fn needs_parents(statement: &Statement, failure: &Failure) -> bool {
+    failure.means(Meaning::Faulty(Fault::PathBlocked)) && parents::can_send(statement)
 }
 
 fn rejection(failure: Failure) -> Result<Effect, Failure> {

@@ -6,14 +6,19 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
+use eclusa_guard::shared::raw;
 use eclusa_guard::{Action, Statement};
 use mongodb::Collection;
 use mongodb::options::{CollectionOptions, WriteConcern};
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
+use super::time_series::TimeSeries;
 use super::{Database, Failure, Fate, Index};
+use crate::extended_json::show_key;
+use crate::key;
 use crate::message::Effect;
+use crate::problem::problem;
 use crate::store::Fence;
 
 /// The pauses before a write of unknown outcome is sent again, while nothing gets done. They cover
@@ -23,12 +28,16 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(
 /// A collection to write to.
 pub(crate) struct Target<'a> {
     pub(crate) collection: &'a str,
-    /// For updates. Without one they take the connection's.
+    /// In the place of the connection's.
     pub(crate) concern: Option<WriteConcern>,
+    /// Whether a write that lands late could undo a later one.
+    pub(crate) keeps_order: bool,
     /// Whether the statements of one key may be written as one.
     pub(crate) coalesces: bool,
     /// Listed once, when they are first needed. `None` if the server does not tell.
     pub(crate) indexes: OnceCell<Option<Vec<Index>>>,
+    /// Asked once, when an insert is in doubt.
+    pub(crate) time_series: OnceCell<Option<TimeSeries>>,
 }
 
 #[derive(Debug)]
@@ -58,11 +67,22 @@ pub(super) type Open<'a, T> = (&'a T, &'a mut Option<Effect>);
 
 impl<'a> Target<'a> {
     pub(crate) fn new(collection: &'a str) -> Self {
-        Self { collection, concern: None, coalesces: false, indexes: OnceCell::new() }
+        Self {
+            collection,
+            concern: None,
+            keeps_order: false,
+            coalesces: false,
+            indexes: OnceCell::new(),
+            time_series: OnceCell::new(),
+        }
     }
 
-    pub(super) fn within(&self, database: &mongodb::Database) -> Collection<Document> {
-        let options = CollectionOptions::builder().write_concern(self.concern.clone());
+    pub(super) fn within(
+        &self,
+        database: &mongodb::Database,
+        concern: Option<WriteConcern>,
+    ) -> Collection<Document> {
+        let options = CollectionOptions::builder().write_concern(concern);
         database.collection_with_options(self.collection, options.build())
     }
 }
@@ -154,10 +174,9 @@ impl Database {
                 break Some(failure);
             }
         };
-        // The earlier attempt may have applied it, and then what follows it, which is why it fails now.
-        for (write, effect) in writes.iter().zip(&mut effects).filter(|_| in_doubt) {
-            if let (Write::Keyed(_), Some(Effect::Rejected(problem))) = (write, effect) {
-                *problem = problem.clone().reworded("write_refused-resent");
+        for (write, effect) in writes.iter().zip(&mut effects) {
+            if let (Write::Keyed(statement), Some(effect)) = (write, effect) {
+                conclude(statement, effect, in_doubt);
             }
         }
         Written { effects, stall, in_doubt }
@@ -187,13 +206,30 @@ impl Database {
             {
                 updates.push((update, effect));
             }
-            self.insert(target.collection, &mut inserts, in_doubt, fence).await?;
+            self.insert(target, &mut inserts, in_doubt, fence).await?;
             match target.coalesces {
                 true => self.update_coalesced(target, updates, fence).await?,
                 false => self.update_unless_newer(target, updates, fence).await?,
             }
         }
         Ok(())
+    }
+}
+
+/// Makes of the server's reply what the statement's receipt says.
+fn conclude(statement: &Statement, effect: &mut Effect, in_doubt: bool) {
+    match effect {
+        // The earlier attempt may have applied it, and then what follows it, which is why it fails now.
+        Effect::Rejected(problem) if in_doubt => {
+            *problem = problem.clone().reworded("write_refused-resent");
+        }
+        // The earlier attempt may have deleted the document.
+        Effect::Deleted(0) if in_doubt => {}
+        _ if statement.must_match() && effect.is_unmatched() => {
+            let key = show_key(&raw::document(key::values(statement)));
+            *effect = Effect::Rejected(problem!("no_match", key = key));
+        }
+        _ => {}
     }
 }
 

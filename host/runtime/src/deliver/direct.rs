@@ -41,6 +41,8 @@ pub struct Delivered {
     pub totals: Totals,
     /// Why it ended before the input did. It names the lines that were not confirmed.
     pub stopped: Option<Problem>,
+    /// What is wrong with the job, though its messages did not fail.
+    pub warnings: Vec<Problem>,
 }
 
 pub(crate) type Observer<'a> = Box<dyn FnMut(Report) + Send + 'a>;
@@ -83,6 +85,7 @@ impl Direct<'_> {
 
         let mut totals = Totals::default();
         let mut stall = None;
+        let mut mismatch = None;
         let mut unconfirmed = Vec::<(Start, Start)>::new();
         let mut last = Start::default();
         let mut meter =
@@ -118,13 +121,15 @@ impl Direct<'_> {
                 }
                 last = start;
             }
+            mismatch = mismatch.or(outcome.mismatch);
             stall = stall.or(outcome.stall).or(piece.failure);
             if stall.is_some() {
                 halt.cancel();
             }
         }
         meter.flush().await;
-        Ok(Delivered { totals, stopped: stall.map(|stall| stopped(stall, &unconfirmed, last)) })
+        let stopped = stall.map(|stall| stopped(stall, &unconfirmed, last));
+        Ok(Delivered { totals, stopped, warnings: Vec::from_iter(mismatch) })
     }
 }
 

@@ -141,13 +141,15 @@ async fn claim(
 
 async fn attempt(host: Arc<Host>, job: Arc<Job<Sink>>, claim: Claim, _held: Held) -> Settlement {
     wait_out(&job, &claim).await;
-    let Outcome { receipts, numberings, in_doubt, mut stall, resume_at, has_suspect, .. } =
-        deliver(&host, job, &claim, Mode::Outbox).await;
+    let Outcome {
+        receipts, numberings, stamps, in_doubt, mut stall, resume_at, has_suspect, ..
+    } = deliver(&host, job, &claim, Mode::Outbox).await;
     let first_open = receipts.iter().take_while(|receipt| receipt.is_some()).count();
     if let Some(id) = claim.ids.get(first_open).filter(|_| has_suspect) {
         stall = stall.map(|cause| cause.within("message_held", vec![("id", id.to_string())]));
     }
-    Settlement { ids: claim.ids, receipts, numberings, now: claim.now, in_doubt, stall, resume_at }
+    let Claim { ids, now, .. } = claim;
+    Settlement { ids, receipts, numberings, stamps, now, in_doubt, stall, resume_at }
 }
 
 /// Makes a pending message dead. It waits for the batch in flight, which may yet write it.

@@ -9,6 +9,7 @@ use crate::application::{Evidence, Host, Job, Sink, are_too_many};
 use crate::config::Role;
 use crate::message::{Lines, MessageRecord, MessageState};
 use crate::problem::Problem;
+use crate::sandbox::is_intended;
 use crate::store::{Claim, Fence, MessageFilter};
 
 /// Refusals are counted among at least this many messages, if the version has had as many.
@@ -69,8 +70,9 @@ impl Evidence<Sink> for Refusals {
     async fn against(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
         let intents = survey(former, &self.sample, 0..self.problems.len()).await.ok()?;
         let pairs = || self.problems.iter().zip(intents.iter().map(Intent::problem));
-        let worse =
-            Vec::from_iter(pairs().filter_map(|(new, old)| new.as_ref().filter(|_| old.is_none())));
+        let worse = Vec::from_iter(pairs().filter_map(|(new, old)| {
+            new.as_ref().filter(|new| old.is_none() && !is_intended(new))
+        }));
         let better = pairs().filter(|(new, old)| new.is_none() && old.is_some()).count();
         let counts =
             self.has_failed || worse.len() > better && are_too_many(worse.len(), intents.len());

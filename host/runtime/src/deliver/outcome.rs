@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bson::RawBson;
 use jiff::Timestamp;
 
 use super::Mode;
+use super::key_types;
 use super::plan::Plan;
 use crate::application::{Host, Job, Sink};
+use crate::database::Write;
 use crate::message::{Effect, MessageId, Numbering, Receipt};
 use crate::problem::Problem;
 use crate::store::Claim;
@@ -23,6 +26,10 @@ pub(super) struct Outcome {
     pub(super) previews: Vec<Vec<String>>,
     /// For those of them that have been stored in part, now or before.
     pub(super) numberings: HashMap<MessageId, Numbering>,
+    /// The value of `newer` that each item was written with.
+    pub(super) stamps: Vec<(MessageId, u32, RawBson)>,
+    /// Why its keys match no document, if they cannot.
+    pub(super) mismatch: Option<Problem>,
     /// Why the other messages have none.
     pub(super) stall: Option<Problem>,
     pub(super) resume_at: Option<Timestamp>,
@@ -75,11 +82,17 @@ impl Outcome {
         host: &Host,
         job: &Job<Sink>,
         batch: &Claim,
-        plan: Plan,
+        mut plan: Plan,
         yield_at: Option<Instant>,
     ) {
         if self.clears_way {
             return self.receipts.extend(plan.receipts.iter().map(|_| None));
+        }
+        if self.mode != Mode::DryRun
+            && let Err(problem) =
+                plan.amend(host, job, batch, &batch.ids[self.receipts.len()..]).await
+        {
+            return self.stop(problem);
         }
         if self.mode == Mode::Outbox && self.answered < batch.answers.bytes() {
             self.answered = batch.answers.bytes();
@@ -91,7 +104,7 @@ impl Outcome {
                 self.previews.extend(plan.previews());
                 plan.receipts.into_iter().map(Some).collect()
             }
-            Mode::Direct | Mode::Outbox => self.send(job, batch, plan, yield_at).await,
+            Mode::Direct | Mode::Outbox => self.send(host, job, batch, plan, yield_at).await,
         };
         for receipt in receipts.iter_mut().flatten() {
             receipt.rejected.sort_by_key(|rejection| rejection.index);
@@ -102,6 +115,7 @@ impl Outcome {
 
     async fn send(
         &mut self,
+        host: &Host,
         job: &Job<Sink>,
         batch: &Claim,
         plan: Plan,
@@ -113,6 +127,8 @@ impl Outcome {
         self.clears_way = written.has_suspect && !written.rewinds && self.mode == Mode::Outbox;
         self.stall = written.stall;
         self.resume_at = written.resume_at;
+        let mismatch = key_types::check(host, job, &plan.writes, &written.effects).await;
+        self.mismatch = self.mismatch.take().or(mismatch);
 
         let Plan { writes, provenances, receipts, payloads, .. } = plan;
         let mut receipts = Vec::from_iter(receipts.into_iter().map(Some));
@@ -125,6 +141,7 @@ impl Outcome {
             receipts[first..].fill(None);
         }
 
+        let ids = &batch.ids[self.receipts.len()..];
         let mut stored = Vec::new();
         for (at, (provenance, effect)) in provenances.into_iter().zip(written.effects).enumerate() {
             match (&mut receipts[provenance.message], effect) {
@@ -134,12 +151,14 @@ impl Outcome {
                     let is_stored = !matches!(effect, Effect::Rejected(_));
                     if let Some(write) = writes.get(at).filter(|_| is_stored) {
                         stored.push((provenance, write.has_derived_id()));
+                        let stamp = stamp(write, &effect).filter(|_| self.mode == Mode::Outbox);
+                        let id = ids[provenance.message];
+                        self.stamps.extend(stamp.map(|value| (id, provenance.item, value)));
                     }
                     receipt.credit(provenance.item, effect);
                 }
             }
         }
-        let ids = &batch.ids[self.receipts.len()..];
         for (provenance, is_derived) in stored.into_iter().filter(|_| job.transformer.is_some()) {
             let id = ids[provenance.message];
             let receipt = receipts[provenance.message].as_ref();
@@ -150,4 +169,11 @@ impl Outcome {
         }
         receipts
     }
+}
+
+/// The value of `newer` that a write has stored.
+fn stamp(write: &Write, effect: &Effect) -> Option<RawBson> {
+    let Write::Keyed(statement) = write else { return None };
+    let (_, value) = statement.newer()?.iter().flatten().next()?;
+    (!matches!(effect, Effect::Skipped) && !effect.is_unmatched()).then(|| value.into())
 }

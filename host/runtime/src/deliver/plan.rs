@@ -7,7 +7,7 @@ use super::convert::convert;
 use crate::application::{Job, Sink};
 use crate::budget::Held;
 use crate::database::Write;
-use crate::message::{Items, Lines, MessageId, Number, Numbering, Receipt, Rejection};
+use crate::message::{Effect, Items, Lines, MessageId, Number, Numbering, Receipt, Rejection};
 use crate::problem::Problem;
 use crate::sandbox::{Failed, Origin, Writes};
 use crate::store::{Claim, Fence};
@@ -187,6 +187,24 @@ impl Plan {
     /// The messages with a rejection so far.
     pub(super) fn rejected(&self) -> usize {
         self.receipts.iter().filter(|receipt| !receipt.rejected.is_empty()).count()
+    }
+
+    /// Shows `settle` each write with the index of its message. One that it gives an effect is not sent.
+    pub(super) fn settle_early(
+        &mut self,
+        mut settle: impl FnMut(&mut Write, usize) -> Option<Effect>,
+    ) {
+        let all =
+            std::mem::take(&mut self.writes).into_iter().zip(std::mem::take(&mut self.provenances));
+        for (mut write, provenance) in all {
+            match settle(&mut write, provenance.message) {
+                Some(effect) => self.receipts[provenance.message].credit(provenance.item, effect),
+                None => {
+                    self.writes.push(write);
+                    self.provenances.push(provenance);
+                }
+            }
+        }
     }
 
     /// Each message's writes, as JSON text.

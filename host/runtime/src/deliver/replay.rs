@@ -6,14 +6,15 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::drain::{drain, take_lease};
-use super::footprint::{Footprints, Precedence, is_exposed, keys};
-use super::survey::{Intent, survey};
+use super::precedence::{Reviewed, next, review, statement};
+use super::survey::Intent;
 use crate::application::{Host, Job, Sink};
 use crate::config::JobName;
 use crate::database::Write;
-use crate::message::MessageId;
+use crate::key::{Collation, Key};
+use crate::message::{MessageId, Precedence};
 use crate::problem::{Problem, Result, problem};
-use crate::store::{Deed, Page, Pass, Resending, Selection, Span, Standing};
+use crate::store::{Deed, Overwrite, Pass, Selection, Span};
 
 /// The most causes of refusal that are warned of.
 const CAUSES: usize = 10;
@@ -32,7 +33,7 @@ pub struct Replayed {
     /// Those that are left alone, since the present version rejects them or they could do harm. A
     /// warning says why.
     pub refused: u64,
-    /// Later messages that are sent again too, so that their documents end in the newest state.
+    /// Later messages that are sent again too, since a replayed one cannot leave out what they wrote.
     pub followers: u64,
     /// The inserts in all that is sent again. Each takes the place of the document with its `_id`.
     pub inserts: u64,
@@ -52,15 +53,15 @@ pub(crate) enum Extent {
 }
 
 struct Replay<'a> {
-    host: &'a Host,
     job: &'a Job<Sink>,
+    overwrite: Overwrite,
     report: Replayed,
     /// From the newest to the oldest.
     chosen: Vec<MessageId>,
-    /// Whether one of them would undo a part of a later message.
-    needs_followers: bool,
-    /// Those that may be older than a write of which the outbox has no trace.
-    untraced: u64,
+    /// Those of them that undo a part of a later message.
+    conflicting: HashSet<MessageId>,
+    /// Those that may be older than a write that is not known.
+    in_doubt: u64,
     /// The codes and the reasons of the refusals so far.
     causes: HashSet<(String, Option<String>)>,
 }
@@ -69,6 +70,7 @@ pub(crate) async fn replay(
     host: &Arc<Host>,
     name: &JobName,
     selection: Selection,
+    overwrite: Overwrite,
     extent: Extent,
     deed: Deed,
 ) -> Result<Replayed> {
@@ -76,32 +78,35 @@ pub(crate) async fn replay(
     let lease = if extent == Extent::DryRun { None } else { Some(take_lease(host, name).await?) };
     let job = host.sink(name).await?;
     let mut replay = Replay {
-        host,
         job: &job,
+        overwrite,
         report: Replayed::default(),
         chosen: Vec::new(),
-        needs_followers: false,
-        untraced: 0,
+        conflicting: HashSet::new(),
+        in_doubt: 0,
         causes: HashSet::new(),
     };
-    if let Some(pass) = host.store.since_selected(job.queue(), selection).await? {
-        host.budget.within(&name.application, replay.choose(pass.clone())).await?;
-        if replay.needs_followers {
-            host.budget
-                .within(&name.application, replay.add_followers(pass.oldest_first()))
-                .await?;
-        }
+    let choice = review(host, &job, selection.clone(), |message| replay.choose(&message));
+    host.budget.within(&name.application, choice).await?;
+    if !replay.conflicting.is_empty()
+        && let Some(pass) = host.store.since_selected(job.queue(), selection).await?
+    {
+        let followers = replay.add_followers(host, pass.oldest_first());
+        host.budget.within(&name.application, followers).await?;
     }
-    let Replay { mut report, mut chosen, untraced, .. } = replay;
-    report.warnings.extend((untraced > 0).then(|| problem!("replay_overwrites", count = untraced)));
+    let Replay { mut report, mut chosen, in_doubt, .. } = replay;
+    let entry = match overwrite {
+        Overwrite::Nothing => "replay_overwrites-refused",
+        _ => "replay_overwrites",
+    };
+    report.warnings.extend((in_doubt > 0).then(|| problem!(entry, job = name, count = in_doubt)));
     let collection = &job.config.collection;
     if report.inserts > 0 && job.database.kind(collection).await?.as_deref() == Some("timeseries") {
         return Err(problem!("collection_unfit-replay", name = collection));
     }
     let Some(lease) = lease else { return Ok(report) };
 
-    let pending = Vec::from_iter(chosen.iter().map(|id| (*id, Resending::Pending)));
-    host.store.resend(&pending, &deed, &lease.fence()).await?;
+    host.store.resend(&chosen, overwrite, &deed, &lease.fence()).await?;
     drop(lease);
     host.metrics.replayed(name, chosen.len() as u64);
     host.announce(&job.queue());
@@ -116,83 +121,71 @@ pub(crate) async fn replay(
 }
 
 impl Replay<'_> {
-    async fn choose(&mut self, mut pass: Pass) -> Result<()> {
-        let mut later = Footprints::default();
-        while let Some((page, intents)) = self.next(&mut pass).await? {
-            for ((id, standing), intent) in
-                page.batch.ids.into_iter().zip(page.standings).zip(intents).rev()
-            {
-                self.report.messages += u64::from(standing.is_selected);
-                match (self.objection(&intent, standing, &later), later.precedence(&intent.writes))
-                {
-                    _ if !standing.is_selected => later.add(&intent),
-                    (_, Precedence::Superseded) if intent.rejected.is_empty() => {
-                        self.report.superseded += 1
-                    }
-                    (Some(objection), _) => {
-                        self.refuse(id, objection);
-                        later.add(&intent);
-                    }
-                    (None, precedence) => {
-                        self.needs_followers |= precedence == Precedence::Overtaken;
-                        self.untraced +=
-                            u64::from(!standing.is_traced && intent.writes.iter().any(is_exposed));
-                        self.report.replayed += 1;
-                        self.report.inserts += inserts(&intent);
-                        self.chosen.push(id);
-                    }
-                }
+    /// Says whether the message is sent again.
+    fn choose(&mut self, message: &Reviewed) -> bool {
+        let Reviewed { id, intent, .. } = *message;
+        let has = |is_it: fn(Precedence) -> bool| message.precedences().any(is_it);
+        self.report.messages += 1;
+        if intent.rejected.is_empty()
+            && !intent.writes.is_empty()
+            && !has(|own| own != Precedence::Superseded)
+        {
+            self.report.superseded += 1;
+            return false;
+        }
+        if let Some(objection) = self.objection(message) {
+            self.refuse(id, objection);
+            return false;
+        }
+        if has(|own| matches!(own, Precedence::Unknown(_))) {
+            self.in_doubt += 1;
+            if self.overwrite == Overwrite::Nothing {
+                self.report.refused += 1;
+                return false;
             }
         }
-        Ok(())
+        self.conflicting.extend(has(|own| own == Precedence::Conflicting).then_some(id));
+        self.report.replayed += 1;
+        self.report.inserts += inserts(intent);
+        self.chosen.push(id);
+        true
     }
 
-    /// Adds each message that wrote to a document after one that is sent again.
-    async fn add_followers(&mut self, mut pass: Pass) -> Result<()> {
+    /// Adds each message that wrote to a document after one that undoes a part of it.
+    async fn add_followers(&mut self, host: &Host, mut pass: Pass) -> Result<()> {
+        let is_collated = self.job.database.is_collated(&self.job.config.collection).await?;
+        let collation = if is_collated { Collation::Unknown } else { Collation::Simple };
         let selected = HashSet::<_>::from_iter(std::mem::take(&mut self.chosen));
         let mut rewound = HashSet::new();
-        while let Some((page, intents)) = self.next(&mut pass).await? {
+        while let Some((page, intents)) = next(host, self.job, &mut pass).await? {
             for (id, intent) in page.batch.ids.into_iter().zip(intents) {
-                if !selected.contains(&id) {
-                    if !keys(&intent.writes).any(|key| rewound.contains(&key)) {
-                        continue;
-                    }
+                let statements = intent.writes.iter().filter_map(statement);
+                let groups = statements.map(|own| Key::of_statement(&own, &collation).group);
+                let follows = groups.clone().any(|group| rewound.contains(&group));
+                if follows || self.conflicting.contains(&id) {
+                    rewound.extend(groups);
+                }
+                if follows && !selected.contains(&id) {
                     self.report.followers += 1;
                     self.report.inserts += inserts(&intent);
                 }
-                rewound.extend(keys(&intent.writes));
-                self.chosen.push(id);
+                self.chosen.extend((follows || selected.contains(&id)).then_some(id));
             }
         }
         self.chosen.reverse();
         Ok(())
     }
 
-    async fn next(&self, pass: &mut Pass) -> Result<Option<(Page, Vec<Intent>)>> {
-        let Some(page) = self.host.store.next_page(pass).await? else { return Ok(None) };
-        let intents = survey(self.job, &page.batch, 0..page.standings.len()).await?;
-        Ok(Some((page, intents)))
-    }
-
-    /// Why a message cannot be sent again without harm, if it cannot.
-    fn objection(
-        &self,
-        intent: &Intent,
-        standing: Standing,
-        later: &Footprints,
-    ) -> Option<Problem> {
+    /// Why a message cannot be sent again at all, if it cannot.
+    fn objection(&self, Reviewed { intent, standing, .. }: &Reviewed) -> Option<Problem> {
         // Its derived `_id`s would no longer fall on the documents that it has stored.
         let count = intent.writes.len() as u64;
         let stored = standing.documents;
         let has_shifted = count < stored
             || count > stored && standing.is_of_format_1 && self.job.transformer.is_some();
-        if let Some(problem) = intent.problem() {
-            Some(problem.clone())
-        } else if has_shifted && intent.writes.iter().any(Write::has_derived_id) {
-            Some(problem!("replay_partial-count", count = count, stored = stored))
-        } else {
-            later.may_miss(&intent.writes).then(|| problem!("replay_partial-unseen"))
-        }
+        let is_unfit = has_shifted && intent.writes.iter().any(Write::has_derived_id);
+        let shifted = || problem!("replay_partial-count", count = count, stored = stored);
+        intent.problem().cloned().or_else(|| is_unfit.then(shifted))
     }
 
     /// Warns of the first for each cause.

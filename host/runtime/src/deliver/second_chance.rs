@@ -4,13 +4,11 @@ use std::sync::atomic::Ordering;
 
 use serde_json::json;
 
-use super::footprint::{Footprints, Precedence, is_exposed};
-use super::survey::survey;
+use super::precedence::review;
 use crate::application::{Host, Job, Sink};
-use crate::database::Write;
-use crate::message::{MessageState, Receipt, Totals};
+use crate::message::MessageState;
 use crate::problem::Result;
-use crate::store::{Deed, Fence, ITSELF, Page, Resending, Selection};
+use crate::store::{Deed, Fence, ITSELF, Overwrite, Selection};
 
 /// A second chance comes with a change to the application, so a job looks for one only once.
 /// The fence is that of the delivery's lease.
@@ -39,44 +37,22 @@ pub(super) async fn look_back(host: &Host, job: &Job<Sink>, fence: &Fence) -> Re
 
 async fn give(host: &Host, former: &Job<Sink>, failed: &str, fence: &Fence) -> Result<()> {
     let dead = Selection { plugin: Some(failed.into()), ..Selection::in_state(MessageState::Dead) };
-    let Some(mut pass) = host.store.since_selected(former.queue(), dead).await? else {
-        return Ok(());
-    };
-    let mut later = Footprints::default();
     let mut chosen = Vec::new();
     let mut left = 0;
-    let mut totals = Totals::default();
-    while let Some(Page { batch, standings, .. }) = host.store.next_page(&mut pass).await? {
-        let intents = survey(former, &batch, 0..batch.ids.len()).await?;
-        for ((id, standing), intent) in batch.ids.into_iter().zip(standings).zip(intents).rev() {
-            if standing.is_selected && intent.rejected.is_empty() {
-                // A late insert finds its `_id` taken, and overwrites nothing.
-                let overwrites =
-                    |write: &Write| matches!(write, Write::Keyed(_)) && is_exposed(write);
-                let is_seen = standing.is_traced && !later.may_miss(&intent.writes);
-                let is_safe = is_seen || !intent.writes.iter().any(overwrites);
-                match later.precedence(&intent.writes) {
-                    Precedence::Free if is_safe => {
-                        chosen.push((id, Resending::Pending));
-                        continue;
-                    }
-                    Precedence::Superseded => {
-                        let receipt =
-                            Receipt { skipped: intent.writes.len() as u64, ..Receipt::default() };
-                        totals.add(Some(&receipt));
-                        chosen.push((id, Resending::Settled(receipt, former.label())));
-                    }
-                    _ => left += 1,
-                }
-            }
-            if standing.has_written {
-                later.add(&intent);
-            }
-        }
+    review(host, former, dead, |message| {
+        let is_taken = message.intent.rejected.is_empty();
+        let is_safe = message.precedences().all(|own| own.objection().is_none());
+        chosen.extend((is_taken && is_safe).then_some(message.id));
+        left += u64::from(is_taken && !is_safe);
+        is_taken && is_safe
+    })
+    .await?;
+    if chosen.is_empty() && left == 0 {
+        return Ok(());
     }
     let deed = Deed::new(ITSELF, "message.retry").within(&former.config.name);
-    host.store.resend(&chosen, &deed.after(json!({ "plugin": failed })), fence).await?;
-    host.metrics.delivered(&former.config.name, totals);
+    let deed = deed.after(json!({ "plugin": failed }));
+    host.store.resend(&chosen, Overwrite::Nothing, &deed, fence).await?;
     let job = former.config.name.to_string();
     tracing::warn!(
         job,

@@ -97,7 +97,8 @@ impl Job<Sink> {
         match &self.step {
             Sink::Collection(_) => {
                 let coalesces = self.step.has(Trait::Coalesces);
-                let target = Target { coalesces, ..Target::new(&self.config.collection) };
+                let target =
+                    Target { coalesces, keeps_order: true, ..Target::new(&self.config.collection) };
                 let written = self.database.write(&target, &plan.writes, in_doubt, fence).await;
                 let is_unexplained =
                     |stall: &crate::database::Failure| stall.fate == Fate::Unexplained;

@@ -16,6 +16,8 @@ use crate::webhook::Post;
 #[derive(Default)]
 pub(crate) struct Intent {
     pub(crate) writes: Vec<Write>,
+    /// For each of those, the index that its receipt gives.
+    pub(crate) items: Vec<u32>,
     pub(crate) posts: Vec<Post>,
     pub(crate) rejected: Vec<Rejection>,
 }
@@ -51,6 +53,7 @@ pub(crate) async fn survey(
                 intents.extend(receipts.into_iter().map(intent));
                 for (write, provenance) in writes.into_iter().zip(&provenances) {
                     intents[first + provenance.message].writes.push(write);
+                    intents[first + provenance.message].items.push(provenance.item);
                 }
                 for (post, provenance) in posts.into_iter().zip(&provenances) {
                     intents[first + provenance.message].posts.push(post);

@@ -21,6 +21,13 @@ pub(crate) enum Effect {
     Rejected(Problem),
 }
 
+impl Effect {
+    /// Whether a keyed write found no document, and made none.
+    pub(crate) fn is_unmatched(&self) -> bool {
+        matches!(self, Self::Updated { matched: 0, upserted: false, .. } | Self::Deleted(0))
+    }
+}
+
 impl Receipt {
     /// Counts what became of the item at `index`.
     pub(crate) fn credit(&mut self, index: u32, effect: Effect) {

@@ -43,9 +43,7 @@ impl Catalogue {
         entry: &str,
         facts: &Map<String, Value>,
     ) -> Option<Text> {
-        let bundles =
-            self.bundles.get_or_init(|| Language::ALL.map(|language| self.parse(language)));
-        let choices = [language, Language::English].map(|language| &bundles[language as usize]);
+        let choices = [language, Language::English].map(|language| self.bundle(language));
         let (bundle, message) = choices.iter().find_map(|b| Some((b, b.get_message(entry)?)))?;
 
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -56,6 +54,14 @@ impl Catalogue {
         };
         let hint = message.get_attribute("hint").map(|hint| format(hint.value()));
         Some(Text { message: format(message.value()?), hint })
+    }
+
+    pub(super) fn has(&self, entry: &str) -> bool {
+        self.bundle(Language::English).has_message(entry)
+    }
+
+    fn bundle(&self, language: Language) -> &Bundle {
+        &self.bundles.get_or_init(|| Language::ALL.map(|own| self.parse(own)))[language as usize]
     }
 
     fn parse(&self, language: Language) -> Bundle {

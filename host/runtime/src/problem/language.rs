@@ -1,4 +1,3 @@
-use std::borrow::Cow;
 use std::cell::Cell;
 
 use serde::{Serialize, Serializer};
@@ -17,11 +16,17 @@ pub enum Language {
 thread_local! {
     /// Serde has no way to pass a context down to the problems within a value.
     static SERIALIZING_IN: Cell<Language> = const { Cell::new(Language::English) };
-    static REWORDING: Cell<Option<Reword>> = const { Cell::new(None) };
+    static READER: Cell<Option<Reader>> = const { Cell::new(None) };
 }
 
-/// Makes a hint fit a reader who is not at a terminal.
-pub(crate) type Reword = fn(&str) -> String;
+/// Somebody who reads problems, and is not at a terminal.
+#[derive(Clone, Copy, Debug)]
+pub struct Reader {
+    /// Makes a hint fit.
+    pub reword: fn(&str) -> String,
+    /// Whether a problem may quote a document or a payload.
+    pub sees_values: bool,
+}
 
 impl Language {
     pub(crate) const ALL: [Self; 2] = [Self::English, Self::Portuguese];
@@ -53,16 +58,18 @@ impl Language {
     }
 }
 
-/// Has every problem that `work` serialises pass its hint through `reword`.
-pub fn rewording<T>(reword: Reword, work: impl FnOnce() -> T) -> T {
-    let outer = REWORDING.replace(Some(reword));
-    let done = work();
-    REWORDING.set(outer);
-    done
+impl Reader {
+    /// Has every problem that `work` serialises worded for this reader.
+    pub fn serve<T>(self, work: impl FnOnce() -> T) -> T {
+        let outer = READER.replace(Some(self));
+        let done = work();
+        READER.set(outer);
+        done
+    }
 }
 
-pub(super) fn reworded(hint: &str) -> Cow<'_, str> {
-    REWORDING.get().map_or(hint.into(), |reword| reword(hint).into())
+pub(super) fn reader() -> Option<Reader> {
+    READER.get()
 }
 
 struct Localized<T>(Language, T);

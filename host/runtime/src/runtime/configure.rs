@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use reqwest::Url;
+use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::Runtime;
 use super::draft::{Draft, ItemChange};
-use crate::config::{BUILT_IN, Configuration, JobName, Origin, Section, not_found};
+use crate::config::{
+    Application, BUILT_IN, Configuration, JobName, Origin, Section, WebhookSecret, hidden,
+    not_found,
+};
 use crate::plugin::{Manifest, digest};
 use crate::problem::{Problem, Result, problem};
 use crate::store::{ApplicationRow, Definitions};
@@ -75,13 +80,20 @@ impl Runtime {
         Draft::open(self, true).await?.apply(configuration).await
     }
 
-    /// The whole configuration without its passwords, in a form that `apply` takes back.
+    /// The whole configuration without its passwords, in a form that `apply` takes back. Of a
+    /// webhook's URL it hides the values of the query, and the path unless that is only plain words.
     pub async fn export(&self) -> Result<Configuration> {
         let stored = self.host.store.definitions().await?;
         let connections: Map<_, _> =
             stored.connections.into_iter().map(|(name, row)| (name, row.definition)).collect();
-        let applications: Map<_, _> =
-            stored.applications.iter().map(|(name, row)| (name.clone(), shown(row))).collect();
+        let mut applications = Map::new();
+        for (name, row) in &stored.applications {
+            let mut definition = shown(row);
+            for (job, url) in self.urls(name, row).filter(|(_, url)| hidden::has_plain_path(url)) {
+                hidden::show_path(&mut definition[Section::Webhooks.key()][job], &url);
+            }
+            applications.insert(name.clone(), definition);
+        }
         let root = [
             ("connections".into(), connections.into()),
             ("applications".into(), applications.into()),
@@ -89,9 +101,35 @@ impl Runtime {
         Ok(Configuration { root: root.into_iter().collect(), origin: Origin::Caller })
     }
 
-    /// One item.
+    /// One item. Of a webhook's URL it hides the values of the query.
     pub async fn get(&self, item: &Item) -> Result<Definition> {
-        item.find(&self.host.store.definitions().await?)
+        let stored = self.host.store.definitions().await?;
+        let mut found = item.find(&stored)?;
+        let Some((name, row)) = item.application(&stored) else { return Ok(found) };
+        for (job, url) in self.urls(name, row) {
+            match item {
+                Item::Application(_) => {
+                    hidden::show_path(&mut found.value[Section::Webhooks.key()][job], &url)
+                }
+                Item::Webhook(own) if *own == format!("{name}/{job}") => {
+                    hidden::show_path(&mut found.value, &url)
+                }
+                _ => {}
+            }
+        }
+        Ok(found)
+    }
+
+    /// By webhook, each `url` that is stored encrypted and can be read.
+    fn urls(&self, application: &str, row: &ApplicationRow) -> impl Iterator<Item = (String, Url)> {
+        let saved =
+            (!row.secrets.is_empty()).then(|| Application::read(application, &row.definition));
+        let jobs = saved.into_iter().flatten().flat_map(|application| application.jobs);
+        jobs.filter_map(move |job| {
+            let account = job.webhook()?.account(&job.name, &WebhookSecret::Url);
+            let url = self.host.key.load().ok()?.open(row.secrets.get(&account)?, &account).ok()?;
+            Some((job.name.job, url.expose_secret().parse().ok()?))
+        })
     }
 
     /// Starts to put or to delete one item.
@@ -116,7 +154,7 @@ impl Edit<'_> {
         Self { must_be_new: true, ..self }
     }
 
-    /// Creates or replaces the item.
+    /// Creates or replaces the item. An application keeps each table of jobs that is not given.
     pub async fn put(self, definition: Value) -> Result<Applied> {
         let mut draft = self.draft().await?;
         let name = self.item.name();
@@ -196,6 +234,13 @@ impl Item {
         })
     }
 
+    /// The one that it is, or that it belongs to.
+    fn application<'a>(&self, stored: &'a Definitions) -> Option<(&'a String, &'a ApplicationRow)> {
+        let name =
+            self.name().split('/').next().filter(|_| !matches!(self, Self::Connection(_)))?;
+        stored.applications.get_key_value(name)
+    }
+
     fn find(&self, stored: &Definitions) -> Result<Definition> {
         let value = match (self, self.job()?) {
             (Self::Connection(name), _) => stored.connection(name)?.definition.clone(),
@@ -207,15 +252,27 @@ impl Item {
             }
             (_, None) => shown(stored.application(self.name())?),
         };
-        let revision = digest(value.to_string().as_bytes())[..16].to_owned();
+        // What is hidden counts too, in its encrypted form, which gives nothing away.
+        let own = [format!("{} ", self.name()), format!("{}/", self.name())];
+        let secrets = self.application(stored).into_iter().flat_map(|(_, row)| &row.secrets);
+        let secrets = secrets.filter(|(account, _)| own.iter().any(|own| account.starts_with(own)));
+        let mut bytes = value.to_string().into_bytes();
+        secrets.for_each(|(_, sealed)| bytes.extend(&sealed.bytes));
+        let revision = digest(&bytes)[..16].to_owned();
         Ok(Definition { value, revision })
     }
 }
 
 /// Undoes [`shown`] for a definition that was read and put back. A version that only repeats the
-/// one in use is no new wish, and must not make the configuration file's look like one.
+/// one in use is no new wish, and must not make the configuration file's look like one. Nor is a
+/// table of jobs that is left out a wish to delete them.
 fn as_asked(mut definition: Value, stored: Option<&ApplicationRow>) -> Value {
-    let Some(row) = stored else { return definition };
+    let Some(row) = stored.filter(|_| definition.is_object()) else { return definition };
+    for key in Section::ALL.map(Section::key) {
+        if let Some(jobs) = row.definition.get(key).filter(|_| definition[key].is_null()) {
+            definition[key] = jobs.clone();
+        }
+    }
     let versions = definition.get_mut("versions").and_then(Value::as_object_mut);
     for (plugin, version) in versions.into_iter().flatten() {
         let is_in_use = row.pins.get(plugin).is_some_and(|pin| *version == pin.version.to_string());

@@ -8,7 +8,7 @@ mod service;
 mod version;
 mod webhook;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -16,7 +16,9 @@ pub use self::changes::ItemChange;
 use self::secret::NewSecret;
 use super::{Applied, Runtime};
 use crate::application::{Host, Step};
-use crate::config::{self, Application, Configuration, JobName, Origin, Role, Section, Table};
+use crate::config::{
+    self, Application, BUILT_IN, Configuration, JobName, Origin, Role, Section, Table,
+};
 use crate::problem::{Problem, Result};
 use crate::sandbox::{Severity, Verdict};
 use crate::store::{ApplicationRow, Change, Definitions, Lease, Pin, Swap};
@@ -92,6 +94,7 @@ impl<'a> Draft<'a> {
         origin: &Origin,
     ) -> Result<()> {
         let given = self.take_webhook_secrets(name, &mut definition, origin)?;
+        let kept_formats = self.keep_formats(name, &mut definition);
         let application = Application::read(name, &definition)?;
         let secrets = self.put_webhook_secrets(&application, given)?;
         let field = format!("applications.{name}");
@@ -112,10 +115,43 @@ impl<'a> Draft<'a> {
         }
         let former = self.before.applications.get(name);
         let (revision, saved_at) = former.map_or((0, None), |row| (row.revision, row.saved_at));
-        let row = ApplicationRow { definition, connection, pins, revision, saved_at, secrets };
+        let row = ApplicationRow {
+            definition,
+            connection,
+            pins,
+            revision,
+            saved_at,
+            secrets,
+            kept_formats,
+        };
         self.stored.applications.insert(name.to_owned(), row);
         self.applied.applications.push(name.to_owned());
         Problem::join(problems)
+    }
+
+    /// Puts back each `format` that an upgrade has set and the definition leaves out. Gives the
+    /// collectors that still have theirs from the upgrade.
+    fn keep_formats(&self, application: &str, definition: &mut Value) -> BTreeSet<String> {
+        let former = self.before.applications.get(application);
+        let mut kept = former.map(|row| row.kept_formats.clone()).unwrap_or_default();
+        kept.retain(|job| {
+            let collectors = definition.get_mut(Section::Collectors.key());
+            let Some(keys) = collectors.and_then(|all| all.get_mut(job)?.as_object_mut()) else {
+                return !self.change.forgotten.contains(&JobName::new(application, job));
+            };
+            if keys
+                .get("plugin")
+                .and_then(Value::as_str)
+                .is_some_and(|own| !["", BUILT_IN].contains(&own))
+            {
+                return false;
+            }
+            if Table::new(keys).get("format").is_none() {
+                keys.insert("format".into(), "simple".into());
+            }
+            keys["format"] == "simple"
+        });
+        kept
     }
 
     /// Has a plugin accept its part in a job and, if this change swaps it, the job's checkpoints.

@@ -169,6 +169,7 @@ impl Circumstances {
         &self,
         job: &Job,
         status: &DeliveryStatus,
+        mismatch: Option<(Problem, Timestamp)>,
         keep_alive: Option<&KeepAlive>,
     ) -> Health {
         let DeliveryStatus { backlog, rate, .. } = status;
@@ -182,6 +183,7 @@ impl Circumstances {
         let wrong = (self.store.clone())
             .or_else(|| self.full(&Queue { role: Role::Delivery, job: job.name.clone() }))
             .or_else(|| job.enabled.then(stopped).flatten())
+            .or_else(|| mismatch.map(|(problem, since)| Health::wrong(problem, Some(since))))
             .or_else(|| dead(job, backlog));
         wrong.unwrap_or(Health::unless_wrong(job.enabled && rate.is_known))
     }

@@ -1,6 +1,5 @@
 //! The outbox, as its readers and its operators use it.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::broadcast::Receiver;
@@ -11,7 +10,7 @@ use crate::budget::Held;
 use crate::collect::VISIBILITY;
 use crate::config::{JobName, Role};
 use crate::message::{Message, MessageId, MessageRecord, MessageState, Receipt};
-use crate::problem::{Problem, Result, excerpt, problem};
+use crate::problem::{Result, excerpt, problem};
 use crate::store::{Cause, Discarded, Found, MessageFilter, Queue, Remedy, Span};
 
 /// How often a waiting caller asks the store, for what another process has done.
@@ -48,7 +47,10 @@ impl Discard<'_> {
         if filter.text.as_deref() == Some("") {
             return Err(problem!("request_invalid-empty_text"));
         }
-        self.runtime.remedy(filter, Remedy::Discard { marks: self.marks }, "message.discard").await
+        let Self { runtime, marks } = self;
+        runtime.expect_jobs(&filter).await?;
+        let deed = runtime.deed("message.discard");
+        runtime.host.store.remedy(filter.remedied(), Remedy::Discard { marks }, deed).await
     }
 }
 
@@ -166,44 +168,6 @@ impl Runtime {
         self.host.store.causes(filter).await
     }
 
-    /// Makes a dead message pending again, or lets one go that a restore has left in doubt.
-    pub async fn retry(&self, id: MessageId) -> Result<MessageRecord> {
-        self.host.store.retry(id, self.deed("message.retry")).await?;
-        let record = self.host.store.message(id).await?;
-        self.host.announce(&Queue { role: record.role, job: record.job.parse()? });
-        Ok(record)
-    }
-
-    /// Makes all of a job's dead messages pending again, and counts them.
-    pub async fn retry_all(&self, delivery: &str) -> Result<u64> {
-        self.retry_matching(MessageFilter {
-            job: Some(delivery.into()),
-            ..MessageFilter::default()
-        })
-        .await
-    }
-
-    /// Makes the dead messages that pass a filter pending again, whatever its `limit`, and counts
-    /// them. With the code `message_in_doubt` it lets those go instead that a restore has held.
-    pub async fn retry_matching(&self, filter: MessageFilter) -> Result<u64> {
-        Ok(self.remedy(filter.retriable()?, Remedy::Retry, "message.retry").await?.count)
-    }
-
-    /// Warns of what [`retry_matching`](Self::retry_matching) would write over, and changes nothing.
-    pub async fn check_retry(&self, filter: MessageFilter) -> Result<Vec<Problem>> {
-        let filter = filter.remedied();
-        let causes = self.causes(filter.clone()).await?;
-        let mut warnings = Vec::new();
-        for name in BTreeSet::from_iter(causes.into_iter().map(|cause| cause.job)) {
-            let name: JobName = name.parse()?;
-            // A collector's messages, and those of a job that is gone or broken, write nothing now.
-            let Ok(job) = self.host.sink(&name).await else { continue };
-            let found = crate::deliver::overwrites(&self.host, &job, filter.clone());
-            warnings.extend(self.host.budget.within(&name.application, found).await?);
-        }
-        Ok(warnings)
-    }
-
     /// Makes a delivery's pending message dead, so that those behind it can go on. It keeps its
     /// payload, and can be retried.
     pub async fn fail(&self, id: MessageId) -> Result<MessageRecord> {
@@ -243,16 +207,6 @@ impl Runtime {
         Discard { runtime: self, marks: false }
     }
 
-    async fn remedy(
-        &self,
-        filter: MessageFilter,
-        remedy: Remedy,
-        action: &str,
-    ) -> Result<Discarded> {
-        self.expect_jobs(&filter).await?;
-        self.host.store.remedy(filter.remedied(), remedy, self.deed(action)).await
-    }
-
     /// Writes the messages that are now pending for a delivery, without [`serve`](Self::serve).
     pub async fn flush(&self, delivery: &str) -> Result<()> {
         crate::deliver::drain(&self.host, &delivery.parse()?, |_, _| {}).await
@@ -260,7 +214,7 @@ impl Runtime {
 
     /// A misspelt name must not pass for a job with no messages. One that was removed may still
     /// have some.
-    async fn expect_jobs(&self, filter: &MessageFilter) -> Result<()> {
+    pub(super) async fn expect_jobs(&self, filter: &MessageFilter) -> Result<()> {
         filter.source.iter().try_for_each(|source| source.parse::<JobName>().map(drop))?;
         let Some(job) = &filter.job else { return Ok(()) };
         let name: JobName = job.parse()?;

@@ -155,7 +155,7 @@ async fn collect(
 
     let mut output = Vec::new();
     while let Some(batch) = shadow.next().await? {
-        output.extend(payloads(&batch.messages));
+        output.extend(payloads(&batch.payloads.lines));
     }
     Ok(Rehearsed {
         output,

@@ -5,7 +5,7 @@ use crate::application::FRESH;
 use crate::deliver::{self, Extent, Replayed};
 use crate::message::MessageState;
 use crate::problem::Result;
-use crate::store::{MessageFilter, Selection};
+use crate::store::{MessageFilter, Overwrite, Selection};
 
 /// A delivery's delivered messages, about to go through its present plugins again.
 ///
@@ -17,12 +17,14 @@ pub struct Replay<'a> {
     runtime: &'a Runtime,
     job: &'a str,
     selection: Selection,
+    overwrite: Overwrite,
 }
 
 impl Runtime {
     /// Prepares to replay what the delivery `application/job` has delivered and still retains.
     pub fn replay<'a>(&'a self, job: &'a str) -> Replay<'a> {
-        Replay { runtime: self, job, selection: Selection::in_state(MessageState::Delivered) }
+        let selection = Selection::in_state(MessageState::Delivered);
+        Replay { runtime: self, job, selection, overwrite: Overwrite::Nothing }
     }
 }
 
@@ -57,6 +59,11 @@ impl Replay<'_> {
         self
     }
 
+    /// Also replays those that may be older than a write that is not known.
+    pub fn overwrite(self, overwrites: bool) -> Self {
+        Self { overwrite: if overwrites { Overwrite::Unknown } else { Overwrite::Nothing }, ..self }
+    }
+
     /// Says what it would do, and changes nothing.
     pub async fn dry_run(self) -> Result<Replayed> {
         self.go(Extent::DryRun).await
@@ -75,10 +82,14 @@ impl Replay<'_> {
     async fn go(self, extent: Extent) -> Result<Replayed> {
         // Just after a rollback, another process would give the messages to the wrong version again.
         tokio::time::sleep(FRESH).await;
-        let Selection { plugin, filter } = &self.selection;
+        let Selection { plugin, filter, .. } = &self.selection;
         let mut asked = MessageFilter { state: None, ..filter.clone() }.describe();
         asked["plugin"] = plugin.as_deref().into();
+        if self.overwrite != Overwrite::Nothing {
+            asked["overwrite"] = true.into();
+        }
         let deed = self.runtime.deed("message.replay").within(self.job).after(asked);
-        deliver::replay(&self.runtime.host, &self.job.parse()?, self.selection, extent, deed).await
+        let Self { runtime, job, selection, overwrite } = self;
+        deliver::replay(&runtime.host, &job.parse()?, selection, overwrite, extent, deed).await
     }
 }

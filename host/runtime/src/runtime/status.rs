@@ -173,7 +173,8 @@ impl Runtime {
                 collectors.push(status);
             } else {
                 let mut status = DeliveryStatus { name, enabled, health, rate, backlog };
-                status.health = now.of_delivery(job, &status, keep_alive.as_ref());
+                let mismatch = store.key_mismatch(&job.name).await?;
+                status.health = now.of_delivery(job, &status, mismatch, keep_alive.as_ref());
                 if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }.push(status);
             }
         }

@@ -22,7 +22,8 @@ impl Builder {
     /// the store, and unless it `replaces` what is there, it must be empty.
     ///
     /// The messages that were pending may have been written since. They hold their queues up with
-    /// `message_in_doubt`, until they are retried or discarded.
+    /// `message_in_doubt`, until they are retried or discarded. A token works only if it did in the
+    /// store that is replaced, or once it is [confirmed](super::Runtime::confirm_token).
     pub async fn restore_store(self, file: impl AsRef<Path>, replaces: bool) -> Result<Restored> {
         let Self { folder, store, .. } = &self;
         Store::restore(

@@ -68,7 +68,8 @@ impl Runtime {
             end.ok_or_else(|| problem!("config_invalid-lifetime").under("expires"))
         };
         let expires_at = lifetime.map(end).transpose()?;
-        let details = Token { name: name.to_owned(), role, scope, created_at, expires_at };
+        let details =
+            Token { name: name.to_owned(), role, scope, created_at, expires_at, confirmed: true };
         let token = format!("{PREFIX}{}", hex::encode(crate::secret::random::<32>()?));
         let deed = self.deed("token.create").of(name);
         let editing = self.host.editing().await?;
@@ -91,7 +92,12 @@ impl Runtime {
         Ok(())
     }
 
-    /// The token that has this secret, unless it was revoked or has expired.
+    /// Lets a token work again that came from a backup.
+    pub async fn confirm_token(&self, name: &str) -> Result<Token> {
+        self.host.store.confirm_token(name, self.deed("token.confirm").of(name)).await
+    }
+
+    /// The token that has this secret, unless it was revoked, has expired or awaits confirmation.
     pub async fn authenticate(&self, secret: &str) -> Result<Option<Token>> {
         if !secret.starts_with(PREFIX) {
             return Ok(None);
@@ -102,7 +108,7 @@ impl Runtime {
         let token = match known {
             Some((_, token)) => Some(token),
             None => {
-                let token = self.host.store.token(hash.clone()).await?;
+                let token = self.host.store.token(hash.clone()).await?.filter(|own| own.confirmed);
                 self.tokens.0.lock().extend(token.clone().map(|token| (hash, (asked_at, token))));
                 token
             }

@@ -1,5 +1,7 @@
 //! Brings a store to this release: its format, and its applications' built-in plugin.
 
+mod application;
+
 use jiff::Timestamp;
 
 use crate::application::Host;
@@ -23,7 +25,8 @@ impl Upgrade {
             if !self.is_allowed(store).await? {
                 return Ok(());
             }
-            store.upgrade().await?;
+            let key = application::key(host).await?;
+            store.upgrade(move |name, row| application::convert(name, row, key.as_ref())).await?;
         }
         let own = register(host).await?;
         let is_due = match store.built_in(BUILT_IN).await? {

@@ -117,7 +117,7 @@ impl Call {
         let log = Log::new(caller);
         caller.usage.calls.inc();
         let mut wasi = WasiCtx::builder();
-        wasi.stdout(log.clone()).stderr(log.clone()).max_random_size(RANDOM_BYTES);
+        wasi.stdout(log.clone()).stderr(log.standard_error()).max_random_size(RANDOM_BYTES);
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
         let mut table = ResourceTable::new();
         table.set_max_capacity(HANDLES + limits.cursors);
@@ -174,7 +174,7 @@ impl Call {
         }
     }
 
-    /// `output` is the last that the guest printed.
+    /// `output` is the guest's own report of its crash.
     fn cut_short(&self, trap: &wasmtime::Error, output: String) -> Failed {
         let cause = trap.root_cause().to_string();
         if let Some(interruption) = trap.downcast_ref() {

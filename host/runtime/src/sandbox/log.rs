@@ -14,14 +14,22 @@ use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 use super::Caller;
 use super::wit::runtime::Level;
 
-/// The end of the standard streams that is kept to explain a trap.
+/// The end of a crash's report that is kept to explain the trap.
 const TAIL: usize = 600;
+
+/// How the report of an exception begins in Python, and that of a panic in Rust. All else that a guest
+/// prints is for the log alone, since it may be a payload.
+const TRACEBACK: &[u8] = b"Traceback (most recent call last)";
+const PANIC: &[u8] = b"panicked at";
 
 /// What a line costs beside its text, so that a flood of empty ones is bounded too.
 const LINE: usize = 64;
 
 #[derive(Clone)]
-pub(super) struct Log(Arc<Mutex<State>>);
+pub(super) struct Log {
+    state: Arc<Mutex<State>>,
+    is_standard_error: bool,
+}
 
 struct State {
     caller: Arc<Caller>,
@@ -41,29 +49,42 @@ impl Log {
             printed: vec![],
             tail: vec![],
         };
-        Self(Arc::new(Mutex::new(state)))
+        Self { state: Arc::new(Mutex::new(state)), is_standard_error: false }
+    }
+
+    pub(super) fn standard_error(&self) -> Self {
+        Self { is_standard_error: true, ..self.clone() }
     }
 
     pub(super) fn line(&self, level: Level, text: &str) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.admits(text.len() + LINE) {
             state.write(level, text);
         }
     }
 
     fn print(&self, bytes: &[u8]) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.admits(bytes.len()) {
             state.printed.extend_from_slice(bytes);
         }
-        state.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(TAIL)..]);
+        if !self.is_standard_error {
+            return;
+        }
+        let start = match memchr::memmem::rfind(bytes, TRACEBACK) {
+            Some(start) => Some(start).inspect(|_| state.tail.clear()),
+            None if state.tail.is_empty() => memchr::memmem::find(bytes, PANIC),
+            None => Some(0),
+        };
+        let Some(start) = start else { return };
+        state.tail.extend_from_slice(&bytes[start.max(bytes.len().saturating_sub(TAIL))..]);
         let excess = state.tail.len().saturating_sub(TAIL);
         state.tail.drain(..excess);
     }
 
-    /// Logs what is left, and returns the last that the guest printed, on one line.
+    /// Logs what is left, and returns the end of any report of a crash, on one line.
     pub(super) fn finish(&self) -> String {
-        let state = self.0.lock();
+        let state = self.state.lock();
         if !state.printed.is_empty() {
             state.write(Level::Info, String::from_utf8_lossy(&state.printed).trim());
         }

@@ -8,12 +8,12 @@ use bytesize::ByteSize;
 use eclusa_guard::Operation;
 use eclusa_guard::shared::key;
 use eclusa_guard::shared::raw::{self, Value};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::call::Call;
 use super::ending::Interruption;
 use super::{Source, wit};
-use crate::database::Comparable;
+use crate::key::{Collation, Key, texts};
 use crate::message::Answers;
 use crate::problem::{Problem, Result, excerpt, problem};
 
@@ -84,17 +84,26 @@ impl Call {
         let mut results =
             lookups.source.results(collection, query).await.map_err(Interruption::Unanswered)?;
 
-        let mut matches = Matches::new(paths, keys.iter().map(|(key, _)| *key));
         let limit = self.caller.limits.memory;
+        let too_large = || problem!("limit_exceeded-lookups", limit = ByteSize(limit as u64));
+        let mut found = Vec::new();
         while let documents = results.next().await.map_err(Interruption::Unanswered)?
             && !documents.is_empty()
         {
-            for document in eclusa_guard::split(&documents) {
-                matches.add(document.map_err(Problem::from)?.as_bytes());
-                if matches.bytes > limit {
-                    let limit = ByteSize(limit as u64);
-                    return Err(problem!("limit_exceeded-lookups", limit = limit).into());
-                }
+            found.extend(documents);
+            if found.len() > limit {
+                return Err(too_large().into());
+            }
+        }
+        let found = eclusa_guard::split(&found).map(|own| Ok(own?.as_bytes()));
+        let found = found.collect::<Result<Vec<_>>>()?;
+        let keys = Vec::from_iter(keys.iter().map(|(key, _)| *key));
+        let collation = lookups.collation(collection, paths, &keys, &found).await;
+        let mut matches = Matches::new(paths, &keys, collation.map_err(Interruption::Unanswered)?);
+        for document in found {
+            matches.add(document);
+            if matches.bytes > limit {
+                return Err(too_large().into());
             }
         }
         for (key, documents) in matches.found {
@@ -105,38 +114,66 @@ impl Call {
     }
 }
 
+impl Lookups {
+    /// How the collection compares the texts of some keys with those of the documents that it gave.
+    async fn collation(
+        &self,
+        collection: &str,
+        paths: &[&str],
+        keys: &[&[u8]],
+        found: &[&[u8]],
+    ) -> Result<Collation> {
+        let Source::Database { reading, .. } = &self.source else { return Ok(Collation::Simple) };
+        let mut all = IndexSet::from_iter(keys.iter().flat_map(|key| texts(Value::document(key))));
+        if all.is_empty() || found.is_empty() || !reading.database.is_collated(collection).await? {
+            return Ok(Collation::Simple);
+        }
+        for (document, path) in
+            found.iter().flat_map(|own| paths.iter().map(move |path| (own, path)))
+        {
+            all.extend(values_at(Value::document(document), path).into_iter().flat_map(texts));
+        }
+        reading.database.collation_of(collection, &all).await
+    }
+}
+
 /// Shares the results of one query out among its keys.
 struct Matches<'a> {
     paths: &'a [&'a str],
+    collation: Collation,
     /// Each key, with its documents back to back.
     found: Vec<(&'a [u8], Vec<u8>)>,
     /// Indices into `found`, by a key's value at the first path.
-    by_first: HashMap<Comparable<'a>, Vec<usize>>,
+    by_first: HashMap<Key, Vec<usize>>,
     bytes: usize,
 }
 
 impl<'a> Matches<'a> {
-    fn new(paths: &'a [&'a str], keys: impl Iterator<Item = &'a [u8]>) -> Self {
-        let found = Vec::from_iter(keys.map(|key| (key, Vec::new())));
+    fn new(paths: &'a [&'a str], keys: &[&'a [u8]], collation: Collation) -> Self {
+        let found = Vec::from_iter(keys.iter().map(|key| (*key, Vec::new())));
         let mut by_first = HashMap::<_, Vec<_>>::new();
-        for (at, (key, _)) in found.iter().enumerate() {
+        for (at, key) in keys.iter().enumerate() {
             if let Some((_, value)) = raw::fields(key).next() {
-                by_first.entry(value.into()).or_default().push(at);
+                by_first.entry(Key::of_value(value, &collation)).or_default().push(at);
             }
         }
-        Self { paths, found, by_first, bytes: 0 }
+        Self { paths, collation, found, by_first, bytes: 0 }
     }
 
     fn add(&mut self, document: &[u8]) {
-        let root = Value { kind: Type::EmbeddedDocument, bytes: document };
-        let held = Vec::from_iter(self.paths.iter().map(|path| values_at(root, path)));
+        let compared = |value| Key::of_value(value, &self.collation);
+        let held_at = |path| values_at(Value::document(document), path).into_iter().map(compared);
+        let held = Vec::from_iter(self.paths.iter().map(|path| Vec::from_iter(held_at(path))));
         let candidates = held[0].iter().filter_map(|value| self.by_first.get(value));
         let mut candidates = Vec::from_iter(candidates.flatten().copied());
         candidates.sort_unstable();
         candidates.dedup();
         for at in candidates {
             let (key, documents) = &mut self.found[at];
-            if raw::fields(key).zip(&held).all(|((_, value), held)| held.contains(&value.into())) {
+            let mut others = raw::fields(key).zip(&held).skip(1);
+            if others
+                .all(|((_, value), held)| held.contains(&Key::of_value(value, &self.collation)))
+            {
                 documents.extend_from_slice(document);
                 self.bytes += document.len();
             }
@@ -145,13 +182,13 @@ impl<'a> Matches<'a> {
 }
 
 /// All that a query compares with a key's value. It looks into each array on the way.
-fn values_at<'a>(parent: Value<'a>, path: &str) -> Vec<Comparable<'a>> {
+fn values_at<'a>(parent: Value<'a>, path: &str) -> Vec<Value<'a>> {
     let (name, rest) = path.split_once('.').unwrap_or((path, ""));
     let named = || raw::field(parent.bytes, name).map_or(Vec::new(), |own| values_at(own, rest));
     let items = raw::fields(parent.bytes).map(|(_, item)| item);
     match (parent.kind, name) {
-        (Type::Array, "") => items.map(Into::into).collect(),
-        (_, "") => vec![parent.into()],
+        (Type::Array, "") => items.collect(),
+        (_, "") => vec![parent],
         (Type::EmbeddedDocument, _) => named(),
         (Type::Array, _) => {
             let embedded = items.filter(|item| item.kind == Type::EmbeddedDocument);
@@ -190,7 +227,7 @@ mod tests {
     fn is_match(key: Document, document: Document) -> bool {
         let key = key.to_vec().unwrap();
         let paths = paths(&key).unwrap();
-        let mut matches = Matches::new(&paths, [&key[..]].into_iter());
+        let mut matches = Matches::new(&paths, &[&key], Collation::Simple);
         let document = document.to_vec().unwrap();
         matches.add(&document);
         matches.found[0].1 == document

@@ -10,7 +10,7 @@ use super::call::{Call, TRAPPED};
 use super::ending::Interruption::Abandoned;
 use super::meter::Waits;
 use super::reader::Answer;
-pub(crate) use super::wit::runtime::Rereading;
+pub(crate) use super::wit::runtime::{Forms, Rereading};
 use super::{date, post_collect, wit};
 use crate::cores::crunch;
 use crate::fingerprint::FieldSet;
@@ -33,6 +33,8 @@ pub(crate) enum Event {
     Emit(Emitted),
     /// With the key behind each message, back to back.
     EmitKeyed(Emitted, Vec<u8>),
+    /// The next messages, in Extended JSON.
+    EmitTyped(Emitted),
     /// Whether the messages that follow are late.
     Late(bool),
     Commit {
@@ -99,6 +101,7 @@ pub struct Run {
     start: Option<Bson>,
     pub(crate) rereading: Option<Rereading>,
     pub(crate) is_one_off: bool,
+    pub(crate) forms: Forms,
     /// The job's post-collect update, as JSON text.
     post_collect: Option<String>,
     /// The sources of what was emitted since the last commit.
@@ -126,6 +129,7 @@ impl Run {
             start,
             rereading: None,
             is_one_off: false,
+            forms: Forms::Plain,
             post_collect,
             keys: Vec::new(),
             field_sets: Vec::new(),
@@ -281,6 +285,15 @@ impl wit::runtime::HostRun for Call {
         run.field_sets.append(&mut field_sets);
         run.is_uncommitted = true;
         run.tell(Event::Emit(lines)).await
+    }
+
+    async fn forms(&mut self, run: Resource<Run>) -> wasmtime::Result<Forms> {
+        Ok(self.table.get(&run)?.forms)
+    }
+
+    async fn emit_typed(&mut self, run: Resource<Run>, messages: String) -> wasmtime::Result<()> {
+        let lines = Emitted { text: messages, limit: self.caller.limits.message };
+        self.table.get_mut(&run)?.tell(Event::EmitTyped(lines)).await
     }
 
     async fn set_late(&mut self, run: Resource<Run>, late: bool) -> wasmtime::Result<()> {

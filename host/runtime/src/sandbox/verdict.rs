@@ -32,6 +32,7 @@ pub(crate) enum Trait {
     Paired,
     LooksBack,
     Zoned,
+    Typed,
     Events,
     Partial,
     Uncopied,

@@ -18,6 +18,8 @@ pub(crate) enum Feature {
     EventPipelines,
     /// An update's filter can compare whole documents, by `$expr`.
     ExpressionFilters,
+    /// A write can wait until it is on the disk.
+    Journal,
     /// The command `killSessions`, on the user's own sessions.
     KillSessions,
     MajorityReads,

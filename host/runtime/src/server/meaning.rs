@@ -22,6 +22,8 @@ pub(crate) enum Meaning {
     /// It lacks the command, a stage or an option.
     Unsupported,
     NoRetryableWrites,
+    /// A server before 6.1 can run without one.
+    NoJournal,
     NoMajorityReads,
     NoCollection,
     /// A view or a time series cannot do this.
@@ -47,6 +49,8 @@ pub(crate) enum Fault {
     ShardKeyMissing,
     /// It would change the shard key, which takes a retryable write.
     ShardKeyChanged,
+    /// A path of an update leads through a stored value that is no document.
+    PathBlocked,
     Content,
 }
 
@@ -61,8 +65,8 @@ const UNABLE: &[i32] = &[1, 8, 20, 79, 100, 146, 261, 12501, 14031];
 /// Bytes that do not parse, or are too deep or too large; a name or a path that cannot be set; a
 /// change of `_id`; a value that an index cannot hold.
 const CONTENT: &[i32] = &[
-    2, 9, 14, 15, 22, 28, 40, 52, 53, 54, 55, 56, 57, 66, 111, 171, 201, 10334, 13026, 13027,
-    13067, 13068, 16746, 16755, 16766, 16804, 16837, 17261, 17262, 17280, 17419, 17420,
+    2, 9, 14, 15, 22, 40, 52, 53, 54, 55, 56, 57, 66, 111, 171, 201, 10334, 13026, 13027, 13067,
+    13068, 16746, 16755, 16766, 16804, 16837, 17261, 17262, 17280, 17419, 17420,
 ];
 
 /// The pause where a server names none, and the longest that is taken.
@@ -83,6 +87,7 @@ impl Server {
             8000 => of_atlas(&message.to_lowercase()),
             2 | 20 | 115 | 301 | 303 if says("retryable writes") => Meaning::NoRetryableWrites,
             9 if says("unrecognized field: 'txnnumber'") => Meaning::NoRetryableWrites,
+            2 if says("does not have journaling enabled") => Meaning::NoJournal,
             59 | 115 | 303 | 304 | 40324 => Meaning::Unsupported,
             148 => Meaning::NoMajorityReads,
             26 => Meaning::NoCollection,
@@ -99,6 +104,7 @@ impl Server {
             20 if says("shard key") => Meaning::Faulty(Fault::ShardKeyChanged),
             61 | 31025 => Meaning::Faulty(Fault::ShardKeyMissing),
             11000 | 11001 => Meaning::Faulty(Fault::Duplicate),
+            28 => Meaning::Faulty(Fault::PathBlocked),
             121 => Meaning::Faulty(Fault::Validator),
             _ if CONTENT.contains(&code) => Meaning::Faulty(Fault::Content),
             _ if INTERRUPTED.contains(&code) => Meaning::Interrupted,

@@ -10,6 +10,7 @@ use super::keyspace::{Order, Survives};
 use super::records::{Record, Tx};
 use super::{Fence, Store, Work, digest};
 use crate::access::Scope;
+use crate::config::hidden::hide_webhook;
 use crate::problem::Result;
 
 /// The entries that one transaction looks at, and the transactions that one page may take.
@@ -223,6 +224,20 @@ impl Store {
         }
         Ok(page)
     }
+}
+
+/// Hides the URLs and the headers that an older release has recorded. Says whether there were any.
+pub(super) fn hide_webhooks(tx: &Tx) -> Result<bool> {
+    let mut has_some = false;
+    for found in tx.under::<Deed>("") {
+        let (key, mut deed) = found?;
+        if deed.action.starts_with("webhook.") {
+            [&mut deed.before, &mut deed.after].into_iter().for_each(hide_webhook);
+            tx.put(&key, &deed)?;
+            has_some = true;
+        }
+    }
+    Ok(has_some)
 }
 
 /// Removes up to `most` entries that are past their time, and counts them.

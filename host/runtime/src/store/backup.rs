@@ -19,6 +19,7 @@ use super::keyspace::{Access, Order, after, prefixed};
 use super::ledger::Ledger;
 use super::moving::{PAGE, copied_keys};
 use super::records::{ANY_RANK, Tx, Walk, blob};
+use super::token::KnownTokens;
 use super::{Deed, PluginRow, Queue, Store, blocking, now, plugin};
 use crate::config::Role;
 use crate::message::MessageState;
@@ -38,7 +39,7 @@ pub struct Restored {
     pub bytes: u64,
     /// The messages that were pending in the backup, and now wait for an operator.
     pub in_doubt: u64,
-    /// One for each job that has such messages.
+    /// One for each job that has such messages, and one for any tokens that await confirmation.
     pub warnings: Vec<Problem>,
 }
 
@@ -99,8 +100,12 @@ impl Store {
                 return Err(problem!("in_use-restore"));
             }
             let _alone = store.alone().await?;
-            let header = |state| Header { format: FORMAT, state, ..header };
-            store.set_header(header(State::Arriving)).await?;
+            // A store that is damaged, or half restored, knows of no token.
+            let tokens = match present.state {
+                State::InUse => store.read(KnownTokens::load).await.unwrap_or_default(),
+                _ => KnownTokens::default(),
+            };
+            store.set_header(Header { format: FORMAT, state: State::Arriving, ..header }).await?;
             store.clear().await?;
 
             let files = blob(&plugin::file(""));
@@ -124,7 +129,12 @@ impl Store {
                 }
             }
             store.hold_pending(&mut done).await?;
-            store.set_header(header(State::InUse)).await.map(|()| done)
+            let unknown = store.transact(Access::DURABLE, move |tx: &Tx| tokens.impose(tx)).await?;
+            if !unknown.is_empty() {
+                done.warnings.push(problem!("token_unconfirmed", names = unknown.join(", ")));
+            }
+            // It keeps the backup's format, so that it is upgraded when it is next opened.
+            store.set_header(Header { state: State::InUse, ..header }).await.map(|()| done)
         };
         let done = restore.await;
         store.close().await;
@@ -136,6 +146,7 @@ impl Store {
         let restored_at = now();
         let mut ledgers = self.read(Ledger::busy).await?;
         ledgers.retain(|ledger| ledger.queue.role == Role::Delivery && ledger.sums.pending > 0);
+        self.transact(Access::DURABLE, lose_trace).await?;
         for Ledger { queue, sums, .. } in ledgers {
             done.in_doubt += sums.pending;
             done.warnings.push(restored(&queue));
@@ -150,6 +161,15 @@ impl Store {
         let deed = deed.after(json!({ "in_doubt": done.in_doubt }));
         self.transact(Access::DURABLE, move |tx: &Tx| deed.record(tx)).await
     }
+}
+
+/// Notes that any job may have written, since the backup, what its outbox has no trace of.
+fn lose_trace(tx: &Tx) -> Result<()> {
+    tx.under::<Ledger>("").records().try_for_each(|ledger| {
+        let mut ledger = ledger?;
+        ledger.untraced = ledger.sequence;
+        ledger.save(tx)
+    })
 }
 
 /// Holds some of a queue's pending messages from the sequence `first` on, and says where to go on.

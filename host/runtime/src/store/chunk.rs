@@ -3,6 +3,7 @@
 mod offer;
 mod outcome;
 mod past;
+mod stamps;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 pub(super) use offer::Offer;
 pub(super) use outcome::Outcome;
+pub(crate) use past::Overwrite;
 pub(super) use past::versions;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -77,6 +79,12 @@ pub(super) struct Chunk {
     pub(super) outcomes: Vec<Arc<Outcome>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     past: Vec<Past>,
+    /// What the operator lets single messages overwrite, when they are next written.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    overwrites: BTreeMap<usize, Overwrite>,
+    /// Whether it has [stamps].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_stamps: bool,
     /// False in format 1, which derives `_id`s in another way.
     #[serde(default)]
     pub(super) numbers_payloads: bool,
@@ -135,6 +143,8 @@ impl Chunk {
             changed_at: now(),
             outcomes: std::iter::repeat_n(Arc::new(Outcome::Pending), count).collect(),
             past: Vec::new(),
+            overwrites: BTreeMap::new(),
+            has_stamps: false,
             numbers_payloads: true,
             numberings: BTreeMap::new(),
             bytes: 0,
@@ -148,6 +158,7 @@ impl Chunk {
     pub(super) fn publish(mut self, tx: &Tx) -> Result<()> {
         let mut ledger = Ledger::of(tx, &self.queue)?;
         ledger.sequence = Timestamp::now().as_microsecond().max(ledger.sequence + 1);
+        ledger.has_taken_posts |= self.source.is_none();
         self.sequence = ledger.sequence;
         self.sums = self.count();
         self.visible_at += now();
@@ -206,6 +217,7 @@ impl Chunk {
         if is_pending {
             self.outcomes[at] = outcome;
             self.doubts.remove(&at);
+            self.overwrites.remove(&at);
         }
         is_pending
     }
@@ -259,7 +271,11 @@ impl Chunk {
             Ledger::of(tx, &self.queue)?.recount(tx, old, self.sums)?;
             waiting::follow(tx, &self)?;
         }
-        if self.bytes == 0 { tx.remove::<Self>(&key) } else { tx.put(&key, &self) }
+        if self.bytes > 0 {
+            return tx.put(&key, &self);
+        }
+        self.remove_stamps(tx);
+        tx.remove::<Self>(&key)
     }
 
     /// Removes these messages and their payloads, and the chunk with the last of them.

@@ -57,6 +57,9 @@ pub(crate) struct ApplicationRow {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[serde_as(as = "BTreeMap<_, AsSealed>")]
     pub(crate) secrets: BTreeMap<String, Sealed>,
+    /// The collectors whose `format` an upgrade has set. A save that leaves it out keeps it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) kept_formats: BTreeSet<String>,
 }
 
 /// The whole configuration.

@@ -410,6 +410,8 @@ pub(super) struct Token {
     scope: Vec<String>,
     created_at: Timestamp,
     expires_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_unconfirmed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -423,14 +425,23 @@ enum TokenRole {
 }
 
 impl From<store::Token> for Token {
-    fn from(store::Token { name, role, scope, created_at, expires_at }: store::Token) -> Self {
-        Self { name, role, scope: scope.0, created_at, expires_at }
+    fn from(
+        store::Token { name, role, scope, created_at, expires_at, confirmed }: store::Token,
+    ) -> Self {
+        Self { name, role, scope: scope.0, created_at, expires_at, is_unconfirmed: !confirmed }
     }
 }
 
 impl From<Token> for store::Token {
-    fn from(Token { name, role, scope, created_at, expires_at }: Token) -> Self {
-        Self { name, role, scope: access::Scope(scope), created_at, expires_at }
+    fn from(Token { name, role, scope, created_at, expires_at, is_unconfirmed }: Token) -> Self {
+        Self {
+            name,
+            role,
+            scope: access::Scope(scope),
+            created_at,
+            expires_at,
+            confirmed: !is_unconfirmed,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::keyspace::Access;
 use super::records::{Record, Tx};
-use super::{Backend, Deed, ITSELF, Store};
+use super::{ApplicationRow, Backend, Deed, ITSELF, Store, audit, ledger};
 use crate::problem::{Result, problem};
 
 /// The form of the records. Raise it whenever an older release would misread what this one writes.
@@ -17,6 +17,8 @@ use crate::problem::{Result, problem};
 /// | Format | Has                                                                         |
 /// |--------|-----------------------------------------------------------------------------|
 /// | 3      | Keyed state, late messages, and marks that hold a fingerprint               |
+/// |        | Retries that keep their place, and tokens that await confirmation           |
+/// |        | Webhooks whose path, query and headers are encrypted                        |
 /// | 2      | Marks by whole keys, documents that are set aside, and starts at any value  |
 /// |        | Derived `_id`s by a payload's number, replays, and refused rollbacks        |
 /// |        | Marks that wait, webhooks, and messages that a restore has left in doubt    |
@@ -144,19 +146,39 @@ impl Store {
         }
     }
 
-    /// Brings the store to this release's format. Records of older formats are read as they are.
-    pub(crate) async fn upgrade(&self) -> Result<()> {
-        self.transact(Access::DURABLE, |tx: &Tx| {
+    /// Brings the store to this release's format. `convert` does so for each application, and says
+    /// whether it has encrypted something. Other records of older formats are read as they are.
+    pub(crate) async fn upgrade(
+        &self,
+        convert: impl Fn(&str, &mut ApplicationRow) -> Result<bool> + Send + 'static,
+    ) -> Result<()> {
+        let upgrade = move |tx: &Tx| {
             let header = Header::load(tx)?;
             header.state.expect_in_use()?;
+            if header.format == FORMAT {
+                return Ok(false);
+            }
+            let mut has_hidden = audit::hide_webhooks(tx)?;
+            for found in Vec::from_iter(tx.under::<ApplicationRow>("")) {
+                let (name, mut row) = found?;
+                has_hidden |= convert(&name, &mut row)?;
+                tx.put(&name, &row)?;
+            }
+            ledger::note_posts(tx)?;
             let [before, after] = [header.format, FORMAT].map(|format| json!({ "format": format }));
             Deed::new(ITSELF, "store.upgrade")
                 .of("store")
                 .before(before)
                 .after(after)
                 .record(tx)?;
-            tx.put("", &Header { format: FORMAT, ..header })
-        })
-        .await
+            tx.put("", &Header { format: FORMAT, ..header }).map(|()| has_hidden)
+        };
+        if let (true, Backend::Sqlite(sqlite)) =
+            (self.transact(Access::DURABLE, upgrade).await?, &self.backend)
+            && let Err(problem) = sqlite.erase_free_pages().await
+        {
+            tracing::warn!(%problem, "former URLs and headers may remain in free pages of the store's file");
+        }
+        Ok(())
     }
 }

@@ -139,6 +139,19 @@ struct Checks {
     history: Vec<Check>,
 }
 
+/// Why a delivery's keys match no document, and since when.
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+struct KeyMismatch {
+    #[serde_as(as = "AsProblem")]
+    problem: Problem,
+    since: Timestamp,
+}
+
+impl Record for KeyMismatch {
+    const KIND: &str = "key-mismatch";
+}
+
 impl Record for Ran {
     const KIND: &str = "run";
 }
@@ -198,6 +211,31 @@ impl Store {
 
     pub(crate) async fn last_tick(&self, job: &JobName) -> Result<Option<Tick>> {
         Ok(self.ran(job).await?.and_then(|ran| ran.tick))
+    }
+
+    /// Records why a delivery's keys match no document, or that they match again.
+    pub(crate) async fn set_key_mismatch(
+        &self,
+        job: &JobName,
+        problem: Option<Problem>,
+    ) -> Result<()> {
+        let former = self.key_mismatch(job).await?;
+        if former.as_ref().map(|(problem, _)| problem) == problem.as_ref() {
+            return Ok(());
+        }
+        let key = key(job);
+        let since = former.map_or_else(Timestamp::now, |(_, since)| since);
+        self.write(Survives::Kill, move |tx: &Tx| match problem.clone() {
+            Some(problem) => tx.put(&key, &KeyMismatch { problem, since }),
+            None => tx.remove::<KeyMismatch>(&key),
+        })
+        .await
+    }
+
+    pub(crate) async fn key_mismatch(&self, job: &JobName) -> Result<Option<(Problem, Timestamp)>> {
+        let key = key(job);
+        let found = self.read(move |tx: &Tx| tx.get(&key)).await?;
+        Ok(found.map(|KeyMismatch { problem, since }| (problem, since)))
     }
 
     /// Records a test that took `ms`, with the version that the server reported.
@@ -268,10 +306,15 @@ pub(super) fn outdate(tx: &Tx, prefix: &str) -> Result<()> {
             tx.put(&key, &Ran { is_outdated: true, ..ran })?;
         }
     }
-    Ok(())
+    forget_mismatches(tx, prefix)
+}
+
+fn forget_mismatches(tx: &Tx, prefix: &str) -> Result<()> {
+    tx.under::<KeyMismatch>(prefix).try_for_each(|found| tx.remove::<KeyMismatch>(&found?.0))
 }
 
 pub(super) fn forget_runs(tx: &Tx, prefix: &str) -> Result<()> {
+    forget_mismatches(tx, prefix)?;
     tx.under::<Ran>(prefix).try_for_each(|found| tx.remove::<Ran>(&found?.0))
 }
 

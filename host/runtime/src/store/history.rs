@@ -1,12 +1,13 @@
 //! Looks messages up, and retries or discards them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::json;
 
 use super::backup::restored;
-use super::chunk::{Chunk, Outcome};
+use super::chunk::{Chunk, Outcome, Overwrite};
 use super::keyspace::{Order, Survives};
 use super::ledger::Ledger;
 use super::records::{ANY_RANK, Tx, Walk};
@@ -18,13 +19,15 @@ use crate::message::{Lines, Message, MessageId, MessageRecord, MessageState, Rec
 use crate::problem::{Problem, Result, problem};
 
 /// What an operator does with many messages.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) enum Remedy {
-    Retry,
-    /// Whether the documents that wait for them are marked all the same.
-    Discard {
-        marks: bool,
+    Retry {
+        overwrite: Overwrite,
+        /// These stay as they are.
+        except: Arc<HashSet<MessageId>>,
     },
+    /// Whether the documents that wait for them are marked all the same.
+    Discard { marks: bool },
 }
 
 /// What a discard did.
@@ -105,14 +108,26 @@ impl Store {
     }
 
     /// Makes a dead message pending again, or lets a restored one go.
-    pub(crate) async fn retry(&self, id: MessageId, deed: Deed) -> Result<()> {
+    pub(crate) async fn retry(
+        &self,
+        id: MessageId,
+        overwrite: Overwrite,
+        deed: Deed,
+    ) -> Result<()> {
         self.write(Survives::PowerLoss, move |tx: &Tx| match locate(tx, id)? {
             (chunk, at)
                 if chunk.outcomes[at].state() == Some(MessageState::Dead)
                     || *chunk.outcomes[at] == Outcome::Restored =>
             {
-                about(&deed, &chunk, at, "pending").record(tx)?;
-                revive(chunk, tx, &[at])
+                let overwrites = overwrite == Overwrite::Anything;
+                about(
+                    &deed,
+                    &chunk,
+                    at,
+                    if overwrites { "pending to overwrite" } else { "pending" },
+                )
+                .record(tx)?;
+                chunk.resend(tx, &[at], overwrite)
             }
             _ => Err(problem!("message_not_dead", id = id)),
         })
@@ -168,8 +183,12 @@ impl Store {
         deed: Deed,
     ) -> Result<Discarded> {
         let mut asked = filter.describe();
-        if let Remedy::Discard { marks: true } = remedy {
-            asked["mark"] = true.into();
+        match remedy {
+            Remedy::Discard { marks: true } => asked["mark"] = true.into(),
+            Remedy::Retry { overwrite: Overwrite::Anything, .. } => {
+                asked["overwrite"] = true.into()
+            }
+            _ => {}
         }
         let deed = deed.after(asked);
         let sieve = Sieve::new(filter);
@@ -181,6 +200,7 @@ impl Store {
             let list = list.clone();
             let sieve = sieve.clone();
             let deed = deed.clone();
+            let remedy = remedy.clone();
             let part = self.write(Survives::PowerLoss, move |tx: &Tx| {
                 let mut done = done;
                 let end = sieve.end(tx)?;
@@ -195,11 +215,16 @@ impl Store {
                         break;
                     }
                     reached = chunk.sequence;
-                    let indices = sieve.sift(tx, &chunk, end, &mut budget)?;
+                    let mut indices = sieve.sift(tx, &chunk, end, &mut budget)?;
+                    if let Remedy::Retry { except, .. } = &remedy {
+                        indices.retain(|at| !except.contains(&chunk.id.nth(*at)));
+                    }
                     if !indices.is_empty() {
                         *counts.entry(chunk.queue.job.clone()).or_default() += indices.len() as u64;
                         match remedy {
-                            Remedy::Retry => revive(chunk, tx, &indices)?,
+                            Remedy::Retry { overwrite, .. } => {
+                                chunk.resend(tx, &indices, overwrite)?
+                            }
                             Remedy::Discard { marks } => done.remove(tx, chunk, &indices, marks)?,
                         }
                     }
@@ -226,11 +251,6 @@ fn about(deed: &Deed, chunk: &Chunk, at: usize, state: &str) -> Deed {
     let id = chunk.id.nth(at);
     let before = json!({ "id": id, "state": chunk.outcomes[at].state() });
     deed.clone().within(&chunk.queue.job).before(before).after(json!({ "id": id, "state": state }))
-}
-
-fn revive(mut chunk: Chunk, tx: &Tx, indices: &[usize]) -> Result<()> {
-    indices.iter().for_each(|at| chunk.revive(*at));
-    chunk.save(tx)
 }
 
 fn locate(tx: &Tx, id: MessageId) -> Result<(Chunk, usize)> {

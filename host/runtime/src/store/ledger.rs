@@ -20,6 +20,9 @@ use crate::problem::{Problem, Result, problem};
 /// The list of the queues that have pending or dead messages.
 const BUSY: &str = "busy";
 
+/// The newest records of each queue that an upgrade reads, which it does in one transaction.
+const LOOKED_AT: usize = 10_000;
+
 /// The messages for a delivery to write, or those of a collector for somebody to take.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Queue {
@@ -89,6 +92,12 @@ pub(super) struct Ledger {
     /// Up to this sequence, a message may be older than a write of which the outbox has no trace.
     #[serde(default)]
     pub(super) untraced: i64,
+    /// Whether it has had a message that no collector made.
+    #[serde(default)]
+    pub(super) has_taken_posts: bool,
+    /// It rises whenever messages become pending once more.
+    #[serde(default)]
+    pub(super) resends: u64,
     /// The times of writing of the claims whose lookups' answers are stored.
     #[serde(default)]
     pub(super) answered: BTreeSet<i64>,
@@ -149,6 +158,8 @@ impl Ledger {
             has_succeeded: false,
             second_chances: BTreeSet::new(),
             untraced: 0,
+            has_taken_posts: false,
+            resends: 0,
             answered: BTreeSet::new(),
         };
         Ok(tx.get(&queue.to_string())?.unwrap_or_else(new))
@@ -200,6 +211,18 @@ impl Store {
             if bytes > 0 { tx.expect_room(bytes) } else { Ok(()) }
         })
         .await
+    }
+
+    /// Whether anything but a collector has ever given the queue a message.
+    pub(crate) async fn has_taken_posts(&self, queue: &Queue) -> Result<bool> {
+        let queue = queue.clone();
+        self.read(move |tx: &Tx| Ok(Ledger::of(tx, &queue)?.has_taken_posts)).await
+    }
+
+    /// Whether something holds its pending messages up.
+    pub(crate) async fn is_stalled(&self, queue: &Queue) -> Result<bool> {
+        let backlogs = self.backlogs().await?;
+        Ok(backlogs.iter().any(|(own, backlog)| own == queue && backlog.problem.is_some()))
     }
 
     /// The bytes of checkpoints that count towards the quota.
@@ -276,6 +299,21 @@ impl Load {
         self.total += bytes;
         Ok(())
     }
+}
+
+/// Finds out, for a store of an older format, which queues have taken posts that they still hold.
+pub(super) fn note_posts(tx: &Tx) -> Result<()> {
+    for ledger in Vec::from_iter(tx.under::<Ledger>("").records()) {
+        let mut ledger = ledger?;
+        let all = Chunk::list(Some(&ledger.queue.job.to_string()), None);
+        let mut chunks =
+            tx.listed::<Chunk>(&all, ANY_RANK, Order::Descending).records().take(LOOKED_AT);
+        if chunks.any(|chunk| chunk.is_ok_and(|chunk| chunk.source.is_none())) {
+            ledger.has_taken_posts = true;
+            ledger.save(tx)?;
+        }
+    }
+    Ok(())
 }
 
 /// All that counts towards the quota.

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use bson::RawBson;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::backup::restored;
-use super::chunk::{Chunk, Outcome};
+use super::chunk::{Chunk, Outcome, Overwrite};
 use super::definition::Settings;
 use super::keyspace::{Order, Survives};
 use super::ledger::{Ledger, Rest};
@@ -36,6 +37,10 @@ pub(crate) struct Claim {
     pub(crate) numberings: HashMap<MessageId, Numbering>,
     /// Those that were delivered before, with how often.
     pub(crate) replays: HashMap<MessageId, usize>,
+    /// Those that are pending once more, by a retry or a replay.
+    pub(crate) resent: HashMap<MessageId, Overwrite>,
+    /// It rises whenever its queue gets more of those.
+    pub(crate) resends: u64,
     /// Those at its first message, with this one.
     pub(crate) attempts: u32,
     /// Whether the last message that its queue has settled was delivered.
@@ -139,6 +144,7 @@ impl Claim {
         self.lines.push(payload);
         self.numberings.extend(chunk.numberings.get(&at).map(|own| (id, Numbering(own.clone()))));
         self.replays.extend(chunk.was_delivered(at).then(|| (id, chunk.deliveries(at))));
+        self.resent.extend(chunk.resent(at).map(|overwrite| (id, overwrite)));
     }
 }
 
@@ -149,6 +155,8 @@ pub(crate) struct Settlement {
     /// For the first of `ids`, with the plugin that wrote each. Those without stay pending.
     pub(crate) receipts: Vec<Option<(Receipt, Arc<str>)>>,
     pub(crate) numberings: HashMap<MessageId, Numbering>,
+    /// The value of `newer` that each item was written with, in the order of the messages.
+    pub(crate) stamps: Vec<(MessageId, u32, RawBson)>,
     /// The claim's.
     pub(crate) now: i64,
     /// Whether those may have been written, whole or in part.
@@ -162,10 +170,11 @@ impl Settlement {
     /// Gives some messages of one chunk their receipts.
     fn conclude(
         &self,
+        tx: &Tx,
         chunk: &mut Chunk,
         mut ids: &[MessageId],
         receipts: &[Option<(Receipt, Arc<str>)>],
-    ) {
+    ) -> Result<()> {
         for alike in receipts.chunk_by(|a, b| a == b) {
             let own = ids.split_off(..alike.len()).unwrap_or_default();
             let Some((receipt, plugin)) = &alike[0] else { continue };
@@ -176,6 +185,9 @@ impl Settlement {
                 chunk.numberings.extend(self.numberings.get(id).map(|own| (at, own.0.clone())));
             }
         }
+        let stamps = self.stamps.iter().filter(|(id, ..)| id.split().0 == chunk.id);
+        let stamps = stamps.map(|(id, item, value)| ((id.split().1, *item), value.clone()));
+        chunk.add_stamps(tx, stamps.collect())
     }
 
     fn rest(&self, tx: &Tx) -> Result<Option<Rest>> {
@@ -201,7 +213,7 @@ impl Store {
         let queue = queue.clone();
         let own = fence.clone();
         self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
-            let Ledger { stall, rest, has_succeeded, .. } = Ledger::of(tx, &queue)?;
+            let Ledger { stall, rest, has_succeeded, resends, .. } = Ledger::of(tx, &queue)?;
             if let Some((stall, Rest { until, since, revision })) = stall.zip(rest)
                 && now() < until
                 && setback(since) == 0
@@ -227,6 +239,7 @@ impl Store {
                 in_doubt_at,
                 is_of_format_1,
                 late,
+                resends,
                 attempts: first.attempts + 1,
                 follows_success: has_succeeded,
                 fence: own.clone(),
@@ -276,7 +289,7 @@ impl Store {
                     chunk.attempted_at = Some(given_up_at);
                 }
                 chunk.written_at = chunk.written_at.or((settled > 0).then_some(settlement.now));
-                settlement.conclude(&mut chunk, ids, receipts);
+                settlement.conclude(tx, &mut chunk, ids, receipts)?;
                 chunk.save(tx)?;
             }
 

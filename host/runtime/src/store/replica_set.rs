@@ -36,7 +36,7 @@ const ELECTION: Duration = Duration::from_secs(15);
 /// How long one operation is waited for, since the driver has no timeout of its own.
 const SILENCE: Duration = Duration::from_secs(20);
 
-/// How long a transaction is, with its wait for a session and its repeats.
+/// How long a transaction waits for a session, and how long a read takes with its repeats.
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// That of MongoDB 5.0, which brought snapshot reads.
@@ -76,19 +76,19 @@ impl ReplicaSet {
         let permits =
             if matches!(access, Access::Write(..)) { &self.writers } else { &self.readers };
         let deadline = if matches!(access, Access::Snapshot) { Duration::MAX } else { DEADLINE };
-        let transact = async {
-            let permit = permits.clone().acquire_owned().await;
-            let set = self.clone();
-            blocking(move || {
-                let _permit = permit;
-                match access {
-                    Access::Read | Access::Snapshot => set.read(work),
-                    Access::Write(_, fence) => set.write(fence.token.as_ref(), work),
-                }
-            })
-            .await
-        };
-        timeout(deadline, transact).await.map_err(unavailable)?
+        let is_read = matches!(access, Access::Read);
+        let permit =
+            timeout(deadline, permits.clone().acquire_owned()).await.map_err(unavailable)?;
+        let set = self.clone();
+        let done = blocking(move || {
+            let _permit = permit;
+            match access {
+                Access::Read | Access::Snapshot => set.read(work),
+                Access::Write(_, fence) => set.write(fence.token.as_ref(), work),
+            }
+        });
+        // A write that was given up could still commit, so it is always awaited.
+        if is_read { timeout(deadline, done).await.map_err(unavailable)? } else { done.await }
     }
 }
 

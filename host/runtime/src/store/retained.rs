@@ -1,16 +1,18 @@
 //! Goes through the messages that a queue still has, and sends some of them again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::chunk::{Chunk, Outcome, versions};
+use bson::RawBson;
+
+use super::chunk::{Chunk, Outcome, Overwrite, versions};
 use super::keyspace::{Order, Survives};
 use super::ledger::Ledger;
 use super::records::{Tx, Walk};
 use super::search::{Budget, Sieve};
 use super::{Claim, Deed, Fence, MessageFilter, Queue, Store};
-use crate::message::{Lines, MessageId, MessageState, Receipt};
+use crate::message::{Lines, MessageId, MessageState};
 use crate::problem::Result;
 
 /// The chunks that one transaction changes, so that it never holds the store for long.
@@ -22,6 +24,8 @@ pub(crate) struct Selection {
     pub(crate) filter: MessageFilter,
     /// `name@version`, or `name` for any version. Of a dead message, only the last attempt counts.
     pub(crate) plugin: Option<String>,
+    /// Only those that are pending once more.
+    pub(crate) is_resent: bool,
 }
 
 /// Where a pass over a queue stands.
@@ -30,6 +34,7 @@ pub(crate) struct Pass {
     queue: Queue,
     sieve: Arc<Sieve>,
     plugin: Option<String>,
+    is_resent: bool,
     sequences: RangeInclusive<i64>,
     order: Order,
     /// It also gives the messages that are not selected but have written something.
@@ -45,10 +50,19 @@ pub(crate) struct Page {
     sequence: i64,
 }
 
-#[derive(Clone, Copy)]
+/// What the outbox knows of a message's past.
+#[derive(Default)]
 pub(crate) struct Standing {
     pub(crate) is_selected: bool,
+    pub(crate) is_pending: bool,
+    /// Whether it is delivered, or was before it was sent again.
+    pub(crate) was_delivered: bool,
+    /// Whether any of its items has had an effect on the destination.
     pub(crate) has_written: bool,
+    /// The items that have had none.
+    pub(crate) rejected: BTreeSet<u32>,
+    /// By item, the value of `newer` that it was written with.
+    pub(crate) stamps: BTreeMap<u32, RawBson>,
     /// Whether all that the job has written since is in the outbox.
     pub(crate) is_traced: bool,
     /// Those that its last attempt stored or found.
@@ -56,35 +70,53 @@ pub(crate) struct Standing {
     pub(crate) is_of_format_1: bool,
 }
 
-/// What becomes of a message that is dead or delivered.
-#[derive(Clone)]
-pub(crate) enum Resending {
-    Pending,
-    /// Delivered without a write, by these plugins.
-    Settled(Receipt, String),
+impl Standing {
+    fn of(chunk: &Chunk, at: usize) -> Self {
+        let state = chunk.outcomes[at].state();
+        let receipt = chunk.outcomes[at].receipt().unwrap_or_default();
+        let documents = receipt.inserted + receipt.matched + receipt.upserted + receipt.coalesced;
+        let is_resent = chunk.was_delivered(at);
+        let was_only_skipped = receipt.skipped > 0 && documents + receipt.deleted == 0;
+        let rejected = receipt.rejected.iter().filter(|_| !is_resent);
+        Self {
+            is_pending: state == Some(MessageState::Pending),
+            was_delivered: is_resent || state == Some(MessageState::Delivered),
+            has_written: is_resent || chunk.has_written(at) && !was_only_skipped,
+            rejected: rejected.map(|rejection| rejection.index).collect(),
+            documents,
+            is_of_format_1: !chunk.numbers_payloads,
+            ..Self::default()
+        }
+    }
 }
 
 impl Selection {
     pub(crate) fn in_state(state: MessageState) -> Self {
         Self::from(MessageFilter { state: Some(state), ..MessageFilter::default() })
     }
+
+    /// The messages that are pending once more.
+    pub(crate) fn resent() -> Self {
+        Self { is_resent: true, ..Self::in_state(MessageState::Pending) }
+    }
 }
 
 impl From<MessageFilter> for Selection {
     fn from(filter: MessageFilter) -> Self {
-        Self { filter, plugin: None }
+        Self { filter, ..Self::default() }
     }
 }
 
 impl Pass {
     /// Over the selected messages, from the newest.
-    pub(crate) fn new(queue: Queue, Selection { filter, plugin }: Selection) -> Self {
+    pub(crate) fn new(queue: Queue, Selection { filter, plugin, is_resent }: Selection) -> Self {
         let sieve = Sieve::new(filter);
         let (_, first) = sieve.list();
         Self {
             queue,
             sieve,
             plugin,
+            is_resent,
             sequences: first..=i64::MAX,
             order: Order::Descending,
             has_others: false,
@@ -93,7 +125,8 @@ impl Pass {
 
     /// The indices of a chunk's messages that are selected, in order.
     fn selected(&self, tx: &Tx, chunk: &Chunk) -> Result<Vec<usize>> {
-        let mut indices = self.sieve.sift(tx, chunk, None, &mut Budget::new())?;
+        let mut indices = self.sieve.sift(tx, chunk, self.sieve.end(tx)?, &mut Budget::new())?;
+        indices.retain(|at| !self.is_resent || chunk.resent(*at).is_some());
         if let Some(wanted) = &self.plugin {
             let is_it = |own: &str| own == wanted || own.split('@').next() == Some(wanted);
             indices.retain(|at| match chunk.outcomes[*at].state() {
@@ -121,6 +154,11 @@ impl Pass {
                 rest = None;
                 break;
             };
+            // A plugin is told once for a whole batch that its messages are late.
+            if found.first().is_some_and(|(first, ..): &(Chunk, _, _, _)| first.late != chunk.late)
+            {
+                break;
+            }
             rest = Some(match self.order {
                 Order::Ascending => chunk.sequence + 1..=*self.sequences.end(),
                 Order::Descending => *self.sequences.start()..=chunk.sequence - 1,
@@ -155,19 +193,17 @@ impl Pass {
             sequence: found.first().map_or(0, |(chunk, ..)| chunk.sequence),
         };
         for (chunk, indices, selected, payloads) in &found {
+            page.batch.late.clone_from(&chunk.late);
+            let stamps = chunk.stamps(tx)?;
             for at in indices.iter().copied() {
                 page.batch.ids.push(chunk.id.nth(at));
                 page.batch.lines.push(payloads.get(at));
-                let receipt = chunk.outcomes[at].receipt().unwrap_or_default();
+                let own = stamps.range((at, 0)..=(at, u32::MAX));
                 page.standings.push(Standing {
-                    documents: receipt.inserted
-                        + receipt.matched
-                        + receipt.upserted
-                        + receipt.coalesced,
-                    is_of_format_1: !chunk.numbers_payloads,
                     is_selected: selected.binary_search(&at).is_ok(),
-                    has_written: chunk.has_written(at),
+                    stamps: own.map(|((_, item), value)| (*item, value.clone())).collect(),
                     is_traced: chunk.sequence > untraced,
+                    ..Standing::of(chunk, at)
                 });
             }
         }
@@ -208,16 +244,17 @@ impl Store {
     /// again lacks a later one that was to follow it.
     pub(crate) async fn resend(
         &self,
-        messages: &[(MessageId, Resending)],
+        messages: &[MessageId],
+        overwrite: Overwrite,
         deed: &Deed,
         fence: &Fence,
     ) -> Result<()> {
-        let by_chunk = messages.chunk_by(|(a, _), (b, _)| a.split().0 == b.split().0);
+        let by_chunk = messages.chunk_by(|a, b| a.split().0 == b.split().0);
         for chunks in Vec::from_iter(by_chunk).chunks(CHANGES) {
             let chunks = Vec::from_iter(chunks.iter().map(|messages| messages.to_vec()));
             let deed = deed.clone();
             let resend = move |tx: &Tx| {
-                chunks.iter().try_for_each(|messages| resend(tx, messages))?;
+                chunks.iter().try_for_each(|messages| resend(tx, messages, overwrite))?;
                 deed.count(tx, chunks.iter().map(Vec::len).sum::<usize>() as u64)
             };
             self.write_under(fence, Survives::PowerLoss, resend).await?;
@@ -243,7 +280,11 @@ impl Store {
 
     /// Notes that the job is about to write past the outbox.
     pub(crate) async fn bypass(&self, queue: &Queue, fence: &Fence) -> Result<()> {
-        self.amend(queue, fence, |ledger| ledger.untraced = ledger.sequence).await
+        self.amend(queue, fence, |ledger| {
+            ledger.untraced = ledger.sequence;
+            ledger.has_taken_posts = true;
+        })
+        .await
     }
 
     async fn amend(
@@ -255,30 +296,20 @@ impl Store {
         let queue = queue.clone();
         self.write_under(fence, Survives::PowerLoss, move |tx: &Tx| {
             let mut ledger = Ledger::of(tx, &queue)?;
-            let before = (ledger.untraced, ledger.second_chances.len());
+            let state =
+                |own: &Ledger| (own.untraced, own.has_taken_posts, own.second_chances.len());
+            let before = state(&ledger);
             amend(&mut ledger);
-            if before == (ledger.untraced, ledger.second_chances.len()) {
-                Ok(())
-            } else {
-                ledger.save(tx)
-            }
+            if before == state(&ledger) { Ok(()) } else { ledger.save(tx) }
         })
         .await
     }
 }
 
 /// The messages are of one chunk. Any that was discarded or retried meanwhile is left.
-fn resend(tx: &Tx, messages: &[(MessageId, Resending)]) -> Result<()> {
-    let Some((mut chunk, _)) = Chunk::holding(tx, messages[0].0)? else { return Ok(()) };
-    for (id, resending) in messages {
-        let at = id.split().1;
-        match (&*chunk.outcomes[at], resending) {
-            (Outcome::Written { .. }, Resending::Pending) => chunk.revive(at),
-            (Outcome::Written { attempts, .. }, Resending::Settled(receipt, plugin)) => {
-                chunk.supersede(at, Outcome::written(receipt, *attempts, plugin));
-            }
-            _ => {}
-        }
-    }
-    chunk.save(tx)
+fn resend(tx: &Tx, messages: &[MessageId], overwrite: Overwrite) -> Result<()> {
+    let Some((chunk, _)) = Chunk::holding(tx, messages[0])? else { return Ok(()) };
+    let mut indices = Vec::from_iter(messages.iter().map(|id| id.split().1));
+    indices.retain(|at| matches!(*chunk.outcomes[*at], Outcome::Written { .. }));
+    chunk.resend(tx, &indices, overwrite)
 }

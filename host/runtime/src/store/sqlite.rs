@@ -2,6 +2,7 @@
 
 mod connections;
 mod disk;
+mod location;
 mod lock;
 
 use std::fs::File;
@@ -16,6 +17,7 @@ use rusqlite::{ErrorCode, OptionalExtension, params};
 use tokio::sync::Mutex;
 
 use self::connections::{BUSY, Readers, Writer};
+use self::location::Location;
 use super::keyspace::{Access, Changes, Keyspace, Order, Pair};
 use super::{blocking, create_private, records};
 use crate::problem::{Problem, Result, problem};
@@ -29,6 +31,7 @@ const SCHEMA: &str = "PRAGMA page_size = 8192;
 
 pub(super) struct Sqlite {
     locks: PathBuf,
+    file: Arc<Location>,
     writer: Arc<Mutex<Writer>>,
     readers: Arc<Readers>,
     /// Why its locks cannot be trusted, if so.
@@ -58,7 +61,8 @@ impl Sqlite {
         let warning = disk::network_file_system(folder)
             .map(|kind| problem!("folder_shared", path = folder.display(), name = kind));
         let writer = Arc::new(Writer::new(connection).into());
-        Ok((Self { locks, writer, readers: Readers::new(path), warning, _presence }, opening))
+        let file = Location::of(&path)?.into();
+        Ok((Self { locks, file, writer, readers: Readers::new(path), warning, _presence }, opening))
     }
 
     /// In WAL mode every open connection holds a shared lock on the file, so only the sole one
@@ -90,11 +94,24 @@ impl Sqlite {
         access: Access,
         work: impl Fn(&mut dyn Keyspace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.file.expect_in_place()?;
         let Access::Write(survives, _) = access else {
             return self.readers.clone().read(work).await;
         };
         let mut writer = self.writer.clone().lock_owned().await;
-        blocking(move || writer.write(survives, work)).await
+        let file = self.file.clone();
+        blocking(move || {
+            let done = writer.write(survives, work)?;
+            file.expect_logged().map(|()| done)
+        })
+        .await
+    }
+
+    /// Rewrites the file, so that nothing which was overwritten or removed remains in it.
+    pub(super) async fn erase_free_pages(&self) -> Result<()> {
+        let writer = self.writer.clone().lock_owned().await;
+        let erase = "VACUUM; PRAGMA wal_checkpoint(TRUNCATE);";
+        blocking(move || writer.connection.execute_batch(erase).map_err(failed)).await
     }
 }
 

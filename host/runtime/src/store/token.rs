@@ -1,7 +1,9 @@
 //! The tokens of the HTTP API. Each is stored under the hash of its secret, and only so.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::form::Token as TokenRow;
@@ -29,6 +31,49 @@ pub struct Token {
     /// When it stops working, if ever.
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>, format = DateTime))]
     pub expires_at: Option<Timestamp>,
+    /// False for one that came from a backup and may have been revoked since. It works only once an
+    /// admin confirms it.
+    pub confirmed: bool,
+}
+
+/// Stands under the hash of a token that was revoked, so that no backup brings it back.
+#[derive(Serialize, Deserialize)]
+struct Revoked;
+
+/// What a store knows of tokens, by their hashes.
+#[derive(Clone, Default)]
+pub(super) struct KnownTokens {
+    valid: BTreeSet<String>,
+    revoked: BTreeSet<String>,
+}
+
+impl Record for Revoked {
+    const KIND: &str = "revoked";
+}
+
+impl KnownTokens {
+    pub(super) fn load(tx: &Tx) -> Result<Self> {
+        let valid = all(tx)?.into_iter().filter(|(_, token)| token.confirmed).map(|(hash, _)| hash);
+        let revoked = tx.under::<Revoked>("").map(|found| Ok(found?.0));
+        Ok(Self { valid: valid.collect(), revoked: revoked.collect::<Result<_>>()? })
+    }
+
+    /// Holds the tokens of a restored backup to this. Gives the names of those that it knows nothing of.
+    pub(super) fn impose(&self, tx: &Tx) -> Result<Vec<String>> {
+        self.revoked.iter().try_for_each(|hash| tx.put(hash, &Revoked))?;
+        let mut unknown = Vec::new();
+        for (hash, token) in all(tx)? {
+            let confirmed = self.valid.contains(&hash);
+            if self.revoked.contains(&hash) {
+                tx.remove::<TokenRow>(&hash)?;
+            } else {
+                unknown.extend((!confirmed).then(|| token.name.clone()));
+                tx.put(&hash, &TokenRow::from(Token { confirmed, ..token }))?;
+            }
+        }
+        unknown.sort();
+        Ok(unknown)
+    }
 }
 
 impl Record for TokenRow {
@@ -68,15 +113,30 @@ impl Store {
     pub(crate) async fn remove_token(&self, name: &str, deed: Deed) -> Result<()> {
         let name = name.to_owned();
         self.write(Survives::PowerLoss, move |tx: &Tx| {
-            let all = all(tx)?;
-            let missing = || not_found("token", &name, all.iter().map(|(_, token)| &token.name));
-            let (hash, token) =
-                all.iter().find(|(_, token)| token.name == name).ok_or_else(missing)?;
+            let (hash, token) = named(tx, &name)?;
             deed.clone().before(json!(token)).record(tx)?;
-            tx.remove::<TokenRow>(hash)
+            tx.put(&hash, &Revoked)?;
+            tx.remove::<TokenRow>(&hash)
         })
         .await
     }
+
+    pub(crate) async fn confirm_token(&self, name: &str, deed: Deed) -> Result<Token> {
+        let name = name.to_owned();
+        self.enact(deed, &Fence::NONE, move |tx: &Tx| {
+            let (hash, token) = named(tx, &name)?;
+            let token = Token { confirmed: true, ..token };
+            tx.put(&hash, &TokenRow::from(token.clone())).map(|()| token)
+        })
+        .await
+    }
+}
+
+/// With its hash.
+fn named(tx: &Tx, name: &str) -> Result<(String, Token)> {
+    let all = all(tx)?;
+    let found = all.iter().find(|(_, token)| token.name == name).cloned();
+    found.ok_or_else(|| not_found("token", name, all.iter().map(|(_, token)| &token.name)))
 }
 
 fn all(tx: &Tx) -> Result<Vec<(String, Token)>> {

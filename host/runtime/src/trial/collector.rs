@@ -9,6 +9,7 @@ use crate::application::{Host, Job};
 use crate::collect::{self, Outset, Shadow};
 use crate::extended_json::show_key;
 use crate::problem::{Result, problem};
+use crate::sandbox::Forms;
 use crate::store::Slot;
 
 /// The most messages that are compared of one run, and the most sets of parameter values.
@@ -24,14 +25,15 @@ pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Tria
     if slots.is_empty() {
         slots.extend(collect::slot(host, current, &Default::default()).await);
     }
+    let forms = collect::forms(host, current).await?;
     for slot in slots.iter().take(SLOTS) {
         let outset = Outset::load(host, slot).await?;
-        let mut before = page(current, slot, &outset).await?;
-        let mut tried = page(candidate, slot, &outset).await?;
+        let mut before = page(current, slot, &outset, forms).await?;
+        let mut tried = page(candidate, slot, &outset, forms).await?;
         // The source may have changed between the two, or a message may hold the time. Only that
         // is compared which the version in use still gives afterwards.
         if before != tried {
-            let after = page(current, slot, &outset).await?;
+            let after = page(current, slot, &outset, forms).await?;
             if before != after {
                 let steady = before.iter().zip(&after).take_while(|(a, b)| a == b).count();
                 before.truncate(steady);
@@ -48,8 +50,8 @@ pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Tria
     Ok(())
 }
 
-async fn page(job: &Arc<Job>, slot: &Slot, outset: &Outset) -> Result<Page> {
-    let mut shadow = Shadow::run(job, slot, outset.clone())?;
+async fn page(job: &Arc<Job>, slot: &Slot, outset: &Outset, forms: Forms) -> Result<Page> {
+    let mut shadow = Shadow::run(job, slot, outset.clone(), forms)?;
     let mut page = Page::new();
     let failure = loop {
         let batch = match shadow.next().await {
@@ -61,7 +63,7 @@ async fn page(job: &Arc<Job>, slot: &Slot, outset: &Outset) -> Result<Page> {
         // One that is too deep for a tree is compared as text.
         let value = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
         let output = |text| Output { value: Some(value(text)), problems: Vec::new() };
-        page.extend(batch.messages.iter().take(PAGE - page.len()).map(output));
+        page.extend(batch.payloads.for_taker(true).iter().take(PAGE - page.len()).map(output));
         if page.len() == PAGE {
             return Ok(page);
         }

@@ -8,6 +8,7 @@ use eclusa_guard::shared::key;
 
 use super::expected::{Content, Expected, NO_TIME, Target};
 use crate::application::{Job, Sink};
+use crate::collect::Batch;
 use crate::deliver::{self, Plan};
 use crate::message::Lines;
 use crate::problem::{Problem, Result, problem};
@@ -36,10 +37,15 @@ impl Destination {
         self.job.step.has(Trait::Mirror)
     }
 
+    /// In the form that it gets them.
+    pub(super) fn messages<'a>(&self, batch: &'a Batch) -> &'a Lines {
+        batch.payloads.for_taker(self.job.is_typed())
+    }
+
     /// Asks its plugins, and writes nothing.
-    pub(super) async fn plan(&self, messages: &Lines) -> Result<Planned> {
+    pub(super) async fn plan(&self, batch: &Batch) -> Result<Planned> {
         let Plan { writes, provenances, receipts, .. } =
-            deliver::plan_at(&self.job, messages.clone(), NO_TIME).await?;
+            deliver::plan_at(&self.job, self.messages(batch).clone(), NO_TIME).await?;
         let unsupported = |entry| problem!(entry, name = self.job.config.name);
         let mut expected = Vec::with_capacity(writes.len());
         for (write, provenance) in writes.into_iter().zip(provenances) {

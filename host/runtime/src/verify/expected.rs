@@ -7,7 +7,8 @@ use eclusa_guard::Action;
 use eclusa_guard::shared::raw::{self, Value};
 use indexmap::IndexMap;
 
-use crate::database::{Comparable, Write};
+use crate::database::Write;
+use crate::key::{self, Collation, Key};
 
 /// The time that plugins are told it is. Whatever has this date is a time of writing or of reading,
 /// and so no difference. It is an instant in the year 1234, which no data is likely to hold.
@@ -56,8 +57,7 @@ impl Target {
         // A null in a shard key is as an absent field.
         let parts =
             raw::fields(&key).filter(|(path, value)| *value != Value::NULL || *path == b"_id");
-        let hashes = parts.map(|(path, value)| hash((path, Comparable::from(value))));
-        Self { hash: hashes.fold(0, u64::wrapping_add), key }
+        Self { hash: Key::new(parts, &Collation::Simple).digest(), key }
     }
 
     /// A document's values at these paths.
@@ -97,9 +97,7 @@ impl Expected {
             }
             Action::Update => return Err("verify_unsupported-mode"),
         };
-        let tests = raw::fields(statement.filter().as_bytes());
-        let key = tests.filter_map(|(path, test)| Some((path, raw::field(test.bytes, "$eq")?)));
-        Ok(Self { target: Target::new(raw::document(key)), content })
+        Ok(Self { target: Target::new(raw::document(key::values(&statement))), content })
     }
 }
 

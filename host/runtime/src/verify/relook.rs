@@ -12,6 +12,7 @@ use super::Verifier;
 use super::destination::Destination;
 use super::expected::{Content, Fault, NO_TIME};
 use super::suspects::{Suspect, Suspects};
+use super::underway::Passage;
 use crate::problem::{Problem, Result, problem};
 
 /// Suspects that are looked at, and repaired, at a time.
@@ -51,19 +52,33 @@ impl Verifier {
                 {
                     let mut mendable = Vec::new();
                     for (suspect, seen) in self.look(destination, group).await? {
-                        match seen {
-                            _ if !is_last && !under_way.contains(&suspect.target.hash) => {
-                                suspects.add(&suspect)?;
+                        match (seen, under_way.get(&suspect.target.hash)) {
+                            (_, Some(Passage::OnItsWay)) => {
+                                self.report.lock().waiting += u64::from(is_of_source)
                             }
-                            Seen::Wrong(fault, obstacle)
-                                if !under_way.contains(&suspect.target.hash) =>
-                            {
+                            _ if !is_last => suspects.add(&suspect)?,
+                            (Seen::Changing, _) => {
+                                self.report.lock().waiting += u64::from(is_of_source)
+                            }
+                            (Seen::Wrong(fault, _), Some(Passage::Held(entry))) => {
+                                let problem = problem!(
+                                    entry,
+                                    job = self.slot.job,
+                                    name = destination.job.config.name
+                                );
+                                self.differs(
+                                    destination,
+                                    &suspect.target.key,
+                                    fault,
+                                    Some(problem),
+                                );
+                            }
+                            (Seen::Wrong(fault, obstacle), None) => {
                                 let obstacle = obstacle.filter(|_| self.repairs);
                                 let mends = self.repairs && obstacle.is_none();
                                 self.differs(destination, &suspect.target.key, fault, obstacle);
                                 mendable.extend(mends.then_some(suspect));
                             }
-                            _ => self.report.lock().waiting += u64::from(is_of_source),
                         }
                     }
                     self.repair(destination, mendable).await?;
@@ -85,7 +100,7 @@ impl Verifier {
         let mut refused = HashSet::new();
         let mut source = self.reread(Some(keys(&group)), NO_TIME);
         while let Some(batch) = source.next_keyed().await? {
-            let planned = destination.plan(&batch.messages).await?;
+            let planned = destination.plan(&batch).await?;
             // A delete for another spelling of the same key comes after the document.
             for (_, own) in planned.expected {
                 expected.entry(own.target.hash).or_insert(own.content);

@@ -1,14 +1,17 @@
 //! Sends a collector's own message for each document that is wrong.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::{Map, Value};
 
 use super::Verifier;
 use super::destination::Destination;
 use super::relook::keys;
 use super::suspects::Suspect;
+use crate::application::{Host, Job};
 use crate::message::{Lines, Receipt};
 use crate::problem::{Result, problem};
 use crate::store::Span;
@@ -16,6 +19,25 @@ use crate::{collect, deliver};
 
 /// How long it waits for a run of the collector to end.
 const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Fails if the collector's next run would. Whatever stops it, such as a wrong name of its collection,
+/// may have its source say that the whole copy is wrong.
+pub(super) async fn expect_running(
+    host: &Host,
+    collector: &Arc<Job>,
+    parameters: &Map<String, Value>,
+) -> Result<()> {
+    let options =
+        collect::Options { parameters: parameters.clone(), dry_run: true, ..Default::default() };
+    let mut sample = Vec::new();
+    let sample = collect::Destination::Sample(&mut sample);
+    let run = collect::run_job(host, collector.clone(), options, sample).await;
+    let job = vec![("job", collector.config.name.to_string())];
+    match run.map_or_else(Some, |run| run.stopped) {
+        Some(cause) => Err(cause.within("verify_unsupported-stopped", job)),
+        None => Ok(()),
+    }
+}
 
 impl Verifier {
     /// Returns once they are written.
@@ -64,12 +86,13 @@ impl Verifier {
         let mut source = self.reread(Some(keys(wrong)), Timestamp::now().as_millisecond());
         let mut sent = Vec::new();
         while let Some(batch) = source.next_keyed().await? {
-            let mut counts = vec![0; batch.messages.len()];
-            for (message, own) in destination.plan(&batch.messages).await?.expected {
+            let mut counts = vec![0; batch.keys.len()];
+            for (message, own) in destination.plan(&batch).await?.expected {
                 counts[message] += u64::from(wanted.remove(&own.target.hash));
             }
             let mut messages = Lines::default();
-            let chosen = batch.messages.iter().zip(&counts).filter(|(_, count)| **count > 0);
+            let chosen =
+                destination.messages(&batch).iter().zip(&counts).filter(|(_, count)| **count > 0);
             chosen.for_each(|(payload, _)| messages.push(payload));
             counts.retain(|count| *count > 0);
             let quota = self.host.outbox.quota;

@@ -90,7 +90,7 @@ impl Verifier {
 async fn compare_all(destinations: Vec<Arc<Destination>>, batch: Batch) -> Result<Vec<Compared>> {
     let mut all = Vec::new();
     for destination in &destinations {
-        let planned = destination.plan(&batch.messages).await?;
+        let planned = destination.plan(&batch).await?;
         let targets = Vec::from_iter(planned.expected.iter().map(|(_, own)| &own.target));
         let stored = destination.stored(&targets).await?;
         let mut compared = Compared::default();

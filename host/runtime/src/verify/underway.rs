@@ -3,7 +3,7 @@
 //! A change is first ahead of the collector's checkpoint, then in the outbox, then written. They are
 //! looked at in that order, so one that moves on meanwhile is met in the next place.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use super::Verifier;
 use super::destination::Destination;
 use crate::collect::{self, Outset, Shadow};
 use crate::database::SHARD_LAG;
+use crate::deliver;
 use crate::problem::{Result, problem};
 use crate::sandbox::Trait;
 
@@ -23,33 +24,56 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const NEXT_RUN: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(200);
 
+/// Where the message for a document is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passage {
+    OnItsWay,
+    /// It will not be written until somebody acts, and a repair cannot go past it. This entry says why.
+    Held(&'static str),
+}
+
 impl Verifier {
-    /// The hashes of their targets. It has every change made before this call that is not yet
-    /// written, unless nothing will collect it by itself.
-    pub(super) async fn under_way(&self, destination: &Destination) -> Result<HashSet<u64>> {
-        let mut targets = HashSet::new();
-        let verdict = &self.collector.step.verdict;
+    /// By the hashes of their targets. It has every change made before this call that is not yet
+    /// written, unless nothing will collect it by itself and a repair can write it.
+    pub(super) async fn under_way(
+        &self,
+        destination: &Destination,
+    ) -> Result<HashMap<u64, Passage>> {
+        let store = &self.host.store;
+        let job = &destination.job;
+        let is_served = store.is_served().await?;
+        if self.repairs && !is_served && job.config.enabled {
+            // A failure is recorded as the queue's stall.
+            deliver::drain(&self.host, &job.config.name, |_, _| {}).await.ok();
+        }
+        let is_scheduled = is_served && self.is_scheduled().await?;
         // An insert that a repair made early would be a duplicate when its own message came.
-        let could_repeat = self.repairs && destination.job.step.has(Trait::Unordered);
-        match (verdict.has(Trait::Stateless), self.is_scheduled().await?) {
+        let could_repeat = self.repairs && job.step.has(Trait::Unordered);
+        let mut uncollected = HashSet::new();
+        match (self.collector.step.verdict.has(Trait::Stateless), is_scheduled) {
             (true, true) => self.await_next_run().await?,
-            (false, is_scheduled) if is_scheduled || could_repeat => {
-                self.add_uncollected(destination, &mut targets).await?;
+            (false, _) if is_scheduled || could_repeat => {
+                self.add_uncollected(destination, &mut uncollected).await?;
             }
             _ => {}
         }
-        let store = &self.host.store;
-        let queue = destination.job.queue();
+        let queue = job.queue();
+        let is_moving = job.config.enabled && !store.is_stalled(&queue).await?;
+        let queued =
+            if is_moving { Passage::OnItsWay } else { Passage::Held("verify_unmended-held") };
+        let passage =
+            if is_scheduled { queued } else { Passage::Held("verify_unmended-uncollected") };
+        let mut targets = HashMap::from_iter(uncollected.into_iter().map(|hash| (hash, passage)));
         let Some((first, last)) = store.pending_range(&queue).await? else { return Ok(targets) };
         let mut next = first;
         while let Some((messages, sequence)) = store.first_pending(&queue, next..=last).await? {
-            targets.extend(destination.targets(messages).await?);
+            targets.extend(destination.targets(messages).await?.map(|hash| (hash, queued)));
             next = sequence + 1;
         }
         Ok(targets)
     }
 
-    /// Whether some host runs the collector, with these parameters, and it works.
+    /// Whether a host that serves runs the collector, with these parameters, and it works.
     async fn is_scheduled(&self) -> Result<bool> {
         let job = &self.collector;
         let store = &self.host.store;
@@ -57,8 +81,7 @@ impl Verifier {
         Ok(job.config.enabled
             && job.config.routing.timetable.is_some()
             && own.is_ok_and(|own| own.parameters == self.slot.parameters)
-            && store.last_run(&self.slot.job).await?.is_none_or(|run| run.problem.is_none())
-            && store.is_served().await?)
+            && store.last_run(&self.slot.job).await?.is_none_or(|run| run.problem.is_none()))
     }
 
     async fn add_uncollected(
@@ -73,9 +96,9 @@ impl Verifier {
         let mut outset = Outset::load(&self.host, &self.slot).await?;
         let until = Instant::now() + PATIENCE;
         while Instant::now() < until {
-            let mut source = Shadow::run(&self.collector, &self.slot, outset)?;
+            let mut source = Shadow::run(&self.collector, &self.slot, outset, self.forms)?;
             while let Some(batch) = source.next().await? {
-                targets.extend(destination.targets(batch.messages).await?);
+                targets.extend(destination.targets(destination.messages(&batch).clone()).await?);
             }
             if !source.has_more {
                 return Ok(());

@@ -16,6 +16,9 @@ use crate::problem::{Problem, excerpt, problem};
 const BODY_BYTES: usize = 64 << 10;
 const BODY_TIME: Duration = Duration::from_secs(1);
 
+/// A shorter value is no key, and would be found in the reply's own words.
+const SHORTEST_SECRET: usize = 4;
+
 /// The longest `Retry-After` that is obeyed.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(1);
 
@@ -113,13 +116,17 @@ pub(super) fn root_cause(mut error: &dyn Error) -> String {
     excerpt(&error.to_string())
 }
 
-/// A receiver may echo a header, whole or without a scheme such as `Bearer`.
+/// A receiver may echo a part of the URL, or a header, whole or without a scheme such as `Bearer`.
 fn quote(text: &str, secrets: &[SecretString]) -> String {
     let mut text = text.trim().to_owned();
     for secret in secrets {
         let secret = secret.expose_secret();
         let credential = secret.split_once(' ').map_or(secret, |(_, credential)| credential);
-        text = text.replace(credential.trim_start_matches("whsec_"), "***");
+        let credential = credential.trim_start_matches("whsec_");
+        if credential.len() >= SHORTEST_SECRET {
+            text =
+                text.replace(credential, if credential.starts_with('/') { "/***" } else { "***" });
+        }
     }
     excerpt(&text)
 }

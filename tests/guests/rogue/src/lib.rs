@@ -50,6 +50,11 @@ impl collector::Guest for Rogue {
             }
             "stack" => drop(recurse(0)),
             "panic" => panic!("<b>on purpose</b>"),
+            "print-and-panic" => {
+                println!("{target}");
+                eprintln!("{target}");
+                panic!("after printing")
+            }
             "log-flood" => (0..20_000).for_each(|_| {
                 eclusa_sdk::log(Level::Warn, "flood\nforged line");
                 println!("{}", "x".repeat(100));

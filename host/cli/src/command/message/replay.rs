@@ -33,6 +33,9 @@ pub(crate) struct Replay {
     /// Only those that this collector made
     #[arg(long, value_name = "APP/JOB")]
     source: Option<String>,
+    /// Also replay those that may be older than a write that is not known
+    #[arg(long)]
+    overwrite: bool,
     /// Only say what it would do
     #[arg(long)]
     dry_run: bool,
@@ -42,7 +45,7 @@ impl Replay {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
         let replay = runtime.replay(&self.job).plugin(self.plugin.as_deref());
         let replay = replay.text(self.text.as_deref()).source(self.source.as_deref());
-        let replay = replay.since(self.since).until(self.until);
+        let replay = replay.since(self.since).until(self.until).overwrite(self.overwrite);
         let report = if self.dry_run { replay.dry_run().await } else { replay.deliver().await }?;
         terminal.warn(&report.warnings);
         terminal.show(&report, |report| lines(report, self.dry_run))?;

@@ -52,11 +52,13 @@ impl<'a> Merger<'a> {
         (statement.newer().is_none() || Guard::of(statement).is_some()).then_some(merger)
     }
 
-    /// Takes the next statement in, unless no one statement would then do.
+    /// Takes the next statement of its key in, unless no one statement would then do.
     pub(super) fn admit(&mut self, statement: &'a Statement) -> Option<Admission> {
         let first = self.first;
-        let is_alike = first.filter() == statement.filter()
+        // The server refuses a replacement whose `_id` is only equal to the stored one.
+        let is_alike = (first.action() == Action::Update || first.filter() == statement.filter())
             && first.action() == statement.action()
+            && first.makes_parents() == statement.makes_parents()
             && first.upsert() == statement.upsert();
         let next = Self::new(statement).filter(|_| is_alike)?;
         let order = match (Guard::of(statement), Guard::of(self.last)) {
@@ -84,7 +86,8 @@ impl<'a> Merger<'a> {
     pub(super) fn statement(&self) -> Option<Statement> {
         let document = |bytes| RawDocumentBuf::from_bytes(bytes).ok();
         let last = self.last;
-        let mut whole = rawdoc! { "filter": last.filter().to_owned(), "upsert": last.upsert() };
+        let mut whole =
+            rawdoc! { "filter": self.first.filter().to_owned(), "upsert": last.upsert() };
         if let Some(newer) = last.newer() {
             whole.append(cstr!("newer"), newer);
         }
@@ -101,6 +104,7 @@ impl<'a> Merger<'a> {
                 update.append(operator, document(raw::document(paths.clone()))?);
             }
             whole.append(cstr!("update"), update);
+            whole.append(cstr!("make_parents"), last.makes_parents());
         }
         Statement::parse_as(last.action(), whole.as_bytes()).ok()
     }

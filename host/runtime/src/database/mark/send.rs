@@ -74,8 +74,9 @@ impl Sender<'_> {
             filter.insert("$expr", doc! { "$gte": [position, 0] });
         }
         let changes = self.update.as_document().clone();
+        let concern = self.database.concern_for(&self.target).await?;
         let sent = self.database.run(|database| {
-            let collection = self.target.within(&database);
+            let collection = self.target.within(&database, concern);
             fenced(self.fence, async move { collection.update_many(filter, changes).await })
         });
         match sent.await {

@@ -2,21 +2,34 @@
 
 use std::cmp::Ordering;
 
+use bson::RawDocument;
 use bson::spec::ElementType as Type;
+use eclusa_guard::shared::TextDate;
 use eclusa_guard::shared::raw::{self, Value};
 use eclusa_guard::{Action, Statement};
 
-/// That of a statement which also stores it, so that it then guards against the next.
+/// A path, and the value there that says how new a document is.
 #[derive(Clone, Copy)]
-pub(in crate::database) struct Guard<'a> {
-    path: &'a str,
-    value: Value<'a>,
+pub(crate) struct Guard<'a> {
+    pub(crate) path: &'a str,
+    pub(crate) value: Value<'a>,
 }
 
 impl<'a> Guard<'a> {
+    /// From a statement's `newer`.
+    pub(crate) fn new(newer: &'a RawDocument) -> Option<Self> {
+        let (path, value) = raw::fields(newer.as_bytes()).next()?;
+        Some(Self { path: str::from_utf8(path).ok()?, value })
+    }
+
+    /// That of a statement which also stores it, so that it then guards against the next.
     pub(in crate::database) fn of(statement: &'a Statement) -> Option<Self> {
-        let (path, value) = raw::fields(statement.newer()?.as_bytes()).next()?;
-        let path = str::from_utf8(path).ok()?;
+        let own = Self::new(statement.newer().filter(|_| statement.own_value().is_none())?)?;
+        Self::stored_by(statement, own.path).filter(|stored| stored.value == own.value)
+    }
+
+    /// The value that a statement stores at this path.
+    pub(crate) fn stored_by(statement: &'a Statement, path: &'a str) -> Option<Self> {
         let body = statement.body().as_bytes();
         let stored = if statement.action() == Action::Replace {
             raw::get(body, path)
@@ -27,7 +40,24 @@ impl<'a> Guard<'a> {
             };
             raw::field(set, path).or_else(|| path.match_indices('.').find_map(within))
         };
-        (stored == Some(value)).then_some(Self { path, value })
+        Some(Self { path, value: stored? })
+    }
+
+    /// In milliseconds since 1970, if it is a date or text in ISO 8601.
+    pub(crate) fn time(self) -> Option<i64> {
+        match self.value.kind {
+            Type::DateTime => Some(i64::from_le_bytes(*self.value.bytes.first_chunk()?)),
+            _ => self.text_date().map(|(_, time)| time),
+        }
+    }
+
+    /// Text in the extended form of ISO 8601, and its time.
+    pub(super) fn text_date(self) -> Option<(TextDate<'a>, i64)> {
+        let text = self.value.as_str().filter(|text| text.as_bytes().get(4) == Some(&b'-'))?;
+        let date = TextDate::parse(text)?;
+        let seconds: jiff::Timestamp = format!("{}Z", date.local()).parse().ok()?;
+        let millis: i64 = format!("{:0<3.3}", date.decimals()).parse().ok()?;
+        Some((date, seconds.as_millisecond() + millis - date.offset()))
     }
 
     /// Whether the server compares the two. If it does not, each writes over the other.
@@ -37,11 +67,17 @@ impl<'a> Guard<'a> {
         };
         self.path == other.path
             && (self.value.kind == other.value.kind || is_number(self) && is_number(other))
+            && self.text_date().is_some() == other.text_date().is_some()
     }
 
     /// As the server orders them. `None` where that is not certain.
-    pub(in crate::database) fn compare(self, other: Self) -> Option<Ordering> {
-        compare(self.value, other.value).filter(|_| self.is_comparable(other))
+    pub(crate) fn compare(self, other: Self) -> Option<Ordering> {
+        match (self.text_date(), other.text_date()) {
+            (Some((a, a_time)), Some((b, b_time))) if self.path == other.path => {
+                Some((a_time, a.decimals()).cmp(&(b_time, b.decimals())))
+            }
+            _ => compare(self.value, other.value).filter(|_| self.is_comparable(other)),
+        }
     }
 }
 
@@ -55,8 +91,7 @@ fn compare(a: Value, b: Value) -> Option<Ordering> {
             Some(u64::from_le_bytes(eight(a)?).cmp(&u64::from_le_bytes(eight(b)?)))
         }
         (Type::ObjectId, Type::ObjectId) => Some(a.bytes.cmp(b.bytes)),
-        // Texts that differ only in their digits, as dates of one form do, have one order under
-        // every collation.
+        // Texts that differ only in their digits have one order under every collation.
         (Type::String, Type::String) => {
             let is_alike = |(a, b): (&u8, &u8)| a == b || a.is_ascii_digit() && b.is_ascii_digit();
             let has_one_form =

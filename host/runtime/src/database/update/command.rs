@@ -9,11 +9,26 @@ use mongodb::options::{DeleteOneModel, ReplaceOneModel, UpdateOneModel, WriteMod
 use mongodb::results::{UpdateResult, VerboseBulkWriteResult};
 use mongodb::{Collection, Namespace};
 
+use crate::database::newer::Comparison;
 use crate::message::Effect;
 
+/// The filter and the body.
+pub(super) fn documents(
+    statement: &Statement,
+    comparison: Comparison,
+) -> Result<(Document, Document)> {
+    let mut filter = Document::try_from(statement.filter())?;
+    filter.extend(comparison.newer_than(statement).map(|newer| ("$nor".into(), newer.into())));
+    Ok((filter, Document::try_from(statement.body())?))
+}
+
 /// For a `bulkWrite`.
-pub(super) fn model(statement: &Statement, namespace: &Namespace) -> Result<WriteModel> {
-    let (filter, body) = statement.documents()?;
+pub(super) fn model(
+    statement: &Statement,
+    comparison: Comparison,
+    namespace: &Namespace,
+) -> Result<WriteModel> {
+    let (filter, body) = documents(statement, comparison)?;
     let namespace = namespace.clone();
     let upsert = statement.upsert();
     Ok(match statement.action() {
@@ -43,9 +58,10 @@ pub(super) fn effects(results: &VerboseBulkWriteResult) -> HashMap<usize, Effect
 /// As a command of its own.
 pub(super) async fn send(
     statement: &Statement,
+    comparison: Comparison,
     collection: &Collection<Document>,
 ) -> Result<Effect> {
-    let (filter, body) = statement.documents()?;
+    let (filter, body) = documents(statement, comparison)?;
     let upsert = statement.upsert();
     Ok(match statement.action() {
         Action::Update => updated(&collection.update_one(filter, body).upsert(upsert).await?),
@@ -58,7 +74,7 @@ pub(super) async fn send(
     })
 }
 
-fn updated(result: &UpdateResult) -> Effect {
+pub(super) fn updated(result: &UpdateResult) -> Effect {
     let upserted = result.upserted_id.is_some();
     // `bulkWrite` counts an upserted document as matched, and `update` does not.
     let matched = if upserted { 0 } else { result.matched_count };

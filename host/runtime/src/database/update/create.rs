@@ -9,10 +9,11 @@ use eclusa_guard::{Action, Statement};
 use futures_util::future::join_all;
 use mongodb::error::ErrorKind;
 
-use super::{BULK_LANE, BULK_LANES, Latitude, gravest, key_hashes};
+use super::{BULK_LANE, BULK_LANES, gravest};
 use crate::database::failure::unconfirmed;
 use crate::database::write::{Open, fenced, pass};
 use crate::database::{Database, Failure, Fate, Target};
+use crate::key::Key;
 use crate::message::Effect;
 use crate::server::{Feature, Topology};
 use crate::store::Fence;
@@ -39,9 +40,10 @@ impl Database {
             return Ok(());
         }
         // Inserts have no order, so no key may come twice.
-        let are_apart = self.latitude(target, open).await == Latitude::Free
-            && key_hashes(open, Latitude::Free)
-                .is_some_and(|hashes| HashSet::<u64>::from_iter(hashes).len() == open.len());
+        let are_apart = self.latitude(target, open).await.is_some_and(|collation| {
+            let groups = open.iter().map(|(own, _)| Key::of_statement(own, &collation).group);
+            HashSet::<_>::from_iter(groups).len() == open.len()
+        });
         if !are_apart {
             return Ok(());
         }
@@ -74,8 +76,9 @@ impl Database {
     ) -> Result<(), Failure> {
         let documents = Vec::from_iter(open.iter().map(|(own, _)| own.body().to_owned()));
         let turn = turn.clone();
+        let concern = self.concern_for(target).await?;
         let sent = self.attempt(|database| {
-            let collection = target.within(&database).clone_with_type::<RawDocumentBuf>();
+            let collection = target.within(&database, concern).clone_with_type::<RawDocumentBuf>();
             fenced(fence, async move {
                 let _turn = turn;
                 collection.insert_many(documents).ordered(false).await.map(drop)

@@ -56,7 +56,9 @@ impl Draft<'_> {
         for item @ (kind, name) in all {
             let was = before.get(item);
             let is = after.get(item);
-            let secrets = self.changed_secrets(*kind, name);
+            let mut secrets = self.changed_secrets(*kind, name);
+            // A URL is listed once, and its entry shows any change of its host.
+            secrets.retain(|key| is.and_then(|is| is.get(key)) == was.and_then(|was| was.get(key)));
             let (change, verb, keys) = match (was, is) {
                 (None, _) => ("added", "add", Vec::new()),
                 (_, None) => ("removed", "remove", Vec::new()),
@@ -118,8 +120,8 @@ impl Draft<'_> {
         let users = self.stored.applications.iter().filter(|(_, row)| row.connection == name);
         match kind {
             Kind::Connection => users.map(|(name, _)| name.clone()).collect(),
-            Kind::Application | Kind::Job(Section::Collectors) => vec![name.to_owned()],
-            Kind::Job(_) => Vec::new(),
+            Kind::Job(Section::Webhooks) => Vec::new(),
+            Kind::Application | Kind::Job(_) => vec![name.to_owned()],
         }
     }
 

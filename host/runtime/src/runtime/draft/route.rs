@@ -104,9 +104,12 @@ fn misfits(
         && collector.routing.post_collect.is_none()
         && collector.routing.timetable.is_some();
     let is_keyed = !inserts && !mirrors;
+    let is_reversed = gives.has(Trait::NewestFirst) && (gives.needs.order.is_none() || !is_direct);
+    let is_untyped =
+        gives.has(Trait::Untyped) || gives.has(Trait::Typed) && !takes.has(Trait::Typed);
     let warnings = [
-        ("oldest_wins", gives.has(Trait::NewestFirst) && !inserts && !takes.has(Trait::NewestWins)),
-        ("types_lost", gives.has(Trait::Untyped) && is_verbatim),
+        ("oldest_wins", is_reversed && !inserts && !takes.has(Trait::NewestWins)),
+        ("types_lost", is_untyped && is_verbatim),
         ("inserts_repeat", repeats && inserts),
         ("copy_drifts-events", gives.has(Trait::Events) && is_keyed && is_verbatim),
         ("copy_drifts-no_events", mirrors && is_direct && !gives.has(Trait::Events)),

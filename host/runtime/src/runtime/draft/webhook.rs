@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use secrecy::SecretString;
+use reqwest::Url;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::Draft;
 use super::secret::{NewSecret, Place};
-use crate::config::{self, Application, JobName, Origin, Section, WebhookSecret};
+use crate::config::{self, Application, JobName, Origin, Section, WebhookSecret, hidden};
 use crate::problem::{Problem, Result};
 use crate::secret::Sealed;
 
@@ -45,11 +46,23 @@ impl Draft<'_> {
         let mut kept = BTreeMap::new();
         for job in &application.jobs {
             let Some(webhook) = job.webhook() else { continue };
-            let given = given.remove(&job.name.job).unwrap_or_default();
+            let mut given = given.remove(&job.name.job).unwrap_or_default();
+            let mut lacks_part = false;
+            if let Some(at) = given.iter().position(|(own, _)| *own == WebhookSecret::Url) {
+                let account = webhook.account(&job.name, &WebhookSecret::Url);
+                let stored = stored.and_then(|stored| stored.get(&account));
+                let url = self.whole_url(&given[at].1, stored, &account);
+                match url.map_err(|problem| problem.under("url").under(&job.field()))? {
+                    Some(url) => given[at].1 = url,
+                    None => lacks_part = true,
+                }
+                given.retain(|(own, _)| !lacks_part || *own != WebhookSecret::Url);
+            }
             let mut warnings = Vec::from_iter(webhook.warnings());
             for secret in webhook.secrets() {
                 let account = webhook.account(&job.name, &secret);
-                match stored.and_then(|stored| stored.get(&account)) {
+                let is_unfit = lacks_part && secret == WebhookSecret::Url;
+                match stored.and_then(|stored| stored.get(&account)).filter(|_| !is_unfit) {
                     Some(sealed) => drop(kept.insert(account, sealed.clone())),
                     None if given.iter().any(|(own, _)| *own == secret) => {}
                     None => warnings.push(secret.missing(webhook).under(&secret.key())),
@@ -66,6 +79,24 @@ impl Draft<'_> {
             self.applied.warnings.extend(warnings.into_iter().map(|own| own.under(&job.field())));
         }
         Ok(kept)
+    }
+
+    /// A given URL with its hidden parts taken from the stored one. `None` if that lacks one.
+    fn whole_url(
+        &self,
+        given: &SecretString,
+        stored: Option<&Sealed>,
+        account: &str,
+    ) -> Result<Option<SecretString>> {
+        let parse = |text: &SecretString| text.expose_secret().parse::<Url>().ok();
+        let mut url = parse(given);
+        if let (Some(given), Some(sealed)) =
+            (url.as_mut().filter(|own| hidden::is_hidden(own)), stored)
+            && let Some(stored) = parse(&self.host.key.load()?.open(sealed, account)?)
+        {
+            *given = hidden::fill(given, &stored);
+        }
+        Ok(url.filter(|url| !hidden::is_hidden(url)).map(|url| url.as_str().into()))
     }
 
     /// Those of the webhook `application/job` as this change leaves it, each with its key.

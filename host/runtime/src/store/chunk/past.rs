@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Chunk, Outcome};
 use crate::message::MessageState;
+use crate::problem::Result;
+use crate::store::ledger::Ledger;
+use crate::store::records::Tx;
 
 /// An earlier outcome of some messages.
 #[derive(Clone, Serialize, Deserialize)]
@@ -17,12 +20,44 @@ pub(in crate::store) struct Past {
     messages: BTreeSet<usize>,
 }
 
+/// What a message that is sent again may put an older value over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Overwrite {
+    #[default]
+    Nothing,
+    /// Later writes that are not known.
+    Unknown,
+    Anything,
+}
+
 impl Chunk {
-    /// Makes a message that was dead, delivered or restored simply pending.
-    pub(in crate::store) fn revive(&mut self, at: usize) {
+    /// Makes messages that are dead, delivered or restored simply pending, and saves the chunk.
+    pub(in crate::store) fn resend(
+        mut self,
+        tx: &Tx,
+        indices: &[usize],
+        overwrite: Overwrite,
+    ) -> Result<()> {
+        for at in indices {
+            self.revive(*at);
+            self.overwrites.extend((overwrite != Overwrite::Nothing).then_some((*at, overwrite)));
+        }
+        let mut ledger = Ledger::of(tx, &self.queue)?;
+        ledger.resends += 1;
+        ledger.save(tx)?;
+        self.save(tx)
+    }
+
+    /// `None` unless the message is pending once more, so that later ones may have been written.
+    pub(in crate::store) fn resent(&self, at: usize) -> Option<Overwrite> {
+        let is_resent = *self.outcomes[at] == Outcome::Pending && self.past_of(at).next().is_some();
+        is_resent.then(|| self.overwrites.get(&at).copied().unwrap_or_default())
+    }
+
+    fn revive(&mut self, at: usize) {
         if *self.outcomes[at] == Outcome::Restored {
-            self.outcomes[at] = Arc::new(Outcome::Pending);
-            return;
+            return self.supersede(at, Outcome::Pending);
         }
         // The items that it wrote before must not count as duplicates of themselves.
         let is_dead = self.outcomes[at].state() == Some(MessageState::Dead);
@@ -35,7 +70,7 @@ impl Chunk {
     }
 
     /// Gives a message another outcome, and remembers the one that it had.
-    pub(in crate::store) fn supersede(&mut self, at: usize, outcome: Outcome) {
+    fn supersede(&mut self, at: usize, outcome: Outcome) {
         let former = std::mem::replace(&mut self.outcomes[at], Arc::new(outcome));
         let plugin = former.plugin();
         let was_delivered = former.state() == Some(MessageState::Delivered);

@@ -111,7 +111,7 @@ async fn a_message_that_is_failed_in_doubt_is_retried_in_doubt_whatever_its_neig
     outbox.store.fail(first.ids[0], deed(), &Fence::NONE).await.unwrap();
     outbox.settle(&outbox.claim().await.unwrap(), &[Receipt::default()], false).await;
 
-    outbox.store.retry(first.ids[0], deed()).await.unwrap();
+    outbox.store.retry(first.ids[0], Default::default(), deed()).await.unwrap();
     let again = outbox.claim().await.unwrap();
     assert_eq!((payloads(&again), again.now), ("1".into(), first.now));
     assert!(again.in_doubt_at.is_some());
@@ -124,7 +124,7 @@ async fn one_that_was_stored_in_part_is_too_though_a_neighbour_was_in_flight() {
     let in_part = Receipt { inserted: 1, ..Receipt::failed(problem!("payload_invalid-table")) };
     outbox.settle(&first, &[in_part], false).await;
     let neighbour = outbox.claim().await.unwrap();
-    outbox.store.retry(first.ids[0], deed()).await.unwrap();
+    outbox.store.retry(first.ids[0], Default::default(), deed()).await.unwrap();
     outbox.settle(&neighbour, &[Receipt::default()], false).await;
     assert!(outbox.claim().await.unwrap().in_doubt_at.is_some());
 }

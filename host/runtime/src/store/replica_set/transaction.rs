@@ -20,6 +20,8 @@ use crate::store::records::damaged;
 
 /// Long enough for a silent host's transaction to be ended, or for an election.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// How long the outcome of a commit is asked for. The server ends a transaction within a minute.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(90);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Half of what a document may hold.
@@ -40,7 +42,7 @@ struct Attempt<'a> {
 
 impl ReplicaSet {
     pub(super) fn read<T>(&self, work: impl Fn(&mut dyn Keyspace) -> Result<T>) -> Result<T> {
-        repeat(|| {
+        repeat(PATIENCE, || {
             let session = self.wait(self.records.client().start_session().snapshot(true));
             match session {
                 Ok(mut session) => {
@@ -60,7 +62,7 @@ impl ReplicaSet {
         let session = self.sessions.lock().pop();
         let mut session = session.ok_or_else(|| damaged("no session"))?;
         let mut contested = vec![];
-        let done = repeat(|| {
+        let done = repeat(PATIENCE, || {
             let mut attempt = Attempt::new(self, &mut session);
             let done = attempt.begin(fence, &contested).and_then(|()| work(&mut attempt));
             let done = done.and_then(|done| attempt.commit().map(|()| done));
@@ -85,12 +87,12 @@ impl ReplicaSet {
 }
 
 /// `attempt` gives its result, and whether a failure is worth another.
-fn repeat<T>(mut attempt: impl FnMut() -> (Result<T>, bool)) -> Result<T> {
+fn repeat<T>(patience: Duration, mut attempt: impl FnMut() -> (Result<T>, bool)) -> Result<T> {
     let started = Instant::now();
     let mut backoff = Backoff::new(Duration::from_millis(2), LONGEST_PAUSE);
     loop {
         match attempt() {
-            (Err(_), true) if started.elapsed() < PATIENCE => {}
+            (Err(_), true) if started.elapsed() < patience => {}
             (done, _) => return done,
         }
         std::thread::sleep(backoff.pause().mul_f64(fastrand::f64()));
@@ -127,9 +129,14 @@ impl<'a> Attempt<'a> {
 
     /// Where the outcome is unknown it is only asked for again: the work must not be done twice.
     fn commit(&mut self) -> Result<()> {
-        repeat(|| match self.set.wait(self.session.commit_transaction()) {
-            Err(error) if error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT) => {
-                (Err(failed(error)), true)
+        // The driver does not label a wait that was given up.
+        let is_unknown = |error: &Error| {
+            error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT)
+                || matches!(*error.kind, ErrorKind::Io(_))
+        };
+        repeat(COMMIT_PATIENCE, || match self.set.wait(self.session.commit_transaction()) {
+            Err(error) if is_unknown(&error) => {
+                (Err(failed(error).reworded("store_failed-unconfirmed")), true)
             }
             Err(error) => {
                 self.may_repeat = error.contains_label(mongodb::error::TRANSIENT_TRANSACTION_ERROR);

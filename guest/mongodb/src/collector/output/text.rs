@@ -1,0 +1,61 @@
+//! The text of messages in the job's format and, where a delivery wants that too, in Extended JSON.
+
+use eclusa_sdk::Problem;
+use eclusa_sdk::bson::RawDocument;
+use eclusa_sdk::json::{Format, Lines};
+
+/// Each method does to both forms what that of [`Lines`] does to one.
+pub(super) struct Text {
+    own: Lines,
+    typed: Option<Lines>,
+}
+
+impl Text {
+    pub(super) fn new(format: Format, has_typed_copy: bool, limit: usize) -> Self {
+        let lines = |format| Lines::new(format).with_limit(limit);
+        Self { own: lines(format), typed: has_typed_copy.then(|| lines(Format::Extended)) }
+    }
+
+    /// Extended JSON is the longer, so a document that one form refuses is in neither.
+    #[inline]
+    pub(super) fn document(
+        &mut self,
+        row: &RawDocument,
+        hidden: Option<&str>,
+    ) -> Result<(), Problem> {
+        self.typed.iter_mut().try_for_each(|typed| typed.document(row, hidden))?;
+        self.own.document(row, hidden)
+    }
+
+    #[inline]
+    pub(super) fn text(&mut self, text: &str) {
+        self.each(|lines| lines.text(text));
+    }
+
+    pub(super) fn reserve(&mut self, total: usize) {
+        self.each(|lines| lines.reserve(total));
+    }
+
+    pub(super) fn pop(&mut self) {
+        self.each(Lines::pop);
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.each(Lines::clear);
+    }
+
+    /// That of the longer form.
+    pub(super) fn len(&self) -> usize {
+        self.typed.as_ref().unwrap_or(&self.own).len()
+    }
+
+    pub(super) fn as_strs(&self) -> Result<(&str, Option<&str>), Problem> {
+        Ok((self.own.as_str()?, self.typed.as_ref().map(Lines::as_str).transpose()?))
+    }
+
+    #[inline]
+    fn each(&mut self, mut change: impl FnMut(&mut Lines)) {
+        change(&mut self.own);
+        self.typed.iter_mut().for_each(change);
+    }
+}

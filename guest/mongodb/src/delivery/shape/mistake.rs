@@ -1,0 +1,47 @@
+//! What people write in a template as if it were a pipeline, or another template language.
+
+use eclusa_sdk::serde_json::{Map, Value};
+use eclusa_sdk::{Problem, json, problem};
+
+use crate::template::{Template, check_epoch};
+
+/// Names with a leading `$` that documents really have.
+const DATA: [&str; 4] = ["$ref", "$id", "$db", "$schema"];
+
+/// The pairs of keys that are one value.
+const PAIRS: [[&str; 2]; 2] = [["$code", "$scope"], ["$binary", "$type"]];
+
+/// Signs of a filter, a default, a call or arithmetic. A field's name hardly has one.
+const EXPRESSIONS: [&str; 7] = ["|", "??", "()", "*", " + ", " / ", " ? "];
+
+/// The first mistake.
+pub(super) fn find(template: &Template, variables: &Map<String, Value>) -> Option<Problem> {
+    let mut names = template.names().into_iter();
+    match names.find(|name| EXPRESSIONS.iter().any(|sign| name.contains(sign))) {
+        Some(name) => Some(problem!("config_invalid-expression", name = name)),
+        None => in_keys(template, variables),
+    }
+}
+
+fn in_keys(template: &Template, variables: &Map<String, Value>) -> Option<Problem> {
+    if let Some(("$date", operand)) = template.sole_field() {
+        let mut json = String::new();
+        operand.render(variables, &mut json).ok()?;
+        return Some(check_epoch(&json).err()?.with_code("config_invalid"));
+    }
+    if let Template::Object(fields) = template {
+        let is_pair = |pair: &[&str; 2]| pair.iter().all(|key| template.get(key).is_some());
+        if template.is_wrapper() || fields.len() == 2 && PAIRS.iter().any(is_pair) {
+            return None;
+        }
+        let mut keys = fields.iter().map(|(key, _)| key.as_str());
+        match keys.find(|key| key.starts_with('$') && !DATA.contains(key)) {
+            Some(key) if json::is_wrapper(key) => {
+                return Some(problem!("config_invalid-wrapper_keys", name = key));
+            }
+            Some(key) => return Some(problem!("config_invalid-operator", name = key)),
+            None => {}
+        }
+    }
+    template.children().find_map(|child| in_keys(child, variables))
+}
