@@ -1,4 +1,4 @@
-//! The faults. Slow ones go one after another, with quick ones, jumps of the clock and swaps on top of them.
+//! The faults. Slow ones go one after another, with quick ones and an operator's actions on top of them.
 //!
 //! One counts only if it is known to have struck.
 
@@ -16,10 +16,10 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::Counts;
 use crate::flows::{TIMEOUT, VERSIONS};
 use crate::relay::Mishap;
 use crate::site::{Host, Site};
+use crate::{Counts, depot};
 
 /// Long enough for another host to take a job over, wait a timeout, and write newer values.
 const PAST_TAKEOVER: Duration = Duration::from_secs(16);
@@ -45,13 +45,17 @@ enum Fault {
     SourceElection,
     DestinationElection,
     StoreElection,
+    StandaloneKill,
     PowerLoss,
     FullDisk,
     ShortPause,
     LostReply,
     LateReply,
+    LateRequest,
     ClockJump,
     Swap,
+    Retry,
+    Replay,
 }
 
 #[derive(Default)]
@@ -70,11 +74,15 @@ impl Fault {
             Self::SourceElection => "source elections",
             Self::DestinationElection => "destination elections",
             Self::StoreElection => "store elections",
+            Self::StandaloneKill => "kills of a standalone server",
             Self::PowerLoss => "power losses",
             Self::FullDisk => "full disks",
             Self::ShortPause => "short pauses",
             Self::LostReply => "lost replies",
             Self::LateReply => "late replies",
+            Self::LateRequest => "requests that outlived their connection",
+            Self::Retry => "retries",
+            Self::Replay => "replays",
             Self::ClockJump => "clock jumps",
             Self::Swap => "swaps",
         }
@@ -85,7 +93,7 @@ impl Fault {
 pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Result<Injected> {
     use Fault::*;
 
-    let everywhere = [Kill, Partition, SourceElection, DestinationElection];
+    let everywhere = [Kill, Partition, SourceElection, DestinationElection, StandaloneKill];
     let own: &[_] = match site.store.is_empty() {
         true => &[LongPause, Kill, Kill, PowerLoss, PowerLoss, FullDisk, FullDisk],
         false => &[LongPause, StoreElection, StoreElection],
@@ -97,7 +105,8 @@ pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Resul
     }
     random.shuffle(&mut slow);
     let kinds = [ShortPause, LateReply, LostReply, ShortPause, LateReply].into_iter().cycle();
-    let mut quick = Vec::from_iter(kinds.take(count.saturating_sub(slow.len())));
+    let late = vec![LateRequest; count.div_ceil(25)];
+    let mut quick = Vec::from_iter(kinds.take(count.saturating_sub(slow.len() + late.len())));
     random.shuffle(&mut quick);
     let (first, second) = quick.split_at(quick.len() / 2);
 
@@ -105,11 +114,13 @@ pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Resul
         lane(site, slow, 1500, random.fork()),
         lane(site, first.into(), 60, random.fork()),
         lane(site, second.into(), 60, random.fork()),
+        lane(site, late, 12_000, random.fork()),
+        lane(site, [Retry, Replay].repeat(count.div_ceil(10)), 400, random.fork()),
         lane(site, vec![ClockJump; count.div_ceil(10)], 2000, random.fork()),
         lane(site, vec![Swap; count.div_ceil(10)], 1000, random.fork()),
     )?;
     let mut all = Injected::default();
-    for Injected { counts, escapes } in <[_; 5]>::from(lanes) {
+    for Injected { counts, escapes } in <[_; 7]>::from(lanes) {
         counts.into_iter().for_each(|(name, count)| *all.counts.entry(name).or_default() += count);
         all.escapes.extend(escapes);
     }
@@ -170,6 +181,22 @@ async fn strike(site: &Site, fault: Fault, number: usize, random: &mut Rng) -> R
         Fault::SourceElection => return Ok(elect(site.nodes()[0]).await),
         Fault::DestinationElection => return Ok(elect(site.nodes()[1]).await),
         Fault::StoreElection => return Ok(elect(&site.store).await),
+        Fault::StandaloneKill => {
+            let mut server = site.standalone.lock().await;
+            tokio::task::block_in_place(|| server.restart(brief));
+        }
+        Fault::LateRequest => {
+            let mishap = Mishap::Outlives(TIMEOUT / 4 + brief * 6);
+            let traps = site.hosts.iter().map(|own| own.relay.trap(&["depot.latest"], mishap));
+            let sprung = timeout(PAST_TAKEOVER, select_all(traps.map(Box::pin))).await;
+            return Ok(matches!(sprung, Ok((true, ..))));
+        }
+        Fault::Retry => {
+            depot::refuse_some(site, brief * 4).await;
+            sleep(brief * 4).await;
+            return Ok(depot::retry(site, host).await);
+        }
+        Fault::Replay => return Ok(depot::replay(site, host, random).await.unwrap_or(false)),
         // The receiver refuses a signature whose time is five minutes off.
         Fault::ClockJump => host.eclusa.move_clock(random.i64(-280..=280)),
         Fault::Swap => return Ok(swap(site, host, number).await),

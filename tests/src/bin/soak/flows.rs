@@ -1,4 +1,4 @@
-//! The configuration: every kind of flow, from the database `plant` to `office`.
+//! The configuration: every kind of flow, from the database `plant` to `office` and `depot`.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use eclusa_tests::{Eclusa, Receiver, probe};
 use mongodb::{Database, IndexModel};
 use serde_json::{Value, json};
 
-/// That of both connections, and of the webhook.
+/// That of the connections, and of the webhook.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The orders are dealt out to this many keys of `state`.
@@ -29,19 +29,28 @@ pub(crate) async fn index(source: &Database) -> Result<()> {
     Ok(source.create_collection("assets").await?)
 }
 
-pub(crate) fn configure(eclusa: &Eclusa, source: &str, destination: &str, receiver: &Receiver) {
+pub(crate) fn configure(
+    eclusa: &Eclusa,
+    [source, destination, depot]: [String; 3],
+    receiver: &Receiver,
+) {
     for version in VERSIONS {
         eclusa.write("probe.wasm", probe(version));
         eclusa.line("plugin add probe.wasm").ok();
     }
     let timeout_ms = TIMEOUT.as_millis();
+    let template = json!({ "_id": "{{payload.row}}", "n": "{{payload.n}}" });
+    let latest =
+        json!({ "collection": "latest", "mode": "upsert", "keys": "_id", "template": template });
     let configuration = json!({
         "connections": {
             "plant": { "uri": source, "database": "plant", "timeout_ms": timeout_ms },
             "office": { "uri": destination, "database": "office", "timeout_ms": timeout_ms },
+            "depot": { "uri": depot, "database": "depot", "timeout_ms": timeout_ms },
         },
         "applications": {
             "plant": { "connection": "plant", "collectors": collectors() },
+            "depot": { "connection": "depot", "deliveries": { "latest": latest } },
             "office": {
                 "connection": "office",
                 "deliveries": deliveries(),
@@ -96,6 +105,7 @@ fn collectors() -> Value {
             keys["projection"] = json!({ "_id": 0, "n": 1 });
         }
     }
+    all["state"]["deliver_to"] = json!(["office/state", crate::depot::JOB]);
     all
 }
 

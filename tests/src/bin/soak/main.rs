@@ -2,6 +2,7 @@
 //!
 //! It makes namespaces of its own, so its servers, relays and disks touch nothing else.
 
+mod depot;
 mod faults;
 mod flows;
 mod oracle;
@@ -27,7 +28,7 @@ const INSIDE: &str = "ECLUSA_SOAK_INSIDE";
 #[derive(Parser)]
 #[command(bin_name = "./x soak [--break fence|commit]")]
 struct Arguments {
-    /// In all sites together; a tenth as many plugin swaps and jumps of the clock come with them
+    /// In all sites together; a tenth as many plugin swaps, jumps of the clock, retries and replays come with them
     #[arg(long, default_value_t = 1000)]
     faults: usize,
     /// It fixes the choice of faults, but not their timing [default: a new one]

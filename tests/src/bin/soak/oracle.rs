@@ -13,10 +13,10 @@ use mongodb::Database;
 use reqwest::Method;
 use serde_json::Value;
 
-use crate::Counts;
 use crate::flows::{KEYS, OF_EVENTS};
 use crate::site::Site;
 use crate::traffic::Record;
+use crate::{Counts, depot};
 
 /// How long the flows get to catch up once the faults have ended.
 const CATCHING_UP: Duration = Duration::from_secs(150);
@@ -46,6 +46,7 @@ pub(crate) async fn judge(
         judgement.inserts(site, &record).await?;
         judgement.drafts(site).await?;
         judgement.upserts(site, &record, escapes).await?;
+        judgement.latest(site, &record, escapes).await?;
         judgement.webhook(site, &record);
         judgement.sources(site).await?;
         judgement.hosts(site).await?;
@@ -146,6 +147,29 @@ impl Judgement {
         Ok(())
     }
 
+    /// Each key on the standalone server ends on its last order, whatever was retried or replayed.
+    async fn latest(
+        &mut self,
+        site: &Site,
+        record: &Record,
+        escapes: &[Range<Timestamp>],
+    ) -> Result<()> {
+        self.is_open |= depot::retry(site, &site.hosts[0]).await;
+        let values = depot::values(site).await?;
+        let last = BTreeMap::from_iter((0..record.written).map(|n| (n / depot::ORDERS_OF_KEY, n)));
+        let has_escaped = |key: &i32| {
+            let seen = record.went_back.get(key);
+            seen.is_some_and(|seen| escapes.iter().any(|own| own.contains(seen)))
+        };
+        let wrong = last.iter().filter(|(key, n)| values.get(key) != Some(n));
+        let (excused, stale): (Vec<_>, Vec<_>) = wrong.partition(|(key, _)| has_escaped(key));
+        self.excuse("upserts of a host that woke", excused.len());
+        let name = |(key, n): (&i32, &i32)| format!("{:?} for {n}", values.get(key));
+        self.lacks("a key of latest has ended on", &Vec::from_iter(stale.into_iter().map(name)));
+        self.checked.insert("keys on a standalone server", last.len());
+        Ok(())
+    }
+
     /// Each order arrives under one id, and first arrives in order.
     fn webhook(&mut self, site: &Site, record: &Record) {
         let mut first = Vec::new();
@@ -191,12 +215,14 @@ impl Judgement {
 
     /// No fault is laid on a message or a plugin, and nothing panics.
     async fn hosts(&mut self, site: &Site) -> Result<()> {
-        let get = async |path| -> Result<Value> {
-            let reply = site.request(&site.hosts[0], Method::GET, path).send().await?;
-            Ok(serde_json::from_str(&reply.error_for_status()?.text().await?)?)
-        };
-        let causes = get("/v1/messages/causes").await?;
-        self.breaks("messages died", causes["causes"].as_array().context("no causes")?);
+        let causes =
+            site.call(&site.hosts[0], Method::GET, "/v1/messages/causes", Value::Null).await?;
+        let is_refused =
+            |cause: &&Value| cause["job"] == depot::JOB && cause["code"] == "write_refused";
+        let (refused, died): (Vec<_>, Vec<_>) =
+            causes["causes"].as_array().context("no causes")?.iter().partition(is_refused);
+        self.lacks("messages are not retried", &refused);
+        self.breaks("messages died", &died);
         let logs = Vec::from_iter(site.hosts.iter().map(|host| host.eclusa.log())).concat();
         let is_grave =
             |line: &&str| line.contains("panicked") || line.contains("new version failed");

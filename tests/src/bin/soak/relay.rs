@@ -17,11 +17,14 @@ pub(crate) struct Relay {
     traps: Mutex<Vec<Trap>>,
 }
 
-/// What becomes of the reply to a request, which the server has done.
+/// What befalls a request. The server does it in each case.
 #[derive(Clone, Copy)]
 pub(crate) enum Mishap {
+    /// Its reply is lost, or comes this late.
     Lost,
     Late(Duration),
+    /// The connection drops, and the request reaches the server this long after.
+    Outlives(Duration),
 }
 
 struct Trap {
@@ -74,6 +77,13 @@ impl Relay {
             }
             if is_request {
                 caught = caught.or_else(|| self.spring(&request[..count]));
+                if let Some(Trap { mishap: Mishap::Outlives(delay), sprung, .. }) = caught {
+                    drop(client);
+                    sprung.send(()).ok();
+                    tokio::time::sleep(delay).await;
+                    server.write_all(&request[..count]).await?;
+                    return server.read_u8().await.map(drop);
+                }
                 server.write_all(&request[..count]).await?;
                 continue;
             }

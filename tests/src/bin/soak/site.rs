@@ -12,6 +12,7 @@ use bson::doc;
 use eclusa_tests::{Cluster, Eclusa, Outage, Receiver, Server, Service};
 use mongodb::Database;
 use reqwest::{Method, RequestBuilder};
+use serde_json::Value;
 use tokio::sync::Mutex;
 
 use crate::flows;
@@ -30,6 +31,9 @@ pub(crate) struct Site {
     pub(crate) source: Database,
     pub(crate) destination: Database,
     pub(crate) receiver: Receiver,
+    /// A second destination, and the server that holds it.
+    pub(crate) depot: Database,
+    pub(crate) standalone: Mutex<Server>,
     backing: Backing,
     /// The nodes of the shared store, if there is one.
     pub(crate) store: Vec<Server>,
@@ -69,8 +73,12 @@ impl Site {
         }
         flows::index(&source).await?;
 
+        let standalone = Server::start(&[]);
+        let depot = standalone.client().await.database("depot");
+        depot.create_collection("latest").await?;
+
         let receiver = Receiver::start();
-        let nodes = doors.into_iter().flatten().chain(&store);
+        let nodes = doors.into_iter().flatten().chain(&store).chain([&standalone]);
         let mut ports = Vec::from_iter(nodes.map(|server| server.port));
         ports.extend(reqwest::Url::parse(&receiver.url)?.port());
         ports.dedup();
@@ -88,7 +96,7 @@ impl Site {
         let mut mount = Command::new("mount");
         mount.args(["-t", "tmpfs", "-o", "size=96m,mode=700", "none"]).arg(first.path("data"));
         ensure!(mount.status()?.success(), "no disk could be made");
-        flows::configure(first, &source_uri, &destination_uri, &receiver);
+        flows::configure(first, [source_uri, destination_uri, standalone.uri()], &receiver);
         for host in &hosts[1..] {
             std::fs::create_dir(host.eclusa.path("data"))?;
             std::fs::copy(first.path("data/key"), host.eclusa.path("data/key"))?;
@@ -98,7 +106,8 @@ impl Site {
         }
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
         let http = http.timeout(Duration::from_secs(5)).build()?;
-        Ok(Self { hosts, source, destination, receiver, backing, store, http })
+        let standalone = standalone.into();
+        Ok(Self { hosts, source, destination, receiver, depot, standalone, backing, store, http })
     }
 
     /// Those that hold most of the source, and of the destination.
@@ -116,6 +125,19 @@ impl Site {
     pub(crate) fn request(&self, host: &Host, method: Method, path: &str) -> RequestBuilder {
         let url = format!("http://127.0.0.1:{}{path}", host.port.load(Ordering::Relaxed));
         self.http.request(method, url).bearer_auth(Eclusa::TOKEN)
+    }
+
+    /// A request with JSON both ways, which must succeed.
+    pub(crate) async fn call(
+        &self,
+        host: &Host,
+        method: Method,
+        path: &str,
+        body: Value,
+    ) -> Result<Value> {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let reply = self.request(host, method, path).body(body).send().await?;
+        Ok(serde_json::from_str(&reply.error_for_status()?.text().await?)?)
     }
 
     pub(crate) fn save_logs(&self) -> Result<PathBuf> {

@@ -1,6 +1,6 @@
 //! What the site's users do meanwhile, and their own record of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -17,6 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use crate::depot;
 use crate::flows::KEYS;
 use crate::site::Site;
 
@@ -35,6 +36,7 @@ pub(crate) struct Traffic {
     written: JoinHandle<i32>,
     posted: JoinHandle<i32>,
     marked_early: JoinHandle<BTreeSet<i32>>,
+    went_back: JoinHandle<BTreeMap<i32, jiff::Timestamp>>,
     start: ResumeToken,
 }
 
@@ -45,6 +47,8 @@ pub(crate) struct Record {
     pub(crate) posted: i32,
     /// The orders that were seen marked before the receiver had them.
     pub(crate) marked_early: BTreeSet<i32>,
+    /// When each key of `latest` was last seen to go back.
+    pub(crate) went_back: BTreeMap<i32, jiff::Timestamp>,
     /// In the history of the destination's `state`.
     pub(crate) start: ResumeToken,
 }
@@ -59,6 +63,7 @@ impl Traffic {
             written: tokio::spawn(write(site.clone(), random.fork(), stop.clone())),
             posted: tokio::spawn(post(site.clone(), random.fork(), stop.clone())),
             marked_early: tokio::spawn(watch_marks(site.clone(), stop.clone())),
+            went_back: tokio::spawn(depot::watch(site.clone(), stop.clone())),
             stop,
         })
     }
@@ -68,7 +73,8 @@ impl Traffic {
         let written = self.written.await?;
         let posted = self.posted.await?;
         let marked_early = self.marked_early.await?;
-        Ok(Record { written, posted, marked_early, start: self.start })
+        let went_back = self.went_back.await?;
+        Ok(Record { written, posted, marked_early, went_back, start: self.start })
     }
 }
 
@@ -106,7 +112,7 @@ async fn write(site: Arc<Site>, mut random: fastrand::Rng, stop: CancellationTok
 }
 
 fn order(n: i32) -> Document {
-    doc! { "_id": n, "n": n, "k": n % KEYS, "done": false }
+    doc! { "_id": n, "n": n, "k": n % KEYS, "row": n / depot::ORDERS_OF_KEY, "done": false }
 }
 
 fn event(n: i32, random: &mut fastrand::Rng) -> Document {
