@@ -3,6 +3,7 @@
 //! An argument keeps only the sections whose names contain it. Every output is checked.
 
 mod data;
+mod journal;
 mod looking_back;
 mod measure;
 mod memory;
@@ -56,6 +57,9 @@ async fn main() -> Result<()> {
     }
     if section("state", measure::RATIOS) {
         state::current_state(&bench).await?;
+    }
+    if section("journal", measure::RATIOS) {
+        journal::cost(&bench).await?;
     }
     if section("runs", measure::RATIOS) {
         reading::short_runs(&bench).await?;

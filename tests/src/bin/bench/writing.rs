@@ -20,7 +20,7 @@ pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
     let copy = bench.database.collection::<RawDocumentBuf>("copy");
     shape.seed(bench).await?;
     let jobs = format!(
-        "collectors.route = {{ collection = '{}', limit = 10000000, format = 'ejson', deliver_to = 'insert' }}
+        "collectors.route = {{ collection = '{}', limit = 10000000, deliver_to = 'insert' }}
          deliveries.insert = {{ collection = 'copy' }}
          deliveries.upsert = {{ collection = 'copy', mode = 'upsert', keys = 'n' }}",
         shape.name,
