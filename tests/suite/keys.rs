@@ -51,13 +51,20 @@ impl Plant {
         self.database.run_command(doc! { "create": name, "collation": collation }).await.unwrap();
     }
 
-    /// Upserts each key with its number as `n`, by the server's comparison alone.
-    async fn upsert_in_turn(&self, collection: &str, keys: impl Iterator<Item = (usize, &Bson)>) {
-        let update = |(n, key)| {
-            doc! { "q": { "k": { "$eq": key } }, "u": { "$set": { "n": n as i32 } }, "upsert": true }
-        };
-        let updates = Vec::from_iter(keys.map(update));
-        self.database.run_command(doc! { "update": collection, "updates": updates }).await.unwrap();
+    /// Its collection `expected` has taken each key in turn, with its number as `n`.
+    async fn expecting(keys: &[Bson], collation: &Document) -> Self {
+        let plant = Self::new().await;
+        for name in ["out", "expected"] {
+            plant.collated(name, collation).await;
+        }
+        let update = |(n, key)| doc! { "q": { "k": { "$eq": key } }, "u": { "$set": { "n": n } }, "upsert": true };
+        let updates = Vec::from_iter((0..).zip(keys).map(update));
+        plant
+            .database
+            .run_command(doc! { "update": "expected", "updates": updates })
+            .await
+            .unwrap();
+        plant
     }
 
     async fn numbers_in(&self, collection: &str) -> Vec<Bson> {
@@ -92,12 +99,8 @@ async fn a_lookup_finds_what_the_server_finds() {
 #[tokio::test]
 async fn coalescing_merges_the_keys_that_the_server_takes_for_equal() {
     for (seed, collation) in (1..).zip(collations()) {
-        let plant = Plant::new().await;
-        for name in ["out", "expected"] {
-            plant.collated(name, &collation).await;
-        }
         let keys = keys(seed);
-        plant.upsert_in_turn("expected", keys.iter().enumerate()).await;
+        let plant = Plant::expecting(&keys, &collation).await;
         plant.delivery(json!({ "mode": "upsert", "keys": "k", "coalesce": true })).await;
         let lines = keys.iter().enumerate().map(|(n, key)| format!("{}\n", message(n, key)));
         let (delivered, _) = plant.try_deliver(String::from_iter(lines)).await;
@@ -111,12 +114,8 @@ async fn coalescing_merges_the_keys_that_the_server_takes_for_equal() {
 #[tokio::test]
 async fn a_retry_is_superseded_by_the_keys_that_the_server_takes_for_equal() {
     for (seed, collation) in (1..).zip(collations()) {
-        let plant = Plant::new().await;
-        for name in ["out", "expected"] {
-            plant.collated(name, &collation).await;
-        }
         let keys = keys(seed);
-        plant.upsert_in_turn("expected", keys.iter().enumerate()).await;
+        let plant = Plant::expecting(&keys, &collation).await;
         plant.delivery(json!({ "mode": "upsert", "keys": "k" })).await;
         let mut dead = Vec::from_iter(keys.iter().enumerate().map(|(n, key)| message(n, key)));
         let later = dead.split_off(KEYS * 3 / 4);

@@ -88,6 +88,11 @@ async fn only_a_role_that_reads_payloads_sees_a_value_in_a_problem() {
     assert!(!operator.get("/metrics").body.to_string().contains(NEEDLE));
     let seen = seen_by(&viewer);
     assert!(!seen.contains(NEEDLE) && seen.contains("query_refused"), "{seen}");
+
+    plant.collector(json!({ "filter": { "v": { "$gt": "{{last_run}}" } } })).await;
+    assert!(plant.failure().await.to_string().contains(NEEDLE));
+    let seen = seen_by(&viewer);
+    assert!(!seen.contains(NEEDLE) && seen.contains("watermark_not_date"), "{seen}");
 }
 
 /// Another process reads the files, since closing one would end this one's locks on it.
@@ -112,7 +117,7 @@ async fn a_webhooks_path_query_and_headers_are_encrypted_and_hidden() {
     let plant = Plant::new().await;
     let receiver = Receiver::start();
     let origin = receiver.origin();
-    let target = format!("/hooks/P{NEEDLE}?code=Q{NEEDLE}&sig=Q{NEEDLE}%2B&Q{NEEDLE}");
+    let target = format!("/hooks/P{NEEDLE}?code=Q{NEEDLE}&sig=Q{NEEDLE}%2B&Q{NEEDLE}==");
     let headers =
         json!({ "X-Auth-Key": format!("H{NEEDLE}"), "x-functions-key": format!("I{NEEDLE}") });
     let keys = json!({ "url": format!("{origin}{target}"), "secret": Receiver::SECRET, "headers": headers });
@@ -140,6 +145,8 @@ async fn a_webhooks_path_query_and_headers_are_encrypted_and_hidden() {
     service.stop();
     assert!(is_whole().await);
     plant.eclusa.apply(&exported);
+    assert!(is_whole().await);
+    plant.eclusa.apply(&exported.replace("\nurl =", "\nsecret_url ="));
     assert!(is_whole().await);
     assert!(!plant.eclusa.log().contains(NEEDLE));
 }

@@ -70,6 +70,12 @@ async fn a_template_that_tries_to_compute_is_refused_on_saving() {
         (json!({ "$inc": { "count": 1 } }), "$inc"),
         (json!({ "v": [{ "w": { "$toInt": "{{payload.v}}" } }] }), "$toInt"),
         (json!({ "v": "{{payload.v | default: 0}}" }), "$ifNull"),
+        (json!({ "v": "{{payload.a - payload.b}}" }), "only a path"),
+        (json!({ "at": { "$date": { "$multiply": ["{{payload.v}}", 1000] } } }), "$multiply"),
+        (
+            json!({ "at": { "$date": { "value": "{{payload.v}}", "format": "seconds" } } }),
+            "\"from\"",
+        ),
         (json!({ "v": "{{payload.v * 2}}" }), "only a path"),
         (json!({ "at": { "$date": "{{payload.at}}", "format": "seconds" } }), "\"from\""),
         (json!({ "at": { "$date": 1_772_352_000 } }), "\"format\": \"seconds\""),
@@ -163,4 +169,32 @@ async fn a_deep_merge_makes_the_document_that_it_needs() {
         let expected = json!({ "k": 1, "n": 2, "alarm": { "code": 7 }, "limits": { "low": 0, "high": { "v": 9 } } });
         assert_eq!(json!(plant.written().await), json!([expected]));
     }
+}
+
+#[tokio::test]
+async fn a_template_converts_alike_in_either_format() {
+    let plant = Plant::new().await;
+    let bytes = bson::Binary { subtype: bson::spec::BinarySubtype::Generic, bytes: vec![1, 2] };
+    let mut source = typed();
+    source.extend(doc! { "u": bson::Uuid::from_bytes([1; 16]), "b": bytes, "n": 3, "ms": 1_746_057_604_620_i64 });
+    source.insert("ts", bson::Timestamp { time: 5, increment: 6 });
+    plant.insert([source]).await;
+    let template = json!({
+        "id": { "$oid": "{{payload._id}}" },
+        "at": { "$date": "{{payload.at}}" },
+        "u": { "$uuid": "{{payload.u}}" },
+        "ms": { "$date": { "$numberLong": "{{payload.ms}}" } },
+        "bare": { "$date": "{{payload.ms}}" },
+        "local": { "$date": { "from": "{{payload.at}}", "format": "%Y-%m-%dT%H:%M:%S%.fZ", "zone": "-03:00" } },
+        "b": { "$binary": { "base64": "{{payload.b}}", "subType": "00" } },
+        "ts": { "$timestamp": { "t": "{{payload.ts.t}}", "i": "{{payload.n}}" } },
+        "price": { "$numberDouble": "{{payload.price}}" },
+    });
+    plant.delivery(json!({ "template": template })).await;
+    for format in ["simple", "auto"] {
+        plant.collector(json!({ "format": format, "deliver_to": "d" })).await;
+        plant.eclusa.line("collect app/c").ok();
+    }
+    let written = plant.written().await;
+    assert_eq!((written.len(), &written[0]), (2, &written[1]));
 }

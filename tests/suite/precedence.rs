@@ -208,13 +208,18 @@ async fn the_retry_after_a_rollback_keeps_what_was_written_since() {
 
 #[tokio::test]
 async fn a_replay_corrects_the_time_that_its_message_has_stored() {
+    corrects_the_time(json!({})).await;
+    corrects_the_time(json!({ "newer_field": null })).await;
+}
+
+async fn corrects_the_time(former_keys: Value) {
     let plant = Plant::new().await;
     let with_zone = |zone| {
         let date = json!({ "from": "{{payload.at}}", "format": "%Y-%m-%d %H:%M", "zone": zone });
         let template = json!({ "k": "{{payload.k}}", "at": { "$date": date } });
         upsert(json!({ "newer_field": "at", "template": template }))
     };
-    plant.delivery(with_zone("-03:00")).await;
+    plant.delivery(merged(with_zone("-03:00"), former_keys)).await;
     let reading = |(k, time)| json!({ "k": k, "at": format!("2024-03-01 {time}") });
     plant
         .send([(1, "08:00"), (1, "08:01"), (2, "08:01"), (2, "08:00"), (3, "08:00")].map(reading))
@@ -269,6 +274,9 @@ async fn iso_text_compares_as_a_date_and_a_date_with_its_year_last_is_refused() 
         ("2026-03-01T08:00:04Z", "2026-03-01T08:00:04.5Z"),
         ("2026-03-01T10:00:00+02:00", "2026-03-01T06:00:00-03:00"),
         ("2026-03-01 08:00:00", "2026-03-01T08:00:00.001"),
+        ("20260301T100004Z", "20260301T100004.5Z"),
+        ("2026-03-01T11:00:00Z", "2026-03-01T10:00:00,5-03:00"),
+        ("2026/03/01 09:59", "2026/03/01 10:00"),
         ("revision a", "revision b"),
     ];
     for coalesce in [false, true] {
@@ -281,8 +289,56 @@ async fn iso_text_compares_as_a_date_and_a_date_with_its_year_last_is_refused() 
             assert_eq!(plant.count("out", doc! { "at": newer }).await, 2, "{newer}");
         }
     }
-    for text in ["31/03/2026 08:00:00", "04-01-2026", "1.4.2026 8:00"] {
+    for text in ["31/03/2026 08:00:00", "04-01-2026", "1.4.2026 8:00", "23:00 31/03/2026"] {
         let problem = plant.rejection(&json!({ "k": 1, "at": text }).to_string()).await;
         expect(&problem, "newer_field_invalid", &[text, "format"]);
+    }
+    for text in ["9999-12-31T23:59:59Z", "20990301T100004Z", "2099/03/01 10:00"] {
+        let problem = plant.rejection(&json!({ "k": 1, "at": text }).to_string()).await;
+        expect(&problem, "newer_field_invalid", &["ahead"]);
+    }
+}
+
+#[tokio::test]
+async fn a_later_message_is_judged_under_the_settings_that_it_was_written_with() {
+    let renaming = json!({ "template": { "k": "{{payload.k}}", "v": "{{payload.value}}" } });
+    let deleting = json!({ "mode": "delete", "host": { "allow_delete": true } });
+    let cases = [
+        (renaming, json!({ "k": 1, "value": 7 }), json!([{ "k": 1, "v": 7, "b": 1 }])),
+        (json!({ "mode": "replace" }), json!({ "k": 1, "v": 7 }), json!([{ "k": 1, "v": 7 }])),
+        (deleting, json!({ "k": 1 }), json!([])),
+        (
+            json!({ "collection": "other" }),
+            json!({ "k": 1, "v": 7 }),
+            json!([{ "k": 1, "v": 500, "b": 1 }]),
+        ),
+    ];
+    for (keys, later, expected) in cases {
+        let plant = Plant::new().await;
+        plant.delivery(upsert(json!({}))).await;
+        plant.send([json!({ "k": 1 })]).await;
+        plant.send_dead(vec![json!({ "k": 1, "v": 500, "b": 1 })]).await;
+        plant.delivery(upsert(keys.clone())).await;
+        plant.send([later]).await;
+        plant.delivery(upsert(json!({}))).await;
+        plant.retry("--job app/d").await;
+        assert_eq!(json!(plant.written().await), expected, "{keys}");
+    }
+}
+
+#[tokio::test]
+async fn after_a_change_of_keys_or_an_unknown_write_even_a_guarded_message_is_refused() {
+    for is_edited in [true, false] {
+        let plant = Plant::new().await;
+        plant.delivery(upsert(json!({ "newer_field": "at" }))).await;
+        let old = plant.send_dead(vec![json!({ "k": 1, "tag": "a", "at": 1, "v": 500 })]).await[0];
+        let later = json!({ "k": 1, "at": 1, "v": 7 });
+        if is_edited {
+            plant.send([later]).await;
+            plant.delivery(upsert(json!({ "newer_field": "at", "keys": "k, tag" }))).await;
+        } else {
+            plant.deliver(later.to_string()).await;
+        }
+        expect(&plant.runtime.retry(old).await.unwrap_err(), "retry_overwrites", &[]);
     }
 }

@@ -69,3 +69,13 @@ async fn a_paused_feed_that_lacks_documents_differs_or_is_repaired() {
         assert!(matches!(outcome, ("differs", 1) | ("repaired", 100)), "{paused:?}: {report:?}");
     }
 }
+
+#[tokio::test]
+async fn a_collection_that_shares_nothing_with_the_source_is_not_emptied() {
+    let plant = mirror_of(3).await;
+    plant.collection("other").insert_many(readings(10..60)).await.unwrap();
+    plant.mirror(json!({}), json!({ "collection": "other" })).await;
+    let printed = plant.eclusa.line("verify app/c --repair");
+    assert!(printed.code == Some(2) && printed.err.contains("in common"), "{printed:?}");
+    assert_eq!(plant.stored("other").await, Vec::from_iter(readings(10..60)));
+}

@@ -4,6 +4,7 @@
 mod job;
 mod marked_paths;
 mod probation;
+mod settings;
 mod sink;
 mod swap;
 

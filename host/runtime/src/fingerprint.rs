@@ -146,7 +146,6 @@ impl Fingerprint {
 mod tests {
     use bson::{Document, doc};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -184,11 +183,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn any_change_of_a_value_shows_and_survives_the_key(a: f64, b: f64, id: i64) {

@@ -83,7 +83,6 @@ mod tests {
     use futures_util::FutureExt;
     use proptest::collection::btree_map;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -98,11 +97,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn reads_see_the_state_as_a_commit_would_leave_it(

@@ -54,18 +54,13 @@ impl Stride {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     const AIM: Duration = Duration::from_millis(2500);
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn it_settles_where_a_request_takes_the_aim(first in 1..=1000usize, micros in 1..9_000_000u64) {

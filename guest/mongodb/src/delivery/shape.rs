@@ -6,7 +6,7 @@ use eclusa_sdk::serde_json::{Map, Value};
 use eclusa_sdk::{Job, Problem, json, problem};
 
 use super::keyed::is_plain_name;
-use crate::template::{Binding, Bindings, Template};
+use crate::template::{Binding, Bindings, Template, without_wrappers};
 
 pub(super) struct Shape {
     template: Template,
@@ -79,19 +79,30 @@ impl Bindings for Scope<'_> {
     }
 
     fn get(&self, name: &str) -> Result<Binding<'_>, Problem> {
-        let Some(path) = payload_path(name) else {
+        if !self.is_payload(name) {
             return Bindings::get(self.variables, name);
-        };
-        let value = match json::select(self.payload, path)? {
-            // Unless a field has that very name, `items[0]` is `items.0`.
-            None if name.contains('[') => {
-                json::select(self.payload, name.replace(']', "").split(['.', '[']).skip(1))?
+        }
+        let value = match select(self.payload, name)? {
+            Some(found) => Some(found.into()),
+            // A part of a typed value, such as a timestamp's `t`, is named as in the simple format.
+            None if let Some(plain) = without_wrappers(self.payload) => {
+                select(&plain, name)?.map(|found| found.to_owned().into())
             }
-            found => found,
+            None => None,
         };
         value
             .map(Binding::Payload)
             .ok_or_else(|| problem!("template_value_missing", name = name).at("template"))
+    }
+}
+
+fn select<'a>(payload: &'a str, name: &str) -> Result<Option<&'a str>, Problem> {
+    match json::select(payload, name.split('.').skip(1))? {
+        // Unless a field has that very name, `items[0]` is `items.0`.
+        None if name.contains('[') => {
+            json::select(payload, name.replace(']', "").split(['.', '[']).skip(1))
+        }
+        found => Ok(found),
     }
 }
 

@@ -46,7 +46,7 @@ fn has_year_last(text: &str) -> bool {
         let start = word.get(..3).filter(|_| !word.contains(char::is_numeric));
         start.is_some_and(|start| MONTHS.split(' ').any(|own| own.eq_ignore_ascii_case(start)))
     };
-    let mut words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     if text.len() > LONGEST || words.clone().next().is_none_or(is_year) {
         return false;
     }
@@ -54,6 +54,10 @@ fn has_year_last(text: &str) -> bool {
     if has(&is_month) {
         return has(&is_day) && has(&is_year);
     }
+    // The time of day may come first.
+    let time =
+        text.split_whitespace().next().filter(|time| time.find(':').is_some_and(|at| at <= 2));
+    let mut words = words.skip(time.map_or(0, |time| time.split(':').count()));
     let [Some(first), Some(second), Some(year)] = [(); 3].map(|()| words.next()) else {
         return false;
     };
@@ -72,6 +76,7 @@ mod tests {
             "31/03/2026 08:00:00",
             "3/31/2026 8:00 AM",
             "31.03.2026",
+            "23:00 31/03/2026",
             "31-03-2026T08:00",
             "31/03/26 08:00",
             "Tue, 31 Mar 2026 08:00:00 GMT",
@@ -87,7 +92,7 @@ mod tests {
             "v2",
             "OUT-7",
         ];
-        assert_eq!(refused.map(has_year_last), [true; 8]);
+        assert_eq!(refused.map(has_year_last), [true; 9]);
         assert_eq!(compared.map(has_year_last), [false; 7]);
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use eclusa_sdk::serde_json::{self, Value};
-use eclusa_sdk::{Problem, date, problem};
+use eclusa_sdk::{Problem, date, problem, serde_json};
 
+use super::render::Plain;
 use super::{Bindings, Template};
 
 /// Each with the power of ten that makes milliseconds of it.
@@ -19,7 +19,8 @@ const SECONDS: Range<f64> = 1e9..1e10;
 
 /// Fails if the operand of a `$date` is a number, bare or in its wrapper, that does not count milliseconds.
 pub(crate) fn check_epoch(operand: &str) -> Result<(), Problem> {
-    let wrapped = operand.strip_prefix("{\"$number").and_then(|rest| rest.split('"').nth(2));
+    let wrapped = operand.strip_prefix("{\"$number").and_then(|rest| rest.split_once(':'));
+    let wrapped = wrapped.map(|(_, rest)| rest.trim_matches(['"', '}', ' ']));
     let Ok(number) = wrapped.unwrap_or(operand).parse::<f64>() else { return Ok(()) };
     let end = PLAUSIBLE.end as f64;
     let unit = match number {
@@ -78,20 +79,12 @@ impl<'t> Conversion<'t> {
         })
     }
 
-    /// The content of text, or the digits of a number, bare or in its wrapper.
+    /// The content of text, or the digits of a number.
     fn part(&self, name: &str, bindings: &impl Bindings) -> Result<Option<String>, Problem> {
         let Some((_, part)) = self.0.iter().find(|(own, _)| own == name) else { return Ok(None) };
         let mut json = String::new();
-        part.render(bindings, &mut json)?;
-        let text = match serde_json::from_str(&json) {
-            Ok(Value::String(text)) => Some(text),
-            Ok(Value::Object(wrapper)) if wrapper.len() == 1 => {
-                let number = wrapper.iter().find(|(key, _)| key.starts_with("$number"));
-                number.and_then(|(_, digits)| digits.as_str()).map(Into::into)
-            }
-            _ => None,
-        };
-        Ok(Some(text.unwrap_or(json)))
+        part.render(&Plain(bindings), &mut json)?;
+        Ok(Some(serde_json::from_str(&json).unwrap_or(json)))
     }
 }
 

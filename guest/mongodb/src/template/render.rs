@@ -13,7 +13,7 @@ pub(crate) enum Binding<'a> {
     /// A parameter or a variable. An object or an array becomes its JSON text.
     Value(&'a Value),
     /// JSON text from a payload, which keeps its structure when alone in a string.
-    Payload(&'a str),
+    Payload(Cow<'a, str>),
 }
 
 pub(crate) trait Bindings {
@@ -38,6 +38,20 @@ struct Item<'a>(&'a Value);
 impl Bindings for Item<'_> {
     fn get(&self, _: &str) -> Result<Binding<'_>, Problem> {
         Ok(Binding::Value(self.0))
+    }
+}
+
+/// Gives each part of a payload without its wrappers, so that a conversion takes either format.
+pub(super) struct Plain<'a>(pub(super) &'a dyn Bindings);
+
+impl Bindings for Plain<'_> {
+    fn get(&self, name: &str) -> Result<Binding<'_>, Problem> {
+        Ok(match self.0.get(name)? {
+            Binding::Payload(json) => {
+                Binding::Payload(without_wrappers(&json).map_or(json, Cow::from))
+            }
+            value => value,
+        })
     }
 }
 
@@ -76,22 +90,28 @@ impl Template {
             Self::Object(fields) if let Some(date) = Conversion::of(fields) => {
                 out.push_str(&format!(r#"{{"$date":{}}}"#, date.millis(bindings)?));
             }
+            Self::Object(fields) if self.is_wrapper() && self.has_payload(bindings) => {
+                render_wrapper(&fields[0], bindings, out)?;
+            }
             Self::Object(fields) => {
                 out.push('{');
                 for (index, (key, value)) in fields.iter().enumerate() {
                     out.extend([if index == 0 { "" } else { "," }, &quote(key), ":"]);
-                    let start = out.len();
                     value.render(bindings, out)?;
-                    if key == "$date"
-                        && value.sole_name().is_some_and(|name| bindings.is_payload(name))
-                    {
-                        check_epoch(&out[start..])?;
-                    }
                 }
                 out.push('}');
             }
         }
         Ok(())
+    }
+
+    fn has_payload(&self, bindings: &impl Bindings) -> bool {
+        match self {
+            Self::Text(pieces, _) => {
+                pieces.iter().filter_map(Piece::name).any(|name| bindings.is_payload(name))
+            }
+            other => other.children().any(|child| child.has_payload(bindings)),
+        }
     }
 
     /// The BSON value that the bindings give.
@@ -112,6 +132,27 @@ impl Template {
     }
 }
 
+fn render_wrapper(
+    (key, operand): &(String, Template),
+    bindings: &impl Bindings,
+    out: &mut String,
+) -> Result<(), Problem> {
+    out.extend([r#"{""#, key, r#"":"#]);
+    let start = out.len();
+    operand.render(bindings, out)?;
+    // The encoder takes a value that is in this very wrapper already, which is the common case.
+    let inner = out[start..].strip_prefix(r#"{""#).and_then(|rest| rest.split('"').next());
+    if out[start..].contains("\"$") && (operand.sole_name().is_none() || inner != Some(key)) {
+        out.truncate(start);
+        operand.render(&Plain(bindings), out)?;
+    }
+    if key == "$date" {
+        check_epoch(&out[start..])?;
+    }
+    out.push('}');
+    Ok(())
+}
+
 fn render_text(
     pieces: &[Piece],
     escape: Escape,
@@ -122,7 +163,7 @@ fn render_text(
         && escape != Escape::Pattern
     {
         let typed = match bindings.get(name)? {
-            Binding::Payload(json) => Some(Cow::from(json)),
+            Binding::Payload(json) => Some(json),
             Binding::Value(scalar @ (Value::Null | Value::Bool(_) | Value::Number(_))) => {
                 Some(scalar.to_string().into())
             }
@@ -158,18 +199,18 @@ impl<'a> Binding<'a> {
         match self {
             Self::Value(Value::String(text)) => text.into(),
             Self::Value(other) => other.to_string().into(),
-            Self::Payload(json) if let Some(plain) = without_wrappers(json) => {
+            Self::Payload(json) if let Some(plain) = without_wrappers(&json) => {
                 serde_json::from_str::<String>(&plain).unwrap_or(plain).into()
             }
             Self::Payload(json) => {
-                serde_json::from_str(json).unwrap_or_else(|_| compact(json).into())
+                serde_json::from_str(&json).unwrap_or_else(|_| compact(&json)).into()
             }
         }
     }
 }
 
 /// The value as a collector's simple format has it, if it may have a wrapper and is valid.
-fn without_wrappers(json: &str) -> Option<String> {
+pub(crate) fn without_wrappers(json: &str) -> Option<String> {
     let holder = (json.starts_with(['{', '[']) && json.contains("\"$"))
         .then(|| format!(r#"{{"":{json}}}"#))?;
     let mut plain = Lines::new(Format::Simple);

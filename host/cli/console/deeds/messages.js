@@ -34,7 +34,8 @@ const overwriting = (isOffered) =>
 /** @param {Schemas["Conditions"]} body */
 export async function retry(body) {
   const foreseen = await call("post", "/v1/messages/retry", { query: DRY, body });
-  const { superseded = 0, refused = 0 } = foreseen;
+  const superseded = foreseen.superseded ?? 0;
+  const refused = foreseen.refused ?? 0;
   const total = foreseen.count + refused;
   const isOvertaken = superseded + refused > 0;
   const form = overwriting(isOvertaken);

@@ -48,7 +48,7 @@ pub(crate) enum Command {
     Retry {
         #[command(flatten)]
         which: Which,
-        /// Write each one whole, even over what later messages have written
+        /// Write each one whole, even over what later messages have written; a newer_field still holds
         #[arg(long)]
         overwrite: bool,
     },

@@ -35,7 +35,7 @@ pub(super) struct Discarding {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Overwriting {
-    /// Write it whole, even over what later messages have written.
+    /// Write it whole, even over what later messages have written. A `newer_field` still holds.
     #[serde(default)]
     overwrite: bool,
 }

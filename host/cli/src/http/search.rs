@@ -49,7 +49,7 @@ pub(super) struct Retrying {
     /// Make every check, and change nothing.
     #[serde(default)]
     dry_run: bool,
-    /// Write each message whole, even over what later ones have written.
+    /// Write each message whole, even over what later ones have written. A `newer_field` still holds.
     #[serde(default)]
     overwrite: bool,
 }

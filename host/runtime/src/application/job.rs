@@ -118,8 +118,19 @@ impl<S: Work> Job<S> {
     ) -> Result<Self> {
         let mut pins = self.pins.clone();
         pins.insert(plugin.to_owned(), Pin::new(version.clone()));
+        self.rebind(host, self.application.clone(), &self.config, pins).await
+    }
+
+    /// Another job on the same connection, which nothing else shares.
+    pub(super) async fn rebind(
+        &self,
+        host: &Host,
+        config: Arc<config::Application>,
+        job: &config::Job,
+        pins: BTreeMap<String, Pin>,
+    ) -> Result<Self> {
         let application = Application {
-            config: self.application.clone(),
+            config,
             database: self.database.clone(),
             pins,
             secrets: self.secrets.clone(),
@@ -127,7 +138,7 @@ impl<S: Work> Job<S> {
             sinks: Default::default(),
             jobs: Default::default(),
         };
-        Self::bind(host, &application, &self.config).await
+        Self::bind(host, &application, job).await
     }
 
     /// Counts what one plugin uses here, and all else nowhere, instead of in the metrics.

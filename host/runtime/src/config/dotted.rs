@@ -8,7 +8,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 /// The keys whose tables have paths for names.
-const OF_PATHS: [&str; 6] = ["$and", "$elemMatch", "$match", "$nor", "$or", "$sort"];
+const OF_PATHS: [&str; 8] =
+    ["$and", "$elemMatch", "$match", "$nor", "$or", "$sort", "restrictSearchWithMatch", "sortBy"];
 
 type Written<'a> = Spanned<DeValue<'a>>;
 
@@ -28,8 +29,12 @@ pub(super) fn join_paths(root: &mut Map<String, Value>, text: &str) {
         match key {
             "filter" | "sort" => visit(value, written, true, text),
             "pipeline" => visit(value, written, false, text),
-            "post_collect" => children(value, written)
-                .for_each(|(_, own, written)| visit(own, written, true, text)),
+            "post_collect" => {
+                for (operator, fields, written) in children(value, written) {
+                    visit_operands(operator, fields, written, text);
+                    visit(fields, written, true, text);
+                }
+            }
             _ => {}
         }
     }
@@ -46,6 +51,16 @@ fn children<'v, 't>(
     })
 }
 
+/// Visits the queries that `$pull` and `$geoNear` take under names that mean nothing elsewhere.
+fn visit_operands(operator: &str, value: &mut Value, written: &Written, text: &str) {
+    for (key, inner, written) in children(value, written) {
+        let is_braced = text[written.span()].starts_with('{');
+        if matches!((operator, key), ("$pull", _) | ("$geoNear", "query")) && is_braced {
+            visit(inner, written, true, text);
+        }
+    }
+}
+
 fn visit(value: &mut Value, written: &Written, has_paths: bool, text: &str) {
     if let (Value::Array(items), Some(all)) = (&mut *value, written.get_ref().as_array()) {
         return items
@@ -54,6 +69,7 @@ fn visit(value: &mut Value, written: &Written, has_paths: bool, text: &str) {
             .for_each(|(item, own)| visit(item, own, has_paths, text));
     }
     for (key, inner, written) in children(value, written).filter(|(key, ..)| *key != "$literal") {
+        visit_operands(key, inner, written, text);
         visit(inner, written, OF_PATHS.contains(&key), text);
     }
     if let Some(fields) = value.as_object_mut().filter(|_| has_paths) {
@@ -106,12 +122,13 @@ mod tests {
             filter = { equip.id = 7, whole = { a.b = 1 }, at.t."$gt" = 5, "$or" = [{ x.y = 1 }] }
             sort.equip.id = -1
             post_collect."$set".meta.sent = true
+            post_collect."$pull" = { items = { a.b = 1 }, tags.old = "x" }
             pipeline = [{ "$match" = { a.b = 1 } }, { "$group" = { _id.line = "$line" } }]
         "#;
         let expected = json!({
             "filter": { "equip.id": 7, "whole": { "a": { "b": 1 } }, "at.t": { "$gt": 5 }, "$or": [{ "x.y": 1 }] },
             "sort": { "equip.id": -1 },
-            "post_collect": { "$set": { "meta.sent": true } },
+            "post_collect": { "$set": { "meta.sent": true }, "$pull": { "items": { "a.b": 1 }, "tags.old": "x" } },
             "pipeline": [{ "$match": { "a.b": 1 } }, { "$group": { "_id": { "line": "$line" } } }],
         });
         let read = Configuration::parse(text).unwrap();

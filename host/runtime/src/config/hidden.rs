@@ -43,9 +43,7 @@ pub(crate) fn has_plain_path(url: &Url) -> bool {
 
 /// Keeps its origin, and the names in its query.
 pub(super) fn hide(url: &Url) -> Url {
-    let part = |part: &str| {
-        part.split_once('=').map_or(HIDDEN.into(), |(name, _)| format!("{name}={HIDDEN}"))
-    };
+    let part = |part: &str| format!("{}{HIDDEN}", name_of(part));
     let query = url.query().map(|query| Vec::from_iter(query.split('&').map(part)).join("&"));
     let mut hidden = url.clone();
     hidden.set_path(if url.path() == "/" { "/" } else { HIDDEN_PATH });
@@ -60,7 +58,8 @@ pub(super) fn hide_all(url: &Url) -> Url {
 }
 
 pub(crate) fn is_hidden(url: &Url) -> bool {
-    url.path() == HIDDEN_PATH || query_parts(url).any(|part| hidden_name(part).is_some())
+    url.path().split('/').any(|part| part == HIDDEN)
+        || query_parts(url).any(|part| hidden_name(part).is_some())
 }
 
 /// The URL with what it hides taken from the stored one. A part that the stored one lacks stays hidden.
@@ -68,7 +67,7 @@ pub(crate) fn fill(given: &Url, stored: &Url) -> Url {
     let mut unused = Vec::from_iter(query_parts(stored));
     let mut filled = |part: &str| {
         let name = hidden_name(part)?;
-        let has_name = |own: &&str| own.find('=').map_or("", |at| &own[..=at]) == name;
+        let has_name = |own: &&str| name_of(own) == name;
         unused.iter().position(has_name).map(|at| unused.remove(at))
     };
     let parts = Vec::from_iter(query_parts(given).map(|part| filled(part).unwrap_or(part)));
@@ -82,6 +81,11 @@ pub(crate) fn fill(given: &Url, stored: &Url) -> Url {
 
 fn query_parts(url: &Url) -> impl Iterator<Item = &str> {
     url.query().into_iter().flat_map(|query| query.split('&'))
+}
+
+/// With its `=`. A part that only ends with that sign has none, since it may be a key in base64.
+fn name_of(part: &str) -> &str {
+    part.trim_end_matches('=').find('=').map_or("", |at| &part[..=at])
 }
 
 /// With its `=`, if the part's value is hidden. A part without a name is hidden whole.
@@ -105,9 +109,9 @@ mod tests {
         #[test]
         fn a_hidden_url_shows_no_value_and_is_filled_again(
             path in "(/[A-Z%. ]{1,4}X){0,3}",
-            query in prop::collection::vec("([a-b]=)?[A-Z=/]{0,3}X", 0..4),
+            query in prop::collection::vec("([a-b]=)?[A-Z=/]{0,3}X={0,2}", 0..4),
         ) {
-            let named = Vec::from_iter(query.iter().filter(|own| !own.contains('=') || own.starts_with(['a', 'b'])).cloned());
+            let named = Vec::from_iter(query.iter().filter(|own| !own.trim_end_matches('=').contains('=') || own.starts_with(['a', 'b'])).cloned());
             let query = if named.is_empty() { String::new() } else { format!("?{}", named.join("&")) };
             let whole: Url = format!("https://erp.example{path}{query}").parse().unwrap();
             let hidden = hide(&whole);

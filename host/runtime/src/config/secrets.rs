@@ -142,10 +142,10 @@ impl Taker<'_> {
         let url = webhook::url(&text).map_err(|problem| problem.under(&key))?;
         let is_secret = secret == WebhookSecret::SecretUrl;
         let shown = if is_secret { hidden::hide_all(&url) } else { hidden::hide(&url) };
-        if is_secret && url != shown && self.definition.get(&key).is_some() {
+        if is_secret && !hidden::is_hidden(&url) && self.definition.get(&key).is_some() {
             self.warn_of_plain_text(&key, "password_in_file-secret");
         }
-        if hidden::is_hidden(&shown) {
+        if hidden::is_hidden(&shown) || text.contains('#') {
             self.definition[&key] = shown.as_str().into();
         }
         // A secret URL that is given back as it is shown stands for all of the stored one.

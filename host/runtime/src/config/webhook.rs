@@ -217,10 +217,12 @@ pub(crate) fn signing_key(secret: &SecretString) -> Result<Zeroizing<Vec<u8>>> {
 /// No problem quotes it, since it may hold a credential.
 pub(super) fn url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or_else(|| problem!("config_invalid-url"))?;
+    let mut url = url.ok_or_else(|| problem!("config_invalid-url"))?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err(problem!("uri_has_credentials-webhook"));
     }
+    // It is never sent.
+    url.set_fragment(None);
     Ok(url)
 }
 

@@ -28,7 +28,7 @@ impl Plan {
         } else if self.writes.iter().any(|write| matches!(write, Write::Keyed(_))) {
             let rulings = match rulings.take().filter(|own| own.resends == batch.resends) {
                 Some(known) => rulings.insert(known),
-                None => rulings.insert(Rulings::of(host, job, batch.resends).await?),
+                None => rulings.insert(Box::pin(Rulings::of(host, job, batch.resends)).await?),
             };
             let mut counts = vec![0; ids.len()];
             self.settle_early(|write, message| {

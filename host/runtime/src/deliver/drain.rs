@@ -141,6 +141,7 @@ async fn claim(
 
 async fn attempt(host: Arc<Host>, job: Arc<Job<Sink>>, claim: Claim, _held: Held) -> Settlement {
     wait_out(&job, &claim).await;
+    let settings = job.settings();
     let Outcome {
         receipts, numberings, stamps, in_doubt, mut stall, resume_at, has_suspect, ..
     } = deliver(&host, job, &claim, Mode::Outbox).await;
@@ -149,7 +150,7 @@ async fn attempt(host: Arc<Host>, job: Arc<Job<Sink>>, claim: Claim, _held: Held
         stall = stall.map(|cause| cause.within("message_held", vec![("id", id.to_string())]));
     }
     let Claim { ids, now, .. } = claim;
-    Settlement { ids, receipts, numberings, stamps, now, in_doubt, stall, resume_at }
+    Settlement { ids, receipts, numberings, stamps, settings, now, in_doubt, stall, resume_at }
 }
 
 /// Makes a pending message dead. It waits for the batch in flight, which may yet write it.

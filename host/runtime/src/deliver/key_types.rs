@@ -44,9 +44,8 @@ pub(super) async fn check(
         Some(statement) => Some(mismatch(job, statement).await?),
         None => None,
     };
-    if mismatch.is_some() {
-        job.keys_checked_at.lock()[0] = None;
-    }
+    // Whichever was found, the opposite is looked for at once.
+    job.keys_checked_at.lock()[usize::from(mismatch.is_none())] = None;
     host.store.set_key_mismatch(&job.config.name, mismatch.clone()).await.ok();
     mismatch
 }

@@ -1,9 +1,11 @@
 //! Whether a message that is sent again would undo a later write.
 //!
 //! A retry, a replay, a rollback and a restore all ask it here. The answer comes from the outbox: the
-//! job's plugins say what each later message writes, and its receipt says whether that happened.
+//! job's plugins say what each later message writes under the settings of its time, and its receipt says
+//! whether that happened.
 
 mod footprint;
+mod former;
 mod later;
 
 use std::borrow::Cow;
@@ -11,6 +13,7 @@ use std::borrow::Cow;
 use eclusa_guard::Statement;
 use indexmap::IndexSet;
 
+use self::former::{Former, Formers};
 use self::later::{Later, Wanted};
 use super::survey::{Intent, survey};
 use crate::application::{Host, Job, Sink};
@@ -18,6 +21,7 @@ use crate::database::Write;
 use crate::key;
 use crate::message::{MessageId, Precedence, Ruling};
 use crate::problem::Result;
+use crate::sandbox::Trait;
 use crate::store::{Page, Pass, Selection, Standing};
 
 /// A selected message.
@@ -43,7 +47,8 @@ pub(super) async fn review(
     mut decide: impl FnMut(Reviewed) -> bool + Send,
 ) -> Result<()> {
     let selected = Pass::new(job.queue(), selection.clone());
-    let wanted = wanted(host, job, selected.clone()).await?;
+    let mut formers = Formers::default();
+    let wanted = wanted(host, job, selected.clone(), &mut formers).await?;
     let pass = match wanted.is_empty() {
         true => Some(selected),
         false => host.store.since_selected(job.queue(), selection).await?,
@@ -54,9 +59,17 @@ pub(super) async fn review(
     let mut later = Later::new(&wanted, job.database.collation_of(collection, &own_texts).await?);
     let is_collated = !own_texts.is_empty() && job.database.is_collated(collection).await?;
 
-    while let Some((page, intents)) = next(host, job, &mut pass).await? {
+    while let Some((mut page, intents)) = next(host, job, &mut pass).await? {
+        let written = match wanted.is_empty() {
+            true => Vec::new(),
+            false => formers.survey(host, job, &mut page, &intents).await?,
+        };
         if is_collated {
-            let writes = intents.iter().flat_map(|intent| &intent.writes);
+            let former = written.iter().filter_map(|former| match former {
+                Former::Other(intent) => Some(intent),
+                _ => None,
+            });
+            let writes = intents.iter().chain(former).flat_map(|intent| &intent.writes);
             let statements = Vec::from_iter(writes.filter_map(statement));
             let values = statements.iter().flat_map(|own| key::values(own));
             let texts =
@@ -64,15 +77,15 @@ pub(super) async fn review(
             later
                 .collate(job.database.collation_of(collection, &IndexSet::from_iter(texts)).await?);
         }
-        for ((id, standing), intent) in
-            page.batch.ids.iter().zip(&page.standings).zip(&intents).rev()
-        {
+        for (at, (standing, intent)) in page.standings.iter().zip(&intents).enumerate().rev() {
             let is_resent = standing.is_selected && {
                 let rulings = later.rulings(intent, standing);
-                decide(Reviewed { id: *id, standing, intent, rulings })
+                decide(Reviewed { id: page.batch.ids[at], standing, intent, rulings })
             };
-            if standing.has_written && (!is_resent || standing.is_pending) {
-                later.add(intent, standing, is_resent);
+            match written.get(at).filter(|_| standing.has_written) {
+                Some(former) if !is_resent => later.add_settled(intent, former, standing),
+                Some(_) if standing.is_pending => later.add_resent(intent, standing),
+                _ => {}
             }
         }
     }
@@ -80,11 +93,19 @@ pub(super) async fn review(
 }
 
 /// The documents that the selected messages write to.
-async fn wanted(host: &Host, job: &Job<Sink>, mut selected: Pass) -> Result<Wanted> {
+async fn wanted(
+    host: &Host,
+    job: &Job<Sink>,
+    mut selected: Pass,
+    formers: &mut Formers,
+) -> Result<Wanted> {
     let mut wanted = Wanted::default();
     while matches!(job.step, Sink::Collection(_))
-        && let Some((page, intents)) = next(host, job, &mut selected).await?
+        && let Some((mut page, intents)) = next(host, job, &mut selected).await?
     {
+        if job.step.has(Trait::NewestWins) {
+            formers.survey(host, job, &mut page, &intents).await?;
+        }
         for (standing, intent) in page.standings.iter().zip(&intents).rev() {
             wanted.add(intent, standing);
         }

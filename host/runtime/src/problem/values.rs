@@ -58,6 +58,10 @@ impl Problem {
         let cause_code = facts.get("cause_code").and_then(Value::as_str);
         let is_value = |name: &str| match name {
             "cause" | "root_cause" => !HARMLESS_CAUSES.contains(&cause_code.unwrap_or(code)),
+            "found" | "other" => {
+                code == "watermark_not_date" && !facts.contains_key("wanted")
+                    || code == "plugin_denied"
+            }
             "id" => code == "shard_key_needed",
             _ => code != "config_invalid" && VALUES.contains(&name),
         };

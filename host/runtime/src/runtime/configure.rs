@@ -269,7 +269,10 @@ impl Item {
 fn as_asked(mut definition: Value, stored: Option<&ApplicationRow>) -> Value {
     let Some(row) = stored.filter(|_| definition.is_object()) else { return definition };
     for key in Section::ALL.map(Section::key) {
-        if let Some(jobs) = row.definition.get(key).filter(|_| definition[key].is_null()) {
+        let given = &definition[key];
+        let is_absent =
+            given.is_null() || given.as_str().is_some_and(|text| text.trim().is_empty());
+        if let Some(jobs) = row.definition.get(key).filter(|_| is_absent) {
             definition[key] = jobs.clone();
         }
     }

@@ -47,7 +47,6 @@ fn instant(parts: &BrokenDownTime, zone: &TimeZone) -> Result<Timestamp, jiff::E
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -64,11 +63,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn what_a_pattern_writes_it_reads(seconds in 0..4_000_000_000_i64, hours in -11..12_i8) {

@@ -68,7 +68,6 @@ fn is_wrapper(key: &str, given: &Bson) -> bool {
 mod tests {
     use bson::{DateTime, Decimal128, Uuid, bson, doc};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -106,11 +105,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_number_passes_exactly_as_itself(integer: i64, float in -1e300..1e300_f64) {

@@ -3,6 +3,7 @@
 mod offer;
 mod outcome;
 mod past;
+mod settings;
 mod stamps;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use serde_json::Value;
 use serde_with::serde_as;
 
 use self::past::Past;
+use self::settings::WrittenUnder;
 use super::form::{AsMessageId, AsQueue};
 use super::keyspace::Order;
 use super::ledger::{Ledger, Sums};
@@ -82,6 +84,8 @@ pub(super) struct Chunk {
     /// What the operator lets single messages overwrite, when they are next written.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     overwrites: BTreeMap<usize, Overwrite>,
+    #[serde(default, skip_serializing_if = "WrittenUnder::is_empty")]
+    pub(super) written_under: WrittenUnder,
     /// Whether it has [stamps].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_stamps: bool,
@@ -144,6 +148,7 @@ impl Chunk {
             outcomes: std::iter::repeat_n(Arc::new(Outcome::Pending), count).collect(),
             past: Vec::new(),
             overwrites: BTreeMap::new(),
+            written_under: WrittenUnder::default(),
             has_stamps: false,
             numbers_payloads: true,
             numberings: BTreeMap::new(),

@@ -95,6 +95,9 @@ pub(super) struct Ledger {
     /// Whether it has had a message that no collector made.
     #[serde(default)]
     pub(super) has_taken_posts: bool,
+    /// The digest of the settings that its messages were last written under.
+    #[serde(default)]
+    pub(super) settings: Option<String>,
     /// It rises whenever messages become pending once more.
     #[serde(default)]
     pub(super) resends: u64,
@@ -159,6 +162,7 @@ impl Ledger {
             second_chances: BTreeSet::new(),
             untraced: 0,
             has_taken_posts: false,
+            settings: None,
             resends: 0,
             answered: BTreeSet::new(),
         };

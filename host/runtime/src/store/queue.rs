@@ -14,7 +14,7 @@ use super::definition::Settings;
 use super::keyspace::{Order, Survives};
 use super::ledger::{Ledger, Rest};
 use super::records::{ANY_RANK, Tx, Walk};
-use super::{Fence, Queue, Span, Store, answers, now, rate, setback};
+use super::{Fence, Queue, Span, Store, answers, digest, now, rate, setback};
 use crate::message::{Answers, Lines, MessageId, MessageState, Numbering, Receipt};
 use crate::problem::{Problem, Result};
 
@@ -157,6 +157,8 @@ pub(crate) struct Settlement {
     pub(crate) numberings: HashMap<MessageId, Numbering>,
     /// The value of `newer` that each item was written with, in the order of the messages.
     pub(crate) stamps: Vec<(MessageId, u32, RawBson)>,
+    /// Those of the delivery that wrote them. A webhook has none.
+    pub(crate) settings: Option<String>,
     /// The claim's.
     pub(crate) now: i64,
     /// Whether those may have been written, whole or in part.
@@ -175,13 +177,18 @@ impl Settlement {
         mut ids: &[MessageId],
         receipts: &[Option<(Receipt, Arc<str>)>],
     ) -> Result<()> {
+        let settings = self.settings.as_deref().map(digest);
         for alike in receipts.chunk_by(|a, b| a == b) {
             let own = ids.split_off(..alike.len()).unwrap_or_default();
             let Some((receipt, plugin)) = &alike[0] else { continue };
             let outcome = Arc::new(Outcome::written(receipt, chunk.attempts, plugin));
+            let has_written = receipt.rejected.is_empty() || receipt.written() > 0;
             for id in own {
                 let at = id.split().1;
                 chunk.conclude(at, outcome.clone());
+                if let Some(settings) = settings.as_ref().filter(|_| has_written) {
+                    chunk.written_under.set(at, settings);
+                }
                 chunk.numberings.extend(self.numberings.get(id).map(|own| (at, own.0.clone())));
             }
         }
@@ -303,7 +310,10 @@ impl Store {
             let rest = settlement.rest(tx)?;
             let is_over = !in_doubt || receipts.len() == ids.len();
             let has_forgotten = is_over && ledger.forget_answers(tx, settlement.now);
+            let settings = settlement.settings.as_ref().filter(|_| !receipts.is_empty());
+            let is_edited = settings.map_or(Ok(false), |text| ledger.keep_settings(tx, text))?;
             if !has_forgotten
+                && !is_edited
                 && (&ledger.stall, ledger.rest, ledger.has_succeeded)
                     == (stall, rest, has_succeeded)
             {

@@ -63,6 +63,8 @@ pub(crate) struct Standing {
     pub(crate) rejected: BTreeSet<u32>,
     /// By item, the value of `newer` that it was written with.
     pub(crate) stamps: BTreeMap<u32, RawBson>,
+    /// The settings that it was last written under, if that is known.
+    pub(crate) settings: Option<Arc<str>>,
     /// Whether all that the job has written since is in the outbox.
     pub(crate) is_traced: bool,
     /// Those that its last attempt stored or found.
@@ -192,6 +194,7 @@ impl Pass {
             standings: Vec::new(),
             sequence: found.first().map_or(0, |(chunk, ..)| chunk.sequence),
         };
+        let mut settings = BTreeMap::new();
         for (chunk, indices, selected, payloads) in &found {
             page.batch.late.clone_from(&chunk.late);
             let stamps = chunk.stamps(tx)?;
@@ -202,6 +205,7 @@ impl Pass {
                 page.standings.push(Standing {
                     is_selected: selected.binary_search(&at).is_ok(),
                     stamps: own.map(|((_, item), value)| (*item, value.clone())).collect(),
+                    settings: chunk.written_under.get(tx, at, &mut settings)?,
                     is_traced: chunk.sequence > untraced,
                     ..Standing::of(chunk, at)
                 });

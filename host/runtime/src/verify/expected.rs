@@ -186,7 +186,6 @@ pub(super) fn hash(value: impl Hash) -> u64 {
 mod tests {
     use bson::{Bson, DateTime, Document, doc};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -225,12 +224,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            cases: 2000,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(2000))]
 
         #[test]
         fn a_replacement_agrees_only_with_its_own_bytes(own in document(), stored in document()) {

@@ -75,6 +75,12 @@ impl Verifier {
                 .iter()
                 .for_each(|(key, problem)| self.is_refused(destination, key, problem));
             tally.expect_own_targets(destination)?;
+            if self.repairs && !tally.held.is_empty() && !tally.is_met.contains(&true) {
+                return Err(problem!(
+                    "verify_unsupported-unrelated",
+                    name = destination.job.config.name
+                ));
+            }
             all.push([tally.unmet(destination).await?, tally.suspects]);
         }
         Ok(all)

@@ -12,7 +12,23 @@ const DATA: [&str; 4] = ["$ref", "$id", "$db", "$schema"];
 const PAIRS: [[&str; 2]; 2] = [["$code", "$scope"], ["$binary", "$type"]];
 
 /// Signs of a filter, a default, a call or arithmetic. A field's name hardly has one.
-const EXPRESSIONS: [&str; 7] = ["|", "??", "()", "*", " + ", " / ", " ? "];
+const EXPRESSIONS: [&str; 15] = [
+    "|",
+    "??",
+    "()",
+    "*",
+    ":-",
+    "==",
+    " + ",
+    " / ",
+    " ? ",
+    " % ",
+    " < ",
+    " > ",
+    " or ",
+    " payload.",
+    ".toFixed(",
+];
 
 /// The first mistake.
 pub(super) fn find(template: &Template, variables: &Map<String, Value>) -> Option<Problem> {
@@ -25,6 +41,11 @@ pub(super) fn find(template: &Template, variables: &Map<String, Value>) -> Optio
 
 fn in_keys(template: &Template, variables: &Map<String, Value>) -> Option<Problem> {
     if let Some(("$date", operand)) = template.sole_field() {
+        if matches!(operand, Template::Object(_)) && !operand.is_wrapper() {
+            let lacks_source = || problem!("config_invalid-date_from");
+            return in_keys(operand, variables)
+                .or_else(|| operand.get("from").is_none().then(lacks_source));
+        }
         let mut json = String::new();
         operand.render(variables, &mut json).ok()?;
         return Some(check_epoch(&json).err()?.with_code("config_invalid"));

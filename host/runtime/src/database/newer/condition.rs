@@ -59,7 +59,7 @@ impl Comparison {
 
     /// Text that the server cannot read as a date is taken to have the same form and zone.
     fn of_text(self, path: &str, date: &TextDate, time: DateTime) -> Vec<Document> {
-        let horizon = self.horizon.try_to_rfc3339_string().unwrap_or_default();
+        let horizon = date.spell(&self.horizon.try_to_rfc3339_string().unwrap_or_default());
         let mut in_later_second =
             doc! { path: { "$gt": format!("{}~", date.civil()), "$lte": horizon } };
         let in_same_second = doc! { path: { "$regex": later_fraction(date) } };
@@ -67,8 +67,11 @@ impl Comparison {
             return vec![in_later_second, in_same_second];
         }
         let field = format!("${path}");
-        let is_readable = doc! { "$in": [{ "$type": &field }, ["string", "date"]] };
-        let input = doc! { "$cond": [is_readable, field, null] };
+        let is = |kind: &str| doc! { "$eq": [{ "$type": &field }, kind] };
+        let with_point =
+            doc! { "$replaceOne": { "input": &field, "find": ",", "replacement": "." } };
+        let input =
+            doc! { "$cond": [is("string"), with_point, { "$cond": [is("date"), &field, null] }] };
         let stored = doc! { "$convert": { "input": input, "to": "date", "onError": null } };
         let is_later =
             doc! { "$and": [{ "$gt": ["$$at", time] }, { "$lte": ["$$at", self.horizon] }] };

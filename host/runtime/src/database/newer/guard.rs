@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use bson::RawDocument;
 use bson::spec::ElementType as Type;
+use bson::{RawBson, RawDocument};
 use eclusa_guard::shared::TextDate;
 use eclusa_guard::shared::raw::{self, Value};
 use eclusa_guard::{Action, Statement};
@@ -43,6 +43,11 @@ impl<'a> Guard<'a> {
         Some(Self { path, value: stored? })
     }
 
+    pub(crate) fn to_raw_bson(self) -> Option<RawBson> {
+        let holder = raw::document([(&b""[..], self.value)]);
+        Some(RawDocument::from_bytes(&holder).ok()?.get("").ok()??.into())
+    }
+
     /// In milliseconds since 1970, if it is a date or text in ISO 8601.
     pub(crate) fn time(self) -> Option<i64> {
         match self.value.kind {
@@ -51,13 +56,20 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Text in the extended form of ISO 8601, and its time.
+    /// Text that is a date with its year first, and its time. Digits alone could be a serial number.
     pub(super) fn text_date(self) -> Option<(TextDate<'a>, i64)> {
-        let text = self.value.as_str().filter(|text| text.as_bytes().get(4) == Some(&b'-'))?;
+        let is_date = |text: &&str| {
+            matches!(
+                text.as_bytes(),
+                [_, _, _, _, b'-' | b'/', ..] | [_, _, _, _, _, _, _, _, b'T', ..]
+            )
+        };
+        let text = self.value.as_str().filter(is_date)?;
         let date = TextDate::parse(text)?;
-        let seconds: jiff::Timestamp = format!("{}Z", date.local()).parse().ok()?;
+        let local: jiff::civil::DateTime = date.local().parse().ok()?;
+        let since = local.duration_since(jiff::civil::date(1970, 1, 1).into());
         let millis: i64 = format!("{:0<3.3}", date.decimals()).parse().ok()?;
-        Some((date, seconds.as_millisecond() + millis - date.offset()))
+        Some((date, since.as_secs() * 1000 + millis - date.offset()))
     }
 
     /// Whether the server compares the two. If it does not, each writes over the other.

@@ -10,6 +10,7 @@ use eclusa_guard::shared::raw::{self, Value};
 use indexmap::{IndexMap, IndexSet};
 
 use super::footprint::{Footprint, Remainder, has_order};
+use super::former::Former;
 use super::statement;
 use crate::database::{Guard, Write};
 use crate::deliver::Intent;
@@ -103,8 +104,28 @@ impl Later {
         }
     }
 
-    /// Notes what a message has written. The messages come from the newest.
-    pub(super) fn add(&mut self, intent: &Intent, standing: &Standing, is_resent: bool) {
+    /// Notes what a message has written, and leaves so. The messages come from the newest.
+    pub(super) fn add_settled(&mut self, intent: &Intent, former: &Former, standing: &Standing) {
+        match former {
+            Former::Same => self.add(intent, standing, false),
+            Former::Other(then) => {
+                self.add(then, standing, false);
+                // Its value of `newer` may have been wrong, and must hold older ones back as if it were right.
+                if intent.rejected.is_empty() && !standing.stamps.is_empty() {
+                    self.add(intent, standing, false);
+                }
+            }
+            Former::Elsewhere => {}
+            Former::Unknown => self.doubt = Some(Doubt::Unseen),
+        }
+    }
+
+    /// Notes what a message that has been written will write once more.
+    pub(super) fn add_resent(&mut self, intent: &Intent, standing: &Standing) {
+        self.add(intent, standing, true);
+    }
+
+    fn add(&mut self, intent: &Intent, standing: &Standing, is_resent: bool) {
         if intent.rejected.iter().any(|own| !standing.rejected.contains(&own.index)) {
             self.doubt = Some(Doubt::Unseen);
         }
@@ -136,10 +157,11 @@ impl Later {
             let document = self.documents.get(&key);
             let mut ruling = document.map(|own| own.ruling(&older)).unwrap_or_default();
             if older.newer().is_some() {
-                // Its guard keeps it from any newer document, known or not.
                 let has_own_part = !ruling.covered.is_empty() && standing.stamps.contains_key(item);
                 ruling.own_value = document.and_then(|own| own.own_value(has_own_part));
-            } else if ruling.precedence == Precedence::Free && has_order(&older) {
+            }
+            // A guard does not lift a doubt, since it lets a write pass an equal value.
+            if ruling.precedence == Precedence::Free && has_order(&older) {
                 let is_similar = document.is_none() || self.has_similar(&key);
                 let doubt = (!standing.is_traced).then_some(Doubt::Untraced).or(self.doubt);
                 let doubt = doubt.or(is_similar.then_some(Doubt::Similar));

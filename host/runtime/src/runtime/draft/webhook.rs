@@ -12,6 +12,8 @@ use crate::config::{self, Application, JobName, Origin, Section, WebhookSecret, 
 use crate::problem::{Problem, Result};
 use crate::secret::Sealed;
 
+const URLS: [WebhookSecret; 2] = [WebhookSecret::Url, WebhookSecret::SecretUrl];
+
 /// By webhook.
 pub(super) type Given = HashMap<String, Vec<(WebhookSecret, SecretString)>>;
 
@@ -48,7 +50,8 @@ impl Draft<'_> {
             let Some(webhook) = job.webhook() else { continue };
             let mut given = given.remove(&job.name.job).unwrap_or_default();
             let mut lacks_part = false;
-            if let Some(at) = given.iter().position(|(own, _)| *own == WebhookSecret::Url) {
+            if let Some(at) = given.iter().position(|(own, _)| URLS.contains(own)) {
+                // Only a `url` is ever shown in part, so the hidden parts are its own.
                 let account = webhook.account(&job.name, &WebhookSecret::Url);
                 let stored = stored.and_then(|stored| stored.get(&account));
                 let url = self.whole_url(&given[at].1, stored, &account);
@@ -56,12 +59,12 @@ impl Draft<'_> {
                     Some(url) => given[at].1 = url,
                     None => lacks_part = true,
                 }
-                given.retain(|(own, _)| !lacks_part || *own != WebhookSecret::Url);
+                given.retain(|(own, _)| !lacks_part || !URLS.contains(own));
             }
             let mut warnings = Vec::from_iter(webhook.warnings());
             for secret in webhook.secrets() {
                 let account = webhook.account(&job.name, &secret);
-                let is_unfit = lacks_part && secret == WebhookSecret::Url;
+                let is_unfit = lacks_part && URLS.contains(&secret);
                 match stored.and_then(|stored| stored.get(&account)).filter(|_| !is_unfit) {
                     Some(sealed) => drop(kept.insert(account, sealed.clone())),
                     None if given.iter().any(|(own, _)| *own == secret) => {}
