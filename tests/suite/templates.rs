@@ -86,7 +86,7 @@ async fn in_python_where_a_crash_is_shown_without_what_was_printed() {
     );
     plant.delivery(json!({ "transformer": "my-transformer" })).await;
     plant.eclusa.line("plugin use app my-transformer@1.0.1 --no-probation").ok();
-    let problem = plant.rejection(r#""a private payload""#).await;
+    let problem = plant.try_deliver(r#""a private payload""#).await.0.stopped.unwrap();
     crate::fixture::expect(&problem, "plugin_trapped", &["ZeroDivisionError"]);
     assert!(!json!(problem).to_string().contains("private"), "{problem}");
 }

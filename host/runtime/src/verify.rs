@@ -137,7 +137,7 @@ impl Verifier {
             Ok(())
         };
         let outcome = tokio::select! {
-            outcome = room.scope(self.compare()) => outcome,
+            outcome = room.scope(Box::pin(self.compare())) => outcome,
             outcome = tell => outcome,
         };
         let report = self.report().ended(outcome.err());

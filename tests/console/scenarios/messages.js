@@ -66,7 +66,7 @@ scenario("dead messages are retried and discarded by cause", { plant }, async (i
   await it.inState("delivered", 2);
 });
 
-scenario("a retry first says what it would write over", { plant }, async (it) => {
+scenario("a retry writes over a later message only if that is asked for", { plant }, async (it) => {
   await it.database.createCollection("state", { validator: { v: { $ne: "old" } } });
   const { ids } = await it.post(
     "deliveries/state",
@@ -78,7 +78,7 @@ scenario("a retry first says what it would write over", { plant }, async (it) =>
   await it.database.command({ collMod: "state", validator: {} });
   await it.open(`message/${ids[0]}`);
   await it.press("Retry");
-  await it.agree("would put older values back", "Cancel");
+  await it.agree("Written only where no newer one has written", "Cancel");
   await it.open(`message/${ids[1]}`);
   await it.press("Retry");
   await it.inState("delivered", 2);
@@ -86,6 +86,12 @@ scenario("a retry first says what it would write over", { plant }, async (it) =>
     { _id: 1, v: "new" },
     { _id: 2, v: "old" },
   ]);
+  await it.open(`message/${ids[0]}`);
+  await it.press("Retry");
+  await it.field("Write over what came later").check();
+  await it.agree("Retry 1 message(s)?", "Retry");
+  await it.inState("delivered", 3);
+  assert.deepEqual((await it.stored("state"))[0], { _id: 1, v: "old" });
 });
 
 scenario("all that match are replayed, and no others", { plant }, async (it) => {

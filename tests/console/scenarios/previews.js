@@ -103,7 +103,7 @@ scenario(
       });
     await it.open("job/plant/collectors");
     await it.press("Português");
-    assert.deepEqual(await it.options("Formato do payload"), ["Simples", "EJSON"]);
+    assert.deepEqual(await it.options("Formato do payload"), ["Automático", "Simples", "EJSON"]);
     await it.type({ Coleção: "in", Filtro: "{at: 1}" });
     await it.press("Pré-visualizar");
     await it.beside("Filtro", "key must be a string");

@@ -42,7 +42,8 @@ export async function retry(body) {
   const act = async () => {
     const query = { overwrite: form.keys().overwrite === true };
     const done = await call("post", "/v1/messages/retry", { query, body });
-    const text = () => t("{count} message(s) were made pending again.", { count: count(done.count) });
+    const text = () =>
+      t("{count} message(s) were made pending again.", { count: count(done.count) });
     announce(text, done.warnings);
   };
   if (total === 0) {

@@ -99,7 +99,8 @@ function jobs(status, all) {
       return found && badge(...verdict(found));
     },
     [t("Kind")]: (job) => kindOf(job.section),
-    [t("Reads or writes")]: ({ keys }) => breakable(textOf(keys.collection ?? keys.url ?? keys.secret_url)),
+    [t("Reads or writes")]: ({ keys }) =>
+      breakable(textOf(keys.collection ?? keys.url ?? keys.secret_url)),
     [t("Plugin")]: ({ keys, section }) => {
       const plugin = textOf(keys.plugin) || preset;
       return section !== "webhooks" && `${plugin} ${status.plugins[plugin]?.split("+")[0] ?? ""}`;

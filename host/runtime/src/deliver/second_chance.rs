@@ -27,7 +27,7 @@ pub(super) async fn look_back(host: &Host, job: &Job<Sink>, fence: &Fence) -> Re
             Some(_) => None,
         };
         if let Some(former) = former {
-            give(host, &former, &failed, fence).await?;
+            Box::pin(give(host, &former, &failed, fence)).await?;
         }
         host.store.end_second_chance(&job.queue(), failed, fence).await?;
     }

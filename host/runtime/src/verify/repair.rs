@@ -31,7 +31,7 @@ pub(super) async fn expect_running(
         collect::Options { parameters: parameters.clone(), dry_run: true, ..Default::default() };
     let mut sample = Vec::new();
     let sample = collect::Destination::Sample(&mut sample);
-    let run = collect::run_job(host, collector.clone(), options, sample).await;
+    let run = Box::pin(collect::run_job(host, collector.clone(), options, sample)).await;
     let job = vec![("job", collector.config.name.to_string())];
     match run.map_or_else(Some, |run| run.stopped) {
         Some(cause) => Err(cause.within("verify_unsupported-stopped", job)),
@@ -51,7 +51,7 @@ impl Verifier {
         }
         let sent = self.send(destination, &wrong).await?;
         let route = &destination.job.config.name;
-        let drained = deliver::drain(&self.host, route, |_, _| {}).await;
+        let drained = Box::pin(deliver::drain(&self.host, route, |_, _| {})).await;
         drained.map_err(|stall| {
             stall.followed_by(problem!("delivery_stopped-pending", job = route))
         })?;

@@ -44,7 +44,7 @@ impl Verifier {
         let is_served = store.is_served().await?;
         if self.repairs && !is_served && job.config.enabled {
             // A failure is recorded as the queue's stall.
-            deliver::drain(&self.host, &job.config.name, |_, _| {}).await.ok();
+            Box::pin(deliver::drain(&self.host, &job.config.name, |_, _| {})).await.ok();
         }
         let is_scheduled = is_served && self.is_scheduled().await?;
         // An insert that a repair made early would be a duplicate when its own message came.
