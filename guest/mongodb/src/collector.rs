@@ -1,26 +1,26 @@
 //! The collector: reads a job's settings, and picks the way it runs.
 
+mod declarations;
 mod diagnose;
-mod doubt;
-mod endless;
 mod entry;
 mod grouping;
 mod horizon;
+mod lint;
 mod look_back;
-mod needs;
+mod loop_guard;
 mod output;
 mod paged;
 mod plain;
 mod position;
 mod post_collect;
-mod promises;
 mod query;
 mod recall;
+mod requirements;
 mod reread;
+mod sample;
 mod session;
 mod stamp;
 mod start;
-mod survey;
 mod watch;
 mod watermark;
 mod windowed;
@@ -31,7 +31,7 @@ use eclusa_sdk::{Job, Problem, Reader, Run, Trait, Verdict, problem};
 pub(crate) use position::FORMAT as CHECKPOINT_FORMAT;
 
 use self::horizon::Overlap;
-use self::look_back::Reach;
+use self::look_back::LookBackLimit;
 use self::query::{Operation, QueryTemplate};
 use self::session::Session;
 use self::stamp::Kind;
@@ -60,7 +60,7 @@ pub(crate) struct Collector {
     single: bool,
     overlap: Overlap,
     remember: usize,
-    look_back: Reach,
+    look_back: LookBackLimit,
     periods: Option<Periods>,
 }
 
@@ -91,8 +91,8 @@ impl eclusa_sdk::Collector for Collector {
 
         let kind = scan.conditions().first().map(|condition| condition.kind);
         let overlap = Overlap::read(settings, kind == Some(Kind::Number))?;
-        let is_brief = overlap == Overlap::NONE && !kind.is_some_and(Kind::counts_seconds);
-        let remember = if is_brief { REMEMBER } else { REMEMBER_WITH_OVERLAP };
+        let needs_few_entries = overlap == Overlap::NONE && !kind.is_some_and(Kind::counts_seconds);
+        let remember = if needs_few_entries { REMEMBER } else { REMEMBER_WITH_OVERLAP };
         let formats =
             [("auto", None), ("simple", Some(Format::Simple)), ("ejson", Some(Format::Extended))];
         let results = [("per-document", false), ("single", true)];
@@ -107,10 +107,12 @@ impl eclusa_sdk::Collector for Collector {
             single: settings.choice("result", &results)?.unwrap_or(false),
             overlap,
             remember: settings.integer("remember", 1..=1_000_000)?.unwrap_or(remember) as usize,
-            look_back: Reach::read(settings, kind == Some(Kind::Number))?,
+            look_back: LookBackLimit::read(settings, kind == Some(Kind::Number))?,
             periods,
         };
-        collector.check(verdict).map_err(|problem| blame(problem, "config_invalid"))?;
+        collector
+            .check(verdict)
+            .map_err(|problem| with_value_error_code(problem, "config_invalid"))?;
         Ok(collector)
     }
 
@@ -140,14 +142,15 @@ impl Collector {
         if let Some(name) = parameters.iter().find(|name| is_reserved(name)) {
             return Err(problem!("config_invalid-reserved", name = name.as_str()).at("parameters"));
         }
-        let is_open =
+        let is_unbound =
             |name: &str| parameters.iter().any(|p| p == name) && !variables.contains_key(name);
-        let unlisted = self.variables_that_are_no_lists(verdict);
-        let unknown =
-            |name: &str| is_reserved(name) || is_open(name) || unlisted.iter().any(|n| n == name);
+        let non_lists = self.non_list_variables(verdict);
+        let unknown = |name: &str| {
+            is_reserved(name) || is_unbound(name) || non_lists.iter().any(|n| n == name)
+        };
 
         let mut query = self.query.without(&unknown).resolve(variables)?;
-        doubt::check(&self.query, &query, verdict);
+        lint::check(&self.query, &query, verdict);
         self.declare_watermark(&query, &unknown, verdict)?;
         self.declare_parameters(verdict);
         if self.post_collect.is_some() && query.stages.is_none() {
@@ -157,12 +160,12 @@ impl Collector {
         let checked = query.check(&self.job)?;
         let mut rereads = !matches!(self.scan, Scan::Windowed(_)) && self.query.is_per_document();
         if let Scan::Changes { copies, pre_images } = self.scan {
-            let of_queries = [
+            let query_only_keys = [
                 ("post_collect", self.post_collect.is_some()),
                 ("result", self.single),
                 ("overlap", self.overlap != Overlap::NONE),
             ];
-            if let Some((key, _)) = of_queries.into_iter().find(|(_, is_set)| *is_set) {
+            if let Some((key, _)) = query_only_keys.into_iter().find(|(_, is_set)| *is_set) {
                 return Err(problem!("config_invalid-watch", name = key).at(key));
             }
             if let Some(name) = self.names().find(|name| is_reserved(name)) {
@@ -173,7 +176,7 @@ impl Collector {
             pipeline.declare(copies, pre_images, verdict);
             rereads &= pipeline.takes_copies();
         }
-        needs::declare(&self.job.collection, &query, &self.scan, verdict);
+        requirements::declare(&self.job.collection, &query, &self.scan, verdict);
         checked.joined().iter().for_each(|collection| verdict.needs_action(collection, "find"));
         if let Some(update) = &self.post_collect {
             let mut check = || {
@@ -181,10 +184,10 @@ impl Collector {
                 {
                     return Err(problem!("placeholder_not_allowed", name = name));
                 }
-                if let Some(doubt) = doubt::in_wrappers(update) {
-                    verdict.warn(doubt.at("post_collect"));
+                if let Some(warning) = lint::in_wrappers(update) {
+                    verdict.warn(warning.at("post_collect"));
                 }
-                checked.keeps_identity().map_err(refused)?;
+                checked.keeps_identity().map_err(violation_problem)?;
                 let update = update.without(&unknown).document(variables)?;
                 post_collect::check(&update, &query, &self.scan, verdict)
             };
@@ -198,12 +201,15 @@ impl Collector {
             (Trait::Rereads, rereads),
             (Trait::Paired, self.post_collect.is_some() && !self.single),
         ];
-        traits.into_iter().filter(|(_, holds)| *holds).for_each(|(own, _)| verdict.promise(own));
+        traits
+            .into_iter()
+            .filter(|(_, holds)| *holds)
+            .for_each(|(promise, _)| verdict.promise(promise));
         Ok(())
     }
 
     /// Warns of each variable that stands for a list and holds none, and names them.
-    fn variables_that_are_no_lists(&self, verdict: &mut Verdict) -> Vec<String> {
+    fn non_list_variables(&self, verdict: &mut Verdict) -> Vec<String> {
         let update = self.post_collect.iter().map(|update| ("post_collect", update));
         let mut names = Vec::new();
         for (key, part) in self.query.parts().chain(update) {
@@ -228,12 +234,12 @@ impl Collector {
     }
 }
 
-fn refused(violation: eclusa_guard::Violation) -> Problem {
+fn violation_problem(violation: eclusa_guard::Violation) -> Problem {
     problem!(violation.entry(), name = violation.name())
 }
 
 /// A value that does not fit its wrapper is the fault of whoever gave it.
-fn blame(problem: Problem, code: &str) -> Problem {
+fn with_value_error_code(problem: Problem, code: &str) -> Problem {
     if problem.code() == "value_invalid" { problem.with_code(code) } else { problem }
 }
 
@@ -259,7 +265,7 @@ fn any_of(filters: impl IntoIterator<Item = Document>) -> Document {
 
 /// Panics unless each kind of checkpoint refuses this state, or reads again what it writes of it.
 #[cfg(feature = "fuzzing")]
-pub(crate) fn recode(state: Vec<u8>) {
+pub(crate) fn check_round_trip(state: Vec<u8>) {
     use self::position::Position;
     use self::watch::Progress;
 
@@ -269,7 +275,7 @@ pub(crate) fn recode(state: Vec<u8>) {
         let written = position.encode();
         assert_eq!(Position::decode(&written).unwrap().encode().state, written.state);
     }
-    if let Some(Ok(written)) = Progress::decode(&checkpoint).map(|own| own.encode()) {
+    if let Some(Ok(written)) = Progress::decode(&checkpoint).map(|progress| progress.encode()) {
         assert_eq!(Progress::decode(&written).unwrap().encode().unwrap().state, written.state);
     }
 }

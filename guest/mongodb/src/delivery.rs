@@ -1,22 +1,22 @@
 //! The delivery: each message becomes a document, and each document a write.
 
+mod builder;
+mod document_template;
 mod keyed;
 mod late;
-mod maker;
 mod merge;
 mod mirror;
-mod shape;
 mod version;
 
 use eclusa_sdk::bson::DateTime;
 use eclusa_sdk::{Job, Message, Problem, Trait, Verdict, Writes, json, problem};
 
-use self::keyed::{Keyed, Way};
-use self::maker::Maker;
+use self::builder::DocumentBuilder;
+use self::keyed::{Keyed, WriteKind};
 
 pub(crate) struct Delivery {
     mode: Mode,
-    maker: Maker,
+    builder: DocumentBuilder,
 }
 
 enum Mode {
@@ -33,7 +33,7 @@ impl eclusa_sdk::Delivery for Delivery {
     fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem> {
         let settings = &job.settings;
         let keys = settings.names("keys")?;
-        let maker = Maker::new(job, &keys, verdict)?;
+        let builder = DocumentBuilder::new(job, &keys, verdict)?;
         let name = settings.choice("mode", &MODES.map(|mode| (mode, mode)))?.unwrap_or("insert");
         let is_deep = settings.choice("merge", &[("shallow", false), ("deep", true)])?;
         let is_deep = is_deep.unwrap_or(false);
@@ -58,18 +58,20 @@ impl eclusa_sdk::Delivery for Delivery {
         }
 
         let mut keyed =
-            |way| Keyed::new(job, &keys, way, must_match, &maker, verdict).map(Mode::Keyed);
+            |kind| Keyed::new(job, &keys, kind, must_match, &builder, verdict).map(Mode::Keyed);
         let (mode, actions): (_, &[_]) = match name {
             "insert" => (Mode::Insert, &["insert"]),
             "insert-many" => (Mode::InsertMany, &["insert"]),
-            "upsert" => (keyed(Way::Merge { creates: true, is_deep })?, &["update", "insert"]),
-            "update" => (keyed(Way::Merge { creates: false, is_deep })?, &["update"]),
-            "replace" => (keyed(Way::Replace)?, &["update", "insert"]),
-            "delete" => (keyed(Way::Delete)?, &["remove"]),
+            "upsert" => {
+                (keyed(WriteKind::Merge { creates: true, is_deep })?, &["update", "insert"])
+            }
+            "update" => (keyed(WriteKind::Merge { creates: false, is_deep })?, &["update"]),
+            "replace" => (keyed(WriteKind::Replace)?, &["update", "insert"]),
+            "delete" => (keyed(WriteKind::Delete)?, &["remove"]),
             _ => (Mode::Mirror, &["update", "insert", "remove"]),
         };
         actions.iter().for_each(|action| verdict.needs_action(&job.collection, action));
-        let is_plain = !maker.has_template();
+        let is_plain = !builder.has_template();
         let mirrors = matches!(mode, Mode::Mirror);
         let traits = [
             (Trait::Unordered, matches!(mode, Mode::Insert | Mode::InsertMany)),
@@ -79,15 +81,18 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Mirror, mirrors),
             (Trait::Coalesces, coalesces),
         ];
-        traits.into_iter().filter(|(_, holds)| *holds).for_each(|(own, _)| verdict.promise(own));
-        Ok(Self { mode, maker })
+        traits
+            .into_iter()
+            .filter(|(_, holds)| *holds)
+            .for_each(|(promise, _)| verdict.promise(promise));
+        Ok(Self { mode, builder })
     }
 
     fn deliver(&mut self, message: Message, writes: &mut Writes) -> Result<(), Problem> {
         let Message { payload, now, .. } = message;
         let is_many = matches!(self.mode, Mode::InsertMany);
         let items =
-            if is_many || !self.maker.has_template() { json::items(payload)? } else { None };
+            if is_many || !self.builder.has_template() { json::items(payload)? } else { None };
         match items {
             Some(items) if is_many => {
                 for item in items {
@@ -106,9 +111,9 @@ impl eclusa_sdk::Delivery for Delivery {
 impl Delivery {
     fn write(&mut self, item: &str, now: DateTime, writes: &mut Writes) -> Result<(), Problem> {
         match &self.mode {
-            Mode::Insert | Mode::InsertMany => writes.insert(&self.maker.document(item, now)?),
-            Mode::Keyed(keyed) => keyed.write(&self.maker.document(item, now)?, writes)?,
-            Mode::Mirror => mirror::apply(item, &mut self.maker, now, writes)?,
+            Mode::Insert | Mode::InsertMany => writes.insert(&self.builder.document(item, now)?),
+            Mode::Keyed(keyed) => keyed.write(&self.builder.document(item, now)?, writes)?,
+            Mode::Mirror => mirror::apply(item, &mut self.builder, now, writes)?,
         }
         Ok(())
     }

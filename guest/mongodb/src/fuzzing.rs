@@ -40,5 +40,5 @@ fn keys(value: &Bson) -> Vec<String> {
 
 /// Takes a checkpoint's state.
 pub fn checkpoint(state: &[u8]) {
-    crate::collector::recode(state.to_vec());
+    crate::collector::check_round_trip(state.to_vec());
 }

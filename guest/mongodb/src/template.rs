@@ -97,7 +97,7 @@ impl Template {
     /// The value under a key of an object.
     pub(crate) fn get(&self, key: &str) -> Option<&Self> {
         let Self::Object(fields) = self else { return None };
-        fields.iter().find(|(own, _)| own == key).map(|(_, value)| value)
+        fields.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
     /// Whether this is a type wrapper, such as `{"$date": …}`.

@@ -93,11 +93,11 @@ impl Scanner<'_> {
         self.eat(b"+-").map(|sign| if sign == b'-' { -1 } else { 1 })
     }
 
-    fn digits(&mut self, fewest: usize, most: usize) -> Option<i64> {
-        let count = self.0.iter().take(most).take_while(|b| b.is_ascii_digit()).count();
+    fn digits(&mut self, min: usize, max: usize) -> Option<i64> {
+        let count = self.0.iter().take(max).take_while(|b| b.is_ascii_digit()).count();
         let (digits, rest) = self.0.split_at(count);
         self.0 = rest;
-        (count >= fewest).then(|| digits.iter().fold(0, |n, b| n * 10 + i64::from(b - b'0')))
+        (count >= min).then(|| digits.iter().fold(0, |n, b| n * 10 + i64::from(b - b'0')))
     }
 
     /// Two digits after a separator.

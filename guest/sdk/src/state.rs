@@ -17,11 +17,11 @@ pub fn get(keys: &[Vec<u8>]) -> Vec<Option<Vec<u8>>> {
 /// Each key from `first` on, with its value.
 pub fn scan(first: &[u8]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + use<> {
     let mut first = first.to_vec();
-    let mut most = FIRST_PAGE;
+    let mut page_size = FIRST_PAGE;
     let pages = std::iter::from_fn(move || {
-        let page = state::scan(&first, most);
+        let page = state::scan(&first, page_size);
         first = [&page.last()?.0[..], &[0]].concat();
-        most = most.saturating_mul(2);
+        page_size = page_size.saturating_mul(2);
         Some(page)
     });
     pages.flatten()

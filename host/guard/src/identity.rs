@@ -31,16 +31,16 @@ pub(crate) fn of_pipeline(stages: &[Document]) -> Result<(), Violation> {
 }
 
 fn keeps_id(stage: &str, body: &Bson) -> bool {
-    let spares = |keys: &[&str]| !keys.iter().filter_map(|k| field(body, k)).any(names_id);
+    let avoids_id = |keys: &[&str]| !keys.iter().filter_map(|k| field(body, k)).any(names_id);
     match stage {
         "$match" | "$sort" | "$limit" | "$skip" | "$sample" | "$search" | "$vectorSearch" => true,
         "$project" => body.as_document().is_some_and(projects_id),
         "$set" | "$addFields" => !sets_id(body),
         "$setWindowFields" | "$fill" => !field(body, "output").is_some_and(sets_id),
         "$unset" => !names_id(body),
-        "$unwind" => !names_id(body) && spares(&["path", "includeArrayIndex"]),
-        "$lookup" | "$graphLookup" => spares(&["as"]),
-        "$geoNear" => spares(&["distanceField", "includeLocs"]),
+        "$unwind" => !names_id(body) && avoids_id(&["path", "includeArrayIndex"]),
+        "$lookup" | "$graphLookup" => avoids_id(&["as"]),
+        "$geoNear" => avoids_id(&["distanceField", "includeLocs"]),
         _ => false,
     }
 }

@@ -62,10 +62,10 @@ pub(crate) fn check(pipeline: &Bson, grants: &Grants) -> Result<Checked, Violati
 
 impl Walk<'_> {
     fn pipeline(&mut self, pipeline: &Bson) -> Result<(), Violation> {
-        let shapeless = || Violation::new("config_invalid-pipeline", "pipeline");
-        for stage in pipeline.as_array().ok_or_else(shapeless)? {
+        let malformed = || Violation::new("config_invalid-pipeline", "pipeline");
+        for stage in pipeline.as_array().ok_or_else(malformed)? {
             let stage = stage.as_document().filter(|stage| stage.len() == 1);
-            for (name, body) in stage.ok_or_else(shapeless)? {
+            for (name, body) in stage.ok_or_else(malformed)? {
                 self.stage(name, body)?;
             }
         }

@@ -6,7 +6,7 @@ use eclusa_sdk::bson::doc;
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::{Problem, problem};
 
-use super::output::{self, Choice};
+use super::output::{self, RowAction};
 use super::query::Query;
 use super::session::Session;
 use super::stamp::Stamp;
@@ -50,7 +50,7 @@ fn sample(session: &Session, field: &str) -> Result<Vec<Option<&'static str>>, P
         let query = Query::find(doc! {}, doc! { field: 1 }, order);
         output::visit(&session.open(&query, Some(SAMPLE))?, |row| {
             kinds.push(raw::get(row.as_bytes(), field).and_then(alias));
-            Ok(Choice::Skip)
+            Ok(RowAction::Skip)
         })?;
     }
     Ok(kinds)

@@ -115,8 +115,12 @@ impl Identity {
     /// A tag that no row has may stand for a row that has changed, as those of a view can, or be
     /// from before tags. If there are enough such tags for all the unknown rows, none is new.
     /// Otherwise all are: a repeat is better than a loss.
-    pub(super) fn sift(&self, handed_over: &[Tag], rows: impl Iterator<Item = Tag>) -> Vec<bool> {
-        let mut unmatched = tally(handed_over.iter().copied());
+    pub(super) fn find_new(
+        &self,
+        handed_over: &[Tag],
+        rows: impl Iterator<Item = Tag>,
+    ) -> Vec<bool> {
+        let mut unmatched = count_each(handed_over.iter().copied());
         let mut are_new = Vec::from_iter(rows.map(|tag| !take_one(&mut unmatched, &tag)));
         unmatched.retain(|tag, _| tag.is_none() || *self == Self::Content);
         if are_new.iter().filter(|is_new| **is_new).count() <= unmatched.values().sum() {
@@ -126,7 +130,7 @@ impl Identity {
     }
 }
 
-pub(super) fn tally<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
+pub(super) fn count_each<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
     let mut counts = HashMap::new();
     items.into_iter().for_each(|item| *counts.entry(item).or_default() += 1);
     counts
@@ -155,13 +159,13 @@ mod tests {
         let a = Some(1);
         let b = Some(2);
         let c = Some(3);
-        let sift = |identity: &Identity, seen: &[Tag], rows: [Tag; 2]| {
-            identity.sift(seen, rows.into_iter())
+        let find_new = |identity: &Identity, seen: &[Tag], rows: [Tag; 2]| {
+            identity.find_new(seen, rows.into_iter())
         };
-        assert_eq!(sift(&sharded, &[a, b], [c, a]), [true, false]);
-        assert_eq!(sift(&sharded, &[None, None], [c, a]), [false, false]);
-        assert_eq!(sift(&sharded, &[None], [c, a]), [true, true]);
-        assert_eq!(sift(&Identity::Content, &[a, b], [c, a]), [false, false]);
-        assert_eq!(sift(&Identity::Content, &[a], [a, a]), [false, true]);
+        assert_eq!(find_new(&sharded, &[a, b], [c, a]), [true, false]);
+        assert_eq!(find_new(&sharded, &[None, None], [c, a]), [false, false]);
+        assert_eq!(find_new(&sharded, &[None], [c, a]), [true, true]);
+        assert_eq!(find_new(&Identity::Content, &[a, b], [c, a]), [false, false]);
+        assert_eq!(find_new(&Identity::Content, &[a], [a, a]), [false, true]);
     }
 }

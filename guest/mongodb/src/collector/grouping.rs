@@ -9,7 +9,7 @@ use super::query::number;
 use super::windowed::Periods;
 
 /// Stands for `{{period}}` in the stages that are checked.
-pub(super) const SOME_PERIOD: &str = "1971-02-03T04:05:06.789Z";
+pub(super) const SAMPLE_PERIOD: &str = "1971-02-03T04:05:06.789Z";
 
 const DAY: f64 = 86_400_000.0;
 
@@ -18,9 +18,9 @@ struct Unit {
     /// As `$dateTrunc` has it.
     name: &'static str,
     /// The operators, and the formats of `$dateToString`, that count in it.
-    signs: &'static [&'static str],
+    operators: &'static [&'static str],
     /// How many letters of ISO 8601 text it takes.
-    letters: u8,
+    prefix_length: u8,
     /// The `period` that holds one.
     period: &'static str,
     millis: f64,
@@ -29,15 +29,15 @@ struct Unit {
 /// From the finest up.
 #[rustfmt::skip]
 const UNITS: [Unit; 9] = [
-    Unit { name: "second", signs: &["$second", "%S"], letters: 19, period: "1s", millis: 1000.0 },
-    Unit { name: "minute", signs: &["$minute", "%M"], letters: 16, period: "1m", millis: 60_000.0 },
-    Unit { name: "hour", signs: &["$hour", "%H"], letters: 13, period: "1h", millis: DAY / 24.0 },
-    Unit { name: "day", signs: DAYS, letters: 10, period: "1d", millis: DAY },
-    Unit { name: "week", signs: &["$week", "%U"], letters: 0, period: "0 0 * * 0", millis: 7.0 * DAY },
-    Unit { name: "monday", signs: &["$isoWeek", "%V"], letters: 0, period: "0 0 * * 1", millis: 7.0 * DAY },
-    Unit { name: "month", signs: &["$month", "%m"], letters: 7, period: "0 0 1 * *", millis: 30.0 * DAY },
-    Unit { name: "quarter", signs: &[], letters: 0, period: "0 0 1 1,4,7,10 *", millis: 91.0 * DAY },
-    Unit { name: "year", signs: &["$year", "%Y"], letters: 4, period: "0 0 1 1 *", millis: 365.0 * DAY },
+    Unit { name: "second", operators: &["$second", "%S"], prefix_length: 19, period: "1s", millis: 1000.0 },
+    Unit { name: "minute", operators: &["$minute", "%M"], prefix_length: 16, period: "1m", millis: 60_000.0 },
+    Unit { name: "hour", operators: &["$hour", "%H"], prefix_length: 13, period: "1h", millis: DAY / 24.0 },
+    Unit { name: "day", operators: DAYS, prefix_length: 10, period: "1d", millis: DAY },
+    Unit { name: "week", operators: &["$week", "%U"], prefix_length: 0, period: "0 0 * * 0", millis: 7.0 * DAY },
+    Unit { name: "monday", operators: &["$isoWeek", "%V"], prefix_length: 0, period: "0 0 * * 1", millis: 7.0 * DAY },
+    Unit { name: "month", operators: &["$month", "%m"], prefix_length: 7, period: "0 0 1 * *", millis: 30.0 * DAY },
+    Unit { name: "quarter", operators: &[], prefix_length: 0, period: "0 0 1 1,4,7,10 *", millis: 91.0 * DAY },
+    Unit { name: "year", operators: &["$year", "%Y"], prefix_length: 4, period: "0 0 1 1 *", millis: 365.0 * DAY },
 ];
 const DAYS: &[&str] = &["$dayOfMonth", "$dayOfWeek", "$dayOfYear", "$isoDayOfWeek", "%d", "%j"];
 
@@ -58,7 +58,7 @@ const LOSSLESS: [&str; 11] = [
 
 /// What an expression makes of a row's time.
 #[derive(Clone, Debug, PartialEq)]
-enum Grain {
+enum Granularity {
     /// The time itself or the period's start, so that any period holds its groups whole.
     Exact,
     /// One value for each span of the calendar.
@@ -72,11 +72,11 @@ enum Grain {
 
 /// The paths that hold something made of the time.
 #[derive(Clone)]
-struct Derived(Vec<(String, Grain)>);
+struct Derived(Vec<(String, Granularity)>);
 
 /// Whether the key of some group is made of these fields or of the period.
 pub(super) fn has_time_key(stages: &[Document], fields: &[&str]) -> bool {
-    grain_of_key(stages, fields).is_some()
+    key_granularity(stages, fields).is_some()
 }
 
 /// The problem of a pipeline whose groups these periods, or else its windows, would cut.
@@ -86,14 +86,16 @@ pub(super) fn check(
     periods: Option<&Periods>,
 ) -> Option<Problem> {
     let name = fields.join(", ");
-    let problem = match (grain_of_key(stages, fields)?, periods) {
-        (Grain::Exact, Some(_)) => return None,
-        (Grain::Exact, None) => problem!("period_needed", name = name, keys = "period = \"1h\""),
-        (Grain::Unknown, _) => problem!("period_needed-unknown", name = name),
-        (Grain::Span { period, zone, .. }, _) => {
+    let problem = match (key_granularity(stages, fields)?, periods) {
+        (Granularity::Exact, Some(_)) => return None,
+        (Granularity::Exact, None) => {
+            problem!("period_needed", name = name, keys = "period = \"1h\"")
+        }
+        (Granularity::Unknown, _) => problem!("period_needed-unknown", name = name),
+        (Granularity::Span { period, zone, .. }, _) => {
             let bounds = |start| date::period(&period, zone.as_deref().unwrap_or("UTC"), start);
-            let is_bound = |start| bounds(start).is_ok_and(|own| own.start == start);
-            if periods.is_some_and(|periods| periods.some_starts().all(is_bound)) {
+            let is_bound = |start| bounds(start).is_ok_and(|range| range.start == start);
+            if periods.is_some_and(|periods| periods.sample_starts().all(is_bound)) {
                 return None;
             }
             let mut keys = format!("period = \"{period}\"");
@@ -106,19 +108,25 @@ pub(super) fn check(
 }
 
 /// `None` unless the key of some group is made of these fields or of the period.
-fn grain_of_key(stages: &[Document], fields: &[&str]) -> Option<Grain> {
-    let derived = Derived(fields.iter().map(|field| (field.to_string(), Grain::Exact)).collect());
-    follow(stages.iter().collect(), derived, true)
+fn key_granularity(stages: &[Document], fields: &[&str]) -> Option<Granularity> {
+    let derived =
+        Derived(fields.iter().map(|field| (field.to_string(), Granularity::Exact)).collect());
+    follow_stages(stages.iter().collect(), derived, true)
 }
 
-/// `has_own_id` says whether `_id` is still that of a stored document.
-fn follow(stages: Vec<&Document>, mut derived: Derived, mut has_own_id: bool) -> Option<Grain> {
+/// `has_source_id` says whether `_id` is still that of a stored document.
+fn follow_stages(
+    stages: Vec<&Document>,
+    mut derived: Derived,
+    mut has_source_id: bool,
+) -> Option<Granularity> {
     for (name, body) in stages.into_iter().flatten() {
         if name == "$facet" {
             let pipelines = body.as_document()?.values().filter_map(Bson::as_array);
             let mut pipelines =
-                pipelines.map(|own| own.iter().filter_map(Bson::as_document).collect());
-            return pipelines.find_map(|own| follow(own, derived.clone(), has_own_id));
+                pipelines.map(|facet| facet.iter().filter_map(Bson::as_document).collect());
+            return pipelines
+                .find_map(|facet| follow_stages(facet, derived.clone(), has_source_id));
         }
         let key = match name.as_str() {
             "$group" => body.as_document()?.get("_id"),
@@ -126,10 +134,15 @@ fn follow(stages: Vec<&Document>, mut derived: Derived, mut has_own_id: bool) ->
             "$sortByCount" => Some(body),
             _ => None,
         };
-        let grain =
-            key.filter(|key| !(has_own_id && holds_id(key))).and_then(|key| derived.grain(key));
-        if let Some(grain) = grain {
-            return Some(if name.starts_with("$bucket") { Grain::Unknown } else { grain });
+        let granularity = key
+            .filter(|key| !(has_source_id && holds_id(key)))
+            .and_then(|key| derived.granularity(key));
+        if let Some(granularity) = granularity {
+            return Some(if name.starts_with("$bucket") {
+                Granularity::Unknown
+            } else {
+                granularity
+            });
         }
         let outputs = match (name.as_str(), body) {
             ("$replaceRoot", Bson::Document(options)) => {
@@ -139,10 +152,10 @@ fn follow(stages: Vec<&Document>, mut derived: Derived, mut has_own_id: bool) ->
             _ => Vec::new(),
         };
         let outputs =
-            Vec::from_iter(outputs.into_iter().flat_map(|(path, own)| derived.set(path, own)));
+            Vec::from_iter(outputs.into_iter().flat_map(|(path, value)| derived.set(path, value)));
         if key.is_some() {
             derived.0.clear();
-            has_own_id = false;
+            has_source_id = false;
         }
         derived.0.extend(outputs);
     }
@@ -175,56 +188,61 @@ fn holds_id(key: &Bson) -> bool {
 
 impl Derived {
     /// What is derived within a path that is set to an expression.
-    fn set(&self, path: &str, expression: &Bson) -> Vec<(String, Grain)> {
+    fn set(&self, path: &str, expression: &Bson) -> Vec<(String, Granularity)> {
         if matches!(expression.as_str(), Some("$$ROOT" | "$$CURRENT")) {
             return self
                 .0
                 .iter()
-                .map(|(own, grain)| (format!("{path}.{own}"), grain.clone()))
+                .map(|(known, granularity)| (format!("{path}.{known}"), granularity.clone()))
                 .collect();
         }
-        Vec::from_iter(self.grain(expression).map(|grain| (path.to_owned(), grain)))
+        Vec::from_iter(
+            self.granularity(expression).map(|granularity| (path.to_owned(), granularity)),
+        )
     }
 
     /// `None` if the expression is not made of the time.
-    fn grain(&self, expression: &Bson) -> Option<Grain> {
+    fn granularity(&self, expression: &Bson) -> Option<Granularity> {
         match expression {
-            _ if is_period(expression) => Some(Grain::Exact),
+            _ if is_period(expression) => Some(Granularity::Exact),
             Bson::Array(items) => self.finest(items),
             Bson::Document(fields) => match fields.iter().next()? {
                 (name, constant) if name == "$literal" => {
-                    is_period(constant).then_some(Grain::Exact)
+                    is_period(constant).then_some(Granularity::Exact)
                 }
                 (name, Bson::String(field)) if name == "$getField" => {
-                    self.grain(&format!("${field}").into())
+                    self.granularity(&format!("${field}").into())
                 }
                 (name, argument) if name.starts_with('$') => self.of_operator(name, argument),
                 _ => self.finest(fields.values()),
             },
             _ => {
                 let path = references(expression).pop()?;
-                self.0.iter().rfind(|(own, _)| overlaps(own, path)).map(|(_, grain)| grain.clone())
+                self.0
+                    .iter()
+                    .rfind(|(known, _)| overlaps(known, path))
+                    .map(|(_, granularity)| granularity.clone())
             }
         }
     }
 
     /// A group lies within one span of each part of its key.
-    fn finest<'b>(&self, parts: impl IntoIterator<Item = &'b Bson>) -> Option<Grain> {
-        let grains = parts.into_iter().filter_map(|part| self.grain(part));
-        grains.min_by(|one, other| one.millis().total_cmp(&other.millis()))
+    fn finest<'b>(&self, parts: impl IntoIterator<Item = &'b Bson>) -> Option<Granularity> {
+        let granularities = parts.into_iter().filter_map(|part| self.granularity(part));
+        granularities.min_by(|one, other| one.millis().total_cmp(&other.millis()))
     }
 
-    fn of_operator(&self, name: &str, argument: &Bson) -> Option<Grain> {
-        let inner = self.grain(argument)?;
-        let own = match Grain::of_operator(name, argument) {
-            _ if LOSSLESS.contains(&name) => Grain::Exact,
-            own => own.unwrap_or(Grain::Unknown),
+    fn of_operator(&self, name: &str, argument: &Bson) -> Option<Granularity> {
+        let inner = self.granularity(argument)?;
+        let outer = match Granularity::of_operator(name, argument) {
+            _ if LOSSLESS.contains(&name) => Granularity::Exact,
+            outer => outer.unwrap_or(Granularity::Unknown),
         };
-        Some(if inner.millis() >= own.millis() { inner } else { own })
+        Some(if inner.millis() >= outer.millis() { inner } else { outer })
     }
 }
 
-impl Grain {
+impl Granularity {
     fn millis(&self) -> f64 {
         match self {
             Self::Exact => 0.0,
@@ -246,11 +264,11 @@ impl Grain {
             },
             ("$dateToString", _) => {
                 let Some(format) = text("format") else { return Some(Self::Exact) };
-                unit(&|unit| unit.signs.iter().any(|sign| format.contains(sign)))
+                unit(&|unit| unit.operators.iter().any(|operator| format.contains(operator)))
             }
             ("$substr" | "$substrBytes" | "$substrCP", Some([_, start, length])) => {
                 let length = number(length).filter(|_| number(start) == Some(0.0));
-                unit(&|unit| length == Some(unit.letters.into()))
+                unit(&|unit| length == Some(unit.prefix_length.into()))
             }
             ("$subtract", Some([time, Bson::Document(rest)])) => {
                 let [dividend, divisor] = rest.get_array("$mod").ok()?.as_slice() else {
@@ -260,7 +278,7 @@ impl Grain {
                 let millis = number(divisor).filter(|_| is_same)?;
                 return Some(Self::Span { period: length(millis), millis, zone: None });
             }
-            _ => unit(&|unit| unit.signs.contains(&name)),
+            _ => unit(&|unit| unit.operators.contains(&name)),
         }?;
         let zone = match option("timezone") {
             Some(zone) => Some(zone.as_str().filter(|zone| !zone.starts_with('$'))?.into()),
@@ -278,8 +296,8 @@ impl Grain {
 
 fn is_period(constant: &Bson) -> bool {
     match constant {
-        Bson::DateTime(time) => date::format(time.timestamp_millis()) == SOME_PERIOD,
-        _ => constant.as_str().is_some_and(|text| text.contains(SOME_PERIOD)),
+        Bson::DateTime(time) => date::format(time.timestamp_millis()) == SAMPLE_PERIOD,
+        _ => constant.as_str().is_some_and(|text| text.contains(SAMPLE_PERIOD)),
     }
 }
 
@@ -302,9 +320,9 @@ mod tests {
     }
 
     fn period(stages: &[Document]) -> String {
-        match grain_of_key(stages, &["at"]) {
-            Some(Grain::Span { period, .. }) => period,
-            grain => format!("{grain:?}"),
+        match key_granularity(stages, &["at"]) {
+            Some(Granularity::Span { period, .. }) => period,
+            granularity => format!("{granularity:?}"),
         }
     }
 
@@ -329,7 +347,7 @@ mod tests {
     fn only_a_plain_truncation_names_its_period() {
         let shift = doc! { "$floor": { "$divide": [{ "$hour": "$at" }, 8] } };
         let millis = doc! { "$toLong": "$at" };
-        let start = DateTime::parse_rfc3339_str(SOME_PERIOD).unwrap();
+        let start = DateTime::parse_rfc3339_str(SAMPLE_PERIOD).unwrap();
         let cases = [
             (bson!({ "day": { "$dayOfYear": "$at" }, "shift": &shift }), "1d"),
             (bson!({ "$isoWeek": "$at" }), "0 0 * * 1"),

@@ -22,7 +22,7 @@ pub(super) enum Overlap {
 }
 
 /// What a run knows, to set the horizon of each of its pages by.
-pub(super) struct Rules {
+pub(super) struct HorizonRules {
     pub(super) kind: Kind,
     /// The server's clock. A later stamp never raises the floor.
     pub(super) now: i64,
@@ -35,7 +35,7 @@ pub(super) struct Horizon {
     pub(super) present: Level,
     /// No more documents are awaited below this one.
     pub(super) settled: Level,
-    pub(super) doubt: Option<Problem>,
+    pub(super) warning: Option<Problem>,
 }
 
 impl Overlap {
@@ -61,11 +61,11 @@ impl Overlap {
     }
 }
 
-impl Rules {
+impl HorizonRules {
     /// The level of a millisecond, if the stamps are times. `levels` are those from `floor` up.
     pub(super) fn unit(&self, floor: Option<Level>, levels: &[Option<Level>]) -> Option<Level> {
         if self.kind == Kind::Number {
-            self.clock(floor, || levels.iter().flatten().copied())
+            self.infer_unit(floor, || levels.iter().flatten().copied())
         } else {
             Some(1)
         }
@@ -84,13 +84,14 @@ impl Rules {
         // Stamps exactly at the horizon stay, so a tie that arrives later still comes.
         let newest = levels().filter(|level| *level <= present).max();
         let settled = newest.zip(overlap).map(|(newest, overlap)| newest.saturating_sub(overlap));
-        let doubt = overlap.is_none().then(|| problem!("watermark_not_date-overlap").at("overlap"));
-        Horizon { present, settled: settled.unwrap_or(Level::MIN), doubt }
+        let warning =
+            overlap.is_none().then(|| problem!("watermark_not_date-overlap").at("overlap"));
+        Horizon { present, settled: settled.unwrap_or(Level::MIN), warning }
     }
 
     /// The level of a millisecond, if the numbers are times. An overlap with a unit says that they
     /// are. Otherwise they look so if one lies in the past and not too many in the future.
-    fn clock<I: Iterator<Item = Level>>(
+    fn infer_unit<I: Iterator<Item = Level>>(
         &self,
         floor: Option<Level>,
         levels: impl Fn() -> I,

@@ -21,12 +21,12 @@ use eclusa_sdk::bson::spec::BinarySubtype;
 use eclusa_sdk::bson::{Binary, Document, RawDocumentBuf, doc};
 use eclusa_sdk::{Checkpoint, Problem, ServerInfo, Settings, serde_json, state};
 use serde::{Deserialize, Serialize};
-pub(super) use timeline::{Axis, Levels, Timeline};
+pub(super) use timeline::{Levels, StampSource, Timeline};
 
 use self::history::{History, Row};
 use self::pace::Pace;
 use super::entry::Entry;
-use super::output::Choice;
+use super::output::RowAction;
 use super::position::unreadable;
 use super::stamp::Level;
 
@@ -34,7 +34,7 @@ const DEFAULT_MILLIS: i64 = 7 * 86_400_000;
 const DEFAULT_DOCUMENTS: u64 = 1_000_000;
 
 /// The most rows in a history, whatever `look_back` says. They take about 600 MB in the store.
-pub(super) const MOST_ROWS: u64 = 50_000_000;
+pub(super) const MAX_ROWS: u64 = 50_000_000;
 
 /// The rows of the history that one query of a sweep covers.
 const STEP: usize = 200_000;
@@ -44,7 +44,7 @@ const IDLE_COMMIT: u64 = 60_000;
 
 /// The key `look_back`.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
+pub(super) enum LookBackLimit {
     Off,
     /// A time for a field that holds times, and otherwise a count.
     Default,
@@ -59,7 +59,7 @@ pub(super) struct LookBack<'a> {
     token: Option<Document>,
     /// How far below the newest level the horizon lies, if that is a distance; and the most rows above it.
     distance: Option<Level>,
-    most_rows: u64,
+    max_rows: u64,
     /// The server's clock.
     now: i64,
     is_metered: bool,
@@ -70,9 +70,9 @@ pub(super) struct LookBack<'a> {
     is_rebuilt: bool,
     /// Whether every write until the run began has been looked at. Until then a row that is forgotten
     /// could be told of as inserted, and be taken for one that is too late.
-    may_forget: bool,
+    may_prune: bool,
     has_more: bool,
-    is_worth_a_commit: bool,
+    needs_commit: bool,
 }
 
 /// The part of the checkpoint that is for looking back.
@@ -92,7 +92,7 @@ struct Progress {
 }
 
 /// Where a job stands as its run begins.
-pub(super) struct Behind {
+pub(super) struct PassedRange {
     /// The last level that no query for new rows will cover again.
     pub(super) last: Level,
     /// Leaves out the rows of that level which such a query does cover.
@@ -102,43 +102,43 @@ pub(super) struct Behind {
 }
 
 /// The rows of one stamp and one `_id`, of which some are late.
-pub(super) struct Late {
+pub(super) struct LateGroup {
     pub(super) level: Level,
     /// Each with whether it is.
     pub(super) rows: Vec<(Entry, bool)>,
 }
 
 /// How a history begins where the checkpoint has none.
-pub(super) enum Beginning {
+pub(super) enum HistoryStart {
     /// The job starts at this level.
-    Job(Level),
+    NewJob(Level),
     /// It has run before, and has handed over unknown rows below this level.
-    History(Level),
+    ExistingJob(Level),
 }
 
-impl Late {
+impl LateGroup {
     /// Those that are late.
-    pub(super) fn fresh(&self) -> impl Iterator<Item = &Entry> {
+    pub(super) fn late_entries(&self) -> impl Iterator<Item = &Entry> {
         self.rows.iter().filter_map(|(entry, is_late)| is_late.then_some(entry))
     }
 }
 
-impl Reach {
+impl LookBackLimit {
     /// Only a watermark on numbers takes a count of documents.
     pub(super) fn read(settings: &Settings, follows_numbers: bool) -> Result<Self, Problem> {
         let is_count = |value: &serde_json::Value| {
             value.is_number()
                 || value.as_str().is_some_and(|text| text.trim().parse::<u64>().is_ok())
         };
-        let reach = match settings.get("look_back") {
+        let limit = match settings.get("look_back") {
             Some(value) if follows_numbers && is_count(value) => {
-                settings.integer("look_back", 0..=MOST_ROWS)?.map(Self::Documents)
+                settings.integer("look_back", 0..=MAX_ROWS)?.map(Self::Documents)
             }
             _ => settings.duration("look_back")?.map(Self::Millis),
         };
-        Ok(match reach {
+        Ok(match limit {
             Some(Self::Documents(0) | Self::Millis(0)) => Self::Off,
-            reach => reach.unwrap_or(Self::Default),
+            limit => limit.unwrap_or(Self::Default),
         })
     }
 }
@@ -148,42 +148,42 @@ impl<'a> LookBack<'a> {
     pub(super) fn open(
         timeline: Timeline<'a>,
         stored: Option<&Checkpoint>,
-        beginning: Beginning,
+        history_start: HistoryStart,
         server: &ServerInfo,
         unit: Option<Level>,
     ) -> Result<Option<Self>, Problem> {
         let stored = stored.and_then(|checkpoint| raw::field(&checkpoint.state, "look_back"));
         let time = |millis: i64| unit.map(|unit| Level::from(millis) * unit);
-        let (distance, most_rows) = match (timeline.session.collector.look_back, unit) {
-            (Reach::Off, _) => {
+        let (distance, max_rows) = match (timeline.session.collector.look_back, unit) {
+            (LookBackLimit::Off, _) => {
                 stored.inspect(|_| state::clear());
                 return Ok(None);
             }
-            (Reach::Documents(count), _) => (None, count),
+            (LookBackLimit::Documents(count), _) => (None, count),
             (_, None) => (None, DEFAULT_DOCUMENTS),
-            (Reach::Default, _) => (time(DEFAULT_MILLIS), MOST_ROWS),
-            (Reach::Millis(millis), _) => (time(millis), MOST_ROWS),
+            (LookBackLimit::Default, _) => (time(DEFAULT_MILLIS), MAX_ROWS),
+            (LookBackLimit::Millis(millis), _) => (time(millis), MAX_ROWS),
         };
         let now = server.now.timestamp_millis();
         let (mut progress, token) = match stored {
             Some(stored) => decode(stored).ok_or_else(unreadable)?,
-            None => (Progress::begin(&beginning, now), None),
+            None => (Progress::begin(&history_start, now), None),
         };
-        progress.history.identify_by(&timeline.identity);
+        progress.history.set_identity(&timeline.identity);
         Ok(Some(Self {
             timeline,
             progress,
             token,
             distance,
-            most_rows,
+            max_rows,
             now,
             is_metered: server.is_metered,
             newest: Level::MIN,
             is_new: stored.is_none(),
             is_rebuilt: false,
-            may_forget: false,
+            may_prune: false,
             has_more: false,
-            is_worth_a_commit: stored.is_none() && matches!(beginning, Beginning::History(_)),
+            needs_commit: stored.is_none() && matches!(history_start, HistoryStart::ExistingJob(_)),
         }))
     }
 
@@ -193,7 +193,7 @@ impl<'a> LookBack<'a> {
     }
 
     /// The lowest level that is worth recording, once the position is at `newest`.
-    pub(super) fn first_within_reach(&self, newest: Level) -> Level {
+    pub(super) fn oldest_level_to_record(&self, newest: Level) -> Level {
         self.distance.map_or(Level::MIN, |distance| newest.saturating_sub(distance))
     }
 
@@ -208,17 +208,17 @@ impl<'a> LookBack<'a> {
     }
 
     /// How many rows the history has.
-    pub(super) fn remembered(&self) -> u64 {
+    pub(super) fn history_len(&self) -> u64 {
         self.progress.history.rows
     }
 
-    pub(super) fn set_remembered(&mut self, rows: u64) {
+    pub(super) fn set_history_len(&mut self, rows: u64) {
         self.progress.history.rows = rows;
     }
 
     /// The last level of about `count` rows of the history, from `first` on.
     pub(super) fn level_after(&self, first: Level, count: usize) -> Result<Level, Problem> {
-        Ok(self.progress.history.run_of_blocks(first, count)?.1)
+        Ok(self.progress.history.read_blocks(first, count)?.1)
     }
 
     /// Removes the rows from this level on, which were not handed over after all. It leaves their count.
@@ -248,7 +248,7 @@ impl<'a> LookBack<'a> {
         let mut entries = Vec::new();
         self.timeline.scan(&levels, filter, |entry| {
             entries.push(entry);
-            Ok(Choice::Take)
+            Ok(RowAction::Take)
         })?;
         self.record_once(&entries)
     }
@@ -257,7 +257,7 @@ impl<'a> LookBack<'a> {
     pub(super) fn postpone_levels(&mut self, levels: Levels) {
         let (first, last) = self.progress.postponed.unwrap_or((Level::MAX, Level::MIN));
         self.progress.postponed = Some((first.min(*levels.start()), last.max(*levels.end())));
-        self.is_worth_a_commit = true;
+        self.needs_commit = true;
     }
 
     /// Whether late rows may be waiting for the next run.
@@ -268,7 +268,7 @@ impl<'a> LookBack<'a> {
     /// Whether a run that has handed nothing over should commit all the same.
     pub(super) fn wants_commit(&self) -> bool {
         let is_old = self.now.abs_diff(self.progress.committed_at) >= IDLE_COMMIT;
-        self.is_worth_a_commit || self.is_rebuilt || self.token.is_some() && is_old
+        self.needs_commit || self.is_rebuilt || self.token.is_some() && is_old
     }
 
     /// Adds its progress to a checkpoint that is about to be committed.
@@ -277,39 +277,39 @@ impl<'a> LookBack<'a> {
         checkpoint: Checkpoint,
         has_backlog: bool,
     ) -> Result<Checkpoint, Problem> {
-        if std::mem::take(&mut self.may_forget) {
+        if std::mem::take(&mut self.may_prune) {
             // Postponed rows are still to be compared with their part of the history.
             let postponed = self.progress.postponed.map_or(Level::MAX, |(first, _)| first);
-            self.progress.history.forget_below(self.horizon()?.min(postponed))?;
-        } else if self.progress.history.rows > MOST_ROWS {
-            let oldest = self.progress.history.level_of_last(MOST_ROWS)?;
-            self.progress.history.forget_below(oldest)?;
+            self.progress.history.prune_below(self.cutoff()?.min(postponed))?;
+        } else if self.progress.history.rows > MAX_ROWS {
+            let oldest = self.progress.history.level_of_last(MAX_ROWS)?;
+            self.progress.history.prune_below(oldest)?;
         }
         (self.progress.has_backlog, self.progress.committed_at) = (has_backlog, self.now);
-        (self.is_worth_a_commit, self.is_rebuilt) = (false, false);
+        (self.needs_commit, self.is_rebuilt) = (false, false);
         let bytes = serde_json::to_vec(&self.progress).map_err(|_| unreadable())?;
-        let own = doc! { "progress": Binary { subtype: BinarySubtype::Generic, bytes }, "token": self.token.clone() };
+        let stored = doc! { "progress": Binary { subtype: BinarySubtype::Generic, bytes }, "token": self.token.clone() };
         let mut state = RawDocumentBuf::from_bytes(checkpoint.state)?;
         state.append(cstr!("remembered"), self.progress.history.rows as i64);
         state.append(
             cstr!("look_back"),
-            Binary { subtype: BinarySubtype::Generic, bytes: own.to_vec()? },
+            Binary { subtype: BinarySubtype::Generic, bytes: stored.to_vec()? },
         );
         Ok(Checkpoint { state: state.into_bytes(), ..checkpoint })
     }
 
     /// A row below this level is later than `look_back`.
-    fn horizon(&self) -> Result<Level, Problem> {
-        let by_count = self.progress.history.level_of_last(self.most_rows)?;
-        Ok(by_count.max(self.first_within_reach(self.newest)))
+    fn cutoff(&self) -> Result<Level, Problem> {
+        let by_count = self.progress.history.level_of_last(self.max_rows)?;
+        Ok(by_count.max(self.oldest_level_to_record(self.newest)))
     }
 }
 
 impl Progress {
-    fn begin(beginning: &Beginning, now: i64) -> Self {
-        let (origin, start) = match *beginning {
-            Beginning::Job(level) => (level, level),
-            Beginning::History(level) => {
+    fn begin(history_start: &HistoryStart, now: i64) -> Self {
+        let (origin, start) = match *history_start {
+            HistoryStart::NewJob(level) => (level, level),
+            HistoryStart::ExistingJob(level) => {
                 // A version that does not look back may have run since this one last did.
                 state::clear();
                 (Level::MIN, level)

@@ -14,10 +14,10 @@ use self::text::Text;
 use super::watch;
 
 /// Text crosses to the host in pieces this large: few calls, and still within the CPU's cache.
-const EMIT_AT: usize = 512 << 10;
+const FLUSH_BYTES: usize = 512 << 10;
 
 /// The most text that is held back from the host while a run might yet fail.
-const HOLD: usize = 32 << 20;
+const MAX_HELD_BYTES: usize = 32 << 20;
 
 pub(super) struct Output<'a> {
     pub(super) run: &'a Run<'a>,
@@ -41,17 +41,17 @@ pub(super) struct Output<'a> {
 
 /// What the rows of one query are like.
 #[derive(Clone, Copy)]
-pub(super) enum Rows<'a> {
+pub(super) enum RowKind<'a> {
     /// Each has the values at these paths of its stored document, which name that.
     Traced(&'a Trace, &'a [String]),
     /// Change events, or stored documents in their form.
-    Events(watch::Form),
+    Events(watch::EventFormat),
 }
 
 /// The messages of one query, as they are made.
-pub(super) struct Sink<'a, 'c> {
+pub(super) struct MessageBuffer<'a, 'c> {
     output: &'a Output<'a>,
-    rows: Rows<'a>,
+    rows: RowKind<'a>,
     lines: Text,
     sources: Vec<Source<'c>>,
     keys: Vec<u8>,
@@ -60,38 +60,40 @@ pub(super) struct Sink<'a, 'c> {
 }
 
 /// Why a query's rows were not all emitted.
-pub(super) enum Halt {
+pub(super) enum EmitError {
     /// The single message would have passed this limit, and nothing was emitted.
     TooLarge(usize),
     Failed(Problem),
 }
 
-impl From<Problem> for Halt {
+impl From<Problem> for EmitError {
     fn from(problem: Problem) -> Self {
         Self::Failed(problem)
     }
 }
 
-impl From<Halt> for Problem {
-    fn from(halt: Halt) -> Self {
-        match halt {
-            Halt::TooLarge(limit) => problem!("limit_exceeded-single", bytes = limit).at("result"),
-            Halt::Failed(problem) => problem,
+impl From<EmitError> for Problem {
+    fn from(error: EmitError) -> Self {
+        match error {
+            EmitError::TooLarge(limit) => {
+                problem!("limit_exceeded-single", bytes = limit).at("result")
+            }
+            EmitError::Failed(problem) => problem,
         }
     }
 }
 
 /// What to do with a row.
-pub(super) enum Choice {
+pub(super) enum RowAction {
     Take,
     Skip,
     Stop,
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn sink<'c>(&'a self, rows: Rows<'a>) -> Sink<'a, 'c> {
+    pub(super) fn buffer<'c>(&'a self, rows: RowKind<'a>) -> MessageBuffer<'a, 'c> {
         let lines = Text::new(self.format, self.has_typed_copy, self.document_limit);
-        let mut sink = Sink {
+        let mut buffer = MessageBuffer {
             output: self,
             rows,
             lines,
@@ -100,17 +102,17 @@ impl<'a> Output<'a> {
             count: 0,
             has_emitted: false,
         };
-        sink.lines.text(if self.single && !self.is_keyed { "[" } else { "" });
-        sink
+        buffer.lines.text(if self.single && !self.is_keyed { "[" } else { "" });
+        buffer
     }
 
     /// Emits the rows that `choose` takes, and counts them.
     pub(super) fn emit(
         &self,
         cursor: &Cursor,
-        rows: Rows,
-        choose: impl FnMut(&RawDocument) -> Result<Choice, Problem>,
-    ) -> Result<u64, Halt> {
+        rows: RowKind,
+        choose: impl FnMut(&RawDocument) -> Result<RowAction, Problem>,
+    ) -> Result<u64, EmitError> {
         Ok(self.convert(cursor, rows, choose)?.finish()?)
     }
 
@@ -118,31 +120,31 @@ impl<'a> Output<'a> {
     pub(super) fn convert<'c>(
         &'a self,
         cursor: &'c Cursor,
-        rows: Rows<'a>,
-        mut choose: impl FnMut(&RawDocument) -> Result<Choice, Problem>,
-    ) -> Result<Sink<'a, 'c>, Halt> {
-        let mut sink = self.sink(rows);
+        rows: RowKind<'a>,
+        mut choose: impl FnMut(&RawDocument) -> Result<RowAction, Problem>,
+    ) -> Result<MessageBuffer<'a, 'c>, EmitError> {
+        let mut buffer = self.buffer(rows);
         'cursor: while let Some(batch) = cursor.next_batch()? {
             for (row, source) in batch.documents() {
                 match choose(row)? {
-                    Choice::Take => sink.push(row, Some(source))?,
-                    Choice::Skip => {}
-                    Choice::Stop => break 'cursor,
+                    RowAction::Take => buffer.push(row, Some(source))?,
+                    RowAction::Skip => {}
+                    RowAction::Stop => break 'cursor,
                 }
             }
         }
-        Ok(sink)
+        Ok(buffer)
     }
 
-    pub(super) fn emit_all(&self, cursor: &Cursor, rows: Rows) -> Result<u64, Halt> {
-        self.emit(cursor, rows, |_| Ok(Choice::Take))
+    pub(super) fn emit_all(&self, cursor: &Cursor, rows: RowKind) -> Result<u64, EmitError> {
+        self.emit(cursor, rows, |_| Ok(RowAction::Take))
     }
 
     /// A row that nothing names could never be found again, so it fails the run.
     pub(super) fn set_aside(
         &self,
         row: &[u8],
-        rows: Rows,
+        rows: RowKind,
         problem: Problem,
     ) -> Result<(), Problem> {
         let Some(key) = rows.key(row) else { return Err(problem) };
@@ -163,7 +165,7 @@ impl<'a> Output<'a> {
     }
 }
 
-impl Rows<'_> {
+impl RowKind<'_> {
     pub(super) fn key(self, row: &[u8]) -> Option<Vec<u8>> {
         match self {
             Self::Traced(trace, paths) => {
@@ -190,12 +192,12 @@ impl Rows<'_> {
     }
 }
 
-impl<'c> Sink<'_, 'c> {
+impl<'c> MessageBuffer<'_, 'c> {
     pub(super) fn push(
         &mut self,
         row: &RawDocument,
         source: Option<Source<'c>>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), EmitError> {
         let Output { single, hold, is_keyed, message_limit, .. } = *self.output;
         if is_keyed {
             return Ok(self.push_keyed(row)?);
@@ -209,11 +211,15 @@ impl<'c> Sink<'_, 'c> {
         }
         self.lines.text(if single { "," } else { "\n" });
         match self.lines.len() {
-            bytes if single && bytes > message_limit => return Err(Halt::TooLarge(message_limit)),
-            bytes if single && bytes > HOLD / 4 => {
-                self.lines.reserve(message_limit.min(2 * HOLD) + HOLD / 2)
+            bytes if single && bytes > message_limit => {
+                return Err(EmitError::TooLarge(message_limit));
             }
-            bytes if !single && bytes >= if hold { HOLD } else { EMIT_AT } => self.flush()?,
+            bytes if single && bytes > MAX_HELD_BYTES / 4 => {
+                self.lines.reserve(message_limit.min(2 * MAX_HELD_BYTES) + MAX_HELD_BYTES / 2)
+            }
+            bytes if !single && bytes >= if hold { MAX_HELD_BYTES } else { FLUSH_BYTES } => {
+                self.flush()?
+            }
             _ => {}
         }
         Ok(())
@@ -248,7 +254,7 @@ impl<'c> Sink<'_, 'c> {
         self.lines.text(closing);
         self.keys.extend(key);
         self.count += 1;
-        if self.lines.len() >= EMIT_AT { self.flush() } else { Ok(()) }
+        if self.lines.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Whether the host has some of its messages already.
@@ -300,11 +306,11 @@ fn has_lookalike(document: &[u8]) -> bool {
 /// Shows each row to `choose` until it says to stop, and emits nothing.
 pub(super) fn visit(
     cursor: &Cursor,
-    mut choose: impl FnMut(&RawDocument) -> Result<Choice, Problem>,
+    mut choose: impl FnMut(&RawDocument) -> Result<RowAction, Problem>,
 ) -> Result<(), Problem> {
     while let Some(batch) = cursor.next_batch()? {
         for (row, _) in batch.documents() {
-            if matches!(choose(row)?, Choice::Stop) {
+            if matches!(choose(row)?, RowAction::Stop) {
                 return Ok(());
             }
         }

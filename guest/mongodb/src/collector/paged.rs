@@ -15,14 +15,14 @@ use eclusa_sdk::{Problem, ServerInfo};
 use self::page::Page;
 use self::progress::Progress;
 use super::entry::Identity;
-use super::horizon::Rules;
-use super::look_back::Late;
-use super::output::{Choice, Halt, Output, Rows};
+use super::horizon::HorizonRules;
+use super::look_back::LateGroup;
+use super::output::{EmitError, Output, RowAction, RowKind};
 use super::position::{self, Position};
 use super::query::{Query, number};
+use super::sample::DateSample;
 use super::session::{METERED_COMMIT, Session};
 use super::stamp::{Kind, Level};
-use super::survey::Survey;
 use super::watermark::Condition;
 use super::{diagnose, recall, start};
 
@@ -35,7 +35,7 @@ pub(super) const ID_BUDGET: usize = 8 << 20;
 
 /// A stamp up to a day ahead of the server's clock may be right, by a fast clock or a wrong time zone.
 /// One beyond that makes no other row late.
-const PLAUSIBLE_LEAD: i64 = 86_400_000;
+const MAX_CLOCK_SKEW: i64 = 86_400_000;
 
 struct Pager<'a> {
     session: &'a Session<'a>,
@@ -45,7 +45,7 @@ struct Pager<'a> {
     key: Vec<String>,
     query: Query,
     output: Output<'a>,
-    rules: Rules,
+    rules: HorizonRules,
     page_size: u64,
 }
 
@@ -58,29 +58,30 @@ pub(super) fn collect(mut session: Session, condition: &Condition) -> Result<(),
     let server = session.reader.server_info()?;
     session.set_clock(server.now);
     let pager = Pager::new(&session, condition, &server)?;
-    let mut survey = Survey::take(&session, &pager.query, condition)?;
+    let mut date_sample = DateSample::read(&session, &pager.query, condition)?;
 
     let position = match stored {
         Some(position) => Some(position),
-        None => start::position(&session, &pager.query, condition, &survey)?,
+        None => start::position(&session, &pager.query, condition, &date_sample)?,
     };
     let mut count = 0;
-    let mut left_some = false;
+    let mut has_more_rows = false;
     if let Some(position) = position {
-        let mut progress = Progress::open(&pager, position, checkpoint.as_ref(), &server, &survey)?;
+        let mut progress =
+            Progress::open(&pager, position, checkpoint.as_ref(), &server, &date_sample)?;
         pager.recall(&mut progress)?;
-        (count, left_some) = pager.emit_pages(progress, &mut survey)?;
+        (count, has_more_rows) = pager.emit_pages(progress, &mut date_sample)?;
     }
     if checkpoint.is_none() {
         diagnose::watermark(&session, condition, count == 0);
     }
-    match survey.problem().map(|problem| problem.at(collector.query.filter_key())) {
+    match date_sample.problem().map(|problem| problem.at(collector.query.filter_key())) {
         // A run that fails is not followed at once by the next.
-        Some(problem) if left_some => session.run.warn(problem),
+        Some(problem) if has_more_rows => session.run.warn(problem),
         Some(problem) => return Err(problem),
         None => {}
     }
-    if left_some {
+    if has_more_rows {
         session.run.more();
     }
     Ok(())
@@ -101,7 +102,7 @@ impl<'a> Pager<'a> {
             field if field == "_id" || collector.post_collect.is_some() => vec!["_id".into()],
             field => vec![field.into(), "_id".into()],
         });
-        let rules = Rules {
+        let rules = HorizonRules {
             kind: condition.kind,
             now: server.now.timestamp_millis(),
             overlap: collector.overlap,
@@ -115,7 +116,7 @@ impl<'a> Pager<'a> {
     fn emit_pages(
         &self,
         mut progress: Progress,
-        survey: &mut Survey,
+        date_sample: &mut DateSample,
     ) -> Result<(u64, bool), Problem> {
         let limit = self.session.collector.limit();
         let mut late = progress.search(self, self.page_size.min(limit))?;
@@ -123,30 +124,34 @@ impl<'a> Pager<'a> {
         loop {
             let size = self.page_size.min(limit - count);
             let page = self.emit_page(&progress.position, std::mem::take(&mut late), size)?;
-            survey.meet(page.visited.iter().map(|entry| &entry.stamp));
-            let Page { left_some, is_full, .. } = page;
-            let taken = page.fresh.len() as u64;
+            date_sample.observe(page.visited.iter().map(|entry| &entry.stamp));
+            let Page { has_more_rows, is_full, .. } = page;
+            let taken = page.new_rows.len() as u64;
             let is_last = count + size == limit && is_full || self.output.single;
             count += taken;
             progress.commit(self, page)?;
-            if taken == 0 || !left_some || is_last || count >= limit {
-                return Ok((count, left_some || progress.has_more()));
+            if taken == 0 || !has_more_rows || is_last || count >= limit {
+                return Ok((count, has_more_rows || progress.has_more()));
             }
         }
     }
 
     /// The page begins with the `late` rows.
-    fn emit_page(&self, position: &Position, late: Vec<Late>, size: u64) -> Result<Page, Problem> {
+    fn emit_page(
+        &self,
+        position: &Position,
+        late: Vec<LateGroup>,
+        size: u64,
+    ) -> Result<Page, Problem> {
         // Whole documents are worth scanning only if few are to be skipped, or all must be read.
-        let is_worth_it =
-            position.seen.len() as u64 <= size / 4 || self.identity == Identity::Content;
-        let is_direct = is_worth_it && late.is_empty() && self.is_in_scan_order();
+        let is_cheap = position.seen.len() as u64 <= size / 4 || self.identity == Identity::Content;
+        let is_direct = is_cheap && late.is_empty() && self.is_in_scan_order();
         let mut page = self.scan(position, Page::of_late(late), size, is_direct)?;
         let on_time = self.first_level_on_time(position);
         self.output.set_late(!is_direct && page.has_row_below(on_time));
-        while !is_direct && !page.fresh.is_empty() {
+        while !is_direct && !page.new_rows.is_empty() {
             match self.fetch(&page) {
-                Err(Halt::TooLarge(_)) if page.halve() => {}
+                Err(EmitError::TooLarge(_)) if page.halve() => {}
                 emitted => return Ok(emitted.map(|()| page)?),
             }
         }
@@ -156,7 +161,7 @@ impl<'a> Pager<'a> {
     /// A row below this level may be older than one that was handed over.
     fn first_level_on_time(&self, position: &Position) -> Level {
         let has_order_within = matches!(self.condition.kind, Kind::ObjectId | Kind::Timestamp);
-        position.newest(&self.rules, PLAUSIBLE_LEAD).saturating_add(has_order_within.into())
+        position.newest(&self.rules, MAX_CLOCK_SKEW).saturating_add(has_order_within.into())
     }
 
     /// Whether a scan's rows are the messages, in their order.
@@ -165,8 +170,8 @@ impl<'a> Pager<'a> {
         let mut sort = self.query.sort.iter().enumerate();
         !self.output.single
             && self.query.stages.is_none()
-            && sort.all(|(n, (path, way))| {
-                order.keys().nth(n) == Some(path) && number(way) == Some(1.0)
+            && sort.all(|(n, (path, direction))| {
+                order.keys().nth(n) == Some(path) && number(direction) == Some(1.0)
             })
     }
 
@@ -184,26 +189,26 @@ impl<'a> Pager<'a> {
         }
         let mut query = self.query.clone();
         let trace = self.trace(&mut query, false);
-        let rows = Rows::Traced(&trace, &self.key);
+        let rows = RowKind::Traced(&trace, &self.key);
         let query = recall::filter(&recalled).map(|filter| query.narrowed(filter));
         let cursor = query.map(|query| self.session.open(&query, None)).transpose()?;
         let mut taken = Vec::new();
-        let awaits = progress.position.awaited();
+        let will_scan = progress.position.will_scan();
         self.output.set_late(true);
         recall::emit(&self.output, &recalled, cursor, rows, |row| {
             match self.identity.entry(row.as_bytes(), &trace, &self.condition.field) {
-                Ok(entry) if entry.stamp.kind() != self.condition.kind => Ok(Choice::Take),
-                Ok(entry) if awaits(&entry) => Ok(Choice::Skip),
+                Ok(entry) if entry.stamp.kind() != self.condition.kind => Ok(RowAction::Take),
+                Ok(entry) if will_scan(&entry) => Ok(RowAction::Skip),
                 Ok(entry) => {
                     taken.push(entry);
-                    Ok(Choice::Take)
+                    Ok(RowAction::Take)
                 }
                 Err(problem) => {
-                    self.output.set_aside(row.as_bytes(), rows, problem).map(|()| Choice::Skip)
+                    self.output.set_aside(row.as_bytes(), rows, problem).map(|()| RowAction::Skip)
                 }
             }
         })?;
-        drop(awaits);
+        drop(will_scan);
         progress.commit_recalled(self, &taken)
     }
 }

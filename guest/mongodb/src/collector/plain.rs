@@ -5,9 +5,9 @@ use eclusa_sdk::bson::{RawDocument, doc};
 use eclusa_sdk::{Problem, problem};
 use indexmap::IndexSet;
 
-use super::endless::Endless;
 use super::entry::Id;
-use super::output::{self, Choice, Halt, Output, Rows};
+use super::loop_guard::LoopGuard;
+use super::output::{self, EmitError, Output, RowAction, RowKind};
 use super::paged::ID_BUDGET;
 use super::query::Query;
 use super::session::Session;
@@ -26,18 +26,18 @@ pub(super) fn collect(mut session: Session) -> Result<(), Problem> {
     // Only a mark needs the whole key, which takes requests of its own to learn.
     let key = if marks { session.key_paths()? } else { vec!["_id".into()] };
     let (mut query, output) = session.prepare()?;
-    let endless =
-        Endless::new(collector.post_collect.as_ref(), output.post_collect.as_ref(), &query);
-    let trace = query.trace(key.iter().map(String::as_str).chain(endless.paths()));
-    let rows = Rows::Traced(&trace, &key);
+    let loop_guard =
+        LoopGuard::new(collector.post_collect.as_ref(), output.post_collect.as_ref(), &query);
+    let trace = query.trace(key.iter().map(String::as_str).chain(loop_guard.paths()));
+    let rows = RowKind::Traced(&trace, &key);
     let mut first = None;
     let check = &mut |row: &RawDocument| {
         if marks && first.is_none() {
             first = rows.key(row.as_bytes()).and_then(|key| key::decode(&key));
         }
-        endless.check(row.as_bytes(), &trace).map(|()| Choice::Take)
+        loop_guard.check(row.as_bytes(), &trace).map(|()| RowAction::Take)
     };
-    let left_some = if marks && query.has_stage("$unwind") {
+    let has_more_rows = if marks && query.has_stage("$unwind") {
         emit_whole_sources(&session, &query, &output, rows, check)?
     } else {
         emit_rows(&session, &query, &output, rows, check)?
@@ -46,12 +46,14 @@ pub(super) fn collect(mut session: Session) -> Result<(), Problem> {
     // The run that has marked a document in vain says so itself.
     if let Some(first) = first {
         let cursor = session.open(&query.narrowed(key::equal(&first)), Some(1))?;
-        output::visit(&cursor, |row| endless.check(row.as_bytes(), &trace).map(|()| Choice::Stop))?;
+        output::visit(&cursor, |row| {
+            loop_guard.check(row.as_bytes(), &trace).map(|()| RowAction::Stop)
+        })?;
     }
 
-    if left_some && collector.drains {
+    if has_more_rows && collector.drains {
         session.run.more();
-    } else if left_some && collector.limit.is_none() {
+    } else if has_more_rows && collector.limit.is_none() {
         session.run.warn(problem!("limit_reached", limit = collector.limit()).at("limit"));
     }
     Ok(())
@@ -62,19 +64,21 @@ fn emit_rows(
     session: &Session,
     query: &Query,
     output: &Output,
-    rows: Rows,
-    check: &mut impl FnMut(&RawDocument) -> Result<Choice, Problem>,
+    rows: RowKind,
+    check: &mut impl FnMut(&RawDocument) -> Result<RowAction, Problem>,
 ) -> Result<bool, Problem> {
     let mut limit = session.collector.limit();
     loop {
         let mut count = 0;
         let emitted = output.emit(&session.open(query, Some(limit + 1))?, rows, |row| {
             count += 1;
-            if count > limit { Ok(Choice::Stop) } else { check(row) }
+            if count > limit { Ok(RowAction::Stop) } else { check(row) }
         });
         match emitted {
             // What does not fit stays unmarked, for the next run.
-            Err(Halt::TooLarge(_)) if session.collector.drains && count > 1 => limit = count - 1,
+            Err(EmitError::TooLarge(_)) if session.collector.drains && count > 1 => {
+                limit = count - 1
+            }
             emitted => return Ok(emitted.map(|_| count > limit)?),
         }
     }
@@ -86,8 +90,8 @@ fn emit_whole_sources(
     session: &Session,
     query: &Query,
     output: &Output,
-    rows: Rows,
-    check: &mut impl FnMut(&RawDocument) -> Result<Choice, Problem>,
+    rows: RowKind,
+    check: &mut impl FnMut(&RawDocument) -> Result<RowAction, Problem>,
 ) -> Result<bool, Problem> {
     let limit = session.collector.limit();
     let open = |last_stage, limit| {
@@ -98,11 +102,11 @@ fn emit_whole_sources(
     let mut ids = IndexSet::new();
     let mut count = 0;
     let mut bytes = 0;
-    let mut left_some = false;
+    let mut has_more_rows = false;
     output::visit(&open(doc! { "$project": { "_id": 1 } }, Some(limit + 1))?, |row| {
-        left_some = count == limit || bytes > ID_BUDGET;
-        if left_some {
-            return Ok(Choice::Stop);
+        has_more_rows = count == limit || bytes > ID_BUDGET;
+        if has_more_rows {
+            return Ok(RowAction::Stop);
         }
         count += 1;
         match Id::new(raw::field(row.as_bytes(), "_id")) {
@@ -111,11 +115,11 @@ fn emit_whole_sources(
                 ids.insert(id);
             }
             Err(problem) => {
-                let by_id = Rows::Traced(&Trace::new("guest", ["_id"]), &["_id".into()]);
+                let by_id = RowKind::Traced(&Trace::new("guest", ["_id"]), &["_id".into()]);
                 output.set_aside(row.as_bytes(), by_id, problem)?;
             }
         }
-        Ok(Choice::Take)
+        Ok(RowAction::Take)
     })?;
 
     while !ids.is_empty() {
@@ -125,10 +129,10 @@ fn emit_whole_sources(
             rows,
             &mut *check,
         ) {
-            Err(Halt::TooLarge(_)) if ids.len() > 1 => ids.truncate(ids.len() / 2),
-            emitted => return Ok(emitted.map(|_| left_some)?),
+            Err(EmitError::TooLarge(_)) if ids.len() > 1 => ids.truncate(ids.len() / 2),
+            emitted => return Ok(emitted.map(|_| has_more_rows)?),
         }
-        left_some = true;
+        has_more_rows = true;
     }
     Ok(false)
 }

@@ -10,8 +10,8 @@ use eclusa_sdk::bson::{Document, RawArrayBuf, RawBinaryRef, RawDocumentBuf, doc}
 use eclusa_sdk::{Checkpoint, Problem, problem};
 
 use super::entry::{Entry, Id, Identity};
-use super::horizon::Rules;
-use super::look_back::Behind;
+use super::horizon::HorizonRules;
+use super::look_back::PassedRange;
 use super::stamp::{Level, Stamp};
 
 /// A reader of this format passes over the fields that it does not know.
@@ -41,7 +41,7 @@ impl Position {
     }
 
     /// Drops the tags if the collection has been sharded, or sharded anew, since they were made.
-    pub(super) fn identify_by(&mut self, identity: &Identity) {
+    pub(super) fn set_identity(&mut self, identity: &Identity) {
         if std::mem::replace(&mut self.tagged_by, identity.name()) != self.tagged_by {
             self.seen.iter_mut().for_each(|entry| entry.tag = None);
         }
@@ -62,7 +62,7 @@ impl Position {
     }
 
     /// The level of a millisecond, if its stamps are times.
-    pub(super) fn unit(&self, rules: &Rules) -> Option<Level> {
+    pub(super) fn unit(&self, rules: &HorizonRules) -> Option<Level> {
         rules.unit(
             self.floor.level(),
             &Vec::from_iter(self.seen.iter().map(|entry| entry.stamp.level())),
@@ -70,14 +70,18 @@ impl Position {
     }
 
     /// The highest level that was handed over, of those up to `ahead` milliseconds in the future.
-    pub(super) fn newest(&self, rules: &Rules, ahead: i64) -> Level {
+    pub(super) fn newest(&self, rules: &HorizonRules, ahead: i64) -> Level {
         let end = self.unit(rules).map_or(Level::MAX, |unit| Level::from(rules.now + ahead) * unit);
         let seen = self.seen.iter().filter_map(|entry| entry.stamp.level());
         seen.filter(|level| *level <= end).chain(self.floor.level()).max().unwrap_or(Level::MIN)
     }
 
     /// What [`ranges`](Self::ranges) does not cover.
-    pub(super) fn behind(&self, field: &str, rules: &Rules) -> Result<Behind, Problem> {
+    pub(super) fn passed_range(
+        &self,
+        field: &str,
+        rules: &HorizonRules,
+    ) -> Result<PassedRange, Problem> {
         let filter = match self.edge {
             Edge::None => doc! { field: { "$lt": &self.floor } },
             Edge::All => doc! { field: { "$lte": &self.floor } },
@@ -85,7 +89,7 @@ impl Position {
                 doc! { field: { "$lte": &self.floor }, "$nor": &self.ranges(field)?[..1] }
             }
         };
-        Ok(Behind {
+        Ok(PassedRange {
             last: self.floor.level().unwrap_or(Level::MIN),
             filter,
             newest: self.newest(rules, 0),
@@ -97,14 +101,14 @@ impl Position {
         let floor = self.floor.level().unwrap_or(Level::MIN);
         let starts_level = match &self.floor {
             Stamp::ObjectId(_) => self.floor == Stamp::object_id_at(floor as i64),
-            Stamp::Timestamp(own) => own.increment == 0,
+            Stamp::Timestamp(timestamp) => timestamp.increment == 0,
             _ => true,
         };
         if self.edge == Edge::None && starts_level { floor } else { floor.saturating_add(1) }
     }
 
     /// Tells whether a scan from here will surely take a row for a new one.
-    pub(super) fn awaited(&self) -> impl Fn(&Entry) -> bool {
+    pub(super) fn will_scan(&self) -> impl Fn(&Entry) -> bool {
         let seen: HashSet<_> = self.seen.iter().map(Entry::group).collect();
         move |row| row.stamp.level() > self.floor.level() && !seen.contains(&row.group())
     }
@@ -117,7 +121,7 @@ impl Position {
         &mut self,
         mut visited: Vec<Entry>,
         exhausted: bool,
-        rules: &Rules,
+        rules: &HorizonRules,
     ) -> Option<Problem> {
         let levels = Vec::from_iter(visited.iter().map(|entry| entry.stamp.level()));
         let horizon = rules.horizon(self.floor.level(), &levels);
@@ -127,12 +131,12 @@ impl Position {
         let settled = count_to(&|level| level < horizon.settled);
         let past = count_to(&|level| level <= horizon.present);
         let excess = visited.len().saturating_sub(rules.remember);
-        let mut folded = settled.max(excess.min(past));
+        let mut below_floor = settled.max(excess.min(past));
         // An edge cannot lie between twins.
-        while (1..visited.len()).contains(&folded)
-            && visited[folded - 1].group() == visited[folded].group()
+        while (1..visited.len()).contains(&below_floor)
+            && visited[below_floor - 1].group() == visited[below_floor].group()
         {
-            folded -= 1;
+            below_floor -= 1;
         }
 
         let mut unvisited = std::mem::take(&mut self.seen);
@@ -140,15 +144,16 @@ impl Position {
             let groups: HashSet<_> = visited.iter().map(Entry::group).collect();
             unvisited.retain(|entry| !groups.contains(&entry.group()));
         }
-        if visited.len() - folded + unvisited.len() > rules.remember {
+        if visited.len() - below_floor + unvisited.len() > rules.remember {
             // Those that the scan went past are deleted, or match no more.
-            let frontier = levels.last().copied().flatten();
-            unvisited.retain(|entry| !exhausted && !is_below(entry, frontier));
+            let last_scanned = levels.last().copied().flatten();
+            unvisited.retain(|entry| !exhausted && !is_below(entry, last_scanned));
         }
 
-        self.seen = visited.split_off(folded);
+        self.seen = visited.split_off(below_floor);
         if let Some(Entry { stamp, id, .. }) = visited.pop() {
-            let tie_is_over = levels.get(folded).is_some_and(|next| *next > levels[folded - 1]);
+            let tie_is_over =
+                levels.get(below_floor).is_some_and(|next| *next > levels[below_floor - 1]);
             self.edge = if tie_is_over { Edge::All } else { Edge::UpTo(id) };
             self.floor = stamp;
         }
@@ -156,12 +161,12 @@ impl Position {
         unvisited.retain(|entry| !is_below(entry, floor));
         self.seen.append(&mut unvisited);
 
-        if folded > settled {
+        if below_floor > settled {
             Some(problem!("watermark_overflow", remember = rules.remember).at("remember"))
         } else if excess > past {
             Some(problem!("watermark_future", remember = rules.remember))
         } else {
-            horizon.doubt
+            horizon.warning
         }
     }
 
@@ -221,7 +226,7 @@ impl Position {
 }
 
 fn is_below(entry: &Entry, level: Option<Level>) -> bool {
-    entry.stamp.level().zip(level).is_some_and(|(own, level)| own < level)
+    entry.stamp.level().zip(level).is_some_and(|(entry_level, level)| entry_level < level)
 }
 
 fn binary(bytes: &[u8]) -> RawBinaryRef<'_> {

@@ -6,7 +6,7 @@ use eclusa_sdk::bson::{Bson, Document};
 use eclusa_sdk::{Problem, Verdict, problem};
 
 use super::query::Query;
-use super::refused;
+use super::violation_problem;
 use super::watermark::Scan;
 
 /// An owed update may be applied twice, and these would then differ.
@@ -20,7 +20,7 @@ pub(super) fn check(
     scan: &Scan,
     verdict: &mut Verdict,
 ) -> Result<bool, Problem> {
-    let update = Update::parse(&update.to_vec()?).map_err(refused)?;
+    let update = Update::parse(&update.to_vec()?).map_err(violation_problem)?;
     let mut tested = Vec::new();
     let later_filters =
         query.stages.iter().flatten().filter_map(|stage| stage.get_document("$match").ok());

@@ -9,7 +9,7 @@ use eclusa_sdk::bson::{Bson, Document, doc};
 use eclusa_sdk::serde_json::{Map, Value};
 use eclusa_sdk::{Cursor, Job, Problem, Reader, Settings, problem};
 
-use super::{all_of, refused};
+use super::{all_of, violation_problem};
 use crate::template::{Context, Template};
 
 /// A limit above what any collection holds. With none at all, the host would cut a long query short.
@@ -234,7 +234,7 @@ impl Query {
         if self.stages.is_some() {
             let checked =
                 eclusa_guard::Query::aggregate(&job.collection, &request.to_vec()?, &grants);
-            return checked.map_err(|violation| refused(violation).at("pipeline"));
+            return checked.map_err(|violation| violation_problem(violation).at("pipeline"));
         }
         let is_direction = |value: &Bson| {
             number(value).is_some_and(|n| n.abs() == 1.0) || value.as_document().is_some()
@@ -243,7 +243,8 @@ impl Query {
             return Err(problem!("config_invalid-direction", name = name.as_str()).at("sort"));
         }
         let find = |request: &Document| {
-            eclusa_guard::Query::find(&job.collection, &request.to_vec()?, &grants).map_err(refused)
+            eclusa_guard::Query::find(&job.collection, &request.to_vec()?, &grants)
+                .map_err(violation_problem)
         };
         for (key, part) in &request {
             find(&doc! { key: part }).map_err(|problem| problem.at(key))?;

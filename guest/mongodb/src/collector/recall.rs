@@ -7,7 +7,7 @@ use eclusa_guard::shared::{key, raw};
 use eclusa_sdk::bson::{Document, RawDocument};
 use eclusa_sdk::{Cursor, Problem, Recalled, problem};
 
-use super::output::{Choice, Output, Rows};
+use super::output::{Output, RowAction, RowKind};
 
 /// Whether the host, and no operator, wants it again, since it was edited before its mark.
 fn is_edited(recalled: &Recalled) -> bool {
@@ -21,7 +21,8 @@ fn id_of(key: &[u8]) -> &[u8] {
 
 /// Matches those documents; `None` if no query can name any.
 pub(super) fn filter(recalled: &[Recalled]) -> Option<Document> {
-    let keys = Vec::from_iter(recalled.iter().filter_map(|one| key::decode(one.key.as_bytes())));
+    let keys =
+        Vec::from_iter(recalled.iter().filter_map(|document| key::decode(document.key.as_bytes())));
     (!keys.is_empty()).then(|| key::any_of(&keys))
 }
 
@@ -30,31 +31,33 @@ pub(super) fn emit(
     output: &Output,
     recalled: &[Recalled],
     cursor: Option<Cursor>,
-    rows: Rows,
-    mut choose: impl FnMut(&RawDocument) -> Result<Choice, Problem>,
+    rows: RowKind,
+    mut choose: impl FnMut(&RawDocument) -> Result<RowAction, Problem>,
 ) -> Result<(), Problem> {
     let mut found = HashSet::new();
     let mut by_id = HashMap::<_, Vec<_>>::new();
-    for (index, one) in recalled.iter().enumerate() {
-        by_id.entry(id_of(one.key.as_bytes())).or_default().push(index);
+    for (index, document) in recalled.iter().enumerate() {
+        by_id.entry(id_of(document.key.as_bytes())).or_default().push(index);
     }
     if let Some(cursor) = cursor {
         output.emit(&cursor, rows, |row| {
-            let Some(own) = rows.key(row.as_bytes()) else { return Ok(Choice::Skip) };
+            let Some(row_key) = rows.key(row.as_bytes()) else { return Ok(RowAction::Skip) };
             // The collection may have been sharded since, so only the paths of both count.
-            let names_it = |index: &usize| {
-                let is_own =
-                    |(path, value)| raw::fields(&own).all(|own| own.0 != path || own.1 == value);
-                raw::fields(recalled[*index].key.as_bytes()).all(is_own)
+            let has_same_key = |index: &usize| {
+                let agrees = |(path, value)| {
+                    raw::fields(&row_key).all(|part| part.0 != path || part.1 == value)
+                };
+                raw::fields(recalled[*index].key.as_bytes()).all(agrees)
             };
-            let mut candidates = by_id.get(id_of(&own)).into_iter().flatten().copied();
-            let Some(index) = candidates.find(names_it) else { return Ok(Choice::Skip) };
+            let mut candidates = by_id.get(id_of(&row_key)).into_iter().flatten().copied();
+            let Some(index) = candidates.find(has_same_key) else { return Ok(RowAction::Skip) };
             found.insert(index);
             choose(row)
         })?;
     }
     // An edit may well take a document out of the job's reach.
-    let is_gone = |(index, one): &(usize, &Recalled)| !found.contains(index) && !is_edited(one);
+    let is_gone =
+        |(index, document): &(usize, &Recalled)| !found.contains(index) && !is_edited(document);
     if let count @ 1.. = recalled.iter().enumerate().filter(is_gone).count() {
         output.run.warn(problem!("document_set_aside-gone", count = count));
     }

@@ -6,10 +6,10 @@ use eclusa_guard::shared::{key, raw};
 use eclusa_sdk::bson::{Document, RawDocumentBuf, doc, rawdoc};
 use eclusa_sdk::{Problem, Rereading, problem};
 
-use super::output::{Choice, Output, Rows};
+use super::output::{Output, RowAction, RowKind};
 use super::query::{ALL, Query};
 use super::session::Session;
-use super::watch::{self, Form, Pipeline};
+use super::watch::{self, EventFormat, Pipeline};
 use super::watermark::{NOW, Scan};
 
 pub(super) fn collect(mut session: Session, rereading: &Rereading) -> Result<(), Problem> {
@@ -41,7 +41,8 @@ pub(super) fn collect(mut session: Session, rereading: &Rereading) -> Result<(),
 fn rows(session: &Session, mut query: Query, output: &Output, limit: u64) -> Result<(), Problem> {
     let key = session.key_paths()?;
     let trace = query.trace(key.iter().map(String::as_str));
-    let count = output.emit_all(&session.open(&query, Some(limit))?, Rows::Traced(&trace, &key))?;
+    let count =
+        output.emit_all(&session.open(&query, Some(limit))?, RowKind::Traced(&trace, &key))?;
     if count == limit && session.collector.limit.is_none() {
         session.run.warn(problem!("limit_reached", limit = limit).at("limit"));
     }
@@ -61,7 +62,7 @@ fn events(
     let mut stages = watch::as_copies(session, pipeline, scan, &database, rereading.time)?;
     stages.push(doc! { "$limit": ALL as i64 });
     let cursor = session.reader.aggregate(session.collection(), &doc! { "pipeline": stages })?;
-    let rows = |operation| Rows::Events(Form { operation: Some(operation), pre_images });
+    let rows = |operation| RowKind::Events(EventFormat { operation: Some(operation), pre_images });
     // A watch that leaves deletes out has nothing to say of a document that is gone.
     let wanted = rereading.keys.as_deref().filter(|_| pipeline.takes_deletes()).unwrap_or_default();
     let mut present = HashMap::<_, Vec<_>>::new();
@@ -70,12 +71,12 @@ fn events(
             let key = rows("copy").key(row.as_bytes()).unwrap_or_default();
             present.entry(id(&key)).or_default().push(key);
         }
-        Ok(Choice::Take)
+        Ok(RowAction::Take)
     })?;
-    let mut deletes = output.sink(rows("delete"));
+    let mut deletes = output.buffer(rows("delete"));
     for key in wanted {
-        let mut namesakes = present.get(&id(key.as_bytes())).into_iter().flatten();
-        if !namesakes.any(|other| would_match(key.as_bytes(), other)) {
+        let mut same_id = present.get(&id(key.as_bytes())).into_iter().flatten();
+        if !same_id.any(|other| would_match(key.as_bytes(), other)) {
             let event = rawdoc! { "documentKey": key.clone(), "wallTime": rereading.time };
             deletes.push(&event, None)?;
         }
@@ -90,12 +91,12 @@ fn id(key: &[u8]) -> Option<Vec<u8>> {
 /// A delete cannot ask for a shard key's part to be absent, so there it takes any value.
 fn would_match(key: &[u8], other: &[u8]) -> bool {
     raw::fields(key)
-        .all(|part| part.1 == raw::Value::NULL || raw::fields(other).any(|own| own == part))
+        .all(|part| part.1 == raw::Value::NULL || raw::fields(other).any(|field| field == part))
 }
 
 /// It matches nothing if no query can name any of them.
 fn any_of(keys: &[RawDocumentBuf]) -> Document {
-    let keys = Vec::from_iter(keys.iter().filter_map(|one| key::decode(one.as_bytes())));
+    let keys = Vec::from_iter(keys.iter().filter_map(|key| key::decode(key.as_bytes())));
     if keys.is_empty() {
         doc! { "_id": { "$in": [] } }
     } else {

@@ -11,7 +11,7 @@ use super::output::Output;
 use super::position::Position;
 use super::query::Query;
 use super::watermark::NOW;
-use super::{Collector, blame};
+use super::{Collector, with_value_error_code};
 
 /// The most documents in one commit, from a server that may take minutes to afford many more.
 pub(super) const METERED_COMMIT: u64 = 1000;
@@ -42,15 +42,15 @@ impl<'a> Session<'a> {
     /// The query with this run's values, and the output that its results go to.
     pub(super) fn prepare(&self) -> Result<(Query, Output<'a>), Problem> {
         let Collector { job, query, post_collect, format, single, .. } = self.collector;
-        let blame = |problem| blame(problem, "parameter_invalid");
-        let query = query.resolve(&self.values).map_err(blame)?;
+        let with_value_error_code = |problem| with_value_error_code(problem, "parameter_invalid");
+        let query = query.resolve(&self.values).map_err(with_value_error_code)?;
         let update = post_collect.as_ref().map(|update| {
             let mut values = self.values.clone();
             values.extend(self.clock.map(|clock| (NOW.to_owned(), date::format(clock).into())));
             update.document(&values)
         });
         // The brackets of a single message, and the guest's three copies of the text.
-        let room = job.message_limit().saturating_sub(if *single { 2 } else { 0 });
+        let max_bytes = job.message_limit().saturating_sub(if *single { 2 } else { 0 });
         let forms = self.run.forms();
         let wanted = if forms == Forms::Typed { Format::Extended } else { Format::Simple };
         let output = Output {
@@ -61,10 +61,11 @@ impl<'a> Session<'a> {
             hold: false,
             is_keyed: false,
             message_limit: job.message_limit(),
-            document_limit: room.min(job.memory_limit() / if forms == Forms::Both { 6 } else { 3 }),
+            document_limit: max_bytes
+                .min(job.memory_limit() / if forms == Forms::Both { 6 } else { 3 }),
             post_collect: update
                 .transpose()
-                .map_err(|problem| blame(problem).at("post_collect"))?,
+                .map_err(|problem| with_value_error_code(problem).at("post_collect"))?,
             note: RawDocumentBuf::new(),
             is_late: Cell::new(false),
         };
@@ -116,7 +117,7 @@ impl<'a> Session<'a> {
     /// no other start.
     pub(super) fn start_time(&self) -> Result<Option<i64>, Problem> {
         match self.run.start_value() {
-            Some(value) => Err(super::start::unfit(&value)),
+            Some(value) => Err(super::start::invalid_start(&value)),
             None => Ok(self.run.start().map(|start| start.timestamp_millis())),
         }
     }

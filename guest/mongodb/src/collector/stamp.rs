@@ -19,7 +19,7 @@ pub(super) type Level = i128;
 pub(super) const ONE: Level = 1_000_000_000;
 
 /// More than the share of a number that converting it to a level and back can round away.
-const SLACK: f64 = 4.0 * f64::EPSILON;
+const ROUNDING_MARGIN: f64 = 4.0 * f64::EPSILON;
 
 /// The types that the server compares with one another.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -102,7 +102,7 @@ impl Stamp {
             ElementType::Double => Self::number(f64::from_le_bytes(word()?)),
             ElementType::Decimal128 => {
                 let bytes = value.bytes.try_into().ok()?;
-                Self::in_binary(u128::from_le_bytes(bytes)).unwrap_or(Self::Decimal(bytes))
+                Self::from_decimal_bits(u128::from_le_bytes(bytes)).unwrap_or(Self::Decimal(bytes))
             }
             _ => return None,
         })
@@ -119,7 +119,7 @@ impl Stamp {
     }
 
     /// The integer or the double that equals the decimal with these bits, if one does.
-    fn in_binary(bits: u128) -> Option<Self> {
+    fn from_decimal_bits(bits: u128) -> Option<Self> {
         let exponent = (bits >> 113 & 0x3fff) as i32 - 6176;
         let digits = (bits & ((1 << 113) - 1)) as i128 * if bits >> 127 == 0 { 1 } else { -1 };
         let fives = 5_i128.checked_pow(exponent.unsigned_abs())?;
@@ -143,14 +143,14 @@ impl Stamp {
     pub(super) fn number_below(level: Level) -> Self {
         let number =
             if level == Level::MIN { f64::NEG_INFINITY } else { (level - 1) as f64 / ONE as f64 };
-        Self::number(number - number.abs() * SLACK)
+        Self::number(number - number.abs() * ROUNDING_MARGIN)
     }
 
     /// A number that none at this level or below is greater than.
     pub(super) fn number_above(level: Level) -> Self {
         let number =
             if level == Level::MAX { f64::INFINITY } else { (level + 1) as f64 / ONE as f64 };
-        Self::number(number + number.abs() * SLACK)
+        Self::number(number + number.abs() * ROUNDING_MARGIN)
     }
 
     /// It is stored, so it must never change.
@@ -158,7 +158,9 @@ impl Stamp {
         match self {
             Self::Date(number) | Self::Integer(number) => *number as u64,
             Self::Double(bits) => *bits,
-            Self::Timestamp(own) => u64::from(own.time) << 32 | u64::from(own.increment),
+            Self::Timestamp(timestamp) => {
+                u64::from(timestamp.time) << 32 | u64::from(timestamp.increment)
+            }
             Self::Text(text) => xxh3_64(text.as_bytes()),
             Self::ObjectId(id) => xxh3_64(&id.bytes()),
             Self::Decimal(bytes) => xxh3_64(bytes),

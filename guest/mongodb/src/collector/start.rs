@@ -6,9 +6,9 @@ use eclusa_sdk::{Problem, problem};
 use super::horizon::epoch_unit;
 use super::position::Position;
 use super::query::Query;
+use super::sample::{self, DateSample};
 use super::session::Session;
 use super::stamp::{Kind, Level, ONE, Stamp};
-use super::survey::{self, Survey};
 use super::watermark::Condition;
 
 /// `None` while the field holds nothing to learn the form of the start from, and so nothing to
@@ -17,29 +17,29 @@ pub(super) fn position(
     session: &Session,
     query: &Query,
     condition: &Condition,
-    survey: &Survey,
+    date_sample: &DateSample,
 ) -> Result<Option<Position>, Problem> {
     let at = |floor| Some(Position::at(floor, condition.inclusive));
     if let Some(value) = session.run.start_value() {
         let stamp = Stamp::from_bson(value.clone()).filter(|stamp| stamp.kind() == condition.kind);
-        return stamp.map(at).ok_or_else(|| unfit(&value));
+        return stamp.map(at).ok_or_else(|| invalid_start(&value));
     }
     let start = session.run.start();
     let millis = start.map_or(0, |start| start.timestamp_millis());
     Ok(match (condition.kind, start) {
         (Kind::Date, _) => at(Stamp::Date(millis)),
-        (Kind::Text, _) => survey.spell(millis).and_then(at),
+        (Kind::Text, _) => date_sample.format_instant(millis).and_then(at),
         // A second's first value is no earlier than its start, whatever the operator.
         (Kind::ObjectId, _) => Some(Position::at(Stamp::object_id_at(millis), true)),
         (Kind::Timestamp, _) => Some(Position::at(Stamp::timestamp_at(millis), true)),
         (Kind::Number, None) => Some(Position::at(Stamp::number(f64::NEG_INFINITY), true)),
         (Kind::Number, Some(start)) => {
-            let newest = survey::newest(session, query, condition)?;
+            let newest = sample::newest(session, query, condition)?;
             let levels = Vec::from_iter(newest.iter().filter_map(Stamp::level));
             match levels.iter().copied().find_map(epoch_unit) {
                 Some(unit) => at(epoch(Level::from(millis) * unit)),
                 None if levels.is_empty() => None,
-                None => return Err(unfit(&start.into())),
+                None => return Err(invalid_start(&start.into())),
             }
         }
     })
@@ -52,6 +52,6 @@ fn epoch(level: Level) -> Stamp {
     }
 }
 
-pub(super) fn unfit(start: &Bson) -> Problem {
+pub(super) fn invalid_start(start: &Bson) -> Problem {
     problem!("checkpoint_mismatch-start", found = start.to_string())
 }

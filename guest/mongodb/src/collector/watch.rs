@@ -9,11 +9,11 @@ use eclusa_guard::shared::raw;
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawDocument, doc};
 use eclusa_sdk::serde_json::Value;
 use eclusa_sdk::{ChangeStream, Checkpoint, Cursor, Problem, ServerInfo, problem};
-pub(super) use message::Form;
+pub(super) use message::EventFormat;
 pub(super) use pipeline::Pipeline;
 
 use super::entry::Id;
-use super::output::{self, Choice, Output, Rows};
+use super::output::{self, Output, RowAction, RowKind};
 use super::session::{METERED_COMMIT, Session};
 use super::{all_of, position, recall};
 
@@ -33,11 +33,11 @@ pub(super) struct Progress {
 #[derive(Clone, PartialEq)]
 enum Backfill {
     /// It has reached this `_id`, if any.
-    UnderWay(Option<Bson>),
+    InProgress(Option<Bson>),
     Done,
 }
 
-struct Follower<'a> {
+struct Watcher<'a> {
     session: &'a Session<'a>,
     server: ServerInfo,
     pipeline: Pipeline,
@@ -62,7 +62,7 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
     if server.lacks("pre-images") && pre_images {
         session.run.warn(problem!("service_lacks-pre_images").at("pre_images"));
     }
-    let mut follower = Follower {
+    let mut watcher = Watcher {
         session: &session,
         server,
         pipeline,
@@ -71,37 +71,38 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
         progress: progress.transpose()?,
         remaining: session.collector.limit(),
     };
-    if follower.progress.is_none() && copies && session.start_time()?.is_none() {
-        let token = follower.open()?.token()?;
+    if watcher.progress.is_none() && copies && session.start_time()?.is_none() {
+        let token = watcher.open()?.token()?;
         // All that a collection will hold comes as changes, if it does not exist yet.
         let exists = session.reader.describe(session.collection())?.kind.is_some();
-        follower.commit(Progress {
+        watcher.commit(Progress {
             token,
-            copy: if exists { Backfill::UnderWay(None) } else { Backfill::Done },
+            copy: if exists { Backfill::InProgress(None) } else { Backfill::Done },
         })?;
     }
-    follower.recall()?;
-    while follower.remaining > 0
-        && let Some(Progress { token, copy: Backfill::UnderWay(after) }) = follower.progress.clone()
+    watcher.recall()?;
+    while watcher.remaining > 0
+        && let Some(Progress { token, copy: Backfill::InProgress(after) }) =
+            watcher.progress.clone()
     {
-        let copy = follower.copy(after)?;
-        follower.commit(Progress { token, copy })?;
+        let copy = watcher.copy(after)?;
+        watcher.commit(Progress { token, copy })?;
     }
-    if follower.remaining > 0 {
-        follower.follow()?;
+    if watcher.remaining > 0 {
+        watcher.follow()?;
     }
-    if follower.remaining == 0 {
+    if watcher.remaining == 0 {
         session.run.more();
     }
     Ok(())
 }
 
-impl Follower<'_> {
+impl Watcher<'_> {
     /// Copies the next documents by `_id`. It counts those that it scans, so that a run ends
     /// soon however few of them the pipeline takes.
     fn copy(&mut self, after: Option<Bson>) -> Result<Backfill, Problem> {
-        let most = if self.server.is_metered { METERED_COMMIT } else { COPY_COMMIT };
-        let size = self.remaining.min(most);
+        let max_rows = if self.server.is_metered { METERED_COMMIT } else { COPY_COMMIT };
+        let size = self.remaining.min(max_rows);
         let mut bound = Vec::from(scan(&after, &None));
         bound.extend([
             doc! { "$skip": size as i64 - 1 },
@@ -111,7 +112,7 @@ impl Follower<'_> {
         let mut last = None;
         output::visit(&self.read(bound)?, |row| {
             last = Id::new(raw::field(row.as_bytes(), "_id")).and_then(|id| id.value()).ok();
-            Ok(if last.is_some() { Choice::Stop } else { Choice::Skip })
+            Ok(if last.is_some() { RowAction::Stop } else { RowAction::Skip })
         })?;
         let count = self
             .output
@@ -121,7 +122,7 @@ impl Follower<'_> {
             Some(_) => self.remaining - size,
             None => self.remaining.saturating_sub(count),
         };
-        Ok(if last.is_some() { Backfill::UnderWay(last) } else { Backfill::Done })
+        Ok(if last.is_some() { Backfill::InProgress(last) } else { Backfill::Done })
     }
 
     /// Hands the documents over as they are now. Any later change to one follows from the stream.
@@ -133,7 +134,7 @@ impl Follower<'_> {
         let stages = recall::filter(&recalled).map(|filter| [doc! { "$match": filter }]);
         let cursor = stages.map(|stages| self.read_as_copies(stages)).transpose()?;
         recall::emit(&self.output, &recalled, cursor, self.rows(Some("copy")), |_| {
-            Ok(Choice::Take)
+            Ok(RowAction::Take)
         })?;
         self.output.commit(None)
     }
@@ -147,8 +148,8 @@ impl Follower<'_> {
         self.read(as_copies(self.session, &self.pipeline, scan, database, *now)?)
     }
 
-    fn rows(&self, operation: Option<&'static str>) -> Rows<'static> {
-        Rows::Events(Form { operation, pre_images: self.pre_images })
+    fn rows(&self, operation: Option<&'static str>) -> RowKind<'static> {
+        RowKind::Events(EventFormat { operation, pre_images: self.pre_images })
     }
 
     fn asks_for_pre_images(&self) -> bool {
@@ -173,16 +174,16 @@ impl Follower<'_> {
                 }
                 Err(problem) => return Err(problem),
             };
-            let mut sink = self.output.sink(rows);
+            let mut buffer = self.output.buffer(rows);
             let mut last = None::<&RawDocument>;
             let mut moved = Vec::new();
             for event in events.documents() {
                 // The events of one reply may share a token, which lies past them all.
-                let is_parted = |last: &RawDocument| token(last) != token(event);
-                if self.remaining == 0 && last.is_some_and(is_parted) {
+                let has_new_token = |last: &RawDocument| token(last) != token(event);
+                if self.remaining == 0 && last.is_some_and(has_new_token) {
                     break;
                 }
-                sink.push(event, None)?;
+                buffer.push(event, None)?;
                 if is_too_large(event) {
                     let key = Document::try_from(event.get_document("documentKey")?)?.to_string();
                     self.session
@@ -193,7 +194,7 @@ impl Follower<'_> {
                 last = Some(event);
                 self.remaining = self.remaining.saturating_sub(1);
             }
-            sink.finish()?;
+            buffer.finish()?;
             if !moved.is_empty() {
                 let copies =
                     self.read_as_copies([doc! { "$match": { "_id": { "$in": moved } } }])?;
@@ -298,7 +299,7 @@ fn scan(after: &Option<Bson>, last: &Option<Bson>) -> [Document; 2] {
 impl Progress {
     pub(super) fn encode(&self) -> Result<Checkpoint, Problem> {
         let mut state = doc! { "token": &self.token };
-        if let Backfill::UnderWay(after) = &self.copy {
+        if let Backfill::InProgress(after) = &self.copy {
             state.insert(
                 "copying",
                 after.iter().map(|id| ("after".into(), id.clone())).collect::<Document>(),
@@ -311,7 +312,7 @@ impl Progress {
         let state = Document::from_reader(&checkpoint.state[..]).ok()?;
         let copying = state.get_document("copying");
         let copy = copying
-            .map_or(Backfill::Done, |copying| Backfill::UnderWay(copying.get("after").cloned()));
+            .map_or(Backfill::Done, |copying| Backfill::InProgress(copying.get("after").cloned()));
         Some(Self { token: state.get_document("token").ok()?.clone(), copy })
     }
 }

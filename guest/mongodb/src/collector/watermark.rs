@@ -34,10 +34,10 @@ pub(super) struct Window {
     /// The query also compares the watermark in its own way, with what may count whole seconds.
     pub(super) reads_seconds: bool,
     /// What gives a row its place in time, so that a late one can be found.
-    pub(super) dating: Dating,
+    pub(super) time_source: TimeSource,
 }
 
-pub(super) enum Dating {
+pub(super) enum TimeSource {
     /// The field of the one condition.
     Field,
     /// The dates that the filter compares with the watermark under `$or` or `$expr`, as expressions.
@@ -101,11 +101,11 @@ impl Scan {
                 && conditions.iter().any(|condition| condition.field == field)
         });
         for condition in conditions.iter().filter(|condition| condition.kind == Kind::Number) {
-            verdict.warn(condition.no_window().at(query.filter_key()));
+            verdict.warn(condition.numeric_window_problem().at(query.filter_key()));
         }
         let reads_seconds = elsewhere && query.parts().any(|(_, part)| part.has_key(&CONVERSIONS));
-        let dating = Dating::of(query, &conditions);
-        Self::Windowed(Window { conditions, reads_seconds, dating })
+        let time_source = TimeSource::of(query, &conditions);
+        Self::Windowed(Window { conditions, reads_seconds, time_source })
     }
 
     pub(super) fn conditions(&self) -> &[Condition] {
@@ -117,19 +117,19 @@ impl Scan {
     }
 }
 
-impl Dating {
+impl TimeSource {
     fn of(query: &QueryTemplate, conditions: &[Condition]) -> Self {
         let mentions =
             query.filter.names().into_iter().filter(|name| WATERMARK.contains(name)).count();
         let mut dates = Vec::new();
-        let are_alone = compared_dates(&query.filter, &mut dates);
+        let are_sole_conditions = compared_dates(&query.filter, &mut dates);
         let count = dates.len();
         dates.dedup();
         match conditions.len() {
             _ if query.later_matches_by(&WATERMARK) => Self::Unknown,
             1 if mentions == 0 => Self::Field,
             // Were each date to count only for some rows, a change in the other would look like a new row.
-            0 if count > 0 && count == mentions && (dates.len() == 1 || are_alone) => {
+            0 if count > 0 && count == mentions && (dates.len() == 1 || are_sole_conditions) => {
                 Self::Expressions(dates)
             }
             _ => Self::Unknown,
@@ -145,16 +145,16 @@ fn compared_dates(filter: &Template, dates: &mut Vec<Bson>) -> bool {
             .is_some_and(|(name, kind)| WATERMARK.contains(&name) && kind == Kind::Date)
     };
     let Template::Object(fields) = filter else { return true };
-    let mut are_alone = true;
+    let mut are_sole_conditions = true;
     for (key, value) in fields {
         match (key.as_str(), value) {
             ("$or" | "$and", Template::Array(branches)) => {
                 for branch in branches {
-                    are_alone &= compared_dates(branch, dates)
+                    are_sole_conditions &= compared_dates(branch, dates)
                         && (key == "$and" || branch.sole_field().is_some());
                 }
             }
-            ("$expr", expression) => are_alone &= compared_dates(expression, dates),
+            ("$expr", expression) => are_sole_conditions &= compared_dates(expression, dates),
             ("$gt" | "$gte" | "$lt" | "$lte", Template::Array(operands)) if operands.len() == 2 => {
                 let later = usize::from(key.starts_with("$l"));
                 let date = operands[later].resolve(&Map::new()).ok();
@@ -169,7 +169,7 @@ fn compared_dates(filter: &Template, dates: &mut Vec<Bson>) -> bool {
             _ => {}
         }
     }
-    are_alone
+    are_sole_conditions
 }
 
 impl Condition {
@@ -179,7 +179,7 @@ impl Condition {
     }
 
     /// A window runs from one time to another, and a number need be no time.
-    pub(super) fn no_window(&self) -> Problem {
+    pub(super) fn numeric_window_problem(&self) -> Problem {
         problem!("query_cannot_run-window", name = self.field.as_str())
     }
 }

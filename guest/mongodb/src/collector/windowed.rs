@@ -1,26 +1,26 @@
 //! A job whose watermark is a time: each run sees all from the previous run's
 //! `{{now}}` to its own, so a sum or an average is never taken over a fragment.
 //!
-//! A row that comes late is [counted](self::counted) in the next window. With `period`, the windows have
+//! A row that comes late is [counted](self::membership) in the next window. With `period`, the windows have
 //! fixed bounds instead, and [one that gains a row](self::periods) is given again.
 
-mod counted;
+mod membership;
 mod periods;
 
 use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf, doc, rawdoc};
 use eclusa_sdk::{Checkpoint, Problem, Recalled, ServerInfo, date, problem};
 pub(super) use periods::Periods;
 
-use self::counted::{Counted, Naming};
+use self::membership::{IdListing, Membership};
 use super::entry::Identity;
-use super::look_back::{Axis, Beginning, Behind, Late, LookBack, Timeline};
-use super::output::{Choice, Output, Rows, Sink};
+use super::look_back::{HistoryStart, LateGroup, LookBack, PassedRange, StampSource, Timeline};
+use super::output::{MessageBuffer, Output, RowAction, RowKind};
 use super::position::{self, Position};
 use super::query::Query;
+use super::sample::DateSample;
 use super::session::Session;
 use super::stamp::{Kind, Level, Stamp};
-use super::survey::Survey;
-use super::watermark::{Condition, Dating, NOW, PERIOD, WATERMARK, Window};
+use super::watermark::{Condition, NOW, PERIOD, TimeSource, WATERMARK, Window};
 use super::{diagnose, recall};
 
 /// From one instant up to another, in milliseconds.
@@ -30,11 +30,11 @@ struct Span {
     to: i64,
 }
 
-struct Windower<'a> {
+struct WindowRunner<'a> {
     session: &'a Session<'a>,
     window: &'a Window,
     /// Each with what its field's text is like.
-    conditions: Vec<(&'a Condition, Survey)>,
+    conditions: Vec<(&'a Condition, DateSample)>,
     key: Vec<String>,
     server: ServerInfo,
     stored: Option<Checkpoint>,
@@ -56,9 +56,9 @@ pub(super) fn collect<'a>(mut session: Session<'a>, window: &'a Window) -> Resul
 
     bind(&mut session, Span { from, to: end });
     let (query, _) = session.prepare()?;
-    let survey = |condition| Ok((condition, Survey::take(&session, &query, condition)?));
-    let conditions = window.conditions.iter().map(survey).collect::<Result<_, Problem>>()?;
-    let windower = Windower {
+    let date_sample = |condition| Ok((condition, DateSample::read(&session, &query, condition)?));
+    let conditions = window.conditions.iter().map(date_sample).collect::<Result<_, Problem>>()?;
+    let runner = WindowRunner {
         session: &session,
         window,
         conditions,
@@ -67,29 +67,29 @@ pub(super) fn collect<'a>(mut session: Session<'a>, window: &'a Window) -> Resul
         stored,
     };
 
-    let count = match (windower.last_whole_instant(end), &session.collector.periods) {
+    let count = match (runner.last_whole_instant(end), &session.collector.periods) {
         (None, _) => 0,
-        (Some(to), None) => windower.emit(Span { from, to: to.max(from) })?,
-        (Some(_), Some(periods)) => periods.emit(&windower, Span { from, to: end })?,
+        (Some(to), None) => runner.emit(Span { from, to: to.max(from) })?,
+        (Some(_), Some(periods)) => periods.emit(&runner, Span { from, to: end })?,
     };
-    for (condition, _) in windower.conditions.iter().filter(|_| windower.stored.is_none()) {
+    for (condition, _) in runner.conditions.iter().filter(|_| runner.stored.is_none()) {
         diagnose::watermark(&session, condition, count == 0);
     }
-    let problem = windower.conditions.iter().find_map(|(_, survey)| survey.problem());
+    let problem = runner.conditions.iter().find_map(|(_, date_sample)| date_sample.problem());
     problem.map_or(Ok(()), |problem| Err(problem.at(session.collector.query.filter_key())))
 }
 
-impl<'a> Windower<'a> {
+impl<'a> WindowRunner<'a> {
     /// A window must end where each of its clocks has finished a tick, since more may yet be written
     /// with the stamp of the present one. `None` while a field has no text to learn its tick from.
     fn last_whole_instant(&self, end: i64) -> Option<i64> {
         let start_of_tick = |tick: i64, offset: i64| end - (end + offset).rem_euclid(tick);
         let mut end = start_of_tick(if self.window.reads_seconds { 1000 } else { 1 }, 0);
-        for (condition, survey) in &self.conditions {
+        for (condition, date_sample) in &self.conditions {
             end = end.min(match condition.kind {
-                Kind::Text => {
-                    survey.model().map(|model| start_of_tick(model.unit(), model.offset()))?
-                }
+                Kind::Text => date_sample
+                    .reference_date()
+                    .map(|model| start_of_tick(model.unit(), model.offset()))?,
                 kind if kind.counts_seconds() => start_of_tick(1000, 0),
                 _ => end,
             });
@@ -99,30 +99,30 @@ impl<'a> Windower<'a> {
 
     /// Emits one window, with the rows that came late for earlier ones, and counts its results.
     fn emit(&self, span: Span) -> Result<u64, Problem> {
-        let behind = self.last_level(span.from)?;
-        let mut look_back = self.look_back(behind + 1)?;
+        let passed = self.last_level(span.from)?;
+        let mut look_back = self.look_back(passed + 1)?;
         self.recall(span.from, look_back.as_mut())?;
         let Some(mut look_back) = look_back else {
             let (query, output) = self.prepare(span)?;
             let count = self.emit_results(query, &output)?;
             return output.commit(Some(checkpoint(span.to, None, false)?)).map(|()| count);
         };
-        let behind = Behind { last: behind, filter: Document::new(), newest: behind };
-        let late = look_back.search(&behind, self.session.collector.limit())?;
+        let passed = PassedRange { last: passed, filter: Document::new(), newest: passed };
+        let late = look_back.search(&passed, self.session.collector.limit())?;
         let (count, is_whole) =
-            match self.emit_counted(span, &mut look_back, &late, Naming::IfFew)? {
+            match self.emit_recorded(span, &mut look_back, &late, IdListing::IfFew)? {
                 Ok(count) => (count, true),
-                Err(nameable) => {
-                    let to = nameable.clamp(span.from.into(), span.to.into()) as i64;
+                Err(max_listed) => {
+                    let to = max_listed.clamp(span.from.into(), span.to.into()) as i64;
                     let to = self
                         .last_whole_instant(to + 1)
                         .filter(|to| *to > span.from)
                         .ok_or_else(busy)?;
-                    let emitted = self.emit_counted(
+                    let emitted = self.emit_recorded(
                         Span { to, ..span },
                         &mut look_back,
                         &late,
-                        Naming::Always,
+                        IdListing::Always,
                     )?;
                     (emitted.map_err(|_| busy())?, to == span.to)
                 }
@@ -135,12 +135,12 @@ impl<'a> Windower<'a> {
 
     /// Emits and commits a window, and counts its results. If its rows have changed as it was read,
     /// it emits nothing, and gives the last level of a shorter window whose query could name them all.
-    fn emit_counted(
+    fn emit_recorded(
         &self,
         span: Span,
         look_back: &mut LookBack,
-        late: &[Late],
-        naming: Naming,
+        late: &[LateGroup],
+        listing: IdListing,
     ) -> Result<Result<u64, Level>, Problem> {
         let (query, mut output) = self.prepare(span)?;
         if let Some(oldest) =
@@ -150,62 +150,64 @@ impl<'a> Windower<'a> {
             output.note = Span { from: oldest.level as i64 - 1, ..span }.note();
         }
         let levels = self.last_level(span.from)? + 1..=self.last_level(span.to)?;
-        let counted = Counted::choose(look_back, &query.filter, levels, late, naming)?;
-        let query = self.in_order_of_time(Query { filter: counted.filter.clone(), ..query });
+        let membership =
+            Membership::record_window(look_back, &query.filter, levels, late, listing)?;
+        let query = self.sorted_by_time(Query { filter: membership.filter.clone(), ..query });
         // Late rows must never make a window pass the limit, since only an operator could then go on.
-        let limit =
-            self.session.collector.limit() + late.iter().flat_map(Late::fresh).count() as u64;
+        let limit = self.session.collector.limit()
+            + late.iter().flat_map(LateGroup::late_entries).count() as u64;
         output.set_late(!late.is_empty());
-        let emitted =
-            self.convert(query, &output, limit, |sink| match counted.is_unchanged(look_back)? {
-                true => sink.finish().map(Some),
-                false if sink.has_emitted() => Err(busy()),
+        let emitted = self.convert(query, &output, limit, |buffer| {
+            match membership.is_unchanged(look_back)? {
+                true => buffer.finish().map(Some),
+                false if buffer.has_emitted() => Err(busy()),
                 false => Ok(None),
-            })?;
+            }
+        })?;
         let Some(count) = emitted else {
             output.set_late(false);
-            return counted.undo(look_back).map(Err);
+            return membership.undo(look_back).map(Err);
         };
-        look_back.record(late.iter().flat_map(Late::fresh))?;
+        look_back.record(late.iter().flat_map(LateGroup::late_entries))?;
         output.commit(Some(checkpoint(span.to, Some(look_back), false)?)).map(|()| Ok(count))
     }
 
     fn emit_results(&self, query: Query, output: &Output) -> Result<u64, Problem> {
-        self.convert(query, output, self.session.collector.limit(), |sink| sink.finish())
+        self.convert(query, output, self.session.collector.limit(), |buffer| buffer.finish())
     }
 
-    /// Gives `finish` a query's results once they are all read. It fails if they are more than `most`.
+    /// Gives `finish` a query's results once they are all read. It fails if they are more than `max_results`.
     fn convert<T>(
         &self,
         mut query: Query,
         output: &Output,
-        most: u64,
-        finish: impl FnOnce(Sink) -> Result<T, Problem>,
+        max_results: u64,
+        finish: impl FnOnce(MessageBuffer) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let trace = query.trace(self.key.iter().map(String::as_str));
         let collector = self.session.collector;
         let mut count = 0;
-        let cursor = self.session.open(&query, Some(most + 1))?;
-        finish(output.convert(&cursor, Rows::Traced(&trace, &self.key), |_| {
+        let cursor = self.session.open(&query, Some(max_results + 1))?;
+        finish(output.convert(&cursor, RowKind::Traced(&trace, &self.key), |_| {
             count += 1;
-            if count > most {
+            if count > max_results {
                 let limit = collector.limit();
                 let job = collector.job.name.as_str();
                 return Err(problem!("limit_exceeded-window", limit = limit, job = job).at("limit"));
             }
-            Ok(Choice::Take)
+            Ok(RowAction::Take)
         })?)
     }
 
     /// Without a sort of its own, a query that names its rows would not read them in the order of an
     /// index on their time, which `$first` and `$last` go by.
-    fn in_order_of_time(&self, mut query: Query) -> Query {
+    fn sorted_by_time(&self, mut query: Query) -> Query {
         let template = &self.session.collector.query;
-        let minds_order =
+        let depends_on_order =
             template.parts().any(|(_, part)| part.has_key(&["$first", "$last", "$push"]));
         let has_sort = !query.sort.is_empty() || template.stage_names().next() == Some("$sort");
         if let [(condition, _)] = &self.conditions[..]
-            && minds_order
+            && depends_on_order
             && !has_sort
         {
             query.sort = doc! { &condition.field: 1 };
@@ -218,7 +220,7 @@ impl<'a> Windower<'a> {
     fn recall(&self, from: i64, mut look_back: Option<&mut LookBack>) -> Result<(), Problem> {
         let recalled = self.session.run.recalled()?;
         let (results, documents): (Vec<_>, Vec<_>) =
-            recalled.into_iter().partition(|own| Span::of(&own.note).is_some());
+            recalled.into_iter().partition(|document| Span::of(&document.note).is_some());
         let (query, output) = self.prepare(Span { from: -1, to: from })?;
         output.set_late(!(results.is_empty() && documents.is_empty()));
         self.recall_results(results)?;
@@ -244,8 +246,8 @@ impl<'a> Windower<'a> {
             let (mut query, output) = self.prepare(span)?;
             let trace = query.trace(self.key.iter().map(String::as_str));
             let cursor = Some(self.session.open(&query, None)?);
-            recall::emit(&output, recalled, cursor, Rows::Traced(&trace, &self.key), |_| {
-                Ok(Choice::Take)
+            recall::emit(&output, recalled, cursor, RowKind::Traced(&trace, &self.key), |_| {
+                Ok(RowAction::Take)
             })?;
         }
         Ok(())
@@ -255,10 +257,10 @@ impl<'a> Windower<'a> {
         let mut session = self.session.clone();
         bind(&mut session, span);
         let (mut query, output) = session.prepare()?;
-        for (condition, survey) in &self.conditions {
+        for (condition, date_sample) in &self.conditions {
             let (from, to) = (
-                self.bound(span.from, condition, survey)?,
-                self.bound(span.to, condition, survey)?,
+                self.bound(span.from, condition, date_sample)?,
+                self.bound(span.to, condition, date_sample)?,
             );
             let bounds = match self.excludes_end(condition) {
                 true => doc! { "$gte": &from, "$lt": &to },
@@ -270,16 +272,21 @@ impl<'a> Windower<'a> {
     }
 
     /// The stamp at which one window ends and the next begins.
-    fn bound(&self, millis: i64, condition: &Condition, survey: &Survey) -> Result<Stamp, Problem> {
+    fn bound(
+        &self,
+        millis: i64,
+        condition: &Condition,
+        date_sample: &DateSample,
+    ) -> Result<Stamp, Problem> {
         let stamp = match condition.kind {
             Kind::Date => Some(Stamp::Date(millis)),
-            Kind::Text => survey.spell(millis),
+            Kind::Text => date_sample.format_instant(millis),
             // A window ends with a second, so the bound is the first value of the next.
             Kind::ObjectId => Some(Stamp::object_id_at(millis + 1)),
             Kind::Timestamp => Some(Stamp::timestamp_at(millis + 1)),
             Kind::Number => None,
         };
-        stamp.ok_or_else(|| condition.no_window())
+        stamp.ok_or_else(|| condition.numeric_window_problem())
     }
 
     /// Whether a window has the rows at its first bound, and not those at its second.
@@ -291,27 +298,27 @@ impl<'a> Windower<'a> {
 
     /// The last level in the windows up to an instant.
     fn last_level(&self, millis: i64) -> Result<Level, Problem> {
-        let [(condition, survey)] = &self.conditions[..] else { return Ok(millis.into()) };
-        let level = self.bound(millis, condition, survey)?.level().unwrap_or(millis.into());
+        let [(condition, date_sample)] = &self.conditions[..] else { return Ok(millis.into()) };
+        let level = self.bound(millis, condition, date_sample)?.level().unwrap_or(millis.into());
         Ok(level - Level::from(self.excludes_end(condition)))
     }
 
     /// `None` if the query gives its rows no place in time.
     fn timeline(&self) -> Result<Option<Timeline<'a>>, Problem> {
-        let axis = match (&self.window.dating, self.conditions.first()) {
-            (Dating::Field, Some((condition, survey))) => Axis::Field {
+        let stamp_source = match (&self.window.time_source, self.conditions.first()) {
+            (TimeSource::Field, Some((condition, date_sample))) => StampSource::Field {
                 condition,
-                survey: survey.clone(),
+                date_sample: date_sample.clone(),
                 filter: self.session.prepare()?.0.filter,
             },
-            (Dating::Expressions(dates), _) => Axis::Expressions(dates),
+            (TimeSource::Expressions(dates), _) => StampSource::Expressions(dates),
             _ => return Ok(None),
         };
         // A result does not show what its rows held, so twins are only counted.
         let (identity, content) = (Identity::Id, Document::new());
         Ok(Some(Timeline {
             session: self.session,
-            axis,
+            stamp_source,
             identity,
             key: self.key.clone(),
             content,
@@ -324,14 +331,20 @@ impl<'a> Windower<'a> {
         let is_replaced = self.session.is_source_replaced();
         let Some(timeline) = self.timeline()? else { return Ok(None) };
         let timeline = Timeline { ceiling: next - 1, ..timeline };
-        let beginning = if self.stored.is_some() { Beginning::History } else { Beginning::Job };
-        let mut look_back =
-            LookBack::open(timeline, self.stored.as_ref(), beginning(next), &self.server, Some(1))?;
+        let history_start =
+            if self.stored.is_some() { HistoryStart::ExistingJob } else { HistoryStart::NewJob };
+        let mut look_back = LookBack::open(
+            timeline,
+            self.stored.as_ref(),
+            history_start(next),
+            &self.server,
+            Some(1),
+        )?;
         if let Some(look_back) = &mut look_back {
             // A run that failed may have committed a part of its window's history.
             look_back.discard_from(next)?;
             if is_replaced {
-                look_back.adopt_rebuilt(Level::MAX)?;
+                look_back.remap_rebuilt(Level::MAX)?;
             }
         }
         Ok(look_back)

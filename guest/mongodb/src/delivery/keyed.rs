@@ -5,13 +5,13 @@ use eclusa_sdk::bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use eclusa_sdk::serde_json::json;
 use eclusa_sdk::{Job, Lookup, Problem, Trait, Verdict, Writes, problem};
 
-use super::maker::Maker;
+use super::builder::DocumentBuilder;
 use super::version::version;
 use super::{late, merge};
 
 pub(super) struct Keyed {
     keys: Vec<CString>,
-    way: Way,
+    kind: WriteKind,
     must_match: bool,
     newer_field: Option<CString>,
     /// What the messages are compared by in its place, if they are late.
@@ -19,7 +19,7 @@ pub(super) struct Keyed {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Way {
+pub(super) enum WriteKind {
     /// Sets the document's fields, and keeps the stored one's others.
     Merge {
         creates: bool,
@@ -33,9 +33,9 @@ impl Keyed {
     pub(super) fn new(
         job: &Job,
         keys: &[String],
-        way: Way,
+        kind: WriteKind,
         must_match: bool,
-        maker: &Maker,
+        builder: &DocumentBuilder,
         verdict: &mut Verdict,
     ) -> Result<Self, Problem> {
         if keys.is_empty() {
@@ -45,19 +45,21 @@ impl Keyed {
         let paths = paths.collect::<Result<_, _>>().map_err(|problem| problem.at("keys"))?;
         // These would be the same in every message, or be the time of writing and so always newer.
         let stamp = job.settings.text("timestamp_field")?;
-        let unfit: Vec<_> =
+        let reserved: Vec<_> =
             keys.iter().map(String::as_str).chain(stamp).chain(["_id"]).map(Into::into).collect();
         let newer_field = job.settings.text("newer_field")?;
-        let newer_field = newer_field.map(|field| path(field, &unfit, "config_invalid-newer"));
+        let newer_field = newer_field.map(|field| path(field, &reserved, "config_invalid-newer"));
         let newer_field = newer_field.transpose().map_err(|problem| problem.at("newer_field"))?;
 
         if newer_field.is_some() {
             verdict.promise(Trait::NewestWins);
         }
-        let order =
-            job.late.as_ref().filter(|_| newer_field.is_none() && !matches!(way, Way::Delete));
+        let order = job
+            .late
+            .as_ref()
+            .filter(|_| newer_field.is_none() && !matches!(kind, WriteKind::Delete));
         let late_field = order.and_then(|order| {
-            let found = late::field(order, keys, maker).map_err(|warning| verdict.warn(warning));
+            let found = late::field(order, keys, builder).map_err(|warning| verdict.warn(warning));
             CString::try_from(found.ok()??).ok()
         });
         let mut lookup = Lookup::default();
@@ -65,7 +67,7 @@ impl Keyed {
         lookup.equal = keys.to_vec();
         lookup.whole = true;
         verdict.needs_index(lookup);
-        Ok(Self { keys: paths, way, must_match, newer_field, late_field })
+        Ok(Self { keys: paths, kind, must_match, newer_field, late_field })
     }
 
     pub(super) fn write(&self, document: &RawDocument, writes: &mut Writes) -> Result<(), Problem> {
@@ -87,8 +89,8 @@ impl Keyed {
         if self.must_match {
             statement.append(cstr!("must_match"), true);
         }
-        match self.way {
-            Way::Merge { creates, is_deep } => {
+        match self.kind {
+            WriteKind::Merge { creates, is_deep } => {
                 statement.append(cstr!("update"), merge::operators(document, is_deep)?);
                 statement.append(cstr!("upsert"), creates);
                 if is_deep {
@@ -96,12 +98,12 @@ impl Keyed {
                 }
                 writes.statement(&statement);
             }
-            Way::Replace => {
+            WriteKind::Replace => {
                 statement.append(cstr!("replacement"), document);
                 statement.append(cstr!("upsert"), true);
                 writes.replace(&statement);
             }
-            Way::Delete => writes.delete(&statement),
+            WriteKind::Delete => writes.delete(&statement),
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use eclusa_guard::shared::overlaps;
 use eclusa_sdk::{Order, Problem, problem};
 
-use super::maker::Maker;
+use super::builder::DocumentBuilder;
 
 /// The path in the written document that late messages are compared by. `None` where none is needed,
 /// since a message can only replace an earlier state of its own source document or of its own instant.
@@ -14,11 +14,11 @@ use super::maker::Maker;
 pub(super) fn field(
     order: &Order,
     keys: &[String],
-    maker: &Maker,
+    builder: &DocumentBuilder,
 ) -> Result<Option<String>, Problem> {
     let is_key = |path: &String| keys.iter().any(|key| overlaps(key, path));
-    let id = maker.destination_of("_id").filter(|_| order.id);
-    let field = maker.destination_of(&order.field).filter(|_| order.kept);
+    let id = builder.destination_of("_id").filter(|_| order.id);
+    let field = builder.destination_of(&order.field).filter(|_| order.kept);
     if id.iter().chain(&field).any(is_key) {
         return Ok(None);
     }

@@ -7,16 +7,18 @@ use eclusa_sdk::bson::raw::cstr;
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
 use eclusa_sdk::{Problem, Writes, json, problem};
 
+use super::builder::DocumentBuilder;
 use super::keyed::{equal_to, value_at};
-use super::maker::Maker;
 
 pub(super) fn apply(
     event: &str,
-    maker: &mut Maker,
+    builder: &mut DocumentBuilder,
     now: DateTime,
     writes: &mut Writes,
 ) -> Result<(), Problem> {
-    if maker.is_verbatim() && maker.convert(event).is_ok_and(|own| put(own, writes).is_some()) {
+    if builder.is_verbatim()
+        && builder.convert(event).is_ok_and(|converted| put(converted, writes).is_some())
+    {
         return Ok(());
     }
     let lacks = |name| problem!("payload_invalid-event", name = name);
@@ -25,7 +27,7 @@ pub(super) fn apply(
         found.ok_or_else(|| lacks(name))
     };
     let operation = json::select(event, ["operation"])?.ok_or_else(|| lacks("operation"))?;
-    let key = maker.convert(object("key")?)?.to_owned();
+    let key = builder.convert(object("key")?)?.to_owned();
     let filter = filter(&key).ok_or_else(|| lacks("key"))?;
     match operation.trim_matches('"') {
         "delete" => writes.delete(&rawdoc! { "filter": filter }),
@@ -36,8 +38,9 @@ pub(super) fn apply(
             }
         }
         "insert" | "update" | "replace" | "upsert" | "copy" => {
-            let is_shaped = maker.has_template();
-            let document = with_key(maker.document(object("document")?, now)?, &key, is_shaped)?;
+            let has_template = builder.has_template();
+            let document =
+                with_key(builder.document(object("document")?, now)?, &key, has_template)?;
             let replacement = RawBsonRef::Document(&document);
             let mut statement = rawdoc! { "filter": filter, "upsert": true };
             statement.append(cstr!("replacement"), replacement);
@@ -89,7 +92,7 @@ fn filter(key: &RawDocument) -> Option<RawDocumentBuf> {
 fn with_key<'d>(
     mut document: Cow<'d, RawDocument>,
     key: &RawDocument,
-    is_shaped: bool,
+    has_template: bool,
 ) -> Result<Cow<'d, RawDocument>, Problem> {
     for (path, value) in key.iter().flatten() {
         let changed = || problem!("key_invalid-mirror", name = path.as_str());
@@ -100,7 +103,7 @@ fn with_key<'d>(
                 set(&mut tree, path.as_str(), value.try_into()?).ok_or_else(changed)?;
                 document = RawDocumentBuf::try_from(&tree)?.into();
             }
-            Some(own) if is_same(own, value) || !is_shaped && path.as_str() != "_id" => {}
+            Some(found) if is_same(found, value) || !has_template && path.as_str() != "_id" => {}
             Some(_) => return Err(changed()),
         }
     }

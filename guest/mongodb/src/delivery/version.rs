@@ -9,7 +9,7 @@ use super::keyed::value_at;
 const MONTHS: &str = "jan feb fev mar apr abr may mai jun jul aug ago sep set oct out nov dec dez";
 
 /// No date is longer.
-const LONGEST: usize = 64;
+const MAX_DATE_LENGTH: usize = 64;
 
 /// The value that says how new a document is.
 pub(super) fn version<'a>(
@@ -44,13 +44,13 @@ fn has_year_last(text: &str) -> bool {
     let is_year = |word| number(word, &[4]).is_some_and(|year| (1900..2200).contains(&year));
     let is_month = |word: &str| {
         let start = word.get(..3).filter(|_| !word.contains(char::is_numeric));
-        start.is_some_and(|start| MONTHS.split(' ').any(|own| own.eq_ignore_ascii_case(start)))
+        start.is_some_and(|start| MONTHS.split(' ').any(|month| month.eq_ignore_ascii_case(start)))
     };
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    if text.len() > LONGEST || words.clone().next().is_none_or(is_year) {
+    if text.len() > MAX_DATE_LENGTH || words.clone().next().is_none_or(is_year) {
         return false;
     }
-    let has = |is_it: &dyn Fn(_) -> bool| words.clone().any(is_it);
+    let has = |test: &dyn Fn(_) -> bool| words.clone().any(test);
     if has(&is_month) {
         return has(&is_day) && has(&is_year);
     }

@@ -169,7 +169,7 @@ impl Context {
             Template::Array(items) => items.iter_mut().try_for_each(|item| self.protect(item))?,
             Template::Object(fields) => {
                 for (key, value) in fields {
-                    self.lists(key, value).into_iter().for_each(spread);
+                    self.lists(key, value).into_iter().for_each(mark_as_list);
                     self.within(key).protect(value)?;
                 }
             }
@@ -195,7 +195,7 @@ fn quote(template: &mut Template) {
 }
 
 /// Has a lone placeholder, bare or in a wrapper, stand for a list.
-fn spread(template: &mut Template) {
+fn mark_as_list(template: &mut Template) {
     let wrapped = template.sole_field().filter(|_| template.is_wrapper()).map(|(_, inner)| inner);
     if wrapped.unwrap_or(template).sole_name().is_some() {
         *template = Template::List(std::mem::replace(template, Template::EMPTY).into());

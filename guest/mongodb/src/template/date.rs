@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use eclusa_sdk::{Problem, date, problem, serde_json};
 
-use super::render::Plain;
+use super::render::Unwrapped;
 use super::{Bindings, Template};
 
 /// Each with the power of ten that makes milliseconds of it.
@@ -12,7 +12,7 @@ const UNITS: [(&str, i32); 4] =
     [("seconds", 3), ("milliseconds", 0), ("microseconds", -3), ("nanoseconds", -6)];
 
 /// The years 1 to 9999, in milliseconds. A count beyond those is of a finer unit.
-const PLAUSIBLE: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
+const VALID_MILLIS: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 
 /// As seconds these are the years 2001 to 2286, and as milliseconds the first months of 1970.
 const SECONDS: Range<f64> = 1e9..1e10;
@@ -22,7 +22,7 @@ pub(crate) fn check_epoch(operand: &str) -> Result<(), Problem> {
     let wrapped = operand.strip_prefix("{\"$number").and_then(|rest| rest.split_once(':'));
     let wrapped = wrapped.map(|(_, rest)| rest.trim_matches(['"', '}', ' ']));
     let Ok(number) = wrapped.unwrap_or(operand).parse::<f64>() else { return Ok(()) };
-    let end = PLAUSIBLE.end as f64;
+    let end = VALID_MILLIS.end as f64;
     let unit = match number {
         _ if SECONDS.contains(&number) => "seconds",
         _ if number >= 1000.0 * end => "nanoseconds",
@@ -70,20 +70,22 @@ impl<'t> Conversion<'t> {
         let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(format.trim()));
         let (unit, power) =
             unit.ok_or_else(|| problem!("config_invalid-date_format", found = &*format))?;
-        scaled(text.trim(), *power).filter(|millis| PLAUSIBLE.contains(millis)).ok_or_else(|| {
-            problem!(
-                "value_invalid-date_count",
-                value = text.chars().take(80).collect::<String>(),
-                unit = *unit
-            )
-        })
+        scaled(text.trim(), *power).filter(|millis| VALID_MILLIS.contains(millis)).ok_or_else(
+            || {
+                problem!(
+                    "value_invalid-date_count",
+                    value = text.chars().take(80).collect::<String>(),
+                    unit = *unit
+                )
+            },
+        )
     }
 
     /// The content of text, or the digits of a number.
     fn part(&self, name: &str, bindings: &impl Bindings) -> Result<Option<String>, Problem> {
-        let Some((_, part)) = self.0.iter().find(|(own, _)| own == name) else { return Ok(None) };
+        let Some((_, part)) = self.0.iter().find(|(key, _)| key == name) else { return Ok(None) };
         let mut json = String::new();
-        part.render(&Plain(bindings), &mut json)?;
+        part.render(&Unwrapped(bindings), &mut json)?;
         Ok(Some(serde_json::from_str(&json).unwrap_or(json)))
     }
 }

@@ -42,9 +42,9 @@ impl Bindings for Item<'_> {
 }
 
 /// Gives each part of a payload without its wrappers, so that a conversion takes either format.
-pub(super) struct Plain<'a>(pub(super) &'a dyn Bindings);
+pub(super) struct Unwrapped<'a>(pub(super) &'a dyn Bindings);
 
-impl Bindings for Plain<'_> {
+impl Bindings for Unwrapped<'_> {
     fn get(&self, name: &str) -> Result<Binding<'_>, Problem> {
         Ok(match self.0.get(name)? {
             Binding::Payload(json) => {
@@ -144,7 +144,7 @@ fn render_wrapper(
     let inner = out[start..].strip_prefix(r#"{""#).and_then(|rest| rest.split('"').next());
     if out[start..].contains("\"$") && (operand.sole_name().is_none() || inner != Some(key)) {
         out.truncate(start);
-        operand.render(&Plain(bindings), out)?;
+        operand.render(&Unwrapped(bindings), out)?;
     }
     if key == "$date" {
         check_epoch(&out[start..])?;

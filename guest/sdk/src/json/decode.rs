@@ -11,7 +11,7 @@ use crate::{date, decimal};
 const DEPTH: usize = 256;
 
 /// Room for what is written between two control characters, which would otherwise double the text.
-const SLACK: usize = 4096;
+const SPARE_CAPACITY: usize = 4096;
 
 /// How BSON types appear in JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -282,9 +282,9 @@ impl<const EXTENDED: bool> Writer<'_, EXTENDED> {
     /// Each takes six bytes, so these alone can make a document outgrow a guest's memory.
     #[cold]
     fn control(&mut self, byte: u8) -> Option<()> {
-        let room = self.1.checked_sub(self.0.len())?;
-        if self.0.capacity() - self.0.len() < SLACK {
-            self.0.reserve_exact(self.0.len().min(room) + 2 * SLACK);
+        let remaining = self.1.checked_sub(self.0.len())?;
+        if self.0.capacity() - self.0.len() < SPARE_CAPACITY {
+            self.0.reserve_exact(self.0.len().min(remaining) + 2 * SPARE_CAPACITY);
         }
         self.0.extend(b"\\u00".iter().copied().chain(hex(byte)));
         Some(())

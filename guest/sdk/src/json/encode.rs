@@ -27,23 +27,23 @@ pub struct Encoder {
 #[derive(Clone, Copy, Debug)]
 struct Name {
     /// Its first bytes, which tell most names apart.
-    summary: u64,
+    prefix: u64,
     start: usize,
     end: usize,
 }
 
-pub(super) enum Fault {
+pub(super) enum EncodeError {
     Syntax,
     Value(Problem),
 }
 
-impl From<JiterError> for Fault {
+impl From<JiterError> for EncodeError {
     fn from(_: JiterError) -> Self {
         Self::Syntax
     }
 }
 
-impl From<Problem> for Fault {
+impl From<Problem> for EncodeError {
     fn from(problem: Problem) -> Self {
         Self::Value(problem)
     }
@@ -58,14 +58,14 @@ impl Encoder {
         match self.value(&mut rest, MAX_DEPTH).map(|kind| (kind, peek(&mut rest))) {
             Ok((tag::DOCUMENT, None)) => Ok(RawDocument::from_bytes(&self.out)?),
             Ok((_, None)) => Err(problem!("payload_not_object", found = excerpt(json.trim()))),
-            Err(Fault::Value(problem)) => Err(problem),
-            Ok(_) | Err(Fault::Syntax) => Err(explain(json)),
+            Err(EncodeError::Value(problem)) => Err(problem),
+            Ok(_) | Err(EncodeError::Syntax) => Err(explain(json)),
         }
     }
 
     /// Writes the value that `json` starts with, moves past it, and returns its type tag.
     #[inline(always)]
-    pub(super) fn value(&mut self, json: &mut &str, depth: usize) -> Result<u8, Fault> {
+    pub(super) fn value(&mut self, json: &mut &str, depth: usize) -> Result<u8, EncodeError> {
         match peek(json) {
             Some(b'"') => {
                 let start = self.open();
@@ -93,7 +93,7 @@ impl Encoder {
         }
     }
 
-    fn object(&mut self, json: &mut &str, depth: usize) -> Result<u8, Fault> {
+    fn object(&mut self, json: &mut &str, depth: usize) -> Result<u8, EncodeError> {
         let start = self.open();
         let outer_names = self.names.len();
         let mut has_more = enter(json, b'}');
@@ -123,7 +123,7 @@ impl Encoder {
         name: Name,
         start: usize,
         depth: usize,
-    ) -> Result<Option<u8>, Fault> {
+    ) -> Result<Option<u8>, EncodeError> {
         let key = &self.out[name.start..name.end];
         let legacy = ["$binary", "$type"].into_iter().find(|legacy| legacy.as_bytes() == key);
         if let Some(wrapper) = wrapper::find(key)
@@ -136,7 +136,7 @@ impl Encoder {
         with_parser(json, |parser| Ok(wrapper::write_legacy_binary(first, parser, self, start)))
     }
 
-    fn array(&mut self, json: &mut &str, depth: usize) -> Result<u8, Fault> {
+    fn array(&mut self, json: &mut &str, depth: usize) -> Result<u8, EncodeError> {
         let depth = depth.checked_sub(1).ok_or_else(too_deep)?;
         let start = self.open();
         let mut has_more = enter(json, b']');
@@ -156,7 +156,7 @@ impl Encoder {
 
     /// Writes the content of the string that `json` starts with. Says whether it may hold a zero.
     #[inline(always)]
-    fn text(&mut self, json: &mut &str) -> Result<bool, Fault> {
+    fn text(&mut self, json: &mut &str) -> Result<bool, EncodeError> {
         let start = self.out.len();
         let bytes = json.as_bytes();
         let mut at = 1;
@@ -180,7 +180,7 @@ impl Encoder {
         })
     }
 
-    fn number(&mut self, first: Peek, json: &mut Jiter) -> Result<u8, Fault> {
+    fn number(&mut self, first: Peek, json: &mut Jiter) -> Result<u8, EncodeError> {
         let start = json.current_index();
         match json.known_number(first) {
             Ok(NumberAny::Int(NumberInt::Int(integer))) => return Ok(self.integer(integer)),
@@ -221,11 +221,14 @@ impl Encoder {
 
     /// Reads a key and its colon, and starts an element: a place for the type tag, then the name.
     #[inline(always)]
-    fn name(&mut self, json: &mut &str) -> Result<Name, Fault> {
+    fn name(&mut self, json: &mut &str) -> Result<Name, EncodeError> {
         self.out.push(0);
         let start = self.out.len();
-        let may_hold_zero =
-            if peek(json) == Some(b'"') { self.text(json)? } else { return Err(Fault::Syntax) };
+        let may_hold_zero = if peek(json) == Some(b'"') {
+            self.text(json)?
+        } else {
+            return Err(EncodeError::Syntax);
+        };
         let name = &self.out[start..];
         if may_hold_zero && name.contains(&0) {
             return Err(problem!(
@@ -237,18 +240,17 @@ impl Encoder {
         let end = self.out.len();
         // With zeros behind it, a short name too is read as one word.
         self.out.extend_from_slice(&[0; 8]);
-        let name = Name { summary: first_word(&self.out[start..]), start, end };
+        let name = Name { prefix: first_word(&self.out[start..]), start, end };
         self.out.truncate(end + 1);
-        if eat(json, b':') { Ok(name) } else { Err(Fault::Syntax) }
+        if eat(json, b':') { Ok(name) } else { Err(EncodeError::Syntax) }
     }
 
     /// The server would store both values of a repeated name, and readers would disagree on it.
     fn refuse_repeats(&mut self, outer_names: usize) -> Result<(), Problem> {
         let text = |name: &Name| &self.out[name.start..name.end];
-        let order =
-            |a: &Name, b: &Name| a.summary.cmp(&b.summary).then_with(|| text(a).cmp(text(b)));
+        let order = |a: &Name, b: &Name| a.prefix.cmp(&b.prefix).then_with(|| text(a).cmp(text(b)));
         let names = &mut self.names[outer_names..];
-        if names.len() <= FEW_NAMES && has_distinct_summaries(names) {
+        if names.len() <= FEW_NAMES && has_distinct_prefixes(names) {
             self.names.truncate(outer_names);
             return Ok(());
         }
@@ -280,13 +282,13 @@ impl Encoder {
 
 /// A name is compared with those before it only if one of them has the same bit in a small filter.
 #[inline(always)]
-fn has_distinct_summaries(names: &[Name]) -> bool {
+fn has_distinct_prefixes(names: &[Name]) -> bool {
     let mut filter = 0_u64;
     names.iter().enumerate().all(|(at, name)| {
-        let bit = 1 << (name.summary.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 58);
+        let bit = 1 << (name.prefix.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 58);
         let may_repeat = filter & bit != 0;
         filter |= bit;
-        !may_repeat || names[..at].iter().all(|earlier| earlier.summary != name.summary)
+        !may_repeat || names[..at].iter().all(|earlier| earlier.prefix != name.prefix)
     })
 }
 
@@ -321,20 +323,20 @@ fn enter(json: &mut &str, closing: u8) -> bool {
 
 /// Passes over what ends an item, and says whether another follows.
 #[inline(always)]
-fn step(json: &mut &str, closing: u8) -> Result<bool, Fault> {
+fn step(json: &mut &str, closing: u8) -> Result<bool, EncodeError> {
     let has_more = eat(json, b',');
-    if has_more || eat(json, closing) { Ok(has_more) } else { Err(Fault::Syntax) }
+    if has_more || eat(json, closing) { Ok(has_more) } else { Err(EncodeError::Syntax) }
 }
 
 /// Lets the parser read from the start of `json`, and moves past what it has read.
 #[inline(always)]
 fn with_parser<'j, T>(
     json: &mut &'j str,
-    read: impl FnOnce(&mut Jiter<'j>) -> Result<T, Fault>,
-) -> Result<T, Fault> {
+    read: impl FnOnce(&mut Jiter<'j>) -> Result<T, EncodeError>,
+) -> Result<T, EncodeError> {
     let mut parser = Jiter::new(json.as_bytes());
     let value = read(&mut parser)?;
-    *json = json.get(parser.current_index()..).ok_or(Fault::Syntax)?;
+    *json = json.get(parser.current_index()..).ok_or(EncodeError::Syntax)?;
     Ok(value)
 }
 

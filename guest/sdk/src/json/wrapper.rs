@@ -12,7 +12,7 @@ use bson::oid::ObjectId;
 use jiter::{Jiter, JiterError};
 use serde_json::Value;
 
-use super::encode::{Encoder, Fault};
+use super::encode::{EncodeError, Encoder};
 use super::select::skip;
 use super::{excerpt, tag, too_deep};
 use crate::bytes::plain_length;
@@ -155,7 +155,7 @@ impl Wrapper {
         operands: &Operands,
         out: &mut Encoder,
         depth: usize,
-    ) -> Result<u8, Fault> {
+    ) -> Result<u8, EncodeError> {
         let invalid = |operand: &[u8]| {
             let value = excerpt(&String::from_utf8_lossy(operand));
             problem!(

@@ -25,9 +25,13 @@ pub fn has_effect(operator: &str, operand: &Bson, value: Option<Value>) -> Optio
         (_, None) => Some(false),
         ("$set", Some(value)) => Some(equals(operand, value)),
         ("$addToSet", Some(list)) => {
-            let each = operand.as_document().and_then(|own| own.get_array("$each").ok());
+            let each =
+                operand.as_document().and_then(|modifiers| modifiers.get_array("$each").ok());
             let mut wanted = each.map_or(std::slice::from_ref(operand), Vec::as_slice).iter();
-            Some(wanted.all(|own| raw::fields(list.bytes).any(|(_, item)| equals(own, item))))
+            Some(
+                wanted
+                    .all(|element| raw::fields(list.bytes).any(|(_, item)| equals(element, item))),
+            )
         }
         _ => None,
     }

@@ -137,13 +137,13 @@ impl Projection {
 
     /// Of a projection that excludes: the same one but that it spares `path`, and the paths that it
     /// no longer excludes.
-    pub(super) fn sparing(self, path: &str) -> (Document, Vec<String>) {
-        let is_lifted = |rule: &Rule| rule.effect == Effect::Exclude && overlaps(&rule.path, path);
-        let (lifted, others): (Vec<_>, Vec<_>) = self.0.into_iter().partition(is_lifted);
+    pub(super) fn without_excluding(self, path: &str) -> (Document, Vec<String>) {
+        let is_removed = |rule: &Rule| rule.effect == Effect::Exclude && overlaps(&rule.path, path);
+        let (removed, others): (Vec<_>, Vec<_>) = self.0.into_iter().partition(is_removed);
         // A lone `_id: 1` would turn it into one that includes.
         let others = others.into_iter().filter(|rule| rule.effect != Effect::Include);
         let projection = others.map(|rule| (rule.path, rule.written)).collect();
-        (projection, lifted.into_iter().map(|rule| rule.path).collect())
+        (projection, removed.into_iter().map(|rule| rule.path).collect())
     }
 
     /// `_id` may go against the mode of the rest, so it does not count.

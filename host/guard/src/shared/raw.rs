@@ -51,7 +51,7 @@ pub fn fields(document: &[u8]) -> impl Iterator<Item = (&[u8], Value<'_>)> {
 
 /// The value of the field with exactly this name.
 pub fn field<'a>(document: &'a [u8], name: &str) -> Option<Value<'a>> {
-    fields(document).find(|(own, _)| *own == name.as_bytes()).map(|(_, value)| value)
+    fields(document).find(|(key, _)| *key == name.as_bytes()).map(|(_, value)| value)
 }
 
 /// The value at a path that leads through no array. The empty path is the document itself.

@@ -31,10 +31,10 @@ impl<'a> TextDate<'a> {
         let mut parts = [0; 6];
         let mut count = 0;
         let mut rest = text;
-        for (width, separators, least, most) in PARTS {
+        for (width, separators, min, max) in PARTS {
             let digits = rest.strip_prefix(|c| separators.contains(c)).unwrap_or(rest);
             let Some((part, after)) = number(digits, width) else { break };
-            parts[count] = Some(part).filter(|part| (least..=most).contains(part))?;
+            parts[count] = Some(part).filter(|part| (min..=max).contains(part))?;
             count += 1;
             rest = after;
         }

@@ -49,9 +49,9 @@ impl Trace {
                 continue;
             }
             if !projection.includes() {
-                let (spared, lifted) = projection.sparing(&path);
-                *written = spared;
-                self.hidden.extend(lifted);
+                let (narrowed, restored) = projection.without_excluding(&path);
+                *written = narrowed;
+                self.hidden.extend(restored);
             } else if root == "_id" && projection.excludes_id() {
                 written.remove("_id");
                 self.hidden.push(root.into());
@@ -87,14 +87,14 @@ impl Trace {
         for stage in stages.iter() {
             let (name, body) = stage.iter().next()?;
             let carried = self.hidden.clone();
-            let mut fresh = Document::new();
+            let mut added = Document::new();
             for index in 0..self.locations.len() {
                 let (path, location) = &self.locations[index];
                 if changes(name, body, path)? && path == location {
-                    fresh.extend([self.alias(index)]);
+                    added.extend([self.alias(index)]);
                 }
             }
-            rewritten.extend(carry(name, body.clone(), &carried, fresh)?);
+            rewritten.extend(carry(name, body.clone(), &carried, added)?);
         }
         *stages = rewritten;
         Some(self)
@@ -169,12 +169,12 @@ fn names(value: &Bson, path: &str) -> bool {
     }
 }
 
-/// The stages that do what this one did, pass the `carried` fields on, and set the `fresh` ones.
+/// The stages that do what this one did, pass the `carried` fields on, and set the `added` ones.
 fn carry(
     stage: &str,
     mut body: Bson,
     carried: &[String],
-    fresh: Document,
+    added: Document,
 ) -> Option<Vec<Document>> {
     let computes = ["$project", "$set", "$addFields", "$replaceRoot", "$replaceWith"];
     if computes.contains(&stage) && !carried.is_empty() {
@@ -182,20 +182,20 @@ fn carry(
     }
     let all = || {
         let passed_on = carried.iter().map(|name| (name.clone(), format!("${name}").into()));
-        Document::from_iter(passed_on.chain(fresh.clone()))
+        Document::from_iter(passed_on.chain(added.clone()))
     };
     match (stage, &mut body) {
-        _ if carried.is_empty() && fresh.is_empty() => {}
+        _ if carried.is_empty() && added.is_empty() => {}
         ("$project", Bson::Document(fields)) if Projection::of_stage(fields).includes() => {
             fields.extend(all());
         }
-        ("$set" | "$addFields", Bson::Document(fields)) => fields.extend(fresh),
+        ("$set" | "$addFields", Bson::Document(fields)) => fields.extend(added),
         ("$replaceRoot", Bson::Document(options)) => merge(options.get_mut("newRoot")?, all()),
         ("$replaceWith", root) => merge(root, all()),
-        _ if fresh.is_empty() => {}
+        _ if added.is_empty() => {}
         // It must come first.
         ("$geoNear", _) => return None,
-        _ => return Some(vec![doc! { "$addFields": fresh }, doc! { stage: body }]),
+        _ => return Some(vec![doc! { "$addFields": added }, doc! { stage: body }]),
     }
     Some(vec![doc! { stage: body }])
 }
@@ -210,9 +210,9 @@ fn hide_from_root(expression: &mut Bson, carried: &[String]) {
     match expression {
         Bson::String(name) if name == "$$ROOT" || name == "$$CURRENT" => {
             let fields = doc! { "$objectToArray": name.as_str() };
-            let is_own = doc! { "$not": [{ "$in": ["$$this.k", carried] }] };
+            let is_stored = doc! { "$not": [{ "$in": ["$$this.k", carried] }] };
             *expression =
-                bson!({ "$arrayToObject": { "$filter": { "input": fields, "cond": is_own } } });
+                bson!({ "$arrayToObject": { "$filter": { "input": fields, "cond": is_stored } } });
         }
         Bson::Array(items) => items.iter_mut().for_each(|item| hide_from_root(item, carried)),
         Bson::Document(fields) => {

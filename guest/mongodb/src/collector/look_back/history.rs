@@ -27,7 +27,7 @@ pub(super) struct History {
     serial: u64,
     /// A digest of the identity that makes the tags now; 0 if rows have none.
     #[serde(skip)]
-    tagging: u64,
+    identity_digest: u64,
 }
 
 /// An [`Entry`], with a digest in the place of its stamp and its `_id`.
@@ -64,8 +64,8 @@ impl History {
     }
 
     /// Tags that another identity has made are read as absent.
-    pub(super) fn identify_by(&mut self, identity: &Identity) {
-        self.tagging =
+    pub(super) fn set_identity(&mut self, identity: &Identity) {
+        self.identity_digest =
             if *identity == Identity::Id { 0 } else { xxh3_64(identity.name().as_bytes()) };
     }
 
@@ -93,14 +93,14 @@ impl History {
         &self,
         first: Level,
     ) -> impl Iterator<Item = Result<Block, Problem>> + use<> {
-        let tagging = self.tagging;
-        state::scan(&ordered(first)).map(move |(key, value)| {
-            Ok(Block { key, rows: decode(&value, tagging).ok_or_else(unreadable)? })
+        let identity_digest = self.identity_digest;
+        state::scan(&sort_key(first)).map(move |(key, value)| {
+            Ok(Block { key, rows: decode(&value, identity_digest).ok_or_else(unreadable)? })
         })
     }
 
     /// Blocks with at least `count` rows from `first` on, and the last level that they have all rows of.
-    pub(super) fn run_of_blocks(
+    pub(super) fn read_blocks(
         &self,
         first: Level,
         count: usize,
@@ -137,13 +137,13 @@ impl History {
     }
 
     pub(super) fn range(&self, first: Level, count: usize) -> Result<Range, Problem> {
-        let (blocks, last) = self.run_of_blocks(first, count)?;
+        let (blocks, last) = self.read_blocks(first, count)?;
         Ok(Range::of(&blocks, last))
     }
 
     /// Writes a block whose levels are as they were read.
     pub(super) fn rewrite(&self, block: &Block) {
-        state::put(&block.key, &encode(&block.rows, self.tagging));
+        state::put(&block.key, &encode(&block.rows, self.identity_digest));
     }
 
     /// The level of the oldest among the newest `count` rows.
@@ -160,7 +160,7 @@ impl History {
     }
 
     /// Removes the blocks that lie wholly below this level.
-    pub(super) fn forget_below(&mut self, level: Level) -> Result<(), Problem> {
+    pub(super) fn prune_below(&mut self, level: Level) -> Result<(), Problem> {
         for block in self.blocks(Level::MIN) {
             let block = block?;
             let Some(last) = block.last().filter(|last| *last < level) else { break };
@@ -198,12 +198,12 @@ impl History {
         let mut parts = block.rows.chunks(block.rows.len().div_ceil(count)).peekable();
         while let Some(rows) = parts.next() {
             self.serial += 1;
-            let (first, last) = (ordered(rows[0].level), ordered(rows[rows.len() - 1].level));
+            let (first, last) = (sort_key(rows[0].level), sort_key(rows[rows.len() - 1].level));
             let key = match block.is_newest() && parts.peek().is_none() {
                 true => NEWEST_KEY.into(),
                 false => [&last[..], &first, &self.serial.to_be_bytes()].concat(),
             };
-            state::put(&key, &encode(rows, self.tagging));
+            state::put(&key, &encode(rows, self.identity_digest));
         }
     }
 }
@@ -232,13 +232,13 @@ impl Range {
 
     /// Where the rows of a group are among all.
     pub(super) fn find(&self, group: u64) -> std::ops::Range<usize> {
-        let first = self.rows.partition_point(|(own, _)| *own < group);
-        first..first + self.rows[first..].iter().take_while(|(own, _)| *own == group).count()
+        let first = self.rows.partition_point(|(other, _)| *other < group);
+        first..first + self.rows[first..].iter().take_while(|(other, _)| *other == group).count()
     }
 
     /// Where the rows are that this one may be. A tag that either lacks matches any.
     pub(super) fn matches(&self, row: Row) -> impl Iterator<Item = usize> {
-        let fits = move |tag: Tag| tag.zip(row.tag).is_none_or(|(known, own)| known == own);
+        let fits = move |tag: Tag| tag.zip(row.tag).is_none_or(|(known, wanted)| known == wanted);
         self.find(row.group).filter(move |index| fits(self.rows[*index].1))
     }
 
@@ -248,28 +248,29 @@ impl Range {
 }
 
 /// Bytes that sort as the levels do.
-fn ordered(level: Level) -> [u8; 16] {
+fn sort_key(level: Level) -> [u8; 16] {
     (level ^ Level::MIN).to_be_bytes()
 }
 
 /// The first level, the tagging and a width. Then for each row: its distance from the first level in
 /// that many bytes, its group, and its tag if there is a tagging. All is little-endian.
-fn encode(rows: &[Row], tagging: u64) -> Vec<u8> {
+fn encode(rows: &[Row], identity_digest: u64) -> Vec<u8> {
     let first = rows.first().map_or(0, |row| row.level);
     let span = rows.last().map_or(0, |row| row.level.abs_diff(first));
     let width = (u128::BITS - span.leading_zeros()).div_ceil(8) as usize;
-    let mut bytes = [&first.to_le_bytes()[..], &tagging.to_le_bytes(), &[width as u8]].concat();
+    let mut bytes =
+        [&first.to_le_bytes()[..], &identity_digest.to_le_bytes(), &[width as u8]].concat();
     for row in rows {
         bytes.extend_from_slice(&row.level.abs_diff(first).to_le_bytes()[..width]);
         bytes.extend(row.group.to_le_bytes());
-        if tagging != 0 {
+        if identity_digest != 0 {
             bytes.extend(row.tag.unwrap_or(0).to_le_bytes());
         }
     }
     bytes
 }
 
-fn decode(bytes: &[u8], tagging: u64) -> Option<Vec<Row>> {
+fn decode(bytes: &[u8], identity_digest: u64) -> Option<Vec<Row>> {
     let (first, bytes) = bytes.split_first_chunk()?;
     let (tagged_by, bytes) = bytes.split_first_chunk()?;
     let (width, bytes) = bytes.split_first()?;
@@ -284,7 +285,7 @@ fn decode(bytes: &[u8], tagging: u64) -> Option<Vec<Row>> {
             .try_into()
             .ok()
             .map(u64::from_le_bytes)
-            .filter(|tag| *tag != 0 && tagged_by == tagging);
+            .filter(|tag| *tag != 0 && tagged_by == identity_digest);
         let level = first.checked_add_unsigned(u128::from_le_bytes(whole))?;
         Some(Row { level, group: u64::from_le_bytes(*group), tag })
     };
@@ -318,7 +319,7 @@ mod tests {
 
         #[test]
         fn keys_sort_as_their_levels(a: Level, b: Level) {
-            prop_assert_eq!(ordered(a).cmp(&ordered(b)), a.cmp(&b));
+            prop_assert_eq!(sort_key(a).cmp(&sort_key(b)), a.cmp(&b));
         }
 
         #[test]

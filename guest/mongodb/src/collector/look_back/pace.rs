@@ -23,17 +23,17 @@ const TRIVIAL_MS: u64 = 50;
 const SMALL: u64 = 50_000;
 
 /// With the time of the sweep itself, a late document is then found within 30 seconds.
-const PROMPT_MS: u64 = 15_000;
+const TARGET_PAUSE_MS: u64 = 15_000;
 
 /// Rests, as multiples of the work: the least, the usual, that of a large sweep, and that of a sweep
 /// which nothing calls for.
-const LEAST_REST: u64 = 10;
-const USUAL_REST: u64 = 100;
-const LARGE_REST: u64 = 200;
-const QUIET_REST: u64 = 1000;
+const MIN_PAUSE_FACTOR: u64 = 10;
+const USUAL_PAUSE_FACTOR: u64 = 100;
+const LARGE_PAUSE_FACTOR: u64 = 200;
+const IDLE_PAUSE_FACTOR: u64 = 1000;
 
 /// The most of one run that a large sweep takes.
-const LONGEST: Duration = Duration::from_secs(10);
+const MAX_PARTIAL_SWEEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pace {
@@ -47,11 +47,11 @@ pub(super) struct Pace {
 }
 
 /// What the pace depends on in one run.
-pub(super) struct Circumstances {
+pub(super) struct RunConditions {
     pub(super) now: i64,
     pub(super) rows: u64,
     /// Whether the server tells of every write.
-    pub(super) hears_all: bool,
+    pub(super) sees_all_writes: bool,
     pub(super) is_one_off: bool,
     pub(super) has_backlog: bool,
     pub(super) is_metered: bool,
@@ -61,16 +61,16 @@ pub(super) struct Circumstances {
 pub(super) enum Sweep {
     /// All rows. It is so cheap that the checkpoint need not record it.
     Trivial,
-    Whole,
+    Full,
     /// It goes on where it was, for about this long.
-    Part(Duration),
+    Partial(Duration),
 }
 
 impl Pace {
     /// `None` while it rests.
-    pub(super) fn due(&self, run: &Circumstances) -> Option<Sweep> {
+    pub(super) fn due(&self, run: &RunConditions) -> Option<Sweep> {
         let is_wanted = self.is_owed || self.next.is_some();
-        if !is_wanted && run.hears_all {
+        if !is_wanted && run.sees_all_writes {
             return None;
         }
         let is_large = run.rows > if run.is_metered { LARGE_IF_METERED } else { LARGE };
@@ -83,19 +83,25 @@ impl Pace {
             _ => run.rows <= SMALL,
         };
         if run.is_one_off && !is_large && is_due_at_once {
-            return Some(if is_wanted || !self.is_quick() { Sweep::Whole } else { Sweep::Trivial });
+            return Some(if is_wanted || !self.is_quick() { Sweep::Full } else { Sweep::Trivial });
         }
-        let rest = match (is_wanted, is_large) {
+        let pause = match (is_wanted, is_large) {
             (false, _) if run.has_backlog => return None,
-            (false, _) => PROMPT_MS.max(self.ms * QUIET_REST),
-            (true, true) => PROMPT_MS.max(self.ms * LARGE_REST),
-            (true, false) if run.is_metered => PROMPT_MS.max(self.ms * LEAST_REST),
-            (true, false) => PROMPT_MS.min(self.ms * USUAL_REST).max(self.ms * LEAST_REST),
+            (false, _) => TARGET_PAUSE_MS.max(self.ms * IDLE_PAUSE_FACTOR),
+            (true, true) => TARGET_PAUSE_MS.max(self.ms * LARGE_PAUSE_FACTOR),
+            (true, false) if run.is_metered => TARGET_PAUSE_MS.max(self.ms * MIN_PAUSE_FACTOR),
+            (true, false) => {
+                TARGET_PAUSE_MS.min(self.ms * USUAL_PAUSE_FACTOR).max(self.ms * MIN_PAUSE_FACTOR)
+            }
         };
         // A clock that was set back ends the rest too.
-        let rested = run.now.abs_diff(self.at);
-        let share = LONGEST.min(Duration::from_millis(rested / LARGE_REST));
-        (rested >= rest).then_some(if is_large { Sweep::Part(share) } else { Sweep::Whole })
+        let elapsed = run.now.abs_diff(self.at);
+        let time_slice = MAX_PARTIAL_SWEEP.min(Duration::from_millis(elapsed / LARGE_PAUSE_FACTOR));
+        (elapsed >= pause).then_some(if is_large {
+            Sweep::Partial(time_slice)
+        } else {
+            Sweep::Full
+        })
     }
 
     pub(super) fn is_quick(&self) -> bool {
@@ -108,12 +114,12 @@ mod tests {
     use super::*;
 
     /// The seconds until a sweep that took this long is due again.
-    fn rest(rows: u64, ms: u64, is_owed: bool, is_one_off: bool) -> Option<i64> {
+    fn pause(rows: u64, ms: u64, is_owed: bool, is_one_off: bool) -> Option<i64> {
         let pace = Pace { is_owed, ms, ..Pace::default() };
-        let run = |now| Circumstances {
+        let run = |now| RunConditions {
             now,
             rows,
-            hears_all: false,
+            sees_all_writes: false,
             is_one_off,
             has_backlog: false,
             is_metered: false,
@@ -123,15 +129,15 @@ mod tests {
 
     #[test]
     fn a_sweep_is_prompt_below_millions_of_rows_and_cheap_beyond() {
-        assert_eq!(rest(1000, 2, true, false), Some(0));
-        assert_eq!(rest(1_000_000, 1200, true, false), Some(15));
-        assert_eq!(rest(1_000_000, 1200, true, true), Some(0));
-        assert_eq!(rest(5_000_000, 300, true, true), Some(60));
+        assert_eq!(pause(1000, 2, true, false), Some(0));
+        assert_eq!(pause(1_000_000, 1200, true, false), Some(15));
+        assert_eq!(pause(1_000_000, 1200, true, true), Some(0));
+        assert_eq!(pause(5_000_000, 300, true, true), Some(60));
     }
 
     #[test]
     fn it_backs_off_where_it_is_slow_or_nothing_was_written() {
-        assert_eq!(rest(1000, 8000, true, false), Some(80));
-        assert_eq!(rest(1_000_000, 1200, false, false), Some(1200));
+        assert_eq!(pause(1000, 8000, true, false), Some(80));
+        assert_eq!(pause(1_000_000, 1200, false, false), Some(1200));
     }
 }

@@ -8,7 +8,7 @@ use eclusa_sdk::{Problem, problem};
 use super::history::{Range, Row};
 use super::{LookBack, STEP};
 use crate::collector::entry::Entry;
-use crate::collector::output::Choice;
+use crate::collector::output::RowAction;
 use crate::collector::stamp::Level;
 
 impl LookBack<'_> {
@@ -16,16 +16,16 @@ impl LookBack<'_> {
     /// level has another number of rows, or the `_id`s have stayed. Gives those of them from `tail` on.
     ///
     /// It commits no checkpoint, so a run that is cut short does it again.
-    pub(in crate::collector) fn adopt_rebuilt(
+    pub(in crate::collector) fn remap_rebuilt(
         &mut self,
         tail: Level,
     ) -> Result<Vec<Entry>, Problem> {
         let history = &self.progress.history;
-        let mut adopted = Vec::new();
+        let mut remapped = Vec::new();
         let mut renamed = 0;
         let mut first = Some(history.start);
         while let Some(from) = first {
-            let (mut blocks, last) = history.run_of_blocks(from, STEP)?;
+            let (mut blocks, last) = history.read_blocks(from, STEP)?;
             first = last.checked_add(1);
             let Some(newest) = blocks.last().and_then(|block| block.rows.last()) else { break };
             let levels = from..=last.min(newest.level);
@@ -36,7 +36,7 @@ impl LookBack<'_> {
                     present.entry(row.level).or_default().push(row.group);
                     in_tail.extend((row.level >= tail).then_some((row.group, entry)));
                 }
-                Ok(Choice::Take)
+                Ok(RowAction::Take)
             })?;
 
             let known = Range::of(&blocks, last);
@@ -56,7 +56,7 @@ impl LookBack<'_> {
             }
             let known = Range::of(&blocks, last);
             in_tail.retain(|(group, _)| !known.find(*group).is_empty());
-            adopted.extend(in_tail.into_iter().map(|(_, entry)| entry));
+            remapped.extend(in_tail.into_iter().map(|(_, entry)| entry));
         }
         if renamed > 0 {
             let session = self.timeline.session;
@@ -70,6 +70,6 @@ impl LookBack<'_> {
         }
         self.progress.pace.is_owed = true;
         self.is_rebuilt = true;
-        Ok(adopted)
+        Ok(remapped)
     }
 }

@@ -8,39 +8,39 @@ use eclusa_sdk::{Missed, Problem, problem};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::history::{Range, Row};
-use super::pace::{Circumstances, Sweep};
+use super::pace::{RunConditions, Sweep};
 use super::timeline::{Levels, Visited};
-use super::{Behind, Late, LookBack, STEP};
+use super::{LateGroup, LookBack, PassedRange, STEP};
 use crate::collector::all_of;
 use crate::collector::entry::Entry;
-use crate::collector::output::Choice;
+use crate::collector::output::RowAction;
 use crate::collector::stamp::Level;
 
 /// The most late rows in one search, so that a query can name them all.
-const MOST_LATE: usize = 10_000;
+const MAX_LATE: usize = 10_000;
 
 /// The most bytes of their `_id`s.
 const ID_BYTES: usize = 2 << 20;
 
 /// With this many documents set aside, no more that are too late are looked for until an operator has
 /// dealt with those. A job stops at twice as many.
-const MOST_TOO_LATE: u32 = 10_000;
+const MAX_TOO_LATE: u32 = 10_000;
 
 /// Fewer writes than this are not worth asking for, since each answer may take a long scan.
-const LEAST_WRITES: u32 = 1000;
+const MIN_WRITES: u32 = 1000;
 
 /// The rows of the history that are read at a time, where the rows to look up may be few.
 const SHORT_STEP: usize = 2048;
 
 struct Search<'s, 'a> {
     look_back: &'s mut LookBack<'a>,
-    behind: &'s Behind,
+    passed: &'s PassedRange,
     /// The rows that may still be taken.
-    room: usize,
+    quota: usize,
     /// Those that may still be set aside as too late.
-    room_aside: u32,
+    set_aside_quota: u32,
     /// By level and group.
-    found: BTreeMap<(Level, u64), Late>,
+    found: BTreeMap<(Level, u64), LateGroup>,
 }
 
 /// The rows of one stamp and one `_id`, each with its document's key.
@@ -49,19 +49,20 @@ type Twins = Vec<Keyed>;
 type Keyed = (Entry, Option<Vec<u8>>);
 
 impl LookBack<'_> {
-    /// Gives about `most` late rows, the oldest first. Call it before the run's other queries, so that
+    /// Gives about `max_rows` late rows, the oldest first. Call it before the run's other queries, so that
     /// whatever is written after those is told of in the next run.
     pub(in crate::collector) fn search(
         &mut self,
-        behind: &Behind,
-        most: u64,
-    ) -> Result<Vec<Late>, Problem> {
-        self.newest = behind.newest;
-        let room = most.min(MOST_LATE as u64) as usize;
-        let room_aside = MOST_TOO_LATE.saturating_sub(self.timeline.session.run.set_aside_count());
+        passed: &PassedRange,
+        max_rows: u64,
+    ) -> Result<Vec<LateGroup>, Problem> {
+        self.newest = passed.newest;
+        let quota = max_rows.min(MAX_LATE as u64) as usize;
+        let set_aside_quota =
+            MAX_TOO_LATE.saturating_sub(self.timeline.session.run.set_aside_count());
         let mut search =
-            Search { look_back: self, behind, room, room_aside, found: BTreeMap::new() };
-        search.note_filter()?;
+            Search { look_back: self, passed, quota, set_aside_quota, found: BTreeMap::new() };
+        search.detect_filter_change()?;
         let missed = search.follow_writes()?;
         search.take_postponed()?;
         search.sweep(missed)?;
@@ -71,7 +72,7 @@ impl LookBack<'_> {
 
 impl Search<'_, '_> {
     /// Another filter may match old rows, and no write tells of that.
-    fn note_filter(&mut self) -> Result<(), Problem> {
+    fn detect_filter_change(&mut self) -> Result<(), Problem> {
         let LookBack { timeline, progress, .. } = &mut *self.look_back;
         let filter = timeline.filter(&(0..=0))?.to_vec()?;
         let has_clock = filter.windows(5).any(|bytes| bytes == b"$$NOW");
@@ -85,13 +86,13 @@ impl Search<'_, '_> {
     fn follow_writes(&mut self) -> Result<Missed, Problem> {
         let LookBack { timeline, token, progress, .. } = &mut *self.look_back;
         let session = timeline.session;
-        if self.room_aside < LEAST_WRITES {
+        if self.set_aside_quota < MIN_WRITES {
             progress.pace.is_owed = true;
             return Ok(Missed::Possible);
         }
-        let mut query = doc! { "limit": self.room_aside as i32 };
+        let mut query = doc! { "limit": self.set_aside_quota as i32 };
         query.extend(token.clone().map(|token| ("after".into(), token.into())));
-        if let Some((field, until)) = timeline.upper_bound(self.behind.last)? {
+        if let Some((field, until)) = timeline.upper_bound(self.passed.last)? {
             query.extend(doc! { "field": field, "until": until });
         }
         let writes = session.reader.recent_writes(session.collection(), &query)?;
@@ -102,62 +103,62 @@ impl Search<'_, '_> {
         look_back.token = writes.token;
         look_back.progress.pace.is_owed |= writes.missed == Missed::Possible && !look_back.is_new;
         look_back.has_more |= writes.has_more;
-        look_back.may_forget = !writes.has_more;
-        look_back.is_worth_a_commit |= !(writes.inserted.is_empty() && writes.changed.is_empty());
+        look_back.may_prune = !writes.has_more;
+        look_back.needs_commit |= !(writes.inserted.is_empty() && writes.changed.is_empty());
 
         let (origin, start) = (look_back.progress.origin, look_back.progress.history.start);
         // An inserted document was never handed over unless the history has it. Of a changed one, that
         // is known only where the history is whole.
-        self.examine(writes.inserted, origin..=self.behind.last)?;
-        self.examine(writes.changed, origin.max(start)..=self.behind.last)?;
+        self.examine(writes.inserted, origin..=self.passed.last)?;
+        self.examine(writes.changed, origin.max(start)..=self.passed.last)?;
         Ok(writes.missed)
     }
 
     /// Goes on with the late rows that an earlier run had no room for.
     fn take_postponed(&mut self) -> Result<(), Problem> {
-        while self.room > 0
+        while self.quota > 0
             && let Some((first, last)) = self.look_back.progress.postponed.take()
         {
-            let reached = self.step(first..=last, SHORT_STEP.max(self.room))?;
+            let reached = self.step(first..=last, SHORT_STEP.max(self.quota))?;
             if reached < last {
                 self.look_back.postpone_levels(reached + 1..=last);
             }
-            self.look_back.is_worth_a_commit = true;
+            self.look_back.needs_commit = true;
         }
         Ok(())
     }
 
     fn sweep(&mut self, missed: Missed) -> Result<(), Problem> {
         let look_back = &mut *self.look_back;
-        let circumstances = Circumstances {
+        let conditions = RunConditions {
             now: look_back.now,
             rows: look_back.progress.history.rows,
-            hears_all: missed == Missed::None,
+            sees_all_writes: missed == Missed::None,
             is_one_off: look_back.timeline.session.run.is_one_off(),
             has_backlog: look_back.progress.has_backlog || look_back.progress.postponed.is_some(),
             is_metered: look_back.is_metered,
         };
         let start = look_back.progress.history.start.max(look_back.progress.origin);
         let pace = &mut look_back.progress.pace;
-        let Some(sweep) = pace.due(&circumstances).filter(|_| !look_back.is_new) else {
+        let Some(sweep) = pace.due(&conditions).filter(|_| !look_back.is_new) else {
             return Ok(());
         };
-        let mut next = pace.next.take().filter(|_| matches!(sweep, Sweep::Part(_)));
+        let mut next = pace.next.take().filter(|_| matches!(sweep, Sweep::Partial(_)));
         pace.is_owed &= next.is_some();
         next = next.max(Some(start));
 
         let started = Instant::now();
         while let Some(first) = next {
             let reached = self.step(first..=Level::MAX, STEP)?;
-            next = (reached < self.behind.last).then(|| reached + 1);
-            if matches!(sweep, Sweep::Part(share) if started.elapsed() >= share) {
+            next = (reached < self.passed.last).then(|| reached + 1);
+            if matches!(sweep, Sweep::Partial(time_slice) if started.elapsed() >= time_slice) {
                 break;
             }
         }
         let pace = &mut self.look_back.progress.pace;
         (pace.next, pace.at, pace.ms) =
-            (next, circumstances.now, started.elapsed().as_millis() as u64);
-        self.look_back.is_worth_a_commit |= sweep != Sweep::Trivial || !pace.is_quick();
+            (next, conditions.now, started.elapsed().as_millis() as u64);
+        self.look_back.needs_commit |= sweep != Sweep::Trivial || !pace.is_quick();
         Ok(())
     }
 
@@ -166,41 +167,41 @@ impl Search<'_, '_> {
     fn step(&mut self, levels: Levels, count: usize) -> Result<Level, Problem> {
         let known = self.look_back.progress.history.range(*levels.start(), count)?;
         let reached = known.last.min(*levels.end());
-        let levels = *levels.start()..=reached.min(self.behind.last);
-        let mut are_met = vec![false; known.len()];
-        let mut suspects = Vec::new();
+        let levels = *levels.start()..=reached.min(self.passed.last);
+        let mut matched = vec![false; known.len()];
+        let mut candidates = Vec::new();
         let mut bytes = 0;
         let mut is_cut_short = false;
-        let horizon = self.look_back.horizon()?;
-        let mut room_aside = self.room_aside;
-        let mut has_left_some = false;
-        self.look_back.timeline.scan(&levels, self.behind.filter.clone(), |entry| {
-            let Some(row) = Row::of(&entry) else { return Ok(Choice::Skip) };
-            match known.matches(row).find(|index| !are_met[*index]) {
-                Some(index) => are_met[index] = true,
+        let cutoff = self.look_back.cutoff()?;
+        let mut set_aside_quota = self.set_aside_quota;
+        let mut has_skipped = false;
+        self.look_back.timeline.scan(&levels, self.passed.filter.clone(), |entry| {
+            let Some(row) = Row::of(&entry) else { return Ok(RowAction::Skip) };
+            match known.matches(row).find(|index| !matched[*index]) {
+                Some(index) => matched[index] = true,
                 None if self.found.contains_key(&(row.level, row.group)) => {}
-                None if row.level < horizon && room_aside == 0 => has_left_some = true,
-                None if suspects.len() >= self.room || bytes > ID_BYTES => is_cut_short = true,
+                None if row.level < cutoff && set_aside_quota == 0 => has_skipped = true,
+                None if candidates.len() >= self.quota || bytes > ID_BYTES => is_cut_short = true,
                 None => {
-                    room_aside -= u32::from(row.level < horizon);
+                    set_aside_quota -= u32::from(row.level < cutoff);
                     bytes += entry.id.size();
-                    suspects.push((row.level, entry.id.value()?));
+                    candidates.push((row.level, entry.id.value()?));
                 }
             }
-            Ok(if is_cut_short { Choice::Stop } else { Choice::Take })
+            Ok(if is_cut_short { RowAction::Stop } else { RowAction::Take })
         })?;
         // A later sweep must still find the rows that had no room to be set aside.
-        self.look_back.progress.pace.is_owed |= has_left_some;
-        self.look_back.may_forget &= !has_left_some;
+        self.look_back.progress.pace.is_owed |= has_skipped;
+        self.look_back.may_prune &= !has_skipped;
         if is_cut_short {
             self.look_back.postpone_levels(levels);
         }
-        let all = || suspects.iter().map(|(level, _)| *level);
+        let all = || candidates.iter().map(|(level, _)| *level);
         if let Some((first, last)) = all().min().zip(all().max()) {
-            self.examine(suspects.into_iter().map(|(_, id)| id).collect(), first..=last)?;
+            self.examine(candidates.into_iter().map(|(_, id)| id).collect(), first..=last)?;
         }
         if is_cut_short {
-            self.room = 0;
+            self.quota = 0;
         }
         Ok(reached)
     }
@@ -211,7 +212,7 @@ impl Search<'_, '_> {
             return Ok(());
         }
         let mut known = None::<Range>;
-        let mut horizon = None;
+        let mut cutoff = None;
         let mut too_late = Vec::new();
         for ((level, group), twins) in self.read(ids, &levels)? {
             let look_back = &mut *self.look_back;
@@ -220,26 +221,28 @@ impl Search<'_, '_> {
                 None => look_back.progress.history.range(level, SHORT_STEP)?,
             };
             let tags = known.insert(range).tags(group);
-            let are_new =
-                look_back.timeline.identity.sift(&tags, twins.iter().map(|(entry, _)| entry.tag));
+            let are_new = look_back
+                .timeline
+                .identity
+                .find_new(&tags, twins.iter().map(|(entry, _)| entry.tag));
             let count = are_new.iter().filter(|is_new| **is_new).count();
             if count == 0 || self.found.contains_key(&(level, group)) {
                 continue;
             }
-            let horizon = match horizon {
+            let cutoff = match cutoff {
                 Some(known) => known,
-                None => *horizon.insert(look_back.horizon()?),
+                None => *cutoff.insert(look_back.cutoff()?),
             };
-            if level < horizon {
+            if level < cutoff {
                 let new = twins.into_iter().zip(are_new).filter(|(_, is_new)| *is_new);
                 too_late.extend(new.map(|(row, _)| (level, row)));
-            } else if self.room == 0 && level >= look_back.progress.history.start {
+            } else if self.quota == 0 && level >= look_back.progress.history.start {
                 look_back.postpone_levels(level..=level);
             } else {
                 // No sweep would find one below the history's start again, so it passes the limit.
-                self.room = self.room.saturating_sub(count);
+                self.quota = self.quota.saturating_sub(count);
                 let rows = twins.into_iter().map(|(entry, _)| entry).zip(are_new).collect();
-                self.found.insert((level, group), Late { level, rows });
+                self.found.insert((level, group), LateGroup { level, rows });
             }
         }
         self.set_aside(too_late)
@@ -253,13 +256,16 @@ impl Search<'_, '_> {
     ) -> Result<BTreeMap<(Level, u64), Twins>, Problem> {
         let timeline = &self.look_back.timeline;
         let mut groups = BTreeMap::<_, Twins>::new();
-        let filter = all_of([doc! { "_id": { "$in": ids } }, self.behind.filter.clone()]);
+        let filter = all_of([doc! { "_id": { "$in": ids } }, self.passed.filter.clone()]);
         timeline.examine(levels, filter, |Visited { row, rows, entry }| {
             let key = rows.key(row.as_bytes());
             match entry {
                 Ok(entry) => {
-                    if let Some(own) = Row::of(&entry) {
-                        groups.entry((own.level, own.group)).or_default().push((entry, key));
+                    if let Some(history_row) = Row::of(&entry) {
+                        groups
+                            .entry((history_row.level, history_row.group))
+                            .or_default()
+                            .push((entry, key));
                     }
                 }
                 Err(problem) => {
@@ -271,14 +277,14 @@ impl Search<'_, '_> {
                     );
                 }
             }
-            Ok(Choice::Take)
+            Ok(RowAction::Take)
         })?;
         Ok(groups)
     }
 
     /// Names rows that are later than `look_back`, and records them so that no sweep names them again.
     fn set_aside(&mut self, rows: Vec<(Level, Keyed)>) -> Result<(), Problem> {
-        self.room_aside = self.room_aside.saturating_sub(rows.len() as u32);
+        self.set_aside_quota = self.set_aside_quota.saturating_sub(rows.len() as u32);
         let look_back = &mut *self.look_back;
         for (level, (entry, key)) in &rows {
             let problem = problem!("document_too_late", value = entry.stamp.to_string());
@@ -290,7 +296,7 @@ impl Search<'_, '_> {
                 problem.at("look_back").intended(),
             );
         }
-        look_back.is_worth_a_commit |= !rows.is_empty();
+        look_back.needs_commit |= !rows.is_empty();
         let start = look_back.progress.history.start;
         look_back
             .record(rows.iter().filter(|(level, _)| *level >= start).map(|(_, (entry, _))| entry))

@@ -8,25 +8,25 @@ use eclusa_sdk::bson::{Bson, Document, RawDocument, doc};
 
 use crate::collector::all_of;
 use crate::collector::entry::{Entry, Id, Identity};
-use crate::collector::output::{self, Choice, Rows};
+use crate::collector::output::{self, RowAction, RowKind};
 use crate::collector::query::{ALL, Query};
+use crate::collector::sample::DateSample;
 use crate::collector::session::Session;
 use crate::collector::stamp::{Kind, Level, Stamp};
-use crate::collector::survey::Survey;
 use crate::collector::watermark::{Condition, NOW, WATERMARK};
 
 /// The years 0 to 9999, in milliseconds: what every form of a time can hold.
 const TIMES: RangeInclusive<Level> = -62_167_219_200_000..=253_402_300_799_000;
 
 /// It sorts after any fraction and zone, in every collation.
-const LAST_LETTER: &str = "\u{ffff}";
+const MAX_CHARACTER: &str = "\u{ffff}";
 
 pub(in crate::collector) type Levels = RangeInclusive<Level>;
 
 #[derive(Clone)]
 pub(in crate::collector) struct Timeline<'a> {
     pub(in crate::collector) session: &'a Session<'a>,
-    pub(in crate::collector) axis: Axis<'a>,
+    pub(in crate::collector) stamp_source: StampSource<'a>,
     pub(in crate::collector) identity: Identity,
     /// The paths that a document is set aside by.
     pub(in crate::collector) key: Vec<String>,
@@ -38,9 +38,9 @@ pub(in crate::collector) struct Timeline<'a> {
 
 /// What gives a row its stamp.
 #[derive(Clone)]
-pub(in crate::collector) enum Axis<'a> {
+pub(in crate::collector) enum StampSource<'a> {
     /// One field. `filter` is the rest of the job's.
-    Field { condition: &'a Condition, survey: Survey, filter: Document },
+    Field { condition: &'a Condition, date_sample: DateSample, filter: Document },
     /// The latest of these dates, which the job's filter compares with the watermark in its own way.
     Expressions(&'a [Bson]),
 }
@@ -48,7 +48,7 @@ pub(in crate::collector) enum Axis<'a> {
 /// A row of a query of the timeline's.
 pub(in crate::collector) struct Visited<'r> {
     pub(in crate::collector) row: &'r RawDocument,
-    pub(in crate::collector) rows: Rows<'r>,
+    pub(in crate::collector) rows: RowKind<'r>,
     pub(in crate::collector) entry: Result<Entry, Problem>,
 }
 
@@ -60,9 +60,9 @@ impl Timeline<'_> {
 
     /// The part of that which is the same for all levels.
     pub(in crate::collector) fn fixed_filter(&self) -> Document {
-        match &self.axis {
-            Axis::Field { filter, .. } => filter.clone(),
-            Axis::Expressions(_) => Document::new(),
+        match &self.stamp_source {
+            StampSource::Field { filter, .. } => filter.clone(),
+            StampSource::Expressions(_) => Document::new(),
         }
     }
 
@@ -70,7 +70,7 @@ impl Timeline<'_> {
     pub(in crate::collector) fn bounds(&self, levels: &Levels) -> Result<Document, Problem> {
         let millis = |level: Level| level.clamp(*TIMES.start(), *TIMES.end()) as i64;
         let (first, last) = (*levels.start(), *levels.end());
-        let Axis::Field { condition, survey, .. } = &self.axis else {
+        let StampSource::Field { condition, date_sample, .. } = &self.stamp_source else {
             let mut session = self.session.clone();
             session.bind_date(NOW, millis(last.saturating_add(1)));
             WATERMARK
@@ -80,7 +80,9 @@ impl Timeline<'_> {
         };
         let date = |level: Level| Stamp::Date(level.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
         let text = |level, rest| {
-            Stamp::Text(survey.prefix(millis(level)).map_or_else(String::new, |own| own + rest))
+            Stamp::Text(
+                date_sample.prefix(millis(level)).map_or_else(String::new, |prefix| prefix + rest),
+            )
         };
         let next_second = millis(last) + 1000;
         let (from, upper, to) = match condition.kind {
@@ -88,7 +90,7 @@ impl Timeline<'_> {
             Kind::Text => (
                 text(first.max(0), ""),
                 "$lte",
-                text(last.min(*TIMES.end() - 86_400_000), LAST_LETTER),
+                text(last.min(*TIMES.end() - 86_400_000), MAX_CHARACTER),
             ),
             Kind::Number => (Stamp::number_below(first), "$lte", Stamp::number_above(last)),
             Kind::ObjectId => {
@@ -103,7 +105,7 @@ impl Timeline<'_> {
 
     /// A path, and a value that no row up to this level passes there.
     pub(super) fn upper_bound(&self, last: Level) -> Result<Option<(&str, Bson)>, Problem> {
-        let Axis::Field { condition, .. } = &self.axis else { return Ok(None) };
+        let StampSource::Field { condition, .. } = &self.stamp_source else { return Ok(None) };
         let bounds = self.bounds(&(last..=last))?;
         let upper = bounds.get_document(&condition.field)?.values().last().cloned();
         Ok(upper.map(|upper| (condition.field.as_str(), upper)))
@@ -115,7 +117,7 @@ impl Timeline<'_> {
         &self,
         levels: &Levels,
         filter: Document,
-        mut visit: impl FnMut(Entry) -> Result<Choice, Problem>,
+        mut visit: impl FnMut(Entry) -> Result<RowAction, Problem>,
     ) -> Result<(), Problem> {
         if levels.is_empty() {
             return Ok(());
@@ -127,7 +129,7 @@ impl Timeline<'_> {
             Identity::Id | Identity::Content => (&Identity::Id, &["_id".into()][..]),
         };
         self.visit(query, identity, key, levels, |visited| {
-            visited.entry.map_or(Ok(Choice::Skip), &mut visit)
+            visited.entry.map_or(Ok(RowAction::Skip), &mut visit)
         })
     }
 
@@ -136,7 +138,7 @@ impl Timeline<'_> {
         &self,
         levels: &Levels,
         filter: Document,
-        visit: impl FnMut(Visited) -> Result<Choice, Problem>,
+        visit: impl FnMut(Visited) -> Result<RowAction, Problem>,
     ) -> Result<(), Problem> {
         let projection = if self.identity == Identity::Content {
             self.content.clone()
@@ -154,11 +156,11 @@ impl Timeline<'_> {
         identity: &Identity,
         key: &[String],
         levels: &Levels,
-        mut visit: impl FnMut(Visited) -> Result<Choice, Problem>,
+        mut visit: impl FnMut(Visited) -> Result<RowAction, Problem>,
     ) -> Result<(), Problem> {
-        let field = match &self.axis {
-            Axis::Field { condition, .. } => Some(condition.field.as_str()),
-            Axis::Expressions(dates) => {
+        let field = match &self.stamp_source {
+            StampSource::Field { condition, .. } => Some(condition.field.as_str()),
+            StampSource::Expressions(dates) => {
                 query.projection.insert(DATES, doc! { "$concatArrays": [dates.to_vec()] });
                 None
             }
@@ -173,20 +175,20 @@ impl Timeline<'_> {
                         id,
                         tag: None,
                     }),
-                    None => return Ok(Choice::Skip),
+                    None => return Ok(RowAction::Skip),
                 },
             };
             let is_outside =
                 |entry: &Entry| entry.stamp.level().is_none_or(|level| !levels.contains(&level));
             match entry.as_ref().is_ok_and(is_outside) {
-                true => Ok(Choice::Skip),
-                false => visit(Visited { row, rows: Rows::Traced(&trace, key), entry }),
+                true => Ok(RowAction::Skip),
+                false => visit(Visited { row, rows: RowKind::Traced(&trace, key), entry }),
             }
         })
     }
 }
 
-/// The field of a result that holds the dates of [`Axis::Expressions`].
+/// The field of a result that holds the dates of [`StampSource::Expressions`].
 const DATES: &str = "_eclusa_dates";
 
 /// The latest of a row's dates up to a level.

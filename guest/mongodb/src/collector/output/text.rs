@@ -6,14 +6,14 @@ use eclusa_sdk::json::{Format, Lines};
 
 /// Each method does to both forms what that of [`Lines`] does to one.
 pub(super) struct Text {
-    own: Lines,
+    primary: Lines,
     typed: Option<Lines>,
 }
 
 impl Text {
     pub(super) fn new(format: Format, has_typed_copy: bool, limit: usize) -> Self {
         let lines = |format| Lines::new(format).with_limit(limit);
-        Self { own: lines(format), typed: has_typed_copy.then(|| lines(Format::Extended)) }
+        Self { primary: lines(format), typed: has_typed_copy.then(|| lines(Format::Extended)) }
     }
 
     /// Extended JSON is the longer, so a document that one form refuses is in neither.
@@ -24,7 +24,7 @@ impl Text {
         hidden: Option<&str>,
     ) -> Result<(), Problem> {
         self.typed.iter_mut().try_for_each(|typed| typed.document(row, hidden))?;
-        self.own.document(row, hidden)
+        self.primary.document(row, hidden)
     }
 
     #[inline]
@@ -46,16 +46,16 @@ impl Text {
 
     /// That of the longer form.
     pub(super) fn len(&self) -> usize {
-        self.typed.as_ref().unwrap_or(&self.own).len()
+        self.typed.as_ref().unwrap_or(&self.primary).len()
     }
 
     pub(super) fn as_strs(&self) -> Result<(&str, Option<&str>), Problem> {
-        Ok((self.own.as_str()?, self.typed.as_ref().map(Lines::as_str).transpose()?))
+        Ok((self.primary.as_str()?, self.typed.as_ref().map(Lines::as_str).transpose()?))
     }
 
     #[inline]
     fn each(&mut self, mut change: impl FnMut(&mut Lines)) {
-        change(&mut self.own);
+        change(&mut self.primary);
         self.typed.iter_mut().for_each(change);
     }
 }

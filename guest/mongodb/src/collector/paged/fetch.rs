@@ -8,37 +8,37 @@ use eclusa_sdk::bson::doc;
 use super::Pager;
 use super::page::Page;
 use crate::collector::any_of;
-use crate::collector::entry::{Entry, Identity, take_one, tally};
-use crate::collector::output::{Choice, Halt, Rows};
+use crate::collector::entry::{Entry, Identity, count_each, take_one};
+use crate::collector::output::{EmitError, RowAction, RowKind};
 use crate::collector::query::Query;
 
 impl Pager<'_> {
-    pub(super) fn fetch(&self, page: &Page) -> Result<(), Halt> {
+    pub(super) fn fetch(&self, page: &Page) -> Result<(), EmitError> {
         let mut query = self.query_for(page)?;
         if self.identity == Identity::Id {
             let trace = query.trace(["_id"]);
             let cursor = self.session.open(&query, None)?;
-            return self.output.emit_all(&cursor, Rows::Traced(&trace, &self.key)).map(drop);
+            return self.output.emit_all(&cursor, RowKind::Traced(&trace, &self.key)).map(drop);
         }
 
         // The query also finds rows that only share an `_id` with the page's, so each is looked at.
         // Content may change from one query to the next. It counts only among twins of which some
         // were handed over before.
-        let groups = tally(page.fresh_entries().map(Entry::group));
-        let sizes = tally(page.visited.iter().map(Entry::group));
+        let groups = count_each(page.new_entries().map(Entry::group));
+        let sizes = count_each(page.visited.iter().map(Entry::group));
         let is_whole =
             |group: &_| self.identity == Identity::Content && groups[group] == sizes[group];
         let whole: HashSet<_> = groups.keys().copied().filter(is_whole).collect();
-        let mut wanted = tally(page.fresh_entries().cloned());
+        let mut wanted = count_each(page.new_entries().cloned());
         let trace = self
             .trace(&mut query, self.identity == Identity::Content && whole.len() < groups.len());
         let has_many_rows = query.has_stage("$unwind");
 
         let cursor = self.session.open(&query, None)?;
-        let emitted = self.output.emit(&cursor, Rows::Traced(&trace, &self.key), |row| {
+        let emitted = self.output.emit(&cursor, RowKind::Traced(&trace, &self.key), |row| {
             let Ok(entry) = self.identity.entry(row.as_bytes(), &trace, &self.condition.field)
             else {
-                return Ok(Choice::Skip);
+                return Ok(RowAction::Skip);
             };
             let is_wanted = whole.contains(&entry.group())
                 || if has_many_rows {
@@ -46,16 +46,17 @@ impl Pager<'_> {
                 } else {
                     take_one(&mut wanted, &entry)
                 };
-            Ok(if is_wanted { Choice::Take } else { Choice::Skip })
+            Ok(if is_wanted { RowAction::Take } else { RowAction::Skip })
         });
         emitted.map(drop)
     }
 
     fn query_for(&self, page: &Page) -> Result<Query, Problem> {
         let ids: Vec<_> =
-            page.fresh_entries().map(|entry| entry.id.value()).collect::<Result<_, _>>()?;
+            page.new_entries().map(|entry| entry.id.value()).collect::<Result<_, _>>()?;
         // The stamps keep out a document that has moved on since the scan, and will come again.
-        let (late, scanned) = page.fresh.split_at(page.fresh.partition_point(|at| *at < page.late));
+        let (late, scanned) =
+            page.new_rows.split_at(page.new_rows.partition_point(|at| *at < page.late));
         let stamp = |at: &usize| &page.visited[*at].stamp;
         let ends = scanned.first().map(stamp).zip(scanned.last().map(stamp));
         let of_scan = ends.map(|(first, last)| doc! { "$gte": first, "$lte": last });

@@ -3,7 +3,7 @@
 
 use super::ID_BUDGET;
 use crate::collector::entry::Entry;
-use crate::collector::look_back::Late;
+use crate::collector::look_back::LateGroup;
 use crate::collector::stamp::Level;
 
 #[derive(Clone, Default)]
@@ -15,15 +15,15 @@ pub(super) struct Page {
     /// The levels of the late rows that were left out after all.
     pub(super) postponed: Vec<Level>,
     /// Where in `visited` the new ones are.
-    pub(super) fresh: Vec<usize>,
+    pub(super) new_rows: Vec<usize>,
     id_bytes: usize,
-    pub(super) left_some: bool,
+    pub(super) has_more_rows: bool,
     /// It ended at the size that was asked for.
     pub(super) is_full: bool,
 }
 
 impl Page {
-    pub(super) fn of_late(late: Vec<Late>) -> Self {
+    pub(super) fn of_late(late: Vec<LateGroup>) -> Self {
         let mut page = Self::default();
         late.into_iter()
             .flat_map(|late| late.rows)
@@ -33,28 +33,28 @@ impl Page {
 
     pub(super) fn has_row_below(&self, level: Level) -> bool {
         self.late > 0
-            || self.fresh_entries().next().is_some_and(|first| first.stamp.level() < Some(level))
+            || self.new_entries().next().is_some_and(|first| first.stamp.level() < Some(level))
     }
 
     /// Whether it takes a group of twins with this many new rows. The first always fits.
     pub(super) fn admits(&mut self, new: usize, size: u64) -> bool {
-        if new > 0 && !self.fresh.is_empty() {
-            self.is_full = (self.fresh.len() + new) as u64 > size;
-            self.left_some = self.is_full || self.id_bytes > ID_BUDGET;
+        if new > 0 && !self.new_rows.is_empty() {
+            self.is_full = (self.new_rows.len() + new) as u64 > size;
+            self.has_more_rows = self.is_full || self.id_bytes > ID_BUDGET;
         }
-        !self.left_some
+        !self.has_more_rows
     }
 
     pub(super) fn add(&mut self, entry: Entry, is_new: bool) {
         if is_new {
             self.id_bytes += entry.id.size();
-            self.fresh.push(self.visited.len());
+            self.new_rows.push(self.visited.len());
         }
         self.visited.push(entry);
     }
 
-    pub(super) fn fresh_entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
-        self.fresh.iter().map(|index| &self.visited[*index])
+    pub(super) fn new_entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.new_rows.iter().map(|index| &self.visited[*index])
     }
 
     /// Leaves the newer half for the next run. False if all that is new is one group.
@@ -62,15 +62,15 @@ impl Page {
         let starts_group =
             |index: &usize| self.visited[index - 1].group() != self.visited[*index].group();
         let [first, middle, last] =
-            [0, self.fresh.len() / 2, self.fresh.len() - 1].map(|n| self.fresh[n]);
+            [0, self.new_rows.len() / 2, self.new_rows.len() - 1].map(|n| self.new_rows[n]);
         let end = (first + 1..=middle).rev().chain(middle + 1..=last).find(starts_group);
         let Some(end) = end else { return false };
         let left_out = self.visited.iter().take(self.late).skip(end);
         self.postponed.extend(left_out.filter_map(|entry| entry.stamp.level()));
         self.late = self.late.min(end);
         self.visited.truncate(end);
-        self.fresh.retain(|index| *index < end);
-        self.left_some = true;
+        self.new_rows.retain(|index| *index < end);
+        self.has_more_rows = true;
         true
     }
 }

@@ -8,10 +8,12 @@ use super::Pager;
 use super::page::Page;
 use crate::collector::entry::Entry;
 use crate::collector::horizon::EPOCH_SECONDS;
-use crate::collector::look_back::{Axis, Beginning, Late, LookBack, Reach, Timeline};
+use crate::collector::look_back::{
+    HistoryStart, LateGroup, LookBack, LookBackLimit, StampSource, Timeline,
+};
 use crate::collector::position::Position;
+use crate::collector::sample::DateSample;
 use crate::collector::stamp::Level;
-use crate::collector::survey::Survey;
 
 pub(super) struct Progress<'a> {
     pub(super) position: Position,
@@ -28,73 +30,83 @@ impl<'a> Progress<'a> {
         mut position: Position,
         stored: Option<&Checkpoint>,
         server: &ServerInfo,
-        survey: &Survey,
+        date_sample: &DateSample,
     ) -> Result<Self, Problem> {
         let Pager { session, condition, identity, key, query, rules, .. } = pager;
-        position.identify_by(identity);
+        position.set_identity(identity);
         let unit = position.unit(rules);
-        let is_said_to_be_time =
-            rules.overlap.millis() > 0 || matches!(session.collector.look_back, Reach::Millis(_));
-        let is_time = unit.is_some_and(|unit| unit != EPOCH_SECONDS || is_said_to_be_time);
+        let is_configured_as_time = rules.overlap.millis() > 0
+            || matches!(session.collector.look_back, LookBackLimit::Millis(_));
+        let is_time = unit.is_some_and(|unit| unit != EPOCH_SECONDS || is_configured_as_time);
         if let Some(problem) = session.run.source_replaced().filter(|_| !is_time) {
             return Err(problem);
         }
         let is_replaced = session.is_source_replaced();
         let timeline = Timeline {
             session,
-            axis: Axis::Field { condition, survey: survey.clone(), filter: query.filter.clone() },
+            stamp_source: StampSource::Field {
+                condition,
+                date_sample: date_sample.clone(),
+                filter: query.filter.clone(),
+            },
             identity: identity.clone(),
             key: key.clone(),
             content: query.projection.clone(),
             ceiling: Level::MAX,
         };
-        let beginning = if stored.is_some() { Beginning::History } else { Beginning::Job };
+        let history_start =
+            if stored.is_some() { HistoryStart::ExistingJob } else { HistoryStart::NewJob };
         let mut look_back =
-            LookBack::open(timeline, stored, beginning(position.first_level()), server, unit)?;
+            LookBack::open(timeline, stored, history_start(position.first_level()), server, unit)?;
         match &mut look_back {
             Some(look_back) if look_back.is_new() => look_back.record(&position.seen)?,
             Some(look_back) if is_replaced => {
-                let adopted =
-                    look_back.adopt_rebuilt(position.floor.level().unwrap_or(Level::MIN))?;
+                let remapped =
+                    look_back.remap_rebuilt(position.floor.level().unwrap_or(Level::MIN))?;
                 // The collection may still be loading, so those that it lacks stay.
-                let groups: HashSet<_> = adopted.iter().map(Entry::digest).collect();
+                let groups: HashSet<_> = remapped.iter().map(Entry::digest).collect();
                 position.seen.retain(|entry| !groups.contains(&entry.digest()));
-                position.seen.extend(adopted);
+                position.seen.extend(remapped);
             }
             _ => {}
         }
         Ok(Self { position, look_back, is_outdated: is_replaced })
     }
 
-    pub(super) fn search(&mut self, pager: &Pager, most: u64) -> Result<Vec<Late>, Problem> {
+    pub(super) fn search(
+        &mut self,
+        pager: &Pager,
+        max_rows: u64,
+    ) -> Result<Vec<LateGroup>, Problem> {
         let Some(look_back) = &mut self.look_back else { return Ok(Vec::new()) };
-        look_back.search(&self.position.behind(&pager.condition.field, &pager.rules)?, most)
+        look_back
+            .search(&self.position.passed_range(&pager.condition.field, &pager.rules)?, max_rows)
     }
 
     /// Moves past a page that has been emitted. An empty one is mostly not worth a commit.
     pub(super) fn commit(&mut self, pager: &Pager, mut page: Page) -> Result<(), Problem> {
         let is_due =
             self.is_outdated || self.look_back.as_ref().is_some_and(LookBack::wants_commit);
-        if page.fresh.is_empty() && !is_due {
+        if page.new_rows.is_empty() && !is_due {
             return Ok(());
         }
         if let Some(look_back) = &mut self.look_back {
-            look_back.record(page.fresh_entries())?;
+            look_back.record(page.new_entries())?;
             page.postponed.iter().for_each(|level| look_back.postpone_levels(*level..=*level));
         }
-        let has_new_rows = page.fresh.last().is_some_and(|last| *last >= page.late);
+        let has_new_rows = page.new_rows.last().is_some_and(|last| *last >= page.late);
         let scanned = page.visited.split_off(page.late);
         let warning = has_new_rows
-            .then(|| self.position.advance(scanned, !page.left_some, &pager.rules))
+            .then(|| self.position.advance(scanned, !page.has_more_rows, &pager.rules))
             .flatten();
-        self.save(pager, page.left_some)?;
+        self.save(pager, page.has_more_rows)?;
         // Looking back finds the rows that the position has had to forget.
-        let is_moot =
+        let is_redundant =
             |warning: &Problem| self.look_back.is_some() && warning.code() == "watermark_overflow";
         warning
-            .filter(|warning| !is_moot(warning))
+            .filter(|warning| !is_redundant(warning))
             .into_iter()
-            .for_each(|own| pager.session.run.warn(own));
+            .for_each(|warning| pager.session.run.warn(warning));
         Ok(())
     }
 

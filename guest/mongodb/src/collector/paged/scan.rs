@@ -11,7 +11,7 @@ use eclusa_sdk::{Cursor, Problem, Source, problem};
 use super::Pager;
 use super::page::Page;
 use crate::collector::entry::{Entry, Id, Identity, Tag};
-use crate::collector::output::{Rows, Sink};
+use crate::collector::output::{MessageBuffer, RowKind};
 use crate::collector::position::Position;
 use crate::collector::query::Query;
 use crate::collector::stamp::{Level, Stamp};
@@ -39,7 +39,7 @@ impl Pager<'_> {
     pub(super) fn scan(
         &self,
         position: &Position,
-        begun: Page,
+        initial: Page,
         size: u64,
         is_direct: bool,
     ) -> Result<Page, Problem> {
@@ -66,11 +66,12 @@ impl Pager<'_> {
                 size,
                 is_direct,
                 on_time: self.first_level_on_time(position),
-                page: begun.clone(),
+                page: initial.clone(),
             };
-            let page =
-                scanner.read(&query, &ranges, limit).map_err(|problem| self.advise(problem))?;
-            if !(page.left_some && page.fresh.is_empty()) {
+            let page = scanner
+                .read(&query, &ranges, limit)
+                .map_err(|problem| self.with_index_hint(problem))?;
+            if !(page.has_more_rows && page.new_rows.is_empty()) {
                 return Ok(page);
             }
             // One group of twins took all the room, or the rows that were set aside did.
@@ -79,11 +80,11 @@ impl Pager<'_> {
     }
 
     /// Where the server will not sort without an index, as Cosmos DB will not, names the index.
-    pub(super) fn advise(&self, problem: Problem) -> Problem {
+    pub(super) fn with_index_hint(&self, problem: Problem) -> Problem {
         let cause = problem.detail("cause").and_then(Value::as_str).unwrap_or_default();
-        let signs = ["index", "order by", "order-by", "sort", "$expr"];
+        let keywords = ["index", "order by", "order-by", "sort", "$expr"];
         if problem.code() != "query_refused"
-            || !signs.iter().any(|sign| cause.to_lowercase().contains(sign))
+            || !keywords.iter().any(|keyword| cause.to_lowercase().contains(keyword))
         {
             return problem;
         }
@@ -102,7 +103,7 @@ impl Scanner<'_> {
         for range in ranges {
             let cursor = self.pager.session.open(&query.narrowed(range.clone()), Some(limit))?;
             limit -= self.read_range(&cursor, limit)?;
-            if self.page.left_some {
+            if self.page.has_more_rows {
                 break;
             }
         }
@@ -111,8 +112,8 @@ impl Scanner<'_> {
 
     fn read_range(&mut self, cursor: &Cursor, limit: u64) -> Result<u64, Problem> {
         let Pager { identity, condition, output, key, .. } = self.pager;
-        let rows = Rows::Traced(self.trace, key);
-        let mut sink = output.sink(rows);
+        let rows = RowKind::Traced(self.trace, key);
+        let mut buffer = output.buffer(rows);
         let mut carried = Vec::new();
         let mut count = 0;
         'cursor: while let Some(batch) = cursor.next_batch()? {
@@ -129,32 +130,34 @@ impl Scanner<'_> {
                 };
                 let ends_group =
                     twins.first().is_some_and(|twin| twin.entry.group() != entry.group());
-                if ends_group && !self.offer(&mut twins, &mut sink)? {
+                if ends_group && !self.add_group(&mut twins, &mut buffer)? {
                     break 'cursor;
                 }
                 twins.push(Row { entry, document: document.into(), source });
             }
             carried = twins.into_iter().map(Row::into_owned).collect();
         }
-        if count >= limit && !self.page.left_some {
+        if count >= limit && !self.page.has_more_rows {
             // The limit may have cut the last group short.
-            self.page.left_some = true;
+            self.page.has_more_rows = true;
             self.page.is_full = true;
         } else if !carried.is_empty() {
-            self.offer(&mut carried, &mut sink)?;
+            self.add_group(&mut carried, &mut buffer)?;
         }
-        sink.finish().map(|_| count.min(limit))
+        buffer.finish().map(|_| count.min(limit))
     }
 
     /// Moves a whole group to the page. False if that has no room for it.
-    fn offer<'c>(
+    fn add_group<'c>(
         &mut self,
         twins: &mut Vec<Row<'_, 'c>>,
-        sink: &mut Sink<'_, 'c>,
+        buffer: &mut MessageBuffer<'_, 'c>,
     ) -> Result<bool, Problem> {
         let tags = twins.iter().map(|row| row.entry.tag);
-        let are_new =
-            self.seen.get(&twins[0].entry.group()).map(|seen| self.pager.identity.sift(seen, tags));
+        let are_new = self
+            .seen
+            .get(&twins[0].entry.group())
+            .map(|seen| self.pager.identity.find_new(seen, tags));
         let is_new = |index: usize| are_new.as_ref().is_none_or(|are_new| are_new[index]);
         if !self.page.admits((0..twins.len()).filter(|index| is_new(*index)).count(), self.size) {
             return Ok(false);
@@ -164,10 +167,10 @@ impl Scanner<'_> {
                 // The rows rise, so none is late after one that was not.
                 if self.on_time > Level::MIN {
                     let is_late = entry.stamp.level() < Some(self.on_time);
-                    sink.set_late(is_late)?;
+                    buffer.set_late(is_late)?;
                     self.on_time = if is_late { self.on_time } else { Level::MIN };
                 }
-                sink.push(&document, Some(source))?;
+                buffer.push(&document, Some(source))?;
             }
             self.page.add(entry, is_new(index));
         }

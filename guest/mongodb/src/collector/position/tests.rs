@@ -19,7 +19,8 @@ fn advance(
     overlap: i64,
     remember: usize,
 ) -> Option<String> {
-    let rules = Rules { kind: Kind::Date, now: NOW, overlap: Overlap::Time(overlap), remember };
+    let rules =
+        HorizonRules { kind: Kind::Date, now: NOW, overlap: Overlap::Time(overlap), remember };
     position.advance(entries(rows), true, &rules).map(|warning| warning.code().to_owned())
 }
 
@@ -33,8 +34,8 @@ fn the_floor_stays_below_the_newest_stamp_so_that_a_late_tie_still_comes() {
     assert_eq!(advance(&mut position, &[(10, 1), (20, 2), (20, 3)], 0, 99), None);
     assert_eq!((&position.floor, &position.edge), (&Stamp::Date(10), &Edge::All));
     assert_eq!(position.seen, entries(&[(20, 2), (20, 3)]));
-    assert!(position.awaited()(&entry((20, 1))));
-    assert!(!position.awaited()(&entry((20, 2))));
+    assert!(position.will_scan()(&entry((20, 1))));
+    assert!(!position.will_scan()(&entry((20, 2))));
 }
 
 #[test]

@@ -5,13 +5,13 @@ use eclusa_sdk::bson::spec::ElementType;
 
 /// What one stream's messages are like.
 #[derive(Clone, Copy, Default)]
-pub(in crate::collector) struct Form {
+pub(in crate::collector) struct EventFormat {
     /// It stands in for each event's own type.
     pub(in crate::collector) operation: Option<&'static str>,
     pub(in crate::collector) pre_images: bool,
 }
 
-impl Form {
+impl EventFormat {
     /// `{operation, key, document, time}`, and with pre-images `before`.
     pub(in crate::collector) fn message(self, event: &[u8]) -> Vec<u8> {
         let field = |name| raw::field(event, name);
@@ -43,7 +43,7 @@ mod tests {
     use super::*;
 
     fn of(event: Document, operation: Option<&'static str>) -> Document {
-        let form = Form { operation, pre_images: false };
+        let form = EventFormat { operation, pre_images: false };
         Document::from_reader(&form.message(&event.to_vec().unwrap())[..]).unwrap()
     }
 

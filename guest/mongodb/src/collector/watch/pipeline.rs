@@ -3,8 +3,8 @@
 use eclusa_sdk::bson::{Bson, DateTime, Document, doc};
 use eclusa_sdk::{Problem, Trait, Verdict, problem};
 
-use crate::collector::needs::{conditions, declare_operators};
 use crate::collector::query::{Query, flag};
+use crate::collector::requirements::{conditions, declare_operators};
 
 /// What a message is made of beside the document, and the token.
 const ENVELOPE: [&str; 5] = ["_id", "operationType", "documentKey", "clusterTime", "wallTime"];
@@ -21,7 +21,7 @@ const ONLY_IN_EVENTS: [&str; 6] =
 const WITH_DOCUMENT: [&str; 3] = ["insert", "update", "replace"];
 
 /// The most bytes of both documents in one event. The server fails the stream at an event of 16 MiB.
-const LARGEST_IMAGES: i32 = (16 << 20) - (64 << 10);
+const MAX_IMAGE_BYTES: i32 = (16 << 20) - (64 << 10);
 
 /// The field of an event that is true if its former document was left out for that.
 pub(super) const TOO_LARGE: &str = "tooLarge";
@@ -32,7 +32,7 @@ impl Pipeline {
     pub(in crate::collector) fn new(query: &Query) -> Result<Self, Problem> {
         let stages = query
             .pipeline()
-            .map(|stage| keep_envelope(stage).map(in_oldest_spelling))
+            .map(|stage| keep_envelope(stage).map(expand_stage_aliases))
             .collect::<Result<_, _>>();
         stages.map(Self).map_err(|problem| problem.at("pipeline"))
     }
@@ -45,14 +45,18 @@ impl Pipeline {
     ) {
         // A document never leaves a filter on its key.
         let filters = self.0.iter().filter_map(|stage| stage.get_document("$match").ok());
-        let is_partial = filters.flatten().any(|(path, test)| !is_of("documentKey", path, test));
+        let is_partial =
+            filters.flatten().any(|(path, test)| !tests_only("documentKey", path, test));
         let traits = [
             (Trait::Continuous, true),
             (Trait::Events, true),
             (Trait::Partial, is_partial),
             (Trait::Uncopied, !copies),
         ];
-        traits.into_iter().filter(|(_, holds)| *holds).for_each(|(own, _)| verdict.promise(own));
+        traits
+            .into_iter()
+            .filter(|(_, holds)| *holds)
+            .for_each(|(promise, _)| verdict.promise(promise));
         // Where it takes every change, a later one makes up for an update that has lost its document.
         if is_partial {
             verdict.needs_feature("post-images");
@@ -74,7 +78,7 @@ impl Pipeline {
         let filters = self.0.iter().filter_map(|stage| stage.get_document("$match").ok());
         !filters
             .flat_map(conditions)
-            .any(|(path, test)| path == "operationType" && !may_be(test, "delete"))
+            .any(|(path, test)| path == "operationType" && !may_match_type(test, "delete"))
     }
 
     /// Whether it makes the same of a stored document as of that document's changes. It does not if
@@ -91,11 +95,14 @@ impl Pipeline {
         let mut filters = vec![doc! { "operationType": { "$in": WITH_DOCUMENT.to_vec() } }];
         for stage in &self.0 {
             for (path, test) in conditions(stage.get_document("$match").ok()?) {
-                let takes_all =
-                    |test| is_plain(test) && WITH_DOCUMENT.iter().all(|kind| may_be(test, kind));
+                let takes_all = |test| {
+                    is_plain(test) && WITH_DOCUMENT.iter().all(|kind| may_match_type(test, kind))
+                };
                 match path.as_str() {
                     "operationType" if takes_all(test) => {}
-                    _ if is_of("fullDocument", path, test) => filters.push(doc! { path: test }),
+                    _ if tests_only("fullDocument", path, test) => {
+                        filters.push(doc! { path: test })
+                    }
                     _ => return None,
                 }
             }
@@ -127,7 +134,7 @@ impl Pipeline {
         if pre_images {
             let size = |name: &str| doc! { "$ifNull": [{ "$bsonSize": name }, 0] };
             let both = doc! { "$add": [size("$fullDocument"), size("$fullDocumentBeforeChange")] };
-            let fits = doc! { "$lte": [both, LARGEST_IMAGES] };
+            let fits = doc! { "$lte": [both, MAX_IMAGE_BYTES] };
             kept.insert(
                 "fullDocumentBeforeChange",
                 doc! { "$cond": [&fits, "$fullDocumentBeforeChange", null] },
@@ -170,7 +177,7 @@ fn document_key(paths: &[String]) -> Document {
     doc! { "$arrayToObject": { "$filter": { "input": pairs, "cond": is_present } } }
 }
 
-/// Whether a condition on an event's type is of a form that [`may_be`] can decide.
+/// Whether a condition on an event's type is of a form that [`may_match_type`] can decide.
 fn is_plain(test: &Bson) -> bool {
     let is_text = |value: &Bson| value.as_str().is_some();
     let is_known = |(operator, operand): (&String, &Bson)| match operator.as_str() {
@@ -182,7 +189,7 @@ fn is_plain(test: &Bson) -> bool {
 }
 
 /// Whether an event of this type can meet a condition on its type.
-fn may_be(test: &Bson, kind: &str) -> bool {
+fn may_match_type(test: &Bson, kind: &str) -> bool {
     let names = |operand: &Bson| match operand {
         Bson::Array(kinds) => kinds.contains(&kind.into()),
         operand => operand.as_str() == Some(kind),
@@ -202,8 +209,10 @@ fn takes_copies(filter: &Document) -> bool {
         match path.as_str() {
             "$and" => branches.all(takes_copies),
             "$or" => branches.any(takes_copies),
-            "$nor" => is_of("fullDocument", path, test) || is_of("documentKey", path, test),
-            "operationType" => is_plain(test) && may_be(test, "insert"),
+            "$nor" => {
+                tests_only("fullDocument", path, test) || tests_only("documentKey", path, test)
+            }
+            "operationType" => is_plain(test) && may_match_type(test, "insert"),
             "$expr" => !refers_to(&ONLY_IN_EVENTS, test) && !refers_to(&["operationType"], test),
             path => !is_in(&ONLY_IN_EVENTS, path) && path != "wallTime",
         }
@@ -221,19 +230,19 @@ fn refers_to(fields: &[&str], expression: &Bson) -> bool {
 }
 
 /// Whether a condition looks at nothing but this field of an event.
-fn is_of(field: &str, path: &str, test: &Bson) -> bool {
+fn tests_only(field: &str, path: &str, test: &Bson) -> bool {
     match (path, test) {
         ("$and" | "$or" | "$nor", Bson::Array(branches)) => {
             let mut all = branches.iter().filter_map(Bson::as_document).flatten();
-            all.all(|(path, test)| is_of(field, path, test))
+            all.all(|(path, test)| tests_only(field, path, test))
         }
         _ => is_in(&[field], path),
     }
 }
 
 /// DocumentDB's streams know `$set` and `$unset` only as the stages that they stand for.
-fn in_oldest_spelling(stage: Document) -> Document {
-    let respell = |(name, body): (String, Bson)| match (name.as_str(), body) {
+fn expand_stage_aliases(stage: Document) -> Document {
+    let expand = |(name, body): (String, Bson)| match (name.as_str(), body) {
         ("$set", fields) => ("$addFields".into(), fields),
         ("$unset", Bson::String(path)) => ("$project".into(), doc! { path: 0 }.into()),
         ("$unset", Bson::Array(paths)) if paths.iter().all(|path| path.as_str().is_some()) => {
@@ -242,7 +251,7 @@ fn in_oldest_spelling(stage: Document) -> Document {
         }
         (_, body) => (name, body),
     };
-    stage.into_iter().map(respell).collect()
+    stage.into_iter().map(expand).collect()
 }
 
 /// Refuses a stage that would change the envelope, and has a projection keep it.
@@ -262,11 +271,12 @@ fn keep_envelope(mut stage: Document) -> Result<Document, Problem> {
                     .iter()
                     .try_for_each(|(path, value)| check(path, flag(value) != Some(true)))?;
                 if !excludes(fields) {
-                    let own = std::mem::take(fields)
+                    let content = std::mem::take(fields)
                         .into_iter()
                         .filter(|(path, _)| is_in(&CONTENT, path));
-                    *fields =
-                        own.chain(ENVELOPE.map(|name| (name.to_owned(), true.into()))).collect();
+                    *fields = content
+                        .chain(ENVELOPE.map(|name| (name.to_owned(), true.into())))
+                        .collect();
                 }
             }
             _ => return Err(problem!("stage_forbidden-watch", name = name.as_str())),

@@ -10,27 +10,27 @@ use eclusa_sdk::bson::{Document, RawDocumentBuf, doc};
 use eclusa_sdk::{Checkpoint, Job, Problem, date, problem};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Span, Windower, checkpoint, counted};
+use super::{Span, WindowRunner, checkpoint, membership};
 use crate::collector::entry::Entry;
-use crate::collector::look_back::{Behind, LookBack, Timeline};
-use crate::collector::output::{self, Choice};
+use crate::collector::look_back::{LookBack, PassedRange, Timeline};
+use crate::collector::output::{self, RowAction};
 use crate::collector::query::Query;
 use crate::collector::stamp::{Level, Stamp};
 
 /// The most periods in one run, since one may have rows and give no result.
-const MOST: u64 = 1000;
+const MAX_PERIODS: u64 = 1000;
 
 pub(in crate::collector) struct Periods {
     length: String,
     zone: String,
     /// Whether the period that has not ended is given too.
-    gives_open: bool,
+    emits_open: bool,
 }
 
 /// One run of such a job.
-struct Periodic<'w, 'a> {
+struct PeriodRun<'w, 'a> {
     periods: &'w Periods,
-    windower: &'w Windower<'a>,
+    runner: &'w WindowRunner<'a>,
     timeline: Timeline<'a>,
     look_back: Option<LookBack<'a>>,
     /// The start of the first period that was not given as ended.
@@ -38,114 +38,119 @@ struct Periodic<'w, 'a> {
     /// A digest of the results that were last given of the periods from there on.
     open: i64,
     results: u64,
-    given: u64,
+    emitted_periods: u64,
 }
 
 impl Periods {
     pub(in crate::collector) fn read(job: &Job) -> Result<Option<Self>, Problem> {
-        let gives_open = job.settings.flag("open_period")?.unwrap_or(false);
+        let emits_open = job.settings.flag("open_period")?.unwrap_or(false);
         let Some(length) = job.settings.text("period")? else {
-            return if gives_open {
+            return if emits_open {
                 Err(problem!("config_invalid-open_period").at("open_period"))
             } else {
                 Ok(None)
             };
         };
-        let periods = Self { length: length.into(), zone: job.time_zone.clone(), gives_open };
-        periods.at(SOME_DAY).map_err(|problem| problem.at("period"))?;
+        let periods = Self { length: length.into(), zone: job.time_zone.clone(), emits_open };
+        periods.at(SAMPLE_INSTANT).map_err(|problem| problem.at("period"))?;
         Ok(Some(periods))
     }
 
     /// The starts of a few periods in a row.
-    pub(in crate::collector) fn some_starts(&self) -> impl Iterator<Item = i64> {
-        let all = std::iter::successors(self.at(SOME_DAY).ok(), |last| self.at(last.to).ok());
+    pub(in crate::collector) fn sample_starts(&self) -> impl Iterator<Item = i64> {
+        let all = std::iter::successors(self.at(SAMPLE_INSTANT).ok(), |last| self.at(last.to).ok());
         all.map(|period| period.from).take(8)
     }
 
     /// The period that holds an instant. It has its start, and not its end.
     fn at(&self, instant: i64) -> Result<Span, Problem> {
         date::period(&self.length, &self.zone, instant)
-            .map(|own| Span { from: own.start, to: own.end })
+            .map(|range| Span { from: range.start, to: range.end })
     }
 
     /// Emits what is due of the periods within `span`, and counts the results.
-    pub(super) fn emit(&self, windower: &Windower, span: Span) -> Result<u64, Problem> {
+    pub(super) fn emit(&self, runner: &WindowRunner, span: Span) -> Result<u64, Problem> {
         // A checkpoint holds the last instant that is done, and a start the first that is not.
-        let next = if windower.stored.is_some() { span.from + 1 } else { span.from };
+        let next = if runner.stored.is_some() { span.from + 1 } else { span.from };
         let next = if next == 0 { 0 } else { self.at(next)?.from };
-        let open = windower.stored.as_ref().and_then(|stored| raw::field(&stored.state, "open"));
-        let mut run = Periodic {
+        let open = runner.stored.as_ref().and_then(|stored| raw::field(&stored.state, "open"));
+        let mut run = PeriodRun {
             periods: self,
-            windower,
-            timeline: windower
+            runner,
+            timeline: runner
                 .timeline()?
                 .ok_or_else(|| problem!("config_invalid-period_watermark"))?,
-            look_back: windower.look_back(next.into())?,
+            look_back: runner.look_back(next.into())?,
             next,
             open: open
                 .and_then(|digest| digest.bytes.try_into().ok())
                 .map_or(0, i64::from_le_bytes),
             results: 0,
-            given: 0,
+            emitted_periods: 0,
         };
         run.recall()?;
-        run.correct()?;
-        let is_done = run.give_ended(self.at(span.to)?.from)?;
-        if is_done && self.gives_open {
-            run.give_open()?;
+        run.emit_corrections()?;
+        let is_done = run.emit_ended(self.at(span.to)?.from)?;
+        if is_done && self.emits_open {
+            run.emit_open()?;
         }
         if !is_done || run.look_back.as_ref().is_some_and(LookBack::has_more) {
-            windower.session.run.more();
+            runner.session.run.more();
         }
         Ok(run.results)
     }
 }
 
 /// Any instant will do to try a period's length on. This is 1 March 2026.
-const SOME_DAY: i64 = 1_772_323_200_000;
+const SAMPLE_INSTANT: i64 = 1_772_323_200_000;
 
-impl Periodic<'_, '_> {
+impl PeriodRun<'_, '_> {
     /// A result that was set aside comes again alone, and a row that was too late with its whole period.
     fn recall(&mut self) -> Result<(), Problem> {
-        let recalled = self.windower.session.run.recalled()?;
+        let recalled = self.runner.session.run.recalled()?;
         if recalled.is_empty() {
             return Ok(());
         }
         let mut starts = BTreeSet::new();
-        for level in recalled.iter().filter_map(|own| own.note.get_i64("late").ok()) {
+        for level in recalled.iter().filter_map(|document| document.note.get_i64("late").ok()) {
             starts.insert(self.periods.at(level)?.from);
         }
-        starts.into_iter().try_for_each(|start| self.give(self.periods.at(start)?))?;
-        self.windower.recall_results(recalled)?;
+        starts.into_iter().try_for_each(|start| self.emit_period(self.periods.at(start)?))?;
+        self.runner.recall_results(recalled)?;
         self.commit(false)
     }
 
     /// Gives the periods again that have gained a row.
-    fn correct(&mut self) -> Result<(), Problem> {
+    fn emit_corrections(&mut self) -> Result<(), Problem> {
         let Some(look_back) = &mut self.look_back else { return Ok(()) };
         let last = Level::from(self.next) - 1;
         let mut changed = BTreeMap::<_, Vec<Entry>>::new();
         let mut period = Span { from: 0, to: 0 };
-        for late in
-            look_back.search(&Behind { last, filter: Document::new(), newest: last }, u64::MAX)?
+        for late in look_back
+            .search(&PassedRange { last, filter: Document::new(), newest: last }, u64::MAX)?
         {
             if !(period.from..period.to).contains(&(late.level as i64)) {
                 period = self.periods.at(late.level as i64)?;
             }
-            changed.entry((period.from, period.to)).or_default().extend(late.fresh().cloned());
+            changed
+                .entry((period.from, period.to))
+                .or_default()
+                .extend(late.late_entries().cloned());
         }
         if changed.is_empty() && !look_back.wants_commit() {
             return Ok(());
         }
         look_back.record(changed.values().flatten())?;
-        changed.into_keys().try_for_each(|(from, to)| self.give(Span { from, to }))?;
+        changed.into_keys().try_for_each(|(from, to)| self.emit_period(Span { from, to }))?;
         self.commit(false)
     }
 
     /// Gives each period before `end` that has rows. False if it has left some for the next run.
-    fn give_ended(&mut self, end: i64) -> Result<bool, Problem> {
+    fn emit_ended(&mut self, end: i64) -> Result<bool, Problem> {
         while self.next < end {
-            if self.results >= self.windower.session.collector.limit() || self.given >= MOST {
+            if self.results >= self.runner.session.collector.limit()
+                || self.emitted_periods >= MAX_PERIODS
+            {
                 return Ok(false);
             }
             let Some(period) = self.first_with_rows(self.next..end)? else {
@@ -155,9 +160,9 @@ impl Periodic<'_, '_> {
             // A row that is stored between the two is in the results, and gives them again. That is harmless.
             if let Some(look_back) = &mut self.look_back {
                 let levels = period.from.into()..=Level::from(period.to) - 1;
-                counted::record(look_back, &Document::new(), levels, Level::from(end) - 1)?;
+                membership::record(look_back, &Document::new(), levels, Level::from(end) - 1)?;
             }
-            self.give(period)?;
+            self.emit_period(period)?;
             (self.next, self.open) = (period.to, 0);
             self.commit(self.next < end)?;
         }
@@ -165,17 +170,17 @@ impl Periodic<'_, '_> {
     }
 
     /// Gives the periods that have begun and not ended, if their results are not the last that were given.
-    fn give_open(&mut self) -> Result<(), Problem> {
-        let session = self.windower.session;
-        let end = self.periods.at(self.windower.server.now.timestamp_millis())?.to;
+    fn emit_open(&mut self) -> Result<(), Problem> {
+        let session = self.runner.session;
+        let end = self.periods.at(self.runner.server.now.timestamp_millis())?.to;
         let mut open = Vec::new();
         let mut digest = 0_i64;
         let mut next = self.next;
         while let Some(period) = self.first_with_rows(next..end)? {
-            let (query, _) = self.windower.prepare(period)?;
+            let (query, _) = self.runner.prepare(period)?;
             output::visit(&session.open(&query, Some(session.collector.limit() + 1))?, |row| {
                 digest = digest.wrapping_add(xxh3_64(row.as_bytes()) as i64);
-                Ok(Choice::Take)
+                Ok(RowAction::Take)
             })?;
             open.push(period);
             next = period.to;
@@ -184,13 +189,12 @@ impl Periodic<'_, '_> {
             return Ok(());
         }
         self.open = digest;
-        open.into_iter().try_for_each(|period| self.give(period))?;
+        open.into_iter().try_for_each(|period| self.emit_period(period))?;
         self.commit(false)
     }
 
     fn first_with_rows(&self, instants: Range<i64>) -> Result<Option<Span>, Problem> {
-        let Some((condition, _)) =
-            self.windower.conditions.first().filter(|_| !instants.is_empty())
+        let Some((condition, _)) = self.runner.conditions.first().filter(|_| !instants.is_empty())
         else {
             return Ok(None);
         };
@@ -199,7 +203,7 @@ impl Periodic<'_, '_> {
         let by_stamp = doc! { &condition.field: 1 };
         let query = Query::find(filter, by_stamp.clone(), by_stamp);
         let mut first = None;
-        output::visit(&self.windower.session.open(&query, Some(1))?, |row| {
+        output::visit(&self.runner.session.open(&query, Some(1))?, |row| {
             let level = raw::get(row.as_bytes(), &condition.field)
                 .and_then(Stamp::read)
                 .and_then(|stamp| stamp.level());
@@ -207,17 +211,17 @@ impl Periodic<'_, '_> {
             first = Some(level.map_or(instants.start, |level| {
                 (level as i64).clamp(instants.start, instants.end - 1)
             }));
-            Ok(Choice::Stop)
+            Ok(RowAction::Stop)
         })?;
         first.map(|instant| self.periods.at(instant)).transpose()
     }
 
-    fn give(&mut self, period: Span) -> Result<(), Problem> {
-        let (query, output) = self.windower.prepare(period)?;
+    fn emit_period(&mut self, period: Span) -> Result<(), Problem> {
+        let (query, output) = self.runner.prepare(period)?;
         output.set_late(period.to <= self.next);
-        self.results += self.windower.emit_results(query, &output)?;
+        self.results += self.runner.emit_results(query, &output)?;
         output.set_late(false);
-        self.given += 1;
+        self.emitted_periods += 1;
         Ok(())
     }
 
@@ -228,7 +232,7 @@ impl Periodic<'_, '_> {
         if self.open != 0 {
             state.append(cstr!("open"), self.open);
         }
-        let (_, output) = self.windower.session.prepare()?;
+        let (_, output) = self.runner.session.prepare()?;
         output.commit(Some(Checkpoint { format, state: state.into_bytes() }))
     }
 }

@@ -14,7 +14,7 @@ use super::query::Query;
 use super::watermark::NOW;
 use crate::template::Template;
 
-pub(super) struct Endless(Vec<Change>);
+pub(super) struct LoopGuard(Vec<Change>);
 
 struct Change {
     operator: String,
@@ -24,7 +24,7 @@ struct Change {
     is_tested: bool,
 }
 
-impl Endless {
+impl LoopGuard {
     /// It tells nothing of an update that reaches into an array.
     pub(super) fn new(
         template: Option<&Template>,
@@ -37,10 +37,10 @@ impl Endless {
         let selects = |stage: &&Document| query.stages.is_some() || !stage.contains_key("$project");
         stages.iter().filter(selects).for_each(|stage| collect_paths(stage, &mut tested));
         let change = |(operator, path, operand): (&str, &str, &Bson)| {
-            let written = template.and_then(|own| own.get(operator)?.get(path));
+            let written = template.and_then(|template| template.get(operator)?.get(path));
             // A value that differs in each run tells only that the field is there.
             let is_time =
-                operator == "$set" && written.is_some_and(|own| own.names().contains(&NOW));
+                operator == "$set" && written.is_some_and(|value| value.names().contains(&NOW));
             Change {
                 operator: if is_time { "$currentDate" } else { operator }.into(),
                 path: path.into(),
@@ -49,8 +49,8 @@ impl Endless {
             }
         };
         let changes = Vec::from_iter(update.iter().flat_map(Update::changes).map(change));
-        let is_in_array = |own: &Change| {
-            own.path.split('.').any(|name| name.starts_with('$') || name.parse::<u32>().is_ok())
+        let is_in_array = |change: &Change| {
+            change.path.split('.').any(|name| name.starts_with('$') || name.parse::<u32>().is_ok())
         };
         Self(if changes.iter().any(is_in_array) { Vec::new() } else { changes })
     }
@@ -61,18 +61,18 @@ impl Endless {
     }
 
     pub(super) fn check(&self, row: &[u8], trace: &Trace) -> Result<(), Problem> {
-        let mut is_evident = false;
+        let mut is_looping = false;
         for Change { operator, path, operand, is_tested } in &self.0 {
             let value = trace.get(row, path);
             match has_effect(operator, operand, value) {
                 Some(false) => return Ok(()),
                 // The next update may yet take it out of the query, as a counter does.
                 None if *is_tested => return Ok(()),
-                _ => is_evident |= *is_tested || value.is_some(),
+                _ => is_looping |= *is_tested || value.is_some(),
             }
         }
         let names = || Vec::from_iter(self.paths()).join(", ");
-        match is_evident {
+        match is_looping {
             true => Err(problem!("post_collect_endless-matches", name = names())
                 .at("post_collect")
                 .intended()),

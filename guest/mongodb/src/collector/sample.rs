@@ -5,7 +5,7 @@ use eclusa_guard::shared::{TextDate, raw};
 use eclusa_sdk::bson::{Document, doc};
 use eclusa_sdk::{Problem, date, problem};
 
-use super::output::{self, Choice};
+use super::output::{self, RowAction};
 use super::query::Query;
 use super::session::Session;
 use super::stamp::{Kind, Stamp};
@@ -16,37 +16,37 @@ const NEWEST: u64 = 100;
 
 /// It is empty for a field of any other kind.
 #[derive(Clone, Default)]
-pub(super) struct Survey {
+pub(super) struct DateSample {
     field: String,
     /// The least text, where one that is no date is likeliest to hide.
     least: Option<String>,
     /// Those of the newest documents, which show what is being written now.
     newest: Vec<String>,
     /// What a scan has met that does not go with those.
-    met: Option<Problem>,
+    scan_problem: Option<Problem>,
 }
 
-impl Survey {
+impl DateSample {
     /// Fails if none of the text that it finds is a date.
-    pub(super) fn take(
+    pub(super) fn read(
         session: &Session,
         query: &Query,
         condition: &Condition,
     ) -> Result<Self, Problem> {
-        let mut survey = Self { field: condition.field.clone(), ..Self::default() };
+        let mut date_sample = Self { field: condition.field.clone(), ..Self::default() };
         if condition.kind != Kind::Text {
-            return Ok(survey);
+            return Ok(date_sample);
         }
         let texts = |stamps: Vec<Stamp>| {
             Vec::from_iter(stamps.iter().filter_map(Stamp::as_text).map(String::from))
         };
-        survey.least = texts(sample(session, query, condition, condition.order(1), 1)?).pop();
-        if survey.least.is_some() {
-            survey.newest = texts(newest(session, query, condition)?);
+        date_sample.least = texts(sample(session, query, condition, condition.order(1), 1)?).pop();
+        if date_sample.least.is_some() {
+            date_sample.newest = texts(newest(session, query, condition)?);
         }
-        match survey.problem() {
-            Some(problem) if survey.model().is_none() => Err(problem),
-            _ => Ok(survey),
+        match date_sample.problem() {
+            Some(problem) if date_sample.reference_date().is_none() => Err(problem),
+            _ => Ok(date_sample),
         }
     }
 
@@ -55,37 +55,40 @@ impl Survey {
     }
 
     /// The date whose spelling the field is taken to have.
-    pub(super) fn model(&self) -> Option<TextDate<'_>> {
+    pub(super) fn reference_date(&self) -> Option<TextDate<'_>> {
         self.newest.iter().chain(&self.least).find_map(|text| TextDate::parse(text))
     }
 
     /// An instant as the field would spell it.
-    pub(super) fn spell(&self, millis: i64) -> Option<Stamp> {
-        let model = self.model()?;
+    pub(super) fn format_instant(&self, millis: i64) -> Option<Stamp> {
+        let model = self.reference_date()?;
         Some(Stamp::Text(model.spell(&date::format(millis.saturating_add(model.offset())))))
     }
 
     /// What all text of an instant's second begins with, whatever its fraction.
     pub(super) fn prefix(&self, millis: i64) -> Option<String> {
-        Some(TextDate::parse(self.spell(millis)?.as_text()?)?.civil().into())
+        Some(TextDate::parse(self.format_instant(millis)?.as_text()?)?.civil().into())
     }
 
     /// Looks at the stamps of a scan too.
-    pub(super) fn meet<'a>(&mut self, stamps: impl Iterator<Item = &'a Stamp>) {
-        if self.met.is_none() && self.has_text() {
-            let met = stamps.filter_map(Stamp::as_text).map(|text| -> &str { text });
-            self.met =
-                self.disorder(self.newest.first().map(String::as_str).into_iter().chain(met));
+    pub(super) fn observe<'a>(&mut self, stamps: impl Iterator<Item = &'a Stamp>) {
+        if self.scan_problem.is_none() && self.has_text() {
+            let scan_problem = stamps.filter_map(Stamp::as_text).map(|text| -> &str { text });
+            self.scan_problem = self.order_problem(
+                self.newest.first().map(String::as_str).into_iter().chain(scan_problem),
+            );
         }
     }
 
     /// Why documents may never come. Old dates in another spelling are no reason.
     pub(super) fn problem(&self) -> Option<Problem> {
-        let newest = self.disorder(self.newest.iter().map(String::as_str));
-        newest.or_else(|| self.disorder(self.least.as_deref())).or_else(|| self.met.clone())
+        let newest = self.order_problem(self.newest.iter().map(String::as_str));
+        newest
+            .or_else(|| self.order_problem(self.least.as_deref()))
+            .or_else(|| self.scan_problem.clone())
     }
 
-    fn disorder<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> Option<Problem> {
+    fn order_problem<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> Option<Problem> {
         let (text, other) = TextDate::disorder(texts)?;
         let problem = match other {
             Some(other) => problem!("watermark_not_date-mixed", other = other),
@@ -132,7 +135,7 @@ fn sample(
     let mut stamps = Vec::new();
     output::visit(&session.open(&sample, Some(limit))?, |row| {
         stamps.extend(raw::get(row.as_bytes(), field).and_then(Stamp::read));
-        Ok(Choice::Skip)
+        Ok(RowAction::Skip)
     })?;
     Ok(stamps)
 }

@@ -8,13 +8,13 @@ use eclusa_sdk::{Job, Problem, json, problem};
 use super::keyed::is_plain_name;
 use crate::template::{Binding, Bindings, Template, without_wrappers};
 
-pub(super) struct Shape {
+pub(super) struct DocumentTemplate {
     template: Template,
     variables: Map<String, Value>,
     rendered: String,
 }
 
-impl Shape {
+impl DocumentTemplate {
     pub(super) fn new(text: &str, job: &Job) -> Result<Self, Problem> {
         // No JSON starts with two braces, so this can only be a placeholder without its quotes.
         let template = match text.trim() {

@@ -29,7 +29,7 @@ pub(super) fn check(template: &QueryTemplate, query: &Query, verdict: &mut Verdi
             _ => None,
         };
         let found = filter.and_then(in_filter).or_else(|| in_wrappers(part));
-        found.into_iter().for_each(|doubt| verdict.warn(doubt.at(key)));
+        found.into_iter().for_each(|warning| verdict.warn(warning.at(key)));
     }
     let stages =
         query.stages.iter().flatten().filter_map(|stage| stage.get_document("$project").ok());
@@ -64,12 +64,12 @@ fn in_filter(filter: &Template) -> Option<Problem> {
         _ if name.starts_with('$') => {
             Some(problem!("query_cannot_run-operator", name = name.as_str()))
         }
-        _ => in_test(test),
+        _ => in_condition(test),
     })
 }
 
 /// What a field is compared with: a value, or an object of operators.
-fn in_test(test: &Template) -> Option<Problem> {
+fn in_condition(test: &Template) -> Option<Problem> {
     let Template::Object(operators) = test else { return None };
     let (first, _) = operators.first()?;
     if !first.starts_with('$')
@@ -78,9 +78,9 @@ fn in_test(test: &Template) -> Option<Problem> {
     {
         return None;
     }
-    operators.iter().find_map(|(name, operand)| match takes(name) {
+    operators.iter().find_map(|(name, operand)| match operand_kind(name) {
         Some(kind) if name == "$not" => {
-            in_operand(name, kind, operand).or_else(|| in_test(operand))
+            in_operand(name, kind, operand).or_else(|| in_condition(operand))
         }
         Some(kind) => in_operand(name, kind, operand),
         None => Some(problem!("query_cannot_run-operator", name = name.as_str())),
@@ -101,7 +101,7 @@ fn in_operand(name: &str, kind: Operand, operand: &Template) -> Option<Problem> 
     }
 }
 
-fn takes(operator: &str) -> Option<Operand> {
+fn operand_kind(operator: &str) -> Option<Operand> {
     Some(match operator {
         "$in" | "$nin" | "$all" => Operand::Values,
         "$mod" => Operand::Array,

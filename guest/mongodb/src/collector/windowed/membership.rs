@@ -11,8 +11,8 @@ use eclusa_sdk::Problem;
 use eclusa_sdk::bson::{Bson, Document, doc};
 
 use crate::collector::entry::Entry;
-use crate::collector::look_back::{Late, Levels, LookBack, MOST_ROWS, Timeline};
-use crate::collector::output::Choice;
+use crate::collector::look_back::{LateGroup, Levels, LookBack, MAX_ROWS, Timeline};
+use crate::collector::output::RowAction;
 use crate::collector::stamp::Level;
 use crate::collector::{all_of, any_of};
 
@@ -33,41 +33,41 @@ const COMMIT: usize = 10 * BATCH;
 
 /// Whether a window's query names all the rows that the history is to hold.
 #[derive(Clone, Copy)]
-pub(super) enum Naming {
+pub(super) enum IdListing {
     IfFew,
     Always,
 }
 
-pub(super) struct Counted {
+pub(super) struct Membership {
     /// Matches those rows.
     pub(super) filter: Document,
     /// The part that is not named by `_id`s: its filter, its levels, and a digest of its rows.
-    unnamed: Option<(Document, Levels, u64)>,
+    unlisted: Option<(Document, Levels, u64)>,
     /// The window's first level, and the rows that the history had before.
     before: (Level, u64),
     /// How many of its rows a query can surely name.
-    nameable: usize,
+    max_listed: usize,
 }
 
-impl Counted {
+impl Membership {
     /// Records the rows that the `window`'s filter matches at these levels. The `late` ones are only matched.
-    pub(super) fn choose(
+    pub(super) fn record_window(
         look_back: &mut LookBack,
         window: &Document,
         levels: Levels,
-        late: &[Late],
-        naming: Naming,
+        late: &[LateGroup],
+        listing: IdListing,
     ) -> Result<Self, Problem> {
         let (first, last) = (*levels.start(), *levels.end());
         look_back.timeline.ceiling = last;
-        let before = (first, look_back.remembered());
-        let whole = match naming {
-            Naming::IfFew => (first, FEW_ID_BYTES),
-            Naming::Always => (first.max(look_back.first_recorded()), ID_BYTES),
+        let before = (first, look_back.history_len());
+        let whole = match listing {
+            IdListing::IfFew => (first, FEW_ID_BYTES),
+            IdListing::Always => (first.max(look_back.first_recorded()), ID_BYTES),
         };
         let mut branches = Vec::new();
         let mut cut = last + 1;
-        let mut nameable = usize::MAX;
+        let mut max_listed = usize::MAX;
         for (from, budget) in [whole, (first.max(last - RECENT), ID_BYTES)] {
             let (entries, are_all) = read(&look_back.timeline, window, from..=last, budget)?;
             if are_all {
@@ -76,35 +76,35 @@ impl Counted {
                 cut = from;
                 break;
             }
-            nameable = nameable.min(entries.len() * (ID_BYTES / budget) * 3 / 4);
+            max_listed = max_listed.min(entries.len() * (ID_BYTES / budget) * 3 / 4);
         }
-        let mut unnamed = None;
+        let mut unlisted = None;
         if cut > first {
             let filter = all_of([window.clone(), look_back.timeline.bounds(&(first..=cut - 1))?]);
             let (levels, digest) = record(look_back, window, first..=cut - 1, last)?;
             branches.push(filter);
-            unnamed = Some((window.clone(), levels, digest));
+            unlisted = Some((window.clone(), levels, digest));
         }
         branches.extend(late_filter(&look_back.timeline, late)?);
-        Ok(Self { filter: any_of(branches), unnamed, before, nameable })
+        Ok(Self { filter: any_of(branches), unlisted, before, max_listed })
     }
 
     pub(super) fn is_unchanged(&self, look_back: &LookBack) -> Result<bool, Problem> {
-        let Some((filter, levels, before)) = &self.unnamed else { return Ok(true) };
+        let Some((filter, levels, before)) = &self.unlisted else { return Ok(true) };
         let mut digest = 0_u64;
         look_back.timeline.scan(levels, filter.clone(), |entry| {
             digest = digest.wrapping_add(entry.digest());
-            Ok(Choice::Take)
+            Ok(RowAction::Take)
         })?;
         Ok(digest == *before)
     }
 
     /// Takes its rows out of the history. Gives the last level up to which a query can name them.
     pub(super) fn undo(self, look_back: &mut LookBack) -> Result<Level, Problem> {
-        let (first, remembered) = self.before;
-        let last = look_back.level_after(first, self.nameable)?;
+        let (first, history_len) = self.before;
+        let last = look_back.level_after(first, self.max_listed)?;
         look_back.discard_from(first)?;
-        look_back.set_remembered(remembered);
+        look_back.set_history_len(history_len);
         Ok(last)
     }
 }
@@ -121,7 +121,7 @@ fn read(
     timeline.scan(&levels, window.clone(), |entry| {
         bytes += entry.id.size();
         entries.push(entry);
-        Ok(if bytes > budget { Choice::Stop } else { Choice::Take })
+        Ok(if bytes > budget { RowAction::Stop } else { RowAction::Take })
     })?;
     Ok((entries, bytes <= budget))
 }
@@ -134,9 +134,9 @@ pub(super) fn record(
     levels: Levels,
     newest: Level,
 ) -> Result<(Levels, u64), Problem> {
-    let (reach, last) = (look_back.first_within_reach(newest), *levels.end());
-    if reach > *levels.start() {
-        look_back.skip_to(reach.min(last + 1));
+    let (oldest, last) = (look_back.oldest_level_to_record(newest), *levels.end());
+    if oldest > *levels.start() {
+        look_back.skip_to(oldest.min(last + 1));
     }
     let first = look_back.first_recorded().max(*levels.start());
     let timeline = look_back.timeline.clone();
@@ -153,20 +153,20 @@ pub(super) fn record(
         if count % COMMIT == 0 {
             timeline.session.run.commit(None, None)?;
         }
-        Ok(if count as u64 == MOST_ROWS { Choice::Stop } else { Choice::Take })
+        Ok(if count as u64 == MAX_ROWS { RowAction::Stop } else { RowAction::Take })
     })?;
     look_back.record(&batch)?;
-    if count as u64 == MOST_ROWS {
+    if count as u64 == MAX_ROWS {
         look_back.skip_to(last + 1);
         return Ok((last + 1..=last, 0));
     }
     Ok((first..=last, digest))
 }
 
-fn late_filter(timeline: &Timeline, late: &[Late]) -> Result<Option<Document>, Problem> {
+fn late_filter(timeline: &Timeline, late: &[LateGroup]) -> Result<Option<Document>, Problem> {
     let mut by_level = BTreeMap::<_, Vec<_>>::new();
-    for own in late {
-        by_level.entry(own.level).or_default().extend(own.fresh().cloned());
+    for group in late {
+        by_level.entry(group.level).or_default().extend(group.late_entries().cloned());
     }
     let Some((first, last)) = by_level.keys().next().zip(by_level.keys().last()) else {
         return Ok(None);

@@ -9,8 +9,8 @@ use super::query::{Query, number};
 use super::watermark::Scan;
 
 /// The most conditions that are told to the doctor, and the most bytes in one.
-const CONDITIONS: usize = 64;
-const CONDITION: usize = 256;
+const MAX_CONDITIONS: usize = 64;
+const MAX_CONDITION_BYTES: usize = 256;
 
 pub(super) fn declare(collection: &str, query: &Query, scan: &Scan, verdict: &mut Verdict) {
     let mut lookup = Lookup::default();
@@ -82,14 +82,19 @@ fn leading_sort(query: &Query) -> Map<String, Value> {
     let first = query.stages.iter().flatten().next();
     let sort = first.and_then(|stage| stage.get_document("$sort").ok()).unwrap_or(&query.sort);
     let paths = sort.iter().filter(|(path, _)| !path.starts_with('$'));
-    paths.map_while(|(path, way)| Some((path.clone(), (number(way)? as i8).into()))).collect()
+    paths
+        .map_while(|(path, direction)| Some((path.clone(), (number(direction)? as i8).into())))
+        .collect()
 }
 
 /// Takes the comparisons that every result must meet, and that an index can answer.
 fn add_filter(filter: &Document, lookup: &mut Lookup) {
     let conditions = conditions(filter);
-    lookup.implies =
-        conditions.iter().filter_map(|(path, test)| implied(path, test)).take(CONDITIONS).collect();
+    lookup.implies = conditions
+        .iter()
+        .filter_map(|(path, test)| implied(path, test))
+        .take(MAX_CONDITIONS)
+        .collect();
     for (path, test) in conditions {
         let first_key = test.as_document().and_then(|test| test.keys().next());
         let operator = first_key.filter(|key| key.starts_with('$'));
@@ -110,7 +115,7 @@ fn add_filter(filter: &Document, lookup: &mut Lookup) {
 
 /// A long one, as a list can be, is left out: it would not be that of an index.
 fn implied(path: &str, test: &Bson) -> Option<Value> {
-    let mut lines = Lines::new(Format::Extended).with_limit(CONDITION);
+    let mut lines = Lines::new(Format::Extended).with_limit(MAX_CONDITION_BYTES);
     lines.document(&RawDocumentBuf::try_from(&doc! { path: test }).ok()?, None).ok()?;
     serde_json::from_str(lines.as_str().ok()?).ok()
 }

@@ -7,41 +7,44 @@ use eclusa_sdk::bson::{DateTime, RawDocument, RawDocumentBuf};
 use eclusa_sdk::json::Encoder;
 use eclusa_sdk::{Job, Problem, Settings, Verdict, problem};
 
+use super::document_template::DocumentTemplate;
 use super::keyed::is_plain_name;
-use super::shape::Shape;
 
-pub(super) struct Maker {
-    shape: Option<Shape>,
+pub(super) struct DocumentBuilder {
+    template: Option<DocumentTemplate>,
     timestamp_field: Option<CString>,
     encoder: Encoder,
 }
 
-impl Maker {
+impl DocumentBuilder {
     pub(super) fn new(job: &Job, keys: &[String], verdict: &mut Verdict) -> Result<Self, Problem> {
         let timestamp_field = timestamp_field(&job.settings, keys)?;
-        let shape = job.settings.json("template").map(|text| Shape::new(&text, job)).transpose();
-        let shape = shape.map_err(|problem| problem.at("template"))?;
-        if let Some(mistake) = shape.as_ref().and_then(Shape::mistake) {
+        let template =
+            job.settings.json("template").map(|text| DocumentTemplate::new(&text, job)).transpose();
+        let template = template.map_err(|problem| problem.at("template"))?;
+        if let Some(mistake) = template.as_ref().and_then(DocumentTemplate::mistake) {
             verdict.refuse_new(mistake.at("template"));
         }
-        Ok(Self { shape, timestamp_field, encoder: Encoder::default() })
+        Ok(Self { template, timestamp_field, encoder: Encoder::default() })
     }
 
     pub(super) fn has_template(&self) -> bool {
-        self.shape.is_some()
+        self.template.is_some()
     }
 
     /// The path at which a document holds the payload's value at this one, if it does.
     pub(super) fn destination_of(&self, path: &str) -> Option<String> {
-        let found =
-            self.shape.as_ref().map_or(Some(path.into()), |shape| shape.destination_of(path));
+        let found = self
+            .template
+            .as_ref()
+            .map_or(Some(path.into()), |template| template.destination_of(path));
         found
             .filter(|path| self.timestamp_field.as_ref().is_none_or(|stamp| stamp.as_str() != path))
     }
 
     /// Whether it does no more than [`convert`](Self::convert).
     pub(super) fn is_verbatim(&self) -> bool {
-        self.shape.is_none() && self.timestamp_field.is_none()
+        self.template.is_none() && self.timestamp_field.is_none()
     }
 
     pub(super) fn document(
@@ -49,8 +52,8 @@ impl Maker {
         payload: &str,
         now: DateTime,
     ) -> Result<Cow<'_, RawDocument>, Problem> {
-        let json = match &mut self.shape {
-            Some(shape) => shape.apply(payload)?,
+        let json = match &mut self.template {
+            Some(template) => template.apply(payload)?,
             None => payload,
         };
         let document = self.encoder.document(json)?;

@@ -4,10 +4,10 @@ use eclusa_guard::shared::references;
 use eclusa_sdk::bson::Document;
 use eclusa_sdk::{Order, Problem, Trait, Verdict, problem};
 
-use super::look_back::Reach;
+use super::look_back::LookBackLimit;
 use super::query::Query;
 use super::stamp::Kind;
-use super::watermark::{Dating, PERIOD, Scan};
+use super::watermark::{PERIOD, Scan, TimeSource};
 use super::{Collector, grouping};
 use crate::template::{Escape, Template};
 
@@ -23,10 +23,10 @@ impl Collector {
         is_unknown: &dyn Fn(&str) -> bool,
         verdict: &mut Verdict,
     ) -> Result<(), Problem> {
-        let fields = self.dated_by();
+        let fields = self.time_fields();
         if self.periods.is_some() {
-            let is_dated = matches!(&self.scan, Scan::Windowed(window) if matches!(window.dating, Dating::Field));
-            if !is_dated || self.scan.conditions()[0].kind == Kind::Number {
+            let has_time_field = matches!(&self.scan, Scan::Windowed(window) if matches!(window.time_source, TimeSource::Field));
+            if !has_time_field || self.scan.conditions()[0].kind == Kind::Number {
                 return Err(problem!("config_invalid-period_watermark").at("period"));
             }
             if self.post_collect.is_some() {
@@ -35,7 +35,7 @@ impl Collector {
             verdict.promise(Trait::Zoned);
         }
         let stages = self
-            .with_some_period(is_unknown)
+            .with_sample_period(is_unknown)
             .unwrap_or_else(|| query.clone())
             .stages
             .unwrap_or_default();
@@ -43,11 +43,12 @@ impl Collector {
             verdict.refuse_new(problem);
         }
         match (&self.scan, self.look_back) {
-            (_, Reach::Off) | (Scan::Plain | Scan::Changes { .. }, Reach::Default) => {}
+            (_, LookBackLimit::Off)
+            | (Scan::Plain | Scan::Changes { .. }, LookBackLimit::Default) => {}
             (Scan::Plain | Scan::Changes { .. }, _) => {
                 verdict.warn(problem!("setting_ignored-look_back").at("look_back"))
             }
-            (Scan::Windowed(window), _) if matches!(window.dating, Dating::Unknown) => {
+            (Scan::Windowed(window), _) if matches!(window.time_source, TimeSource::Unknown) => {
                 verdict.report(problem!("look_back_limited-query").at(self.query.filter_key()));
             }
             _ => verdict.promise(Trait::LooksBack),
@@ -62,10 +63,10 @@ impl Collector {
     }
 
     /// The query in which the start of a period can be recognised.
-    fn with_some_period(&self, is_unknown: &dyn Fn(&str) -> bool) -> Option<Query> {
+    fn with_sample_period(&self, is_unknown: &dyn Fn(&str) -> bool) -> Option<Query> {
         self.periods.as_ref()?;
         let mut values = self.job.variables.clone();
-        values.insert(PERIOD.into(), grouping::SOME_PERIOD.into());
+        values.insert(PERIOD.into(), grouping::SAMPLE_PERIOD.into());
         self.query.without(&|name| name != PERIOD && is_unknown(name)).resolve(&values).ok()
     }
 
@@ -75,7 +76,7 @@ impl Collector {
         let parts = self.query.parts().map(|(_, part)| part).chain(&self.post_collect);
         parts.for_each(|part| add_uses(part, &mut uses));
         for name in &self.job.parameters {
-            let mut kinds = uses.iter().filter(|(own, _)| own == name).map(|(_, kind)| *kind);
+            let mut kinds = uses.iter().filter(|(used, _)| used == name).map(|(_, kind)| *kind);
             if let Some(Some(first)) = kinds.next()
                 && kinds.all(|kind| kind == Some(first))
             {
@@ -85,9 +86,9 @@ impl Collector {
     }
 
     /// The paths of the fields that place a row in time.
-    fn dated_by(&self) -> Vec<&str> {
+    fn time_fields(&self) -> Vec<&str> {
         match &self.scan {
-            Scan::Windowed(window) if let Dating::Expressions(dates) = &window.dating => {
+            Scan::Windowed(window) if let TimeSource::Expressions(dates) = &window.time_source => {
                 dates.iter().flat_map(references).collect()
             }
             scan => scan.conditions().iter().map(|condition| condition.field.as_str()).collect(),
