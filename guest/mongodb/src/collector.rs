@@ -1,4 +1,8 @@
 //! The collector: reads a job's settings, and picks the way it runs.
+//!
+//! Three terms are used throughout. A *stamp* is the value of the watermark's field. A *level* is a
+//! stamp mapped to an integer, so that stamps of any type can be ordered and subtracted. *Twins*
+//! are rows that share a stamp and an `_id`.
 
 mod declarations;
 mod diagnose;
@@ -42,8 +46,8 @@ use crate::template::{Context, Template, is_list};
 const DEFAULT_LIMIT: u64 = 1000;
 const MAX_LIMIT: u64 = 10_000_000;
 
-/// Entries that a checkpoint holds by default. It needs only those of the newest tie, unless it has
-/// an overlap or its stamps count whole seconds.
+/// How many entries a checkpoint holds by default. It needs only the rows that tie for the newest
+/// stamp, unless the job has an overlap or its stamps count whole seconds.
 const REMEMBER: u64 = 10_000;
 const REMEMBER_WITH_OVERLAP: u64 = 100_000;
 
@@ -52,10 +56,10 @@ pub(crate) struct Collector {
     query: QueryTemplate,
     scan: Scan,
     post_collect: Option<Template>,
-    /// Whether the post-collect update takes documents out of the query's reach.
+    /// Whether the post-collect update can make a document stop matching the query.
     drains: bool,
     limit: Option<u64>,
-    /// `None` leaves it to those who take the messages.
+    /// With `None`, the consumers of the messages decide the format.
     format: Option<Format>,
     single: bool,
     overlap: Overlap,
@@ -133,7 +137,8 @@ impl eclusa_sdk::Collector for Collector {
 }
 
 impl Collector {
-    /// Checks all that can be known before a run, with null for what cannot.
+    /// Checks everything that is known before a run. Null replaces the values that are not known
+    /// yet.
     fn check(&mut self, verdict: &mut Verdict) -> Result<(), Problem> {
         let Job { parameters, variables, .. } = &self.job;
         let is_reserved = |name: &str| {
@@ -154,7 +159,7 @@ impl Collector {
         self.declare_watermark(&query, &unknown, verdict)?;
         self.declare_parameters(verdict);
         if self.post_collect.is_some() && query.stages.is_none() {
-            // A run brings `_id` along past a projection that hides it.
+            // A run fetches `_id` even if the projection hides it.
             query.trace(["_id"]);
         }
         let checked = query.check(&self.job)?;
@@ -208,7 +213,7 @@ impl Collector {
         Ok(())
     }
 
-    /// Warns of each variable that stands for a list and holds none, and names them.
+    /// Warns of each variable that is used as a list but does not hold one. Returns their names.
     fn non_list_variables(&self, verdict: &mut Verdict) -> Vec<String> {
         let update = self.post_collect.iter().map(|update| ("post_collect", update));
         let mut names = Vec::new();
@@ -238,12 +243,12 @@ fn violation_problem(violation: eclusa_guard::Violation) -> Problem {
     problem!(violation.entry(), name = violation.name())
 }
 
-/// A value that does not fit its wrapper is the fault of whoever gave it.
+/// Changes the code of a `value_invalid` problem to `code`, which says who supplied the value.
 fn with_value_error_code(problem: Problem, code: &str) -> Problem {
     if problem.code() == "value_invalid" { problem.with_code(code) } else { problem }
 }
 
-/// A filter that needs all of these, leaving out the empty ones.
+/// Joins filters with `$and`, leaving out the empty ones.
 fn all_of<const N: usize>(filters: [Document; N]) -> Document {
     let mut filters: Vec<_> = filters.into_iter().filter(|filter| !filter.is_empty()).collect();
     if filters.len() > 1 {
@@ -253,7 +258,7 @@ fn all_of<const N: usize>(filters: [Document; N]) -> Document {
     }
 }
 
-/// A filter that needs one of these, of which there must be some.
+/// Joins filters with `$or`. There must be at least one filter.
 fn any_of(filters: impl IntoIterator<Item = Document>) -> Document {
     let mut filters = Vec::from_iter(filters);
     if filters.len() > 1 {
@@ -263,7 +268,8 @@ fn any_of(filters: impl IntoIterator<Item = Document>) -> Document {
     }
 }
 
-/// Panics unless each kind of checkpoint refuses this state, or reads again what it writes of it.
+/// Panics unless each kind of checkpoint either rejects this state or can decode its own encoding
+/// of the state.
 #[cfg(feature = "fuzzing")]
 pub(crate) fn check_round_trip(state: Vec<u8>) {
     use self::position::Position;

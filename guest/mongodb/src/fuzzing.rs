@@ -1,4 +1,5 @@
-//! What must hold of this plugin's parsers for any input. Each function panics if it does not.
+//! Properties that this plugin's parsers must have for any input. Each function panics if its
+//! property fails.
 
 use eclusa_sdk::bson::Bson;
 use eclusa_sdk::serde_json::{self, Map, Value};

@@ -1,6 +1,11 @@
 //! Eclusa's built-in plugin: queries to messages, and messages to writes.
 //!
-//! It is an ordinary guest, with no privilege that a third party's lacks.
+//! Invariants: a placeholder's value never changes the structure of a query. A checkpoint is
+//! committed together with the messages that it covers. Stored checkpoints and keyed state must
+//! stay readable by later versions.
+//!
+//! It is an ordinary guest, with no privilege that a third-party plugin lacks. It may not keep
+//! state between calls, or reach MongoDB except through the host.
 
 mod collector;
 mod delivery;

@@ -33,13 +33,13 @@ pub(crate) enum Piece {
     Placeholder(String),
 }
 
-/// What keeps a value from meaning more than itself where it stands.
+/// How a value is escaped, so that the server treats it only as data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Escape {
     None,
-    /// It is part of a regular expression.
+    /// The value is part of a regular expression.
     Pattern,
-    /// The server might read `$name` as a field here, and takes no `$literal`.
+    /// The server might read `$name` as a field here, and does not accept `$literal`.
     NoPath,
 }
 
@@ -54,7 +54,7 @@ impl Template {
         }
     }
 
-    /// The names of those that stand for lists.
+    /// The names of the placeholders that stand for lists.
     pub(crate) fn list_names(&self) -> Vec<&str> {
         match self {
             Self::List(item) => item.names(),

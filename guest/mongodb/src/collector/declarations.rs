@@ -1,4 +1,4 @@
-//! What a collector tells the host of its watermark and its parameters, when it is saved.
+//! What a collector declares to the host about its watermark and parameters when the job is saved.
 
 use eclusa_guard::shared::references;
 use eclusa_sdk::bson::Document;
@@ -11,12 +11,12 @@ use super::watermark::{PERIOD, Scan, TimeSource};
 use super::{Collector, grouping};
 use crate::template::{Escape, Template};
 
-/// The stages whose results are no stored documents.
+/// The stages whose results are not stored documents.
 const COMBINING: [&str; 6] =
     ["$group", "$bucket", "$bucketAuto", "$count", "$facet", "$sortByCount"];
 
 impl Collector {
-    /// Refuses a `period` that cannot work, and says how late rows are found and compared.
+    /// Refuses a `period` that cannot work, and declares how late rows are found and compared.
     pub(super) fn declare_watermark(
         &self,
         query: &Query,
@@ -53,7 +53,7 @@ impl Collector {
             }
             _ => verdict.promise(Trait::LooksBack),
         }
-        // A result whose key holds its time never takes the place of a newer one.
+        // A result whose key includes its time can never overwrite a newer result.
         if let [field] = fields[..]
             && !grouping::has_time_key(&stages, &fields)
         {
@@ -62,7 +62,7 @@ impl Collector {
         Ok(())
     }
 
-    /// The query in which the start of a period can be recognised.
+    /// Resolves the query with a known value for `{{period}}`, so that its uses can be recognised.
     fn with_sample_period(&self, is_unknown: &dyn Fn(&str) -> bool) -> Option<Query> {
         self.periods.as_ref()?;
         let mut values = self.job.variables.clone();
@@ -70,7 +70,7 @@ impl Collector {
         self.query.without(&|name| name != PERIOD && is_unknown(name)).resolve(&values).ok()
     }
 
-    /// Names each parameter that is read as one type wherever it stands.
+    /// Declares each parameter that is read as the same type in all its uses.
     pub(super) fn declare_parameters(&self, verdict: &mut Verdict) {
         let mut uses = Vec::new();
         let parts = self.query.parts().map(|(_, part)| part).chain(&self.post_collect);
@@ -85,7 +85,7 @@ impl Collector {
         }
     }
 
-    /// The paths of the fields that place a row in time.
+    /// The paths of the fields that give a row its time.
     fn time_fields(&self) -> Vec<&str> {
         match &self.scan {
             Scan::Windowed(window) if let TimeSource::Expressions(dates) = &window.time_source => {
@@ -96,7 +96,7 @@ impl Collector {
     }
 }
 
-/// Where a query's results have the value of the watermark's field.
+/// Finds where a query's results hold the value of the watermark's field.
 fn order(query: &Query, field: &str) -> Order {
     let mut order = Order::default();
     let stages = query.stages.as_deref().unwrap_or_default();
@@ -121,8 +121,8 @@ fn order(query: &Query, field: &str) -> Order {
     order
 }
 
-/// The path at which a leading `$group` keeps the field of one of its rows, and the stages that follow.
-/// A stage that makes that row the result is a part of the group.
+/// Returns the path at which a leading `$group` keeps `field` from one of its rows, and the later
+/// stages. A stage that makes the kept row the new root counts as part of the `$group`.
 fn after_group<'s>(stages: &'s [Document], field: &str) -> Option<(String, &'s [Document])> {
     let (group, rest) = stages.split_first()?;
     let outputs = group.get_document("$group").ok()?;
@@ -142,7 +142,8 @@ fn after_group<'s>(stages: &'s [Document], field: &str) -> Option<(String, &'s [
     ["$max", "$last", "$first"].into_iter().find_map(by)
 }
 
-/// Each placeholder with the type that it is read as; `None` where a value keeps its own.
+/// Adds each placeholder with the type that it is read as, or `None` if its value keeps its own
+/// type.
 fn add_uses<'t>(template: &'t Template, uses: &mut Vec<(&'t str, Option<&'static str>)>) {
     let wrapped =
         template.sole_field().and_then(|(wrapper, inner)| Some((wrapper, inner.sole_name()?)));

@@ -12,11 +12,11 @@ use super::session::Session;
 use super::stamp::Stamp;
 use super::watermark::Condition;
 
-/// The documents that are looked at from each end of the collection. A job is diagnosed in every run
-/// until it has matched something, so this must not be a scan.
+/// How many documents are sampled from each end of the collection. A job is diagnosed in every run
+/// until it has matched something, so this must not be a full scan.
 const SAMPLE: u64 = 50;
 
-/// It is advice: the run has succeeded even if it cannot be had.
+/// The diagnosis is only advice, so an error here does not fail the run.
 pub(super) fn watermark(session: &Session, condition: &Condition, is_empty: bool) {
     if let Ok(Some(warning)) = inspect(session, condition, is_empty) {
         session.run.warn(warning.at(session.collector.query.filter_key()));
@@ -39,7 +39,8 @@ fn inspect(
     Ok(is_absent.then(|| problem!("watermark_not_date-absent", name = field)))
 }
 
-/// The alias in `$type` of what each document of a sample holds in a field, if anything.
+/// Returns the `$type` alias of a field's value in each sampled document, or `None` where the field
+/// is absent or has a type not listed here.
 fn sample(session: &Session, field: &str) -> Result<Vec<Option<&'static str>>, Problem> {
     let has_id_index =
         session.reader.describe(session.collection())?.kind.as_deref() == Some("collection");

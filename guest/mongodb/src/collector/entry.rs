@@ -1,4 +1,4 @@
-//! What a watermark knows a row by: its stamp, its `_id`, and what tells it from its twins.
+//! How a watermark identifies a row: by its stamp, its `_id`, and a tag that separates twins.
 //!
 //! *Twins* share a stamp and an `_id`. A sharded collection can have them under different shard
 //! keys; a view or a time series can have any number, even equal ones.
@@ -21,27 +21,27 @@ pub(super) struct Entry {
     pub(super) tag: Tag,
 }
 
-/// A digest of what tells a row from its twins, where it can have any.
+/// A digest that distinguishes a row from its twins. `None` where rows cannot have twins.
 pub(super) type Tag = Option<u64>;
 
-/// The document `{_id: …}`, whose bytes can be hashed whatever the type. It is only ever compared
-/// for equality: the order of `_id`s is the server's, learnt from the order of a scan.
+/// The document `{_id: …}`, whose bytes can be hashed whatever the type. Ids are compared only for
+/// equality. The server decides their order, and the plugin learns it from the order of a scan.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Id(pub(super) Vec<u8>);
 
-/// What tells twins apart in one collection.
+/// How twins are distinguished in one collection.
 #[derive(Clone, PartialEq)]
 pub(super) enum Identity {
-    /// It has none.
+    /// `_id` is unique, so the collection has no twins.
     Id,
-    /// These paths, beside `_id`.
+    /// By the paths of the shard key, other than `_id`.
     ShardKey(Vec<String>),
-    /// Nothing but all that they hold.
+    /// Only by their whole content.
     Content,
 }
 
 impl Id {
-    /// A row without one has null, which in a query also matches its absence.
+    /// A row without an `_id` gets null, because null in a query also matches an absent field.
     pub(super) fn new(value: Option<raw::Value>) -> Result<Self, Problem> {
         let value = value.unwrap_or(raw::Value::NULL);
         let id = Self(raw::document([(&b"_id"[..], value)]));
@@ -57,26 +57,26 @@ impl Id {
         Ok(Document::from_reader(&self.0[..])?.remove("_id").unwrap_or(Bson::Null))
     }
 
-    /// About what it adds to an `$in` list, in bytes.
+    /// The approximate number of bytes that the id adds to an `$in` list.
     pub(super) fn size(&self) -> usize {
         self.0.len()
     }
 }
 
 impl Entry {
-    /// What its twins share with it.
+    /// The stamp and the `_id`, which the row shares with its twins.
     pub(super) fn group(&self) -> (&Stamp, &Id) {
         (&self.stamp, &self.id)
     }
 
-    /// Of that. It is stored, so it must never change.
+    /// A digest of the [`group`](Self::group). It is stored, so the algorithm must never change.
     pub(super) fn digest(&self) -> u64 {
         xxh3_64_with_seed(&self.id.0, self.stamp.digest())
     }
 }
 
 impl Identity {
-    /// From the paths that name a document, if any do.
+    /// `key` holds the paths that identify a document, if the collection has such paths.
     pub(super) fn new(key: Option<&[String]>) -> Self {
         match key.map(|key| Vec::from_iter(key.iter().filter(|path| *path != "_id").cloned())) {
             Some(paths) if paths.is_empty() => Self::Id,
@@ -85,7 +85,7 @@ impl Identity {
         }
     }
 
-    /// Tags that were made under another name mean nothing.
+    /// A name that is stored with the tags. Tags that were made under another name are not valid.
     pub(super) fn name(&self) -> String {
         match self {
             Self::Id => String::new(),
@@ -110,11 +110,11 @@ impl Identity {
         Ok(Entry { stamp, id: Id::new(trace.get(row, "_id"))?, tag })
     }
 
-    /// Which of a whole group of twins are new, given the tags of those that were handed over.
+    /// Says which rows of a complete group of twins are new, given the tags that were handed over.
     ///
-    /// A tag that no row has may stand for a row that has changed, as those of a view can, or be
-    /// from before tags. If there are enough such tags for all the unknown rows, none is new.
-    /// Otherwise all are: a repeat is better than a loss.
+    /// A tag that matches no row may belong to a row that has changed, as in a view, or may date
+    /// from before rows had tags. If there are enough such tags for all the unknown rows, no row is
+    /// new. Otherwise all unknown rows are new, because a duplicate is better than a loss.
     pub(super) fn find_new(
         &self,
         handed_over: &[Tag],
@@ -136,12 +136,12 @@ pub(super) fn count_each<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Ha
     counts
 }
 
-/// False if none is left.
+/// Decrements the item's count. Returns false if the count was already zero.
 pub(super) fn take_one<T: Eq + Hash>(counts: &mut HashMap<T, usize>, item: &T) -> bool {
     counts.get_mut(item).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
 }
 
-/// The order of the fields does not count, since a time series does not keep it.
+/// The digest ignores the order of the fields, since a time series does not keep that order.
 fn digest(document: &[u8]) -> u64 {
     let field = |(name, value): (&[u8], raw::Value)| {
         xxh3_64_with_seed(value.bytes, xxh3_64_with_seed(name, value.kind as u64))

@@ -1,5 +1,5 @@
-//! Whether a pipeline groups by the watermark's time. A window would cut such a group in two, and each
-//! part would pass for the whole.
+//! Detects a pipeline that groups by the watermark's time. A window could cut such a group in two,
+//! and each part would look like the complete group.
 
 use eclusa_guard::shared::{overlaps, references};
 use eclusa_sdk::bson::{Bson, Document};
@@ -8,25 +8,25 @@ use eclusa_sdk::{Problem, date, problem};
 use super::query::number;
 use super::windowed::Periods;
 
-/// Stands for `{{period}}` in the stages that are checked.
+/// The value that replaces `{{period}}` while the stages are checked.
 pub(super) const SAMPLE_PERIOD: &str = "1971-02-03T04:05:06.789Z";
 
 const DAY: f64 = 86_400_000.0;
 
 /// A unit of the calendar.
 struct Unit {
-    /// As `$dateTrunc` has it.
+    /// The unit's name in `$dateTrunc`.
     name: &'static str,
-    /// The operators, and the formats of `$dateToString`, that count in it.
+    /// The date operators and `$dateToString` specifiers that extract this unit.
     operators: &'static [&'static str],
-    /// How many letters of ISO 8601 text it takes.
+    /// The length of the ISO 8601 prefix that ends with this unit.
     prefix_length: u8,
-    /// The `period` that holds one.
+    /// The `period` setting that spans one unit.
     period: &'static str,
     millis: f64,
 }
 
-/// From the finest up.
+/// Ordered from the smallest unit to the largest.
 #[rustfmt::skip]
 const UNITS: [Unit; 9] = [
     Unit { name: "second", operators: &["$second", "%S"], prefix_length: 19, period: "1s", millis: 1000.0 },
@@ -41,7 +41,7 @@ const UNITS: [Unit; 9] = [
 ];
 const DAYS: &[&str] = &["$dayOfMonth", "$dayOfWeek", "$dayOfYear", "$isoDayOfWeek", "%d", "%j"];
 
-/// Operators whose result tells two times apart if one of their arguments does.
+/// Operators that keep different times distinct.
 const LOSSLESS: [&str; 11] = [
     "$concat",
     "$convert",
@@ -56,10 +56,10 @@ const LOSSLESS: [&str; 11] = [
     "$min",
 ];
 
-/// What an expression makes of a row's time.
+/// How finely an expression distinguishes the times of rows.
 #[derive(Clone, Debug, PartialEq)]
 enum Granularity {
-    /// The time itself or the period's start, so that any period holds its groups whole.
+    /// The time itself or the start of the period, so no period splits a group.
     Exact,
     /// One value for each span of the calendar.
     Span {
@@ -70,16 +70,17 @@ enum Granularity {
     Unknown,
 }
 
-/// The paths that hold something made of the time.
+/// The paths whose values are derived from the time.
 #[derive(Clone)]
 struct Derived(Vec<(String, Granularity)>);
 
-/// Whether the key of some group is made of these fields or of the period.
+/// Whether some group key is derived from these fields or from the period.
 pub(super) fn has_time_key(stages: &[Document], fields: &[&str]) -> bool {
     key_granularity(stages, fields).is_some()
 }
 
-/// The problem of a pipeline whose groups these periods, or else its windows, would cut.
+/// Returns a problem if the job's periods, or its windows if it has no periods, would split a
+/// group.
 pub(super) fn check(
     stages: &[Document],
     fields: &[&str],
@@ -107,14 +108,14 @@ pub(super) fn check(
     Some(problem.at("pipeline"))
 }
 
-/// `None` unless the key of some group is made of these fields or of the period.
+/// `None` unless some group key is derived from these fields or from the period.
 fn key_granularity(stages: &[Document], fields: &[&str]) -> Option<Granularity> {
     let derived =
         Derived(fields.iter().map(|field| (field.to_string(), Granularity::Exact)).collect());
     follow_stages(stages.iter().collect(), derived, true)
 }
 
-/// `has_source_id` says whether `_id` is still that of a stored document.
+/// `has_source_id` says whether `_id` is still the `_id` of a stored document.
 fn follow_stages(
     stages: Vec<&Document>,
     mut derived: Derived,
@@ -177,7 +178,7 @@ fn outputs(object: &Bson) -> Vec<(&str, &Bson)> {
     }
 }
 
-/// Whether each group lies within one document, which no window cuts.
+/// Whether the key includes `_id`. Each group then comes from one document, so no window splits it.
 fn holds_id(key: &Bson) -> bool {
     let is_id = |part: &Bson| part.as_str() == Some("$_id");
     is_id(key)
@@ -187,7 +188,7 @@ fn holds_id(key: &Bson) -> bool {
 }
 
 impl Derived {
-    /// What is derived within a path that is set to an expression.
+    /// Returns the paths that are derived from the time after `path` is set to `expression`.
     fn set(&self, path: &str, expression: &Bson) -> Vec<(String, Granularity)> {
         if matches!(expression.as_str(), Some("$$ROOT" | "$$CURRENT")) {
             return self
@@ -201,7 +202,7 @@ impl Derived {
         )
     }
 
-    /// `None` if the expression is not made of the time.
+    /// `None` if the expression is not derived from the time.
     fn granularity(&self, expression: &Bson) -> Option<Granularity> {
         match expression {
             _ if is_period(expression) => Some(Granularity::Exact),
@@ -226,7 +227,7 @@ impl Derived {
         }
     }
 
-    /// A group lies within one span of each part of its key.
+    /// The finest part of a compound key decides the granularity of the group.
     fn finest<'b>(&self, parts: impl IntoIterator<Item = &'b Bson>) -> Option<Granularity> {
         let granularities = parts.into_iter().filter_map(|part| self.granularity(part));
         granularities.min_by(|one, other| one.millis().total_cmp(&other.millis()))
@@ -251,7 +252,7 @@ impl Granularity {
         }
     }
 
-    /// What an operator makes of an exact time.
+    /// The granularity of an operator's result when its argument is an exact time.
     fn of_operator(name: &str, argument: &Bson) -> Option<Self> {
         let option = |key| argument.as_document()?.get(key);
         let text = |key| option(key)?.as_str();
@@ -301,7 +302,7 @@ fn is_period(constant: &Bson) -> bool {
     }
 }
 
-/// As a duration in its largest whole unit.
+/// Formats milliseconds as a duration in the largest unit that divides them.
 fn length(millis: f64) -> String {
     match UNITS[..4].iter().rfind(|unit| millis % unit.millis == 0.0) {
         Some(unit) => format!("{}{}", millis / unit.millis, &unit.period[1..]),

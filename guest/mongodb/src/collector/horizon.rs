@@ -5,14 +5,14 @@ use eclusa_sdk::{Problem, Settings, problem};
 
 use super::stamp::{Kind, Level, ONE, level_of};
 
-/// A number is taken for a time only within the years 2001 to 2286, where no two units overlap.
+/// A number counts as a time only within the years 2001 to 2286, where no two units overlap.
 const EPOCH_MILLIS: std::ops::Range<Level> = 1_000_000_000_000..10_000_000_000_000;
 
 /// The level of one millisecond in a count of seconds, milliseconds, microseconds or nanoseconds.
 const EPOCH_UNITS: [Level; 4] = [EPOCH_SECONDS, ONE, ONE * 1000, ONE * 1_000_000];
 pub(super) const EPOCH_SECONDS: Level = ONE / 1000;
 
-/// How far behind the newest a document may arrive.
+/// How far behind the newest stamp a document may arrive.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Overlap {
     /// In milliseconds.
@@ -21,7 +21,7 @@ pub(super) enum Overlap {
     Amount(Level),
 }
 
-/// What a run knows, to set the horizon of each of its pages by.
+/// The inputs from which a run computes the horizon of each page.
 pub(super) struct HorizonRules {
     pub(super) kind: Kind,
     /// The server's clock. A later stamp never raises the floor.
@@ -33,7 +33,7 @@ pub(super) struct HorizonRules {
 pub(super) struct Horizon {
     /// Levels above this one are in the future.
     pub(super) present: Level,
-    /// No more documents are awaited below this one.
+    /// No more documents are expected below this level.
     pub(super) settled: Level,
     pub(super) warning: Option<Problem>,
 }
@@ -62,7 +62,8 @@ impl Overlap {
 }
 
 impl HorizonRules {
-    /// The level of a millisecond, if the stamps are times. `levels` are those from `floor` up.
+    /// Returns the levels per millisecond, if the stamps are times. `levels` are those of the rows
+    /// from `floor` up.
     pub(super) fn unit(&self, floor: Option<Level>, levels: &[Option<Level>]) -> Option<Level> {
         if self.kind == Kind::Number {
             self.infer_unit(floor, || levels.iter().flatten().copied())
@@ -71,7 +72,7 @@ impl HorizonRules {
         }
     }
 
-    /// `levels` are those of a scan from `floor` up.
+    /// `levels` are the levels of the rows that were scanned from `floor` up.
     pub(super) fn horizon(&self, floor: Option<Level>, levels: &[Option<Level>]) -> Horizon {
         let unit = self.unit(floor, levels);
         let levels = || levels.iter().flatten().copied();
@@ -81,7 +82,7 @@ impl HorizonRules {
             Overlap::Amount(amount) => Some(amount),
             Overlap::Time(millis) => unit.map(|unit| Level::from(millis) * unit),
         };
-        // Stamps exactly at the horizon stay, so a tie that arrives later still comes.
+        // Stamps exactly at the horizon stay above the floor, so a later tie is still collected.
         let newest = levels().filter(|level| *level <= present).max();
         let settled = newest.zip(overlap).map(|(newest, overlap)| newest.saturating_sub(overlap));
         let warning =
@@ -89,8 +90,8 @@ impl HorizonRules {
         Horizon { present, settled: settled.unwrap_or(Level::MIN), warning }
     }
 
-    /// The level of a millisecond, if the numbers are times. An overlap with a unit says that they
-    /// are. Otherwise they look so if one lies in the past and not too many in the future.
+    /// Returns the levels per millisecond, if the numbers are epoch times. They are if the overlap
+    /// has a time unit, or if one lies in the past and at most `remember` lie in the future.
     fn infer_unit<I: Iterator<Item = Level>>(
         &self,
         floor: Option<Level>,
@@ -106,7 +107,7 @@ impl HorizonRules {
     }
 }
 
-/// The level of a millisecond, if this is the level of an epoch time.
+/// Returns the levels per millisecond, if `level` looks like an epoch time.
 pub(super) fn epoch_unit(level: Level) -> Option<Level> {
     EPOCH_UNITS.into_iter().find(|unit| EPOCH_MILLIS.contains(&(level / unit)))
 }

@@ -8,7 +8,7 @@ use super::stamp::Kind;
 use super::watermark::{NOW, WATERMARK};
 use crate::template::Template;
 
-/// What an operator of a filter takes.
+/// The kind of operand that a filter operator takes.
 #[derive(Clone, Copy)]
 enum Operand {
     Any,
@@ -39,7 +39,7 @@ pub(super) fn check(template: &QueryTemplate, query: &Query, verdict: &mut Verdi
     }
 }
 
-/// A wrapper that no value of its placeholder could fit.
+/// Finds a type wrapper for which no value of its placeholder could be valid.
 pub(super) fn in_wrappers(template: &Template) -> Option<Problem> {
     let Some((wrapper, inner)) = template.sole_field().filter(|_| template.is_wrapper()) else {
         return template.children().find_map(in_wrappers);
@@ -68,7 +68,7 @@ fn in_filter(filter: &Template) -> Option<Problem> {
     })
 }
 
-/// What a field is compared with: a value, or an object of operators.
+/// Checks the condition on one field, which is a value or an object of operators.
 fn in_condition(test: &Template) -> Option<Problem> {
     let Template::Object(operators) = test else { return None };
     let (first, _) = operators.first()?;

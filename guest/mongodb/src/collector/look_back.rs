@@ -1,13 +1,13 @@
-//! Looking back: a row that is stored behind a watermark's position still comes, and comes once.
+//! Look-back: a row that is stored behind a watermark's position is still collected, and only once.
 //!
-//! The keyed state holds a [`History`] of the rows that were handed over. A row behind the position that
-//! the history lacks is late, and that comparison alone decides what is handed over. Two things say
-//! where to look:
+//! The keyed state holds a [`History`] of the rows that were handed over. A row is late if it is
+//! behind the position and not in the history. Only that comparison decides what is handed over.
+//! The candidates come from two places:
 //!
-//! - The server tells of recent writes, where it can. That is quick, and also shows the documents that
-//!   are later than `look_back`, which are set aside.
-//! - A sweep compares all rows within `look_back`, at a limited [pace](pace). It is needed wherever the
-//!   server may not have told of every write.
+//! - The server reports recent writes, where it can. This is fast, and also finds the documents
+//!   that are later than `look_back`, which are set aside.
+//! - A sweep compares all rows within `look_back`, at a limited [pace](pace). It is needed whenever
+//!   the server may not have reported every write.
 
 mod history;
 mod pace;
@@ -36,17 +36,17 @@ const DEFAULT_DOCUMENTS: u64 = 1_000_000;
 /// The most rows in a history, whatever `look_back` says. They take about 600 MB in the store.
 pub(super) const MAX_ROWS: u64 = 50_000_000;
 
-/// The rows of the history that one query of a sweep covers.
+/// How many rows of the history one query of a sweep covers.
 const STEP: usize = 200_000;
 
-/// How long a run that has found nothing leaves its token uncommitted, in milliseconds.
+/// How long runs that find nothing may leave the token uncommitted, in milliseconds.
 const IDLE_COMMIT: u64 = 60_000;
 
-/// The key `look_back`.
+/// The setting `look_back`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum LookBackLimit {
     Off,
-    /// A time for a field that holds times, and otherwise a count.
+    /// A duration if the field holds times, and otherwise a number of documents.
     Default,
     Millis(i64),
     Documents(u64),
@@ -55,34 +55,35 @@ pub(super) enum LookBackLimit {
 pub(super) struct LookBack<'a> {
     pub(super) timeline: Timeline<'a>,
     progress: Progress,
-    /// That of `recent_writes`.
+    /// The resume token for `recent_writes`.
     token: Option<Document>,
-    /// How far below the newest level the horizon lies, if that is a distance; and the most rows above it.
+    /// How far below the newest level the cutoff lies, if the limit is a duration. `max_rows`
+    /// limits the rows above the cutoff.
     distance: Option<Level>,
     max_rows: u64,
     /// The server's clock.
     now: i64,
     is_metered: bool,
-    /// The level of the position as the run began.
+    /// The level of the position when the run began.
     newest: Level,
-    /// Whether nothing lies behind the position that the history could know of.
+    /// Whether the history began with this run, and so knows no row behind the position.
     is_new: bool,
     is_rebuilt: bool,
-    /// Whether every write until the run began has been looked at. Until then a row that is forgotten
-    /// could be told of as inserted, and be taken for one that is too late.
+    /// Whether every write before the run began has been examined. If a row were pruned earlier,
+    /// the server could still report its insert, and the row would be treated as too late.
     may_prune: bool,
     has_more: bool,
     needs_commit: bool,
 }
 
-/// The part of the checkpoint that is for looking back.
+/// The look-back's part of the checkpoint. The field names are stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Progress {
     history: History,
-    /// The job began at this level, and nothing below it is wanted.
+    /// The job began at this level. Rows below it are never collected.
     origin: Level,
-    /// The first and the last level of late rows that no run has had room for.
+    /// The first and the last level of the late rows that did not fit into earlier runs.
     postponed: Option<(Level, Level)>,
     pace: Pace,
     /// A digest of the job's filter.
@@ -91,11 +92,11 @@ struct Progress {
     committed_at: i64,
 }
 
-/// Where a job stands as its run begins.
+/// The rows that the position has already passed when a run begins.
 pub(super) struct PassedRange {
     /// The last level that no query for new rows will cover again.
     pub(super) last: Level,
-    /// Leaves out the rows of that level which such a query does cover.
+    /// Excludes the rows at level `last` that a query for new rows still covers.
     pub(super) filter: Document,
     /// The level that `look_back` is counted from.
     pub(super) newest: Level,
@@ -104,20 +105,20 @@ pub(super) struct PassedRange {
 /// The rows of one stamp and one `_id`, of which some are late.
 pub(super) struct LateGroup {
     pub(super) level: Level,
-    /// Each with whether it is.
+    /// Each row, and whether it is late.
     pub(super) rows: Vec<(Entry, bool)>,
 }
 
-/// How a history begins where the checkpoint has none.
+/// How a history begins when the checkpoint has none.
 pub(super) enum HistoryStart {
     /// The job starts at this level.
     NewJob(Level),
-    /// It has run before, and has handed over unknown rows below this level.
+    /// The job has run before. It has handed over rows below this level without recording them.
     ExistingJob(Level),
 }
 
 impl LateGroup {
-    /// Those that are late.
+    /// The entries of the rows that are late.
     pub(super) fn late_entries(&self) -> impl Iterator<Item = &Entry> {
         self.rows.iter().filter_map(|(entry, is_late)| is_late.then_some(entry))
     }
@@ -144,7 +145,8 @@ impl LookBackLimit {
 }
 
 impl<'a> LookBack<'a> {
-    /// `unit` is the level of a millisecond, if the stamps are times. `None` if the job does not look back.
+    /// `unit` is the levels per millisecond, if the stamps are times. Returns `None` if the job
+    /// does not look back.
     pub(super) fn open(
         timeline: Timeline<'a>,
         stored: Option<&Checkpoint>,
@@ -192,12 +194,12 @@ impl<'a> LookBack<'a> {
         self.is_new
     }
 
-    /// The lowest level that is worth recording, once the position is at `newest`.
+    /// The lowest level that is within `look_back` when the position is at `newest`.
     pub(super) fn oldest_level_to_record(&self, newest: Level) -> Level {
         self.distance.map_or(Level::MIN, |distance| newest.saturating_sub(distance))
     }
 
-    /// Says that rows below this level were handed over and not recorded.
+    /// Notes that rows below this level were handed over without being recorded.
     pub(super) fn skip_to(&mut self, level: Level) {
         self.progress.history.start = self.progress.history.start.max(level);
     }
@@ -216,17 +218,18 @@ impl<'a> LookBack<'a> {
         self.progress.history.rows = rows;
     }
 
-    /// The last level of about `count` rows of the history, from `first` on.
+    /// Returns the level that lies about `count` rows of the history after `first`.
     pub(super) fn level_after(&self, first: Level, count: usize) -> Result<Level, Problem> {
         Ok(self.progress.history.read_blocks(first, count)?.1)
     }
 
-    /// Removes the rows from this level on, which were not handed over after all. It leaves their count.
+    /// Removes the rows from this level on, which were not handed over after all. The row count is
+    /// not updated.
     pub(super) fn discard_from(&mut self, level: Level) -> Result<(), Problem> {
         self.progress.history.discard_from(level)
     }
 
-    /// Notes rows that are handed over with the next commit.
+    /// Records rows that are handed over with the next commit.
     pub(super) fn record<'e>(
         &mut self,
         entries: impl IntoIterator<Item = &'e Entry>,
@@ -234,12 +237,12 @@ impl<'a> LookBack<'a> {
         self.progress.history.record(entries.into_iter().filter_map(Row::of).collect())
     }
 
-    /// As [`record`](Self::record), for rows that may be there already.
+    /// Like [`record`](Self::record), but skips the rows that are already in the history.
     pub(super) fn record_once(&mut self, entries: &[Entry]) -> Result<(), Problem> {
         self.progress.history.record_missing(entries.iter().filter_map(Row::of).collect())
     }
 
-    /// The same, for the rows at these levels that match a filter.
+    /// Calls [`record_once`](Self::record_once) for the rows at these levels that match a filter.
     pub(super) fn record_matching(
         &mut self,
         levels: Levels,
@@ -265,13 +268,13 @@ impl<'a> LookBack<'a> {
         self.has_more || self.progress.postponed.is_some()
     }
 
-    /// Whether a run that has handed nothing over should commit all the same.
+    /// Whether the run should commit even if it has handed nothing over.
     pub(super) fn wants_commit(&self) -> bool {
         let is_old = self.now.abs_diff(self.progress.committed_at) >= IDLE_COMMIT;
         self.needs_commit || self.is_rebuilt || self.token.is_some() && is_old
     }
 
-    /// Adds its progress to a checkpoint that is about to be committed.
+    /// Adds the look-back's progress to a checkpoint that is about to be committed.
     pub(super) fn save(
         &mut self,
         checkpoint: Checkpoint,
@@ -310,7 +313,7 @@ impl Progress {
         let (origin, start) = match *history_start {
             HistoryStart::NewJob(level) => (level, level),
             HistoryStart::ExistingJob(level) => {
-                // A version that does not look back may have run since this one last did.
+                // The keyed state may be stale, if a version without look-back has run meanwhile.
                 state::clear();
                 (Level::MIN, level)
             }

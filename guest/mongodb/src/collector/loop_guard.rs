@@ -1,8 +1,8 @@
-//! Stops a job whose post-collect update leaves its documents matching. It would hand the same ones
-//! over for ever, and never reach the others.
+//! Stops a job whose documents still match the query after the post-collect update. The job would
+//! emit the same documents for ever, and never reach the others.
 //!
-//! Such a document matches the query although it holds all that the update writes. One that was reset
-//! by hand, or edited before its mark, does not.
+//! Such a document matches the query although it holds every value that the update writes. A
+//! document that was reset by hand, or edited before its mark, lacks some of those values.
 
 use eclusa_guard::Update;
 use eclusa_guard::shared::{Trace, has_effect, overlaps};
@@ -20,12 +20,12 @@ struct Change {
     operator: String,
     path: String,
     operand: Bson,
-    /// Whether the query looks at the path.
+    /// Whether the query filters on the path.
     is_tested: bool,
 }
 
 impl LoopGuard {
-    /// It tells nothing of an update that reaches into an array.
+    /// The guard checks nothing if the update writes inside an array.
     pub(super) fn new(
         template: Option<&Template>,
         update: Option<&Document>,
@@ -38,7 +38,7 @@ impl LoopGuard {
         stages.iter().filter(selects).for_each(|stage| collect_paths(stage, &mut tested));
         let change = |(operator, path, operand): (&str, &str, &Bson)| {
             let written = template.and_then(|template| template.get(operator)?.get(path));
-            // A value that differs in each run tells only that the field is there.
+            // The value differs in each run, so only the presence of the field can be checked.
             let is_time =
                 operator == "$set" && written.is_some_and(|value| value.names().contains(&NOW));
             Change {
@@ -55,7 +55,7 @@ impl LoopGuard {
         Self(if changes.iter().any(is_in_array) { Vec::new() } else { changes })
     }
 
-    /// Those that each row must bring along.
+    /// The paths that each row must include for the check.
     pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|change| change.path.as_str())
     }
@@ -66,7 +66,8 @@ impl LoopGuard {
             let value = trace.get(row, path);
             match has_effect(operator, operand, value) {
                 Some(false) => return Ok(()),
-                // The next update may yet take it out of the query, as a counter does.
+                // A repeated update, such as that of a counter, may still make the row stop
+                // matching.
                 None if *is_tested => return Ok(()),
                 _ => is_looping |= *is_tested || value.is_some(),
             }

@@ -1,4 +1,4 @@
-//! From rows to messages. A row that cannot become one is set aside, and the others go on.
+//! Converts rows to messages. A row that cannot be converted is set aside, and the run continues.
 
 mod text;
 
@@ -13,7 +13,8 @@ use eclusa_sdk::{Checkpoint, Cursor, Problem, Run, Source, problem};
 use self::text::Text;
 use super::watch;
 
-/// Text crosses to the host in pieces this large: few calls, and still within the CPU's cache.
+/// Text is sent to the host in pieces of this size, which need few calls and fit in the CPU's
+/// cache.
 const FLUSH_BYTES: usize = 512 << 10;
 
 /// The most text that is held back from the host while a run might yet fail.
@@ -22,33 +23,33 @@ const MAX_HELD_BYTES: usize = 32 << 20;
 pub(super) struct Output<'a> {
     pub(super) run: &'a Run<'a>,
     pub(super) format: Format,
-    /// Each message is also given in Extended JSON.
+    /// Whether each message is also emitted in Extended JSON.
     pub(super) has_typed_copy: bool,
     /// All documents go into one message, as an array.
     pub(super) single: bool,
     pub(super) hold: bool,
-    /// Each message goes with its document's key, and so is of that one document.
+    /// Whether each message is emitted with the key of its one source document.
     pub(super) is_keyed: bool,
     pub(super) message_limit: usize,
     /// The most bytes of text for one document.
     pub(super) document_limit: usize,
     pub(super) post_collect: Option<Document>,
-    /// Goes with each document that is set aside.
+    /// The note that is attached to each document that is set aside.
     pub(super) note: RawDocumentBuf,
-    /// What the host was last told of the messages that follow.
+    /// The value that was last passed to [`Run::set_late`].
     pub(super) is_late: Cell<bool>,
 }
 
-/// What the rows of one query are like.
+/// The kind of rows that a query returns.
 #[derive(Clone, Copy)]
 pub(super) enum RowKind<'a> {
-    /// Each has the values at these paths of its stored document, which name that.
+    /// Query results. Each carries its stored document's key, which is the values at these paths.
     Traced(&'a Trace, &'a [String]),
-    /// Change events, or stored documents in their form.
+    /// Change events, or stored documents that were reshaped as events.
     Events(watch::EventFormat),
 }
 
-/// The messages of one query, as they are made.
+/// Buffers the messages of one query until they are sent to the host.
 pub(super) struct MessageBuffer<'a, 'c> {
     output: &'a Output<'a>,
     rows: RowKind<'a>,
@@ -61,7 +62,7 @@ pub(super) struct MessageBuffer<'a, 'c> {
 
 /// Why a query's rows were not all emitted.
 pub(super) enum EmitError {
-    /// The single message would have passed this limit, and nothing was emitted.
+    /// The single message would have exceeded this limit, and nothing was emitted.
     TooLarge(usize),
     Failed(Problem),
 }
@@ -116,7 +117,7 @@ impl<'a> Output<'a> {
         Ok(self.convert(cursor, rows, choose)?.finish()?)
     }
 
-    /// As [`emit`](Self::emit), but what is held back is emitted only when the sink is finished.
+    /// Like [`emit`](Self::emit), but the caller must finish the buffer to emit the held messages.
     pub(super) fn convert<'c>(
         &'a self,
         cursor: &'c Cursor,
@@ -140,7 +141,7 @@ impl<'a> Output<'a> {
         self.emit(cursor, rows, |_| Ok(RowAction::Take))
     }
 
-    /// A row that nothing names could never be found again, so it fails the run.
+    /// A row without a key could never be found again, so it fails the run.
     pub(super) fn set_aside(
         &self,
         row: &[u8],
@@ -152,7 +153,7 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// Says whether a newer row may have been handed over before those that follow.
+    /// Tells the host whether a newer row may have been handed over before the next rows.
     pub(super) fn set_late(&self, is_late: bool) {
         if self.is_late.replace(is_late) != is_late {
             self.run.set_late(is_late);
@@ -225,7 +226,7 @@ impl<'c> MessageBuffer<'_, 'c> {
         Ok(())
     }
 
-    /// As [`Output::set_late`], between two rows.
+    /// Like [`Output::set_late`], but first flushes the earlier rows if the value changes.
     pub(super) fn set_late(&mut self, is_late: bool) -> Result<(), Problem> {
         if self.output.is_late.get() != is_late {
             self.flush()?;
@@ -234,7 +235,7 @@ impl<'c> MessageBuffer<'_, 'c> {
         Ok(())
     }
 
-    /// Where a run's rows make one array, each is given as an array of its own.
+    /// If the job puts all rows into one array, each row here becomes an array of one item.
     fn push_keyed(&mut self, row: &RawDocument) -> Result<(), Problem> {
         let key =
             self.rows.key(row.as_bytes()).ok_or_else(|| problem!("verify_unsupported-no_id"))?;
@@ -257,7 +258,7 @@ impl<'c> MessageBuffer<'_, 'c> {
         if self.lines.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
     }
 
-    /// Whether the host has some of its messages already.
+    /// Whether some of the messages have already been sent to the host.
     pub(super) fn has_emitted(&self) -> bool {
         self.has_emitted
     }
@@ -288,8 +289,8 @@ impl<'c> MessageBuffer<'_, 'c> {
     }
 }
 
-/// Whether it holds data that has the form of a wrapper. No comparison of messages could show what
-/// became of that.
+/// Whether the document holds data that looks like an Extended JSON wrapper. A comparison of
+/// messages could not show whether such data was stored as data or as the wrapper's type.
 fn has_lookalike(document: &[u8]) -> bool {
     let is_wrapper =
         |name: &[u8]| name.starts_with(b"$") && str::from_utf8(name).is_ok_and(json::is_wrapper);
@@ -303,7 +304,7 @@ fn has_lookalike(document: &[u8]) -> bool {
     })
 }
 
-/// Shows each row to `choose` until it says to stop, and emits nothing.
+/// Calls `choose` with each row until it returns `Stop`. Emits nothing.
 pub(super) fn visit(
     cursor: &Cursor,
     mut choose: impl FnMut(&RawDocument) -> Result<RowAction, Problem>,

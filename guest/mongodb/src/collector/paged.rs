@@ -1,8 +1,8 @@
 //! A job whose watermark is a position in the data.
 //!
 //! A run scans from the floor in (stamp, `_id`) order and takes the first `limit` rows that it has
-//! not seen. If that order is the output's too, the scan carries the documents. Otherwise it reads
-//! their entries, and the page is then fetched. Rows that [came late](super::look_back) go first.
+//! not seen. If the output has the same order, the scan reads whole documents. Otherwise the scan
+//! reads only entries, and a second query fetches the page. [Late rows](super::look_back) go first.
 
 mod fetch;
 mod page;
@@ -33,15 +33,15 @@ const PAGE: u64 = 250_000;
 /// The most bytes of `_id`s in a page: half of what one command may hold.
 pub(super) const ID_BUDGET: usize = 8 << 20;
 
-/// A stamp up to a day ahead of the server's clock may be right, by a fast clock or a wrong time zone.
-/// One beyond that makes no other row late.
+/// A stamp up to a day ahead of the server's clock may come from a fast clock or a wrong time zone.
+/// A stamp further ahead is ignored when deciding whether other rows are late.
 const MAX_CLOCK_SKEW: i64 = 86_400_000;
 
 struct Pager<'a> {
     session: &'a Session<'a>,
     condition: &'a Condition,
     identity: Identity,
-    /// The paths that a document is set aside by.
+    /// The paths that identify a document when it is set aside.
     key: Vec<String>,
     query: Query,
     output: Output<'a>,
@@ -76,7 +76,7 @@ pub(super) fn collect(mut session: Session, condition: &Condition) -> Result<(),
         diagnose::watermark(&session, condition, count == 0);
     }
     match date_sample.problem().map(|problem| problem.at(collector.query.filter_key())) {
-        // A run that fails is not followed at once by the next.
+        // While rows remain, only warn: the next run would not start at once after a failure.
         Some(problem) if has_more_rows => session.run.warn(problem),
         Some(problem) => return Err(problem),
         None => {}
@@ -112,7 +112,8 @@ impl<'a> Pager<'a> {
         Ok(Self { session, condition, identity, key, query, output, rules, page_size })
     }
 
-    /// Commits pages up to the job's limit. Counts their rows, and says whether any were left.
+    /// Commits pages up to the job's limit. Returns the number of rows, and whether more rows
+    /// remain.
     fn emit_pages(
         &self,
         mut progress: Progress,
@@ -143,7 +144,8 @@ impl<'a> Pager<'a> {
         late: Vec<LateGroup>,
         size: u64,
     ) -> Result<Page, Problem> {
-        // Whole documents are worth scanning only if few are to be skipped, or all must be read.
+        // Scan whole documents only if few rows will be skipped, or if tags need the content
+        // anyway.
         let is_cheap = position.seen.len() as u64 <= size / 4 || self.identity == Identity::Content;
         let is_direct = is_cheap && late.is_empty() && self.is_in_scan_order();
         let mut page = self.scan(position, Page::of_late(late), size, is_direct)?;
@@ -164,7 +166,7 @@ impl<'a> Pager<'a> {
         position.newest(&self.rules, MAX_CLOCK_SKEW).saturating_add(has_order_within.into())
     }
 
-    /// Whether a scan's rows are the messages, in their order.
+    /// Whether the scan's rows can be emitted directly, as messages in the right order.
     fn is_in_scan_order(&self) -> bool {
         let order = self.condition.order(1);
         let mut sort = self.query.sort.iter().enumerate();
@@ -175,13 +177,14 @@ impl<'a> Pager<'a> {
             })
     }
 
-    /// Has a query bring along what its rows' entries are made of, their content only if `whole`.
+    /// Rewrites a query to return the fields that entries need. `whole` adds the whole content.
     fn trace(&self, query: &mut Query, whole: bool) -> Trace {
         let paths = self.key.iter().map(String::as_str).chain([self.condition.field.as_str()]);
         query.trace(paths.chain(whole.then_some(Trace::WHOLE)))
     }
 
-    /// One that was mended with a newer stamp is left to the scan, or it would come twice.
+    /// Emits the recalled documents. A document that was fixed and now has a newer stamp is left to
+    /// the scan, or it would be emitted twice.
     fn recall(&self, progress: &mut Progress) -> Result<(), Problem> {
         let recalled = self.session.run.recalled()?;
         if recalled.is_empty() {

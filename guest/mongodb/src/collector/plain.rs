@@ -20,10 +20,10 @@ pub(super) fn collect(mut session: Session) -> Result<(), Problem> {
     }
     let marks = collector.post_collect.is_some();
     if marks {
-        // They are not marked, so the query finds them by itself.
+        // Recalled documents are still unmarked, so the query finds them without help.
         session.run.recalled()?;
     }
-    // Only a mark needs the whole key, which takes requests of its own to learn.
+    // Only marks need the full key, and learning the key takes extra requests.
     let key = if marks { session.key_paths()? } else { vec!["_id".into()] };
     let (mut query, output) = session.prepare()?;
     let loop_guard =
@@ -43,7 +43,7 @@ pub(super) fn collect(mut session: Session) -> Result<(), Problem> {
         emit_rows(&session, &query, &output, rows, check)?
     };
     output.commit(None)?;
-    // The run that has marked a document in vain says so itself.
+    // Check the first marked document now, so that this run reports a mark that had no effect.
     if let Some(first) = first {
         let cursor = session.open(&query.narrowed(key::equal(&first)), Some(1))?;
         output::visit(&cursor, |row| {
@@ -75,7 +75,7 @@ fn emit_rows(
             if count > limit { Ok(RowAction::Stop) } else { check(row) }
         });
         match emitted {
-            // What does not fit stays unmarked, for the next run.
+            // The rows that do not fit stay unmarked, for the next run.
             Err(EmitError::TooLarge(_)) if session.collector.drains && count > 1 => {
                 limit = count - 1
             }

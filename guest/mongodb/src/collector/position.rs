@@ -1,5 +1,5 @@
-//! A watermark's checkpoint: a floor below which all was handed over, and the entries that were
-//! handed over above it.
+//! A watermark's checkpoint. It has a floor, below which every row was handed over, and the entries
+//! that were handed over above the floor.
 
 use std::collections::HashSet;
 
@@ -14,7 +14,7 @@ use super::horizon::HorizonRules;
 use super::look_back::PassedRange;
 use super::stamp::{Level, Stamp};
 
-/// A reader of this format passes over the fields that it does not know.
+/// A reader of this format ignores the fields that it does not know.
 pub(crate) const FORMAT: u32 = 1;
 
 #[derive(Debug, PartialEq)]
@@ -22,11 +22,11 @@ pub(super) struct Position {
     pub(super) floor: Stamp,
     edge: Edge,
     pub(super) seen: Vec<Entry>,
-    /// The name of the identity that made their tags.
+    /// The name of the identity under which the tags in `seen` were made.
     tagged_by: String,
 }
 
-/// How many of the documents exactly at the floor are done.
+/// Which of the documents exactly at the floor have been handed over.
 #[derive(Debug, PartialEq)]
 enum Edge {
     None,
@@ -40,20 +40,20 @@ impl Position {
         Self { floor, edge, seen: Vec::new(), tagged_by: String::new() }
     }
 
-    /// Drops the tags if the collection has been sharded, or sharded anew, since they were made.
+    /// Drops the tags if the collection has been sharded or resharded since they were made.
     pub(super) fn set_identity(&mut self, identity: &Identity) {
         if std::mem::replace(&mut self.tagged_by, identity.name()) != self.tagged_by {
             self.seen.iter_mut().for_each(|entry| entry.tag = None);
         }
     }
 
-    /// The filters that cover all above the floor, in order.
+    /// The filters that cover all rows above the floor, in order.
     pub(super) fn ranges(&self, field: &str) -> Result<Vec<Document>, Problem> {
         let after = doc! { field: { "$gt": &self.floor } };
         Ok(match &self.edge {
             Edge::None => vec![doc! { field: { "$gte": &self.floor } }],
             Edge::All => vec![after],
-            // A plain `$gt` on `_id` would match one BSON type only; `$expr` crosses them.
+            // A plain `$gt` on `_id` would match only one BSON type. `$expr` compares across types.
             Edge::UpTo(id) => {
                 let later_id = doc! { "$gt": ["$_id", { "$literal": id.value()? }] };
                 vec![doc! { field: { "$eq": &self.floor }, "$expr": later_id }, after]
@@ -61,7 +61,7 @@ impl Position {
         })
     }
 
-    /// The level of a millisecond, if its stamps are times.
+    /// The levels per millisecond, if the stamps are times.
     pub(super) fn unit(&self, rules: &HorizonRules) -> Option<Level> {
         rules.unit(
             self.floor.level(),
@@ -69,14 +69,15 @@ impl Position {
         )
     }
 
-    /// The highest level that was handed over, of those up to `ahead` milliseconds in the future.
+    /// The highest level that was handed over, ignoring levels more than `ahead` milliseconds in
+    /// the future.
     pub(super) fn newest(&self, rules: &HorizonRules, ahead: i64) -> Level {
         let end = self.unit(rules).map_or(Level::MAX, |unit| Level::from(rules.now + ahead) * unit);
         let seen = self.seen.iter().filter_map(|entry| entry.stamp.level());
         seen.filter(|level| *level <= end).chain(self.floor.level()).max().unwrap_or(Level::MIN)
     }
 
-    /// What [`ranges`](Self::ranges) does not cover.
+    /// The rows that [`ranges`](Self::ranges) does not cover.
     pub(super) fn passed_range(
         &self,
         field: &str,
@@ -96,7 +97,7 @@ impl Position {
         })
     }
 
-    /// The first level that has nothing at or below the floor.
+    /// The first level whose rows are all still ahead of the floor.
     pub(super) fn first_level(&self) -> Level {
         let floor = self.floor.level().unwrap_or(Level::MIN);
         let starts_level = match &self.floor {
@@ -107,14 +108,14 @@ impl Position {
         if self.edge == Edge::None && starts_level { floor } else { floor.saturating_add(1) }
     }
 
-    /// Tells whether a scan from here will surely take a row for a new one.
+    /// Returns a test of whether a scan from this position is certain to treat a row as new.
     pub(super) fn will_scan(&self) -> impl Fn(&Entry) -> bool {
         let seen: HashSet<_> = self.seen.iter().map(Entry::group).collect();
         move |row| row.stamp.level() > self.floor.level() && !seen.contains(&row.group())
     }
 
-    /// Moves past a scan. `visited` is every entry from the floor up to where the scan stopped, in
-    /// order and in whole groups of twins, all of them now handed over.
+    /// Moves the position past a scan. `visited` is every entry from the floor to the end of the
+    /// scan, in order and in whole groups of twins. All of those entries have now been handed over.
     ///
     /// Returns a warning if there were more entries to remember than allowed.
     pub(super) fn advance(
@@ -145,7 +146,7 @@ impl Position {
             unvisited.retain(|entry| !groups.contains(&entry.group()));
         }
         if visited.len() - below_floor + unvisited.len() > rules.remember {
-            // Those that the scan went past are deleted, or match no more.
+            // Entries that the scan passed without finding were deleted, or no longer match.
             let last_scanned = levels.last().copied().flatten();
             unvisited.retain(|entry| !exhausted && !is_below(entry, last_scanned));
         }
@@ -170,9 +171,9 @@ impl Position {
         }
     }
 
-    /// As BSON: `{newest, floor, edge, seen: [stamp, id, stamp, id, …], tagged_by, tags}`. `newest`
-    /// is only for people to read. The last two are there if the entries have tags: eight bytes for
-    /// each, which are zero for one that has none.
+    /// Encodes as BSON: `{newest, floor, edge, seen: [stamp, id, stamp, id, …], tagged_by,
+    /// tags}`. `newest` is only for people to read. `tagged_by` and `tags` are present if the entries have tags. `tags`
+    /// has eight bytes for each entry, which are zero for an entry without a tag.
     pub(super) fn encode(&self) -> Checkpoint {
         let mut seen = RawArrayBuf::new();
         for Entry { stamp, id, .. } in &self.seen {
@@ -233,7 +234,7 @@ fn binary(bytes: &[u8]) -> RawBinaryRef<'_> {
     RawBinaryRef { subtype: BinarySubtype::Generic, bytes }
 }
 
-/// What follows a binary value's length and subtype.
+/// The bytes of a binary value, after its length and subtype.
 fn content(value: raw::Value<'_>) -> Option<&[u8]> {
     value.bytes.get(5..).filter(|_| value.kind == ElementType::Binary)
 }

@@ -1,4 +1,4 @@
-//! What can be told of a post-collect update when it is saved.
+//! The checks on a post-collect update when the job is saved.
 
 use eclusa_guard::Update;
 use eclusa_guard::shared::overlaps;
@@ -9,11 +9,11 @@ use super::query::Query;
 use super::violation_problem;
 use super::watermark::Scan;
 
-/// An owed update may be applied twice, and these would then differ.
+/// The host may apply an update twice, and these operators are not idempotent.
 const NOT_REPEATABLE: [&str; 5] = ["$inc", "$mul", "$push", "$pop", "$bit"];
 
-/// Refuses an unsafe update and warns of a doubtful one. Returns whether it can
-/// take a document out of the query's results.
+/// Refuses an unsafe update and warns of a doubtful one. Returns whether the update can make a
+/// document stop matching the query.
 pub(super) fn check(
     update: &Document,
     query: &Query,

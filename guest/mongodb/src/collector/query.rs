@@ -12,10 +12,10 @@ use eclusa_sdk::{Cursor, Job, Problem, Reader, Settings, problem};
 use super::{all_of, violation_problem};
 use crate::template::{Context, Template};
 
-/// A limit above what any collection holds. With none at all, the host would cut a long query short.
+/// A limit larger than any collection. The host would cut a long query short if it had no limit.
 pub(super) const ALL: u64 = 1 << 40;
 
-/// Stages that give the same rows for a document whatever else is in the page.
+/// Stages whose output for one document does not depend on the other documents in the page.
 const PER_DOCUMENT: &[&str] = &[
     "$addFields",
     "$graphLookup",
@@ -104,7 +104,7 @@ impl QueryTemplate {
         })
     }
 
-    /// The job's key that holds the filter.
+    /// The name of the setting that holds the filter.
     pub(super) fn filter_key(&self) -> &'static str {
         if self.stages.is_some() { "pipeline" } else { "filter" }
     }
@@ -128,7 +128,7 @@ impl QueryTemplate {
         self.stages.iter().flatten().filter_map(|stage| Some(stage.sole_field()?.0))
     }
 
-    /// Whether a stage after the filter chooses documents by one of these placeholders.
+    /// Whether a `$match` after the leading filter uses one of these placeholders.
     pub(super) fn later_matches_by(&self, names: &[&str]) -> bool {
         let filters = self.stages.iter().flatten().filter(|stage| stage.has_key(&["$match"]));
         filters.flat_map(Template::names).any(|name| names.contains(&name))
@@ -138,7 +138,7 @@ impl QueryTemplate {
         self.stage_names().all(|name| PER_DOCUMENT.contains(&name))
     }
 
-    /// All that may hold a placeholder, each with the job's key that it is under.
+    /// Every part that may hold a placeholder, with the name of its setting.
     pub(super) fn parts(&self) -> impl Iterator<Item = (&'static str, &Template)> {
         let stages = self.stages.iter().flatten().map(|stage| ("pipeline", stage));
         [(self.filter_key(), &self.filter), ("projection", &self.projection)]
@@ -150,7 +150,7 @@ impl QueryTemplate {
         self.parts().flat_map(|(_, part)| part.names()).collect()
     }
 
-    /// The placeholders that decide which documents come.
+    /// The placeholders that decide which documents are selected.
     pub(super) fn selecting_names(&self) -> Vec<&str> {
         let selects = |stage: &&Template| {
             !matches!(stage.sole_field(), Some(("$set" | "$addFields" | "$project", _)))
@@ -192,8 +192,8 @@ impl Query {
         Self { filter: all_of([self.filter.clone(), filter]), ..self.clone() }
     }
 
-    /// Has each result bring along these paths of its stored document. A result that comes from no
-    /// one document, as that of a `$group` does, has only its own.
+    /// Rewrites the query so that each result carries these paths of its stored document. A result
+    /// that has no single source document, as after `$group`, has only its own fields.
     pub(super) fn trace<'p>(&mut self, paths: impl IntoIterator<Item = &'p str>) -> Trace {
         let trace = Trace::new("guest", paths);
         match &mut self.stages {
@@ -207,7 +207,7 @@ impl Query {
     }
 
     pub(super) fn is_descending(&self) -> bool {
-        // A sort before a `$group` picks its rows, and does not order its results.
+        // A sort before a `$group` orders the group's input, and not the results.
         let mut last_stages =
             self.stages.iter().flatten().rev().take_while(|stage| !stage.contains_key("$group"));
         let last_sort = last_stages.find_map(|stage| stage.get_document("$sort").ok());
@@ -227,7 +227,7 @@ impl Query {
         }
     }
 
-    /// Asks the guard now what the host will ask it on every run.
+    /// Runs now the guard's checks that the host will run on every run.
     pub(super) fn check(&self, job: &Job) -> Result<eclusa_guard::Query, Problem> {
         let grants = Grants::new(job.read.clone());
         let request = self.request(None);

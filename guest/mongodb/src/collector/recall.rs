@@ -1,5 +1,5 @@
-//! Collects again the documents that were set aside, once the operator asks for them, and those that
-//! were edited before their post-collect update.
+//! Collects documents again: those that were set aside and that the operator asks for, and those
+//! that were edited before their post-collect update.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +9,7 @@ use eclusa_sdk::{Cursor, Problem, Recalled, problem};
 
 use super::output::{Output, RowAction, RowKind};
 
-/// Whether the host, and no operator, wants it again, since it was edited before its mark.
+/// Whether the host recalled the document by itself, because it was edited before its mark.
 fn is_edited(recalled: &Recalled) -> bool {
     raw::field(recalled.note.as_bytes(), "edited").is_some()
 }
@@ -19,14 +19,14 @@ fn id_of(key: &[u8]) -> &[u8] {
     raw::field(key, "_id").map_or(&[], |id| id.bytes)
 }
 
-/// Matches those documents; `None` if no query can name any.
+/// A filter for the recalled documents. `None` if none of their keys can be used in a query.
 pub(super) fn filter(recalled: &[Recalled]) -> Option<Document> {
     let keys =
         Vec::from_iter(recalled.iter().filter_map(|document| key::decode(document.key.as_bytes())));
     (!keys.is_empty()).then(|| key::any_of(&keys))
 }
 
-/// Shows `choose` each of the cursor's rows that was recalled, and warns if some document gave none.
+/// Calls `choose` with each recalled row of the cursor, and warns if some document was not found.
 pub(super) fn emit(
     output: &Output,
     recalled: &[Recalled],
@@ -42,7 +42,7 @@ pub(super) fn emit(
     if let Some(cursor) = cursor {
         output.emit(&cursor, rows, |row| {
             let Some(row_key) = rows.key(row.as_bytes()) else { return Ok(RowAction::Skip) };
-            // The collection may have been sharded since, so only the paths of both count.
+            // The collection may have been sharded since, so compare only the paths in both keys.
             let has_same_key = |index: &usize| {
                 let agrees = |(path, value)| {
                     raw::fields(&row_key).all(|part| part.0 != path || part.1 == value)
@@ -55,7 +55,7 @@ pub(super) fn emit(
             choose(row)
         })?;
     }
-    // An edit may well take a document out of the job's reach.
+    // An edit can make a document stop matching the query, so that needs no warning.
     let is_gone =
         |(index, document): &(usize, &Recalled)| !found.contains(index) && !is_edited(document);
     if let count @ 1.. = recalled.iter().enumerate().filter(is_gone).count() {

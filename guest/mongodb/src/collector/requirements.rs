@@ -8,7 +8,7 @@ use eclusa_sdk::{Lookup, Verdict};
 use super::query::{Query, number};
 use super::watermark::Scan;
 
-/// The most conditions that are told to the doctor, and the most bytes in one.
+/// The most conditions that are reported to the doctor, and the most bytes in one condition.
 const MAX_CONDITIONS: usize = 64;
 const MAX_CONDITION_BYTES: usize = 256;
 
@@ -37,7 +37,8 @@ pub(super) fn declare(collection: &str, query: &Query, scan: &Scan, verdict: &mu
     }
     verdict.needs_index(lookup);
     if !matches!(scan, Scan::Plain) && !leading_sort(query).is_empty() {
-        // It orders few documents, which only a server that never sorts in memory minds.
+        // This sort covers few documents, so only a server that never sorts in memory needs an
+        // index.
         let mut lookup = Lookup::default();
         lookup.equal = vec!["_id".into()];
         lookup.sort = leading_sort(query);
@@ -46,7 +47,7 @@ pub(super) fn declare(collection: &str, query: &Query, scan: &Scan, verdict: &mu
     query.pipeline().for_each(|stage| declare_operators(&stage, verdict));
 }
 
-/// Names every stage, operator and variable in it.
+/// Declares every stage, operator and system variable in the document as a required feature.
 pub(super) fn declare_operators(document: &Document, verdict: &mut Verdict) {
     fn visit(value: &Bson, verdict: &mut Verdict) {
         match value {
@@ -87,7 +88,7 @@ fn leading_sort(query: &Query) -> Map<String, Value> {
         .collect()
 }
 
-/// Takes the comparisons that every result must meet, and that an index can answer.
+/// Adds to `lookup` the comparisons that every result must meet and that an index can answer.
 fn add_filter(filter: &Document, lookup: &mut Lookup) {
     let conditions = conditions(filter);
     lookup.implies = conditions
@@ -113,7 +114,7 @@ fn add_filter(filter: &Document, lookup: &mut Lookup) {
     }
 }
 
-/// A long one, as a list can be, is left out: it would not be that of an index.
+/// `None` for a long condition, such as a large list, since a partial index would not have it.
 fn implied(path: &str, test: &Bson) -> Option<Value> {
     let mut lines = Lines::new(Format::Extended).with_limit(MAX_CONDITION_BYTES);
     lines.document(&RawDocumentBuf::try_from(&doc! { path: test }).ok()?, None).ok()?;

@@ -1,4 +1,4 @@
-//! A run for `eclusa verify`: the message of each document as it is now, whatever the checkpoint.
+//! A run for `eclusa verify`. It emits each document's current message, and ignores the checkpoint.
 
 use std::collections::HashMap;
 
@@ -24,7 +24,7 @@ pub(super) fn collect(mut session: Session, rereading: &Rereading) -> Result<(),
         &Scan::Changes { pre_images, .. } => {
             events(&session, &Pipeline::new(&query)?, &output, filter, rereading, pre_images)
         }
-        // It never hands over more than its first `limit`.
+        // A job without a watermark never hands over more than its first `limit` rows.
         Scan::Plain if rereading.keys.is_none() => {
             rows(&session, query, &output, collector.limit())
         }
@@ -63,7 +63,7 @@ fn events(
     stages.push(doc! { "$limit": ALL as i64 });
     let cursor = session.reader.aggregate(session.collection(), &doc! { "pipeline": stages })?;
     let rows = |operation| RowKind::Events(EventFormat { operation: Some(operation), pre_images });
-    // A watch that leaves deletes out has nothing to say of a document that is gone.
+    // A watch that filters out deletes emits nothing for a deleted document.
     let wanted = rereading.keys.as_deref().filter(|_| pipeline.takes_deletes()).unwrap_or_default();
     let mut present = HashMap::<_, Vec<_>>::new();
     output.emit(&cursor, rows("copy"), |row| {
@@ -88,13 +88,13 @@ fn id(key: &[u8]) -> Option<Vec<u8>> {
     raw::field(key, "_id").map(|id| id.bytes.to_vec())
 }
 
-/// A delete cannot ask for a shard key's part to be absent, so there it takes any value.
+/// A delete cannot require a shard key field to be absent, so null in `key` matches any value.
 fn would_match(key: &[u8], other: &[u8]) -> bool {
     raw::fields(key)
         .all(|part| part.1 == raw::Value::NULL || raw::fields(other).any(|field| field == part))
 }
 
-/// It matches nothing if no query can name any of them.
+/// The filter matches nothing if none of the keys can be used in a query.
 fn any_of(keys: &[RawDocumentBuf]) -> Document {
     let keys = Vec::from_iter(keys.iter().filter_map(|key| key::decode(key.as_bytes())));
     if keys.is_empty() {

@@ -1,5 +1,5 @@
-//! Looks at how a field's text spells its dates. The server compares text letter by letter, so text
-//! that is spelt otherwise than the rest can lie below the watermark, where no scan meets it.
+//! Samples a text field to learn its date format. The server compares text character by character,
+//! so a date in a different format can sort below the watermark, where no scan finds it.
 
 use eclusa_guard::shared::{TextDate, raw};
 use eclusa_sdk::bson::{Document, doc};
@@ -11,23 +11,23 @@ use super::session::Session;
 use super::stamp::{Kind, Stamp};
 use super::watermark::Condition;
 
-/// The newest documents that are looked at in each run.
+/// How many of the newest documents are sampled in each run.
 const NEWEST: u64 = 100;
 
-/// It is empty for a field of any other kind.
+/// The sample is empty unless the watermark's field holds text.
 #[derive(Clone, Default)]
 pub(super) struct DateSample {
     field: String,
-    /// The least text, where one that is no date is likeliest to hide.
+    /// The text that sorts first, which is the most likely not to be a date.
     least: Option<String>,
-    /// Those of the newest documents, which show what is being written now.
+    /// The values in the newest documents, which show the format that is being written now.
     newest: Vec<String>,
-    /// What a scan has met that does not go with those.
+    /// The problem with the first scanned value that does not match the format of `newest`.
     scan_problem: Option<Problem>,
 }
 
 impl DateSample {
-    /// Fails if none of the text that it finds is a date.
+    /// Fails if the field has text and none of the sampled text is a date.
     pub(super) fn read(
         session: &Session,
         query: &Query,
@@ -54,23 +54,23 @@ impl DateSample {
         self.least.is_some()
     }
 
-    /// The date whose spelling the field is taken to have.
+    /// The sampled date whose format is assumed for the whole field.
     pub(super) fn reference_date(&self) -> Option<TextDate<'_>> {
         self.newest.iter().chain(&self.least).find_map(|text| TextDate::parse(text))
     }
 
-    /// An instant as the field would spell it.
+    /// Formats an instant in the field's format.
     pub(super) fn format_instant(&self, millis: i64) -> Option<Stamp> {
         let model = self.reference_date()?;
         Some(Stamp::Text(model.spell(&date::format(millis.saturating_add(model.offset())))))
     }
 
-    /// What all text of an instant's second begins with, whatever its fraction.
+    /// The prefix that all values within an instant's second share, whatever their fraction.
     pub(super) fn prefix(&self, millis: i64) -> Option<String> {
         Some(TextDate::parse(self.format_instant(millis)?.as_text()?)?.civil().into())
     }
 
-    /// Looks at the stamps of a scan too.
+    /// Checks the stamps of a scan against the sampled format.
     pub(super) fn observe<'a>(&mut self, stamps: impl Iterator<Item = &'a Stamp>) {
         if self.scan_problem.is_none() && self.has_text() {
             let scan_problem = stamps.filter_map(Stamp::as_text).map(|text| -> &str { text });
@@ -80,7 +80,8 @@ impl DateSample {
         }
     }
 
-    /// Why documents may never come. Old dates in another spelling are no reason.
+    /// Returns the reason why documents may be missed, if any. Old dates in another format do not
+    /// count.
     pub(super) fn problem(&self) -> Option<Problem> {
         let newest = self.order_problem(self.newest.iter().map(String::as_str));
         newest
@@ -102,7 +103,8 @@ impl DateSample {
     }
 }
 
-/// The stamps of the documents that came last or, where no index tells those, the greatest.
+/// Returns the stamps of the newest documents by `_id`, or the greatest stamps if there is no index
+/// on `_id`.
 pub(super) fn newest(
     session: &Session,
     query: &Query,

@@ -13,7 +13,8 @@ use super::query::Query;
 use super::watermark::NOW;
 use super::{Collector, with_value_error_code};
 
-/// The most documents in one commit, from a server that may take minutes to afford many more.
+/// The most documents in one commit on a metered server, which may throttle a larger read for
+/// minutes.
 pub(super) const METERED_COMMIT: u64 = 1000;
 
 #[derive(Clone)]
@@ -31,7 +32,8 @@ impl<'a> Session<'a> {
         self.values.insert(name.to_owned(), date::format(millis).into());
     }
 
-    /// Notes the server's clock, and gives the `{{now}}` of the query, which is `overlap` earlier.
+    /// Stores the server's clock, and returns the `{{now}}` of the query, which is `overlap`
+    /// earlier.
     pub(super) fn set_clock(&mut self, clock: DateTime) -> i64 {
         let clock = *self.clock.insert(clock.timestamp_millis());
         let now = clock.saturating_sub(self.collector.overlap.millis());
@@ -49,7 +51,7 @@ impl<'a> Session<'a> {
             values.extend(self.clock.map(|clock| (NOW.to_owned(), date::format(clock).into())));
             update.document(&values)
         });
-        // The brackets of a single message, and the guest's three copies of the text.
+        // Allow for the brackets of a single message, and for the guest's three copies of the text.
         let max_bytes = job.message_limit().saturating_sub(if *single { 2 } else { 0 });
         let forms = self.run.forms();
         let wanted = if forms == Forms::Typed { Format::Extended } else { Format::Simple };
@@ -76,19 +78,20 @@ impl<'a> Session<'a> {
         query.open(self.reader, self.collection(), limit)
     }
 
-    /// The paths that a document is set aside by: its key or, where it has none, its `_id`.
+    /// The paths that identify a document when it is set aside: the collection's key, or else
+    /// `_id`.
     pub(super) fn key_paths(&self) -> Result<Vec<String>, Problem> {
         Ok(self.reader.describe(self.collection())?.key.unwrap_or_else(|| vec!["_id".into()]))
     }
 
-    /// Where the last run stopped, if one has.
+    /// Where the last run stopped, or `None` if there is no checkpoint.
     pub(super) fn position(&self) -> Result<Option<(Position, Checkpoint)>, Problem> {
         let fields = self.collector.scan.conditions().iter().map(ToString::to_string);
         self.checkpoint(fields).map(|stored| Ok((Position::decode(&stored)?, stored))).transpose()
     }
 
-    /// Whether other data has taken the place of the checkpoint's. A time goes on in any data, so
-    /// the run only warns if that was a loss.
+    /// Whether the source was replaced since the checkpoint was committed. A time stays valid in
+    /// new data, so the run continues. It warns unless the collection was only recreated.
     pub(super) fn is_source_replaced(&self) -> bool {
         let Some(problem) = self.run.source_replaced() else { return false };
         if problem.detail("reason").is_none_or(|reason| reason != "collection") {
@@ -97,7 +100,8 @@ impl<'a> Session<'a> {
         true
     }
 
-    /// The checkpoint of a job that follows these things, with these values of its variables.
+    /// Reads the checkpoint. Its scope is `follows`, plus the values of the variables that select
+    /// documents.
     pub(super) fn checkpoint(
         &self,
         follows: impl IntoIterator<Item = String>,
@@ -113,8 +117,8 @@ impl<'a> Session<'a> {
         self.run.checkpoint(&scope.join(", "))
     }
 
-    /// The instant that the operator has a job with no checkpoint start from, for a job that takes
-    /// no other start.
+    /// The start time that the operator chose for a job with no checkpoint. Fails if the operator
+    /// gave a start that is not a time.
     pub(super) fn start_time(&self) -> Result<Option<i64>, Problem> {
         match self.run.start_value() {
             Some(value) => Err(super::start::invalid_start(&value)),

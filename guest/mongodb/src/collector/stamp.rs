@@ -9,19 +9,19 @@ use eclusa_sdk::bson::{Bson, DateTime, Decimal128, RawBsonRef, Timestamp};
 use eclusa_sdk::date;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// How far along a stamp is: a time in milliseconds since 1970, or a number in billionths.
+/// A stamp as an integer: a time in milliseconds since 1970, or a number in billionths.
 ///
-/// It never falls as the server's order rises. Stamps whose order says nothing of when they were
-/// made, such as the ObjectIds of one second, are all on one level.
+/// Levels never decrease in the server's sort order. Stamps whose order says nothing about when
+/// they were made, such as the ObjectIds of one second, share one level.
 pub(super) type Level = i128;
 
 /// The level of the number 1.
 pub(super) const ONE: Level = 1_000_000_000;
 
-/// More than the share of a number that converting it to a level and back can round away.
+/// An upper bound on the relative rounding error of converting a number to a level and back.
 const ROUNDING_MARGIN: f64 = 4.0 * f64::EPSILON;
 
-/// The types that the server compares with one another.
+/// The classes of BSON types. The server compares values only within one class.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Date,
@@ -31,8 +31,8 @@ pub(super) enum Kind {
     Timestamp,
 }
 
-/// Numbers that the server takes for equal are equal here too: each has the first of the three
-/// forms that holds it exactly.
+/// Numbers that are equal on the server are equal here too, because each number uses the first of
+/// `Integer`, `Double` and `Decimal` that holds it exactly.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Stamp {
     Date(i64),
@@ -40,7 +40,7 @@ pub(super) enum Stamp {
     ObjectId(ObjectId),
     Timestamp(Timestamp),
     Integer(i64),
-    /// Its bits.
+    /// The bits of the `f64`.
     Double(u64),
     Decimal([u8; 16]),
 }
@@ -74,7 +74,7 @@ impl Kind {
     }
 }
 
-/// It is part of a checkpoint's scope, so it must never change.
+/// The text is part of a checkpoint's scope, so it must never change.
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Text { "text" } else { self.alias() })
@@ -123,7 +123,7 @@ impl Stamp {
         let exponent = (bits >> 113 & 0x3fff) as i32 - 6176;
         let digits = (bits & ((1 << 113) - 1)) as i128 * if bits >> 127 == 0 { 1 } else { -1 };
         let fives = 5_i128.checked_pow(exponent.unsigned_abs())?;
-        // A power of ten is a power of five and one of two.
+        // A power of ten is a power of five times a power of two.
         let scaled = match exponent {
             0.. => digits.checked_mul(fives)?,
             _ => (digits % fives == 0).then_some(digits / fives)?,
@@ -139,21 +139,21 @@ impl Stamp {
         whole.and_then(|whole| whole.try_into().ok()).map(Self::Integer).or_else(double)
     }
 
-    /// A number that none at this level or above is less than.
+    /// A lower bound on the numbers at this level or above.
     pub(super) fn number_below(level: Level) -> Self {
         let number =
             if level == Level::MIN { f64::NEG_INFINITY } else { (level - 1) as f64 / ONE as f64 };
         Self::number(number - number.abs() * ROUNDING_MARGIN)
     }
 
-    /// A number that none at this level or below is greater than.
+    /// An upper bound on the numbers at this level or below.
     pub(super) fn number_above(level: Level) -> Self {
         let number =
             if level == Level::MAX { f64::INFINITY } else { (level + 1) as f64 / ONE as f64 };
         Self::number(number + number.abs() * ROUNDING_MARGIN)
     }
 
-    /// It is stored, so it must never change.
+    /// The digest is stored, so the algorithm must never change.
     pub(super) fn digest(&self) -> u64 {
         match self {
             Self::Date(number) | Self::Integer(number) => *number as u64,
@@ -167,12 +167,12 @@ impl Stamp {
         }
     }
 
-    /// The least ObjectId of the second that holds this instant.
+    /// The smallest ObjectId of the second that holds this instant.
     pub(super) fn object_id_at(millis: i64) -> Self {
         Self::ObjectId(ObjectId::from_parts(seconds(millis), [0; 5], [0; 3]))
     }
 
-    /// The least timestamp of that second.
+    /// The smallest timestamp of the second that holds this instant.
     pub(super) fn timestamp_at(millis: i64) -> Self {
         Self::Timestamp(Timestamp { time: seconds(millis), increment: 0 })
     }
@@ -187,7 +187,7 @@ impl Stamp {
         }
     }
 
-    /// `None` for text that is no date.
+    /// `None` for text that is not a date.
     pub(super) fn level(&self) -> Option<Level> {
         Some(match self {
             Self::Date(millis) => (*millis).into(),

@@ -11,8 +11,8 @@ use super::session::Session;
 use super::stamp::{Kind, Level, ONE, Stamp};
 use super::watermark::Condition;
 
-/// `None` while the field holds nothing to learn the form of the start from, and so nothing to
-/// collect either.
+/// Returns `None` while the field has no value that shows the format or unit of the start. There is
+/// then nothing to collect either.
 pub(super) fn position(
     session: &Session,
     query: &Query,
@@ -29,7 +29,7 @@ pub(super) fn position(
     Ok(match (condition.kind, start) {
         (Kind::Date, _) => at(Stamp::Date(millis)),
         (Kind::Text, _) => date_sample.format_instant(millis).and_then(at),
-        // A second's first value is no earlier than its start, whatever the operator.
+        // The smallest value of a second is not before that second, so include it even with `$gt`.
         (Kind::ObjectId, _) => Some(Position::at(Stamp::object_id_at(millis), true)),
         (Kind::Timestamp, _) => Some(Position::at(Stamp::timestamp_at(millis), true)),
         (Kind::Number, None) => Some(Position::at(Stamp::number(f64::NEG_INFINITY), true)),

@@ -1,6 +1,7 @@
 //! A job that follows a change stream, after a copy of the collection if it asks for one.
 //!
-//! The token is taken before the copy begins, so whatever changes meanwhile comes after it.
+//! The resume token is taken before the copy begins, so the stream has every change made during the
+//! copy.
 
 mod message;
 mod pipeline;
@@ -17,7 +18,7 @@ use super::output::{self, Output, RowAction, RowKind};
 use super::session::{METERED_COMMIT, Session};
 use super::{all_of, position, recall};
 
-/// The `_id`s that are looked at for one that can end a part of the copy.
+/// How many `_id`s are tried to find a valid upper bound for one part of the copy.
 const BOUND_CANDIDATES: i64 = 100;
 
 /// The most documents in one commit of the copy, so that its delivery can begin early.
@@ -32,7 +33,7 @@ pub(super) struct Progress {
 
 #[derive(Clone, PartialEq)]
 enum Backfill {
-    /// It has reached this `_id`, if any.
+    /// The copy has reached this `_id`, or has not begun if `None`.
     InProgress(Option<Bson>),
     Done,
 }
@@ -43,9 +44,9 @@ struct Watcher<'a> {
     pipeline: Pipeline,
     pre_images: bool,
     output: Output<'a>,
-    /// As it was last committed.
+    /// The progress that was last committed.
     progress: Option<Progress>,
-    /// The messages that this run may still hand over.
+    /// How many more messages this run may hand over.
     remaining: u64,
 }
 
@@ -73,7 +74,7 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
     };
     if watcher.progress.is_none() && copies && session.start_time()?.is_none() {
         let token = watcher.open()?.token()?;
-        // All that a collection will hold comes as changes, if it does not exist yet.
+        // If the collection does not exist yet, all its documents will arrive as changes.
         let exists = session.reader.describe(session.collection())?.kind.is_some();
         watcher.commit(Progress {
             token,
@@ -98,8 +99,8 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
 }
 
 impl Watcher<'_> {
-    /// Copies the next documents by `_id`. It counts those that it scans, so that a run ends
-    /// soon however few of them the pipeline takes.
+    /// Copies the next documents by `_id`. The limit counts scanned documents, so a run ends soon
+    /// even if the pipeline accepts few of them.
     fn copy(&mut self, after: Option<Bson>) -> Result<Backfill, Problem> {
         let max_rows = if self.server.is_metered { METERED_COMMIT } else { COPY_COMMIT };
         let size = self.remaining.min(max_rows);
@@ -125,7 +126,7 @@ impl Watcher<'_> {
         Ok(if last.is_some() { Backfill::InProgress(last) } else { Backfill::Done })
     }
 
-    /// Hands the documents over as they are now. Any later change to one follows from the stream.
+    /// Hands over the recalled documents as they are now. The stream reports any later change.
     fn recall(&self) -> Result<(), Problem> {
         let recalled = self.session.run.recalled()?;
         if recalled.is_empty() {
@@ -158,7 +159,7 @@ impl Watcher<'_> {
 
     fn follow(&mut self) -> Result<(), Problem> {
         let stream = self.open()?;
-        // Such a server does not tell an insert from an update.
+        // Such a server does not distinguish an insert from an update.
         let rows = self.rows(self.server.lacks("event-pipelines").then_some("upsert"));
         let at = |token| Progress { token, copy: Backfill::Done };
         if self.progress.is_none() {
@@ -168,7 +169,7 @@ impl Watcher<'_> {
             let events = match stream.next_events() {
                 Ok(Some(events)) => events,
                 Ok(None) => return self.commit(at(stream.token()?)),
-                // The token keeps up with the oplog until the collection is there.
+                // Commit the token, so that it keeps up with the oplog until the collection exists.
                 Err(absent) if absent.code() == "collection_not_found" => {
                     return self.commit(at(stream.token()?)).and(Err(absent));
                 }
@@ -178,7 +179,8 @@ impl Watcher<'_> {
             let mut last = None::<&RawDocument>;
             let mut moved = Vec::new();
             for event in events.documents() {
-                // The events of one reply may share a token, which lies past them all.
+                // Events of one reply may share a token that points past all of them, so never stop
+                // between them.
                 let has_new_token = |last: &RawDocument| token(last) != token(event);
                 if self.remaining == 0 && last.is_some_and(has_new_token) {
                     break;
@@ -240,7 +242,7 @@ impl Watcher<'_> {
     }
 }
 
-/// The stages that give each document of `scan` as the event of a copy that was made at `time`.
+/// The stages that turn each document of `scan` into a copy event with the time `time`.
 pub(super) fn as_copies(
     session: &Session,
     pipeline: &Pipeline,
@@ -256,8 +258,8 @@ pub(super) fn as_copies(
     Ok(pipeline.for_copy(scan, &key, doc! { "db": database, "coll": collection }, time))
 }
 
-/// The server looks an updated document up by its former key, so one whose shard key has changed
-/// within its shard seems to be gone. This is the `_id` to look for instead.
+/// The server looks an updated document up by its old key, so a document whose shard key changed
+/// within its shard seems to be deleted. Returns the `_id` to look up instead.
 fn moved_id(event: &RawDocument) -> Option<Bson> {
     let field = |name| raw::field(event.as_bytes(), name);
     let is_gone = field("fullDocument").is_none_or(|document| document == raw::Value::NULL);
@@ -268,7 +270,7 @@ fn moved_id(event: &RawDocument) -> Option<Bson> {
     Id::new(raw::field(key, "_id")).and_then(|id| id.value()).ok()
 }
 
-/// The server gives null where it has none, and no field at all for an insert.
+/// The field is null if the server has no pre-image, and absent for an insert.
 fn lacks_pre_image(event: &RawDocument) -> bool {
     raw::field(event.as_bytes(), "fullDocumentBeforeChange") == Some(raw::Value::NULL)
         && !is_too_large(event)
@@ -282,8 +284,8 @@ fn token(event: &RawDocument) -> Option<raw::Value<'_>> {
     raw::field(event.as_bytes(), "_id")
 }
 
-/// The documents past one `_id` and up to another, in order. Without `$expr` a comparison would
-/// match only the `_id`s of one type.
+/// The stages that select the documents after one `_id` and up to another, in order. Without
+/// `$expr`, a comparison would match only the `_id`s of one type.
 fn scan(after: &Option<Bson>, last: &Option<Bson>) -> [Document; 2] {
     let compare = |(operator, id): (&str, &Option<Bson>)| {
         id.as_ref()

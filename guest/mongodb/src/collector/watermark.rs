@@ -14,7 +14,8 @@ pub(super) const WATERMARK: [&str; 2] = ["ultimaExecucao", "last_run"];
 pub(super) const NOW: &str = "now";
 pub(super) const PERIOD: &str = "period";
 
-/// Operators that make a date of something else, such as an ObjectId, that may count whole seconds.
+/// Operators that convert another value, such as an ObjectId, to a date that may have only whole
+/// seconds.
 const CONVERSIONS: [&str; 5] =
     ["$toDate", "$convert", "$dateFromString", "$dateToString", "$dateFromParts"];
 
@@ -31,31 +32,33 @@ pub(super) enum Scan {
 
 pub(super) struct Window {
     pub(super) conditions: Vec<Condition>,
-    /// The query also compares the watermark in its own way, with what may count whole seconds.
+    /// Whether the query also compares the watermark elsewhere, with a value that may have only
+    /// whole seconds.
     pub(super) reads_seconds: bool,
-    /// What gives a row its place in time, so that a late one can be found.
+    /// Where a row's time comes from. The look-back needs it to find late rows.
     pub(super) time_source: TimeSource,
 }
 
 pub(super) enum TimeSource {
     /// The field of the one condition.
     Field,
-    /// The dates that the filter compares with the watermark under `$or` or `$expr`, as expressions.
+    /// The dates that the filter compares with the watermark under `$or` or `$expr`, as
+    /// expressions.
     Expressions(Vec<Bson>),
     Unknown,
 }
 
-/// A field that the filter plainly requires to be past the watermark.
+/// A `$gt` or `$gte` comparison of a field with the watermark, which every result must meet.
 pub(super) struct Condition {
     pub(super) field: String,
     /// `$gte` rather than `$gt`.
     pub(super) inclusive: bool,
-    /// By the wrapper around the placeholder. With none it is compared as text.
+    /// The wrapper around the placeholder sets the kind. Without a wrapper, the kind is text.
     pub(super) kind: Kind,
 }
 
 impl Scan {
-    /// Takes the plain conditions out of the filter; each run puts its own in.
+    /// Removes each [`Condition`] from the filter. Each run adds its own bounds instead.
     pub(super) fn extract(
         query: &mut QueryTemplate,
         has_periods: bool,
@@ -93,8 +96,8 @@ impl Scan {
         if conditions.is_empty() && !query.names().contains(&NOW) {
             verdict.warn(problem!("watermark_unbounded").at(query.filter_key()));
         }
-        // Each window gets the upper bound that meets the next one's lower bound.
-        // The user's own could leave out the instant between the two.
+        // Each window gets an upper bound that equals the next window's lower bound. The user's
+        // upper bound is removed, since it could skip the instant between two windows.
         remove_comparisons(&mut query.filter, &mut |field, operator, operand| {
             matches!(operator, "$lt" | "$lte")
                 && compared_with(operand).is_some_and(|(name, _)| name == NOW)
@@ -128,7 +131,8 @@ impl TimeSource {
         match conditions.len() {
             _ if query.later_matches_by(&WATERMARK) => Self::Unknown,
             1 if mentions == 0 => Self::Field,
-            // Were each date to count only for some rows, a change in the other would look like a new row.
+            // If each date applied to only some rows, a change to another date would look like a
+            // new row.
             0 if count > 0 && count == mentions && (dates.len() == 1 || are_sole_conditions) => {
                 Self::Expressions(dates)
             }
@@ -137,8 +141,8 @@ impl TimeSource {
     }
 }
 
-/// Gathers what a filter requires to be past the watermark, as a date. False if a branch of an `$or`
-/// has another condition beside such a one.
+/// Collects the expressions that a filter requires to be later than the watermark, as dates.
+/// Returns false if a branch of an `$or` has more than one condition.
 fn compared_dates(filter: &Template, dates: &mut Vec<Bson>) -> bool {
     let is_watermark = |operand: &Template| {
         compared_with(operand)
@@ -173,12 +177,12 @@ fn compared_dates(filter: &Template, dates: &mut Vec<Bson>) -> bool {
 }
 
 impl Condition {
-    /// The order of a scan, for a `direction` of 1.
+    /// The sort by stamp and `_id`. A scan uses `direction` 1.
     pub(super) fn order(&self, direction: i32) -> Document {
         doc! { &self.field: direction, "_id": direction }
     }
 
-    /// A window runs from one time to another, and a number need be no time.
+    /// A window runs from one time to another, and a number might not be a time.
     pub(super) fn numeric_window_problem(&self) -> Problem {
         problem!("query_cannot_run-window", name = self.field.as_str())
     }
@@ -209,8 +213,8 @@ fn is_compared_as_text(filter: &Template) -> bool {
     }
 }
 
-/// Offers each `field: {operator: operand}` that every result must meet, and
-/// removes those that `take` accepts.
+/// Calls `take` with each `field: {operator: operand}` that every result must meet, and removes the
+/// comparisons for which it returns true.
 fn remove_comparisons(filter: &mut Template, take: &mut impl FnMut(&str, &str, &Template) -> bool) {
     let Template::Object(fields) = filter else { return };
     fields.retain_mut(|(field, value)| match value {

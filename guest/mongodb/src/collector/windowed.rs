@@ -1,8 +1,8 @@
-//! A job whose watermark is a time: each run sees all from the previous run's
-//! `{{now}}` to its own, so a sum or an average is never taken over a fragment.
+//! A job whose watermark is a time. Each run reads all rows from the previous run's `{{now}}` to
+//! its own, so a sum or an average is never taken over part of a window.
 //!
-//! A row that comes late is [counted](self::membership) in the next window. With `period`, the windows have
-//! fixed bounds instead, and [one that gains a row](self::periods) is given again.
+//! A late row is [included](self::membership) in the next window. With `period`, the windows have
+//! fixed bounds instead, and [a period that gains a row](self::periods) is emitted again.
 
 mod membership;
 mod periods;
@@ -33,7 +33,7 @@ struct Span {
 struct WindowRunner<'a> {
     session: &'a Session<'a>,
     window: &'a Window,
-    /// Each with what its field's text is like.
+    /// Each condition, with the date format of its field.
     conditions: Vec<(&'a Condition, DateSample)>,
     key: Vec<String>,
     server: ServerInfo,
@@ -80,8 +80,9 @@ pub(super) fn collect<'a>(mut session: Session<'a>, window: &'a Window) -> Resul
 }
 
 impl<'a> WindowRunner<'a> {
-    /// A window must end where each of its clocks has finished a tick, since more may yet be written
-    /// with the stamp of the present one. `None` while a field has no text to learn its tick from.
+    /// A window must end on a completed tick of each field's resolution, since more rows may still
+    /// be written with the stamp of the current tick. Returns `None` while a text field has no
+    /// value that shows its resolution.
     fn last_whole_instant(&self, end: i64) -> Option<i64> {
         let start_of_tick = |tick: i64, offset: i64| end - (end + offset).rem_euclid(tick);
         let mut end = start_of_tick(if self.window.reads_seconds { 1000 } else { 1 }, 0);
@@ -133,8 +134,9 @@ impl<'a> WindowRunner<'a> {
         Ok(count)
     }
 
-    /// Emits and commits a window, and counts its results. If its rows have changed as it was read,
-    /// it emits nothing, and gives the last level of a shorter window whose query could name them all.
+    /// Emits and commits a window, and counts its results. If the rows changed during the read,
+    /// nothing is emitted. The inner `Err` is then the last level of a shorter window, whose query
+    /// can list all its `_id`s.
     fn emit_recorded(
         &self,
         span: Span,
@@ -153,7 +155,8 @@ impl<'a> WindowRunner<'a> {
         let membership =
             Membership::record_window(look_back, &query.filter, levels, late, listing)?;
         let query = self.sorted_by_time(Query { filter: membership.filter.clone(), ..query });
-        // Late rows must never make a window pass the limit, since only an operator could then go on.
+        // Late rows must never push a window over the limit, since the job would then need an
+        // operator.
         let limit = self.session.collector.limit()
             + late.iter().flat_map(LateGroup::late_entries).count() as u64;
         output.set_late(!late.is_empty());
@@ -176,7 +179,8 @@ impl<'a> WindowRunner<'a> {
         self.convert(query, output, self.session.collector.limit(), |buffer| buffer.finish())
     }
 
-    /// Gives `finish` a query's results once they are all read. It fails if they are more than `max_results`.
+    /// Reads all results of a query, then calls `finish`. Fails if there are more than
+    /// `max_results`.
     fn convert<T>(
         &self,
         mut query: Query,
@@ -199,8 +203,8 @@ impl<'a> WindowRunner<'a> {
         })?)
     }
 
-    /// Without a sort of its own, a query that names its rows would not read them in the order of an
-    /// index on their time, which `$first` and `$last` go by.
+    /// Adds a sort by time if the query has none and depends on order, as `$first` and `$last` do.
+    /// A query that lists `_id`s would not otherwise read its rows in the order of the time index.
     fn sorted_by_time(&self, mut query: Query) -> Query {
         let template = &self.session.collector.query;
         let depends_on_order =
@@ -215,8 +219,8 @@ impl<'a> WindowRunner<'a> {
         query
     }
 
-    /// A result that was set aside comes from its own window again. A document that was too late, or
-    /// was edited, comes in a window of its own, unless it has moved past `from`.
+    /// A result that was set aside is recomputed from its original window. Documents that were too
+    /// late or were edited get a separate window, unless their time is now after `from`.
     fn recall(&self, from: i64, mut look_back: Option<&mut LookBack>) -> Result<(), Problem> {
         let recalled = self.session.run.recalled()?;
         let (results, documents): (Vec<_>, Vec<_>) =
@@ -226,7 +230,7 @@ impl<'a> WindowRunner<'a> {
         self.recall_results(results)?;
         if let Some(filter) = recall::filter(&documents) {
             self.emit_results(query.narrowed(filter.clone()), &output)?;
-            // One whose time was corrected would otherwise be found late too.
+            // Otherwise the look-back would also find a document whose time was corrected.
             if let Some(look_back) = &mut look_back {
                 look_back.record_matching(Level::MIN..=self.last_level(from)?, filter)?;
             }
@@ -238,7 +242,7 @@ impl<'a> WindowRunner<'a> {
         }
     }
 
-    /// Runs the window of each again, and takes only its own rows.
+    /// Runs the window of each recalled result again, and emits only the recalled results.
     fn recall_results(&self, mut recalled: Vec<Recalled>) -> Result<(), Problem> {
         recalled.sort_by(|a, b| a.note.as_bytes().cmp(b.note.as_bytes()));
         for recalled in recalled.chunk_by(|a, b| a.note == b.note) {
@@ -281,7 +285,7 @@ impl<'a> WindowRunner<'a> {
         let stamp = match condition.kind {
             Kind::Date => Some(Stamp::Date(millis)),
             Kind::Text => date_sample.format_instant(millis),
-            // A window ends with a second, so the bound is the first value of the next.
+            // A window ends on a whole second, so the bound is the first value of the next second.
             Kind::ObjectId => Some(Stamp::object_id_at(millis + 1)),
             Kind::Timestamp => Some(Stamp::timestamp_at(millis + 1)),
             Kind::Number => None,
@@ -289,21 +293,21 @@ impl<'a> WindowRunner<'a> {
         stamp.ok_or_else(|| condition.numeric_window_problem())
     }
 
-    /// Whether a window has the rows at its first bound, and not those at its second.
+    /// Whether a window includes its lower bound and excludes its upper bound.
     fn excludes_end(&self, condition: &Condition) -> bool {
         condition.inclusive
             || matches!(condition.kind, Kind::ObjectId | Kind::Timestamp)
             || self.session.collector.periods.is_some()
     }
 
-    /// The last level in the windows up to an instant.
+    /// The last level that the windows up to this instant cover.
     fn last_level(&self, millis: i64) -> Result<Level, Problem> {
         let [(condition, date_sample)] = &self.conditions[..] else { return Ok(millis.into()) };
         let level = self.bound(millis, condition, date_sample)?.level().unwrap_or(millis.into());
         Ok(level - Level::from(self.excludes_end(condition)))
     }
 
-    /// `None` if the query gives its rows no place in time.
+    /// `None` if the query does not show where a row's time comes from.
     fn timeline(&self) -> Result<Option<Timeline<'a>>, Problem> {
         let stamp_source = match (&self.window.time_source, self.conditions.first()) {
             (TimeSource::Field, Some((condition, date_sample))) => StampSource::Field {
@@ -314,7 +318,7 @@ impl<'a> WindowRunner<'a> {
             (TimeSource::Expressions(dates), _) => StampSource::Expressions(dates),
             _ => return Ok(None),
         };
-        // A result does not show what its rows held, so twins are only counted.
+        // A result does not show the content of its source rows, so twins are only counted.
         let (identity, content) = (Identity::Id, Document::new());
         Ok(Some(Timeline {
             session: self.session,
@@ -365,7 +369,7 @@ fn busy() -> Problem {
     problem!("job_busy-window").intended()
 }
 
-/// That of a job whose windows have reached this instant.
+/// The checkpoint of a job whose windows have reached this instant.
 fn checkpoint(
     reached: i64,
     look_back: Option<&mut LookBack>,

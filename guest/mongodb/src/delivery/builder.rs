@@ -1,4 +1,5 @@
-//! From a payload to the document that is written: the template, the types, the time of writing.
+//! Builds the document to write from a payload: applies the template, converts the types, and adds
+//! the time of writing.
 
 use std::borrow::Cow;
 
@@ -32,7 +33,7 @@ impl DocumentBuilder {
         self.template.is_some()
     }
 
-    /// The path at which a document holds the payload's value at this one, if it does.
+    /// Maps a path in the payload to the path of the same value in the document, if there is one.
     pub(super) fn destination_of(&self, path: &str) -> Option<String> {
         let found = self
             .template
@@ -42,7 +43,7 @@ impl DocumentBuilder {
             .filter(|path| self.timestamp_field.as_ref().is_none_or(|stamp| stamp.as_str() != path))
     }
 
-    /// Whether it does no more than [`convert`](Self::convert).
+    /// Whether [`document`](Self::document) does no more than [`convert`](Self::convert).
     pub(super) fn is_verbatim(&self) -> bool {
         self.template.is_none() && self.timestamp_field.is_none()
     }
@@ -63,7 +64,7 @@ impl DocumentBuilder {
         })
     }
 
-    /// With nothing but its types converted.
+    /// Converts JSON to BSON, without the template or the time of writing.
     pub(super) fn convert(&mut self, json: &str) -> Result<&RawDocument, Problem> {
         self.encoder.document(json)
     }

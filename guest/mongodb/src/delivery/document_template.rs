@@ -33,12 +33,12 @@ impl DocumentTemplate {
         Ok(Self { template, variables: job.variables.clone(), rendered: String::new() })
     }
 
-    /// What it would store otherwise than its author can have meant, if anything.
+    /// Finds a part of the template that would be stored differently from what its author meant.
     pub(super) fn mistake(&self) -> Option<Problem> {
         mistake::find(&self.template, &self.variables)
     }
 
-    /// The path at which the template puts the payload's value at this one, as it is or as another type.
+    /// Maps a path in the payload to the path where the template puts that value, converted or not.
     pub(super) fn destination_of(&self, path: &str) -> Option<String> {
         Some(steps_to(&self.template, &Vec::from_iter(path.split('.')))?.join("."))
     }
@@ -57,7 +57,7 @@ fn steps_to<'a>(template: &'a Template, wanted: &[&'a str]) -> Option<Vec<&'a st
         _ => template,
     };
     if let Some(name) = value.sole_name() {
-        // A placeholder may go on into the value's wrapper, as `payload.at.$date` does.
+        // A placeholder may continue into the value's wrapper, as `payload.at.$date` does.
         let taken = Vec::from_iter(payload_path(name)?.filter(|step| !json::is_wrapper(step)));
         return wanted.strip_prefix(&taken[..]).map(Into::into);
     }
@@ -98,7 +98,7 @@ impl Bindings for Scope<'_> {
 
 fn select<'a>(payload: &'a str, name: &str) -> Result<Option<&'a str>, Problem> {
     match json::select(payload, name.split('.').skip(1))? {
-        // Unless a field has that very name, `items[0]` is `items.0`.
+        // Unless a field has exactly that name, `items[0]` means `items.0`.
         None if name.contains('[') => {
             json::select(payload, name.replace(']', "").split(['.', '[']).skip(1))
         }

@@ -1,4 +1,4 @@
-//! The modes with `keys`: from a document to a statement on those.
+//! The modes with `keys`: converts a document to a statement that filters on those keys.
 
 use eclusa_sdk::bson::raw::{CString, cstr};
 use eclusa_sdk::bson::{RawBsonRef, RawDocument, RawDocumentBuf};
@@ -14,13 +14,13 @@ pub(super) struct Keyed {
     kind: WriteKind,
     must_match: bool,
     newer_field: Option<CString>,
-    /// What the messages are compared by in its place, if they are late.
+    /// The field that late messages are compared by when there is no `newer_field`.
     late_field: Option<CString>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum WriteKind {
-    /// Sets the document's fields, and keeps the stored one's others.
+    /// Sets the document's fields, and keeps the other fields of the stored document.
     Merge {
         creates: bool,
         is_deep: bool,
@@ -43,7 +43,8 @@ impl Keyed {
         }
         let paths = (0..keys.len()).map(|at| path(&keys[at], &keys[..at], "config_invalid-key"));
         let paths = paths.collect::<Result<_, _>>().map_err(|problem| problem.at("keys"))?;
-        // These would be the same in every message, or be the time of writing and so always newer.
+        // A key is the same in all messages for a document, and the time of writing is always
+        // newer.
         let stamp = job.settings.text("timestamp_field")?;
         let reserved: Vec<_> =
             keys.iter().map(String::as_str).chain(stamp).chain(["_id"]).map(Into::into).collect();
@@ -75,7 +76,8 @@ impl Keyed {
         statement.append(cstr!("filter"), self.filter(document)?);
         let compared = match (&self.newer_field, &self.late_field) {
             (Some(field), _) => Some((field, version(document, field.as_str())?)),
-            // A transformer may have taken the field out, and the message is then written as it comes.
+            // A transformer may have removed the field. The message is then written
+            // unconditionally.
             (None, Some(field)) => {
                 version(document, field.as_str()).ok().map(|value| (field, value))
             }
@@ -134,7 +136,7 @@ pub(super) fn equal_to(value: RawBsonRef) -> RawDocumentBuf {
     equality
 }
 
-/// A field or a path that is none of `taken`. If it is not, the problem has this `entry`.
+/// Validates a field name or a path, which must not be in `taken`. `entry` names the problem.
 fn path(name: &str, taken: &[String], entry: &str) -> Result<CString, Problem> {
     if name.contains("{{") {
         return Err(problem!("placeholder_in_field_name", name = name));

@@ -5,8 +5,8 @@ use eclusa_sdk::{Order, Problem, problem};
 
 use super::builder::DocumentBuilder;
 
-/// The path in the written document that late messages are compared by. `None` where none is needed,
-/// since a message can only replace an earlier state of its own source document or of its own instant.
+/// Returns the path in the written document that late messages are compared by. `None` if no
+/// comparison is needed, because the keys include the source's `_id` or the watermark's value.
 ///
 /// # Errors
 ///
@@ -22,7 +22,7 @@ pub(super) fn field(
     if id.iter().chain(&field).any(is_key) {
         return Ok(None);
     }
-    // An update never changes `_id`, so it would stay that of the first message.
+    // An update never changes `_id`, so a value there would stay that of the first message.
     match field.filter(|path| !overlaps(path, "_id")) {
         Some(path) => Ok(Some(path)),
         None => Err(problem!("oldest_wins-late", name = order.field.as_str())),

@@ -1,4 +1,4 @@
-//! The update that sets a document's fields, and leaves the stored one's others.
+//! The update that sets a document's fields, and keeps the other fields of the stored document.
 
 use eclusa_guard::shared::raw;
 use eclusa_sdk::bson::raw::{CStr, CString, cstr};
@@ -15,7 +15,7 @@ struct Operands {
 
 /// `_id` cannot change, so it is only set on insert. `is_deep` merges embedded documents too.
 pub(super) fn operators(document: &RawDocument, is_deep: bool) -> Result<RawDocumentBuf, Problem> {
-    // As `is_plain_name`, on bytes, which spares each name the check that it is UTF-8.
+    // Like `is_plain_name`, but on bytes, which avoids a UTF-8 check of each name.
     let is_settable = |name: &[u8]| {
         !matches!(name, b"_id" | [] | [b'$', ..]) && name.iter().all(|byte| *byte != b'.')
     };
@@ -49,7 +49,7 @@ pub(super) fn operators(document: &RawDocument, is_deep: bool) -> Result<RawDocu
 impl Operands {
     fn merge(&mut self, path: &CStr, value: RawBsonRef) -> Result<(), Problem> {
         match value.as_document() {
-            // It has nothing to merge into one that is stored.
+            // An empty document has nothing to merge into a stored document.
             Some(fields) if fields.is_empty() => self.on_insert.append(path, value),
             // A DBRef is one value.
             Some(fields) if fields.get("$ref")?.is_none() => {

@@ -1,4 +1,4 @@
-//! `mirror`: from a watch's message to a replacement or a delete, by its key.
+//! The mode `mirror`: converts a watch's message to a replacement or a delete by the message's key.
 
 use std::borrow::Cow;
 
@@ -31,7 +31,8 @@ pub(super) fn apply(
     let filter = filter(&key).ok_or_else(|| lacks("key"))?;
     match operation.trim_matches('"') {
         "delete" => writes.delete(&rawdoc! { "filter": filter }),
-        // It was gone when the event was read. Its delete follows, unless its shard key has changed.
+        // The document was gone when the event was read. A delete event follows, unless the shard
+        // key has changed.
         "update" | "upsert" if json::select(event, ["document"])? == Some("null") => {
             if key.iter().count() > 1 {
                 writes.delete(&rawdoc! { "filter": filter });
@@ -51,8 +52,8 @@ pub(super) fn apply(
     Ok(())
 }
 
-/// The commonest event, in one pass over its text: a whole document that has its key, which is only
-/// an `_id`. It writes nothing for any other.
+/// The fast path for the most common event: a whole document that contains its key, which is only
+/// an `_id`. For any other event, this writes nothing and returns `None`.
 fn put(event: &RawDocument, writes: &mut Writes) -> Option<()> {
     let field = |name| raw::field(event.as_bytes(), name);
     let has_document = matches!(
@@ -76,7 +77,8 @@ fn put(event: &RawDocument, writes: &mut Writes) -> Option<()> {
     Some(())
 }
 
-/// A shard key's null stands for an absent field too, so it is left out. `None` if nothing is left.
+/// Null in a shard key can also mean an absent field, so it is left out. `None` if no field
+/// remains.
 fn filter(key: &RawDocument) -> Option<RawDocumentBuf> {
     let mut filter = RawDocumentBuf::new();
     for (path, value) in key.iter().flatten() {
@@ -87,8 +89,8 @@ fn filter(key: &RawDocument) -> Option<RawDocumentBuf> {
     (!filter.is_empty()).then_some(filter)
 }
 
-/// A copy must hold its key, or no later event would find it. A template or a projection may have
-/// dropped a part; only the source itself may change one, and only of its shard key.
+/// Restores the parts of the key that a template or a projection dropped, since later events find
+/// the copy by its key. Only the source may change a part, and only a part of its shard key.
 fn with_key<'d>(
     mut document: Cow<'d, RawDocument>,
     key: &RawDocument,
@@ -115,7 +117,7 @@ fn is_same(one: RawBsonRef, other: RawBsonRef) -> bool {
     one == other || is_nan(one) && is_nan(other)
 }
 
-/// `None` if the path runs into something that is no document.
+/// `None` if the path runs into a value that is not a document.
 fn set(document: &mut Document, path: &str, value: Bson) -> Option<()> {
     match path.split_once('.') {
         Some((name, rest)) => {

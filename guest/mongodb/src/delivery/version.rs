@@ -1,4 +1,4 @@
-//! The value by which a newer message is told from an older one.
+//! The value that distinguishes a newer message from an older one.
 
 use eclusa_sdk::bson::{RawBsonRef, RawDocument};
 use eclusa_sdk::{Problem, problem};
@@ -35,7 +35,7 @@ pub(super) fn version<'a>(
     .ok_or_else(|| problem!("newer_field_invalid", name = field).at("newer_field"))
 }
 
-/// Whether it is a date that begins with the day or the month, and so does not sort as dates do.
+/// Whether the text is a date that begins with the day or the month, and so does not sort by time.
 fn has_year_last(text: &str) -> bool {
     let number = |word: &str, widths: &[usize]| {
         word.parse::<u32>().ok().filter(|_| widths.contains(&word.len()))
@@ -61,7 +61,7 @@ fn has_year_last(text: &str) -> bool {
     let [Some(first), Some(second), Some(year)] = [(); 3].map(|()| words.next()) else {
         return false;
     };
-    // With dots, a short year could be a part of a version.
+    // With dots as separators, a two-digit year could be part of a version number.
     let is_short_year = number(year, &[2]).is_some() && text.matches('/').count() == 2;
     is_day(first) && is_day(second) && (is_short_year || year.get(..4).is_some_and(is_year))
 }

@@ -150,7 +150,7 @@ impl Context {
         }
     }
 
-    /// Makes every placeholder in `template` safe where it stands, or refuses it.
+    /// Makes every placeholder in `template` safe in its context, or refuses it.
     pub(crate) fn protect(self, template: &mut Template) -> Result<(), Problem> {
         let Some(name) = template.names().first().map(|name| name.to_string()) else {
             return Ok(());
@@ -194,7 +194,7 @@ fn quote(template: &mut Template) {
     *template = Template::Object(vec![("$literal".into(), value)]);
 }
 
-/// Has a lone placeholder, bare or in a wrapper, stand for a list.
+/// Turns a lone placeholder, bare or in a wrapper, into a [`Template::List`].
 fn mark_as_list(template: &mut Template) {
     let wrapped = template.sole_field().filter(|_| template.is_wrapper()).map(|(_, inner)| inner);
     if wrapped.unwrap_or(template).sole_name().is_some() {

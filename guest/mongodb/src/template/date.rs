@@ -1,4 +1,4 @@
-//! `{"$date": {"from": …, "format": …, "zone": …}}`: a date that is written in another way.
+//! `{"$date": {"from": …, "format": …, "zone": …}}`: converts a date from another format.
 
 use std::ops::Range;
 
@@ -7,17 +7,18 @@ use eclusa_sdk::{Problem, date, problem, serde_json};
 use super::render::Unwrapped;
 use super::{Bindings, Template};
 
-/// Each with the power of ten that makes milliseconds of it.
+/// Each unit, with the power of ten that converts it to milliseconds.
 const UNITS: [(&str, i32); 4] =
     [("seconds", 3), ("milliseconds", 0), ("microseconds", -3), ("nanoseconds", -6)];
 
-/// The years 1 to 9999, in milliseconds. A count beyond those is of a finer unit.
+/// The years 1 to 9999, in milliseconds. A larger count must be in a smaller unit.
 const VALID_MILLIS: Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 
 /// As seconds these are the years 2001 to 2286, and as milliseconds the first months of 1970.
 const SECONDS: Range<f64> = 1e9..1e10;
 
-/// Fails if the operand of a `$date` is a number, bare or in its wrapper, that does not count milliseconds.
+/// Fails if the operand of a `$date` is a number, bare or in its wrapper, that does not count
+/// milliseconds.
 pub(crate) fn check_epoch(operand: &str) -> Result<(), Problem> {
     let wrapped = operand.strip_prefix("{\"$number").and_then(|rest| rest.split_once(':'));
     let wrapped = wrapped.map(|(_, rest)| rest.trim_matches(['"', '}', ' ']));
@@ -36,7 +37,7 @@ pub(crate) fn check_epoch(operand: &str) -> Result<(), Problem> {
 pub(super) struct Conversion<'t>(&'t [(String, Template)]);
 
 impl<'t> Conversion<'t> {
-    /// If these are the fields of such a wrapper.
+    /// `None` unless these fields are a `$date` wrapper with `from`.
     pub(super) fn of(fields: &'t [(String, Template)]) -> Option<Self> {
         match fields {
             [(key, Template::Object(parts))] if key == "$date" => {
@@ -51,7 +52,7 @@ impl<'t> Conversion<'t> {
         self.convert(&self.part("from", bindings)?.unwrap_or_default(), bindings)
     }
 
-    /// Fails if it could convert nothing.
+    /// Fails if the keys, the format or the zone are invalid, so that no value could be converted.
     fn check(&self, variables: &impl Bindings) -> Result<(), Problem> {
         let is_known = |name: &str| matches!(name, "from" | "format" | "zone");
         if let Some((name, _)) = self.0.iter().find(|(name, _)| !is_known(name)) {
@@ -81,7 +82,7 @@ impl<'t> Conversion<'t> {
         )
     }
 
-    /// The content of text, or the digits of a number.
+    /// Renders one option: the content of a string, or the digits of a number.
     fn part(&self, name: &str, bindings: &impl Bindings) -> Result<Option<String>, Problem> {
         let Some((_, part)) = self.0.iter().find(|(key, _)| key == name) else { return Ok(None) };
         let mut json = String::new();

@@ -41,7 +41,7 @@ impl Bindings for Item<'_> {
     }
 }
 
-/// Gives each part of a payload without its wrappers, so that a conversion takes either format.
+/// Removes the wrappers from payload values, so that a conversion accepts either JSON format.
 pub(super) struct Unwrapped<'a>(pub(super) &'a dyn Bindings);
 
 impl Bindings for Unwrapped<'_> {
@@ -55,7 +55,8 @@ impl Bindings for Unwrapped<'_> {
     }
 }
 
-/// A null among the items would match every document that lacks the field.
+/// Whether the value is an array without nulls. A null would match every document that lacks the
+/// field.
 pub(crate) fn is_list(value: &Value) -> bool {
     value.as_array().is_some_and(|items| !items.contains(&Value::Null))
 }
@@ -123,7 +124,7 @@ impl Template {
         Ok(holder.remove("").unwrap_or(Bson::Null))
     }
 
-    /// As [`resolve`](Self::resolve), where only an object will do.
+    /// Like [`resolve`](Self::resolve), but the result must be an object.
     pub(crate) fn document(&self, bindings: &impl Bindings) -> Result<Document, Problem> {
         match self.resolve(bindings)? {
             Bson::Document(document) => Ok(document),
@@ -140,7 +141,7 @@ fn render_wrapper(
     out.extend([r#"{""#, key, r#"":"#]);
     let start = out.len();
     operand.render(bindings, out)?;
-    // The encoder takes a value that is in this very wrapper already, which is the common case.
+    // The encoder accepts a value that is already in the same wrapper, which is the common case.
     let inner = out[start..].strip_prefix(r#"{""#).and_then(|rest| rest.split('"').next());
     if out[start..].contains("\"$") && (operand.sole_name().is_none() || inner != Some(key)) {
         out.truncate(start);
@@ -209,7 +210,7 @@ impl<'a> Binding<'a> {
     }
 }
 
-/// The value as a collector's simple format has it, if it may have a wrapper and is valid.
+/// Converts a value to the simple format. `None` if it cannot contain a wrapper, or is invalid.
 pub(crate) fn without_wrappers(json: &str) -> Option<String> {
     let holder = (json.starts_with(['{', '[']) && json.contains("\"$"))
         .then(|| format!(r#"{{"":{json}}}"#))?;
@@ -230,7 +231,8 @@ fn compact(json: &str) -> String {
     json.chars().filter(keep).collect()
 }
 
-/// A backslash makes any character but a letter or a digit stand for itself.
+/// Escapes a value for a regular expression. A backslash makes any ASCII character literal, except
+/// a letter or a digit.
 fn push_pattern(value: &str, pattern: &mut String) {
     for c in value.chars() {
         match c {

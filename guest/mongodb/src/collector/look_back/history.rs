@@ -1,8 +1,8 @@
 //! The rows that a watermark has handed over within `look_back`, in the run's keyed state.
 //!
-//! The rows are in the order of their levels, in blocks. A block's key is its last level, its first
-//! level and a serial number, so a scan from a level starts at the first block that can hold it. The
-//! newest block has a key above all others. A commit writes only the blocks that gained a row.
+//! The rows are stored in blocks, sorted by level. A block's key is its last level, its first level
+//! and a serial number, so a scan from a level starts at the first block that can hold that level.
+//! The newest block has the greatest key. A commit writes only the blocks that gained a row.
 
 use eclusa_sdk::{Problem, state};
 use serde::{Deserialize, Serialize};
@@ -17,15 +17,15 @@ const BLOCK: usize = 1024;
 
 const NEWEST_KEY: [u8; 41] = [0xff; 41];
 
-/// What the checkpoint says of the blocks.
+/// The metadata of the blocks, which is stored in the checkpoint.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct History {
-    /// From this level on, it has every row that was handed over.
+    /// From this level on, the history has every row that was handed over.
     pub(super) start: Level,
     pub(super) rows: u64,
-    /// That of the last block.
+    /// The serial number of the block that was written last.
     serial: u64,
-    /// A digest of the identity that makes the tags now; 0 if rows have none.
+    /// A digest of the current [`Identity`], or 0 if rows have no tags.
     #[serde(skip)]
     identity_digest: u64,
 }
@@ -34,7 +34,7 @@ pub(super) struct History {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Row {
     pub(super) level: Level,
-    /// Twins share it.
+    /// The digest of the stamp and the `_id`, which twins share.
     pub(super) group: u64,
     pub(super) tag: Tag,
 }
@@ -44,15 +44,15 @@ pub(super) struct Block {
     pub(super) rows: Vec<Row>,
 }
 
-/// All the rows from some level up to `last`, to be looked up.
+/// An in-memory index of all the rows from some level up to `last`.
 pub(super) struct Range {
     pub(super) last: Level,
-    /// By group.
+    /// Sorted by group.
     rows: Vec<(u64, Tag)>,
 }
 
 impl Row {
-    /// `None` for text that is no date.
+    /// `None` if the stamp is text that is not a date.
     pub(super) fn of(entry: &Entry) -> Option<Self> {
         Some(Self { level: entry.stamp.level()?, group: entry.digest(), tag: entry.tag })
     }
@@ -63,7 +63,7 @@ impl History {
         Self { start, ..Self::default() }
     }
 
-    /// Tags that another identity has made are read as absent.
+    /// Sets the current identity. Tags that were made under another identity are read as absent.
     pub(super) fn set_identity(&mut self, identity: &Identity) {
         self.identity_digest =
             if *identity == Identity::Id { 0 } else { xxh3_64(identity.name().as_bytes()) };
@@ -74,7 +74,7 @@ impl History {
         self.rows += rows.len() as u64;
         let mut rest = &rows[..];
         while let Some(first) = rest.first() {
-            // Passing over the blocks that end at this very level keeps a long tie cheap.
+            // Skipping the blocks that end at this level keeps a long run of equal levels cheap.
             let found = self.blocks(first.level.saturating_add(1)).next().transpose()?;
             let mut block = found.unwrap_or(Block { key: NEWEST_KEY.into(), rows: Vec::new() });
             let count = match block.last().filter(|_| !block.is_newest()) {
@@ -88,7 +88,7 @@ impl History {
         Ok(())
     }
 
-    /// The blocks from the first that can hold this level on.
+    /// Iterates over the blocks, starting with the first block that can hold this level.
     pub(super) fn blocks(
         &self,
         first: Level,
@@ -99,7 +99,8 @@ impl History {
         })
     }
 
-    /// Blocks with at least `count` rows from `first` on, and the last level that they have all rows of.
+    /// Reads blocks from level `first` until they hold at least `count` rows. Also returns the last
+    /// level that those blocks cover completely.
     pub(super) fn read_blocks(
         &self,
         first: Level,
@@ -109,7 +110,8 @@ impl History {
         let mut rows = 0;
         for block in self.blocks(first) {
             let block = block?;
-            // Its first level may have rows in the blocks before, so that one is left for the next range.
+            // The earlier blocks may hold only some rows of this block's first level, so that level
+            // is left for the next range.
             if let Some(next) =
                 block.rows.first().filter(|next| rows >= count && next.level > first)
             {
@@ -121,7 +123,7 @@ impl History {
         Ok((blocks, Level::MAX))
     }
 
-    /// Records those of the rows whose group it lacks.
+    /// Records the rows whose group is not in the history yet.
     pub(super) fn record_missing(&mut self, mut rows: Vec<Row>) -> Result<(), Problem> {
         rows.sort_by_key(|row| row.level);
         let mut missing = Vec::new();
@@ -141,7 +143,7 @@ impl History {
         Ok(Range::of(&blocks, last))
     }
 
-    /// Writes a block whose levels are as they were read.
+    /// Writes a block back under the same key. Its levels must not have changed since it was read.
     pub(super) fn rewrite(&self, block: &Block) {
         state::put(&block.key, &encode(&block.rows, self.identity_digest));
     }
@@ -171,7 +173,7 @@ impl History {
         Ok(())
     }
 
-    /// Removes the rows from this level on, and leaves `rows` as it is.
+    /// Removes the rows from this level on. The count in `rows` is not updated.
     pub(super) fn discard_from(&mut self, level: Level) -> Result<(), Problem> {
         let mut kept = Vec::new();
         for block in self.blocks(level) {
@@ -230,13 +232,14 @@ impl Range {
         self.rows.len()
     }
 
-    /// Where the rows of a group are among all.
+    /// Returns the indexes of the rows of a group.
     pub(super) fn find(&self, group: u64) -> std::ops::Range<usize> {
         let first = self.rows.partition_point(|(other, _)| *other < group);
         first..first + self.rows[first..].iter().take_while(|(other, _)| *other == group).count()
     }
 
-    /// Where the rows are that this one may be. A tag that either lacks matches any.
+    /// Returns the indexes of the rows that could be `row`. A missing tag on either side matches
+    /// any tag.
     pub(super) fn matches(&self, row: Row) -> impl Iterator<Item = usize> {
         let fits = move |tag: Tag| tag.zip(row.tag).is_none_or(|(known, wanted)| known == wanted);
         self.find(row.group).filter(move |index| fits(self.rows[*index].1))
@@ -252,8 +255,9 @@ fn sort_key(level: Level) -> [u8; 16] {
     (level ^ Level::MIN).to_be_bytes()
 }
 
-/// The first level, the tagging and a width. Then for each row: its distance from the first level in
-/// that many bytes, its group, and its tag if there is a tagging. All is little-endian.
+/// The header has the first level, the identity digest and a width. Then each row has its distance
+/// from the first level in `width` bytes, its group, and its tag if the identity digest is not 0.
+/// All numbers are little-endian.
 fn encode(rows: &[Row], identity_digest: u64) -> Vec<u8> {
     let first = rows.first().map_or(0, |row| row.level);
     let span = rows.last().map_or(0, |row| row.level.abs_diff(first));

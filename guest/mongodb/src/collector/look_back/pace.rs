@@ -1,7 +1,7 @@
 //! When the next sweep is due, and how long it may take.
 //!
-//! A sweep reads the key of every row within `look_back`. It rests for a multiple of the time that it
-//! took, so that a large collection, a missing index and a slow server all make it rarer.
+//! A sweep reads the key of every row within `look_back`. The pause after a sweep is a multiple of
+//! its duration, so a large collection, a missing index and a slow server all make sweeps rarer.
 
 use std::time::Duration;
 
@@ -9,39 +9,40 @@ use serde::{Deserialize, Serialize};
 
 use crate::collector::stamp::Level;
 
-/// Up to this many rows, each sweep takes them all. Beyond, it goes on from one run to the next.
+/// Up to this many rows, one run does the whole sweep. A larger sweep is spread over several runs.
 const LARGE: u64 = 2_000_000;
 
-/// The same, for a server that charges for each document.
+/// The same threshold for a server that charges for each document.
 const LARGE_IF_METERED: u64 = 10_000;
 
-/// So few rows, in so few milliseconds, are swept in every run.
+/// A sweep within both of these limits is cheap enough to do in every run.
 const TRIVIAL_ROWS: u64 = 2000;
 const TRIVIAL_MS: u64 = 50;
 
-/// A one-off run sweeps so few rows even with a backlog, or else though it has heard of no write.
+/// Up to this many rows, a one-off run also does a needed sweep despite a backlog, or a sweep that
+/// no write calls for if there is no backlog.
 const SMALL: u64 = 50_000;
 
-/// With the time of the sweep itself, a late document is then found within 30 seconds.
+/// With this pause and the duration of the sweep, a late document is found within 30 seconds.
 const TARGET_PAUSE_MS: u64 = 15_000;
 
-/// Rests, as multiples of the work: the least, the usual, that of a large sweep, and that of a sweep
-/// which nothing calls for.
+/// Pauses, as multiples of the last sweep's duration: the minimum, the usual pause, the pause after
+/// a large sweep, and the pause when no write is suspected.
 const MIN_PAUSE_FACTOR: u64 = 10;
 const USUAL_PAUSE_FACTOR: u64 = 100;
 const LARGE_PAUSE_FACTOR: u64 = 200;
 const IDLE_PAUSE_FACTOR: u64 = 1000;
 
-/// The most of one run that a large sweep takes.
+/// The longest time that a large sweep may take in one run.
 const MAX_PARTIAL_SWEEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pace {
-    /// Whether something may have been written that nothing has told of since the last sweep began.
+    /// Whether an unreported write may have happened since the last sweep began.
     pub(super) is_owed: bool,
-    /// Where a sweep that has begun goes on.
+    /// The level at which an unfinished sweep resumes.
     pub(super) next: Option<Level>,
-    /// When it last worked, by the server's clock, and for how many milliseconds.
+    /// When the sweep last ran, by the server's clock, and for how many milliseconds.
     pub(super) at: i64,
     pub(super) ms: u64,
 }
@@ -50,7 +51,7 @@ pub(super) struct Pace {
 pub(super) struct RunConditions {
     pub(super) now: i64,
     pub(super) rows: u64,
-    /// Whether the server tells of every write.
+    /// Whether the server reports every write.
     pub(super) sees_all_writes: bool,
     pub(super) is_one_off: bool,
     pub(super) has_backlog: bool,
@@ -59,15 +60,15 @@ pub(super) struct RunConditions {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Sweep {
-    /// All rows. It is so cheap that the checkpoint need not record it.
+    /// A sweep of all rows that is so cheap that the checkpoint need not record it.
     Trivial,
     Full,
-    /// It goes on where it was, for about this long.
+    /// Resumes the unfinished sweep for about this long.
     Partial(Duration),
 }
 
 impl Pace {
-    /// `None` while it rests.
+    /// `None` if no sweep is due.
     pub(super) fn due(&self, run: &RunConditions) -> Option<Sweep> {
         let is_wanted = self.is_owed || self.next.is_some();
         if !is_wanted && run.sees_all_writes {
@@ -94,7 +95,7 @@ impl Pace {
                 TARGET_PAUSE_MS.min(self.ms * USUAL_PAUSE_FACTOR).max(self.ms * MIN_PAUSE_FACTOR)
             }
         };
-        // A clock that was set back ends the rest too.
+        // A clock that was set back also ends the pause.
         let elapsed = run.now.abs_diff(self.at);
         let time_slice = MAX_PARTIAL_SWEEP.min(Duration::from_millis(elapsed / LARGE_PAUSE_FACTOR));
         (elapsed >= pause).then_some(if is_large {

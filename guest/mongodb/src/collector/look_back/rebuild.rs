@@ -1,4 +1,5 @@
-//! Goes on in a collection that was made again, as `$out` does, where rows may have new `_id`s.
+//! Continues in a collection that was recreated, for example by `$out`, where rows may have new
+//! `_id`s.
 
 use std::collections::HashMap;
 
@@ -12,10 +13,11 @@ use crate::collector::output::RowAction;
 use crate::collector::stamp::Level;
 
 impl LookBack<'_> {
-    /// Takes the rows that are there now for those that were handed over at the same level, unless a
-    /// level has another number of rows, or the `_id`s have stayed. Gives those of them from `tail` on.
+    /// Treats the current rows as the rows that were handed over at the same level, unless the
+    /// level now has a different number of rows or the `_id`s are unchanged. Returns the current
+    /// rows from level `tail` on that the history then holds.
     ///
-    /// It commits no checkpoint, so a run that is cut short does it again.
+    /// No checkpoint is committed, so the next run repeats this if the run is interrupted.
     pub(in crate::collector) fn remap_rebuilt(
         &mut self,
         tail: Level,

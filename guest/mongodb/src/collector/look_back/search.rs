@@ -16,28 +16,28 @@ use crate::collector::entry::Entry;
 use crate::collector::output::RowAction;
 use crate::collector::stamp::Level;
 
-/// The most late rows in one search, so that a query can name them all.
+/// The most late rows in one search, so that one query can list all their `_id`s.
 const MAX_LATE: usize = 10_000;
 
 /// The most bytes of their `_id`s.
 const ID_BYTES: usize = 2 << 20;
 
-/// With this many documents set aside, no more that are too late are looked for until an operator has
-/// dealt with those. A job stops at twice as many.
+/// Once this many documents are set aside, the search for documents that are too late pauses until
+/// an operator has handled them. The host stops a job at twice this number.
 const MAX_TOO_LATE: u32 = 10_000;
 
-/// Fewer writes than this are not worth asking for, since each answer may take a long scan.
+/// The smallest number of writes worth requesting, since each request may take a long scan.
 const MIN_WRITES: u32 = 1000;
 
-/// The rows of the history that are read at a time, where the rows to look up may be few.
+/// How many rows of the history are read at a time when there may be few rows to look up.
 const SHORT_STEP: usize = 2048;
 
 struct Search<'s, 'a> {
     look_back: &'s mut LookBack<'a>,
     passed: &'s PassedRange,
-    /// The rows that may still be taken.
+    /// How many more late rows may be taken.
     quota: usize,
-    /// Those that may still be set aside as too late.
+    /// How many more rows may be set aside as too late.
     set_aside_quota: u32,
     /// By level and group.
     found: BTreeMap<(Level, u64), LateGroup>,
@@ -49,8 +49,8 @@ type Twins = Vec<Keyed>;
 type Keyed = (Entry, Option<Vec<u8>>);
 
 impl LookBack<'_> {
-    /// Gives about `max_rows` late rows, the oldest first. Call it before the run's other queries, so that
-    /// whatever is written after those is told of in the next run.
+    /// Returns up to about `max_rows` late rows, oldest first. Call this before the run's other
+    /// queries, so that the next run learns of every write that follows those queries.
     pub(in crate::collector) fn search(
         &mut self,
         passed: &PassedRange,
@@ -71,7 +71,8 @@ impl LookBack<'_> {
 }
 
 impl Search<'_, '_> {
-    /// Another filter may match old rows, and no write tells of that.
+    /// Schedules a sweep if the filter has changed or uses `$$NOW`. Old rows may then start to
+    /// match without any write.
     fn detect_filter_change(&mut self) -> Result<(), Problem> {
         let LookBack { timeline, progress, .. } = &mut *self.look_back;
         let filter = timeline.filter(&(0..=0))?.to_vec()?;
@@ -107,14 +108,14 @@ impl Search<'_, '_> {
         look_back.needs_commit |= !(writes.inserted.is_empty() && writes.changed.is_empty());
 
         let (origin, start) = (look_back.progress.origin, look_back.progress.history.start);
-        // An inserted document was never handed over unless the history has it. Of a changed one, that
-        // is known only where the history is whole.
+        // An inserted document that is not in the history was never handed over. For a changed
+        // document, that is certain only at the levels where the history is complete.
         self.examine(writes.inserted, origin..=self.passed.last)?;
         self.examine(writes.changed, origin.max(start)..=self.passed.last)?;
         Ok(writes.missed)
     }
 
-    /// Goes on with the late rows that an earlier run had no room for.
+    /// Takes the late rows that did not fit into an earlier run.
     fn take_postponed(&mut self) -> Result<(), Problem> {
         while self.quota > 0
             && let Some((first, last)) = self.look_back.progress.postponed.take()
@@ -162,8 +163,8 @@ impl Search<'_, '_> {
         Ok(())
     }
 
-    /// Compares the source with about `count` rows of the history, from the first of these levels on.
-    /// Gives the last level that it has reached.
+    /// Compares the source with about `count` rows of the history, starting at the first of
+    /// `levels`. Returns the last level that was compared.
     fn step(&mut self, levels: Levels, count: usize) -> Result<Level, Problem> {
         let known = self.look_back.progress.history.range(*levels.start(), count)?;
         let reached = known.last.min(*levels.end());
@@ -190,7 +191,7 @@ impl Search<'_, '_> {
             }
             Ok(if is_cut_short { RowAction::Stop } else { RowAction::Take })
         })?;
-        // A later sweep must still find the rows that had no room to be set aside.
+        // A later sweep must still find the rows that exceeded the set-aside quota.
         self.look_back.progress.pace.is_owed |= has_skipped;
         self.look_back.may_prune &= !has_skipped;
         if is_cut_short {
@@ -206,7 +207,7 @@ impl Search<'_, '_> {
         Ok(reached)
     }
 
-    /// Takes the rows with these `_id`s, at these levels, that the history lacks.
+    /// Takes the rows that have these `_id`s and levels, and that are not in the history.
     fn examine(&mut self, ids: Vec<Bson>, levels: Levels) -> Result<(), Problem> {
         if ids.is_empty() || levels.is_empty() {
             return Ok(());
@@ -239,7 +240,8 @@ impl Search<'_, '_> {
             } else if self.quota == 0 && level >= look_back.progress.history.start {
                 look_back.postpone_levels(level..=level);
             } else {
-                // No sweep would find one below the history's start again, so it passes the limit.
+                // No sweep would find a row below the history's start again, so such a row may
+                // exceed the quota.
                 self.quota = self.quota.saturating_sub(count);
                 let rows = twins.into_iter().map(|(entry, _)| entry).zip(are_new).collect();
                 self.found.insert((level, group), LateGroup { level, rows });
@@ -282,7 +284,8 @@ impl Search<'_, '_> {
         Ok(groups)
     }
 
-    /// Names rows that are later than `look_back`, and records them so that no sweep names them again.
+    /// Sets aside rows that are later than `look_back`, and records them so that no sweep reports
+    /// them again.
     fn set_aside(&mut self, rows: Vec<(Level, Keyed)>) -> Result<(), Problem> {
         self.set_aside_quota = self.set_aside_quota.saturating_sub(rows.len() as u32);
         let look_back = &mut *self.look_back;

@@ -15,10 +15,10 @@ use crate::collector::session::Session;
 use crate::collector::stamp::{Kind, Level, Stamp};
 use crate::collector::watermark::{Condition, NOW, WATERMARK};
 
-/// The years 0 to 9999, in milliseconds: what every form of a time can hold.
+/// The years 0 to 9999, in milliseconds, which every date format can express.
 const TIMES: RangeInclusive<Level> = -62_167_219_200_000..=253_402_300_799_000;
 
-/// It sorts after any fraction and zone, in every collation.
+/// This character sorts after any fraction and zone, in every collation.
 const MAX_CHARACTER: &str = "\u{ffff}";
 
 pub(in crate::collector) type Levels = RangeInclusive<Level>;
@@ -28,24 +28,26 @@ pub(in crate::collector) struct Timeline<'a> {
     pub(in crate::collector) session: &'a Session<'a>,
     pub(in crate::collector) stamp_source: StampSource<'a>,
     pub(in crate::collector) identity: Identity,
-    /// The paths that a document is set aside by.
+    /// The paths that identify a document when it is set aside.
     pub(in crate::collector) key: Vec<String>,
     /// The projection whose result is a row's content.
     pub(in crate::collector) content: Document,
-    /// The last level that the job has reached. A row with several dates has the latest up to there.
+    /// The last level that the job has reached. A row with several dates is stamped with its latest
+    /// date up to this level.
     pub(in crate::collector) ceiling: Level,
 }
 
-/// What gives a row its stamp.
+/// Where a row's stamp comes from.
 #[derive(Clone)]
 pub(in crate::collector) enum StampSource<'a> {
-    /// One field. `filter` is the rest of the job's.
+    /// One field. `filter` is the job's filter without the watermark's condition.
     Field { condition: &'a Condition, date_sample: DateSample, filter: Document },
-    /// The latest of these dates, which the job's filter compares with the watermark in its own way.
+    /// The latest of these dates, which the job's filter compares with the watermark under `$or` or
+    /// `$expr`.
     Expressions(&'a [Bson]),
 }
 
-/// A row of a query of the timeline's.
+/// One result of a timeline query.
 pub(in crate::collector) struct Visited<'r> {
     pub(in crate::collector) row: &'r RawDocument,
     pub(in crate::collector) rows: RowKind<'r>,
@@ -53,12 +55,12 @@ pub(in crate::collector) struct Visited<'r> {
 }
 
 impl Timeline<'_> {
-    /// Matches the job's rows at these levels, and perhaps some beside them.
+    /// Matches the job's rows at these levels, and possibly some rows at neighbouring levels.
     pub(in crate::collector) fn filter(&self, levels: &Levels) -> Result<Document, Problem> {
         Ok(all_of([self.fixed_filter(), self.bounds(levels)?]))
     }
 
-    /// The part of that which is the same for all levels.
+    /// The part of [`filter`](Self::filter) that is the same for all levels.
     pub(in crate::collector) fn fixed_filter(&self) -> Document {
         match &self.stamp_source {
             StampSource::Field { filter, .. } => filter.clone(),
@@ -66,7 +68,7 @@ impl Timeline<'_> {
         }
     }
 
-    /// The other part.
+    /// The part of [`filter`](Self::filter) that depends on the levels.
     pub(in crate::collector) fn bounds(&self, levels: &Levels) -> Result<Document, Problem> {
         let millis = |level: Level| level.clamp(*TIMES.start(), *TIMES.end()) as i64;
         let (first, last) = (*levels.start(), *levels.end());
@@ -103,7 +105,7 @@ impl Timeline<'_> {
         Ok(doc! { &condition.field: { "$gte": &from, upper: &to } })
     }
 
-    /// A path, and a value that no row up to this level passes there.
+    /// Returns the watermark's path, and an upper bound on its value for the rows up to this level.
     pub(super) fn upper_bound(&self, last: Level) -> Result<Option<(&str, Bson)>, Problem> {
         let StampSource::Field { condition, .. } = &self.stamp_source else { return Ok(None) };
         let bounds = self.bounds(&(last..=last))?;
@@ -111,8 +113,9 @@ impl Timeline<'_> {
         Ok(upper.map(|upper| (condition.field.as_str(), upper)))
     }
 
-    /// Shows `visit` the entry of each row at these levels that also matches `filter`. It has a
-    /// tag only on a sharded collection. Elsewhere an index on the stamp and `_id` covers the query.
+    /// Calls `visit` with the entry of each row at these levels that also matches `filter`. Entries
+    /// have tags only on a sharded collection. Elsewhere an index on the stamp and `_id` covers the
+    /// query.
     pub(in crate::collector) fn scan(
         &self,
         levels: &Levels,
@@ -133,7 +136,8 @@ impl Timeline<'_> {
         })
     }
 
-    /// As [`scan`](Self::scan), with all that tells a row from its twins and names its document.
+    /// Like [`scan`](Self::scan), but also fetches each row's key and the fields that separate
+    /// twins.
     pub(super) fn examine(
         &self,
         levels: &Levels,

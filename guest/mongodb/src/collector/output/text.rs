@@ -1,10 +1,10 @@
-//! The text of messages in the job's format and, where a delivery wants that too, in Extended JSON.
+//! The text of messages in the job's format, and also in Extended JSON if a delivery needs that.
 
 use eclusa_sdk::Problem;
 use eclusa_sdk::bson::RawDocument;
 use eclusa_sdk::json::{Format, Lines};
 
-/// Each method does to both forms what that of [`Lines`] does to one.
+/// Each method calls the [`Lines`] method of the same name on both formats.
 pub(super) struct Text {
     primary: Lines,
     typed: Option<Lines>,
@@ -16,7 +16,7 @@ impl Text {
         Self { primary: lines(format), typed: has_typed_copy.then(|| lines(Format::Extended)) }
     }
 
-    /// Extended JSON is the longer, so a document that one form refuses is in neither.
+    /// Extended JSON is longer and is written first, so a rejected document is in neither text.
     #[inline]
     pub(super) fn document(
         &mut self,
@@ -44,7 +44,7 @@ impl Text {
         self.each(Lines::clear);
     }
 
-    /// That of the longer form.
+    /// The length of the longer text.
     pub(super) fn len(&self) -> usize {
         self.typed.as_ref().unwrap_or(&self.primary).len()
     }

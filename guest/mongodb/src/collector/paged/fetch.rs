@@ -21,9 +21,9 @@ impl Pager<'_> {
             return self.output.emit_all(&cursor, RowKind::Traced(&trace, &self.key)).map(drop);
         }
 
-        // The query also finds rows that only share an `_id` with the page's, so each is looked at.
-        // Content may change from one query to the next. It counts only among twins of which some
-        // were handed over before.
+        // The query also finds rows that only share an `_id` with a row of the page, so each row is
+        // checked. Content may change between two queries, so it is compared only in groups of
+        // twins that were partly handed over before.
         let groups = count_each(page.new_entries().map(Entry::group));
         let sizes = count_each(page.visited.iter().map(Entry::group));
         let is_whole =
@@ -54,7 +54,8 @@ impl Pager<'_> {
     fn query_for(&self, page: &Page) -> Result<Query, Problem> {
         let ids: Vec<_> =
             page.new_entries().map(|entry| entry.id.value()).collect::<Result<_, _>>()?;
-        // The stamps keep out a document that has moved on since the scan, and will come again.
+        // The stamps exclude a document whose stamp has changed since the scan. A later scan finds
+        // it.
         let (late, scanned) =
             page.new_rows.split_at(page.new_rows.partition_point(|at| *at < page.late));
         let stamp = |at: &usize| &page.visited[*at].stamp;

@@ -1,5 +1,5 @@
-//! The rows that one commit moves past. It holds twins all together or not at all, since nothing
-//! fixes their order in a scan.
+//! The rows of one commit. A page holds a group of twins completely or not at all, since twins have
+//! no fixed order in a scan.
 
 use super::ID_BUDGET;
 use crate::collector::entry::Entry;
@@ -10,15 +10,15 @@ use crate::collector::stamp::Level;
 pub(super) struct Page {
     /// The late rows with their twins, then every entry that the scan passed, seen before or not.
     pub(super) visited: Vec<Entry>,
-    /// Where in `visited` the scan's begin.
+    /// The index in `visited` where the scanned entries begin.
     pub(super) late: usize,
-    /// The levels of the late rows that were left out after all.
+    /// The levels of the late rows that were removed from the page to make it smaller.
     pub(super) postponed: Vec<Level>,
-    /// Where in `visited` the new ones are.
+    /// The indexes in `visited` of the rows that are new.
     pub(super) new_rows: Vec<usize>,
     id_bytes: usize,
     pub(super) has_more_rows: bool,
-    /// It ended at the size that was asked for.
+    /// Whether the page reached the requested size.
     pub(super) is_full: bool,
 }
 
@@ -36,7 +36,8 @@ impl Page {
             || self.new_entries().next().is_some_and(|first| first.stamp.level() < Some(level))
     }
 
-    /// Whether it takes a group of twins with this many new rows. The first always fits.
+    /// Whether the page accepts a group of twins with this many new rows. The first group always
+    /// fits.
     pub(super) fn admits(&mut self, new: usize, size: u64) -> bool {
         if new > 0 && !self.new_rows.is_empty() {
             self.is_full = (self.new_rows.len() + new) as u64 > size;
@@ -57,7 +58,7 @@ impl Page {
         self.new_rows.iter().map(|index| &self.visited[*index])
     }
 
-    /// Leaves the newer half for the next run. False if all that is new is one group.
+    /// Leaves the newer half for the next run. Returns false if all the new rows are in one group.
     pub(super) fn halve(&mut self) -> bool {
         let starts_group =
             |index: &usize| self.visited[index - 1].group() != self.visited[*index].group();

@@ -1,4 +1,4 @@
-//! All that a paged job commits: its position, and what it needs to look back from there.
+//! The state that a paged job commits: its position and its look-back.
 
 use std::collections::HashSet;
 
@@ -23,8 +23,8 @@ pub(super) struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    /// Fails if the source was replaced and the stamps may be a sequence, which would start again.
-    /// Epoch seconds look like one.
+    /// Fails if the source was replaced and the stamps may be a sequence, because a sequence would
+    /// restart. Epoch seconds count as a sequence unless `overlap` or `look_back` is a duration.
     pub(super) fn open(
         pager: &Pager<'a>,
         mut position: Position,
@@ -63,7 +63,8 @@ impl<'a> Progress<'a> {
             Some(look_back) if is_replaced => {
                 let remapped =
                     look_back.remap_rebuilt(position.floor.level().unwrap_or(Level::MIN))?;
-                // The collection may still be loading, so those that it lacks stay.
+                // The collection may still be loading, so keep the entries that it does not have
+                // yet.
                 let groups: HashSet<_> = remapped.iter().map(Entry::digest).collect();
                 position.seen.retain(|entry| !groups.contains(&entry.digest()));
                 position.seen.extend(remapped);
@@ -83,7 +84,8 @@ impl<'a> Progress<'a> {
             .search(&self.position.passed_range(&pager.condition.field, &pager.rules)?, max_rows)
     }
 
-    /// Moves past a page that has been emitted. An empty one is mostly not worth a commit.
+    /// Moves the position past an emitted page. An empty page is committed only if other state
+    /// changed.
     pub(super) fn commit(&mut self, pager: &Pager, mut page: Page) -> Result<(), Problem> {
         let is_due =
             self.is_outdated || self.look_back.as_ref().is_some_and(LookBack::wants_commit);
@@ -100,7 +102,7 @@ impl<'a> Progress<'a> {
             .then(|| self.position.advance(scanned, !page.has_more_rows, &pager.rules))
             .flatten();
         self.save(pager, page.has_more_rows)?;
-        // Looking back finds the rows that the position has had to forget.
+        // The look-back finds the rows that did not fit into the position.
         let is_redundant =
             |warning: &Problem| self.look_back.is_some() && warning.code() == "watermark_overflow";
         warning

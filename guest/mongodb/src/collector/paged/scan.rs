@@ -22,7 +22,7 @@ struct Scanner<'a> {
     /// The tags of the twins that were handed over.
     seen: &'a HashMap<(&'a Stamp, &'a Id), Vec<Tag>>,
     size: u64,
-    /// It emits the new rows as it goes.
+    /// Whether the scan emits the new rows as it reads them.
     is_direct: bool,
     /// A row below this level is late.
     on_time: Level,
@@ -56,7 +56,7 @@ impl Pager<'_> {
             .for_each(|entry| seen.entry(entry.group()).or_default().push(entry.tag));
         let ranges = position.ranges(&self.condition.field)?;
 
-        // One more than can be needed, to learn whether any is left.
+        // Read one extra row, to learn whether more rows remain.
         let mut limit = size + position.seen.len() as u64 + 1;
         loop {
             let scanner = Scanner {
@@ -74,12 +74,12 @@ impl Pager<'_> {
             if !(page.has_more_rows && page.new_rows.is_empty()) {
                 return Ok(page);
             }
-            // One group of twins took all the room, or the rows that were set aside did.
+            // One group of twins, or the rows that were set aside, used up the limit.
             limit = limit.saturating_mul(4);
         }
     }
 
-    /// Where the server will not sort without an index, as Cosmos DB will not, names the index.
+    /// Names the index to create if the server refuses to sort without one, as Cosmos DB does.
     pub(super) fn with_index_hint(&self, problem: Problem) -> Problem {
         let cause = problem.detail("cause").and_then(Value::as_str).unwrap_or_default();
         let keywords = ["index", "order by", "order-by", "sort", "$expr"];
@@ -98,7 +98,7 @@ impl Pager<'_> {
 }
 
 impl Scanner<'_> {
-    /// Reads up to `limit` rows of the ranges in all.
+    /// Reads the ranges in order, up to `limit` rows in total.
     fn read(mut self, query: &Query, ranges: &[Document], mut limit: u64) -> Result<Page, Problem> {
         for range in ranges {
             let cursor = self.pager.session.open(&query.narrowed(range.clone()), Some(limit))?;
@@ -147,7 +147,7 @@ impl Scanner<'_> {
         buffer.finish().map(|_| count.min(limit))
     }
 
-    /// Moves a whole group to the page. False if that has no room for it.
+    /// Moves a whole group to the page. Returns false if the group does not fit.
     fn add_group<'c>(
         &mut self,
         twins: &mut Vec<Row<'_, 'c>>,
@@ -164,7 +164,7 @@ impl Scanner<'_> {
         }
         for (index, Row { entry, document, source }) in twins.drain(..).enumerate() {
             if is_new(index) && self.is_direct {
-                // The rows rise, so none is late after one that was not.
+                // The rows are in ascending order, so no late row follows a row that is on time.
                 if self.on_time > Level::MIN {
                     let is_late = entry.stamp.level() < Some(self.on_time);
                     buffer.set_late(is_late)?;

@@ -1,12 +1,13 @@
-//! From an event to its message. No expression that could do this is on every server.
+//! Converts a change event to a message. The server cannot do it, because not every server has the
+//! expressions that it would need.
 
 use eclusa_guard::shared::raw::{self, Value};
 use eclusa_sdk::bson::spec::ElementType;
 
-/// What one stream's messages are like.
+/// The format of one stream's messages.
 #[derive(Clone, Copy, Default)]
 pub(in crate::collector) struct EventFormat {
-    /// It stands in for each event's own type.
+    /// If set, this replaces each event's `operationType`.
     pub(in crate::collector) operation: Option<&'static str>,
     pub(in crate::collector) pre_images: bool,
 }

@@ -1,4 +1,4 @@
-//! The user's stages, between those that choose the events and the one that trims them.
+//! A watch's pipeline: stages that select events, the user's stages, and a final projection.
 
 use eclusa_sdk::bson::{Bson, DateTime, Document, doc};
 use eclusa_sdk::{Problem, Trait, Verdict, problem};
@@ -6,24 +6,25 @@ use eclusa_sdk::{Problem, Trait, Verdict, problem};
 use crate::collector::query::{Query, flag};
 use crate::collector::requirements::{conditions, declare_operators};
 
-/// What a message is made of beside the document, and the token.
+/// The event's fields that a message needs besides the document, and the resume token.
 const ENVELOPE: [&str; 5] = ["_id", "operationType", "documentKey", "clusterTime", "wallTime"];
 
 /// The other fields of an event.
 const CONTENT: [&str; 6] =
     ["fullDocument", "fullDocumentBeforeChange", "updateDescription", "ns", "txnNumber", "lsid"];
 
-/// What a copy's event lacks, or has only in name.
+/// The fields that a copy event lacks, or has with a different meaning.
 const ONLY_IN_EVENTS: [&str; 6] =
     ["_id", "clusterTime", "fullDocumentBeforeChange", "updateDescription", "txnNumber", "lsid"];
 
 /// The types of event that carry a document.
 const WITH_DOCUMENT: [&str; 3] = ["insert", "update", "replace"];
 
-/// The most bytes of both documents in one event. The server fails the stream at an event of 16 MiB.
+/// The most bytes of both documents in one event. The server fails the stream at an event of 16
+/// MiB.
 const MAX_IMAGE_BYTES: i32 = (16 << 20) - (64 << 10);
 
-/// The field of an event that is true if its former document was left out for that.
+/// The field that is true if an event's pre-image was dropped because of `MAX_IMAGE_BYTES`.
 pub(super) const TOO_LARGE: &str = "tooLarge";
 
 pub(in crate::collector) struct Pipeline(Vec<Document>);
@@ -43,7 +44,7 @@ impl Pipeline {
         pre_images: bool,
         verdict: &mut Verdict,
     ) {
-        // A document never leaves a filter on its key.
+        // A change does not move a document out of a filter on its key.
         let filters = self.0.iter().filter_map(|stage| stage.get_document("$match").ok());
         let is_partial =
             filters.flatten().any(|(path, test)| !tests_only("documentKey", path, test));
@@ -57,7 +58,8 @@ impl Pipeline {
             .into_iter()
             .filter(|(_, holds)| *holds)
             .for_each(|(promise, _)| verdict.promise(promise));
-        // Where it takes every change, a later one makes up for an update that has lost its document.
+        // Without a filter, a later event makes up for an update whose document lookup found
+        // nothing.
         if is_partial {
             verdict.needs_feature("post-images");
         }
@@ -73,7 +75,7 @@ impl Pipeline {
         }
     }
 
-    /// False if it leaves them out in so many words.
+    /// False if a `$match` on `operationType` explicitly excludes deletes.
     pub(in crate::collector) fn takes_deletes(&self) -> bool {
         let filters = self.0.iter().filter_map(|stage| stage.get_document("$match").ok());
         !filters
@@ -81,8 +83,8 @@ impl Pipeline {
             .any(|(path, test)| path == "operationType" && !may_match_type(test, "delete"))
     }
 
-    /// Whether it makes the same of a stored document as of that document's changes. It does not if
-    /// it drops inserts, or looks at something that only a real event has.
+    /// Whether the pipeline treats a copy of a document like that document's change events. It does
+    /// not if it drops inserts, or reads a field that only a real event has.
     pub(in crate::collector) fn takes_copies(&self) -> bool {
         self.0.iter().flatten().all(|(name, body)| match (name.as_str(), body) {
             ("$match", Bson::Document(filter)) => takes_copies(filter),
@@ -90,7 +92,8 @@ impl Pipeline {
         })
     }
 
-    /// For a server whose streams have one form. `None` if these stages do not fit into it.
+    /// The stages for a server whose change streams accept only one fixed pipeline shape. `None` if
+    /// the user's stages do not fit that shape.
     pub(super) fn for_fixed_stream(&self) -> Option<Vec<Document>> {
         let mut filters = vec![doc! { "operationType": { "$in": WITH_DOCUMENT.to_vec() } }];
         for stage in &self.0 {
@@ -116,8 +119,8 @@ impl Pipeline {
         Some(vec![doc! { "$match": filter }, doc! { "$project": fields }])
     }
 
-    /// The server resumes only if it meets the token's own event, which a `$match` may no longer
-    /// take: its document is looked up anew. So each lets that one through.
+    /// The server resumes only if it finds the token's own event. A `$match` may now reject that
+    /// event, because its document is looked up again. So each `$match` also accepts that event.
     pub(super) fn for_stream(&self, token: Option<&Document>, pre_images: bool) -> Vec<Document> {
         let or_token = |stage: &Document| match (stage.get("$match"), token) {
             (Some(filter), Some(token)) => doc! { "$match": { "$or": [{ "_id": token }, filter] } },
@@ -144,7 +147,7 @@ impl Pipeline {
         stages.chain([doc! { "$project": kept }]).collect()
     }
 
-    /// The stages see each stored document that `scan` gives as the event of its insert.
+    /// The user's stages see each stored document from `scan` as an insert event.
     pub(super) fn for_copy(
         &self,
         scan: impl IntoIterator<Item = Document>,
@@ -165,8 +168,8 @@ impl Pipeline {
     }
 }
 
-/// As the server makes it for an event: each path is one name, dots and all, and an absent field is
-/// left out.
+/// Builds `documentKey` as the server does: each path is one field name, including its dots, and an
+/// absent field is left out.
 fn document_key(paths: &[String]) -> Document {
     if !paths.iter().any(|path| path.contains('.')) {
         return paths.iter().map(|path| (path.clone(), format!("${path}").into())).collect();
@@ -219,7 +222,7 @@ fn takes_copies(filter: &Document) -> bool {
     })
 }
 
-/// Whether an expression has the value of one of these fields.
+/// Whether an expression reads one of these fields.
 fn refers_to(fields: &[&str], expression: &Bson) -> bool {
     match expression {
         Bson::String(text) => text.strip_prefix('$').is_some_and(|path| is_in(fields, path)),
@@ -229,7 +232,7 @@ fn refers_to(fields: &[&str], expression: &Bson) -> bool {
     }
 }
 
-/// Whether a condition looks at nothing but this field of an event.
+/// Whether a condition tests only this field of an event.
 fn tests_only(field: &str, path: &str, test: &Bson) -> bool {
     match (path, test) {
         ("$and" | "$or" | "$nor", Bson::Array(branches)) => {
@@ -240,7 +243,7 @@ fn tests_only(field: &str, path: &str, test: &Bson) -> bool {
     }
 }
 
-/// DocumentDB's streams know `$set` and `$unset` only as the stages that they stand for.
+/// Rewrites `$set` and `$unset` as `$addFields` and `$project`, which DocumentDB's streams require.
 fn expand_stage_aliases(stage: Document) -> Document {
     let expand = |(name, body): (String, Bson)| match (name.as_str(), body) {
         ("$set", fields) => ("$addFields".into(), fields),
@@ -254,7 +257,8 @@ fn expand_stage_aliases(stage: Document) -> Document {
     stage.into_iter().map(expand).collect()
 }
 
-/// Refuses a stage that would change the envelope, and has a projection keep it.
+/// Refuses a stage that would change the envelope, and adds the envelope to an inclusion
+/// projection.
 fn keep_envelope(mut stage: Document) -> Result<Document, Problem> {
     for (name, body) in stage.iter_mut() {
         match (name.as_str(), body) {
@@ -295,7 +299,7 @@ fn check_filter(filter: &Document) -> Result<(), Problem> {
     })
 }
 
-/// A path of the stored document would match nothing and remove nothing, in silence.
+/// Refuses a path that is not an event's field, since it would silently match and remove nothing.
 fn check(path: &str, is_changed: bool) -> Result<(), Problem> {
     match is_in(&ENVELOPE, path) {
         true if is_changed => Err(problem!("config_invalid-envelope", name = path)),

@@ -1,9 +1,10 @@
-//! Which rows one window counts. Its results do not show that, yet the history must hold exactly those.
+//! Which rows belong to a window. The results do not show this, but the history must hold exactly
+//! those rows.
 //!
-//! So the rows are read first, and the window's query names them by their `_id`s. A row that is stored
-//! between the two is then in neither, and is late for the next window. A window with too many rows names
-//! only its newest. Its older part is read again afterwards, and must be as it was. If it is not, the run
-//! takes a shorter window, and names all its rows.
+//! So the rows are read first, and the window's query lists their `_id`s. A row that is stored
+//! between the two queries is in neither, and is late for the next window. A window with too many
+//! rows lists only its newest rows. Its older part is read again afterwards, and must be unchanged.
+//! If it has changed, the run takes a shorter window and lists all its rows.
 
 use std::collections::BTreeMap;
 
@@ -19,19 +20,19 @@ use crate::collector::{all_of, any_of};
 /// The most bytes of `_id`s in a window's query.
 const ID_BYTES: usize = 6 << 20;
 
-/// Beyond this many, a range is faster.
+/// Above this many bytes of `_id`s, a range query is faster than a list.
 const FEW_ID_BYTES: usize = 1 << 20;
 
-/// The newest part of a large window, in milliseconds. Rows still arrive there as it is read.
+/// The newest part of a large window, in milliseconds. Rows still arrive there during the read.
 const RECENT: Level = 60_000;
 
-/// The rows that are recorded at a time.
+/// How many rows are recorded at a time.
 const BATCH: usize = 50_000;
 
-/// The rows that are recorded before a commit, so that no transaction of the store grows with a window.
+/// How many rows are recorded between commits, so that the store's transactions stay bounded.
 const COMMIT: usize = 10 * BATCH;
 
-/// Whether a window's query names all the rows that the history is to hold.
+/// When a window's query lists the `_id`s of all the rows that the history will hold.
 #[derive(Clone, Copy)]
 pub(super) enum IdListing {
     IfFew,
@@ -39,18 +40,19 @@ pub(super) enum IdListing {
 }
 
 pub(super) struct Membership {
-    /// Matches those rows.
+    /// Matches the window's rows and the late rows.
     pub(super) filter: Document,
-    /// The part that is not named by `_id`s: its filter, its levels, and a digest of its rows.
+    /// The part that is not listed by `_id`: its filter, its levels, and a digest of its rows.
     unlisted: Option<(Document, Levels, u64)>,
-    /// The window's first level, and the rows that the history had before.
+    /// The window's first level, and the history's row count before this window.
     before: (Level, u64),
-    /// How many of its rows a query can surely name.
+    /// How many of the window's rows are sure to fit into a list of `_id`s.
     max_listed: usize,
 }
 
 impl Membership {
-    /// Records the rows that the `window`'s filter matches at these levels. The `late` ones are only matched.
+    /// Records the rows at these levels that match the filter `window`. The `late` rows are added
+    /// to the resulting filter, but are not recorded.
     pub(super) fn record_window(
         look_back: &mut LookBack,
         window: &Document,
@@ -99,7 +101,8 @@ impl Membership {
         Ok(digest == *before)
     }
 
-    /// Takes its rows out of the history. Gives the last level up to which a query can name them.
+    /// Removes the window's rows from the history. Returns the last level up to which a query can
+    /// list them.
     pub(super) fn undo(self, look_back: &mut LookBack) -> Result<Level, Problem> {
         let (first, history_len) = self.before;
         let last = look_back.level_after(first, self.max_listed)?;
@@ -109,7 +112,7 @@ impl Membership {
     }
 }
 
-/// Stops where their `_id`s have more bytes than the budget, and says whether it has read all.
+/// Reads entries until their `_id`s exceed `budget` bytes. Also returns whether it read them all.
 fn read(
     timeline: &Timeline,
     window: &Document,
@@ -126,8 +129,8 @@ fn read(
     Ok((entries, bytes <= budget))
 }
 
-/// Records the rows at these levels that are within reach of `newest`. Gives the levels of those, and
-/// their digest. It may commit, so no message may be waiting for that.
+/// Records the rows at these levels that are within `look_back` of `newest`. Returns their levels
+/// and their digest. This may commit, so no emitted message may be waiting for a commit.
 pub(super) fn record(
     look_back: &mut LookBack,
     filter: &Document,
@@ -172,7 +175,7 @@ fn late_filter(timeline: &Timeline, late: &[LateGroup]) -> Result<Option<Documen
         return Ok(None);
     };
     let session = timeline.session;
-    // Where an `_id` may repeat, it names a row only together with its stamp.
+    // If `_id`s can repeat, an `_id` identifies a row only together with its stamp.
     let filter =
         if session.reader.describe(session.collection())?.key.is_some_and(|key| key.len() == 1) {
             all_of([timeline.bounds(&(*first..=*last))?, with_ids(by_level.values().flatten())?])

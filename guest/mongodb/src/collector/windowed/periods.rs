@@ -1,5 +1,5 @@
-//! Windows with fixed bounds, such as hours or shifts. Each is given whole: when it has ended, and again
-//! whenever a row comes late for it.
+//! Windows with fixed bounds, such as hours or shifts. A period is always emitted whole: once when
+//! it has ended, and again whenever a late row arrives for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -17,25 +17,25 @@ use crate::collector::output::{self, RowAction};
 use crate::collector::query::Query;
 use crate::collector::stamp::{Level, Stamp};
 
-/// The most periods in one run, since one may have rows and give no result.
+/// The most periods in one run. `limit` is not enough, since a period may have rows but no result.
 const MAX_PERIODS: u64 = 1000;
 
 pub(in crate::collector) struct Periods {
     length: String,
     zone: String,
-    /// Whether the period that has not ended is given too.
+    /// Whether the period that has not ended is also emitted.
     emits_open: bool,
 }
 
-/// One run of such a job.
+/// One run of a job with periods.
 struct PeriodRun<'w, 'a> {
     periods: &'w Periods,
     runner: &'w WindowRunner<'a>,
     timeline: Timeline<'a>,
     look_back: Option<LookBack<'a>>,
-    /// The start of the first period that was not given as ended.
+    /// The start of the first period that has not been emitted as ended.
     next: i64,
-    /// A digest of the results that were last given of the periods from there on.
+    /// A digest of the results that were last emitted for the periods from `next` on.
     open: i64,
     results: u64,
     emitted_periods: u64,
@@ -56,21 +56,21 @@ impl Periods {
         Ok(Some(periods))
     }
 
-    /// The starts of a few periods in a row.
+    /// The starts of a few consecutive periods.
     pub(in crate::collector) fn sample_starts(&self) -> impl Iterator<Item = i64> {
         let all = std::iter::successors(self.at(SAMPLE_INSTANT).ok(), |last| self.at(last.to).ok());
         all.map(|period| period.from).take(8)
     }
 
-    /// The period that holds an instant. It has its start, and not its end.
+    /// The period that holds an instant. A period includes its start and excludes its end.
     fn at(&self, instant: i64) -> Result<Span, Problem> {
         date::period(&self.length, &self.zone, instant)
             .map(|range| Span { from: range.start, to: range.end })
     }
 
-    /// Emits what is due of the periods within `span`, and counts the results.
+    /// Emits the periods within `span` that are due, and counts the results.
     pub(super) fn emit(&self, runner: &WindowRunner, span: Span) -> Result<u64, Problem> {
-        // A checkpoint holds the last instant that is done, and a start the first that is not.
+        // A checkpoint holds the last instant that is done. A start is the first instant to do.
         let next = if runner.stored.is_some() { span.from + 1 } else { span.from };
         let next = if next == 0 { 0 } else { self.at(next)?.from };
         let open = runner.stored.as_ref().and_then(|stored| raw::field(&stored.state, "open"));
@@ -101,11 +101,12 @@ impl Periods {
     }
 }
 
-/// Any instant will do to try a period's length on. This is 1 March 2026.
+/// An arbitrary instant for validating a period's length: 1 March 2026.
 const SAMPLE_INSTANT: i64 = 1_772_323_200_000;
 
 impl PeriodRun<'_, '_> {
-    /// A result that was set aside comes again alone, and a row that was too late with its whole period.
+    /// A result that was set aside is emitted again alone. For a row that was too late, its whole
+    /// period is emitted again.
     fn recall(&mut self) -> Result<(), Problem> {
         let recalled = self.runner.session.run.recalled()?;
         if recalled.is_empty() {
@@ -120,7 +121,7 @@ impl PeriodRun<'_, '_> {
         self.commit(false)
     }
 
-    /// Gives the periods again that have gained a row.
+    /// Emits again the periods that have gained a row.
     fn emit_corrections(&mut self) -> Result<(), Problem> {
         let Some(look_back) = &mut self.look_back else { return Ok(()) };
         let last = Level::from(self.next) - 1;
@@ -145,7 +146,8 @@ impl PeriodRun<'_, '_> {
         self.commit(false)
     }
 
-    /// Gives each period before `end` that has rows. False if it has left some for the next run.
+    /// Emits each period before `end` that has rows. Returns false if some are left for the next
+    /// run.
     fn emit_ended(&mut self, end: i64) -> Result<bool, Problem> {
         while self.next < end {
             if self.results >= self.runner.session.collector.limit()
@@ -157,7 +159,8 @@ impl PeriodRun<'_, '_> {
                 self.next = end;
                 return self.commit(false).map(|()| true);
             };
-            // A row that is stored between the two is in the results, and gives them again. That is harmless.
+            // A row that is stored between recording and emitting is in the results but not in the
+            // history. The period is then emitted again later, which is harmless.
             if let Some(look_back) = &mut self.look_back {
                 let levels = period.from.into()..=Level::from(period.to) - 1;
                 membership::record(look_back, &Document::new(), levels, Level::from(end) - 1)?;
@@ -169,7 +172,8 @@ impl PeriodRun<'_, '_> {
         Ok(true)
     }
 
-    /// Gives the periods that have begun and not ended, if their results are not the last that were given.
+    /// Emits the periods that have begun and not ended, if their results have changed since last
+    /// time.
     fn emit_open(&mut self) -> Result<(), Problem> {
         let session = self.runner.session;
         let end = self.periods.at(self.runner.server.now.timestamp_millis())?.to;
@@ -207,7 +211,8 @@ impl PeriodRun<'_, '_> {
             let level = raw::get(row.as_bytes(), &condition.field)
                 .and_then(Stamp::read)
                 .and_then(|stamp| stamp.level());
-            // A row without a level of its own, as one with an array of dates, may be in any period.
+            // A row without a single level, such as a row with an array of dates, may be in any
+            // period.
             first = Some(level.map_or(instants.start, |level| {
                 (level as i64).clamp(instants.start, instants.end - 1)
             }));

@@ -1,4 +1,4 @@
-//! What people write in a template as if it were a pipeline, or another template language.
+//! Detects syntax from aggregation pipelines or other template languages, which does not work here.
 
 use eclusa_sdk::serde_json::{Map, Value};
 use eclusa_sdk::{Problem, json, problem};
@@ -8,10 +8,10 @@ use crate::template::{Template, check_epoch};
 /// Names with a leading `$` that documents really have.
 const DATA: [&str; 4] = ["$ref", "$id", "$db", "$schema"];
 
-/// The pairs of keys that are one value.
+/// The pairs of keys that together form one Extended JSON value.
 const PAIRS: [[&str; 2]; 2] = [["$code", "$scope"], ["$binary", "$type"]];
 
-/// Signs of a filter, a default, a call or arithmetic. A field's name hardly has one.
+/// Text that suggests a filter, a default, a call or arithmetic. It is rare in a field's name.
 const EXPRESSIONS: [&str; 15] = [
     "|",
     "??",
