@@ -82,7 +82,8 @@ pub mod transformer {
 /// Exports a plugin: its [`Manifest`](crate::Manifest), then any of `collector = Type`,
 /// `delivery = Type` and `transformer = Type`, in that order.
 ///
-/// Off WebAssembly it exports nothing, so the crate still builds for its unit tests.
+/// On other targets than WebAssembly it exports nothing, so the crate still builds for its unit
+/// tests.
 #[macro_export]
 macro_rules! plugin {
     ($manifest:expr $(, collector = $collector:ty)? $(, delivery = $delivery:ty)? $(, transformer = $transformer:ty)? $(,)?) => {

@@ -1,12 +1,13 @@
 //! Appends short runs of bytes quickly.
 //!
 //! In WebAssembly a copy of unknown length is a call into the host, which costs more than
-//! converting a whole field. These copy eight bytes at a time instead, and drop the excess.
+//! converting a whole field. These functions copy eight bytes at a time instead, and drop the
+//! excess.
 
 const ONES: u64 = u64::from_ne_bytes([1; 8]);
 const HIGH_BITS: u64 = ONES * 0x80;
 
-/// From here on the host's copy is the quicker.
+/// From this length on, the host's copy is faster.
 const LONG: usize = 64;
 
 #[inline(always)]
@@ -16,7 +17,7 @@ fn append_word(out: &mut Vec<u8>, word: u64, count: usize) {
     out.truncate(end);
 }
 
-/// The first eight bytes, or all that there are and then zeros.
+/// The first eight bytes, padded with zeros if there are fewer.
 #[inline(always)]
 pub(crate) fn first_word(bytes: &[u8]) -> u64 {
     match bytes.first_chunk() {
@@ -45,7 +46,8 @@ fn plain_bytes(word: u64) -> usize {
     (below(word, b' ') | equal(b'"') | equal(b'\\')).trailing_zeros() as usize / 8
 }
 
-/// Shows `each` the words of `text` up to its first byte that is not plain, and counts the bytes.
+/// Calls `each` with the words of `text` up to its first byte that is not plain, and counts the
+/// bytes.
 #[inline(always)]
 fn scan_plain(text: &[u8], mut each: impl FnMut(u64, usize)) -> usize {
     let mut length = 0;
@@ -82,7 +84,8 @@ pub(crate) fn append_integer(out: &mut Vec<u8>, value: i64) {
 fn append_digits(out: &mut Vec<u8>, value: u64) {
     let high = value / 100_000_000;
     let low = value % 100_000_000;
-    // Halve the digits three times, in ever narrower lanes. Each multiplication and shift divides.
+    // Split the digits in half three times, into narrower lanes each time. Each multiplication with
+    // a shift is a division by a constant.
     let fours = (low / 10_000) | ((low % 10_000) << 32);
     let hundreds = ((fours * 10_486) >> 20) & 0x7F_0000_007F;
     let twos = hundreds | ((fours - 100 * hundreds) << 16);

@@ -6,11 +6,18 @@ use crate::{Checkpoint, Job, Problem, Reader, Source, Verdict};
 
 /// Turns queries into messages.
 pub trait Collector: Sized {
-    /// Reads a job's settings. This is called when the job is saved, where a
-    /// problem refuses it, and again for every run.
+    /// Reads a job's settings. This is called when the job is saved, and again for every run.
+    ///
+    /// # Errors
+    ///
+    /// Return a problem if the settings are invalid. The job is then not saved, or the run fails.
     fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem>;
 
     /// Runs the job once.
+    ///
+    /// # Errors
+    ///
+    /// Return a problem to fail the run. Earlier commits of the run stay.
     fn collect(self, reader: &Reader, run: &Run) -> Result<(), Problem>;
 }
 
@@ -22,9 +29,9 @@ pub struct Run<'a>(&'a runtime::Run);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Recalled {
-    /// The key that it was set aside by.
+    /// The key that was passed to [`Run::set_aside`].
     pub key: RawDocumentBuf,
-    /// The note that went with it.
+    /// The note that was passed to [`Run::set_aside`].
     pub note: RawDocumentBuf,
 }
 
@@ -39,14 +46,15 @@ pub struct Rereading {
     pub keys: Option<Vec<RawDocumentBuf>>,
 }
 
-/// What those who take a run's messages want of them.
+/// The JSON formats that the consumers of a run's messages need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Forms {
     /// Plain JSON.
     Plain,
     /// Extended JSON.
     Typed,
-    /// Plain JSON, and before each emit the same through [`Run::emit_typed`].
+    /// Plain JSON. Before each emit, pass the same messages in Extended JSON to
+    /// [`Run::emit_typed`].
     Both,
 }
 
@@ -58,8 +66,8 @@ impl Run<'_> {
 
     /// The last checkpoint committed for these parameter values.
     ///
-    /// `scope` says what gives the checkpoint its meaning, such as the field that
-    /// it follows. If that has changed, the host ends the run.
+    /// `scope` describes what the checkpoint depends on, such as the field that it follows. If the
+    /// scope has changed, the host ends the run.
     pub fn checkpoint(&self, scope: &str) -> Option<Checkpoint> {
         self.0.checkpoint(scope)
     }
@@ -69,8 +77,8 @@ impl Run<'_> {
         self.0.start().map(DateTime::from_millis)
     }
 
-    /// As [`start`](Self::start), for a start that is not a date. The operator may give one of the
-    /// type that was named in [`Verdict::needs_type`].
+    /// Like [`start`](Self::start), for a start that is not a date. The operator may give a value
+    /// of the type that was named in [`Verdict::needs_type`].
     pub fn start_value(&self) -> Option<Bson> {
         Document::from_reader(&self.0.start_value()?[..]).ok()?.remove("value")
     }
@@ -83,8 +91,12 @@ impl Run<'_> {
         self.0.set_aside(key.as_bytes(), note.as_bytes(), &problem.into());
     }
 
-    /// The documents that the operator wants again. The next commit forgets them, so emit each
-    /// before that, or set it aside again.
+    /// The documents that the operator wants again. The next commit clears this list, so emit each
+    /// document before that commit, or set it aside again.
+    ///
+    /// # Errors
+    ///
+    /// `value_invalid` if a key or a note is not valid BSON.
     pub fn recalled(&self) -> Result<Vec<Recalled>, Problem> {
         let lift = |(key, note)| {
             let [key, note] = [key, note].map(RawDocumentBuf::from_bytes);
@@ -99,7 +111,8 @@ impl Run<'_> {
         self.0.emit(messages, &sources);
     }
 
-    /// It is [`Forms::Plain`] unless the collector has promised [`Trait::Typed`](crate::Trait::Typed).
+    /// The formats to emit. Always [`Forms::Plain`] unless the collector has promised
+    /// [`Trait::Typed`](crate::Trait::Typed).
     pub fn forms(&self) -> Forms {
         match self.0.forms() {
             runtime::Forms::Plain => Forms::Plain,
@@ -108,7 +121,7 @@ impl Run<'_> {
         }
     }
 
-    /// Gives in Extended JSON, line for line, the messages that are emitted next.
+    /// Supplies the Extended JSON form, line for line, of the messages that are emitted next.
     pub fn emit_typed(&self, messages: &str) {
         self.0.emit_typed(messages);
     }
@@ -119,37 +132,46 @@ impl Run<'_> {
         self.0.set_late(late);
     }
 
-    /// How many documents the job has set aside. It stops past 20,000.
+    /// How many documents the job has set aside. The job stops when there are more than 20,000.
     pub fn set_aside_count(&self) -> u32 {
         self.0.set_aside_count()
     }
 
     /// The problem `source_replaced`, if the checkpoint was committed for other data under the same
-    /// name. Return it to stop the job, or go on: the next checkpoint then stands for the new data.
+    /// name. Return the problem to stop the job. If the run continues, its next checkpoint is bound
+    /// to the new data.
     pub fn source_replaced(&self) -> Option<Problem> {
         self.0.source_replaced().map(Into::into)
     }
 
-    /// Whether somebody waits for all that this one run can find, as with `eclusa collect`.
+    /// Whether this is a single run that should find everything it can, as with `eclusa collect`.
     pub fn is_one_off(&self) -> bool {
         self.0.is_one_off()
     }
 
-    /// What is asked of this run, unless it is an ordinary one. Only a collector that has promised
-    /// [`Trait::Rereads`](crate::Trait::Rereads) is asked.
+    /// The verification request, or `None` for an ordinary run. Only a collector that has promised
+    /// [`Trait::Rereads`](crate::Trait::Rereads) gets such requests.
+    ///
+    /// # Errors
+    ///
+    /// `value_invalid` if a key is not valid BSON.
     pub fn rereading(&self) -> Result<Option<Rereading>, Problem> {
         let Some(runtime::Rereading { time, keys }) = self.0.rereading() else { return Ok(None) };
         let keys = keys.map(|keys| keys.into_iter().map(RawDocumentBuf::from_bytes).collect());
         Ok(Some(Rereading { time: DateTime::from_millis(time), keys: keys.transpose()? }))
     }
 
-    /// Hands over messages, with the key of the one document behind each, back to back.
+    /// Hands over messages. `keys` holds the BSON key of each message's one document, concatenated.
     pub fn emit_keyed(&self, messages: &str, keys: &[u8]) {
         self.0.emit_keyed(messages, keys);
     }
 
     /// Makes what was emitted durable together with `checkpoint`. The host then
     /// applies `post_collect`, the job's own update, to the sources.
+    ///
+    /// # Errors
+    ///
+    /// `value_invalid` if `post_collect` cannot be encoded as BSON. Nothing is then committed.
     pub fn commit(
         &self,
         checkpoint: Option<&Checkpoint>,
@@ -172,11 +194,19 @@ impl Run<'_> {
 }
 
 /// The export `validate`.
+///
+/// # Errors
+///
+/// The problem from [`Job::parse`] or [`Collector::new`].
 pub fn validate<C: Collector>(job: &str) -> Result<types::Verdict, types::Problem> {
     Verdict::of(job, C::new)
 }
 
 /// The export `collect`.
+///
+/// # Errors
+///
+/// The problem from [`Job::parse`], [`Collector::new`] or [`Collector::collect`].
 pub fn collect<C: Collector>(
     job: &str,
     reader: &mongodb::Reader,

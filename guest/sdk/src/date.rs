@@ -48,7 +48,7 @@ pub(crate) fn write(millis: i64, out: &mut Vec<u8>) {
 ///
 /// # Errors
 ///
-/// `config_invalid` if the length or the zone is unfit.
+/// `config_invalid` if the length or the zone is invalid.
 pub fn period(length: &str, zone: &str, at: i64) -> Result<std::ops::Range<i64>, Problem> {
     let (start, end) = runtime::period(length, zone, at)?;
     Ok(start..end)
@@ -74,8 +74,13 @@ pub fn parse(text: &str) -> Option<i64> {
     text.0.is_empty().then_some(millis)?.try_into().ok()
 }
 
-/// Has the host read text by a pattern of `strftime`, such as `%d/%m/%Y %H:%M`. Text with no offset
+/// Parses text on the host with a `strftime` pattern, such as `%d/%m/%Y %H:%M`. Text with no offset
 /// of its own is in `zone`: an IANA name, or an offset such as `-03:00`.
+///
+/// # Errors
+///
+/// `config_invalid` if the pattern or the zone is invalid, and `value_invalid` if the text does not
+/// match.
 pub fn parse_with(text: &str, pattern: &str, zone: &str) -> Result<i64, Problem> {
     Ok(runtime::parse_date(text, pattern, zone)?)
 }

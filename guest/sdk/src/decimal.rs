@@ -1,4 +1,4 @@
-//! Decimal128 to and from text. Everyday values take a short cut; the rest go to `bson`.
+//! Decimal128 to and from text. Common values take a fast path, and `bson` handles the rest.
 
 use bson::Decimal128;
 

@@ -5,22 +5,33 @@ use crate::bindings::eclusa::connector::types;
 use crate::json::Encoder;
 use crate::{Job, Problem, Verdict};
 
-/// Writes cross to the host at this size, so that a huge message is not held twice.
+/// Writes are sent to the host at this size, so that a huge message is not held twice.
 const SEND_AT: usize = 4 << 20;
 
 /// Turns messages into writes.
 pub trait Delivery: Sized {
-    /// Reads a job's settings. This is called when the job is saved, where a
-    /// problem refuses it, and again for every batch of messages.
+    /// Reads a job's settings. This is called when the job is saved, and again for every batch.
+    ///
+    /// # Errors
+    ///
+    /// Return a problem if the settings are invalid. The job is then not saved, or the call fails.
     fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem>;
 
-    /// Sees the whole batch before any of it is delivered, so that it can
-    /// [`look_up`](crate::look_up) what all the messages need at once.
+    /// Receives the whole batch before any message is delivered, so that one
+    /// [`look_up`](crate::look_up) can fetch the documents for all the messages.
+    ///
+    /// # Errors
+    ///
+    /// Return a problem to fail the call for the whole batch.
     fn prepare<'a>(&mut self, _messages: impl Iterator<Item = Message<'a>>) -> Result<(), Problem> {
         Ok(())
     }
 
-    /// Queues the writes for one message. A problem fails this message alone.
+    /// Queues the writes for one message.
+    ///
+    /// # Errors
+    ///
+    /// Return a problem to fail this message alone.
     fn deliver(&mut self, message: Message, writes: &mut Writes) -> Result<(), Problem>;
 }
 
@@ -41,6 +52,10 @@ impl<'a> Message<'a> {
     }
 
     /// The payload as a document, with Extended JSON wrappers turned into their types.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`Encoder::document`].
     pub fn document(&self) -> Result<Document, Problem> {
         Ok(Encoder::default().document(self.payload)?.try_into()?)
     }
@@ -57,7 +72,7 @@ pub struct Writes<'a> {
     rejected: Vec<(Origin, Problem)>,
 }
 
-/// Consecutive writes of one kind, which cross to the host in one call.
+/// Consecutive writes of one kind, which are sent to the host in one call.
 #[derive(Debug)]
 struct Group {
     kind: Kind,
@@ -80,11 +95,19 @@ impl Writes<'_> {
     }
 
     /// Applies update operators to the document whose `keys` are equal, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// `value_invalid` if the keys or the update cannot be encoded as BSON.
     pub fn update(&mut self, keys: Document, update: Document) -> Result<(), Problem> {
         self.keyed(keys, update, false)
     }
 
-    /// As [`update`](Self::update), but creates the document when none matches.
+    /// Like [`update`](Self::update), but creates the document when none matches.
+    ///
+    /// # Errors
+    ///
+    /// `value_invalid` if the keys or the update cannot be encoded as BSON.
     pub fn upsert(&mut self, keys: Document, update: Document) -> Result<(), Problem> {
         self.keyed(keys, update, true)
     }
@@ -162,11 +185,19 @@ impl Writes<'_> {
 }
 
 /// The export `validate`.
+///
+/// # Errors
+///
+/// The problem from [`Job::parse`] or [`Delivery::new`].
 pub fn validate<D: Delivery>(job: &str) -> Result<types::Verdict, types::Problem> {
     Verdict::of(job, D::new)
 }
 
 /// The export `deliver`.
+///
+/// # Errors
+///
+/// The problem from [`Job::parse`], [`Delivery::new`] or [`Delivery::prepare`].
 pub fn deliver<D: Delivery>(
     job: &str,
     messages: &str,

@@ -12,7 +12,7 @@ pub struct Job {
     pub name: String,
     /// The collection that the job reads or writes.
     pub collection: String,
-    /// The job's keys that are the plugin's.
+    /// The job's settings that belong to the plugin.
     pub settings: Settings,
     /// The application's variables.
     pub variables: Map<String, Value>,
@@ -24,19 +24,20 @@ pub struct Job {
     pub read: Option<Vec<String>>,
     /// The name of a collector's time zone.
     pub time_zone: String,
-    /// For a delivery whose messages are late: a newer document may have been written before them.
+    /// Set if a delivery's messages are late, which means that a newer document may have been
+    /// written before them.
     pub late: Option<Order>,
     limits: Limits,
 }
 
-/// What a delivery can compare a collector's late messages by.
+/// The fields by which a delivery can compare a collector's late messages.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Order {
     /// The path of the watermark's value.
     pub field: String,
-    /// Whether a payload holds that value there.
+    /// Whether a payload holds the watermark's value at `field`.
     pub kept: bool,
     /// Whether a payload's `_id` is that of the stored document.
     pub id: bool,
@@ -50,6 +51,10 @@ struct Limits {
 
 impl Job {
     /// Reads the JSON object that the host passes; in a unit test, any key may be left out.
+    ///
+    /// # Errors
+    ///
+    /// `plugin_incompatible` if the text is not JSON, or a key has the wrong type.
     pub fn parse(job: &str) -> Result<Self, Problem> {
         serde_json::from_str(job)
             .map_err(|error| problem!("plugin_incompatible-job", cause = error.to_string()))

@@ -43,7 +43,7 @@ mod tag {
     pub(super) const MAX_KEY: u8 = 0x7F;
     pub(super) const MIN_KEY: u8 = 0xFF;
 
-    /// Binary subtypes. The old one repeats its length before its bytes.
+    /// Binary subtypes. `OLD_BINARY` repeats its length before its bytes.
     pub(super) const OLD_BINARY: u8 = 0x02;
     pub(super) const UUID: u8 = 0x04;
 }

@@ -1,8 +1,13 @@
 //! Write Eclusa plugins in Rust.
 //!
-//! Implement any of [`Collector`], [`Delivery`] and [`Transformer`], name them in [`plugin!`],
-//! and build a `cdylib` for `wasm32-wasip2`. This delivery keeps each tag's highest value,
-//! with an operator that is safe to repeat, since a message may be delivered again:
+//! The SDK converts between Rust types and the host's interface, and enforces no rule: the host
+//! checks every operation. Each call runs in a fresh instance, so a plugin may not rely on memory
+//! between calls, and it reaches MongoDB only through the host. A collector's messages become
+//! durable only when its run commits.
+//!
+//! Implement any of [`Collector`], [`Delivery`] and [`Transformer`], name them in [`plugin!`], and
+//! build a `cdylib` for `wasm32-wasip2`. This delivery keeps each tag's highest value, with an
+//! operator that is safe to repeat, since a message may be delivered again:
 //!
 //! ```
 //! use eclusa_sdk::bson::doc;

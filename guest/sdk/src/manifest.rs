@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-/// What a plugin says of itself.
+/// A plugin's name, version, schemas and translations.
 #[derive(Clone, Debug)]
 pub struct Manifest(Value);
 

@@ -46,7 +46,7 @@ impl Problem {
         }
     }
 
-    /// Says what to do about it.
+    /// Adds advice on how to fix the problem.
     #[must_use]
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
@@ -67,8 +67,8 @@ impl Problem {
         self
     }
 
-    /// Says that this version refuses on purpose what an earlier one let pass, so that probation
-    /// does not hold the problem against it.
+    /// Marks the problem as an intended refusal of something that an earlier version accepted, so
+    /// that probation does not count it against this version.
     #[must_use]
     pub fn intended(self) -> Self {
         self.with("intended", true)

@@ -9,24 +9,41 @@ pub struct Reader<'a>(pub(crate) &'a mongodb::Reader);
 
 impl Reader<'_> {
     /// Runs `find`. `query` may hold `filter`, `projection`, `sort` and `limit`.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the server, or `value_invalid` if `query` cannot be encoded. If the guard
+    /// refuses the query, the host ends the call instead.
     pub fn find(&self, collection: &str, query: &Document) -> Result<Cursor, Problem> {
         Ok(Cursor::new(self.0.find(collection, &query.to_vec()?)?))
     }
 
     /// Runs `aggregate`. `query` holds `pipeline`.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`find`](Self::find).
     pub fn aggregate(&self, collection: &str, query: &Document) -> Result<Cursor, Problem> {
         Ok(Cursor::new(self.0.aggregate(collection, &query.to_vec()?)?))
     }
 
     /// Follows a collection's changes. `query` may hold `pipeline`, and a token in `after` or a
     /// date in `at`.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`find`](Self::find). See also [`ChangeStream::next_events`].
     pub fn watch(&self, collection: &str, query: &Document) -> Result<ChangeStream, Problem> {
         Ok(ChangeStream(self.0.watch(collection, &query.to_vec()?)?))
     }
 
-    /// Says which documents were written since an earlier call. `query` holds `limit`, and may hold
-    /// that call's token in `after`. With `field` and `until`, documents with a greater value there
-    /// may be left out.
+    /// Lists the documents that were written since an earlier call. `query` holds `limit`, and may
+    /// hold that call's token in `after`. With `field` and `until`, documents whose `field` is
+    /// greater than `until` may be left out.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`find`](Self::find).
     pub fn recent_writes(
         &self,
         collection: &str,
@@ -49,11 +66,19 @@ impl Reader<'_> {
     }
 
     /// The server's clock.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the server.
     pub fn now(&self) -> Result<DateTime, Problem> {
         Ok(self.server_info()?.now)
     }
 
-    /// What the server is, and what it lacks.
+    /// The server's product, topology, clock and missing features.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the server.
     pub fn server_info(&self) -> Result<ServerInfo, Problem> {
         let info = Document::from_reader(&self.0.server_info()?[..])?;
         Ok(ServerInfo {
@@ -66,7 +91,11 @@ impl Reader<'_> {
         })
     }
 
-    /// What a collection is, and what names one of its documents.
+    /// A collection's kind, and the paths that identify one of its documents.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the server. A collection that does not exist is not an error.
     pub fn describe(&self, collection: &str) -> Result<Description, Problem> {
         let described = Document::from_reader(&self.0.describe(collection)?[..])?;
         Ok(Description {
@@ -80,25 +109,27 @@ fn texts(values: &[Bson]) -> Vec<String> {
     values.iter().filter_map(Bson::as_str).map(Into::into).collect()
 }
 
-/// What a server is.
+/// A description of a server.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ServerInfo {
-    /// Its clock. For a job with state, a time whose writes the run's queries can all see.
+    /// The server's clock. For a job with state, it is held back so that the run's queries can see
+    /// every write up to this time.
     pub now: DateTime,
     /// The product, for messages.
     pub name: String,
-    /// The one that the job's collections are in.
+    /// The database that holds the job's collections.
     pub database: String,
     /// `standalone`, `replica-set` or `sharded`.
     pub topology: String,
-    /// Whether it charges for each document, so that a run should commit often.
+    /// Whether the server charges for each document, so that a run should commit often.
     pub is_metered: bool,
     lacking: Vec<String>,
 }
 
 impl ServerInfo {
-    /// Whether it is known to lack a stage, an operator or another feature that the WIT package names.
+    /// Whether the server is known to lack a stage, an operator or another feature that the WIT
+    /// package names.
     pub fn lacks(&self, feature: &str) -> bool {
         self.lacking.iter().any(|lacking| lacking == feature)
     }
@@ -108,17 +139,17 @@ impl ServerInfo {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RecentWrites {
-    /// For the next call; `None` if the collection has no way to tell.
+    /// The token for the next call. `None` if the collection cannot report its writes.
     pub token: Option<Document>,
-    /// The `_id`s of those that were inserted, or whose `field` was set.
+    /// The `_id`s of the documents that were inserted, or whose `field` was set.
     pub inserted: Vec<Bson>,
-    /// The `_id`s of those that were changed in another way.
+    /// The `_id`s of the documents that were changed in another way.
     pub changed: Vec<Bson>,
     /// Whether the limit has cut the answer short.
     pub has_more: bool,
-    /// Whether other writes were made.
+    /// Whether there were writes that are not listed here.
     pub missed: Missed,
-    /// Whether the token named no position any more, so that the answer starts anew.
+    /// Whether the token had expired, so that the server started from a new position.
     pub is_lost: bool,
 }
 
@@ -126,22 +157,22 @@ pub struct RecentWrites {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Missed {
-    /// It names them all.
+    /// Every write is listed.
     None,
-    /// The server has counted no other, but does not count every kind.
+    /// The server's counters show no other write, but they do not cover every kind of write.
     Unlikely,
-    /// There may be any number.
+    /// Any number of writes may be missing.
     Possible,
 }
 
-/// What a collection is.
+/// A description of a collection.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Description {
     /// `collection`, `view` or `timeseries`; `None` if it does not exist.
     pub kind: Option<String>,
-    /// The paths whose values name one document: those of any shard key, and `_id`. `None` for a
-    /// view and a time series, where no values do, and where the shard key is not known.
+    /// The paths that identify one document: those of any shard key, and `_id`. `None` for a view
+    /// or a time series, which have no unique key, and if the shard key is not known.
     pub key: Option<Vec<String>>,
 }
 
@@ -158,6 +189,10 @@ impl Cursor {
     }
 
     /// The next batch, which is never empty.
+    ///
+    /// # Errors
+    ///
+    /// `collection_not_found` if the collection does not exist, or a failure of the server.
     pub fn next_batch(&self) -> Result<Option<Batch<'_>>, Problem> {
         let bytes = self.handle.next()?;
         let count = split(&bytes).count() as u64;
@@ -191,7 +226,7 @@ pub struct Source<'c> {
 }
 
 impl<'c> Source<'c> {
-    /// Appends this to a list, as part of the last entry where it follows on from it.
+    /// Appends this source to a list. If it directly follows the last entry, the two are merged.
     pub fn add_to(self, sources: &mut Vec<Self>) {
         match sources.last_mut() {
             Some(last)
@@ -209,7 +244,7 @@ impl<'c> Source<'c> {
     }
 }
 
-/// Splits whole documents that lie back to back.
+/// Splits concatenated BSON documents.
 pub(crate) fn split(mut bytes: &[u8]) -> impl Iterator<Item = &RawDocument> {
     std::iter::from_fn(move || {
         let length = u32::from_le_bytes(*bytes.first_chunk()?) as usize;

@@ -20,11 +20,19 @@ impl Settings {
     }
 
     /// Text, without the spaces around it.
+    ///
+    /// # Errors
+    ///
+    /// `config_invalid` if the value is not a string.
     pub fn text(&self, key: &str) -> Result<Option<&str>, Problem> {
         self.read(key, problem!("config_invalid-text"), |value| value.as_str().map(str::trim))
     }
 
     /// A whole number within `range`, written as a number or as text.
+    ///
+    /// # Errors
+    ///
+    /// `config_invalid` if the value is not a whole number within `range`.
     pub fn integer(&self, key: &str, range: RangeInclusive<u64>) -> Result<Option<u64>, Problem> {
         let expected = problem!("config_invalid-integer", min = *range.start(), max = *range.end());
         self.read(key, expected, |value| {
@@ -34,6 +42,10 @@ impl Settings {
     }
 
     /// True or false, written as such or as text.
+    ///
+    /// # Errors
+    ///
+    /// `config_invalid` for any other value.
     pub fn flag(&self, key: &str) -> Result<Option<bool>, Problem> {
         self.read(key, problem!("config_invalid-choice", choices = "true, false"), |value| {
             value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok())
@@ -41,6 +53,10 @@ impl Settings {
     }
 
     /// One of `choices`, in any letter case and with `_` for `-`.
+    ///
+    /// # Errors
+    ///
+    /// `config_invalid` if the value is not one of `choices`.
     pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, Problem> {
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
         let expected = problem!("config_invalid-choice", choices = names.join(", "));
@@ -52,6 +68,10 @@ impl Settings {
     }
 
     /// Names, written as a list or as text with commas between them.
+    ///
+    /// # Errors
+    ///
+    /// `config_invalid` if the value is neither a string nor a list of strings.
     pub fn names(&self, key: &str) -> Result<Vec<String>, Problem> {
         let names = self.read(key, problem!("config_invalid-names"), |value| match value {
             Value::String(text) => Some(text.split(',').collect::<Vec<_>>()),
@@ -70,6 +90,10 @@ impl Settings {
     }
 
     /// A duration in milliseconds, written like `30s`, `500ms` or `1h 30m`.
+    ///
+    /// # Errors
+    ///
+    /// `config_invalid` if the value is not a duration. Only the number 0 needs no unit.
     pub fn duration(&self, key: &str) -> Result<Option<i64>, Problem> {
         self.read(key, problem!("config_invalid-duration"), |value| match value {
             Value::String(text) => milliseconds(&text.to_lowercase()),

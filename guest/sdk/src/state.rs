@@ -1,8 +1,9 @@
 //! A collector's keyed state: bytes under keys, in the order of the keys.
 //!
 //! A run reads its own changes at once. They become durable with its next
-//! [commit](crate::Run::commit), together with its messages. Each set of parameter values has a state
-//! of its own. A key has at most 256 bytes and a value at most 4 MiB; past that the host ends the run.
+//! [commit](crate::Run::commit), together with its messages. Each set of parameter values has a
+//! state of its own. A key has at most 256 bytes and a value at most 4 MiB; past that the host ends
+//! the run.
 
 use crate::bindings::eclusa::connector::state;
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use crate::bindings::eclusa::connector::types;
 use crate::{Job, Order, Problem};
 
-/// A promise about a job that lets the host do better.
+/// A property of a job that the plugin promises, and that the host relies on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Trait {
@@ -24,23 +24,26 @@ pub enum Trait {
     Rereads,
     /// The collector's messages are `{operation, key, document}`, one for each change.
     Events,
-    /// Some changes give no message, so a copy that is made of them drifts.
+    /// Some changes produce no message, so a copy that is built from the messages drifts.
     Partial,
     /// The documents that were there before the collector's first run give no message.
     Uncopied,
     /// The collector gives ObjectIds, dates and decimals as text.
     Untyped,
-    /// The delivery takes objects alone, so each item of an array in a file is a message.
+    /// The delivery accepts only objects, so each item of an array in a file is a message.
     Objects,
-    /// The delivery takes each value of a payload as it comes.
+    /// The delivery stores each value of a payload unchanged.
     Verbatim,
-    /// The delivery applies events, so that its collection holds no more than their source does.
+    /// The delivery applies change events, so its collection holds only documents that the source
+    /// has.
     Mirror,
-    /// The collector gives each message with its one source, in the same order.
+    /// The collector emits exactly one source for each message, in the same order.
     Paired,
-    /// Nobody needs each state of the delivery's documents, so the host may merge the writes of one key.
+    /// Intermediate states of the delivery's documents are not needed, so the host may merge the
+    /// writes of one key.
     Coalesces,
-    /// The collector finds late documents through [`Reader::recent_writes`](crate::Reader::recent_writes).
+    /// The collector finds late documents through
+    /// [`Reader::recent_writes`](crate::Reader::recent_writes).
     LooksBack,
     /// The collector uses the job's time zone.
     Zoned,
@@ -49,7 +52,7 @@ pub enum Trait {
     Typed,
 }
 
-/// A query on the job's collection that wants an index.
+/// A query on the job's collection that needs an index.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Lookup {
@@ -59,15 +62,15 @@ pub struct Lookup {
     pub sort: Map<String, Value>,
     /// The paths that it compares otherwise.
     pub range: Vec<String>,
-    /// The index must give the sort or, where there is none, cover `equal`. Otherwise any that
-    /// helps will do.
+    /// If true, the index must provide the sort or, without a sort, cover `equal`. If false, any
+    /// index that helps is enough.
     pub whole: bool,
-    /// Conditions that every result meets, each `{path: condition}` in Extended JSON. A
-    /// partial index counts only if its own are among them.
+    /// Conditions that every result meets, each `{path: condition}` in Extended JSON. A partial
+    /// index counts only if all its conditions are in this list.
     pub implies: Vec<Value>,
 }
 
-/// What a plugin has to say of a job that can run.
+/// A plugin's warnings, promises and requirements for a valid job.
 #[derive(Debug, Default)]
 pub struct Verdict {
     warnings: Vec<Problem>,
@@ -82,7 +85,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// What a role's constructor says of a job.
+    /// Runs a role's constructor on a job, and returns the verdict.
     pub(crate) fn of<T>(
         job: &str,
         new: impl FnOnce(&Job, &mut Self) -> Result<T, Problem>,
@@ -97,17 +100,19 @@ impl Verdict {
         self.warnings.push(warning);
     }
 
-    /// Warns whoever saves the job, and has `eclusa doctor` show the warning too.
+    /// Warns whoever saves the job. `eclusa doctor` also shows the warning.
     pub fn report(&mut self, finding: Problem) {
         self.warn(finding.with("severity", "finding"));
     }
 
-    /// Refuses the job if it is new or edited. A saved job still runs, and `eclusa doctor` names it.
+    /// Refuses the job if it is new or edited. A saved job still runs, and `eclusa doctor` names
+    /// it.
     pub fn refuse_new(&mut self, problem: Problem) {
         self.warn(problem.with("severity", "refusal"));
     }
 
-    /// Says what a delivery can compare the collector's [late](crate::Run::set_late) messages by.
+    /// Declares the fields by which a delivery can compare the collector's
+    /// [late](crate::Run::set_late) messages.
     pub fn orders_by(&mut self, order: Order) {
         self.order = Some(order);
     }
@@ -123,29 +128,32 @@ impl Verdict {
         self.traits.push(promise);
     }
 
-    /// Has `eclusa doctor` check that an index serves this query.
+    /// Asks `eclusa doctor` to check that an index serves this query.
     pub fn needs_index(&mut self, lookup: Lookup) {
         self.indexes.push(lookup);
     }
 
-    /// Has it check that a watermark's field holds the type with this alias, such as `date`.
+    /// Asks `eclusa doctor` to check that a watermark's field has the type with this alias, such as
+    /// `date`.
     pub fn needs_type(&mut self, path: &str, alias: &str) {
         self.types.insert(path.to_owned(), alias.to_owned());
     }
 
-    /// Has it check that the user has a privilege action, such as `insert`, on a collection.
+    /// Asks `eclusa doctor` to check that the user has a privilege action, such as `insert`, on a
+    /// collection.
     pub fn needs_action(&mut self, collection: &str, action: &str) {
         self.actions.entry(collection.to_owned()).or_default().push(action.to_owned());
     }
 
-    /// Has it, and saving, check that the server has a stage, an operator or another feature that
-    /// the WIT package names.
+    /// Declares that the server must have a stage, an operator or another feature that the WIT
+    /// package names. The host checks this when the job is saved, and in `eclusa doctor`.
     pub fn needs_feature(&mut self, name: &str) {
         self.features.insert(name.to_owned());
     }
 
-    /// Says by which paths it will [`look_up`](crate::look_up) documents in a collection. Saving
-    /// then checks that the job allows that, and `eclusa doctor` that an index serves it.
+    /// Declares the paths by which the plugin will [`look_up`](crate::look_up) documents in a
+    /// collection. Saving checks that the job allows the lookup, and `eclusa doctor` checks its
+    /// index.
     pub fn needs_lookup(&mut self, collection: &str, paths: &[&str]) {
         self.lookups
             .insert(collection.to_owned(), paths.iter().map(|path| (*path).into()).collect());

@@ -14,14 +14,18 @@ const JAVASCRIPT: [&str; 3] = ["$where", "$function", "$accumulator"];
 
 type Check = fn(&mut [&str]) -> Result<(), Violation>;
 
-/// Splits documents that lie back to back, without looking inside them.
+/// Splits concatenated documents, without looking inside them.
+///
+/// # Errors
+///
+/// The last item is `plugin_denied` if a document has a wrong length or terminator.
 pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument, Violation>> {
     std::iter::from_fn(move || {
         if bytes.is_empty() {
             return None;
         }
         let length = bytes.first_chunk().map(|n| u32::from_le_bytes(*n) as usize);
-        // A length that cannot be right takes all the rest, which fails below.
+        // With an invalid length, take all the remaining bytes. `from_bytes` then rejects them.
         let length = length.filter(|n| (5..=bytes.len()).contains(n));
         let (document, rest) = bytes.split_at(length.unwrap_or(bytes.len()));
         bytes = rest;
@@ -30,6 +34,11 @@ pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument, Viol
 }
 
 /// Checks a document that will only be stored: well formed, and not too deep.
+///
+/// # Errors
+///
+/// `plugin_denied` if the document is malformed, and `limit_exceeded` if it is deeper than
+/// [`MAX_DEPTH`].
 pub fn data(document: &RawDocument) -> Result<(), Violation> {
     for_each_level(document, MAX_DEPTH, None)
 }

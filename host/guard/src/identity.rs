@@ -1,7 +1,7 @@
 //! Whether each result still carries the `_id` of the stored document it came from.
 //!
-//! The post-collect update goes by the `_id`s in the results. A query that could
-//! invent one could mark a document that nobody was given.
+//! The post-collect update uses the `_id`s in the results. A query that could invent an `_id` could
+//! mark a document that was never handed over.
 
 use bson::{Bson, Document};
 

@@ -1,8 +1,11 @@
 //! The rules on what a guest may ask of MongoDB, as pure functions.
 //!
-//! The host passes every operation through them, and sends only the checked
-//! types that they return. A guest links them too, so that a job which would be
-//! refused when it runs is refused when it is saved.
+//! The host passes every operation through these functions, and sends only the checked types that
+//! they return. A guest links them too, so that a job which would be refused when it runs is
+//! refused when it is saved.
+//!
+//! Invariant: stages, update operators and options are allowed by list, so an unknown one is
+//! refused. The crate may not do I/O or keep state, and must also build for WebAssembly.
 //!
 //! ```
 //! use eclusa_guard::{Grants, Query};

@@ -41,10 +41,10 @@ const READ_ONLY: &[&str] = &[
     "$vectorSearch",
 ];
 
-/// A pipeline that has passed, with those nested in it.
+/// A pipeline that has passed the checks, including its nested pipelines.
 pub(crate) struct Checked {
     pub(crate) stages: Vec<Document>,
-    /// The collections that its stages bring in.
+    /// The other collections that its stages read.
     pub(crate) joined: Vec<String>,
 }
 
@@ -100,7 +100,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Only a plain string will do: `{db, coll}` would reach other databases.
+    /// The source must be a plain string, because `{db, coll}` would reach other databases.
     fn source(&mut self, stage: &str, source: &Bson) -> Result<(), Violation> {
         let Bson::String(collection) = source else {
             return Err(Violation::new("stage_forbidden-database", stage));

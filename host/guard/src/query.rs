@@ -31,6 +31,12 @@ pub enum Operation {
 
 impl Query {
     /// Checks the BSON document `{filter, projection, sort, limit}`; each is optional.
+    ///
+    /// # Errors
+    ///
+    /// `plugin_denied` for malformed BSON, a repeated key, a bad option or a collection that is not
+    /// granted. `operator_forbidden` for JavaScript or an internal operator. `limit_exceeded` if
+    /// the query is nested too deeply.
     pub fn find(collection: &str, query: &[u8], grants: &Grants) -> Result<Self, Violation> {
         let mut filter = Document::new();
         let mut projection = None;
@@ -51,6 +57,12 @@ impl Query {
     }
 
     /// Checks the BSON document `{pipeline}`.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`find`](Self::find). Also `config_invalid` if the pipeline is not an array of
+    /// stages, `stage_unknown` for a stage that is not allowed, and `stage_forbidden` for a stage
+    /// that writes or that reads outside the grants.
     pub fn aggregate(collection: &str, query: &[u8], grants: &Grants) -> Result<Self, Violation> {
         let query = Document::try_from(document::command(query)?)?;
         if let Some(key) = query.keys().find(|key| *key != "pipeline") {
@@ -77,8 +89,13 @@ impl Query {
         &self.joined
     }
 
-    /// Checks that a result's `_id` names the stored document that it came from,
-    /// and that no stage cuts between the rows of one document.
+    /// Checks that the query does not change a result's `_id`, and does not keep only some of the
+    /// rows of one document.
+    ///
+    /// # Errors
+    ///
+    /// `post_collect_unsafe` if the query may do either, with the name of the stage or
+    /// `projection`.
     pub fn keeps_identity(&self) -> Result<(), Violation> {
         match &self.operation {
             Operation::Find { projection, .. } => {
@@ -88,7 +105,7 @@ impl Query {
         }
     }
 
-    /// Gives up the operation, to be sent.
+    /// Returns the operation to send.
     pub fn into_operation(self) -> Operation {
         self.operation
     }

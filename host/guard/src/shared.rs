@@ -1,4 +1,4 @@
-//! What the host and the built-in guest must do alike. It may change in any release.
+//! Logic that must be identical in the host and the built-in guest. It may change in any release.
 
 pub mod key;
 mod marked;

@@ -15,7 +15,8 @@ pub struct Statement {
     upsert: bool,
     /// `{path: value}`: a document with a greater value there must stay as it is.
     newer: Option<RawDocumentBuf>,
-    /// A value there that does not count as greater, since the same job has stored it.
+    /// A stored value at the `newer` path that does not count as greater, since the same job wrote
+    /// it.
     own_value: Option<Box<RawBson>>,
     options: Options,
 }
@@ -31,20 +32,30 @@ struct Options {
 pub enum Action {
     /// Applies update operators.
     Update,
-    /// Puts another in its place.
+    /// Replaces the document.
     Replace,
-    /// Removes it.
+    /// Deletes the document.
     Delete,
 }
 
 impl Statement {
     /// Checks the BSON document `{filter, update, upsert, newer, must_match, make_parents}`.
+    ///
+    /// # Errors
+    ///
+    /// `plugin_denied` for malformed BSON, a bad option, a filter that is not equality on keys, or
+    /// an invalid `newer`. Otherwise the same as [`Update::parse`].
     pub fn parse(statement: &[u8]) -> Result<Self, Violation> {
         Self::parse_as(Action::Update, statement)
     }
 
-    /// As [`parse`](Self::parse), for any action. A replace has `replacement` in the place of
+    /// Like [`parse`](Self::parse), for any action. A replace has `replacement` instead of
     /// `update`, and a delete has only `filter` and `must_match`.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`parse`](Self::parse). Also `field_name_invalid` if a top-level name of a
+    /// replacement starts with `$`.
     pub fn parse_as(action: Action, statement: &[u8]) -> Result<Self, Violation> {
         let mut filter = None;
         let mut body = None;
@@ -105,12 +116,20 @@ impl Statement {
     }
 
     /// Applies `update` to the document with this `_id`, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// `plugin_denied` if the id or the update cannot be encoded as BSON.
     pub fn by_id(id: &Bson, update: &Update) -> Result<Self, Violation> {
         Self::by_key(&doc! { "_id": id }, update)
     }
 
     /// Applies `update` to the document that has the value of `key` at each of its paths, if there
     /// is one. Null also matches an absent field.
+    ///
+    /// # Errors
+    ///
+    /// `plugin_denied` if the key or the update cannot be encoded as BSON.
     pub fn by_key(key: &Document, update: &Update) -> Result<Self, Violation> {
         let filter = RawDocumentBuf::try_from(&crate::shared::key::equal(key))?;
         Ok(Self {
@@ -124,7 +143,11 @@ impl Statement {
         })
     }
 
-    /// The same statement, for a document of which this aggregation expression is true.
+    /// Restricts the statement to a document for which this aggregation expression is true.
+    ///
+    /// # Errors
+    ///
+    /// `plugin_denied` if the expression cannot be encoded as BSON.
     #[doc(hidden)]
     pub fn only_if(mut self, expression: &Document) -> Result<Self, Violation> {
         self.filter.append(bson::raw::cstr!("$expr"), RawDocumentBuf::try_from(expression)?);
@@ -136,7 +159,7 @@ impl Statement {
         &self.filter
     }
 
-    /// What it does.
+    /// The kind of write.
     pub fn action(&self) -> Action {
         self.action
     }
@@ -147,6 +170,10 @@ impl Statement {
     }
 
     /// The filter and the body, to be sent.
+    ///
+    /// # Errors
+    ///
+    /// The `bson` error if the filter or the body cannot be decoded.
     pub fn documents(&self) -> bson::error::Result<(Document, Document)> {
         let mut filter = Document::try_from(&*self.filter)?;
         if let Some((path, value)) = self.newer.iter().flatten().next().transpose()? {
@@ -156,10 +183,12 @@ impl Statement {
         Ok((filter, Document::try_from(&*self.body)?))
     }
 
-    /// A statement with `newer` goes to the server as two. The first finds the document, or creates
-    /// it, and changes none. The second changes it unless it is newer.
+    /// Splits a statement with `newer` into two. The first finds or creates the document, and
+    /// changes no existing document. The second changes the document unless the stored one is
+    /// newer.
     ///
-    /// So does a replacement whose `_id` is not among its keys, since only a new document may get it.
+    /// A replacement whose `_id` is not among its keys is split too, since only a new document may
+    /// get that `_id`.
     pub fn guarded(&self) -> Option<[Self; 2]> {
         let second = self.second_step()?;
         let mut all = RawDocumentBuf::new();
@@ -168,7 +197,8 @@ impl Statement {
             let operands = fields.filter_map(|(_, fields)| fields.as_document());
             operands.flatten().flatten().for_each(|(path, value)| all.append(path, value));
         } else {
-            // The second puts the others in, which here would be taken for paths.
+            // `$setOnInsert` would read the other names as paths, so the second statement writes
+            // them.
             let plain = fields.filter(|(name, _)| !name.is_empty() && !name.as_str().contains('.'));
             plain.for_each(|(name, value)| all.append(name, value));
         }
@@ -184,13 +214,13 @@ impl Statement {
         Some([first, second])
     }
 
-    /// Whether [`guarded`](Self::guarded) gives two.
+    /// Whether [`guarded`](Self::guarded) splits the statement.
     #[doc(hidden)]
     pub fn has_steps(&self) -> bool {
         self.newer.is_some() || self.drops_id()
     }
 
-    /// The second of those.
+    /// The second statement of [`guarded`](Self::guarded).
     #[doc(hidden)]
     pub fn second_step(&self) -> Option<Self> {
         let mut second = self.has_steps().then(|| Self { upsert: false, ..self.clone() })?;
@@ -206,7 +236,8 @@ impl Statement {
         self.action == Action::Replace && has_id(&self.body) && !has_id(&self.filter)
     }
 
-    /// `{path: value}`, if it leaves a document with a greater value there as it is.
+    /// `{path: value}`, if the statement must not change a document with a greater value at that
+    /// path.
     pub fn newer(&self) -> Option<&RawDocument> {
         self.newer.as_deref()
     }
@@ -216,21 +247,22 @@ impl Statement {
         self.upsert
     }
 
-    /// Whether it fails when no document matches.
+    /// Whether the statement fails when no document matches.
     pub fn must_match(&self) -> bool {
         self.options.must_match
     }
 
-    /// Whether a stored value gives way to a document, where a path of `$set` leads through it.
+    /// Whether a stored value is replaced by a document when a path of `$set` leads through that
+    /// value.
     pub fn makes_parents(&self) -> bool {
         self.options.makes_parents
     }
 }
 
-/// What only the host changes in a statement.
+/// Changes to a statement that only the host makes.
 #[doc(hidden)]
 impl Statement {
-    /// Has it overwrite a document whose greater value is this one.
+    /// Lets the statement overwrite a newer document if its value at the `newer` path is `value`.
     pub fn set_own_value(&mut self, value: RawBson) {
         self.own_value = Some(value.into());
     }
@@ -239,7 +271,7 @@ impl Statement {
         self.own_value.as_deref()
     }
 
-    /// Has it overwrite any document.
+    /// Removes the `newer` condition, so that the statement overwrites a document of any age.
     pub fn remove_newer(&mut self) {
         self.newer = None;
     }
@@ -279,7 +311,7 @@ fn check_newer(newer: &RawDocument, update: Option<&RawDocument>) -> Result<(), 
     fault.map_or(Ok(()), |name| Err(Violation::new("plugin_denied-newer", name)))
 }
 
-/// Every document has an `_id`, so there null matches only itself.
+/// Every document has an `_id`, so null is allowed for `_id`: it cannot match an absent field.
 fn is_equality(path: &str, test: RawBsonRef) -> bool {
     let test = test.as_document().filter(|test| test.iter_elements().count() == 1);
     test.and_then(|test| test.get("$eq").ok()?)

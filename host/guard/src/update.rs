@@ -26,6 +26,12 @@ pub struct Update(Document);
 
 impl Update {
     /// Checks a BSON document such as `{$set: {done: true}}`.
+    ///
+    /// # Errors
+    ///
+    /// `config_invalid` if the update is empty or has anything but update operators.
+    /// `plugin_denied` for malformed BSON or a repeated key, `operator_forbidden` for JavaScript or
+    /// an internal operator, and `limit_exceeded` if it is nested too deeply.
     pub fn parse(update: &[u8]) -> Result<Self, Violation> {
         let update = document::command(update)?;
         check_operators(update)?;

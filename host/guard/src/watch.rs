@@ -2,7 +2,7 @@ use bson::{Bson, Document, Timestamp, doc};
 
 use crate::{Grants, Violation, document, pipeline};
 
-/// The stages that work on one event at a time, which are all that the server takes.
+/// The stages that work on one event at a time. The server accepts no others in a change stream.
 const STAGES: &[&str] = &[
     "$addFields",
     "$match",
@@ -18,7 +18,7 @@ const STAGES: &[&str] = &[
 #[derive(Clone, Debug)]
 pub struct Watch {
     collection: String,
-    /// A token of the server's, or `{at: timestamp}`, which stands for one until an event has come.
+    /// The server's resume token, or `{at: timestamp}` until the first event has arrived.
     after: Option<Document>,
     pre_images: bool,
     stages: Vec<Document>,
@@ -26,6 +26,12 @@ pub struct Watch {
 
 impl Watch {
     /// Checks the BSON document `{pipeline, after, at, pre_images}`; each is optional.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`Query::aggregate`](crate::Query::aggregate). Also `stage_forbidden` for a
+    /// stage that a change stream does not accept, and `plugin_denied` if both `after` and `at` are
+    /// given.
     pub fn parse(collection: &str, query: &[u8], grants: &Grants) -> Result<Self, Violation> {
         grants.check(collection, "plugin_denied-collection")?;
         let mut after = None;
@@ -56,7 +62,7 @@ impl Watch {
         &self.collection
     }
 
-    /// The token that it goes on from, if it has one.
+    /// The token that the stream resumes from, if any.
     pub fn after(&self) -> Option<&Document> {
         self.after.as_ref()
     }

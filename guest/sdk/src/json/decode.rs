@@ -7,10 +7,10 @@ use super::tag;
 use crate::bytes::{append, append_integer, append_plain};
 use crate::{date, decimal};
 
-/// The server stores no document deeper than this, so only a forged one is.
+/// The server stores no document deeper than this, so a deeper document is forged.
 const DEPTH: usize = 256;
 
-/// Room for what is written between two control characters, which would otherwise double the text.
+/// Spare capacity for the text between two control characters. Without it, the buffer would double.
 const SPARE_CAPACITY: usize = 4096;
 
 /// How BSON types appear in JSON.
@@ -23,8 +23,9 @@ pub enum Format {
     Extended,
 }
 
-/// Appends a document, less its top-level field `hidden`. Its text is copied as it is stored, UTF-8
-/// or not. `None` if it is malformed, or once escapes have taken `out` past `end` bytes.
+/// Appends a document without its top-level field `hidden`. Strings are copied without a UTF-8
+/// check. Returns `None` if the document is malformed, or once escapes have taken `out` past `end`
+/// bytes.
 pub(super) fn write(
     out: &mut Vec<u8>,
     end: usize,
@@ -71,7 +72,7 @@ impl<'a> Input<'a> {
     }
 }
 
-/// One copy of this is compiled for each format, so that no value tests which it is.
+/// The writer is compiled once for each format, so the format is not tested for each value.
 struct Writer<'a, const EXTENDED: bool>(&'a mut Vec<u8>, usize);
 
 impl<const EXTENDED: bool> Writer<'_, EXTENDED> {
@@ -246,7 +247,7 @@ impl<const EXTENDED: bool> Writer<'_, EXTENDED> {
         append_integer(self.0, value.into());
     }
 
-    /// Writes a field's name. Its closing zero ends the copy too, so most take one pass.
+    /// Writes a field's name. The terminating zero also ends the copy, so most names take one pass.
     #[inline(always)]
     fn name<'i>(&mut self, input: &mut Input<'i>) -> Option<&'i [u8]> {
         self.0.push(b'"');
@@ -279,7 +280,8 @@ impl<const EXTENDED: bool> Writer<'_, EXTENDED> {
         Some(())
     }
 
-    /// Each takes six bytes, so these alone can make a document outgrow a guest's memory.
+    /// An escaped control character takes six bytes, so such characters alone can exhaust a guest's
+    /// memory.
     #[cold]
     fn control(&mut self, byte: u8) -> Option<()> {
         let remaining = self.1.checked_sub(self.0.len())?;

@@ -1,7 +1,7 @@
 //! JSON to BSON.
 //!
-//! Punctuation and plain strings are read here, a word at a time, because the parser
-//! has no vector code for WebAssembly. It reads numbers and rare escapes, and explains errors.
+//! Punctuation and plain strings are read here, eight bytes at a time, because `jiter` has no SIMD
+//! code for WebAssembly. `jiter` reads numbers and rare escapes, and explains errors.
 
 use bson::RawDocument;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, NumberAny, NumberInt, Peek};
@@ -10,7 +10,7 @@ use super::{MAX_DEPTH, excerpt, syntax_problem, tag, too_deep, wrapper};
 use crate::bytes::{append, append_integer, append_plain, first_word};
 use crate::{Problem, decimal, problem};
 
-/// Up to this many names are compared each with each, which is quicker than sorting them.
+/// Up to this many names are compared in pairs, which is faster than sorting them.
 const FEW_NAMES: usize = 24;
 
 /// Converts JSON to BSON, reusing its memory from one document to the next.
@@ -26,7 +26,7 @@ pub struct Encoder {
 
 #[derive(Clone, Copy, Debug)]
 struct Name {
-    /// Its first bytes, which tell most names apart.
+    /// The first eight bytes of the name, which distinguish most names.
     prefix: u64,
     start: usize,
     end: usize,
@@ -51,6 +51,12 @@ impl From<Problem> for EncodeError {
 
 impl Encoder {
     /// Converts one JSON object.
+    ///
+    /// # Errors
+    ///
+    /// `payload_invalid` for a syntax error, `payload_not_object` for any other JSON value,
+    /// `value_invalid` for a bad wrapper or number, `field_name_invalid` for a repeated name or a
+    /// name with a zero byte, and `limit_exceeded` for nesting deeper than 100 levels.
     pub fn document(&mut self, json: &str) -> Result<&RawDocument, Problem> {
         self.out.clear();
         self.names.clear();
@@ -115,8 +121,8 @@ impl Encoder {
         Ok(tag::DOCUMENT)
     }
 
-    /// Writes the object that began at `start` as the type that it stands for, if its first name and
-    /// what follows make it a wrapper.
+    /// If the object that began at `start` is a wrapper, writes it as the BSON type that it stands
+    /// for.
     fn wrapper(
         &mut self,
         json: &mut &str,
@@ -154,7 +160,8 @@ impl Encoder {
         Ok(tag::ARRAY)
     }
 
-    /// Writes the content of the string that `json` starts with. Says whether it may hold a zero.
+    /// Writes the content of the string that `json` starts with. Returns whether it may hold a zero
+    /// byte.
     #[inline(always)]
     fn text(&mut self, json: &mut &str) -> Result<bool, EncodeError> {
         let start = self.out.len();
@@ -238,7 +245,7 @@ impl Encoder {
             .into());
         }
         let end = self.out.len();
-        // With zeros behind it, a short name too is read as one word.
+        // Padding with zeros lets a short name also be read as one word.
         self.out.extend_from_slice(&[0; 8]);
         let name = Name { prefix: first_word(&self.out[start..]), start, end };
         self.out.truncate(end + 1);
@@ -280,7 +287,7 @@ impl Encoder {
     }
 }
 
-/// A name is compared with those before it only if one of them has the same bit in a small filter.
+/// A name is compared with the earlier names only if a 64-bit Bloom filter says that it may repeat.
 #[inline(always)]
 fn has_distinct_prefixes(names: &[Name]) -> bool {
     let mut filter = 0_u64;
@@ -292,7 +299,7 @@ fn has_distinct_prefixes(names: &[Name]) -> bool {
     })
 }
 
-/// Passes over any space, and shows the next byte.
+/// Skips whitespace, and returns the next byte without consuming it.
 #[inline(always)]
 fn peek(json: &mut &str) -> Option<u8> {
     match json.as_bytes().first() {
@@ -301,7 +308,7 @@ fn peek(json: &mut &str) -> Option<u8> {
     }
 }
 
-/// Apart, since each entry to a loop costs a guest a look at the host's clock.
+/// This is a separate function, because a guest checks the host's clock each time it enters a loop.
 #[inline(never)]
 fn peek_past_space(json: &mut &str) -> Option<u8> {
     *json = json.trim_start_matches([' ', '\t', '\r', '\n']);
@@ -315,13 +322,13 @@ fn eat(json: &mut &str, punctuation: u8) -> bool {
     is_next
 }
 
-/// Passes over an opening bracket, and says whether an item follows.
+/// Skips an opening bracket, and returns whether an item follows.
 fn enter(json: &mut &str, closing: u8) -> bool {
     *json = &json[1..];
     !eat(json, closing)
 }
 
-/// Passes over what ends an item, and says whether another follows.
+/// Skips the comma or bracket after an item, and returns whether another item follows.
 #[inline(always)]
 fn step(json: &mut &str, closing: u8) -> Result<bool, EncodeError> {
     let has_more = eat(json, b',');
@@ -340,12 +347,12 @@ fn with_parser<'j, T>(
     Ok(value)
 }
 
-/// Has the parser say what is wrong with some text, and where.
+/// Parses invalid text again, to find the error and its position.
 #[cold]
 fn explain(json: &str) -> Problem {
     let mut parser = Jiter::new(json.as_bytes());
     let error = parser.next_skip().and_then(|()| parser.finish()).err();
-    // Skipping does not look into escapes, so nothing else can have been wrong.
+    // Skipping does not check escapes, so if it found no error, an escape is invalid.
     let error_type = JiterErrorType::JsonError(JsonErrorType::InvalidEscape);
     syntax_problem(json, &error.unwrap_or(JiterError { error_type, index: 0 }))
 }

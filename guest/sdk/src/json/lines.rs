@@ -19,21 +19,29 @@ impl Lines {
         Self { format, out: Vec::new(), limit: usize::MAX }
     }
 
-    /// Refuses a document whose text would pass this many bytes, before it has taken much more.
+    /// Sets the most bytes of text for one document. Conversion stops early if escapes exceed it.
     #[must_use]
     pub fn with_limit(self, limit: usize) -> Self {
         Self { limit, ..self }
     }
 
     /// Appends a document and a line feed.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`document`](Self::document).
     pub fn push(&mut self, document: &RawDocument) -> Result<(), Problem> {
         self.document(document, None)?;
         self.text("\n");
         Ok(())
     }
 
-    /// Appends a document, less its top-level field `hidden`. After a problem, such as a stored
-    /// string that is not UTF-8, the text is as it was.
+    /// Appends a document without its top-level field `hidden`.
+    ///
+    /// # Errors
+    ///
+    /// `document_invalid` if the document is malformed, has text that is not UTF-8, or exceeds the
+    /// limit. The text is then unchanged.
     pub fn document(
         &mut self,
         document: &RawDocument,
@@ -78,7 +86,7 @@ impl Lines {
         self.out.reserve_exact(total.saturating_sub(self.out.len()));
     }
 
-    /// Takes the last character off, such as a comma that nothing is to follow.
+    /// Removes the last character, such as a trailing comma.
     pub fn pop(&mut self) {
         let last = self.as_text().char_indices().next_back();
         self.out.truncate(last.map_or(0, |(start, _)| start));
@@ -89,7 +97,11 @@ impl Lines {
         self.out.clear();
     }
 
-    /// The text. This never fails, since each document was checked as it was appended.
+    /// The text.
+    ///
+    /// # Errors
+    ///
+    /// None: each document was checked when it was appended.
     pub fn as_str(&self) -> Result<&str, Problem> {
         Ok(self.as_text())
     }

@@ -6,6 +6,11 @@ use super::syntax_problem;
 use crate::Problem;
 
 /// The text of the value at a path, whose steps are keys or array positions.
+///
+/// # Errors
+///
+/// `payload_invalid` for a syntax error up to the end of the value, and `limit_exceeded` if that
+/// text is nested too deeply.
 pub fn select<'a, 'p>(
     json: &'a str,
     path: impl IntoIterator<Item = &'p str>,
@@ -23,6 +28,10 @@ pub fn select<'a, 'p>(
 }
 
 /// The text of each item, or `None` if the value is not an array.
+///
+/// # Errors
+///
+/// `payload_invalid` for a syntax error, and `limit_exceeded` if the array is nested too deeply.
 pub fn items(json: &str) -> Result<Option<Vec<&str>>, Problem> {
     let mut reader = Jiter::new(json.as_bytes());
     let mut list = || {
@@ -69,7 +78,7 @@ fn take<'a>(text: &'a str, json: &mut Jiter) -> Result<&'a str, JiterError> {
     Ok(&text[json.current_index() - length..json.current_index()])
 }
 
-/// Passes over the next value, and returns its bytes.
+/// Skips the next value, and returns its bytes.
 pub(super) fn skip<'j>(json: &mut Jiter<'j>) -> Result<&'j [u8], JiterError> {
     let first = json.peek()?;
     let start = json.current_index();

@@ -66,8 +66,8 @@ pub(super) fn find(key: &[u8]) -> Option<&'static Wrapper> {
     key.starts_with(b"$").then(|| WRAPPERS.iter().find(|wrapper| wrapper.key.as_bytes() == key))?
 }
 
-/// Writes one of the commonest wrappers, if `text` starts with it as machines write it: with no
-/// space and no escape. Returns its type tag and the text after it; else it writes nothing.
+/// The fast path for the most common wrappers, when `text` starts with one that has no space and no
+/// escape. Returns its type tag and the text after it. For other text, this writes nothing.
 #[inline(always)]
 pub(super) fn write_compact<'j>(text: &'j str, out: &mut Encoder) -> Option<(u8, &'j str)> {
     let text = text.strip_prefix("{\"$")?;
@@ -183,7 +183,7 @@ impl Wrapper {
             Scalar(convert) => convert,
             Structure(convert) => return convert(&serde_json::from_slice(operand).ok()?, out),
         };
-        // Milliseconds are a date as a number, bare or wrapped, but not as a string.
+        // A date can be milliseconds as a number, bare or wrapped, but not as a string.
         let is_date = self.key == "$date";
         match operand.first()? {
             b'"' => convert(&unquote(operand)?, out),
@@ -226,7 +226,8 @@ fn millis(text: &str, out: &mut Encoder) -> Option<u8> {
     int64(text, out).map(|_| tag::DATE)
 }
 
-/// A language that has only doubles writes a fraction or an exponent. Less than a millisecond is dropped.
+/// Accepts a fraction or an exponent, which languages with only doubles write. Rounds down to a
+/// millisecond.
 fn any_millis(text: &str, out: &mut Encoder) -> Option<u8> {
     let is_exact = |number: &f64| number.abs() < (1_u64 << f64::MANTISSA_DIGITS) as f64;
     let rounded = || text.parse().ok().filter(is_exact).map(|number: f64| number.floor() as i64);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use bson::{Bson, Document, RawDocument, doc};
 
-/// A key as a tree, unless it holds what no query could name, such as text that is not UTF-8.
+/// Decodes a key. `None` if no query could match it, for example if it has text that is not UTF-8.
 pub fn decode(key: &[u8]) -> Option<Document> {
     let key = RawDocument::from_bytes(key).ok().filter(|key| crate::data(key).is_ok())?;
     let key = Document::try_from(key).ok()?;
@@ -18,7 +18,7 @@ pub fn equal(key: &Document) -> Document {
     key.iter().map(|(path, value)| (path.clone(), doc! { "$eq": value }.into())).collect()
 }
 
-/// Matches the documents with any of these keys, of which there must be some.
+/// Matches the documents with any of these keys. There must be at least one key.
 pub fn any_of<'a>(keys: impl IntoIterator<Item = &'a Document>) -> Document {
     // Keys that differ only in `_id` share a branch.
     let mut branches = BTreeMap::<_, (Document, Vec<Bson>)>::new();

@@ -1,18 +1,19 @@
-//! Whether a document looks as a post-collect update leaves it.
+//! Whether a document already shows the effects of a post-collect update.
 
 use bson::{Bson, doc};
 
 use super::raw::{self, Value};
 use crate::Update;
 
-/// False if the document lacks some effect of the update. `at` gives its value at a path.
+/// False if the document lacks some effect of the update. `at` returns the document's value at a
+/// path.
 pub fn is_marked<'a>(update: &Update, at: &impl Fn(&str) -> Option<Value<'a>>) -> bool {
     update
         .changes()
         .all(|(operator, path, operand)| has_effect(operator, operand, at(path)) != Some(false))
 }
 
-/// Whether a field holds what an operator leaves there. `None` where its value cannot tell that.
+/// Whether a field holds the result of an operator. `None` if the value cannot show this.
 pub fn has_effect(operator: &str, operand: &Bson, value: Option<Value>) -> Option<bool> {
     let equals = |wanted: &Bson, value: Value| {
         let holder = doc! { "": wanted }.to_vec().unwrap_or_default();

@@ -27,7 +27,7 @@ pub fn mixes_modes(projection: &Document) -> bool {
     projection.has(&[Effect::Exclude]) && projection.has(&[Effect::Include, Effect::Compute])
 }
 
-/// The fields of a stored document that a query makes its results of.
+/// The fields of a stored document that a query builds its results from.
 #[derive(Debug, Default, PartialEq)]
 pub struct Inputs {
     /// Only these paths; `None` for all.
@@ -39,12 +39,12 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Those of a `find` with this projection.
+    /// The inputs of a `find` with this projection.
     pub fn of_find(projection: &Document) -> Self {
         Projection::of_find(projection).inputs()
     }
 
-    /// Those of a pipeline. Only a `$project` before any other change narrows them.
+    /// The inputs of a pipeline. Only a `$project` before any other reshaping stage narrows them.
     pub fn of_pipeline(stages: &[Document]) -> Self {
         let selects =
             |name: &str| matches!(name, "$match" | "$sort" | "$limit" | "$skip" | "$sample");
@@ -72,7 +72,7 @@ pub fn references(expression: &Bson) -> Vec<&str> {
         Bson::Document(fields) => {
             let of_field = |(name, value): (&String, _)| match name.as_str() {
                 "$literal" => Vec::new(),
-                // It may name any field, in a way that is no path.
+                // `$getField` can read any field without a path, so count the whole document.
                 "$getField" => vec![""],
                 _ => references(value),
             };
@@ -113,7 +113,7 @@ impl Projection {
         projection
     }
 
-    /// Whether it gives only what it names.
+    /// Whether this is an inclusion projection, which returns only the fields that it names.
     pub(super) fn includes(&self) -> bool {
         let gives = |rule: &Rule| matches!(rule.effect, Effect::Include | Effect::Compute);
         !self.has(&[Effect::Exclude]) && self.0.iter().any(gives)
@@ -135,18 +135,18 @@ impl Projection {
         self.0.iter().any(|rule| rule.path == "_id" && rule.effect == Effect::Exclude)
     }
 
-    /// Of a projection that excludes: the same one but that it spares `path`, and the paths that it
-    /// no longer excludes.
+    /// For an exclusion projection: removes the rules that exclude `path`. Returns the new
+    /// projection, and the paths of the removed rules.
     pub(super) fn without_excluding(self, path: &str) -> (Document, Vec<String>) {
         let is_removed = |rule: &Rule| rule.effect == Effect::Exclude && overlaps(&rule.path, path);
         let (removed, others): (Vec<_>, Vec<_>) = self.0.into_iter().partition(is_removed);
-        // A lone `_id: 1` would turn it into one that includes.
+        // A lone `_id: 1` would turn the result into an inclusion projection.
         let others = others.into_iter().filter(|rule| rule.effect != Effect::Include);
         let projection = others.map(|rule| (rule.path, rule.written)).collect();
         (projection, removed.into_iter().map(|rule| rule.path).collect())
     }
 
-    /// `_id` may go against the mode of the rest, so it does not count.
+    /// Ignores `_id`, which may have the opposite mode from the other fields.
     fn has(&self, effects: &[Effect]) -> bool {
         self.0.iter().any(|rule| rule.path != "_id" && effects.contains(&rule.effect))
     }
@@ -174,7 +174,7 @@ fn flatten(fields: &Document, parent: &str, rules: &mut Vec<Rule>) {
     }
 }
 
-/// `$slice` is also an expression, which begins with an array.
+/// `$slice` is also an expression operator. In that form its first operand is an array.
 fn adjusts(operator: &str, operand: &Bson) -> bool {
     let first = operand.as_array().and_then(|operands| operands.first()).unwrap_or(operand);
     operator == "$meta" || operator == "$slice" && flag(first).is_some()

@@ -1,7 +1,7 @@
 //! Finds values in BSON without decoding any.
 //!
-//! A server stores names and strings that are not UTF-8, at which the `bson` crate stops. Such a
-//! document must still be told from its neighbours, by a key that may lie past the bad bytes.
+//! A server can store names and strings that are not UTF-8, which the `bson` crate rejects. Such a
+//! document must still be identified, by a key that may come after the bad bytes.
 
 use bson::spec::ElementType as Type;
 
@@ -10,7 +10,7 @@ use bson::spec::ElementType as Type;
 pub struct Value<'a> {
     /// Its type.
     pub kind: Type,
-    /// All that follows its name.
+    /// The bytes after the field's name.
     pub bytes: &'a [u8],
 }
 
@@ -21,7 +21,7 @@ impl<'a> Value<'a> {
     /// True.
     pub const TRUE: Self = Self { kind: Type::Boolean, bytes: &[1] };
 
-    /// Some bytes that are a document.
+    /// Wraps the bytes of a document as a value.
     pub fn document(bytes: &'a [u8]) -> Self {
         Self { kind: Type::EmbeddedDocument, bytes }
     }
@@ -108,7 +108,7 @@ fn enclose(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     out
 }
 
-/// With its closing zero.
+/// The size of a C string, including its terminating zero.
 fn text_size(bytes: &[u8]) -> Option<usize> {
     bytes.iter().position(|byte| *byte == 0).map(|end| end + 1)
 }

@@ -1,7 +1,7 @@
-//! Dates as text. They sort as dates only while all have one spelling and one offset.
+//! Dates as text. They sort by time only if all have the same format and the same offset.
 
-/// The digits of the year, the month, the day, the hour, the minute and the second; what may stand
-/// before them; and the values that they take.
+/// For the year, month, day, hour, minute and second: the number of digits, the separators that may
+/// come before them, and the smallest and largest value.
 const PARTS: [(usize, &str, u32, u32); 6] = [
     (4, "", 0, 9999),
     (2, "-/.", 1, 12),
@@ -14,9 +14,9 @@ const PARTS: [(usize, &str, u32, u32); 6] = [
 /// A calendar date with its largest unit first, as in ISO 8601, and any time of day.
 #[derive(Clone, Copy, Debug)]
 pub struct TextDate<'a> {
-    /// Up to the seconds.
+    /// The text up to the whole seconds.
     civil: &'a str,
-    /// With the point or the comma before it.
+    /// The fraction of a second, with the point or the comma before it.
     fraction: &'a str,
     zone: &'a str,
     parts: [u32; 6],
@@ -46,8 +46,8 @@ impl<'a> TextDate<'a> {
         (count >= 3).then_some(Self { civil, fraction, zone, parts, count, offset: offset(zone)? })
     }
 
-    /// The first text that does not sort among the others as its date does, and the text that it
-    /// clashes with if it is a date at all. Empty text stands for no date.
+    /// Finds the first text that would not sort by time among the others. If that text is a date,
+    /// also returns the date whose format it conflicts with. Empty text is ignored.
     pub fn disorder(
         texts: impl IntoIterator<Item = &'a str>,
     ) -> Option<(&'a str, Option<&'a str>)> {
@@ -59,20 +59,20 @@ impl<'a> TextDate<'a> {
         })
     }
 
-    /// Whether the two sort as their instants do. Within a second they may not, if their fractions
-    /// differ in length.
+    /// Whether text in these two formats sorts by time. Within one second it may not, if the
+    /// fractions differ in length.
     pub fn sorts_with(&self, other: &Self) -> bool {
         let layout = |date: &Self| date.civil.bytes().map(|b| (!b.is_ascii_digit()).then_some(b));
         self.offset == other.offset && layout(self).eq(layout(other))
     }
 
-    /// As `2026-03-01T08:00:00` in its own zone, without the fraction.
+    /// The local time as `2026-03-01T08:00:00`, without the fraction.
     pub fn local(&self) -> String {
         let [year, month, day, hour, minute, second] = self.parts;
         format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}")
     }
 
-    /// As it is written, without the fraction and the zone.
+    /// The original text, without the fraction and the zone.
     pub fn civil(&self) -> &'a str {
         self.civil
     }
@@ -82,7 +82,7 @@ impl<'a> TextDate<'a> {
         self.fraction.get(1..).unwrap_or_default().trim_end_matches('0')
     }
 
-    /// As it is written.
+    /// The zone as it is written.
     pub fn zone(&self) -> &'a str {
         self.zone
     }
@@ -97,7 +97,7 @@ impl<'a> TextDate<'a> {
         [86_400_000, 3_600_000, 60_000, 1000][self.count - 3]
     }
 
-    /// Writes another time, which is in ISO 8601 and in this one's zone, as this one is written.
+    /// Formats another time in this date's format. `local` is in ISO 8601 and in this date's zone.
     pub fn spell(&self, local: &str) -> String {
         let mut digits = local.chars().filter(char::is_ascii_digit);
         let layout = self.civil.chars().chain(self.fraction.chars());

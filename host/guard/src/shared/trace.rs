@@ -1,7 +1,7 @@
-//! Follows values of a stored document into the results that a query makes of it.
+//! Tracks fields of a stored document through a query, into its results.
 //!
-//! A projection or a stage may drop or change the very fields that name the document. The query is
-//! then rewritten to bring them along, and they are taken out of each result again.
+//! A projection or a stage may drop or change the fields that identify the document. The query is
+//! then rewritten to carry those fields, and they are removed from each result afterwards.
 
 use std::borrow::Cow;
 
@@ -15,9 +15,9 @@ use super::{overlaps, raw};
 pub struct Trace {
     /// Each path, and its location in a result.
     locations: Vec<(String, String)>,
-    /// What the results have only for the trace's sake.
+    /// The fields that the results have only because of the trace.
     hidden: Vec<String>,
-    /// Part of the names that are made up, so that no other trace of the query has them.
+    /// Part of each generated field name, so that two traces of one query do not collide.
     owner: &'static str,
 }
 
@@ -25,7 +25,7 @@ impl Trace {
     /// The path of the whole document.
     pub const WHOLE: &str = "";
 
-    /// What each name that a trace makes up begins with.
+    /// The prefix of every field name that a trace generates.
     pub const ALIAS: &str = "_eclusa_";
 
     /// For a query that leaves these paths as they are.
@@ -39,7 +39,8 @@ impl Trace {
         Self { locations, hidden: Vec::new(), owner }
     }
 
-    /// Has a `find`'s projection bring the paths along. [`WHOLE`](Self::WHOLE) is then the result.
+    /// Rewrites a `find`'s projection to carry the paths. [`WHOLE`](Self::WHOLE) then means the
+    /// result.
     pub fn through_projection(mut self, written: &mut Document) -> Self {
         for index in 0..self.locations.len() {
             let path = self.locations[index].0.clone();
@@ -56,7 +57,8 @@ impl Trace {
                 written.remove("_id");
                 self.hidden.push(root.into());
             } else if !projection.mentions(root) {
-                // Where it will do, this needs no expression, which some services lack here.
+                // Prefer a plain inclusion, because some services allow no expression in a
+                // projection.
                 written.insert(&path, 1);
                 self.hidden.push(root.into());
             } else {
@@ -66,22 +68,22 @@ impl Trace {
         self
     }
 
-    /// Has a `find`'s projection that computes fields bring the whole stored document along, as
-    /// [`WHOLE`](Self::WHOLE).
+    /// Rewrites a `find`'s projection that computes fields, so that it also carries the whole
+    /// stored document as [`WHOLE`](Self::WHOLE).
     pub fn with_stored_document(mut self, written: &mut Document) -> Self {
         let whole = self.locations.iter().position(|(path, _)| path == Self::WHOLE);
         written.extend(whole.map(|index| self.alias(index)));
         self
     }
 
-    /// Whether each result holds a path where the stored document does, with its value.
+    /// Whether each result has the stored value of `path` at that same path.
     pub fn is_in_place(&self, path: &str) -> bool {
         self.locations.iter().any(|(known, location)| known == path && location == path)
             && !self.hidden.iter().any(|hidden| overlaps(hidden, path))
     }
 
-    /// Has a pipeline bring the paths along. `None`, and no change, if a result need not come from
-    /// any one document.
+    /// Rewrites a pipeline to carry the paths. Returns `None` and changes nothing if a result may
+    /// not have a single source document.
     pub fn through_stages(mut self, stages: &mut Vec<Document>) -> Option<Self> {
         let mut rewritten = Vec::new();
         for stage in stages.iter() {
@@ -121,7 +123,7 @@ impl Trace {
         self.hidden.iter().fold(result.into(), |result, path| raw::without(&result, path).into())
     }
 
-    /// Moves a path to a field of its own, and gives the expression that fills that.
+    /// Moves a path to a generated field. Returns the field's name and the expression that sets it.
     fn alias(&mut self, index: usize) -> (String, Bson) {
         let name = format!("{}{}_{index}", Self::ALIAS, self.owner);
         let (path, location) = &mut self.locations[index];
@@ -169,7 +171,7 @@ fn names(value: &Bson, path: &str) -> bool {
     }
 }
 
-/// The stages that do what this one did, pass the `carried` fields on, and set the `added` ones.
+/// Rewrites one stage so that the `carried` fields are kept and the `added` fields are set.
 fn carry(
     stage: &str,
     mut body: Bson,
@@ -193,7 +195,7 @@ fn carry(
         ("$replaceRoot", Bson::Document(options)) => merge(options.get_mut("newRoot")?, all()),
         ("$replaceWith", root) => merge(root, all()),
         _ if added.is_empty() => {}
-        // It must come first.
+        // `$geoNear` must be the first stage, so no stage can be put before it.
         ("$geoNear", _) => return None,
         _ => return Some(vec![doc! { "$addFields": added }, doc! { stage: body }]),
     }
@@ -201,11 +203,11 @@ fn carry(
 }
 
 fn merge(root: &mut Bson, fields: Document) {
-    // A missing root must stay an error, and `$mergeObjects` would pass over it.
+    // A missing root must stay an error, and `$mergeObjects` would ignore it.
     *root = bson!({ "$mergeObjects": [{ "$ifNull": [root.clone(), "missing"] }, fields] });
 }
 
-/// Has `$$ROOT` stand for the document without the `carried` fields.
+/// Replaces `$$ROOT` with the document without the `carried` fields.
 fn hide_from_root(expression: &mut Bson, carried: &[String]) {
     match expression {
         Bson::String(name) if name == "$$ROOT" || name == "$$CURRENT" => {
