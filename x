@@ -33,7 +33,7 @@ has() { command -v "$1" >/dev/null; }
 tools="${XDG_CACHE_HOME:-$HOME/.cache}/eclusa"
 target="${CARGO_TARGET_DIR:-target}"
 guests=(-p eclusa-mongodb -p eclusa-probe -p eclusa-rogue -p eclusa-stopwatch -p products)
-libraries=(eclusa eclusa_guard eclusa_sdk)
+libraries=(eclusa eclusa_bson eclusa_guard eclusa_sdk)
 
 need_rust() {
     has cargo || fail "cargo is missing; install Rust 1.95 or later with rustup"
@@ -94,7 +94,8 @@ lint_api() {
     describe_api
     for library in "${libraries[@]}"; do
         for released in tests/fixtures/*/"$library.txt"; do
-            "$target/debug/eclusa-api" "$target/doc/$library.json" "$released"
+            [[ -f $released ]] || continue
+            "$target/debug/eclusa-api" "$target/doc/$library.json" "$released" tests/fixtures/removals.txt
         done
     done
 }

@@ -4,7 +4,8 @@
 mod bytes;
 
 use bson::{Bson, Document};
-use eclusa_guard::shared::{key, raw};
+use eclusa_bson::raw;
+use eclusa_guard::key;
 use eclusa_guard::{Action, Grants, Operation, Query, Statement, Update, Watch};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

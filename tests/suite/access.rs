@@ -16,11 +16,7 @@ const SECRET: &str = "a payload that only operators read";
 const RULES: [(&str, &str); 6] = [
     ("anybody", "GET /healthz, GET /readyz"),
     ("send", "POST D/messages, GET /v1/messages/{id}"),
-    (
-        "collect",
-        "POST C/runs, GET C/messages, POST C/ack, POST C/messages/ack, POST C/give-back, \
-         POST C/refuse",
-    ),
+    ("collect", "POST C/runs, GET C/messages, POST C/ack, POST C/give-back, POST C/refuse"),
     (
         "view",
         "GET A, GET C, GET D, GET A/collectors, GET A/deliveries, GET A/webhooks, \

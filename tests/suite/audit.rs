@@ -4,7 +4,7 @@ use bson::doc;
 use eclusa::{AuditFilter, Item, MessageState};
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, SINCE, UNDONE, eventually, on_both_stores, queue, readings};
+use crate::fixture::{Plant, SINCE, UNDONE, eventually, of_job, on_both_stores, queue, readings};
 
 on_both_stores!(an_operator_does_a_days_mending_over_http_and_each_step_is_recorded);
 
@@ -170,9 +170,10 @@ async fn a_change_whose_record_cannot_be_written_is_not_made_and_old_records_go(
     store.execute_batch(refuse).unwrap();
     let runtime = &plant.runtime;
     let saved = plant.runtime.export().await.unwrap().to_json();
-    assert!(runtime.retry(id).await.is_err() && runtime.discard(id).await.is_err());
+    assert!(runtime.retry(id).await.is_err() && runtime.discarding().one(id).await.is_err());
     assert!(
-        runtime.retry_all("app/d").await.is_err() && plant.try_collector(json!({})).await.is_err()
+        runtime.retrying().matching(of_job("app/d", MessageState::Dead)).await.is_err()
+            && plant.try_collector(json!({})).await.is_err()
     );
     assert_eq!(
         (plant.count_in(MessageState::Dead).await, runtime.export().await.unwrap().to_json()),

@@ -62,7 +62,7 @@ async fn restored_messages_wait_until_they_are_sent_or_discarded(mut plant: Plan
     older.code = Some("message_in_doubt".into());
     older.job = Some("app/d".into());
     older.before = Some(inserts[1000]);
-    assert_eq!(plant.runtime.retry_matching(older).await, Ok(1000));
+    assert_eq!(plant.runtime.retrying().matching(older).await.unwrap().count, 1000);
     expect(&plant.runtime.flush("app/d").await.unwrap_err(), "message_in_doubt", &[]);
     assert_eq!(plant.count_in(MessageState::Delivered).await, 1000);
 

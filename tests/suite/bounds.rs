@@ -192,7 +192,7 @@ async fn callers_checkpoints_count_against_the_limit_and_none_is_dropped() {
     plant.insert(readings(1..2)).await;
     assert_eq!(run(0).await.unwrap().count, 1);
     let first = json!({ "line": 0 });
-    runtime.reset_checkpoint("app/c", first.as_object(), None).await.unwrap();
+    runtime.reset_checkpoint_to("app/c", first.as_object(), None).await.unwrap();
     assert_eq!((run(5).await.unwrap().count, run(1).await.unwrap().count), (2, 1));
 }
 

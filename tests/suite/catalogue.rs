@@ -6,7 +6,7 @@ use std::path::Path;
 
 use eclusa_tests::root;
 
-const CRATES: [&str; 4] = ["host/guard", "host/runtime", "guest/sdk", "guest/mongodb"];
+const CRATES: [&str; 4] = ["host/guard", "host/core", "guest/sdk", "guest/mongodb"];
 
 /// Each entry's text, by name.
 fn entries(language: &str) -> BTreeMap<String, String> {
@@ -57,11 +57,10 @@ fn both_languages_have_the_same_entries_and_variables() {
 
 #[test]
 fn the_code_and_the_catalogues_name_the_same_entries() {
-    let code: String = CRATES
+    let crates = ["host", "guest"]
         .iter()
-        .chain(&["host/cli"])
-        .map(|folder| source(&root().join(folder).join("src")))
-        .collect();
+        .flat_map(|side| fs::read_dir(root().join(side)).unwrap().flatten());
+    let code: String = crates.map(|folder| source(&folder.path().join("src"))).collect();
     let entries = entries("en");
     let codes: BTreeSet<_> = entries.keys().map(|name| name.split('-').next().unwrap()).collect();
     let named = code

@@ -13,7 +13,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::json;
 
 use crate::dns::in_namespace;
-use crate::fixture::{Plant, SINCE, alone, at, eventually, readings};
+use crate::fixture::{Plant, SINCE, alone, at, eventually, of_job, readings};
 
 pub(crate) const COUNT: i32 = 100_000;
 
@@ -251,7 +251,12 @@ async fn through_a_full_disk() {
             (service.client().get("/readyz").status, &health()["state"]),
             (200, &json!("working"))
         );
-        plant.runtime.discard_all("app/held", MessageState::Pending).await.unwrap();
+        plant
+            .runtime
+            .discarding()
+            .matching(of_job("app/held", MessageState::Pending))
+            .await
+            .unwrap();
     }
     check_each_came_once(&plant, COUNT).await;
     std::process::Command::new("umount").arg("--lazy").arg(&disk).status().unwrap();

@@ -158,7 +158,7 @@ fn collect_at_another_time(plant: &Plant, random: &mut Rng) -> Vec<Value> {
 
 async fn start_over(plant: &Plant) {
     plant.collection("in").delete_many(doc! {}).await.unwrap();
-    plant.runtime.reset_checkpoint("app/c", None, None).await.unwrap();
+    plant.runtime.reset_checkpoint_to("app/c", None, None).await.unwrap();
 }
 
 async fn check(plant: Plant, source: Source) {

@@ -417,3 +417,11 @@ impl tokio::io::AsyncWrite for Unflushable {
         self.poll_flush(context)
     }
 }
+
+/// The filter for a job's messages in one state.
+pub(crate) fn of_job(job: &str, state: eclusa::MessageState) -> eclusa::MessageFilter {
+    let mut filter = eclusa::MessageFilter::default();
+    filter.job = Some(job.into());
+    filter.state = Some(state);
+    filter
+}

@@ -8,7 +8,7 @@ use eclusa_tests::{Printed, root};
 use serde_json::json;
 
 use crate::fixture::{
-    Plant, SINCE, eventually, on_both_stores, readings, shared_store, standalone,
+    Plant, SINCE, eventually, of_job, on_both_stores, readings, shared_store, standalone,
 };
 
 on_both_stores!(a_verdict_is_the_same_everywhere_and_ends_with_its_cause);
@@ -64,7 +64,7 @@ async fn a_verdict_is_the_same_everywhere_and_ends_with_its_cause(plant: Plant) 
     plant.collect().await;
     plant.send([json!(5), json!({})]).await;
     assert_eq!(verdicts(&plant).await, ["job_incomplete", "working", "job_incomplete"]);
-    plant.runtime.discard_all("app/d", MessageState::Dead).await.unwrap();
+    plant.runtime.discarding().matching(of_job("app/d", MessageState::Dead)).await.unwrap();
     assert_eq!(verdicts(&plant).await, ["working"; 3]);
 }
 
@@ -79,7 +79,7 @@ async fn a_full_outbox_is_judged_by_the_limit_of_whoever_serves() {
     eventually("it serves", async || plant.runtime.status("app").await.unwrap().health.is_wrong())
         .await;
     assert_eq!(verdicts(&plant).await, ["outbox_full"; 3]);
-    plant.runtime.discard_all("app/d", MessageState::Pending).await.unwrap();
+    plant.runtime.discarding().matching(of_job("app/d", MessageState::Pending)).await.unwrap();
     assert_eq!(verdicts(&plant).await, ["not-checked"; 3]);
 }
 

@@ -209,8 +209,11 @@ async fn jobs_spread_any_host_takes_requests_and_a_swap_reaches_all() {
     for host in &hosts {
         eventually("the swap reached it", async || {
             let path = "/v1/applications/app/deliveries/d/messages?wait=true";
-            let id = host.service.client().post(path, json!(1)).body["id"].take();
-            let record = plant.runtime.message(id.as_str().unwrap().parse().unwrap()).await;
+            let reply = host.service.client().post(path, json!(1));
+            let id = reply.body["id"]
+                .as_str()
+                .unwrap_or_else(|| panic!("{}: {}", reply.status, reply.body));
+            let record = plant.runtime.message(id.parse().unwrap()).await;
             record.unwrap().plugin.as_deref() == Some("probe@1.1.0")
         })
         .await;

@@ -120,8 +120,8 @@ async fn a_run_keeps_its_messages_until_they_are_acknowledged() {
     let id = first["messages"][0]["id"].as_str().unwrap();
     let state = || api.get(&format!("/v1/messages/{id}")).expect(200)["state"].take();
     assert_eq!(state(), "pending");
-    for (route, pending) in [("ack", 1), ("messages/ack", 0)] {
-        let answer = api.post(&RUNS.replace("runs", route), json!({ "ids": [id, id] }));
+    for pending in [1, 0] {
+        let answer = api.post(&RUNS.replace("runs", "ack"), json!({ "ids": [id, id] }));
         assert_eq!(answer.expect(200)["acknowledged"], pending);
     }
     assert_eq!(state(), "delivered");

@@ -1,10 +1,11 @@
 //! The host's comparison of keys, held to the server's in each place that uses it.
 
 use bson::{Bson, Decimal128, Document, doc};
+use eclusa::MessageState;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, at, with_probes};
+use crate::fixture::{Plant, at, of_job, with_probes};
 
 const KEYS: usize = 400;
 
@@ -122,7 +123,16 @@ async fn a_retry_is_superseded_by_the_keys_that_the_server_takes_for_equal() {
         plant.send_dead(dead).await;
         plant.send(later).await;
 
-        assert_eq!(plant.runtime.retry_all("app/d").await.unwrap() as usize, KEYS * 3 / 4);
+        assert_eq!(
+            plant
+                .runtime
+                .retrying()
+                .matching(of_job("app/d", MessageState::Dead))
+                .await
+                .unwrap()
+                .count as usize,
+            KEYS * 3 / 4
+        );
         plant.runtime.flush("app/d").await.unwrap();
         assert_eq!(
             plant.numbers_in("out").await,

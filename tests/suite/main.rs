@@ -35,7 +35,6 @@ mod interleaving;
 mod keyed_state;
 mod keys;
 mod late_data;
-mod layers;
 mod leaks;
 mod look_back;
 mod lookups;

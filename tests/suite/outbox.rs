@@ -6,7 +6,7 @@ use bson::doc;
 use eclusa::{Item, MessageFilter, MessageState, Payloads};
 use serde_json::json;
 
-use crate::fixture::{Plant, SINCE, eventually, expect, on_both_stores, readings};
+use crate::fixture::{Plant, SINCE, eventually, expect, of_job, on_both_stores, readings};
 use crate::proxy::{Action, Proxy};
 
 const LONG: Duration = Duration::from_secs(120);
@@ -185,9 +185,13 @@ async fn messages_are_listed_page_by_page(plant: Plant) {
     sent.reverse();
     assert_eq!(listed, sent);
 
-    plant.runtime.discard_all("app/d", MessageState::Pending).await.unwrap();
+    plant.runtime.discarding().matching(of_job("app/d", MessageState::Pending)).await.unwrap();
     assert!(plant.runtime.messages(filter).await.unwrap().is_empty());
-    expect(&plant.runtime.retry_all("app/dd").await.unwrap_err(), "not_found", &["app/d"]);
+    expect(
+        &plant.runtime.retrying().matching(of_job("app/dd", MessageState::Dead)).await.unwrap_err(),
+        "not_found",
+        &["app/d"],
+    );
 }
 
 async fn what_is_not_acknowledged_comes_again(plant: Plant) {

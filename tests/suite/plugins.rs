@@ -102,12 +102,12 @@ async fn a_version_that_refuses_a_job_or_a_checkpoint_is_not_used() {
     plant.collector(json!({ "refused_by": "1.1.0" })).await;
     assert_eq!(plant.collect().await.len(), 2);
     expect(
-        &plant.runtime.use_plugin("app", "probe@1.1.0").await.unwrap_err(),
+        &plant.runtime.candidate("app", "probe@1.1.0").swap().await.unwrap_err(),
         "plugin_incompatible",
         &["dislikes", "c.refused_by"],
     );
     expect(
-        &plant.runtime.use_plugin("app", "probe@1.0.0").await.unwrap_err(),
+        &plant.runtime.candidate("app", "probe@1.0.0").swap().await.unwrap_err(),
         "plugin_incompatible",
         &["format 2"],
     );
@@ -119,7 +119,7 @@ async fn a_version_that_traps_is_rolled_back_and_its_messages_go_to_the_old_one(
     let plant = with_probes(&["1.0.0", "1.1.0"]).await;
     plant.insert(readings(0..1)).await;
     plant.delivery(json!({ "traps_in": "1.1.0" })).await;
-    plant.runtime.use_plugin("app", "probe@1.1.0").await.unwrap();
+    plant.runtime.candidate("app", "probe@1.1.0").swap().await.unwrap();
     let ids =
         plant.runtime.send("app/d", Payloads::JsonLines("\"poison\"\n1\n2"), None).await.unwrap();
     plant.runtime.flush("app/d").await.unwrap();
@@ -138,7 +138,7 @@ async fn a_version_that_traps_is_rolled_back_and_its_messages_go_to_the_old_one(
     );
 
     plant.collector(json!({ "traps_in": "1.1.0" })).await;
-    plant.runtime.use_plugin("app", "probe@1.1.0").await.unwrap();
+    plant.runtime.candidate("app", "probe@1.1.0").swap().await.unwrap();
     expect(&plant.failure().await, "plugin_trapped", &[]);
     assert_eq!(plant.collect().await, ["number 0"]);
     assert!(
@@ -154,7 +154,7 @@ async fn a_version_that_traps_is_rolled_back_and_its_messages_go_to_the_old_one(
 async fn a_message_that_traps_both_versions_rolls_nothing_back() {
     let plant = with_probes(&["1.0.0", "1.1.0"]).await;
     plant.delivery(json!({})).await;
-    plant.runtime.use_plugin("app", "probe@1.1.0").await.unwrap();
+    plant.runtime.candidate("app", "probe@1.1.0").swap().await.unwrap();
     assert_eq!(verdicts(&plant.deliver("1\n\"poison\"\n2").await), ["", "plugin_trapped", ""]);
     assert_eq!(in_use(&plant).await, "1.1.0");
 }
@@ -187,7 +187,7 @@ async fn a_swap_stands_through_an_apply_and_guards_its_versions() {
     plant.runtime.edit(Item::Application("beside".into())).put(beside).await.unwrap();
     plant.delivery(json!({})).await;
     let file = plant.runtime.export().await.unwrap();
-    plant.runtime.use_plugin("app", "probe@1.1.0").await.unwrap();
+    plant.runtime.candidate("app", "probe@1.1.0").swap().await.unwrap();
     plant.application(json!({ "keep_alive": "1h" })).await.unwrap();
     plant.runtime.apply(&file).await.unwrap();
     for job in ["app/d", "beside/d"] {
@@ -291,7 +291,7 @@ async fn a_hundred_swaps_under_traffic_lose_repeat_and_fail_nothing() {
     for round in 1..=200 {
         plant.insert(readings(round * 10..round * 10 + 10)).await;
         match round % 2 {
-            1 => drop(plant.runtime.use_plugin("app", "probe@1.1.0").await.unwrap()),
+            1 => drop(plant.runtime.candidate("app", "probe@1.1.0").swap().await.unwrap()),
             _ => drop(plant.runtime.roll_back("app", None, false).await.unwrap()),
         }
         tokio::time::sleep(Duration::from_millis(15)).await;

@@ -203,10 +203,24 @@ async fn messages_go_on(runtime: &Runtime, plant: &Database) {
 
 /// What is gone must be named in the changelog.
 #[track_caller]
-fn has_only_grown(name: &str, now: BTreeSet<String>) {
+/// What a release had and this one has not.
+fn removals() -> Vec<String> {
+    let list = fs::read_to_string(root().join("tests/fixtures/removals.txt")).unwrap();
+    list.lines().filter(|line| !line.starts_with('#')).map(Into::into).collect()
+}
+
+#[test]
+fn the_changelog_names_each_removal() {
     let changelog = fs::read_to_string(root().join("CHANGELOG.md")).unwrap();
-    let (unreleased, _) = changelog.split_once(&format!("## {}", RELEASES[1].0)).unwrap();
-    let is_lost = |line: &&str| !now.contains(*line) && !unreleased.contains(&format!("`{line}`"));
+    for name in removals() {
+        let name = name.split_once("::").map_or(&*name, |(_, item)| item);
+        assert!(changelog.contains(&format!("`{name}`")), "{name}");
+    }
+}
+
+fn has_only_grown(name: &str, now: BTreeSet<String>) {
+    let removals = removals();
+    let is_lost = |line: &&str| !now.contains(*line) && !removals.iter().any(|name| name == line);
     for release in RELEASES {
         let then = fs::read_to_string(release.path(name)).unwrap();
         assert_eq!(Vec::from_iter(then.lines().filter(is_lost)), [""; 0]);
@@ -255,6 +269,7 @@ fn routes_only_grow_and_ask_for_no_more() {
     let demands = contract(&mut now);
     for release in RELEASES {
         let mut then = release.json("openapi.json");
+        then["paths"].as_object_mut().unwrap().retain(|path, _| !removals().contains(path));
         let demanded = contract(&mut then);
         assert_eq!(losses(&then, &now, ""), [""; 0]);
         assert_eq!(demanded.difference(&demands).next(), None);

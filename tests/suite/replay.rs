@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bson::{Document, doc};
+use eclusa::MessageState;
 use eclusa::MessageState::{Dead, Pending};
 use serde_json::json;
 
-use crate::fixture::{Plant, codes, eventually, expect, on_both_stores, with_probes};
+use crate::fixture::{Plant, codes, eventually, expect, of_job, on_both_stores, with_probes};
 
 on_both_stores!(a_subtly_wrong_version_is_named_swapped_in_under_load_rolled_back_and_mended);
 
@@ -192,7 +193,16 @@ async fn a_retry_through_a_mended_transformer_stores_each_item_once() {
         plant.send([json!(items)]).await;
         for version in ["1.0.0", "1.1.0"] {
             plant.swap(version).await;
-            assert_eq!(plant.runtime.retry_all("app/d").await.unwrap(), 1);
+            assert_eq!(
+                plant
+                    .runtime
+                    .retrying()
+                    .matching(of_job("app/d", MessageState::Dead))
+                    .await
+                    .unwrap()
+                    .count,
+                1
+            );
             plant.runtime.flush("app/d").await.unwrap();
         }
         plant.runtime.replay("app/d").deliver().await.unwrap();

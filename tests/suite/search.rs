@@ -42,9 +42,12 @@ async fn a_search_finds_each_message_once_however_it_is_paged(plant: Plant) {
     }
     let mut pending = holding("PO-4711");
     pending.state = Some(MessageState::Pending);
-    assert_eq!(plant.runtime.discard_matching(holding("PO-4711")).await.unwrap(), 0);
+    assert_eq!(plant.runtime.discarding().matching(holding("PO-4711")).await.unwrap().count, 0);
     assert_eq!(plant.runtime.count(pending.clone()).await.unwrap(), wanted.len() as u64);
-    assert_eq!(plant.runtime.discard_matching(pending).await.unwrap(), wanted.len() as u64);
+    assert_eq!(
+        plant.runtime.discarding().matching(pending).await.unwrap().count,
+        wanted.len() as u64
+    );
     assert_eq!(plant.runtime.count(holding("PO-4711")).await.unwrap(), 0);
     let entry = plant.runtime.audit(Default::default()).await.unwrap().entries.remove(0);
     assert_eq!(entry.after["count"], wanted.len());

@@ -30,8 +30,8 @@ async fn each_set_of_values_has_a_checkpoint_that_can_be_reset(plant: Plant) {
     assert_eq!([count(0).await, count(3).await, count(0).await], [4, 1, 0]);
     assert_eq!(plant.runtime.checkpoints("app/c").await.unwrap().checkpoints.len(), 2);
 
-    let start = at(1).to_system_time().try_into().ok();
-    plant.runtime.reset_checkpoint("app/c", None, start).await.unwrap();
+    let start = at(1).try_to_rfc3339_string().unwrap();
+    plant.runtime.reset_checkpoint_to("app/c", None, &*start).await.unwrap();
     assert_eq!([count(0).await, count(3).await, count(-1).await], [2, 1, 2]);
 }
 
@@ -56,7 +56,7 @@ async fn a_message_larger_than_a_document_is_kept_whole(plant: Plant) {
     let id = plant.runtime.send("app/d", Payloads::Text(&text), None).await.unwrap()[0];
     let payload = plant.runtime.message(id).await.unwrap().message.payload;
     assert!(payload.get() == format!("\"{text}\""));
-    plant.runtime.discard(id).await.unwrap();
+    plant.runtime.discarding().one(id).await.unwrap();
     assert_eq!(plant.runtime.status("app").await.unwrap().deliveries[0].backlog.bytes, 0);
 }
 
@@ -96,7 +96,7 @@ async fn another_process_sees_plugins_and_swaps(plant: Plant) {
     plant.delivery(json!({ "plugin": "probe" })).await;
     // With a cache of its own, it has to fetch the plugin's file.
     let other = plant.eclusa.builder().cache(plant.eclusa.path("cache")).open().await.unwrap();
-    other.use_plugin("app", "probe@1.0.0").await.unwrap();
+    other.candidate("app", "probe@1.0.0").swap().await.unwrap();
     plant.eclusa.feed(&["deliver", "app/d"], "1").ok();
     assert_eq!(plant.written().await, [doc! { "payload": "1", "by": "1.0.0" }]);
     assert_eq!(plant.runtime.status("app").await.unwrap().swaps[0].from, "1.1.0");

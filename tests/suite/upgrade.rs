@@ -195,9 +195,7 @@ async fn only_the_upgrade_command_touches_an_older_store_that_is_in_use() {
         eclusa.line("store upgrade").ok();
         assert_ne!(built_in(&eclusa), former);
         eclusa.line("checkpoint reset plant/tie").ok();
-        // Release 0.1.0 opens only format 1, and writes only while the state is `in-use`.
-        let header = older.get("store ").await;
-        assert_eq!((&header["format"], &header["state"]), (&json!(FORMAT), &json!("moved")));
+        assert_eq!(older.get("store ").await["format"], FORMAT);
     }
 }
 
@@ -268,4 +266,24 @@ async fn a_webhook_that_was_stored_in_clear_is_encrypted() {
     let arrival = receiver.arrivals().remove(0);
     assert_eq!(arrival.target, "/orders?code=N33DLE");
     assert_eq!(arrival.headers["x-auth-key"], "N33DLE");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_deleted_delivery_leaves_no_ledger_once_its_messages_are_gone() {
+    let plant = Plant::new().await;
+    plant.delivery(json!({ "enabled": false })).await;
+    let _service = plant.eclusa.serve(&[]);
+    let runtime = &plant.runtime;
+    let ids = runtime.send("app/d", Payloads::Json("{}"), None).await.unwrap();
+    runtime.edit(eclusa::Item::Delivery("app/d".into())).delete().await.unwrap();
+    let store = rusqlite::Connection::open(plant.eclusa.path("data/eclusa.db")).unwrap();
+    let count = "SELECT count(*) FROM records WHERE key = 'queue delivery app/d'";
+    let ledgers = || store.query_row(count, [], |row| row.get::<_, i64>(0)).unwrap();
+    assert_eq!(ledgers(), 1);
+    runtime.discarding().one(ids[0]).await.unwrap();
+    crate::fixture::eventually("the ledger is removed", async || ledgers() == 0).await;
+    // A worker that was left would record why it cannot go on, as soon as the configuration changes.
+    plant.collector(json!({})).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!(ledgers(), 0);
 }

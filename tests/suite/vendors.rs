@@ -1,7 +1,8 @@
 //! What is particular to one managed service.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bson::{DateTime, Document, doc};
 use serde_json::json;

@@ -187,7 +187,7 @@ async fn a_dropped_collection_stops_it_until_a_reset() {
     for _ in 0..2 {
         expect(&plant.failure().await, "watch_ended", &["dropped", "checkpoint reset"]);
     }
-    plant.runtime.reset_checkpoint("app/c", None, None).await.unwrap();
+    plant.runtime.reset_checkpoint_to("app/c", None, None).await.unwrap();
     assert!(plant.collect().await.is_empty());
     plant.insert(readings(2..3)).await;
     assert_eq!(brief(&plant.take(1).await), ["insert 2"]);
@@ -198,7 +198,7 @@ async fn a_reset_to_a_date_goes_back_in_the_oplog() {
     let plant = watching(json!({ "copy_existing": true })).await;
     let start = jiff::Timestamp::now();
     plant.insert(readings(0..1)).await;
-    plant.runtime.reset_checkpoint("app/c", None, Some(start)).await.unwrap();
+    plant.runtime.reset_checkpoint_to("app/c", None, &*start.to_string()).await.unwrap();
     assert_eq!(brief(&plant.take(1).await), ["insert 0"]);
 }
 

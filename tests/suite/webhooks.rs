@@ -11,7 +11,7 @@ use eclusa_tests::{Arrival, Receiver, probe};
 use futures_util::stream;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, codes, eventually, expect, numbers, on_both_stores, readings};
+use crate::fixture::{Plant, codes, eventually, expect, numbers, of_job, on_both_stores, readings};
 
 on_both_stores!(a_failure_leaves_the_message_pending_under_its_id, a_replay_has_ids_of_its_own);
 
@@ -207,7 +207,11 @@ async fn delivered_messages_that_leave_the_outbox_during_their_run_have_not_fail
         let runtime = runtime.clone();
         async move {
             if arrival.messages()[0].1["n"] == 1000 {
-                runtime.discard_all("app/w", MessageState::Delivered).await.unwrap();
+                runtime
+                    .discarding()
+                    .matching(of_job("app/w", MessageState::Delivered))
+                    .await
+                    .unwrap();
             }
         }
     });

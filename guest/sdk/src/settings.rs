@@ -89,7 +89,7 @@ impl Settings {
         })
     }
 
-    /// A duration in milliseconds, written like `30s`, `500ms` or `1h 30m`.
+    /// A duration in milliseconds, written like `30s`, `1.5s`, `1w` or `1h 30m`.
     ///
     /// # Errors
     ///
@@ -117,18 +117,23 @@ fn milliseconds(text: &str) -> Option<i64> {
     let mut rest = text.trim();
     let mut total = 0_i64;
     while !rest.is_empty() {
-        let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
+        let (number, tail) =
+            rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && !".,".contains(c))?);
         let (unit, tail) =
             tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
-        let unit = match unit.trim() {
-            "ms" => 1,
-            "s" | "sec" | "second" | "seconds" => 1_000,
-            "m" | "min" | "minute" | "minutes" => 60_000,
-            "h" | "hour" | "hours" => 3_600_000,
+        let unit = match unit.trim().trim_end_matches(',') {
+            "ms" | "msec" | "msecs" | "milli" | "millis" | "millisecond" | "milliseconds" => 1,
+            "s" | "sec" | "secs" | "second" | "seconds" => 1_000,
+            "m" | "min" | "mins" | "minute" | "minutes" => 60_000,
+            "h" | "hr" | "hrs" | "hour" | "hours" => 3_600_000,
             "d" | "day" | "days" => 86_400_000,
+            "w" | "wk" | "wks" | "week" | "weeks" => 604_800_000,
             _ => return None,
         };
-        total = total.checked_add(number.parse::<i64>().ok()?.checked_mul(unit)?)?;
+        let (whole, fraction) = number.split_once(['.', ',']).unwrap_or((number, "0"));
+        let part = (format!("0.{fraction}").parse::<f64>().ok()? * unit as f64).round() as i64;
+        total =
+            total.checked_add(whole.parse::<i64>().ok()?.checked_mul(unit)?)?.checked_add(part)?;
         rest = tail;
     }
     Some(total)
@@ -144,10 +149,13 @@ mod tests {
 
     #[test]
     fn durations_need_a_unit() {
-        for (text, expected) in [("30s", 30_000), ("1h 30m", 5_400_000), (" 5 MS ", 5), ("0s", 0)] {
+        let plain = [("30s", 30_000), ("1h 30m", 5_400_000), (" 5 MS ", 5), ("0s", 0)];
+        let others =
+            [("1.5s", 1500), ("1,5s", 1500), ("1w", 604_800_000), ("1 hr, 2 mins", 3_720_000)];
+        for (text, expected) in plain.into_iter().chain(others) {
             assert_eq!(settings(text.into()).duration("key"), Ok(Some(expected)), "{text}");
         }
-        for wrong in ["30".into(), "s".into(), "-1s".into(), "1,5s".into(), Value::from(30)] {
+        for wrong in ["30".into(), "s".into(), "-1s".into(), "1.2.3s".into(), Value::from(30)] {
             assert!(settings(wrong).duration("key").is_err());
         }
     }

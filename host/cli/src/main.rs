@@ -1,8 +1,7 @@
-//! The `eclusa` command, and the HTTP API that `eclusa serve` adds to it.
+//! The `eclusa` command.
 
 mod command;
-mod http;
-mod moment;
+
 mod options;
 mod registry;
 mod terminal;
@@ -10,6 +9,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use eclusa_core::problem;
 
 use crate::command::{Command, Task};
 use crate::options::Options;
@@ -17,14 +17,6 @@ use crate::terminal::Terminal;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Makes a problem from an entry of the runtime's catalogue, and the entry's variables.
-macro_rules! problem {
-    ($entry:expr $(, $name:ident = $value:expr)* $(,)?) => {
-        eclusa::front_end::problem($entry, &[$((stringify!($name), &$value)),*])
-    };
-}
-pub(crate) use problem;
 
 /// Collects from and delivers to MongoDB, through sandboxed plugins.
 ///
@@ -75,9 +67,9 @@ fn main() -> ExitCode {
         Command::ManualPages { folder } => clap_mangen::generate_to(Arguments::command(), folder)
             .map(|()| ExitCode::SUCCESS)
             .map_err(|error| problem!("io_failed-output", cause = error)),
-        Command::Openapi => {
-            terminal.print(format!("{:#}\n", http::description())).map(|()| ExitCode::SUCCESS)
-        }
+        Command::Openapi => terminal
+            .print(format!("{:#}\n", eclusa_http::description()))
+            .map(|()| ExitCode::SUCCESS),
         Command::Task(task) => {
             if matches!(task, Task::Serve(_)) {
                 free_memory_at_once();

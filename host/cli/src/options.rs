@@ -2,12 +2,10 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use eclusa::{Builder, Compiler, Language, Result, Runtime};
-
-use crate::problem;
+use eclusa_core::problem;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -117,14 +115,4 @@ fn language(tag: &str) -> Result<Language, &'static str> {
 fn memory(text: &str) -> Result<ByteSize, &'static str> {
     let size = text.parse().ok().filter(|size| *size >= ByteSize::mib(16));
     size.ok_or("write a size of at least 16MiB, with its unit")
-}
-
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text
-        .parse::<jiff::Span>()
-        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    duration
-        .ok()
-        .and_then(|duration| duration.try_into().ok())
-        .ok_or("write a number and its unit, such as 12h or 7d")
 }

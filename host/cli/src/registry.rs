@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use eclusa::{Problem, Result};
+use eclusa_core::problem;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use oci_wasm::{WASM_LAYER_MEDIA_TYPE, WasmClient, WasmConfig};
-
-use crate::problem;
 
 pub(crate) const SCHEME: &str = "oci://";
 
@@ -34,7 +33,9 @@ impl Artefact {
         let reference = reference.trim();
         // The text is not shown, since a password may have been typed into it.
         let reference: Reference = (reference.strip_prefix(SCHEME).unwrap_or(reference).parse())
-            .map_err(|cause| problem!("usage_invalid-reference", cause = cause))?;
+            .map_err(|cause: oci_client::ParseError| {
+                problem!("usage_invalid-reference", cause = cause)
+            })?;
         let is_plain = plain_http || is_loopback(reference.registry());
         let client = Client::try_from(ClientConfig {
             protocol: if is_plain { ClientProtocol::Http } else { ClientProtocol::Https },

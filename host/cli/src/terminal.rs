@@ -8,7 +8,8 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use eclusa::{Language, Problem, Result};
+use eclusa::{Language, Party, Problem, Result};
+use eclusa_core::problem;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
@@ -17,28 +18,6 @@ use tracing_subscriber::EnvFilter;
 pub(crate) use self::rejections::{Rejections, Spot};
 use self::text::inert;
 pub(crate) use self::text::{counted, table, totals};
-use crate::problem;
-
-/// The problems that mean invalid usage or configuration, and so exit code 2.
-const INVALID: &[&str] = &[
-    "config_invalid",
-    "in_use",
-    "not_found",
-    "operator_forbidden",
-    "parameter_invalid",
-    "parameter_missing",
-    "placeholder_in_field_name",
-    "placeholder_not_allowed",
-    "placeholder_unknown",
-    "plugin_incompatible",
-    "plugin_invalid",
-    "post_collect_unsafe",
-    "stage_forbidden",
-    "stage_unknown",
-    "uri_has_credentials",
-    "usage_invalid",
-    "verify_unsupported",
-];
 
 /// In English and in Portuguese.
 type Word = [&'static str; 2];
@@ -110,7 +89,7 @@ impl Terminal {
     /// Reports a problem, and gives the exit code for it.
     pub(crate) fn fail(&self, problem: &Problem) -> ExitCode {
         self.report(Some(problem));
-        if INVALID.contains(&problem.code()) { ExitCode::from(2) } else { ExitCode::FAILURE }
+        if problem.party() == Party::Configuration { ExitCode::from(2) } else { ExitCode::FAILURE }
     }
 
     /// `about` says what it concerns, if that is not its field: in words, and as further details.

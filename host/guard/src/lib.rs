@@ -18,10 +18,10 @@
 mod document;
 mod grants;
 mod identity;
+pub mod key;
+mod marked;
 mod pipeline;
 mod query;
-#[doc(hidden)]
-pub mod shared;
 mod statement;
 mod update;
 mod violation;
@@ -29,6 +29,7 @@ mod watch;
 
 pub use document::{MAX_DEPTH, data, split};
 pub use grants::Grants;
+pub use marked::{has_effect, is_marked};
 pub use query::{Operation, Query};
 pub use statement::{Action, Statement};
 pub use update::Update;

@@ -1,6 +1,6 @@
 use bson::{Bson, Document, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc};
+use eclusa_bson::raw;
 
-use crate::shared::raw;
 use crate::update::check_operators;
 use crate::{Update, Violation, document};
 
@@ -39,23 +39,15 @@ pub enum Action {
 }
 
 impl Statement {
-    /// Checks the BSON document `{filter, update, upsert, newer, must_match, make_parents}`.
+    /// Checks the BSON document `{filter, update, upsert, newer, must_match, make_parents}`. A
+    /// replace has `replacement` instead of `update`, and a delete has only `filter` and
+    /// `must_match`.
     ///
     /// # Errors
     ///
     /// `plugin_denied` for malformed BSON, a bad option, a filter that is not equality on keys, or
-    /// an invalid `newer`. Otherwise the same as [`Update::parse`].
-    pub fn parse(statement: &[u8]) -> Result<Self, Violation> {
-        Self::parse_as(Action::Update, statement)
-    }
-
-    /// Like [`parse`](Self::parse), for any action. A replace has `replacement` instead of
-    /// `update`, and a delete has only `filter` and `must_match`.
-    ///
-    /// # Errors
-    ///
-    /// The same as [`parse`](Self::parse). Also `field_name_invalid` if a top-level name of a
-    /// replacement starts with `$`.
+    /// an invalid `newer`. `field_name_invalid` if a top-level name of a replacement starts with
+    /// `$`. Otherwise the same as [`Update::parse`].
     pub fn parse_as(action: Action, statement: &[u8]) -> Result<Self, Violation> {
         let mut filter = None;
         let mut body = None;
@@ -115,15 +107,6 @@ impl Statement {
         })
     }
 
-    /// Applies `update` to the document with this `_id`, if there is one.
-    ///
-    /// # Errors
-    ///
-    /// `plugin_denied` if the id or the update cannot be encoded as BSON.
-    pub fn by_id(id: &Bson, update: &Update) -> Result<Self, Violation> {
-        Self::by_key(&doc! { "_id": id }, update)
-    }
-
     /// Applies `update` to the document that has the value of `key` at each of its paths, if there
     /// is one. Null also matches an absent field.
     ///
@@ -131,7 +114,7 @@ impl Statement {
     ///
     /// `plugin_denied` if the key or the update cannot be encoded as BSON.
     pub fn by_key(key: &Document, update: &Update) -> Result<Self, Violation> {
-        let filter = RawDocumentBuf::try_from(&crate::shared::key::equal(key))?;
+        let filter = RawDocumentBuf::try_from(&crate::key::equal(key))?;
         Ok(Self {
             action: Action::Update,
             filter,

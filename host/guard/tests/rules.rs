@@ -61,7 +61,10 @@ fn identity_survives_only_stages_that_leave_the_id() {
 #[test]
 fn a_statement_is_operators_on_equal_keys() {
     let statement = |filter: Document, update: Bson| {
-        code(Statement::parse(&doc! { "filter": filter, "update": update }.to_vec().unwrap()))
+        code(Statement::parse_as(
+            eclusa_guard::Action::Update,
+            &doc! { "filter": filter, "update": update }.to_vec().unwrap(),
+        ))
     };
     let key = doc! { "k": { "$eq": 0 } };
     let set = bson!({ "$set": { "a": 1 } });
@@ -114,7 +117,11 @@ fn newer_takes_one_plain_value_and_an_update_that_only_sets() {
         (doc! {}, "$set", "plugin_denied"),
     ] {
         let statement = doc! { "filter": { "k": { "$eq": 1 } }, "update": { operator: { "n": 1 } }, "newer": newer };
-        assert_eq!(code(Statement::parse(&statement.to_vec().unwrap())), expected, "{statement}");
+        assert_eq!(
+            code(Statement::parse_as(eclusa_guard::Action::Update, &statement.to_vec().unwrap())),
+            expected,
+            "{statement}"
+        );
     }
 }
 
@@ -149,7 +156,7 @@ proptest! {
         }.to_vec().unwrap();
         changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
         let is_data = split(&bytes).all(|document| document.and_then(data).is_ok());
-        let is_command = Statement::parse(&bytes).is_ok() || Update::parse(&bytes).is_ok() || Query::find("a", &bytes, &Grants::default()).is_ok();
+        let is_command = Statement::parse_as(eclusa_guard::Action::Update, &bytes).is_ok() || Update::parse(&bytes).is_ok() || Query::find("a", &bytes, &Grants::default()).is_ok();
         prop_assert!(is_data || !is_command);
     }
 }

@@ -1,337 +1,189 @@
-//! One run of a collector. The guest decides what to hand over; all committing is here.
+use std::collections::HashSet;
+use std::time::Duration;
 
-mod deferral;
-mod evidence;
-mod forms;
-mod marks;
-mod meaning;
-mod outlet;
-mod parameters;
-mod runner;
-mod set_aside;
-mod shadow;
-mod source;
-mod start;
-mod state;
+use eclusa_config::Mark;
+use eclusa_core::message::Totals;
+use eclusa_core::{JobName, Problem, Result, Role, problem};
+use eclusa_engine::collect::{self, Consumer, Options, Run};
+use eclusa_engine::deliver;
+use futures_util::FutureExt;
+use serde_json::Value;
+use tokio::io::AsyncWrite;
+use tokio::sync::watch;
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use crate::Runtime;
 
-pub(crate) use forms::forms;
-use jiff::Timestamp;
-pub(crate) use meaning::{foresee, keep};
-pub(crate) use outlet::{Destination, VISIBILITY};
-pub(crate) use parameters::{slot, slot_as_given};
-use serde::Serialize;
-use serde_json::{Map, Value};
-pub(crate) use shadow::{Batch, Outset, Shadow};
-pub(crate) use start::start;
+/// A run with this many messages does not keep them waiting until its end.
+const LONG_RUN: u64 = 10_000;
 
-use self::deferral::Deferral;
-use self::evidence::Ended;
-use self::outlet::Outlet;
-use self::runner::Runner;
-use self::set_aside::SetAsides;
-use self::source::Source;
-use self::state::KeyedState;
-use crate::application::{Host, Job};
-use crate::config::{JobName, Role, Timetable};
-use crate::database::{Needs, Reading};
-use crate::message::{Message, Totals};
-use crate::problem::{Problem, Result, problem};
-use crate::sandbox::{Ending, Queries, Trait};
-use crate::store::{CheckpointState, Fence, LastRun, Lease, Request, Slot, Span, Streak, Tick};
+/// How often its queues are looked at while they are empty.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
-/// How long a run waits for another of the same collector before it gives up.
-const PATIENCE: Duration = Duration::from_secs(3);
-
-/// What a run of a collector did.
-#[derive(Clone, Debug, Default, Serialize)]
-#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct Run {
-    /// The messages themselves, if they were asked for with [`fetch`](crate::Collect::fetch).
-    pub messages: Vec<Message>,
-    /// How many messages were handed over.
-    pub count: u64,
-    /// How many documents could not be handed over, and were [set aside](crate::Runtime::set_aside).
-    pub set_aside: u64,
-    /// Whether documents were left waiting, so that the next run may start at once.
-    pub more: bool,
-    /// What the operator should know.
-    pub warnings: Vec<Problem>,
-    /// Why the run ended early, after it had committed something. Nothing is lost:
-    /// what it committed stands, and the next run goes on from there.
-    pub stopped: Option<Problem>,
-    /// What the job's `deliver_to` wrote, if the run waited for that.
-    #[serde(skip)]
-    pub delivered: Option<Totals>,
-    /// Whether anything was committed, if only a checkpoint.
-    #[serde(skip)]
-    pub(crate) has_moved: bool,
-    /// Whether it waits on a change stream, so that the next run follows as it ends.
-    #[serde(skip)]
-    pub(crate) is_continuous: bool,
-    /// A digest of the keys in the last commit, where only the marks move the job on.
-    #[serde(skip)]
-    pub(crate) taken: Option<[u8; 32]>,
-    /// Where the messages are in the outbox.
-    #[serde(skip)]
-    pub(crate) spans: Vec<Span>,
+/// One run of a collector, about to start.
+#[must_use]
+pub struct Collect<'a> {
+    runtime: &'a Runtime,
+    job: &'a str,
+    options: Options<'a>,
 }
 
-pub(crate) type Progress<'a> = Box<dyn FnMut(u64) + Send + 'a>;
-
-#[derive(Default)]
-pub(crate) struct Options<'a> {
-    pub(crate) parameters: Map<String, Value>,
-    pub(crate) dry_run: bool,
-    /// In a dry run: a checkpoint for other data is only warned of, and the run goes as without one.
-    pub(crate) ignores_mismatch: bool,
-    /// That of the timetable, if it makes the run.
-    pub(crate) timetable: Option<Fence>,
-    pub(crate) idempotency_key: Option<String>,
-    pub(crate) progress: Option<Progress<'a>>,
-    pub(crate) queries: Option<Queries>,
-}
-
-pub(crate) async fn run(
-    host: &Host,
-    name: &JobName,
-    options: Options<'_>,
-    destination: Destination<'_>,
-) -> Result<Run> {
-    let started_at = Timestamp::now();
-    let problem = match host.job(Role::Collector, name).await {
-        Ok(job) => return run_job(host, job, options, destination).await,
-        Err(problem) => problem,
-    };
-    // A job that is there but cannot be loaded has failed, and its status must say so.
-    let application = host.application(&name.application).await;
-    if !options.dry_run && application.is_ok_and(|own| own.job(Role::Collector, name).is_ok()) {
-        let run = Run { stopped: Some(problem.clone()), ..Run::default() };
-        let is_scheduled = options.timetable.is_some();
-        record(host, name, &run, (started_at, Duration::ZERO), is_scheduled, None).await;
+impl Runtime {
+    /// Prepares one run of the collector `application/job`.
+    pub fn collect<'a>(&'a self, job: &'a str) -> Collect<'a> {
+        Collect { runtime: self, job, options: Options::default() }
     }
-    Err(problem)
 }
 
-pub(crate) async fn run_job(
-    host: &Host,
-    job: Arc<Job>,
-    options: Options<'_>,
-    destination: Destination<'_>,
-) -> Result<Run> {
-    let run = run_in_room(host, job.clone(), options, destination);
-    host.budget.within(&job.application.name, run).await
-}
-
-async fn run_in_room(
-    host: &Host,
-    job: Arc<Job>,
-    mut options: Options<'_>,
-    destination: Destination<'_>,
-) -> Result<Run> {
-    let slot = slot(host, &job, &options.parameters).await?;
-    let lease = if options.dry_run {
-        None
-    } else {
-        take_lease(host, &job, &slot, options.idempotency_key.as_deref()).await?
-    };
-    let fence = lease.as_ref().map(Lease::fence).or(options.timetable.clone()).unwrap_or_default();
-    let is_one_off = matches!(destination, Destination::Stream(_));
-    let typed = forms::typed_routes(host, &job).await?;
-    let mut outlet = Outlet::new(host, &job, destination, &options, typed, fence.clone());
-
-    let request = options.idempotency_key.take().filter(|_| outlet.is_stored());
-    let request = request.map(|key| Request::new(&job.queue(), &key, &slot.parameters));
-    if let Some(request) = &request
-        && let Some((spans, more)) = host.store.recall(request.clone()).await?
-    {
-        return repeat(host, spans, more).await;
+impl<'a> Collect<'a> {
+    /// Gives values to declared parameters. Each set of values has its own watermark.
+    pub fn parameters(
+        mut self,
+        values: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>,
+    ) -> Self {
+        self.options
+            .parameters
+            .extend(values.into_iter().map(|(name, value)| (name.into(), value.into())));
+        self
     }
 
-    let started_at = Timestamp::now();
-    let clock = Instant::now();
-    let is_continuous = options.timetable.is_some()
-        && job.step.verdict.has(Trait::Continuous)
-        && matches!(job.config.routing.timetable, Some(Timetable::Every(_)));
-    let mut runner = Runner {
-        host,
-        job: &job,
-        state: KeyedState::new(&host.store, &slot),
-        slot,
-        is_one_off,
-        source: Source::default(),
-        deferral: Deferral::default(),
-        options,
-        request,
-        fence,
-        reading: reading(&job).into(),
-        started_at,
-        stored: CheckpointState::default(),
-        scope: String::new(),
-        set_aside: SetAsides::default(),
-        run: Run { is_continuous, ..Run::default() },
-    };
-    let outcome = runner.drive(&mut outlet).await;
-    let Runner { slot, options, request, stored, state, set_aside, mut run, .. } = runner;
-    let first_set_aside = set_aside.first_problem();
-    run.set_aside = set_aside.committed;
-    run.warnings.extend(set_aside.warning(&slot));
-    outlet.close().await;
-    if options.dry_run {
-        return Ok(outcome.map(|()| run)?);
+    /// Gives the messages that a run would, and changes nothing.
+    pub fn dry_run(mut self, dry_run: bool) -> Self {
+        self.options.dry_run = dry_run;
+        self
     }
 
-    let ending = outcome.as_ref().err().map(|failed| failed.ending);
-    run.stopped = outcome.err().map(Into::into);
-    if let Some(request) = request.filter(|_| run.stopped.is_none()) {
-        // If this fails, the commits have recorded the same messages.
-        host.store.remember(request, outlet.first_spans(), run.more).await.ok();
-        if !keeps_state(&job) {
-            // They were stored only to be repeated, so nobody has to acknowledge them.
-            let ids: Vec<_> = run.messages.iter().map(|message| message.id).collect();
-            host.store.acknowledge(&job.queue(), &ids).await?;
+    /// For 24 hours, a [`fetch`](Self::fetch) with the same key gives the same messages
+    /// and moves nothing.
+    pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
+        self.options.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// Is told of each further number of messages.
+    pub fn on_progress(mut self, progress: impl FnMut(u64) + Send + 'a) -> Self {
+        self.options.progress = Some(Box::new(progress));
+        self
+    }
+
+    /// Runs the collector, and returns its messages.
+    ///
+    /// If the run moved state, they stay pending in the outbox until they are
+    /// [acknowledged](Runtime::acknowledge), or delivered by the job's `deliver_to`.
+    pub async fn fetch(self) -> Result<Run> {
+        collect::run(&self.runtime.host, &self.job.parse()?, self.options, Consumer::Caller).await
+    }
+
+    /// Runs the collector, and writes one payload a line. State moves only once `out` is flushed.
+    ///
+    /// A job with `deliver_to` writes nothing here. Its messages go through the outbox,
+    /// and this waits until they are delivered, or a destination stops taking them.
+    pub async fn write_to(mut self, mut out: impl AsyncWrite + Unpin + Send) -> Result<Run> {
+        let host = &self.runtime.host;
+        let name: JobName = self.job.parse()?;
+        let application = host.application(&name.application).await?;
+        let job = application.job(Role::Collector, &name)?;
+        let routes = if self.options.dry_run { &[] } else { &job.routing.deliver_to[..] };
+        let waits = job.host.mark == Mark::Delivered && !routes.is_empty();
+        let mut earlier = Run::default();
+        let mut failures = Vec::new();
+        // What an earlier run left pending goes first, and makes room.
+        self.runtime.forward(routes, &mut earlier).await?;
+
+        let (emitted, count) = watch::channel(0);
+        let mut progress = self.options.progress.take();
+        self.options.progress = Some(Box::new(move |more| {
+            emitted.send_modify(|count| *count += more);
+            if let Some(progress) = &mut progress {
+                progress(more);
+            }
+        }));
+        let running = collect::run(host, &name, self.options, Consumer::Stream(&mut out));
+        let (run, ()) = tokio::join!(running, self.runtime.keep_up(routes, count));
+        let mut run = run?;
+        run.delivered = earlier.delivered;
+        run.warnings.splice(..0, earlier.warnings);
+        failures.extend(run.stopped.take());
+        failures.extend(self.runtime.forward(routes, &mut run).await?);
+        if waits {
+            match collect::mark(host, &name).await {
+                Ok(parked) => run.warnings.extend(parked),
+                Err(problem) => failures.push(problem),
+            }
+        }
+        run.stopped = Problem::join(failures).err();
+        Ok(run)
+    }
+}
+
+impl Runtime {
+    /// Delivers what a long run has committed while that goes on. `count` is of the run's messages,
+    /// and closes as the run ends. Whatever stalls here is tried again then, and reported.
+    async fn keep_up(&self, routes: &[JobName], mut count: watch::Receiver<u64>) {
+        if routes.is_empty() || count.wait_for(|count| *count >= LONG_RUN).await.is_err() {
+            return;
+        }
+        while count.has_changed().is_ok() {
+            let mut had_work = false;
+            for route in routes {
+                let Ok(had_some) = deliver::step(&self.host, route, |_, _| {}).await else {
+                    return;
+                };
+                had_work |= had_some;
+            }
+            if !had_work {
+                let ended = count.wait_for(|_| false).map(drop);
+                tokio::time::timeout(LOOK_AGAIN, ended).await.ok();
+            }
         }
     }
-    let is_scheduled = options.timetable.is_some();
-    let streak =
-        record(host, &job.config.name, &run, (started_at, clock.elapsed()), is_scheduled, ending)
-            .await;
-    let ended = Ended {
-        slot: &slot,
-        outset: Outset::new(stored, state),
-        run: &run,
-        ending,
-        streak,
-        first_set_aside,
-    };
-    evidence::judge(host, &job, ended).await;
-    match run.stopped {
-        Some(problem) if !run.has_moved => Err(problem),
-        // A watch has only noted where it starts.
-        Some(problem) if run.count == 0 && problem.code() == "collection_not_found" => Err(problem),
-        _ => Ok(run),
+
+    /// Delivers all that waits for `routes` and adds it to the run's totals. Returns why any was
+    /// held up.
+    async fn forward(&self, routes: &[JobName], run: &mut Run) -> Result<Vec<Problem>> {
+        if routes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut totals = run.delivered.unwrap_or_default();
+        let mut stalls = Vec::new();
+        let mut first_dead = None;
+        let failed_before = totals.failed;
+        let mut count = |totals: &mut Totals, receipt: Option<&eclusa_core::message::Receipt>| {
+            totals.add(receipt);
+            first_dead =
+                first_dead.take().or_else(|| Some(receipt?.rejected.first()?.problem.clone()));
+        };
+        // Another process may deliver some of the run's messages, so the store counts them.
+        let own: HashSet<_> = run.spans.iter().map(|span| span.first).collect();
+        for route in routes {
+            let drained = deliver::drain(&self.host, route, |id, receipt| {
+                if !own.contains(&id.split().0) {
+                    count(&mut totals, Some(receipt));
+                }
+            });
+            stalls.extend(
+                drained.await.err().map(|stall| {
+                    stall.followed_by(problem!("delivery_stopped-pending", job = route))
+                }),
+            );
+        }
+        let mut gone = 0;
+        for span in &run.spans {
+            let receipts = self.host.store.outbox.receipts(*span).await?;
+            for receipt in &receipts {
+                count(&mut totals, receipt.as_ref());
+            }
+            // Retention may already have taken the first messages of a long run. They have not failed.
+            if let lacking @ 1.. = receipts.iter().filter(|receipt| receipt.is_none()).count() {
+                gone += self.host.store.outbox.gone(*span).await?.min(lacking) as u64;
+            }
+        }
+        if gone > 0 {
+            totals.failed -= gone;
+            run.warnings.push(problem!("receipts_gone", count = gone));
+        }
+        let facts = vec![("count", (totals.failed - failed_before).to_string())];
+        run.warnings.extend(first_dead.map(|problem| problem.within("messages_dead", facts)));
+        run.delivered = Some(totals);
+        Ok(stalls)
     }
-}
-
-/// Does the marks that have become owed since the job last ran, and warns of any that are parked.
-/// If a run is under way it leaves them for later.
-pub(crate) async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
-    if host.store.next_marks(name).await?.is_none() {
-        return Ok(None);
-    }
-    let job = host.job(Role::Collector, name).await?;
-    let slot = Slot { job: name.clone(), parameters: String::new() };
-    let Some(lease) = host.store.lease(&lease_name(&job, &slot), PATIENCE).await? else {
-        return Ok(None);
-    };
-    let reading = reading(&job);
-    let fence = lease.fence();
-    host.budget
-        .within(&name.application, marks::settle(host, &job, &reading, &fence))
-        .await
-        .map(|settled| settled.parked)
-}
-
-/// Whether a run can move anything that the next run depends on.
-fn keeps_state(job: &Job) -> bool {
-    !job.step.verdict.has(Trait::Stateless) || job.config.routing.post_collect.is_some()
-}
-
-fn expect_readable(job: &Job, format: u32) -> Result<()> {
-    if job.step.plugin.manifest.checkpoint_formats.contains(&format) {
-        return Ok(());
-    }
-    let plugin = &job.step.caller.plugin;
-    Err(problem!(
-        "plugin_incompatible-checkpoint",
-        plugin = plugin,
-        job = job.config.name,
-        format = format
-    ))
-}
-
-/// How the job reads its database during one run.
-pub(crate) fn reading(job: &Job) -> Reading {
-    Reading::new(&job.database, &job.config, needs(job))
-}
-
-/// What is read again may be written over a copy, so it must not be older than that.
-pub(crate) fn rereading(job: &Job) -> Reading {
-    Reading::new(&job.database, &job.config, needs(job).max(Needs::Order))
-}
-
-fn needs(job: &Job) -> Needs {
-    if job.step.verdict.has(Trait::Continuous) || job.config.routing.post_collect.is_some() {
-        Needs::AllWrites
-    } else if keeps_state(job) {
-        Needs::Order
-    } else {
-        Needs::Nothing
-    }
-}
-
-async fn take_lease(
-    host: &Host,
-    job: &Job,
-    slot: &Slot,
-    key: Option<&str>,
-) -> Result<Option<Lease>> {
-    job.check_enabled()?;
-    let name = match key {
-        _ if keeps_state(job) => lease_name(job, slot),
-        // A repeat of a request waits for the first.
-        Some(key) => format!("request {} {key}", slot.job),
-        None => return Ok(None),
-    };
-    let lease = host.store.lease(&name, PATIENCE).await?;
-    lease.map(Some).ok_or_else(|| problem!("job_busy-running", job = slot.job))
-}
-
-/// Runs with other values could read what this one has yet to mark, so they wait too.
-pub(crate) fn lease_name(job: &Job, slot: &Slot) -> String {
-    let parameters = if job.config.routing.post_collect.is_some() { "" } else { &slot.parameters };
-    format!("collector {} {parameters}", slot.job)
-}
-
-async fn repeat(host: &Host, spans: Vec<Span>, more: bool) -> Result<Run> {
-    let mut messages = Vec::new();
-    for span in spans {
-        messages.extend(host.store.payloads(span).await?);
-    }
-    Ok(Run { count: messages.len() as u64, messages, more, ..Run::default() })
-}
-
-async fn record(
-    host: &Host,
-    job: &JobName,
-    run: &Run,
-    (started_at, took): (Timestamp, Duration),
-    is_scheduled: bool,
-    ending: Option<Ending>,
-) -> Streak {
-    host.metrics.ran(job, run.count, run.stopped.is_none());
-    let last = LastRun {
-        started_at,
-        ms: took.as_millis() as u64,
-        messages: run.count,
-        caught_up_at: (run.stopped.is_none() && !run.more).then_some(started_at),
-        problem: run.stopped.clone(),
-        warnings: run.warnings.clone(),
-        failing_since: None,
-        is_outdated: false,
-    };
-    // A stream is due again at once, after a restart too.
-    let is_done = last.caught_up_at.is_some() && !run.is_continuous;
-    let tick = is_scheduled.then_some(if is_done { Tick::Done(started_at) } else { Tick::Due });
-    let streak = Streak {
-        refused_runs: usize::from(ending == Some(Ending::Answered)),
-        set_aside: if run.set_aside > run.count { run.set_aside as usize } else { 0 },
-    };
-    let recorded = host.store.record_run(job, last, tick, streak).await;
-    recorded
-        .inspect_err(|problem| tracing::debug!(%job, %problem, "the run could not be recorded"))
-        .unwrap_or_default()
 }

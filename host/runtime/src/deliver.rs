@@ -1,188 +1,132 @@
-//! From a batch of messages to their receipts.
+use std::io::Read;
 
-mod amend;
-mod convert;
-mod direct;
-mod drain;
-mod evidence;
-mod input;
-mod intake;
-mod key_types;
-mod outcome;
-mod plan;
-mod precedence;
-mod replay;
-mod retry;
-mod second_chance;
-mod sink;
-mod survey;
+use eclusa_core::cores::block_if_large;
+use eclusa_core::message::{Lines, MessageId};
+use eclusa_core::{JobName, Result, Role, problem};
+use eclusa_engine::deliver::{Delivered, Direct, Format, Observer, Report, parse_all};
+use eclusa_store::{Queue, Request, Span};
 
-use std::ops::Range;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use crate::Runtime;
 
-pub use direct::{Delivered, Report};
-pub(crate) use direct::{Direct, Observer};
-pub(crate) use drain::{drain, fail, step};
-#[cfg(feature = "fuzzing")]
-pub use input::fuzz;
-pub(crate) use input::{Format, parse_all};
-pub(crate) use intake::Intake;
-pub(crate) use plan::{Plan, plan_at};
-pub use replay::Replayed;
-pub(crate) use replay::{Extent, replay};
-pub(crate) use retry::Forecast;
-pub use retry::Retried;
-pub(crate) use survey::{Intent, survey};
-
-use self::evidence::{Crash, Refusals};
-use self::outcome::Outcome;
-use self::plan::plan;
-use crate::application::{Conviction, Host, Job, Sink};
-use crate::budget::Held;
-use crate::message::{Lines, Totals};
-use crate::problem::{Problem, Result};
-use crate::sandbox::{Ending, Failed};
-use crate::store::{Claim, Fence};
-
-/// The copies of a batch that are made outside its guests and its plan: one for the guest, and two in
-/// the driver.
-const COPIES: usize = 3;
-
-/// How long one batch may spend on calls that fail, before the rest of it is left for later.
-const ISOLATION: Duration = Duration::from_secs(60);
-
-/// How long a batch from the outbox is written before its receipts so far are recorded. The rest
-/// is claimed again, so that a slow server keeps neither `status` nor a shutdown waiting.
-const SETTLE_AFTER: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Mode {
-    #[default]
-    DryRun,
-    /// Every message gets its receipt, unless the batch stalls.
-    Direct,
-    Outbox,
+/// A delivery of many messages, about to start.
+#[must_use]
+pub struct Deliver<'a> {
+    runtime: &'a Runtime,
+    job: &'a str,
+    format: Format,
+    dry_run: bool,
+    observer: Option<Observer<'a>>,
 }
 
-/// Delivers a batch in order. When a call to the guest fails it goes on one message at a
-/// time, doubling after each success, so that only the messages at fault fail.
-async fn deliver(host: &Host, mut job: Arc<Job<Sink>>, batch: &Claim, mode: Mode) -> Outcome {
-    let _held = Held::of(COPIES * batch.lines.as_str().len()).await;
-    let mut outcome = Outcome::new(batch, mode);
-    let mut window = batch.ids.len();
-    let mut wasted = Duration::ZERO;
-    let settle_at =
-        (mode == Mode::Outbox && job.streams() == 1).then(|| Instant::now() + SETTLE_AFTER);
-    while outcome.receipts.len() < batch.ids.len() && outcome.goes_on() {
-        let first = outcome.receipts.len();
-        let started = Instant::now();
-        let count = settle_at.map_or(window, |_| window.min(job.part()));
-        let mut range = first..batch.ids.len().min(first + count);
-        if first > 0 && batch.answers.are_too_large(job.application.limits.memory) {
-            // Those of the outbox are needed until what was made of them is settled.
-            match mode {
-                Mode::Outbox if outcome.in_doubt => {}
-                Mode::Outbox => break,
-                Mode::Direct | Mode::DryRun => batch.answers.clear(),
-            }
-        }
-        let mut planned = plan(&job, batch, range.clone()).await;
-        let mut author = job.clone();
-        let is_first_failure = wasted.is_zero() && planned.as_ref().is_err_and(Failed::is_guests);
-        // A guest that fails with no message at all is broken, and no message is at fault.
-        let is_broken = is_first_failure && plan(&job, batch, first..first).await.is_err();
-        if is_broken {
-            range = first..first;
-        }
-        if mode != Mode::DryRun
-            && let Some(conviction) =
-                judge(host, &job, batch, &range, &planned, wasted.is_zero()).await
-        {
-            // The dead messages that get a second chance are older, so they go first.
-            if conviction.is_news && settle_at.is_some() {
-                break;
-            }
-            if !job.has_failed() || is_broken {
-                job = conviction.former;
-                continue;
-            }
-            // The version stays in use, so the former gets only what it does better on.
-            planned = plan(&conviction.former, batch, range.clone()).await;
-            author = conviction.former;
-            if range.len() > 1 && planned.as_ref().map_or(true, |plan| plan.rejected() > 0) {
-                window = 1;
-                continue;
-            }
-        }
-        match planned {
-            Ok(plan) => {
-                outcome.write(host, &author, batch, plan, settle_at).await;
-                if let Some(settle_at) = settle_at.filter(|_| outcome.stall.is_none()) {
-                    job.stride.took(range.len(), started.elapsed());
-                    if settle_at < Instant::now() {
-                        break;
-                    }
-                }
-                window = window.saturating_mul(2).min(batch.ids.len());
-            }
-            Err(failed) => {
-                wasted += started.elapsed();
-                if is_broken || !failed.is_guests() || (wasted > ISOLATION && first > 0) {
-                    outcome.stop(failed.problem);
-                } else if range.len() == 1 {
-                    outcome.fail(&author, failed.problem);
-                }
-                window = 1;
-            }
-        }
-    }
-    if mode != Mode::DryRun {
-        let mut totals = Totals::default();
-        outcome.receipts.iter().flatten().for_each(|(receipt, _)| totals.add(Some(receipt)));
-        host.metrics.delivered(&job.config.name, totals);
-    }
-    outcome
+/// What [`Runtime::send`] takes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Payloads<'a> {
+    /// One message: a JSON value.
+    Json(&'a str),
+    /// One message: text.
+    Text(&'a str),
+    /// A message for each JSON value, as in JSON Lines. One that is broken refuses them all.
+    JsonLines(&'a str),
+    /// The same, with a message for each item of an array.
+    Array(&'a str),
 }
 
-/// Compares a version on probation with the former one, if it has done badly on these messages.
-/// Refusals are judged only while the batch `is_intact`, and not again as it is taken apart.
-async fn judge(
-    host: &Host,
-    job: &Job<Sink>,
-    batch: &Claim,
-    range: &Range<usize>,
-    planned: &Result<Plan, Failed>,
-    is_intact: bool,
-) -> Option<Conviction<Sink>> {
-    let suspected = match planned {
-        Ok(plan) => plan.rejected(),
-        Err(failed) if !failed.is_guests() => return None,
-        Err(Failed { ending: Ending::Answered, .. }) if !range.is_empty() => range.len(),
-        Err(Failed { problem, .. }) => {
-            return host.judge(job, &Crash { batch, range: range.clone(), problem }).await;
-        }
-    };
-    if !is_intact && !job.has_failed() {
-        return None;
+impl Runtime {
+    /// Prepares to write messages with the delivery `application/job`, past the outbox.
+    pub fn deliver<'a>(&'a self, job: &'a str) -> Deliver<'a> {
+        Deliver { runtime: self, job, format: Format::Json, dry_run: false, observer: None }
     }
-    host.judge(job, &Refusals::gather(host, job, batch, range.clone(), suspected).await?).await
+
+    /// Fails with `outbox_full` if the delivery's outbox would refuse this many bytes now, so that a
+    /// caller need not receive them first.
+    pub async fn check_capacity(&self, delivery: &str, bytes: u64) -> Result<()> {
+        let queue = Queue { role: Role::Delivery, job: delivery.parse()? };
+        self.host.store.outbox.check_capacity(vec![queue], bytes, self.host.outbox.quota).await
+    }
+
+    /// Puts messages in the outbox for a delivery, and returns their ids once they are on
+    /// the disk. [`serve`](Self::serve) writes them, in this process or another.
+    ///
+    /// It takes up to 1,000,000 at once. For 24 hours, the same payloads with the same `idempotency_key` give the same ids and
+    /// nothing new.
+    pub async fn send(
+        &self,
+        job: &str,
+        payloads: Payloads<'_>,
+        idempotency_key: Option<&str>,
+    ) -> Result<Vec<MessageId>> {
+        let job: JobName = job.parse()?;
+        let application = self.host.application(&job.application).await?;
+        application.job(Role::Delivery, &job)?;
+        let lines = payloads.split(application.config.limits.message)?;
+        let queue = Queue { role: Role::Delivery, job };
+        let digest = || idempotency_key.map(|key| Request::new(&queue, key, lines.as_str()));
+        let request = block_if_large(lines.as_str().len(), digest);
+        let spans = self.intake.send(&self.host, queue, lines, request).await?;
+        Ok(spans.into_iter().flat_map(Span::ids).collect())
+    }
 }
 
-/// What some messages would write, and what would be rejected.
-pub(crate) async fn preview(
-    host: &Host,
-    job: Arc<Job<Sink>>,
-    lines: Lines,
-) -> Result<(Vec<String>, Vec<Problem>)> {
-    let batch = Claim::new(lines, Fence::NONE);
-    let preview = deliver(host, job.clone(), &batch, Mode::DryRun);
-    let outcome = host.budget.within(&job.application.name, preview).await;
-    let rejected = outcome
-        .receipts
-        .into_iter()
-        .flatten()
-        .flat_map(|(receipt, _)| receipt.rejected)
-        .map(|item| item.problem);
-    outcome.stall.map_or(Ok((outcome.previews.concat(), rejected.collect())), Err)
+impl Payloads<'_> {
+    pub(crate) fn split(self, limit: usize) -> Result<Lines> {
+        let (Self::Json(text) | Self::Text(text) | Self::JsonLines(text) | Self::Array(text)) =
+            self;
+        block_if_large(text.len(), || self.parse(limit))
+    }
+
+    fn parse(self, limit: usize) -> Result<Lines> {
+        match self {
+            Self::Text(text) if text.len() > limit => {
+                Err(problem!("limit_exceeded-message", bytes = limit))
+            }
+            Self::Text(text) => Ok(Lines::new(format!("{}\n", serde_json::Value::from(text)))),
+            Self::JsonLines(text) => parse_all(text.as_bytes(), Format::Json, limit),
+            Self::Array(text) => parse_all(text.as_bytes(), Format::Items, limit),
+            Self::Json(text) => match parse_all(text.as_bytes(), Format::Json, limit)? {
+                lines if lines.len() == 1 => Ok(lines),
+                lines => Err(problem!("payload_invalid-count", count = lines.len())),
+            },
+        }
+    }
+}
+
+impl<'a> Deliver<'a> {
+    /// Takes each line as a message of text, instead of each JSON value.
+    pub fn text(self, is_text: bool) -> Self {
+        self.read_as(Format::Text, is_text)
+    }
+
+    /// Takes each item of an array as a message. That is done anyway for a delivery that takes
+    /// objects alone; to a template or a transformer, an array can be one message.
+    pub fn array(self, is_array: bool) -> Self {
+        self.read_as(Format::Items, is_array)
+    }
+
+    fn read_as(self, format: Format, is_wanted: bool) -> Self {
+        match is_wanted {
+            true => Self { format, ..self },
+            false if self.format == format => Self { format: Format::Json, ..self },
+            false => self,
+        }
+    }
+
+    /// Reports what would be written, and writes nothing.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    /// Is told what became of each message, in the order of the input.
+    pub fn on_report(self, observer: impl FnMut(Report) + Send + 'a) -> Self {
+        Self { observer: Some(Box::new(observer)), ..self }
+    }
+
+    /// Delivers JSON Lines or pretty-printed JSON, in UTF-8 or, with a byte-order mark,
+    /// UTF-16. A message that fails does not stop the others.
+    pub async fn read_from(self, input: impl Read + Send + 'static) -> Result<Delivered> {
+        let Self { runtime, job, format, dry_run, observer } = self;
+        Direct { host: &runtime.host, name: job.parse()?, format, dry_run, observer }
+            .run(input)
+            .await
+    }
 }

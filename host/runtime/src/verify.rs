@@ -1,240 +1,78 @@
-//! Compares what a collector's source should have become with what its deliveries hold.
-//!
-//! One scan passes the source through the same plugins, and notes each document that seems wrong.
-//! Those suspects are then looked at again, twice, so that what is merely on its way drops out.
-
-mod destination;
-mod expected;
-mod relook;
-mod repair;
-mod scan;
-mod suspects;
-mod underway;
-
-use std::sync::Arc;
-use std::time::Duration;
-
-use jiff::Timestamp;
-use parking_lot::Mutex;
+use eclusa_checks::verify::{Observer, Verifier};
+use eclusa_core::{JobName, Result, Role};
+use eclusa_store::Verification;
 use serde_json::{Map, Value};
 
-use self::destination::Destination;
-use self::expected::Fault;
-use crate::application::{Host, Job, Sink};
-use crate::collect::{self, Shadow};
-use crate::config::{Application, JobName, Role};
-use crate::database::Identity;
-use crate::extended_json::show_key;
-use crate::problem::{Problem, Result, problem};
-use crate::sandbox::{Forms, Trait};
-use crate::store::{Deed, Difference, Lease, Slot, Verification};
+use crate::Runtime;
 
-/// The examples that are kept of each kind of difference.
-const EXAMPLES: usize = 20;
-
-/// How often the caller is told of the progress, and how often the store is.
-const TICK: Duration = Duration::from_millis(100);
-const TICKS_A_RECORD: u32 = 10;
-
-pub(crate) type Observer<'a> = Box<dyn FnMut(&Verification) + Send + 'a>;
-
-pub(crate) struct Verifier {
-    host: Arc<Host>,
-    collector: Arc<Job>,
-    slot: Slot,
-    forms: Forms,
-    destinations: Vec<Arc<Destination>>,
-    repairs: bool,
-    report: Mutex<Verification>,
-    _lease: Lease,
+/// A comparison of a collector's source with its deliveries, about to start.
+#[must_use]
+pub struct Verify<'a> {
+    runtime: &'a Runtime,
+    job: &'a str,
+    parameters: Map<String, Value>,
+    repair: bool,
+    observer: Option<Observer<'a>>,
 }
 
-impl Verifier {
-    /// Fails if the job cannot be verified, as far as that is known before anything is read.
-    pub(crate) async fn new(
-        host: Arc<Host>,
-        name: &JobName,
-        parameters: &Map<String, Value>,
-        repair: Option<Deed>,
-    ) -> Result<Self> {
-        let collector = host.job(Role::Collector, name).await?;
-        let config = &collector.config;
-        let slot = collect::slot(&host, &collector, parameters).await?;
-        let objections = [
-            ("verify_unsupported-no_route", config.routing.deliver_to.is_empty()),
-            ("verify_unsupported-post_collect", config.routing.post_collect.is_some()),
-            ("verify_unsupported-collector", !collector.step.verdict.has(Trait::Rereads)),
-        ];
-        if let Some((entry, _)) = objections.into_iter().find(|(_, holds)| *holds) {
-            return Err(problem!(entry, job = name));
-        }
-        let lease = host.store.lease(&format!("verification {name}"), TICK).await?;
-        let lease = lease.ok_or_else(|| problem!("job_busy-verifying", job = name))?;
-
-        let mut destinations = Vec::new();
-        let mut report = Verification::begun();
-        for route in &config.routing.deliver_to {
-            let job = host.sink(route).await?;
-            if let Sink::Webhook(_) = job.step {
-                report.warnings.push(problem!("verify_partial-webhook", name = route));
-                continue;
-            }
-            if !job.config.host.lookup.is_empty() {
-                report.warnings.push(problem!("verify_partial-lookups", name = route));
-            }
-            let mut own_key = None;
-            if job.step.has(Trait::Mirror) {
-                match is_sole_source(&host, &collector, &job).await? {
-                    true => own_key = Some(key_paths(&collector).await?),
-                    false => report.warnings.push(problem!("verify_partial-shared", name = route)),
-                }
-            }
-            destinations.push(Destination { job, own_key }.into());
-        }
-        if destinations.is_empty() {
-            return Err(problem!("verify_unsupported-webhooks", job = name));
-        }
-        let forms = collect::forms(&host, &collector).await?;
-        let repairs = repair.is_some();
-        if repairs {
-            repair::expect_running(&host, &collector, parameters).await?;
-        }
-        match repair {
-            Some(deed) => host.store.begin_repair(name, report.clone(), deed).await?,
-            None => host.store.record_verification(name, report.clone()).await?,
-        }
-        Ok(Self {
-            host,
-            collector,
-            slot,
-            forms,
-            destinations,
-            repairs,
-            report: report.into(),
-            _lease: lease,
-        })
+impl Runtime {
+    /// Prepares to compare the source of the collector `application/job` with each delivery in its
+    /// `deliver_to`. That moves no checkpoint and, unless it repairs, writes to no destination.
+    pub fn verify<'a>(&'a self, job: &'a str) -> Verify<'a> {
+        Verify { runtime: self, job, parameters: Map::new(), repair: false, observer: None }
     }
 
-    pub(crate) fn report(&self) -> Verification {
-        let mut report = self.report.lock().clone();
-        report.ms = Timestamp::now().duration_since(report.started_at).as_millis().max(0) as u64;
-        report
-    }
-
-    /// Whatever becomes of it is recorded as the job's last verification.
-    pub(crate) async fn run(self, mut observer: Option<Observer<'_>>) -> Verification {
-        let room = self.host.budget.room(&self.slot.job.application);
-        let tell = async {
-            for tick in (0..TICKS_A_RECORD).cycle() {
-                tokio::time::sleep(TICK).await;
-                if let Some(observer) = &mut observer {
-                    observer(&self.report());
-                }
-                if tick == 0 {
-                    self.record(self.report()).await;
-                }
-            }
-            Ok(())
-        };
-        let outcome = tokio::select! {
-            outcome = room.scope(Box::pin(self.compare())) => outcome,
-            outcome = tell => outcome,
-        };
-        let report = self.report().ended(outcome.err());
-        self.record(report.clone()).await;
-        report
-    }
-
-    async fn compare(&self) -> Result<()> {
-        let database = &self.collector.database;
-        let collection = &self.collector.config.collection;
-        let documents = database.count(collection).await?;
-        self.report.lock().total = documents.map(|count| count * self.destinations.len() as u64);
-        let suspects = self.scan().await?;
-        if self.repairs && self.report.lock().checked == 0 {
-            return Err(problem!("verify_unsupported-empty"));
-        }
-        for (destination, suspects) in self.destinations.iter().zip(suspects) {
-            self.settle(destination, suspects).await?;
-        }
-        match &*self.report.lock() {
-            Verification { checked: 0, extra: 0, .. } => Err(problem!("verify_unsupported-empty")),
-            Verification { checked, waiting, extra: 0, .. } if checked <= waiting => {
-                Err(problem!("verify_unsupported-waiting"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The source's documents with these keys, or all, as they are now.
-    fn reread(&self, keys: Option<Vec<Vec<u8>>>, time: i64) -> Shadow {
-        Shadow::reread(&self.collector, &self.slot, keys, time, self.forms)
-    }
-
-    async fn record(&self, report: Verification) {
-        if let Err(problem) = self.host.store.record_verification(&self.slot.job, report).await {
-            tracing::debug!(job = %self.slot.job, %problem, "the verification could not be recorded");
-        }
-    }
-
-    /// Counts a difference. `problem` says why it came about, or why it cannot be mended.
-    fn differs(
-        &self,
-        destination: &Destination,
-        key: &[u8],
-        fault: Fault,
-        problem: Option<Problem>,
-    ) {
-        let report = &mut *self.report.lock();
-        let (kind, count, fields) = match fault {
-            Fault::Missing => ("missing", &mut report.missing, Vec::new()),
-            Fault::Different(fields) => ("different", &mut report.different, fields),
-            Fault::Repeated => ("different", &mut report.different, Vec::new()),
-            Fault::Extra => ("extra", &mut report.extra, Vec::new()),
-        };
-        *count += 1;
-        if *count <= EXAMPLES as u64 {
-            let delivery = destination.job.config.name.to_string();
-            let kind = kind.to_owned();
-            let key = show_key(key);
-            report.examples.push(Difference { kind, delivery, key, fields, problem });
-        }
-    }
-
-    fn warn(&self, warning: Problem) {
-        let warnings = &mut self.report.lock().warnings;
-        if warnings.len() < EXAMPLES && !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
+    /// The collector's verification that is running on any host, or else its last.
+    pub async fn verification(&self, collector: &str) -> Result<Option<Verification>> {
+        let name: JobName = collector.parse()?;
+        self.host.application(&name.application).await?.job(Role::Collector, &name)?;
+        let [running, last] = self.host.store.status.verifications(&name).await?;
+        Ok(running.or(last))
     }
 }
 
-/// Whether all that a mirror's collection holds must have come from this one run of the collector.
-async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Result<bool> {
-    let stored = host.store.definitions().await?;
-    let mut feeders = 0;
-    for (name, row) in &stored.applications {
-        let application = Application::read(name, &row.definition)?;
-        let database = host.application(name).await?.database.clone();
-        for job in &application.jobs {
-            let is_other_writer = job.role == Role::Delivery
-                && job.name != mirror.config.name
-                && job.collection == mirror.config.collection
-                && database.may_be(&mirror.database).await;
-            feeders += usize::from(
-                is_other_writer || job.routing.deliver_to.contains(&mirror.config.name),
-            );
-        }
+impl<'a> Verify<'a> {
+    /// Gives values to declared parameters.
+    pub fn parameters(
+        mut self,
+        values: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>,
+    ) -> Self {
+        self.parameters.extend(values.into_iter().map(|(name, value)| (name.into(), value.into())));
+        self
     }
-    Ok(feeders == 1
-        && collector.config.routing.parameters.is_empty()
-        && !host.store.has_taken_posts(&mirror.queue()).await?)
-}
 
-/// Those that name a document in the collector's events.
-async fn key_paths(collector: &Job) -> Result<Vec<String>> {
-    Ok(match collect::reading(collector).layout(&collector.config.collection).await?.identity {
-        Identity::Key(paths) => paths,
-        Identity::UnknownShardKey | Identity::None => vec!["_id".into()],
-    })
+    /// Also sends what is wrong through the outbox, and waits until that is written.
+    pub fn repair(self, repair: bool) -> Self {
+        Self { repair, ..self }
+    }
+
+    /// Is shown what [`run`](Self::run) has found so far, ten times a second.
+    pub fn on_progress(self, observer: impl FnMut(&Verification) + Send + 'a) -> Self {
+        Self { observer: Some(Box::new(observer)), ..self }
+    }
+
+    /// Runs it to its end. A difference is a result, not an error; a job that cannot be compared
+    /// is the problem `verify_unsupported`.
+    pub async fn run(self) -> Result<Verification> {
+        let verifier = self.prepare().await?;
+        let mut report = verifier.run(self.observer).await;
+        report.problem.take().map_or(Ok(report), Err)
+    }
+
+    /// Leaves it running in the background. [`Runtime::verification`] tells how it goes.
+    pub async fn start(self) -> Result<Verification> {
+        let verifier = self.prepare().await?;
+        let begun = verifier.report();
+        tokio::spawn(verifier.run(None));
+        Ok(begun)
+    }
+
+    fn prepare(&self) -> impl Future<Output = Result<Verifier>> + use<> {
+        let host = self.runtime.host.clone();
+        let job = self.job.parse();
+        let parameters = self.parameters.clone();
+        let repair =
+            self.repair.then(|| self.runtime.audit_event("verify.repair").within(self.job));
+        async move { Verifier::new(host, &job?, &parameters, repair).await }
+    }
 }

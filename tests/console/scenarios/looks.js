@@ -8,7 +8,7 @@ import axe from "axe-core";
 import { SINCE, eventually, scenario } from "../plant.js";
 
 const { ECLUSA_SCREENSHOTS } = process.env;
-const FOLDER = new URL("../../../host/cli/console/", import.meta.url);
+const FOLDER = new URL("../../../host/http/console/", import.meta.url);
 const LONG = "temperatures_of_the_second_pasteuriser_on_the_northern_bottling_line";
 
 const read = (name) => readFileSync(new URL(name, FOLDER), "utf8");

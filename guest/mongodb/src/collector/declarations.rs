@@ -1,6 +1,6 @@
 //! What a collector declares to the host about its watermark and parameters when the job is saved.
 
-use eclusa_guard::shared::references;
+use eclusa_bson::references;
 use eclusa_sdk::bson::Document;
 use eclusa_sdk::{Order, Problem, Trait, Verdict, problem};
 

@@ -1,7 +1,7 @@
 //! Explains a watermark that matches less than its user expects. MongoDB compares
 //! a date with text without any error, and simply finds nothing.
 
-use eclusa_guard::shared::raw;
+use eclusa_bson::raw;
 use eclusa_sdk::bson::doc;
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::{Problem, problem};

@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use eclusa_guard::shared::{Trace, key, raw};
+use eclusa_bson::{Trace, raw};
+use eclusa_guard::key;
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::bson::{Bson, Document};
 use eclusa_sdk::{Problem, problem};

@@ -1,7 +1,7 @@
 //! Detects a pipeline that groups by the watermark's time. A window could cut such a group in two,
 //! and each part would look like the complete group.
 
-use eclusa_guard::shared::{overlaps, references};
+use eclusa_bson::{overlaps, references};
 use eclusa_sdk::bson::{Bson, Document};
 use eclusa_sdk::{Problem, date, problem};
 

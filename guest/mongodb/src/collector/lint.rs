@@ -1,6 +1,6 @@
 //! Warns of queries that can be saved but can never run.
 
-use eclusa_guard::shared::mixes_modes;
+use eclusa_bson::mixes_modes;
 use eclusa_sdk::{Problem, Verdict, json, problem};
 
 use super::query::{Query, QueryTemplate};

@@ -15,7 +15,7 @@ mod rebuild;
 mod search;
 mod timeline;
 
-use eclusa_guard::shared::raw;
+use eclusa_bson::raw;
 use eclusa_sdk::bson::raw::cstr;
 use eclusa_sdk::bson::spec::BinarySubtype;
 use eclusa_sdk::bson::{Binary, Document, RawDocumentBuf, doc};

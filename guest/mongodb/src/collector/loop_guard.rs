@@ -4,8 +4,8 @@
 //! Such a document matches the query although it holds every value that the update writes. A
 //! document that was reset by hand, or edited before its mark, lacks some of those values.
 
-use eclusa_guard::Update;
-use eclusa_guard::shared::{Trace, has_effect, overlaps};
+use eclusa_bson::{Trace, overlaps};
+use eclusa_guard::{Update, has_effect};
 use eclusa_sdk::bson::{Bson, Document};
 use eclusa_sdk::{Problem, problem};
 

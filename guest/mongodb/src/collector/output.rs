@@ -4,7 +4,7 @@ mod text;
 
 use std::cell::Cell;
 
-use eclusa_guard::shared::{Trace, raw};
+use eclusa_bson::{Trace, raw};
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf};
 use eclusa_sdk::json::{self, Format};

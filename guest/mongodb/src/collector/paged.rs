@@ -9,7 +9,7 @@ mod page;
 mod progress;
 mod scan;
 
-use eclusa_guard::shared::Trace;
+use eclusa_bson::Trace;
 use eclusa_sdk::{Problem, ServerInfo};
 
 use self::page::Page;

@@ -1,6 +1,7 @@
 //! A job without a watermark: the query, then `limit` on its output.
 
-use eclusa_guard::shared::{Trace, key, raw};
+use eclusa_bson::{Trace, raw};
+use eclusa_guard::key;
 use eclusa_sdk::bson::{RawDocument, doc};
 use eclusa_sdk::{Problem, problem};
 use indexmap::IndexSet;

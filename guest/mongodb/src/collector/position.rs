@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use eclusa_guard::shared::raw;
+use eclusa_bson::raw;
 use eclusa_sdk::bson::raw::cstr;
 use eclusa_sdk::bson::spec::{BinarySubtype, ElementType};
 use eclusa_sdk::bson::{Document, RawArrayBuf, RawBinaryRef, RawDocumentBuf, doc};

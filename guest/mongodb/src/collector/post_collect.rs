@@ -1,7 +1,7 @@
 //! The checks on a post-collect update when the job is saved.
 
+use eclusa_bson::overlaps;
 use eclusa_guard::Update;
-use eclusa_guard::shared::overlaps;
 use eclusa_sdk::bson::{Bson, Document};
 use eclusa_sdk::{Problem, Verdict, problem};
 

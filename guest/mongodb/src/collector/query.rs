@@ -3,8 +3,8 @@
 //! Every operation is held as a filter and what follows it. In a pipeline the
 //! filter is the leading `$match`, so a watermark treats `find` and `aggregate` alike.
 
+use eclusa_bson::Trace;
 use eclusa_guard::Grants;
-use eclusa_guard::shared::Trace;
 use eclusa_sdk::bson::{Bson, Document, doc};
 use eclusa_sdk::serde_json::{Map, Value};
 use eclusa_sdk::{Cursor, Job, Problem, Reader, Settings, problem};

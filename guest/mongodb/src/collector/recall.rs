@@ -3,7 +3,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use eclusa_guard::shared::{key, raw};
+use eclusa_bson::raw;
+use eclusa_guard::key;
 use eclusa_sdk::bson::{Document, RawDocument};
 use eclusa_sdk::{Cursor, Problem, Recalled, problem};
 

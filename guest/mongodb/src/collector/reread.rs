@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use eclusa_guard::shared::{key, raw};
+use eclusa_bson::raw;
+use eclusa_guard::key;
 use eclusa_sdk::bson::{Document, RawDocumentBuf, doc, rawdoc};
 use eclusa_sdk::{Problem, Rereading, problem};
 

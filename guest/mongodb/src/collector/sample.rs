@@ -1,7 +1,7 @@
 //! Samples a text field to learn its date format. The server compares text character by character,
 //! so a date in a different format can sort below the watermark, where no scan finds it.
 
-use eclusa_guard::shared::{TextDate, raw};
+use eclusa_bson::{TextDate, raw};
 use eclusa_sdk::bson::{Document, doc};
 use eclusa_sdk::{Problem, date, problem};
 

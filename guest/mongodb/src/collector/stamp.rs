@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use eclusa_guard::shared::{TextDate, raw};
+use eclusa_bson::{TextDate, raw};
 use eclusa_sdk::bson::oid::ObjectId;
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::bson::{Bson, DateTime, Decimal128, RawBsonRef, Timestamp};

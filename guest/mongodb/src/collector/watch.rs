@@ -6,7 +6,7 @@
 mod message;
 mod pipeline;
 
-use eclusa_guard::shared::raw;
+use eclusa_bson::raw;
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawDocument, doc};
 use eclusa_sdk::serde_json::Value;
 use eclusa_sdk::{ChangeStream, Checkpoint, Cursor, Problem, ServerInfo, problem};

@@ -1,5 +1,6 @@
 //! The modes with `keys`: converts a document to a statement that filters on those keys.
 
+use eclusa_bson::is_path;
 use eclusa_sdk::bson::raw::{CString, cstr};
 use eclusa_sdk::bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use eclusa_sdk::serde_json::json;
@@ -141,15 +142,13 @@ fn path(name: &str, taken: &[String], entry: &str) -> Result<CString, Problem> {
     if name.contains("{{") {
         return Err(problem!("placeholder_in_field_name", name = name));
     }
-    let is_valid = name.split('.').all(is_plain_name)
-        && !name.contains(';')
-        && !taken.iter().any(|other| other == name);
+    let is_valid = is_path(name) && !name.contains(';') && !taken.iter().any(|other| other == name);
     CString::try_from(name).ok().filter(|_| is_valid).ok_or_else(|| problem!(entry, name = name))
 }
 
 /// Whether `$set` would take this for the name of one field, and not a path or an operator.
 pub(super) fn is_plain_name(name: &str) -> bool {
-    !name.is_empty() && !name.starts_with('$') && !name.contains('.')
+    is_path(name) && !name.contains('.')
 }
 
 /// The value at a path or, if the path runs into an array, that array.

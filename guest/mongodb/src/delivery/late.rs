@@ -1,6 +1,6 @@
 //! Keeps a late message from overwriting a newer document, in a job with no `newer_field`.
 
-use eclusa_guard::shared::overlaps;
+use eclusa_bson::overlaps;
 use eclusa_sdk::{Order, Problem, problem};
 
 use super::builder::DocumentBuilder;

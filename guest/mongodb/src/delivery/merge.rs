@@ -1,6 +1,6 @@
 //! The update that sets a document's fields, and keeps the other fields of the stored document.
 
-use eclusa_guard::shared::raw;
+use eclusa_bson::raw;
 use eclusa_sdk::bson::raw::{CStr, CString, cstr};
 use eclusa_sdk::bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use eclusa_sdk::{Problem, problem};

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use eclusa_guard::shared::raw::{self, Value};
+use eclusa_bson::raw;
+use eclusa_bson::raw::Value;
 use eclusa_sdk::bson::raw::cstr;
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
 use eclusa_sdk::{Problem, Writes, json, problem};

@@ -1,10 +1,10 @@
 use std::process::ExitCode;
 
 use eclusa::{AuditEntry, AuditFilter, Result, Runtime};
+use eclusa_core::time;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::moment;
 use crate::terminal::{Terminal, table};
 
 /// Show who changed what, newest first
@@ -22,10 +22,10 @@ pub(crate) struct Audit {
     #[arg(long)]
     action: Option<String>,
     /// Only those since a time, or since a span of time ago, such as 24h
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
     since: Option<Timestamp>,
     /// Only those from before a time
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
     until: Option<Timestamp>,
     /// Only those older than this entry, for the next page
     #[arg(long, value_name = "ID")]

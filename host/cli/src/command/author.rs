@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use eclusa::{Result, SigningKey};
+use eclusa_core::problem;
 use serde_json::json;
 
 use super::plugin::read;
 use crate::options::Options;
-use crate::problem;
 use crate::registry::Artefact;
 use crate::terminal::Terminal;
 

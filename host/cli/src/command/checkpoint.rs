@@ -54,12 +54,7 @@ impl Command {
             Self::Show(Job { job }) => job,
             Self::Reset(Reset { job: Job { job }, to, parameters }) => {
                 let values = parameters.values()?;
-                match to {
-                    Some(start) => {
-                        runtime.reset_checkpoint_to(&job, values.as_ref(), &start).await?
-                    }
-                    None => runtime.reset_checkpoint(&job, values.as_ref(), None).await?,
-                }
+                runtime.reset_checkpoint_to(&job, values.as_ref(), to.as_deref()).await?;
                 job
             }
             Self::Keep(Job { job }) => runtime.keep_checkpoint(&job).await.map(|()| job)?,

@@ -1,8 +1,7 @@
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use eclusa::front_end::parse_object;
-use eclusa::{Result, Runtime};
+use eclusa::{Result, Runtime, parse_object};
 use indicatif::ProgressBar;
 use serde_json::{Map, Value};
 
@@ -43,11 +42,14 @@ impl Parameters {
     pub(super) fn values(self) -> Result<Option<Map<String, Value>>> {
         let parsed = self.params.as_deref().map(parse_object).transpose();
         let mut values = parsed.map_err(|problem| {
-            crate::problem!("parameter_invalid-json", cause = problem.message(Default::default()))
+            eclusa_core::problem!(
+                "parameter_invalid-json",
+                cause = problem.message(Default::default())
+            )
         })?;
         for (name, value) in self.param {
             if values.get_or_insert_default().insert(name.clone(), value.into()).is_some() {
-                return Err(crate::problem!("parameter_invalid-repeated", name = name));
+                return Err(eclusa_core::problem!("parameter_invalid-repeated", name = name));
             }
         }
         Ok(values)

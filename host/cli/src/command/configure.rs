@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use eclusa::{Applied, Configuration, Item, ItemChange, Result, Runtime};
+use eclusa_core::Code;
 
 use crate::terminal::Terminal;
 
@@ -106,15 +107,15 @@ impl Switch {
         let switch =
             |item: fn(String) -> Item| runtime.edit(item(self.name.clone())).enable(is_enabled);
         let sink = async || match switch(Item::Delivery).await {
-            Err(missing) if missing.code() == "not_found" => {
+            Err(missing) if missing.is(Code::NotFound) => {
                 let webhook = switch(Item::Webhook).await;
-                webhook.map_err(|own| if own.code() == "not_found" { missing } else { own })
+                webhook.map_err(|own| if own.is(Code::NotFound) { missing } else { own })
             }
             delivery => delivery,
         };
         let applied = match self.name.contains('/') {
             true => match (switch(Item::Collector).await, sink().await) {
-                (Err(missing), other) | (other, Err(missing)) if missing.code() == "not_found" => {
+                (Err(missing), other) | (other, Err(missing)) if missing.is(Code::NotFound) => {
                     other?
                 }
                 (collector, delivery) => collector.and(delivery)?,

@@ -2,8 +2,8 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use eclusa::{ConnectionSummary, ConnectionTest, Result, Runtime};
+use eclusa_core::problem;
 
-use crate::problem;
 use crate::terminal::{Terminal, counted, table};
 
 #[derive(clap::Subcommand)]

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use eclusa::{Report, Result, Runtime};
+use eclusa_core::problem;
 use serde_json::json;
 
-use crate::problem;
 use crate::terminal::{Rejections, Spot, Terminal, counted, totals};
 
 /// Write messages with a delivery, and print the totals

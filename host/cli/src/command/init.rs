@@ -2,12 +2,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use eclusa::Result;
-use eclusa::front_end::{Suggestion, WatermarkField, Way, suggest};
+use eclusa::{CollectBy, Result, Suggestion, WatermarkField, suggest};
+use eclusa_core::problem;
 use serde_json::{Map, Value, json};
 
 use super::connection::read_password;
-use crate::problem;
 use crate::terminal::Terminal;
 
 /// Test a connection, and print a configuration with a collector for each collection
@@ -58,7 +57,7 @@ impl Init {
     }
 
     fn keys(self) -> Result<Map<String, Value>> {
-        let unread = |error| problem!("io_failed-input", cause = error);
+        let unread = |error: std::io::Error| problem!("io_failed-input", cause = error);
         let password =
             self.username.as_ref().map(|_| read_password()).transpose().map_err(unread)?;
         // The configuration may be saved in any folder.
@@ -126,40 +125,40 @@ fn tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
     tables
 }
 
-fn collector(path: Vec<String>, collection: &str, way: &Way, terminal: &Terminal) -> Table {
+fn collector(path: Vec<String>, collection: &str, way: &CollectBy, terminal: &Terminal) -> Table {
     let mut keys = json!({ "collection": collection });
     let mut comments = vec![terminal.say(promise(way)).to_owned()];
     match way {
-        Way::Watermark { field, indexes } => {
+        CollectBy::Watermark { field, indexes } => {
             keys["filter"] = field.filter().to_string().into();
             let needs =
                 terminal.say(["It needs an index. In mongosh", "Precisa de um índice. No mongosh"]);
             comments.extend(indexes.iter().map(|command| format!("{needs}: {command}")));
         }
-        Way::Watch => {
+        CollectBy::Watch => {
             keys["operation"] = "watch".into();
             keys["copy_existing"] = true.into();
         }
-        Way::Plain => {}
+        CollectBy::Plain => {}
     }
     Table { comments, path, keys }
 }
 
-fn promise(way: &Way) -> [&'static str; 2] {
+fn promise(way: &CollectBy) -> [&'static str; 2] {
     match way {
-        Way::Watermark { field: WatermarkField { follows_changes: true, .. }, .. } => [
+        CollectBy::Watermark { field: WatermarkField { follows_changes: true, .. }, .. } => [
             "Each document comes once, and again whenever a change sets the filter's field.",
             "Cada documento vem uma vez, e de novo sempre que uma alteração muda o campo do filtro.",
         ],
-        Way::Watermark { .. } => [
+        CollectBy::Watermark { .. } => [
             "Each new document comes once. A change that leaves the filter's field as it is does not.",
             "Cada documento novo vem uma vez. Uma alteração que não mexe no campo do filtro não vem.",
         ],
-        Way::Watch => [
+        CollectBy::Watch => [
             "No field rises with time, so this hands over each document and then each change.",
             "Nenhum campo cresce com o tempo, então isto traz cada documento e depois cada alteração.",
         ],
-        Way::Plain => [
+        CollectBy::Plain => [
             "No field rises with time, so each run gives the same documents. See post_collect.",
             "Nenhum campo cresce com o tempo, então toda execução traz os mesmos documentos. Veja post_collect.",
         ],

@@ -3,15 +3,14 @@ mod replay;
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use eclusa::front_end::remedied;
 use eclusa::{
     Cause, Discard, Discarded, MessageFilter, MessageRecord, MessageState, Receipt, Result,
     Retried, Retry, Runtime,
 };
+use eclusa_core::time;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::moment;
 use crate::terminal::{Terminal, counted, table};
 
 #[derive(clap::Subcommand)]
@@ -89,10 +88,10 @@ pub(crate) struct Filter {
     #[arg(long)]
     code: Option<String>,
     /// Only those since a time, or since a span of time ago, such as 24h
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
     since: Option<Timestamp>,
     /// Only those from before a time
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
     until: Option<Timestamp>,
 }
 
@@ -142,7 +141,7 @@ impl Command {
             Self::Discard { which, .. } if which.dry_run => {
                 let filter = which.into_filter()?;
                 // One that is named goes whatever its state.
-                let filter = if filter.id.is_some() { filter } else { remedied(filter) };
+                let filter = if filter.id.is_some() { filter } else { filter.or_dead() };
                 ("found", runtime.count(filter).await?)
             }
             Self::Fail { id } => ("failed", runtime.fail(id.parse()?).await.map(|_| 1)?),
@@ -201,9 +200,9 @@ fn show_retried(done: &Retried, dry_run: bool, terminal: &Terminal) -> Result<Ex
     ];
     let mut shown = json!({ verb: count });
     let mut lines = vec![format!("{count} {verb}")];
-    for (name, count, meaning) in parts.into_iter().filter(|(_, count, _)| *count > 0) {
+    for (name, count, binding) in parts.into_iter().filter(|(_, count, _)| *count > 0) {
         shown[name] = count.into();
-        lines.push(format!("  {count} {name}: {meaning}"));
+        lines.push(format!("  {count} {name}: {binding}"));
     }
     terminal.show(&shown, |_| lines)?;
     Ok(super::success_if(dry_run || done.refused == 0))
@@ -212,8 +211,9 @@ fn show_retried(done: &Retried, dry_run: bool, terminal: &Terminal) -> Result<Ex
 fn discarded(Discarded { count, marked, collected_again, .. }: Discarded) -> Vec<String> {
     let fates = [(marked, "marked"), (collected_again, "collected again")];
     let fates = fates.into_iter().filter(|(documents, _)| *documents > 0);
-    let fates =
-        fates.map(|(documents, fate)| format!("{} will be {fate}", counted(documents, "document")));
+    let fates = fates.map(|(documents, disposition)| {
+        format!("{} will be {disposition}", counted(documents, "document"))
+    });
     [format!("{count} discarded")].into_iter().chain(fates).collect()
 }
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use eclusa::{PluginDetails, PluginSummary, Result, Runtime, Swap, SwapCause};
+use eclusa_core::problem;
 use serde_json::json;
 
 use self::trial::Traffic;
-use crate::problem;
 use crate::registry::{self, Artefact};
 use crate::terminal::{Terminal, table};
 

@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use eclusa::{Builder, Problem, Result, Runtime};
+use eclusa_core::secret::read_or_generate;
+use eclusa_core::time::duration;
+use eclusa_http as http;
+use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::options::{Options, With, duration};
-use crate::{http, problem};
+use crate::options::{Options, With};
+use crate::problem;
 
 /// Run the timetables, the keep-alives, the outbox and the HTTP API
 ///
@@ -63,7 +67,9 @@ impl Serve {
         let tls = tls.map(|(chain, key)| http::acceptor(&chain, &key)).transpose()?;
         let (token, token_in) = token(options)?;
         let stop = stop_on_signal()?;
-        let refused = |error| problem!("io_failed-listen", address = self.listen, cause = error);
+        let refused = |error: std::io::Error| {
+            problem!("io_failed-listen", address = self.listen, cause = error)
+        };
         let listener = TcpListener::bind(&self.listen).await.map_err(refused)?;
         let address = listener.local_addr().map_err(refused)?;
         if tls.is_none() && !address.ip().is_loopback() {
@@ -94,7 +100,7 @@ impl Serve {
 fn token(options: &Options) -> Result<(String, String)> {
     let file = options.data()?.join("token");
     match std::env::var("ECLUSA_TOKEN").unwrap_or_default().trim() {
-        "" => Ok((eclusa::front_end::secret(&file)?, file.display().to_string())),
+        "" => Ok((read_or_generate(&file)?.expose_secret().to_owned(), file.display().to_string())),
         given => Ok((given.into(), "ECLUSA_TOKEN".into())),
     }
 }

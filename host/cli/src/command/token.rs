@@ -2,10 +2,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use eclusa::{Result, Runtime, Scope, Token, TokenRole};
+use eclusa_core::time::duration;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::options::duration;
 use crate::terminal::{Terminal, table};
 
 #[derive(clap::Subcommand)]

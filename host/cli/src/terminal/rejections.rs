@@ -1,6 +1,7 @@
 //! The messages of an input that failed.
 
 use eclusa::Problem;
+use eclusa_core::Code;
 use serde_json::json;
 
 use super::Terminal;
@@ -40,8 +41,7 @@ impl<'a> Rejections<'a> {
         let reason =
             |problem: &Problem| problem.details().get("reason").cloned().unwrap_or_default();
         let own = reason(problem);
-        if problem.code() != "payload_invalid" || !OF_THE_INPUT.iter().any(|shared| own == *shared)
-        {
+        if !problem.is(Code::PayloadInvalid) || !OF_THE_INPUT.iter().any(|shared| own == *shared) {
             return self.tell(problem, spot, None);
         }
         match self.groups.iter_mut().find(|group| reason(&group.problem) == own) {

@@ -70,7 +70,7 @@ pub(crate) fn many_applications(bench: &Bench) {
     };
     bench.configure(&eclusa, &(0..500).map(application).collect::<String>());
     let mut serve = eclusa.command(&["serve"]);
-    serve.env_remove("ECLUSA_CACHE").env("ECLUSA_LOG", "eclusa::plugin=debug");
+    serve.env_remove("ECLUSA_CACHE").env("ECLUSA_LOG", "eclusa_sandbox::plugin=debug");
     let service = eclusa.serve_with(serve);
     let client = service.client();
     let process = service.process.id();

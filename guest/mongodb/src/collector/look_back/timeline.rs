@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use eclusa_guard::shared::{Trace, raw};
+use eclusa_bson::{Trace, raw};
 use eclusa_sdk::Problem;
 use eclusa_sdk::bson::{Bson, Document, RawDocument, doc};
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use eclusa_guard::shared::Trace;
+use eclusa_bson::Trace;
 use eclusa_sdk::bson::{Document, RawDocument, doc};
 use eclusa_sdk::serde_json::Value;
 use eclusa_sdk::{Cursor, Problem, Source, problem};

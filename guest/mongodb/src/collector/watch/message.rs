@@ -1,7 +1,8 @@
 //! Converts a change event to a message. The server cannot do it, because not every server has the
 //! expressions that it would need.
 
-use eclusa_guard::shared::raw::{self, Value};
+use eclusa_bson::raw;
+use eclusa_bson::raw::Value;
 use eclusa_sdk::bson::spec::ElementType;
 
 /// The format of one stream's messages.

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use eclusa_guard::shared::raw;
+use eclusa_bson::raw;
 use eclusa_sdk::bson::raw::cstr;
 use eclusa_sdk::bson::{Document, RawDocumentBuf, doc};
 use eclusa_sdk::{Checkpoint, Job, Problem, date, problem};

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use eclusa::Result;
+use eclusa_core::problem;
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 
-use crate::problem;
 use crate::terminal::Terminal;
 
 static WIT: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../wit");

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use eclusa::{Rehearsal, Rehearsed, Result, Runtime};
+use eclusa_core::problem;
 use serde::Serialize;
 
 use self::case::Case;
 use crate::command::plugin::{label, read};
 use crate::options::Options;
-use crate::problem;
 use crate::terminal::Terminal;
 
 /// Run a plugin against the conformance checks and its own cases, with no server

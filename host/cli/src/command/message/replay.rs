@@ -1,9 +1,9 @@
 use std::process::ExitCode;
 
 use eclusa::{Replayed, Result, Runtime};
+use eclusa_core::time;
 use jiff::Timestamp;
 
-use crate::moment;
 use crate::terminal::{Terminal, counted};
 
 /// Write delivered messages again, through the present version of their job's plugins
@@ -22,10 +22,10 @@ pub(crate) struct Replay {
     #[arg(long, value_name = "NAME[@VERSION]")]
     plugin: Option<String>,
     /// Only those since a time, or since a span of time ago, such as 24h
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
     since: Option<Timestamp>,
     /// Only those from before a time
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
     until: Option<Timestamp>,
     /// Only those whose payload holds this text
     #[arg(long)]

@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use eclusa::{Candidate, Cost, Divergence, Result, Trial};
+use eclusa_core::time;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::moment;
 use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub(crate) struct Traffic {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     last: Option<u64>,
     /// Try each delivery on the messages since a time, or since a span of time ago, such as 24h
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
     since: Option<Timestamp>,
 }
 

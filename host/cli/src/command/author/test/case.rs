@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use eclusa::{Configuration, Rehearsal, Result, Role};
+use eclusa_core::problem;
 use serde_json::{Map, Value, json};
 
 use super::{Check, Subject};
-use crate::problem;
 
 const EXPECTATIONS: [&str; 5] = ["output", "rejected", "queries", "checkpoint", "problem"];
 

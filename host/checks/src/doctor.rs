@@ -1,0 +1,240 @@
+//! Compares what each job says that it needs with what its server has. It changes nothing.
+
+mod index;
+pub mod suggest;
+mod watermark;
+
+use std::sync::Arc;
+
+use eclusa_config as config;
+use eclusa_config::Section;
+use eclusa_core::server::Feature;
+use eclusa_core::{Code, Problem, Result, Role, problem};
+use eclusa_engine::application::{Host, Job, Work};
+use eclusa_engine::collect;
+use eclusa_mongo::{Database, Identity, Privileges, RecentQuery};
+use eclusa_sandbox::{Capability, Search, Severity};
+use jiff::SignedDuration;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+const TOLERATED_SKEW: SignedDuration = SignedDuration::from_secs(2);
+
+/// Something that keeps a job from working, or from working well.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Finding {
+    /// The application's name.
+    pub application: String,
+    /// `application/job`, unless it concerns the connection.
+    pub job: Option<String>,
+    /// What is wrong. Where a command of mongosh mends it, that is in `details.command`.
+    #[serde(flatten)]
+    pub problem: Problem,
+}
+
+/// A check that cannot be made is a finding too.
+pub async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
+    let application = host.application(name).await?;
+    let mut problems = Vec::new();
+    let finding = |job, problem| Finding { application: name.to_owned(), job, problem };
+    let privileges = connection(&application.database, &mut problems).await;
+    problems.extend(privileges.as_ref().err().cloned());
+    let writes = application.config.jobs.iter().any(|job| job.section() == Section::Deliveries);
+    if writes && privileges.is_ok() {
+        problems.extend(application.database.write_risk().await.unwrap_or_else(Some));
+    }
+    let field = format!("connections.{}", application.config.connection);
+    let mut findings: Vec<_> =
+        problems.drain(..).map(|problem| finding(None, problem.under(&field))).collect();
+
+    findings.extend(host.store.warning().map(|warning| finding(None, warning.clone())));
+    for config in &application.config.jobs {
+        let checked = match (config.section(), &privileges) {
+            (Section::Webhooks, _) => check_webhook(host, config, privileges.is_ok()).await,
+            (_, Ok(privileges)) => check(host, config, privileges.as_ref()).await,
+            (_, Err(_)) => continue,
+        };
+        let problems = match checked {
+            Ok(problems) => {
+                let located = problems.into_iter().map(|own| own.under(&config.field()));
+                lasting_warnings(host, config).await.into_iter().chain(located).collect()
+            }
+            Err(unbound) => vec![unbound],
+        };
+        findings
+            .extend(problems.into_iter().map(|own| finding(Some(config.name.to_string()), own)));
+    }
+    Ok(findings)
+}
+
+/// Those of the plugin's warnings that hold for as long as the job is as it is.
+async fn lasting_warnings(host: &Host, job: &config::Job) -> Vec<Problem> {
+    let bound = if job.step().is_some() { host.job(job.role, &job.name).await.ok() } else { None };
+    let warnings = bound.iter().flat_map(|job| &job.step.validation.warnings);
+    warnings.filter(|warning| Severity::of(warning).is_some()).cloned().collect()
+}
+
+async fn connection(
+    database: &Arc<Database>,
+    problems: &mut Vec<Problem>,
+) -> Result<Option<Privileges>> {
+    // This comes first, since it opens the connection, which would blur the clock's reading.
+    let privileges = database.privileges().await?;
+    let skew = database.clock_skew().await?;
+    if skew.abs() > TOLERATED_SKEW {
+        let entry = if skew.is_positive() { "clock_skew-ahead" } else { "clock_skew-behind" };
+        problems.push(problem!(entry, seconds = skew.abs().as_secs()));
+    }
+    Ok(privileges)
+}
+
+async fn check_webhook(host: &Host, job: &config::Job, has_server: bool) -> Result<Vec<Problem>> {
+    let job = host.sink(&job.name).await?;
+    let mut problems = Vec::from_iter(job.step.probe().await.err());
+    if has_server && let Err(failure) = check_lookups(&job, &mut problems).await {
+        problems.push(failure);
+    }
+    Ok(problems)
+}
+
+async fn check(
+    host: &Host,
+    job: &config::Job,
+    privileges: Option<&Privileges>,
+) -> Result<Vec<Problem>> {
+    let job = &*host.job(job.role, &job.name).await?;
+    let mut problems =
+        privileges.map_or(Vec::new(), |privileges| lacking_privileges(job, privileges));
+    let failure = check_collection(job, &mut problems).await.err();
+    let is_explained =
+        |failure: &Problem| problems.iter().any(|known| known.code() == failure.code());
+    let failure = failure.filter(|failure| !is_explained(failure));
+    Ok(problems.into_iter().chain(failure).collect())
+}
+
+async fn check_collection(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
+    let database = &job.database;
+    let collection = &job.config.collection;
+    let validation = &job.step.validation;
+    let objections = database.server().await?.objections(&validation.needs.features);
+    let has_streams = objections.iter().all(|objection| !objection.is(Code::WatchUnsupported));
+    problems.extend(objections);
+    let kind = database.kind(collection).await?;
+    if kind.is_none() && job.config.role == Role::Collector {
+        return Err(database.collection_not_found(collection));
+    }
+    check_kind(job, kind.as_deref())?;
+    for (path, wanted) in &validation.needs.types {
+        problems.extend(watermark::check(job, kind.as_deref(), path, wanted).await?);
+    }
+    if job.config.role == Role::Collector {
+        check_reading(job, problems).await?;
+    }
+    problems.extend(
+        index::check(database, collection, kind.as_deref(), &validation.needs.indexes).await?,
+    );
+    check_lookups(job, problems).await?;
+    if validation.has(Capability::Continuous) && has_streams {
+        database.try_stream(collection).await?;
+    }
+    Ok(())
+}
+
+async fn check_lookups(job: &Job<impl Work>, problems: &mut Vec<Problem>) -> Result<()> {
+    for collection in &job.config.host.lookup {
+        let Some(kind) = job.database.kind(collection).await? else {
+            problems.push(job.database.collection_not_found(collection));
+            continue;
+        };
+        let keys = job.steps().filter_map(|step| step.validation.needs.lookups.get(collection));
+        let searches =
+            Vec::from_iter(keys.map(|paths| Search { equal: paths.clone(), ..Search::default() }));
+        problems.extend(index::check(&job.database, collection, Some(&kind), &searches).await?);
+    }
+    Ok(())
+}
+
+/// Nothing writes to a view, and a time series takes only inserts. Neither has a change stream.
+fn check_kind(job: &Job, kind: Option<&str>) -> Result<()> {
+    let name = &job.config.collection;
+    let needs = |action| job.step.validation.needs_action(name, action);
+    let changes = job.config.routing.post_collect.is_some() || needs("update") || needs("remove");
+    match kind {
+        Some("view" | "timeseries") if job.step.validation.has(Capability::Continuous) => {
+            Err(problem!("watch_unsupported-kind", name = name))
+        }
+        Some("view") if changes || job.config.role == Role::Delivery => {
+            Err(problem!("collection_unfit-view", name = name))
+        }
+        Some("timeseries") if changes => Err(problem!("collection_unfit-timeseries", name = name)),
+        _ => Ok(()),
+    }
+}
+
+/// What would keep a collector from telling its documents apart, or from seeing the newest.
+async fn check_reading(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
+    let reading = collect::reading(job);
+    let collection = &job.config.collection;
+    let needs_key = job.config.routing.post_collect.is_some()
+        || job.step.validation.has(Capability::Continuous);
+    if needs_key && reading.layout(collection).await?.identity == Identity::UnknownShardKey {
+        problems.push(problem!("shard_key_needed-unknown", name = collection));
+    }
+    let validation = &job.step.validation;
+    if validation.needs.features.iter().any(|feature| feature == "post-images")
+        && job.database.server().await?.has(Feature::PreImages)
+        && job.database.server().await?.has(Feature::ChangeStreams)
+        && reading.layout(collection).await?.keeps_images == Some(false)
+    {
+        let keep =
+            json!({ "collMod": collection, "changeStreamPreAndPostImages": { "enabled": true } });
+        problems.push(problem!(
+            "post_images_advised",
+            name = collection,
+            command = format!("db.runCommand({keep})")
+        ));
+    }
+    let stall = reading.catch_up().await.err().or_else(|| reading.stall());
+    if stall.is_none()
+        && validation.has(Capability::LooksBack)
+        && reading.recent_writes(collection, &RecentQuery::START).await?.token.is_none()
+    {
+        problems.push(problem!("look_back_limited-source", name = collection));
+    }
+    problems.extend(stall);
+    Ok(())
+}
+
+fn lacking_privileges(job: &Job, privileges: &Privileges) -> Vec<Problem> {
+    let connection = &job.database.connection;
+    let mut needed = job.step.validation.needs.actions.clone();
+    for collection in &job.config.host.lookup {
+        needed.entry(collection.clone()).or_default().push("find".into());
+    }
+    let own = needed.entry(job.config.collection.clone()).or_default();
+    own.extend((job.config.role == Role::Collector).then(|| "find".into()));
+    own.extend(job.config.routing.post_collect.as_ref().map(|_| "update".into()));
+
+    let lacking = |(collection, mut actions): (String, Vec<String>)| {
+        actions.retain(|action| !privileges.allow(action, &connection.database, &collection));
+        actions.sort();
+        actions.dedup();
+        let reads = actions.iter().all(|action| matches!(action.as_str(), "find" | "changeStream"));
+        let role =
+            json!({ "role": if reads { "read" } else { "readWrite" }, "db": connection.database });
+        let source = json!(connection.auth_database);
+        let user = Value::from(connection.username.clone());
+        let command = format!("db.getSiblingDB({source}).grantRolesToUser({user}, [{role}])");
+        (!actions.is_empty()).then(|| {
+            problem!(
+                "permission_denied-actions",
+                actions = actions.join(", "),
+                name = collection,
+                command = command
+            )
+        })
+    };
+    needed.into_iter().filter_map(lacking).collect()
+}

@@ -1,0 +1,140 @@
+//! One delivery: what it would write for some messages, and what its collection holds.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use bson::{Document, doc};
+use eclusa_core::message::Lines;
+use eclusa_core::{Problem, Result, problem};
+use eclusa_engine::application::Job;
+use eclusa_engine::collect::Batch;
+use eclusa_engine::deliver::{self, Plan};
+use eclusa_engine::destination::Sink;
+use eclusa_guard::key;
+use eclusa_sandbox::Capability;
+
+use super::expected::{Content, Expected, NO_TIME, Target};
+
+/// Keys in one query, so that it stays far below the size of a command.
+const KEYS: usize = 5000;
+
+pub(super) struct Destination {
+    pub(super) job: Arc<Job<Sink>>,
+    /// The paths of the source's key, for a mirror that must hold nothing but the source.
+    pub(super) own_key: Option<Vec<String>>,
+}
+
+/// Each entry has the index of its message.
+pub(super) struct Planned {
+    pub(super) expected: Vec<(usize, Expected)>,
+    pub(super) rejected: Vec<(usize, Problem)>,
+}
+
+/// The documents that have each of some keys, by the key's hash.
+pub(super) struct Stored(HashMap<u64, Vec<Vec<u8>>>);
+
+impl Destination {
+    pub(super) fn is_mirror(&self) -> bool {
+        self.job.step.has(Capability::Mirror)
+    }
+
+    /// In the form that it gets them.
+    pub(super) fn messages<'a>(&self, batch: &'a Batch) -> &'a Lines {
+        batch.payloads.for_consumer(self.job.is_typed())
+    }
+
+    /// Asks its plugins, and writes nothing.
+    pub(super) async fn plan(&self, batch: &Batch) -> Result<Planned> {
+        let Plan { writes, provenances, receipts, .. } =
+            deliver::plan_at(&self.job, self.messages(batch).clone(), NO_TIME).await?;
+        let unsupported = |entry| problem!(entry, name = self.job.config.name);
+        let mut expected = Vec::with_capacity(writes.len());
+        for (write, provenance) in writes.into_iter().zip(provenances) {
+            let own = Expected::of(write).map_err(unsupported)?;
+            if matches!(own.content, Content::Absent) && !self.is_mirror() {
+                return Err(unsupported("verify_unsupported-mode"));
+            }
+            expected.push((provenance.message, own));
+        }
+        let rejected = receipts.into_iter().enumerate().flat_map(|(message, receipt)| {
+            receipt.rejected.into_iter().map(move |rejection| (message, rejection.problem))
+        });
+        Ok(Planned { expected, rejected: rejected.collect() })
+    }
+
+    /// The hash of each key that these messages write to. Others' messages may be among them.
+    pub(super) async fn targets(&self, messages: Lines) -> Result<impl Iterator<Item = u64>> {
+        let writes = deliver::plan_at(&self.job, messages, NO_TIME).await?.writes;
+        Ok(writes.into_iter().filter_map(|write| Some(Expected::of(write).ok()?.target.hash)))
+    }
+
+    pub(super) async fn stored(&self, targets: &[&Target]) -> Result<Stored> {
+        let mut stored = HashMap::with_capacity(targets.len());
+        let mut distinct = targets.to_vec();
+        distinct.retain(|target| stored.insert(target.hash, Vec::new()).is_none());
+        for alike in
+            distinct.chunk_by(|a, b| a.paths().eq(b.paths())).flat_map(|all| all.chunks(KEYS))
+        {
+            let paths =
+                Vec::from_iter(alike[0].paths().map(|path| String::from_utf8_lossy(path).into()));
+            let wanted = HashSet::<_>::from_iter(alike.iter().map(|target| target.hash));
+            self.visit(any_of(alike, &paths), None, |document| {
+                let hash = Target::of(document, &paths).hash;
+                if wanted.contains(&hash) {
+                    stored.entry(hash).or_default().push(document.to_vec());
+                }
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(Stored(stored))
+    }
+
+    /// Shows the key of every document, by these paths.
+    pub(super) async fn visit_keys(
+        &self,
+        paths: &[String],
+        mut visit: impl FnMut(Target) -> Result<()> + Send,
+    ) -> Result<()> {
+        let projection = paths.iter().map(|path| (path.clone(), 1.into())).collect();
+        self.visit(doc! {}, Some(projection), |document| visit(Target::of(document, paths))).await
+    }
+
+    async fn visit(
+        &self,
+        filter: Document,
+        projection: Option<Document>,
+        mut visit: impl FnMut(&[u8]) -> Result<()> + Send,
+    ) -> Result<()> {
+        let collection = &self.job.config.collection;
+        let mut cursor = self.job.database.written(collection, filter, projection).await?;
+        loop {
+            let documents = cursor.next().await?;
+            if documents.is_empty() {
+                return Ok(());
+            }
+            eclusa_guard::split(&documents).try_for_each(|document| visit(document?.as_bytes()))?;
+        }
+    }
+}
+
+impl Stored {
+    pub(super) fn at(&self, target: &Target) -> &[Vec<u8>] {
+        self.0.get(&target.hash).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Matches at least the documents with these keys, which all have these paths.
+fn any_of(targets: &[&Target], paths: &[String]) -> Document {
+    let keys = targets.iter().filter_map(|target| key::decode(&target.key));
+    let sole = paths.iter().find(|path| *path == "_id" || paths.len() == 1);
+    match sole {
+        Some(path) => {
+            doc! { path: { "$in": Vec::from_iter(keys.filter_map(|mut key| key.remove(path))) } }
+        }
+        None => match Vec::from_iter(keys) {
+            keys if keys.is_empty() => doc! { "_id": { "$in": [] } },
+            keys => key::any_of(&keys),
+        },
+    }
+}

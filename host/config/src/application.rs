@@ -1,0 +1,143 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use eclusa_core::{JobName, Problem, Result, Role, check_name, problem};
+use eclusa_guard::Grants;
+use semver::Version;
+use serde_json::{Map, Value};
+
+use crate::table::describe;
+use crate::{BUILT_IN, Job, Limits, Section, Table};
+
+/// One connection, and the jobs that use it.
+#[derive(Clone, Debug)]
+pub struct Application {
+    pub name: String,
+    pub connection: String,
+    /// If it is not, none of its jobs is either, and it has no keep-alive.
+    pub enabled: bool,
+    /// That of the jobs which name none.
+    pub plugin: String,
+    pub versions: BTreeMap<String, Version>,
+    pub keep_alive: Option<Duration>,
+    pub variables: Map<String, Value>,
+    pub read: Option<Vec<String>>,
+    pub limits: Limits,
+    pub jobs: Vec<Job>,
+}
+
+impl Application {
+    /// Fails with the first problem of the application's own keys, or with one for each job.
+    pub fn read(name: &str, definition: &Value) -> Result<Self> {
+        let field = format!("applications.{name}");
+        let (mut application, sections) =
+            Self::read_keys(name, definition).map_err(|p| p.under(&field))?;
+        let mut problems = Vec::new();
+        for (section, jobs) in Section::ALL.into_iter().zip(sections) {
+            for (job, definition) in jobs.into_iter().flatten() {
+                let name = JobName::new(name, job);
+                let field = section.field(&name);
+                let job = check_name(job)
+                    .and_then(|()| Job::read(name, section, definition, &application.plugin));
+                if let Err(problem) = job.and_then(|job| application.admit(job)) {
+                    problems.push(problem.under(&field));
+                }
+            }
+        }
+        Problem::join(problems).map(|()| application)
+    }
+
+    fn read_keys<'a>(name: &str, definition: &'a Value) -> Result<(Self, Sections<'a>)> {
+        check_name(name)?;
+        let mut table = Table::of(definition)?;
+        let connection = table.text("connection")?;
+        let plugin = table.text("plugin")?.unwrap_or(BUILT_IN);
+        let versions =
+            table.table("versions")?.into_iter().flatten().map(version).collect::<Result<_>>()?;
+        let enabled = table.flag("enabled")?.unwrap_or(true);
+        let keep_alive = table.duration("keep_alive")?.filter(|_| enabled);
+        let mut variables = table.table("variables")?.cloned().unwrap_or_default();
+        variables.retain(|_, value| !value.is_null());
+        let read = table.names("read")?;
+        let limits = table.table("limits")?.map(|limits| Limits::read(Table::new(limits)));
+        let limits =
+            limits.transpose().map_err(|problem| problem.under("limits"))?.unwrap_or_default();
+        let sections =
+            [table.table("collectors")?, table.table("deliveries")?, table.table("webhooks")?];
+        table.finish()?;
+
+        if let Some(name) = read.iter().flatten().find(|name| !Grants::default().allows(name)) {
+            return Err(problem!("config_invalid-collection", name = name).under("read"));
+        }
+        let application = Self {
+            name: name.to_owned(),
+            connection: table.required("connection", connection)?.to_owned(),
+            enabled,
+            plugin: plugin.to_owned(),
+            versions,
+            keep_alive,
+            variables,
+            read,
+            limits,
+            jobs: Vec::new(),
+        };
+        Ok((application, sections))
+    }
+
+    fn admit(&mut self, mut job: Job) -> Result<()> {
+        if job.webhook().is_some() && self.job(job.role, &job.name.job).is_some() {
+            return Err(problem!("config_invalid-shared_name", name = job.name.job));
+        }
+        if job.role == Role::Collector && !self.grants().allows(&job.collection) {
+            return Err(
+                problem!("config_invalid-ungranted", name = job.collection).under("collection")
+            );
+        }
+        if let Some(name) = job.host.lookup.iter().find(|name| !self.grants().allows(name)) {
+            let is_name = Grants::default().allows(name);
+            let entry =
+                if is_name { "config_invalid-ungranted" } else { "config_invalid-collection" };
+            return Err(problem!(entry, name = name).under("host.lookup"));
+        }
+        let lacks_default = |name: &&String| !self.variables.contains_key(*name);
+        if job.routing.schedule.is_some()
+            && let Some(name) = job.routing.parameters.iter().find(lacks_default)
+        {
+            return Err(problem!("config_invalid-no_default", name = name).under("parameters"));
+        }
+        job.enabled &= self.enabled;
+        self.jobs.push(job);
+        Ok(())
+    }
+
+    pub fn grants(&self) -> Grants {
+        Grants::new(self.read.clone())
+    }
+
+    /// Each plugin that a job uses or that `versions` names.
+    pub fn plugins(&self) -> BTreeSet<&String> {
+        self.jobs
+            .iter()
+            .flat_map(Job::steps)
+            .map(|step| &step.plugin)
+            .chain(self.versions.keys())
+            .collect()
+    }
+
+    pub fn job(&self, role: Role, name: &str) -> Option<&Job> {
+        self.jobs.iter().find(|job| job.role == role && job.name.job == name)
+    }
+}
+
+/// The definitions of the jobs, in the order of `Section::ALL`.
+type Sections<'a> = [Option<&'a Map<String, Value>>; Section::ALL.len()];
+
+fn version((plugin, version): (&String, &Value)) -> Result<(String, Version)> {
+    let parsed = version.as_str().and_then(|text| text.trim().parse().ok());
+    let invalid = || {
+        problem!("config_invalid-version", found = describe(version))
+            .under(plugin)
+            .under("versions")
+    };
+    Ok((plugin.clone(), parsed.ok_or_else(invalid)?))
+}

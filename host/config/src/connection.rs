@@ -1,0 +1,140 @@
+use std::time::Duration;
+
+use eclusa_core::server::Service;
+use eclusa_core::{Problem, Result, problem};
+use mongodb::options::AuthMechanism;
+use serde_json::Value;
+
+use crate::tls::{Tls, TlsKeys};
+use crate::uri::Uri;
+use crate::{Table, secrets};
+
+const DEFAULT_TIMEOUT_MS: u64 = 10_000;
+const DEFAULT_POOL_SIZE: u32 = 32;
+
+/// Where the users are whom the server knows by a certificate.
+const EXTERNAL: &str = "$external";
+
+/// Everything about a connection but its secrets.
+#[derive(Clone, Debug)]
+pub struct Connection {
+    pub service: Service,
+    pub uri: Uri,
+    pub database: String,
+    pub test_collection: Option<String>,
+    pub sign_in: SignIn,
+    pub username: Option<String>,
+    pub auth_database: String,
+    pub replica_set: Option<String>,
+    pub timeout: Duration,
+    pub tls: Option<Tls>,
+    /// `None` leaves it to the URI and the driver.
+    pub retry_writes: Option<bool>,
+    pub pool_size: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SignIn {
+    Never,
+    /// A client certificate may go with it, for a server that asks every client for one.
+    Password,
+    Certificate,
+}
+
+impl Connection {
+    /// Reads a definition that has been through [`take_secrets`](crate::take_secrets).
+    pub fn read(definition: &Value, warnings: &mut Vec<Problem>) -> Result<Self> {
+        let mut table = Table::of(definition)?;
+        let uri = table.text("uri")?.map(|uri| Uri::parse(uri, warnings));
+        let uri = uri.transpose().map_err(|problem| problem.under("uri"))?;
+        let service = table.choice("service", &Service::ALL)?.unwrap_or(Service::SelfHosted);
+        let database = table.text("database")?;
+        let test_collection = table.text("test_collection")?;
+        let username = table.text("username")?;
+        let auth_database = table.text("auth_database")?;
+        let mut replica_set = table.text("replica_set")?;
+        let timeout = table.integer("timeout_ms", 1..=86_400_000)?.unwrap_or(DEFAULT_TIMEOUT_MS);
+        let is_on = table.flag("tls")?;
+        let tls = TlsKeys::read(&mut table, is_on)?;
+        let mut retry_writes = table.flag("retry_writes")?;
+        let pool_size = table.integer("pool_size", 1..=10_000)?;
+        // Taken out already; named here so that a slip for one of them gets its suggestion.
+        for taken in secrets::TAKEN {
+            table.get(taken);
+        }
+        table.finish()?;
+
+        let uri = table.required("uri", uri)?;
+        let database = table.required("database", database)?;
+        if database.len() > 63 || database.contains(['/', '\\', '.', ' ', '"', '$', '\0']) {
+            return Err(problem!("config_invalid-database").under("database"));
+        }
+        if let Some(name) = test_collection.filter(|name| name.contains(['$', '\0'])) {
+            return Err(problem!("config_invalid-collection", name = name).under("test_collection"));
+        }
+        if service.needs_srv() && !uri.is_srv {
+            return Err(problem!("config_invalid-atlas_uri").under("uri"));
+        }
+        if service.is_managed() {
+            let given = [
+                ("replica_set", replica_set.take().is_some()),
+                ("retry_writes", retry_writes.is_some()),
+            ];
+            let ignored = |key: &str| {
+                problem!("setting_ignored-service", name = key, service = service.name()).under(key)
+            };
+            warnings.extend(
+                given.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| ignored(key)),
+            );
+            retry_writes = service.is_emulated().then_some(false);
+        }
+        let auth_database = auth_database.or(uri.auth_source.as_deref());
+        let sign_in = match (&uri.auth_mechanism, username, tls.certificate) {
+            (Some(AuthMechanism::MongoDbX509), _, None) => {
+                return Err(problem!("config_invalid-no_certificate").under("client_certificate"));
+            }
+            (Some(AuthMechanism::MongoDbX509), ..) | (None, None, Some(_)) => SignIn::Certificate,
+            (None, _, Some(_)) if auth_database == Some(EXTERNAL) => SignIn::Certificate,
+            (_, Some(_), _) => SignIn::Password,
+            (_, None, _) => SignIn::Never,
+        };
+        let auth_database = match sign_in {
+            SignIn::Certificate => EXTERNAL,
+            SignIn::Password | SignIn::Never => auth_database.unwrap_or("admin"),
+        };
+        Ok(Self {
+            service,
+            tls: tls.decide(service, &uri, warnings)?,
+            database: database.to_owned(),
+            test_collection: test_collection.map(Into::into),
+            sign_in,
+            username: username.map(Into::into),
+            auth_database: auth_database.to_owned(),
+            replica_set: replica_set.map(Into::into),
+            timeout: Duration::from_millis(timeout),
+            retry_writes,
+            pool_size: pool_size
+                .map(|size| size as u32)
+                .or(uri.pool_size)
+                .unwrap_or(DEFAULT_POOL_SIZE),
+            uri,
+        })
+    }
+
+    /// The server and the database: what a checkpoint or an owed update belongs to.
+    pub fn address(&self) -> String {
+        format!("{}/{}", self.uri.hosts.join(","), self.database)
+    }
+
+    /// Who the password is for. A stored one is never sent to anybody else.
+    pub fn account(&self) -> Option<String> {
+        let username = self.username.as_ref().filter(|_| self.sign_in == SignIn::Password)?;
+        Some(format!("{username}@{}", self.uri.hosts.join(",")))
+    }
+
+    /// What the client key is for. A stored one never signs for another certificate or server.
+    pub fn key_holder(&self) -> Option<String> {
+        let certificate = self.tls.as_ref()?.certificate.as_ref()?;
+        Some(format!("{certificate}@{}", self.uri.hosts.join(",")))
+    }
+}

@@ -1,0 +1,81 @@
+//! A configuration as TOML.
+//!
+//! A TOML library puts a table's plain values before its subtables, which would
+//! reorder a sort. Here only connections, applications and jobs get headers, and
+//! all within them is written inline, in its own order.
+
+use serde_json::{Map, Value};
+
+const SECTIONS: [&str; 5] = ["connections", "applications", "collectors", "deliveries", "webhooks"];
+
+const TABLES: [&str; 4] = ["variables", "limits", "transformer", "settings"];
+
+pub(crate) fn toml(root: &Map<String, Value>) -> String {
+    let mut out = String::new();
+    write_sections("", root, &SECTIONS[..2], &mut out);
+    out.trim_start().to_owned()
+}
+
+fn write_sections(prefix: &str, table: &Map<String, Value>, sections: &[&str], out: &mut String) {
+    for section in sections {
+        let inner: &[&str] = if *section == "applications" { &SECTIONS[2..] } else { &[] };
+        for (name, entry) in table.get(*section).and_then(Value::as_object).into_iter().flatten() {
+            let Some(entry) = entry.as_object() else { continue };
+            let header = format!("{prefix}{section}.{}", key(name));
+            out.push_str(&format!("\n[{header}]\n"));
+            for (name, value) in entry {
+                if !inner.contains(&name.as_str()) && !value.is_null() {
+                    out.push_str(&(assignment(name, value) + "\n"));
+                }
+            }
+            write_sections(&format!("{header}."), entry, inner, out);
+        }
+    }
+}
+
+/// TOML has no null. In a table of keys it means "absent", and is left out; any other key that
+/// takes a structure takes its JSON text too.
+fn assignment(name: &str, value: &Value) -> String {
+    let text = inline(value).unwrap_or_else(|| {
+        match value.as_object().filter(|_| TABLES.contains(&name)) {
+            Some(keys) => {
+                let given = keys
+                    .iter()
+                    .filter(|(_, value)| !value.is_null())
+                    .map(|(name, value)| assignment(name, value));
+                format!("{{ {} }}", given.collect::<Vec<_>>().join(", "))
+            }
+            None => string(&value.to_string()),
+        }
+    });
+    format!("{} = {text}", key(name))
+}
+
+fn inline(value: &Value) -> Option<String> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Number(number) if number.is_u64() && !number.is_i64() => return None,
+        Value::String(text) => string(text),
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(inline).collect::<Option<Vec<_>>>()?.join(", "))
+        }
+        Value::Object(fields) if fields.is_empty() => "{}".into(),
+        Value::Object(fields) => {
+            let field =
+                |(name, value): (&String, _)| Some(format!("{} = {}", key(name), inline(value)?));
+            format!("{{ {} }}", fields.iter().map(field).collect::<Option<Vec<_>>>()?.join(", "))
+        }
+        scalar => scalar.to_string(),
+    })
+}
+
+fn string(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+fn key(name: &str) -> String {
+    let is_bare =
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    // A JSON string is a TOML key, but for the one control character that JSON leaves bare.
+    if is_bare { name.to_owned() } else { Value::from(name).to_string().replace('\x7f', "\\u007f") }
+}

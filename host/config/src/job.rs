@@ -1,0 +1,270 @@
+use eclusa_core::{JobName, Problem, Result, Role, problem};
+use eclusa_guard::Grants;
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Map, Value};
+
+use crate::table::unknown_key;
+use crate::{HostKeys, Mark, Schedule, Table, Webhook};
+
+/// The name of the plugin that is embedded in the library.
+pub const BUILT_IN: &str = "mongodb";
+
+/// A table of an application that holds jobs. The last two share one set of names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Section {
+    Collectors,
+    Deliveries,
+    Webhooks,
+}
+
+impl Section {
+    pub const ALL: [Self; 3] = [Self::Collectors, Self::Deliveries, Self::Webhooks];
+
+    /// The table of the jobs in which a plugin with this role takes part.
+    pub fn of(role: Role) -> Self {
+        match role {
+            Role::Collector => Self::Collectors,
+            _ => Self::Deliveries,
+        }
+    }
+
+    /// The path of one of its jobs in a configuration.
+    pub fn field(self, job: &JobName) -> String {
+        format!("applications.{}.{}.{}", job.application, self.key(), job.job)
+    }
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Collectors => "collectors",
+            Self::Deliveries => "deliveries",
+            Self::Webhooks => "webhooks",
+        }
+    }
+
+    /// What one of its jobs is called.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Webhooks => "webhook",
+            Self::Collectors | Self::Deliveries => self.role().as_str(),
+        }
+    }
+
+    /// That of its jobs' queues.
+    pub fn role(self) -> Role {
+        match self {
+            Self::Collectors => Role::Collector,
+            Self::Deliveries | Self::Webhooks => Role::Delivery,
+        }
+    }
+}
+
+/// A collector, a delivery or a webhook.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub name: JobName,
+    pub role: Role,
+    pub enabled: bool,
+    /// Empty for a webhook.
+    pub collection: String,
+    pub routing: Routing,
+    pub host: HostKeys,
+    work: Work,
+    pub transformer: Option<Step>,
+}
+
+#[derive(Clone, Debug)]
+enum Work {
+    Plugin(Step),
+    Webhook(Box<Webhook>),
+}
+
+/// A plugin, in the part that it plays in a job.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub role: Role,
+    pub plugin: String,
+    /// The keys that are the plugin's.
+    pub settings: Map<String, Value>,
+    /// The keys beside them, which a misspelt one may have been meant for.
+    host_keys: Vec<&'static str>,
+}
+
+/// The host's keys that only a collector has.
+#[derive(Clone, Debug, Default)]
+pub struct Routing {
+    pub schedule: Option<Schedule>,
+    pub time_zone: Option<String>,
+    pub deliver_to: Vec<JobName>,
+    pub parameters: Vec<String>,
+    /// As JSON text.
+    pub post_collect: Option<String>,
+}
+
+impl Job {
+    pub(crate) fn read(
+        name: JobName,
+        section: Section,
+        definition: &Value,
+        default_plugin: &str,
+    ) -> Result<Self> {
+        let mut table = Table::of(definition)?;
+        let role = section.role();
+        let enabled = table.flag("enabled")?.unwrap_or(true);
+        let (routing, transformer) = match role {
+            Role::Collector => (Routing::read(&mut table, &name.application)?, None),
+            _ => (Routing::default(), table.get("transformer").map(Step::transformer)),
+        };
+        let transformer =
+            transformer.transpose().map_err(|problem| problem.under("transformer"))?;
+        let host = table.table("host")?.map(|keys| HostKeys::read(Table::new(keys), section));
+        let host = host.transpose().map_err(|problem| problem.under("host"))?.unwrap_or_default();
+        routing.check(&host)?;
+        let (collection, work) = match section {
+            Section::Webhooks => (String::new(), Work::Webhook(Webhook::read(table)?.into())),
+            Section::Collectors | Section::Deliveries => {
+                let (collection, step) = Step::read(table, role, default_plugin)?;
+                (collection, Work::Plugin(step))
+            }
+        };
+        Ok(Self { name, role, enabled, collection, routing, host, work, transformer })
+    }
+
+    pub fn section(&self) -> Section {
+        match self.work {
+            Work::Plugin(_) => Section::of(self.role),
+            Work::Webhook(_) => Section::Webhooks,
+        }
+    }
+
+    /// Where it is in a configuration.
+    pub fn field(&self) -> String {
+        self.section().field(&self.name)
+    }
+
+    /// Its own, which every job has but a webhook.
+    pub fn step(&self) -> Option<&Step> {
+        if let Work::Plugin(step) = &self.work { Some(step) } else { None }
+    }
+
+    pub fn webhook(&self) -> Option<&Webhook> {
+        if let Work::Webhook(webhook) = &self.work { Some(webhook) } else { None }
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.transformer.iter().chain(self.step())
+    }
+
+    pub fn uses(&self, plugin: &str) -> bool {
+        self.steps().any(|step| step.plugin == plugin)
+    }
+}
+
+impl Step {
+    /// Takes the rest of a job's keys. Also gives the job's collection.
+    fn read(mut table: Table, role: Role, default_plugin: &str) -> Result<(String, Self)> {
+        let plugin = table.text("plugin")?.unwrap_or(default_plugin).to_owned();
+        let collection = table.text("collection")?;
+        let collection = table.required("collection", collection)?.to_owned();
+        if !Grants::default().allows(&collection) {
+            return Err(
+                problem!("config_invalid-collection", name = collection).under("collection")
+            );
+        }
+        let host_keys = table.known().to_vec();
+        Ok((collection, Self { role, plugin, settings: table.rest(), host_keys }))
+    }
+
+    /// Reads `{plugin, settings}`, or a plugin's name alone.
+    fn transformer(definition: &Value) -> Result<Self> {
+        let step = |plugin: &str, settings| Self {
+            role: Role::Transformer,
+            plugin: plugin.to_owned(),
+            settings,
+            host_keys: Vec::new(),
+        };
+        if let Some(plugin) = definition.as_str() {
+            return Ok(step(plugin.trim(), Map::new()));
+        }
+        let mut table = Table::of(definition)?;
+        let plugin = table.text("plugin")?;
+        let settings = table.table("settings")?;
+        table.finish()?;
+        Ok(step(table.required("plugin", plugin)?, settings.cloned().unwrap_or_default()))
+    }
+
+    /// Puts a problem with one of this step's settings under the job's own keys.
+    pub fn blame(&self, problem: Problem) -> Problem {
+        match (self.role, problem.field()) {
+            (Role::Transformer, Some(_)) => problem.under("transformer.settings"),
+            (Role::Transformer, None) => problem.under("transformer"),
+            _ => problem,
+        }
+    }
+
+    /// Refuses a key that neither the host nor the plugin's schema knows.
+    pub fn check_keys(&self, schema: &Value) -> Result<()> {
+        if schema["additionalProperties"] != false {
+            return Ok(());
+        }
+        let properties = schema["properties"].as_object().into_iter().flatten();
+        let known: Vec<_> =
+            properties.map(|(key, _)| key.as_str()).chain(self.host_keys.iter().copied()).collect();
+        match self.settings.keys().find(|key| !known.contains(&key.as_str())) {
+            Some(key) => Err(unknown_key(key, &known)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Routing {
+    fn read(table: &mut Table, application: &str) -> Result<Self> {
+        let destination =
+            |name: &String| name.parse().unwrap_or_else(|_| JobName::new(application, name));
+        let as_text =
+            |update: &Value| update.as_str().map_or_else(|| update.to_string(), str::to_owned);
+        let deliver_to: IndexSet<_> =
+            table.names("deliver_to")?.iter().flatten().map(destination).collect();
+        let (schedule, time_zone) = Schedule::read(table)?;
+        Ok(Self {
+            schedule,
+            time_zone,
+            deliver_to: deliver_to.into_iter().collect(),
+            parameters: table.names("parameters")?.unwrap_or_default(),
+            post_collect: table.get("post_collect").map(as_text),
+        })
+    }
+
+    /// The paths that the post-collect update writes. One that leads into an array ends there.
+    pub fn marked_paths(&self) -> Vec<String> {
+        let update = self.post_collect.as_deref().and_then(|text| serde_json::from_str(text).ok());
+        let update: IndexMap<String, Map<String, Value>> = update.unwrap_or_default();
+        let paths = update.iter().flat_map(|(operator, fields)| {
+            let new_names = fields.values().filter_map(Value::as_str);
+            fields
+                .keys()
+                .map(String::as_str)
+                .chain(new_names.filter(move |_| operator == "$rename"))
+        });
+        let is_name = |part: &&str| !part.starts_with('$') && part.parse::<u32>().is_err();
+        let up_to_array = |path: &str| {
+            let mut parts = path.split('.');
+            Vec::from_iter(parts.next().into_iter().chain(parts.take_while(is_name))).join(".")
+        };
+        paths.map(up_to_array).collect()
+    }
+
+    /// Refuses a key of the host's that would have no effect.
+    fn check(&self, host: &HostKeys) -> Result<()> {
+        let marks = self.post_collect.is_some();
+        if host.version_field.is_some() && !marks {
+            return Err(problem!("config_invalid-version_field").under("host.version_field"));
+        }
+        if host.mark == Mark::Delivered && !marks {
+            return Err(problem!("config_invalid-mark").under("host.mark"));
+        }
+        if host.verify_every.is_some() && (self.deliver_to.is_empty() || marks) {
+            return Err(problem!("config_invalid-verify_every").under("host.verify_every"));
+        }
+        Ok(())
+    }
+}

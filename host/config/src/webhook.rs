@@ -1,0 +1,249 @@
+//! Everything about a webhook but its secrets.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use eclusa_core::{JobName, Problem, Result, problem};
+use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::zeroize::Zeroizing;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use crate::Table;
+use crate::hidden::{HIDDEN, is_hidden};
+use crate::tls::{self, Tls, TlsKeys};
+
+/// The messages in one request, at most: a record of the outbox.
+const LARGEST_BATCH: u64 = 1000;
+
+const DEFAULT_TIMEOUT_MS: u64 = 10_000;
+
+/// What `batch = true` stands for.
+const DEFAULT_BATCH: usize = 100;
+
+/// The least that Standard Webhooks asks of a key.
+const KEY_BYTES: usize = 24;
+
+/// Taken out already; asked for so that a slip for one of them gets its suggestion.
+const TAKEN: [&str; 8] = [
+    "url_env",
+    "secret",
+    "secret_env",
+    "secret_headers_env",
+    "ca_file",
+    "client_certificate_file",
+    "client_key",
+    "client_key_file",
+];
+
+/// The headers that the signature and HTTP itself depend on.
+const RESERVED: [&str; 8] = [
+    "webhook-id",
+    "webhook-timestamp",
+    "webhook-signature",
+    "host",
+    "connection",
+    "content-length",
+    "transfer-encoding",
+    "upgrade",
+];
+
+#[derive(Clone, Debug)]
+pub struct Webhook {
+    /// As it is stored, which may be with [hidden](crate::hidden) parts.
+    pub url: Url,
+    /// Whether it was given as `secret_url`.
+    has_secret_url: bool,
+    pub timeout: Duration,
+    /// The most messages in one request. Without it each payload is a request's whole body.
+    pub batch: Option<usize>,
+    /// The most requests in flight.
+    pub concurrency: usize,
+    pub headers: HeaderMap,
+    secret_headers: Vec<HeaderName>,
+    pub tls: Option<Tls>,
+}
+
+/// What is stored for a webhook, encrypted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WebhookSecret {
+    Signing,
+    ClientKey,
+    /// The whole URL. An admin may see the path of the first, and nobody that of the second.
+    Url,
+    SecretUrl,
+    /// The value of one of `headers`, and of one of `secret_headers`.
+    Header(HeaderName),
+    SecretHeader(HeaderName),
+}
+
+impl Webhook {
+    /// Takes the rest of the keys of a definition whose [secrets](crate::take_webhook_secrets) are out.
+    pub(crate) fn read(mut table: Table) -> Result<Self> {
+        let mut read_url = |key| table.text(key)?.map(url).transpose().map_err(|p| p.under(key));
+        let (url, secret_url) = (read_url("url")?, read_url("secret_url")?);
+        if url.is_some() && secret_url.is_some() {
+            return Err(problem!("config_invalid-both", name = "secret_url", other = "url")
+                .under("secret_url"));
+        }
+        let timeout = table.integer("timeout_ms", 1..=600_000)?.unwrap_or(DEFAULT_TIMEOUT_MS);
+        let batch = match table.flag("batch") {
+            Ok(is_on) => is_on.filter(|is_on| *is_on).map(|_| DEFAULT_BATCH),
+            Err(_) => table.integer("batch", 1..=LARGEST_BATCH)?.map(|most| most as usize),
+        };
+        let concurrency = table.integer("concurrency", 1..=64)?.unwrap_or(1) as usize;
+        let headers = table.table("headers")?.into_iter().flatten().map(plain_header);
+        let headers = headers.collect::<Result<_>>().map_err(|p| p.under("headers"))?;
+        let secret_headers = table.table("secret_headers")?.into_iter().flatten();
+        let secret_headers = secret_headers.map(|(name, _)| header_name(name));
+        let secret_headers = secret_headers.collect::<Result<_>>()?;
+        let tls = TlsKeys::read(&mut table, None)?.check()?;
+        for taken in TAKEN {
+            table.get(taken);
+        }
+        table.finish()?;
+
+        let has_secret_url = secret_url.is_some();
+        let url = table.required("url", url.or(secret_url))?;
+        let is_secure = url.scheme() == "https";
+        if !is_secure && (tls.ca.is_some() || tls.certificate.is_some()) {
+            return Err(problem!("config_invalid-url_plain").under("url"));
+        }
+        Ok(Self {
+            url,
+            has_secret_url,
+            timeout: Duration::from_millis(timeout),
+            batch,
+            concurrency,
+            headers,
+            secret_headers,
+            tls: is_secure.then_some(tls),
+        })
+    }
+
+    pub fn warnings(&self) -> Option<Problem> {
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        match &self.tls {
+            None if !is_local => Some(problem!("webhook_insecure-plain").under("url")),
+            Some(tls) if !tls.verify => {
+                Some(problem!("certificate_unverified").under("verify_certificate"))
+            }
+            _ => None,
+        }
+    }
+
+    /// The scheme, the host and the port. It is all of the URL that a problem shows.
+    pub fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    pub(crate) fn certificate(&self) -> Option<&str> {
+        self.tls.as_ref()?.certificate.as_deref()
+    }
+
+    /// Those that it cannot send without.
+    pub fn secrets(&self) -> impl Iterator<Item = WebhookSecret> {
+        let url = if self.has_secret_url { WebhookSecret::SecretUrl } else { WebhookSecret::Url };
+        let url = is_hidden(&self.url).then_some(url);
+        let hidden = self.headers.iter().filter(|(_, value)| *value == HIDDEN);
+        let headers = hidden.map(|(name, _)| WebhookSecret::Header(name.clone()));
+        let secret_headers = self.secret_headers.iter().cloned().map(WebhookSecret::SecretHeader);
+        let client_key = self.certificate().map(|_| WebhookSecret::ClientKey);
+        [WebhookSecret::Signing]
+            .into_iter()
+            .chain(url)
+            .chain(client_key)
+            .chain(headers)
+            .chain(secret_headers)
+    }
+
+    /// What a secret is stored under and sealed for, so that no other host ever gets it.
+    pub fn account(&self, job: &JobName, secret: &WebhookSecret) -> String {
+        let certificate = self.certificate().filter(|_| *secret == WebhookSecret::ClientKey);
+        format!("{job} {} {} {}", secret.key(), self.origin(), certificate.unwrap_or_default())
+    }
+
+    /// Fails if the text cannot be that secret, and may give a warning.
+    pub fn check(&self, secret: &WebhookSecret, text: &SecretString) -> Result<Option<Problem>> {
+        match (secret, self.certificate()) {
+            (WebhookSecret::Signing, _) => {
+                let is_short = signing_key(text)?.len() < KEY_BYTES;
+                Ok(is_short.then(|| problem!("webhook_insecure-short", bytes = KEY_BYTES)))
+            }
+            (WebhookSecret::ClientKey, Some(own)) => tls::check_key(text, own).map(|()| None),
+            (WebhookSecret::ClientKey, None) => Err(problem!("config_invalid-no_certificate")),
+            (WebhookSecret::Header(_) | WebhookSecret::SecretHeader(_), _) => {
+                header_value(text.expose_secret()).map(|_| None)
+            }
+            (WebhookSecret::Url | WebhookSecret::SecretUrl, _) => Ok(None),
+        }
+    }
+}
+
+impl WebhookSecret {
+    /// Where it is given in a definition.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Signing => "secret".into(),
+            Self::ClientKey => "client_key".into(),
+            Self::Url => "url".into(),
+            Self::SecretUrl => "secret_url".into(),
+            Self::Header(name) => format!("headers.{name}"),
+            Self::SecretHeader(name) => format!("secret_headers.{name}"),
+        }
+    }
+
+    pub fn missing(&self, webhook: &Webhook) -> Problem {
+        problem!("password_missing-webhook", name = self.key(), origin = webhook.origin())
+    }
+}
+
+/// The bytes that a signing secret stands for: base64, with or without `whsec_` before it.
+pub fn signing_key(secret: &SecretString) -> Result<Zeroizing<Vec<u8>>> {
+    let text = secret.expose_secret();
+    let encoded = text.strip_prefix("whsec_").unwrap_or(text).trim_end_matches('=');
+    let key = STANDARD_NO_PAD.decode(encoded).ok().filter(|key| !key.is_empty());
+    key.map(Zeroizing::new).ok_or_else(|| problem!("config_invalid-secret"))
+}
+
+/// No problem quotes it, since it may hold a credential.
+pub(crate) fn url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let mut url = url.ok_or_else(|| problem!("config_invalid-url"))?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(problem!("uri_has_credentials-webhook"));
+    }
+    // It is never sent.
+    url.set_fragment(None);
+    Ok(url)
+}
+
+/// A name that is not valid is not quoted: it may be a whole line, with its value.
+pub(crate) fn header_name(written: &str) -> Result<HeaderName> {
+    let name: HeaderName =
+        written.trim().parse().map_err(|_| problem!("config_invalid-header_name"))?;
+    if RESERVED.contains(&name.as_str()) {
+        return Err(problem!("config_invalid-header_reserved", name = name));
+    }
+    Ok(name)
+}
+
+fn header_value(text: &str) -> Result<HeaderValue> {
+    text.trim().parse().map_err(|_| problem!("config_invalid-header_value"))
+}
+
+pub(crate) fn plain_header(
+    (written, value): (&String, &Value),
+) -> Result<(HeaderName, HeaderValue)> {
+    let name = header_name(written)?;
+    let value = match value {
+        Value::String(text) => header_value(text),
+        Value::Number(_) | Value::Bool(_) => header_value(&value.to_string()),
+        _ => Err(problem!("config_invalid-text", found = "…")),
+    };
+    Ok((name, value.map_err(|problem| problem.under(written))?))
+}

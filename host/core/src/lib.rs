@@ -1,0 +1,34 @@
+//! Core.
+
+#![allow(
+    missing_docs,
+    reason = "the crate is private to the host, and documents what is not plain"
+)]
+
+pub mod access;
+pub mod backoff;
+pub mod batch_size;
+pub mod budget;
+pub mod cores;
+pub mod extended_json;
+mod fence;
+pub mod fingerprint;
+pub mod folder;
+pub mod isolation;
+pub mod key;
+pub mod keyed_mutex;
+pub mod keyed_state;
+pub mod lineage;
+pub mod marks;
+pub mod message;
+mod name;
+mod problem;
+pub mod secret;
+pub mod server;
+pub mod time;
+
+pub use self::fence::{Fence, Token as FencingToken};
+pub use self::name::{JobName, Role, check_name, nearest, not_found};
+pub use self::problem::{
+    Audience, Catalogue, Code, Language, Party, Problem, Remedy, Result, Text, excerpt,
+};

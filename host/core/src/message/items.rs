@@ -1,0 +1,148 @@
+//! The `_id`s that the host derives for inserts, so that one which is sent twice is stored once.
+
+use std::collections::{HashMap, VecDeque};
+
+use bson::oid::ObjectId;
+use sha2::{Digest, Sha256};
+
+use super::MessageId;
+
+/// The most items in one payload.
+const ITEMS: u64 = 1 << 25;
+
+/// The `_id`s that belong to one payload of a message. They rise with the message, the payload and
+/// the item, in that order.
+#[derive(Clone, Copy, Debug)]
+pub struct Items {
+    id: MessageId,
+    first: u64,
+    count: u64,
+}
+
+impl Items {
+    /// The most payloads that a transformer may make of one message.
+    pub const PAYLOADS: usize = 1 << 20;
+
+    /// They depend on the payload's number alone, and not on how many others there are.
+    pub fn new(id: MessageId, number: usize) -> Self {
+        let payload = id.split().1 * Self::PAYLOADS + number;
+        Self { id, first: payload as u64 * ITEMS, count: ITEMS }
+    }
+
+    /// For a message of store format 1, whose `payloads` share the room of one.
+    pub fn shared(id: MessageId, number: usize, payloads: usize) -> Self {
+        let count = ITEMS / payloads as u64;
+        Self { id, first: id.split().1 as u64 * ITEMS + number as u64 * count, count }
+    }
+
+    pub fn object_id(self, index: u32) -> Option<ObjectId> {
+        let index = u64::from(index);
+        (index < self.count).then(|| self.id.object_id(self.first + index))
+    }
+}
+
+/// By number, a digest of each payload of a message that has stored something. A transformer that
+/// was mended may give them in other positions, and each must still get the `_id`s that it has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Numbering(pub Vec<Option<u64>>);
+
+/// The number that a payload gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Number {
+    pub value: usize,
+    /// Another payload is stored under it, which the transformer no longer gives.
+    pub supersedes: bool,
+}
+
+impl Number {
+    pub fn at(value: usize) -> Self {
+        Self { value, supersedes: false }
+    }
+}
+
+impl Numbering {
+    /// A payload that is stored keeps its number. Each other takes that of a stored one which has
+    /// not come again, or else the first that is free.
+    pub fn assign<'a>(&self, payloads: impl Iterator<Item = &'a str>) -> Vec<Number> {
+        let mut stored = HashMap::<_, VecDeque<_>>::new();
+        for (number, digest) in self.0.iter().enumerate() {
+            if let Some(digest) = &digest {
+                stored.entry(*digest).or_default().push_back(number);
+            }
+        }
+        let own = |payload| stored.get_mut(&digest(payload))?.pop_front();
+        let known = Vec::from_iter(payloads.map(own));
+
+        let mut withdrawn = Vec::from_iter(stored.into_values().flatten());
+        withdrawn.sort_unstable();
+        let free = (0..).filter(|number| self.0.get(*number).is_none_or(Option::is_none));
+        let mut open = (withdrawn.into_iter().map(|value| Number { value, supersedes: true }))
+            .chain(free.map(Number::at));
+        let number = |known: Option<usize>| known.map(Number::at).or_else(|| open.next());
+        known.into_iter().filter_map(number).collect()
+    }
+
+    /// Records that a payload has stored something under this number.
+    pub fn note(&mut self, number: usize, payload: &str) {
+        if self.0.len() <= number {
+            self.0.resize(number + 1, None);
+        }
+        self.0[number] = Some(digest(payload));
+    }
+}
+
+fn digest(payload: &str) -> u64 {
+    Sha256::digest(payload).first_chunk().copied().map_or(0, u64::from_le_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn format_1_keeps_its_derivation() {
+        let id: MessageId = "019b6a00-0000-7000-8000-000000000003".parse().unwrap();
+        let derived = Items::shared(id, 1, 2).object_id(5).unwrap();
+        assert_eq!(derived, id.object_id(3 * (1 << 25) + (1 << 24) + 5));
+        assert_eq!(Items::shared(id, 1, 2).object_id(1 << 24), None);
+    }
+
+    proptest! {
+        #![proptest_config(eclusa_testing::seeded(2000))]
+
+        #[test]
+        fn ids_follow_the_order_of_their_origins(
+            [a, b] in prop::array::uniform2((0..1000_usize, 0..Items::PAYLOADS, 0..1_u32 << 25)),
+        ) {
+            let series = MessageId::series();
+            let id = |(message, number, index)| Items::new(series.nth(message), number).object_id(index);
+            prop_assert_eq!(id(a).cmp(&id(b)), a.cmp(&b));
+        }
+
+        #[test]
+        fn a_retry_stores_each_payload_of_the_mended_transformer_once(
+            first in prop::collection::vec(prop::option::of("[a-d]"), 0..6),
+            mut fixed in prop::collection::vec("[a-f]", 6..9),
+        ) {
+            let mut numbering = Numbering::default();
+            let mut stored = BTreeMap::new();
+            for (number, payload) in first.iter().enumerate() {
+                if let Some(payload) = &payload { numbering.note(number, payload); }
+                stored.extend(payload.clone().map(|payload| (number, payload)));
+            }
+            for (number, payload) in numbering.assign(fixed.iter().map(String::as_str)).iter().zip(&fixed) {
+                if number.supersedes || !stored.contains_key(&number.value) {
+                    stored.insert(number.value, payload.clone());
+                }
+            }
+            let mut stored = Vec::from_iter(stored.into_values());
+            stored.sort();
+            fixed.sort();
+            prop_assert_eq!(stored, fixed);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The operations that a hint recommends, as data.
+//!
+//! A catalogue writes a remedy as its command line, as a plugin's hint and a stored problem do. This
+//! is the only place that reads such a line. Each front end shows the result in its own way.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{Language, Problem};
+
+/// Each action, with the names of its positional arguments. `job` stands for `application/job`.
+const ACTIONS: &[(&str, &[&str])] = &[
+    ("checkpoint discard-owed", &["job"]),
+    ("checkpoint discard-set-aside", &["job"]),
+    ("checkpoint keep", &["job"]),
+    ("checkpoint reset", &["job"]),
+    ("checkpoint retry-owed", &["job"]),
+    ("checkpoint retry-set-aside", &["job"]),
+    ("checkpoint set-aside", &["job"]),
+    ("checkpoint show", &["job"]),
+    ("collect", &["job"]),
+    ("connection set-password", &["name"]),
+    ("doctor", &[]),
+    ("message causes", &[]),
+    ("message discard", &[]),
+    ("message fail", &["name"]),
+    ("message list", &[]),
+    ("message replay", &[]),
+    ("message retry", &["name"]),
+    ("plugin add", &[]),
+    ("plugin history", &["application"]),
+    ("plugin inspect", &[]),
+    ("plugin list", &[]),
+    ("plugin rollback", &["application"]),
+    ("plugin try", &["application", "plugin"]),
+    ("plugin use", &["application", "plugin"]),
+    ("resume", &[]),
+    ("status", &[]),
+    ("token confirm", &["name"]),
+    ("token revoke", &["name"]),
+    ("verify", &["job"]),
+];
+
+/// The flags that take no value, each with the option and the value that it sets.
+const SWITCHES: [(&str, &str, bool); 4] = [
+    ("no-probation", "probation", false),
+    ("overwrite", "overwrite", true),
+    ("repair", "repair", true),
+    ("rewind", "rewind", true),
+];
+
+/// An operation that a problem's hint recommends.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Remedy {
+    /// The words of the `eclusa` command that does it, such as `checkpoint reset`.
+    pub action: &'static str,
+    /// The part of the hint that names it.
+    pub text: String,
+    /// What it acts on, as far as the hint says: `application`, `job`, or the `name` of a
+    /// connection, a token or a message.
+    #[cfg_attr(feature = "utoipa", schema(value_type = HashMap<String, String>))]
+    pub subject: Map<String, Value>,
+    /// Its options, by the names that the HTTP API gives them.
+    #[cfg_attr(feature = "utoipa", schema(value_type = HashMap<String, Value>))]
+    pub options: Map<String, Value>,
+}
+
+impl Problem {
+    /// The operations that its hint recommends, in the hint's order.
+    pub fn remedies(&self, language: Language) -> Vec<Remedy> {
+        let hint = self.hint(language).unwrap_or_default();
+        hint.match_indices("eclusa ").filter_map(|(at, _)| Remedy::parse(&hint[at..])).collect()
+    }
+}
+
+impl Remedy {
+    /// Reads the command at the start of `text`.
+    fn parse(text: &str) -> Option<Self> {
+        let (action, arguments, mut rest) = ACTIONS.iter().find_map(|(action, arguments)| {
+            let rest = text.strip_prefix("eclusa ")?.strip_prefix(action)?;
+            (!rest.starts_with(is_word)).then_some((action, arguments, rest))
+        })?;
+        let mut remedy = Self { action, ..Self::default() };
+        for argument in *arguments {
+            let Some((value, after)) = word(rest).filter(|(value, _)| !value.starts_with("--"))
+            else {
+                break;
+            };
+            match (*argument, value.split_once('/')) {
+                ("job", None) => break,
+                ("job", Some((application, job))) => {
+                    remedy.subject.insert("application".into(), application.into());
+                    remedy.subject.insert("job".into(), job.into())
+                }
+                ("plugin", _) => remedy.options.insert("plugin".into(), value.into()),
+                (name, _) => remedy.subject.insert(name.into(), value.into()),
+            };
+            rest = after;
+        }
+        while let Some((flag, after)) = word(rest)
+            && let Some(flag) = flag.strip_prefix("--")
+        {
+            let (option, value, after) = match SWITCHES.iter().find(|(switch, ..)| *switch == flag)
+            {
+                Some((_, option, value)) => (*option, Value::from(*value), after),
+                None => word(after).map(|(value, after)| (flag, value.into(), after))?,
+            };
+            remedy.options.insert(option.into(), value);
+            rest = after;
+        }
+        Some(Self { text: text[..text.len() - rest.len()].into(), ..remedy })
+    }
+}
+
+/// The word after a space, without the full stop that may end its sentence.
+fn word(text: &str) -> Option<(&str, &str)> {
+    let text = text.strip_prefix(' ')?;
+    let word = text.split(|c| !is_word(c) && !"./@+".contains(c)).next()?.trim_end_matches('.');
+    (!word.is_empty()).then(|| text.split_at(word.len()))
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || "-_".contains(c)
+}

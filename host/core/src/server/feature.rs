@@ -1,0 +1,120 @@
+//! What each kind of server lacks, by its vendor's documents.
+
+use super::{Product, Server, Topology};
+use crate::{Problem, problem};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Feature {
+    /// The command `bulkWrite`.
+    BulkWrite,
+    ChangeStreams,
+    /// A collection's default collation, told by `explain`.
+    Collations,
+    /// A change stream tells of deletes.
+    DeleteEvents,
+    /// The option `allowDiskUse`.
+    DiskUse,
+    /// A change stream takes stages of the caller's choice, and its events have a type and a time.
+    EventPipelines,
+    /// An update's filter can compare whole documents, by `$expr`.
+    ExpressionFilters,
+    /// A write can wait until it is on the disk.
+    Journal,
+    /// The command `killSessions`, on the user's own sessions.
+    KillSessions,
+    MajorityReads,
+    /// A change stream can give the former document.
+    PreImages,
+    /// `connectionStatus`, and a list of only the collections that the user may see.
+    Privileges,
+    /// A write is as durable as its concern says, rather than as the service decides.
+    WriteConcerns,
+}
+
+/// Those that concern a guest, by the names that the WIT package gives them.
+const NAMED: [(&str, Feature); 4] = [
+    ("change-streams", Feature::ChangeStreams),
+    ("delete-events", Feature::DeleteEvents),
+    ("event-pipelines", Feature::EventPipelines),
+    ("pre-images", Feature::PreImages),
+];
+
+/// What no other product has of MongoDB, or has only in another form.
+const MONGODB_ONLY: &[Feature] = &[
+    Feature::BulkWrite,
+    Feature::Collations,
+    Feature::DiskUse,
+    Feature::ExpressionFilters,
+    Feature::KillSessions,
+    Feature::MajorityReads,
+    Feature::PreImages,
+    Feature::Privileges,
+    Feature::WriteConcerns,
+];
+
+/// The wire version of MongoDB 6.0.
+const PRE_IMAGES: i32 = 17;
+
+/// Stages, operators and variables, apart from those that the guard refuses everywhere.
+const NOT_IN_COSMOS: &str = "$bitsAllClear $bitsAllSet $bitsAnyClear $bitsAnySet $box $bucket \
+    $bucketAuto $center $centerSphere $graphLookup $jsonSchema $meta $polygon $text";
+const NOT_IN_DOCUMENTDB: &str = "$$CURRENT $$REMOVE $densify $documents $fill $getField \
+    $searchMeta $setField $unionWith $unsetField";
+
+/// Some of these came only with 8.0.1 or 8.0.2, which its version does not tell from 8.0.0.
+const NOT_IN_DOCUMENTDB_5: &str = "$$NOW $binarySize $bottom $bottomN $bsonSize $bucket $bucketAuto \
+    $dateTrunc $facet $firstN $graphLookup $isNumber $lastN $maxN $median $minN $percentile \
+    $replaceWith $round $sampleRate $set $setWindowFields $sortArray $sortByCount $stdDevPop \
+    $stdDevSamp $top $topN $trunc $unset $vectorSearch";
+
+impl Server {
+    pub fn has(&self, feature: Feature) -> bool {
+        let is_lacking = match (feature, self.product, self.topology()) {
+            (Feature::ChangeStreams, Product::MongoDb, Topology::Standalone)
+            | (Feature::MajorityReads, _, Topology::Standalone) => true,
+            (Feature::DeleteEvents | Feature::EventPipelines, product, _) => {
+                product == Product::CosmosRequestUnits
+            }
+            (Feature::KillSessions, Product::Atlas, _) => true,
+            (Feature::PreImages, ..) if (1..PRE_IMAGES).contains(&self.wire_version) => true,
+            _ => self.service.is_emulated() && MONGODB_ONLY.contains(&feature),
+        };
+        !is_lacking && !self.refused.contains(&feature)
+    }
+
+    /// Notes that the server has refused something which its product has.
+    pub fn mark_unsupported(&mut self, feature: Feature) {
+        if self.has(feature) {
+            self.refused.push(feature);
+        }
+    }
+
+    /// All that it is known to lack of what a guest can ask for, as the WIT package names it.
+    pub fn lacks(&self) -> impl Iterator<Item = &'static str> {
+        let operators: &[_] = match self.product {
+            Product::CosmosRequestUnits => &[NOT_IN_COSMOS],
+            Product::DocumentDb5 => &[NOT_IN_DOCUMENTDB, NOT_IN_DOCUMENTDB_5],
+            Product::DocumentDb8 => &[NOT_IN_DOCUMENTDB],
+            Product::MongoDb | Product::Atlas | Product::CosmosVCore => &[],
+        };
+        let features = NAMED.into_iter().filter(|(_, feature)| !self.has(*feature));
+        features.map(|(name, _)| name).chain(operators.iter().flat_map(|list| list.split(' ')))
+    }
+
+    /// Why a job that needs these cannot do all that it is meant to here.
+    pub fn objections(&self, needed: &[String]) -> Vec<Problem> {
+        let lacking = self.lacks().filter(|name| needed.iter().any(|needed| needed == name));
+        let (operators, features): (Vec<_>, Vec<_>) =
+            lacking.partition(|name| name.starts_with('$'));
+        let of_feature = |name| match name {
+            "change-streams" => problem!("watch_unsupported-standalone"),
+            "delete-events" => problem!("service_lacks-deletes", server = self.name()),
+            "pre-images" => problem!("service_lacks-pre_images"),
+            _ => problem!("service_lacks-event_pipelines", server = self.name()),
+        };
+        let of_operators = (!operators.is_empty()).then(|| {
+            problem!("service_lacks-operators", server = self.name(), names = operators.join(", "))
+        });
+        features.into_iter().map(of_feature).chain(of_operators).collect()
+    }
+}

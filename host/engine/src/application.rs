@@ -1,0 +1,293 @@
+//! Applications as immutable snapshots. A call holds one from start to end, so a
+//! change to the configuration or a plugin takes effect between calls.
+
+mod job;
+mod marked_paths;
+mod probation;
+mod settings;
+
+mod swap;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use eclusa_config as config;
+use eclusa_config::Connection;
+use eclusa_core::budget::Budget;
+use eclusa_core::secret::{KeySource, Sealed};
+use eclusa_core::{JobName, Result, Role, cores, not_found, problem};
+use eclusa_mongo::{Database, Secret, Secrets};
+use eclusa_sandbox::plugin::{BUILT_IN_DIGEST, BUILT_IN_FILE, Plugin, Plugins, check_signature};
+use eclusa_store::{ApplicationRow, ConnectionRow, Lease, Pin, Queue, Store};
+pub use job::{Job, Step, Work};
+use parking_lot::Mutex;
+pub(crate) use probation::{CanaryResult, CanarySample, REFUSALS, are_too_many};
+use semver::Version;
+pub use swap::{SwapAction, SwapRequest, refusal};
+use tokio::sync::{Semaphore, broadcast};
+
+use self::marked_paths::MarkedPaths;
+use crate::destination::Sink;
+use crate::metrics::Metrics;
+use crate::plugin_files::PluginFiles;
+
+/// How long a snapshot is trusted before the store is asked whether another process changed it.
+pub const FRESH: Duration = Duration::from_millis(200);
+
+/// How long a change to the configuration waits for another. One may be compiling a plugin.
+const EDIT_PATIENCE: Duration = Duration::from_secs(120);
+
+/// What every application shares.
+pub struct Host {
+    pub store: Arc<Store>,
+    pub plugins: Plugins,
+    pub plugin_files: PluginFiles,
+    pub key: KeySource,
+    pub outbox: OutboxLimits,
+    pub budget: Arc<Budget>,
+    pub metrics: Metrics,
+    /// Tells this process of a change in a queue. Other processes find out by asking.
+    pub changes: broadcast::Sender<Queue>,
+    pub(crate) marked_paths: MarkedPaths,
+    snapshots: Mutex<Snapshots>,
+    /// By connection, with the revision that each was made from.
+    databases: Mutex<HashMap<String, (i64, Arc<Database>)>>,
+    /// The connections that more than one application uses.
+    shared: Mutex<HashSet<String>>,
+    /// Each application's share.
+    cores: Mutex<HashMap<String, Arc<Semaphore>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct OutboxLimits {
+    /// Bytes of pending and dead messages.
+    pub quota: u64,
+    pub retention: Duration,
+    /// Bytes of delivered messages.
+    pub retained: u64,
+    pub audit_retention: Duration,
+}
+
+#[derive(Default)]
+struct Snapshots {
+    /// Each with the time at which the store last confirmed it.
+    by_name: HashMap<String, (Instant, Arc<Application>)>,
+    /// Nothing confirmed before this instant is trusted.
+    edited_at: Option<Instant>,
+}
+
+pub struct Application {
+    pub config: Arc<config::Application>,
+    pub pins: BTreeMap<String, Pin>,
+    pub database: Arc<Database>,
+    /// Of the application and of its connection.
+    revisions: (i64, i64),
+    /// Those of its webhooks, by account.
+    pub(crate) secrets: Arc<BTreeMap<String, Sealed>>,
+    jobs: Bound<Step>,
+    sinks: Bound<Sink>,
+}
+
+/// The jobs that have been used.
+type Bound<S> = Mutex<HashMap<(Role, String), Arc<Job<S>>>>;
+
+impl Host {
+    pub fn new(
+        store: Arc<Store>,
+        plugins: Plugins,
+        plugin_files: PluginFiles,
+        key: KeySource,
+        outbox: OutboxLimits,
+        budget: Arc<Budget>,
+    ) -> Self {
+        let changes = broadcast::Sender::new(1024);
+        let metrics = Metrics::default();
+        Self {
+            store,
+            plugins,
+            plugin_files,
+            key,
+            outbox,
+            budget,
+            metrics,
+            changes,
+            marked_paths: MarkedPaths::default(),
+            snapshots: Mutex::default(),
+            databases: Mutex::default(),
+            shared: Mutex::default(),
+            cores: Mutex::default(),
+        }
+    }
+
+    pub async fn application(&self, name: &str) -> Result<Arc<Application>> {
+        let asked_at = Instant::now();
+        let known = self.snapshots.lock().find(name);
+        if let Some((true, known)) = known {
+            return Ok(known);
+        }
+        let Some((row, connection)) = self.store.definitions.application(name).await? else {
+            let known = self.store.definitions.load().await?.applications;
+            return Err(not_found("application", name, known.keys()));
+        };
+        let revisions = (row.revision, connection.revision);
+        let application = match known.filter(|(_, known)| known.revisions == revisions) {
+            Some((_, known)) => known,
+            None => self.snapshot(name, row, connection)?.into(),
+        };
+        self.snapshots.lock().by_name.insert(name.to_owned(), (asked_at, application.clone()));
+        Ok(application)
+    }
+
+    pub fn snapshot(
+        &self,
+        name: &str,
+        row: ApplicationRow,
+        connection: ConnectionRow,
+    ) -> Result<Application> {
+        Ok(Application {
+            config: config::Application::read(name, &row.definition)?.into(),
+            revisions: (row.revision, connection.revision),
+            database: self.database(&row.connection, connection)?,
+            pins: row.pins,
+            secrets: row.secrets.into(),
+            jobs: Mutex::default(),
+            sinks: Mutex::default(),
+        })
+    }
+
+    /// A job that a plugin does, with its plugins loaded and its settings validated.
+    pub async fn job(&self, role: Role, name: &JobName) -> Result<Arc<Job>> {
+        self.bound(role, name, |application| &application.jobs).await
+    }
+
+    /// A delivery or a webhook, likewise.
+    pub async fn sink(&self, name: &JobName) -> Result<Arc<Job<Sink>>> {
+        self.bound(Role::Delivery, name, |application| &application.sinks).await
+    }
+
+    async fn bound<S: Work>(
+        &self,
+        role: Role,
+        name: &JobName,
+        among: fn(&Application) -> &Bound<S>,
+    ) -> Result<Arc<Job<S>>> {
+        let application = self.application(&name.application).await?;
+        let key = (role, name.job.clone());
+        if let Some(job) = among(&application).lock().get(&key) {
+            return Ok(job.clone());
+        }
+        let job = Arc::new(Job::bind(self, &application, application.job(role, name)?).await?);
+        among(&application).lock().insert(key, job.clone());
+        Ok(job)
+    }
+
+    /// The one client of a connection, which lasts until the connection itself changes.
+    pub fn database(&self, name: &str, row: ConnectionRow) -> Result<Arc<Database>> {
+        let mut databases = self.databases.lock();
+        if let Some((_, database)) =
+            databases.get(name).filter(|(revision, _)| *revision == row.revision)
+        {
+            return Ok(database.clone());
+        }
+        let connection = Connection::read(&row.definition, &mut Vec::new())?;
+        let stored = |sealed| Secret::Stored(sealed, self.key.clone());
+        let secrets =
+            Secrets { password: row.password.map(stored), client_key: row.client_key.map(stored) };
+        let updates = databases.get(name).map(|(_, former)| former.updates.clone());
+        let database = Database::new(connection, secrets, updates.unwrap_or_default());
+        database.pool.set_shared(self.shared.lock().contains(name));
+        databases.insert(name.to_owned(), (row.revision, database.clone()));
+        Ok(database)
+    }
+
+    pub async fn plugin(&self, name: &str, version: &Version) -> Result<Arc<Plugin>> {
+        let row = self.store.plugins.get(name, version).await?;
+        let row =
+            row.ok_or_else(|| problem!("not_found-plugin", name = format!("{name}@{version}")))?;
+        if !row.built_in && row.digest != BUILT_IN_DIGEST {
+            check_signature(
+                &row.digest,
+                row.signature.as_deref(),
+                &self.store.plugins.trusted_keys().await?,
+            )?;
+        }
+        self.load_plugin(&row.digest).await
+    }
+
+    /// Loads a stored plugin without checking its signature.
+    pub async fn load_plugin(&self, digest: &str) -> Result<Arc<Plugin>> {
+        let file = async {
+            match digest {
+                BUILT_IN_DIGEST => Ok(BUILT_IN_FILE.into()),
+                _ => self.plugin_files.get(digest).await,
+            }
+        };
+        self.plugins.load(digest, file).await
+    }
+
+    /// Whoever changes the configuration or the plugins holds this, from reading to saving.
+    pub async fn editing(&self) -> Result<Lease> {
+        self.store.expect_writable().await?;
+        self.store
+            .leases
+            .acquire("configuration", EDIT_PATIENCE)
+            .await?
+            .ok_or_else(|| problem!("job_busy-configuration"))
+    }
+
+    /// Makes this process see its own change at once.
+    pub fn edited(&self) {
+        self.snapshots.lock().edited_at = Some(Instant::now());
+    }
+
+    pub(crate) fn cores(&self, application: &str) -> Arc<Semaphore> {
+        self.cores.lock().entry(application.to_owned()).or_insert_with(cores::share).clone()
+    }
+
+    /// Lets go of whatever no longer exists, and tells each pool whether it is shared.
+    pub fn retain(&self, stored: &eclusa_store::Definitions) {
+        self.snapshots.lock().by_name.retain(|name, _| stored.applications.contains_key(name));
+        self.cores.lock().retain(|name, _| stored.applications.contains_key(name));
+        let mut databases = self.databases.lock();
+        let mut used = HashSet::new();
+        databases.retain(|name, _| stored.connections.contains_key(name));
+        let connections = stored.applications.values().map(|row| &row.connection);
+        let shared = HashSet::from_iter(connections.filter(|name| !used.insert(*name)).cloned());
+        for (name, (_, database)) in &*databases {
+            database.pool.set_shared(shared.contains(name));
+        }
+        *self.shared.lock() = shared;
+    }
+
+    pub fn announce(&self, queue: &Queue) {
+        self.changes.send(queue.clone()).ok();
+    }
+
+    pub async fn close(&self) {
+        self.snapshots.lock().by_name.clear();
+        let databases = std::mem::take(&mut *self.databases.lock());
+        let closing = databases.values().map(|(_, database)| database.close());
+        tokio::join!(futures_util::future::join_all(closing), self.store.close());
+    }
+}
+
+impl Snapshots {
+    /// A snapshot, and whether it is fresh.
+    fn find(&self, name: &str) -> Option<(bool, Arc<Application>)> {
+        let (confirmed_at, application) = self.by_name.get(name)?;
+        Some((
+            confirmed_at.elapsed() < FRESH && Some(*confirmed_at) > self.edited_at,
+            application.clone(),
+        ))
+    }
+}
+
+impl Application {
+    pub fn job(&self, role: Role, name: &JobName) -> Result<&config::Job> {
+        self.config.job(role, &name.job).ok_or_else(|| {
+            let known = self.config.jobs.iter().filter(|job| job.role == role);
+            not_found(role.as_str(), &name.to_string(), known.map(|job| &job.name))
+        })
+    }
+}

@@ -1,0 +1,248 @@
+//! Changes the version of a plugin that an application uses, and undoes the change.
+
+use eclusa_config::Section;
+use eclusa_core::{Code, JobName, Party, Problem, Result, Role, not_found, problem};
+use eclusa_sandbox::Capability;
+use eclusa_store::{AuditEvent, Change, FormatCheck, Pin, Queue, Swap, SwapCause, was_rolled_back};
+use semver::Version;
+use serde_json::json;
+
+use super::{Application, Host, Step};
+
+/// A swap that is asked for.
+pub struct SwapRequest<'a> {
+    pub application: &'a str,
+    pub plugin: &'a str,
+    /// The version that the caller means to leave. The swap is refused if another is in use.
+    pub from: Option<&'a Version>,
+    pub action: SwapAction,
+    pub who: &'a str,
+    pub dry_run: bool,
+}
+
+pub enum SwapAction {
+    Use {
+        version: Version,
+        probation: bool,
+    },
+    /// With `rewind`, to older checkpoints too where the version cannot read the present ones.
+    RollBack {
+        rewind: bool,
+    },
+    /// The version has failed on probation, with this problem. If it cannot be rolled back, that is
+    /// recorded instead.
+    Dismiss(Problem),
+}
+
+impl Host {
+    /// `None` if the application is on the wanted version already, or has left the one that failed.
+    pub async fn swap(&self, request: SwapRequest<'_>) -> Result<Option<Swap>> {
+        let SwapRequest { application: name, plugin, from, action, who, dry_run } = request;
+        // Compiled before anything waits on this swap.
+        if let SwapAction::Use { version, .. } = &action {
+            self.plugin(plugin, version).await?;
+        }
+        let editing = self.editing().await?;
+        self.edited();
+        let application = self.application(name).await?;
+        let gone = || not_found("application", name, None::<&str>);
+        let (mut row, _) = self.store.definitions.application(name).await?.ok_or_else(gone)?;
+        let pin = row.pins.get_mut(plugin).ok_or_else(|| {
+            problem!("plugin_incompatible-unused", application = name, plugin = plugin)
+        })?;
+        let has_moved = from.filter(|from| **from != pin.version);
+
+        let mut change = Change::default();
+        let swap = match (action, has_moved) {
+            (SwapAction::Dismiss(_), _) if has_moved.is_some() || pin.has_failed => {
+                return Ok(None);
+            }
+            (_, Some(from)) => {
+                let asked = format!("{plugin}@{from}");
+                let found = &pin.version;
+                return Err(problem!(
+                    "plugin_incompatible-left",
+                    application = name,
+                    asked = asked,
+                    found = found
+                ));
+            }
+            (SwapAction::Use { version, probation }, None) => {
+                let swap = match version == pin.version {
+                    true if probation => return Ok(None),
+                    true => None,
+                    false => {
+                        let step =
+                            Move { plugin, to: version, cause: SwapCause::Use, may_rewind: false };
+                        Some(self.make(step, &application, pin, &mut change).await?)
+                    }
+                };
+                if !probation {
+                    pin.probation_ends_at = None;
+                    pin.has_failed = false;
+                    let after = json!({ "plugin": format!("{plugin}@{}", pin.version) });
+                    change.audit_events.push(
+                        AuditEvent::new(who, "plugin.end_probation").within(name).after(after),
+                    );
+                }
+                swap
+            }
+            (SwapAction::RollBack { rewind }, None) => {
+                let to = self.former(name, plugin, pin).await?;
+                let step = Move { plugin, to, cause: SwapCause::Rollback, may_rewind: rewind };
+                Some(self.make(step, &application, pin, &mut change).await?)
+            }
+            (SwapAction::Dismiss(failure), None) => {
+                Some(self.dismiss(plugin, failure, &application, pin, &mut change).await?)
+            }
+        };
+        if dry_run {
+            return Ok(swap);
+        }
+        change.fixed.push(name.to_owned());
+        change.audit_events.extend(swap.as_ref().map(|swap| swap.audit_event(who, name)));
+        change.swaps.extend(swap.clone().map(|swap| (name.to_owned(), swap)));
+        change.applications.push((name.to_owned(), Some(row)));
+        self.store.definitions.save(change, &editing.fence()).await?;
+        self.edited();
+        Ok(swap)
+    }
+
+    /// In format 1 a rollback left the version that it undid as the previous one.
+    async fn former(&self, application: &str, plugin: &str, pin: &Pin) -> Result<Version> {
+        let history = self.store.plugins.swaps(application).await?;
+        let previous = pin.previous.clone().filter(|own| !was_rolled_back(&history, plugin, own));
+        previous.ok_or_else(|| problem!("not_found-previous", application = application))
+    }
+
+    async fn dismiss(
+        &self,
+        plugin: &str,
+        failure: Problem,
+        application: &Application,
+        pin: &mut Pin,
+        change: &mut Change,
+    ) -> Result<Swap> {
+        let config = &application.config;
+        let from = pin.version.clone();
+        let to = self.former(&config.name, plugin, pin).await?;
+        let step =
+            Move { plugin, to: to.clone(), cause: SwapCause::AutomaticRollback, may_rewind: false };
+        let mut swap = match self.make(step, application, pin, change).await {
+            Err(refusal) if refusal.is(Code::PluginIncompatible) => {
+                pin.has_failed = true;
+                let mut refused = Swap::new(plugin, &from, &to, SwapCause::RollbackRefused);
+                refused.warnings.push(refusal);
+                refused
+            }
+            made => made?,
+        };
+        for job in config.jobs.iter().filter(|job| job.role == Role::Delivery && job.uses(plugin)) {
+            let queue = Queue { role: job.role, job: job.name.clone() };
+            change.rollback_retries.push((queue, format!("{plugin}@{from}")));
+        }
+        change
+            .recalled
+            .extend(change.format_checks.iter().map(|format_check| format_check.job.clone()));
+        swap.problem = Some(failure);
+        Ok(swap)
+    }
+
+    /// Has the version accept every job and checkpoint, and only then moves the pin.
+    async fn make(
+        &self,
+        Move { plugin, to, cause, may_rewind }: Move<'_>,
+        application: &Application,
+        pin: &mut Pin,
+        change: &mut Change,
+    ) -> Result<Swap> {
+        let label = format!("{plugin}@{to}");
+        let mut moved = pin.clone();
+        let mut format_checks = Vec::new();
+        let formats = self.plugin(plugin, &to).await?.manifest.checkpoint_formats.clone();
+        let mut swap = moved.swap(plugin, to, &formats, cause);
+        let pins = [(plugin.to_owned(), moved.clone())].into();
+        for job in &application.config.jobs {
+            for step in job.steps().filter(|step| step.plugin == plugin) {
+                let bound = Step::bind(self, &application.config, job, step, &pins).await;
+                let bound = bound.map_err(|problem| refusal(problem, &label))?;
+                if step.role == Role::Collector {
+                    format_checks.push(self.format_check(&job.name, &bound, may_rewind).await?);
+                    swap.warnings.extend(self.format_risk(&job.name, &bound, plugin, &moved).await);
+                }
+            }
+        }
+        *pin = moved;
+        change.format_checks = format_checks;
+        Ok(swap)
+    }
+
+    /// Fails unless the plugin can read the job's checkpoints.
+    pub async fn format_check(
+        &self,
+        job: &JobName,
+        step: &Step,
+        may_rewind: bool,
+    ) -> Result<FormatCheck> {
+        let formats = step.plugin.manifest.checkpoint_formats.clone();
+        let mut stored = self.store.checkpoints.formats(job).await?;
+        stored.retain(|(format, _)| !formats.contains(format));
+        let can_rewind =
+            stored.iter().all(|(_, former)| former.is_some_and(|own| formats.contains(&own)));
+        let Some((format, _)) = stored.first().filter(|_| !(can_rewind && may_rewind)) else {
+            return Ok(FormatCheck { job: job.clone(), formats, may_rewind });
+        };
+        let entry = if can_rewind {
+            "plugin_incompatible-rewind"
+        } else {
+            "plugin_incompatible-checkpoint"
+        };
+        let plugin = &step.caller.plugin;
+        let problem = problem!(
+            entry,
+            plugin = plugin,
+            job = job,
+            format = format,
+            application = job.application
+        );
+        Err(problem.under(&Section::Collectors.field(job)))
+    }
+
+    /// Warns if a collector's new version may write a checkpoint that the former one cannot read.
+    pub async fn format_risk(
+        &self,
+        job: &JobName,
+        step: &Step,
+        plugin: &str,
+        pin: &Pin,
+    ) -> Option<Problem> {
+        let previous =
+            pin.previous.as_ref().filter(|_| !step.validation.has(Capability::Stateless))?;
+        let former = self.plugin(plugin, previous).await.ok()?;
+        let format =
+            pin.formats.iter().find(|own| !former.manifest.checkpoint_formats.contains(own))?;
+        let new = &step.caller.plugin;
+        let former = format!("{plugin}@{previous}");
+        let warning =
+            problem!("rollback_at_risk", plugin = new, former = former, job = job, format = format);
+        Some(warning.under(&Section::Collectors.field(job)))
+    }
+}
+
+/// A swap, once its version is known.
+struct Move<'a> {
+    plugin: &'a str,
+    to: Version,
+    cause: SwapCause,
+    may_rewind: bool,
+}
+
+/// A job that was valid is not at fault when another version, `label`, refuses it.
+pub fn refusal(problem: Problem, label: &str) -> Problem {
+    if matches!(problem.party(), Party::Host | Party::Plugin)
+        || matches!(problem.kind(), Code::NotFound | Code::PluginIncompatible | Code::PluginInvalid)
+    {
+        return problem;
+    }
+    problem.within("plugin_incompatible-settings", vec![("plugin", label.to_owned())])
+}

@@ -1,0 +1,347 @@
+//! One run of a collector. The guest decides what to hand over; all committing is here.
+
+mod binding;
+mod call;
+mod canary;
+mod deferral;
+mod forms;
+mod marks;
+mod outlet;
+mod parameters;
+mod runner;
+mod set_aside;
+mod shadow;
+mod source;
+mod start;
+mod state;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use binding::{keep, predict_mismatch};
+pub use call::Batch;
+use eclusa_config::Schedule;
+use eclusa_core::message::{Message, Totals};
+use eclusa_core::{Code, Fence, JobName, Problem, Result, Role, problem};
+use eclusa_mongo::{Needs, ReadSession};
+use eclusa_sandbox::{Capability, FailureCause, Queries};
+use eclusa_store::{CheckpointId, CheckpointState, LastRun, Lease, Request, Span, Streak, Tick};
+pub use forms::forms;
+use jiff::Timestamp;
+pub use outlet::{Consumer, VISIBILITY};
+pub use parameters::{checkpoint_id, checkpoint_id_as_given};
+use serde::Serialize;
+use serde_json::{Map, Value};
+pub use shadow::{RunStart, Shadow};
+pub use start::start;
+
+use self::canary::Ended;
+use self::deferral::Deferral;
+use self::outlet::Outlet;
+use self::runner::Runner;
+use self::set_aside::SetAsides;
+use self::source::Source;
+use self::state::KeyedState;
+use crate::application::{Host, Job};
+
+/// How long a run waits for another of the same collector before it gives up.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// What a run of a collector did.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Run {
+    /// The messages themselves, if they were asked for with [`fetch`](crate::Collect::fetch).
+    pub messages: Vec<Message>,
+    /// How many messages were handed over.
+    pub count: u64,
+    /// How many documents could not be handed over, and were [set aside](crate::Runtime::set_aside).
+    pub set_aside: u64,
+    /// Whether documents were left waiting, so that the next run may start at once.
+    pub more: bool,
+    /// What the operator should know.
+    pub warnings: Vec<Problem>,
+    /// Why the run ended early, after it had committed something. Nothing is lost:
+    /// what it committed stands, and the next run goes on from there.
+    pub stopped: Option<Problem>,
+    /// What the job's `deliver_to` wrote, if the run waited for that.
+    #[serde(skip)]
+    pub delivered: Option<Totals>,
+    /// Whether anything was committed, if only a checkpoint.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub has_moved: bool,
+    /// Whether it waits on a change stream, so that the next run follows as it ends.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub is_continuous: bool,
+    /// A digest of the keys in the last commit, where only the marks move the job on.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub taken: Option<[u8; 32]>,
+    /// Where the messages are in the outbox.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub spans: Vec<Span>,
+}
+
+pub(crate) type Progress<'a> = Box<dyn FnMut(u64) + Send + 'a>;
+
+#[derive(Default)]
+pub struct Options<'a> {
+    pub parameters: Map<String, Value>,
+    pub dry_run: bool,
+    /// In a dry run: a checkpoint for other data is only warned of, and the run goes as without one.
+    pub ignores_mismatch: bool,
+    /// That of the timetable, if it makes the run.
+    pub schedule: Option<Fence>,
+    pub idempotency_key: Option<String>,
+    pub progress: Option<Progress<'a>>,
+    pub queries: Option<Queries>,
+}
+
+pub async fn run(
+    host: &Host,
+    name: &JobName,
+    options: Options<'_>,
+    consumer: Consumer<'_>,
+) -> Result<Run> {
+    let started_at = Timestamp::now();
+    let problem = match host.job(Role::Collector, name).await {
+        Ok(job) => return run_job(host, job, options, consumer).await,
+        Err(problem) => problem,
+    };
+    // A job that is there but cannot be loaded has failed, and its status must say so.
+    let application = host.application(&name.application).await;
+    if !options.dry_run && application.is_ok_and(|own| own.job(Role::Collector, name).is_ok()) {
+        let run = Run { stopped: Some(problem.clone()), ..Run::default() };
+        let is_scheduled = options.schedule.is_some();
+        record(host, name, &run, (started_at, Duration::ZERO), is_scheduled, None).await;
+    }
+    Err(problem)
+}
+
+pub async fn run_job(
+    host: &Host,
+    job: Arc<Job>,
+    options: Options<'_>,
+    consumer: Consumer<'_>,
+) -> Result<Run> {
+    let run = run_in_room(host, job.clone(), options, consumer);
+    host.budget.within(&job.application.name, run).await
+}
+
+async fn run_in_room(
+    host: &Host,
+    job: Arc<Job>,
+    mut options: Options<'_>,
+    consumer: Consumer<'_>,
+) -> Result<Run> {
+    let checkpoint_id = checkpoint_id(host, &job, &options.parameters).await?;
+    let lease = if options.dry_run {
+        None
+    } else {
+        take_lease(host, &job, &checkpoint_id, options.idempotency_key.as_deref()).await?
+    };
+    let fence = lease.as_ref().map(Lease::fence).or(options.schedule.clone()).unwrap_or_default();
+    let is_one_off = matches!(consumer, Consumer::Stream(_));
+    let typed = forms::typed_routes(host, &job).await?;
+    let mut outlet = Outlet::new(host, &job, consumer, &options, typed, fence.clone());
+
+    let request = options.idempotency_key.take().filter(|_| outlet.is_stored());
+    let request = request.map(|key| Request::new(&job.queue(), &key, &checkpoint_id.parameters));
+    if let Some(request) = &request
+        && let Some((spans, more)) = host.store.outbox.recall(request.clone()).await?
+    {
+        return repeat(host, spans, more).await;
+    }
+
+    let started_at = Timestamp::now();
+    let clock = Instant::now();
+    let is_continuous = options.schedule.is_some()
+        && job.step.validation.has(Capability::Continuous)
+        && matches!(job.config.routing.schedule, Some(Schedule::Every(_)));
+    let mut runner = Runner {
+        host,
+        job: &job,
+        state: KeyedState::new(&host.store, &checkpoint_id),
+        checkpoint_id,
+        is_one_off,
+        source: Source::default(),
+        deferral: Deferral::default(),
+        options,
+        request,
+        fence,
+        reading: reading(&job).into(),
+        started_at,
+        stored: CheckpointState::default(),
+        scope: String::new(),
+        set_aside: SetAsides::default(),
+        run: Run { is_continuous, ..Run::default() },
+    };
+    let outcome = runner.drive(&mut outlet).await;
+    let Runner { checkpoint_id, options, request, stored, state, set_aside, mut run, .. } = runner;
+    let first_set_aside = set_aside.first_problem();
+    run.set_aside = set_aside.committed;
+    run.warnings.extend(set_aside.warning(&checkpoint_id));
+    outlet.close().await;
+    if options.dry_run {
+        return Ok(outcome.map(|()| run)?);
+    }
+
+    let failure_cause = outcome.as_ref().err().map(|failed| failed.failure_cause);
+    run.stopped = outcome.err().map(Into::into);
+    if let Some(request) = request.filter(|_| run.stopped.is_none()) {
+        // If this fails, the commits have recorded the same messages.
+        host.store.outbox.remember(request, outlet.first_spans(), run.more).await.ok();
+        if !keeps_state(&job) {
+            // They were stored only to be repeated, so nobody has to acknowledge them.
+            let ids: Vec<_> = run.messages.iter().map(|message| message.id).collect();
+            host.store.outbox.acknowledge(&job.queue(), &ids).await?;
+        }
+    }
+    let is_scheduled = options.schedule.is_some();
+    let streak = record(
+        host,
+        &job.config.name,
+        &run,
+        (started_at, clock.elapsed()),
+        is_scheduled,
+        failure_cause,
+    )
+    .await;
+    let ended = Ended {
+        checkpoint_id: &checkpoint_id,
+        run_start: RunStart::new(stored, state),
+        run: &run,
+        failure_cause,
+        streak,
+        first_set_aside,
+    };
+    canary::judge(host, &job, ended).await;
+    match run.stopped {
+        Some(problem) if !run.has_moved => Err(problem),
+        // A watch has only noted where it starts.
+        Some(problem) if run.count == 0 && problem.is(Code::CollectionNotFound) => Err(problem),
+        _ => Ok(run),
+    }
+}
+
+/// Does the marks that have become owed since the job last ran, and warns of any that are parked.
+/// If a run is under way it leaves them for later.
+pub async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
+    if host.store.checkpoints.next_marks(name).await?.is_none() {
+        return Ok(None);
+    }
+    let job = host.job(Role::Collector, name).await?;
+    let checkpoint_id = CheckpointId { job: name.clone(), parameters: String::new() };
+    let Some(lease) =
+        host.store.leases.acquire(&lease_name(&job, &checkpoint_id), PATIENCE).await?
+    else {
+        return Ok(None);
+    };
+    let reading = reading(&job);
+    let fence = lease.fence();
+    host.budget
+        .within(&name.application, marks::settle(host, &job, &reading, &fence))
+        .await
+        .map(|settled| settled.parked)
+}
+
+/// Whether a run can move anything that the next run depends on.
+fn keeps_state(job: &Job) -> bool {
+    !job.step.validation.has(Capability::Stateless) || job.config.routing.post_collect.is_some()
+}
+
+fn expect_readable(job: &Job, format: u32) -> Result<()> {
+    if job.step.plugin.manifest.checkpoint_formats.contains(&format) {
+        return Ok(());
+    }
+    let plugin = &job.step.caller.plugin;
+    Err(problem!(
+        "plugin_incompatible-checkpoint",
+        plugin = plugin,
+        job = job.config.name,
+        format = format
+    ))
+}
+
+/// How the job reads its database during one run.
+pub fn reading(job: &Job) -> ReadSession {
+    ReadSession::new(&job.database, &job.config, needs(job))
+}
+
+/// What is read again may be written over a copy, so it must not be older than that.
+pub(crate) fn rereading(job: &Job) -> ReadSession {
+    ReadSession::new(&job.database, &job.config, needs(job).max(Needs::Order))
+}
+
+fn needs(job: &Job) -> Needs {
+    if job.step.validation.has(Capability::Continuous) || job.config.routing.post_collect.is_some()
+    {
+        Needs::AllWrites
+    } else if keeps_state(job) {
+        Needs::Order
+    } else {
+        Needs::Nothing
+    }
+}
+
+async fn take_lease(
+    host: &Host,
+    job: &Job,
+    checkpoint_id: &CheckpointId,
+    key: Option<&str>,
+) -> Result<Option<Lease>> {
+    job.check_enabled()?;
+    let name = match key {
+        _ if keeps_state(job) => lease_name(job, checkpoint_id),
+        // A repeat of a request waits for the first.
+        Some(key) => format!("request {} {key}", checkpoint_id.job),
+        None => return Ok(None),
+    };
+    let lease = host.store.leases.acquire(&name, PATIENCE).await?;
+    lease.map(Some).ok_or_else(|| problem!("job_busy-running", job = checkpoint_id.job))
+}
+
+/// Runs with other values could read what this one has yet to mark, so they wait too.
+pub fn lease_name(job: &Job, checkpoint_id: &CheckpointId) -> String {
+    let parameters =
+        if job.config.routing.post_collect.is_some() { "" } else { &checkpoint_id.parameters };
+    format!("collector {} {parameters}", checkpoint_id.job)
+}
+
+async fn repeat(host: &Host, spans: Vec<Span>, more: bool) -> Result<Run> {
+    let mut messages = Vec::new();
+    for span in spans {
+        messages.extend(host.store.outbox.payloads(span).await?);
+    }
+    Ok(Run { count: messages.len() as u64, messages, more, ..Run::default() })
+}
+
+async fn record(
+    host: &Host,
+    job: &JobName,
+    run: &Run,
+    (started_at, took): (Timestamp, Duration),
+    is_scheduled: bool,
+    failure_cause: Option<FailureCause>,
+) -> Streak {
+    host.metrics.ran(job, run.count, run.stopped.is_none());
+    let mut last = LastRun::new(started_at, took, run.count);
+    last.caught_up_at = (run.stopped.is_none() && !run.more).then_some(started_at);
+    last.problem.clone_from(&run.stopped);
+    last.warnings.clone_from(&run.warnings);
+    // A stream is due again at once, after a restart too.
+    let is_done = last.caught_up_at.is_some() && !run.is_continuous;
+    let tick = is_scheduled.then_some(if is_done { Tick::Done(started_at) } else { Tick::Due });
+    let streak = Streak {
+        refused_runs: usize::from(failure_cause == Some(FailureCause::Answered)),
+        set_aside: if run.set_aside > run.count { run.set_aside as usize } else { 0 },
+    };
+    let recorded = host.store.status.record_run(job, last, tick, streak).await;
+    recorded
+        .inspect_err(|problem| tracing::debug!(%job, %problem, "the run could not be recorded"))
+        .unwrap_or_default()
+}

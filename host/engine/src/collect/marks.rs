@@ -1,0 +1,260 @@
+//! The post-collect update. Its marks are owed from the commit, or from the delivery of their
+//! messages, until the server has done them.
+
+use std::collections::{HashMap, HashSet};
+
+use bson::Document;
+use eclusa_bson::raw;
+use eclusa_config::Mark;
+use eclusa_core::fingerprint::Fingerprint;
+use eclusa_core::marks::Marks;
+use eclusa_core::{Fence, Problem, Result, problem};
+use eclusa_guard::{Violation, key};
+use eclusa_mongo::{Identity, Marked, ReadSession};
+use eclusa_sandbox::{Capability, Sources};
+use eclusa_store::{CheckpointId, SetAsideRow, Span, Wait, Waiting};
+use indexmap::{IndexMap, IndexSet};
+
+use crate::application::{Host, Job};
+
+/// One command's share, so that each ends well within the timeout.
+const COMMAND_KEYS: usize = 1000;
+const COMMAND_BYTES: usize = 2 << 20;
+
+/// Every query must name the unmarked documents to leave them out, so they cannot grow for ever.
+const MOST_UNMARKED: usize = 20_000;
+
+/// The marks for a commit's sources, with each document once and none that was set aside.
+pub(super) fn of(none: &Marks, sources: &Sources, set_aside: &[SetAsideRow]) -> Vec<Marks> {
+    let is_set_aside = matcher(set_aside);
+    let keys = IndexSet::<_>::from_iter(keys(sources).filter(|key| !is_set_aside(key)));
+    let commands = commands(keys, |key| key.len());
+    commands.iter().map(|keys| none.with_keys(keys.concat())).collect()
+}
+
+/// The same, to wait for the commit's messages. Each of `batches` has its span in every queue.
+///
+/// A document waits for its own messages if the plugin says which they are, and otherwise for all.
+pub(super) fn waiting(
+    job: &Job,
+    none: &Marks,
+    sources: &Sources,
+    set_aside: &[SetAsideRow],
+    batches: &[&[Span]],
+) -> Vec<Waiting> {
+    let messages: usize = batches.iter().map(|spans| spans[0].count).sum();
+    if !job.step.validation.has(Capability::Paired) || keys(sources).count() != messages {
+        let wait = |marks: Marks| Wait { keys: marks.keys, spans: batches.concat() };
+        let waiting = |marks| Waiting { marks: none.clone(), waits: vec![wait(marks)] };
+        return of(none, sources, set_aside).into_iter().map(waiting).collect();
+    }
+
+    let each_message =
+        batches.iter().flat_map(|spans| (0..spans[0].count).map(move |at| (spans, at)));
+    let mut by_key = IndexMap::<_, Vec<_>>::new();
+    for (key, (spans, at)) in keys(sources).zip(each_message) {
+        let copies = spans.iter().map(|span| Span { first: span.first.nth(at), count: 1 });
+        by_key.entry(key).or_default().extend(copies);
+    }
+    let is_set_aside = matcher(set_aside);
+    by_key.retain(|key, _| !is_set_aside(key));
+    let waits = by_key.into_iter().map(|(key, spans)| Wait { keys: key.into(), spans });
+    let commands = commands(waits, |wait| wait.keys.len());
+    commands.into_iter().map(|waits| Waiting { marks: none.clone(), waits }).collect()
+}
+
+/// The update, for no document.
+pub(super) async fn template(
+    job: &Job,
+    checkpoint_id: &CheckpointId,
+    reading: &ReadSession,
+    sources: &Sources,
+) -> Result<Marks> {
+    let collection = job.config.collection.clone();
+    let layout = reading.layout(&collection).await?;
+    // A version that is part of the key, as `_id` is, guards nothing.
+    let is_in_key = |path: &String| {
+        path == "_id" || matches!(&layout.identity, Identity::Key(paths) if paths.contains(path))
+    };
+    Ok(Marks {
+        address: job.database.connection.address(),
+        collection,
+        update: sources.update.as_document().to_vec().map_err(Violation::from)?,
+        keys: Vec::new(),
+        version_field: job.config.host.version_field.clone().filter(|path| !is_in_key(path)),
+        field_sets: sources.field_sets.clone(),
+        parameters: (!job.step.validation.has(Capability::Stateless))
+            .then(|| checkpoint_id.parameters.clone()),
+        collection_id: layout.id,
+    })
+}
+
+fn keys(sources: &Sources) -> impl Iterator<Item = &[u8]> {
+    eclusa_guard::split(&sources.keys).flatten().map(|key| key.as_bytes())
+}
+
+/// Deals documents out to commands, given the size of each one's key.
+fn commands<T>(documents: impl IntoIterator<Item = T>, size: fn(&T) -> usize) -> Vec<Vec<T>> {
+    let mut commands = Vec::<Vec<T>>::new();
+    let mut bytes = 0;
+    for document in documents {
+        let own = size(&document);
+        match commands.last_mut() {
+            Some(open) if open.len() < COMMAND_KEYS && bytes < COMMAND_BYTES => open.push(document),
+            _ => {
+                commands.push(vec![document]);
+                bytes = 0;
+            }
+        }
+        bytes += own;
+    }
+    commands
+}
+
+/// Whether a source is among these. It can be, if only one of its rows was at fault.
+fn matcher(set_aside: &[SetAsideRow]) -> impl Fn(&[u8]) -> bool {
+    let id = |key| raw::field(key, "_id").map(|id| id.bytes);
+    let mut by_id = HashMap::<_, Vec<_>>::new();
+    set_aside.iter().for_each(|row| by_id.entry(id(&row.key)).or_default().push(&row.key));
+    move |source| {
+        let has = |field| raw::fields(source).any(|own| own == field);
+        let candidates = by_id.get(&raw::field(source, "_id").map(|id| id.bytes));
+        candidates.is_some_and(|keys| keys.iter().any(|key| raw::fields(key).all(has)))
+    }
+}
+
+/// What came of the marks that a job owed.
+#[derive(Default)]
+pub(super) struct Settled {
+    /// The warning, if some had to be parked.
+    pub(super) parked: Option<Problem>,
+    /// The keys of the documents that were edited and so stay unmarked, back to back.
+    pub(super) edited: Vec<u8>,
+}
+
+/// Does all the marks that the job owes.
+pub(super) async fn settle(
+    host: &Host,
+    job: &Job,
+    reading: &ReadSession,
+    fence: &Fence,
+) -> Result<Settled> {
+    let name = &job.config.name;
+    let failed = |problem: Problem| {
+        problem.within("post_collect_owed-failed", vec![("job", name.to_string())])
+    };
+    let mut settled = Settled::default();
+    let mut parked = Vec::new();
+    while let Some((row, marks)) = host.store.checkpoints.next_marks(name).await? {
+        if marks.address != job.database.connection.address() {
+            return Err(problem!("post_collect_owed-elsewhere", job = name, place = marks.address));
+        }
+        if is_of_former_collection(&marks, reading).await.map_err(failed)? {
+            return Err(problem!("source_replaced-marks", job = name, name = marks.collection));
+        }
+        let Marked { refused, edited } = reading.mark(&marks, fence).await.map_err(failed)?;
+        parked.extend(refused.iter().map(|(_, problem)| problem.clone()));
+        settled.edited.extend(edited.iter().flat_map(|key| marks.identity(key)));
+        let refused =
+            refused.into_iter().map(|(key, problem)| (marks.with_keys(key.into()), problem));
+        host.store
+            .checkpoints
+            .finish_marks(name, row, refused.collect(), marks.with_keys(edited.concat()), fence)
+            .await?;
+    }
+    let facts = vec![("job", name.to_string()), ("count", parked.len().to_string())];
+    settled.parked =
+        parked.into_iter().next().map(|first| first.within("post_collect_parked-some", facts));
+    Ok(settled)
+}
+
+/// Has each document that was edited after its message died come again, in that message's place.
+pub(super) async fn supersede(
+    host: &Host,
+    job: &Job,
+    reading: &ReadSession,
+    fence: &Fence,
+) -> Result<()> {
+    if job.config.host.mark != Mark::Delivered {
+        return Ok(());
+    }
+    let mut edited = HashSet::new();
+    for marks in
+        of_source(host.store.checkpoints.behind_dead(&job.config.name).await?, job, reading).await?
+    {
+        edited.extend(reading.edited(&marks).await?.into_iter().map(Vec::from));
+    }
+    if edited.is_empty() {
+        Ok(())
+    } else {
+        host.store.checkpoints.supersede(&job.config.name, edited, fence).await
+    }
+}
+
+/// The keys of the job's documents that were handed over and whose marks are not done.
+pub(super) async fn outstanding(
+    host: &Host,
+    job: &Job,
+    reading: &ReadSession,
+) -> Result<Vec<Document>> {
+    let name = &job.config.name;
+    let keys = |own: Vec<Marks>| {
+        let keys = own.iter().flat_map(Marks::keys);
+        Vec::from_iter(keys.filter_map(|key| key::decode(&Fingerprint::strip(key))))
+    };
+    let marks = host.store.checkpoints.marks(name).await?;
+    let due = keys(of_source(marks.due, job, reading).await?);
+    let mut waiting = keys(of_source(marks.waiting, job, reading).await?);
+    if due.len() > MOST_UNMARKED {
+        return Err(problem!("post_collect_parked-many", job = name, count = due.len()));
+    }
+    if due.len() + waiting.len() > MOST_UNMARKED {
+        return Err(problem!("post_collect_waiting", job = name, count = waiting.len()));
+    }
+    // A document that is changed while it waits comes again after its message, and not beside it.
+    if let Some(version) = job.config.host.version_field.as_ref().filter(|path| *path != "_id") {
+        for key in &mut waiting {
+            key.remove(version);
+        }
+    }
+    Ok([due, waiting].concat())
+}
+
+/// Those of the marks that are for the collection which the job reads now.
+async fn of_source(all: Vec<Marks>, job: &Job, reading: &ReadSession) -> Result<Vec<Marks>> {
+    let mut own = Vec::new();
+    for marks in all {
+        if marks.address == job.database.connection.address()
+            && marks.collection == job.config.collection
+            && !is_of_former_collection(&marks, reading).await?
+        {
+            own.push(marks);
+        }
+    }
+    Ok(own)
+}
+
+/// Whether their collection was dropped, and another has its name. Their keys may name other documents there.
+async fn is_of_former_collection(marks: &Marks, reading: &ReadSession) -> Result<bool> {
+    let present = reading.layout(&marks.collection).await?.id;
+    Ok(marks.collection_id.as_ref().zip(present).is_some_and(|(own, present)| *own != present))
+}
+
+/// Why these marks may hit a document that was not handed over.
+pub(super) async fn doubts(
+    job: &Job,
+    reading: &ReadSession,
+    sources: &Sources,
+) -> Result<Vec<Problem>> {
+    let collection = &job.config.collection;
+    let mut doubts = Vec::new();
+    if reading.layout(collection).await?.identity == Identity::UnknownShardKey {
+        doubts.push(problem!("shard_key_needed-unknown", name = collection));
+    }
+    if let Some(field) = &job.config.host.version_field
+        && keys(sources).all(|key| raw::field(key, field) == Some(raw::Value::NULL))
+    {
+        doubts.push(problem!("version_field_missing", name = field).under("host.version_field"));
+    }
+    Ok(doubts)
+}

@@ -1,0 +1,312 @@
+//! Where a run's messages go: to a stream, to the caller, to the outbox, or to two of these.
+
+use std::time::Duration;
+
+use eclusa_config::Mark;
+use eclusa_core::budget::Reservation;
+use eclusa_core::message::{Lines, Message, MessageId};
+use eclusa_core::{Fence, Problem, Result, Role, problem};
+use eclusa_sandbox::{Capability, Forms};
+use eclusa_store::{Entry, Queue, Span, Spool};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::forms::{Payloads, wanted_by};
+use super::{Options, Run};
+use crate::application::{Host, Job};
+
+/// How long a message that was handed out stays hidden before it comes again, by default.
+pub const VISIBILITY: Duration = Duration::from_secs(30);
+
+/// Messages wait in memory up to this many bytes, so a small run is one transaction.
+const SPOOL_AT: usize = 4 << 20;
+
+const SAMPLE: usize = 10;
+
+/// What a message for the caller takes beside two copies of its payload, one of them in the reply.
+const MESSAGE_COST: usize = 128;
+
+/// The copies of a batch while it is stored.
+const STORING: usize = 3;
+
+/// A job's `deliver_to` replaces a stream, and comes beside the caller.
+pub enum Consumer<'a> {
+    Stream(&'a mut (dyn AsyncWrite + Unpin + Send)),
+    Caller,
+    Outbox,
+    /// The first few payloads, after which a dry run ends.
+    Sample(&'a mut Vec<String>),
+}
+
+pub(super) struct Outlet<'h, 'a> {
+    host: &'h Host,
+    job: &'h Job,
+    consumer: Consumer<'a>,
+    /// Each gets every message, under ids of its own.
+    queues: Vec<Queue>,
+    /// Whether each of those, and then the caller, gets Extended JSON.
+    typed: Vec<bool>,
+    spool: Spool,
+    /// The batch being filled, and the full ones that are not yet spooled.
+    batch: Payloads,
+    /// Whether the messages that come now are late.
+    is_late: bool,
+    entries: Vec<Entry>,
+    /// Each batch's span in each queue, for the whole run.
+    spans: Vec<Span>,
+    /// For the caller, with their bytes over the whole run.
+    answer: Vec<Message>,
+    answer_bytes: usize,
+    /// For what waits to be stored, and for the answer.
+    held: [Reservation; 2],
+    answer_cost: usize,
+    uncommitted: Uncommitted,
+}
+
+#[derive(Default)]
+struct Uncommitted {
+    messages: u64,
+    late: u64,
+    spans: usize,
+    bytes: u64,
+}
+
+/// What a commit must publish.
+pub(super) struct Handover {
+    pub(super) spool: Spool,
+    pub(super) entries: Vec<Entry>,
+    pub(super) messages: u64,
+    /// Of those.
+    pub(super) late: u64,
+}
+
+impl<'h, 'a> Outlet<'h, 'a> {
+    /// `typed` says of each route whether it takes payloads with their types.
+    pub(super) fn new(
+        host: &'h Host,
+        job: &'h Job,
+        consumer: Consumer<'a>,
+        options: &Options<'_>,
+        mut typed: Vec<bool>,
+        fence: Fence,
+    ) -> Self {
+        let routes = &job.config.routing.deliver_to;
+        let queues = match consumer {
+            _ if options.dry_run => Vec::new(),
+            _ if !routes.is_empty() => {
+                routes.iter().map(|job| Queue { role: Role::Delivery, job: job.clone() }).collect()
+            }
+            Consumer::Outbox => vec![job.queue()],
+            // The answer might never reach the caller, and the state has moved.
+            Consumer::Caller if super::keeps_state(job) => vec![job.queue()],
+            // A repeat of the request must get the same messages.
+            Consumer::Caller if options.idempotency_key.is_some() => vec![job.queue()],
+            Consumer::Caller | Consumer::Stream(_) | Consumer::Sample(_) => Vec::new(),
+        };
+        let lifetime = job.application.limits.wall_time + Duration::from_secs(60);
+        typed.resize(typed.len().max(queues.len()), false);
+        if matches!(consumer, Consumer::Caller) {
+            // A repeat of the request is answered from the first queue.
+            typed.push(options.idempotency_key.is_some() && typed.first() == Some(&true));
+        }
+        Self {
+            host,
+            job,
+            consumer,
+            queues,
+            typed,
+            spool: Spool { run: MessageId::series().to_string(), lifetime, fence, count: 0 },
+            batch: Payloads::default(),
+            is_late: false,
+            entries: Vec::new(),
+            spans: Vec::new(),
+            answer: Vec::new(),
+            answer_bytes: 0,
+            held: [Reservation::new(), Reservation::new()],
+            answer_cost: 0,
+            uncommitted: Uncommitted::default(),
+        }
+    }
+
+    pub(super) fn forms(&self) -> Forms {
+        wanted_by(&self.typed)
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        !self.queues.is_empty()
+    }
+
+    pub(super) fn queues(&self) -> &[Queue] {
+        &self.queues
+    }
+
+    /// Whether the marks wait for the messages. What a stream has taken is delivered already.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.is_stored() && self.job.config.host.mark == Mark::Delivered
+    }
+
+    /// For each batch since the last commit, its span in every queue.
+    pub(super) fn uncommitted_batches(&self) -> Vec<&[Span]> {
+        let spans = &self.spans[self.spans.len() - self.uncommitted.spans..];
+        spans.chunks(self.queues.len().max(1)).collect()
+    }
+
+    pub(super) fn has_enough(&self) -> bool {
+        matches!(&self.consumer, Consumer::Sample(sample) if sample.len() == SAMPLE)
+    }
+
+    /// Under a lease, whatever is spooled in its name was left by a run that died.
+    pub(super) async fn open(&mut self, lease: Option<String>) -> Result<()> {
+        if !self.is_stored() {
+            return Ok(());
+        }
+        if let Some(lease) = lease {
+            self.spool.run = lease;
+            self.host.store.outbox.unspool(&self.spool).await?;
+        }
+        self.host.store.outbox.check_capacity(self.queues.clone(), 0, self.host.outbox.quota).await
+    }
+
+    pub(super) async fn emit(&mut self, payloads: Payloads) -> Result<()> {
+        let lines = &payloads.lines;
+        self.uncommitted.messages += lines.len() as u64;
+        self.uncommitted.late += if self.is_late { lines.len() as u64 } else { 0 };
+        if let (Consumer::Stream(out), true) = (&mut self.consumer, self.queues.is_empty()) {
+            return out.write_all(lines.as_str().as_bytes()).await.map_err(closed);
+        }
+        if let Consumer::Sample(sample) = &mut self.consumer {
+            sample.extend(lines.iter().take(SAMPLE - sample.len()).map(Into::into));
+            return Ok(());
+        }
+        self.make_room(payloads.for_consumer(true)).await;
+        for (at, payload) in lines.iter().enumerate() {
+            self.batch.lines.push(payload);
+            if let Some(typed) = &payloads.typed {
+                self.batch.typed.get_or_insert_default().push(typed.get(at));
+            }
+            if self.batch.for_consumer(true).is_full() {
+                self.seal()?;
+            }
+        }
+        if Entry::bytes(&self.entries) >= SPOOL_AT {
+            self.host
+                .store
+                .outbox
+                .spool(&mut self.spool, std::mem::take(&mut self.entries))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// A batch holds only late messages, or none.
+    pub(super) fn set_late(&mut self, is_late: bool) -> Result<()> {
+        if is_late != self.is_late {
+            self.seal()?;
+        }
+        self.is_late = is_late;
+        Ok(())
+    }
+
+    async fn make_room(&mut self, lines: &Lines) {
+        let unsealed = (self.batch.for_consumer(true).as_str().len() + lines.as_str().len())
+            * self.queues.len();
+        let [storing, answering] = &mut self.held;
+        storing.resize(STORING * (Entry::bytes(&self.entries) + unsealed)).await;
+        if matches!(self.consumer, Consumer::Caller) {
+            self.answer_cost += 2 * lines.as_str().len() + MESSAGE_COST * lines.len();
+            answering.grow_to(self.answer_cost).await;
+        }
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<Handover> {
+        if let Consumer::Stream(out) = &mut self.consumer {
+            out.flush().await.map_err(closed)?;
+        }
+        self.seal()?;
+        Ok(Handover {
+            spool: self.spool.clone(),
+            entries: std::mem::take(&mut self.entries),
+            messages: self.uncommitted.messages,
+            late: self.uncommitted.late,
+        })
+    }
+
+    pub(super) fn committed(&mut self, run: &mut Run) {
+        let done = std::mem::take(&mut self.uncommitted);
+        self.spool.count = 0;
+        run.count += done.messages;
+        run.messages.append(&mut self.answer);
+        run.spans.extend(&self.spans[self.spans.len() - done.spans..]);
+        if done.spans > 0 {
+            for queue in &self.queues {
+                self.host.announce(queue);
+            }
+        }
+    }
+
+    /// The run's messages in its first queue, whose ids the caller is given.
+    pub(super) fn first_spans(&self) -> Vec<Span> {
+        self.spans.iter().step_by(self.queues.len().max(1)).copied().collect()
+    }
+
+    /// Drops what was spooled and not committed. Failing that, it expires.
+    pub(super) async fn close(&mut self) {
+        let [_, answering] = std::mem::take(&mut self.held);
+        answering.keep();
+        if self.spool.count > 0 {
+            self.host.store.outbox.unspool(&self.spool).await.ok();
+        }
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        let batch = std::mem::take(&mut self.batch);
+        let first = self.entries.len();
+        if batch.lines.is_empty() {
+            return Ok(());
+        }
+        let is_for_caller = matches!(self.consumer, Consumer::Caller);
+        let validation = &self.job.step.validation;
+        // Where the newest come first, each message follows a newer one.
+        let is_late = self.is_late || validation.has(Capability::NewestFirst);
+        for (queue, is_typed) in self.queues.iter().zip(&self.typed) {
+            let lines = batch.for_consumer(*is_typed);
+            let offered_for =
+                (is_for_caller && queue.role == Role::Collector).then_some(VISIBILITY);
+            let entry = Entry {
+                source: Some((self.job.config.name.clone(), self.job.step.caller.plugin.clone())),
+                lines: lines.clone(),
+                offered_for,
+                is_awaited: self.is_awaited(),
+                late: validation.needs.order.clone().filter(|_| is_late),
+                ..Entry::new(queue)
+            };
+            self.uncommitted.bytes += lines.as_str().len() as u64;
+            self.uncommitted.spans += 1;
+            self.spans.push(entry.span());
+            self.entries.push(entry);
+        }
+        // An outbox with no room for one batch is only full, and pauses the next run.
+        let quota = self.host.outbox.quota;
+        if self.uncommitted.bytes > quota.max(SPOOL_AT as u64) {
+            return Err(problem!("limit_exceeded-run", limit = bytesize::ByteSize(quota)));
+        }
+        if is_for_caller {
+            let lines = batch.for_consumer(self.typed.last() == Some(&true));
+            self.answer_bytes += lines.as_str().len() - lines.len();
+            if self.answer_bytes > self.job.application.limits.message {
+                return Err(problem!(
+                    "limit_exceeded-answer",
+                    bytes = self.job.application.limits.message
+                ));
+            }
+            let id = self.entries.get(first).map_or_else(MessageId::series, |entry| entry.id);
+            for (at, payload) in lines.iter().enumerate() {
+                self.answer.push(Message::new(id.nth(at), payload)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn closed(error: std::io::Error) -> Problem {
+    problem!("io_failed-output", cause = error)
+}

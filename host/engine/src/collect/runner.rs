@@ -1,0 +1,305 @@
+//! Answers a running guest: its checkpoint, its messages and its commits.
+
+use std::sync::Arc;
+
+use eclusa_core::fingerprint::Fingerprint;
+use eclusa_core::lineage::Lineage;
+use eclusa_core::marks::Marks;
+use eclusa_core::{Fence, Problem, Result, problem};
+use eclusa_mongo::ReadSession;
+use eclusa_sandbox as sandbox;
+use eclusa_sandbox::{CallError, Capability, Checkpoint, Event, Marking, Reader, Source, Sources};
+use eclusa_store::{CheckpointId, CheckpointState, Commit, Request, SetAsideRow, Waiting};
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::call::{Batch, Call, Output};
+use super::deferral::Deferral;
+use super::outlet::Outlet;
+use super::set_aside::SetAsides;
+use super::state::KeyedState;
+use super::{Options, Run, binding, expect_readable, keeps_state, lease_name, marks, source};
+use crate::application::{Host, Job};
+
+pub(super) struct Runner<'a, 'p> {
+    pub(super) host: &'a Host,
+    pub(super) job: &'a Arc<Job>,
+    pub(super) reading: Arc<ReadSession>,
+    pub(super) checkpoint_id: CheckpointId,
+    pub(super) options: Options<'p>,
+    pub(super) request: Option<Request>,
+    pub(super) fence: Fence,
+    pub(super) started_at: Timestamp,
+    pub(super) is_one_off: bool,
+    pub(super) stored: CheckpointState,
+    pub(super) state: KeyedState,
+    pub(super) source: source::Source,
+    pub(super) deferral: Deferral,
+    /// What the guest said that its checkpoint follows.
+    pub(super) scope: String,
+    pub(super) set_aside: SetAsides,
+    pub(super) run: Run,
+}
+
+impl Runner<'_, '_> {
+    pub(super) async fn drive(&mut self, outlet: &mut Outlet<'_, '_>) -> Result<(), CallError> {
+        let host = self.host;
+        let job = self.job.clone();
+        if keeps_state(&job) {
+            self.stored = host.store.checkpoints.get(&self.checkpoint_id).await?;
+        }
+        if !self.options.dry_run {
+            self.settle_marks().await?;
+            marks::supersede(host, &job, &self.reading, &self.fence).await?;
+            outlet.open(keeps_state(&job).then(|| lease_name(&job, &self.checkpoint_id))).await?;
+        }
+        let reader = self.reader().await?;
+        let parameters = self.checkpoint_id.parameters.clone();
+        let start = self.stored.start.clone();
+        let (mut run, events) =
+            sandbox::Run::new(parameters, start, job.config.routing.post_collect.clone());
+        run.is_one_off = self.is_one_off;
+        run.forms = outlet.forms();
+        let mut call = Call::start(&job.step, job.step.caller.clone(), reader, (run, events));
+        while let Some(output) = call.next().await? {
+            match output {
+                Output::Messages(Batch { payloads, .. }) => {
+                    if let Some(progress) = &mut self.options.progress {
+                        progress(payloads.lines.len() as u64);
+                    }
+                    outlet.emit(payloads).await?;
+                }
+                Output::Request(event) => self.handle(event, outlet).await?,
+            }
+            if outlet.has_enough() {
+                return Ok(());
+            }
+        }
+        let ended = call.finish().await;
+        ended.map_err(|failed| CallError { problem: self.locate(failed.problem), ..failed })?;
+        if !self.options.dry_run {
+            self.deferral.end(host, self.job, &mut self.run).await?;
+        }
+        Ok(self.reading.stall().map_or(Ok(()), Err)?)
+    }
+
+    async fn reader(&mut self) -> Result<Reader> {
+        let host = self.host;
+        let job = self.job;
+        let (set_aside, mut excluded) = SetAsides::open(host, job, &self.checkpoint_id).await?;
+        self.set_aside = set_aside;
+        let mut marking = None;
+        if job.config.routing.post_collect.is_some() {
+            excluded.extend(marks::outstanding(host, job, &self.reading).await?);
+            excluded.extend(self.deferral.begin(host, job).await?);
+            let other_paths = host.marked_paths.of_others(&host.store, job).await?;
+            marking = Some(Marking { excluded, other_paths, ..Marking::new(&job.config) }.into());
+        }
+        Ok(Reader {
+            source: Source::Database {
+                reading: self.reading.clone(),
+                listens: self.run.is_continuous,
+            },
+            queries: self.options.queries.take(),
+            grants: job.application.grants(),
+            marking,
+        })
+    }
+
+    async fn handle(&mut self, event: Event, outlet: &mut Outlet<'_, '_>) -> Result<(), CallError> {
+        match event {
+            Event::Checkpoint { scope, reply } => {
+                let checkpoint = self.checkpoint(scope).await?;
+                let former = checkpoint.as_ref().map(|_| self.stored.lineage.clone());
+                self.source =
+                    source::Source::check(self.job, &self.reading, &former.unwrap_or_default())
+                        .await?;
+                reply.send(checkpoint).ok();
+            }
+            Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) => {}
+            Event::Late(is_late) => {
+                // A stream would have the messages before their commit could fail.
+                if is_late {
+                    self.source.expect_same(self.job, &self.reading).await?;
+                }
+                outlet.set_late(is_late)?;
+            }
+            Event::Commit { commit, done } => {
+                self.expect_declared(&commit).map_err(CallError::refused)?;
+                self.commit(commit, outlet).await?;
+                done.send(()).ok();
+            }
+            Event::State { query, reply } => drop(reply.send(self.state.read(query).await?)),
+            Event::SourceReplaced { reply } => drop(reply.send(self.source.replaced.clone())),
+            Event::SetAsideCount { reply } => {
+                reply
+                    .send(
+                        self.host.store.checkpoints.set_aside(&self.checkpoint_id.job, 0).await?.0,
+                    )
+                    .ok();
+            }
+            Event::SetAside { key, note, problem } => {
+                let collection = &self.job.config.collection;
+                let problem = self.locate(problem);
+                let row = SetAsideRow::new(&self.checkpoint_id, collection, key, note, problem);
+                self.set_aside.add(&self.checkpoint_id, row)?;
+            }
+            Event::Recalled { reply } => {
+                let (recalled, has_more) =
+                    self.set_aside.recall(self.host, self.job, &self.checkpoint_id).await?;
+                self.run.more |= has_more;
+                reply.send(recalled).ok();
+            }
+            Event::Warn(warning) => self.warn(warning),
+            Event::More => self.run.more = true,
+        }
+        Ok(())
+    }
+
+    async fn checkpoint(&mut self, scope: String) -> Result<Option<Checkpoint>> {
+        self.scope.clone_from(&scope);
+        let Some((format, state)) = self.stored.checkpoint.clone() else { return Ok(None) };
+        let binding = binding::of(self.job, scope);
+        match &self.stored.binding {
+            Some(stored) => match binding::expect_same(&self.checkpoint_id.job, stored, &binding) {
+                Err(mismatch) if self.options.ignores_mismatch => {
+                    let job = vec![("job", self.checkpoint_id.job.to_string())];
+                    self.warn(mismatch.within("checkpoint_mismatch-foreseen", job));
+                    return Ok(None);
+                }
+                outcome => outcome?,
+            },
+            None if self.options.dry_run => {}
+            None => {
+                self.stored.binding = Some(binding.clone());
+                self.host
+                    .store
+                    .checkpoints
+                    .set_binding(self.checkpoint_id.clone(), binding)
+                    .await?;
+            }
+        }
+        expect_readable(self.job, format)?;
+        Ok(Some(Checkpoint { format, state }))
+    }
+
+    async fn commit(
+        &mut self,
+        sandbox::Commit { checkpoint, state, sources }: sandbox::Commit,
+        outlet: &mut Outlet<'_, '_>,
+    ) -> Result<()> {
+        // State moves only after the messages are safe with whoever takes them.
+        let handover = outlet.flush().await?;
+        let (set_aside, recollected) = self.set_aside.take();
+        if handover.messages > 0 || !set_aside.added.is_empty() {
+            self.source.expect_same(self.job, &self.reading).await?;
+        }
+        let newly_set_aside = set_aside.added.len() as u64;
+        let moves_state = checkpoint.is_some()
+            || sources.is_some()
+            || !state.is_empty()
+            || !recollected.is_empty();
+        let has_messages = handover.spool.count > 0 || !handover.entries.is_empty();
+        let is_stored =
+            !self.options.dry_run && (moves_state || has_messages || !set_aside.is_empty());
+        if is_stored {
+            if checkpoint.is_none() && self.job.config.routing.post_collect.is_some() {
+                self.run.taken = Some(digest(sources.as_ref(), &set_aside.added));
+            }
+            let (marks, waiting) = self.marks(sources.as_ref(), &set_aside.added, outlet).await?;
+            let last_event = self.reading.last_event().or(self.source.lineage.last_event);
+            let binding = binding::of(self.job, self.scope.clone());
+            let counts_on_tick = self.options.schedule.is_some() && !keeps_state(self.job);
+            let plugin = &self.job.step.name;
+            let commit = Commit {
+                checkpoint_id: self.checkpoint_id.clone(),
+                revision: moves_state.then_some(self.stored.revision),
+                checkpoint: checkpoint.map(|Checkpoint { format, state }| (binding, format, state)),
+                lineage: Lineage { last_event, ..self.source.lineage.clone() },
+                state,
+                recollected,
+                author: (plugin.clone(), self.job.pins[plugin].version.clone()),
+                marks,
+                waiting,
+                queues: if has_messages { outlet.queues().to_vec() } else { Vec::new() },
+                quota: self.host.outbox.quota,
+                set_aside,
+                spool: handover.spool,
+                entries: handover.entries,
+                request: self.request.clone().map(|request| (request, outlet.first_spans())),
+                tick: counts_on_tick
+                    .then_some((self.started_at, self.run.count + handover.messages)),
+            };
+            self.host.store.checkpoints.commit(commit).await?;
+            self.host.metrics.collected_late(&self.checkpoint_id.job, handover.late);
+            self.stored.revision += i64::from(moves_state);
+            self.run.has_moved = true;
+        } else {
+            self.state.pretend(state);
+        }
+        self.set_aside.committed += newly_set_aside;
+        outlet.committed(&mut self.run);
+        if let Some(sources) = sources.filter(|_| is_stored) {
+            self.settle_marks().await?;
+            let doubts = marks::doubts(self.job, &self.reading, &sources).await?;
+            doubts.into_iter().for_each(|doubt| self.warn(doubt));
+        }
+        Ok(())
+    }
+
+    /// The marks of a commit: those that are owed at once, and those that wait for its messages.
+    async fn marks(
+        &mut self,
+        sources: Option<&Sources>,
+        set_aside: &[SetAsideRow],
+        outlet: &mut Outlet<'_, '_>,
+    ) -> Result<(Vec<Marks>, Vec<Waiting>)> {
+        let Some(sources) = sources else { return Ok(Default::default()) };
+        let none = marks::template(self.job, &self.checkpoint_id, &self.reading, sources).await?;
+        Ok(if outlet.is_awaited() {
+            let batches = outlet.uncommitted_batches();
+            (Vec::new(), marks::waiting(self.job, &none, sources, set_aside, &batches))
+        } else {
+            (marks::of(&none, sources, set_aside), Vec::new())
+        })
+    }
+
+    fn expect_declared(&self, commit: &sandbox::Commit) -> Result<()> {
+        let step = &self.job.step;
+        let is_stateless = step.validation.has(Capability::Stateless);
+        let formats = &step.plugin.manifest.checkpoint_formats;
+        match commit.checkpoint.as_ref().map(|checkpoint| checkpoint.format) {
+            Some(format) if is_stateless || !formats.contains(&format) => {
+                Err(problem!("plugin_denied-checkpoint", format = format))
+            }
+            _ if is_stateless && !commit.state.is_empty() => Err(problem!("plugin_denied-state")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn settle_marks(&mut self) -> Result<()> {
+        let settled = marks::settle(self.host, self.job, &self.reading, &self.fence).await?;
+        self.run.warnings.extend(settled.parked);
+        self.deferral.edited.extend(settled.edited);
+        Ok(())
+    }
+
+    fn warn(&mut self, warning: Problem) {
+        let warning = self.locate(warning);
+        if !self.run.warnings.contains(&warning) {
+            self.run.warnings.push(warning);
+        }
+    }
+
+    /// Gives the full path of the setting that a problem names.
+    fn locate(&self, problem: Problem) -> Problem {
+        if problem.field().is_some() { problem.under(&self.job.config.field()) } else { problem }
+    }
+}
+
+fn digest(sources: Option<&Sources>, set_aside: &[SetAsideRow]) -> [u8; 32] {
+    let keys = sources.into_iter().flat_map(|sources| eclusa_guard::split(&sources.keys).flatten());
+    let keys = keys.map(|key| Fingerprint::strip(key.as_bytes()));
+    let keys = keys.chain(set_aside.iter().map(|row| row.key[..].into()));
+    keys.fold(Sha256::new(), Sha256::chain_update).finalize().into()
+}

@@ -1,0 +1,182 @@
+//! A collector's messages, from a call that commits nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bson::Bson;
+use eclusa_core::{Problem, Result, problem};
+use eclusa_sandbox::{
+    CallError, Caller, Capability, Checkpoint, Event, Forms, Marking, Reader, Rereading, Run,
+    Source,
+};
+use eclusa_store::{CheckpointId, CheckpointState};
+use tokio::sync::mpsc::Receiver;
+
+use super::call::{Batch, Call, Output};
+use super::state::KeyedState;
+use crate::application::{Host, Job, Step};
+
+/// A rereading takes the whole source in one call, so it is given longer than a run.
+const WALL_TIME: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Shadow {
+    call: Call,
+    stops_at_checkpoint: bool,
+    scope: Option<String>,
+    /// As the call last committed it.
+    pub run_start: RunStart,
+    /// Whether the call left documents waiting.
+    pub has_more: bool,
+    /// The key of each document that gave no message, and why.
+    pub set_aside: Vec<(Vec<u8>, Problem)>,
+    pub warnings: Vec<Problem>,
+}
+
+/// Where a run begins.
+#[derive(Clone, Default)]
+pub struct RunStart {
+    pub checkpoint: Option<Checkpoint>,
+    pub state: KeyedState,
+    /// For a run without a checkpoint.
+    pub start: Option<Bson>,
+}
+
+impl RunStart {
+    /// Where the next run would begin.
+    pub async fn load(host: &Host, checkpoint_id: &CheckpointId) -> Result<Self> {
+        Ok(Self::new(
+            host.store.checkpoints.get(checkpoint_id).await?,
+            KeyedState::new(&host.store, checkpoint_id),
+        ))
+    }
+
+    pub(super) fn new(
+        CheckpointState { checkpoint, start, .. }: CheckpointState,
+        state: KeyedState,
+    ) -> Self {
+        let checkpoint = checkpoint.map(|(format, state)| Checkpoint { format, state });
+        Self { checkpoint, state, start }
+    }
+}
+
+impl Shadow {
+    /// What an ordinary run would hand over.
+    pub fn run(
+        job: &Arc<Job>,
+        checkpoint_id: &CheckpointId,
+        run_start: RunStart,
+        forms: Forms,
+    ) -> Result<Self> {
+        run_start.checkpoint.iter().try_for_each(|own| super::expect_readable(job, own.format))?;
+        Ok(Self::call(job, checkpoint_id, run_start, forms, None))
+    }
+
+    /// The documents with these keys, or all, as they are now.
+    pub fn reread(
+        job: &Arc<Job>,
+        checkpoint_id: &CheckpointId,
+        keys: Option<Vec<Vec<u8>>>,
+        time: i64,
+        forms: Forms,
+    ) -> Self {
+        Self::call(job, checkpoint_id, RunStart::default(), forms, Some(Rereading { time, keys }))
+    }
+
+    fn call(
+        job: &Arc<Job>,
+        checkpoint_id: &CheckpointId,
+        run_start: RunStart,
+        forms: Forms,
+        rereading: Option<Rereading>,
+    ) -> Self {
+        let mut caller = Caller::clone(&job.step.caller);
+        if rereading.is_some() {
+            caller.limits.wall_time = caller.limits.wall_time.max(WALL_TIME);
+        }
+        let post_collect = job.config.routing.post_collect.clone();
+        let reader = Reader {
+            source: Source::Database { reading: super::rereading(job).into(), listens: false },
+            queries: None,
+            grants: job.application.grants(),
+            marking: post_collect.is_some().then(|| Marking::new(&job.config).into()),
+        };
+        let (mut run, events) =
+            Run::new(checkpoint_id.parameters.clone(), run_start.start.clone(), post_collect);
+        run.rereading = rereading;
+        run.is_one_off = true;
+        // A version that cannot give another form is not asked to.
+        run.forms = if job.step.validation.has(Capability::Typed) { forms } else { Forms::Plain };
+        Self::start(&job.step, caller.into(), reader, (run, events), run_start)
+    }
+
+    /// Calls a step's guest with this reader, which need have no server behind it.
+    pub fn start(
+        step: &Step,
+        caller: Arc<Caller>,
+        reader: Reader,
+        run: (Run, Receiver<Event>),
+        run_start: RunStart,
+    ) -> Self {
+        Self {
+            call: Call::start(step, caller, reader, run),
+            stops_at_checkpoint: false,
+            scope: None,
+            run_start,
+            has_more: false,
+            set_aside: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Batch>, CallError> {
+        while let Some(output) = self.call.next().await? {
+            let event = match output {
+                Output::Messages(batch) => return Ok(Some(batch)),
+                Output::Request(event) => event,
+            };
+            match event {
+                Event::Checkpoint { scope, .. } if self.stops_at_checkpoint => {
+                    self.scope = Some(scope);
+                    return Ok(None);
+                }
+                Event::Checkpoint { reply, .. } => {
+                    drop(reply.send(self.run_start.checkpoint.clone()))
+                }
+                Event::State { query, reply } => {
+                    drop(reply.send(self.run_start.state.read(query).await?))
+                }
+                Event::SourceReplaced { reply } => drop(reply.send(None)),
+                Event::SetAsideCount { reply } => drop(reply.send(0)),
+                Event::Late(_) | Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) => {}
+                Event::Commit { commit, done } => {
+                    self.run_start.checkpoint =
+                        commit.checkpoint.or(self.run_start.checkpoint.take());
+                    self.run_start.state.pretend(commit.state);
+                    done.send(()).ok();
+                }
+                Event::SetAside { key, problem, .. } => self.set_aside.push((key, problem)),
+                Event::Recalled { reply } => drop(reply.send(Vec::new())),
+                Event::Warn(warning) => self.warnings.push(warning),
+                Event::More => self.has_more = true,
+            }
+        }
+        self.call.finish().await.map(|()| None)
+    }
+
+    /// Runs until the plugin asks for its checkpoint, and gives what it says the checkpoint follows.
+    pub(super) async fn scope(mut self) -> Option<String> {
+        self.stops_at_checkpoint = true;
+        while self.next().await.ok()?.is_some() {}
+        self.scope
+    }
+
+    /// As [`next`](Self::next), for a rereading.
+    pub async fn next_keyed(&mut self) -> Result<Option<Batch>> {
+        match self.next().await? {
+            Some(batch) if batch.keys.len() != batch.payloads.lines.len() => {
+                Err(problem!("plugin_denied-keys"))
+            }
+            batch => Ok(batch),
+        }
+    }
+}

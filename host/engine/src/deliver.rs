@@ -1,0 +1,71 @@
+//! From a batch of messages to their receipts.
+
+mod amend;
+mod batch;
+mod canary;
+mod convert;
+mod direct;
+mod drain;
+mod input;
+mod intake;
+mod key_types;
+mod outcome;
+mod plan;
+mod precedence;
+mod replay;
+mod retry;
+mod rollback_retry;
+
+mod plan_each;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use direct::{Delivered, Direct, Observer, Report};
+pub use drain::{drain, fail, step};
+use eclusa_core::message::Lines;
+use eclusa_core::{Fence, Problem, Result};
+use eclusa_store::Claim;
+#[cfg(feature = "fuzzing")]
+pub use input::fuzz;
+pub use input::{Format, parse_all};
+pub use intake::Intake;
+pub use plan::{Plan, plan_at};
+pub use plan_each::{MessagePlan, plan_each};
+pub use replay::{Extent, Replayed, replay};
+pub use retry::Forecast;
+
+use self::batch::deliver;
+use self::outcome::Outcome;
+use crate::application::{Host, Job};
+use crate::destination::Sink;
+
+/// How long one batch may spend on calls that fail, before the rest of it is left for later.
+const ISOLATION: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Mode {
+    #[default]
+    DryRun,
+    /// Every message gets its receipt, unless the batch stalls.
+    Direct,
+    Outbox,
+}
+
+/// What some messages would write, and what would be rejected.
+pub async fn preview(
+    host: &Host,
+    job: Arc<Job<Sink>>,
+    lines: Lines,
+) -> Result<(Vec<String>, Vec<Problem>)> {
+    let batch = Claim::new(lines, Fence::NONE);
+    let preview = deliver(host, job.clone(), &batch, Mode::DryRun);
+    let outcome = host.budget.within(&job.application.name, preview).await;
+    let rejected = outcome
+        .receipts
+        .into_iter()
+        .flatten()
+        .flat_map(|(receipt, _)| receipt.rejected)
+        .map(|item| item.problem);
+    outcome.stall.map_or(Ok((outcome.previews.concat(), rejected.collect())), Err)
+}

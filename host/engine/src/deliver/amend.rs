@@ -1,0 +1,110 @@
+//! Takes out of a plan what must not be written: what later messages have written over, and dates
+//! that cannot be true.
+
+use std::collections::HashMap;
+
+use eclusa_core::message::{Effect, MessageId};
+use eclusa_core::{Result, problem};
+use eclusa_mongo::{Guard, Write};
+use eclusa_sandbox::Capability;
+use eclusa_store::{Claim, Overwrite, Selection};
+
+use super::plan::Plan;
+use super::precedence::review;
+use crate::application::{Host, Job};
+use crate::destination::Sink;
+use crate::ruling::{Precedence, Ruling, Rulings};
+
+impl Plan {
+    /// `ids` are those of its messages.
+    pub(super) async fn amend(
+        &mut self,
+        host: &Host,
+        job: &Job<Sink>,
+        batch: &Claim,
+        ids: &[MessageId],
+    ) -> Result<()> {
+        let overwrite = |message: usize| batch.resent.get(&ids[message]).copied();
+        let mut rulings = job.rulings.lock().await;
+        if batch.resent.is_empty() {
+            *rulings = None;
+        } else if self.writes.iter().any(|write| matches!(write, Write::Keyed(_))) {
+            let rulings = match rulings.take().filter(|own| own.resends == batch.resends) {
+                Some(known) => rulings.insert(known),
+                None => rulings.insert(Box::pin(Rulings::of(host, job, batch.resends)).await?),
+            };
+            let mut counts = vec![0; ids.len()];
+            self.settle_early(|write, message| {
+                counts[message] += 1;
+                let ruling = rulings.by_message.get(&ids[message])?.get(counts[message] - 1)?;
+                ruling.apply(write, overwrite(message)?, job)
+            });
+        }
+        drop(rulings);
+
+        let guard = |write: &Write| match write {
+            Write::Keyed(statement) => {
+                let guard = Guard::new(statement.newer()?)?;
+                Some((guard.path.to_owned(), guard.time()?))
+            }
+            Write::Insert(_) => None,
+        };
+        if self.writes.iter().any(|write| guard(write).is_some()) {
+            let horizon = job.database.horizon().await?.timestamp_millis();
+            self.settle_early(|write, message| {
+                let (name, time) = guard(write).filter(|(_, time)| *time > horizon)?;
+                if job.step.has(Capability::NewestWins)
+                    && overwrite(message) != Some(Overwrite::Anything)
+                {
+                    let time = bson::DateTime::from_millis(time);
+                    let value = time.try_to_rfc3339_string().unwrap_or_else(|_| time.to_string());
+                    let problem =
+                        problem!("newer_field_invalid-future", name = name, value = value);
+                    return Some(Effect::Rejected(problem));
+                }
+                if let Write::Keyed(statement) = write {
+                    statement.remove_newer();
+                }
+                None
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Rulings {
+    async fn of(host: &Host, job: &Job<Sink>, resends: u64) -> Result<Self> {
+        let mut by_message = HashMap::new();
+        review(host, job, Selection::resent(), |message| {
+            if message.rulings.iter().any(|ruling| *ruling != Ruling::default()) {
+                by_message.insert(message.id, message.rulings);
+            }
+            true
+        })
+        .await?;
+        Ok(Self { resends, by_message })
+    }
+}
+
+impl Ruling {
+    /// Changes the write, or gives the effect that it has without being sent.
+    fn apply(&self, write: &mut Write, overwrite: Overwrite, job: &Job<Sink>) -> Option<Effect> {
+        let Write::Keyed(statement) = write else { return None };
+        match (&self.precedence, overwrite) {
+            (_, Overwrite::Anything) => return None,
+            (Precedence::Superseded, _) => return Some(Effect::Skipped),
+            (Precedence::Unknown(_), Overwrite::Unknown) | (Precedence::Free, _) => {}
+            (other, _) => {
+                let problem = problem!(other.objection()?, job = job.config.name, count = 1);
+                return Some(Effect::Rejected(problem));
+            }
+        }
+        if !self.covered.is_empty() {
+            statement.remove_paths(|path| self.covered.iter().any(|own| own == path));
+        }
+        if let Some(value) = &self.own_value {
+            statement.set_own_value(value.clone());
+        }
+        None
+    }
+}

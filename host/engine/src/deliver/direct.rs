@@ -1,0 +1,233 @@
+//! Delivers a file or a pipe straight to its destination. The input itself is the durable copy.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use eclusa_core::message::{Lines, Receipt, Totals};
+use eclusa_core::{Fence, JobName, Problem, Result, problem};
+use eclusa_sandbox::Capability;
+use eclusa_store::{Claim, Lease, Queue};
+use futures_util::{StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::drain::{drain, take_lease};
+use super::input::{Format, Piece, Splitter, Start};
+use super::{Mode, Outcome, deliver};
+use crate::application::Host;
+
+/// What became of one message of the input.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Report<'a> {
+    /// The line of the input on which the message starts, from 1.
+    pub line: u64,
+    /// Which item of an array it is, from 1, if it is one.
+    pub item: Option<u64>,
+    /// In a dry run it holds only rejections.
+    pub receipt: &'a Receipt,
+    /// In a dry run, what would be written: each an object in Extended JSON.
+    pub writes: &'a [String],
+}
+
+/// What a delivery of many messages did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Delivered {
+    /// The sum of the receipts.
+    pub totals: Totals,
+    /// Why it ended before the input did. It names the lines that were not confirmed.
+    pub stopped: Option<Problem>,
+    /// What is wrong with the job, though its messages did not fail.
+    pub warnings: Vec<Problem>,
+}
+
+pub type Observer<'a> = Box<dyn FnMut(Report) + Send + 'a>;
+
+pub struct Direct<'a> {
+    pub host: &'a Arc<Host>,
+    pub name: JobName,
+    pub format: Format,
+    pub dry_run: bool,
+    pub observer: Option<Observer<'a>>,
+}
+
+impl Direct<'_> {
+    pub async fn run(mut self, input: impl Read + Send + 'static) -> Result<Delivered> {
+        let host = self.host;
+        let name = self.name.clone();
+        let dry_run = self.dry_run;
+        let job = host.sink(&name).await?;
+        let is_ordered = job.step.batching().concurrency == 1 && !dry_run;
+        if !dry_run {
+            job.check_enabled()?;
+        }
+        if is_ordered {
+            // What waits in the outbox came first.
+            drain(host, &name, |_, _| {}).await?;
+        }
+
+        let takes_objects = job.transformer.is_none() && job.step.has(Capability::Objects);
+        let format =
+            if self.format == Format::Json && takes_objects { Format::Items } else { self.format };
+        let pieces =
+            read(input, format, job.application.limits.message, job.step.batching().batches)?;
+        let halt = CancellationToken::new();
+        let batches =
+            stream::unfold(pieces, |pieces| next_batch(pieces, job.step.batching().batches));
+        let attempt = |piece| {
+            let attempt = attempt(host.clone(), name.clone(), piece, is_ordered, dry_run);
+            AbortOnDropHandle::new(tokio::spawn(attempt))
+        };
+        let mut outcomes = Box::pin(
+            batches
+                .take_until(halt.cancelled())
+                .map(attempt)
+                .buffered(job.step.batching().concurrency),
+        );
+
+        let mut totals = Totals::default();
+        let mut stall = None;
+        let mut mismatch = None;
+        let mut unconfirmed = Vec::<(Start, Start)>::new();
+        let mut last = Start::default();
+        let mut meter =
+            Meter { host, queue: job.queue(), uncounted: None, counted_at: Instant::now() };
+        while let Some(ended) = outcomes.next().await {
+            let (piece, outcome) = ended.map_err(|panic| problem!("internal", cause = panic))?;
+            if !dry_run {
+                meter.add(&outcome).await;
+            }
+            let mut receipts = outcome.receipts.into_iter();
+            let mut previews = outcome.previews.into_iter();
+            for (start, fault) in piece.entries {
+                let (receipt, writes) = match fault {
+                    Some(problem) => (Some(Receipt::failed(problem)), None),
+                    None => {
+                        (receipts.next().flatten().map(|(receipt, _)| receipt), previews.next())
+                    }
+                };
+                totals.add(receipt.as_ref());
+                match (&receipt, &mut self.observer, unconfirmed.last_mut()) {
+                    (Some(receipt), Some(observer), _) => {
+                        let Start { line, item } = start;
+                        observer(Report {
+                            line,
+                            item,
+                            receipt,
+                            writes: &writes.unwrap_or_default(),
+                        })
+                    }
+                    (Some(_), None, _) => {}
+                    (None, _, Some((_, end))) if *end == last => *end = start,
+                    (None, ..) => unconfirmed.push((start, start)),
+                }
+                last = start;
+            }
+            mismatch = mismatch.or(outcome.mismatch);
+            stall = stall.or(outcome.stall).or(piece.failure);
+            if stall.is_some() {
+                halt.cancel();
+            }
+        }
+        meter.flush().await;
+        let stopped = stall.map(|stall| stopped(stall, &unconfirmed, last));
+        Ok(Delivered { totals, stopped, warnings: Vec::from_iter(mismatch) })
+    }
+}
+
+/// Adds what is written to the job's rate, at most once a second.
+struct Meter<'a> {
+    host: &'a Host,
+    queue: Queue,
+    uncounted: Option<u64>,
+    counted_at: Instant,
+}
+
+impl Meter<'_> {
+    async fn add(&mut self, outcome: &Outcome) {
+        for (receipt, _) in outcome.receipts.iter().flatten() {
+            *self.uncounted.get_or_insert(0) += receipt.written();
+        }
+        if self.counted_at.elapsed() >= Duration::from_secs(1) {
+            self.flush().await;
+        }
+    }
+
+    /// A rate that cannot be stored is no reason to stop writing.
+    async fn flush(&mut self) {
+        if let Some(count) = self.uncounted.take() {
+            self.host.store.status.add_to_rate(self.queue.clone(), count).await.ok();
+        }
+        self.counted_at = Instant::now();
+    }
+}
+
+async fn attempt(
+    host: Arc<Host>,
+    name: JobName,
+    mut piece: Piece,
+    is_ordered: bool,
+    dry_run: bool,
+) -> (Piece, Outcome) {
+    let lines = std::mem::take(&mut piece.lines);
+    let work = async {
+        let lease = if is_ordered { Some(take_lease(&host, &name).await?) } else { None };
+        let batch = Claim::new(lines, lease.as_ref().map_or(Fence::NONE, Lease::fence));
+        let mode = if dry_run { Mode::DryRun } else { Mode::Direct };
+        let job = host.sink(&name).await?;
+        if is_ordered {
+            host.store.outbox.bypass(&job.queue(), &batch.fence).await?;
+        }
+        Ok(host.budget.new_scope(&name.application).scope(deliver(&host, job, &batch, mode)).await)
+    };
+    (piece, work.await.unwrap_or_else(Outcome::stalled))
+}
+
+/// Reads on a thread of its own, which a silent pipe may block for ever.
+fn read(
+    input: impl Read + Send + 'static,
+    format: Format,
+    limit: usize,
+    breadth: usize,
+) -> Result<mpsc::Receiver<Piece>> {
+    let (sender, pieces) = mpsc::channel(breadth.max(4));
+    let work = move || {
+        let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(input);
+        Splitter::new(decoded, format, limit).try_for_each(|piece| sender.blocking_send(piece).ok())
+    };
+    std::thread::Builder::new()
+        .name("eclusa-input".into())
+        .spawn(work)
+        .map_err(|error| problem!("internal", cause = error))?;
+    Ok(pieces)
+}
+
+/// All that is ready, up to `breadth` batches: large under load, and at once when the input is slow.
+async fn next_batch(
+    mut pieces: mpsc::Receiver<Piece>,
+    breadth: usize,
+) -> Option<(Piece, mpsc::Receiver<Piece>)> {
+    let mut batch = pieces.recv().await?;
+    while !Lines::would_fill(breadth, batch.entries.len(), batch.lines.as_str().len())
+        && let Ok(piece) = pieces.try_recv()
+    {
+        batch.append(piece);
+    }
+    Some((batch, pieces))
+}
+
+fn stopped(stall: Problem, unconfirmed: &[(Start, Start)], last: Start) -> Problem {
+    let range = |(first, end): &(Start, Start)| {
+        if first == end { first.to_string() } else { format!("{first}-{end}") }
+    };
+    let lines = unconfirmed.iter().map(range).collect::<Vec<_>>().join(", ");
+    let entry =
+        if lines.is_empty() { "delivery_stopped-unread" } else { "delivery_stopped-unconfirmed" };
+    stall.followed_by(problem!(entry, lines = lines, last = last))
+}

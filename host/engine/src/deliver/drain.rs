@@ -1,0 +1,188 @@
+//! Delivers what waits in the outbox.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eclusa_core::budget::Reservation;
+use eclusa_core::message::{Lines, MessageId, Receipt};
+use eclusa_core::{Fence, JobName, Result, Role, problem};
+use eclusa_store::{AuditEvent, Claim, ClaimRequest, Claimed, Lease, Queue, Settlement};
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+
+use super::rollback_retry::look_back;
+use super::{Mode, Outcome, deliver};
+use crate::application::{Host, Job};
+use crate::destination::Sink;
+
+/// How long a delivery waits for another process's batch.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Batches in one step where several are written at once, so that the streams seldom run dry.
+const UNORDERED_BATCHES: usize = 48;
+
+/// Room for any batch of messages that are not unusually large.
+const CLAIM_BYTES: usize = 2 * Lines::BATCH_BYTES;
+
+pub(super) async fn take_lease(host: &Host, job: &JobName) -> Result<Lease> {
+    host.store
+        .leases
+        .acquire(&format!("delivery {job}"), PATIENCE)
+        .await?
+        .ok_or_else(|| problem!("job_busy-running", job = job))
+}
+
+/// Delivers everything that is pending now, and shows `seen` each receipt.
+pub async fn drain(
+    host: &Arc<Host>,
+    name: &JobName,
+    mut seen: impl FnMut(MessageId, &Receipt) + Send,
+) -> Result<()> {
+    let queue = Queue { role: Role::Delivery, job: name.clone() };
+    if !host.store.outbox.rollback_retries(&queue).await?.is_empty() {
+        step(host, name, &mut seen).await?;
+    }
+    let Some((_, last)) = host.store.outbox.pending_range(&queue).await? else { return Ok(()) };
+    while step(host, name, &mut seen).await?
+        && host.store.outbox.pending_range(&queue).await?.is_some_and(|(first, _)| first <= last)
+    {
+    }
+    Ok(())
+}
+
+/// Delivers the oldest pending messages, and returns whether there were any.
+/// A failure leaves the rest pending, and is recorded as the reason.
+pub async fn step(
+    host: &Arc<Host>,
+    name: &JobName,
+    mut seen: impl FnMut(MessageId, &Receipt) + Send,
+) -> Result<bool> {
+    let lease = take_lease(host, name).await?;
+    let queue = Queue { role: Role::Delivery, job: name.clone() };
+    let fence = lease.fence();
+    let ready = async {
+        let job = host.sink(name).await?;
+        job.check_enabled()?;
+        host.budget.within(&name.application, look_back(host, &job, &fence)).await.map(|()| job)
+    };
+    let job = match ready.await {
+        Ok(job) => job,
+        Err(problem) => {
+            let held_up = Settlement { stall: Some(problem.clone()), ..Settlement::default() };
+            return host.store.outbox.settle(&queue, held_up, &fence).await.and(Err(problem));
+        }
+    };
+    let mut flying = JoinSet::new();
+    let mut after = 0;
+    let mut stall = None;
+    let mut last_now = 0;
+    let mut left = if job.step.batching().concurrency > 1 { UNORDERED_BATCHES } else { 1 };
+    loop {
+        while left > 0 && stall.is_none() && flying.len() < job.step.batching().concurrency {
+            let wanted = ClaimRequest {
+                after,
+                later_than: last_now,
+                least: job.step.batching().min_messages,
+                breadth: job.step.batching().batches,
+                bytes: CLAIM_BYTES,
+                keeps_time: job.step.batching().writes_time,
+            };
+            let room = host.budget.new_scope(&name.application);
+            let (claim, sequence, held) =
+                match room.scope(claim(host, &queue, wanted, &fence)).await {
+                    Ok(Some(claimed)) => claimed,
+                    Ok(None) => break,
+                    // The batches in flight still get their receipts.
+                    Err(problem) => {
+                        stall = Some(problem);
+                        break;
+                    }
+                };
+            // A batch with room to spare was all that waited, or is followed by one in doubt.
+            left = if claim.lines.is_full() { left - 1 } else { 0 };
+            after = sequence;
+            last_now = claim.now.max(last_now);
+            flying.spawn(room.scope(attempt(host.clone(), job.clone(), claim, held)));
+        }
+        let Some(landed) = flying.join_next().await else {
+            return stall.map_or(Ok(after > 0), Err);
+        };
+        let mut settlement = landed.map_err(|panic| problem!("internal", cause = panic))?;
+        for (id, settled) in settlement.ids.iter().zip(&settlement.receipts) {
+            if let Some((receipt, _)) = settled {
+                seen(*id, receipt);
+            }
+        }
+        stall = stall.or(settlement.stall);
+        settlement.stall = stall.clone();
+        host.store.outbox.settle(&queue, settlement, &fence).await?;
+        host.announce(&queue);
+    }
+}
+
+/// Claims the next batch once the budget has room for it, and gives its sequence.
+async fn claim(
+    host: &Host,
+    queue: &Queue,
+    mut wanted: ClaimRequest,
+    fence: &Fence,
+) -> Result<Option<(Claim, i64, Reservation)>> {
+    loop {
+        // It is read from the store, and copied from that.
+        let mut held = Reservation::of(2 * wanted.bytes).await;
+        match host.store.outbox.claim(queue, wanted, fence).await? {
+            Claimed::Nothing => return Ok(None),
+            Claimed::Needs { bytes } => wanted.bytes = bytes,
+            Claimed::Batch(claim, sequence) => {
+                held.shrink_to(claim.lines.as_str().len());
+                return Ok(Some((*claim, sequence, held)));
+            }
+        }
+    }
+}
+
+async fn attempt(
+    host: Arc<Host>,
+    job: Arc<Job<Sink>>,
+    claim: Claim,
+    _held: Reservation,
+) -> Settlement {
+    wait_out(&job, &claim).await;
+    let settings = job.settings();
+    let Outcome {
+        receipts, numberings, stamps, in_doubt, mut stall, resume_at, has_suspect, ..
+    } = deliver(&host, job, &claim, Mode::Outbox).await;
+    let first_open = receipts.iter().take_while(|receipt| receipt.is_some()).count();
+    if let Some(id) = claim.ids.get(first_open).filter(|_| has_suspect) {
+        stall = stall.map(|cause| cause.within("message_held", vec![("id", id.to_string())]));
+    }
+    let Claim { ids, now, .. } = claim;
+    Settlement { ids, receipts, numberings, stamps, settings, now, in_doubt, stall, resume_at }
+}
+
+/// Makes a pending message dead. It waits for the batch in flight, which may yet write it.
+pub async fn fail(
+    host: &Host,
+    name: &JobName,
+    id: MessageId,
+    audit_event: AuditEvent,
+) -> Result<()> {
+    let lease = take_lease(host, name).await?;
+    let receipt = host.store.outbox.fail(id, audit_event, &lease.fence()).await?;
+    host.metrics.delivered(name, [&receipt]);
+    host.announce(&Queue { role: Role::Delivery, job: name.clone() });
+    Ok(())
+}
+
+/// A write of an earlier attempt may still be on its way. Where order matters, it gets one timeout
+/// to land before anything newer is sent.
+async fn wait_out(job: &Job<Sink>, claim: &Claim) {
+    if let Some(attempted_at) =
+        claim.in_doubt_at.filter(|_| !job.step.batching().max_delay.is_zero())
+    {
+        let since = Duration::from_millis(
+            (Timestamp::now().as_millisecond() - attempted_at).max(0).unsigned_abs(),
+        );
+        tokio::time::sleep(job.step.batching().max_delay.saturating_sub(since)).await;
+    }
+}

@@ -1,0 +1,205 @@
+//! The items of an array, one at a time, so that its size does not matter.
+//!
+//! An item's own brackets say where it ends. So a comma too many or too few loses nothing, and only
+//! an array that never ends is a fault of the array's.
+
+use std::io::{self, BufRead, Read};
+
+use eclusa_core::{Problem, problem};
+
+use super::syntax::syntax;
+use super::{DEEPEST, Format, Splitter, Start, values};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// An array that has been opened.
+pub(super) struct Array {
+    line: u64,
+    items: u64,
+}
+
+/// Finds the end of one item, a byte at a time.
+#[derive(Default)]
+struct Item {
+    /// What would close each bracket that is open, as far as [`DEEPEST`]; and how many more there are.
+    closers: Vec<u8>,
+    deeper: usize,
+    is_quoted: bool,
+    is_escaped: bool,
+    /// The last byte outside a string that is not a space; 0 before the first.
+    last: u8,
+    /// The spaces since the line began, if it has nothing else yet.
+    indent: Option<usize>,
+    /// Those before the item itself.
+    own_indent: usize,
+}
+
+impl<R: Read> Splitter<R> {
+    /// Takes the next item, or the end, of the array that is open or that starts the next line.
+    /// False if there is no such array.
+    pub(super) fn item(&mut self) -> io::Result<bool> {
+        if self.format != Format::Items || self.has_ended || !self.again.is_empty() {
+            return Ok(false);
+        }
+        let Some(Array { line, items }) = self.array.take() else { return self.open_array() };
+        let is_gap = |byte: u8| byte.is_ascii_whitespace() || byte == b',';
+        let mut indent = 0;
+        let measure = |gap: &[u8]| {
+            gap.iter().for_each(|byte| indent = if *byte == b'\n' { 0 } else { indent + 1 });
+        };
+        match self.pass(is_gap, measure)? {
+            Some(b']') => self.input.consume(1),
+            None => self.piece.refuse((self.lines_read + 1).into(), unclosed(line)),
+            Some(_) => {
+                let start = Start { line: self.lines_read + 1, item: Some(items + 1) };
+                match self.read_item(start.line, indent)? {
+                    Some(Ok(text)) => self.piece.accept_values(start, &[text.trim_end()]),
+                    Some(Err(problem)) => self.piece.refuse(start, problem),
+                    None => {
+                        let cut = problem!(
+                            "payload_invalid-unclosed_item",
+                            at_line = start.line,
+                            item = items + 1
+                        );
+                        self.piece.refuse(start, cut.with("last_line", self.lines_read + 1));
+                        return Ok(true);
+                    }
+                }
+                self.array = Some(Array { line, items: items + 1 });
+            }
+        }
+        Ok(true)
+    }
+
+    fn open_array(&mut self) -> io::Result<bool> {
+        let mut indent = Vec::new();
+        let mut room = self.limit;
+        let is_indent = |byte| {
+            room = room.saturating_sub(1);
+            room > 0 && (matches!(byte, b' ' | b'\t') || BYTE_ORDER_MARK.contains(&byte))
+        };
+        let first = self.pass(is_indent, |bytes| indent.extend_from_slice(bytes))?;
+        if first == Some(b'[') {
+            self.input.consume(1);
+            self.array = Some(Array { line: self.lines_read + 1, items: 0 });
+            self.is_table.get_or_insert(false);
+        } else {
+            self.indent = indent;
+        }
+        Ok(self.array.is_some())
+    }
+
+    /// `None` if the input ends within it.
+    fn read_item(
+        &mut self,
+        line: u64,
+        own_indent: usize,
+    ) -> io::Result<Option<Result<String, Problem>>> {
+        let mut item = Item { own_indent, ..Item::default() };
+        let mut bytes = Vec::new();
+        let limit = self.limit;
+        let keep = |part: &[u8]| {
+            bytes.extend_from_slice(
+                &part[..part.len().min((limit + 1).saturating_sub(bytes.len()))],
+            );
+        };
+        if self.pass(|byte| item.takes(byte), keep)?.is_none() && !item.is_closed() {
+            return Ok(None);
+        }
+        if bytes.len() > limit {
+            return Ok(Some(Err(self.too_long().with("last_line", self.lines_read + 1))));
+        }
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let check = |text: String| match values(&text) {
+            Ok(_) => Ok(text),
+            Err(error) => Err(syntax(line, &text, &error).with("last_line", self.lines_read + 1)),
+        };
+        Ok(Some(text.ok_or_else(|| problem!("payload_invalid-encoding")).and_then(check)))
+    }
+
+    /// Reads for as long as `takes` says, and gives the byte that it stopped at.
+    fn pass(
+        &mut self,
+        mut takes: impl FnMut(u8) -> bool,
+        mut keep: impl FnMut(&[u8]),
+    ) -> io::Result<Option<u8>> {
+        loop {
+            let buffer = self.input.fill_buf()?;
+            let count = buffer.iter().position(|byte| !takes(*byte)).unwrap_or(buffer.len());
+            let taken = &buffer[..count];
+            let next = buffer.get(count).copied();
+            keep(taken);
+            self.lines_read += memchr::memchr_iter(b'\n', taken).count() as u64;
+            self.input.consume(count);
+            if next.is_some() || count == 0 {
+                return Ok(next);
+            }
+        }
+    }
+}
+
+impl Item {
+    /// Whether the byte is part of it. The first always is.
+    fn takes(&mut self, byte: u8) -> bool {
+        if self.is_quoted {
+            // No string spans lines, so one that reaches the end of its line was cut off there.
+            self.is_quoted = byte != b'\n' && (self.is_escaped || byte != b'"');
+            self.is_escaped = !self.is_escaped && byte == b'\\';
+            self.indent = (byte == b'\n').then_some(0);
+            return true;
+        }
+        if self.last != 0 && self.ends_before(byte) {
+            return false;
+        }
+        match byte {
+            b'"' => self.is_quoted = true,
+            b'{' | b'[' if self.closers.len() == DEEPEST => self.deeper += 1,
+            b'{' => self.closers.push(b'}'),
+            b'[' => self.closers.push(b']'),
+            b'}' | b']' if self.deeper > 0 => self.deeper -= 1,
+            // It closes its own bracket, and any within that was left open.
+            b'}' | b']' => {
+                let own = self.closers.iter().rposition(|closer| *closer == byte);
+                self.closers.truncate(own.unwrap_or(self.closers.len()));
+            }
+            _ => {}
+        }
+        match byte {
+            b'\n' => self.indent = Some(0),
+            _ if byte.is_ascii_whitespace() => self.indent = self.indent.map(|spaces| spaces + 1),
+            _ => (self.last, self.indent) = (byte.max(1), None),
+        }
+        true
+    }
+
+    fn ends_before(&self, byte: u8) -> bool {
+        let Some(innermost) = self.closers.last() else {
+            return self.is_closed() || b",]\n".contains(&byte);
+        };
+        match byte {
+            // An object that is laid out as an item, where this one cannot have it, is the next.
+            b'{' => {
+                let has_room = if *innermost == b'}' {
+                    self.last == b':'
+                } else {
+                    self.own_indent == 0 || b"[,".contains(&self.last)
+                };
+                !has_room && self.indent.is_some_and(|spaces| spaces <= self.own_indent)
+            }
+            b']' => {
+                self.deeper == 0
+                    && !self.closers.contains(&b']')
+                    && self.indent.is_some_and(|spaces| spaces < self.own_indent.max(1))
+            }
+            _ => false,
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.closers.is_empty() && matches!(self.last, b'}' | b']')
+    }
+}
+
+fn unclosed(line: u64) -> Problem {
+    problem!("payload_invalid-unclosed", at_line = line)
+}

@@ -1,0 +1,68 @@
+//! Takes messages into the outbox. Those that arrive while one write to the disk is
+//! under way all share the next, so many small senders cost little more than one.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use eclusa_core::message::Lines;
+use eclusa_core::{Fence, Result, problem};
+use eclusa_store::{Queue, Request, Span};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::application::Host;
+
+type Waiting = ((Lines, Option<Request>), oneshot::Sender<Result<Vec<Span>>>);
+
+/// A queue is in here for as long as a task is writing for it.
+#[derive(Clone, Default)]
+pub struct Intake(Arc<Mutex<HashMap<Queue, Vec<Waiting>>>>);
+
+impl Intake {
+    /// Returns once the messages are on the disk.
+    pub async fn send(
+        &self,
+        host: &Arc<Host>,
+        queue: Queue,
+        lines: Lines,
+        request: Option<Request>,
+    ) -> Result<Vec<Span>> {
+        let (reply, answer) = oneshot::channel();
+        match self.0.lock().entry(queue.clone()) {
+            Entry::Occupied(group) => group.into_mut().push(((lines, request), reply)),
+            Entry::Vacant(group) => {
+                group.insert(vec![((lines, request), reply)]);
+                tokio::spawn(self.clone().write(host.clone(), queue));
+            }
+        }
+        answer.await.unwrap_or_else(|dropped| Err(problem!("internal", cause = dropped)))
+    }
+
+    async fn write(self, host: Arc<Host>, queue: Queue) {
+        while let Some(group) = self.take(&queue) {
+            let (sent, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+            let enqueue = host.store.outbox.enqueue(
+                queue.clone(),
+                None,
+                sent,
+                host.outbox.quota,
+                &Fence::NONE,
+            );
+            // If this task ended, the queue's later senders would wait for it for ever.
+            let answers = host.metrics.catch_panic("intake", enqueue).await.flatten();
+            let answers = answers.unwrap_or_else(|problem| vec![Err(problem); replies.len()]);
+            host.announce(&queue);
+            replies.into_iter().zip(answers).for_each(|(reply, answer)| drop(reply.send(answer)));
+        }
+    }
+
+    fn take(&self, queue: &Queue) -> Option<Vec<Waiting>> {
+        let mut groups = self.0.lock();
+        let group = groups.get_mut(queue).map(std::mem::take).filter(|group| !group.is_empty());
+        if group.is_none() {
+            groups.remove(queue);
+        }
+        group
+    }
+}

@@ -1,0 +1,222 @@
+//! Asks a job's guests what some messages should write. Nothing is written here.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use eclusa_core::budget::Reservation;
+use eclusa_core::message::{Effect, Items, Lines, MessageId, Number, Numbering, Receipt};
+use eclusa_core::{Fence, Problem};
+use eclusa_mongo::Write;
+use eclusa_sandbox::{CallError, Origin, Writes};
+use eclusa_store::Claim;
+use eclusa_webhook::Post;
+
+use super::convert::convert;
+use crate::application::Job;
+use crate::destination::Sink;
+
+pub struct Plan {
+    /// A collection gets the first, and a webhook the second.
+    pub writes: Vec<Write>,
+    pub(crate) posts: Vec<Post>,
+    /// One for each of those.
+    pub provenances: Vec<Provenance>,
+    /// One for each message, with what has been rejected so far.
+    pub receipts: Vec<Receipt>,
+    pub(super) payloads: Payloads,
+    _held: Reservation,
+}
+
+/// Where a write comes from: a message of the plan, and the index that its receipt gives.
+#[derive(Clone, Copy)]
+pub struct Provenance {
+    pub message: usize,
+    pub(super) item: u32,
+    /// Among the plan's payloads.
+    pub(super) payload: usize,
+}
+
+/// What the delivery was given.
+pub(super) struct Payloads {
+    /// If a transformer made them.
+    text: Option<Lines>,
+    lines: Vec<Line>,
+}
+
+/// A payload: the one at `position` of the `count` that its message became.
+struct Line {
+    message: usize,
+    position: usize,
+    count: usize,
+    number: Number,
+}
+
+/// What these messages would write if the time were `now`.
+pub async fn plan_at(job: &Job<Sink>, messages: Lines, now: i64) -> Result<Plan, Problem> {
+    let batch = Claim { now, ..Claim::new(messages, Fence::NONE) };
+    Ok(plan(job, &batch, 0..batch.ids.len()).await?)
+}
+
+pub(super) async fn plan(
+    job: &Job<Sink>,
+    batch: &Claim,
+    range: Range<usize>,
+) -> Result<Plan, CallError> {
+    let ids = &batch.ids[range.clone()];
+    let messages = batch.lines.slice(range.clone());
+    let mut receipts = vec![Receipt::default(); ids.len()];
+    let payloads = match &job.transformer {
+        None => Payloads::as_sent(ids.len()),
+        Some(step) => {
+            let guest = &step.plugin.guest;
+            let lookups = job.lookups(&batch.answers);
+            let outcomes = guest
+                .transform(&step.caller, &step.description, messages, ids.len(), &lookups)
+                .await?;
+            Payloads::transformed(outcomes, batch, ids, &mut receipts)
+        }
+    };
+
+    let (text, range) = match &payloads.text {
+        Some(text) => (text, 0..text.len()),
+        None => (&batch.lines, range),
+    };
+    let Some(step) = job.step.plugin() else {
+        let posts = payloads.posts(text.slice(range), batch, ids);
+        let provenances = (0..posts.len()).map(|payload| payloads.provenance(payload, 0)).collect();
+        return Ok(Plan {
+            writes: Vec::new(),
+            posts,
+            provenances,
+            receipts,
+            payloads,
+            _held: Reservation::new(),
+        });
+    };
+
+    let items = |line: &Line| match batch.is_of_format_1 {
+        true => Items::shared(ids[line.message], line.position, line.count),
+        false => Items::new(ids[line.message], line.number.value),
+    };
+    let items = Vec::from_iter(payloads.lines.iter().map(items));
+    let Writes { mut writes, origins, rejected, held } =
+        convert(job, step, batch, text, range, &items).await?;
+
+    let provenance = |origin: Origin| payloads.provenance(origin.message as usize, origin.index);
+    for (origin, problem) in rejected {
+        let Provenance { message, item, .. } = provenance(origin);
+        receipts[message].credit(item, Effect::Rejected(problem));
+    }
+    let provenances = Vec::from_iter(origins.into_iter().map(provenance));
+    for (write, own) in writes.iter_mut().zip(&provenances) {
+        let supersedes = payloads.lines[own.payload].number.supersedes && write.has_derived_id();
+        if supersedes || batch.replays.contains_key(&ids[own.message]) {
+            write.overwrite();
+        }
+    }
+    Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads, _held: held })
+}
+
+impl Payloads {
+    fn as_sent(count: usize) -> Self {
+        let line = |message| Line { message, position: 0, count: 1, number: Number::at(0) };
+        Self { text: None, lines: (0..count).map(line).collect() }
+    }
+
+    fn transformed(
+        outcomes: Vec<Result<Lines, Problem>>,
+        batch: &Claim,
+        ids: &[MessageId],
+        receipts: &mut [Receipt],
+    ) -> Self {
+        let text = Lines::new(outcomes.iter().flatten().map(Lines::as_str).collect());
+        let mut lines = Vec::new();
+        for (message, outcome) in outcomes.into_iter().enumerate() {
+            let payloads = outcome.unwrap_or_else(|problem| {
+                receipts[message] = Receipt::failed(problem);
+                Lines::default()
+            });
+            let count = payloads.len();
+            let numbers = match batch.numberings.get(&ids[message]) {
+                Some(numbering) => numbering.assign(payloads.iter()),
+                None => (0..count).map(Number::at).collect(),
+            };
+            let line = |(position, number)| Line { message, position, count, number };
+            lines.extend(numbers.into_iter().enumerate().map(line));
+        }
+        Self { text: Some(text), lines }
+    }
+
+    /// That of the item at `index` of a payload.
+    fn provenance(&self, payload: usize, index: u32) -> Provenance {
+        let Line { message, position, count, .. } = self.lines[payload];
+        Provenance { message, payload, item: if count == 1 { index } else { position as u32 } }
+    }
+
+    /// One for each, from their `text`.
+    fn posts(&self, text: &str, batch: &Claim, ids: &[MessageId]) -> Vec<Post> {
+        let mut texts = text.split_terminator('\n');
+        let mut posts = Vec::with_capacity(self.lines.len());
+        for own in self.lines.chunk_by(|a, b| a.message == b.message) {
+            let id = ids[own[0].message];
+            let replays = batch.replays.get(&id).copied().unwrap_or(0);
+            let payloads = texts.by_ref().take(own.len());
+            match self.text {
+                Some(_) => posts.extend(Post::parts(id, replays, payloads)),
+                None => posts.extend(payloads.map(|payload| Post::whole(id, replays, payload))),
+            }
+        }
+        posts
+    }
+
+    /// Records what a message that may be sent again has stored of these payloads.
+    pub(super) fn note(
+        &self,
+        payload: usize,
+        id: MessageId,
+        numberings: &mut HashMap<MessageId, Numbering>,
+    ) {
+        if let Some(text) = &self.text {
+            numberings
+                .entry(id)
+                .or_default()
+                .note(self.lines[payload].number.value, text.get(payload));
+        }
+    }
+}
+
+impl Plan {
+    /// The messages with a rejection so far.
+    pub(super) fn rejected(&self) -> usize {
+        self.receipts.iter().filter(|receipt| !receipt.rejected.is_empty()).count()
+    }
+
+    /// Shows `settle` each write with the index of its message. One that it gives an effect is not sent.
+    pub(super) fn settle_early(
+        &mut self,
+        mut settle: impl FnMut(&mut Write, usize) -> Option<Effect>,
+    ) {
+        let all =
+            std::mem::take(&mut self.writes).into_iter().zip(std::mem::take(&mut self.provenances));
+        for (mut write, provenance) in all {
+            match settle(&mut write, provenance.message) {
+                Some(effect) => self.receipts[provenance.message].credit(provenance.item, effect),
+                None => {
+                    self.writes.push(write);
+                    self.provenances.push(provenance);
+                }
+            }
+        }
+    }
+
+    /// Each message's writes, as JSON text.
+    pub(super) fn previews(&self) -> Vec<Vec<String>> {
+        let mut previews = vec![Vec::new(); self.receipts.len()];
+        let writes = self.writes.iter().map(|write| write.preview().to_string());
+        let posts = self.posts.iter().map(|post| format!(r#"{{"post":{}}}"#, post.payload));
+        for (preview, provenance) in writes.chain(posts).zip(&self.provenances) {
+            previews[provenance.message].push(preview);
+        }
+        previews
+    }
+}

@@ -1,0 +1,85 @@
+//! What each message of a batch would write, even if some of them crash a plugin.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use eclusa_core::isolation::Isolation;
+use eclusa_core::message::{Receipt, Rejection};
+use eclusa_core::{Problem, Result};
+use eclusa_mongo::Write;
+use eclusa_store::Claim;
+use eclusa_webhook::Post;
+
+use super::ISOLATION;
+use super::plan::{Plan, plan};
+use crate::application::Job;
+use crate::destination::Sink;
+
+/// What a job makes of one message.
+#[derive(Default)]
+pub struct MessagePlan {
+    pub writes: Vec<Write>,
+    /// For each of those, the index that its receipt gives.
+    pub(crate) items: Vec<u32>,
+    pub posts: Vec<Post>,
+    pub rejected: Vec<Rejection>,
+}
+
+impl MessagePlan {
+    pub(crate) fn problem(&self) -> Option<&Problem> {
+        self.rejected.first().map(|rejection| &rejection.problem)
+    }
+}
+
+/// One for each message in the range. A part that fails is split, until that has taken too long.
+/// It fails only for a reason that is not the plugins'.
+pub async fn plan_each(
+    job: &Job<Sink>,
+    batch: &Claim,
+    range: Range<usize>,
+) -> Result<Vec<MessagePlan>> {
+    let mut intents = Vec::new();
+    let mut isolation = Isolation::new(range);
+    let mut wasted = Duration::ZERO;
+    while let Some(part) = isolation.next_part(usize::MAX) {
+        if batch.answers.are_too_large(job.application.limits.memory) {
+            batch.answers.clear();
+        }
+        let started = Instant::now();
+        let first = intents.len();
+        match plan(job, batch, part.clone()).await {
+            Ok(Plan { writes, posts, provenances, receipts, .. }) => {
+                let intent = |receipt: Receipt| MessagePlan {
+                    rejected: receipt.rejected,
+                    ..MessagePlan::default()
+                };
+                intents.extend(receipts.into_iter().map(intent));
+                for (write, provenance) in writes.into_iter().zip(&provenances) {
+                    intents[first + provenance.message].writes.push(write);
+                    intents[first + provenance.message].items.push(provenance.item);
+                }
+                for (post, provenance) in posts.into_iter().zip(&provenances) {
+                    intents[first + provenance.message].posts.push(post);
+                }
+                isolation.succeeded(part.len());
+            }
+            Err(failed) if !failed.is_guest_fault() => return Err(failed.problem),
+            Err(failed) => {
+                let count = match part.len() {
+                    count if count == 1 || wasted >= ISOLATION => count,
+                    _ => 0,
+                };
+                let rejected = Receipt::failed(failed.problem).rejected;
+                intents.extend(
+                    (0..count).map(|_| MessagePlan {
+                        rejected: rejected.clone(),
+                        ..MessagePlan::default()
+                    }),
+                );
+                isolation.failed(count);
+                wasted += started.elapsed();
+            }
+        }
+    }
+    Ok(intents)
+}

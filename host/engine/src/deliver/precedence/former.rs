@@ -1,0 +1,86 @@
+//! What messages wrote under settings that their job no longer has.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use eclusa_core::Result;
+use eclusa_mongo::{Guard, Write};
+use eclusa_store::{MessageHistory, Page};
+
+use crate::application::{Host, Job};
+use crate::deliver::plan_each::{MessagePlan, plan_each};
+use crate::destination::Sink;
+
+/// What a message has written.
+pub(super) enum Former {
+    /// What it would write now.
+    Same,
+    Other(MessagePlan),
+    /// Nothing in the job's present collection.
+    Elsewhere,
+    /// No plugin can say, since those of that time are gone or refuse the settings.
+    Unknown,
+}
+
+/// The job under each of its former settings.
+#[derive(Default)]
+pub(super) struct Formers(HashMap<Arc<str>, Result<Option<Job<Sink>>>>);
+
+impl Formers {
+    /// One for each message. One that was written with no `newer` gets the stamps that it has stored
+    /// all the same, so that a replay can correct those.
+    pub(super) async fn plan_each(
+        &mut self,
+        host: &Host,
+        job: &Job<Sink>,
+        page: &mut Page,
+        intents: &[MessagePlan],
+    ) -> Result<Vec<Former>> {
+        let present = job.settings();
+        let other = |history: &MessageHistory| {
+            let is_other =
+                |text: &Arc<str>| history.has_written && Some(&**text) != present.as_deref();
+            history.settings.clone().filter(is_other)
+        };
+        let mut all = Vec::new();
+        for alike in page.histories.chunk_by(|a, b| other(a) == other(b)) {
+            let range = all.len()..all.len() + alike.len();
+            let Some(settings) = other(&alike[0]) else {
+                all.extend(range.map(|_| Former::Same));
+                continue;
+            };
+            if !self.0.contains_key(&settings) {
+                self.0.insert(settings.clone(), Box::pin(job.with_settings(host, &settings)).await);
+            }
+            match &self.0[&settings] {
+                Ok(Some(job)) => all.extend(
+                    plan_each(job, &page.batch, range).await?.into_iter().map(Former::Other),
+                ),
+                Ok(None) => all.extend(range.map(|_| Former::Elsewhere)),
+                Err(problem) if problem.is_transient() => return Err(problem.clone()),
+                Err(_) => all.extend(range.map(|_| Former::Unknown)),
+            }
+        }
+        for ((history, now), former) in page.histories.iter_mut().zip(intents).zip(&all) {
+            match former {
+                Former::Other(then) => add_stamps(history, then, now),
+                Former::Elsewhere => history.stamps.clear(),
+                Former::Same | Former::Unknown => {}
+            }
+        }
+        Ok(all)
+    }
+}
+
+fn add_stamps(history: &mut MessageHistory, then: &MessagePlan, now: &MessagePlan) {
+    let path = now.writes.iter().find_map(|write| match write {
+        Write::Keyed(statement) => Some(Guard::new(statement.newer()?)?.path),
+        Write::Insert(_) => None,
+    });
+    for (write, item) in then.writes.iter().zip(&then.items) {
+        let statement = super::statement(write).filter(|statement| statement.newer().is_none());
+        let stamp =
+            statement.zip(path).and_then(|(own, path)| Guard::stored_by(&own, path)?.to_raw_bson());
+        history.stamps.extend(stamp.map(|stamp| (*item, stamp)));
+    }
+}

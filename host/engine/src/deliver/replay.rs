@@ -1,0 +1,216 @@
+//! Sends delivered messages through the present version of their job's plugins again.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use eclusa_core::key::{Collation, Key};
+use eclusa_core::message::MessageId;
+use eclusa_core::{JobName, Problem, Result, problem};
+use eclusa_mongo::Write;
+use eclusa_store::{AuditEvent, MessageScan, Overwrite, Selection, Span};
+use serde::Serialize;
+
+use super::drain::{drain, take_lease};
+use super::plan_each::MessagePlan;
+use super::precedence::{Reviewed, next, review, statement};
+use crate::application::{Host, Job};
+use crate::destination::Sink;
+use crate::ruling::Precedence;
+
+/// The most causes of refusal that are warned of.
+const CAUSES: usize = 10;
+
+/// What a replay did, or would do.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Replayed {
+    /// The delivered messages that were selected.
+    pub messages: u64,
+    /// Those of them that are sent again.
+    pub replayed: u64,
+    /// Those that are left alone, since later messages have written over all that they would write.
+    pub superseded: u64,
+    /// Those that are left alone, since the present version rejects them or they could do harm. A
+    /// warning says why.
+    pub refused: u64,
+    /// Later messages that are sent again too, since a replayed one cannot leave out what they wrote.
+    pub followers: u64,
+    /// The inserts in all that is sent again. Each takes the place of the document with its `_id`.
+    pub inserts: u64,
+    /// How many are dead afterwards, if the replay waited to see them written.
+    pub dead: Option<u64>,
+    /// What the operator should know.
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    DryRun,
+    /// Until the messages are pending.
+    Enqueue,
+    /// Until they are written.
+    Deliver,
+}
+
+struct Replay<'a> {
+    job: &'a Job<Sink>,
+    overwrite: Overwrite,
+    report: Replayed,
+    /// From the newest to the oldest.
+    chosen: Vec<MessageId>,
+    /// Those of them that undo a part of a later message.
+    conflicting: HashSet<MessageId>,
+    /// Those that may be older than a write that is not known.
+    in_doubt: u64,
+    /// The codes and the reasons of the refusals so far.
+    causes: HashSet<(String, Option<String>)>,
+}
+
+pub async fn replay(
+    host: &Arc<Host>,
+    name: &JobName,
+    selection: Selection,
+    overwrite: Overwrite,
+    extent: Extent,
+    audit_event: AuditEvent,
+) -> Result<Replayed> {
+    // Nothing is written between the look at the later messages and the sending.
+    let lease = if extent == Extent::DryRun { None } else { Some(take_lease(host, name).await?) };
+    let job = host.sink(name).await?;
+    let mut replay = Replay {
+        job: &job,
+        overwrite,
+        report: Replayed::default(),
+        chosen: Vec::new(),
+        conflicting: HashSet::new(),
+        in_doubt: 0,
+        causes: HashSet::new(),
+    };
+    let choice = review(host, &job, selection.clone(), |message| replay.choose(&message));
+    host.budget.within(&name.application, choice).await?;
+    if !replay.conflicting.is_empty()
+        && let Some(pass) = host.store.outbox.since_selected(job.queue(), selection).await?
+    {
+        let followers = replay.add_followers(host, pass.oldest_first());
+        host.budget.within(&name.application, followers).await?;
+    }
+    let Replay { mut report, mut chosen, in_doubt, .. } = replay;
+    let entry = match overwrite {
+        Overwrite::Nothing => "replay_overwrites-refused",
+        _ => "replay_overwrites",
+    };
+    report.warnings.extend((in_doubt > 0).then(|| problem!(entry, job = name, count = in_doubt)));
+    let collection = &job.config.collection;
+    if report.inserts > 0 && job.database.kind(collection).await?.as_deref() == Some("timeseries") {
+        return Err(problem!("collection_unfit-replay", name = collection));
+    }
+    let Some(lease) = lease else { return Ok(report) };
+
+    host.store.outbox.resend(&chosen, overwrite, &audit_event, &lease.fence()).await?;
+    drop(lease);
+    host.metrics.replayed(name, chosen.len() as u64);
+    host.announce(&job.queue());
+    if extent == Extent::Deliver {
+        let drained = drain(host, name, |_, _| {}).await;
+        drained
+            .map_err(|stall| stall.followed_by(problem!("delivery_stopped-pending", job = name)))?;
+        chosen.reverse();
+        report.dead = Some(count_dead(host, &chosen).await?);
+    }
+    Ok(report)
+}
+
+impl Replay<'_> {
+    /// Says whether the message is sent again.
+    fn choose(&mut self, message: &Reviewed) -> bool {
+        let Reviewed { id, intent, .. } = *message;
+        let has = |is_it: fn(Precedence) -> bool| message.precedences().any(is_it);
+        self.report.messages += 1;
+        if intent.rejected.is_empty()
+            && !intent.writes.is_empty()
+            && !has(|own| own != Precedence::Superseded)
+        {
+            self.report.superseded += 1;
+            return false;
+        }
+        if let Some(objection) = self.objection(message) {
+            self.refuse(id, objection);
+            return false;
+        }
+        if has(|own| matches!(own, Precedence::Unknown(_))) {
+            self.in_doubt += 1;
+            if self.overwrite == Overwrite::Nothing {
+                self.report.refused += 1;
+                return false;
+            }
+        }
+        self.conflicting.extend(has(|own| own == Precedence::Conflicting).then_some(id));
+        self.report.replayed += 1;
+        self.report.inserts += inserts(intent);
+        self.chosen.push(id);
+        true
+    }
+
+    /// Adds each message that wrote to a document after one that undoes a part of it.
+    async fn add_followers(&mut self, host: &Host, mut pass: MessageScan) -> Result<()> {
+        let is_collated = self.job.database.is_collated(&self.job.config.collection).await?;
+        let collation = if is_collated { Collation::Unknown } else { Collation::Simple };
+        let selected = HashSet::<_>::from_iter(std::mem::take(&mut self.chosen));
+        let mut rewound = HashSet::new();
+        while let Some((page, intents)) = next(host, self.job, &mut pass).await? {
+            for (id, intent) in page.batch.ids.into_iter().zip(intents) {
+                let statements = intent.writes.iter().filter_map(statement);
+                let groups = statements.map(|own| Key::of_statement(&own, &collation).group);
+                let follows = groups.clone().any(|group| rewound.contains(&group));
+                if follows || self.conflicting.contains(&id) {
+                    rewound.extend(groups);
+                }
+                if follows && !selected.contains(&id) {
+                    self.report.followers += 1;
+                    self.report.inserts += inserts(&intent);
+                }
+                self.chosen.extend((follows || selected.contains(&id)).then_some(id));
+            }
+        }
+        self.chosen.reverse();
+        Ok(())
+    }
+
+    /// Why a message cannot be sent again at all, if it cannot.
+    fn objection(&self, Reviewed { intent, history, .. }: &Reviewed) -> Option<Problem> {
+        // Its derived `_id`s would no longer fall on the documents that it has stored.
+        let count = intent.writes.len() as u64;
+        let stored = history.documents;
+        let has_shifted = count < stored
+            || count > stored && history.is_of_format_1 && self.job.transformer.is_some();
+        let is_unfit = has_shifted && intent.writes.iter().any(Write::has_derived_id);
+        let shifted = || problem!("replay_partial-count", count = count, stored = stored);
+        intent.problem().cloned().or_else(|| is_unfit.then(shifted))
+    }
+
+    /// Warns of the first for each cause.
+    fn refuse(&mut self, id: MessageId, cause: Problem) {
+        let kind =
+            (cause.code().to_owned(), cause.details().get("reason").map(ToString::to_string));
+        if self.causes.len() < CAUSES && self.causes.insert(kind) {
+            self.report
+                .warnings
+                .push(cause.within("replay_partial-left", vec![("id", id.to_string())]));
+        }
+        self.report.refused += 1;
+    }
+}
+
+fn inserts(intent: &MessagePlan) -> u64 {
+    intent.writes.iter().filter(|write| matches!(write, Write::Insert(_))).count() as u64
+}
+
+async fn count_dead(host: &Host, ids: &[MessageId]) -> Result<u64> {
+    let mut dead = 0;
+    for span in Span::over(ids) {
+        let receipts = host.store.outbox.receipts(span).await?.into_iter().flatten();
+        dead += receipts.filter(|receipt| !receipt.rejected.is_empty()).count() as u64;
+    }
+    Ok(dead)
+}

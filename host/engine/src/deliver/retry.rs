@@ -1,0 +1,56 @@
+//! What a retry would do, before its messages are made pending.
+
+use std::collections::{BTreeMap, HashSet};
+
+use eclusa_core::message::MessageId;
+use eclusa_core::{Problem, Result, problem};
+use eclusa_store::MessageFilter;
+
+use super::precedence::review;
+use crate::application::{Host, Job};
+use crate::destination::Sink;
+use crate::ruling::{Precedence, Ruling};
+
+/// How the messages of a retry stand to later ones. They are reviewed again as they are written.
+#[derive(Default)]
+pub struct Forecast {
+    pub superseded: u64,
+    pub refused: HashSet<MessageId>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Forecast {
+    /// Adds the job's messages that pass the filter. If the retry `overwrites`, it only warns.
+    pub async fn add(
+        &mut self,
+        host: &Host,
+        job: &Job<Sink>,
+        filter: MessageFilter,
+        overwrites: bool,
+    ) -> Result<()> {
+        let mut counts = BTreeMap::<_, u64>::new();
+        review(host, job, filter.into(), |message| {
+            let is_overtaken =
+                |own: &Ruling| !own.covered.is_empty() || own.precedence == Precedence::Superseded;
+            let is_superseded = message.rulings.iter().any(is_overtaken);
+            let objection = message.precedences().find_map(Precedence::objection);
+            let entry = match objection {
+                _ if overwrites => {
+                    (is_superseded || objection.is_some()).then_some("retry_overwrites")
+                }
+                Some(_) => objection.filter(|_| self.refused.insert(message.id)),
+                None => {
+                    self.superseded += u64::from(is_superseded);
+                    None
+                }
+            };
+            entry.into_iter().for_each(|entry| *counts.entry(entry).or_default() += 1);
+            overwrites || objection.is_none()
+        })
+        .await?;
+        let warning =
+            |(entry, count): (&str, u64)| problem!(entry, job = job.config.name, count = count);
+        self.warnings.extend(counts.into_iter().map(warning));
+        Ok(())
+    }
+}

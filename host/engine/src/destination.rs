@@ -1,0 +1,126 @@
+//! Where a delivery's messages end. The delivery loop knows a destination only by [`Destination`].
+//!
+//! To add one, implement the trait in a module here, and choose it in [`Work::prepare`].
+
+mod collection;
+mod webhook;
+
+use std::ops::Deref;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use eclusa_config as config;
+use eclusa_core::message::Effect;
+use eclusa_core::{Problem, Result};
+use eclusa_sandbox::Capability;
+use eclusa_store::Claim;
+use jiff::Timestamp;
+
+use self::collection::Collection;
+use crate::application::{Application, Host, Step, Work};
+use crate::deliver::Plan;
+
+/// The destination of one job.
+pub struct Sink(Box<dyn Destination>);
+
+/// Something that takes a delivery's writes or payloads.
+#[async_trait]
+pub trait Destination: Send + Sync {
+    /// The plugin that turns payloads into writes. A destination without one takes the payloads.
+    fn plugin(&self) -> Option<&Step> {
+        None
+    }
+
+    fn plugin_mut(&mut self) -> Option<&mut Step> {
+        None
+    }
+
+    fn batching(&self) -> Batching;
+
+    /// Sends a plan. It does not fail: the reply says what was done, and why the rest was not.
+    async fn send(&self, plan: &Plan, attempt: Attempt<'_>) -> Reply;
+
+    /// Fails if a destination that is not the job's database cannot be reached. It writes nothing.
+    async fn probe(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// How a destination wants its messages claimed and sent.
+#[derive(Clone, Copy)]
+pub struct Batching {
+    /// The batches that may be in flight at once. With 1, messages are written in order.
+    pub concurrency: usize,
+    /// The stored batches that one claim takes, if as many wait.
+    pub(crate) batches: usize,
+    /// The messages that a claim takes at least, if as many wait, however large they are.
+    pub(crate) min_messages: usize,
+    /// Whether [`Destination::send`] stops by itself at [`Attempt::deadline`]. If not, it gets parts
+    /// that are small enough to end in time.
+    pub(crate) meets_deadline: bool,
+    /// Whether the time of writing can be part of what is written.
+    pub(crate) writes_time: bool,
+    /// How long a write of unknown outcome may still arrive, and overwrite a newer one.
+    pub(crate) max_delay: Duration,
+}
+
+/// The [`Batching::batches`] of a destination whose cost is mostly for each claim.
+const LARGE_CLAIM: usize = 8;
+
+/// One try at sending a part of a claim.
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub claim: &'a Claim,
+    /// Whether the same plan may have been sent before.
+    pub(crate) in_doubt: bool,
+    /// From this time on, the rest may be left for the next claim without a stall.
+    pub(crate) deadline: Option<Instant>,
+}
+
+/// What a destination did with a plan.
+pub struct Reply {
+    /// One for each write or payload; `None` if it was not done, or its outcome is unknown.
+    pub effects: Vec<Option<Effect>>,
+    /// Whether all that follows a `None` must be sent again too, to keep the order.
+    pub(crate) rewinds: bool,
+    /// Why it stopped.
+    pub(crate) stall: Option<Problem>,
+    /// The time before which the destination wants no further request.
+    pub(crate) resume_at: Option<Timestamp>,
+    /// Whether the first message without a receipt may have caused the stall.
+    pub(crate) has_suspect: bool,
+    /// Whether the messages without a receipt may have had an effect, now or earlier.
+    pub(crate) in_doubt: bool,
+}
+
+impl Deref for Sink {
+    type Target = dyn Destination;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl Sink {
+    /// Whether its plugin declares this.
+    pub fn has(&self, capability: Capability) -> bool {
+        self.plugin().is_some_and(|step| step.validation.has(capability))
+    }
+}
+
+impl Work for Sink {
+    async fn prepare(host: &Host, application: &Application, job: &config::Job) -> Result<Self> {
+        Ok(Self(match job.webhook() {
+            Some(config) => Box::new(webhook::open(host, application, job, config)),
+            None => Box::new(Collection::open(host, application, job).await?),
+        }))
+    }
+
+    fn step(&self) -> Option<&Step> {
+        self.plugin()
+    }
+
+    fn step_mut(&mut self) -> Option<&mut Step> {
+        self.0.plugin_mut()
+    }
+}

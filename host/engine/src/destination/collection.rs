@@ -1,0 +1,79 @@
+//! A MongoDB collection, with the plugin that says what to write there.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use eclusa_config as config;
+use eclusa_core::Result;
+use eclusa_mongo::{Database, Disposition, Target};
+use eclusa_sandbox::Capability;
+
+use super::{Attempt, Batching, Destination, LARGE_CLAIM, Reply};
+use crate::application::{Application, Host, Step, Work};
+use crate::deliver::Plan;
+
+/// The batches that are written at once where their order does not matter.
+const UNORDERED_CONCURRENCY: usize = 4;
+
+pub(super) struct Collection {
+    database: Arc<Database>,
+    name: String,
+    step: Step,
+}
+
+impl Collection {
+    pub(super) async fn open(
+        host: &Host,
+        application: &Application,
+        job: &config::Job,
+    ) -> Result<Self> {
+        let step = Step::prepare(host, application, job).await?;
+        Ok(Self { database: application.database.clone(), name: job.collection.clone(), step })
+    }
+}
+
+#[async_trait]
+impl Destination for Collection {
+    fn plugin(&self) -> Option<&Step> {
+        Some(&self.step)
+    }
+
+    fn plugin_mut(&mut self) -> Option<&mut Step> {
+        Some(&mut self.step)
+    }
+
+    fn batching(&self) -> Batching {
+        let has = |capability| self.step.validation.has(capability);
+        let is_ordered = !has(Capability::Unordered);
+        // Coalescing makes one write for each key of a claim, a mirror's first copy is one long
+        // backlog, and a repeat is harmless where the newest wins.
+        let takes_many =
+            has(Capability::Coalesces) || has(Capability::Mirror) || has(Capability::NewestWins);
+        Batching {
+            concurrency: if is_ordered { 1 } else { UNORDERED_CONCURRENCY },
+            batches: if takes_many { LARGE_CLAIM } else { 1 },
+            min_messages: 1,
+            meets_deadline: false,
+            writes_time: true,
+            max_delay: if is_ordered { self.database.connection.timeout } else { Duration::ZERO },
+        }
+    }
+
+    async fn send(&self, plan: &Plan, Attempt { claim, in_doubt, .. }: Attempt<'_>) -> Reply {
+        let coalesces = self.step.validation.has(Capability::Coalesces);
+        let target = Target { coalesces, keeps_order: true, ..Target::new(&self.name) };
+        let written = self.database.write(&target, &plan.writes, in_doubt, &claim.fence).await;
+        Reply {
+            effects: written.effects,
+            rewinds: true,
+            has_suspect: written
+                .stall
+                .as_ref()
+                .is_some_and(|stall| stall.disposition == Disposition::Unexplained),
+            stall: written.stall.map(Into::into),
+            resume_at: None,
+            in_doubt: written.in_doubt,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! A receiver of webhooks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use eclusa_config as config;
+use eclusa_core::Result;
+use eclusa_store::Claim;
+use eclusa_webhook::{Dispatched, Round, Webhook};
+
+use super::{Attempt, Batching, Destination, LARGE_CLAIM, Reply};
+use crate::application::{Application, Host};
+use crate::deliver::Plan;
+
+/// A claim has at least this many messages, since a refused one is judged by those after it.
+const LOOK_AHEAD: usize = 4;
+
+pub(super) fn open(
+    host: &Host,
+    application: &Application,
+    job: &config::Job,
+    config: &config::Webhook,
+) -> Webhook {
+    Webhook::new(
+        job.name.clone(),
+        config.clone(),
+        BTreeMap::clone(&application.secrets),
+        host.key.clone(),
+    )
+}
+
+#[async_trait]
+impl Destination for Webhook {
+    fn batching(&self) -> Batching {
+        Batching {
+            concurrency: 1,
+            batches: if self.config.batch.is_some() { LARGE_CLAIM } else { 1 },
+            min_messages: LOOK_AHEAD,
+            meets_deadline: true,
+            writes_time: false,
+            // A request that arrives late has the id of its repeat, so the receiver drops it.
+            max_delay: Duration::ZERO,
+        }
+    }
+
+    async fn send(&self, plan: &Plan, Attempt { claim, in_doubt, deadline }: Attempt<'_>) -> Reply {
+        let Claim { attempts, follows_success, ref fence, .. } = *claim;
+        let round = Round { attempts, follows_success, yield_at: deadline, fence };
+        let Dispatched { effects, stall, resume_at, is_answered, has_suspect } =
+            self.dispatch(&plan.posts, round).await;
+        let in_doubt = !is_answered && (in_doubt || stall.is_some());
+        Reply { effects, rewinds: false, stall, resume_at, has_suspect, in_doubt }
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.examine().await
+    }
+}

@@ -1,0 +1,146 @@
+// Shows each remedy of a problem as a button or a link.
+
+import { button } from "./action.js";
+import { call, may } from "./api.js";
+import { enable, rollBack, swap, trySwap } from "./deeds/applications.js";
+import * as collectors from "./deeds/collectors.js";
+import { discard, fail, retry } from "./deeds/messages.js";
+import { SECTIONS, messagesOf, pageOf } from "./jobs.js";
+import { tableOf, textOf } from "./json.js";
+import { address, link } from "./parts.js";
+import { t } from "./words.js";
+
+/** @import { Child, JobPath, Keys, Problem, Subject } from "./types.js" */
+/** @typedef {JobPath & { name: string }} Path */
+/**
+ * @typedef {object} Remedy
+ * @property {string} text
+ * @property {"view" | "operate" | "admin"} [role] By default `operate`.
+ * @property {(path: Path, keys: Keys) => string} [page]
+ * @property {(path: Path, keys: Keys) => unknown} [deed]
+ */
+
+/** What hints write for a name that they do not know. */
+const BLANK = /^(APP|JOB|NAME)$/;
+
+/** @type {(path: Path) => string} */
+const collectorPage = (path) => pageOf({ ...path, section: "collectors" });
+
+/** @type {(keys: Keys) => Record<string, string>} */
+const texts = (keys) =>
+  Object.fromEntries(Object.entries(keys).map(([key, own]) => [key, textOf(own)]));
+
+/**
+ * By action.
+ * @param {Keys} asked The remedy's options.
+ * @returns {Record<string, Remedy>}
+ */
+const remedies = (asked) => ({
+  "checkpoint discard-owed": {
+    text: t("Give the updates up"),
+    deed: collectors.discardOwed,
+  },
+  "checkpoint retry-owed": { text: t("Try the updates again"), deed: collectors.retryOwed },
+  "checkpoint keep": { text: t("Keep the checkpoint"), deed: collectors.keep },
+  "checkpoint reset": { text: t("Reset the checkpoint"), deed: collectors.reset },
+  "checkpoint show": { text: t("the collector's page"), role: "view", page: collectorPage },
+  "checkpoint set-aside": { text: t("the collector's page"), page: collectorPage },
+  "checkpoint discard-set-aside": { text: t("Forget them"), deed: collectors.forgetSetAside },
+  "checkpoint retry-set-aside": { text: t("Collect them again"), deed: collectors.retrySetAside },
+  collect: { text: t("Run now"), deed: collectors.run },
+  verify: { text: asked.repair ? t("Repair") : t("Verify"), deed: collectors.verify },
+  "message replay": {
+    text: t("Replay"),
+    page: ({ application, job }) =>
+      messagesOf({ job: `${application}/${job}`, state: "delivered" }),
+  },
+  resume: { text: t("Resume"), deed: resume },
+  "plugin history": { text: t("Plugins"), role: "view", page: () => "plugins" },
+  "plugin rollback": {
+    text: t("Roll back"),
+    deed: ({ application }, keys) => rollBack(application, { rewind: keys.rewind === true }),
+  },
+  "plugin try": {
+    text: t("Try"),
+    deed: ({ application }, keys) => trySwap(application, textOf(keys.plugin)),
+  },
+  "plugin use": /@\d/.test(textOf(asked.plugin))
+    ? {
+        text: t("Swap"),
+        deed: ({ application }, keys) => swap(application, { plugin: textOf(keys.plugin) }),
+      }
+    : { text: t("Plugins"), page: () => "plugins" },
+  "connection set-password": {
+    text: t("the connection's page"),
+    role: "admin",
+    page: ({ name }) => address`connection/${name}`,
+  },
+  doctor: { text: t("Doctor"), role: "view", page: () => "doctor" },
+  status: { text: t("Overview"), role: "view", page: () => "overview" },
+  "message list": { text: t("Messages"), page: (_, keys) => messagesOf(texts(keys)) },
+  "message causes": {
+    text: t("Dead messages by cause"),
+    page: (_, keys) => messagesOf({ ...texts(keys), state: "dead" }),
+  },
+  "message discard": { text: t("Discard"), deed: (_, keys) => discard(keys) },
+  "message retry": { text: t("Retry"), deed: ({ name }, keys) => retry(name ? { id: name } : { ...keys, overwrite: undefined }) },
+  "message fail": { text: t("Mark as failed"), deed: ({ name }) => fail(name) },
+  "plugin list": { text: t("Plugins"), role: "view", page: () => "plugins" },
+  "plugin add": { text: t("Plugins"), role: "admin", page: () => "plugins" },
+  "plugin inspect": { text: t("Plugins"), role: "view", page: () => "plugins" },
+  "token confirm": { text: t("Tokens"), role: "admin", page: () => "tokens" },
+  "token revoke": { text: t("Tokens"), role: "admin", page: () => "tokens" },
+});
+
+/** Lets a job go on, whether it or its application was paused.
+ * @param {Partial<Path> & { application: string }} path */
+async function resume({ application, job }) {
+  const status = await call("get", "/v1/applications/{application}/status", {
+    path: { application },
+  });
+  if (!status.enabled) {
+    return enable({ application }, true);
+  }
+  const section = SECTIONS.find((own) =>
+    status[own].some((one) => one.name === job && !one.enabled),
+  );
+  return enable({ application, section, job: section && job }, true);
+}
+
+/** The names that an action cannot do without.
+ * @param {string} action */
+function needs(action) {
+  if (/^(checkpoint|collect|verify|message replay)/.test(action)) {
+    return ["application", "job"];
+  }
+  if (/^(resume|plugin (history|rollback|try|use))/.test(action)) {
+    return ["application"];
+  }
+  return /^(connection|token|message fail)/.test(action) ? ["name"] : [];
+}
+
+/**
+ * What stands in a hint in the place of a remedy. Without the role for it, or a name that it needs,
+ * that is only its title.
+ * @param {NonNullable<Problem["remedies"]>[number]} found
+ * @param {Subject} subject
+ * @returns {Child}
+ */
+export function remedy({ action, text: request, subject: named, options }, subject) {
+  const shown = remedies(options)[action];
+  if (!shown) {
+    return request;
+  }
+  const { text, role = "operate", page, deed } = shown;
+  const given = Object.entries(named).filter(([, name]) => !BLANK.test(name));
+  const name = action.startsWith("connection") ? subject.connection : undefined;
+  const known = { ...subject, name, ...Object.fromEntries(given) };
+  const lacks = [...needs(action), ...Object.keys(named)].some((key) => !tableOf(known)[key]);
+  const path = /** @type {Path} */ (known);
+  if (!may(role) || subject.isForeseen || (lacks && !(page && page.length === 0))) {
+    return `“${text}”`;
+  }
+  return page
+    ? link(text, page(path, options))
+    : button(text, () => deed?.(path, options), "inline", subject);
+}

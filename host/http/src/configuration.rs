@@ -1,0 +1,306 @@
+//! Connections, applications and jobs.
+
+use axum::Extension;
+use axum::body::Body;
+use axum::http::HeaderMap;
+use axum::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
+use axum::response::{IntoResponse, Response};
+use eclusa::{Applied, Configuration, ConnectionSummary, Edit, Item};
+use eclusa_core::cores::block_if_large;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::access::{Caller, Calling};
+use crate::body;
+use crate::reply::{Answer, Json, Refusal};
+use crate::request::{self, Job, Object, Path, Query};
+use crate::sift::{self, application, connections, exported};
+
+/// The keys of a connection, an application or a job, as in a configuration file.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(value_type = Object)]
+pub(crate) struct Keys(pub(crate) Map<String, Value>);
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Mode {
+    /// Make every check, and change nothing.
+    #[serde(default)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct Connection {
+    #[param(example = "plant-db")]
+    pub(crate) connection: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct Application {
+    #[param(example = "plant")]
+    pub(crate) application: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Password {
+    password: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Connections {
+    connections: Vec<ConnectionSummary>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Collections {
+    /// In order of name, with views and time series.
+    collections: Vec<String>,
+}
+
+/// The routes that read, put and delete one kind of item.
+macro_rules! item {
+    ($route:literal, |$path:ident: $kind:ty| $item:expr, $get:ident, $put:ident, $delete:ident) => {
+        /// Read it, without any secret
+        #[utoipa::path(
+            get, path = $route, params($kind),
+            responses((status = 200, body = Keys, headers(("ETag" = String)))),
+        )]
+        pub(crate) async fn $get(
+            Extension(caller): Calling,
+            Path($path): Path<$kind>,
+        ) -> Result<Response, Refusal> {
+            let found = sift::item(&caller, &$item).await?;
+            Ok(([(ETAG, format!("\"{}\"", found.revision))], Json(found.value)).into_response())
+        }
+
+        /// Create or replace it
+        ///
+        /// An application keeps each table of jobs that the body leaves out.
+        #[utoipa::path(
+            put, path = $route,
+            params(
+                $kind, Mode, ("If-Match" = Option<String>, Header),
+                ("If-None-Match" = Option<String>, Header, description = "`*` creates it only if it is absent."),
+            ),
+            request_body = Keys, responses((status = 200, body = Applied)),
+        )]
+        pub(crate) async fn $put(
+            Extension(caller): Calling,
+            Path($path): Path<$kind>,
+            Query(mode): Query<Mode>,
+            headers: HeaderMap,
+            Object(Keys(keys)): Object<Keys>,
+        ) -> Answer<Applied> {
+            Ok(Json(edit(&caller, $item, &mode, &headers).put(keys.into()).await?))
+        }
+
+        /// Remove it
+        #[utoipa::path(
+            delete, path = $route, params($kind, Mode, ("If-Match" = Option<String>, Header)),
+            responses((status = 200, body = Applied)),
+        )]
+        pub(crate) async fn $delete(
+            Extension(caller): Calling,
+            Path($path): Path<$kind>,
+            Query(mode): Query<Mode>,
+            headers: HeaderMap,
+        ) -> Answer<Applied> {
+            Ok(Json(edit(&caller, $item, &mode, &headers).delete().await?))
+        }
+    };
+}
+
+item!(
+    "/v1/connections/{connection}",
+    |path: Connection| Item::Connection(path.connection),
+    get_connection,
+    put_connection,
+    delete_connection
+);
+item!(
+    "/v1/applications/{application}",
+    |path: Application| Item::Application(path.application),
+    get_application,
+    put_application,
+    delete_application
+);
+item!(
+    "/v1/applications/{application}/collectors/{job}",
+    |path: Job| Item::Collector(path.name()),
+    get_collector,
+    put_collector,
+    delete_collector
+);
+item!(
+    "/v1/applications/{application}/deliveries/{job}",
+    |path: Job| Item::Delivery(path.name()),
+    get_delivery,
+    put_delivery,
+    delete_delivery
+);
+item!(
+    "/v1/applications/{application}/webhooks/{job}",
+    |path: Job| Item::Webhook(path.name()),
+    get_webhook,
+    put_webhook,
+    delete_webhook
+);
+
+/// The routes that pause one kind of item, and that let it go on.
+macro_rules! switch {
+    (|$path:ident: $kind:ty| $item:expr, $($route:literal => $name:ident($is_enabled:literal)),*) => {$(
+        /// Set its key `enabled`
+        #[utoipa::path(post, path = $route, params($kind, Mode), responses((status = 200, body = Applied)))]
+        pub(crate) async fn $name(
+            Extension(caller): Calling,
+            Path($path): Path<$kind>,
+            Query(mode): Query<Mode>,
+        ) -> Answer<Applied> {
+            Ok(Json(caller.runtime.edit($item).dry_run(mode.dry_run).enable($is_enabled).await?))
+        }
+    )*};
+}
+
+switch!(
+    |path: Application| Item::Application(path.application),
+    "/v1/applications/{application}/pause" => pause_application(false),
+    "/v1/applications/{application}/resume" => resume_application(true)
+);
+switch!(
+    |path: Job| Item::Collector(path.name()),
+    "/v1/applications/{application}/collectors/{job}/pause" => pause_collector(false),
+    "/v1/applications/{application}/collectors/{job}/resume" => resume_collector(true)
+);
+switch!(
+    |path: Job| Item::Delivery(path.name()),
+    "/v1/applications/{application}/deliveries/{job}/pause" => pause_delivery(false),
+    "/v1/applications/{application}/deliveries/{job}/resume" => resume_delivery(true)
+);
+switch!(
+    |path: Job| Item::Webhook(path.name()),
+    "/v1/applications/{application}/webhooks/{job}/pause" => pause_webhook(false),
+    "/v1/applications/{application}/webhooks/{job}/resume" => resume_webhook(true)
+);
+
+fn edit<'a>(caller: &'a Caller, item: Item, mode: &Mode, headers: &HeaderMap) -> Edit<'a> {
+    let expected = headers
+        .get(IF_MATCH)
+        .map(|tag| String::from_utf8_lossy(tag.as_bytes()).trim_matches('"').to_owned());
+    let edit = expected
+        .into_iter()
+        .fold(caller.runtime.edit(item).dry_run(mode.dry_run), Edit::if_revision);
+    if headers.get(IF_NONE_MATCH).is_some_and(|tag| tag == "*") { edit.if_absent() } else { edit }
+}
+
+/// List the connections
+#[utoipa::path(get, path = "/v1/connections", responses((status = 200, body = Connections)))]
+pub(crate) async fn list_connections(Extension(caller): Calling) -> Answer<Connections> {
+    Ok(Json(Connections { connections: connections(&caller).await? }))
+}
+
+/// Ask the server for the collections of a connection's database
+#[utoipa::path(
+    get, path = "/v1/connections/{connection}/collections",
+    params(Connection), responses((status = 200, body = Collections)),
+)]
+pub(crate) async fn list_collections(
+    Extension(caller): Calling,
+    Path(path): Path<Connection>,
+) -> Answer<Collections> {
+    Ok(Json(Collections { collections: caller.runtime.collections(&path.connection).await? }))
+}
+
+/// Every application's keys, by name, under `applications`
+#[utoipa::path(get, path = "/v1/applications", responses((status = 200, body = Keys)))]
+pub(crate) async fn list_applications(Extension(caller): Calling) -> Answer<Keys> {
+    Ok(section(exported(&caller).await?, "applications"))
+}
+
+/// Every collector's keys, by name, under `collectors`
+#[utoipa::path(
+    get, path = "/v1/applications/{application}/collectors",
+    params(Application),
+    responses((status = 200, body = Keys)),
+)]
+pub(crate) async fn list_collectors(
+    Extension(caller): Calling,
+    Path(path): Path<Application>,
+) -> Answer<Keys> {
+    Ok(section(application(&caller, path.application).await?, "collectors"))
+}
+
+/// Every delivery's keys, by name, under `deliveries`
+#[utoipa::path(
+    get, path = "/v1/applications/{application}/deliveries",
+    params(Application),
+    responses((status = 200, body = Keys)),
+)]
+pub(crate) async fn list_deliveries(
+    Extension(caller): Calling,
+    Path(path): Path<Application>,
+) -> Answer<Keys> {
+    Ok(section(application(&caller, path.application).await?, "deliveries"))
+}
+
+/// Every webhook's keys, by name, under `webhooks`
+#[utoipa::path(
+    get, path = "/v1/applications/{application}/webhooks",
+    params(Application),
+    responses((status = 200, body = Keys)),
+)]
+pub(crate) async fn list_webhooks(
+    Extension(caller): Calling,
+    Path(path): Path<Application>,
+) -> Answer<Keys> {
+    Ok(section(application(&caller, path.application).await?, "webhooks"))
+}
+
+/// The whole configuration without its passwords, in a form that `eclusa apply` takes
+#[utoipa::path(get, path = "/v1/export", responses((status = 200, body = Keys)))]
+pub(crate) async fn export(Extension(caller): Calling) -> Answer<Value> {
+    Ok(Json(exported(&caller).await?))
+}
+
+/// Save a whole configuration, in JSON or TOML, as `eclusa apply` does
+#[utoipa::path(
+    post, path = "/v1/apply", params(Mode),
+    request_body(content((Keys = "application/json"), (String = "application/toml"))),
+    responses((status = 200, body = Applied)),
+)]
+pub(crate) async fn apply(
+    Extension(caller): Calling,
+    Query(mode): Query<Mode>,
+    body: Body,
+) -> Answer<Applied> {
+    let body = body::read(body, request::JSON_LIMIT).await?;
+    let text = request::text(&body.bytes)?;
+    let configuration = block_if_large(text.len(), || Configuration::parse(text))?;
+    let runtime = &caller.runtime;
+    Ok(Json(match mode.dry_run {
+        true => runtime.check(&configuration).await?,
+        false => runtime.apply(&configuration).await?,
+    }))
+}
+
+/// Store a connection's password
+#[utoipa::path(
+    put, path = "/v1/connections/{connection}/password",
+    params(Connection), request_body = Password, responses((status = 200, body = Applied)),
+)]
+pub(crate) async fn set_password(
+    Extension(caller): Calling,
+    Path(path): Path<Connection>,
+    Object(Password { password }): Object<Password>,
+) -> Answer<Applied> {
+    Ok(Json(caller.runtime.set_password(&path.connection, &password).await?))
+}
+
+fn section(whole: Value, name: &str) -> Json<Keys> {
+    let items = whole[name].as_object().cloned().unwrap_or_default();
+    Json(Keys(Map::from_iter([(name.to_owned(), items.into())])))
+}

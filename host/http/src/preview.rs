@@ -1,0 +1,78 @@
+//! Tries a job that need not be saved.
+
+use axum::Extension;
+use eclusa::Preview;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use crate::access::Calling;
+use crate::configuration::Keys;
+use crate::reply::{Answer, Json};
+use crate::request::{Job, Object, Path};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CollectorTrial {
+    definition: Keys,
+    #[schema(value_type = Option<Object>)]
+    parameters: Option<Map<String, Value>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DeliveryTrial {
+    definition: Keys,
+    /// One message, as JSON text.
+    #[serde(default)]
+    payload: String,
+}
+
+/// The queries and the first messages of a collector with these keys; nothing changes
+#[utoipa::path(
+    post, path = "/v1/applications/{application}/collectors/{job}/preview",
+    params(Job),
+    request_body = CollectorTrial,
+    responses((status = 200, body = Preview)),
+)]
+pub(crate) async fn preview_collector(
+    Extension(caller): Calling,
+    Path(job): Path<Job>,
+    Object(trial): Object<CollectorTrial>,
+) -> Answer<Preview> {
+    let keys = trial.definition.0.into();
+    let parameters = trial.parameters.unwrap_or_default();
+    Ok(Json(caller.runtime.preview_collector(&job.name(), keys, parameters).await?))
+}
+
+/// What a delivery with these keys would write; nothing changes
+#[utoipa::path(
+    post, path = "/v1/applications/{application}/deliveries/{job}/preview",
+    params(Job),
+    request_body = DeliveryTrial,
+    responses((status = 200, body = Preview)),
+)]
+pub(crate) async fn preview_delivery(
+    Extension(caller): Calling,
+    Path(job): Path<Job>,
+    Object(trial): Object<DeliveryTrial>,
+) -> Answer<Preview> {
+    let keys = trial.definition.0.into();
+    Ok(Json(caller.runtime.preview_delivery(&job.name(), keys, &trial.payload).await?))
+}
+
+/// What a webhook with these keys would send; no request is made
+#[utoipa::path(
+    post, path = "/v1/applications/{application}/webhooks/{job}/preview",
+    params(Job),
+    request_body = DeliveryTrial,
+    responses((status = 200, body = Preview)),
+)]
+pub(crate) async fn preview_webhook(
+    Extension(caller): Calling,
+    Path(job): Path<Job>,
+    Object(trial): Object<DeliveryTrial>,
+) -> Answer<Preview> {
+    let keys = trial.definition.0.into();
+    Ok(Json(caller.runtime.preview_webhook(&job.name(), keys, &trial.payload).await?))
+}

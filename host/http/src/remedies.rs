@@ -1,0 +1,130 @@
+//! Shows a remedy as the request that does it.
+
+use eclusa::Remedy;
+use serde_json::Value;
+
+/// The method and the path, with any query or body. What the hint does not name stays in braces.
+pub(crate) fn route(remedy: &Remedy) -> String {
+    let Remedy { subject, .. } = remedy;
+    let mut options = remedy.options.clone();
+    let (method, path) = match remedy.action {
+        "message retry" if subject.is_empty() => ("POST", "/v1/messages/retry"),
+        "checkpoint discard-owed" => ("POST", "C/checkpoint/discard-owed"),
+        "checkpoint discard-set-aside" => ("DELETE", "C/set-aside"),
+        "checkpoint keep" => ("POST", "C/checkpoint/keep"),
+        "checkpoint reset" => ("POST", "C/checkpoint/reset"),
+        "checkpoint retry-owed" => ("POST", "C/checkpoint/retry-owed"),
+        "checkpoint retry-set-aside" => ("POST", "C/set-aside/retry"),
+        "checkpoint set-aside" => ("GET", "C/set-aside"),
+        "checkpoint show" => ("GET", "C/checkpoint"),
+        "collect" => ("POST", "C/runs"),
+        "connection set-password" => ("PUT", "/v1/connections/{name}/password"),
+        "doctor" => ("GET", "/v1/doctor"),
+        "message causes" => ("GET", "/v1/messages/causes"),
+        "message discard" => ("POST", "/v1/messages/discard"),
+        "message fail" => ("POST", "/v1/messages/{name}/fail"),
+        "message list" => ("GET", "/v1/messages"),
+        "message retry" => ("POST", "/v1/messages/{name}/retry"),
+        "message replay" => ("POST", "D/replay"),
+        "plugin add" => ("POST", "/v1/plugins"),
+        "plugin history" => ("GET", "A/status"),
+        "plugin inspect" => ("GET", "/v1/plugins/{plugin}"),
+        "plugin list" => ("GET", "/v1/plugins"),
+        "plugin rollback" => ("POST", "A/plugin/rollback"),
+        "plugin try" => ("POST", "A/plugin/try"),
+        "plugin use" => ("PUT", "A/plugin"),
+        "resume" => ("POST", "A/resume"),
+        "status" => ("GET", "/v1/status"),
+        "token confirm" => ("POST", "/v1/tokens/{name}/confirm"),
+        "token revoke" => ("DELETE", "/v1/tokens/{name}"),
+        "verify" => ("POST", "C/verify"),
+        _ => return remedy.text.clone(),
+    };
+    let path = path.replace("C/", "A/collectors/{job}/").replace("D/", "A/deliveries/{job}/");
+    let mut path = path.replace("A/", "/v1/applications/{application}/");
+    for (name, value) in subject {
+        path = path.replace(&format!("{{{name}}}"), value.as_str().unwrap_or_default());
+    }
+    if path.ends_with("/retry") && options.shift_remove("overwrite").is_some() {
+        path += "?overwrite=true";
+    }
+    match method {
+        _ if options.is_empty() => format!("{method} {path}"),
+        "GET" => format!("GET {path}?{}", serde_urlencoded::to_string(options).unwrap_or_default()),
+        _ => format!("{method} {path} {}", Value::from(options)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use eclusa::{Language, Problem};
+    use eclusa_core::Text;
+    use serde_json::{Map, json};
+
+    use super::*;
+
+    fn for_api(hint: &str) -> String {
+        let text = |_: Language| Text { message: String::new(), hint: Some(hint.into()) };
+        let problem = Problem::from_parts("any".into(), text, None, Map::new());
+        let shown =
+            eclusa::Audience { describe: route, sees_values: true }.serve(|| json!(problem));
+        shown["hint"].as_str().unwrap().into()
+    }
+
+    #[test]
+    fn a_command_becomes_its_route_with_its_arguments() {
+        let cases = [
+            (
+                r#"Use "eclusa checkpoint reset a/b.c --to DATE", or eclusa status."#,
+                r#"Use "POST /v1/applications/a/collectors/b.c/checkpoint/reset {"to":"DATE"}", or GET /v1/status."#,
+            ),
+            ("Veja: eclusa message list --state dead", "Veja: GET /v1/messages?state=dead"),
+            (
+                "eclusa plugin use a x@1.0.0+f.",
+                r#"PUT /v1/applications/a/plugin {"plugin":"x@1.0.0+f"}."#,
+            ),
+            (
+                "eclusa plugin rollback --rewind",
+                r#"POST /v1/applications/{application}/plugin/rollback {"rewind":true}"#,
+            ),
+            (
+                "have eclusa verify --repair remove",
+                r#"have POST /v1/applications/{application}/collectors/{job}/verify {"repair":true} remove"#,
+            ),
+            (
+                "Give password (or password_env), once (or twice).",
+                "Give password, once (or twice).",
+            ),
+            ("eclusa serve, eclusa statuses, eclusa ", "eclusa serve, eclusa statuses, eclusa "),
+        ];
+        for (hint, expected) in cases {
+            assert_eq!(for_api(hint), expected);
+        }
+    }
+
+    #[test]
+    fn every_command_in_a_hint_has_a_route_or_needs_the_machine() {
+        let catalogues = [
+            include_str!("../../core/locales/en.ftl"),
+            include_str!("../../core/locales/pt-BR.ftl"),
+            include_str!("../../../guest/mongodb/locales/en.ftl"),
+            include_str!("../../../guest/mongodb/locales/pt-BR.ftl"),
+        ];
+        let local = [
+            "serve",
+            "store",
+            "deliver",
+            "--help",
+            "plugin keygen",
+            "plugin push",
+            "plugin sign",
+            "plugin trust",
+        ];
+        let text = for_api(
+            &catalogues.concat().replace("{ $job }", "a/b").replace("{ $", "").replace(" }", ""),
+        );
+        for rest in text.split("eclusa ").skip(1) {
+            assert!(local.iter().any(|own| rest.starts_with(own)), "{:?}", rest.lines().next());
+        }
+    }
+}

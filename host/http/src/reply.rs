@@ -1,0 +1,124 @@
+//! Answers, as JSON in the request's language.
+
+use axum::http::header::{CONTENT_LANGUAGE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use eclusa::{Language, Party, Problem};
+use eclusa_core::Code;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+tokio::task_local! {
+    pub(crate) static LANGUAGE: Language;
+    /// Whether the caller's token has a scope.
+    pub(crate) static IS_SCOPED: bool;
+    /// Whether its role may read payloads.
+    pub(crate) static SEES_VALUES: bool;
+}
+
+/// Has the problems that `work` serialises name routes, and quote only what the caller may read.
+fn for_api<T>(work: impl FnOnce() -> T) -> T {
+    let sees_values = SEES_VALUES.try_get().unwrap_or(false);
+    eclusa::Audience { describe: crate::remedies::route, sees_values }.serve(work)
+}
+
+fn shape(value: impl Serialize) -> Value {
+    for_api(|| json!(LANGUAGE.get().localize(value)))
+}
+
+pub(crate) type Answer<T> = Result<Json<T>, Refusal>;
+
+pub(crate) struct Json<T>(pub(crate) T);
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        for_api(|| axum::Json(LANGUAGE.get().localize(self.0)).into_response())
+    }
+}
+
+impl<T: Serialize> Json<T> {
+    /// For a value that takes about this many bytes, which may be many.
+    pub(crate) fn sized(self, bytes: usize) -> Response {
+        eclusa_core::cores::block_if_large(bytes, || self.into_response())
+    }
+}
+
+/// A problem, with any details that the API adds to it.
+pub(crate) struct Refusal {
+    problem: Problem,
+    status: StatusCode,
+    details: Map<String, Value>,
+}
+
+impl From<Problem> for Refusal {
+    fn from(mut problem: Problem) -> Self {
+        // Its hint would name other applications and jobs.
+        let lists_others = ["known", "near"].iter().any(|key| problem.details().contains_key(*key));
+        if problem.is(Code::NotFound) && lists_others && IS_SCOPED.try_get().unwrap_or(false) {
+            let name = problem.details().get("name").and_then(Value::as_str).unwrap_or_default();
+            problem = eclusa_core::problem!("not_found-in_scope", name = name);
+        }
+        let refusal =
+            Self { status: status(&problem), details: Map::new(), problem: problem.clone() };
+        let others: Vec<_> = problem.all().skip(1).collect();
+        if others.is_empty() { refusal } else { refusal.with("others", others) }
+    }
+}
+
+impl Refusal {
+    /// A message that was taken but not written, whatever the code.
+    pub(crate) fn rejected(problem: Problem) -> Self {
+        Self { status: StatusCode::UNPROCESSABLE_ENTITY, ..problem.into() }
+    }
+
+    pub(crate) fn with(mut self, name: &str, value: impl Serialize) -> Self {
+        self.details.insert(name.to_owned(), shape(value));
+        self
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        if self.status.is_server_error() {
+            tracing::debug!(problem = self.problem.to_string(), "a request failed");
+        }
+        let mut shape = shape(&self.problem);
+        self.details.into_iter().for_each(|(name, value)| shape["details"][name] = value);
+        let mut response =
+            (self.status, [(CONTENT_LANGUAGE, LANGUAGE.get().tag())], axum::Json(shape))
+                .into_response();
+        response.headers_mut().extend(match self.status {
+            StatusCode::UNAUTHORIZED => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some((RETRY_AFTER, HeaderValue::from(5)))
+            }
+            _ => None,
+        });
+        response
+    }
+}
+
+fn status(problem: &Problem) -> StatusCode {
+    let reason = problem.details().get("reason").and_then(Value::as_str).unwrap_or_default();
+    match (problem.kind(), reason, problem.party()) {
+        (Code::RequestInvalid, "method", _) => StatusCode::METHOD_NOT_ALLOWED,
+        (Code::RequestInvalid, "media_type", _) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+        (Code::LimitExceeded, "body" | "message" | "plugin" | "count", _) => {
+            StatusCode::PAYLOAD_TOO_LARGE
+        }
+        (Code::Unauthorized, ..) => StatusCode::UNAUTHORIZED,
+        (Code::Forbidden, ..) => StatusCode::FORBIDDEN,
+        (Code::NotFound, ..) => StatusCode::NOT_FOUND,
+        (Code::RevisionMismatch, ..) => StatusCode::PRECONDITION_FAILED,
+        (Code::OutboxFull | Code::PostCollectWaiting, ..) => StatusCode::TOO_MANY_REQUESTS,
+        (Code::Internal, ..) => StatusCode::INTERNAL_SERVER_ERROR,
+        (Code::Timeout, ..) => StatusCode::GATEWAY_TIMEOUT,
+        (Code::InUse | Code::PluginIncompatible, ..) | (.., Party::State) => StatusCode::CONFLICT,
+        (.., Party::Caller) => StatusCode::BAD_REQUEST,
+        (.., Party::Server) => StatusCode::BAD_GATEWAY,
+        (.., Party::Host) => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::UNPROCESSABLE_ENTITY,
+    }
+}

@@ -1,0 +1,100 @@
+//! Every route, with who may call it. The router and the OpenAPI document both come from here.
+
+use std::sync::Arc;
+
+use axum::middleware::from_fn_with_state;
+use eclusa::TokenRole::{Admin, Collect, Operate, Send, View};
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
+use utoipa_axum::routes;
+
+use crate::access::{self, Rule};
+use crate::{
+    Api, audit, checkpoint, collection, configuration, delivery, messages, openapi, plugins,
+    preview, search, status, tokens, verification,
+};
+
+type Router = OpenApiRouter<Arc<Api>>;
+type Route = UtoipaMethodRouter<Arc<Api>>;
+
+/// A router of the handlers, each behind its rule.
+macro_rules! table {
+    ($($rule:expr => $($module:ident::$handler:ident),+;)*) => {
+        OpenApiRouter::with_openapi(openapi::base())$($(.routes(guard($rule, tag(stringify!($module), routes!($module::$handler)))))+)*
+    };
+}
+
+/// Those that need no token.
+pub(crate) fn open() -> Router {
+    let all = [routes!(status::health), routes!(status::readiness)];
+    all.into_iter().fold(Router::default(), |router, route| router.routes(tag("status", route)))
+}
+
+pub(crate) fn guarded() -> Router {
+    table! {
+        Rule::named(Send) => delivery::send, delivery::send_to_webhook;
+        Rule::sifted(Send) => messages::show;
+
+        Rule::named(Collect) =>
+            collection::run, collection::receive, collection::acknowledge,
+            collection::give_back, collection::refuse;
+
+        Rule::named(View) =>
+            configuration::get_application, configuration::get_collector, configuration::get_delivery,
+            configuration::get_webhook, checkpoint::show_checkpoint, verification::show_verification;
+        Rule::sifted(View) =>
+            configuration::list_connections, configuration::get_connection, configuration::list_applications,
+            configuration::list_collectors, configuration::list_deliveries, configuration::list_webhooks,
+            configuration::export,
+            status::all, status::application_status, status::examine_all, status::examine, status::metrics,
+            plugins::list_plugins, plugins::inspect, tokens::show_caller;
+
+        Rule::named(Operate) =>
+            configuration::pause_application, configuration::resume_application,
+            configuration::pause_collector, configuration::resume_collector,
+            configuration::pause_delivery, configuration::resume_delivery,
+            configuration::pause_webhook, configuration::resume_webhook, messages::replay_webhook,
+            checkpoint::reset_checkpoint, checkpoint::keep_checkpoint,
+            checkpoint::retry_owed, checkpoint::discard_owed,
+            checkpoint::list_set_aside, checkpoint::retry_set_aside, checkpoint::discard_set_aside,
+            verification::start_verification, messages::replay, plugins::use_plugin, plugins::roll_back;
+        Rule::named(Operate).harmless() => plugins::try_plugin;
+        Rule::sifted(Operate) =>
+            messages::retry, messages::fail, messages::discard,
+            search::list_messages, search::search_messages, search::count_causes,
+            search::retry_messages, search::discard_messages, audit::list_audit;
+        Rule::sifted(Operate).harmless() => status::test_connection;
+
+        Rule::named(Admin) =>
+            configuration::apply, configuration::put_connection, configuration::delete_connection,
+            configuration::set_password, configuration::list_collections,
+            configuration::put_application, configuration::delete_application,
+            configuration::put_collector, configuration::delete_collector,
+            configuration::put_delivery, configuration::delete_delivery,
+            configuration::put_webhook, configuration::delete_webhook,
+            plugins::add, plugins::remove, tokens::list_tokens, tokens::create_token,
+            tokens::confirm_token, tokens::revoke_token;
+        Rule::named(Admin).harmless() =>
+            preview::preview_collector, preview::preview_delivery, preview::preview_webhook, status::test_definition;
+    }
+}
+
+/// A generated client groups its methods by tag, so a route keeps the one that it was released with.
+fn tag(module: &str, mut route: Route) -> Route {
+    let tag = if module == "search" { "messages" } else { module };
+    for operation in route.1.paths.values_mut().flat_map(openapi::operations) {
+        operation.tags = Some(vec![tag.to_owned()]);
+    }
+    route
+}
+
+fn guard(mut rule: Rule, (schemas, mut paths, handler): Route) -> Route {
+    for operation in paths.paths.values_mut().flat_map(openapi::operations) {
+        let mut parameters = operation.parameters.iter().flatten();
+        rule.takes_dry_run |= parameters.any(|own| serde_json::json!(own)["name"] == "dry_run");
+        operation
+            .extensions
+            .get_or_insert_default()
+            .insert("x-role".into(), rule.role.as_str().into());
+    }
+    (schemas, paths, handler.route_layer(from_fn_with_state(rule, access::authorize)))
+}

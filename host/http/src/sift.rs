@@ -1,0 +1,131 @@
+//! Cuts what spans applications down to a caller's scope and role.
+
+use eclusa::{
+    ApplicationStatus, Checkpoints, ConnectionSummary, Definition, Item, Result, TokenRole,
+    Verification, hide_webhook,
+};
+use eclusa_core::Code;
+use serde_json::{Map, Value};
+
+use crate::access::Caller;
+
+/// Those that an application uses of which the caller has the whole.
+pub(crate) async fn connections(caller: &Caller) -> Result<Vec<ConnectionSummary>> {
+    let mut all = caller.runtime.connections().await?;
+    all.retain_mut(|connection| {
+        connection.applications.retain(|name| caller.scope.covers(name));
+        !caller.is_scoped() || !connection.applications.is_empty()
+    });
+    Ok(all)
+}
+
+pub(crate) async fn expect_connection(caller: &Caller, name: &str) -> Result<()> {
+    let is_seen =
+        !caller.is_scoped() || connections(caller).await?.iter().any(|own| own.name == name);
+    if is_seen { Ok(()) } else { Err(caller.out_of_scope()) }
+}
+
+pub(crate) async fn exported(caller: &Caller) -> Result<Value> {
+    let mut whole = caller.runtime.export().await?.to_json();
+    retain(&mut whole["applications"], |_, keys| {
+        webhooks(caller, keys);
+        true
+    });
+    if caller.is_scoped() {
+        let seen = connections(caller).await?;
+        retain(&mut whole["connections"], |name, _| seen.iter().any(|own| own.name == name));
+        retain(&mut whole["applications"], |name, keys| {
+            jobs(caller, name, keys);
+            caller.scope.touches(name)
+        });
+    }
+    Ok(whole)
+}
+
+pub(crate) async fn application(caller: &Caller, name: String) -> Result<Value> {
+    let mut keys = item(caller, &Item::Application(name.clone())).await?.value;
+    jobs(caller, &name, &mut keys);
+    Ok(keys)
+}
+
+pub(crate) async fn item(caller: &Caller, item: &Item) -> Result<Definition> {
+    if let Item::Connection(name) = item {
+        expect_connection(caller, name).await?;
+    }
+    let mut found = caller.runtime.get(item).await?;
+    match item {
+        Item::Application(_) => webhooks(caller, &mut found.value),
+        Item::Webhook(_) if !caller.may(TokenRole::Admin) => hide_webhook(&mut found.value),
+        _ => {}
+    }
+    Ok(found)
+}
+
+/// Only an admin sees the path of a URL.
+fn webhooks(caller: &Caller, application: &mut Value) {
+    let all = application.get_mut("webhooks").and_then(Value::as_object_mut);
+    let all = all.filter(|_| !caller.may(TokenRole::Admin));
+    all.into_iter().flat_map(Map::values_mut).for_each(hide_webhook);
+}
+
+/// Of an application that is in scope only in part, nothing is left but those jobs.
+fn jobs(caller: &Caller, application: &str, keys: &mut Value) {
+    if !caller.scope.covers(application) {
+        retain(keys, |section, jobs| {
+            retain(jobs, |job, _| caller.scope.covers(&format!("{application}/{job}")));
+            matches!(section, "collectors" | "deliveries" | "webhooks")
+        });
+    }
+}
+
+fn retain(table: &mut Value, mut keeps: impl FnMut(&str, &mut Value) -> bool) {
+    table
+        .as_object_mut()
+        .into_iter()
+        .for_each(|table: &mut Map<_, _>| table.retain(|key, value| keeps(key, value)));
+}
+
+pub(crate) fn status(caller: &Caller, status: ApplicationStatus) -> ApplicationStatus {
+    let mut status = status.within(&caller.scope);
+    for job in &mut status.collectors {
+        checkpoints(caller, &mut job.state);
+        if let Some(run) = job.last_run.as_mut().filter(|_| !caller.may(TokenRole::Operate)) {
+            run.warnings.retain(|warning| !warning.is(Code::DocumentSetAside));
+        }
+        if let Some(last) = &mut job.verification {
+            verification(caller, last);
+        }
+    }
+    status
+}
+
+/// A document's key is a part of its payload, and so is a watermark.
+pub(crate) fn checkpoints(caller: &Caller, state: &mut Checkpoints) {
+    if !caller.may(TokenRole::Operate) {
+        state.parked_documents.clear();
+        state.set_aside_documents.clear();
+        for checkpoint in &mut state.checkpoints {
+            checkpoint.state = Value::Null;
+            checkpoint.start_value = Value::Null;
+            checkpoint.start = None;
+        }
+    }
+}
+
+pub(crate) fn verification(caller: &Caller, verification: &mut Verification) {
+    let may_read = caller.may(TokenRole::Operate);
+    verification.examples.retain(|example| may_read && caller.scope.covers(&example.delivery));
+}
+
+/// Keeps the comments, and each series whose labels name something in scope. No name needs escaping.
+pub(crate) fn metrics(caller: &Caller, text: String) -> String {
+    let is_seen = |line: &&str| {
+        let label = |start: &str| line.split_once(start)?.1.split('"').next();
+        match (label("{application=\""), label(",name=\"")) {
+            (Some(application), Some(job)) => caller.scope.covers(&format!("{application}/{job}")),
+            (Some(application), None) => caller.scope.covers(application),
+            (None, _) => line.starts_with('#'),
+        }
+    };
+    if caller.is_scoped() { text.split_inclusive('\n').filter(is_seen).collect() } else { text }
+}

@@ -1,0 +1,152 @@
+//! Connection tests, status, the doctor, metrics and health.
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use eclusa::{ApplicationStatus, ConnectionTest, Finding};
+use serde::{Deserialize, Serialize};
+use serde_json::Map;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::access::{Caller, Calling};
+use crate::configuration::{Application, Connection, Keys};
+use crate::reply::{Answer, Json, Refusal};
+use crate::request::{Object, Path, Query};
+use crate::{Shared, sift};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Like {
+    /// A saved connection whose password to use, if the hosts and the username are the same.
+    like: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Statuses {
+    applications: Vec<ApplicationStatus>,
+    /// The verdict on the store and on deleted applications. Null for a token with a scope.
+    health: Option<eclusa::Health>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Findings {
+    findings: Vec<Finding>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Health {
+    ok: bool,
+}
+
+/// Test a saved connection; a stage that fails is still a 200
+#[utoipa::path(
+    post, path = "/v1/connections/{connection}/test",
+    params(Connection),
+    responses((status = 200, body = ConnectionTest)),
+)]
+pub(crate) async fn test_connection(
+    Extension(caller): Calling,
+    Path(path): Path<Connection>,
+) -> Answer<ConnectionTest> {
+    sift::expect_connection(&caller, &path.connection).await?;
+    Ok(Json(caller.runtime.test_connection(&path.connection).await?))
+}
+
+/// Test a connection without saving it
+#[utoipa::path(
+    post, path = "/v1/connection-tests",
+    params(Like),
+    request_body = Keys,
+    responses((status = 200, body = ConnectionTest)),
+)]
+pub(crate) async fn test_definition(
+    Extension(caller): Calling,
+    Query(Like { like }): Query<Like>,
+    Object(Keys(keys)): Object<Keys>,
+) -> Answer<ConnectionTest> {
+    Ok(Json(caller.runtime.test_definition(keys.into(), like.as_deref()).await?))
+}
+
+/// An application's keep-alive, last runs, checkpoints, backlog and swaps
+#[utoipa::path(
+    get, path = "/v1/applications/{application}/status",
+    params(Application),
+    responses((status = 200, body = ApplicationStatus)),
+)]
+pub(crate) async fn application_status(
+    Extension(caller): Calling,
+    Path(path): Path<Application>,
+) -> Answer<ApplicationStatus> {
+    Ok(Json(sift::status(&caller, caller.runtime.status(&path.application).await?)))
+}
+
+/// The status of every application
+#[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Statuses)))]
+pub(crate) async fn all(Extension(caller): Calling) -> Answer<Statuses> {
+    let all = caller.runtime.statuses().await?.into_iter();
+    let seen = all.filter(|status| caller.scope.touches(&status.name));
+    let applications = seen.map(|status| sift::status(&caller, status)).collect();
+    let health = if caller.is_scoped() { None } else { Some(caller.runtime.health().await?) };
+    Ok(Json(Statuses { applications, health }))
+}
+
+/// Check an application's jobs against its server; it changes nothing
+#[utoipa::path(
+    get, path = "/v1/applications/{application}/doctor",
+    params(Application),
+    responses((status = 200, body = Findings)),
+)]
+pub(crate) async fn examine(
+    Extension(caller): Calling,
+    Path(path): Path<Application>,
+) -> Answer<Findings> {
+    Ok(findings(&caller, caller.runtime.doctor(Some(&path.application)).await?))
+}
+
+/// Check every application's jobs
+#[utoipa::path(get, path = "/v1/doctor", responses((status = 200, body = Findings)))]
+pub(crate) async fn examine_all(Extension(caller): Calling) -> Answer<Findings> {
+    if !caller.is_scoped() {
+        return Ok(findings(&caller, caller.runtime.doctor(None).await?));
+    }
+    let mut all = Vec::new();
+    for name in
+        sift::exported(&caller).await?["applications"].as_object().into_iter().flat_map(Map::keys)
+    {
+        all.extend(caller.runtime.doctor(Some(name)).await?);
+    }
+    Ok(findings(&caller, all))
+}
+
+fn findings(caller: &Caller, mut findings: Vec<Finding>) -> Json<Findings> {
+    findings.retain(|own| caller.scope.covers(own.job.as_ref().unwrap_or(&own.application)));
+    Json(Findings { findings })
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(
+    get, path = "/metrics",
+    responses((status = 200, body = String, content_type = "application/openmetrics-text")),
+)]
+pub(crate) async fn metrics(Extension(caller): Calling) -> Result<impl IntoResponse, Refusal> {
+    Ok((
+        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        sift::metrics(&caller, caller.runtime.metrics().await?),
+    ))
+}
+
+/// Whether the process answers
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = Health)))]
+pub(crate) async fn health() -> Json<Health> {
+    Json(Health { ok: true })
+}
+
+/// Whether its store answers too, and has room
+///
+/// A database that is down does not count, since messages for it are still taken.
+#[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = Health)))]
+pub(crate) async fn readiness(State(api): Shared) -> Answer<Health> {
+    Ok(Json(api.runtime.ready().await.map(|()| Health { ok: true })?))
+}

@@ -1,0 +1,299 @@
+//! Change streams, which end soon so that the call that reads one does.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bson::{Document, RawDocument, RawDocumentBuf, doc, rawdoc};
+use eclusa_core::server::ErrorClass;
+use eclusa_core::{Problem, Result, problem};
+use eclusa_guard::{Grants, Violation, Watch};
+use mongodb::options::ReadPreference;
+use mongodb::raw_batch_cursor::RawBatchCursor;
+use serde_json::json;
+
+use crate::read::Batch;
+use crate::{Database, Failure};
+
+/// How long a stream lasts once it has caught up.
+pub const LISTEN: Duration = Duration::from_millis(600);
+
+/// How long the server holds a request while it has no event.
+const WAIT: Duration = Duration::from_millis(250);
+
+/// A batch of either size is taken to have more behind it.
+const BATCH: usize = 1000;
+const LARGE: usize = 4 << 20;
+
+/// A router gives an event only once every shard has passed its time, and an idle shard moves only
+/// with its heartbeat. So a stream through one has caught up when it is within `SHARD_LAG` of the
+/// clock. To wait for the present would take up to two heartbeats.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+pub const SHARD_LAG: Duration = Duration::from_secs(15);
+
+pub struct Changes {
+    /// Where the events that were given end.
+    pub token: RawDocumentBuf,
+    state: State,
+}
+
+enum State {
+    Open(Box<(Open, RawBatchCursor)>),
+    MockData(Vec<u8>),
+    Ended(Result<()>),
+}
+
+struct Open {
+    database: Arc<Database>,
+    collection: String,
+    /// Events that came with the cursor.
+    first: Option<Batch>,
+    batch_size: usize,
+    until: Instant,
+    /// It waits for events until its time is up, instead of ending when there are none.
+    listens: bool,
+    /// The collection did not exist when the stream was opened.
+    is_absent: bool,
+    shards: Option<Shards>,
+    /// What to open instead at an update that has no post-image, as one from before they were kept.
+    without_images: Option<Watch>,
+}
+
+/// How far a stream that is merged from shards has come, and must come.
+struct Shards {
+    /// In seconds since 1970, as is `reached`.
+    goal: i64,
+    reached: i64,
+    moved_at: Instant,
+}
+
+impl Database {
+    /// `has_images` asks for the post-image of each update, in place of the document as it is now.
+    pub(crate) async fn watch(
+        self: &Arc<Self>,
+        watch: Watch,
+        listens: bool,
+        has_images: bool,
+    ) -> Result<Changes> {
+        let collection = watch.collection().to_owned();
+        let until = Instant::now() + LISTEN;
+        let shards = match self.server().await?.merges_streams() {
+            true => Some(Shards::at(self.hello().await?.now()?)),
+            false => None,
+        };
+        let is_absent = !self.has_collection(&collection).await?;
+        let mut pipeline = watch.pipeline();
+        // With "whenAvailable", a missing image would be a null that a `$match` drops in silence.
+        if has_images && let Ok(options) = pipeline[0].get_document_mut("$changeStream") {
+            options.insert("fullDocument", "required");
+        }
+        let mut command = doc! { "aggregate": &collection, "pipeline": pipeline };
+        // Every other query of a collection takes its collation by itself.
+        if !is_absent && let Some(collation) = self.collation(&collection).await? {
+            command.insert("collation", collation);
+        }
+        let wait = WAIT.min(self.connection.timeout / 2);
+        let tries_size = self.known().is_metered() && watch.after().is_some();
+        let start_with = |size: usize| {
+            // With an empty first batch, the reply has the token of the very start. A whole one
+            // shows whether a metered server can afford that size, where the token is known.
+            let mut command = command.clone();
+            command
+                .insert("cursor", doc! { "batchSize": if tries_size { size as i32 } else { 0 } });
+            self.run(move |database| async move {
+                let open = database.run_cursor_command(command).batch_size(size as u32);
+                open.max_time(wait).selection_criteria(ReadPreference::Primary.into()).batch().await
+            })
+        };
+        let explain = |failure| self.explain_stream(failure, &collection);
+        let (cursor, batch_size) = self.open_cursor(BATCH, start_with).await.map_err(explain)?;
+        let (first, cursor) = self.next_batch(cursor).await.map_err(explain)?;
+        let token = match watch.after() {
+            Some(token) => RawDocumentBuf::try_from(token).map_err(Violation::from)?,
+            None => {
+                first.as_ref().and_then(start).ok_or_else(|| problem!("watch_unsupported-token"))?
+            }
+        };
+        let open = Open {
+            database: self.clone(),
+            first: first.filter(|batch| !batch.documents.is_empty()),
+            // A router's first reply is empty, whatever its shards have.
+            listens: listens || shards.is_some(),
+            collection,
+            batch_size,
+            until,
+            is_absent,
+            shards,
+            without_images: has_images.then_some(watch),
+        };
+        Ok(Changes { token, state: State::Open((open, cursor).into()) })
+    }
+
+    /// Opens a stream and closes it again, which is the only way to learn that they are enabled.
+    pub async fn try_stream(self: &Arc<Self>, collection: &str) -> Result<()> {
+        // Every server takes these stages, and one takes no others.
+        let of_documents = doc! { "operationType": { "$in": ["insert", "update", "replace"] } };
+        let fields = doc! { "_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1 };
+        let query = doc! { "pipeline": [{ "$match": of_documents }, { "$project": fields }] };
+        let query = query.to_vec().map_err(Violation::from)?;
+        self.watch(Watch::parse(collection, &query, &Grants::new(None))?, false, false)
+            .await
+            .map(drop)
+    }
+
+    /// Rewords what the server says of change streams.
+    fn explain_stream(&self, failure: Failure, collection: &str) -> Problem {
+        let entry = match failure.class {
+            Some(ErrorClass::HistoryLost) => "history_lost",
+            Some(ErrorClass::StreamsNeedOplog) => "watch_unsupported-standalone",
+            Some(ErrorClass::Unsupported | ErrorClass::UnfitCollection) => {
+                "watch_unsupported-other"
+            }
+            Some(ErrorClass::NoCollection) => return self.collection_not_found(collection),
+            Some(ErrorClass::StreamsDisabled) => {
+                let enable = json!({
+                    "modifyChangeStreams": 1,
+                    "database": self.connection.database,
+                    "collection": collection,
+                    "enable": true,
+                });
+                let command = format!("db.adminCommand({enable})");
+                return problem!(
+                    "watch_unsupported-disabled",
+                    name = collection,
+                    command = command
+                );
+            }
+            _ => return failure.problem,
+        };
+        problem!(entry, name = collection, cause = failure.cause())
+    }
+}
+
+impl Changes {
+    /// One that has only these events.
+    pub fn of(events: Vec<u8>) -> Self {
+        Self { token: RawDocumentBuf::new(), state: State::MockData(events) }
+    }
+
+    /// The next events, back to back; none at the end. After a failure it only fails.
+    pub async fn next(&mut self) -> Result<Vec<u8>> {
+        loop {
+            let events = match std::mem::replace(&mut self.state, State::Ended(Ok(()))) {
+                State::Open(open) => self.fetch(*open).await,
+                State::MockData(events) => Ok(self.pass(events)),
+                State::Ended(Ok(())) => return Ok(Vec::new()),
+                State::Ended(Err(problem)) => Err(problem),
+            };
+            let events =
+                events.inspect_err(|problem| self.state = State::Ended(Err(problem.clone())))?;
+            if !events.is_empty() {
+                return Ok(events);
+            }
+        }
+    }
+
+    async fn fetch(&mut self, (mut open, cursor): (Open, RawBatchCursor)) -> Result<Vec<u8>> {
+        let database = open.database.clone();
+        let fetched = match open.first.take() {
+            Some(first) => Ok((Some(first), cursor)),
+            None => database.next_batch(cursor).await,
+        };
+        if fetched.as_ref().is_err_and(|failure| failure.is_class(ErrorClass::NoImage))
+            && let Some(watch) = open.without_images
+        {
+            let token = Document::try_from(&*self.token).map_err(Violation::from)?;
+            *self = database.watch(watch.resumed(token), open.listens, false).await?;
+            return Ok(Vec::new());
+        }
+        let (batch, cursor) =
+            fetched.map_err(|failure| database.explain_stream(failure, &open.collection))?;
+        // It may have been made with a collation, so the next call opens the stream again.
+        if open.is_absent && database.has_collection(&open.collection).await? {
+            return Ok(Vec::new());
+        }
+        let (events, reply) = batch.map(|batch| (batch.documents, batch.reply)).unzip();
+        let events = self.pass(events.unwrap_or_default());
+        let position = reply.as_ref().and_then(|reply| position(reply.as_raw_document()));
+        // The token of the last reply lies past the end, so taking it would skip ahead.
+        let Some(position) = position.filter(|position| !is_last(position)) else {
+            self.state = State::Ended(Err(problem!("watch_ended", name = open.collection)));
+            return Ok(events);
+        };
+        if let Ok(token) = position.get_document("postBatchResumeToken") {
+            self.token = token.to_owned();
+        }
+        if open.is_absent && events.is_empty() {
+            return Err(database.collection_not_found(&open.collection));
+        }
+        self.state = match open.goes_on(&events, &self.token) {
+            Ok(true) => State::Open((open, cursor).into()),
+            ended => State::Ended(ended.map(drop)),
+        };
+        Ok(events)
+    }
+
+    /// Moves the token past these events.
+    fn pass(&mut self, events: Vec<u8>) -> Vec<u8> {
+        let last = eclusa_guard::split(&events).flatten().last();
+        if let Some(token) = last.and_then(|event| event.get_document("_id").ok()) {
+            self.token = token.to_owned();
+        }
+        events
+    }
+}
+
+impl Open {
+    /// Whether to ask for more, after a reply with these events that has reached this token.
+    fn goes_on(&mut self, events: &[u8], token: &RawDocument) -> Result<bool> {
+        let patience = self.database.connection.timeout + HEARTBEAT;
+        let is_behind = events.len() >= LARGE
+            || eclusa_guard::split(events).count() >= self.batch_size
+            || self.shards.as_mut().map_or(Ok(false), |shards| shards.lag(token, patience))?;
+        Ok(is_behind || Instant::now() < self.until && (self.listens || !events.is_empty()))
+    }
+}
+
+impl Shards {
+    fn at(now: bson::DateTime) -> Self {
+        let goal = now.timestamp_millis() / 1000 - SHARD_LAG.as_secs() as i64 + 1;
+        Self { goal, reached: 0, moved_at: Instant::now() }
+    }
+
+    /// Whether the stream is short of its goal. It fails if it has stood there for too long.
+    fn lag(&mut self, token: &RawDocument, patience: Duration) -> Result<bool> {
+        let Some(reached) = seconds(token).filter(|reached| *reached < self.goal) else {
+            return Ok(false);
+        };
+        if reached > self.reached {
+            self.reached = reached;
+            self.moved_at = Instant::now();
+        }
+        if self.moved_at.elapsed() > patience {
+            let since = jiff::Timestamp::from_second(reached).unwrap_or_default();
+            return Err(problem!("timeout-shards", since = since));
+        }
+        Ok(true)
+    }
+}
+
+/// The time of a token of MongoDB's. Its `_data` is an index key in hexadecimal, which starts with
+/// the type 0x82 of a timestamp and then its seconds.
+fn seconds(token: &RawDocument) -> Option<i64> {
+    let digits = token.get_str("_data").ok()?.strip_prefix("82")?.get(..8)?;
+    i64::from_str_radix(digits, 16).ok()
+}
+
+/// Where a stream starts. A server that gives no token until an event comes still tells its time.
+fn start(first: &Batch) -> Option<RawDocumentBuf> {
+    let reply = first.reply.as_raw_document();
+    let token = position(reply)?.get_document("postBatchResumeToken").map(RawDocument::to_owned);
+    token.ok().or_else(|| Some(rawdoc! { "at": reply.get_timestamp("operationTime").ok()? }))
+}
+
+fn position(reply: &RawDocument) -> Option<&RawDocument> {
+    reply.get_document("cursor").ok()
+}
+
+fn is_last(position: &RawDocument) -> bool {
+    position.get_i64("id").is_ok_and(|id| id == 0)
+}

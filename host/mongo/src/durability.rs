@@ -1,0 +1,91 @@
+//! Makes a write that the server has confirmed last, unless the URI says otherwise.
+
+use bson::{Bson, doc};
+use eclusa_core::server::{Feature, Members, Server, Topology};
+use eclusa_core::{Problem, Result, problem};
+use mongodb::options::{Acknowledgment, WriteConcern};
+
+use crate::{Database, Failure, Target};
+
+impl Database {
+    /// What a write to the target waits for. `None` leaves that to the URI and the server.
+    pub(crate) async fn concern_for(
+        &self,
+        target: &Target<'_>,
+    ) -> Result<Option<WriteConcern>, Failure> {
+        if target.concern.is_some() || !self.has(Feature::Journal) {
+            return Ok(target.concern.clone());
+        }
+        self.concern.get_or_try_init(|| self.lasting_concern()).await.cloned()
+    }
+
+    /// That of the URI.
+    pub(crate) fn asked_concern(&self) -> WriteConcern {
+        self.connection.uri.write_concern.clone().unwrap_or_default()
+    }
+
+    pub(crate) fn majority_concern(&self) -> WriteConcern {
+        let mut majority = WriteConcern::majority();
+        majority.w_timeout = Some(self.majority_patience());
+        majority
+    }
+
+    /// A majority survives an election, and is on the disk. A number of nodes is not, by itself.
+    async fn lasting_concern(&self) -> Result<Option<WriteConcern>, Failure> {
+        let server = self.server().await?;
+        if !server.has(Feature::WriteConcerns) {
+            return Ok(None);
+        }
+        let mut concern = self.asked_concern();
+        match (&concern.w, server.topology()) {
+            (_, Topology::Standalone) | (Some(Acknowledgment::Nodes(_)), _) => {
+                concern.journal.get_or_insert(true);
+            }
+            (Some(_), _) => {}
+            (None, _) => match self.default_nodes(&server).await {
+                Some(nodes) if nodes < majority(&server) => concern = self.majority_concern(),
+                Some(nodes) => {
+                    concern.w = Some(Acknowledgment::Nodes(nodes as u32));
+                    concern.journal.get_or_insert(true);
+                }
+                None => return Ok(None),
+            },
+        }
+        Ok(Some(concern))
+    }
+
+    /// Why a confirmed write can still be lost, if the URI asks for that.
+    pub async fn write_risk(&self) -> Result<Option<Problem>> {
+        let server = self.server().await?;
+        let asked = self.asked_concern();
+        Ok(match (asked.w, asked.journal) {
+            _ if !server.has(Feature::WriteConcerns) => None,
+            (Some(Acknowledgment::Nodes(nodes)), _) if (nodes as usize) < majority(&server) => {
+                Some(problem!("write_unsafe-uri", nodes = nodes))
+            }
+            (_, Some(false)) if majority(&server) == 1 => Some(problem!("write_unsafe-journal")),
+            _ => None,
+        })
+    }
+
+    /// The nodes that a write with no concern waits for; `None` for a majority. Few users may ask,
+    /// and for the others it follows from the version and the members.
+    async fn default_nodes(&self, server: &Server) -> Option<usize> {
+        let told = self.administer(doc! { "getDefaultRWConcern": 1 }).await.unwrap_or_default();
+        match told.get_document("defaultWriteConcern").ok().and_then(|concern| concern.get("w")) {
+            Some(Bson::Int32(nodes)) => Some(*nodes as usize),
+            Some(Bson::Int64(nodes)) => Some(*nodes as usize),
+            Some(_) => None,
+            None => (!server.waits_for_majority()).then_some(1),
+        }
+    }
+}
+
+/// The nodes that make a majority. A router does not tell those of its shards, which have several.
+fn majority(server: &Server) -> usize {
+    let Members { with_data, arbiters } = server.members();
+    match (with_data + arbiters, server.topology()) {
+        (_, Topology::Sharded) => 2,
+        (members, _) => members / 2 + 1,
+    }
+}

@@ -1,0 +1,179 @@
+//! What kind of collection one is, and what names a document in it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bson::{Bson, Document, doc};
+use eclusa_core::server::{ErrorClass, Feature, ShardKeys};
+use eclusa_core::{Code, Result, problem};
+
+use crate::{Database, Failure};
+
+#[derive(Clone)]
+pub struct Layout {
+    /// `collection`, `view` or `timeseries`; `None` if it does not exist.
+    pub kind: Option<String>,
+    pub identity: Identity,
+    /// Its UUID, which a collection that is made again does not keep.
+    pub id: Option<String>,
+    /// Whether it keeps the document before and after each change. Like the UUID, that is told only
+    /// to a user who may list collections.
+    pub keeps_images: Option<bool>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Identity {
+    /// The values at these paths name one document: those of any shard key, and `_id`.
+    Key(Vec<String>),
+    /// It may be sharded, and then `_id` may repeat.
+    UnknownShardKey,
+    /// A view or a time series, where nothing need be unique.
+    None,
+}
+
+/// The paths of a shard key, of which an unsharded collection has none; `None` if the server does
+/// not tell this user.
+type Told = Option<Vec<String>>;
+
+impl Layout {
+    /// Neither a view nor a time series takes an update of one document.
+    pub fn expect_updatable(&self, name: &str) -> Result<()> {
+        match self.kind.as_deref() {
+            Some("view") => Err(problem!("collection_unfit-view", name = name)),
+            Some("timeseries") => Err(problem!("collection_unfit-timeseries", name = name)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn id_of(listing: &Document) -> Option<String> {
+    hexadecimal(listing.get_document("info").ok()?.get("uuid")?)
+}
+
+impl Database {
+    /// `declared` is the shard key to take where the server gives none.
+    pub(crate) async fn layout(&self, collection: &str, declared: &[String]) -> Result<Layout> {
+        let listed = self.listing(collection).await?;
+        let part = |name| listed.as_ref().and_then(|entry| entry.get_document(name).ok());
+        let kind = listed.as_ref().map(|entry| entry.get_str("type").unwrap_or("collection"));
+        let keeps_images = |options: &Document| {
+            let images = options.get_document("changeStreamPreAndPostImages");
+            images.and_then(|images| images.get_bool("enabled")).is_ok_and(|enabled| enabled)
+        };
+        Ok(Layout {
+            identity: self.identity(collection, kind, declared).await?,
+            kind: kind.map(Into::into),
+            id: listed.as_ref().and_then(id_of),
+            keeps_images: part("options").map(keeps_images),
+        })
+    }
+
+    /// The `id` of its layout.
+    pub(crate) async fn collection_id(&self, collection: &str) -> Result<Option<String>> {
+        Ok(self.listing(collection).await?.as_ref().and_then(id_of))
+    }
+
+    /// As much of a collection's entry in the list as the user may see; `None` if it does not exist.
+    pub(crate) async fn listing(&self, collection: &str) -> Result<Option<Document>> {
+        let filter = doc! { "name": collection };
+        if self.lists_whole.load(Relaxed) && self.server().await?.has(Feature::Privileges) {
+            match unless_refused(
+                self.command(doc! { "listCollections": 1, "filter": &filter }).await,
+            )? {
+                Some(reply) => return Ok(first_result(&reply).cloned()),
+                // Each refusal is a line in the server's log, and in its audit.
+                None => self.lists_whole.store(false, Relaxed),
+            }
+        }
+        match self.first_listed(filter).await {
+            // Reading does not need the right to list.
+            Err(failure) if failure.problem.is(Code::PermissionDenied) => Ok(Some(Document::new())),
+            listed => Ok(listed?),
+        }
+    }
+
+    async fn identity(
+        &self,
+        collection: &str,
+        kind: Option<&str>,
+        declared: &[String],
+    ) -> Result<Identity> {
+        let told = match (kind, self.server().await?.shard_keys()) {
+            (Some("view" | "timeseries"), _) => return Ok(Identity::None),
+            (Some(_), ShardKeys::CustomAction) => self.partition_key(collection).await?,
+            (Some(_), ShardKeys::Catalogue) => self.shard_key(collection).await?,
+            (None, _) | (_, ShardKeys::None) => Some(Vec::new()),
+        };
+        let mut paths = match told {
+            Some(told) if !told.is_empty() => told,
+            None if declared.is_empty() => return Ok(Identity::UnknownShardKey),
+            _ => declared.to_vec(),
+        };
+        if !paths.iter().any(|path| path == "_id") {
+            paths.push("_id".into());
+        }
+        Ok(Identity::Key(paths))
+    }
+
+    /// Each way needs other rights. The roles `read` and `readWrite` lack those of the first, the
+    /// second came with MongoDB 8.0.10, and the third tells only that there is no key.
+    async fn shard_key(&self, collection: &str) -> Result<Told> {
+        let namespace = format!("{}.{collection}", self.connection.database);
+        if self.reads_config.load(Relaxed) {
+            let entry = doc! { "_id": &namespace, "dropped": { "$ne": true } };
+            let find = doc! { "find": "collections", "filter": entry, "singleBatch": true };
+            let found = self.run(|database| async move {
+                database.client().database("config").run_command(find).await
+            });
+            if let Some(reply) = unless_refused(found.await)? {
+                return Ok(Some(paths(first_result(&reply), "key")));
+            }
+        }
+        let stages = [doc! { "$listClusterCatalog": {} }, doc! { "$match": { "ns": namespace } }];
+        let catalog = doc! { "aggregate": 1, "pipeline": stages.to_vec(), "cursor": {} };
+        let listed = unless_refused(self.command(catalog).await)?;
+        // Each refusal is a line in the server's log, and in its audit.
+        self.reads_config.store(listed.is_none(), Relaxed);
+        if let Some(entry) = listed.as_ref().and_then(first_result) {
+            return Ok(Some(paths(Some(entry), "shardKey")));
+        }
+        let statistics = unless_refused(self.command(doc! { "collStats": collection }).await)?;
+        Ok(statistics.filter(|all| all.get("sharded") == Some(&false.into())).map(|_| Vec::new()))
+    }
+
+    async fn partition_key(&self, collection: &str) -> Result<Told> {
+        let ask = doc! { "customAction": "GetCollection", "collection": collection };
+        let reply = unless_refused(self.command(ask).await)?;
+        Ok(reply.map(|reply| paths(Some(&reply), "shardKeyDefinition")))
+    }
+}
+
+/// `None` if the server lacks the command, or will not do it for this user.
+fn unless_refused(reply: Result<Document, Failure>) -> Result<Option<Document>> {
+    match reply {
+        Ok(reply) => Ok(Some(reply)),
+        Err(Failure {
+            class:
+                Some(
+                    ErrorClass::Permission
+                    | ErrorClass::Unsupported
+                    | ErrorClass::Faulty(_)
+                    | ErrorClass::Unknown,
+                ),
+            ..
+        }) => Ok(None),
+        Err(failure) => Err(failure.problem),
+    }
+}
+
+pub(crate) fn first_result(reply: &Document) -> Option<&Document> {
+    reply.get_document("cursor").ok()?.get_array("firstBatch").ok()?.first()?.as_document()
+}
+
+fn hexadecimal(uuid: &Bson) -> Option<String> {
+    if let Bson::Binary(uuid) = uuid { Some(hex::encode(&uuid.bytes)) } else { None }
+}
+
+fn paths(entry: Option<&Document>, field: &str) -> Vec<String> {
+    let key = entry.and_then(|entry| entry.get(field)).and_then(Bson::as_document);
+    key.into_iter().flat_map(Document::keys).cloned().collect()
+}

@@ -1,0 +1,92 @@
+//! The part of a filter that leaves a newer document alone.
+
+use std::time::Duration;
+
+use bson::{Bson, DateTime, Document, doc};
+use eclusa_bson::TextDate;
+use eclusa_core::server::Feature;
+use eclusa_guard::Statement;
+
+use super::Guard;
+use crate::{Database, Failure};
+
+/// A date that is further ahead of the server's clock is a mistake. No time zone explains it.
+const AHEAD: Duration = Duration::from_secs(24 * 3600);
+
+/// How a server tells whether a stored document is newer.
+#[derive(Clone, Copy)]
+pub(crate) struct Comparison {
+    /// A later date is not newer than anything.
+    horizon: DateTime,
+    /// Whether the server can read text as a date.
+    converts: bool,
+}
+
+impl Database {
+    /// The latest date that can be true.
+    pub async fn horizon(&self) -> Result<DateTime, Failure> {
+        Ok(self.rough_time().await?.saturating_add_duration(AHEAD))
+    }
+
+    pub(crate) async fn comparison(&self) -> Result<Comparison, Failure> {
+        Ok(Comparison {
+            horizon: self.horizon().await?,
+            converts: self.has(Feature::ExpressionFilters),
+        })
+    }
+}
+
+impl Comparison {
+    /// The conditions of which a document that is newer than the statement meets one.
+    pub(crate) fn newer_than(self, statement: &Statement) -> Option<Vec<Document>> {
+        let newer = statement.newer()?;
+        let guard = Guard::new(newer)?;
+        let path = guard.path;
+        let mut conditions = match (guard.text_date(), Bson::try_from(newer.get(path).ok()??).ok()?)
+        {
+            (Some((date, time)), _) => self.of_text(path, &date, DateTime::from_millis(time)),
+            (None, date @ Bson::DateTime(_)) => {
+                vec![doc! { path: { "$gt": date, "$lte": self.horizon } }]
+            }
+            (None, value) => vec![doc! { path: { "$gt": value } }],
+        };
+        if let Some(own) = statement.own_value() {
+            let is_other = doc! { path: { "$ne": Bson::try_from(own.clone()).ok()? } };
+            conditions = vec![doc! { "$and": [is_other, { "$or": conditions }] }];
+        }
+        Some(conditions)
+    }
+
+    /// Text that the server cannot read as a date is taken to have the same form and zone.
+    fn of_text(self, path: &str, date: &TextDate, time: DateTime) -> Vec<Document> {
+        let horizon = date.spell(&self.horizon.try_to_rfc3339_string().unwrap_or_default());
+        let mut in_later_second =
+            doc! { path: { "$gt": format!("{}~", date.civil()), "$lte": horizon } };
+        let in_same_second = doc! { path: { "$regex": later_fraction(date) } };
+        if !self.converts {
+            return vec![in_later_second, in_same_second];
+        }
+        let field = format!("${path}");
+        let is = |kind: &str| doc! { "$eq": [{ "$type": &field }, kind] };
+        let with_point =
+            doc! { "$replaceOne": { "input": &field, "find": ",", "replacement": "." } };
+        let input =
+            doc! { "$cond": [is("string"), with_point, { "$cond": [is("date"), &field, null] }] };
+        let stored = doc! { "$convert": { "input": input, "to": "date", "onError": null } };
+        let is_later =
+            doc! { "$and": [{ "$gt": ["$$at", time] }, { "$lte": ["$$at", self.horizon] }] };
+        in_later_second.insert("$expr", doc! { "$eq": [&stored, null] });
+        let as_date = doc! { "$expr": { "$let": { "vars": { "at": stored }, "in": is_later } } };
+        vec![as_date, in_later_second, in_same_second]
+    }
+}
+
+/// Matches the same second with a greater fraction, which may have more digits than a date holds.
+fn later_fraction(date: &TextDate) -> String {
+    let decimals = date.decimals();
+    let greater = decimals.char_indices().filter(|(_, digit)| *digit < '9');
+    let greater =
+        greater.map(|(at, digit)| format!("{}[{}-9]", &decimals[..at], (digit as u8 + 1) as char));
+    let starts = Vec::from_iter(greater.chain([format!("{decimals}0*[1-9]")])).join("|");
+    format!(r"^\Q{}\E[.,](?:{starts})\d*\Q{}\E$", date.civil(), date.zone())
+}

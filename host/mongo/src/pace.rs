@@ -1,0 +1,100 @@
+//! Keeps to the pace that the server can take.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use eclusa_core::batch_size::BatchSize;
+use eclusa_core::server::ErrorClass;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::{Database, Disposition, Failure};
+
+/// Documents in a batch of results: enough to hide the round trip, and few enough that the guest
+/// starts early. The server also caps a batch at 16 MiB.
+pub(crate) const READ: usize = 4096;
+
+/// Documents in one `insert`.
+const INSERT: usize = 5000;
+
+/// Statements in one `bulkWrite`. Without an index each is a scan, so the first has only a few.
+const UPDATE: usize = 1000;
+const FIRST_UPDATE: usize = 8;
+
+/// How many commands should fit in the timeout, which leaves room for the server to slow down.
+const HEADROOM: u32 = 4;
+
+pub(crate) struct BatchSizes {
+    /// Only throttling makes it smaller: a smaller batch does not make a slow query quick.
+    pub(crate) reads: BatchSize,
+    writes: Mutex<HashMap<String, Arc<WriteBatchSizes>>>,
+    aim: Duration,
+}
+
+/// Those of one collection.
+pub(crate) struct WriteBatchSizes {
+    pub(crate) inserts: BatchSize,
+    pub(crate) updates: BatchSize,
+    /// Whether most of its last guarded updates found an older document.
+    pub(crate) mostly_matches: AtomicBool,
+    /// Whether most of its last keyed writes created their document.
+    pub(crate) mostly_creates: AtomicBool,
+}
+
+/// How long throttling is waited out while nothing gets done.
+pub(crate) struct Patience {
+    until: Instant,
+}
+
+impl BatchSizes {
+    pub(crate) fn new(timeout: Duration) -> Self {
+        let aim = timeout / HEADROOM;
+        Self { reads: BatchSize::new(READ, READ, aim), writes: Mutex::default(), aim }
+    }
+
+    pub(crate) fn of(&self, collection: &str) -> Arc<WriteBatchSizes> {
+        let first = || WriteBatchSizes {
+            inserts: BatchSize::new(INSERT, INSERT, self.aim),
+            updates: BatchSize::new(FIRST_UPDATE, UPDATE, self.aim),
+            mostly_matches: false.into(),
+            mostly_creates: false.into(),
+        };
+        self.writes.lock().entry(collection.to_owned()).or_insert_with(|| first().into()).clone()
+    }
+}
+
+impl Database {
+    pub(crate) fn patience(&self) -> Patience {
+        Patience { until: Instant::now() + self.connection.timeout }
+    }
+}
+
+impl Patience {
+    /// Takes the pause that the server asks for. Any other failure is given back.
+    pub(crate) async fn wait_out(&self, failure: Failure) -> Result<(), Failure> {
+        match failure.disposition {
+            Disposition::Throttled(pause) if Instant::now() < self.until => sleep(pause).await,
+            _ => return Err(failure),
+        }
+        Ok(())
+    }
+}
+
+/// Sends a command of `count` writes, and learns from how it ends.
+pub(crate) async fn measure(
+    batch_size: &BatchSize,
+    count: usize,
+    command: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    let started = Instant::now();
+    let outcome = command.await;
+    match outcome.as_ref().map_err(|failure| failure.class) {
+        Ok(()) => batch_size.took(count, started.elapsed()),
+        Err(Some(ErrorClass::TimedOut)) => batch_size.timed_out(count),
+        Err(Some(ErrorClass::Throttled(_))) => batch_size.throttled(count),
+        Err(_) => {}
+    }
+    outcome
+}

@@ -1,0 +1,112 @@
+//! The connection test: three stages, each of which fails for a different reason.
+
+use std::time::Instant;
+
+use bson::doc;
+use eclusa_core::{Problem, Result, problem};
+use serde::Serialize;
+
+use crate::Database;
+
+/// What a connection test found.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ConnectionTest {
+    /// Whether every stage passed.
+    pub ok: bool,
+    /// The version that the server reports.
+    pub version: Option<String>,
+    /// Whether `version` is that of a protocol which another product emulates.
+    pub emulated: bool,
+    /// The stages that ran, in order. The test ends at the first that fails.
+    pub stages: Vec<Stage>,
+    /// The estimated number of documents in the test collection, unless it is a view.
+    pub documents: Option<u64>,
+    /// Why the last stage failed.
+    pub problem: Option<Problem>,
+}
+
+/// One stage of a [`ConnectionTest`].
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Stage {
+    /// `ping`, `list-collections` or `read`.
+    pub name: &'static str,
+    /// Whether it passed.
+    pub ok: bool,
+    /// How long it took, in milliseconds.
+    pub ms: u64,
+}
+
+impl ConnectionTest {
+    async fn stage<T>(
+        &mut self,
+        name: &'static str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let started = Instant::now();
+        let outcome = work.await;
+        self.stages.push(Stage {
+            name,
+            ok: outcome.is_ok(),
+            ms: started.elapsed().as_millis() as u64,
+        });
+        outcome
+    }
+}
+
+impl Database {
+    pub async fn test(&self) -> ConnectionTest {
+        let mut test = ConnectionTest {
+            emulated: self.connection.service.is_emulated(),
+            ..Default::default()
+        };
+        let stages = async {
+            test.version = test.stage("ping", self.ping()).await?;
+            test.stage("list-collections", self.expect_database()).await?;
+            if let Some(collection) = &self.connection.test_collection {
+                test.documents = test.stage("read", self.count(collection)).await?;
+            }
+            Ok(())
+        };
+        let problem = stages.await.err();
+        ConnectionTest { ok: problem.is_none(), problem, ..test }
+    }
+
+    async fn ping(&self) -> Result<Option<String>> {
+        self.administer(doc! { "ping": 1 }).await?;
+        // Some servers tell their version only to a known user; the next stage reports that.
+        Ok(self.version().await.ok().flatten())
+    }
+
+    async fn expect_database(&self) -> Result<()> {
+        let found = self.first_listed(doc! {}).await?;
+        found
+            .map(drop)
+            .ok_or_else(|| problem!("database_not_found", database = self.connection.database))
+    }
+
+    /// An estimate; `None` for a view or a time series, which would be scanned for one.
+    pub async fn count(&self, collection: &str) -> Result<Option<u64>> {
+        let kind = self.kind(collection).await?;
+        let is_view = kind.as_deref().is_some_and(|kind| kind != "collection");
+        let read = self.ask(|database| {
+            let collection = database.collection::<bson::RawDocumentBuf>(collection);
+            async move {
+                match is_view {
+                    true => collection.find_one(doc! {}).await.map(|_| None),
+                    false => collection.estimated_document_count().await.map(Some),
+                }
+            }
+        });
+        // The list hides a forbidden collection, so only the read tells it from an absent one.
+        let count = read.await?;
+        kind.map(|_| count).ok_or_else(|| self.collection_not_found(collection))
+    }
+
+    pub fn collection_not_found(&self, name: &str) -> Problem {
+        problem!("collection_not_found", name = name, database = self.connection.database)
+    }
+}

@@ -1,0 +1,191 @@
+//! One run's view of a database: which node it reads, which writes it sees, and what it has learnt.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bson::{DateTime, Timestamp};
+use eclusa_config as config;
+use eclusa_config::ReadConcern;
+use eclusa_core::server::{ErrorClass, Feature, Server};
+use eclusa_core::{Problem, Result};
+use eclusa_guard::{Operation, Watch};
+use mongodb::options::{self, CollectionOptions, ReadPreference};
+use parking_lot::Mutex;
+
+use crate::hello::Hello;
+use crate::majority::{Majority, stalled};
+use crate::{Changes, Cursor, Database, Failure, Layout};
+
+pub struct ReadSession {
+    pub database: Arc<Database>,
+    /// The job's own.
+    collection: String,
+    declared_shard_key: Vec<String>,
+    pub(crate) concern: ReadConcern,
+    needs: Needs,
+    learnt: Mutex<Learnt>,
+}
+
+/// What a job's state asks of its reads.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Needs {
+    /// It has no state, so it reads as the URI says.
+    Nothing,
+    /// No read may go back in time, as one from a secondary could.
+    Order,
+    /// Nor may one lack a confirmed write: a change stream starts after those, and a mark waits
+    /// for them.
+    AllWrites,
+}
+
+#[derive(Default)]
+struct Learnt {
+    layouts: HashMap<String, Layout>,
+    /// The last that the server has said of itself, and whether a guest has had its clock.
+    hello: Option<(Hello, bool)>,
+    last_event: Option<Timestamp>,
+    has_waited: bool,
+    has_stalled: bool,
+}
+
+impl ReadSession {
+    pub fn new(database: &Arc<Database>, job: &config::Job, needs: Needs) -> Self {
+        Self {
+            database: database.clone(),
+            collection: job.collection.clone(),
+            declared_shard_key: job.host.shard_key.clone(),
+            concern: job.host.read_concern,
+            needs,
+            learnt: Mutex::default(),
+        }
+    }
+
+    /// The server, and its clock or, if later reads will lack some of what was written until now, a
+    /// time before the first of those writes.
+    pub async fn server_info(&self) -> Result<(Server, DateTime)> {
+        // A run has just asked for one, to check its checkpoint's source.
+        self.learnt.lock().hello.take_if(|(_, is_used)| *is_used);
+        let hello = self.hello().await?;
+        self.learnt.lock().hello = Some((hello.clone(), true));
+        let behind = if self.needs == Needs::AllWrites {
+            // Its next read waits for them all, and a change stream need not.
+            self.learnt.lock().has_waited = false;
+            None
+        } else {
+            self.await_majority(&hello).await?
+        };
+        let now = hello.now()?;
+        Ok((hello.server, behind.map_or(now, |since| since.min(now))))
+    }
+
+    /// It asks the server only the first time.
+    pub(crate) async fn hello(&self) -> Result<Hello, Failure> {
+        if let Some((known, _)) = &self.learnt.lock().hello {
+            return Ok(known.clone());
+        }
+        let hello = self.database.hello().await?;
+        self.learnt.lock().hello = Some((hello.clone(), false));
+        Ok(hello)
+    }
+
+    /// Notes the time of the last of these change events.
+    pub fn note_events(&self, events: &[u8]) {
+        let last = eclusa_guard::split(events).flatten().last();
+        if let Some(time) = last.and_then(|event| event.get_timestamp("clusterTime").ok()) {
+            self.learnt.lock().last_event = Some(time);
+        }
+    }
+
+    /// As seconds and an increment.
+    pub fn last_event(&self) -> Option<(u32, u32)> {
+        self.learnt.lock().last_event.map(|at| (at.time, at.increment))
+    }
+
+    pub fn database_name(&self) -> &str {
+        &self.database.connection.database
+    }
+
+    /// Waits until its reads can see all that was written until now, as far as the job needs that.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.await_majority(&self.database.hello().await?).await.map(drop)
+    }
+
+    /// Gives the time up to which a majority has the writes, if it still lacks some.
+    async fn await_majority(&self, hello: &Hello) -> Result<Option<DateTime>> {
+        if !self.uses_majority(&hello.server) {
+            return Ok(None);
+        }
+        let needs_all = self.needs == Needs::AllWrites;
+        let behind = match self.database.await_majority(hello, &self.collection, needs_all).await? {
+            Majority::Current => None,
+            Majority::Behind { .. } if needs_all => return Err(stalled()),
+            Majority::Behind { since, has_stalled } => {
+                self.learnt.lock().has_stalled = has_stalled;
+                Some(since)
+            }
+        };
+        self.learnt.lock().has_waited = true;
+        Ok(behind)
+    }
+
+    /// Why its reads lacked the newest documents, if they will go on lacking them.
+    pub fn stall(&self) -> Option<Problem> {
+        self.learnt.lock().has_stalled.then(stalled)
+    }
+
+    pub async fn open(&self, collection: &str, operation: Operation) -> Result<Cursor> {
+        if self.needs == Needs::Nothing {
+            return Ok(self.database.open(collection, operation, Default::default()).await?);
+        }
+        let uses_majority = self.uses_majority(&self.database.server().await?);
+        if uses_majority && !self.learnt.lock().has_waited {
+            self.catch_up().await?;
+        }
+        let open = async |concern| {
+            let primary = CollectionOptions::builder()
+                .selection_criteria(Some(ReadPreference::Primary.into()));
+            self.database
+                .open(collection, operation.clone(), primary.read_concern(concern).build())
+                .await
+        };
+        if uses_majority {
+            match open(Some(options::ReadConcern::majority())).await {
+                Err(failure) if failure.is_class(ErrorClass::NoMajorityReads) => {
+                    self.database.server.lock().mark_unsupported(Feature::MajorityReads);
+                }
+                opened => return Ok(opened?),
+            }
+        }
+        Ok(open((self.concern == ReadConcern::Local).then(options::ReadConcern::local)).await?)
+    }
+
+    /// `listens` has the stream wait for events, instead of ending when there are none.
+    pub async fn watch(&self, watch: Watch, listens: bool) -> Result<Changes> {
+        let has_images = self.layout(watch.collection()).await?.keeps_images != Some(false)
+            && self.database.has(Feature::PreImages);
+        let changes = self.database.watch(watch, listens, has_images).await;
+        // A copy that follows must have all that lies before the stream's token.
+        self.learnt.lock().has_waited = false;
+        changes
+    }
+
+    pub async fn layout(&self, collection: &str) -> Result<Layout> {
+        if let Some(known) = self.learnt.lock().layouts.get(collection) {
+            return Ok(known.clone());
+        }
+        let declared =
+            if collection == self.collection { &self.declared_shard_key[..] } else { &[] };
+        let layout = self.database.layout(collection, declared).await?;
+        // A guest can name absent collections without end.
+        if layout.kind.is_some() {
+            self.learnt.lock().layouts.insert(collection.to_owned(), layout.clone());
+        }
+        Ok(layout)
+    }
+
+    pub(crate) fn uses_majority(&self, server: &Server) -> bool {
+        self.needs != Needs::Nothing
+            && self.concern == ReadConcern::Majority
+            && server.has(Feature::MajorityReads)
+    }
+}

@@ -1,0 +1,301 @@
+//! Updates, replacements and deletes, with a result for each statement, and in order where their keys are equal.
+
+mod command;
+mod create;
+mod lanes;
+mod parents;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use bson::{Document, doc};
+use eclusa_core::isolation::Isolation;
+use eclusa_core::keyed_mutex::KeyedGuard;
+use eclusa_core::message::Effect;
+use eclusa_core::server::{ErrorClass, Fault, Feature};
+use eclusa_core::{Code, Fence, Result, problem};
+use eclusa_guard::Statement;
+use futures_util::future::join_all;
+use mongodb::Namespace;
+use mongodb::action::{Action, BulkWrite};
+use mongodb::error::{Error, ErrorKind, PartialBulkWriteResult};
+use tokio::time::{sleep, timeout};
+
+use self::command::{effects, model};
+use self::lanes::lanes;
+use crate::failure::unconfirmed;
+use crate::write::{Open, fenced, pass};
+use crate::{Database, Disposition, Failure, Target, pace};
+
+/// A batch is split over up to this many `bulkWrite`s at once, of at least about this size.
+const BULK_LANES: usize = 4;
+const BULK_LANE: usize = 100;
+
+/// Single commands in flight on a server without `bulkWrite`.
+const LANES: usize = 8;
+
+impl Database {
+    pub(crate) async fn update(
+        &self,
+        target: &Target<'_>,
+        open: Vec<Open<'_, Statement>>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        if open.is_empty() {
+            return Ok(());
+        }
+        // Each command holds the turn until it really ends: one that timed out could
+        // otherwise land later, over a newer write.
+        let turn = timeout(self.connection.timeout, self.updates.take(target.collection)).await;
+        let turn =
+            Arc::new(turn.map_err(|_| self.timed_out("timeout-earlier", Disposition::Blocked))?);
+        let sent = self.update_in_turn(target, open, &turn, fence).await;
+        // A command whose connection broke may still be on its way, and nothing can recall it.
+        if target.keeps_order && sent.as_ref().is_err_and(|failure| failure.is_unanswered) {
+            sleep(self.connection.timeout).await;
+        }
+        sent
+    }
+
+    async fn update_in_turn(
+        &self,
+        target: &Target<'_>,
+        mut open: Vec<Open<'_, Statement>>,
+        turn: &Arc<KeyedGuard>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        let mostly_creates = &self.batch_sizes.of(target.collection).mostly_creates;
+        if mostly_creates.load(Relaxed) {
+            self.create(target, &mut open, turn, fence).await?;
+        }
+        let rest = open.iter_mut().filter(|(_, effect)| effect.is_none());
+        let rest = rest.map(|(statement, effect)| (*statement, &mut **effect));
+        self.update_in_lanes(target, rest.collect(), turn, fence).await?;
+        let has_created =
+            |own: &&Open<_>| matches!(own.1, Some(Effect::Updated { upserted: true, .. }));
+        mostly_creates.store(2 * open.iter().filter(has_created).count() > open.len(), Relaxed);
+        Ok(())
+    }
+
+    async fn update_in_lanes(
+        &self,
+        target: &Target<'_>,
+        open: Vec<Open<'_, Statement>>,
+        turn: &Arc<KeyedGuard>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        if open.is_empty() {
+            return Ok(());
+        }
+        let count = if self.has(Feature::BulkWrite) {
+            open.len().div_ceil(BULK_LANE).min(BULK_LANES)
+        } else {
+            LANES
+        };
+        let ordering_constraint = match count {
+            1 => None,
+            _ => self.ordering_constraint(target, &open).await,
+        };
+        let lanes = lanes(open, count, ordering_constraint)
+            .into_iter()
+            .map(|lane| self.update_in_order(target, lane, turn, fence));
+        gravest(join_all(lanes.collect::<Vec<_>>()).await)
+    }
+
+    async fn update_in_order(
+        &self,
+        target: &Target<'_>,
+        mut lane: Vec<Open<'_, Statement>>,
+        turn: &Arc<KeyedGuard>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        let batch_size = &self.batch_sizes.of(target.collection).updates;
+        let mut isolation = Isolation::new(0..lane.len());
+        while let Some(part) = isolation.next_part(batch_size.size()) {
+            pass(fence)?;
+            let open = &mut lane[part];
+            let count = open.len();
+            let outcome = if self.has(Feature::BulkWrite) {
+                pace::measure(batch_size, count, self.update_in_bulk(target, open, turn, fence))
+                    .await
+            } else {
+                self.update_one(target, &mut open[0], turn, fence).await
+            };
+            let mut done = open.iter().take_while(|(_, effect)| effect.is_some()).count();
+            match outcome {
+                // The next statement may be why, and alone it either works or is known to be.
+                Err(Failure {
+                    disposition: Disposition::Refused | Disposition::Unexplained,
+                    ..
+                }) if self.has(Feature::BulkWrite) => {
+                    pass(fence)?;
+                    self.update_one(target, &mut open[done], turn, fence).await?;
+                    done += 1;
+                }
+                outcome => outcome?,
+            }
+            // The server stops at an error, so after one the rest is sent in smaller parts.
+            if done < count { isolation.failed(done) } else { isolation.succeeded(done) }
+        }
+        Ok(())
+    }
+
+    async fn update_in_bulk(
+        &self,
+        target: &Target<'_>,
+        open: &mut [Open<'_, Statement>],
+        turn: &Arc<KeyedGuard>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        let namespace = Namespace::new(&self.connection.database, target.collection);
+        let statements: Vec<_> = open.iter().map(|(statement, _)| (*statement).clone()).collect();
+        let turn = turn.clone();
+        let concern = self.concern_for(target).await?;
+        let comparison = self.comparison().await?;
+        let session_id = Arc::new(OnceLock::new());
+        let started = session_id.clone();
+        // The driver wants trees, which each lane builds on a task of its own.
+        let sent = self.attempt(|database| {
+            fenced(fence, async move {
+                let _turn = turn;
+                let models =
+                    statements.iter().map(|statement| model(statement, comparison, &namespace));
+                let models: Vec<_> = models.collect::<Result<_, Error>>()?;
+                let mut session =
+                    database.client().start_session().causal_consistency(false).await?;
+                started.get_or_init(|| session.id().clone());
+                let bulk = database
+                    .client()
+                    .bulk_write(models)
+                    .optional(concern, BulkWrite::write_concern);
+                bulk.session(&mut session).verbose_results().await
+            })
+        });
+        let sent = sent.await;
+        if let Some(session) = session_id.get().filter(|_| sent.is_err() && open.len() > 1) {
+            self.interrupt(session).await;
+        }
+
+        let (mut results, errors, cause) = match sent? {
+            Ok(results) => (effects(&results), Default::default(), None),
+            Err(error) if self.lacks_bulk_write(&error) => {
+                self.server.lock().mark_unsupported(Feature::BulkWrite);
+                return Ok(());
+            }
+            Err(error) => {
+                let ErrorKind::BulkWrite(failed) = &*error.kind else {
+                    return Err(self.explain(&error));
+                };
+                if let Some(error) = failed.write_concern_errors.first() {
+                    return Err(unconfirmed(&error.message));
+                }
+                let results = match &failed.partial_result {
+                    Some(PartialBulkWriteResult::Verbose(partial)) => effects(partial),
+                    _ => Default::default(),
+                };
+                let cause = std::error::Error::source(&error)
+                    .and_then(|cause| cause.downcast_ref::<Box<Error>>());
+                (
+                    results,
+                    failed.write_errors.clone(),
+                    Some(self.explain(cause.map_or(&error, |cause| cause))),
+                )
+            }
+        };
+        for (at, (statement, effect)) in open.iter_mut().enumerate() {
+            if let Some(error) = errors.get(&at) {
+                let failure =
+                    self.explain_write(error.code, &error.message, error.details.as_ref());
+                if failure.is_class(ErrorClass::WantsOwnCommand)
+                    || needs_parents(statement, &failure)
+                {
+                    return Err(failure);
+                }
+                **effect = Some(rejection(failure)?);
+                return Ok(());
+            }
+            let Some(result) = results.remove(&at) else {
+                return Err(cause.unwrap_or_else(|| unconfirmed("the reply left a statement out")));
+            };
+            **effect = Some(result);
+        }
+        Ok(())
+    }
+
+    async fn update_one(
+        &self,
+        target: &Target<'_>,
+        (statement, effect): &mut Open<'_, Statement>,
+        turn: &Arc<KeyedGuard>,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        let concern = self.concern_for(target).await?;
+        let comparison = self.comparison().await?;
+        let send = |with_parents: bool| {
+            let statement = (*statement).clone();
+            let turn = turn.clone();
+            let concern = concern.clone();
+            self.run(move |database| {
+                let collection = target.within(&database, concern);
+                fenced(fence, async move {
+                    let _turn = turn;
+                    match with_parents {
+                        true => parents::send(&statement, comparison, &collection).await,
+                        false => command::send(&statement, comparison, &collection).await,
+                    }
+                })
+            })
+        };
+        let sent = match send(false).await {
+            Err(failure) if needs_parents(statement, &failure) => match send(true).await {
+                Ok(Effect::Updated { matched: 0, .. }) => Err(failure),
+                // Some services take no pipeline in an update.
+                Err(other) if other.is_class(ErrorClass::Unsupported) => Err(failure),
+                sent => sent,
+            },
+            sent => sent,
+        };
+        **effect = Some(sent.or_else(rejection)?);
+        Ok(())
+    }
+
+    /// Ends a command that has timed out. It would hold the turn for as long as all its statements
+    /// take, for a result that nobody awaits. If this fails, it still ends by itself.
+    async fn interrupt(&self, session: &Document) {
+        if self.has(Feature::KillSessions) {
+            self.administer(doc! { "killSessions": [session] }).await.ok();
+        }
+    }
+
+    /// A server before 8.0, or one that is still held to an older feature set.
+    fn lacks_bulk_write(&self, error: &Error) -> bool {
+        matches!(*error.kind, ErrorKind::IncompatibleServer { .. })
+            || self.explain(error).is_class(ErrorClass::Unsupported)
+    }
+}
+
+/// Of the lanes' failures, the one that leaves the most in doubt.
+fn gravest(lanes: Vec<Result<(), Failure>>) -> Result<(), Failure> {
+    let stalls = lanes.into_iter().filter_map(Result::err);
+    let doubt = |own: &Failure| {
+        (own.disposition.is_in_doubt(), own.disposition == Disposition::Unknown, own.is_unanswered)
+    };
+    stalls.max_by_key(doubt).map_or(Ok(()), Err)
+}
+
+fn needs_parents(statement: &Statement, failure: &Failure) -> bool {
+    failure.is_class(ErrorClass::Faulty(Fault::PathBlocked)) && parents::can_send(statement)
+}
+
+fn rejection(failure: Failure) -> Result<Effect, Failure> {
+    match (failure.disposition, failure.problem.kind()) {
+        // The advice for an insert, to upsert instead, would not help.
+        (Disposition::Refused, Code::DuplicateKey) => {
+            let problem = problem!("duplicate_key-update", cause = failure.cause());
+            let code = failure.problem.details().get("server_code").cloned();
+            Ok(Effect::Rejected(problem.with("server_code", code)))
+        }
+        (Disposition::Refused, _) => Ok(Effect::Rejected(failure.problem)),
+        _ => Err(failure),
+    }
+}

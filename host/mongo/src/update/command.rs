@@ -1,0 +1,82 @@
+//! A statement as the driver takes it, and its result.
+
+use std::collections::HashMap;
+
+use bson::{Document, RawDocumentBuf};
+use eclusa_core::message::Effect;
+use eclusa_guard::{Action, Statement};
+use mongodb::error::Result;
+use mongodb::options::{DeleteOneModel, ReplaceOneModel, UpdateOneModel, WriteModel};
+use mongodb::results::{UpdateResult, VerboseBulkWriteResult};
+use mongodb::{Collection, Namespace};
+
+use crate::newer::Comparison;
+
+/// The filter and the body.
+pub(super) fn documents(
+    statement: &Statement,
+    comparison: Comparison,
+) -> Result<(Document, Document)> {
+    let mut filter = Document::try_from(statement.filter())?;
+    filter.extend(comparison.newer_than(statement).map(|newer| ("$nor".into(), newer.into())));
+    Ok((filter, Document::try_from(statement.body())?))
+}
+
+/// For a `bulkWrite`.
+pub(super) fn model(
+    statement: &Statement,
+    comparison: Comparison,
+    namespace: &Namespace,
+) -> Result<WriteModel> {
+    let (filter, body) = documents(statement, comparison)?;
+    let namespace = namespace.clone();
+    let upsert = statement.upsert();
+    Ok(match statement.action() {
+        Action::Update => {
+            let model = UpdateOneModel::builder().namespace(namespace).filter(filter);
+            model.update(body).upsert(upsert).build().into()
+        }
+        Action::Replace => {
+            let model = ReplaceOneModel::builder().namespace(namespace).filter(filter);
+            model.replacement(body).upsert(upsert).build().into()
+        }
+        Action::Delete => {
+            DeleteOneModel::builder().namespace(namespace).filter(filter).build().into()
+        }
+    })
+}
+
+/// By each statement's position in its `bulkWrite`.
+pub(super) fn effects(results: &VerboseBulkWriteResult) -> HashMap<usize, Effect> {
+    let updates = results.update_results.iter().map(|(at, result)| (*at, updated(result)));
+    let deletes = results.delete_results.iter();
+    updates
+        .chain(deletes.map(|(at, result)| (*at, Effect::Deleted(result.deleted_count))))
+        .collect()
+}
+
+/// As a command of its own.
+pub(super) async fn send(
+    statement: &Statement,
+    comparison: Comparison,
+    collection: &Collection<Document>,
+) -> Result<Effect> {
+    let (filter, body) = documents(statement, comparison)?;
+    let upsert = statement.upsert();
+    Ok(match statement.action() {
+        Action::Update => updated(&collection.update_one(filter, body).upsert(upsert).await?),
+        Action::Replace => {
+            let collection = collection.clone_with_type::<RawDocumentBuf>();
+            let replace = collection.replace_one(filter, statement.body().to_owned());
+            updated(&replace.upsert(upsert).await?)
+        }
+        Action::Delete => Effect::Deleted(collection.delete_one(filter).await?.deleted_count),
+    })
+}
+
+pub(super) fn updated(result: &UpdateResult) -> Effect {
+    let upserted = result.upserted_id.is_some();
+    // `bulkWrite` counts an upserted document as matched, and `update` does not.
+    let matched = if upserted { 0 } else { result.matched_count };
+    Effect::Updated { matched, modified: result.modified_count, upserted }
+}

@@ -1,0 +1,254 @@
+//! Sends a batch of writes until each has an effect, or the server stops taking them.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
+use eclusa_bson::raw;
+use eclusa_core::extended_json::show_key;
+use eclusa_core::message::Effect;
+use eclusa_core::{Fence, key, problem};
+use eclusa_guard::{Action, Statement};
+use mongodb::Collection;
+use mongodb::options::{CollectionOptions, WriteConcern};
+use tokio::sync::OnceCell;
+use tokio::time::sleep;
+
+use crate::time_series::TimeSeries;
+use crate::{Database, Disposition, Failure, Index};
+
+/// The pauses before a write of unknown outcome is sent again, while nothing gets done. They cover
+/// a dropped connection or an election; a longer outage is the caller's to wait out.
+const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
+
+/// A collection to write to.
+pub struct Target<'a> {
+    pub collection: &'a str,
+    /// In the place of the connection's.
+    pub concern: Option<WriteConcern>,
+    /// Whether a write that lands late could undo a later one.
+    pub keeps_order: bool,
+    /// Whether the statements of one key may be written as one.
+    pub coalesces: bool,
+    /// Listed once, when they are first needed. `None` if the server does not tell.
+    pub indexes: OnceCell<Option<Vec<Index>>>,
+    /// Asked once, when an insert is in doubt.
+    pub time_series: OnceCell<Option<TimeSeries>>,
+}
+
+#[derive(Debug)]
+pub enum Write {
+    Insert(Insert),
+    Keyed(Statement),
+}
+
+#[derive(Debug)]
+pub struct Insert {
+    /// It has an `_id`.
+    pub document: RawDocumentBuf,
+    /// The `_id` comes from the message's own, so no other write can have stored it.
+    pub is_derived: bool,
+}
+
+pub struct Written {
+    /// One for each write; `None` for those that `stall` left undone or unknown.
+    pub effects: Vec<Option<Effect>>,
+    pub stall: Option<Failure>,
+    /// Whether any attempt, now or earlier, had an unknown outcome.
+    pub in_doubt: bool,
+}
+
+/// A write that has no effect yet, and where that goes.
+pub(crate) type Open<'a, T> = (&'a T, &'a mut Option<Effect>);
+
+impl<'a> Target<'a> {
+    pub fn new(collection: &'a str) -> Self {
+        Self {
+            collection,
+            concern: None,
+            keeps_order: false,
+            coalesces: false,
+            indexes: OnceCell::new(),
+            time_series: OnceCell::new(),
+        }
+    }
+
+    pub(crate) fn within(
+        &self,
+        database: &mongodb::Database,
+        concern: Option<WriteConcern>,
+    ) -> Collection<Document> {
+        let options = CollectionOptions::builder().write_concern(concern);
+        database.collection_with_options(self.collection, options.build())
+    }
+}
+
+impl Insert {
+    /// `None` for a document that cannot be a replacement, such as by a name that starts with `$`.
+    pub fn as_replacement(&self) -> Option<Statement> {
+        let id = bson::RawBson::from(self.document.get("_id").ok()??);
+        let statement = rawdoc! { "filter": { "_id": { "$eq": id } }, "replacement": self.document.clone(), "upsert": true };
+        Statement::parse_as(Action::Replace, statement.as_bytes()).ok()
+    }
+}
+
+impl Write {
+    pub fn has_derived_id(&self) -> bool {
+        matches!(self, Self::Insert(Insert { is_derived: true, .. }))
+    }
+
+    /// Has an insert take the place of any document with its `_id`, if it can.
+    pub fn overwrite(&mut self) {
+        if let Self::Insert(insert) = self
+            && let Some(statement) = insert.as_replacement()
+        {
+            *self = Self::Keyed(statement);
+        }
+    }
+
+    /// In relaxed Extended JSON, without an `_id` that the host has added.
+    pub fn preview(&self) -> serde_json::Value {
+        Bson::from(self.shown()).into_relaxed_extjson()
+    }
+
+    /// As [`preview`](Self::preview), in canonical Extended JSON.
+    pub fn exactly(&self) -> serde_json::Value {
+        Bson::from(self.shown()).into_canonical_extjson()
+    }
+
+    fn shown(&self) -> Document {
+        match self {
+            Self::Insert(Insert { document, is_derived }) => {
+                let fields = Document::try_from(&**document).unwrap_or_default().into_iter();
+                doc! { "insert": fields.skip(usize::from(*is_derived)).collect::<Document>() }
+            }
+            Self::Keyed(statement) => {
+                let (filter, body) = statement.documents().unwrap_or_default();
+                let upsert = statement.upsert();
+                match statement.action() {
+                    Action::Update => doc! { "filter": filter, "update": body, "upsert": upsert },
+                    Action::Replace => {
+                        doc! { "filter": filter, "replacement": body, "upsert": upsert }
+                    }
+                    Action::Delete => doc! { "delete": filter },
+                }
+            }
+        }
+    }
+}
+
+impl Database {
+    /// Writes in order, except that consecutive inserts are unordered among themselves.
+    /// `in_doubt` says that these same writes may have been applied before.
+    pub async fn write(
+        &self,
+        target: &Target<'_>,
+        writes: &[Write],
+        mut in_doubt: bool,
+        fence: &Fence,
+    ) -> Written {
+        let mut effects = vec![None; writes.len()];
+        let mut pauses = PAUSES.into_iter();
+        let mut patience = self.patience();
+        let count_done = |effects: &[Option<Effect>]| effects.iter().flatten().count();
+        let stall = loop {
+            let done = count_done(&effects);
+            let Err(failure) =
+                self.write_open(target, writes, &mut effects, &mut in_doubt, fence).await
+            else {
+                break None;
+            };
+            if count_done(&effects) > done {
+                pauses = PAUSES.into_iter();
+                patience = self.patience();
+            }
+            if failure.disposition.is_in_doubt() {
+                in_doubt = true;
+                let Some(pause) = pauses.next() else { break Some(failure) };
+                sleep(pause).await;
+            } else if let Err(failure) = patience.wait_out(failure).await {
+                break Some(failure);
+            }
+        };
+        for (write, effect) in writes.iter().zip(&mut effects) {
+            if let (Write::Keyed(statement), Some(effect)) = (write, effect) {
+                conclude(statement, effect, in_doubt);
+            }
+        }
+        Written { effects, stall, in_doubt }
+    }
+
+    async fn write_open(
+        &self,
+        target: &Target<'_>,
+        writes: &[Write],
+        effects: &mut [Option<Effect>],
+        in_doubt: &mut bool,
+        fence: &Fence,
+    ) -> Result<(), Failure> {
+        let open: Vec<_> =
+            writes.iter().zip(effects).filter(|(_, effect)| effect.is_none()).collect();
+        let mut open = open.into_iter().peekable();
+        while open.peek().is_some() {
+            let mut inserts = Vec::new();
+            let mut updates = Vec::new();
+            while let Some((Write::Insert(insert), effect)) =
+                open.next_if(|(w, _)| matches!(w, Write::Insert(_)))
+            {
+                inserts.push((insert, effect));
+            }
+            while let Some((Write::Keyed(update), effect)) =
+                open.next_if(|(w, _)| matches!(w, Write::Keyed(_)))
+            {
+                updates.push((update, effect));
+            }
+            self.insert(target, &mut inserts, in_doubt, fence).await?;
+            match target.coalesces {
+                true => self.update_coalesced(target, updates, fence).await?,
+                false => self.update_unless_newer(target, updates, fence).await?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Makes of the server's reply what the statement's receipt says.
+fn conclude(statement: &Statement, effect: &mut Effect, in_doubt: bool) {
+    match effect {
+        // The earlier attempt may have applied it, and then what follows it, which is why it fails now.
+        Effect::Rejected(problem) if in_doubt => {
+            *problem = problem.clone().reworded("write_refused-resent");
+        }
+        // The earlier attempt may have deleted the document.
+        Effect::Deleted(0) if in_doubt => {}
+        _ if statement.must_match() && effect.is_unmatched() => {
+            let key = show_key(&raw::document(key::values(statement)));
+            *effect = Effect::Rejected(problem!("no_match", key = key));
+        }
+        _ => {}
+    }
+}
+
+/// Stands before each command, so that a host which has lost its lease sends no more.
+pub(crate) fn pass(fence: &Fence) -> Result<(), Failure> {
+    fence.check().map_err(|problem| Failure::new(problem, Disposition::Blocked))
+}
+
+/// The driver may wait long for a server or a connection before it sends a write, and again before
+/// it repeats one. It gets no further after any wait in which the fence was lost.
+pub(crate) fn fenced<T, F>(fence: &Fence, write: F) -> impl Future<Output = F::Output> + use<T, F>
+where
+    F: Future<Output = mongodb::error::Result<T>>,
+{
+    let fence = fence.clone();
+    async move {
+        let mut write = pin!(write);
+        poll_fn(|context| match fence.check() {
+            Ok(()) => write.as_mut().poll(context),
+            Err(lost) => Poll::Ready(Err(mongodb::error::Error::custom(lost))),
+        })
+        .await
+    }
+}

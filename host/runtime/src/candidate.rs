@@ -1,0 +1,171 @@
+//! Trying a version of a plugin, swapping to it and going back.
+
+use eclusa_checks::trial::{self, Traffic, Trial};
+use eclusa_core::{Result, problem};
+use eclusa_engine::application::{SwapAction, SwapRequest};
+use eclusa_store::Swap;
+use jiff::Timestamp;
+
+use crate::Runtime;
+
+/// A version of a plugin that an application might use.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Candidate<'a> {
+    runtime: &'a Runtime,
+    application: &'a str,
+    label: &'a str,
+    traffic: Traffic,
+    if_same: bool,
+    probation: bool,
+    dry_run: bool,
+}
+
+impl Runtime {
+    /// Prepares to try the plugin `name@version` in an application, or to swap to it.
+    pub fn candidate<'a>(&'a self, application: &'a str, label: &'a str) -> Candidate<'a> {
+        Candidate {
+            runtime: self,
+            application,
+            label,
+            traffic: Traffic::default(),
+            if_same: false,
+            probation: true,
+            dry_run: false,
+        }
+    }
+
+    /// Undoes an application's last swap, or its last swap of `plugin`. Given as `name@version`,
+    /// that must be the version in use. A rollback is not itself undone: a second one is refused.
+    ///
+    /// With `rewind`, a checkpoint that the former version cannot read goes back to the last that
+    /// it can.
+    pub async fn roll_back(
+        &self,
+        application: &str,
+        plugin: Option<&str>,
+        rewind: bool,
+    ) -> Result<Swap> {
+        self.go_back(application, plugin, rewind, false).await
+    }
+
+    /// Makes every check of [`roll_back`](Self::roll_back), and changes nothing.
+    pub async fn check_roll_back(
+        &self,
+        application: &str,
+        plugin: Option<&str>,
+        rewind: bool,
+    ) -> Result<Swap> {
+        self.go_back(application, plugin, rewind, true).await
+    }
+
+    async fn go_back(
+        &self,
+        application: &str,
+        plugin: Option<&str>,
+        rewind: bool,
+        dry_run: bool,
+    ) -> Result<Swap> {
+        let pins = self.host.application(application).await?.pins.clone();
+        let swaps = self.host.store.plugins.swaps(application).await?;
+        let last =
+            swaps.iter().map(|swap| swap.plugin.as_str()).find(|plugin| pins.contains_key(*plugin));
+        let none = || problem!("not_found-previous", application = application);
+        let label = plugin.or(last).ok_or_else(none)?;
+        let (plugin, from) = match label.split_once('@') {
+            Some((plugin, _)) => (plugin, Some(self.find_plugin(label).await?.version)),
+            None => (label, None),
+        };
+        let request = SwapRequest {
+            application,
+            plugin,
+            from: from.as_ref(),
+            action: SwapAction::RollBack { rewind },
+            who: &self.who,
+            dry_run,
+        };
+        self.host.swap(request).await?.ok_or_else(none)
+    }
+}
+
+impl Candidate<'_> {
+    /// Tries each delivery on its last `count` messages. Without this or [`since`](Self::since),
+    /// that is 1,000.
+    pub fn last(mut self, count: impl Into<Option<u64>>) -> Self {
+        self.traffic.last = count.into();
+        self
+    }
+
+    /// Tries each delivery on the messages that came at this time or later.
+    pub fn since(mut self, time: impl Into<Option<Timestamp>>) -> Self {
+        self.traffic.since = time.into();
+        self
+    }
+
+    /// Has [`swap`](Self::swap) compare first, and fail with `plugin_differs` unless
+    /// [`Trial::is_same`].
+    pub fn if_same(self, if_same: bool) -> Self {
+        Self { if_same, ..self }
+    }
+
+    /// Whether the version is rolled back by itself if it does worse than the former one within
+    /// 24 hours, as it is by default. Turned off for the version in use, that ends its probation.
+    pub fn probation(self, probation: bool) -> Self {
+        Self { probation, ..self }
+    }
+
+    /// Has [`swap`](Self::swap) make every check, and change nothing.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    /// Runs it beside the version in use, on the deliveries' retained messages and each collector's
+    /// next page. Nothing is written, and no checkpoint moves.
+    pub async fn compare(self) -> Result<Trial> {
+        let row = self.runtime.find_plugin(self.label).await?;
+        let host = &self.runtime.host;
+        Ok(trial::run(host, self.application, &row.name, &row.version, self.traffic).await?.0)
+    }
+
+    /// Swaps to it, once it has accepted all the application's jobs and checkpoints. Calls in
+    /// flight end on the old version. `None` if it was in use already.
+    pub async fn swap(self) -> Result<Option<Swap>> {
+        let Self { runtime, application, label, traffic, if_same, probation, dry_run } = self;
+        let row = runtime.find_plugin(label).await?;
+        let plugin = &row.name;
+        let version = row.version;
+        let mut compared_with = None;
+        if if_same {
+            let (trial, in_use) =
+                trial::run(&runtime.host, application, plugin, &version, traffic).await?;
+            if !trial.is_same() && in_use != version {
+                let entry = if trial.compared == 0 {
+                    "plugin_differs-untried"
+                } else {
+                    "plugin_differs-found"
+                };
+                let Trial { different, compared, .. } = trial;
+                return Err(problem!(
+                    entry,
+                    application = application,
+                    plugin = label,
+                    different = different,
+                    compared = compared
+                ));
+            }
+            compared_with = Some(in_use);
+        }
+        let action = SwapAction::Use { version, probation };
+        runtime
+            .host
+            .swap(SwapRequest {
+                application,
+                plugin,
+                from: compared_with.as_ref(),
+                action,
+                who: &runtime.who,
+                dry_run,
+            })
+            .await
+    }
+}

@@ -1,0 +1,300 @@
+//! A change to the configuration, checked against all that is stored before any of it is saved.
+
+mod changes;
+mod connection;
+mod route;
+mod secret;
+mod service;
+mod version;
+mod webhook;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use eclusa_config as config;
+use eclusa_config::{Application, BUILT_IN, Configuration, Origin, Section, Table};
+use eclusa_core::{JobName, Problem, Result, Role};
+use eclusa_engine::application::{Host, Step};
+use eclusa_sandbox::{Severity, Validation};
+use eclusa_store::{ApplicationRow, Change, Definitions, Lease, Pin, Queue, Swap};
+use serde_json::Value;
+
+pub use self::changes::ItemChange;
+use self::secret::NewSecret;
+use crate::{Applied, Runtime};
+
+pub(crate) struct Draft<'a> {
+    host: &'a Host,
+    who: &'a str,
+    /// Whether the caller has asked for a removal, and not merely left something out.
+    pub(crate) is_removal: bool,
+    /// Absent in a dry run.
+    editing: Option<Lease>,
+    /// The configuration with the changes so far.
+    pub(crate) stored: Definitions,
+    before: Definitions,
+    change: Change,
+    /// The secrets that were given, and are yet to be sealed.
+    secrets: Vec<NewSecret>,
+    /// What their plugins said of the jobs that this change saves.
+    validations: BTreeMap<(Role, JobName), Validation>,
+    applied: Applied,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) async fn open(runtime: &'a Runtime, dry_run: bool) -> Result<Self> {
+        let host = &*runtime.host;
+        let editing = if dry_run { None } else { Some(host.editing().await?) };
+        let stored = host.store.definitions.load().await?;
+        Ok(Self {
+            host,
+            who: &runtime.who,
+            is_removal: false,
+            editing,
+            before: stored.clone(),
+            stored,
+            change: Change::default(),
+            secrets: Vec::new(),
+            validations: BTreeMap::new(),
+            applied: Applied::default(),
+        })
+    }
+
+    /// Reports a problem for each connection and each job that has one.
+    pub(crate) async fn apply(mut self, configuration: &Configuration) -> Result<Applied> {
+        let mut root = Table::new(&configuration.root);
+        let connections = root.table("connections")?;
+        let applications = root.table("applications")?;
+        root.finish()?;
+
+        let mut problems = Vec::new();
+        for (name, definition) in connections.into_iter().flatten() {
+            let field = format!("connections.{name}");
+            let mut warnings = Vec::new();
+            let put =
+                self.put_connection(name, definition.clone(), &configuration.origin, &mut warnings);
+            problems.extend(put.err().map(|problem| problem.under(&field)));
+            self.applied.warnings.extend(warnings.into_iter().map(|warning| warning.under(&field)));
+            self.applied.connections.push(name.clone());
+        }
+        for (name, definition) in applications.into_iter().flatten() {
+            problems.extend(
+                self.put_application(name, definition.clone(), &configuration.origin).await.err(),
+            );
+        }
+        Problem::join(problems)?;
+        self.warn_of_changed_services().await?;
+        self.save().await
+    }
+
+    async fn put_application(
+        &mut self,
+        name: &str,
+        mut definition: Value,
+        origin: &Origin,
+    ) -> Result<()> {
+        let given = self.take_webhook_secrets(name, &mut definition, origin)?;
+        let kept_formats = self.keep_formats(name, &mut definition);
+        let application = Application::read(name, &definition)?;
+        let secrets = self.put_webhook_secrets(&application, given)?;
+        let field = format!("applications.{name}");
+        let connection = application.connection.clone();
+        // A connection that this change names but could not save has a problem of its own.
+        if let Err(missing) = self.stored.connection(&connection)
+            && !self.applied.connections.contains(&connection)
+        {
+            return Err(dangling(missing).under("connection").under(&field));
+        }
+        let pins = self.pin(&application).await.map_err(|problem| problem.under(&field))?;
+
+        let mut problems = Vec::new();
+        for job in &application.jobs {
+            for step in job.steps() {
+                problems.extend(self.check_step(&application, job, step, &pins).await.err());
+            }
+        }
+        let former = self.before.applications.get(name);
+        let (revision, saved_at) = former.map_or((0, None), |row| (row.revision, row.saved_at));
+        let row = ApplicationRow {
+            definition,
+            connection,
+            pins,
+            revision,
+            saved_at,
+            secrets,
+            kept_formats,
+        };
+        self.stored.applications.insert(name.to_owned(), row);
+        self.applied.applications.push(name.to_owned());
+        Problem::join(problems)
+    }
+
+    /// Puts back each `format` that an upgrade has set and the definition leaves out. Gives the
+    /// collectors that still have theirs from the upgrade.
+    fn keep_formats(&self, application: &str, definition: &mut Value) -> BTreeSet<String> {
+        let former = self.before.applications.get(application);
+        let mut kept = former.map(|row| row.kept_formats.clone()).unwrap_or_default();
+        kept.retain(|job| {
+            let collectors = definition.get_mut(Section::Collectors.key());
+            let Some(keys) = collectors.and_then(|all| all.get_mut(job)?.as_object_mut()) else {
+                let queue = Queue { role: Role::Collector, job: JobName::new(application, job) };
+                return !self.change.deleted.contains(&queue);
+            };
+            if keys
+                .get("plugin")
+                .and_then(Value::as_str)
+                .is_some_and(|own| !["", BUILT_IN].contains(&own))
+            {
+                return false;
+            }
+            if Table::new(keys).get("format").is_none() {
+                keys.insert("format".into(), "simple".into());
+            }
+            keys["format"] == "simple"
+        });
+        kept
+    }
+
+    /// Has a plugin accept its part in a job and, if this change swaps it, the job's checkpoints.
+    async fn check_step(
+        &mut self,
+        application: &Application,
+        job: &config::Job,
+        step: &config::Step,
+        pins: &BTreeMap<String, Pin>,
+    ) -> Result<()> {
+        let bound = Step::bind(self.host, application, job, step, pins).await?;
+        let refusal = bound
+            .validation
+            .warnings
+            .iter()
+            .find(|own| Severity::of(own) == Some(Severity::Refusal));
+        if let Some(refusal) = refusal.filter(|_| !self.is_saved_as(application, job)) {
+            return Err(refusal.clone());
+        }
+        let is_own =
+            |(of, swap): &(String, Swap)| *of == application.name && swap.plugin == step.plugin;
+        if let Some(at) =
+            self.change.swaps.iter().position(is_own).filter(|_| step.role == Role::Collector)
+        {
+            self.change.format_checks.push(self.host.format_check(&job.name, &bound, false).await?);
+            let risk =
+                self.host.format_risk(&job.name, &bound, &step.plugin, &pins[&step.plugin]).await;
+            self.change.swaps[at].1.warnings.extend(risk.clone());
+            self.applied.warnings.extend(risk);
+        }
+        if step.role != Role::Transformer {
+            self.validations.insert((job.role, job.name.clone()), bound.validation.clone());
+        }
+        self.warn_of_service(application, job, &bound);
+        self.applied.warnings.extend(bound.validation.warnings);
+        Ok(())
+    }
+
+    /// Whether the job's step is saved already with these very settings, on the same collection.
+    fn is_saved_as(&self, application: &Application, job: &config::Job) -> bool {
+        let saved = self.before.applications.get(&application.name);
+        let saved =
+            saved.and_then(|row| Application::read(&application.name, &row.definition).ok());
+        let saved = saved.as_ref().and_then(|own| own.job(job.role, &job.name.job));
+        saved.is_some_and(|saved| {
+            let settings =
+                [saved, job].map(|own| Vec::from_iter(own.steps().map(|step| &step.settings)));
+            saved.collection == job.collection && settings[0] == settings[1]
+        })
+    }
+
+    pub(crate) fn remove_application(&mut self, name: &str) {
+        self.stored.applications.remove(name);
+        self.applied.applications.push(name.to_owned());
+    }
+
+    /// Saves a job within its application, or removes it for `None`.
+    pub(crate) async fn put_job(
+        &mut self,
+        section: Section,
+        job: &JobName,
+        definition: Option<Value>,
+    ) -> Result<()> {
+        let mut application = self.stored.application(&job.application)?.definition.clone();
+        let mut jobs = application[section.key()].as_object().cloned().unwrap_or_default();
+        match definition {
+            Some(definition) => drop(jobs.insert(job.job.clone(), definition)),
+            None => {
+                jobs.shift_remove(&job.job);
+                self.change.deleted.push(Queue { role: section.role(), job: job.clone() });
+            }
+        }
+        application[section.key()] = jobs.into();
+        self.put_application(&job.application, application, &Origin::Caller).await?;
+        // The other jobs' warnings were given when they were saved.
+        let own = format!("{}.", section.field(job));
+        self.applied.warnings.retain(|warning| {
+            format!("{}.", warning.field().unwrap_or_default()).starts_with(&own)
+        });
+        self.validations.retain(|(own, name), _| (*own, name) == (section.role(), job));
+        Ok(())
+    }
+
+    /// Sets `enabled` in an application or one of its jobs. No plugin is asked, so that a job which
+    /// is broken can be paused too.
+    pub(crate) fn enable(
+        &mut self,
+        application: &str,
+        job: Option<(Section, &str)>,
+        is_enabled: bool,
+    ) {
+        let Some(row) = self.stored.applications.get_mut(application) else { return };
+        let keys = match job {
+            Some((section, job)) => &mut row.definition[section.key()][job],
+            None => &mut row.definition,
+        };
+        match keys.as_object_mut() {
+            Some(keys) if is_enabled => drop(keys.shift_remove("enabled")),
+            Some(keys) => drop(keys.insert("enabled".into(), false.into())),
+            None => {}
+        }
+        self.applied.applications.push(application.to_owned());
+    }
+
+    /// Checks where the messages go, and gives all warnings so far.
+    pub(crate) async fn route(&mut self) -> Result<&[Problem]> {
+        self.check_routes()?;
+        self.warn_of_routes().await?;
+        Ok(&self.applied.warnings)
+    }
+
+    pub(crate) async fn save(mut self) -> Result<Applied> {
+        self.route().await?;
+        self.list_changes().await?;
+        let Some(editing) = self.editing.take() else { return Ok(self.applied) };
+        self.seal_secrets()?;
+        self.change.connections = differences(&self.before.connections, &self.stored.connections);
+        self.change.applications =
+            differences(&self.before.applications, &self.stored.applications);
+        self.host.store.definitions.save(self.change, &editing.fence()).await?;
+        self.host.edited();
+        self.host.retain(&self.stored);
+        Ok(self.applied)
+    }
+}
+
+/// Makes `not_found` a fault of the configuration that names the missing thing.
+fn dangling(missing: Problem) -> Problem {
+    missing.within("config_invalid-reference", Vec::new())
+}
+
+/// Compared by their `Debug` form, since `==` on JSON objects ignores the order of keys.
+fn differences<T: Clone + std::fmt::Debug>(
+    before: &BTreeMap<String, T>,
+    after: &BTreeMap<String, T>,
+) -> Vec<(String, Option<T>)> {
+    let differs =
+        |name: &&String| format!("{:?}", before.get(*name)) != format!("{:?}", after.get(*name));
+    let removed = before.keys().filter(|name| !after.contains_key(*name));
+    after
+        .keys()
+        .filter(differs)
+        .chain(removed)
+        .map(|name| (name.clone(), after.get(name).cloned()))
+        .collect()
+}

@@ -1,0 +1,140 @@
+//! Where messages go, which only the whole configuration can tell.
+
+use std::collections::BTreeSet;
+
+use eclusa_config::{Application, Job, Section};
+use eclusa_core::{JobName, Problem, Result, Role, not_found, problem};
+use eclusa_engine::application::Step;
+use eclusa_sandbox::{Capability, Validation};
+use eclusa_store::Definitions;
+
+use super::{Draft, dangling};
+
+impl Draft<'_> {
+    /// Fails if a collector delivers to a delivery or a webhook that there will not be.
+    pub(super) fn check_routes(&self) -> Result<()> {
+        let before = deliveries(&self.before);
+        let after = deliveries(&self.stored);
+        let has_removals = !before.is_subset(&after);
+        for (name, row) in &self.stored.applications {
+            if !has_removals && !self.applied.applications.contains(name) {
+                continue;
+            }
+            for job in Application::read(name, &row.definition)?.jobs {
+                let mut routes = job.routing.deliver_to.iter();
+                let Some(route) = routes.find(|route| !after.contains(route)) else { continue };
+                let problem = match before.contains(route) {
+                    true => problem!("in_use-delivery", name = route, job = job.name),
+                    false => dangling(not_found("delivery", &route.to_string(), &after)),
+                };
+                return Err(at_route(problem, &job));
+            }
+        }
+        Ok(())
+    }
+
+    /// Warns of each collector and delivery that do not fit, if this change saves either.
+    pub(super) async fn warn_of_routes(&mut self) -> Result<()> {
+        let is_saved = |role, name: &JobName| self.validations.contains_key(&(role, name.clone()));
+        let mut warnings = Vec::new();
+        for (name, row) in self.stored.applications.iter().filter(|_| !self.validations.is_empty())
+        {
+            for job in Application::read(name, &row.definition).iter().flat_map(|own| &own.jobs) {
+                for route in &job.routing.deliver_to {
+                    if (is_saved(Role::Collector, &job.name) || is_saved(Role::Delivery, route))
+                        && let Some(collector) = self.judged(Role::Collector, &job.name).await
+                        && let Some(delivery) = self.judged(Role::Delivery, route).await
+                    {
+                        let entries = misfits(&collector, &delivery);
+                        let problems = entries.map(|entry| problem!(entry, name = route));
+                        let of_late = self.warnings_of_late(&collector.1, route).await;
+                        let problems = problems.chain(of_late.unwrap_or_default());
+                        warnings.extend(problems.map(|problem| at_route(problem, job)));
+                    }
+                }
+            }
+        }
+        self.applied.warnings.extend(warnings);
+        Ok(())
+    }
+
+    /// What a delivery says only of the late messages of this collector. After a transformer,
+    /// nobody knows what those hold.
+    async fn warnings_of_late(
+        &self,
+        collector: &Validation,
+        name: &JobName,
+    ) -> Option<Vec<Problem>> {
+        let order = collector.needs.order.as_ref()?;
+        let (job, step) =
+            self.bound(Role::Delivery, name).await.filter(|(job, _)| job.transformer.is_none())?;
+        let description = step.description_for_late(order);
+        let mut warnings =
+            step.plugin.guest.validate(&step.caller, job.role, &description).await.ok()?.warnings;
+        warnings
+            .retain(|own| step.validation.warnings.iter().all(|known| known.code() != own.code()));
+        Some(warnings)
+    }
+
+    async fn bound(&self, role: Role, name: &JobName) -> Option<(Job, Step)> {
+        let row = self.stored.applications.get(&name.application)?;
+        let application = Application::read(&name.application, &row.definition).ok()?;
+        let job = application.job(role, &name.job)?;
+        Some((
+            job.clone(),
+            Step::bind(self.host, &application, job, job.step()?, &row.pins).await.ok()?,
+        ))
+    }
+
+    /// `None` for a webhook, and for a job that its plugin refuses, which says so itself and is no
+    /// fault of this change.
+    async fn judged(&self, role: Role, name: &JobName) -> Option<(Job, Validation)> {
+        let Some(validation) = self.validations.get(&(role, name.clone())) else {
+            return self.bound(role, name).await.map(|(job, step)| (job, step.validation));
+        };
+        let row = self.stored.applications.get(&name.application)?;
+        let application = Application::read(&name.application, &row.definition).ok()?;
+        Some((application.job(role, &name.job)?.clone(), validation.clone()))
+    }
+}
+
+/// The entries of the warnings.
+fn misfits(
+    (collector, gives): &(Job, Validation),
+    (delivery, takes): &(Job, Validation),
+) -> impl Iterator<Item = &'static str> + use<> {
+    let is_direct = delivery.transformer.is_none();
+    let is_verbatim = is_direct && takes.has(Capability::Verbatim);
+    let inserts = takes.has(Capability::Unordered);
+    let mirrors = takes.has(Capability::Mirror);
+    let repeats = gives.has(Capability::Stateless)
+        && collector.routing.post_collect.is_none()
+        && collector.routing.schedule.is_some();
+    let is_keyed = !inserts && !mirrors;
+    let is_reversed =
+        gives.has(Capability::NewestFirst) && (gives.needs.order.is_none() || !is_direct);
+    let is_untyped = gives.has(Capability::Untyped)
+        || gives.has(Capability::Typed) && !takes.has(Capability::Typed);
+    let warnings = [
+        ("oldest_wins", is_reversed && !inserts && !takes.has(Capability::NewestWins)),
+        ("types_lost", is_untyped && is_verbatim),
+        ("inserts_repeat", repeats && inserts),
+        ("copy_drifts-events", gives.has(Capability::Events) && is_keyed && is_verbatim),
+        ("copy_drifts-no_events", mirrors && is_direct && !gives.has(Capability::Events)),
+        ("copy_drifts-partial", mirrors && gives.has(Capability::Partial)),
+        ("copy_drifts-uncopied", mirrors && gives.has(Capability::Uncopied)),
+    ];
+    warnings.into_iter().filter(|(_, applies)| *applies).map(|(entry, _)| entry)
+}
+
+fn deliveries(all: &Definitions) -> BTreeSet<JobName> {
+    let names = all.applications.iter().flat_map(|(application, row)| {
+        let jobs = row.jobs(Section::Deliveries).chain(row.jobs(Section::Webhooks));
+        jobs.map(|(job, _)| JobName::new(application, job))
+    });
+    names.collect()
+}
+
+fn at_route(problem: Problem, collector: &Job) -> Problem {
+    problem.under("deliver_to").under(&collector.field())
+}

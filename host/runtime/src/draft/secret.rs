@@ -1,0 +1,107 @@
+//! The secrets that a change gives, from being read to being sealed.
+
+use eclusa_core::secret::{Key, Sealed};
+use eclusa_core::{Result, problem};
+use eclusa_store::Definitions;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::Draft;
+
+pub(super) struct NewSecret {
+    pub(super) place: Place,
+    pub(super) text: SecretString,
+    /// What it is sealed for.
+    pub(super) account: String,
+}
+
+/// Where a sealed secret is kept.
+#[derive(Clone, PartialEq)]
+pub(super) enum Place {
+    Password { connection: String },
+    ClientKey { connection: String },
+    Webhook { application: String, account: String },
+}
+
+impl Draft<'_> {
+    /// Whether this change sets, replaces or drops the secret in a place.
+    pub(super) fn has_changed(&self, place: &Place) -> bool {
+        match self.secrets.iter().find(|new| new.place == *place) {
+            Some(new) => !self.host.key.load().is_ok_and(|key| new.is_in(&self.stored, &key)),
+            None => place.get(&self.before).is_some() && place.get(&self.stored).is_none(),
+        }
+    }
+
+    pub(super) fn seal_secrets(&mut self) -> Result<()> {
+        if self.secrets.is_empty() {
+            return Ok(());
+        }
+        // A new key in the place of a lost one would hide the loss.
+        let is_kept = |place: &Place| self.secrets.iter().all(|new| new.place != *place);
+        let kept = Place::all(&self.stored).filter(is_kept);
+        let others = Vec::from_iter(kept.filter_map(|place| place.get(&self.stored)));
+        let key =
+            if others.is_empty() { self.host.key.load_or_create() } else { self.host.key.load() }?;
+        if let Some(other) = others.iter().find(|other| other.key_id != key.id) {
+            let warning =
+                problem!("secret_key_wrong-other", expected = other.key_id, found = key.id);
+            self.applied.warnings.push(warning);
+        }
+        for new in &self.secrets {
+            // What is unchanged keeps its revision, and so its pool.
+            if !new.is_in(&self.stored, &key) {
+                new.place.set(&mut self.stored, key.seal(&new.text, &new.account)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl NewSecret {
+    fn is_in(&self, all: &Definitions, key: &Key) -> bool {
+        let saved = self.place.get(all).and_then(|sealed| key.open(sealed, &self.account).ok());
+        saved.is_some_and(|saved| saved.expose_secret() == self.text.expose_secret())
+    }
+}
+
+impl Place {
+    /// Each with its key in a definition.
+    pub(super) fn of_connection(name: &str) -> [(String, Self); 2] {
+        [
+            ("password".into(), Self::Password { connection: name.into() }),
+            ("client_key".into(), Self::ClientKey { connection: name.into() }),
+        ]
+    }
+
+    fn all(all: &Definitions) -> impl Iterator<Item = Self> {
+        let of_connections = all.connections.keys().flat_map(|name| Self::of_connection(name));
+        let of_webhooks = all.applications.iter().flat_map(|(name, row)| {
+            let accounts = row.secrets.keys().cloned();
+            accounts.map(|account| Self::Webhook { application: name.clone(), account })
+        });
+        of_connections.map(|(_, place)| place).chain(of_webhooks)
+    }
+
+    fn get<'a>(&self, all: &'a Definitions) -> Option<&'a Sealed> {
+        match self {
+            Self::Password { connection } => all.connections.get(connection)?.password.as_ref(),
+            Self::ClientKey { connection } => all.connections.get(connection)?.client_key.as_ref(),
+            Self::Webhook { application, account } => {
+                all.applications.get(application)?.secrets.get(account)
+            }
+        }
+    }
+
+    fn set(&self, all: &mut Definitions, sealed: Sealed) -> Option<Sealed> {
+        match self {
+            Self::Password { connection } => {
+                all.connections.get_mut(connection)?.password.replace(sealed)
+            }
+            Self::ClientKey { connection } => {
+                all.connections.get_mut(connection)?.client_key.replace(sealed)
+            }
+            Self::Webhook { application, account } => {
+                all.applications.get_mut(application)?.secrets.insert(account.clone(), sealed)
+            }
+        }
+    }
+}

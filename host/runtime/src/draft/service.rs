@@ -1,0 +1,46 @@
+//! What a job needs that its connection's service may lack. Saving asks no server.
+
+use eclusa_config::{Application, Connection, Job};
+use eclusa_core::Result;
+use eclusa_core::server::{Server, Service};
+use eclusa_engine::application::Step;
+use eclusa_store::Definitions;
+
+use super::Draft;
+
+impl Draft<'_> {
+    pub(super) fn warn_of_service(&mut self, application: &Application, job: &Job, step: &Step) {
+        let Some(service) = service(&self.stored, &application.connection) else { return };
+        // What is assumed is the kind that lacks most, and each objection names it.
+        let objections = Server::assumed(service).objections(&step.validation.needs.features);
+        let field = job.field();
+        self.applied.warnings.extend(objections.into_iter().map(|one| one.under(&field)));
+    }
+
+    /// Does the same for the jobs that this change leaves as they are, but moves to another service.
+    pub(super) async fn warn_of_changed_services(&mut self) -> Result<()> {
+        let has_moved =
+            |connection| service(&self.before, connection) != service(&self.stored, connection);
+        let moved = self.stored.applications.iter().filter(|(name, row)| {
+            !self.applied.applications.contains(name) && has_moved(&row.connection)
+        });
+        for (name, row) in Vec::from_iter(moved.map(|(name, row)| (name.clone(), row.clone()))) {
+            let application = Application::read(&name, &row.definition)?;
+            for job in &application.jobs {
+                // A job whose plugin cannot be loaded says so itself, and is no fault of this change.
+                if let Some(step) = job.step()
+                    && let Ok(step) =
+                        Step::bind(self.host, &application, job, step, &row.pins).await
+                {
+                    self.warn_of_service(&application, job, &step);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn service(all: &Definitions, connection: &str) -> Option<Service> {
+    let definition = &all.connections.get(connection)?.definition;
+    Some(Connection::read(definition, &mut Vec::new()).ok()?.service)
+}

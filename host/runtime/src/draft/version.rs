@@ -1,0 +1,112 @@
+//! Which version of each plugin an application gets.
+
+use std::collections::BTreeMap;
+
+use eclusa_config::{Application, BUILT_IN, Job};
+use eclusa_core::{Result, Role, problem};
+use eclusa_sandbox::plugin::Manifest;
+use eclusa_store::{Pin, SwapCause, was_rolled_back};
+use semver::Version;
+
+use super::{Draft, dangling};
+
+impl Draft<'_> {
+    /// A plugin stays at the version in use, unless its entry in `versions` is new or has
+    /// changed. So a swap stands when the same file is applied again.
+    pub(super) async fn pin(&mut self, application: &Application) -> Result<BTreeMap<String, Pin>> {
+        let former = self.before.applications.get(&application.name).cloned();
+        let former = former.as_ref();
+        let mut pins = BTreeMap::new();
+        for plugin in application.plugins() {
+            let asked = application.versions.get(plugin);
+            let was_asked = former
+                .and_then(|row| row.definition["versions"][plugin].as_str()?.trim().parse().ok());
+            let mut pin = match former.and_then(|row| row.pins.get(plugin)) {
+                Some(pin) => pin.clone(),
+                None => Pin::new(match asked {
+                    Some(asked) => self.expect_added(plugin, asked).await?,
+                    None => self
+                        .choose(&application.name, plugin)
+                        .await
+                        .map_err(|problem| problem.under(&naming_key(application, plugin)))?,
+                }),
+            };
+            match asked.filter(|asked| **asked != pin.version) {
+                Some(asked) if was_asked.as_ref() == Some(asked) => {
+                    let warning = problem!(
+                        "setting_ignored-version",
+                        plugin = plugin,
+                        asked = asked,
+                        version = pin.version,
+                        application = application.name
+                    );
+                    let field = format!("applications.{}.versions.{plugin}", application.name);
+                    self.applied.warnings.push(warning.under(&field));
+                }
+                Some(asked) => {
+                    let version = self.expect_added(plugin, asked).await?;
+                    let loaded = self.host.plugin(plugin, &version).await?;
+                    let swap = pin.swap(
+                        plugin,
+                        version,
+                        &loaded.manifest.checkpoint_formats,
+                        SwapCause::Use,
+                    );
+                    self.change.swaps.push((application.name.clone(), swap));
+                }
+                None => {}
+            }
+            pins.insert(plugin.clone(), pin);
+        }
+        Ok(pins)
+    }
+
+    /// Has an application run this version, as far as this draft goes.
+    pub(crate) fn assume(&mut self, application: &str, plugin: String, version: Version) {
+        if let Some(row) = self.before.applications.get_mut(application) {
+            row.pins.insert(plugin, Pin::new(version));
+        }
+    }
+
+    async fn expect_added(&self, plugin: &str, version: &Version) -> Result<Version> {
+        let missing =
+            || dangling(problem!("not_found-plugin", name = format!("{plugin}@{version}")));
+        let row = self.host.store.plugins.get(plugin, version).await?;
+        row.map(|row| row.version).ok_or_else(|| missing().under("versions"))
+    }
+
+    /// This build's own, or else the highest, of those that the application has not rolled back.
+    async fn choose(&mut self, application: &str, plugin: &str) -> Result<Version> {
+        let own = Manifest::built_in_version();
+        let history = self.host.store.plugins.swaps(application).await?;
+        let is_own = |version: &Version| plugin == BUILT_IN && *version == own;
+        let added =
+            self.host.store.plugins.all().await?.into_iter().filter(|row| row.name == plugin);
+        let mut versions = Vec::from_iter(added.map(|row| row.version));
+        versions.extend((plugin == BUILT_IN).then(|| own.clone()));
+        let entry = if versions.is_empty() { "not_found-plugin" } else { "not_found-rolled_back" };
+        versions.retain(|version| !was_rolled_back(&history, plugin, version));
+        let chosen = versions.into_iter().max_by_key(|version| (is_own(version), version.clone()));
+        let chosen = chosen.ok_or_else(|| dangling(problem!(entry, name = plugin)))?;
+        if !is_own(&chosen) {
+            let named = self.applied.plugins.entry(application.to_owned()).or_default();
+            named.push(format!("{plugin}@{chosen}"));
+        }
+        Ok(chosen)
+    }
+}
+
+/// The key, within its application, that names a plugin.
+fn naming_key(application: &Application, plugin: &str) -> String {
+    let of_job = |job: &Job| {
+        let step = job.steps().find(|step| step.plugin == plugin)?;
+        let key = if step.role == Role::Transformer { "transformer" } else { "plugin" };
+        let path = job.field();
+        Some(format!(
+            "{}.{key}",
+            path.strip_prefix(&format!("applications.{}.", application.name))?
+        ))
+    };
+    let is_default = application.plugin == plugin;
+    application.jobs.iter().filter(|_| !is_default).find_map(of_job).unwrap_or("plugin".into())
+}

@@ -1,0 +1,123 @@
+//! The secrets of an application's webhooks.
+
+use std::collections::{BTreeMap, HashMap};
+
+use eclusa_config as config;
+use eclusa_config::{Application, Origin, Section, WebhookSecret, hidden};
+use eclusa_core::secret::Sealed;
+use eclusa_core::{JobName, Problem, Result};
+use reqwest::Url;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use super::Draft;
+use super::secret::{NewSecret, Place};
+
+const URLS: [WebhookSecret; 2] = [WebhookSecret::Url, WebhookSecret::SecretUrl];
+
+/// By webhook.
+pub(super) type Given = HashMap<String, Vec<(WebhookSecret, SecretString)>>;
+
+impl Draft<'_> {
+    /// Takes them out of an application's definition.
+    pub(super) fn take_webhook_secrets(
+        &mut self,
+        application: &str,
+        definition: &mut Value,
+        origin: &Origin,
+    ) -> Result<Given> {
+        let webhooks = definition.get_mut(Section::Webhooks.key()).and_then(Value::as_object_mut);
+        let mut given = Given::new();
+        for (name, definition) in webhooks.into_iter().flatten() {
+            let field = Section::Webhooks.field(&JobName::new(application, name));
+            let mut warnings = Vec::new();
+            let secrets = config::take_webhook_secrets(definition, origin, &mut warnings);
+            given.insert(name.clone(), secrets.map_err(|problem| problem.under(&field))?);
+            self.applied.warnings.extend(warnings.into_iter().map(|own| own.under(&field)));
+        }
+        Ok(given)
+    }
+
+    /// Has the given ones sealed on saving. Returns the stored ones that still have a use, which one
+    /// for another host has not.
+    pub(super) fn put_webhook_secrets(
+        &mut self,
+        application: &Application,
+        mut given: Given,
+    ) -> Result<BTreeMap<String, Sealed>> {
+        let stored = self.before.applications.get(&application.name).map(|row| &row.secrets);
+        let mut kept = BTreeMap::new();
+        for job in &application.jobs {
+            let Some(webhook) = job.webhook() else { continue };
+            let mut given = given.remove(&job.name.job).unwrap_or_default();
+            let mut lacks_part = false;
+            if let Some(at) = given.iter().position(|(own, _)| URLS.contains(own)) {
+                // Only a `url` is ever shown in part, so the hidden parts are its own.
+                let account = webhook.account(&job.name, &WebhookSecret::Url);
+                let stored = stored.and_then(|stored| stored.get(&account));
+                let url = self.whole_url(&given[at].1, stored, &account);
+                match url.map_err(|problem| problem.under("url").under(&job.field()))? {
+                    Some(url) => given[at].1 = url,
+                    None => lacks_part = true,
+                }
+                given.retain(|(own, _)| !lacks_part || !URLS.contains(own));
+            }
+            let mut warnings = Vec::from_iter(webhook.warnings());
+            for secret in webhook.secrets() {
+                let account = webhook.account(&job.name, &secret);
+                let is_unfit = lacks_part && URLS.contains(&secret);
+                match stored.and_then(|stored| stored.get(&account)).filter(|_| !is_unfit) {
+                    Some(sealed) => drop(kept.insert(account, sealed.clone())),
+                    None if given.iter().any(|(own, _)| *own == secret) => {}
+                    None => warnings.push(secret.missing(webhook).under(&secret.key())),
+                }
+            }
+            for (secret, text) in given {
+                let locate = |problem: Problem| problem.under(&secret.key());
+                let checked = webhook.check(&secret, &text);
+                warnings.extend(checked.map_err(|p| locate(p).under(&job.field()))?.map(locate));
+                let account = webhook.account(&job.name, &secret);
+                let place = Place::of_webhook(&job.name, account.clone());
+                self.secrets.push(NewSecret { place, text, account });
+            }
+            self.applied.warnings.extend(warnings.into_iter().map(|own| own.under(&job.field())));
+        }
+        Ok(kept)
+    }
+
+    /// A given URL with its hidden parts taken from the stored one. `None` if that lacks one.
+    fn whole_url(
+        &self,
+        given: &SecretString,
+        stored: Option<&Sealed>,
+        account: &str,
+    ) -> Result<Option<SecretString>> {
+        let parse = |text: &SecretString| text.expose_secret().parse::<Url>().ok();
+        let mut url = parse(given);
+        if let (Some(given), Some(sealed)) =
+            (url.as_mut().filter(|own| hidden::is_hidden(own)), stored)
+            && let Some(stored) = parse(&self.host.key.load()?.open(sealed, account)?)
+        {
+            *given = hidden::fill(given, &stored);
+        }
+        Ok(url.filter(|url| !hidden::is_hidden(url)).map(|url| url.as_str().into()))
+    }
+
+    /// Those of the webhook `application/job` as this change leaves it, each with its key.
+    pub(super) fn places_of_webhook(&self, name: &str) -> Option<Vec<(String, Place)>> {
+        let name: JobName = name.parse().ok()?;
+        let row = self.stored.applications.get(&name.application)?;
+        let application = Application::read(&name.application, &row.definition).ok()?;
+        let webhook = application.job(Section::Webhooks.role(), &name.job)?.webhook()?;
+        let place = |secret: WebhookSecret| {
+            (secret.key(), Place::of_webhook(&name, webhook.account(&name, &secret)))
+        };
+        Some(webhook.secrets().map(place).collect())
+    }
+}
+
+impl Place {
+    fn of_webhook(job: &JobName, account: String) -> Self {
+        Self::Webhook { application: job.application.clone(), account }
+    }
+}

@@ -1,0 +1,243 @@
+//! One verdict for each job and application. It is made from what is so now, so a problem ends
+//! when its cause does.
+
+use std::collections::HashMap;
+
+use eclusa_config::{Job, Schedule};
+use eclusa_core::{Code, JobName, Problem, Result, Role, problem};
+use eclusa_store::{Backlog, Definitions, KeepAlive, LastRun, Queue};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use crate::{CollectorStatus, DeliveryStatus, Runtime};
+
+/// How long work may be due while nothing serves, as during a restart.
+const GRACE: SignedDuration = SignedDuration::from_secs(60);
+
+/// Whether something works.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema), schema(as = Verdict))]
+#[non_exhaustive]
+pub struct Health {
+    /// `working`, `wrong`, or `not-checked` for what is paused or has done nothing to judge it by.
+    pub state: &'static str,
+    /// What is wrong.
+    pub problem: Option<Problem>,
+    /// Since when, if that is known.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>, format = DateTime))]
+    pub since: Option<Timestamp>,
+}
+
+impl Health {
+    pub(crate) const STATES: [&str; 3] = ["working", "not-checked", "wrong"];
+
+    /// Whether its state is `wrong`.
+    pub fn is_wrong(&self) -> bool {
+        self.problem.is_some()
+    }
+
+    pub(crate) fn unless_wrong(is_checked: bool) -> Self {
+        Self { state: Self::STATES[usize::from(!is_checked)], problem: None, since: None }
+    }
+
+    /// The first that is wrong, or else working if any is.
+    pub(crate) fn of_all<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let wrong = all.clone().find(|own| own.is_wrong());
+        let works = || all.into_iter().find(|own| own.state == Self::STATES[0]);
+        wrong.or_else(works).cloned().unwrap_or(Self::unless_wrong(false))
+    }
+
+    fn wrong(problem: Problem, since: Option<Timestamp>) -> Self {
+        Self { state: Self::STATES[2], problem: Some(problem), since }
+    }
+}
+
+/// What all verdicts of one moment share.
+pub(crate) struct Circumstances {
+    pub(crate) stored: Definitions,
+    backlogs: HashMap<Queue, Backlog>,
+    /// The bytes of all those and of callers' checkpoints, and the most that they may have.
+    held: u64,
+    quota: u64,
+    is_served: bool,
+    store: Option<Health>,
+}
+
+impl Runtime {
+    /// The verdict on what belongs to no application: the store, its disk, and the messages of
+    /// applications that were deleted.
+    pub async fn health(&self) -> Result<Health> {
+        Ok(self.circumstances().await?.of_host())
+    }
+
+    pub(crate) async fn circumstances(&self) -> Result<Circumstances> {
+        let store = &self.host.store;
+        let unfit = self.ready().await.err();
+        let since = {
+            let mut since = self.unfit_since.lock();
+            *since = unfit.as_ref().map(|_| since.unwrap_or_else(Timestamp::now));
+            *since
+        };
+        let is_served = store.leases.is_served().await?;
+        let quota = if is_served { store.outbox.served_quota().await? } else { None };
+        let backlogs = HashMap::<_, _>::from_iter(store.outbox.backlogs().await?);
+        Ok(Circumstances {
+            stored: store.definitions.load().await?,
+            held: backlogs.values().map(|backlog| backlog.bytes).sum::<u64>()
+                + store.outbox.checkpoint_bytes().await?,
+            backlogs,
+            quota: quota.unwrap_or(self.host.outbox.quota),
+            is_served,
+            store: unfit.map(|problem| Health::wrong(problem, since)),
+        })
+    }
+}
+
+impl Circumstances {
+    pub(crate) fn backlog(&self, queue: &Queue) -> Backlog {
+        self.backlogs.get(queue).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn of_host(&self) -> Health {
+        let is_gone = |job: &JobName| !self.stored.applications.contains_key(&job.application);
+        self.store.clone().or_else(|| self.stranded(is_gone)).unwrap_or(Health::unless_wrong(true))
+    }
+
+    /// The first that is wrong of its connection, its jobs, its plugins and its former jobs.
+    pub(crate) fn of_application(
+        &self,
+        name: &str,
+        keep_alive: Option<&KeepAlive>,
+        warnings: &[Problem],
+        jobs: Health,
+    ) -> Health {
+        let failed = warnings.iter().find(|warning| warning.is(Code::ProbationFailed));
+        let wrong = (self.store.clone())
+            .or_else(|| down(keep_alive))
+            .or_else(|| jobs.is_wrong().then(|| jobs.clone()))
+            .or_else(|| Some(Health::wrong(failed?.clone(), None)))
+            .or_else(|| self.stranded(|job| job.application == name));
+        wrong.unwrap_or(if keep_alive.is_some() { Health::unless_wrong(true) } else { jobs })
+    }
+
+    pub(crate) fn of_collector(
+        &self,
+        job: &Job,
+        status: &CollectorStatus,
+        unrepaired: Option<(Timestamp, u64)>,
+        keep_alive: Option<&KeepAlive>,
+    ) -> Health {
+        let CollectorStatus { last_run, state, .. } = status;
+        let own = Queue { role: Role::Collector, job: job.name.clone() };
+        let route = |job: &JobName| Queue { role: Role::Delivery, job: job.clone() };
+        let stopped = || {
+            let mut queues = job.routing.deliver_to.iter().map(route).chain([own.clone()]);
+            (self.store.clone())
+                .or_else(|| queues.find_map(|queue| self.full(&queue)))
+                .or_else(|| failure(job, last_run.as_ref()?, keep_alive))
+                .or_else(|| down(keep_alive))
+                .or_else(|| self.overdue(job, self.due(job, last_run.as_ref())?))
+        };
+        let left_behind = || {
+            let oldest = state.set_aside_documents.iter().map(|document| document.at).min();
+            let first_parked = state.parked_documents.first();
+            let is_behind_dead =
+                first_parked.is_some_and(|parked| parked.problem.is(Code::PostCollectParked));
+            let are_too_late =
+                state.set_aside_documents.iter().all(|own| own.problem.is(Code::DocumentTooLate));
+            let (entry, count, since) = match unrepaired {
+                _ if is_behind_dead => ("job_incomplete-undelivered", state.parked, None),
+                _ if state.parked > 0 => ("job_incomplete-parked", state.parked, None),
+                _ if state.set_aside > 0 && are_too_late => {
+                    ("job_incomplete-too_late", state.set_aside, oldest)
+                }
+                _ if state.set_aside > 0 => ("job_incomplete-set_aside", state.set_aside, oldest),
+                Some((since, count)) => ("job_incomplete-differs", count, Some(since)),
+                None => return None,
+            };
+            Some(Health::wrong(problem!(entry, job = job.name, count = count), since))
+        };
+        let has_worked = last_run.as_ref().is_some_and(|run| run.problem.is_none());
+        let wrong = (job.enabled.then(stopped).flatten())
+            .or_else(|| dead(job, &status.backlog))
+            .or_else(left_behind);
+        wrong.unwrap_or(Health::unless_wrong(job.enabled && has_worked))
+    }
+
+    pub(crate) fn of_delivery(
+        &self,
+        job: &Job,
+        status: &DeliveryStatus,
+        mismatch: Option<(Problem, Timestamp)>,
+        keep_alive: Option<&KeepAlive>,
+    ) -> Health {
+        let DeliveryStatus { backlog, rate, .. } = status;
+        let stall = backlog.problem.clone().filter(|stall| !stall.is(Code::JobDisabled));
+        let stopped = || {
+            (stall.map(|stall| Health::wrong(stall, backlog.stalled_since)))
+                .or_else(|| down(keep_alive.filter(|_| job.webhook().is_none())))
+                .or_else(|| self.overdue(job, backlog.oldest?))
+        };
+        // Even a paused one refuses its senders once it is full.
+        let wrong = (self.store.clone())
+            .or_else(|| self.full(&Queue { role: Role::Delivery, job: job.name.clone() }))
+            .or_else(|| job.enabled.then(stopped).flatten())
+            .or_else(|| mismatch.map(|(problem, since)| Health::wrong(problem, Some(since))))
+            .or_else(|| dead(job, backlog));
+        wrong.unwrap_or(Health::unless_wrong(job.enabled && rate.is_known))
+    }
+
+    fn full(&self, queue: &Queue) -> Option<Health> {
+        let backlog = self.backlogs.get(queue)?;
+        let full = queue.expect_space(backlog.bytes, self.held, self.quota).err()?;
+        Some(Health::wrong(full, backlog.newest))
+    }
+
+    /// When its timetable next runs it.
+    fn due(&self, job: &Job, last_run: Option<&LastRun>) -> Option<Timestamp> {
+        let saved_at = || self.stored.applications.get(&job.name.application)?.saved_at;
+        match (job.routing.schedule.as_ref()?, last_run) {
+            (schedule, Some(run)) => schedule.after(run.started_at),
+            (Schedule::Every(_), None) => saved_at(),
+            (schedule, None) => schedule.after(saved_at()?),
+        }
+    }
+
+    fn overdue(&self, job: &Job, due: Timestamp) -> Option<Health> {
+        let is_overdue = !self.is_served && Timestamp::now().duration_since(due) > GRACE;
+        is_overdue.then(|| Health::wrong(problem!("job_overdue", job = job.name), Some(due)))
+    }
+
+    /// The messages of one of these jobs, if it no longer exists.
+    fn stranded(&self, is_wanted: impl Fn(&JobName) -> bool) -> Option<Health> {
+        let exists = |queue: &Queue| {
+            self.stored.applications.get(&queue.job.application).is_some_and(|row| row.has(queue))
+        };
+        let all = self.backlogs.iter().filter(|(queue, _)| is_wanted(&queue.job) && !exists(queue));
+        let (queue, backlog) = all.min_by_key(|(queue, _)| &queue.job)?;
+        Some(Health::wrong(backlog.stranded(&queue.job), backlog.oldest.or(backlog.dead_since)))
+    }
+}
+
+fn dead(job: &Job, backlog: &Backlog) -> Option<Health> {
+    let problem = || problem!("job_incomplete-dead", job = job.name, count = backlog.dead);
+    (backlog.dead > 0).then(|| Health::wrong(problem(), backlog.dead_since))
+}
+
+fn down(keep_alive: Option<&KeepAlive>) -> Option<Health> {
+    let keep_alive = keep_alive.filter(|own| own.state == "down")?;
+    Some(Health::wrong(keep_alive.problem.clone()?, Some(keep_alive.since)))
+}
+
+/// That of the last run, unless it was its caller's or its cause is known to have gone.
+fn failure(job: &Job, run: &LastRun, keep_alive: Option<&KeepAlive>) -> Option<Health> {
+    let problem = run.problem.as_ref().filter(|_| !run.is_outdated)?;
+    let is_callers = job.routing.schedule.is_none()
+        && matches!(problem.kind(), Code::ParameterInvalid | Code::IoFailed | Code::JobBusy);
+    let has_recovered = keep_alive.is_some_and(|own| {
+        let is_alike = own.problem.as_ref().is_some_and(|last| last.code() == problem.code());
+        own.state == "up" && own.since > run.started_at && is_alike
+    });
+    let is_over = is_callers || has_recovered || problem.is(Code::OutboxFull);
+    (!is_over).then(|| Health::wrong(problem.clone(), run.failing_since.or(Some(run.started_at))))
+}

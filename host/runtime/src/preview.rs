@@ -1,0 +1,167 @@
+//! Tries a job with keys that need not be saved.
+
+use std::sync::Arc;
+
+use eclusa_config::Section;
+use eclusa_core::{Code, JobName, Problem, Result};
+use eclusa_engine::application::{Job, Step, Work};
+use eclusa_engine::collect::{self, Consumer, Options};
+use eclusa_engine::deliver;
+use eclusa_sandbox::Queries;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::draft::Draft;
+use crate::{Payloads, Runtime};
+
+/// What a job would do.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Preview {
+    /// A collector's queries with their placeholders filled in, in Extended JSON.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Vec<Object>))]
+    pub queries: Vec<Value>,
+    /// A collector's first ten payloads, or a delivery's writes.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Vec<Value>))]
+    pub output: Vec<Box<RawValue>>,
+    /// A collector's warnings, or what a delivery would reject.
+    pub problems: Vec<Problem>,
+}
+
+impl Runtime {
+    /// Reads as the collector `application/job` would if it had these keys, and changes nothing.
+    /// Where its checkpoint does not fit them it reads as after a reset, and warns of that.
+    /// In a preview, a plugin may be named as `name@version`.
+    pub async fn preview_collector(
+        &self,
+        job: &str,
+        definition: Value,
+        parameters: Map<String, Value>,
+    ) -> Result<Preview> {
+        let sample = |definition| self.sample(job, definition, &parameters);
+        let problem = match sample(definition.clone()).await {
+            Err(problem) if problem.field().is_none() => problem,
+            outcome => return outcome,
+        };
+        let key = match problem.kind() {
+            Code::CollectionNotFound => Some("collection"),
+            Code::QueryRefused => refused_key(&definition, &problem, sample).await,
+            _ => None,
+        };
+        let field = Section::Collectors.field(&job.parse()?);
+        Err(match key {
+            Some(key) => problem.under(key).under(&field),
+            None => problem,
+        })
+    }
+
+    async fn sample(
+        &self,
+        job: &str,
+        definition: Value,
+        parameters: &Map<String, Value>,
+    ) -> Result<Preview> {
+        let (job, warnings) = self.unsaved::<Step>(Section::Collectors, job, definition).await?;
+        let queries = Queries::default();
+        let mut sample = Vec::new();
+        let options = Options {
+            parameters: parameters.clone(),
+            dry_run: true,
+            ignores_mismatch: true,
+            queries: Some(queries.clone()),
+            ..Options::default()
+        };
+        let run = collect::run_job(&self.host, job, options, Consumer::Sample(&mut sample)).await?;
+        Ok(Preview {
+            queries: queries.lock().clone(),
+            output: sample.into_iter().flat_map(RawValue::from_string).collect(),
+            problems: [warnings, run.warnings].concat(),
+        })
+    }
+
+    /// What the delivery `application/job` would write for one payload if it had these keys.
+    pub async fn preview_delivery(
+        &self,
+        job: &str,
+        definition: Value,
+        payload: &str,
+    ) -> Result<Preview> {
+        self.preview_sink(Section::Deliveries, job, definition, payload).await
+    }
+
+    /// What the webhook `application/job` would send for one payload if it had these keys, each as
+    /// `{"post": …}`. It makes no request.
+    pub async fn preview_webhook(
+        &self,
+        job: &str,
+        definition: Value,
+        payload: &str,
+    ) -> Result<Preview> {
+        self.preview_sink(Section::Webhooks, job, definition, payload).await
+    }
+
+    async fn preview_sink(
+        &self,
+        section: Section,
+        job: &str,
+        definition: Value,
+        payload: &str,
+    ) -> Result<Preview> {
+        let (job, _) = self.unsaved(section, job, definition).await?;
+        let lines = Payloads::Json(payload).split(job.application.limits.message);
+        let lines = lines.map_err(|problem| problem.under("payload"))?;
+        let (writes, problems) = deliver::preview(&self.host, job, lines).await?;
+        Ok(Preview {
+            queries: Vec::new(),
+            output: writes.into_iter().flat_map(RawValue::from_string).collect(),
+            problems,
+        })
+    }
+
+    /// The job, and the warnings that its keys would get.
+    async fn unsaved<S: Work>(
+        &self,
+        section: Section,
+        name: &str,
+        mut definition: Value,
+    ) -> Result<(Arc<Job<S>>, Vec<Problem>)> {
+        let name: JobName = name.parse()?;
+        let mut draft = Draft::open(self, true).await?;
+        for pointer in ["/plugin", "/transformer", "/transformer/plugin"] {
+            if let Some(Value::String(label)) = definition.pointer_mut(pointer)
+                && label.contains('@')
+            {
+                let row = self.find_plugin(label.trim()).await?;
+                label.clone_from(&row.name);
+                draft.assume(&name.application, row.name, row.version);
+            }
+        }
+        draft.put_job(section, &name, Some(definition)).await?;
+        let warnings = draft.route().await?.to_vec();
+        let row = draft.stored.application(&name.application)?.clone();
+        let connection = draft.stored.connection(&row.connection)?.clone();
+        let application = self.host.snapshot(&name.application, row, connection)?;
+        let job = application.job(section.role(), &name)?;
+        Ok((Arc::new(Job::bind(&self.host, &application, job).await?), warnings))
+    }
+}
+
+/// The key that holds what the server has refused. The server does not say which part of a query
+/// it means, so each part that can be left out is tried without.
+async fn refused_key<F: Future<Output = Result<Preview>>>(
+    definition: &Value,
+    refusal: &Problem,
+    sample: impl Fn(Value) -> F,
+) -> Option<&'static str> {
+    let has = |key: &&str| !definition[key].is_null();
+    for key in ["projection", "sort"].into_iter().filter(has) {
+        let mut without = definition.clone();
+        without[key].take();
+        if sample(without).await.err().as_ref() != Some(refusal) {
+            return Some(key);
+        }
+    }
+    ["pipeline", "filter"].into_iter().find(has)
+}

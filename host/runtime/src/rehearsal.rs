@@ -1,0 +1,212 @@
+//! Runs a plugin in the real sandbox, on given input and with no server.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use eclusa_config::{Application, Section};
+use eclusa_core::message::{Items, Lines, MessageId};
+use eclusa_core::{Problem, Result, Role, extended_json, problem};
+use eclusa_engine::application::Step;
+use eclusa_engine::collect::{RunStart, Shadow};
+use eclusa_sandbox::{
+    Checkpoint, Lookups, Marking, MockData, Queries, Reader, Run, Source, Writer,
+};
+use eclusa_store::Pin;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::Runtime;
+
+/// A plugin's role, its settings and its input.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Rehearsal {
+    /// The role to run.
+    pub role: Role,
+    /// The job's keys that are the plugin's.
+    #[serde(default)]
+    pub settings: Map<String, Value>,
+    /// The application's variables.
+    #[serde(default)]
+    pub variables: Map<String, Value>,
+    /// A collector's parameters.
+    #[serde(default)]
+    pub parameters: Map<String, Value>,
+    /// A collector's last checkpoint, as text.
+    #[serde(default)]
+    pub checkpoint: Option<String>,
+    /// Payloads; for a collector, the documents that each of its queries returns, in Extended JSON.
+    #[serde(default)]
+    pub input: Vec<Value>,
+    /// The documents of other collections, by name: for lookups, and for a collector's queries there.
+    #[serde(default)]
+    pub collections: BTreeMap<String, Vec<Value>>,
+}
+
+/// What a plugin did in a [`Rehearsal`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Rehearsed {
+    /// The payloads that it gave; for a delivery, its writes, with the time of writing at 1970.
+    pub output: Vec<Value>,
+    /// The code of each message or item that it rejected, or document that it set aside.
+    pub rejected: Vec<String>,
+    /// A collector's queries.
+    pub queries: Vec<Value>,
+    /// A collector's last checkpoint, as text.
+    pub checkpoint: Option<String>,
+}
+
+impl Runtime {
+    /// Runs the plugin `name@version` once, and changes nothing. Its queries and writes are
+    /// checked as always, but reach no server.
+    pub async fn rehearse(&self, plugin: &str, rehearsal: &Rehearsal) -> Result<Rehearsed> {
+        let row = self.find_plugin(plugin).await?;
+        let mut job = match rehearsal.role {
+            Role::Transformer => {
+                json!({ "transformer": { "plugin": row.name, "settings": rehearsal.settings } })
+            }
+            _ => rehearsal.settings.clone().into(),
+        };
+        job["collection"] = job.get("collection").cloned().unwrap_or("rehearsal".into());
+        if !rehearsal.parameters.is_empty() {
+            job["parameters"] = rehearsal.parameters.keys().cloned().collect();
+        }
+        if rehearsal.role != Role::Collector
+            && job.get("host").is_none_or(|host| host.is_object() && host.get("lookup").is_none())
+        {
+            job["host"]["lookup"] = rehearsal.collections.keys().cloned().collect();
+        }
+        let definition = json!({
+            "connection": "none",
+            "plugin": row.name,
+            "variables": rehearsal.variables,
+            Section::of(rehearsal.role).key(): { "case": job },
+        });
+        let application = Application::read("test", &definition)?;
+        let job = &application.jobs[0];
+        let pins = BTreeMap::from([(row.name, Pin::new(row.version))]);
+        let step = job.steps().next().ok_or_else(|| problem!("internal", cause = "no plugin"))?;
+        let step = Step::bind(&self.host, &application, job, step, &pins).await?;
+
+        let lines: String = rehearsal.input.iter().map(|payload| format!("{payload}\n")).collect();
+        let source = rehearsal.source()?;
+        let count = rehearsal.input.len();
+        let lookups = |source| Lookups {
+            source,
+            collections: job.host.lookup.clone(),
+            answers: Default::default(),
+        };
+        match rehearsal.role {
+            Role::Collector => {
+                collect(&step, rehearsal, source, &job.collection, job.routing.post_collect.clone())
+                    .await
+            }
+            Role::Delivery => {
+                deliver(&step, &lines, count, job.host.allow_delete, &lookups(source)).await
+            }
+            _ => transform(&step, &lines, count, &lookups(source)).await,
+        }
+    }
+}
+
+impl Rehearsal {
+    fn source(&self) -> Result<Source> {
+        let collection =
+            |(name, documents): (&String, &Vec<Value>)| Ok((name.clone(), encode(documents)?));
+        Ok(Source::MockData(Arc::new(MockData {
+            collections: self.collections.iter().map(collection).collect::<Result<_>>()?,
+            others: encode(if self.role == Role::Collector { &self.input } else { &[] })?,
+        })))
+    }
+}
+
+fn encode(documents: &[Value]) -> Result<Vec<u8>> {
+    let objects = documents.iter().map(|own| own.as_object().cloned().unwrap_or_default());
+    Ok(objects.map(extended_json::to_bson).collect::<Result<Vec<_>>>()?.concat())
+}
+
+async fn collect(
+    step: &Step,
+    rehearsal: &Rehearsal,
+    source: Source,
+    collection: &str,
+    post_collect: Option<String>,
+) -> Result<Rehearsed> {
+    let queries = Queries::default();
+    let marking = Marking { collection: collection.to_owned(), ..Marking::default() };
+    let reader = Reader {
+        source,
+        queries: Some(queries.clone()),
+        grants: Default::default(),
+        marking: post_collect.as_ref().map(|_| marking.into()),
+    };
+    let format = step.plugin.manifest.checkpoint_formats.iter().copied().max().unwrap_or_default();
+    let checkpoint =
+        rehearsal.checkpoint.clone().map(|text| Checkpoint { format, state: text.into() });
+    let run = Run::new(Value::from(rehearsal.parameters.clone()).to_string(), None, post_collect);
+    let mut shadow = Shadow::start(
+        step,
+        step.caller.clone(),
+        reader,
+        run,
+        RunStart { checkpoint, ..RunStart::default() },
+    );
+
+    let mut output = Vec::new();
+    while let Some(batch) = shadow.next().await? {
+        output.extend(payloads(&batch.payloads.lines));
+    }
+    Ok(Rehearsed {
+        output,
+        rejected: shadow.set_aside.iter().map(|(_, problem)| problem.code().to_owned()).collect(),
+        queries: queries.lock().clone(),
+        checkpoint: shadow
+            .run_start
+            .checkpoint
+            .map(|own| String::from_utf8_lossy(&own.state).into_owned()),
+    })
+}
+
+async fn deliver(
+    step: &Step,
+    lines: &str,
+    count: usize,
+    may_delete: bool,
+    lookups: &Lookups,
+) -> Result<Rehearsed> {
+    let writer = Writer::new(vec![Items::new(MessageId::series(), 0); count], may_delete);
+    let queued = step
+        .plugin
+        .guest
+        .deliver(&step.caller, &step.description, lines.to_owned(), 0, writer, lookups)
+        .await?;
+    let rejected = queued.rejected.iter().map(|(_, problem)| problem.code().to_owned()).collect();
+    Ok(Rehearsed {
+        output: queued.writes.iter().map(|write| write.preview()).collect(),
+        rejected,
+        ..Rehearsed::default()
+    })
+}
+
+async fn transform(step: &Step, lines: &str, count: usize, lookups: &Lookups) -> Result<Rehearsed> {
+    let outcomes =
+        step.plugin.guest.transform(&step.caller, &step.description, lines, count, lookups).await?;
+    let rejected = outcomes
+        .iter()
+        .filter_map(|outcome| outcome.as_ref().err())
+        .map(Problem::code)
+        .map(Into::into)
+        .collect();
+    Ok(Rehearsed {
+        output: outcomes.iter().flatten().flat_map(payloads).collect(),
+        rejected,
+        ..Rehearsed::default()
+    })
+}
+
+/// One that is too deep for a tree shows as its text.
+fn payloads(lines: &Lines) -> impl Iterator<Item = Value> {
+    lines.iter().map(|payload| serde_json::from_str(payload).unwrap_or_else(|_| payload.into()))
+}

@@ -1,0 +1,245 @@
+use std::collections::BTreeMap;
+
+use eclusa_checks::doctor::{self, Finding};
+use eclusa_config::{Application, BUILT_IN};
+use eclusa_core::access::Scope;
+use eclusa_core::{Problem, Result, Role, problem};
+use eclusa_store::{
+    ApplicationRow, Backlog, KeepAlive, LastRun, PluginRow, Queue, Rate, Swap, SwapCause,
+    Verification,
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use crate::health::Circumstances;
+use crate::{Checkpoints, Health, Runtime};
+
+/// A server that is down takes a whole timeout to answer for.
+const EXAMINED_AT_ONCE: usize = 16;
+
+/// How an application is doing.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ApplicationStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether its jobs may run.
+    pub enabled: bool,
+    /// The verdict on all of it.
+    pub health: Health,
+    /// Its connection's name.
+    pub connection: String,
+    /// The version in use of each of its plugins.
+    pub plugins: BTreeMap<String, String>,
+    /// Absent without `keep_alive`, or before the first test.
+    pub keep_alive: Option<KeepAlive>,
+    /// Its collectors.
+    pub collectors: Vec<CollectorStatus>,
+    /// Its deliveries.
+    pub deliveries: Vec<DeliveryStatus>,
+    /// Its webhooks.
+    pub webhooks: Vec<DeliveryStatus>,
+    /// The changes of its plugins' versions, newest first.
+    pub swaps: Vec<Swap>,
+    /// What is amiss with those versions.
+    pub warnings: Vec<Problem>,
+}
+
+/// How a collector is doing.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct CollectorStatus {
+    /// Its name within the application.
+    pub name: String,
+    /// Whether it may run.
+    pub enabled: bool,
+    /// The verdict on it.
+    pub health: Health,
+    /// The messages that it has handed over lately.
+    pub rate: Rate,
+    /// How its last run went.
+    pub last_run: Option<LastRun>,
+    /// Where it stands.
+    #[serde(flatten)]
+    pub state: Checkpoints,
+    /// Its messages that wait for a reader.
+    pub backlog: Backlog,
+    /// Its last verification that has ended.
+    pub verification: Option<Verification>,
+}
+
+/// How a delivery or a webhook is doing.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct DeliveryStatus {
+    /// Its name within the application.
+    pub name: String,
+    /// Whether it may write.
+    pub enabled: bool,
+    /// The verdict on it.
+    pub health: Health,
+    /// The documents that it has written lately, or the payloads that it has sent.
+    pub rate: Rate,
+    /// Its messages that are not yet written.
+    pub backlog: Backlog,
+}
+
+impl ApplicationStatus {
+    /// Without what lies outside a scope. If that has only some of its jobs, it is judged by those.
+    #[must_use]
+    pub fn within(mut self, scope: &Scope) -> Self {
+        if !scope.covers(&self.name) {
+            let covers = |job: &String| scope.covers(&format!("{}/{job}", self.name));
+            self.collectors.retain(|job| covers(&job.name));
+            self.deliveries.retain(|job| covers(&job.name));
+            self.webhooks.retain(|job| covers(&job.name));
+            self.health = self.health_of_jobs();
+            (self.keep_alive, self.swaps, self.warnings) = Default::default();
+        }
+        self
+    }
+
+    fn health_of_jobs(&self) -> Health {
+        let sinks = self.deliveries.iter().chain(&self.webhooks).map(|job| &job.health);
+        Health::of_all(self.collectors.iter().map(|job| &job.health).chain(sinks))
+    }
+}
+
+impl Runtime {
+    /// How one application is doing.
+    pub async fn status(&self, application: &str) -> Result<ApplicationStatus> {
+        self.host.application(application).await?;
+        self.status_of(application, &self.circumstances().await?).await
+    }
+
+    /// How every application is doing, in order of name.
+    pub async fn statuses(&self) -> Result<Vec<ApplicationStatus>> {
+        self.statuses_in(&self.circumstances().await?).await
+    }
+
+    pub(crate) async fn statuses_in(&self, now: &Circumstances) -> Result<Vec<ApplicationStatus>> {
+        let mut statuses = Vec::new();
+        for name in now.stored.applications.keys() {
+            statuses.push(self.status_of(name, now).await?);
+        }
+        Ok(statuses)
+    }
+
+    /// Checks one application, or all, against its server: indexes, the type of each watermark's
+    /// field, privileges and the clock. It changes nothing.
+    pub async fn doctor(&self, application: Option<&str>) -> Result<Vec<Finding>> {
+        let names: Vec<_> = match application {
+            Some(name) => vec![name.to_owned()],
+            None => self.host.store.definitions.load().await?.applications.into_keys().collect(),
+        };
+        let examine = |name: String| async move { doctor::examine(&self.host, &name).await };
+        stream::iter(names).map(examine).buffered(EXAMINED_AT_ONCE).try_concat().await
+    }
+
+    async fn status_of(&self, name: &str, now: &Circumstances) -> Result<ApplicationStatus> {
+        let row = now.stored.application(name)?;
+        let store = &self.host.store;
+        let application = Application::read(name, &row.definition)?;
+        let keep_alive =
+            store.status.keep_alive(name).await?.filter(|_| application.keep_alive.is_some());
+        let mut collectors = Vec::new();
+        let mut deliveries = Vec::new();
+        let mut webhooks = Vec::new();
+        for job in &application.jobs {
+            let queue = Queue { role: job.role, job: job.name.clone() };
+            let name = job.name.job.clone();
+            let enabled = job.enabled;
+            let health = Health::unless_wrong(false);
+            let backlog = now.backlog(&queue);
+            let rate = store.status.rate(&queue).await?;
+            if job.role == Role::Collector {
+                let last_run = store.status.last_run(&job.name).await?;
+                let state = self.checkpoints_of(&job.name).await?;
+                let [_, verification] = store.status.verifications(&job.name).await?;
+                let mut status = CollectorStatus {
+                    name,
+                    enabled,
+                    health,
+                    rate,
+                    last_run,
+                    state,
+                    backlog,
+                    verification,
+                };
+                let unrepaired = store.status.unrepaired(&job.name).await?;
+                status.health = now.of_collector(job, &status, unrepaired, keep_alive.as_ref());
+                collectors.push(status);
+            } else {
+                let mut status = DeliveryStatus { name, enabled, health, rate, backlog };
+                let mismatch = store.status.key_mismatch(&job.name).await?;
+                status.health = now.of_delivery(job, &status, mismatch, keep_alive.as_ref());
+                if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }.push(status);
+            }
+        }
+        let versions = row.pins.iter().map(|(name, pin)| (name.clone(), pin.version.to_string()));
+        let swaps = store.plugins.swaps(name).await?;
+        let mut warnings = failures(name, row, &swaps);
+        warnings.extend(self.lag(name, row).await?);
+        let mut status = ApplicationStatus {
+            health: Health::unless_wrong(false),
+            enabled: application.enabled,
+            keep_alive,
+            swaps,
+            warnings,
+            plugins: versions.collect(),
+            name: application.name,
+            connection: application.connection,
+            collectors,
+            deliveries,
+            webhooks,
+        };
+        let jobs = status.health_of_jobs();
+        status.health =
+            now.of_application(name, status.keep_alive.as_ref(), &status.warnings, jobs);
+        Ok(status)
+    }
+
+    /// Warns if the application is on the built-in plugin of an earlier build.
+    async fn lag(&self, application: &str, row: &ApplicationRow) -> Result<Option<Problem>> {
+        let Some(pin) = row.pins.get(BUILT_IN) else { return Ok(None) };
+        let store = &self.host.store;
+        let Some(newest) =
+            store.plugins.built_in(BUILT_IN).await?.filter(|own| own.version != pin.version)
+        else {
+            return Ok(None);
+        };
+        let is_earlier = |own: &PluginRow| own.built_in && own.added_at <= newest.added_at;
+        let own = store.plugins.get(BUILT_IN, &pin.version).await?.filter(is_earlier);
+        Ok(own.map(|own| {
+            problem!(
+                "plugin_lags",
+                application = application,
+                version = own.version,
+                newest = newest.version
+            )
+        }))
+    }
+}
+
+/// Tells of each version that has failed on probation and is still in use.
+fn failures(application: &str, row: &ApplicationRow, history: &[Swap]) -> Vec<Problem> {
+    let warning = |plugin: &String| {
+        let is_refusal =
+            |swap: &&Swap| swap.plugin == *plugin && swap.cause == SwapCause::RollbackRefused;
+        let swap = history.iter().find(is_refusal)?;
+        let facts = vec![
+            ("application", application.to_owned()),
+            ("plugin", format!("{plugin}@{}", swap.from)),
+            ("former", swap.to.clone()),
+        ];
+        Some(swap.warnings.first()?.clone().within("probation_failed", facts))
+    };
+    row.pins
+        .iter()
+        .filter(|(_, pin)| pin.has_failed)
+        .filter_map(|(plugin, _)| warning(plugin))
+        .collect()
+}

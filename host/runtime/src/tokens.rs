@@ -1,0 +1,129 @@
+//! Who may call the HTTP API, and the record of what each has changed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use eclusa_core::access::{Scope, TokenRole};
+use eclusa_core::{Result, check_name, problem};
+use eclusa_sandbox::plugin::digest;
+use eclusa_store::{Audit, AuditEvent, AuditFilter, Token};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::Runtime;
+
+/// How long a token is trusted before the store is asked again whether it was revoked.
+const FRESH: Duration = Duration::from_millis(400);
+
+/// It lets a scanner for leaked secrets know one.
+const PREFIX: &str = "eclusa_";
+
+/// A token that was just made.
+#[derive(Clone, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct NewToken {
+    /// Its secret, which is not stored and cannot be shown again.
+    pub token: String,
+    /// What it is.
+    #[serde(flatten)]
+    pub details: Token,
+}
+
+/// By hash, the tokens that were valid when the store was last asked, and when that was.
+#[derive(Clone, Default)]
+pub(crate) struct Known(Arc<Mutex<HashMap<String, (Instant, Token)>>>);
+
+impl Runtime {
+    /// The same runtime, whose changes the record of changes lays on `who`. That is `library`
+    /// otherwise.
+    pub fn on_behalf_of(&self, who: &str) -> Self {
+        Self { who: who.into(), ..self.clone() }
+    }
+
+    /// A page of the record of changes.
+    pub async fn audit(&self, filter: AuditFilter) -> Result<Audit> {
+        self.host.store.audit.page(filter).await
+    }
+
+    /// Makes a token for the HTTP API. An admin's has no scope, since whoever edits a job can name
+    /// any connection.
+    pub async fn create_token(
+        &self,
+        name: &str,
+        role: TokenRole,
+        scope: Scope,
+        lifetime: Option<Duration>,
+    ) -> Result<NewToken> {
+        check_name(name).map_err(|problem| problem.under("name"))?;
+        if role == TokenRole::Admin && !scope.names().is_empty() {
+            return Err(problem!("config_invalid-admin_scope").under("scope"));
+        }
+        let created_at = Timestamp::now();
+        let end = |lifetime: Duration| {
+            let end = created_at.checked_add(lifetime).ok().filter(|_| !lifetime.is_zero());
+            end.ok_or_else(|| problem!("config_invalid-lifetime").under("expires"))
+        };
+        let expires_at = lifetime.map(end).transpose()?;
+        let details = Token::new(name, role, scope, created_at, expires_at);
+        let token = format!("{PREFIX}{}", hex::encode(eclusa_core::secret::random::<32>()?));
+        let audit_event = self.audit_event("token.create").of(name);
+        let editing = self.host.editing().await?;
+        self.host
+            .store
+            .tokens
+            .add(digest(token.as_bytes()), details.clone(), audit_event, &editing.fence())
+            .await?;
+        Ok(NewToken { token, details })
+    }
+
+    /// Every token, expired or not, in order of name.
+    pub async fn tokens(&self) -> Result<Vec<Token>> {
+        self.host.store.tokens.all().await
+    }
+
+    /// Removes a token. Every host refuses it within a second.
+    pub async fn revoke_token(&self, name: &str) -> Result<()> {
+        self.host.store.tokens.remove(name, self.audit_event("token.revoke").of(name)).await?;
+        self.tokens.0.lock().clear();
+        Ok(())
+    }
+
+    /// Lets a token work again that came from a backup.
+    pub async fn confirm_token(&self, name: &str) -> Result<Token> {
+        self.host.store.tokens.confirm(name, self.audit_event("token.confirm").of(name)).await
+    }
+
+    /// The token that has this secret, unless it was revoked, has expired or awaits confirmation.
+    pub async fn authenticate(&self, secret: &str) -> Result<Option<Token>> {
+        if !secret.starts_with(PREFIX) {
+            return Ok(None);
+        }
+        let hash = digest(secret.as_bytes());
+        let asked_at = Instant::now();
+        let known = self.tokens.0.lock().get(&hash).filter(|(at, _)| at.elapsed() < FRESH).cloned();
+        let token = match known {
+            Some((_, token)) => Some(token),
+            None => {
+                let token =
+                    self.host.store.tokens.get(hash.clone()).await?.filter(|own| own.confirmed);
+                self.tokens.0.lock().extend(token.clone().map(|token| (hash, (asked_at, token))));
+                token
+            }
+        };
+        Ok(token.filter(|token| token.expires_at.is_none_or(|end| Timestamp::now() < end)))
+    }
+
+    pub(crate) fn audit_event(&self, action: &str) -> AuditEvent {
+        AuditEvent::new(&self.who, action)
+    }
+}
+
+/// Leaves the secret out.
+impl std::fmt::Debug for NewToken {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("NewToken").field("details", &self.details).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,45 @@
+//! Builds the built-in guest, which the library embeds.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, exit};
+use std::{env, fs};
+
+use sha2::{Digest, Sha256};
+
+const TARGET: &str = "wasm32-wasip2";
+
+fn main() {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    for input in ["guest", "host/bson", "host/guard", "wit", "Cargo.lock", "Cargo.toml"] {
+        println!("cargo::rerun-if-changed={}", workspace.join(input).display());
+    }
+    if !has_target() {
+        println!("cargo::error=the {TARGET} target is missing; run: rustup target add {TARGET}");
+        return;
+    }
+
+    // The outer cargo holds a lock on its own directory, so the guest gets one beside it.
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("guest");
+    let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
+    cargo.args(["rustc", "--locked", "--package", "eclusa-mongodb", "--profile", "guest"]);
+    cargo.args(["--crate-type", "cdylib"]);
+    cargo.args(["--target", TARGET, "--target-dir"]).arg(&target_dir).current_dir(&workspace);
+    for host_only in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER"] {
+        cargo.env_remove(host_only);
+    }
+    if !cargo.status().expect("cargo starts").success() {
+        exit(1);
+    }
+
+    let built = target_dir.join(TARGET).join("guest/eclusa_mongodb.wasm");
+    let component = fs::read(built).expect("cargo built the guest");
+    println!("cargo::rustc-env=ECLUSA_BUILT_IN_DIGEST={}", hex::encode(Sha256::digest(&component)));
+    fs::write(out.join("mongodb.wasm"), component).expect("OUT_DIR is writable");
+}
+
+fn has_target() -> bool {
+    let rustc = env::var_os("RUSTC").expect("cargo sets RUSTC");
+    let found = Command::new(rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
+    found.is_ok_and(|found| Path::new(String::from_utf8_lossy(&found.stdout).trim()).is_dir())
+}

@@ -1,0 +1,156 @@
+//! The resource `cursor`. For a job that marks, it notes the key of each document that passes.
+
+use std::sync::Arc;
+
+use bson::RawDocument;
+use eclusa_bson::Trace;
+use eclusa_core::fingerprint::{FieldSet, Fingerprint};
+use eclusa_core::{Result, problem};
+use eclusa_guard::key;
+use eclusa_mongo as database;
+use eclusa_mongo::ReadSession;
+use wasmtime::component::Resource;
+
+use crate::call::Call;
+use crate::reader::Answer;
+use crate::wit;
+
+#[expect(unreachable_pub, reason = "the generated bindings export it")]
+pub struct Cursor {
+    results: database::Cursor,
+    /// How many documents the guest has been given.
+    count: u64,
+    /// Theirs, if they can be marked.
+    keys: Option<Keys>,
+    /// One that has given all or has failed holds nothing on the server, and no longer counts.
+    is_open: bool,
+}
+
+pub(crate) struct Keys {
+    trace: Trace,
+    paths: Vec<String>,
+    /// What each key's fingerprint covers, with its id; `None` if a version takes its place.
+    fields: Option<(FieldSet, u64)>,
+    /// Where to look whether an `_id` repeats, if the collection's shard key is not known.
+    unsure: Option<(Arc<ReadSession>, String)>,
+    /// Back to back. A result without an `_id` takes no bytes.
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl wit::mongodb::HostCursor for Call {
+    async fn next(&mut self, cursor: Resource<Cursor>) -> Answer<Vec<u8>> {
+        let _waiting = self.meter.waits.begin();
+        let cursor = self.table.get_mut(&cursor)?;
+        let before = cursor.held();
+        let batch = cursor.next().await;
+        self.meter.hold(cursor.held() - before).await?;
+        if batch.as_ref().is_ok_and(|documents| !documents.is_empty()) {
+            self.meter.progress();
+        } else if std::mem::take(&mut cursor.is_open) {
+            self.meter.close_cursor();
+        }
+        Ok(self.relay(batch))
+    }
+
+    async fn drop(&mut self, cursor: Resource<Cursor>) -> wasmtime::Result<()> {
+        let cursor = self.table.delete(cursor)?;
+        self.meter.release(cursor.held());
+        if cursor.is_open {
+            self.meter.close_cursor();
+        }
+        Ok(())
+    }
+}
+
+impl Cursor {
+    pub(crate) fn new(results: database::Cursor, keys: Option<Keys>) -> Self {
+        Self { results, count: 0, keys, is_open: true }
+    }
+
+    async fn next(&mut self) -> Result<Vec<u8>> {
+        let mut documents = self.results.next().await?;
+        if let Some(keys) = &mut self.keys {
+            documents =
+                keys.note(documents).await.inspect_err(|problem| self.results.fail(problem))?;
+        }
+        self.count += eclusa_guard::split(&documents).count() as u64;
+        Ok(documents)
+    }
+
+    fn held(&self) -> usize {
+        self.keys.as_ref().map_or(0, |keys| keys.bytes.len() + size_of_val(&keys.ends[..]))
+    }
+
+    pub(crate) fn field_set(&self) -> Option<&FieldSet> {
+        self.keys.as_ref()?.fields.as_ref().map(|(fields, _)| fields)
+    }
+
+    /// Fails unless the guest was given these documents.
+    pub(crate) fn check(&self, first: u64, count: u64) -> Result<()> {
+        let is_read = first.checked_add(count).is_some_and(|end| end <= self.count);
+        if is_read {
+            Ok(())
+        } else {
+            Err(problem!("plugin_denied-position", first = first, count = count))
+        }
+    }
+
+    /// The keys that the host saw at these positions.
+    pub(crate) fn keys(&self, first: u64, count: u64) -> Result<&[u8]> {
+        self.check(first, count)?;
+        let keys = self.keys.as_ref().ok_or_else(|| problem!("plugin_denied-source"))?;
+        let start_of = |at: u64| (at as usize).checked_sub(1).map_or(0, |before| keys.ends[before]);
+        if (first..first + count).any(|at| start_of(at) == start_of(at + 1)) {
+            return Err(problem!("plugin_denied-source"));
+        }
+        Ok(&keys.bytes[start_of(first)..start_of(first + count)])
+    }
+}
+
+impl Keys {
+    pub(crate) fn new(
+        trace: Trace,
+        paths: Vec<String>,
+        fields: Option<FieldSet>,
+        unsure: Option<(Arc<ReadSession>, String)>,
+    ) -> Self {
+        let fields = fields.map(|fields| (fields.clone(), fields.id()));
+        Self { trace, paths, fields, unsure, bytes: Vec::new(), ends: Vec::new() }
+    }
+
+    fn key(&self, result: &[u8]) -> Vec<u8> {
+        let key = self.trace.key(result, &self.paths);
+        let Some((fields, id)) = &self.fields else { return key };
+        let stored = self.trace.get(result, Trace::WHOLE).map_or(result, |whole| whole.bytes);
+        fields.fingerprint(*id, stored).attach(&key)
+    }
+
+    /// Notes the keys of a batch, and gives it as the guest asked for it.
+    async fn note(&mut self, documents: Vec<u8>) -> Result<Vec<u8>> {
+        let start = self.bytes.len();
+        let mut stripped = Vec::new();
+        let hides = !self.trace.hidden().is_empty();
+        for document in eclusa_guard::split(&documents) {
+            let document = document?.as_bytes();
+            if self.trace.get(document, "_id").is_some() {
+                self.bytes.extend(self.key(document));
+            }
+            self.ends.push(self.bytes.len());
+            if hides {
+                stripped.extend_from_slice(&self.trace.strip(document));
+            }
+        }
+        if let Some((reading, collection)) = &self.unsure {
+            let keys = eclusa_guard::split(&self.bytes[start..]).flatten();
+            let id =
+                |key: &RawDocument| key::decode(&Fingerprint::strip(key.as_bytes()))?.remove("_id");
+            let ids = keys.filter_map(id).collect();
+            if let Some(id) = reading.repeated_ids(collection, ids).await?.pop() {
+                let id = id.into_relaxed_extjson();
+                return Err(problem!("shard_key_needed-repeats", name = collection, id = id));
+            }
+        }
+        Ok(if hides { stripped } else { documents })
+    }
+}

@@ -1,0 +1,118 @@
+//! Compilation, which cannot be cancelled in this process but can in a child.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use eclusa_core::cores::blocking;
+use eclusa_core::{Result, excerpt, problem};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use wasmtime::Engine;
+
+/// The largest guests take under a minute and a few hundred megabytes. On a busy host the child
+/// gets only a tenth of what another process would.
+const TIME: Duration = Duration::from_secs(15 * 60);
+#[cfg(unix)]
+const MEMORY: u64 = 4 << 30;
+
+/// A program that compiles plugins, so that a hostile one cannot exhaust or crash the host.
+///
+/// It must call [`compile`], in the same version of this crate. Usually it is the
+/// host's own executable, with an argument that says so.
+#[derive(Clone, Debug)]
+pub struct Compiler {
+    program: PathBuf,
+    arguments: Vec<OsString>,
+}
+
+impl Compiler {
+    /// A program and its arguments.
+    pub fn new(
+        program: impl Into<PathBuf>,
+        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Self {
+        Self { program: program.into(), arguments: arguments.into_iter().map(Into::into).collect() }
+    }
+
+    async fn run(&self, file: Vec<u8>) -> Result<Vec<u8>> {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).env_clear().kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let run = async {
+            let mut child = command.spawn()?;
+            if let Some(mut input) = child.stdin.take() {
+                // A child that has died says why below.
+                input.write_all(&file).await.ok();
+            }
+            child.wait_with_output().await
+        };
+        let output = tokio::time::timeout(TIME, run)
+            .await
+            .map_err(|_| problem!("limit_exceeded-compilation"))?;
+        let output = output.map_err(|error| eclusa_core::Problem::io(&self.program, &error))?;
+        match output.status.code() {
+            Some(0) => Ok(output.stdout),
+            Some(1) => Err(malformed(String::from_utf8_lossy(&output.stderr).trim())),
+            _ => Err(problem!("limit_exceeded-compilation")),
+        }
+    }
+}
+
+/// The whole of a [`Compiler`]'s work: it reads standard input and writes standard
+/// output. It lowers the process's priority and caps its memory, so exit afterwards.
+pub fn compile() -> ExitCode {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, nice, setrlimit};
+
+        nice(10).ok();
+        setrlimit(Resource::Data, Rlimit { current: Some(MEMORY), maximum: Some(MEMORY) }).ok();
+    }
+    let work = || {
+        let mut file = Vec::new();
+        io::stdin().read_to_end(&mut file)?;
+        let code = crate::engine()?.precompile_component(&file)?;
+        io::stdout().write_all(&code)?;
+        wasmtime::Result::<_>::Ok(io::stdout().flush()?)
+    };
+    work().map_or_else(
+        |error| {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+pub(super) async fn precompile(
+    engine: &Engine,
+    compiler: Option<&Compiler>,
+    file: Vec<u8>,
+) -> Result<Vec<u8>> {
+    expect_component(&file)?;
+    let engine = engine.clone();
+    match compiler {
+        Some(compiler) => compiler.run(file).await,
+        None => {
+            blocking(move || {
+                engine.precompile_component(&file).map_err(|error| malformed(&format!("{error:#}")))
+            })
+            .await
+        }
+    }
+}
+
+pub(super) fn expect_component(file: &[u8]) -> Result<()> {
+    match file.first_chunk() {
+        Some(b"\0asm\x0d\0\x01\0") => Ok(()),
+        Some(b"\0asm\x01\0\0\0") => Err(problem!("plugin_invalid-module")),
+        _ => Err(problem!("plugin_invalid-not_wasm")),
+    }
+}
+
+fn malformed(cause: &str) -> eclusa_core::Problem {
+    problem!("plugin_invalid-malformed", cause = excerpt(cause))
+}

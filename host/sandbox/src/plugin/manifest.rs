@@ -1,0 +1,54 @@
+use std::collections::HashMap;
+
+use eclusa_core::{Catalogue, Result, check_name, excerpt, problem};
+use semver::Version;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::BUILT_IN_DIGEST;
+
+/// A manifest is held for as long as its plugin is loaded.
+const LIMIT: usize = 1 << 20;
+
+/// What a plugin says of itself.
+#[derive(Debug, Deserialize)]
+pub struct Manifest {
+    pub name: String,
+    pub version: Version,
+    #[serde(default)]
+    pub schemas: Map<String, Value>,
+    #[serde(default)]
+    pub checkpoint_formats: Vec<u32>,
+    #[serde(default)]
+    translations: HashMap<String, String>,
+}
+
+impl Manifest {
+    pub(super) fn parse(json: &str, digest: &str) -> Result<Self> {
+        let invalid = |cause: &dyn ToString| {
+            problem!("plugin_invalid-manifest", cause = excerpt(&cause.to_string()))
+        };
+        if json.len() > LIMIT {
+            return Err(invalid(&"it is larger than 1 MiB"));
+        }
+        let mut manifest: Self = serde_json::from_str(json).map_err(|error| invalid(&error))?;
+        check_name(&manifest.name)
+            .map_err(|problem| invalid(&problem.message(Default::default())))?;
+        if digest == BUILT_IN_DIGEST {
+            manifest.version = Self::built_in_version();
+        }
+        Ok(manifest)
+    }
+
+    /// Each build has its own, since a version names one digest for good.
+    pub fn built_in_version() -> Version {
+        let version = format!("{}+{}", env!("CARGO_PKG_VERSION"), &BUILT_IN_DIGEST[..8]);
+        version.parse().expect("cargo's version and a digest make a version")
+    }
+
+    pub(super) fn catalogue(&self) -> Catalogue {
+        Catalogue::new(|language| {
+            self.translations.get(language.tag()).cloned().unwrap_or_default()
+        })
+    }
+}

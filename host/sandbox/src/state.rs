@@ -1,0 +1,90 @@
+//! The interface `state`. A call's changes stay here until its next commit.
+
+use std::collections::HashMap;
+
+use eclusa_core::keyed_state::{Pair, StateChange, StateQuery};
+use eclusa_core::{Result, problem};
+use wasmtime::component::Resource;
+
+use crate::call::Call;
+use crate::run::{Event, Run};
+use crate::wit;
+
+const KEY_BYTES: usize = 256;
+const VALUE_BYTES: usize = 4 << 20;
+
+/// The most keys in one request. The host holds all their values at once.
+const KEYS: usize = 32;
+
+/// About what the host holds for a change, beside its key and its value.
+const CHANGE_COST: usize = 96;
+
+impl Call {
+    /// Only a collector has state.
+    fn run(&mut self) -> wasmtime::Result<&mut Run> {
+        let run = self.run.ok_or_else(|| problem!("plugin_denied-state"))?;
+        Ok(self.table.get_mut(&Resource::new_borrow(run))?)
+    }
+}
+
+impl Run {
+    async fn read_state(&self, query: StateQuery) -> wasmtime::Result<Vec<Pair>> {
+        self.state.read(query, |query| self.ask(|reply| Event::State { query, reply })).await
+    }
+}
+
+impl wit::state::Host for Call {
+    async fn get(&mut self, keys: Vec<Vec<u8>>) -> wasmtime::Result<Vec<Option<Vec<u8>>>> {
+        keys.iter().try_for_each(|key| expect_within(key, KEY_BYTES))?;
+        let mut values = Vec::new();
+        let mut bytes = 0;
+        for keys in keys.chunks(KEYS) {
+            let found = self.run()?.read_state(StateQuery::Get(keys.into())).await?;
+            let found = HashMap::<_, _>::from_iter(found);
+            let own = Vec::from_iter(keys.iter().map(|key| found.get(key).cloned()));
+            let size = own.iter().flatten().map(Vec::len).sum();
+            self.meter.hold(size).await?;
+            bytes += size;
+            values.extend(own);
+        }
+        self.meter.release(bytes);
+        Ok(values)
+    }
+
+    async fn scan(&mut self, first: Vec<u8>, most: u32) -> wasmtime::Result<Vec<Pair>> {
+        // The key after the longest one has a byte more.
+        expect_within(&first, KEY_BYTES + 1)?;
+        let most = (most as usize).clamp(1, KEYS);
+        self.run()?.read_state(StateQuery::Scan { first, most }).await
+    }
+
+    async fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> wasmtime::Result<()> {
+        expect_within(&key, KEY_BYTES)?;
+        value.iter().try_for_each(|value| expect_within(value, VALUE_BYTES))?;
+        let fixed = CHANGE_COST + key.len();
+        let cost = |value: &Option<Vec<u8>>| fixed + value.as_ref().map_or(0, Vec::len);
+        let added = cost(&value);
+        self.meter.hold(added).await?;
+        let run = self.run()?;
+        let freed = run.state.writes.insert(key, value).as_ref().map_or(0, cost);
+        run.held = run.held + added - freed;
+        run.is_uncommitted = true;
+        self.meter.release(freed);
+        Ok(())
+    }
+
+    async fn clear(&mut self) -> wasmtime::Result<()> {
+        let run = self.run()?;
+        run.state = StateChange { clears: true, ..StateChange::default() };
+        run.is_uncommitted = true;
+        Ok(())
+    }
+}
+
+fn expect_within(bytes: &[u8], limit: usize) -> Result<()> {
+    if bytes.len() <= limit {
+        Ok(())
+    } else {
+        Err(problem!("limit_exceeded-state_entry", bytes = limit))
+    }
+}

@@ -1,0 +1,305 @@
+//! All that happens by itself: timetables, keep-alives, deliveries, marks, verifications and sweeping.
+
+#![allow(
+    missing_docs,
+    reason = "the crate is private to the host, and documents what is not plain"
+)]
+
+mod collector;
+mod keep_alive;
+mod marker;
+mod pace;
+mod verifier;
+mod worker;
+
+use std::collections::{BTreeMap, HashMap};
+use std::iter::zip;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eclusa_config::{Application, Mark, Schedule};
+use eclusa_core::{JobName, Result, Role};
+use eclusa_engine::application::Host;
+use eclusa_store::{Definitions, Lease, Share};
+use tokio::sync::{Mutex, watch};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use self::pace::{Pace, persist};
+use self::worker::Wakeup;
+
+/// How often the store is asked what other processes have changed.
+const POLL: Duration = Duration::from_millis(400);
+const SWEEP: Duration = Duration::from_secs(5);
+
+/// How long work in flight gets to end after a shutdown. What is cut off is safe, as after a crash.
+const GRACE: Duration = Duration::from_secs(20);
+
+/// Something that repeats. A change in any part makes it another duty.
+#[derive(Clone, PartialEq)]
+enum Task {
+    Collect(JobName, Schedule),
+    KeepAlive(String, Duration),
+    Mark(JobName),
+    Verify(JobName, Duration),
+    Sweep,
+}
+
+struct Supervisor {
+    host: Arc<Host>,
+    tasks: TaskTracker,
+    /// Asks every task to end after what it is doing, and makes it end now.
+    stop: CancellationToken,
+    abort: CancellationToken,
+    /// The configuration's revision, once it has been acted on.
+    revision: watch::Sender<i64>,
+    /// Dropping the guard stops the duty.
+    assigned: HashMap<String, (Task, DropGuard)>,
+    /// Its ticket among those who serve, and the part of the duties that it has taken on.
+    post: Option<Lease>,
+    share: Option<Share>,
+    /// For every delivery and webhook, whether it is in this host's share.
+    deliveries: HashMap<JobName, bool>,
+    /// Each worker is woken with whether its delivery is in this host's share. Dropping the guard
+    /// stops the worker.
+    workers: HashMap<JobName, (watch::Sender<bool>, DropGuard)>,
+    favour: Arc<Mutex<()>>,
+}
+
+pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
+    let stop = CancellationToken::new();
+    let abort = CancellationToken::new();
+    let _abort = abort.clone().drop_guard();
+    let tasks = TaskTracker::new();
+    let revision = watch::Sender::new(-1);
+    let mut supervisor = Supervisor {
+        host,
+        tasks,
+        stop,
+        abort,
+        revision,
+        assigned: HashMap::new(),
+        post: None,
+        share: None,
+        deliveries: HashMap::new(),
+        workers: HashMap::new(),
+        favour: Arc::default(),
+    };
+
+    tokio::select! {
+        () = shutdown => {}
+        () = supervisor.run() => {}
+    }
+    supervisor.stop.cancel();
+    // Other hosts take each duty over as soon as its lease is free.
+    if supervisor.host.store.is_shared() {
+        supervisor.post = None;
+    }
+    supervisor.tasks.close();
+    if timeout(GRACE, supervisor.tasks.wait()).await.is_err() {
+        tracing::warn!(
+            tasks = supervisor.tasks.len(),
+            "work was still in flight at shutdown; it resumes at the next start"
+        );
+    }
+}
+
+impl Supervisor {
+    async fn run(&mut self) {
+        let mut changes = self.host.changes.subscribe();
+        let mut poll = interval(POLL);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut trouble = pace::Trouble::default();
+        loop {
+            tokio::select! {
+                _ = poll.tick() => {
+                    let host = self.host.clone();
+                    let polled = host.metrics.catch_panic("supervisor", self.poll()).await;
+                    trouble.note("store", polled.flatten().err().as_ref());
+                }
+                Ok(queue) = changes.recv() => {
+                    if queue.role == Role::Delivery {
+                        self.wake(queue.job);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn poll(&mut self) -> Result<()> {
+        let store = self.host.store.clone();
+        let share = store.leases.share(&mut self.post).await?;
+        let revision = store.definitions.revision().await?;
+        if share != self.share || revision != *self.revision.borrow() {
+            self.host.edited();
+            if share != self.share {
+                store.outbox.set_served_quota(self.host.outbox.quota).await.ok();
+            }
+            let stored = store.definitions.load().await?;
+            self.host.retain(&stored);
+            let applications = readable(&stored);
+            self.share = share;
+            let deliveries = deliveries(&applications);
+            let names = Vec::from_iter(deliveries.iter().map(JobName::to_string));
+            self.deliveries = zip(deliveries, self.assign(&names)).collect();
+            let mut wanted = HashMap::new();
+            // Each kind is spread by itself, since a collector is far more work than a sweep.
+            let all = Vec::from_iter(repeating_tasks(applications));
+            for tasks in all.chunk_by(|(_, a), (_, b)| a.kind() == b.kind()) {
+                let names = Vec::from_iter(tasks.iter().map(|(name, _)| name.clone()));
+                wanted.extend(
+                    zip(tasks, self.assign(&names))
+                        .filter(|(_, is_own)| *is_own)
+                        .map(|(task, _)| task.clone()),
+                );
+            }
+            self.take_on(wanted);
+            self.revision.send_replace(revision);
+        }
+        let pending = store.outbox.pending_queues().await?;
+        let has_work = |job: &JobName| pending.iter().any(|queue| queue.job == *job);
+        self.workers.retain(|job, _| self.deliveries.contains_key(job) || has_work(job));
+        // The host that stored a message may have left it, or be too busy for it.
+        for queue in pending {
+            if queue.role == Role::Delivery && self.is_own(&queue.job) {
+                self.wake(queue.job);
+            }
+        }
+        Ok(())
+    }
+
+    /// For each of these tasks, whether it is in this host's share.
+    fn assign(&self, names: &[String]) -> Vec<bool> {
+        self.share.as_ref().map(|share| share.assign(names)).unwrap_or_default()
+    }
+
+    fn take_on(&mut self, mut wanted: HashMap<String, Task>) {
+        self.assigned.retain(|key, (task, _)| wanted.get(key) == Some(task));
+        wanted.retain(|key, _| !self.assigned.contains_key(key));
+        for (key, task) in wanted {
+            let stop = self.stop.child_token();
+            let own = task.clone();
+            self.spawn(task.kind(), &stop, move |host, pace| own.clone().run(host, pace));
+            self.assigned.insert(key, (task, stop.drop_guard()));
+        }
+    }
+
+    /// One that is no longer configured falls to a host too, which records why it cannot go on.
+    fn is_own(&self, delivery: &JobName) -> bool {
+        let is_unlisted_own =
+            || self.share.as_ref().is_some_and(|share| share.has_unlisted(&delivery.to_string()));
+        self.deliveries.get(delivery).copied().unwrap_or_else(is_unlisted_own)
+    }
+
+    /// Each delivery has a task of its own, so one that is held up holds up none of this share.
+    fn wake(&mut self, job: JobName) {
+        let is_own = self.is_own(&job);
+        if let Some((ringer, _)) = self.workers.get(&job) {
+            ringer.send_replace(is_own);
+            return;
+        }
+        let (ringer, rings) = watch::channel(is_own);
+        let wakeup = Wakeup { rings, favour: self.favour.clone() };
+        let name = job.clone();
+        let run = move |host, pace| worker::run(host, name.clone(), wakeup.clone(), pace);
+        let stop = self.stop.child_token();
+        self.spawn("delivery", &stop, run);
+        self.workers.insert(job, (ringer, stop.drop_guard()));
+    }
+
+    fn spawn<F: Future<Output = Option<()>> + Send + 'static>(
+        &self,
+        kind: &'static str,
+        stop: &CancellationToken,
+        start: impl Fn(Arc<Host>, Pace) -> F + Send + Sync + 'static,
+    ) {
+        let host = self.host.clone();
+        let pace = Pace::new(stop.clone(), self.revision.subscribe());
+        let task = async move {
+            persist(&host.metrics, kind, pace, |pace| start(host.clone(), pace)).await
+        };
+        self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(task));
+    }
+}
+
+impl Task {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Collect(..) => "timetable",
+            Self::KeepAlive(..) => "keep-alive",
+            Self::Mark(_) => "marks",
+            Self::Verify(..) => "verification",
+            Self::Sweep => "retention",
+        }
+    }
+
+    async fn run(self, host: Arc<Host>, pace: Pace) -> Option<()> {
+        match self {
+            Self::Collect(job, schedule) => collector::run(host, job, schedule, pace).await,
+            Self::KeepAlive(name, every) => keep_alive::run(host, name, every, pace).await,
+            Self::Mark(job) => marker::run(host, job, pace).await,
+            Self::Verify(job, every) => verifier::run(host, job, every, pace).await,
+            Self::Sweep => sweep(host, pace).await,
+        }
+    }
+}
+
+/// The applications that can run. The others are logged.
+fn readable(stored: &Definitions) -> Vec<Application> {
+    let mut applications = Vec::new();
+    for (name, row) in &stored.applications {
+        match Application::read(name, &row.definition) {
+            Ok(application) => applications.push(application),
+            Err(problem) => {
+                tracing::error!(application = name, %problem, "the application cannot run");
+            }
+        }
+    }
+    applications
+}
+
+fn deliveries(applications: &[Application]) -> Vec<JobName> {
+    let jobs = applications.iter().flat_map(|application| &application.jobs);
+    let deliveries = jobs.filter(|job| job.role == Role::Delivery);
+    let mut names = Vec::from_iter(deliveries.map(|job| job.name.clone()));
+    names.sort();
+    names
+}
+
+/// Every duty with its key, in the order that they are dealt out to the hosts.
+fn repeating_tasks(applications: Vec<Application>) -> BTreeMap<String, Task> {
+    let mut assigned = BTreeMap::from([("sweep".to_owned(), Task::Sweep)]);
+    for application in applications {
+        let name = &application.name;
+        if let Some(every) = application.keep_alive {
+            assigned.insert(format!("keep-alive {name}"), Task::KeepAlive(name.clone(), every));
+        }
+        for job in application.jobs.into_iter().filter(|job| job.enabled) {
+            if let Some(every) = job.host.verify_every {
+                assigned
+                    .insert(format!("verify {}", job.name), Task::Verify(job.name.clone(), every));
+            }
+            if job.host.mark == Mark::Delivered {
+                assigned.insert(format!("mark {}", job.name), Task::Mark(job.name.clone()));
+            }
+            if let Some(schedule) = job.routing.schedule {
+                assigned.insert(format!("collect {}", job.name), Task::Collect(job.name, schedule));
+            }
+        }
+    }
+    assigned
+}
+
+async fn sweep(host: Arc<Host>, pace: Pace) -> Option<()> {
+    let mut trouble = pace::Trouble::default();
+    loop {
+        let swept = host
+            .store
+            .outbox
+            .sweep(host.outbox.retention, host.outbox.retained, host.outbox.audit_retention)
+            .await;
+        trouble.note("sweep", swept.as_ref().err());
+        pace.sleep(if swept == Ok(true) { Duration::from_millis(10) } else { SWEEP }).await?;
+    }
+}

@@ -1,0 +1,29 @@
+//! Marks a collector's documents as their messages are delivered, without waiting for its next run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eclusa_core::JobName;
+use eclusa_engine::application::Host;
+use eclusa_engine::collect;
+
+use crate::POLL;
+use crate::pace::{Pace, Trouble};
+
+pub(crate) async fn run(host: Arc<Host>, name: JobName, mut pace: Pace) -> Option<()> {
+    let job = name.to_string();
+    let mut trouble = Trouble::default();
+    loop {
+        let marked = collect::mark(&host, &name).await;
+        trouble.note(&job, marked.as_ref().err());
+        let Ok(parked) = marked else {
+            pace.back_off(Duration::MAX).await?;
+            continue;
+        };
+        if let Some(parked) = parked {
+            tracing::warn!(job, code = parked.code(), problem = parked.to_string(), "warning");
+        }
+        pace.recover();
+        pace.sleep(POLL).await?;
+    }
+}

@@ -1,0 +1,130 @@
+//! How a repeating task waits. Each wait gives `None` once the task is to stop.
+
+use std::time::Duration;
+
+use eclusa_config::calendar::Calendar;
+use eclusa_core::Problem;
+use eclusa_core::backoff::Backoff;
+use eclusa_engine::metrics::Metrics;
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
+
+/// A long wait looks at the clock again this often, in case it was set or the machine slept.
+const RECHECK: Duration = Duration::from_secs(30);
+
+/// A clock that is set back by more than this was wrong, and the times of day before do not count.
+const CORRECTION: SignedDuration = SignedDuration::from_hours(3);
+
+#[derive(Clone)]
+pub(crate) struct Pace {
+    stop: CancellationToken,
+    revision: watch::Receiver<i64>,
+    backoff: Backoff,
+}
+
+impl Pace {
+    pub(crate) fn new(stop: CancellationToken, revision: watch::Receiver<i64>) -> Self {
+        Self { stop, revision, backoff: BACKOFF }
+    }
+
+    pub(crate) async fn wait<T>(&self, event: impl Future<Output = T>) -> Option<T> {
+        self.stop.run_until_cancelled(event).await
+    }
+
+    pub(crate) async fn sleep(&self, duration: Duration) -> Option<()> {
+        self.wait(tokio::time::sleep(duration)).await
+    }
+
+    /// Waits for a tick of a calendar. If the clock is set back meanwhile, the calendar goes on from
+    /// the new time, unless that would only repeat a time of day.
+    pub(crate) async fn sleep_until(&self, mut due: Timestamp, calendar: &Calendar) -> Option<()> {
+        let mut before = Timestamp::now();
+        loop {
+            let now = Timestamp::now();
+            if calendar.is_hourly() || before.duration_since(now) > CORRECTION {
+                due = due.min(calendar.after(now)?);
+            }
+            let Ok(left) = Duration::try_from(due.duration_since(now)) else {
+                return self.wait(async {}).await;
+            };
+            self.sleep(left.min(RECHECK)).await?;
+            before = now;
+        }
+    }
+
+    /// Waits after a failure: twice as long each time, up to `most`. A change to the
+    /// configuration ends the wait, since it may be the cure.
+    pub(crate) async fn back_off(&mut self, most: Duration) -> Option<()> {
+        let changed = tokio::time::timeout(self.backoff.pause().min(most), self.revision.changed());
+        self.stop.run_until_cancelled(changed).await.map(drop)
+    }
+
+    pub(crate) fn recover(&mut self) {
+        self.backoff = BACKOFF;
+    }
+}
+
+/// How long it is until a time, by the wall clock; zero for one in the past.
+pub(crate) fn until(time: Timestamp) -> Duration {
+    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+}
+
+/// Runs a task to its end, and starts it again whenever it panics.
+pub(crate) async fn persist<F: Future<Output = Option<()>>>(
+    metrics: &Metrics,
+    kind: &str,
+    mut pace: Pace,
+    start: impl Fn(Pace) -> F,
+) -> Option<()> {
+    let fresh = pace.clone();
+    while metrics.catch_panic(kind, start(fresh.clone())).await.is_err() {
+        pace.back_off(Duration::MAX).await?;
+    }
+    Some(())
+}
+
+/// Logs a failure when it begins, changes or ends, and not on every attempt between.
+#[derive(Default)]
+pub(crate) struct Trouble(Option<String>);
+
+impl Trouble {
+    pub(crate) fn note(&mut self, job: &str, problem: Option<&Problem>) {
+        let code = problem.map(|problem| problem.code().to_owned());
+        match problem {
+            _ if code == self.0 => {}
+            Some(problem) => tracing::error!(
+                job,
+                code,
+                problem = problem.to_string(),
+                hint = problem.hint(Default::default()),
+                "failing"
+            ),
+            None => tracing::info!(job, "working again"),
+        }
+        self.0 = code;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_panics_is_started_again_and_counted() {
+        let metrics = Metrics::default();
+        let starts = AtomicU32::new(0);
+        let (_revisions, revision) = watch::channel(0);
+        let task = async |_| {
+            assert!(starts.fetch_add(1, Ordering::Relaxed) >= 2);
+            Some(())
+        };
+        persist(&metrics, "timetable", Pace::new(CancellationToken::new(), revision), task).await;
+        assert_eq!(starts.into_inner(), 3);
+        assert!(metrics.encode([]).contains(r#"eclusa_task_panics_total{task="timetable"} 2"#));
+    }
+}

@@ -1,0 +1,266 @@
+//! The record of changes. Each is written in the transaction that makes the change.
+
+use std::time::Duration;
+
+use eclusa_config::hidden::hide_webhook;
+use eclusa_core::access::Scope;
+use eclusa_core::{Fence, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::backend::{Db, Work};
+use crate::keyspace::{Durability, Order};
+use crate::records::{Record, Tx};
+use crate::{AuditStore, digest};
+
+/// The entries that one transaction looks at, and the transactions that one page may take.
+const STEP: usize = 500;
+const STEPS: usize = 200;
+
+/// Who made what Eclusa does by itself.
+pub const SYSTEM: &str = "eclusa";
+
+/// A change that somebody has made.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct AuditEntry {
+    /// A later entry has a greater one.
+    pub id: String,
+    /// When.
+    #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
+    pub at: Timestamp,
+    /// `token:NAME`, `user:NAME` for the command, `eclusa`, or whom the library's caller acted for.
+    pub who: String,
+    /// A noun and a verb, such as `collector.change` or `message.retry`.
+    pub action: String,
+    /// The name of what was changed. A job's is `application/job`.
+    pub subject: String,
+    /// The application that it belongs to, if any.
+    pub application: Option<String>,
+    /// Its keys or its state before. It never holds a secret.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Value))]
+    pub before: Value,
+    /// The same afterwards, or what was asked and how many things it concerned.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Value))]
+    pub after: Value,
+}
+
+/// Which entries to list. The default is the newest 50.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AuditFilter {
+    /// Only those of this one, with or without `token:` or `user:`.
+    pub who: Option<String>,
+    /// Only those with this action, or with this noun.
+    pub action: Option<String>,
+    /// Only those about this, or about a job of this application.
+    pub subject: Option<String>,
+    /// Only those from this time on.
+    pub since: Option<Timestamp>,
+    /// Only those before this time.
+    pub until: Option<Timestamp>,
+    /// Only those older than this, which is the `next` of the page before.
+    pub before: Option<String>,
+    /// How many at most.
+    pub limit: Option<usize>,
+    /// Only those about these applications and jobs.
+    pub scope: Scope,
+    /// Leaves out those about tokens.
+    pub without_tokens: bool,
+}
+
+/// A page of the record of changes.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Audit {
+    /// Newest first.
+    pub entries: Vec<AuditEntry>,
+    /// The `before` of the next page. There is none after the last.
+    pub next: Option<String>,
+}
+
+/// A change that is about to be made, and the stored form of its entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditEvent {
+    /// It starts with the time.
+    #[serde(skip)]
+    key: String,
+    at: Timestamp,
+    who: String,
+    action: String,
+    subject: String,
+    application: Option<String>,
+    before: Value,
+    after: Value,
+}
+
+impl Record for AuditEvent {
+    const KIND: &str = "audit";
+}
+
+impl AuditEvent {
+    pub fn new(who: &str, action: &str) -> Self {
+        let at = Timestamp::now();
+        Self {
+            key: format!("{}{:08x}", key_at(at), fastrand::u32(..)),
+            at,
+            who: who.to_owned(),
+            action: action.to_owned(),
+            subject: String::new(),
+            application: None,
+            before: Value::Null,
+            after: Value::Null,
+        }
+    }
+
+    /// For what belongs to no application.
+    pub fn of(self, subject: impl ToString) -> Self {
+        let subject = subject.to_string();
+        Self { key: format!("{}{}", self.key, &digest(&subject)[..8]), subject, ..self }
+    }
+
+    /// For an application, or an `application/job`.
+    pub fn within(self, subject: impl ToString) -> Self {
+        let audit_event = self.of(subject);
+        Self { application: audit_event.subject.split('/').next().map(Into::into), ..audit_event }
+    }
+
+    pub fn before(self, before: Value) -> Self {
+        Self { before, ..self }
+    }
+
+    pub fn after(self, after: Value) -> Self {
+        Self { after, ..self }
+    }
+
+    pub(crate) fn record(&self, tx: &Tx) -> Result<()> {
+        tx.insert(&self.key, self)
+    }
+
+    /// Records that it has concerned `count` things more. One that takes several transactions still
+    /// has one entry, which is true after each.
+    pub(crate) fn count(&self, tx: &Tx, count: u64) -> Result<u64> {
+        let so_far = tx.get::<Self>(&self.key)?.and_then(|own| own.after["count"].as_u64());
+        let mut audit_event = self.clone();
+        audit_event.after["count"] = json!(so_far.unwrap_or(0) + count);
+        audit_event.record(tx).map(|()| count)
+    }
+
+    fn show(self, id: String) -> AuditEntry {
+        let Self { at, who, action, subject, application, before, after, .. } = self;
+        AuditEntry { id, at, who, action, subject, application, before, after }
+    }
+}
+
+impl AuditFilter {
+    fn has(&self, audit_event: &AuditEvent) -> bool {
+        let noun = audit_event.action.split('.').next().unwrap_or_default();
+        let is_who = |who: &String| {
+            audit_event.who == *who
+                || audit_event.who.split_once(':').is_some_and(|(_, name)| name == who)
+        };
+        let is_subject = |name: &String| {
+            audit_event.subject == *name || audit_event.application.as_ref() == Some(name)
+        };
+        let is_in_scope = match audit_event.application {
+            Some(_) => self.scope.covers(&audit_event.subject),
+            None => self.scope.names().is_empty(),
+        };
+        is_in_scope
+            && !(self.without_tokens && noun == "token")
+            && self.who.as_ref().is_none_or(is_who)
+            && self
+                .action
+                .as_ref()
+                .is_none_or(|action| audit_event.action == *action || noun == action)
+            && self.subject.as_ref().is_none_or(is_subject)
+    }
+}
+
+impl AuditStore {
+    pub async fn page(&self, filter: AuditFilter) -> Result<Audit> {
+        let first = filter.since.map(key_at).unwrap_or_default();
+        let ends = filter.until.map(key_at).into_iter().chain(filter.before.clone());
+        let mut page =
+            Audit { entries: Vec::new(), next: Some(ends.min().unwrap_or(char::MAX.into())) };
+        let limit = filter.limit.unwrap_or(50).max(1);
+        for _ in 0..STEPS {
+            let Some(end) = page.next.take_if(|_| page.entries.len() < limit) else { break };
+            let keys = first.clone()..end;
+            let filter = filter.clone();
+            let room = limit - page.entries.len();
+            let step = self.db.read(move |tx: &Tx| {
+                let mut entries = Vec::new();
+                let mut last = None;
+                for (seen, found) in
+                    tx.walk::<AuditEvent>(keys.clone(), Order::Descending).enumerate()
+                {
+                    if seen == STEP || entries.len() == room {
+                        return Ok((entries, last));
+                    }
+                    let (key, audit_event) = found?;
+                    entries.extend(filter.has(&audit_event).then(|| audit_event.show(key.clone())));
+                    last = Some(key);
+                }
+                Ok((entries, None))
+            });
+            let (entries, next) = step.await?;
+            page.entries.extend(entries);
+            page.next = next;
+        }
+        Ok(page)
+    }
+}
+
+/// Hides the URLs and the headers that an older release has recorded. Says whether there were any.
+pub(crate) fn hide_webhooks(tx: &Tx) -> Result<bool> {
+    let mut has_some = false;
+    for found in tx.under::<AuditEvent>("") {
+        let (key, mut audit_event) = found?;
+        if audit_event.action.starts_with("webhook.") {
+            [&mut audit_event.before, &mut audit_event.after].into_iter().for_each(hide_webhook);
+            tx.put(&key, &audit_event)?;
+            has_some = true;
+        }
+    }
+    Ok(has_some)
+}
+
+/// Removes up to `most` entries that are past their time, and counts them.
+pub(crate) fn sweep(tx: &Tx, retention: Duration, most: usize) -> Result<usize> {
+    let Ok(end) = Timestamp::now().checked_sub(retention) else { return Ok(0) };
+    let expired = tx.walk::<AuditEvent>(String::new()..key_at(end), Order::Ascending).take(most);
+    expired.map(|found| tx.remove::<AuditEvent>(&found?.0).map(|()| 1)).sum()
+}
+
+fn key_at(time: Timestamp) -> String {
+    format!("{:016x}", time.as_microsecond().max(0))
+}
+
+impl Db {
+    /// Makes a change and records it, both or neither.
+    pub(crate) async fn enact<T: Send + 'static>(
+        &self,
+        audit_event: AuditEvent,
+        fence: &Fence,
+        work: impl Work<T>,
+    ) -> Result<T> {
+        self.write_under(fence, Durability::Synced, move |tx: &Tx| {
+            let done = work(tx)?;
+            audit_event.record(tx).map(|()| done)
+        })
+        .await
+    }
+
+    /// As [`enact`](Self::enact), for work that counts what it has changed.
+    pub(crate) async fn enact_counting(
+        &self,
+        audit_event: AuditEvent,
+        work: impl Work<u64>,
+    ) -> Result<u64> {
+        self.write(Durability::Synced, move |tx: &Tx| audit_event.count(tx, work(tx)?)).await
+    }
+}

@@ -1,0 +1,521 @@
+//! Checkpoints, and the commit that moves one together with its messages.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use bson::{Bson, DateTime};
+use eclusa_core::keyed_state::StateChange;
+use eclusa_core::lineage::Lineage;
+use eclusa_core::marks::Marks;
+use eclusa_core::{Fence, JobName, Result, problem};
+use jiff::Timestamp;
+use semver::Version;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::chunk::Chunk;
+use crate::header::Header;
+use crate::keyspace::{Durability, Order};
+use crate::ledger::{self, Load};
+use crate::records::{ANY_RANK, Record, Tx, Walk};
+use crate::state::State;
+use crate::{
+    ApplicationRow, AuditEvent, CheckpointStore, Entry, Queue, Request, SetAsideChange, Span,
+    Spool, Waiting, digest, edited, health, marks, now, time, waiting,
+};
+
+/// The parameters of the record that stands for all sets of values that have none yet.
+const ALL: &str = "*";
+
+/// Those of a job that has none.
+const NONE: &str = "{}";
+
+/// About what a record takes. Sizes are counted in these, so that they seldom change.
+const GRAIN: u64 = 1024;
+
+/// A collector, with one set of parameter values.
+#[derive(Clone, Debug)]
+pub struct CheckpointId {
+    pub job: JobName,
+    /// A JSON object with sorted keys.
+    pub parameters: String,
+}
+
+impl CheckpointId {
+    /// That of its checkpoint.
+    pub(crate) fn key(&self) -> String {
+        key(&self.job, &self.parameters)
+    }
+}
+
+fn key(job: &impl Display, parameters: &str) -> String {
+    format!("{job} {}", digest(parameters))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CheckpointState {
+    pub parameters: String,
+    /// A commit must find this unchanged.
+    pub revision: i64,
+    /// `None` takes the checkpoint for whatever the job now points at.
+    pub binding: Option<SourceBinding>,
+    pub lineage: Lineage,
+    /// The format and the state.
+    pub checkpoint: Option<(u32, Vec<u8>)>,
+    /// The size of the keyed state.
+    pub keyed_bytes: u64,
+    /// Where a run without a checkpoint begins.
+    pub start: Option<Bson>,
+    pub updated_at: Timestamp,
+}
+
+/// What a checkpoint is a position in. It is valid for nothing else.
+#[derive(Clone, Debug)]
+pub struct SourceBinding {
+    /// The server, the database, the collection and the plugin.
+    pub source: String,
+    /// What the plugin says that it follows there.
+    pub scope: String,
+}
+
+/// All that one commit makes durable.
+pub struct Commit {
+    pub checkpoint_id: CheckpointId,
+    /// The revision that the run read, if it keeps state.
+    pub revision: Option<i64>,
+    /// With its format and its state.
+    pub checkpoint: Option<(SourceBinding, u32, Vec<u8>)>,
+    pub lineage: Lineage,
+    pub state: StateChange,
+    /// The keys of the edited documents that the run has read again.
+    pub recollected: Vec<Vec<u8>>,
+    /// The name and the version of the plugin that made the checkpoint.
+    pub author: (String, Version),
+    /// Those that are owed at once, and those that wait for the messages.
+    pub marks: Vec<Marks>,
+    pub waiting: Vec<Waiting>,
+    pub set_aside: SetAsideChange,
+    /// Messages that were spooled before, and those that were not.
+    pub spool: Spool,
+    pub entries: Vec<Entry>,
+    /// Those that get them. It fails if one is full.
+    pub queues: Vec<Queue>,
+    pub quota: u64,
+    pub request: Option<(Request, Vec<Span>)>,
+    /// The start of a timetable's run and its messages so far, where only the tick keeps the same
+    /// documents from being collected again.
+    pub tick: Option<(Timestamp, u64)>,
+}
+
+/// A version of a plugin that takes over a collector's checkpoints.
+#[derive(Debug)]
+pub struct FormatCheck {
+    pub job: JobName,
+    /// Those that it reads.
+    pub formats: Vec<u32>,
+    /// A checkpoint in another format goes back to the one that was kept for a rollback.
+    pub may_rewind: bool,
+}
+
+/// Each state is a blob, named by its format.
+#[derive(Default, Serialize, Deserialize)]
+struct Row {
+    job: String,
+    parameters: String,
+    revision: i64,
+    /// The source and the scope.
+    #[serde(rename = "meaning")]
+    binding: Option<(String, String)>,
+    #[serde(default)]
+    lineage: Lineage,
+    /// The size of its keyed state.
+    #[serde(default)]
+    keyed_bytes: u64,
+    format: Option<u32>,
+    /// That of the last state before the format changed, which is kept for a rollback.
+    former_format: Option<u32>,
+    /// A start at a date.
+    start: Option<i64>,
+    /// A start at any other value, in canonical Extended JSON.
+    #[serde(default)]
+    start_value: Option<Value>,
+    updated_at: i64,
+    /// Its part of its job's [`Sizes`].
+    #[serde(default)]
+    bytes: u64,
+}
+
+/// By job, about what its checkpoints for parameter values take. Callers can make any number, and
+/// none may be dropped, so they count towards the outbox's quota.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Sizes(BTreeMap<String, u64>);
+
+impl Record for Sizes {
+    const KIND: &str = "checkpoints";
+}
+
+impl Sizes {
+    pub(crate) fn load(tx: &Tx) -> Result<Self> {
+        tx.get("").map(Option::unwrap_or_default)
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.0.values().sum()
+    }
+}
+
+impl Record for Row {
+    const KIND: &str = "checkpoint";
+
+    fn lists(&self) -> Vec<(String, i64)> {
+        let is_shown = self.format.is_some() || self.start().is_some();
+        Vec::from_iter(is_shown.then(|| (self.job.clone(), self.updated_at)))
+    }
+}
+
+impl Row {
+    /// The row of a set of values, and the revision of the one for all.
+    fn of(tx: &Tx, job: &JobName, parameters: &str) -> Result<(Self, i64)> {
+        let find = |parameters: &str, start| {
+            let job = job.to_string();
+            let parameters = parameters.to_owned();
+            let mut new = Self { job, parameters, ..Self::default() };
+            new.set_start(start);
+            Ok(tx.get(&new.key())?.unwrap_or(new))
+        };
+        let all: Result<Self> = find(ALL, None);
+        all.and_then(|all| Ok((find(parameters, all.start())?, all.revision)))
+    }
+
+    fn start(&self) -> Option<Bson> {
+        let date = self.start.map(|millis| DateTime::from_millis(millis).into());
+        date.or_else(|| self.start_value.clone()?.try_into().ok())
+    }
+
+    fn set_start(&mut self, start: Option<Bson>) {
+        (self.start, self.start_value) = match start {
+            Some(Bson::DateTime(date)) => (Some(date.timestamp_millis()), None),
+            other => (None, other.map(Bson::into_canonical_extjson)),
+        };
+    }
+
+    fn set_binding(&mut self, binding: Option<&SourceBinding>) {
+        self.binding = binding.cloned().map(|SourceBinding { source, scope }| (source, scope));
+    }
+
+    fn all_of(tx: &Tx, job: &JobName) -> Result<Vec<Self>> {
+        tx.under(&format!("{job} ")).records().collect()
+    }
+
+    /// Two transactions that both call this cannot overlap, even where they share no other record.
+    fn collide(tx: &Tx, job: &JobName) -> Result<()> {
+        let (all, _) = Self::of(tx, job, ALL)?;
+        tx.put(&all.key(), &all)
+    }
+
+    /// Raises its revision, so that a run which read it before fails to commit.
+    fn save(mut self, tx: &Tx) -> Result<()> {
+        self.revision += 1;
+        self.updated_at = now();
+        tx.put(&self.key(), &self)
+    }
+
+    fn set_bytes(&mut self, tx: &Tx, bytes: u64) -> Result<()> {
+        let old = std::mem::replace(&mut self.bytes, bytes);
+        if old == bytes {
+            return Ok(());
+        }
+        let Sizes(mut sizes) = Sizes::load(tx)?;
+        let own = sizes.entry(self.job.clone()).or_default();
+        *own = (*own + bytes).saturating_sub(old);
+        sizes.retain(|_, bytes| *bytes > 0);
+        tx.put("", &Sizes(sizes))
+    }
+
+    fn set_formats(&mut self, tx: &Tx, format: Option<u32>, former: Option<u32>) {
+        let old = [self.format, self.former_format].into_iter();
+        for dropped in old.filter(|old| ![format, former].contains(old)).flatten() {
+            tx.set_blob(&self.blob(dropped), None);
+        }
+        self.format = format;
+        self.former_format = former;
+    }
+
+    /// Removes its states, and all else that a run has committed with them.
+    fn clear(&mut self, tx: &Tx) -> Result<()> {
+        self.set_formats(tx, None, None);
+        self.lineage = Lineage::default();
+        if std::mem::take(&mut self.keyed_bytes) > 0 {
+            State::of(tx, &self.key()).clear()?;
+        }
+        edited::forget(tx, &self.key())?;
+        self.set_bytes(tx, 0)
+    }
+
+    fn load(self, tx: &Tx) -> Result<CheckpointState> {
+        let state = self.format.map(|format| tx.needed_blob(&self.blob(format))).transpose()?;
+        Ok(CheckpointState {
+            start: self.start(),
+            parameters: self.parameters,
+            revision: self.revision,
+            binding: self.binding.map(|(source, scope)| SourceBinding { source, scope }),
+            lineage: self.lineage,
+            checkpoint: self.format.zip(state),
+            keyed_bytes: self.keyed_bytes,
+            updated_at: time(self.updated_at),
+        })
+    }
+
+    fn key(&self) -> String {
+        key(&self.job, &self.parameters)
+    }
+
+    fn blob(&self, format: u32) -> String {
+        format!("checkpoint {} {format}", self.key())
+    }
+}
+
+impl CheckpointStore {
+    /// Fails if no commit could follow, so that such a run hands nothing over.
+    pub async fn get(&self, checkpoint_id: &CheckpointId) -> Result<CheckpointState> {
+        let CheckpointId { job, parameters } = checkpoint_id.clone();
+        self.db
+            .read(move |tx: &Tx| {
+                Header::expect_writable(tx)?;
+                let (row, shared) = Row::of(tx, &job, &parameters)?;
+                Ok(CheckpointState { revision: row.revision + shared, ..row.load(tx)? })
+            })
+            .await
+    }
+
+    /// The first of these sets of values that has a checkpoint or a start of its own.
+    pub async fn first_known(&self, ids: Vec<CheckpointId>) -> Result<Option<CheckpointId>> {
+        self.db
+            .read(move |tx: &Tx| {
+                let known = |checkpoint_id: &CheckpointId| {
+                    tx.get::<Row>(&checkpoint_id.key())
+                        .map(|row| row.map(|_| checkpoint_id.clone()))
+                };
+                ids.iter().find_map(|checkpoint_id| known(checkpoint_id).transpose()).transpose()
+            })
+            .await
+    }
+
+    /// The most recently moved first.
+    pub async fn latest(&self, job: &JobName, most: usize) -> Result<Vec<CheckpointState>> {
+        let job = job.to_string();
+        self.db
+            .read(move |tx: &Tx| {
+                let rows = tx.listed::<Row>(&job, ANY_RANK, Order::Descending).records();
+                rows.take(most).map(|row| row?.load(tx)).collect()
+            })
+            .await
+    }
+
+    /// Each format that a job's checkpoints have, with that of the one kept for a rollback.
+    pub async fn formats(&self, job: &JobName) -> Result<BTreeSet<(u32, Option<u32>)>> {
+        let job = job.clone();
+        let rows = self.db.read(move |tx: &Tx| Row::all_of(tx, &job)).await?.into_iter();
+        Ok(rows.filter_map(|row| Some((row.format?, row.former_format))).collect())
+    }
+
+    /// The sets of parameter values that have a checkpoint.
+    pub async fn ids(&self, job: &JobName) -> Result<Vec<CheckpointId>> {
+        let job = job.clone();
+        self.db
+            .read(move |tx: &Tx| {
+                let rows = Row::all_of(tx, &job)?.into_iter().filter(|row| row.format.is_some());
+                Ok(rows
+                    .map(|row| CheckpointId { job: job.clone(), parameters: row.parameters })
+                    .collect())
+            })
+            .await
+    }
+
+    pub async fn commit(&self, commit: Commit) -> Result<()> {
+        self.db
+            .write_under(&commit.spool.fence.clone(), Durability::Synced, move |tx: &Tx| {
+                let Commit {
+                    checkpoint_id: CheckpointId { job, .. }, spool, entries, request, ..
+                } = &commit;
+                for queue in &commit.queues {
+                    Load::of(tx, queue, 0, commit.quota)?.admit(queue, 0, commit.quota)?;
+                }
+                Entry::expect_space(tx, entries)?;
+                if !(commit.move_checkpoint(tx)? && spool.publish(tx)?) {
+                    return Err(problem!("job_busy-moved", job = job));
+                }
+                entries.iter().try_for_each(|entry| Chunk::new(tx, entry).publish(tx))?;
+                commit.marks.iter().try_for_each(|marks| marks::insert(tx, job, marks, None))?;
+                commit.waiting.iter().try_for_each(|marks| waiting::insert(tx, job, marks))?;
+                commit.set_aside.apply(tx, job)?;
+                commit
+                    .recollected
+                    .iter()
+                    .try_for_each(|key| edited::remove(tx, &commit.checkpoint_id, key))?;
+                commit
+                    .tick
+                    .iter()
+                    .try_for_each(|(at, count)| health::tick(tx, job, *at, *count))?;
+                request.iter().try_for_each(|(request, spans)| request.remember(tx, spans, true))
+            })
+            .await
+    }
+
+    /// Drops the checkpoint of one set of parameter values, or of all. A run in flight then fails
+    /// to commit.
+    pub async fn reset(
+        &self,
+        job: &JobName,
+        parameters: Option<String>,
+        start: Option<Bson>,
+        audit_event: AuditEvent,
+    ) -> Result<()> {
+        let job = job.clone();
+        self.db
+            .enact(audit_event, &Fence::NONE, move |tx: &Tx| {
+                health::outdate(tx, &format!("{job} "))?;
+                let mut rows = vec![Row::of(tx, &job, parameters.as_deref().unwrap_or(ALL))?.0];
+                if parameters.is_none() {
+                    rows.extend(
+                        Row::all_of(tx, &job)?.into_iter().filter(|row| row.parameters != ALL),
+                    );
+                }
+                rows.into_iter().try_for_each(|mut row| {
+                    row.set_binding(None);
+                    row.clear(tx)?;
+                    row.set_start(start.clone());
+                    row.save(tx)
+                })
+            })
+            .await
+    }
+
+    /// Gives its meaning to a checkpoint that has none.
+    pub async fn set_binding(
+        &self,
+        checkpoint_id: CheckpointId,
+        binding: SourceBinding,
+    ) -> Result<()> {
+        self.db
+            .write(Durability::Synced, move |tx: &Tx| {
+                set_binding(tx, &checkpoint_id, Some(&binding))
+            })
+            .await
+    }
+
+    /// Has a job's checkpoints stand for other data from now on.
+    pub async fn keep(
+        &self,
+        bindings: Vec<(CheckpointId, Option<SourceBinding>)>,
+        audit_event: AuditEvent,
+    ) -> Result<()> {
+        self.db
+            .enact(audit_event, &Fence::NONE, move |tx: &Tx| {
+                bindings.iter().try_for_each(|(checkpoint_id, binding)| {
+                    health::outdate(tx, &format!("{} ", checkpoint_id.job))?;
+                    set_binding(tx, checkpoint_id, binding.as_ref())
+                })
+            })
+            .await
+    }
+}
+
+fn set_binding(
+    tx: &Tx,
+    CheckpointId { job, parameters }: &CheckpointId,
+    binding: Option<&SourceBinding>,
+) -> Result<()> {
+    let (mut row, _) = Row::of(tx, job, parameters)?;
+    row.set_binding(binding);
+    row.lineage = Lineage::default();
+    tx.put(&row.key(), &row)
+}
+
+impl Commit {
+    /// False if it is not where the run found it.
+    fn move_checkpoint(&self, tx: &Tx) -> Result<bool> {
+        let Some(expected) = self.revision else { return Ok(true) };
+        let (mut row, shared) =
+            Row::of(tx, &self.checkpoint_id.job, &self.checkpoint_id.parameters)?;
+        if row.revision + shared != expected {
+            return Ok(false);
+        }
+        let format = self.checkpoint.as_ref().map(|(_, format, _)| *format);
+        let new_format = format.filter(|format| row.format != Some(*format));
+        new_format.iter().try_for_each(|format| self.expect_readable(tx, *format))?;
+        // A reset of all rows cannot see a new one yet, and a swap only reads them.
+        if row.revision == 0 || new_format.is_some() {
+            Row::collide(tx, &self.checkpoint_id.job)?;
+        }
+        if let Some((binding, format, state)) = &self.checkpoint {
+            self.weigh(tx, &mut row, state)?;
+            let former = row.format.filter(|old| old != format).or(row.former_format);
+            row.set_formats(tx, Some(*format), former);
+            row.set_binding(Some(binding));
+            row.lineage = self.lineage.clone();
+            row.set_start(None);
+            tx.set_blob(&row.blob(*format), Some(state));
+        }
+        if !self.state.is_empty() {
+            let state = State::of(tx, &row.key());
+            row.keyed_bytes = state.apply(&self.state, row.keyed_bytes, &self.checkpoint_id.job)?;
+        }
+        row.save(tx).map(|()| true)
+    }
+
+    /// A full outbox takes no checkpoint for new values, but those that it has go on moving.
+    fn weigh(&self, tx: &Tx, row: &mut Row, state: &[u8]) -> Result<()> {
+        if row.parameters == NONE {
+            return Ok(());
+        }
+        if row.format.is_none() {
+            let own = Sizes::load(tx)?.0.remove(&row.job).unwrap_or(0);
+            if !ledger::is_spared(own, self.quota) && ledger::total(tx)? >= self.quota {
+                let limit = bytesize::ByteSize(self.quota);
+                return Err(problem!("outbox_full-checkpoints", job = row.job, limit = limit));
+            }
+            tx.expect_space(state.len() as u64)?;
+        }
+        let bytes = (row.parameters.len() + state.len()) as u64 + GRAIN;
+        row.set_bytes(tx, bytes.next_multiple_of(GRAIN))
+    }
+
+    /// The plugin may have been swapped during the run, and must not leave what its heir cannot read.
+    fn expect_readable(&self, tx: &Tx, format: u32) -> Result<()> {
+        let (plugin, version) = &self.author;
+        let application = tx.get::<ApplicationRow>(&self.checkpoint_id.job.application)?;
+        match application.as_ref().and_then(|row| row.pins.get(plugin)) {
+            Some(pin) if pin.version != *version && !pin.formats.contains(&format) => {
+                Err(problem!("job_busy-swapped", job = self.checkpoint_id.job))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl FormatCheck {
+    /// The swap has checked the formats, but a run may have committed another since.
+    pub(crate) fn inherit(&self, tx: &Tx) -> Result<()> {
+        Row::collide(tx, &self.job)?;
+        let reads = |format: u32| self.formats.contains(&format);
+        let mut rows = Row::all_of(tx, &self.job)?;
+        rows.retain(|row| row.format.is_some_and(|format| !reads(format)));
+        rows.into_iter().try_for_each(|mut row| {
+            if !(self.may_rewind && row.former_format.is_some_and(reads)) {
+                return Err(problem!("job_busy-format", job = self.job));
+            }
+            row.set_formats(tx, row.former_format, None);
+            row.save(tx)
+        })
+    }
+}
+
+/// Removes the checkpoints of the jobs whose names start with `prefix`.
+pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
+    tx.under::<Row>(prefix).try_for_each(|found| {
+        let (key, mut row) = found?;
+        row.clear(tx)?;
+        tx.remove::<Row>(&key)
+    })
+}

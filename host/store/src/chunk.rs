@@ -1,0 +1,309 @@
+//! A record of the outbox: up to a batch of messages with consecutive ids, and the outcome of each.
+
+mod offer;
+mod outcome;
+mod past;
+mod settings;
+mod stamps;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use eclusa_core::Result;
+use eclusa_core::message::{Lines, MessageId, MessageState};
+use jiff::Timestamp;
+pub(crate) use offer::Offer;
+pub(crate) use outcome::Outcome;
+pub use past::Overwrite;
+pub(crate) use past::versions;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with::serde_as;
+
+use self::past::Past;
+use self::settings::WrittenUnder;
+use crate::form::AsQueue;
+use crate::keyspace::Order;
+use crate::ledger::{Ledger, Sums};
+use crate::records::{Record, Tx, Walk, damaged};
+use crate::{Entry, Queue, millis, now, waiting};
+
+/// About what a chunk takes on the disk beside its payloads.
+const RECORD_BYTES: usize = 1000;
+
+/// The list of the chunks that have delivered messages and no pending one, by their last change.
+pub(crate) const EXPIRING: &str = "expiring";
+
+#[serde_as]
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    pub(crate) id: MessageId,
+    #[serde_as(as = "AsQueue")]
+    pub(crate) queue: Queue,
+    /// It rises within a queue. It follows the clock, in microseconds, so all queues list together.
+    pub(crate) sequence: i64,
+    pub(crate) source: Option<String>,
+    /// The `name@version` that ran the source.
+    #[serde(default)]
+    collected_by: Option<String>,
+    /// Whether marks [wait](crate::waiting) for its messages.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_awaited: bool,
+    /// For late messages, what their collector says that they can be compared by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) late: Option<Value>,
+    pub(crate) created_at: i64,
+    pub(crate) attempts: u32,
+    pub(crate) attempted_at: Option<i64>,
+    /// The time of writing of an attempt whose outcome is unknown.
+    pub(crate) in_doubt_since: Option<i64>,
+    /// The same for single messages that are dead, or pending again. Settling their neighbours ends the
+    /// chunk's doubt, and must not end theirs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    doubts: BTreeMap<usize, i64>,
+    /// Whether the last attempt has been claimed and not settled.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_unsettled: bool,
+    /// That of the first attempt that settled any of its messages. A replay has it again.
+    #[serde(default)]
+    pub(crate) written_at: Option<i64>,
+    /// Until there are `offers`, the first `offered` messages are hidden until `visible_at`.
+    offered: usize,
+    visible_at: i64,
+    /// Runs of equal offers, each with its length.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    offers: Vec<(Offer, usize)>,
+    pub(crate) changed_at: i64,
+    /// One for each message. Equal ones are shared.
+    #[serde(with = "outcome::packed")]
+    pub(crate) outcomes: Vec<Arc<Outcome>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    past: Vec<Past>,
+    /// What the operator lets single messages overwrite, when they are next written.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    overwrites: BTreeMap<usize, Overwrite>,
+    #[serde(default, skip_serializing_if = "WrittenUnder::is_empty")]
+    pub(crate) written_under: WrittenUnder,
+    /// Whether it has [stamps].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_stamps: bool,
+    /// False in format 1, which derives `_id`s in another way.
+    #[serde(default)]
+    pub(crate) numbers_payloads: bool,
+    /// For each message that a transformer split, and that was stored only in part.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) numberings: BTreeMap<usize, Vec<Option<u64>>>,
+    bytes: u64,
+    /// Its part of its queue's sums.
+    pub(crate) sums: Sums,
+}
+
+impl Record for Chunk {
+    const KIND: &str = "chunk";
+
+    fn lists(&self) -> Vec<(String, i64)> {
+        let Sums { pending, dead, retained, .. } = self.sums;
+        let job = self.queue.job.to_string();
+        let states = [
+            (None, 1),
+            (Some(MessageState::Pending), pending),
+            (Some(MessageState::Delivered), retained),
+            (Some(MessageState::Dead), dead),
+        ];
+        let states = states.into_iter().filter(|(_, amount)| *amount > 0);
+        let history =
+            states.flat_map(|(state, _)| [Self::list(None, state), Self::list(Some(&job), state)]);
+        let lists = history.chain((pending > 0).then(|| self.queue.to_string()));
+        let expiring = (pending == 0 && retained > 0).then(|| (EXPIRING.into(), self.changed_at));
+        lists.map(|list| (list, self.sequence)).chain(expiring).collect()
+    }
+}
+
+impl Chunk {
+    /// Stores an entry's payloads, which nobody sees until the chunk is [published](Self::publish).
+    pub(crate) fn new(tx: &Tx, entry: &Entry) -> Self {
+        let count = entry.lines.len();
+        let is_offered = entry.offered_for.is_some();
+        let mut chunk = Self {
+            id: entry.id,
+            queue: entry.queue.clone(),
+            sequence: 0,
+            source: entry.source.as_ref().map(|(job, _)| job.to_string()),
+            collected_by: entry.source.as_ref().map(|(_, plugin)| plugin.clone()),
+            is_awaited: entry.is_awaited,
+            late: entry.late.clone(),
+            created_at: now(),
+            attempts: is_offered.into(),
+            attempted_at: None,
+            in_doubt_since: None,
+            doubts: BTreeMap::new(),
+            is_unsettled: false,
+            written_at: None,
+            offered: if is_offered { count } else { 0 },
+            visible_at: entry.offered_for.map_or(0, millis),
+            offers: Vec::new(),
+            changed_at: now(),
+            outcomes: std::iter::repeat_n(Arc::new(Outcome::Pending), count).collect(),
+            past: Vec::new(),
+            overwrites: BTreeMap::new(),
+            written_under: WrittenUnder::default(),
+            has_stamps: false,
+            numbers_payloads: true,
+            numberings: BTreeMap::new(),
+            bytes: 0,
+            sums: Sums::default(),
+        };
+        chunk.set_payloads(tx, Some(&entry.lines));
+        chunk
+    }
+
+    /// Puts it at the end of its queue. Messages that were handed out are hidden from now.
+    pub(crate) fn publish(mut self, tx: &Tx) -> Result<()> {
+        let mut ledger = Ledger::of(tx, &self.queue)?;
+        ledger.sequence = Timestamp::now().as_microsecond().max(ledger.sequence + 1);
+        ledger.has_taken_posts |= self.source.is_none();
+        self.sequence = ledger.sequence;
+        self.sums = self.count();
+        self.visible_at += now();
+        ledger.recount(tx, Sums::default(), self.sums)?;
+        tx.insert(&self.id.to_string(), &self)
+    }
+
+    /// The list, by sequence, that has all chunks with such a message.
+    pub(crate) fn list(job: Option<&str>, state: Option<MessageState>) -> String {
+        let state = state.map_or("all", MessageState::as_str);
+        format!("{state} {}", job.unwrap_or("*"))
+    }
+
+    /// A queue's chunks that have pending messages.
+    pub(crate) fn pending(
+        tx: &Tx,
+        queue: &Queue,
+        sequences: RangeInclusive<i64>,
+        order: Order,
+    ) -> impl Walk<Self> {
+        tx.listed(&queue.to_string(), sequences, order)
+    }
+
+    /// The chunk that holds a message, and the message's index in it.
+    pub(crate) fn holding(tx: &Tx, id: MessageId) -> Result<Option<(Self, usize)>> {
+        let (series, index) = id.split();
+        let chunk = tx.get::<Self>(&series.to_string())?;
+        Ok(chunk.filter(|chunk| index < chunk.outcomes.len()).map(|chunk| (chunk, index)))
+    }
+
+    /// The indices of the messages that are in this state.
+    pub(crate) fn indices(&self, state: MessageState) -> Vec<usize> {
+        (0..self.outcomes.len()).filter(|at| self.outcomes[*at].state() == Some(state)).collect()
+    }
+
+    pub(crate) fn is_pending(&self, at: usize) -> bool {
+        self.outcomes.get(at).is_some_and(|outcome| outcome.state() == Some(MessageState::Pending))
+    }
+
+    pub(crate) fn has_restored(&self) -> bool {
+        self.outcomes.iter().any(|outcome| **outcome == Outcome::Restored)
+    }
+
+    pub(crate) fn payload_bytes(&self) -> usize {
+        (self.bytes as usize).saturating_sub(RECORD_BYTES)
+    }
+
+    /// Gives a message its outcome, unless it was settled or discarded meanwhile. Says if it did.
+    pub(crate) fn conclude(&mut self, at: usize, outcome: Arc<Outcome>) -> bool {
+        let is_pending = self.is_pending(at);
+        if is_pending {
+            self.outcomes[at] = outcome;
+            self.doubts.remove(&at);
+            self.overwrites.remove(&at);
+        }
+        is_pending
+    }
+
+    /// As [`conclude`](Self::conclude), for an outcome that says nothing of what was written.
+    pub(crate) fn give_up(&mut self, at: usize, outcome: Arc<Outcome>) -> bool {
+        let doubt = self.doubt();
+        let is_pending = self.conclude(at, outcome);
+        if let Some(since) = doubt.filter(|_| is_pending) {
+            self.doubts.insert(at, since);
+        }
+        is_pending
+    }
+
+    /// The time of writing of an attempt that may have stored some of the pending messages.
+    pub(crate) fn doubt(&self) -> Option<i64> {
+        let mut own = self.doubts.iter().filter(|(at, _)| self.is_pending(**at));
+        self.in_doubt_since.or_else(|| own.next().map(|(_, since)| *since))
+    }
+
+    /// Whether a message has had any effect on its destination.
+    pub(crate) fn has_written(&self, at: usize) -> bool {
+        matches!(&*self.outcomes[at], Outcome::Written { receipt, .. } if receipt.has_effect())
+            || self.was_delivered(at)
+    }
+
+    /// A message that is gone has an empty line.
+    pub(crate) fn payloads(&self, tx: &Tx) -> Result<Lines> {
+        String::from_utf8(self.text(tx)?).map(Lines::new).map_err(damaged)
+    }
+
+    /// The payloads as they are stored.
+    pub(crate) fn text(&self, tx: &Tx) -> Result<Vec<u8>> {
+        tx.needed_blob(&self.blob())
+    }
+
+    /// They are stored apart from the chunk, which is rewritten with every attempt.
+    pub(crate) fn set_payloads(&mut self, tx: &Tx, lines: Option<&Lines>) {
+        let text = lines.map(|lines| lines.as_str().as_bytes());
+        self.bytes = text.map_or(0, |text| text.len() + RECORD_BYTES) as u64;
+        tx.set_blob(&self.blob(), text);
+    }
+
+    pub(crate) fn save(mut self, tx: &Tx) -> Result<()> {
+        let old = self.sums;
+        let key = self.id.to_string();
+        self.sums = self.count();
+        self.follow_clock();
+        self.changed_at = now();
+        if self.sums != old {
+            Ledger::of(tx, &self.queue)?.recount(tx, old, self.sums)?;
+            waiting::follow(tx, &self)?;
+        }
+        if self.bytes > 0 {
+            return tx.put(&key, &self);
+        }
+        self.remove_stamps(tx);
+        tx.remove::<Self>(&key)
+    }
+
+    /// Removes these messages and their payloads, and the chunk with the last of them.
+    pub(crate) fn remove(mut self, tx: &Tx, indices: &[usize]) -> Result<()> {
+        if indices.iter().any(|at| self.has_written(*at)) {
+            let mut ledger = Ledger::of(tx, &self.queue)?;
+            ledger.untraced = ledger.untraced.max(self.sequence);
+            ledger.save(tx)?;
+        }
+        let gone = Arc::new(Outcome::Gone);
+        let mut left = Lines::default();
+        indices.iter().for_each(|at| self.outcomes[*at] = gone.clone());
+        if self.outcomes.iter().any(|outcome| outcome.state().is_some()) {
+            for (payload, outcome) in self.payloads(tx)?.iter().zip(&self.outcomes) {
+                left.push(outcome.state().map_or("", |_| payload));
+            }
+        }
+        self.set_payloads(tx, Some(&left).filter(|left| !left.is_empty()));
+        self.save(tx)
+    }
+
+    fn count(&self) -> Sums {
+        let states = [MessageState::Pending, MessageState::Dead, MessageState::Delivered];
+        let [pending, dead, delivered] = states.map(|state| self.indices(state).len() as u64);
+        let held = self.bytes * (pending + dead) / (pending + dead + delivered).max(1);
+        Sums { pending, dead, held, retained: self.bytes - held }
+    }
+
+    fn blob(&self) -> String {
+        format!("payloads {}", self.id)
+    }
+}

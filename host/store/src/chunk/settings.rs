@@ -1,0 +1,71 @@
+//! The settings that each message was written under. They say what it wrote, after its job has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use eclusa_core::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::digest;
+use crate::ledger::Ledger;
+use crate::records::{Record, Tx};
+
+/// Stored once, under its digest.
+#[derive(Serialize, Deserialize)]
+struct Text(String);
+
+/// The digests for the messages of one chunk.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct WrittenUnder {
+    /// That of all but the others. Older formats have none.
+    first: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    others: BTreeMap<String, BTreeSet<usize>>,
+}
+
+impl Record for Text {
+    const KIND: &str = "written-under";
+}
+
+impl WrittenUnder {
+    pub(super) fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    pub(crate) fn set(&mut self, at: usize, digest: &str) {
+        self.others.retain(|_, messages| !messages.remove(&at) || !messages.is_empty());
+        if self.first.get_or_insert_with(|| digest.into()) != digest {
+            self.others.entry(digest.into()).or_default().insert(at);
+        }
+    }
+
+    /// `known` has those that were read before, by their digests.
+    pub(crate) fn get(
+        &self,
+        tx: &Tx,
+        at: usize,
+        known: &mut BTreeMap<String, Option<Arc<str>>>,
+    ) -> Result<Option<Arc<str>>> {
+        let other = self.others.iter().find(|(_, messages)| messages.contains(&at));
+        let Some(digest) = other.map(|(digest, _)| digest).or(self.first.as_ref()) else {
+            return Ok(None);
+        };
+        if !known.contains_key(digest) {
+            known.insert(digest.clone(), tx.get(digest)?.map(|Text(text)| text.into()));
+        }
+        Ok(known[digest].clone())
+    }
+}
+
+impl Ledger {
+    /// Stores the settings, unless they are the queue's last. Says whether it has changed.
+    pub(crate) fn keep_settings(&mut self, tx: &Tx, text: &str) -> Result<bool> {
+        let digest = digest(text);
+        let is_new = self.settings.as_ref() != Some(&digest);
+        if is_new {
+            tx.put(&digest, &Text(text.into()))?;
+            self.settings = Some(digest);
+        }
+        Ok(is_new)
+    }
+}

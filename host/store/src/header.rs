@@ -1,0 +1,162 @@
+//! The one record that every release can read, and with it who may write to the store.
+//!
+//! Every write begins by reading it. So once a newer release has upgraded the store, the processes
+//! of an older one write no more; and until then, those of the newer one only read.
+
+use eclusa_core::{Result, problem};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::keyspace::Access;
+use crate::records::{Record, Tx};
+use crate::{ApplicationRow, AuditEvent, SYSTEM, Store, audit, ledger};
+
+/// The form of the records. Raise it whenever an older release would misread what this one writes.
+/// Records that this one cannot read as they are must be converted in [`Store::upgrade`].
+///
+/// | Format | Has                                                                         |
+/// |--------|-----------------------------------------------------------------------------|
+/// | 3      | Keyed state, late messages, and marks that hold a fingerprint               |
+/// |        | Retries that keep their place, and tokens that await confirmation           |
+/// |        | Webhooks whose path, query and headers are encrypted                        |
+/// | 2      | Marks by whole keys, documents that are set aside, and starts at any value  |
+/// |        | Derived `_id`s by a payload's number, replays, and refused rollbacks        |
+/// |        | Marks that wait, webhooks, and messages that a restore has left in doubt    |
+/// | 1      | The rest                                                                    |
+pub(crate) const FORMAT: u32 = 3;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "Stored")]
+pub(crate) struct Header {
+    pub(crate) format: u32,
+    pub(crate) state: State,
+    /// It goes with the store when that moves, so a move is finished only between the same two.
+    pub(crate) id: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum State {
+    InUse,
+    /// It is the target of a move or a restore that has not ended.
+    Arriving,
+    /// It is the source of one.
+    Leaving,
+    Moved,
+}
+
+/// Format 2 has its true state in `phase`.
+#[derive(Deserialize)]
+struct Stored {
+    format: u32,
+    state: State,
+    phase: Option<State>,
+    #[serde(default)]
+    id: u32,
+}
+
+impl From<Stored> for Header {
+    fn from(Stored { format, state, phase, id }: Stored) -> Self {
+        Self { format, state: phase.unwrap_or(state), id }
+    }
+}
+
+impl Record for Header {
+    const KIND: &str = "store";
+}
+
+impl Header {
+    /// Fails unless this process may write to the store.
+    pub(crate) fn expect_writable(tx: &Tx) -> Result<()> {
+        let header = Self::load(tx)?;
+        match header.format {
+            FORMAT => header.state.expect_in_use(),
+            found => Err(problem!("store_failed-older", found = found, known = FORMAT)),
+        }
+    }
+
+    pub(crate) fn load(tx: &Tx) -> Result<Self> {
+        tx.get::<Self>("")?.ok_or_else(|| problem!("store_failed-moving"))?.readable()
+    }
+
+    pub(crate) fn readable(self) -> Result<Self> {
+        if self.format > FORMAT {
+            return Err(problem!("store_failed-newer", found = self.format, known = FORMAT));
+        }
+        Ok(self)
+    }
+}
+
+impl State {
+    pub(crate) fn expect_in_use(self) -> Result<()> {
+        match self {
+            Self::InUse => Ok(()),
+            Self::Arriving | Self::Leaving => Err(problem!("store_failed-moving")),
+            Self::Moved => Err(problem!("store_failed-moved")),
+        }
+    }
+}
+
+impl Store {
+    /// Reads the header, first writing one if the store is new.
+    pub(crate) async fn header(&self) -> Result<Header> {
+        let create = |tx: &Tx| {
+            let new = Header { format: FORMAT, state: State::InUse, id: fastrand::u32(..) };
+            let header = tx.get("")?.unwrap_or(new).readable()?;
+            tx.put("", &header).map(|()| header)
+        };
+        match self.db.read(|tx: &Tx| tx.get::<Header>("")).await? {
+            Some(header) => header.readable(),
+            None => self.db.transact(Access::DURABLE, create).await,
+        }
+    }
+
+    /// Fails unless the store answers, and this process may write to it.
+    pub async fn expect_writable(&self) -> Result<()> {
+        self.db.read(Header::expect_writable).await
+    }
+
+    pub async fn has_older_format(&self) -> Result<bool> {
+        Ok(self.db.read(Header::load).await?.format < FORMAT)
+    }
+
+    /// Whether a process that may be of another build has the store open.
+    pub async fn is_used_by_others(&self) -> Result<bool> {
+        self.db.backend.has_other_builds().await
+    }
+
+    /// Brings the store to this release's format. `convert` does so for each application, and says
+    /// whether it has encrypted something. Other records of older formats are read as they are.
+    pub async fn upgrade(
+        &self,
+        convert: impl Fn(&str, &mut ApplicationRow) -> Result<bool> + Send + 'static,
+    ) -> Result<()> {
+        let upgrade = move |tx: &Tx| {
+            let header = Header::load(tx)?;
+            header.state.expect_in_use()?;
+            if header.format == FORMAT {
+                return Ok(false);
+            }
+            let mut has_hidden = audit::hide_webhooks(tx)?;
+            for found in Vec::from_iter(tx.under::<ApplicationRow>("")) {
+                let (name, mut row) = found?;
+                has_hidden |= convert(&name, &mut row)?;
+                tx.put(&name, &row)?;
+            }
+            ledger::note_posts(tx)?;
+            let [before, after] = [header.format, FORMAT].map(|format| json!({ "format": format }));
+            AuditEvent::new(SYSTEM, "store.upgrade")
+                .of("store")
+                .before(before)
+                .after(after)
+                .record(tx)?;
+            tx.put("", &Header { format: FORMAT, ..header }).map(|()| has_hidden)
+        };
+        if self.db.transact(Access::DURABLE, upgrade).await?
+            && let Err(problem) = self.db.backend.erase_free_pages().await
+        {
+            tracing::warn!(%problem, "former URLs and headers may remain in free pages of the store's file");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,344 @@
+//! How the last runs and keep-alives went, so that any process can show it.
+
+use std::time::Duration;
+
+use eclusa_core::{JobName, Problem, Result, Role};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_with::serde_as;
+
+use crate::form::{AsCheck, AsProblem};
+use crate::keyspace::Durability;
+use crate::records::{Record, Tx};
+use crate::{ApplicationRow, Queue, StatusStore, rate};
+
+/// The checks that a keep-alive's history holds.
+const HISTORY: usize = 30;
+
+/// A collector's last run.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct LastRun {
+    /// When it began.
+    #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
+    pub started_at: Timestamp,
+    /// How long it took, in milliseconds.
+    pub ms: u64,
+    /// The messages that it committed.
+    pub messages: u64,
+    /// The start of the last run that succeeded and left nothing waiting.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>, format = DateTime))]
+    pub caught_up_at: Option<Timestamp>,
+    /// Why it failed.
+    pub problem: Option<Problem>,
+    /// What it warned of.
+    pub warnings: Vec<Problem>,
+    /// The start of the first of the runs in a row that have failed.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub failing_since: Option<Timestamp>,
+    /// The job or its checkpoint was changed afterwards, so its problem may be over.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub is_outdated: bool,
+}
+
+/// The state of an application's connection, from repeated tests.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct KeepAlive {
+    /// `up` or `down`, by the last test.
+    pub state: &'static str,
+    /// Since when it has been so.
+    #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
+    pub since: Timestamp,
+    /// The version that the server last reported.
+    pub version: Option<String>,
+    /// The last failure, which stays after the connection is up again.
+    pub problem: Option<Problem>,
+    /// The last tests, newest first.
+    pub history: Vec<Check>,
+}
+
+/// One test of a keep-alive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Check {
+    /// When it ended.
+    #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
+    pub at: Timestamp,
+    /// Whether it passed.
+    pub ok: bool,
+    /// How long it took, in milliseconds.
+    pub ms: u64,
+    /// The code of its problem.
+    pub code: Option<String>,
+}
+
+/// How the last run that a timetable made has left it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tick {
+    /// It counts on from this start.
+    Done(Timestamp),
+    /// The run failed, left something waiting, or follows a change stream.
+    Due,
+}
+
+/// What a collector's plugin has refused in its last runs.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Streak {
+    /// The runs in a row that it ended with a problem of its own.
+    pub refused_runs: usize,
+    /// The documents set aside in runs that set most of theirs aside, since the last that did not.
+    pub set_aside: usize,
+}
+
+impl Streak {
+    /// A run that found nothing says nothing of what is set aside.
+    fn continued(self, own: Self, messages: u64) -> Self {
+        Self {
+            refused_runs: if own.refused_runs > 0 { self.refused_runs + 1 } else { 0 },
+            set_aside: if own.set_aside > 0 || messages == 0 {
+                self.set_aside + own.set_aside
+            } else {
+                0
+            },
+        }
+    }
+}
+
+#[serde_as]
+#[derive(Default, Serialize, Deserialize)]
+struct Ran {
+    started_at: Timestamp,
+    ms: u64,
+    messages: u64,
+    caught_up_at: Option<Timestamp>,
+    tick: Option<Tick>,
+    #[serde_as(as = "Option<AsProblem>")]
+    problem: Option<Problem>,
+    #[serde_as(as = "Vec<AsProblem>")]
+    warnings: Vec<Problem>,
+    #[serde(default)]
+    streak: Streak,
+    #[serde(default)]
+    failing_since: Option<Timestamp>,
+    #[serde(default)]
+    is_outdated: bool,
+}
+
+#[serde_as]
+#[derive(Default, Serialize, Deserialize)]
+struct Checks {
+    since: Timestamp,
+    version: Option<String>,
+    #[serde_as(as = "Option<AsProblem>")]
+    problem: Option<Problem>,
+    #[serde_as(as = "Vec<AsCheck>")]
+    history: Vec<Check>,
+}
+
+/// Why a delivery's keys match no document, and since when.
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+struct KeyMismatch {
+    #[serde_as(as = "AsProblem")]
+    problem: Problem,
+    since: Timestamp,
+}
+
+impl Record for KeyMismatch {
+    const KIND: &str = "key-mismatch";
+}
+
+impl Record for Ran {
+    const KIND: &str = "run";
+}
+
+impl Record for Checks {
+    const KIND: &str = "keep-alive";
+}
+
+impl StatusStore {
+    /// There is a `tick` if the timetable made the run. `own` is its part of the streak,
+    /// whose whole it gives.
+    pub async fn record_run(
+        &self,
+        job: &JobName,
+        run: LastRun,
+        tick: Option<Tick>,
+        own: Streak,
+    ) -> Result<Streak> {
+        let key = key(job);
+        let queue = Queue { role: Role::Collector, job: job.clone() };
+        self.db
+            .write(Durability::Buffered, move |tx: &Tx| {
+                let LastRun { started_at, ms, messages, caught_up_at, problem, warnings, .. } =
+                    run.clone();
+                if messages > 0 {
+                    rate::add(tx, &queue, messages)?;
+                }
+                let former: Ran = tx.get(&key)?.unwrap_or_default();
+                let ran = Ran {
+                    started_at,
+                    ms,
+                    messages,
+                    caught_up_at: caught_up_at.or(former.caught_up_at),
+                    tick: tick.or(former.tick),
+                    failing_since: problem
+                        .as_ref()
+                        .map(|_| former.failing_since.unwrap_or(started_at)),
+                    is_outdated: false,
+                    problem,
+                    warnings,
+                    streak: former.streak.continued(own, messages),
+                };
+                tx.put(&key, &ran).map(|()| ran.streak)
+            })
+            .await
+    }
+
+    pub async fn last_run(&self, job: &JobName) -> Result<Option<LastRun>> {
+        Ok(self.ran(job).await?.map(|ran| LastRun {
+            started_at: ran.started_at,
+            ms: ran.ms,
+            messages: ran.messages,
+            caught_up_at: ran.caught_up_at,
+            problem: ran.problem,
+            warnings: ran.warnings,
+            failing_since: ran.failing_since,
+            is_outdated: ran.is_outdated,
+        }))
+    }
+
+    pub async fn last_tick(&self, job: &JobName) -> Result<Option<Tick>> {
+        Ok(self.ran(job).await?.and_then(|ran| ran.tick))
+    }
+
+    /// Records why a delivery's keys match no document, or that they match again.
+    pub async fn set_key_mismatch(&self, job: &JobName, problem: Option<Problem>) -> Result<()> {
+        let former = self.key_mismatch(job).await?;
+        if former.as_ref().map(|(problem, _)| problem) == problem.as_ref() {
+            return Ok(());
+        }
+        let key = key(job);
+        let since = former.map_or_else(Timestamp::now, |(_, since)| since);
+        self.db
+            .write(Durability::Buffered, move |tx: &Tx| match problem.clone() {
+                Some(problem) => tx.put(&key, &KeyMismatch { problem, since }),
+                None => tx.remove::<KeyMismatch>(&key),
+            })
+            .await
+    }
+
+    pub async fn key_mismatch(&self, job: &JobName) -> Result<Option<(Problem, Timestamp)>> {
+        let key = key(job);
+        let found = self.db.read(move |tx: &Tx| tx.get(&key)).await?;
+        Ok(found.map(|KeyMismatch { problem, since }| (problem, since)))
+    }
+
+    /// Records a test that took `ms`, with the version that the server reported.
+    pub async fn record_check(
+        &self,
+        application: &str,
+        ms: u64,
+        version: Option<String>,
+        problem: Option<Problem>,
+    ) -> Result<()> {
+        let application = application.to_owned();
+        let at = Timestamp::now();
+        self.db
+            .write(Durability::Buffered, move |tx: &Tx| {
+                if tx.get::<ApplicationRow>(&application)?.is_none() {
+                    return Ok(());
+                }
+                let mut checks: Checks = tx.get(&application)?.unwrap_or_default();
+                let ok = problem.is_none();
+                let code = problem.as_ref().map(|problem| problem.code().into());
+                if checks.history.first().is_none_or(|last| last.ok != ok) {
+                    checks.since = at;
+                }
+                checks.version = version.clone().or(checks.version);
+                checks.problem = problem.clone().or(checks.problem);
+                checks.history.insert(0, Check { at, ok, ms, code });
+                checks.history.truncate(HISTORY);
+                tx.put(&application, &checks)
+            })
+            .await
+    }
+
+    pub async fn keep_alive(&self, application: &str) -> Result<Option<KeepAlive>> {
+        let application = application.to_owned();
+        let checks = self.db.read(move |tx: &Tx| tx.get(&application)).await?;
+        Ok(checks.map(|Checks { since, version, problem, history }| KeepAlive {
+            state: if history.first().is_some_and(|last| last.ok) { "up" } else { "down" },
+            since,
+            version,
+            problem,
+            history,
+        }))
+    }
+
+    async fn ran(&self, job: &JobName) -> Result<Option<Ran>> {
+        let key = key(job);
+        self.db.read(move |tx: &Tx| tx.get(&key)).await
+    }
+}
+
+/// It ends as no other job's name goes on, so it is also the prefix of this job alone.
+fn key(job: &JobName) -> String {
+    format!("{job} ")
+}
+
+/// Records that the timetable's run which began `at` has committed `messages`.
+pub(crate) fn tick(tx: &Tx, job: &JobName, at: Timestamp, messages: u64) -> Result<()> {
+    let Ran { caught_up_at, .. } = tx.get(&key(job))?.unwrap_or_default();
+    let ms = Timestamp::now().duration_since(at).as_millis().try_into().unwrap_or_default();
+    let tick = Some(Tick::Done(at));
+    tx.put(&key(job), &Ran { started_at: at, ms, messages, caught_up_at, tick, ..Ran::default() })
+}
+
+/// Notes that the failures of the jobs whose names start with `prefix` may have lost their cause.
+pub(crate) fn outdate(tx: &Tx, prefix: &str) -> Result<()> {
+    for found in tx.under::<Ran>(prefix) {
+        let (key, ran) = found?;
+        if ran.problem.is_some() {
+            tx.put(&key, &Ran { is_outdated: true, ..ran })?;
+        }
+    }
+    forget_mismatches(tx, prefix)
+}
+
+fn forget_mismatches(tx: &Tx, prefix: &str) -> Result<()> {
+    tx.under::<KeyMismatch>(prefix).try_for_each(|found| tx.remove::<KeyMismatch>(&found?.0))
+}
+
+pub(crate) fn forget_runs(tx: &Tx, prefix: &str) -> Result<()> {
+    forget_mismatches(tx, prefix)?;
+    tx.under::<Ran>(prefix).try_for_each(|found| tx.remove::<Ran>(&found?.0))
+}
+
+pub(crate) fn forget_checks(tx: &Tx, application: &str) -> Result<()> {
+    tx.remove::<Checks>(application)
+}
+
+impl LastRun {
+    /// A run with no problem and no warning, which has not caught up.
+    #[doc(hidden)]
+    pub fn new(started_at: Timestamp, took: Duration, messages: u64) -> Self {
+        Self {
+            started_at,
+            ms: took.as_millis() as u64,
+            messages,
+            caught_up_at: None,
+            problem: None,
+            warnings: Vec::new(),
+            failing_since: None,
+            is_outdated: false,
+        }
+    }
+}

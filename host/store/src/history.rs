@@ -1,0 +1,326 @@
+//! Looks messages up, and retries or discards them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use eclusa_core::message::{Lines, Message, MessageId, MessageRecord, MessageState, Receipt};
+use eclusa_core::{Fence, Problem, Result, Role, problem};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::backup::restored;
+use crate::chunk::{Chunk, Outcome, Overwrite};
+use crate::keyspace::{Durability, Order};
+use crate::ledger::Ledger;
+use crate::records::{ANY_RANK, Tx, Walk};
+use crate::search::{Budget, Sieve};
+use crate::waiting::Release;
+use crate::{AuditEvent, MessageFilter, OutboxStore, Span, time, waiting};
+
+/// What an operator does with many messages.
+#[derive(Clone)]
+pub enum Remedy {
+    Retry {
+        overwrite: Overwrite,
+        /// These stay as they are.
+        except: Arc<HashSet<MessageId>>,
+    },
+    /// Whether the documents that wait for them are marked all the same.
+    Discard { marks: bool },
+}
+
+/// What a discard did.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Discarded {
+    /// The messages that it removed.
+    pub count: u64,
+    /// The documents that waited for them, and are marked as if those had been delivered.
+    pub marked: u64,
+    /// Those that stay unmarked, and so are collected again.
+    pub collected_again: u64,
+}
+
+impl Discarded {
+    /// The indices ascend.
+    fn remove(&mut self, tx: &Tx, chunk: Chunk, indices: &[usize], marks: bool) -> Result<()> {
+        let (documents, release) = match marks {
+            true => (&mut self.marked, Release::Mark),
+            false => (&mut self.collected_again, Release::Unmark),
+        };
+        *documents += waiting::abandon(tx, &chunk, indices, release)?;
+        chunk.remove(tx, indices)
+    }
+}
+
+impl OutboxStore {
+    pub async fn message(&self, id: MessageId) -> Result<MessageRecord> {
+        self.db
+            .read(move |tx: &Tx| {
+                let (chunk, at) = locate(tx, id)?;
+                record(&chunk, at, &chunk.payloads(tx)?, stall(tx, &chunk)?)
+            })
+            .await
+    }
+
+    /// Newest first.
+    pub async fn messages(&self, filter: MessageFilter) -> Result<Vec<MessageRecord>> {
+        Ok(self.search(filter, None).await?.messages)
+    }
+
+    /// The messages of a span that have not expired.
+    pub async fn payloads(&self, span: Span) -> Result<Vec<Message>> {
+        self.db
+            .read(move |tx: &Tx| {
+                let Some((chunk, first)) = Chunk::holding(tx, span.first)? else {
+                    return Ok(Vec::new());
+                };
+                let payloads = chunk.payloads(tx)?;
+                let live =
+                    (first..first + span.count).filter(|at| chunk.outcomes[*at].state().is_some());
+                live.map(|at| Message::new(chunk.id.nth(at), payloads.get(at))).collect()
+            })
+            .await
+    }
+
+    /// The receipt of each message of a span; `None` for one that has none yet, or no more.
+    pub async fn receipts(&self, span: Span) -> Result<Vec<Option<Receipt>>> {
+        self.db
+            .read(move |tx: &Tx| {
+                let found = Chunk::holding(tx, span.first)?;
+                let receipt = |at: usize| {
+                    found
+                        .as_ref()
+                        .and_then(|(chunk, first)| chunk.outcomes.get(first + at)?.receipt())
+                };
+                Ok((0..span.count).map(receipt).collect())
+            })
+            .await
+    }
+
+    /// How many messages of a span have expired or been discarded.
+    pub async fn gone(&self, span: Span) -> Result<usize> {
+        self.db
+            .read(move |tx: &Tx| {
+                let Some((chunk, first)) = Chunk::holding(tx, span.first)? else {
+                    return Ok(span.count);
+                };
+                let outcomes = chunk.outcomes[first..].iter().take(span.count);
+                Ok(outcomes.filter(|outcome| outcome.state().is_none()).count())
+            })
+            .await
+    }
+
+    /// Makes a dead message pending again, or lets a restored one go.
+    pub async fn retry(
+        &self,
+        id: MessageId,
+        overwrite: Overwrite,
+        audit_event: AuditEvent,
+    ) -> Result<()> {
+        self.db
+            .write(Durability::Synced, move |tx: &Tx| match locate(tx, id)? {
+                (chunk, at)
+                    if chunk.outcomes[at].state() == Some(MessageState::Dead)
+                        || *chunk.outcomes[at] == Outcome::Restored =>
+                {
+                    let overwrites = overwrite == Overwrite::Anything;
+                    about(
+                        &audit_event,
+                        &chunk,
+                        at,
+                        if overwrites { "pending to overwrite" } else { "pending" },
+                    )
+                    .record(tx)?;
+                    chunk.resend(tx, &[at], overwrite)
+                }
+                _ => Err(problem!("message_not_dead", id = id)),
+            })
+            .await
+    }
+
+    /// Makes a pending message dead, and gives its receipt.
+    pub async fn fail(
+        &self,
+        id: MessageId,
+        audit_event: AuditEvent,
+        fence: &Fence,
+    ) -> Result<Receipt> {
+        self.db
+            .write_under(fence, Durability::Synced, move |tx: &Tx| {
+                let (mut chunk, at) = locate(tx, id)?;
+                about(&audit_event, &chunk, at, "dead").record(tx)?;
+                let mut ledger = Ledger::of(tx, &chunk.queue)?;
+                let is_named = |stall: &mut Problem| stall.details().get("id") == Some(&json!(id));
+                let cause = ledger.stall.take_if(is_named);
+                let cause = cause.as_ref().and_then(|stall| stall.details().get("cause")?.as_str());
+                let receipt = Receipt::failed(match cause {
+                    Some(cause) => problem!("message_failed-held", cause = cause),
+                    None => problem!("message_failed-waiting"),
+                });
+                let outcome = Outcome::written(&receipt, chunk.attempts, "");
+                if !chunk.give_up(at, outcome.into()) {
+                    return Err(problem!("message_not_pending", id = id));
+                }
+                ledger.save(tx)?;
+                chunk.save(tx).map(|()| receipt)
+            })
+            .await
+    }
+
+    /// Removes a message in any state.
+    pub async fn discard(
+        &self,
+        id: MessageId,
+        marks: bool,
+        audit_event: AuditEvent,
+    ) -> Result<Discarded> {
+        self.db
+            .write(Durability::Synced, move |tx: &Tx| {
+                let (chunk, at) = locate(tx, id)?;
+                about(
+                    &audit_event,
+                    &chunk,
+                    at,
+                    if marks { "discarded and marked" } else { "discarded" },
+                )
+                .record(tx)?;
+                let mut done = Discarded { count: 1, ..Discarded::default() };
+                done.remove(tx, chunk, &[at], marks).map(|()| done)
+            })
+            .await
+    }
+
+    /// Counts the messages. It goes from the oldest, so that those which are retried keep their
+    /// order, and leaves what comes meanwhile. Each job gets its own entry in the record of changes.
+    pub async fn remedy(
+        &self,
+        filter: MessageFilter,
+        remedy: Remedy,
+        audit_event: AuditEvent,
+    ) -> Result<Discarded> {
+        let mut asked = filter.describe();
+        match remedy {
+            Remedy::Discard { marks: true } => asked["mark"] = true.into(),
+            Remedy::Retry { overwrite: Overwrite::Anything, .. } => {
+                asked["overwrite"] = true.into()
+            }
+            _ => {}
+        }
+        let audit_event = audit_event.after(asked);
+        let sieve = Sieve::new(filter);
+        let mut done = Discarded::default();
+        let (list, first) = sieve.list();
+        let Some(last) = self.last_on(list.clone()).await? else { return Ok(done) };
+        let mut next = Some(first);
+        while let Some(first) = next {
+            let list = list.clone();
+            let sieve = sieve.clone();
+            let audit_event = audit_event.clone();
+            let remedy = remedy.clone();
+            let part = self.db.write(Durability::Synced, move |tx: &Tx| {
+                let mut done = done;
+                let end = sieve.end(tx)?;
+                let mut budget = Budget::new();
+                let mut counts = BTreeMap::<_, u64>::new();
+                let mut reached = first;
+                let mut rest = None;
+                for chunk in tx.listed::<Chunk>(&list, first..=last, Order::Ascending).records() {
+                    let chunk = chunk?;
+                    if budget.is_spent() && chunk.sequence > reached {
+                        rest = Some(chunk.sequence);
+                        break;
+                    }
+                    reached = chunk.sequence;
+                    let mut indices = sieve.sift(tx, &chunk, end, &mut budget)?;
+                    if let Remedy::Retry { except, .. } = &remedy {
+                        indices.retain(|at| !except.contains(&chunk.id.nth(*at)));
+                    }
+                    if !indices.is_empty() {
+                        *counts.entry(chunk.queue.job.clone()).or_default() += indices.len() as u64;
+                        match remedy {
+                            Remedy::Retry { overwrite, .. } => {
+                                chunk.resend(tx, &indices, overwrite)?
+                            }
+                            Remedy::Discard { marks } => done.remove(tx, chunk, &indices, marks)?,
+                        }
+                    }
+                }
+                let counted = counts
+                    .into_iter()
+                    .map(|(job, count)| audit_event.clone().within(job).count(tx, count));
+                done.count += counted.sum::<Result<u64>>()?;
+                Ok((done, rest))
+            });
+            (done, next) = part.await?;
+        }
+        Ok(done)
+    }
+
+    /// The sequence of the newest chunk on a list.
+    async fn last_on(&self, list: String) -> Result<Option<i64>> {
+        let last = move |tx: &Tx| tx.listed::<Chunk>(&list, ANY_RANK, Order::Descending).first();
+        Ok(self.db.read(last).await?.map(|chunk| chunk.sequence))
+    }
+}
+
+fn about(audit_event: &AuditEvent, chunk: &Chunk, at: usize, state: &str) -> AuditEvent {
+    let id = chunk.id.nth(at);
+    let before = json!({ "id": id, "state": chunk.outcomes[at].state() });
+    audit_event
+        .clone()
+        .within(&chunk.queue.job)
+        .before(before)
+        .after(json!({ "id": id, "state": state }))
+}
+
+fn locate(tx: &Tx, id: MessageId) -> Result<(Chunk, usize)> {
+    Chunk::holding(tx, id)?
+        .filter(|(chunk, at)| chunk.outcomes[*at].state().is_some())
+        .ok_or_else(|| not_found(id))
+}
+
+fn not_found(id: MessageId) -> Problem {
+    problem!("not_found-message", id = id)
+}
+
+pub(crate) fn stall(tx: &Tx, chunk: &Chunk) -> Result<Option<Problem>> {
+    Ok(Ledger::of(tx, &chunk.queue)?.stall)
+}
+
+pub(crate) fn record(
+    chunk: &Chunk,
+    at: usize,
+    payloads: &Lines,
+    stall: Option<Problem>,
+) -> Result<MessageRecord> {
+    let id = chunk.id.nth(at);
+    let outcome = &*chunk.outcomes[at];
+    let receipt = outcome.receipt();
+    let (attempts, plugin, problem) = match outcome {
+        Outcome::Written { attempts, plugin, .. } => {
+            let first = receipt.iter().flat_map(|receipt| &receipt.rejected).next();
+            (
+                *attempts,
+                Some(plugin.clone()).filter(|plugin| !plugin.is_empty()),
+                first.map(|rejection| rejection.problem.clone()),
+            )
+        }
+        Outcome::Acknowledged { attempts } => (*attempts, None, None),
+        _ if chunk.queue.role == Role::Collector => (chunk.offers()[at].attempts, None, stall),
+        Outcome::Restored => (chunk.attempts, None, Some(restored(&chunk.queue))),
+        Outcome::Pending | Outcome::Gone => (chunk.attempts, None, stall),
+    };
+    let message = Message::new(id, payloads.get(at))?;
+    let mut record =
+        MessageRecord::new(message, &chunk.queue.job, chunk.queue.role, time(chunk.created_at));
+    record.source.clone_from(&chunk.source);
+    record.state = outcome.state().ok_or_else(|| not_found(id))?;
+    record.attempts = attempts;
+    record.receipt = receipt;
+    record.problem = problem;
+    record.plugin = plugin;
+    record.plugins = chunk.plugins(at);
+    Ok(record)
+}

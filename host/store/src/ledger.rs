@@ -1,0 +1,374 @@
+//! The sums over each queue's messages, and the quota that they count towards.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use eclusa_core::message::{Lines, MessageState};
+use eclusa_core::{JobName, Problem, Result, Role, problem};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_with::serde_as;
+
+use crate::backup::restored;
+use crate::chunk::Chunk;
+use crate::form::{AsProblem, AsQueue};
+use crate::keyspace::{Durability, Order};
+use crate::records::{ANY_RANK, Record, Tx, Walk};
+use crate::{ApplicationRow, OutboxStore, checkpoint, now, time};
+
+/// The list of the queues that have pending or dead messages.
+const BUSY: &str = "busy";
+
+/// The newest records of each queue that an upgrade reads, which it does in one transaction.
+const LOOKED_AT: usize = 10_000;
+
+/// The messages for a delivery to write, or those of a collector for somebody to take.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Queue {
+    pub role: Role,
+    pub job: JobName,
+}
+
+/// The messages of one job that are not yet done with.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Not yet written, or not yet acknowledged.
+    pub pending: u64,
+    /// Rejected, and waiting for a retry.
+    pub dead: u64,
+    /// What the two take of the outbox's quota.
+    pub bytes: u64,
+    /// When the oldest pending message came.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>, format = DateTime))]
+    pub oldest: Option<Timestamp>,
+    /// Why the pending messages are held up.
+    pub problem: Option<Problem>,
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub stalled_since: Option<Timestamp>,
+    /// When the oldest dead message was last tried.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub dead_since: Option<Timestamp>,
+    /// When the last message came.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub newest: Option<Timestamp>,
+}
+
+impl Backlog {
+    /// The warning for when its job is gone.
+    #[doc(hidden)]
+    pub fn stranded(&self, job: &JobName) -> Problem {
+        let states = match (self.pending, self.dead) {
+            (_, 0) => "pending",
+            (0, _) => "dead",
+            _ => "both",
+        };
+        problem!("messages_stranded", job = job, count = self.pending + self.dead, states = states)
+    }
+}
+
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    #[serde_as(as = "AsQueue")]
+    pub(crate) queue: Queue,
+    /// That of its newest chunk.
+    pub(crate) sequence: i64,
+    pub(crate) sums: Sums,
+    /// Why the last attempt stalled.
+    #[serde_as(as = "Option<AsProblem>")]
+    pub(crate) stall: Option<Problem>,
+    #[serde(default)]
+    stalled_since: Option<i64>,
+    #[serde(default)]
+    pub(crate) rest: Option<RetryAfter>,
+    /// Whether the last message that was settled was delivered.
+    #[serde(default)]
+    pub(crate) has_succeeded: bool,
+    /// The versions that failed on probation, whose dead messages are yet to be looked at.
+    #[serde(default)]
+    #[serde(rename = "second_chances")]
+    pub(crate) rollback_retries: BTreeSet<String>,
+    /// Up to this sequence, a message may be older than a write of which the outbox has no trace.
+    #[serde(default)]
+    pub(crate) untraced: i64,
+    /// Whether it has had a message that no collector made.
+    #[serde(default)]
+    pub(crate) has_taken_posts: bool,
+    /// The digest of the settings that its messages were last written under.
+    #[serde(default)]
+    pub(crate) settings: Option<String>,
+    /// It rises whenever messages become pending once more.
+    #[serde(default)]
+    pub(crate) resends: u64,
+    /// The times of writing of the claims whose lookups' answers are stored.
+    #[serde(default)]
+    pub(crate) answered: BTreeSet<i64>,
+    /// Its job was deleted, so the sweep removes the ledger after its last message.
+    #[serde(default)]
+    pub(crate) is_deleted: bool,
+}
+
+/// A destination's wish to be left alone.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RetryAfter {
+    pub(crate) until: i64,
+    #[serde(default)]
+    pub(crate) since: i64,
+    /// That of the configuration. Another may name another destination, and ends the rest.
+    pub(crate) revision: i64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sums {
+    pub(crate) pending: u64,
+    pub(crate) dead: u64,
+    /// The bytes of those two, which count towards the quota.
+    pub(crate) held: u64,
+    /// The bytes of delivered messages.
+    #[serde(rename = "kept")]
+    pub(crate) retained: u64,
+}
+
+/// The outbox's limit in the process that last began to serve, so that any other judges by it.
+#[derive(Serialize, Deserialize)]
+struct Quota(u64);
+
+impl Record for Quota {
+    const KIND: &str = "quota";
+}
+
+impl Record for Ledger {
+    const KIND: &str = "queue";
+
+    fn lists(&self) -> Vec<(String, i64)> {
+        Vec::from_iter((self.sums.pending + self.sums.dead > 0).then(|| (BUSY.into(), 0)))
+    }
+}
+
+impl fmt::Display for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.role.as_str(), self.job)
+    }
+}
+
+impl Ledger {
+    pub(crate) fn of(tx: &Tx, queue: &Queue) -> Result<Self> {
+        let new = || Self {
+            queue: queue.clone(),
+            sequence: 0,
+            sums: Sums::default(),
+            stall: None,
+            stalled_since: None,
+            rest: None,
+            has_succeeded: false,
+            rollback_retries: BTreeSet::new(),
+            untraced: 0,
+            has_taken_posts: false,
+            settings: None,
+            resends: 0,
+            answered: BTreeSet::new(),
+            is_deleted: false,
+        };
+        Ok(tx.get(&queue.to_string())?.unwrap_or_else(new))
+    }
+
+    /// Replaces one chunk's part of the sums.
+    pub(crate) fn recount(mut self, tx: &Tx, old: Sums, new: Sums) -> Result<()> {
+        let replaced =
+            |part: fn(&Sums) -> u64| (part(&self.sums) + part(&new)).saturating_sub(part(&old));
+        self.sums = Sums {
+            pending: replaced(|sums| sums.pending),
+            dead: replaced(|sums| sums.dead),
+            held: replaced(|sums| sums.held),
+            retained: replaced(|sums| sums.retained),
+        };
+        if self.sums.pending == 0 {
+            for now in self.answered.clone() {
+                self.forget_answers(tx, now);
+            }
+        }
+        self.save(tx)
+    }
+
+    pub(crate) fn set_stall(&mut self, stall: Option<Problem>) {
+        let is_same = self.stall.as_ref().map(Problem::code) == stall.as_ref().map(Problem::code);
+        self.stalled_since = self.stalled_since.filter(|_| is_same).or_else(|| Some(now()));
+        self.stall = stall;
+    }
+
+    pub(crate) fn save(&self, tx: &Tx) -> Result<()> {
+        tx.put(&self.queue.to_string(), self)
+    }
+
+    pub(crate) fn busy(tx: &Tx) -> Result<Vec<Self>> {
+        tx.listed(BUSY, ANY_RANK, Order::Ascending).records().collect()
+    }
+}
+
+impl OutboxStore {
+    pub async fn check_capacity(&self, queues: Vec<Queue>, bytes: u64, quota: u64) -> Result<()> {
+        self.db
+            .read(move |tx: &Tx| {
+                let admit = |queue| Load::of(tx, queue, bytes, quota)?.admit(queue, bytes, quota);
+                queues.iter().try_for_each(admit)?;
+                if bytes > 0 { tx.expect_space(bytes) } else { Ok(()) }
+            })
+            .await
+    }
+
+    /// Whether anything but a collector has ever given the queue a message.
+    pub async fn has_taken_posts(&self, queue: &Queue) -> Result<bool> {
+        let queue = queue.clone();
+        self.db.read(move |tx: &Tx| Ok(Ledger::of(tx, &queue)?.has_taken_posts)).await
+    }
+
+    /// Whether something holds its pending messages up.
+    pub async fn is_stalled(&self, queue: &Queue) -> Result<bool> {
+        let backlogs = self.backlogs().await?;
+        Ok(backlogs.iter().any(|(own, backlog)| own == queue && backlog.problem.is_some()))
+    }
+
+    /// The bytes of checkpoints that count towards the quota.
+    pub async fn checkpoint_bytes(&self) -> Result<u64> {
+        Ok(self.db.read(checkpoint::Sizes::load).await?.total())
+    }
+
+    pub async fn set_served_quota(&self, quota: u64) -> Result<()> {
+        self.db.write(Durability::Buffered, move |tx: &Tx| tx.put("", &Quota(quota))).await
+    }
+
+    pub async fn served_quota(&self) -> Result<Option<u64>> {
+        Ok(self.db.read(|tx: &Tx| tx.get("")).await?.map(|Quota(quota)| quota))
+    }
+
+    /// Every queue that has pending messages, or dead ones that are owed a second chance.
+    pub async fn pending_queues(&self) -> Result<Vec<Queue>> {
+        let busy = self.db.read(Ledger::busy).await?.into_iter();
+        let has_work =
+            |ledger: &Ledger| ledger.sums.pending > 0 || !ledger.rollback_retries.is_empty();
+        Ok(busy.filter(has_work).map(|ledger| ledger.queue).collect())
+    }
+
+    /// Every queue that has pending or dead messages.
+    pub async fn backlogs(&self) -> Result<Vec<(Queue, Backlog)>> {
+        self.db
+            .read(|tx: &Tx| {
+                let backlog = |Ledger { queue, sums, stall, stalled_since, sequence, .. }| {
+                    let oldest = Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).first()?;
+                    let dead = Chunk::list(Some(&queue.job.to_string()), Some(MessageState::Dead));
+                    let dead = tx.listed::<Chunk>(&dead, ANY_RANK, Order::Ascending).first()?;
+                    let is_restored = oldest.as_ref().is_some_and(Chunk::has_restored);
+                    let stall = if is_restored { Some(restored(&queue)) } else { stall };
+                    let backlog = Backlog {
+                        stalled_since: stalled_since.map(time),
+                        dead_since: dead
+                            .map(|chunk| time(chunk.attempted_at.unwrap_or(chunk.changed_at))),
+                        newest: Some(time(sequence / 1000)),
+                        pending: sums.pending,
+                        dead: sums.dead,
+                        bytes: sums.held,
+                        oldest: oldest.map(|chunk| time(chunk.created_at)),
+                        problem: stall.filter(|_| sums.pending > 0),
+                    };
+                    Ok((queue, backlog))
+                };
+                Ledger::busy(tx)?.into_iter().map(backlog).collect()
+            })
+            .await
+    }
+}
+
+/// What a queue holds, and what the whole store does.
+pub(crate) struct Load {
+    own: u64,
+    /// It is looked up only for a queue that is not spared, or may cease to be.
+    total: u64,
+}
+
+impl Load {
+    /// For a queue that is about to get up to this many bytes.
+    pub(crate) fn of(tx: &Tx, queue: &Queue, bytes: u64, quota: u64) -> Result<Self> {
+        let own = Ledger::of(tx, queue)?.sums.held;
+        let total = if is_spared(own + bytes, quota) { own } else { total(tx)? };
+        Ok(Self { own, total })
+    }
+
+    /// Counts new messages, unless the outbox is full or they would take it more than a batch past
+    /// its limit. Those that are larger than the whole limit are taken into an empty queue.
+    pub(crate) fn admit(&mut self, queue: &Queue, bytes: u64, quota: u64) -> Result<()> {
+        let excess = bytes.saturating_sub(Lines::BATCH_BYTES as u64);
+        let own = if self.own == 0 && excess >= quota { 0 } else { self.own + excess };
+        queue.expect_space(own, self.total + excess, quota)?;
+        self.own += bytes;
+        self.total += bytes;
+        Ok(())
+    }
+}
+
+/// Finds out, for a store of an older format, which queues have taken posts that they still hold.
+pub(crate) fn note_posts(tx: &Tx) -> Result<()> {
+    for ledger in Vec::from_iter(tx.under::<Ledger>("").records()) {
+        let mut ledger = ledger?;
+        let all = Chunk::list(Some(&ledger.queue.job.to_string()), None);
+        let mut chunks =
+            tx.listed::<Chunk>(&all, ANY_RANK, Order::Descending).records().take(LOOKED_AT);
+        if chunks.any(|chunk| chunk.is_ok_and(|chunk| chunk.source.is_none())) {
+            ledger.has_taken_posts = true;
+            ledger.save(tx)?;
+        }
+    }
+    Ok(())
+}
+
+/// All that counts towards the quota.
+pub(crate) fn total(tx: &Tx) -> Result<u64> {
+    let held: u64 = Ledger::busy(tx)?.iter().map(|ledger| ledger.sums.held).sum();
+    Ok(held + checkpoint::Sizes::load(tx)?.total())
+}
+
+impl Queue {
+    /// Fails if it takes no more, given the bytes that it holds and those that all queues do.
+    pub fn expect_space(&self, held: u64, total: u64, quota: u64) -> Result<()> {
+        match is_spared(held, quota) || total < quota {
+            true => Ok(()),
+            false => {
+                Err(problem!("outbox_full", job = self.job, limit = bytesize::ByteSize(quota)))
+            }
+        }
+    }
+}
+
+/// A full outbox still takes messages for a queue that holds under a hundredth of it, so a
+/// destination that is down stops only its own jobs.
+pub(crate) fn is_spared(held: u64, quota: u64) -> bool {
+    held <= quota / 100
+}
+
+/// Notes that the jobs of these queues were deleted.
+pub(crate) fn note_deleted(tx: &Tx, is_deleted: impl Fn(&Queue) -> bool) -> Result<()> {
+    for ledger in Vec::from_iter(tx.under::<Ledger>("").records()) {
+        let ledger = ledger?;
+        if is_deleted(&ledger.queue) {
+            Ledger { is_deleted: true, ..ledger }.save(tx)?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes the ledgers of deleted jobs that have no message left, unless the job was made again.
+pub(crate) fn sweep(tx: &Tx, ledgers: Vec<Ledger>) -> Result<()> {
+    for ledger in ledgers.into_iter().filter(|ledger| ledger.is_deleted) {
+        let application = tx.get::<ApplicationRow>(&ledger.queue.job.application)?;
+        if application.is_some_and(|row| row.has(&ledger.queue)) {
+            Ledger { is_deleted: false, ..ledger }.save(tx)?;
+        } else if ledger.sums == Sums::default() {
+            tx.remove::<Ledger>(&ledger.queue.to_string())?;
+        }
+    }
+    Ok(())
+}

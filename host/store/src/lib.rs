@@ -1,0 +1,238 @@
+//! All that must last: in SQLite in the data folder, or in a replica set that hosts share.
+//!
+//! Each method is a whole operation in one transaction, so a crash leaves all of it or none.
+//! It is written once, on [`records`], which asks of a backend only an ordered keyspace.
+
+#![allow(
+    missing_docs,
+    reason = "the crate is private to the host, and documents what is not plain"
+)]
+
+mod answers;
+mod audit;
+mod backend;
+mod backup;
+mod checkpoint;
+mod chunk;
+mod definition;
+mod edited;
+mod form;
+mod header;
+mod health;
+mod history;
+mod keyspace;
+mod lease;
+mod ledger;
+mod marks;
+mod moving;
+mod outbox;
+mod plugin;
+mod queue;
+mod rate;
+mod reading;
+mod records;
+mod replica_set;
+mod request;
+mod retained;
+mod search;
+mod set_aside;
+mod sqlite;
+mod state;
+mod token;
+mod verification;
+mod waiting;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use audit::{Audit, AuditEntry, AuditEvent, AuditFilter, SYSTEM};
+pub use backup::Restored;
+pub use checkpoint::{CheckpointId, CheckpointState, Commit, FormatCheck, SourceBinding};
+pub use chunk::Overwrite;
+pub use definition::{ApplicationRow, Change, ConnectionRow, Definitions};
+use eclusa_core::cores::blocking;
+use eclusa_core::folder::create_private;
+use eclusa_core::{Problem, Result};
+pub use health::{Check, KeepAlive, LastRun, Streak, Tick};
+pub use history::{Discarded, Remedy};
+use jiff::Timestamp;
+pub(crate) use lease::LeaseStore;
+pub use lease::{Lease, Share};
+pub use ledger::{Backlog, Queue};
+pub use marks::{Parked, Unmarked};
+pub use outbox::{Entry, Span, Spool};
+pub use plugin::{Pin, PluginRow, Swap, SwapCause, was_rolled_back};
+pub use queue::{Claim, ClaimRequest, Claimed, Settlement};
+pub use rate::Rate;
+pub use request::Request;
+pub use retained::{MessageHistory, MessageScan, Page, Selection};
+pub use search::{Cause, Found, MessageFilter};
+use secrecy::SecretString;
+pub use set_aside::{MOST_SET_ASIDE, SetAside, SetAsideChange, SetAsideRow, too_many};
+use sha2::{Digest, Sha256};
+pub use token::Token;
+pub use verification::{Difference, Verification};
+pub use waiting::{Wait, Waiting};
+
+use self::backend::{Backend, Db};
+use self::records::Tx;
+use self::replica_set::ReplicaSet;
+use self::sqlite::Sqlite;
+
+/// How far the clocks of hosts may differ. A stored time that lies further in the future shows that
+/// the clock was set back.
+pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(30);
+
+/// An open store. Each area of it has a handle, which can be cloned and reaches no other area's
+/// methods.
+pub struct Store {
+    pub outbox: OutboxStore,
+    pub checkpoints: CheckpointStore,
+    pub definitions: DefinitionStore,
+    pub plugins: PluginStore,
+    pub audit: AuditStore,
+    pub tokens: TokenStore,
+    pub status: StatusStore,
+    pub leases: LeaseStore,
+    db: Db,
+}
+
+/// Messages and their receipts, in one queue for each job.
+#[derive(Clone)]
+pub struct OutboxStore {
+    db: Db,
+}
+
+/// Where each collector stands: its checkpoints, keyed state, marks and documents set aside.
+#[derive(Clone)]
+pub struct CheckpointStore {
+    db: Db,
+}
+
+/// The configuration: connections and applications, with their encrypted secrets.
+#[derive(Clone)]
+pub struct DefinitionStore {
+    db: Db,
+}
+
+/// The versions of plugins, the history of swaps, and the keys that are trusted.
+#[derive(Clone)]
+pub struct PluginStore {
+    db: Db,
+}
+
+/// The audit log. An entry is written in the transaction of the change that it records.
+#[derive(Clone)]
+pub struct AuditStore {
+    db: Db,
+}
+
+/// The tokens of the HTTP API, by their hashes.
+#[derive(Clone)]
+pub struct TokenStore {
+    db: Db,
+}
+
+/// What jobs last reported: runs, connection tests, rates and verifications.
+#[derive(Clone)]
+pub struct StatusStore {
+    db: Db,
+}
+
+/// Where a store is, and who opens it.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    /// The data folder.
+    pub folder: &'a Path,
+    /// The replica set that holds the store. Without one, the store is in the data folder.
+    pub uri: Option<&'a SecretString>,
+    /// Names this build, so that processes of other builds can see that it has the store open.
+    pub build: &'static str,
+}
+
+/// While one is held, no other process of this release opens the data folder's store. Two that
+/// start together would otherwise each take the other for a reason not to upgrade it.
+pub struct Opening(#[expect(dead_code, reason = "dropping it unlocks it")] Option<File>);
+
+impl Store {
+    /// Opens the store, first creating it if there is none.
+    pub async fn open(place: Place<'_>) -> Result<(Arc<Self>, Opening)> {
+        let (store, opening) = Self::connect(place).await?;
+        store.header().await?.state.expect_in_use()?;
+        if let Some(warning) = store.warning() {
+            let hint = warning.hint(Default::default());
+            tracing::warn!(code = warning.code(), problem = %warning, hint, "warning");
+        }
+        Ok((store, opening))
+    }
+
+    async fn connect(Place { folder, uri, build }: Place<'_>) -> Result<(Arc<Self>, Opening)> {
+        create_private(folder)?;
+        let (backend, lock): (Arc<dyn Backend>, _) = match (uri, folder.to_owned()) {
+            (Some(uri), _) => (Arc::new(ReplicaSet::open(uri, build).await?), None),
+            (None, folder) => {
+                let (sqlite, lock) = blocking(move || Sqlite::open(&folder, build)).await?;
+                (Arc::new(sqlite), Some(lock))
+            }
+        };
+        let db = Db { backend };
+        let store = Self {
+            outbox: OutboxStore { db: db.clone() },
+            checkpoints: CheckpointStore { db: db.clone() },
+            definitions: DefinitionStore { db: db.clone() },
+            plugins: PluginStore { db: db.clone() },
+            audit: AuditStore { db: db.clone() },
+            tokens: TokenStore { db: db.clone() },
+            status: StatusStore { db: db.clone() },
+            leases: LeaseStore::new(db.backend.clone()),
+            db,
+        };
+        Ok((store.into(), Opening(lock)))
+    }
+
+    /// Whether hosts with other data folders use it too.
+    pub fn is_shared(&self) -> bool {
+        self.db.backend.is_shared()
+    }
+
+    /// Fails if the data folder's disk is full. A replica set's disks are not looked at.
+    pub async fn expect_space(&self) -> Result<()> {
+        if self.is_shared() { Ok(()) } else { self.db.read(|tx: &Tx| tx.expect_space(0)).await }
+    }
+
+    /// What is amiss with the place that it is in.
+    pub fn warning(&self) -> Option<&Problem> {
+        self.db.backend.warning()
+    }
+
+    /// Gives this host's leases up at once, so that no other waits for them to expire.
+    pub async fn close(&self) {
+        self.db.backend.close().await;
+    }
+}
+
+/// Stands for a user's text, of any length, in a key or a file's name.
+fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
+}
+
+/// Times are stored as milliseconds since 1970.
+fn now() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+/// How far the clock was set back since a time was stored, in milliseconds.
+fn setback(stored_at: i64) -> i64 {
+    Some(stored_at - now()).filter(|ahead| *ahead > millis(CLOCK_TOLERANCE)).unwrap_or(0)
+}
+
+fn time(millis: i64) -> Timestamp {
+    Timestamp::from_millisecond(millis).unwrap_or_default()
+}
+
+/// It is clamped, so that adding it to a time cannot overflow.
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().min(i64::MAX as u128 / 4) as i64
+}

@@ -1,0 +1,217 @@
+//! Marks: post-collect updates that the server has yet to do. One is *owed* from its run's commit,
+//! or the end of its [wait](crate::waiting), until it is done, or *parked* if the server refuses it
+//! for good.
+
+use eclusa_core::extended_json::show_key;
+use eclusa_core::fingerprint::Fingerprint;
+use eclusa_core::marks::Marks;
+use eclusa_core::{Fence, JobName, Problem, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with::serde_as;
+
+use crate::form::{AsMarks, AsProblem};
+use crate::keyspace::Durability;
+use crate::records::{Record, Tx, Walk};
+use crate::{AuditEvent, CheckpointId, CheckpointStore, edited, health, waiting};
+
+/// The parked documents that a status shows.
+const SHOWN: usize = 20;
+
+/// A document that was handed over but could not be marked. It is not read again.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Parked {
+    /// Its `_id`, in Extended JSON.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Value))]
+    pub id: Value,
+    /// Its `_id` with any shard key and version, by path.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
+    pub key: Value,
+    /// Why the server refused the update, or the dead message that it waits for.
+    pub problem: Problem,
+}
+
+/// All of a job's marks that are not done.
+pub struct Outstanding {
+    /// Owed or refused.
+    pub due: Vec<Marks>,
+    pub waiting: Vec<Marks>,
+}
+
+/// A job's documents that were handed over and are not yet marked.
+pub struct Unmarked {
+    pub waiting: u64,
+    pub owed: u64,
+    /// By the server's refusal, or behind a dead message.
+    pub parked: u64,
+    pub first_parked: Vec<Parked>,
+}
+
+impl Parked {
+    pub(crate) fn new(key: &[u8], problem: Problem) -> Self {
+        let key = show_key(&Fingerprint::strip(key));
+        Self { id: key["_id"].clone(), key, problem }
+    }
+}
+
+/// Its key is `job owed number`. With the server's refusal of its one document, it is
+/// `job parked number`.
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+struct Row {
+    #[serde(rename = "debt")]
+    #[serde_as(as = "AsMarks")]
+    marks: Marks,
+    #[serde_as(as = "Option<AsProblem>")]
+    refusal: Option<Problem>,
+}
+
+/// A job's sums, in documents, and the number of its last row.
+#[derive(Default, Serialize, Deserialize)]
+struct Sums {
+    owed: u64,
+    parked: u64,
+    last: u64,
+}
+
+impl Record for Row {
+    const KIND: &str = "debt";
+}
+
+impl Record for Sums {
+    const KIND: &str = "debts";
+}
+
+impl Row {
+    fn parked(self) -> Option<Parked> {
+        Some(Parked::new(self.marks.keys().next()?, self.refusal?))
+    }
+
+    /// Adds its documents to the job's sums or, for a `sign` of -1, takes them out.
+    fn adjust_sums(&self, tx: &Tx, job: &JobName, sign: i64) -> Result<Sums> {
+        let mut sums: Sums = tx.get(&job.to_string())?.unwrap_or_default();
+        let sum = if self.refusal.is_some() { &mut sums.parked } else { &mut sums.owed };
+        *sum = sum.saturating_add_signed(sign * self.marks.keys().count() as i64);
+        sums.last += 1;
+        tx.put(&job.to_string(), &sums).map(|()| sums)
+    }
+}
+
+impl CheckpointStore {
+    /// The oldest marks that are owed, and the name of their row.
+    pub async fn next_marks(&self, job: &JobName) -> Result<Option<(String, Marks)>> {
+        let owed = format!("{job} owed");
+        let found = self.db.read(move |tx: &Tx| tx.under::<Row>(&owed).next().transpose()).await?;
+        Ok(found.map(|(name, row)| (name, row.marks)))
+    }
+
+    /// Removes a row of owed marks. It parks those that the server refused, and has the `edited`
+    /// documents read again.
+    pub async fn finish_marks(
+        &self,
+        job: &JobName,
+        name: String,
+        refused: Vec<(Marks, Problem)>,
+        edited: Marks,
+        fence: &Fence,
+    ) -> Result<()> {
+        let job = job.clone();
+        self.db
+            .write_under(fence, Durability::Synced, move |tx: &Tx| {
+                take(tx, &job, &name)?;
+                edited.keys().try_for_each(|key| recollect(&edited, tx, &job, key))?;
+                refused
+                    .iter()
+                    .try_for_each(|(marks, problem)| insert(tx, &job, marks, Some(problem)))
+            })
+            .await
+    }
+
+    pub async fn marks(&self, job: &JobName) -> Result<Outstanding> {
+        let job = job.clone();
+        self.db
+            .read(move |tx: &Tx| {
+                let due = tx.under::<Row>(&format!("{job} ")).records().map(|row| Ok(row?.marks));
+                Ok(Outstanding {
+                    due: due.collect::<Result<_>>()?,
+                    waiting: waiting::all(tx, &job)?,
+                })
+            })
+            .await
+    }
+
+    pub async fn unmarked(&self, job: &JobName) -> Result<Unmarked> {
+        let job = job.to_string();
+        self.db
+            .read(move |tx: &Tx| {
+                let Sums { owed, parked, .. } = tx.get(&job)?.unwrap_or_default();
+                let waits = waiting::Sums::of(tx, &job)?;
+                let refused = tx.under::<Row>(&format!("{job} parked")).records();
+                let refused: Vec<_> =
+                    refused.take(SHOWN.min(parked as usize)).collect::<Result<_>>()?;
+                let mut first_parked = Vec::from_iter(refused.into_iter().filter_map(Row::parked));
+                let room = (SHOWN - first_parked.len()).min(waits.parked as usize);
+                first_parked.extend(waiting::parked(tx, &job, room)?);
+                Ok(Unmarked {
+                    waiting: waits.waiting,
+                    owed,
+                    parked: parked + waits.parked,
+                    first_parked,
+                })
+            })
+            .await
+    }
+
+    /// Makes the parked marks owed again, and counts them.
+    pub async fn retry_parked(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
+        let job = job.clone();
+        self.db
+            .enact_counting(audit_event, move |tx: &Tx| {
+                let parked = take(tx, &job, &format!("{job} parked"))?;
+                parked.iter().try_for_each(|marks| insert(tx, &job, marks, None))?;
+                Ok(parked.len() as u64)
+            })
+            .await
+    }
+
+    /// Forgets the owed and the parked marks, and counts them.
+    pub async fn discard_marks(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
+        let job = job.clone();
+        self.db
+            .enact_counting(audit_event, move |tx: &Tx| {
+                health::outdate(tx, &format!("{job} "))?;
+                Ok(take(tx, &job, &format!("{job} "))?.iter().flat_map(Marks::keys).count() as u64)
+            })
+            .await
+    }
+}
+
+pub(crate) fn insert(
+    tx: &Tx,
+    job: &JobName,
+    marks: &Marks,
+    refusal: Option<&Problem>,
+) -> Result<()> {
+    let row = Row { marks: marks.clone(), refusal: refusal.cloned() };
+    let number = row.adjust_sums(tx, job, 1)?.last;
+    let state = refusal.map_or("owed", |_| "parked");
+    tx.insert(&format!("{job} {state} {number:019}"), &row)
+}
+
+/// Removes the rows whose names start with `prefix`.
+fn take(tx: &Tx, job: &JobName, prefix: &str) -> Result<Vec<Marks>> {
+    let remove = |found: Result<(String, Row)>| {
+        let (name, row) = found?;
+        row.adjust_sums(tx, job, -1)?;
+        tx.remove::<Row>(&name).map(|()| row.marks)
+    };
+    tx.under(prefix).map(remove).collect()
+}
+
+/// Has the job read one of these documents again.
+pub(crate) fn recollect(marks: &Marks, tx: &Tx, job: &JobName, key: &[u8]) -> Result<()> {
+    let Some(parameters) = marks.parameters.clone() else { return Ok(()) };
+    edited::insert(tx, &CheckpointId { job: job.clone(), parameters }, &marks.identity(key))
+}

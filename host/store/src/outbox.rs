@@ -1,0 +1,265 @@
+//! How messages enter the outbox, and when they leave it.
+
+use std::time::Duration;
+
+use eclusa_core::message::{Lines, MessageId, MessageState};
+use eclusa_core::{Fence, JobName, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::chunk::{Chunk, EXPIRING};
+use crate::keyspace::{Durability, Order};
+use crate::ledger::{Ledger, Load};
+use crate::records::{ANY_RANK, Record, Tx, Walk};
+use crate::{OutboxStore, Queue, Request, audit, digest, ledger, millis, now, request};
+
+/// The records of each kind that one sweep removes, so that it never holds the store for long.
+const SWEEP: usize = 100;
+
+const BY_DEADLINE: &str = "deadline";
+
+/// Up to a batch of new messages, whose ids run on from `id`.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub id: MessageId,
+    pub queue: Queue,
+    /// The collector that made them, and its plugin as `name@version`.
+    pub source: Option<(JobName, String)>,
+    pub lines: Lines,
+    /// They have been handed to somebody already, who has this long to acknowledge them.
+    pub offered_for: Option<Duration>,
+    /// The marks of their documents wait for them.
+    pub is_awaited: bool,
+    /// For late messages, what their collector says that they can be compared by.
+    pub late: Option<Value>,
+}
+
+/// Consecutive messages of one chunk.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Span {
+    pub first: MessageId,
+    pub count: usize,
+}
+
+/// Where a run stores messages, hidden, until it can commit them.
+#[derive(Clone, Debug)]
+pub struct Spool {
+    pub run: String,
+    /// The run cannot live longer than this.
+    pub lifetime: Duration,
+    pub fence: Fence,
+    /// The entries that it has spooled since its last commit.
+    pub count: usize,
+}
+
+/// A chunk that its run may yet publish. It is given up at the deadline, if that run has died.
+#[derive(Serialize, Deserialize)]
+struct Spooled {
+    deadline: i64,
+    chunk: Chunk,
+}
+
+impl Record for Spooled {
+    const KIND: &str = "staged";
+
+    fn lists(&self) -> Vec<(String, i64)> {
+        vec![(BY_DEADLINE.into(), self.deadline)]
+    }
+}
+
+impl Span {
+    pub fn over(ids: &[MessageId]) -> Vec<Self> {
+        let follows = |a: &MessageId, b: &MessageId| (a.split().0, a.split().1 + 1) == b.split();
+        ids.chunk_by(follows).map(|ids| Self { first: ids[0], count: ids.len() }).collect()
+    }
+
+    pub fn ids(self) -> impl Iterator<Item = MessageId> {
+        (0..self.count).map(move |at| self.first.nth(at))
+    }
+}
+
+impl Entry {
+    pub fn new(queue: &Queue) -> Self {
+        Self {
+            id: MessageId::series(),
+            queue: queue.clone(),
+            source: None,
+            lines: Lines::default(),
+            offered_for: None,
+            is_awaited: false,
+            late: None,
+        }
+    }
+
+    pub fn bytes(entries: &[Self]) -> usize {
+        entries.iter().map(|entry| entry.lines.as_str().len()).sum()
+    }
+
+    pub(crate) fn expect_space(tx: &Tx, entries: &[Self]) -> Result<()> {
+        if entries.is_empty() { Ok(()) } else { tx.expect_space(Self::bytes(entries) as u64) }
+    }
+
+    pub fn span(&self) -> Span {
+        Span { first: self.id, count: self.lines.len() }
+    }
+}
+
+impl Spool {
+    /// Publishes what was spooled, and says whether all of it was still there.
+    pub(crate) fn publish(&self, tx: &Tx) -> Result<bool> {
+        let mut count = 0;
+        for found in tx.under::<Spooled>(&self.prefix()).take(self.count) {
+            let (key, Spooled { chunk, .. }) = found?;
+            tx.remove::<Spooled>(&key)?;
+            chunk.publish(tx)?;
+            count += 1;
+        }
+        Ok(count == self.count)
+    }
+
+    fn prefix(&self) -> String {
+        digest(&self.run)
+    }
+}
+
+impl OutboxStore {
+    /// Stores messages that nobody sees until their run commits.
+    pub async fn spool(&self, spool: &mut Spool, entries: Vec<Entry>) -> Result<()> {
+        let run = spool.prefix();
+        let first = spool.count;
+        let deadline = now() + millis(spool.lifetime);
+        spool.count += entries.len();
+        self.db
+            .write_under(&spool.fence, Durability::Buffered, move |tx: &Tx| {
+                Entry::expect_space(tx, &entries)?;
+                (first..).zip(&entries).try_for_each(|(at, entry)| {
+                    tx.insert(
+                        &format!("{run} {at:010}"),
+                        &Spooled { deadline, chunk: Chunk::new(tx, entry) },
+                    )
+                })
+            })
+            .await
+    }
+
+    pub async fn unspool(&self, spool: &Spool) -> Result<()> {
+        let run = spool.prefix();
+        let prefix = run.clone();
+        if self.db.read(move |tx: &Tx| tx.under::<Spooled>(&prefix).first()).await?.is_none() {
+            return Ok(());
+        }
+        let unspool = move |tx: &Tx| give_up(tx, tx.under(&run)).map(drop);
+        self.db.write_under(&spool.fence, Durability::Buffered, unspool).await
+    }
+
+    /// Takes several senders' messages for one queue with one write to the disk, and
+    /// returns each sender's. A repeated request gets the messages that it made before.
+    pub async fn enqueue(
+        &self,
+        queue: Queue,
+        source: Option<(JobName, String)>,
+        sent: Vec<(Lines, Option<Request>)>,
+        quota: u64,
+        fence: &Fence,
+    ) -> Result<Vec<Result<Vec<Span>>>> {
+        self.db
+            .write_under(fence, Durability::Synced, move |tx: &Tx| {
+                let size = |lines: &Lines| lines.as_str().len() as u64;
+                let most = sent.iter().map(|(lines, _)| size(lines)).sum();
+                let mut load = Load::of(tx, &queue, most, quota)?;
+                let mut entries = Vec::new();
+                let answer = |(lines, request): &(Lines, Option<Request>)| {
+                    let earlier = request.as_ref().map(|request| request.recall(tx)).transpose()?;
+                    if let Some(earlier) = earlier.flatten() {
+                        return Ok(earlier.map(|(spans, _)| spans));
+                    }
+                    let spans = load
+                        .admit(&queue, size(lines), quota)
+                        .map(|()| pack(&mut entries, lines, &queue));
+                    if let (Some(request), Ok(spans)) = (request, &spans) {
+                        request.remember(tx, spans, false)?;
+                    }
+                    Ok(spans)
+                };
+                let answers = sent.iter().map(answer).collect::<Result<_>>()?;
+                Entry::expect_space(tx, &entries)?;
+                for entry in entries {
+                    Chunk::new(tx, &Entry { source: source.clone(), ..entry }).publish(tx)?;
+                }
+                Ok(answers)
+            })
+            .await
+    }
+
+    /// Removes some of what is past its time, or past `cap` bytes of delivered messages.
+    /// Returns whether there is more to remove.
+    pub async fn sweep(
+        &self,
+        retention: Duration,
+        cap: u64,
+        audit_retention: Duration,
+    ) -> Result<bool> {
+        self.db
+            .write(Durability::Buffered, move |tx: &Tx| {
+                let abandoned = tx.listed(BY_DEADLINE, 0..=now(), Order::Ascending).take(SWEEP);
+                let counts = [
+                    give_up(tx, abandoned)?,
+                    request::sweep(tx, SWEEP)?,
+                    expire(tx, retention, cap)?,
+                    audit::sweep(tx, audit_retention, SWEEP)?,
+                ];
+                Ok(counts.contains(&SWEEP))
+            })
+            .await
+    }
+}
+
+/// Adds messages to the last entry, and to new ones as each fills.
+fn pack(entries: &mut Vec<Entry>, lines: &Lines, queue: &Queue) -> Vec<Span> {
+    let mut spans = Vec::<Span>::new();
+    for payload in lines.iter() {
+        let starts = entries.last().is_none_or(|entry| entry.lines.is_full());
+        if starts {
+            entries.push(Entry::new(queue));
+        }
+        let last = entries.len() - 1;
+        let entry = &mut entries[last];
+        match spans.last_mut().filter(|_| !starts) {
+            Some(span) => span.count += 1,
+            None => spans.push(Span { first: entry.id.nth(entry.lines.len()), count: 1 }),
+        }
+        entry.lines.push(payload);
+    }
+    spans
+}
+
+/// Removes spooled chunks, and counts them.
+fn give_up(tx: &Tx, spooled: impl Walk<Spooled>) -> Result<usize> {
+    let remove = |found: Result<(String, Spooled)>| {
+        let (key, Spooled { mut chunk, .. }) = found?;
+        chunk.set_payloads(tx, None);
+        tx.remove::<Spooled>(&key).map(|()| 1)
+    };
+    spooled.map(remove).sum()
+}
+
+/// Removes the oldest delivered messages, and counts their chunks.
+fn expire(tx: &Tx, retention: Duration, cap: u64) -> Result<usize> {
+    let ledgers = tx.under::<Ledger>("").records().collect::<Result<Vec<_>>>()?;
+    let mut retained: u64 = ledgers.iter().map(|ledger| ledger.sums.retained).sum();
+    ledger::sweep(tx, ledgers)?;
+    let mut count = 0;
+    // On a small disk they take at most half of what is left.
+    let cap = tx.disk().map_or(cap, |disk| cap.min(disk.unused().midpoint(retained)));
+    for chunk in tx.listed::<Chunk>(EXPIRING, ANY_RANK, Order::Ascending).records().take(SWEEP) {
+        let chunk = chunk?;
+        if retained <= cap && chunk.changed_at >= now() - millis(retention) {
+            break;
+        }
+        retained = retained.saturating_sub(chunk.sums.retained);
+        count += 1;
+        let delivered = chunk.indices(MessageState::Delivered);
+        chunk.remove(tx, &delivered)?;
+    }
+    Ok(count)
+}

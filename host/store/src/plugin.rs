@@ -1,0 +1,328 @@
+//! The plugins that were added, the version that each application uses, and its swaps.
+
+use eclusa_core::{Fence, Problem, Result, problem};
+use jiff::{SignedDuration, Timestamp};
+use semver::Version;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_with::serde_as;
+
+use crate::definition::Settings;
+use crate::form::AsSwap;
+use crate::keyspace::{Access, Durability};
+use crate::records::{Record, Tx, Walk};
+use crate::{ApplicationRow, AuditEvent, PluginStore, SYSTEM};
+
+/// The swaps that an application's history holds.
+const HISTORY: usize = 200;
+
+/// For this long after a swap, the version is judged against the one before it.
+const PROBATION: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PluginRow {
+    pub name: String,
+    pub version: Version,
+    pub digest: String,
+    pub built_in: bool,
+    pub signature: Option<String>,
+    pub added_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pin {
+    pub version: Version,
+    /// What a rollback goes to. There is none after a rollback.
+    pub previous: Option<Version>,
+    pub probation_ends_at: Option<Timestamp>,
+    /// It failed on probation and could not be rolled back, so its probation has no end.
+    #[serde(default)]
+    pub has_failed: bool,
+    /// The checkpoint formats that it is known to read, for a commit of the version before it.
+    #[serde(default)]
+    pub formats: Vec<u32>,
+}
+
+impl Pin {
+    pub fn new(version: Version) -> Self {
+        Self {
+            version,
+            previous: None,
+            probation_ends_at: None,
+            has_failed: false,
+            formats: Vec::new(),
+        }
+    }
+
+    /// The version to compare it with, while it is on probation.
+    pub fn baseline(&self) -> Option<&Version> {
+        let is_judged = self.has_failed || self.probation_ends_at > Some(Timestamp::now());
+        self.previous.as_ref().filter(|_| is_judged)
+    }
+
+    /// Moves to a version that reads these checkpoint formats.
+    pub fn swap(&mut self, plugin: &str, to: Version, formats: &[u32], cause: SwapCause) -> Swap {
+        let swap = Swap::new(plugin, &self.version, &to, cause);
+        let is_forward = !swap.is_rollback();
+        *self = Self {
+            previous: is_forward.then(|| self.version.clone()),
+            probation_ends_at: is_forward.then(|| swap.at + PROBATION),
+            formats: formats.to_vec(),
+            ..Self::new(to)
+        };
+        swap
+    }
+}
+
+/// A change in the version of a plugin that an application uses.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Swap {
+    /// When.
+    #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
+    pub at: Timestamp,
+    /// The plugin's name.
+    pub plugin: String,
+    /// The version that was in use.
+    pub from: String,
+    /// The version that replaced it, or that a refused rollback was for.
+    pub to: String,
+    /// Why.
+    pub cause: SwapCause,
+    /// The failure behind an automatic rollback, or one that was refused.
+    pub problem: Option<Problem>,
+    /// What could keep it from being undone, or what kept a rollback from being made.
+    pub warnings: Vec<Problem>,
+}
+
+impl Swap {
+    #[doc(hidden)]
+    pub fn new(plugin: &str, from: &Version, to: &Version, cause: SwapCause) -> Self {
+        Self {
+            at: Timestamp::now(),
+            plugin: plugin.to_owned(),
+            from: from.to_string(),
+            to: to.to_string(),
+            cause,
+            problem: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn audit_event(&self, who: &str, application: &str) -> AuditEvent {
+        let action = match self.cause {
+            SwapCause::Use | SwapCause::Upgrade => "plugin.use",
+            SwapCause::Rollback | SwapCause::AutomaticRollback => "plugin.rollback",
+            SwapCause::RollbackRefused => "plugin.fail",
+        };
+        let to = if self.cause == SwapCause::RollbackRefused { &self.from } else { &self.to };
+        let [before, after] = [&self.from, to]
+            .map(|version| json!({ "plugin": format!("{}@{version}", self.plugin) }));
+        AuditEvent::new(who, action).within(application).before(before).after(after)
+    }
+
+    fn is_rollback(&self) -> bool {
+        matches!(self.cause, SwapCause::Rollback | SwapCause::AutomaticRollback)
+    }
+}
+
+/// Whether the last that a history, newest first, says of a version is that it was rolled back.
+pub fn was_rolled_back(history: &[Swap], plugin: &str, version: &Version) -> bool {
+    let version = version.to_string();
+    let last = history.iter().find(|swap| {
+        swap.plugin == plugin
+            && swap.cause != SwapCause::RollbackRefused
+            && (swap.from == version || swap.to == version)
+    });
+    last.is_some_and(|swap| swap.is_rollback() && swap.from == version)
+}
+
+/// Why a plugin's version changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum SwapCause {
+    /// An operator chose the version.
+    Use,
+    /// An operator undid the last swap.
+    Rollback,
+    /// The new version did worse than the former one.
+    AutomaticRollback,
+    /// Eclusa was upgraded, and its built-in plugin with it.
+    Upgrade,
+    /// As for an automatic rollback, but the former version cannot take over, so nothing changed.
+    RollbackRefused,
+}
+
+/// An application's history, newest first.
+#[serde_as]
+#[derive(Default, Serialize, Deserialize)]
+struct Swaps(#[serde_as(as = "Vec<AsSwap>")] Vec<Swap>);
+
+impl Record for PluginRow {
+    const KIND: &str = "plugin";
+}
+
+impl Record for Swaps {
+    const KIND: &str = "swaps";
+}
+
+impl PluginStore {
+    /// In order of name and version.
+    pub async fn all(&self) -> Result<Vec<PluginRow>> {
+        let mut rows: Vec<PluginRow> =
+            self.db.read(|tx: &Tx| tx.under("").records().collect()).await?;
+        rows.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
+        Ok(rows)
+    }
+
+    pub async fn get(&self, name: &str, version: &Version) -> Result<Option<PluginRow>> {
+        let key = format!("{name}@{version}");
+        self.db.read(move |tx: &Tx| tx.get(&key)).await
+    }
+
+    /// Adding the same file again only brings its signature up to date.
+    pub async fn add(&self, row: PluginRow, who: &str) -> Result<()> {
+        let audit_event =
+            AuditEvent::new(who, "plugin.add").of(format!("{}@{}", row.name, row.version));
+        let audit_event =
+            audit_event.after(json!({ "digest": row.digest, "signed": row.signature.is_some() }));
+        self.db.enact(audit_event, &Fence::NONE, move |tx: &Tx| insert(tx, &row)).await
+    }
+
+    /// The built-in plugin that the last upgrade moved the applications to.
+    pub async fn built_in(&self, name: &'static str) -> Result<Option<PluginRow>> {
+        self.db
+            .read(move |tx: &Tx| match Settings::load(tx)?.built_in {
+                Some(version) => tx.get(&format!("{name}@{version}")),
+                None => Ok(None),
+            })
+            .await
+    }
+
+    /// Moves the applications that use the last built-in plugin to this one, and those that have
+    /// rolled one back. It is not what failed them.
+    pub async fn set_built_in(&self, row: PluginRow) -> Result<()> {
+        self.db
+            .write(Durability::Synced, move |tx: &Tx| {
+                let mut settings = Settings::load(tx)?;
+                let former = settings.built_in.replace(row.version.clone());
+                let revision = settings.revise(tx)?;
+                tx.under::<ApplicationRow>("").try_for_each(|found| {
+                    let (name, mut application) = found?;
+                    let pin = application
+                        .pins
+                        .get_mut(&row.name)
+                        .filter(|pin| pin.version != row.version);
+                    let Some(pin) = pin else { return Ok(()) };
+                    if Some(&pin.version) != former.as_ref()
+                        && !has_fallen_behind(tx, &name, &row.name, pin)?
+                    {
+                        return Ok(());
+                    }
+                    let swap = pin.swap(&row.name, row.version.clone(), &[], SwapCause::Upgrade);
+                    tx.put(&name, &ApplicationRow { revision, ..application })?;
+                    swap.audit_event(SYSTEM, &name).record(tx)?;
+                    record(tx, &name, &swap)
+                })
+            })
+            .await
+    }
+
+    /// The caller has seen, under this fence, that no pin names it.
+    pub async fn remove(&self, row: &PluginRow, who: &str, fence: &Fence) -> Result<()> {
+        let key = format!("{}@{}", row.name, row.version);
+        let audit_event =
+            AuditEvent::new(who, "plugin.remove").of(&key).before(json!({ "digest": row.digest }));
+        self.db.enact(audit_event, fence, move |tx: &Tx| tx.remove::<PluginRow>(&key)).await
+    }
+
+    /// A plugin's file, which a shared store keeps for all its hosts.
+    pub async fn file(&self, digest: &str) -> Result<Vec<u8>> {
+        let name = file(digest);
+        self.db.read(move |tx: &Tx| tx.needed_blob(&name)).await
+    }
+
+    /// `None` removes it. This works while the store is arriving too.
+    pub async fn set_file(&self, digest: &str, content: Option<Vec<u8>>) -> Result<()> {
+        let name = file(digest);
+        self.db
+            .transact(Access::DURABLE, move |tx: &Tx| {
+                tx.set_blob(&name, content.as_deref());
+                Ok(())
+            })
+            .await
+    }
+
+    pub async fn trusted_keys(&self) -> Result<Vec<String>> {
+        Ok(self.db.read(Settings::load).await?.trusted_keys.into_iter().collect())
+    }
+
+    /// Every application counts as changed, so that its plugins are checked again.
+    pub async fn set_trust(&self, key: String, is_trusted: bool, who: &str) -> Result<bool> {
+        let audit_event =
+            AuditEvent::new(who, if is_trusted { "key.trust" } else { "key.distrust" }).of(&key);
+        self.db
+            .write(Durability::Synced, move |tx: &Tx| {
+                let mut settings = Settings::load(tx)?;
+                let keys = &mut settings.trusted_keys;
+                let has_changed =
+                    if is_trusted { keys.insert(key.clone()) } else { keys.remove(&key) };
+                if has_changed {
+                    audit_event.record(tx)?;
+                }
+                let revision = settings.revise(tx)?;
+                for found in tx.under("") {
+                    let (name, application) = found?;
+                    tx.put(&name, &ApplicationRow { revision, ..application })?;
+                }
+                Ok(has_changed)
+            })
+            .await
+    }
+
+    /// Newest first.
+    pub async fn swaps(&self, application: &str) -> Result<Vec<Swap>> {
+        let application = application.to_owned();
+        let Swaps(swaps) =
+            self.db.read(move |tx: &Tx| tx.get(&application)).await?.unwrap_or_default();
+        Ok(swaps)
+    }
+}
+
+/// The name of a plugin file's blob.
+pub(crate) fn file(digest: &str) -> String {
+    format!("file {digest}")
+}
+
+/// Whether an application is on an earlier built-in plugin without having chosen that version.
+fn has_fallen_behind(tx: &Tx, application: &str, plugin: &str, pin: &Pin) -> Result<bool> {
+    let Swaps(swaps) = tx.get(application)?.unwrap_or_default();
+    let last = swaps.iter().find(|swap| swap.plugin == plugin);
+    let row = tx.get::<PluginRow>(&format!("{plugin}@{}", pin.version))?;
+    Ok(last.is_some_and(Swap::is_rollback) && row.is_some_and(|row| row.built_in))
+}
+
+fn insert(tx: &Tx, row: &PluginRow) -> Result<()> {
+    let key = format!("{}@{}", row.name, row.version);
+    let mut stored = tx.get(&key)?.unwrap_or_else(|| row.clone());
+    if stored.digest != row.digest {
+        return Err(problem!("plugin_invalid-taken", name = row.name, version = row.version));
+    }
+    stored.signature = row.signature.clone().or(stored.signature);
+    tx.put(&key, &stored)
+}
+
+pub(crate) fn record(tx: &Tx, application: &str, swap: &Swap) -> Result<()> {
+    let Swaps(mut swaps) = tx.get(application)?.unwrap_or_default();
+    swaps.insert(0, swap.clone());
+    swaps.truncate(HISTORY);
+    tx.put(application, &Swaps(swaps))
+}
+
+pub(crate) fn forget_swaps(tx: &Tx, application: &str) -> Result<()> {
+    tx.remove::<Swaps>(application)
+}

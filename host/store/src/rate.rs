@@ -1,0 +1,78 @@
+//! How much each job has done lately, summed over all hosts.
+
+use std::collections::BTreeMap;
+
+use eclusa_core::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::keyspace::Durability;
+use crate::records::{Record, Tx};
+use crate::{Queue, StatusStore, now};
+
+/// What a job has done lately. A collector counts the messages that it has handed over, as each
+/// run ends. A delivery counts the documents that it has inserted, changed or deleted.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Rate {
+    /// In the last 60 seconds.
+    pub last_minute: u64,
+    /// The same, for each second.
+    pub per_second: f64,
+    /// In each of the last 60 minutes of the clock, oldest first. The last has not ended.
+    pub last_hour: Vec<u64>,
+    /// Whether anything was ever counted, if only none.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub is_known: bool,
+}
+
+/// By the number of the second and of the minute since 1970. Those without any are left out.
+#[derive(Default, Serialize, Deserialize)]
+struct Counts {
+    seconds: BTreeMap<i64, u64>,
+    minutes: BTreeMap<i64, u64>,
+}
+
+impl Record for Counts {
+    const KIND: &str = "rate";
+}
+
+impl StatusStore {
+    pub async fn add_to_rate(&self, queue: Queue, count: u64) -> Result<()> {
+        self.db.write(Durability::Buffered, move |tx: &Tx| add(tx, &queue, count)).await
+    }
+
+    pub async fn rate(&self, queue: &Queue) -> Result<Rate> {
+        let key = key(queue);
+        let found = self.db.read(move |tx: &Tx| tx.get::<Counts>(&key)).await?;
+        let is_known = found.is_some();
+        let Counts { seconds, minutes } = found.unwrap_or_default();
+        let second = now() / 1000;
+        let minute = now() / 60_000;
+        let last_minute: u64 = seconds.range(second - 59..).map(|(_, count)| count).sum();
+        let in_minute = |minute| minutes.get(&minute).copied().unwrap_or(0);
+        let last_hour = (minute - 59..=minute).map(in_minute).collect();
+        Ok(Rate { last_minute, per_second: last_minute as f64 / 60.0, last_hour, is_known })
+    }
+}
+
+pub(crate) fn add(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
+    let key = key(queue);
+    let second = now() / 1000;
+    let mut counts: Counts = tx.get(&key)?.unwrap_or_default();
+    for (counts, at) in [(&mut counts.seconds, second), (&mut counts.minutes, second / 60)] {
+        *counts.entry(at).or_default() += count;
+        counts.retain(|own, count| *own > at - 60 && *count > 0);
+    }
+    tx.put(&key, &counts)
+}
+
+/// Removes those of the jobs whose names start with `prefix`.
+pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
+    tx.under::<Counts>(prefix).try_for_each(|found| tx.remove::<Counts>(&found?.0))
+}
+
+fn key(queue: &Queue) -> String {
+    format!("{} {}", queue.job, queue.role.as_str())
+}

@@ -1,0 +1,81 @@
+//! Requests with an `Idempotency-Key`, and the messages that each made.
+
+use std::time::Duration;
+
+use eclusa_core::{Result, problem};
+use serde::{Deserialize, Serialize};
+use serde_with::serde_as;
+
+use crate::keyspace::{Durability, Order};
+use crate::records::{Record, Tx};
+use crate::{OutboxStore, Queue, Span, digest, millis, now};
+
+/// How long a key is remembered.
+const MEMORY: Duration = Duration::from_secs(24 * 3600);
+
+const BY_AGE: &str = "age";
+
+/// A request that must take effect only once.
+#[derive(Clone, Debug)]
+pub struct Request {
+    key: String,
+    /// A digest of its content, so that the key cannot be used for another.
+    content: String,
+}
+
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    content: String,
+    spans: Vec<Span>,
+    more: bool,
+    created_at: i64,
+}
+
+impl Record for Answer {
+    const KIND: &str = "request";
+
+    fn lists(&self) -> Vec<(String, i64)> {
+        vec![(BY_AGE.into(), self.created_at)]
+    }
+}
+
+/// The messages that a request made before, and whether it left more.
+type Earlier = (Vec<Span>, bool);
+
+impl Request {
+    pub fn new(queue: &Queue, key: &str, content: &str) -> Self {
+        Self { key: format!("{queue} {}", digest(key)), content: digest(content) }
+    }
+
+    pub(crate) fn remember(&self, tx: &Tx, spans: &[Span], more: bool) -> Result<()> {
+        let content = self.content.clone();
+        let spans = spans.into();
+        tx.put(&self.key, &Answer { content, spans, more, created_at: now() })
+    }
+
+    /// The inner error is `idempotency_key_reused`.
+    pub(crate) fn recall(&self, tx: &Tx) -> Result<Option<Result<Earlier>>> {
+        Ok(tx.get(&self.key)?.map(|Answer { content, spans, more, .. }| {
+            let is_same = content == self.content;
+            is_same.then_some((spans, more)).ok_or_else(|| problem!("idempotency_key_reused"))
+        }))
+    }
+}
+
+impl OutboxStore {
+    pub async fn remember(&self, request: Request, spans: Vec<Span>, more: bool) -> Result<()> {
+        self.db.write(Durability::Buffered, move |tx: &Tx| request.remember(tx, &spans, more)).await
+    }
+
+    /// `None` unless this request is a repeat.
+    pub async fn recall(&self, request: Request) -> Result<Option<Earlier>> {
+        self.db.read(move |tx: &Tx| request.recall(tx)?.transpose()).await
+    }
+}
+
+/// Forgets up to `most` requests that are past their time, and counts them.
+pub(crate) fn sweep(tx: &Tx, most: usize) -> Result<usize> {
+    let expired = tx.listed::<Answer>(BY_AGE, 0..=now() - millis(MEMORY), Order::Ascending);
+    expired.take(most).map(|found| tx.remove::<Answer>(&found?.0).map(|()| 1)).sum()
+}

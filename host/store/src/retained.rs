@@ -1,0 +1,320 @@
+//! Goes through the messages that a queue still has, and sends some of them again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bson::RawBson;
+use eclusa_core::message::{Lines, MessageId, MessageState};
+use eclusa_core::{Fence, Result};
+
+use crate::chunk::{Chunk, Outcome, Overwrite, versions};
+use crate::keyspace::{Durability, Order};
+use crate::ledger::Ledger;
+use crate::records::{Tx, Walk};
+use crate::search::{Budget, Sieve};
+use crate::{AuditEvent, Claim, MessageFilter, OutboxStore, Queue};
+
+/// The chunks that one transaction changes, so that it never holds the store for long.
+const CHANGES: usize = 100;
+
+/// Some of a queue's messages. The default is all.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub filter: MessageFilter,
+    /// `name@version`, or `name` for any version. Of a dead message, only the last attempt counts.
+    pub plugin: Option<String>,
+    /// Only those that are pending once more.
+    pub is_resent: bool,
+}
+
+/// Where a pass over a queue stands.
+#[derive(Clone)]
+pub struct MessageScan {
+    queue: Queue,
+    sieve: Arc<Sieve>,
+    plugin: Option<String>,
+    is_resent: bool,
+    sequences: RangeInclusive<i64>,
+    order: Order,
+    /// It also gives the messages that are not selected but have written something.
+    has_others: bool,
+}
+
+/// About a batch of messages, oldest first.
+pub struct Page {
+    pub batch: Claim,
+    /// One for each.
+    pub histories: Vec<MessageHistory>,
+    /// That of the oldest.
+    sequence: i64,
+}
+
+/// What the outbox knows of a message's past.
+#[derive(Default)]
+pub struct MessageHistory {
+    pub is_selected: bool,
+    pub is_pending: bool,
+    /// Whether it is delivered, or was before it was sent again.
+    pub was_delivered: bool,
+    /// Whether any of its items has had an effect on the destination.
+    pub has_written: bool,
+    /// The items that have had none.
+    pub rejected: BTreeSet<u32>,
+    /// By item, the value of `newer` that it was written with.
+    pub stamps: BTreeMap<u32, RawBson>,
+    /// The settings that it was last written under, if that is known.
+    pub settings: Option<Arc<str>>,
+    /// Whether all that the job has written since is in the outbox.
+    pub is_traced: bool,
+    /// Those that its last attempt stored or found.
+    pub documents: u64,
+    pub is_of_format_1: bool,
+}
+
+impl MessageHistory {
+    fn of(chunk: &Chunk, at: usize) -> Self {
+        let state = chunk.outcomes[at].state();
+        let receipt = chunk.outcomes[at].receipt().unwrap_or_default();
+        let documents = receipt.inserted + receipt.matched + receipt.upserted + receipt.coalesced;
+        let is_resent = chunk.was_delivered(at);
+        let was_only_skipped = receipt.skipped > 0 && documents + receipt.deleted == 0;
+        let rejected = receipt.rejected.iter().filter(|_| !is_resent);
+        Self {
+            is_pending: state == Some(MessageState::Pending),
+            was_delivered: is_resent || state == Some(MessageState::Delivered),
+            has_written: is_resent || chunk.has_written(at) && !was_only_skipped,
+            rejected: rejected.map(|rejection| rejection.index).collect(),
+            documents,
+            is_of_format_1: !chunk.numbers_payloads,
+            ..Self::default()
+        }
+    }
+}
+
+impl Selection {
+    pub fn in_state(state: MessageState) -> Self {
+        Self::from(MessageFilter { state: Some(state), ..MessageFilter::default() })
+    }
+
+    /// The messages that are pending once more.
+    pub fn resent() -> Self {
+        Self { is_resent: true, ..Self::in_state(MessageState::Pending) }
+    }
+}
+
+impl From<MessageFilter> for Selection {
+    fn from(filter: MessageFilter) -> Self {
+        Self { filter, ..Self::default() }
+    }
+}
+
+impl MessageScan {
+    /// Over the selected messages, from the newest.
+    pub fn new(queue: Queue, Selection { filter, plugin, is_resent }: Selection) -> Self {
+        let sieve = Sieve::new(filter);
+        let (_, first) = sieve.list();
+        Self {
+            queue,
+            sieve,
+            plugin,
+            is_resent,
+            sequences: first..=i64::MAX,
+            order: Order::Descending,
+            has_others: false,
+        }
+    }
+
+    /// The indices of a chunk's messages that are selected, in order.
+    fn selected(&self, tx: &Tx, chunk: &Chunk) -> Result<Vec<usize>> {
+        let mut indices = self.sieve.sift(tx, chunk, self.sieve.end(tx)?, &mut Budget::new())?;
+        indices.retain(|at| !self.is_resent || chunk.resent(*at).is_some());
+        if let Some(wanted) = &self.plugin {
+            let is_it = |own: &str| own == wanted || own.split('@').next() == Some(wanted);
+            indices.retain(|at| match chunk.outcomes[*at].state() {
+                Some(MessageState::Dead) => versions(chunk.outcomes[*at].plugin()).any(is_it),
+                _ => chunk.plugins(*at).iter().any(|own| is_it(own)),
+            });
+        }
+        Ok(indices)
+    }
+
+    pub fn oldest_first(self) -> Self {
+        Self { order: Order::Ascending, ..self }
+    }
+
+    /// The next page, which may be empty, and the sequences that are left.
+    fn page(&self, tx: &Tx) -> Result<(Page, Option<RangeInclusive<i64>>)> {
+        let state = self.sieve.filter.state.filter(|_| !self.has_others);
+        let list = Chunk::list(Some(&self.queue.job.to_string()), state);
+        let mut chunks = tx.listed::<Chunk>(&list, self.sequences.clone(), self.order).records();
+        let mut found = Vec::new();
+        let mut size = Lines::default();
+        let mut rest = None;
+        for _ in 0..Lines::BATCH {
+            let Some(chunk) = chunks.next().transpose()? else {
+                rest = None;
+                break;
+            };
+            // A plugin is told once for a whole batch that its messages are late.
+            if found.first().is_some_and(|(first, ..): &(Chunk, _, _, _)| first.late != chunk.late)
+            {
+                break;
+            }
+            rest = Some(match self.order {
+                Order::Ascending => chunk.sequence + 1..=*self.sequences.end(),
+                Order::Descending => *self.sequences.start()..=chunk.sequence - 1,
+            });
+            // A collector and a delivery that share a name share their lists.
+            if chunk.queue != self.queue {
+                continue;
+            }
+            let selected = self.selected(tx, &chunk)?;
+            let is_wanted = |at: &usize| {
+                selected.binary_search(at).is_ok()
+                    || self.has_others
+                        && chunk.has_written(*at)
+                        && chunk.outcomes[*at].state().is_some()
+            };
+            let indices = Vec::from_iter((0..chunk.outcomes.len()).filter(is_wanted));
+            if !indices.is_empty() {
+                let payloads = chunk.payloads(tx)?;
+                indices.iter().for_each(|at| size.push(payloads.get(*at)));
+                found.push((chunk, indices, selected, payloads));
+            }
+            if size.is_full() {
+                break;
+            }
+        }
+        found.sort_by_key(|(chunk, ..)| chunk.sequence);
+
+        let untraced = Ledger::of(tx, &self.queue)?.untraced;
+        let mut page = Page {
+            batch: Claim::new(Lines::default(), Fence::NONE),
+            histories: Vec::new(),
+            sequence: found.first().map_or(0, |(chunk, ..)| chunk.sequence),
+        };
+        let mut settings = BTreeMap::new();
+        for (chunk, indices, selected, payloads) in &found {
+            page.batch.late.clone_from(&chunk.late);
+            let stamps = chunk.stamps(tx)?;
+            for at in indices.iter().copied() {
+                page.batch.ids.push(chunk.id.nth(at));
+                page.batch.lines.push(payloads.get(at));
+                let own = stamps.range((at, 0)..=(at, u32::MAX));
+                page.histories.push(MessageHistory {
+                    is_selected: selected.binary_search(&at).is_ok(),
+                    stamps: own.map(|((_, item), value)| (*item, value.clone())).collect(),
+                    settings: chunk.written_under.get(tx, at, &mut settings)?,
+                    is_traced: chunk.sequence > untraced,
+                    ..MessageHistory::of(chunk, at)
+                });
+            }
+        }
+        Ok((page, rest))
+    }
+}
+
+impl OutboxStore {
+    pub async fn next_page(&self, pass: &mut MessageScan) -> Result<Option<Page>> {
+        while !pass.sequences.is_empty() {
+            let from = pass.clone();
+            let (page, rest) = self.db.read(move |tx: &Tx| from.page(tx)).await?;
+            pass.sequences = rest.unwrap_or(RangeInclusive::new(1, 0));
+            if !page.histories.is_empty() {
+                return Ok(Some(page));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A pass over the selected messages and all that has been written since the oldest of them,
+    /// from the newest. `None` if none is selected.
+    pub async fn since_selected(
+        &self,
+        queue: Queue,
+        selection: Selection,
+    ) -> Result<Option<MessageScan>> {
+        let pass = MessageScan::new(queue, selection);
+        let oldest = self.next_page(&mut pass.clone().oldest_first()).await?;
+        Ok(oldest.map(|page| MessageScan {
+            sequences: page.sequence..=i64::MAX,
+            has_others: true,
+            ..pass
+        }))
+    }
+
+    /// Takes the messages from the newest to the oldest. If it is cut short, none that is pending
+    /// again lacks a later one that was to follow it.
+    pub async fn resend(
+        &self,
+        messages: &[MessageId],
+        overwrite: Overwrite,
+        audit_event: &AuditEvent,
+        fence: &Fence,
+    ) -> Result<()> {
+        let by_chunk = messages.chunk_by(|a, b| a.split().0 == b.split().0);
+        for chunks in Vec::from_iter(by_chunk).chunks(CHANGES) {
+            let chunks = Vec::from_iter(chunks.iter().map(|messages| messages.to_vec()));
+            let audit_event = audit_event.clone();
+            let resend = move |tx: &Tx| {
+                chunks.iter().try_for_each(|messages| resend(tx, messages, overwrite))?;
+                audit_event.count(tx, chunks.iter().map(Vec::len).sum::<usize>() as u64)
+            };
+            self.db.write_under(fence, Durability::Synced, resend).await?;
+        }
+        Ok(())
+    }
+
+    /// The versions whose dead messages in this queue are yet to be looked at.
+    pub async fn rollback_retries(&self, queue: &Queue) -> Result<BTreeSet<String>> {
+        let queue = queue.clone();
+        self.db.read(move |tx: &Tx| Ok(Ledger::of(tx, &queue)?.rollback_retries)).await
+    }
+
+    pub async fn end_rollback_retry(
+        &self,
+        queue: &Queue,
+        failed: String,
+        fence: &Fence,
+    ) -> Result<()> {
+        self.amend(queue, fence, move |ledger| ledger.rollback_retries.retain(|own| *own != failed))
+            .await
+    }
+
+    /// Notes that the job is about to write past the outbox.
+    pub async fn bypass(&self, queue: &Queue, fence: &Fence) -> Result<()> {
+        self.amend(queue, fence, |ledger| {
+            ledger.untraced = ledger.sequence;
+            ledger.has_taken_posts = true;
+        })
+        .await
+    }
+
+    async fn amend(
+        &self,
+        queue: &Queue,
+        fence: &Fence,
+        amend: impl Fn(&mut Ledger) + Send + 'static,
+    ) -> Result<()> {
+        let queue = queue.clone();
+        self.db
+            .write_under(fence, Durability::Synced, move |tx: &Tx| {
+                let mut ledger = Ledger::of(tx, &queue)?;
+                let state =
+                    |own: &Ledger| (own.untraced, own.has_taken_posts, own.rollback_retries.len());
+                let before = state(&ledger);
+                amend(&mut ledger);
+                if before == state(&ledger) { Ok(()) } else { ledger.save(tx) }
+            })
+            .await
+    }
+}
+
+/// The messages are of one chunk. Any that was discarded or retried meanwhile is left.
+fn resend(tx: &Tx, messages: &[MessageId], overwrite: Overwrite) -> Result<()> {
+    let Some((chunk, _)) = Chunk::holding(tx, messages[0])? else { return Ok(()) };
+    let mut indices = Vec::from_iter(messages.iter().map(|id| id.split().1));
+    indices.retain(|at| matches!(*chunk.outcomes[*at], Outcome::Written { .. }));
+    chunk.resend(tx, &indices, overwrite)
+}

@@ -1,0 +1,375 @@
+//! Finds messages by anything about them, in short transactions that hold up no writer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use eclusa_core::access::Scope;
+use eclusa_core::message::{MessageId, MessageRecord, MessageState};
+use eclusa_core::{Problem, Result, problem};
+use jiff::Timestamp;
+use memchr::memmem::Finder;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::backup::IN_DOUBT;
+use crate::chunk::{Chunk, Outcome};
+use crate::history::{record, stall};
+use crate::keyspace::{Order, after};
+use crate::records::{Tx, Walk};
+use crate::{OutboxStore, time};
+
+/// The chunks that one transaction looks at, and the bytes of payloads that it reads.
+const STEP: usize = 100;
+const STEP_BYTES: usize = 4 << 20;
+
+/// A page ends early past this many bytes of payloads.
+const PAGE_BYTES: usize = 16 << 20;
+
+/// Which messages. The default is the newest 50.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct MessageFilter {
+    /// Only those of this `application/job`.
+    pub job: Option<String>,
+    /// Only those in this state.
+    pub state: Option<MessageState>,
+    /// Only those older than this one, which is the last of the page before, or its `next`.
+    pub before: Option<MessageId>,
+    /// How many at most.
+    pub limit: Option<usize>,
+    /// Only those that this collector made, as `application/job`.
+    pub source: Option<String>,
+    /// Only those whose `problem` has this code.
+    pub code: Option<String>,
+    /// Only those whose payload holds this text, in the same letter case.
+    pub text: Option<String>,
+    /// Only those that entered the outbox at this time or later.
+    pub since: Option<Timestamp>,
+    /// Only those that entered it before this time.
+    pub until: Option<Timestamp>,
+    /// Only those of these applications and jobs.
+    pub scope: Scope,
+    /// Only this one.
+    pub id: Option<MessageId>,
+}
+
+/// A page of a search.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Found {
+    /// Newest first.
+    pub messages: Vec<MessageRecord>,
+    /// The `before` of the next page, which may follow an empty one. There is none after the last.
+    pub next: Option<MessageId>,
+}
+
+/// The dead messages of one job that have one problem code.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Cause {
+    /// `application/job`.
+    pub job: String,
+    /// The code.
+    pub code: String,
+    /// How many there are.
+    pub count: u64,
+    /// The newest of them.
+    pub id: MessageId,
+    /// Its problem.
+    pub problem: Problem,
+}
+
+/// A message's position in the history: its chunk's sequence and id, and its index there.
+type Position = (i64, MessageId, usize);
+
+/// A filter, ready to be applied.
+pub(crate) struct Sieve {
+    pub(crate) filter: MessageFilter,
+    /// Each way in which JSON may spell the text.
+    spellings: Vec<Finder<'static>>,
+}
+
+/// What one transaction may still do.
+pub(crate) struct Budget {
+    chunks: usize,
+    bytes: usize,
+}
+
+impl MessageFilter {
+    /// The state of the messages that an operator would mend with it.
+    pub(crate) fn remediable(&self) -> MessageState {
+        let is_in_doubt = self.code.as_deref() == Some(IN_DOUBT);
+        if is_in_doubt { MessageState::Pending } else { MessageState::Dead }
+    }
+
+    /// The filter as a discard or a retry uses it. Without a `state` it takes dead messages or, with
+    /// the code `message_in_doubt`, the pending messages that a restore has held.
+    #[must_use]
+    pub fn or_dead(self) -> Self {
+        Self { state: self.state.or(Some(self.remediable())), ..self }
+    }
+
+    /// The same for a retry, which takes no other state.
+    #[doc(hidden)]
+    pub fn retriable(self) -> Result<Self> {
+        if self.state.is_some_and(|state| state != self.remediable()) {
+            return Err(problem!("message_not_dead-state"));
+        }
+        Ok(self.or_dead())
+    }
+
+    /// Its conditions, for the record of changes.
+    #[doc(hidden)]
+    pub fn describe(&self) -> Value {
+        let Self { state, source, code, text, since, until, before, id, .. } = self;
+        let all = json!({ "state": state, "source": source, "code": code, "text": text, "since": since, "until": until, "before": before, "id": id });
+        let given = all.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        Map::from_iter(given.map(|(name, value)| (name.clone(), value.clone()))).into()
+    }
+}
+
+impl Budget {
+    pub(crate) fn new() -> Self {
+        Self { chunks: STEP, bytes: STEP_BYTES }
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.chunks == 0 || self.bytes == 0
+    }
+}
+
+impl Sieve {
+    pub(crate) fn new(filter: MessageFilter) -> Arc<Self> {
+        let spellings = filter.text.iter().flat_map(|text| spellings(text));
+        Arc::new(Self {
+            spellings: spellings.map(|own| Finder::new(&own).into_owned()).collect(),
+            filter,
+        })
+    }
+
+    /// The list that has every chunk with such a message, and the lowest sequence that one can have.
+    pub(crate) fn list(&self) -> (String, i64) {
+        let first = self.filter.since.map_or(0, |since| since.as_millisecond() * 1000);
+        (Chunk::list(self.filter.job.as_deref(), self.filter.state), first)
+    }
+
+    pub(crate) fn end(&self, tx: &Tx) -> Result<Option<Position>> {
+        self.filter.before.map(|id| position(tx, id)).transpose()
+    }
+
+    /// The indices of a chunk's messages that pass, and lie before `end`.
+    pub(crate) fn sift(
+        &self,
+        tx: &Tx,
+        chunk: &Chunk,
+        end: Option<Position>,
+        budget: &mut Budget,
+    ) -> Result<Vec<usize>> {
+        let MessageFilter { state, source, code, since, until, scope, id, .. } = &self.filter;
+        budget.chunks = budget.chunks.saturating_sub(1);
+        let is_wanted = scope.covers(&chunk.queue.job.to_string())
+            && id.is_none_or(|id| id.split().0 == chunk.id)
+            && (source.is_none() || *source == chunk.source)
+            && since.is_none_or(|since| since.as_millisecond() <= chunk.created_at)
+            && until.is_none_or(|until| time(chunk.created_at) < until);
+        if !is_wanted {
+            return Ok(Vec::new());
+        }
+        let mut indices = match self.spellings.is_empty() {
+            true => Vec::from_iter(0..chunk.outcomes.len()),
+            false => self.holding_text(tx, chunk, budget)?,
+        };
+        let stall = if code.is_some() { stall(tx, chunk)? } else { None };
+        indices.retain(|at| {
+            let outcome = &*chunk.outcomes[*at];
+            let own = match outcome {
+                Outcome::Pending => stall.as_ref().map(Problem::code),
+                Outcome::Restored => Some(IN_DOUBT),
+                _ => outcome.code(),
+            };
+            outcome.state().is_some_and(|own| state.is_none_or(|state| state == own))
+                && id.is_none_or(|id| id.split().1 == *at)
+                && (code.is_none() || code.as_deref() == own)
+                && end.is_none_or(|end| (chunk.sequence, chunk.id, *at) < end)
+        });
+        Ok(indices)
+    }
+
+    fn holding_text(&self, tx: &Tx, chunk: &Chunk, budget: &mut Budget) -> Result<Vec<usize>> {
+        let text = chunk.text(tx)?;
+        budget.bytes = budget.bytes.saturating_sub(text.len());
+        let holds = |text: &[u8]| self.spellings.iter().any(|own| own.find(text).is_some());
+        if !holds(&text) {
+            return Ok(Vec::new());
+        }
+        let lines = text.split(|byte| *byte == b'\n').zip(0..chunk.outcomes.len());
+        Ok(lines.filter(|(line, _)| holds(line)).map(|(_, at)| at).collect())
+    }
+
+    /// Shows the messages that pass, from the newest before `end`, until `visit` gives the index at
+    /// which it has had enough or the budget is spent. Returns where to go on.
+    fn step(
+        &self,
+        tx: &Tx,
+        end: Option<Position>,
+        mut visit: impl FnMut(&Chunk, Vec<usize>) -> Result<Option<usize>>,
+    ) -> Result<Option<Position>> {
+        let end = if end.is_some() { end } else { self.end(tx)? };
+        let (list, first) = self.list();
+        let last = end.map_or(i64::MAX, |(sequence, ..)| sequence);
+        let mut budget = Budget::new();
+        for chunk in tx.listed::<Chunk>(&list, first..=last, Order::Descending).records() {
+            let chunk = chunk?;
+            if end.is_some_and(|end| end <= (chunk.sequence, chunk.id, 0)) {
+                continue;
+            }
+            let indices = self.sift(tx, &chunk, end, &mut budget)?;
+            let enough = if indices.is_empty() { None } else { visit(&chunk, indices)? };
+            if let Some(at) = enough.or(budget.is_spent().then_some(0)) {
+                return Ok(Some((chunk.sequence, chunk.id, at)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl OutboxStore {
+    /// It goes on until the page is full, or until `deadline`.
+    pub async fn search(&self, filter: MessageFilter, deadline: Option<Instant>) -> Result<Found> {
+        let limit = filter.limit.unwrap_or(50);
+        let sieve = Sieve::new(filter);
+        let mut found = Found::default();
+        let mut end = None;
+        let mut bytes = 0;
+        while found.messages.len() < limit && bytes <= PAGE_BYTES {
+            let sieve = sieve.clone();
+            let room = limit - found.messages.len();
+            let so_far = bytes;
+            let step = self.db.read(move |tx: &Tx| {
+                let mut records = Vec::new();
+                let mut bytes = so_far;
+                let end = sieve.step(tx, end, |chunk, indices| {
+                    let payloads = chunk.payloads(tx)?;
+                    let stall = stall(tx, chunk)?;
+                    for at in indices.into_iter().rev() {
+                        bytes += payloads.get(at).len();
+                        records.push(record(chunk, at, &payloads, stall.clone())?);
+                        if records.len() == room || bytes > PAGE_BYTES {
+                            return Ok(Some(at));
+                        }
+                    }
+                    Ok(None)
+                })?;
+                Ok((records, end, bytes))
+            });
+            let records;
+            (records, end, bytes) = step.await?;
+            found.messages.extend(records);
+            found.next = end.map(|(_, id, at)| id.nth(at));
+            if end.is_none() || deadline.is_some_and(|deadline| deadline < Instant::now()) {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// How many messages pass a filter, whatever its limit.
+    pub async fn count(&self, filter: MessageFilter) -> Result<u64> {
+        let counts = self.gather(filter, |_, indices| vec![indices.len() as u64]).await?;
+        Ok(counts.into_iter().sum())
+    }
+
+    /// The commonest first.
+    pub async fn causes(&self, filter: MessageFilter) -> Result<Vec<Cause>> {
+        let dead = MessageFilter { state: Some(MessageState::Dead), ..filter };
+        let parts = self.gather(dead, |chunk, indices| {
+            let mut alike = BTreeMap::<_, (u64, usize)>::new();
+            for at in indices {
+                let (count, newest) = alike.entry(chunk.outcomes[at].code()).or_default();
+                *count += 1;
+                *newest = at;
+            }
+            let cause = |(count, at): (u64, usize)| {
+                let problem = chunk.outcomes[at].receipt()?.rejected.into_iter().next()?.problem;
+                let job = chunk.queue.job.to_string();
+                let code = problem.code().to_owned();
+                Some(Cause { job, code, count, id: chunk.id.nth(at), problem })
+            };
+            alike.into_values().filter_map(cause).collect()
+        });
+        let mut causes = BTreeMap::<_, Cause>::new();
+        for part in parts.await? {
+            let cause = causes.entry((part.job.clone(), part.code.clone()));
+            cause.and_modify(|cause| cause.count += part.count).or_insert(part);
+        }
+        let mut causes = Vec::from_iter(causes.into_values());
+        causes.sort_by_key(|cause| std::cmp::Reverse(cause.count));
+        Ok(causes)
+    }
+
+    /// What `take` makes of each chunk's messages that pass, newest first.
+    async fn gather<T: Send + 'static>(
+        &self,
+        filter: MessageFilter,
+        take: fn(&Chunk, Vec<usize>) -> Vec<T>,
+    ) -> Result<Vec<T>> {
+        let sieve = Sieve::new(filter);
+        let mut all = Vec::new();
+        let mut end = None;
+        loop {
+            let sieve = sieve.clone();
+            let step = self.db.read(move |tx: &Tx| {
+                let mut taken = Vec::new();
+                let visit = |chunk: &Chunk, indices| {
+                    taken.extend(take(chunk, indices));
+                    Ok(None)
+                };
+                sieve.step(tx, end, visit).map(|end| (taken, end))
+            });
+            let taken;
+            (taken, end) = step.await?;
+            all.extend(taken);
+            if end.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+}
+
+/// For a message that is gone, the end of the chunk that was made before it.
+fn position(tx: &Tx, id: MessageId) -> Result<Position> {
+    let (series, at) = id.split();
+    let older = String::new()..after(&series.to_string());
+    Ok(match tx.walk::<Chunk>(older, Order::Descending).first()? {
+        Some(chunk) => (chunk.sequence, chunk.id, if chunk.id == series { at } else { usize::MAX }),
+        None => (0, id, 0),
+    })
+}
+
+/// As it is, as within a JSON string, and as written there by those who escape all but ASCII.
+fn spellings(text: &str) -> Vec<String> {
+    let quoted = Value::from(text).to_string();
+    let escaped = &quoted[1..quoted.len() - 1];
+    let in_ascii = |escape: fn(u16) -> String| {
+        let spell = |unit| {
+            u8::try_from(unit)
+                .ok()
+                .filter(u8::is_ascii)
+                .map_or_else(|| escape(unit), |byte| char::from(byte).into())
+        };
+        escaped.encode_utf16().map(spell).collect()
+    };
+    let mut all = vec![
+        text.to_owned(),
+        escaped.to_owned(),
+        escaped.replace('/', "\\/"),
+        in_ascii(|unit| format!("\\u{unit:04x}")),
+        in_ascii(|unit| format!("\\u{unit:04X}")),
+    ];
+    all.sort();
+    all.dedup();
+    all
+}

@@ -1,0 +1,221 @@
+//! The documents that a collector could not hand over, and went on past.
+
+use eclusa_core::extended_json::show_key;
+use eclusa_core::{JobName, Problem, Result, problem};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with::serde_as;
+
+use crate::form::AsProblem;
+use crate::keyspace::Order;
+use crate::records::{ANY_RANK, Record, Tx, Walk};
+use crate::{AuditEvent, CheckpointId, CheckpointStore, digest, now, time};
+
+/// The most that one job may have. So many mean that the job is wrong, not its documents; and a
+/// job that marks must name each in every query.
+pub const MOST_SET_ASIDE: usize = 20_000;
+
+/// A document that a collector could not hand over.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct SetAside {
+    /// Its `_id` and any shard key, by path, in Extended JSON.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
+    pub key: Value,
+    /// Those of the run that met it.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
+    pub parameters: Value,
+    /// What is wrong with it.
+    pub problem: Problem,
+    /// When it was last set aside.
+    #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
+    pub at: Timestamp,
+    /// Whether the next run with those parameters will try it again.
+    pub recalled: bool,
+}
+
+#[serde_as]
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SetAsideRow {
+    job: String,
+    parameters: String,
+    pub collection: String,
+    #[serde(with = "hex")]
+    pub key: Vec<u8>,
+    /// The plugin's own.
+    #[serde(with = "hex")]
+    pub note: Vec<u8>,
+    #[serde_as(as = "AsProblem")]
+    pub problem: Problem,
+    at: i64,
+    pub recalled: bool,
+}
+
+/// How many rows a job has.
+#[derive(Default, Serialize, Deserialize)]
+struct Count(usize);
+
+/// What a commit does to a job's rows.
+#[derive(Default)]
+pub struct SetAsideChange {
+    pub removed: Vec<SetAsideRow>,
+    pub added: Vec<SetAsideRow>,
+}
+
+impl Record for SetAsideRow {
+    const KIND: &str = "set-aside";
+
+    fn lists(&self) -> Vec<(String, i64)> {
+        Vec::from_iter(self.recalled.then(|| (recalled_list(&self.job, &self.parameters), self.at)))
+    }
+}
+
+impl Record for Count {
+    const KIND: &str = "set-aside-count";
+}
+
+impl SetAsideRow {
+    pub fn new(
+        checkpoint_id: &CheckpointId,
+        collection: &str,
+        key: Vec<u8>,
+        note: Vec<u8>,
+        problem: Problem,
+    ) -> Self {
+        Self {
+            job: checkpoint_id.job.to_string(),
+            parameters: checkpoint_id.parameters.clone(),
+            collection: collection.to_owned(),
+            key,
+            note,
+            problem,
+            at: now(),
+            recalled: false,
+        }
+    }
+
+    pub fn is_of(&self, checkpoint_id: &CheckpointId) -> bool {
+        self.parameters == checkpoint_id.parameters
+    }
+
+    /// A document that is set aside again gets the same.
+    pub fn name(&self) -> String {
+        let key = hex::encode(&self.key);
+        let note = hex::encode(&self.note);
+        let identity = format!("{key} {note} {} {}", digest(&self.parameters), self.collection);
+        format!("{} {}", self.job, digest(&identity))
+    }
+
+    pub fn show(self) -> SetAside {
+        SetAside {
+            key: show_key(&self.key),
+            parameters: serde_json::from_str(&self.parameters).unwrap_or_default(),
+            problem: self.problem,
+            at: time(self.at),
+            recalled: self.recalled,
+        }
+    }
+}
+
+impl SetAsideChange {
+    pub fn is_empty(&self) -> bool {
+        self.removed.is_empty() && self.added.is_empty()
+    }
+
+    pub(crate) fn apply(&self, tx: &Tx, job: &JobName) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let Count(mut count) = tx.get(&prefix(job))?.unwrap_or_default();
+        let is_stored = |name: &str| Ok(usize::from(tx.get::<SetAsideRow>(name)?.is_some()));
+        for name in self.removed.iter().map(SetAsideRow::name) {
+            let stored: Result<usize> = is_stored(&name);
+            count = count.saturating_sub(stored?);
+            tx.remove::<SetAsideRow>(&name)?;
+        }
+        for row in &self.added {
+            count += 1 - is_stored(&row.name())?;
+            tx.put(&row.name(), row)?;
+        }
+        if count > MOST_SET_ASIDE {
+            return Err(too_many(job));
+        }
+        tx.put(&prefix(job), &Count(count))
+    }
+}
+
+impl CheckpointStore {
+    /// How many documents a job has set aside, and up to `most` of them.
+    pub async fn set_aside(&self, job: &JobName, most: usize) -> Result<(usize, Vec<SetAsideRow>)> {
+        let prefix = prefix(job);
+        self.db
+            .read(move |tx: &Tx| {
+                let Count(count) = tx.get(&prefix)?.unwrap_or_default();
+                Ok((
+                    count,
+                    tx.under(&prefix).records().take(most.min(count)).collect::<Result<_>>()?,
+                ))
+            })
+            .await
+    }
+
+    /// Up to `most` of those in this collection that the operator wants again.
+    pub async fn recalled(
+        &self,
+        checkpoint_id: &CheckpointId,
+        collection: &str,
+        most: usize,
+    ) -> Result<Vec<SetAsideRow>> {
+        let list = recalled_list(&checkpoint_id.job.to_string(), &checkpoint_id.parameters);
+        let collection = collection.to_owned();
+        self.db
+            .read(move |tx: &Tx| {
+                let rows = tx.listed::<SetAsideRow>(&list, ANY_RANK, Order::Ascending).records();
+                let own =
+                    rows.filter(|row| !row.as_ref().is_ok_and(|row| row.collection != collection));
+                own.take(most).collect()
+            })
+            .await
+    }
+
+    /// Has the next runs try them all again, and counts them.
+    pub async fn recall_set_aside(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
+        let job = job.clone();
+        self.db.enact_counting(audit_event, move |tx: &Tx| recall(tx, &job)).await
+    }
+
+    /// Forgets them all, and counts them.
+    pub async fn discard_set_aside(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
+        let prefix = prefix(job);
+        self.db.enact_counting(audit_event, move |tx: &Tx| forget(tx, &prefix)).await
+    }
+}
+
+pub fn too_many(job: &JobName) -> Problem {
+    problem!("document_set_aside-many", job = job, count = MOST_SET_ASIDE)
+}
+
+pub(crate) fn recall(tx: &Tx, job: &JobName) -> Result<u64> {
+    let recall = |found: Result<(String, SetAsideRow)>| {
+        let (name, row) = found?;
+        tx.put(&name, &SetAsideRow { recalled: true, ..row }).map(|()| 1)
+    };
+    tx.under(&prefix(job)).map(recall).sum()
+}
+
+/// Removes the rows of the jobs whose names start with `prefix`, and counts them.
+pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<u64> {
+    tx.under::<Count>(prefix).try_for_each(|found| tx.remove::<Count>(&found?.0))?;
+    let rows = tx.under::<SetAsideRow>(prefix);
+    rows.map(|found| tx.remove::<SetAsideRow>(&found?.0).map(|()| 1)).sum()
+}
+
+fn prefix(job: &JobName) -> String {
+    format!("{job} ")
+}
+
+fn recalled_list(job: &str, parameters: &str) -> String {
+    format!("recalled {job} {}", digest(parameters))
+}

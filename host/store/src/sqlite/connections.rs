@@ -1,0 +1,120 @@
+//! One connection that writes, and a few that read beside it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use eclusa_core::Result;
+use eclusa_core::cores::blocking;
+use parking_lot::Mutex;
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::Semaphore;
+
+use super::{Disk, failed};
+use crate::keyspace::{Durability, Keyspace};
+
+/// How long a write waits for another process's. None holds the lock across a network call.
+pub(super) const BUSY: Duration = Duration::from_secs(30);
+
+const READERS: usize = 4;
+
+/// How often the disk is looked at while there are writes.
+const UPKEEP: Duration = Duration::from_millis(100);
+
+/// How long writes wait for the readers that keep an overgrown log from ending, and how long they are
+/// left alone after that was in vain, as it is during a backup.
+const TRIM_PATIENCE: Duration = Duration::from_millis(200);
+const TRIM_PAUSE: Duration = Duration::from_secs(3);
+
+pub(super) struct Writer {
+    pub(super) connection: Connection,
+    log_limit: u64,
+    upkeep_at: Instant,
+}
+
+pub(super) struct Readers {
+    path: PathBuf,
+    pub(super) idle: Mutex<Vec<Connection>>,
+    permits: Arc<Semaphore>,
+}
+
+pub(super) fn open(path: &Path) -> Result<Connection> {
+    let connection = Connection::open(path).map_err(failed)?;
+    connection.busy_timeout(BUSY).map(|()| connection).map_err(failed)
+}
+
+impl Writer {
+    pub(super) fn new(connection: Connection) -> Self {
+        Self { connection, log_limit: 0, upkeep_at: Instant::now() }
+    }
+
+    pub(super) fn write<T>(
+        &mut self,
+        durability: Durability,
+        work: impl Fn(&mut dyn Keyspace) -> Result<T>,
+    ) -> Result<T> {
+        if self.upkeep_at <= Instant::now() {
+            self.bound_log().map_err(failed)?;
+        }
+        let synchronous = match durability {
+            Durability::Synced => "FULL",
+            Durability::Buffered => "NORMAL",
+        };
+        self.connection.pragma_update(None, "synchronous", synchronous).map_err(failed)?;
+        transact(&mut self.connection, TransactionBehavior::Immediate, work)
+    }
+
+    fn bound_log(&mut self) -> rusqlite::Result<()> {
+        self.upkeep_at = Instant::now() + UPKEEP;
+        let Some(disk) = Disk::measure(&self.connection) else { return Ok(()) };
+        let connection = &self.connection;
+        let limit = disk.log_limit();
+        if std::mem::replace(&mut self.log_limit, limit) != limit {
+            let page: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
+            connection.pragma_update(None, "wal_autocheckpoint", limit as i64 / page)?;
+            connection.pragma_update(None, "journal_size_limit", (limit + limit / 4) as i64)?;
+        }
+        if disk.log > 2 * limit {
+            connection.busy_timeout(TRIM_PATIENCE)?;
+            let is_blocked =
+                connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+            if is_blocked.unwrap_or(true) {
+                self.upkeep_at += TRIM_PAUSE;
+            }
+            connection.busy_timeout(BUSY)?;
+        }
+        Ok(())
+    }
+}
+
+impl Readers {
+    pub(super) fn new(path: PathBuf) -> Arc<Self> {
+        Arc::new(Self { path, idle: Mutex::default(), permits: Semaphore::new(READERS).into() })
+    }
+
+    pub(super) async fn read<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl Fn(&mut dyn Keyspace) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let permit = self.permits.clone().acquire_owned().await;
+        blocking(move || {
+            let idle = self.idle.lock().pop();
+            let mut connection = idle.map_or_else(|| open(&self.path), Ok)?;
+            let done = transact(&mut connection, TransactionBehavior::Deferred, work);
+            self.idle.lock().push(connection);
+            drop(permit);
+            done
+        })
+        .await
+    }
+}
+
+fn transact<T>(
+    connection: &mut Connection,
+    behavior: TransactionBehavior,
+    work: impl Fn(&mut dyn Keyspace) -> Result<T>,
+) -> Result<T> {
+    let mut transaction = connection.transaction_with_behavior(behavior).map_err(failed)?;
+    let done = work(&mut transaction)?;
+    transaction.commit().map(|()| done).map_err(failed)
+}

@@ -1,0 +1,159 @@
+//! The tokens of the HTTP API. Each is stored under the hash of its secret, and only so.
+
+use std::collections::BTreeSet;
+
+use eclusa_core::access::{Scope, TokenRole};
+use eclusa_core::{Fence, Result, not_found, problem};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::form::Token as TokenRow;
+use crate::keyspace::Durability;
+use crate::records::{Record, Tx, Walk};
+use crate::{AuditEvent, TokenStore};
+
+/// A token of the HTTP API, without its secret.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Token {
+    /// What the record of changes calls it.
+    pub name: String,
+    /// What it may do.
+    pub role: TokenRole,
+    /// To what; empty for everything.
+    pub scope: Scope,
+    /// When it was made.
+    #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
+    pub created_at: Timestamp,
+    /// When it stops working, if ever.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>, format = DateTime))]
+    pub expires_at: Option<Timestamp>,
+    /// False for one that came from a backup and may have been revoked since. It works only once an
+    /// admin confirms it.
+    pub confirmed: bool,
+}
+
+/// Stands under the hash of a token that was revoked, so that no backup brings it back.
+#[derive(Serialize, Deserialize)]
+struct Revoked;
+
+/// What a store knows of tokens, by their hashes.
+#[derive(Clone, Default)]
+pub(crate) struct KnownTokens {
+    valid: BTreeSet<String>,
+    revoked: BTreeSet<String>,
+}
+
+impl Record for Revoked {
+    const KIND: &str = "revoked";
+}
+
+impl KnownTokens {
+    pub(crate) fn load(tx: &Tx) -> Result<Self> {
+        let valid = all(tx)?.into_iter().filter(|(_, token)| token.confirmed).map(|(hash, _)| hash);
+        let revoked = tx.under::<Revoked>("").map(|found| Ok(found?.0));
+        Ok(Self { valid: valid.collect(), revoked: revoked.collect::<Result<_>>()? })
+    }
+
+    /// Holds the tokens of a restored backup to this. Gives the names of those that it knows nothing of.
+    pub(crate) fn impose(&self, tx: &Tx) -> Result<Vec<String>> {
+        self.revoked.iter().try_for_each(|hash| tx.put(hash, &Revoked))?;
+        let mut unknown = Vec::new();
+        for (hash, token) in all(tx)? {
+            let confirmed = self.valid.contains(&hash);
+            if self.revoked.contains(&hash) {
+                tx.remove::<TokenRow>(&hash)?;
+            } else {
+                unknown.extend((!confirmed).then(|| token.name.clone()));
+                tx.put(&hash, &TokenRow::from(Token { confirmed, ..token }))?;
+            }
+        }
+        unknown.sort();
+        Ok(unknown)
+    }
+}
+
+impl Record for TokenRow {
+    const KIND: &str = "token";
+}
+
+impl TokenStore {
+    /// In order of name.
+    pub async fn all(&self) -> Result<Vec<Token>> {
+        let rows: Vec<TokenRow> = self.db.read(|tx: &Tx| tx.under("").records().collect()).await?;
+        let mut tokens = Vec::from_iter(rows.into_iter().map(Token::from));
+        tokens.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(tokens)
+    }
+
+    pub async fn get(&self, hash: String) -> Result<Option<Token>> {
+        Ok(self.db.read(move |tx: &Tx| tx.get::<TokenRow>(&hash)).await?.map(Into::into))
+    }
+
+    /// The fence is that of the configuration's lease, so no two take one name.
+    pub async fn add(
+        &self,
+        hash: String,
+        token: Token,
+        audit_event: AuditEvent,
+        fence: &Fence,
+    ) -> Result<()> {
+        self.db
+            .enact(audit_event.after(json!(token)), fence, move |tx: &Tx| {
+                if all(tx)?.iter().any(|(_, other)| other.name == token.name) {
+                    return Err(problem!("in_use-token", name = token.name));
+                }
+                tx.insert(&hash, &TokenRow::from(token.clone()))
+            })
+            .await
+    }
+
+    pub async fn remove(&self, name: &str, audit_event: AuditEvent) -> Result<()> {
+        let name = name.to_owned();
+        self.db
+            .write(Durability::Synced, move |tx: &Tx| {
+                let (hash, token) = named(tx, &name)?;
+                audit_event.clone().before(json!(token)).record(tx)?;
+                tx.put(&hash, &Revoked)?;
+                tx.remove::<TokenRow>(&hash)
+            })
+            .await
+    }
+
+    pub async fn confirm(&self, name: &str, audit_event: AuditEvent) -> Result<Token> {
+        let name = name.to_owned();
+        self.db
+            .enact(audit_event, &Fence::NONE, move |tx: &Tx| {
+                let (hash, token) = named(tx, &name)?;
+                let token = Token { confirmed: true, ..token };
+                tx.put(&hash, &TokenRow::from(token.clone())).map(|()| token)
+            })
+            .await
+    }
+}
+
+/// With its hash.
+fn named(tx: &Tx, name: &str) -> Result<(String, Token)> {
+    let all = all(tx)?;
+    let found = all.iter().find(|(_, token)| token.name == name).cloned();
+    found.ok_or_else(|| not_found("token", name, all.iter().map(|(_, token)| &token.name)))
+}
+
+fn all(tx: &Tx) -> Result<Vec<(String, Token)>> {
+    tx.under::<TokenRow>("").map(|found| found.map(|(hash, row)| (hash, row.into()))).collect()
+}
+
+impl Token {
+    #[doc(hidden)]
+    pub fn new(
+        name: &str,
+        role: TokenRole,
+        scope: Scope,
+        created_at: Timestamp,
+        expires_at: Option<Timestamp>,
+    ) -> Self {
+        Self { name: name.to_owned(), role, scope, created_at, expires_at, confirmed: true }
+    }
+}

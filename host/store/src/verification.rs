@@ -1,0 +1,261 @@
+//! What a collector's verifications found, so that any process can show it.
+
+use std::time::Duration;
+
+use eclusa_core::{Fence, JobName, Problem, Result, problem};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with::serde_as;
+
+use crate::form::AsProblem;
+use crate::keyspace::Durability;
+use crate::records::{Record, Tx};
+use crate::{AuditEvent, StatusStore};
+
+/// One that has not recorded its progress for this long has died with its process.
+const SILENCE: Duration = Duration::from_secs(60);
+
+/// A comparison of a collector's source with its deliveries. The counts are summed over those.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Verification {
+    /// `running`, `agrees`, `repaired` if every difference was mended, `differs` or `failed`.
+    pub state: &'static str,
+    /// When it began.
+    #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
+    pub started_at: Timestamp,
+    /// How long it has taken, in milliseconds.
+    pub ms: u64,
+    /// About what `checked` will be, if the job covers its whole collection.
+    pub total: Option<u64>,
+    /// The documents that the source calls for.
+    pub checked: u64,
+    /// Those of them that a destination lacks.
+    pub missing: u64,
+    /// Those that it holds with other content.
+    pub different: u64,
+    /// Documents that a mirror holds, and its source does not.
+    pub extra: u64,
+    /// Those that could not be judged, since they were changing or had a message on its way.
+    pub waiting: u64,
+    /// The differences that were mended.
+    pub repaired: u64,
+    /// Up to 20 differences of each kind.
+    pub examples: Vec<Difference>,
+    /// What the operator should know.
+    pub warnings: Vec<Problem>,
+    /// Why it failed.
+    pub problem: Option<Problem>,
+}
+
+/// A document that is not in a destination as it should be.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Difference {
+    /// `missing`, `different` or `extra`.
+    pub kind: String,
+    /// `application/job`.
+    pub delivery: String,
+    /// What names it in the destination, in relaxed Extended JSON; for one that a plugin refuses,
+    /// in the source.
+    #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
+    pub key: Value,
+    /// The paths at which it differs, up to 20.
+    pub fields: Vec<String>,
+    /// Why a plugin refuses it, or why a repair cannot mend it.
+    pub problem: Option<Problem>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Verified {
+    running: Option<Found>,
+    last: Option<Found>,
+    /// When the last that came to a result began, and the differences that it left, if any.
+    #[serde(default)]
+    #[serde(rename = "unmended")]
+    unrepaired: Option<(Timestamp, u64)>,
+}
+
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+struct Found {
+    started_at: Timestamp,
+    ms: u64,
+    total: Option<u64>,
+    /// Checked, missing, different, extra, waiting and repaired.
+    counts: Vec<u64>,
+    #[serde_as(as = "Vec<(_, _, _, _, Option<AsProblem>)>")]
+    examples: Vec<Example>,
+    #[serde_as(as = "Vec<AsProblem>")]
+    warnings: Vec<Problem>,
+    #[serde_as(as = "Option<AsProblem>")]
+    problem: Option<Problem>,
+}
+
+/// The fields of a [`Difference`], in their order.
+type Example = (String, String, Value, Vec<String>, Option<Problem>);
+
+impl Record for Verified {
+    const KIND: &str = "verification";
+}
+
+impl Difference {
+    #[doc(hidden)]
+    pub fn new((kind, delivery, key, fields, problem): Example) -> Self {
+        Self { kind, delivery, key, fields, problem }
+    }
+}
+
+impl Verification {
+    #[doc(hidden)]
+    pub fn begun() -> Self {
+        Self { state: "running", started_at: Timestamp::now(), ..Self::default() }
+    }
+
+    #[doc(hidden)]
+    pub fn ended(self, problem: Option<Problem>) -> Self {
+        let state = match (&problem, self.differences()) {
+            (Some(_), _) => "failed",
+            (None, 0) => "agrees",
+            (None, wrong) if wrong <= self.repaired => "repaired",
+            (None, _) => "differs",
+        };
+        Self { state, problem, ..self }
+    }
+
+    fn differences(&self) -> u64 {
+        self.missing + self.different + self.extra
+    }
+
+    /// Whether it has ended, and has left the destinations as the source calls for.
+    pub fn agrees(&self) -> bool {
+        matches!(self.state, "agrees" | "repaired")
+    }
+}
+
+impl From<Verification> for Found {
+    fn from(all: Verification) -> Self {
+        let counts =
+            vec![all.checked, all.missing, all.different, all.extra, all.waiting, all.repaired];
+        let Verification { started_at, ms, total, examples, warnings, problem, .. } = all;
+        let example = |one: Difference| (one.kind, one.delivery, one.key, one.fields, one.problem);
+        let examples = examples.into_iter().map(example).collect();
+        Self { started_at, ms, total, counts, examples, warnings, problem }
+    }
+}
+
+impl From<Found> for Verification {
+    fn from(Found { started_at, ms, total, counts, examples, warnings, problem }: Found) -> Self {
+        let [checked, missing, different, extra, waiting, repaired] =
+            std::array::from_fn(|index| counts.get(index).copied().unwrap_or(0));
+        let examples = examples.into_iter().map(Difference::new).collect();
+        let state = "running";
+        Self {
+            state,
+            started_at,
+            ms,
+            total,
+            checked,
+            missing,
+            different,
+            extra,
+            waiting,
+            repaired,
+            examples,
+            warnings,
+            problem,
+        }
+    }
+}
+
+impl StatusStore {
+    /// Records that one has begun which will also repair.
+    pub async fn begin_repair(
+        &self,
+        job: &JobName,
+        report: Verification,
+        audit_event: AuditEvent,
+    ) -> Result<()> {
+        let key = format!("{job} ");
+        self.db
+            .enact(audit_event, &Fence::NONE, move |tx: &Tx| {
+                let verified = tx.get::<Verified>(&key)?.unwrap_or_default();
+                tx.put(&key, &Verified { running: Some(report.clone().into()), ..verified })
+            })
+            .await
+    }
+
+    pub async fn record_verification(&self, job: &JobName, report: Verification) -> Result<()> {
+        let key = format!("{job} ");
+        self.db
+            .write(Durability::Buffered, move |tx: &Tx| {
+                let mut verified = tx.get::<Verified>(&key)?.unwrap_or_default();
+                let found = report.clone().into();
+                match report.state {
+                    // A record of its progress can land after that of its end.
+                    "running"
+                        if verified
+                            .last
+                            .as_ref()
+                            .is_some_and(|last| last.started_at == report.started_at) => {}
+                    "running" => verified.running = Some(found),
+                    state => {
+                        let unrepaired = match state {
+                            "failed" => verified.unrepaired,
+                            "differs" => {
+                                Some((report.started_at, report.differences() - report.repaired))
+                            }
+                            _ => None,
+                        };
+                        verified = Verified { running: None, last: Some(found), unrepaired };
+                    }
+                }
+                tx.put(&key, &verified)
+            })
+            .await
+    }
+
+    /// The one that has begun and not ended, and the last that has ended.
+    pub async fn verifications(&self, job: &JobName) -> Result<[Option<Verification>; 2]> {
+        let key = format!("{job} ");
+        let Verified { running, last, .. } =
+            self.db.read(move |tx: &Tx| tx.get(&key)).await?.unwrap_or_default();
+        let running = running.map(Verification::from).map(|running| {
+            let heard_at = running.started_at + Duration::from_millis(running.ms);
+            match heard_at + SILENCE < Timestamp::now() {
+                true => running.ended(Some(problem!("verify_interrupted"))),
+                false => running,
+            }
+        });
+        let last = last.map(Verification::from).map(|mut last| {
+            let problem = last.problem.take();
+            last.ended(problem)
+        });
+        Ok([running, last])
+    }
+
+    /// Since when, and how many, documents are known to differ. A verification that fails does not
+    /// change that.
+    pub async fn unrepaired(&self, job: &JobName) -> Result<Option<(Timestamp, u64)>> {
+        let key = format!("{job} ");
+        Ok(self
+            .db
+            .read(move |tx: &Tx| tx.get::<Verified>(&key))
+            .await?
+            .and_then(|own| own.unrepaired))
+    }
+}
+
+/// Has the differences of a collector that was changed count against it no longer.
+pub(crate) fn outdate(tx: &Tx, job: &str) -> Result<()> {
+    let key = format!("{job} ");
+    let Some(verified) = tx.get::<Verified>(&key)? else { return Ok(()) };
+    tx.put(&key, &Verified { unrepaired: None, ..verified })
+}
+
+pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
+    tx.under::<Verified>(prefix).try_for_each(|found| tx.remove::<Verified>(&found?.0))
+}

@@ -1,0 +1,300 @@
+//! Marks that *wait*: they become owed only once their documents' messages are all delivered.
+//!
+//! A chunk that is waited for tells its waits of each change, in the transaction that makes it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use eclusa_core::marks::Marks;
+use eclusa_core::message::{MessageId, MessageState};
+use eclusa_core::{Fence, JobName, Result, problem};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_with::serde_as;
+
+use crate::chunk::Chunk;
+use crate::form::AsMarks;
+use crate::keyspace::{Durability, Order};
+use crate::marks::recollect;
+use crate::records::{ANY_RANK, Record, Tx, Walk};
+use crate::{AuditEvent, CheckpointStore, Parked, SYSTEM, Span, marks};
+
+/// The superseded messages that one entry in the record of changes names.
+const AUDITED: usize = 100;
+
+/// Up to one command's worth of documents, of one commit.
+#[derive(Clone, Debug)]
+pub struct Waiting {
+    /// It has no keys.
+    pub marks: Marks,
+    pub waits: Vec<Wait>,
+}
+
+/// Documents that wait for the same messages.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    /// Back to back.
+    pub keys: Vec<u8>,
+    pub spans: Vec<Span>,
+}
+
+/// Its key is `job number`.
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+struct Row {
+    job: String,
+    #[serde_as(as = "AsMarks")]
+    marks: Marks,
+    groups: Vec<Group>,
+}
+
+/// A [`Wait`], with only the spans that are not yet delivered.
+#[derive(Serialize, Deserialize)]
+struct Group {
+    #[serde(with = "hex")]
+    keys: Vec<u8>,
+    needs: Vec<Need>,
+}
+
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+struct Need {
+    span: Span,
+    /// The index in its chunk of one of them that is dead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dead: Option<usize>,
+}
+
+/// A job's documents, and the number of its last row.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Sums {
+    pub(crate) waiting: u64,
+    /// Those that wait for a dead message, which are not among the former.
+    pub(crate) parked: u64,
+    last: u64,
+}
+
+impl Record for Row {
+    const KIND: &str = "waiting";
+
+    /// That of each chunk that it waits for, and that of its job's parked documents.
+    fn lists(&self) -> Vec<(String, i64)> {
+        let needs = self.groups.iter().flat_map(|group| &group.needs);
+        let chunks = indexmap::IndexSet::<_>::from_iter(needs.map(Need::chunk));
+        let is_parked = self.groups.iter().any(|group| group.dead().is_some());
+        let parked = is_parked.then(|| parked_list(&self.job));
+        chunks.iter().map(ToString::to_string).chain(parked).map(|list| (list, 0)).collect()
+    }
+}
+
+impl Record for Sums {
+    const KIND: &str = "waits";
+}
+
+impl Sums {
+    pub(crate) fn of(tx: &Tx, job: &str) -> Result<Self> {
+        tx.get(job).map(Option::unwrap_or_default)
+    }
+
+    /// Adds a row's documents or, for a `sign` of -1, takes them out.
+    fn add(&mut self, row: &Row, sign: i64) {
+        for group in &row.groups {
+            let sum = if group.dead().is_some() { &mut self.parked } else { &mut self.waiting };
+            *sum = sum.saturating_add_signed(sign * group.count() as i64);
+        }
+    }
+}
+
+impl Group {
+    fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        eclusa_guard::split(&self.keys).flatten().map(|key| key.as_bytes())
+    }
+
+    fn count(&self) -> u64 {
+        self.keys().count() as u64
+    }
+
+    fn dead(&self) -> Option<MessageId> {
+        self.needs.iter().find_map(|need| Some(need.chunk().nth(need.dead?)))
+    }
+}
+
+impl Need {
+    fn chunk(&self) -> MessageId {
+        self.span.first.split().0
+    }
+
+    /// The indices of its messages in this chunk that have never been delivered, and are still there.
+    fn open<'a>(&self, chunk: &'a Chunk) -> impl Iterator<Item = usize> + use<'a> {
+        let (series, first) = self.span.first.split();
+        let count = if series == chunk.id { self.span.count } else { 0 };
+        (first..first + count).filter(|at| {
+            let state = chunk.outcomes[*at].state();
+            state.is_some_and(|state| state != MessageState::Delivered) && !chunk.was_delivered(*at)
+        })
+    }
+}
+
+pub(crate) fn insert(tx: &Tx, job: &JobName, Waiting { marks, waits }: &Waiting) -> Result<()> {
+    let group = |Wait { keys, spans }: &Wait| Group {
+        keys: keys.clone(),
+        needs: spans.iter().map(|&span| Need { span, dead: None }).collect(),
+    };
+    let row = Row {
+        job: job.to_string(),
+        marks: marks.clone(),
+        groups: waits.iter().map(group).collect(),
+    };
+    let mut sums = Sums::of(tx, &row.job)?;
+    sums.add(&row, 1);
+    sums.last += 1;
+    tx.put(&row.job, &sums)?;
+    tx.insert(&format!("{job} {:019}", sums.last), &row)
+}
+
+/// Brings the waits for a chunk up to date with it. The marks that wait no more become owed.
+pub(crate) fn follow(tx: &Tx, chunk: &Chunk) -> Result<()> {
+    change(tx, chunk, |row| {
+        let is_dead = |at: &usize| chunk.outcomes[*at].state() == Some(MessageState::Dead);
+        for group in &mut row.groups {
+            group
+                .needs
+                .retain(|need| need.chunk() != chunk.id || need.open(chunk).next().is_some());
+            for need in group.needs.iter_mut().filter(|need| need.chunk() == chunk.id) {
+                need.dead = need.open(chunk).find(is_dead);
+            }
+        }
+        let done = row.groups.extract_if(.., |group| group.needs.is_empty());
+        let keys = Vec::from_iter(done.flat_map(|group| group.keys));
+        if keys.is_empty() {
+            return Ok(());
+        }
+        marks::insert(tx, &row.job.parse()?, &row.marks.with_keys(keys), None)
+    })
+}
+
+/// What becomes of the documents that wait for a message which is removed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Release {
+    /// They are marked as if it had been delivered.
+    Mark,
+    /// They stay unmarked, so a query that matches them finds them again.
+    Unmark,
+    /// The same, and a job that has moved past them reads them again.
+    Recollect,
+}
+
+/// Counts the documents that wait for these messages, which are about to be removed.
+pub(crate) fn abandon(tx: &Tx, chunk: &Chunk, indices: &[usize], release: Release) -> Result<u64> {
+    let is_hit = |group: &Group| {
+        let mut open = group.needs.iter().flat_map(|need| need.open(chunk));
+        open.any(|at| indices.binary_search(&at).is_ok())
+    };
+    let mut count = 0;
+    change(tx, chunk, |row| {
+        for group in row.groups.iter().filter(|group| is_hit(group)) {
+            count += group.count();
+            if release == Release::Recollect {
+                let job = row.job.parse()?;
+                group.keys().try_for_each(|key| recollect(&row.marks, tx, &job, key))?;
+            }
+        }
+        row.groups.retain(|group| release == Release::Mark || !is_hit(group));
+        Ok(())
+    })?;
+    Ok(count)
+}
+
+impl CheckpointStore {
+    /// The marks that wait for a dead message.
+    pub async fn behind_dead(&self, job: &JobName) -> Result<Vec<Marks>> {
+        let list = parked_list(&job.to_string());
+        let marks = |Row { marks, groups, .. }| {
+            let parked = groups.into_iter().filter(|group| group.dead().is_some());
+            marks.with_keys(parked.flat_map(|group| group.keys).collect())
+        };
+        self.db
+            .read(move |tx: &Tx| {
+                let rows = tx.listed::<Row>(&list, ANY_RANK, Order::Ascending).records();
+                rows.map(|row| row.map(marks)).collect()
+            })
+            .await
+    }
+
+    /// Removes the dead messages of documents that were edited since, and has those read again.
+    pub async fn supersede(
+        &self,
+        job: &JobName,
+        edited: HashSet<Vec<u8>>,
+        fence: &Fence,
+    ) -> Result<()> {
+        let list = parked_list(&job.to_string());
+        let audit_event = AuditEvent::new(SYSTEM, "message.supersede").within(job);
+        self.db
+            .write_under(fence, Durability::Synced, move |tx: &Tx| {
+                let mut spans = BTreeMap::<_, Vec<_>>::new();
+                for row in tx.listed::<Row>(&list, ANY_RANK, Order::Ascending).records() {
+                    let mut groups = row?.groups;
+                    groups.retain(|group| group.keys().any(|key| edited.contains(key)));
+                    for need in groups.into_iter().flat_map(|group| group.needs) {
+                        spans.entry(need.chunk()).or_default().push(need);
+                    }
+                }
+                let mut removed = Vec::new();
+                for (id, needs) in spans {
+                    let Some((chunk, _)) = Chunk::holding(tx, id)? else { continue };
+                    let open = BTreeSet::from_iter(needs.iter().flat_map(|need| need.open(&chunk)));
+                    let mut dead = chunk.indices(MessageState::Dead);
+                    dead.retain(|at| open.contains(at));
+                    removed.extend(dead.iter().map(|at| chunk.id.nth(*at)));
+                    abandon(tx, &chunk, &dead, Release::Recollect)?;
+                    chunk.remove(tx, &dead)?;
+                }
+                let ids = &removed[..removed.len().min(AUDITED)];
+                audit_event.clone().after(json!({ "count": removed.len(), "ids": ids })).record(tx)
+            })
+            .await
+    }
+}
+
+/// All of a job's marks that wait, for a pending message or a dead one.
+pub(crate) fn all(tx: &Tx, job: &JobName) -> Result<Vec<Marks>> {
+    let marks =
+        |row: Row| row.marks.with_keys(row.groups.into_iter().flat_map(|own| own.keys).collect());
+    tx.under(&format!("{job} ")).records().map(|row| row.map(marks)).collect()
+}
+
+/// The first documents that wait for a dead message.
+pub(crate) fn parked(tx: &Tx, job: &str, most: usize) -> Result<Vec<Parked>> {
+    let mut parked = Vec::new();
+    for row in tx.listed::<Row>(&parked_list(job), ANY_RANK, Order::Ascending).records().take(most)
+    {
+        for group in row?.groups {
+            let Some(id) = group.dead() else { continue };
+            let keys = group.keys().take(most - parked.len());
+            let problem = || problem!("post_collect_parked-dead", id = id);
+            parked.extend(keys.map(|key| Parked::new(key, problem())));
+        }
+    }
+    Ok(parked)
+}
+
+/// Changes each row that waits for a chunk.
+fn change(tx: &Tx, chunk: &Chunk, mut work: impl FnMut(&mut Row) -> Result<()>) -> Result<()> {
+    if !chunk.is_awaited {
+        return Ok(());
+    }
+    let rows = tx.listed::<Row>(&chunk.id.to_string(), ANY_RANK, Order::Ascending);
+    for (key, mut row) in rows.collect::<Result<Vec<_>>>()? {
+        let mut sums = Sums::of(tx, &row.job)?;
+        sums.add(&row, -1);
+        work(&mut row)?;
+        sums.add(&row, 1);
+        tx.put(&row.job, &sums)?;
+        if row.groups.is_empty() { tx.remove::<Row>(&key) } else { tx.put(&key, &row) }?;
+    }
+    Ok(())
+}
+
+fn parked_list(job: &str) -> String {
+    format!("parked {job}")
+}

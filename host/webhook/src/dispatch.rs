@@ -1,0 +1,309 @@
+//! Which requests go when, and whom a refusal is held against.
+//!
+//! A receiver with the wrong secret refuses everything, with the same status as it does a bad
+//! payload. So a refused post is only a *suspect*, until the receiver takes one that is sent later.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Instant;
+
+use eclusa_core::message::{Effect, Lines};
+use eclusa_core::{Fence, Problem};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use jiff::Timestamp;
+
+use crate::Post;
+use crate::answer::{Answer, Refusal};
+
+/// A round ends at this many suspects for each attempt so far, and at the most.
+const SUSPECTS: usize = 8;
+const MOST_SUSPECTS: usize = 100;
+
+/// The circumstances of one attempt at a batch of messages.
+#[derive(Clone, Copy)]
+pub struct Round<'a> {
+    /// With this one.
+    pub attempts: u32,
+    /// Whether the message before these was taken.
+    pub follows_success: bool,
+    /// If another round will follow: from when it may leave the rest to that.
+    pub yield_at: Option<Instant>,
+    pub fence: &'a Fence,
+}
+
+#[derive(Default)]
+pub struct Dispatched {
+    /// One for each post; `None` for those that are left to another round.
+    pub effects: Vec<Option<Effect>>,
+    pub stall: Option<Problem>,
+    /// What the receiver has asked to be left alone until.
+    pub resume_at: Option<Timestamp>,
+    /// Whether the receiver has answered for every post, so that none is in doubt.
+    pub is_answered: bool,
+    /// Whether one message is all that it refuses.
+    pub has_suspect: bool,
+}
+
+pub(crate) struct Dispatch<'a> {
+    posts: &'a [Post],
+    round: Round<'a>,
+    unsent: VecDeque<Request>,
+    /// Requests are numbered from 1 as they go. These are the last one, and the last that was taken.
+    sent: usize,
+    taken: usize,
+    suspects: Vec<Suspect>,
+    done: Dispatched,
+}
+
+struct Request {
+    posts: Range<usize>,
+    /// If this is refused, it is at fault.
+    is_last_chance: bool,
+}
+
+struct Suspect {
+    post: usize,
+    /// That of its request.
+    number: usize,
+    refusal: Refusal,
+}
+
+impl<'a> Dispatch<'a> {
+    pub(crate) fn new(posts: &'a [Post], batch: Option<usize>, round: Round<'a>) -> Self {
+        let ranges = match batch {
+            Some(most) => batches(posts, most),
+            None => (0..posts.len()).map(|at| at..at + 1).collect(),
+        };
+        Self {
+            posts,
+            round,
+            unsent: ranges.into_iter().map(Request::of).collect(),
+            sent: 0,
+            taken: 0,
+            suspects: Vec::new(),
+            done: Dispatched { effects: vec![None; posts.len()], ..Dispatched::default() },
+        }
+    }
+
+    pub(crate) async fn run<F: Future<Output = Answer>>(
+        mut self,
+        concurrency: usize,
+        send: impl Fn(&'a [Post]) -> F,
+    ) -> Dispatched {
+        let mut flying = FuturesUnordered::new();
+        loop {
+            while flying.len() < concurrency
+                && let Some(request) = self.next()
+            {
+                let number = self.sent;
+                let answer = send(&self.posts[request.posts.clone()]);
+                flying.push(async move { (request, number, answer.await) });
+            }
+            let Some((request, number, answer)) = flying.next().await else { return self.end() };
+            self.note(request, number, answer);
+            self.judge();
+        }
+    }
+
+    fn next(&mut self) -> Option<Request> {
+        let first = self.unsent.front()?.posts.start;
+        let most_suspects = MOST_SUSPECTS.min(SUSPECTS * self.round.attempts.max(1) as usize);
+        let is_late = self.round.yield_at.is_some_and(|at| at < Instant::now());
+        // The next round would begin a message from its first payload, and might never finish it.
+        let is_between = first > 0 && self.posts[first - 1].message != self.posts[first].message;
+        if self.done.stall.is_some()
+            || self.suspects.len() >= most_suspects
+            || is_late && is_between && self.suspects.is_empty()
+        {
+            return None;
+        }
+        if let Err(lost) = self.round.fence.check() {
+            self.done.stall = Some(lost);
+            return None;
+        }
+        self.sent += 1;
+        self.unsent.pop_front()
+    }
+
+    fn note(&mut self, Request { posts, is_last_chance }: Request, number: usize, answer: Answer) {
+        match answer {
+            Answer::Taken => {
+                self.taken = self.taken.max(number);
+                self.done.effects[posts].fill(Some(Effect::Sent));
+            }
+            Answer::Refused(_) if posts.len() > 1 => {
+                let middle = posts.start + posts.len() / 2;
+                self.unsent.push_front(Request::of(middle..posts.end));
+                self.unsent.push_front(Request::of(posts.start..middle));
+            }
+            Answer::Refused(refusal) if is_last_chance => self.reject(posts.start, &refusal),
+            Answer::Refused(refusal) => {
+                self.suspects.push(Suspect { post: posts.start, number, refusal })
+            }
+            Answer::Failed { problem, resume_at } => {
+                self.done.stall.get_or_insert(problem);
+                self.done.resume_at = self.done.resume_at.max(resume_at);
+            }
+        }
+    }
+
+    /// Rejects, or tries once more, each suspect that was sent before a request that has been taken.
+    fn judge(&mut self) {
+        let overtaken = self.suspects.extract_if(.., |suspect| suspect.number < self.taken);
+        for Suspect { post, refusal, .. } in Vec::from_iter(overtaken).into_iter().rev() {
+            if self.round.attempts > 1 {
+                // The receiver has been failing, and may have been mended between the two requests.
+                self.unsent.push_front(Request { posts: post..post + 1, is_last_chance: true });
+            } else {
+                self.reject(post, &refusal);
+            }
+        }
+    }
+
+    fn reject(&mut self, post: usize, refusal: &Refusal) {
+        self.done.effects[post] =
+            Some(Effect::Rejected(refusal.problem("webhook_refused-message")));
+    }
+
+    fn end(mut self) -> Dispatched {
+        self.done.is_answered = self.unsent.is_empty() && self.done.stall.is_none();
+        let suspects = std::mem::take(&mut self.suspects);
+        let Some(first) = suspects.iter().min_by_key(|suspect| suspect.post) else {
+            return self.done;
+        };
+        let is_alone = suspects.len() == 1 && self.done.is_answered;
+        let follows_success = self.taken > 0 || self.round.follows_success;
+        if is_alone && follows_success && first.refusal.is_of_content() {
+            self.reject(first.post, &first.refusal);
+        } else if self.done.stall.is_none() && !self.may_yield() {
+            let entry = if is_alone { "webhook_refused-alone" } else { "webhook_refused-all" };
+            self.done.stall = Some(first.refusal.problem(entry));
+            self.done.has_suspect = is_alone;
+        }
+        self.done
+    }
+
+    /// If a message is done with, the next round reaches further, and may find one that is taken.
+    fn may_yield(&self) -> bool {
+        let mut effects = self.done.effects.iter();
+        let is_done = |message: &[Post]| {
+            effects.by_ref().take(message.len()).flatten().count() == message.len()
+        };
+        self.round.yield_at.is_some() && messages(self.posts).any(is_done)
+    }
+}
+
+impl Request {
+    fn of(posts: Range<usize>) -> Self {
+        Self { posts, is_last_chance: false }
+    }
+}
+
+fn messages(posts: &[Post]) -> impl Iterator<Item = &[Post]> {
+    posts.chunk_by(|a, b| a.message == b.message)
+}
+
+/// A batch holds whole messages, and where it ends depends on those alone. So the batches that are
+/// left after an attempt are cut the same way in the next, and keep their ids.
+fn batches(posts: &[Post], most: usize) -> Vec<Range<usize>> {
+    let mut batches = Vec::<Range<usize>>::new();
+    let mut count = 0;
+    let mut bytes = 0;
+    for message in messages(posts) {
+        match batches.last_mut() {
+            Some(open) if count < most && bytes < Lines::BATCH_BYTES => open.end += message.len(),
+            last => {
+                let start = last.map_or(0, |full| full.end);
+                batches.push(start..start + message.len());
+                count = 0;
+                bytes = 0;
+            }
+        }
+        count += 1;
+        bytes += message.iter().map(|post| post.payload.len()).sum::<usize>();
+    }
+    batches
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use eclusa_core::message::MessageId;
+    use futures_util::FutureExt;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Sends messages that say whether they are bad to a receiver that refuses those, and all
+    /// requests whose number is in `broken`. Also gives the messages that it took, in order.
+    fn dispatch(
+        are_bad: &[bool],
+        batch: Option<usize>,
+        attempts: u32,
+        broken: Range<usize>,
+    ) -> (Dispatched, Vec<usize>) {
+        let series = MessageId::series();
+        let post =
+            |(at, is_bad): (usize, &bool)| Post::whole(series.nth(at), 0, &is_bad.to_string());
+        let posts = Vec::from_iter(are_bad.iter().enumerate().map(post));
+        let taken = RefCell::new(Vec::new());
+        let mut numbers = 0..;
+        let next_number = RefCell::new(|| numbers.next().unwrap());
+        let receive = async |posts: &[Post]| {
+            let is_broken = broken.contains(&next_number.borrow_mut()());
+            if is_broken || posts.iter().any(|post| post.payload == "true") {
+                return Answer::Refused(Refusal { status: 400, reply: String::new() });
+            }
+            taken.borrow_mut().extend(posts.iter().map(|post| post.id.split().1));
+            Answer::Taken
+        };
+        let round = Round { attempts, follows_success: true, yield_at: None, fence: &Fence::NONE };
+        let done = Dispatch::new(&posts, batch, round).run(1, receive).now_or_never().unwrap();
+        (done, taken.take())
+    }
+
+    fn dead(done: &Dispatched) -> Vec<bool> {
+        done.effects.iter().map(|effect| matches!(effect, Some(Effect::Rejected(_)))).collect()
+    }
+
+    proptest! {
+        #![proptest_config(eclusa_testing::seeded(1000))]
+
+        #[test]
+        fn exactly_the_bad_die_and_the_rest_go_in_order(
+            mut are_bad in prop::collection::vec(prop::bool::weighted(0.2), 0..40),
+            batch in prop::option::of(1..12_usize),
+            attempts in 1..4_u32,
+        ) {
+            are_bad.push(false);
+            prop_assume!(!are_bad.windows(SUSPECTS).any(|run| run.iter().all(|is_bad| *is_bad)));
+            let (done, taken) = dispatch(&are_bad, batch, attempts, 0..0);
+            prop_assert_eq!(taken, Vec::from_iter((0..are_bad.len()).filter(|at| !are_bad[*at])));
+            prop_assert_eq!((dead(&done), done.stall), (are_bad, None));
+        }
+
+        #[test]
+        fn a_receiver_that_begins_to_refuse_everything_kills_none(
+            count in 1..300_usize,
+            batch in prop::option::of(1..50_usize),
+            attempts in 1..20_u32,
+            from in 0..5_usize,
+        ) {
+            let (done, taken) = dispatch(&vec![false; count], batch, attempts, from..usize::MAX);
+            prop_assert_eq!(dead(&done), vec![false; count]);
+            prop_assert_eq!(done.stall.is_some(), taken.len() < count);
+        }
+
+        #[test]
+        fn nor_does_one_that_is_mended_in_the_midst_of_a_retry(
+            batch in prop::option::of(1..9_usize),
+            mended_at in 0..12_usize,
+        ) {
+            let (done, mut taken) = dispatch(&[false; 20], batch, 2, 0..mended_at);
+            taken.sort();
+            prop_assert_eq!((taken, done.stall), (Vec::from_iter(0..20), None));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What is sent, and the id that it goes under.
+//!
+//! An id depends on nothing that differs between attempts, and on all that the content does.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use eclusa_core::message::MessageId;
+use sha2::{Digest, Sha256};
+
+/// What a line of a batch takes beside its payload.
+const FRAME: usize = 57;
+
+/// One payload for a receiver.
+#[derive(Clone, Debug)]
+pub struct Post {
+    pub(crate) id: MessageId,
+    /// The message in the outbox that it comes from.
+    pub(crate) message: MessageId,
+    pub payload: String,
+}
+
+impl Post {
+    /// A message as it is, which has been delivered `replays` times before.
+    pub fn whole(message: MessageId, replays: usize, payload: &str) -> Self {
+        let id = if replays == 0 { message } else { MessageId::derived(origin(message, replays)) };
+        Self { id, message, payload: payload.to_owned() }
+    }
+
+    /// What a transformer has made of a message. A payload keeps its id wherever it stands among
+    /// the others, so a mended transformer repeats nothing under a new one.
+    pub fn parts<'a>(
+        message: MessageId,
+        replays: usize,
+        payloads: impl Iterator<Item = &'a str>,
+    ) -> impl Iterator<Item = Self> {
+        let mut seen = HashMap::<_, u64>::new();
+        payloads.map(move |payload| {
+            let equals = seen.entry(payload).or_default();
+            *equals += 1;
+            let digest = origin(message, replays).chain_update(equals.to_be_bytes());
+            let id = MessageId::derived(digest.chain_update(payload));
+            Self { id, message, payload: payload.to_owned() }
+        })
+    }
+}
+
+fn origin(message: MessageId, replays: usize) -> Sha256 {
+    Sha256::new_with_prefix(message.to_uuid()).chain_update((replays as u64).to_be_bytes())
+}
+
+/// The id and the body of a request that holds them all.
+pub(crate) fn batch(posts: &[Post]) -> (MessageId, String) {
+    let mut digest = Sha256::new_with_prefix("batch");
+    let size = posts.iter().map(|post| post.payload.len() + FRAME).sum();
+    let mut body = String::with_capacity(size);
+    for Post { id, payload, .. } in posts {
+        digest.update(id.to_uuid());
+        writeln!(body, r#"{{"id":"{id}","payload":{payload}}}"#).ok();
+    }
+    (MessageId::derived(digest), body)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(eclusa_testing::seeded(256))]
+
+        #[test]
+        fn an_id_names_one_payload_of_one_sending_in_any_order(
+            payloads in prop::collection::vec("[0-2]", 1..8),
+        ) {
+            let message = MessageId::series();
+            let parts = |replays, payloads: &mut dyn Iterator<Item = &String>| {
+                let posts = Post::parts(message, replays, payloads.map(String::as_str));
+                HashSet::<_>::from_iter(posts.map(|post| (post.id, post.payload)))
+            };
+            let first = parts(0, &mut payloads.iter());
+            prop_assert_eq!(&first, &parts(0, &mut payloads.iter().rev()));
+
+            let wholes = [0, 1, 2].map(|replays| Post::whole(message, replays, "0"));
+            prop_assert_eq!(wholes[0].id, message);
+            let mut ids = HashSet::<_>::from_iter(wholes.iter().map(|post| post.id));
+            ids.extend([batch(&wholes[..1]).0, batch(&wholes).0]);
+            ids.extend(first.into_iter().chain(parts(1, &mut payloads.iter())).map(|(id, _)| id));
+            prop_assert_eq!(ids.len(), 5 + 2 * payloads.len());
+        }
+    }
+}
