@@ -4,7 +4,9 @@ use bson::doc;
 use eclusa::{AuditFilter, Item, MessageState};
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, SINCE, UNDONE, eventually, of_job, on_both_stores, queue, readings};
+use crate::fixture::{
+    Plant, SINCE, UNDONE, eventually, of_job, on_both_stores, queue, readings, saw,
+};
 
 on_both_stores!(an_operator_does_a_days_mending_over_http_and_each_step_is_recorded);
 
@@ -26,7 +28,7 @@ async fn an_operator_does_a_days_mending_over_http_and_each_step_is_recorded(pla
         api.post(&format!("/v1/applications/app/{route}"), body).expect(200)
     };
     let settle = async || {
-        eventually("all is written", async || plant.count_in(MessageState::Pending).await == 0)
+        eventually("all is written", async || saw(plant.count_in(MessageState::Pending).await) == 0)
             .await
     };
     let state = || api.get("/v1/applications/app/status").expect(200)["health"]["state"].take();
@@ -54,7 +56,10 @@ async fn an_operator_does_a_days_mending_over_http_and_each_step_is_recorded(pla
     plant.collection("out").delete_one(doc! { "n": 0 }).await.unwrap();
     let verify = "/v1/applications/app/collectors/c/verify";
     api.post(verify, json!({ "repair": true })).expect(202);
-    eventually("it is repaired", async || api.get(verify).expect(200)["state"] == "repaired").await;
+    eventually("it is repaired", async || {
+        *saw(&api.get(verify).expect(200)["state"]) == "repaired"
+    })
+    .await;
     assert!(post("deliveries/d/replay", json!({ "since": "1h" }))["replayed"].as_u64() >= Some(3));
     settle().await;
 
@@ -62,7 +67,7 @@ async fn an_operator_does_a_days_mending_over_http_and_each_step_is_recorded(pla
     plant.collection("moved").insert_many(readings(0..4)).await.unwrap();
     plant.collector(collector("moved")).await;
     let runs = "/v1/applications/app/collectors/c/runs";
-    eventually("it sees the move", async || api.post(runs, json!({})).status == 409).await;
+    eventually("it sees the move", async || saw(api.post(runs, json!({})).status) == 409).await;
     let hint = api.post(runs, json!({})).expect(409)["hint"].take();
     assert!(
         hint.as_str().unwrap().contains("POST /v1/applications/app/collectors/c/checkpoint/keep"),
@@ -183,5 +188,5 @@ async fn a_change_whose_record_cannot_be_written_is_not_made_and_old_records_go(
     let count = async || runtime.audit(AuditFilter::default()).await.unwrap().entries.len();
     assert!(count().await > 0);
     let _service = plant.eclusa.serve(&["--audit-retention", "1ms"]);
-    eventually("they have gone", async || count().await == 0).await;
+    eventually("they have gone", async || saw(count().await) == 0).await;
 }

@@ -7,7 +7,9 @@ use eclusa::{MessageFilter, MessageState, Payloads};
 use eclusa_tests::{Eclusa, probe};
 use serde_json::json;
 
-use crate::fixture::{Plant, SINCE, eventually, expect, on_both_stores, readings, shared_store};
+use crate::fixture::{
+    Plant, SINCE, eventually, expect, on_both_stores, readings, saw, shared_store,
+};
 
 on_both_stores!(
     restored_messages_wait_until_they_are_sent_or_discarded,
@@ -71,7 +73,7 @@ async fn restored_messages_wait_until_they_are_sent_or_discarded(mut plant: Plan
     assert_eq!(service.client().post("/v1/messages/retry", in_doubt).expect(200)["count"], 1000);
     let discard = plant.eclusa.line("message discard --job app/state --code message_in_doubt");
     assert_eq!(discard.ok(), "1 discarded\n");
-    eventually("all went on", async || plant.count_in(MessageState::Pending).await == 0).await;
+    eventually("all went on", async || saw(plant.count_in(MessageState::Pending).await) == 0).await;
     assert_eq!(
         (plant.count_in(MessageState::Dead).await, plant.count("out", doc! {}).await),
         (0, 2000)
@@ -86,7 +88,7 @@ async fn a_backup_under_traffic_is_of_one_instant_and_suits_the_other_backend(pl
     plant.insert(readings(0..3000)).await;
     plant.collector(json!({ "filter": SINCE, "every": "10ms", "limit": 10 })).await;
     let service = plant.eclusa.serve(&[]);
-    eventually("it ran", async || plant.count_in(MessageState::Pending).await > 100).await;
+    eventually("it ran", async || saw(plant.count_in(MessageState::Pending).await) > 100).await;
     plant.eclusa.line("store backup copy").ok();
     drop(service);
 
@@ -128,7 +130,7 @@ async fn a_damaged_backup_or_a_busy_store_changes_nothing() {
         assert!(refusal.contains("not a backup, or is damaged"), "{}: {refusal}", bad.len());
     }
     let _service = eclusa.serve(&[]);
-    eventually("it served", async || plant.count_in(MessageState::Dead).await == 1).await;
+    eventually("it served", async || saw(plant.count_in(MessageState::Dead).await) == 1).await;
     assert!(eclusa.line("store restore good --replace").err.contains("Another process"));
     assert_eq!(plant.count_in(MessageState::Dead).await, 1);
 }

@@ -10,7 +10,7 @@ use mongodb::IndexModel;
 use mongodb::options::IndexOptions;
 use serde_json::json;
 
-use crate::fixture::{Plant, alone, cluster, eventually, expect, on_both_stores, verdicts};
+use crate::fixture::{Plant, alone, cluster, eventually, expect, on_both_stores, saw, verdicts};
 use crate::proxy::{Action, Proxy};
 
 on_both_stores!(an_unknown_code_holds_its_message_until_the_operator_fails_it);
@@ -162,12 +162,12 @@ async fn a_shard_that_is_down_kills_no_message() {
     cluster.shards[1].kill();
     plant.post((0..10).map(|n| json!({ "site": if n % 2 == 0 { "a" } else { "b" } }))).await;
     let _serving = plant.serve();
-    eventually("it stalled", async || plant.backlog().await.2.is_some()).await;
+    eventually("it stalled", async || saw(plant.backlog().await.2).is_some()).await;
     let (pending, dead, problem) = plant.backlog().await;
     assert_eq!((pending, dead), (9, 0), "{problem:?}");
 
     cluster.shards[1].revive();
-    eventually("it went on", async || plant.backlog().await == (0, 0, None)).await;
+    eventually("it went on", async || saw(plant.backlog().await) == (0, 0, None)).await;
     assert_eq!(plant.count("out", doc! {}).await, 11);
 }
 

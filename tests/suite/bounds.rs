@@ -13,7 +13,7 @@ use eclusa_tests::{Eclusa, Service};
 use serde_json::{Value, json};
 
 use crate::dns::in_namespace;
-use crate::fixture::{Plant, SINCE, alone, eventually, expect, readings};
+use crate::fixture::{Plant, SINCE, alone, eventually, expect, readings, saw};
 use crate::proxy::{Action, Proxy};
 
 const POSTS: &str = "/v1/applications/app/deliveries/d/messages";
@@ -93,7 +93,8 @@ async fn many_runs_wait_for_room_and_give_it_back() {
     let warm = service.memory("VmRSS");
     assert_eq!(at_once(50, run), [500; 50]);
     assert!(service.memory("VmHWM") < warm + BUDGET, "{warm} {}", service.memory("VmHWM"));
-    eventually("it was given back", async || service.memory("VmRSS") < warm + BUDGET / 4).await;
+    eventually("it was given back", async || saw(service.memory("VmRSS")) < warm + BUDGET / 4)
+        .await;
     assert_eq!(gauge(&service, "eclusa_memory_held_bytes"), 0.0);
 }
 
@@ -225,9 +226,10 @@ async fn a_small_disk_takes_posts_without_end_and_recovers_from_a_backlog() {
     assert!(accepted > 50, "{accepted}");
     assert_eq!(client.get("/readyz").expect(503)["details"]["reason"], "full");
     small.line("resume app/d").ok();
-    eventually("it drained", async || plant.count("out", doc! {}).await == 600 + accepted).await;
+    eventually("it drained", async || saw(plant.count("out", doc! {}).await) == 600 + accepted)
+        .await;
     eventually("it had room", async || {
-        client.post(POSTS, Value::from_iter([("a", 1)])).status == 202
+        saw(client.post(POSTS, Value::from_iter([("a", 1)])).status) == 202
     })
     .await;
     Command::new("umount").arg("--lazy").arg(small.path("data")).status().unwrap();

@@ -4,7 +4,7 @@ use eclusa::{Applied, Item, MessageState};
 use eclusa_tests::Printed;
 use serde_json::json;
 
-use crate::fixture::{Plant, SINCE, codes, expect, in_use, readings, with_probes};
+use crate::fixture::{Plant, SINCE, codes, expect, in_use, readings, saw, with_probes};
 
 fn listed(applied: &Applied) -> Vec<String> {
     let line = |own: &eclusa::ItemChange| {
@@ -182,7 +182,7 @@ async fn an_application_that_is_not_enabled_runs_nothing_and_loses_nothing() {
     plant.eclusa.line("resume app").ok();
     let _service = plant.eclusa.serve(&[]);
     crate::fixture::eventually("it goes on", async || {
-        plant.count_in(MessageState::Delivered).await == 1
+        saw(plant.count_in(MessageState::Delivered).await) == 1
     })
     .await;
     assert_eq!(plant.eclusa.line("pause app/d").ok(), "app/d: paused\n");

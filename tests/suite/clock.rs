@@ -5,7 +5,7 @@ use bson::doc;
 use eclusa_tests::Service;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, SINCE, eventually, merged, on_both_stores, readings};
+use crate::fixture::{Plant, SINCE, eventually, merged, on_both_stores, readings, saw};
 
 on_both_stores!(timetables_and_deliveries_go_on);
 
@@ -27,8 +27,10 @@ async fn timetables_and_deliveries_go_on(plant: Plant) {
         for _ in 0..3 {
             plant.insert(readings(count..count + 1)).await;
             count += 1;
-            eventually("it has come", async || plant.count("out", doc! {}).await == count as u64)
-                .await;
+            eventually("it has come", async || {
+                saw(plant.count("out", doc! {}).await) == count as u64
+            })
+            .await;
             plant.eclusa.move_clock(-HOUR * i64::from(count));
         }
     }
@@ -62,5 +64,5 @@ async fn a_pause_that_a_receiver_asked_for_ends() {
     eventually("it is refused", is_resting).await;
     plant.eclusa.move_clock(-280);
     receiver.answer(async |_| ());
-    eventually("it is taken", async || receiver.taken().len() == 1).await;
+    eventually("it is taken", async || saw(receiver.taken().len()) == 1).await;
 }

@@ -13,7 +13,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::json;
 
 use crate::dns::in_namespace;
-use crate::fixture::{Plant, SINCE, alone, at, eventually, of_job, readings};
+use crate::fixture::{Plant, SINCE, alone, at, eventually, of_job, readings, saw};
 
 pub(crate) const COUNT: i32 = 100_000;
 
@@ -92,7 +92,7 @@ async fn arrived(plant: &Plant) -> u64 {
 /// Returns once the flow has visibly moved, so that what breaks next breaks under way.
 pub(crate) async fn under_way(plant: &Plant) {
     let before = arrived(plant).await;
-    eventually("the flow moved", async || arrived(plant).await > before).await;
+    eventually("the flow moved", async || saw(arrived(plant).await) > before).await;
 }
 
 pub(crate) async fn check_each_came_once(plant: &Plant, count: i32) {
@@ -114,7 +114,7 @@ pub(crate) async fn check_each_came_once(plant: &Plant, count: i32) {
         .await;
     }
     eventually("all were marked", async || {
-        plant.count("in", doc! { "done": false }).await == 0 && is_idle().await
+        saw(plant.count("in", doc! { "done": false }).await) == 0 && is_idle().await
     })
     .await;
     for name in ["by_watermark", "by_marking"] {
@@ -189,8 +189,10 @@ async fn through_a_primary_stepping_down() {
     for primary in &members {
         under_way(&plant).await;
         let step_down = doc! { "replSetStepDown": 3, "secondaryCatchUpPeriodSecs": 2 };
-        eventually("it stepped down", async || primary.administer(step_down.clone()).await.is_ok())
-            .await;
+        eventually("it stepped down", async || {
+            saw(primary.administer(step_down.clone()).await).is_ok()
+        })
+        .await;
     }
     check_each_came_once(&plant, COUNT).await;
 }
@@ -239,7 +241,8 @@ async fn through_a_full_disk() {
             assert_eq!(refusal.unwrap().expect(503)["code"], "store_failed");
         }
         eventually("the flow met the full disk", async || {
-            plant.eclusa.log().matches("disk of the data folder is full").count() > part as usize
+            saw(plant.eclusa.log().matches("disk of the data folder is full").count())
+                > part as usize
         })
         .await;
         check_marks(&plant).await;
@@ -279,7 +282,7 @@ async fn a_kill_just_after_a_commit_repeats_no_plain_query() {
         command.env("ECLUSA_LOG", "eclusa=debug");
         let service = plant.eclusa.serve_with(command);
         let is_on = || plant.eclusa.log().matches("took the job on").count() == start;
-        eventually("it had the job", async || is_on() && pending().await > 0).await;
+        eventually("it had the job", async || is_on() && saw(pending().await) > 0).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
         service.stop();
     }

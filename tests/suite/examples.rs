@@ -6,7 +6,7 @@ use std::process::Command;
 use bson::doc;
 use eclusa_tests::{Eclusa, Printed, profile_folder, root};
 
-use crate::fixture::{Plant, alone, eventually, readings};
+use crate::fixture::{Plant, alone, eventually, readings, saw};
 
 /// Runs a script in the plant's working folder, with `eclusa` on the path.
 pub(crate) fn shell(plant: &Plant, script: &str) -> String {
@@ -56,8 +56,10 @@ async fn the_typescript_cms_gets_its_orders_back_and_they_are_marked() {
     );
     let received = "received order 1: valve\nreceived order 2: pump\nreceived order 3: gauge\n";
     assert_eq!(shell(&plant, &script), received);
-    eventually("they are marked", async || plant.count("orders", doc! { "sent": true }).await == 3)
-        .await;
+    eventually("they are marked", async || {
+        saw(plant.count("orders", doc! { "sent": true }).await) == 3
+    })
+    .await;
 }
 
 #[tokio::test]

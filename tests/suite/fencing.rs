@@ -8,7 +8,7 @@ use eclusa::{MessageState, Payloads};
 use eclusa_tests::Outage;
 use serde_json::json;
 
-use crate::fixture::{Plant, eventually, replica_set, standalone, unique};
+use crate::fixture::{Plant, eventually, replica_set, saw, standalone, unique};
 use crate::proxy::{Action, Proxy};
 
 const WRITES: [&str; 2] = ["update", "bulkWrite"];
@@ -29,7 +29,7 @@ async fn a_batch_that_the_server_has_is_in_doubt_after_a_power_loss() {
     let route = "/v1/applications/app/deliveries/d/messages";
     let id = service.client().post(route, json!({ "_id": 1 })).expect(202)["id"].take();
     let out = database.collection::<bson::Document>("out");
-    eventually("the server had it", async || out.count_documents(doc! {}).await.unwrap() == 1)
+    eventually("the server had it", async || saw(out.count_documents(doc! {}).await.unwrap()) == 1)
         .await;
     outage.strike(service);
 

@@ -2,6 +2,7 @@
 
 mod probes;
 mod shards;
+mod waiting;
 
 use std::pin::Pin;
 use std::sync::LazyLock;
@@ -19,6 +20,8 @@ use serde_json::{Value, json};
 pub(crate) use shards::cluster;
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
+
+pub(crate) use self::waiting::{eventually, saw};
 
 /// The filter of the specification.
 pub(crate) const SINCE: &str = r#"{"at": {"$gt": {"$date": "{{ultimaExecucao}}"}}}"#;
@@ -227,7 +230,7 @@ impl Plant {
         let mut payloads = Vec::new();
         eventually("they came", async || {
             payloads.extend(self.collect().await);
-            payloads.len() >= count
+            saw(payloads.len()) >= count
         })
         .await;
         payloads
@@ -385,16 +388,6 @@ pub(crate) fn expect(problem: &Problem, code: &str, words: &[&str]) {
 pub(crate) async fn alone() -> MutexGuard<'static, ()> {
     static MACHINE: Mutex<()> = Mutex::const_new(());
     MACHINE.lock().await
-}
-
-/// Waits for something that must come. The deadline only ends a test that has failed.
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let started = Instant::now();
-    while !holds().await {
-        assert!(started.elapsed() < Duration::from_secs(300), "it never came to pass that {what}");
-        // Asking often would take the machine from whatever is slow.
-        tokio::time::sleep(Duration::from_millis(25).max(started.elapsed() / 40)).await;
-    }
 }
 
 /// An output that takes every write and then fails to flush, as a closed pipe does.

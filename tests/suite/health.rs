@@ -8,7 +8,7 @@ use eclusa_tests::{Printed, root};
 use serde_json::json;
 
 use crate::fixture::{
-    Plant, SINCE, eventually, of_job, on_both_stores, readings, shared_store, standalone,
+    Plant, SINCE, eventually, of_job, on_both_stores, readings, saw, shared_store, standalone,
 };
 
 on_both_stores!(a_verdict_is_the_same_everywhere_and_ends_with_its_cause);
@@ -76,8 +76,10 @@ async fn a_full_outbox_is_judged_by_the_limit_of_whoever_serves() {
     plant.post([json!({ "a": "x".repeat(5000) })]).await;
     assert_eq!(verdicts(&plant).await, ["not-checked"; 3]);
     let _service = plant.eclusa.serve(&["--outbox-limit", "1KiB"]);
-    eventually("it serves", async || plant.runtime.status("app").await.unwrap().health.is_wrong())
-        .await;
+    eventually("it serves", async || {
+        saw(plant.runtime.status("app").await.unwrap().health).is_wrong()
+    })
+    .await;
     assert_eq!(verdicts(&plant).await, ["outbox_full"; 3]);
     plant.runtime.discarding().matching(of_job("app/d", MessageState::Pending)).await.unwrap();
     assert_eq!(verdicts(&plant).await, ["not-checked"; 3]);

@@ -10,7 +10,7 @@ use serde_json::{Map, json};
 use tokio::sync::Barrier;
 
 use crate::durability::{COUNT, check_each_came_once, feed, flows, under_way};
-use crate::fixture::{Plant, alone, eventually, readings, shared_store, standalone};
+use crate::fixture::{Plant, alone, eventually, readings, saw, shared_store, standalone};
 use crate::imitation::ATLAS;
 use crate::proxy::{Action, Proxy};
 use crate::services::store_on;
@@ -57,7 +57,7 @@ async fn runner_of(job: &str, hosts: &mut Vec<Host>) -> Host {
         let before = counts();
         tokio::time::sleep(Duration::from_secs(1)).await;
         moved = (0..).zip(counts()).filter(|(at, now)| *now > before[*at]).collect();
-        moved.len() == 1
+        saw(moved.len()) == 1
     })
     .await;
     hosts.remove(moved[0].0)
@@ -116,7 +116,7 @@ async fn a_kill_a_pause_and_an_election_lose_and_repeat_nothing() {
     under_way(&plant).await;
     let step_down = doc! { "replSetStepDown": 10, "secondaryCatchUpPeriodSecs": 5 };
     let admin = client.database("admin");
-    eventually("it stepped down", async || admin.run_command(step_down.clone()).await.is_ok())
+    eventually("it stepped down", async || saw(admin.run_command(step_down.clone()).await).is_ok())
         .await;
 
     check_each_came_once(&plant, COUNT * fed / SHARES).await;
@@ -144,9 +144,10 @@ async fn a_host_that_wakes_does_not_repeat_the_tick_that_another_made() {
     release.send(()).unwrap();
 
     let other = Host::join(&plant);
-    eventually("the other made the tick", async || other.runs("c") == 1).await;
+    eventually("the other made the tick", async || saw(other.runs("c")) == 1).await;
     sleeper.service.signal("CONT");
-    eventually("it found its lease lost", async || sleeper.eclusa.log().contains("job_busy")).await;
+    eventually("it found its lease lost", async || saw(sleeper.eclusa.log()).contains("job_busy"))
+        .await;
     assert_eq!(plant.runtime.status("app").await.unwrap().collectors[0].backlog.pending, 3);
 }
 
@@ -214,7 +215,7 @@ async fn jobs_spread_any_host_takes_requests_and_a_swap_reaches_all() {
                 .as_str()
                 .unwrap_or_else(|| panic!("{}: {}", reply.status, reply.body));
             let record = plant.runtime.message(id.parse().unwrap()).await;
-            record.unwrap().plugin.as_deref() == Some("probe@1.1.0")
+            saw(record.unwrap().plugin.as_deref()) == Some("probe@1.1.0")
         })
         .await;
     }
@@ -222,7 +223,7 @@ async fn jobs_spread_any_host_takes_requests_and_a_swap_reaches_all() {
     let [leaver, stayer, other] = hosts;
     let before = stayer.runs("a") + other.runs("a");
     assert!(leaver.service.stop().success());
-    eventually("its job moved", async || stayer.runs("a") + other.runs("a") > before).await;
+    eventually("its job moved", async || stayer.runs("a") + saw(other.runs("a")) > before).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -237,6 +238,6 @@ async fn on_atlas_free_a_dead_host_is_taken_over_without_killing_its_sessions() 
     let mut hosts = Vec::from([(); 2].map(|()| Host::join(&plant)));
     runner_of("c", &mut hosts).await.service.signal("KILL");
     plant.insert(readings(1..2)).await;
-    eventually("it came", async || plant.count("out", doc! {}).await == 1).await;
+    eventually("it came", async || saw(plant.count("out", doc! {}).await) == 1).await;
     assert!(imitation.refused().iter().any(|refusal| refusal.contains("killSessions")));
 }

@@ -6,7 +6,7 @@ use bson::doc;
 use eclusa_tests::{Client, Eclusa, Printed, probe};
 use serde_json::{Value, json};
 
-use crate::fixture::{AUTHORITY, Plant, SINCE, eventually, readings};
+use crate::fixture::{AUTHORITY, Plant, SINCE, eventually, readings, saw};
 
 const MESSAGES: &str = "/v1/applications/app/deliveries/d/messages";
 const RUNS: &str = "/v1/applications/app/collectors/c/runs";
@@ -193,7 +193,7 @@ async fn messages_are_taken_in_three_forms_and_answered_with_receipts() {
     api.post(&format!("/v1/messages/{}/retry", dead["id"].as_str().unwrap()), json!({}))
         .expect(200);
     eventually("the retry was delivered", async || {
-        api.get("/v1/messages").expect(200)["messages"][0]["state"] == "delivered"
+        *saw(&api.get("/v1/messages").expect(200)["messages"][0]["state"]) == "delivered"
     })
     .await;
 

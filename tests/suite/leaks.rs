@@ -7,7 +7,7 @@ use eclusa::{Item, Payloads};
 use eclusa_tests::{Client, Eclusa, Receiver, guest};
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, eventually, on_both_stores};
+use crate::fixture::{Plant, eventually, on_both_stores, saw};
 
 on_both_stores!(a_backup_brings_no_revoked_token_back);
 
@@ -174,8 +174,10 @@ async fn a_whole_url_can_be_a_secret() {
     plant.eclusa.write("site.toml", file);
     let mut apply = plant.eclusa.command(&["apply", "site.toml"]);
     assert!(apply.env("FLOW", format!("{url}2")).output().unwrap().status.success());
-    eventually("it is in use", async || request(&plant, &receiver).await.0 == format!("{target}2"))
-        .await;
+    eventually("it is in use", async || {
+        saw(request(&plant, &receiver).await.0) == format!("{target}2")
+    })
+    .await;
     assert!(!stored_text(&plant.eclusa).contains(NEEDLE));
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::{
     Plant, SINCE, at, codes, eventually, expect, merged, numbers, on_both_stores, readings,
-    replica_set, sorted,
+    replica_set, saw, sorted,
 };
 use crate::watermark_types::{add, since};
 
@@ -57,7 +57,7 @@ async fn four_writers_whose_clocks_differ_lose_nothing() {
             }
         };
         futures_util::future::join_all((0..4).map(write)).await;
-        eventually("all have come", async || plant.count("out", doc! {}).await >= 400).await;
+        eventually("all have come", async || saw(plant.count("out", doc! {}).await) >= 400).await;
         drop(serving);
         let distinct = plant.collection("out").distinct("n", doc! {}).await.unwrap();
         assert_eq!((distinct.len(), plant.count("out", doc! {}).await), (400, 400));
@@ -170,9 +170,9 @@ async fn under_serve_a_sweep_finds_what_no_insert_tells_of() {
     plant.delivery(json!({})).await;
     plant.collector(json!({ "filter": SINCE, "every": "100ms", "deliver_to": "d" })).await;
     let _serving = plant.serve();
-    eventually("it has caught up", async || plant.count("out", doc! {}).await == 5000).await;
+    eventually("it has caught up", async || saw(plant.count("out", doc! {}).await) == 5000).await;
     plant.update(doc! { "n": 0 }, doc! { "$set": { "at": at(0) } }).await;
-    eventually("it has come", async || plant.count("out", doc! { "n": 0 }).await == 1).await;
+    eventually("it has come", async || saw(plant.count("out", doc! { "n": 0 }).await) == 1).await;
 }
 
 #[tokio::test]
@@ -422,7 +422,7 @@ async fn a_late_document_comes_after_a_pause_and_an_edit_and_a_deleted_job_forge
     let job =
         json!({ "filter": SINCE, "projection": { "_id": 0 }, "every": "50ms", "deliver_to": "d" });
     let has = async |count| {
-        eventually("they have come", async || plant.count("out", doc! {}).await == count).await
+        eventually("they have come", async || saw(plant.count("out", doc! {}).await) == count).await
     };
     plant.collector(job.clone()).await;
     let _serving = plant.serve();

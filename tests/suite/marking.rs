@@ -11,7 +11,9 @@ use eclusa_tests::Arrival;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, UNDONE, eventually, expect, merged, on_both_stores, queue, readings};
+use crate::fixture::{
+    Plant, UNDONE, eventually, expect, merged, on_both_stores, queue, readings, saw,
+};
 
 on_both_stores!(
     a_document_waits_for_every_destination,
@@ -87,7 +89,7 @@ async fn a_dead_message_parks_its_document_until_it_is_retried_or_discarded(plan
     assert!(discard(ids[2].to_string()).ends_with("1 document will be collected again\n"));
     let rest = service.client().post("/v1/messages/discard?mark=true", json!({ "job": "app/c" }));
     assert_eq!(rest.expect(200), json!({ "count": 1, "marked": 1 }));
-    eventually("they are marked", async || unmarked(&plant).await == [1, 0, 0]).await;
+    eventually("they are marked", async || saw(unmarked(&plant).await) == [1, 0, 0]).await;
     assert_eq!((marked(&plant).await, fetch().await.len()), (vec![0, 1, 3], 1));
 
     let route = format!("/v1/messages/{}", ids[4]);
@@ -189,14 +191,14 @@ async fn orders_arrive_in_order_and_are_marked_only_then_through_sigkill(plant: 
         plant.insert(readings(round * EACH..(round + 1) * EACH)).await;
         let before = receiver.arrivals().len();
         let service = plant.eclusa.serve(&[]);
-        eventually("it is at work", async || receiver.arrivals().len() > before).await;
+        eventually("it is at work", async || saw(receiver.arrivals().len()) > before).await;
         tokio::time::sleep(Duration::from_millis(random.u64(..600))).await;
         check().await;
         drop(service);
         check().await;
     }
     let _service = plant.eclusa.serve(&[]);
-    eventually("all are marked", async || check().await == (kills * EACH) as usize).await;
+    eventually("all are marked", async || saw(check().await) == (kills * EACH) as usize).await;
     assert!(stored.lock().unwrap().values().copied().eq(0..i64::from(kills * EACH)));
     assert_eq!(plant.count_in(MessageState::Dead).await, 0);
 }

@@ -5,7 +5,7 @@ use bson::{DateTime, Decimal128, Document, doc};
 use eclusa::{Item, MessageFilter};
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, SINCE, at, eventually, expect, merged, verdicts, with_probes};
+use crate::fixture::{Plant, SINCE, at, eventually, expect, merged, saw, verdicts, with_probes};
 
 fn typed() -> Document {
     let price = "1.10".parse::<Decimal128>().unwrap();
@@ -147,7 +147,7 @@ async fn an_application_keeps_the_tables_of_jobs_that_a_put_leaves_out() {
     let given = json!({ "collectors": {}, "deliveries": { "e": { "collection": "out" } } });
     assert_eq!(put(given).await, ["e", "w"]);
     service.client().post("/v1/applications/app/webhooks/w/messages", json!(1)).expect(202);
-    eventually("its secret was kept", async || receiver.taken().len() == 1).await;
+    eventually("its secret was kept", async || saw(receiver.taken().len()) == 1).await;
 }
 
 #[tokio::test]

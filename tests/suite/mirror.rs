@@ -7,7 +7,7 @@ use mongodb::{Collection, IndexModel};
 use serde_json::{Value, json};
 
 use crate::fixture::{
-    Plant, alone, at, cluster, eventually, expect, readings, replica_set, standalone, verdicts,
+    Plant, alone, at, cluster, eventually, expect, readings, replica_set, saw, standalone, verdicts,
 };
 use crate::modes::deleting;
 
@@ -27,7 +27,7 @@ impl Plant {
     async fn mirrors(&self, expected: &[Document]) {
         eventually("the copy caught up", async || {
             assert_eq!(self.run(json!({})).await.unwrap().0.delivered.unwrap().failed, 0);
-            self.stored("out").await == expected
+            saw(self.stored("out").await) == expected
         })
         .await;
     }
@@ -109,11 +109,11 @@ async fn through_random_changes_and_kills_the_copy_is_the_source_and_verify_prov
     let service = plant.eclusa.serve(&[]);
     source.insert_one(doc! { "_id": "last" }).await.unwrap();
     eventually("the last came", async || {
-        copy.count_documents(doc! { "_id": "last" }).await.unwrap() == 1
+        saw(copy.count_documents(doc! { "_id": "last" }).await.unwrap()) == 1
     })
     .await;
     eventually("the outbox emptied", async || {
-        plant.runtime.status("office").await.unwrap().deliveries[0].backlog.pending == 0
+        saw(plant.runtime.status("office").await.unwrap().deliveries[0].backlog.pending) == 0
     })
     .await;
     assert!(service.stop().success());

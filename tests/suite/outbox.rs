@@ -6,7 +6,7 @@ use bson::doc;
 use eclusa::{Item, MessageFilter, MessageState, Payloads};
 use serde_json::json;
 
-use crate::fixture::{Plant, SINCE, eventually, expect, of_job, on_both_stores, readings};
+use crate::fixture::{Plant, SINCE, eventually, expect, of_job, on_both_stores, readings, saw};
 use crate::proxy::{Action, Proxy};
 
 const LONG: Duration = Duration::from_secs(120);
@@ -41,7 +41,7 @@ async fn full_pages_follow_at_once_and_a_restart_adds_no_tick(plant: Plant) {
         last_run().await.is_some_and(|run| run.caught_up_at.is_some())
     })
     .await;
-    eventually("all arrived", async || plant.count("out", doc! {}).await == 25).await;
+    eventually("all arrived", async || saw(plant.count("out", doc! {}).await) == 25).await;
     drop(serving);
 
     let before = last_run().await.unwrap().started_at;
@@ -112,7 +112,7 @@ async fn a_destination_that_is_down_delays_only_its_own_messages(plant: Plant) {
     let stuck =
         plant.runtime.send("app/d", Payloads::JsonLines("{\"_id\": 1}\n{}"), None).await.unwrap();
     eventually("it was tried again", async || {
-        plant.runtime.message(stuck[0]).await.unwrap().attempts > 1
+        saw(plant.runtime.message(stuck[0]).await.unwrap().attempts) > 1
     })
     .await;
     expect(&backlog(&plant).await.problem.unwrap(), "server_unreachable", &[]);
@@ -243,7 +243,7 @@ async fn retention_removes_the_delivered_and_keeps_the_dead(mut plant: Plant) {
         plant.runtime.flush("app/d").await.unwrap();
         plant.runtime = builder(plant.eclusa.builder()).open().await.unwrap();
         let _serving = plant.serve();
-        eventually("it expired", async || plant.runtime.message(ids[0]).await.is_err()).await;
+        eventually("it expired", async || saw(plant.runtime.message(ids[0]).await).is_err()).await;
         assert_eq!(plant.runtime.message(ids[1]).await.unwrap().message.payload.get(), "5");
     }
 }
@@ -260,7 +260,8 @@ async fn a_tick_that_failed_after_its_commit_is_taken_up_again(plant: Plant) {
         }))
         .await;
     let _serving = plant.serve();
-    eventually("they were marked", async || plant.count("in", doc! { "done": 1 }).await == 2).await;
+    eventually("they were marked", async || saw(plant.count("in", doc! { "done": 1 }).await) == 2)
+        .await;
 }
 
 async fn a_plain_query_is_repeated_from_the_store_under_its_key(plant: Plant) {
@@ -287,7 +288,7 @@ async fn an_update_that_drains_nothing_is_not_followed_at_once(plant: Plant) {
         }))
         .await;
     let _service = plant.eclusa.serve(&[]);
-    eventually("it was noticed", async || plant.eclusa.log().contains("post_collect_endless"))
+    eventually("it was noticed", async || saw(plant.eclusa.log()).contains("post_collect_endless"))
         .await;
     assert_eq!(plant.runtime.status("app").await.unwrap().collectors[0].backlog.pending, 1);
 }

@@ -8,7 +8,7 @@ use eclusa_tests::probe;
 use serde_json::json;
 
 use crate::fixture::{
-    Plant, eventually, expect, in_use, readings, replica_set, verdicts, with_probes,
+    Plant, eventually, expect, in_use, readings, replica_set, saw, verdicts, with_probes,
 };
 use crate::proxy::Proxy;
 
@@ -282,7 +282,7 @@ async fn a_hundred_swaps_under_traffic_lose_repeat_and_fail_nothing() {
     plant.collector(json!({ "every": "10ms", "deliver_to": "d" })).await;
     let _serving = plant.serve();
     let arrived = async |count| {
-        eventually("the messages arrived", async || plant.count("out", doc! {}).await >= count)
+        eventually("the messages arrived", async || saw(plant.count("out", doc! {}).await) >= count)
             .await
     };
     arrived(10).await;

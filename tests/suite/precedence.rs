@@ -7,7 +7,7 @@ use eclusa::MessageId;
 use eclusa::MessageState::{Dead, Delivered, Pending};
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, at, eventually, expect, merged, on_both_stores, with_probes};
+use crate::fixture::{Plant, at, eventually, expect, merged, on_both_stores, saw, with_probes};
 use crate::proxy::{Action, Proxy};
 
 on_both_stores!(a_retry_writes_only_what_no_later_message_has_written);
@@ -145,7 +145,8 @@ async fn where_later_writes_are_not_known_a_retry_takes_overwrite() {
         );
         assert_eq!(plant.written().await, [doc! { "k": 1, "v": 7 }]);
         service.client().post(&format!("{route}?overwrite=true"), json!({})).expect(200);
-        eventually("it is back", async || plant.count("out", doc! { "v": 500 }).await == 1).await;
+        eventually("it is back", async || saw(plant.count("out", doc! { "v": 500 }).await) == 1)
+            .await;
     }
 }
 
@@ -168,9 +169,9 @@ async fn a_request_that_outlives_its_connection_is_waited_out() {
     let _serving = plant.serve();
     for v in [1, 2] {
         plant.post([json!({ "k": 1, "v": v })]).await;
-        eventually("it is written", async || plant.count_in(Pending).await == 0).await;
+        eventually("it is written", async || saw(plant.count_in(Pending).await) == 0).await;
     }
-    eventually("the request has come", async || proxy.outlived() == 1).await;
+    eventually("the request has come", async || saw(proxy.outlived()) == 1).await;
     assert_eq!(plant.written().await, [doc! { "k": 1, "v": 2 }]);
 }
 
@@ -196,11 +197,11 @@ async fn the_retry_after_a_rollback_keeps_what_was_written_since() {
     let _serving = plant.serve();
     eventually("it is rolled back", async || {
         plant.post([json!({ "k": 1, "v": "fine" })]).await;
-        crate::fixture::in_use(&plant).await == "1.0.0"
+        saw(crate::fixture::in_use(&plant).await) == "1.0.0"
     })
     .await;
     eventually("all is written", async || {
-        plant.count_in(Pending).await + plant.count_in(Dead).await == 0
+        plant.count_in(Pending).await + saw(plant.count_in(Dead).await) == 0
     })
     .await;
     assert_eq!(plant.stored("out").await[0], doc! { "_id": 0, "v": "new", "w": 1 });

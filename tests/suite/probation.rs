@@ -10,7 +10,7 @@ use eclusa_tests::{Printed, probe};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
-use crate::fixture::{Plant, codes, expect, in_use, on_both_stores, readings, with_probes};
+use crate::fixture::{Plant, codes, expect, in_use, on_both_stores, readings, saw, with_probes};
 
 on_both_stores!(
     a_version_that_rejects_everything_is_rolled_back_and_the_former_delivers_in_order,
@@ -76,7 +76,7 @@ async fn every_delivery_of_the_plugin_gets_its_second_chance() {
     plant.eclusa.feed(&["deliver", "app/d"], "[{}]\n".repeat(30)).ok();
     assert_eq!(plant.count("out", doc! {}).await, 30);
     let _serving = plant.serve();
-    crate::fixture::eventually("they came", async || plant.count("other", doc! {}).await == 2)
+    crate::fixture::eventually("they came", async || saw(plant.count("other", doc! {}).await) == 2)
         .await;
 }
 
@@ -170,7 +170,7 @@ async fn a_host_that_cannot_allocate_says_so_and_the_messages_wait() {
 
     let service = plant.eclusa.serve_with(starved(&["serve"]));
     let backlog = async || plant.runtime.status("app").await.unwrap().deliveries.remove(0).backlog;
-    crate::fixture::eventually("it stalled", async || backlog().await.problem.is_some()).await;
+    crate::fixture::eventually("it stalled", async || saw(backlog().await.problem).is_some()).await;
     expect(&backlog().await.problem.unwrap(), "host_starved", &["ulimit -v"]);
     drop(service);
     assert_eq!(plant.count_in(Pending).await, 1);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use eclusa::{MessageId, MessageState};
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, SINCE, eventually, on_both_stores, readings};
+use crate::fixture::{Plant, SINCE, eventually, on_both_stores, readings, saw};
 
 on_both_stores!(each_message_keeps_its_own_visibility_and_count);
 
@@ -16,7 +16,7 @@ async fn fill(plant: &Plant) {
     plant.insert(readings(0..4)).await;
     plant.collector(json!({ "filter": SINCE, "every": "1h" })).await;
     let _serving = plant.serve();
-    eventually("it ran", async || plant.count_in(MessageState::Pending).await == 4).await;
+    eventually("it ran", async || saw(plant.count_in(MessageState::Pending).await) == 4).await;
 }
 
 /// Checks that these attempts come with what is taken.

@@ -12,7 +12,7 @@ use eclusa_tests::Server;
 use serde_json::json;
 
 use crate::fixture::{
-    Plant, at, codes, eventually, expect, replica_set, standalone, unique, verdicts,
+    Plant, at, codes, eventually, expect, replica_set, saw, standalone, unique, verdicts,
 };
 use crate::proxy::{Action, Proxy};
 
@@ -141,9 +141,9 @@ async fn a_time_series_stores_a_reading_once_whatever_became_of_the_first_attemp
                 bson::Bson::from(Document::from_iter(fields)).into_relaxed_extjson()
             };
             plant.post((round * 10..round * 10 + 10).map(reading)).await;
-            eventually("they are written", async || plant.count_in(Pending).await == 0).await;
+            eventually("they are written", async || saw(plant.count_in(Pending).await) == 0).await;
         }
-        eventually("the request has come", async || proxy.outlived() == 1).await;
+        eventually("the request has come", async || saw(proxy.outlived()) == 1).await;
         assert_eq!((plant.count("out", doc! {}).await, plant.count_in(Delivered).await), (30, 30));
     }
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use eclusa_tests::{Eclusa, Printed, Service, free_port, probe};
 use serde_json::{Value, json};
 
-use crate::fixture::eventually;
+use crate::fixture::{eventually, saw};
 
 /// The user `plant`, with the password `a-test-password`.
 const USERS: &str = "plant:$2b$04$hGEvtJmYI0z19HxU46SuwurlSQxv3ZZPoHXKu5Z7DLq03yc9bJRoK";
@@ -29,8 +29,10 @@ async fn registry(eclusa: &Eclusa) -> Service {
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     let service = Service { process: command.spawn().unwrap(), port };
-    eventually("the registry listens", async || TcpStream::connect(("127.0.0.1", port)).is_ok())
-        .await;
+    eventually("the registry listens", async || {
+        saw(TcpStream::connect(("127.0.0.1", port))).is_ok()
+    })
+    .await;
     service
 }
 

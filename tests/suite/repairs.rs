@@ -4,7 +4,7 @@ use bson::doc;
 use eclusa::Item;
 use serde_json::json;
 
-use crate::fixture::{Plant, SINCE, eventually, readings, replica_set};
+use crate::fixture::{Plant, SINCE, eventually, readings, replica_set, saw};
 
 async fn mirror_of(count: i32) -> Plant {
     let plant = Plant::on(replica_set().await).await;
@@ -12,7 +12,7 @@ async fn mirror_of(count: i32) -> Plant {
     plant.mirror(json!({}), json!({})).await;
     eventually("it is copied", async || {
         plant.collect().await;
-        plant.count("out", doc! {}).await == count as u64
+        saw(plant.count("out", doc! {}).await) == count as u64
     })
     .await;
     plant

@@ -7,7 +7,7 @@ use eclusa_tests::Server;
 use serde_json::{Value, json};
 
 use crate::fixture::{
-    Plant, SINCE, UNDONE, at, codes, eventually, expect, queue, readings, replica_set, sorted,
+    Plant, SINCE, UNDONE, at, codes, eventually, expect, queue, readings, replica_set, saw, sorted,
 };
 use crate::proxy::{Action, Proxy};
 use crate::watermark_types::{add, since};
@@ -153,7 +153,7 @@ impl Set {
         self.0.revive();
         eventually("it is primary", async || self.0.is_primary().await).await;
         eventually("both clients know", async || {
-            plant.collection("other").insert_one(Document::new()).await.is_ok()
+            saw(plant.collection("other").insert_one(Document::new()).await).is_ok()
                 && plant.runtime.test_connection("db").await.unwrap().problem.is_none()
         })
         .await;
@@ -206,7 +206,7 @@ async fn after_a_restore_a_sequence_stops_and_a_time_warns() {
     set.restart(&sequence, |server| server.copy_data_to(copy.path())).await;
     add(&sequence, [2, 3]).await;
     eventually("it is back", async || {
-        time.collection("in").insert_many(readings(5..7)).await.is_ok()
+        saw(time.collection("in").insert_many(readings(5..7)).await).is_ok()
     })
     .await;
     assert_eq!([sequence.take(3).await.len(), time.take(3).await.len()], [3, 3]);

@@ -8,7 +8,7 @@ use eclusa::MessageState;
 use eclusa::MessageState::{Dead, Pending};
 use serde_json::json;
 
-use crate::fixture::{Plant, codes, eventually, expect, of_job, on_both_stores, with_probes};
+use crate::fixture::{Plant, codes, eventually, expect, of_job, on_both_stores, saw, with_probes};
 
 on_both_stores!(a_subtly_wrong_version_is_named_swapped_in_under_load_rolled_back_and_mended);
 
@@ -35,8 +35,9 @@ async fn a_subtly_wrong_version_is_named_swapped_in_under_load_rolled_back_and_m
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    let settle =
-        async || eventually("all is written", async || plant.count_in(Pending).await == 0).await;
+    let settle = async || {
+        eventually("all is written", async || saw(plant.count_in(Pending).await) == 0).await
+    };
     // The service is another process, which is promised to see a change within a second.
     let spread = async || tokio::time::sleep(Duration::from_secs(1)).await;
     load(10).await;
@@ -107,7 +108,7 @@ async fn a_replayed_insert_takes_the_place_of_what_it_stored() {
     let report =
         service.client().post("/v1/applications/app/deliveries/d/replay", asked).expect(200);
     assert_eq!(report["replayed"], 1);
-    eventually("it is mended", async || plant.count("out", doc! { "by": "1.1.0" }).await == 2)
+    eventually("it is mended", async || saw(plant.count("out", doc! { "by": "1.1.0" }).await) == 2)
         .await;
 }
 

@@ -7,7 +7,7 @@ use eclusa_tests::{Eclusa, Server, probe};
 use serde_json::{Value, json};
 
 use crate::fixture::{
-    Plant, SINCE, Unflushable, at, expect, on_both_stores, readings, shared_store, standalone,
+    Plant, SINCE, Unflushable, at, expect, on_both_stores, readings, saw, shared_store, standalone,
 };
 use crate::proxy::{Action, Proxy};
 
@@ -149,7 +149,7 @@ async fn a_store_moves_there_and_back_whole() {
         |eclusa: &Eclusa, kind| eclusa.run(&["store", "move", "--to", kind, "--store", &uri]);
 
     let service = plant.eclusa.serve(&[]);
-    crate::fixture::eventually("it serves", async || plant.written().await.len() == 2).await;
+    crate::fixture::eventually("it serves", async || saw(plant.written().await.len()) == 2).await;
     assert!(move_to(&plant.eclusa, "mongodb").err.contains("Another process"));
     service.stop();
     plant.runtime.collect("app/c").fetch().await.unwrap();

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::fixture::{
-    Plant, SINCE, UNDONE, expect, merged, on_both_stores, readings, replica_set, unique,
+    Plant, SINCE, UNDONE, expect, merged, on_both_stores, readings, replica_set, saw, unique,
 };
 use crate::leaks::stored_text;
 use crate::release::RELEASES;
@@ -281,7 +281,7 @@ async fn a_deleted_delivery_leaves_no_ledger_once_its_messages_are_gone() {
     let ledgers = || store.query_row(count, [], |row| row.get::<_, i64>(0)).unwrap();
     assert_eq!(ledgers(), 1);
     runtime.discarding().one(ids[0]).await.unwrap();
-    crate::fixture::eventually("the ledger is removed", async || ledgers() == 0).await;
+    crate::fixture::eventually("the ledger is removed", async || saw(ledgers()) == 0).await;
     // A worker that was left would record why it cannot go on, as soon as the configuration changes.
     plant.collector(json!({})).await;
     tokio::time::sleep(Duration::from_secs(2)).await;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::{
     Plant, SINCE, UNDONE, at, codes, eventually, expect, on_both_stores, queue, readings,
-    replica_set, shared_store,
+    replica_set, saw, shared_store,
 };
 use crate::modes::deleting;
 
@@ -191,7 +191,7 @@ async fn beside_live_traffic_it_finds_and_mends_only_what_is_wrong() {
     plant.insert(readings(0..2000)).await;
     plant.mirror(json!({ "every": "1s" }), json!({})).await;
     let _service = plant.eclusa.serve(&[]);
-    eventually("it was copied", async || plant.count("out", doc! {}).await == 2000).await;
+    eventually("it was copied", async || saw(plant.count("out", doc! {}).await) == 2000).await;
     plant.collection("out").delete_one(doc! { "_id": 1999 }).await.unwrap();
 
     let source = plant.collection("in");
@@ -224,7 +224,7 @@ async fn beside_live_traffic_it_finds_and_mends_only_what_is_wrong() {
         () = verifications => {}
     }
     eventually("the copy caught up", async || {
-        plant.stored("out").await == plant.stored("in").await
+        saw(plant.stored("out").await) == plant.stored("in").await
     })
     .await;
 }
@@ -265,7 +265,8 @@ async fn the_api_runs_it_in_the_background_and_status_keeps_the_result(plant: Pl
     client.get(route).expect(404);
     for (repair, state) in [(false, "differs"), (true, "repaired")] {
         assert_eq!(client.post(route, json!({ "repair": repair })).expect(202)["state"], "running");
-        eventually("it ended", async || client.get(route).expect(200)["state"] != "running").await;
+        eventually("it ended", async || *saw(&client.get(route).expect(200)["state"]) != "running")
+            .await;
         let report = client.get(route).expect(200);
         assert_eq!(
             [&report["state"], &report["checked"], &report["missing"]],

@@ -6,7 +6,7 @@ use bson::{Bson, DateTime, doc};
 use eclusa_tests::Server;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, SINCE, codes, eventually, expect, readings, replica_set};
+use crate::fixture::{Plant, SINCE, codes, eventually, expect, readings, replica_set, saw};
 
 /// A watch that has taken its first token, on a server that confirms writes as a stream sees them.
 async fn watching_on(server: &Server, mut keys: Value) -> Plant {
@@ -214,7 +214,7 @@ async fn an_idle_watch_keeps_up_with_the_oplog_and_a_stopped_one_loses_it() {
         let noise = doc! { "noise": "x".repeat(200_000), "at": DateTime::now() };
         idle.collection("other").insert_one(noise).await.unwrap();
         // A dry run leaves the token where it is.
-        stopped.runtime.collect("app/c").dry_run(true).fetch().await.is_err()
+        saw(stopped.runtime.collect("app/c").dry_run(true).fetch().await).is_err()
     })
     .await;
     for _ in 0..2 {
@@ -250,7 +250,7 @@ async fn each_event_is_delivered_once_through_sigkill_and_swaps() {
         eventually("it moved", async || {
             plant.insert(readings(sent..sent + 20)).await;
             sent += 20;
-            arrived().await > before
+            saw(arrived().await) > before
         })
         .await;
         let version = format!("mongodb@{}", versions[round % 2]);
@@ -267,8 +267,8 @@ async fn each_event_is_delivered_once_through_sigkill_and_swaps() {
     let _service = plant.eclusa.serve(&[]);
     plant.insert(readings(sent..sent + 1)).await;
     eventually("all arrived", async || {
-        plant.count("out", doc! { "key._id": sent, "operation": "insert" }).await == 1
-            && plant.runtime.status("app").await.unwrap().deliveries[0].backlog.pending == 0
+        saw(plant.count("out", doc! { "key._id": sent, "operation": "insert" }).await) == 1
+            && saw(plant.runtime.status("app").await.unwrap().deliveries[0].backlog.pending) == 0
     })
     .await;
 

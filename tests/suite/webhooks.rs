@@ -11,7 +11,9 @@ use eclusa_tests::{Arrival, Receiver, probe};
 use futures_util::stream;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, codes, eventually, expect, numbers, of_job, on_both_stores, readings};
+use crate::fixture::{
+    Plant, codes, eventually, expect, numbers, of_job, on_both_stores, readings, saw,
+};
 
 on_both_stores!(a_failure_leaves_the_message_pending_under_its_id, a_replay_has_ids_of_its_own);
 
@@ -123,7 +125,11 @@ async fn a_reply_is_bounded_in_time_and_size_and_retry_after_is_obeyed() {
     drop(receiver);
     send(&plant, [1]).await;
     eventually("it is gone", async || {
-        plant.runtime.flush("app/w").await.is_err_and(|own| own.code() == "webhook_unreachable")
+        plant
+            .runtime
+            .flush("app/w")
+            .await
+            .is_err_and(|own| saw(own.code()) == "webhook_unreachable")
     })
     .await;
 }
