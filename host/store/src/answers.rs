@@ -1,4 +1,4 @@
-//! The answers to a claim's lookups, which are stored for as long as it is in doubt.
+//! The answers to a claim's lookups, which are stored while the claim is in doubt.
 
 use bson::raw::cstr;
 use bson::spec::BinarySubtype;
@@ -12,7 +12,7 @@ use crate::records::{Tx, damaged};
 use crate::{Claim, OutboxStore, Queue};
 
 impl OutboxStore {
-    /// This comes before any write that was made from them.
+    /// Stores the answers. Call this before sending any write that was made from them.
     pub async fn keep_answers(&self, queue: &Queue, claim: &Claim) -> Result<()> {
         let queue = queue.clone();
         let now = claim.now;
@@ -29,7 +29,7 @@ impl OutboxStore {
 }
 
 impl Ledger {
-    /// Says whether there were any.
+    /// Removes the answers of the claim with the write time `now`. Returns whether there were any.
     pub(crate) fn forget_answers(&mut self, tx: &Tx, now: i64) -> bool {
         let had_some = self.answered.remove(&now);
         if had_some {
@@ -39,7 +39,7 @@ impl Ledger {
     }
 }
 
-/// Those of the claim with this time of writing.
+/// Loads the answers of the claim with the write time `now`.
 pub(crate) fn load(tx: &Tx, queue: &Queue, now: i64) -> Result<LookupCache> {
     let answers = LookupCache::default();
     let bytes = tx.blob(&blob(queue, now))?.unwrap_or_default();

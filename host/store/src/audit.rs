@@ -1,4 +1,4 @@
-//! The record of changes. Each is written in the transaction that makes the change.
+//! The audit log. Each entry is written in the same transaction as its change.
 
 use std::time::Duration;
 
@@ -14,11 +14,11 @@ use crate::keyspace::{Durability, Order};
 use crate::records::{Record, Tx};
 use crate::{AuditStore, digest};
 
-/// The entries that one transaction looks at, and the transactions that one page may take.
+/// The most entries that one transaction reads, and the most transactions for one page.
 const STEP: usize = 500;
 const STEPS: usize = 200;
 
-/// Who made what Eclusa does by itself.
+/// The `who` of the changes that Eclusa makes by itself.
 pub const SYSTEM: &str = "eclusa";
 
 /// A change that somebody has made.
@@ -26,9 +26,9 @@ pub const SYSTEM: &str = "eclusa";
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct AuditEntry {
-    /// A later entry has a greater one.
+    /// A later entry has a greater id.
     pub id: String,
-    /// When.
+    /// When the change was made.
     #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
     pub at: Timestamp,
     /// `token:NAME`, `user:NAME` for the command, `eclusa`, or whom the library's caller acted for.
@@ -39,7 +39,7 @@ pub struct AuditEntry {
     pub subject: String,
     /// The application that it belongs to, if any.
     pub application: Option<String>,
-    /// Its keys or its state before. It never holds a secret.
+    /// The subject's keys or state before the change. It never holds a secret.
     #[cfg_attr(feature = "utoipa", schema(value_type = Value))]
     pub before: Value,
     /// The same afterwards, or what was asked and how many things it concerned.
@@ -51,27 +51,27 @@ pub struct AuditEntry {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AuditFilter {
-    /// Only those of this one, with or without `token:` or `user:`.
+    /// Only entries by this actor, with or without `token:` or `user:`.
     pub who: Option<String>,
-    /// Only those with this action, or with this noun.
+    /// Only entries with this action, or with this noun.
     pub action: Option<String>,
-    /// Only those about this, or about a job of this application.
+    /// Only entries about this subject, or about a job of this application.
     pub subject: Option<String>,
-    /// Only those from this time on.
+    /// Only entries from this time on.
     pub since: Option<Timestamp>,
-    /// Only those before this time.
+    /// Only entries before this time.
     pub until: Option<Timestamp>,
-    /// Only those older than this, which is the `next` of the page before.
+    /// Only entries older than this id, which is the `next` of the previous page.
     pub before: Option<String>,
-    /// How many at most.
+    /// The most entries to return.
     pub limit: Option<usize>,
-    /// Only those about these applications and jobs.
+    /// Only entries about these applications and jobs.
     pub scope: Scope,
-    /// Leaves out those about tokens.
+    /// Leaves out the entries about tokens.
     pub without_tokens: bool,
 }
 
-/// A page of the record of changes.
+/// A page of the audit log.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -82,10 +82,10 @@ pub struct Audit {
     pub next: Option<String>,
 }
 
-/// A change that is about to be made, and the stored form of its entry.
+/// A change that is about to be made. This is also the stored form of its audit entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AuditEvent {
-    /// It starts with the time.
+    /// Starts with the time, so that entries sort by time.
     #[serde(skip)]
     key: String,
     at: Timestamp,
@@ -116,13 +116,13 @@ impl AuditEvent {
         }
     }
 
-    /// For what belongs to no application.
+    /// Sets a subject that belongs to no application.
     pub fn of(self, subject: impl ToString) -> Self {
         let subject = subject.to_string();
         Self { key: format!("{}{}", self.key, &digest(&subject)[..8]), subject, ..self }
     }
 
-    /// For an application, or an `application/job`.
+    /// Sets a subject that is an application or an `application/job`.
     pub fn within(self, subject: impl ToString) -> Self {
         let audit_event = self.of(subject);
         Self { application: audit_event.subject.split('/').next().map(Into::into), ..audit_event }
@@ -140,10 +140,10 @@ impl AuditEvent {
         tx.insert(&self.key, self)
     }
 
-    /// Records that it has concerned `count` things more. One that takes several transactions still
-    /// has one entry, which is true after each.
+    /// Adds `count` to the entry's count. So a change that takes several transactions has only one
+    /// entry, which is correct after each transaction.
     pub(crate) fn count(&self, tx: &Tx, count: u64) -> Result<u64> {
-        let so_far = tx.get::<Self>(&self.key)?.and_then(|own| own.after["count"].as_u64());
+        let so_far = tx.get::<Self>(&self.key)?.and_then(|stored| stored.after["count"].as_u64());
         let mut audit_event = self.clone();
         audit_event.after["count"] = json!(so_far.unwrap_or(0) + count);
         audit_event.record(tx).map(|()| count)
@@ -191,14 +191,14 @@ impl AuditStore {
             let Some(end) = page.next.take_if(|_| page.entries.len() < limit) else { break };
             let keys = first.clone()..end;
             let filter = filter.clone();
-            let room = limit - page.entries.len();
+            let wanted = limit - page.entries.len();
             let step = self.db.read(move |tx: &Tx| {
                 let mut entries = Vec::new();
                 let mut last = None;
                 for (seen, found) in
                     tx.walk::<AuditEvent>(keys.clone(), Order::Descending).enumerate()
                 {
-                    if seen == STEP || entries.len() == room {
+                    if seen == STEP || entries.len() == wanted {
                         return Ok((entries, last));
                     }
                     let (key, audit_event) = found?;
@@ -215,7 +215,7 @@ impl AuditStore {
     }
 }
 
-/// Hides the URLs and the headers that an older release has recorded. Says whether there were any.
+/// Hides the URLs and headers that an older release recorded. Returns whether there were any.
 pub(crate) fn hide_webhooks(tx: &Tx) -> Result<bool> {
     let mut has_some = false;
     for found in tx.under::<AuditEvent>("") {
@@ -229,7 +229,7 @@ pub(crate) fn hide_webhooks(tx: &Tx) -> Result<bool> {
     Ok(has_some)
 }
 
-/// Removes up to `most` entries that are past their time, and counts them.
+/// Removes up to `most` expired entries, and returns their number.
 pub(crate) fn sweep(tx: &Tx, retention: Duration, most: usize) -> Result<usize> {
     let Ok(end) = Timestamp::now().checked_sub(retention) else { return Ok(0) };
     let expired = tx.walk::<AuditEvent>(String::new()..key_at(end), Order::Ascending).take(most);
@@ -241,8 +241,8 @@ fn key_at(time: Timestamp) -> String {
 }
 
 impl Db {
-    /// Makes a change and records it, both or neither.
-    pub(crate) async fn enact<T: Send + 'static>(
+    /// Runs `work` and writes its audit entry in the same transaction.
+    pub(crate) async fn write_audited<T: Send + 'static>(
         &self,
         audit_event: AuditEvent,
         fence: &Fence,
@@ -255,8 +255,8 @@ impl Db {
         .await
     }
 
-    /// As [`enact`](Self::enact), for work that counts what it has changed.
-    pub(crate) async fn enact_counting(
+    /// Like [`Self::write_audited`], for work that returns how many things it changed.
+    pub(crate) async fn write_counted(
         &self,
         audit_event: AuditEvent,
         work: impl Work<u64>,

@@ -1,4 +1,4 @@
-//! What the store needs from SQLite and from a replica set, and how it runs a transaction on either.
+//! What the store needs from SQLite or a replica set, and how it runs transactions on them.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -23,10 +23,9 @@ pub(crate) trait Backend: Send + Sync {
     /// See [`LeaseStore::share`](crate::LeaseStore::share).
     async fn share(&self, membership: &mut Option<Lease>) -> Result<Option<Share>>;
 
-    /// Whether any process serves.
     async fn is_served(&self) -> Result<bool>;
 
-    /// `None` if another process is using the store.
+    /// Gets exclusive access. Returns `None` if another process is using the store.
     async fn exclusive(&self) -> Result<Option<Lease>>;
 
     /// Whether a process of another build has the store open.
@@ -40,7 +39,7 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
-    /// Erases what was overwritten or removed, where the files are this host's own.
+    /// Erases overwritten and removed data, if the store's files are on this host.
     async fn erase_free_pages(&self) -> Result<()> {
         Ok(())
     }
@@ -49,8 +48,8 @@ pub(crate) trait Backend: Send + Sync {
     async fn close(&self) {}
 }
 
-/// A transaction's result and its body, with their types erased. A backend is then compiled once,
-/// and not for each of some hundreds of transactions.
+/// A transaction's result and body, with their types erased. So a backend is compiled once, not
+/// once for each of several hundred transactions.
 pub(crate) type Done = Box<dyn Any + Send>;
 pub(crate) type Body = Box<dyn Fn(&mut dyn Keyspace) -> Result<Done> + Send>;
 

@@ -1,7 +1,7 @@
-//! A copy of the whole store at one instant, in one file, and the way back from it.
+//! Backup and restore. A backup is a copy of the whole store at one instant, in one file.
 //!
-//! The file is a SQLite database, whichever backend it came from. Its one table has every key of the
-//! store, the plugins' files under the keys that a shared store gives them, and a checksum.
+//! The file is a SQLite database for either backend. Its one table has every key of the store, the
+//! plugin files under the keys that a shared store gives them, and a checksum.
 
 mod archive;
 
@@ -24,10 +24,10 @@ use crate::records::{ANY_RANK, Tx, Walk, blob};
 use crate::token::KnownTokens;
 use crate::{AuditEvent, Place, PluginRow, Queue, Store, now, plugin};
 
-/// The code of [`restored`].
+/// The problem code of [`restored`].
 pub(crate) const IN_DOUBT: &str = "message_in_doubt";
 
-/// The chunks that one transaction holds back.
+/// The most chunks that one transaction marks as restored.
 const CHANGES: usize = 200;
 
 /// What a restore did.
@@ -38,7 +38,7 @@ pub struct Restored {
     pub bytes: u64,
     /// The messages that were pending in the backup, and now wait for an operator.
     pub in_doubt: u64,
-    /// One for each job that has such messages, and one for any tokens that await confirmation.
+    /// One for each job with messages in doubt, and one if any tokens await confirmation.
     pub warnings: Vec<Problem>,
 }
 
@@ -48,13 +48,13 @@ pub(crate) fn restored(queue: &Queue) -> Problem {
 }
 
 impl Store {
-    /// Writes a new file, and counts its bytes. `file_of` gives a plugin's file by its digest.
+    /// Writes a new backup file and returns its size. `file_of` reads a plugin file by its digest.
     pub async fn back_up(
         &self,
         path: &Path,
         file_of: impl AsyncFn(&str) -> Result<Vec<u8>>,
     ) -> Result<u64> {
-        if self.is_vacant().await? {
+        if self.is_empty().await? {
             return Err(problem!("not_found-backup"));
         }
         let path = path.to_owned();
@@ -80,13 +80,13 @@ impl Store {
         blocking(move || archive.finish()).await
     }
 
-    /// Fills the store from a backup. Nothing can open it until that is
-    /// done, and one that was cut off can be made again. `shelve` takes each plugin's digest and file.
+    /// Fills the store from a backup. The store cannot be opened until this ends, and an
+    /// interrupted restore can be repeated. `save_plugin` gets each plugin's digest and file.
     pub async fn restore(
         place: Place<'_>,
         path: &Path,
         replaces: bool,
-        shelve: impl AsyncFn(&Arc<Self>, &str, Vec<u8>) -> Result<()>,
+        save_plugin: impl AsyncFn(&Arc<Self>, &str, Vec<u8>) -> Result<()>,
     ) -> Result<Restored> {
         let path = path.to_owned();
         let (archive, header) = blocking(move || Archive::open(&path)).await?;
@@ -94,11 +94,11 @@ impl Store {
         let restore = async {
             let present = store.header().await?;
             let was_cut_off = present.state == State::Arriving && present.id == header.id;
-            if !(replaces || was_cut_off || store.is_vacant().await?) {
+            if !(replaces || was_cut_off || store.is_empty().await?) {
                 return Err(problem!("in_use-restore"));
             }
-            let _alone = store.alone().await?;
-            // A store that is damaged, or half restored, knows of no token.
+            let _exclusive = store.lock_exclusive().await?;
+            // A damaged or half-restored store has no known tokens.
             let tokens = match present.state {
                 State::InUse => store.db.read(KnownTokens::load).await.unwrap_or_default(),
                 _ => KnownTokens::default(),
@@ -123,16 +123,16 @@ impl Store {
                 && !batch.is_empty()
             {
                 for (key, file) in batch {
-                    shelve(&store, &key[files.len()..], file).await?;
+                    save_plugin(&store, &key[files.len()..], file).await?;
                 }
             }
             store.hold_pending(&mut done).await?;
             let unknown =
-                store.db.transact(Access::DURABLE, move |tx: &Tx| tokens.impose(tx)).await?;
+                store.db.transact(Access::DURABLE, move |tx: &Tx| tokens.apply(tx)).await?;
             if !unknown.is_empty() {
                 done.warnings.push(problem!("token_unconfirmed", names = unknown.join(", ")));
             }
-            // It keeps the backup's format, so that it is upgraded when it is next opened.
+            // The store keeps the backup's format, so it is upgraded when it is next opened.
             store.set_header(Header { state: State::InUse, ..header }).await.map(|()| done)
         };
         let done = restore.await;
@@ -140,12 +140,12 @@ impl Store {
         done
     }
 
-    /// A reader's messages are left as they are, since it expects some to come again.
+    /// Holds back the deliveries' pending messages. Not the collectors': readers expect repeats.
     async fn hold_pending(&self, done: &mut Restored) -> Result<()> {
         let restored_at = now();
         let mut ledgers = self.db.read(Ledger::busy).await?;
         ledgers.retain(|ledger| ledger.queue.role == Role::Delivery && ledger.sums.pending > 0);
-        self.db.transact(Access::DURABLE, lose_trace).await?;
+        self.db.transact(Access::DURABLE, mark_untraced).await?;
         for Ledger { queue, sums, .. } in ledgers {
             done.in_doubt += sums.pending;
             done.warnings.push(restored(&queue));
@@ -162,8 +162,8 @@ impl Store {
     }
 }
 
-/// Notes that any job may have written, since the backup, what its outbox has no trace of.
-fn lose_trace(tx: &Tx) -> Result<()> {
+/// Records that any job may have made writes since the backup that the outbox does not show.
+fn mark_untraced(tx: &Tx) -> Result<()> {
     tx.under::<Ledger>("").records().try_for_each(|ledger| {
         let mut ledger = ledger?;
         ledger.untraced = ledger.sequence;
@@ -171,7 +171,7 @@ fn lose_trace(tx: &Tx) -> Result<()> {
     })
 }
 
-/// Holds some of a queue's pending messages from the sequence `first` on, and says where to go on.
+/// Holds back some pending messages from the sequence `first` on. Returns where to continue.
 fn hold(tx: &Tx, queue: &Queue, first: i64, restored_at: i64) -> Result<Option<i64>> {
     let restored = Arc::new(Outcome::Restored);
     let mut next = None;
@@ -182,7 +182,7 @@ fn hold(tx: &Tx, queue: &Queue, first: i64, restored_at: i64) -> Result<Option<i
         for at in chunk.indices(MessageState::Pending) {
             chunk.outcomes[at] = restored.clone();
         }
-        // If they are sent, a document that is stored already is no duplicate.
+        // If these messages are sent, a document that is already stored is not a duplicate.
         chunk.in_doubt_since.get_or_insert(restored_at);
         chunk.attempted_at = Some(restored_at);
         chunk.is_unsettled = false;

@@ -24,14 +24,14 @@ use crate::{
     Spool, Waiting, digest, edited, health, marks, now, time, waiting,
 };
 
-/// The parameters of the record that stands for all sets of values that have none yet.
+/// The `parameters` of the default row, which applies to parameter sets without their own row.
 const ALL: &str = "*";
 
-/// Those of a job that has none.
+/// The `parameters` of a job that has no parameters.
 const NONE: &str = "{}";
 
-/// About what a record takes. Sizes are counted in these, so that they seldom change.
-const GRAIN: u64 = 1024;
+/// The approximate size of a record. Sizes are rounded up to this unit, so they seldom change.
+const SIZE_UNIT: u64 = 1024;
 
 /// A collector, with one set of parameter values.
 #[derive(Clone, Debug)]
@@ -42,7 +42,6 @@ pub struct CheckpointId {
 }
 
 impl CheckpointId {
-    /// That of its checkpoint.
     pub(crate) fn key(&self) -> String {
         key(&self.job, &self.parameters)
     }
@@ -57,7 +56,7 @@ pub struct CheckpointState {
     pub parameters: String,
     /// A commit must find this unchanged.
     pub revision: i64,
-    /// `None` takes the checkpoint for whatever the job now points at.
+    /// With `None`, the checkpoint is accepted for the job's current source.
     pub binding: Option<SourceBinding>,
     pub lineage: Lineage,
     /// The format and the state.
@@ -69,12 +68,12 @@ pub struct CheckpointState {
     pub updated_at: Timestamp,
 }
 
-/// What a checkpoint is a position in. It is valid for nothing else.
+/// The data that a checkpoint is a position in. The checkpoint is not valid for other data.
 #[derive(Clone, Debug)]
 pub struct SourceBinding {
     /// The server, the database, the collection and the plugin.
     pub source: String,
-    /// What the plugin says that it follows there.
+    /// What the plugin says it follows in that source.
     pub scope: String,
 }
 
@@ -83,7 +82,7 @@ pub struct Commit {
     pub checkpoint_id: CheckpointId,
     /// The revision that the run read, if it keeps state.
     pub revision: Option<i64>,
-    /// With its format and its state.
+    /// The new checkpoint: its source binding, format and state.
     pub checkpoint: Option<(SourceBinding, u32, Vec<u8>)>,
     pub lineage: Lineage,
     pub state: StateChange,
@@ -91,33 +90,33 @@ pub struct Commit {
     pub recollected: Vec<Vec<u8>>,
     /// The name and the version of the plugin that made the checkpoint.
     pub author: (String, Version),
-    /// Those that are owed at once, and those that wait for the messages.
+    /// The marks that are owed at once, and the marks that wait for delivery.
     pub marks: Vec<Marks>,
     pub waiting: Vec<Waiting>,
     pub set_aside: SetAsideChange,
-    /// Messages that were spooled before, and those that were not.
+    /// The messages that were spooled earlier, and the messages that are still in memory.
     pub spool: Spool,
     pub entries: Vec<Entry>,
-    /// Those that get them. It fails if one is full.
+    /// The queues that get the messages. The commit fails if one is full.
     pub queues: Vec<Queue>,
     pub quota: u64,
     pub request: Option<(Request, Vec<Span>)>,
-    /// The start of a timetable's run and its messages so far, where only the tick keeps the same
-    /// documents from being collected again.
+    /// The start time of a scheduled run, and its message count so far. Set when only the tick
+    /// prevents the same documents from being collected again.
     pub tick: Option<(Timestamp, u64)>,
 }
 
-/// A version of a plugin that takes over a collector's checkpoints.
+/// Checks that a new plugin version can read a collector's checkpoints.
 #[derive(Debug)]
 pub struct FormatCheck {
     pub job: JobName,
-    /// Those that it reads.
+    /// The checkpoint formats that the version reads.
     pub formats: Vec<u32>,
-    /// A checkpoint in another format goes back to the one that was kept for a rollback.
+    /// Whether a checkpoint in another format may go back to the state kept for a rollback.
     pub may_rewind: bool,
 }
 
-/// Each state is a blob, named by its format.
+/// A stored checkpoint. Each of its states is a separate blob, named by its format.
 #[derive(Default, Serialize, Deserialize)]
 struct Row {
     job: String,
@@ -128,11 +127,10 @@ struct Row {
     binding: Option<(String, String)>,
     #[serde(default)]
     lineage: Lineage,
-    /// The size of its keyed state.
     #[serde(default)]
     keyed_bytes: u64,
     format: Option<u32>,
-    /// That of the last state before the format changed, which is kept for a rollback.
+    /// The format before the last format change. Its last state is kept for a rollback.
     former_format: Option<u32>,
     /// A start at a date.
     start: Option<i64>,
@@ -140,13 +138,13 @@ struct Row {
     #[serde(default)]
     start_value: Option<Value>,
     updated_at: i64,
-    /// Its part of its job's [`Sizes`].
+    /// This row's part of its job's [`Sizes`].
     #[serde(default)]
     bytes: u64,
 }
 
-/// By job, about what its checkpoints for parameter values take. Callers can make any number, and
-/// none may be dropped, so they count towards the outbox's quota.
+/// The approximate size of each job's checkpoints for parameter values. Callers can create any
+/// number of them and none may be dropped, so they count towards the outbox's quota.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sizes(BTreeMap<String, u64>);
 
@@ -174,7 +172,7 @@ impl Record for Row {
 }
 
 impl Row {
-    /// The row of a set of values, and the revision of the one for all.
+    /// Returns the row for these parameters, and the revision of the default row.
     fn of(tx: &Tx, job: &JobName, parameters: &str) -> Result<(Self, i64)> {
         let find = |parameters: &str, start| {
             let job = job.to_string();
@@ -207,13 +205,13 @@ impl Row {
         tx.under(&format!("{job} ")).records().collect()
     }
 
-    /// Two transactions that both call this cannot overlap, even where they share no other record.
-    fn collide(tx: &Tx, job: &JobName) -> Result<()> {
+    /// Makes any two transactions that call this conflict, even if they share no other record.
+    fn force_conflict(tx: &Tx, job: &JobName) -> Result<()> {
         let (all, _) = Self::of(tx, job, ALL)?;
         tx.put(&all.key(), &all)
     }
 
-    /// Raises its revision, so that a run which read it before fails to commit.
+    /// Saves the row with a higher revision, so that a run which read it earlier fails to commit.
     fn save(mut self, tx: &Tx) -> Result<()> {
         self.revision += 1;
         self.updated_at = now();
@@ -226,8 +224,8 @@ impl Row {
             return Ok(());
         }
         let Sizes(mut sizes) = Sizes::load(tx)?;
-        let own = sizes.entry(self.job.clone()).or_default();
-        *own = (*own + bytes).saturating_sub(old);
+        let job_bytes = sizes.entry(self.job.clone()).or_default();
+        *job_bytes = (*job_bytes + bytes).saturating_sub(old);
         sizes.retain(|_, bytes| *bytes > 0);
         tx.put("", &Sizes(sizes))
     }
@@ -241,7 +239,7 @@ impl Row {
         self.former_format = former;
     }
 
-    /// Removes its states, and all else that a run has committed with them.
+    /// Removes the row's states, and everything that runs committed with them.
     fn clear(&mut self, tx: &Tx) -> Result<()> {
         self.set_formats(tx, None, None);
         self.lineage = Lineage::default();
@@ -276,7 +274,7 @@ impl Row {
 }
 
 impl CheckpointStore {
-    /// Fails if no commit could follow, so that such a run hands nothing over.
+    /// Reads a checkpoint. Fails if the store is not writable, so that the run hands nothing over.
     pub async fn get(&self, checkpoint_id: &CheckpointId) -> Result<CheckpointState> {
         let CheckpointId { job, parameters } = checkpoint_id.clone();
         self.db
@@ -288,7 +286,7 @@ impl CheckpointStore {
             .await
     }
 
-    /// The first of these sets of values that has a checkpoint or a start of its own.
+    /// Returns the first of `ids` that has its own checkpoint or start.
     pub async fn first_known(&self, ids: Vec<CheckpointId>) -> Result<Option<CheckpointId>> {
         self.db
             .read(move |tx: &Tx| {
@@ -301,7 +299,7 @@ impl CheckpointStore {
             .await
     }
 
-    /// The most recently moved first.
+    /// Returns up to `most` checkpoints, the most recently updated first.
     pub async fn latest(&self, job: &JobName, most: usize) -> Result<Vec<CheckpointState>> {
         let job = job.to_string();
         self.db
@@ -312,7 +310,7 @@ impl CheckpointStore {
             .await
     }
 
-    /// Each format that a job's checkpoints have, with that of the one kept for a rollback.
+    /// Returns each format of a job's checkpoints, paired with the format kept for a rollback.
     pub async fn formats(&self, job: &JobName) -> Result<BTreeSet<(u32, Option<u32>)>> {
         let job = job.clone();
         let rows = self.db.read(move |tx: &Tx| Row::all_of(tx, &job)).await?.into_iter();
@@ -373,8 +371,8 @@ impl CheckpointStore {
     ) -> Result<()> {
         let job = job.clone();
         self.db
-            .enact(audit_event, &Fence::NONE, move |tx: &Tx| {
-                health::outdate(tx, &format!("{job} "))?;
+            .write_audited(audit_event, &Fence::NONE, move |tx: &Tx| {
+                health::invalidate(tx, &format!("{job} "))?;
                 let mut rows = vec![Row::of(tx, &job, parameters.as_deref().unwrap_or(ALL))?.0];
                 if parameters.is_none() {
                     rows.extend(
@@ -391,7 +389,7 @@ impl CheckpointStore {
             .await
     }
 
-    /// Gives its meaning to a checkpoint that has none.
+    /// Binds a checkpoint that has no source binding yet.
     pub async fn set_binding(
         &self,
         checkpoint_id: CheckpointId,
@@ -404,16 +402,16 @@ impl CheckpointStore {
             .await
     }
 
-    /// Has a job's checkpoints stand for other data from now on.
+    /// Binds a job's checkpoints to a new source, and keeps their positions.
     pub async fn keep(
         &self,
         bindings: Vec<(CheckpointId, Option<SourceBinding>)>,
         audit_event: AuditEvent,
     ) -> Result<()> {
         self.db
-            .enact(audit_event, &Fence::NONE, move |tx: &Tx| {
+            .write_audited(audit_event, &Fence::NONE, move |tx: &Tx| {
                 bindings.iter().try_for_each(|(checkpoint_id, binding)| {
-                    health::outdate(tx, &format!("{} ", checkpoint_id.job))?;
+                    health::invalidate(tx, &format!("{} ", checkpoint_id.job))?;
                     set_binding(tx, checkpoint_id, binding.as_ref())
                 })
             })
@@ -433,7 +431,7 @@ fn set_binding(
 }
 
 impl Commit {
-    /// False if it is not where the run found it.
+    /// Returns false if the checkpoint has changed since the run read it.
     fn move_checkpoint(&self, tx: &Tx) -> Result<bool> {
         let Some(expected) = self.revision else { return Ok(true) };
         let (mut row, shared) =
@@ -444,12 +442,12 @@ impl Commit {
         let format = self.checkpoint.as_ref().map(|(_, format, _)| *format);
         let new_format = format.filter(|format| row.format != Some(*format));
         new_format.iter().try_for_each(|format| self.expect_readable(tx, *format))?;
-        // A reset of all rows cannot see a new one yet, and a swap only reads them.
+        // Force a conflict: a reset of all rows cannot see a new row, and a swap only reads rows.
         if row.revision == 0 || new_format.is_some() {
-            Row::collide(tx, &self.checkpoint_id.job)?;
+            Row::force_conflict(tx, &self.checkpoint_id.job)?;
         }
         if let Some((binding, format, state)) = &self.checkpoint {
-            self.weigh(tx, &mut row, state)?;
+            self.count_size(tx, &mut row, state)?;
             let former = row.format.filter(|old| old != format).or(row.former_format);
             row.set_formats(tx, Some(*format), former);
             row.set_binding(Some(binding));
@@ -464,24 +462,24 @@ impl Commit {
         row.save(tx).map(|()| true)
     }
 
-    /// A full outbox takes no checkpoint for new values, but those that it has go on moving.
-    fn weigh(&self, tx: &Tx, row: &mut Row, state: &[u8]) -> Result<()> {
+    /// Counts the row towards the quota. A full outbox refuses only new checkpoints.
+    fn count_size(&self, tx: &Tx, row: &mut Row, state: &[u8]) -> Result<()> {
         if row.parameters == NONE {
             return Ok(());
         }
         if row.format.is_none() {
-            let own = Sizes::load(tx)?.0.remove(&row.job).unwrap_or(0);
-            if !ledger::is_spared(own, self.quota) && ledger::total(tx)? >= self.quota {
+            let job_bytes = Sizes::load(tx)?.0.remove(&row.job).unwrap_or(0);
+            if !ledger::is_exempt(job_bytes, self.quota) && ledger::total(tx)? >= self.quota {
                 let limit = bytesize::ByteSize(self.quota);
                 return Err(problem!("outbox_full-checkpoints", job = row.job, limit = limit));
             }
             tx.expect_space(state.len() as u64)?;
         }
-        let bytes = (row.parameters.len() + state.len()) as u64 + GRAIN;
-        row.set_bytes(tx, bytes.next_multiple_of(GRAIN))
+        let bytes = (row.parameters.len() + state.len()) as u64 + SIZE_UNIT;
+        row.set_bytes(tx, bytes.next_multiple_of(SIZE_UNIT))
     }
 
-    /// The plugin may have been swapped during the run, and must not leave what its heir cannot read.
+    /// Fails if the plugin was swapped during the run, and the new version cannot read `format`.
     fn expect_readable(&self, tx: &Tx, format: u32) -> Result<()> {
         let (plugin, version) = &self.author;
         let application = tx.get::<ApplicationRow>(&self.checkpoint_id.job.application)?;
@@ -495,9 +493,9 @@ impl Commit {
 }
 
 impl FormatCheck {
-    /// The swap has checked the formats, but a run may have committed another since.
-    pub(crate) fn inherit(&self, tx: &Tx) -> Result<()> {
-        Row::collide(tx, &self.job)?;
+    /// Checks the formats again, since a run may have committed another after the swap's check.
+    pub(crate) fn enforce(&self, tx: &Tx) -> Result<()> {
+        Row::force_conflict(tx, &self.job)?;
         let reads = |format: u32| self.formats.contains(&format);
         let mut rows = Row::all_of(tx, &self.job)?;
         rows.retain(|row| row.format.is_some_and(|format| !reads(format)));

@@ -29,10 +29,10 @@ use crate::ledger::{Ledger, Sums};
 use crate::records::{Record, Tx, Walk, damaged};
 use crate::{Entry, Queue, millis, now, waiting};
 
-/// About what a chunk takes on the disk beside its payloads.
+/// The approximate disk size of a chunk without its payloads.
 const RECORD_BYTES: usize = 1000;
 
-/// The list of the chunks that have delivered messages and no pending one, by their last change.
+/// The list of chunks with delivered messages and no pending ones, ordered by last change.
 pub(crate) const EXPIRING: &str = "expiring";
 
 #[serde_as]
@@ -41,41 +41,41 @@ pub(crate) struct Chunk {
     pub(crate) id: MessageId,
     #[serde_as(as = "AsQueue")]
     pub(crate) queue: Queue,
-    /// It rises within a queue. It follows the clock, in microseconds, so all queues list together.
+    /// Increases within a queue. It follows the clock in microseconds, so queues sort together.
     pub(crate) sequence: i64,
     pub(crate) source: Option<String>,
-    /// The `name@version` that ran the source.
+    /// The plugin of the source collector, as `name@version`.
     #[serde(default)]
     collected_by: Option<String>,
     /// Whether marks [wait](crate::waiting) for its messages.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_awaited: bool,
-    /// For late messages, what their collector says that they can be compared by.
+    /// For late messages: the value by which their collector says they can be compared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) late: Option<Value>,
     pub(crate) created_at: i64,
     pub(crate) attempts: u32,
     pub(crate) attempted_at: Option<i64>,
-    /// The time of writing of an attempt whose outcome is unknown.
+    /// The write time of an attempt whose outcome is unknown.
     pub(crate) in_doubt_since: Option<i64>,
-    /// The same for single messages that are dead, or pending again. Settling their neighbours ends the
-    /// chunk's doubt, and must not end theirs.
+    /// The same, for single messages that are dead or pending again. Settling the other messages
+    /// clears `in_doubt_since`, but these messages must stay in doubt.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     doubts: BTreeMap<usize, i64>,
     /// Whether the last attempt has been claimed and not settled.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_unsettled: bool,
-    /// That of the first attempt that settled any of its messages. A replay has it again.
+    /// The write time of the first attempt that settled a message. A replay reuses it.
     #[serde(default)]
     pub(crate) written_at: Option<i64>,
-    /// Until there are `offers`, the first `offered` messages are hidden until `visible_at`.
+    /// While `offers` is empty, the first `offered` messages are hidden until `visible_at`.
     offered: usize,
     visible_at: i64,
-    /// Runs of equal offers, each with its length.
+    /// Each message's offer, run-length encoded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     offers: Vec<(Offer, usize)>,
     pub(crate) changed_at: i64,
-    /// One for each message. Equal ones are shared.
+    /// One outcome for each message. Equal outcomes are shared.
     #[serde(with = "outcome::packed")]
     pub(crate) outcomes: Vec<Arc<Outcome>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -85,17 +85,17 @@ pub(crate) struct Chunk {
     overwrites: BTreeMap<usize, Overwrite>,
     #[serde(default, skip_serializing_if = "WrittenUnder::is_empty")]
     pub(crate) written_under: WrittenUnder,
-    /// Whether it has [stamps].
+    /// Whether the chunk has [stamps].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_stamps: bool,
     /// False in format 1, which derives `_id`s in another way.
     #[serde(default)]
     pub(crate) numbers_payloads: bool,
-    /// For each message that a transformer split, and that was stored only in part.
+    /// The item numbers of each message that a transformer split and that was only partly stored.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) numberings: BTreeMap<usize, Vec<Option<u64>>>,
     bytes: u64,
-    /// Its part of its queue's sums.
+    /// This chunk's part of its queue's sums.
     pub(crate) sums: Sums,
 }
 
@@ -158,7 +158,7 @@ impl Chunk {
         chunk
     }
 
-    /// Puts it at the end of its queue. Messages that were handed out are hidden from now.
+    /// Appends the chunk to its queue. The visibility timeout of offered messages starts now.
     pub(crate) fn publish(mut self, tx: &Tx) -> Result<()> {
         let mut ledger = Ledger::of(tx, &self.queue)?;
         ledger.sequence = Timestamp::now().as_microsecond().max(ledger.sequence + 1);
@@ -170,7 +170,7 @@ impl Chunk {
         tx.insert(&self.id.to_string(), &self)
     }
 
-    /// The list, by sequence, that has all chunks with such a message.
+    /// The name of the list, ordered by sequence, of the chunks with this job and message state.
     pub(crate) fn list(job: Option<&str>, state: Option<MessageState>) -> String {
         let state = state.map_or("all", MessageState::as_str);
         format!("{state} {}", job.unwrap_or("*"))
@@ -193,7 +193,6 @@ impl Chunk {
         Ok(chunk.filter(|chunk| index < chunk.outcomes.len()).map(|chunk| (chunk, index)))
     }
 
-    /// The indices of the messages that are in this state.
     pub(crate) fn indices(&self, state: MessageState) -> Vec<usize> {
         (0..self.outcomes.len()).filter(|at| self.outcomes[*at].state() == Some(state)).collect()
     }
@@ -210,8 +209,8 @@ impl Chunk {
         (self.bytes as usize).saturating_sub(RECORD_BYTES)
     }
 
-    /// Gives a message its outcome, unless it was settled or discarded meanwhile. Says if it did.
-    pub(crate) fn conclude(&mut self, at: usize, outcome: Arc<Outcome>) -> bool {
+    /// Sets a message's outcome, unless it is no longer pending. Returns whether it was set.
+    pub(crate) fn set_outcome(&mut self, at: usize, outcome: Arc<Outcome>) -> bool {
         let is_pending = self.is_pending(at);
         if is_pending {
             self.outcomes[at] = outcome;
@@ -221,20 +220,20 @@ impl Chunk {
         is_pending
     }
 
-    /// As [`conclude`](Self::conclude), for an outcome that says nothing of what was written.
+    /// Like [`set_outcome`](Self::set_outcome), but a message that is in doubt stays in doubt.
     pub(crate) fn give_up(&mut self, at: usize, outcome: Arc<Outcome>) -> bool {
         let doubt = self.doubt();
-        let is_pending = self.conclude(at, outcome);
+        let is_pending = self.set_outcome(at, outcome);
         if let Some(since) = doubt.filter(|_| is_pending) {
             self.doubts.insert(at, since);
         }
         is_pending
     }
 
-    /// The time of writing of an attempt that may have stored some of the pending messages.
+    /// The write time of an attempt that may have stored some of the pending messages.
     pub(crate) fn doubt(&self) -> Option<i64> {
-        let mut own = self.doubts.iter().filter(|(at, _)| self.is_pending(**at));
-        self.in_doubt_since.or_else(|| own.next().map(|(_, since)| *since))
+        let mut doubts = self.doubts.iter().filter(|(at, _)| self.is_pending(**at));
+        self.in_doubt_since.or_else(|| doubts.next().map(|(_, since)| *since))
     }
 
     /// Whether a message has had any effect on its destination.
@@ -248,12 +247,11 @@ impl Chunk {
         String::from_utf8(self.text(tx)?).map(Lines::new).map_err(damaged)
     }
 
-    /// The payloads as they are stored.
     pub(crate) fn text(&self, tx: &Tx) -> Result<Vec<u8>> {
         tx.needed_blob(&self.blob())
     }
 
-    /// They are stored apart from the chunk, which is rewritten with every attempt.
+    /// Payloads are stored apart from the chunk, because every attempt rewrites the chunk.
     pub(crate) fn set_payloads(&mut self, tx: &Tx, lines: Option<&Lines>) {
         let text = lines.map(|lines| lines.as_str().as_bytes());
         self.bytes = text.map_or(0, |text| text.len() + RECORD_BYTES) as u64;
@@ -264,7 +262,7 @@ impl Chunk {
         let old = self.sums;
         let key = self.id.to_string();
         self.sums = self.count();
-        self.follow_clock();
+        self.adjust_to_clock();
         self.changed_at = now();
         if self.sums != old {
             Ledger::of(tx, &self.queue)?.recount(tx, old, self.sums)?;
@@ -277,7 +275,7 @@ impl Chunk {
         tx.remove::<Self>(&key)
     }
 
-    /// Removes these messages and their payloads, and the chunk with the last of them.
+    /// Removes these messages and their payloads. Removes the chunk too if no message is left.
     pub(crate) fn remove(mut self, tx: &Tx, indices: &[usize]) -> Result<()> {
         if indices.iter().any(|at| self.has_written(*at)) {
             let mut ledger = Ledger::of(tx, &self.queue)?;

@@ -24,7 +24,7 @@ use crate::{
 /// What is configured once for the whole store.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
-    /// It rises with every change, and each connection and application has that of its last.
+    /// Increases with every change. Connections and applications have that of their last change.
     pub(crate) revision: i64,
     /// The built-in plugin of the build that last upgraded the store.
     pub(crate) built_in: Option<Version>,
@@ -48,28 +48,27 @@ pub struct ConnectionRow {
 pub struct ApplicationRow {
     pub definition: Value,
     pub connection: String,
-    /// By plugin.
+    /// The version in use, by plugin name.
     pub pins: BTreeMap<String, Pin>,
     pub revision: i64,
     #[serde(default)]
     pub saved_at: Option<Timestamp>,
-    /// Those of its webhooks, by what each is sealed for.
+    /// The secrets of its webhooks, by the purpose that each was encrypted for.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[serde_as(as = "BTreeMap<_, AsSealed>")]
     pub secrets: BTreeMap<String, Sealed>,
-    /// The collectors whose `format` an upgrade has set. A save that leaves it out keeps it.
+    /// The collectors whose `format` an upgrade has set. A save that omits `format` keeps it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub kept_formats: BTreeSet<String>,
 }
 
-/// The whole configuration.
 #[derive(Clone, Debug, Default)]
 pub struct Definitions {
     pub connections: BTreeMap<String, ConnectionRow>,
     pub applications: BTreeMap<String, ApplicationRow>,
 }
 
-/// What is saved together. `None` removes.
+/// Configuration changes that are saved together. A row of `None` is removed.
 #[derive(Debug, Default)]
 pub struct Change {
     pub connections: Vec<(String, Option<ConnectionRow>)>,
@@ -78,12 +77,12 @@ pub struct Change {
     pub deleted: Vec<Queue>,
     pub swaps: Vec<(String, Swap)>,
     pub format_checks: Vec<FormatCheck>,
-    /// Collectors whose documents that were set aside are wanted again.
+    /// The collectors that must try their set-aside documents again.
     pub recalled: Vec<JobName>,
     pub audit_events: Vec<AuditEvent>,
-    /// The applications and the `application/job`s whose failures this may have mended.
+    /// The applications and `application/job`s whose failures this change may have fixed.
     pub fixed: Vec<String>,
-    /// The collectors that may now call for other documents than their last verification did.
+    /// The collectors that may now select other documents than at their last verification.
     pub unverified: Vec<String>,
     /// Deliveries whose messages may be dead only because of this `name@version`.
     pub rollback_retries: Vec<(Queue, String)>,
@@ -131,7 +130,7 @@ impl Settings {
         tx.get("").map(Option::unwrap_or_default)
     }
 
-    /// Saves them under the next revision, which it returns.
+    /// Saves the settings with the next revision, and returns that revision.
     pub(crate) fn revise(mut self, tx: &Tx) -> Result<i64> {
         self.revision += 1;
         tx.put("", &self).map(|()| self.revision)
@@ -139,7 +138,7 @@ impl Settings {
 }
 
 impl DefinitionStore {
-    /// It rises with every change, from any process. Fails once this one may no longer write.
+    /// Increases with every change by any process. Fails if this process may no longer write.
     pub async fn revision(&self) -> Result<i64> {
         let settings = |tx: &Tx| Header::expect_writable(tx).and_then(|()| Settings::load(tx));
         Ok(self.db.read(settings).await?.revision)
@@ -198,17 +197,17 @@ impl DefinitionStore {
                 }
                 change.audit_events.iter().try_for_each(|audit_event| audit_event.record(tx))?;
                 for name in &change.fixed {
-                    health::outdate(
+                    health::invalidate(
                         tx,
                         &format!("{name}{}", if name.contains('/') { " " } else { "/" }),
                     )?;
                 }
-                change.unverified.iter().try_for_each(|job| verification::outdate(tx, job))?;
+                change.unverified.iter().try_for_each(|job| verification::invalidate(tx, job))?;
                 change.recalled.iter().try_for_each(|job| set_aside::recall(tx, job).map(drop))?;
                 change
                     .format_checks
                     .iter()
-                    .try_for_each(|format_check| format_check.inherit(tx))?;
+                    .try_for_each(|format_check| format_check.enforce(tx))?;
                 for (queue, failed) in &change.rollback_retries {
                     let mut ledger = Ledger::of(tx, queue)?;
                     ledger.rollback_retries.insert(failed.clone());
@@ -238,12 +237,12 @@ fn forget_jobs(tx: &Tx, prefix: &str) -> Result<()> {
 }
 
 impl ConnectionRow {
-    /// The stored password and client key, less one that was given for another server or user.
+    /// The stored password and client key. Each is `None` if it was for another server or user.
     pub fn secrets_for(&self, other: &Connection) -> (Option<Sealed>, Option<Sealed>) {
-        let Ok(own) = Connection::read(&self.definition, &mut Vec::new()) else {
+        let Ok(stored) = Connection::read(&self.definition, &mut Vec::new()) else {
             return (None, None);
         };
-        let password = self.password.clone().filter(|_| own.account() == other.account());
-        (password, self.client_key.clone().filter(|_| own.key_holder() == other.key_holder()))
+        let password = self.password.clone().filter(|_| stored.account() == other.account());
+        (password, self.client_key.clone().filter(|_| stored.key_holder() == other.key_holder()))
     }
 }

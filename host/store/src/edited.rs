@@ -1,7 +1,7 @@
-//! Documents that were edited between their read and their post-collect update, and so stay unmarked.
+//! Documents that stay unmarked, because they were edited before their post-collect update.
 //!
 //! A job with a checkpoint has moved past such a document, so it must be told to read it again. A
-//! job without one finds it by itself, perhaps before all others, so it leaves it out for a while.
+//! job without a checkpoint finds it again, perhaps before all others, so it defers the document.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::{CheckpointId, CheckpointStore, digest, millis, now};
 /// The longest that edited documents wait behind a backlog that does not end.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
 
-/// The most bytes of their keys. Each query must name them all.
+/// The most bytes of deferred keys, since each query must list them all.
 const MOST_DEFERRED: usize = 1 << 20;
 
 /// A document that the next run of a job with a checkpoint reads again.
@@ -28,10 +28,10 @@ struct Edited {
     at: i64,
 }
 
-/// The documents that a job without one leaves out while others wait.
+/// The documents that a job without a checkpoint skips while other documents wait.
 #[derive(Serialize, Deserialize)]
 struct Deferred {
-    /// Back to back.
+    /// The keys, concatenated.
     #[serde(with = "hex")]
     keys: Vec<u8>,
     since: i64,
@@ -61,14 +61,14 @@ impl CheckpointStore {
             .await
     }
 
-    /// The keys of the documents to leave out, back to back.
+    /// The concatenated keys of the documents to skip.
     pub async fn deferred(&self, job: &JobName) -> Result<Vec<u8>> {
         let name = format!("{job} ");
         let deferred = self.db.read(move |tx: &Tx| tx.get::<Deferred>(&name)).await?;
         Ok(deferred.map(|deferred| deferred.keys).unwrap_or_default())
     }
 
-    /// Adds to those documents while the job `has_backlog`, and otherwise lets them all be read again.
+    /// Defers these documents too if the job `has_backlog`. Otherwise ends all its deferrals.
     pub async fn defer(&self, job: &JobName, keys: Vec<u8>, has_backlog: bool) -> Result<()> {
         let name = format!("{job} ");
         self.db

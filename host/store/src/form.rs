@@ -1,9 +1,12 @@
-//! The stored forms of the values that the rest of the library owns.
+//! The stored forms of values that other code owns.
 //!
-//! A record holds such a value only through its form here, so the live type may change and what
-//! users have stored stays readable. Each conversion names every field and every case: a new one
-//! does not compile until its stored form is decided. A field may be added to a form only with a
-//! default, and none may be renamed.
+//! A record holds a problem, receipt, queue, marks, secret, swap, check or token only through its
+//! form here, so the live type may change and stored data stays readable. A new field or variant
+//! must be added to the form by hand: conversions that use `..` or `_` will still compile.
+//!
+//! Other types are stored by their own serde implementations. These include `Pin`, `Span`, `Tick`,
+//! and from core `MessageId`, `FieldSet`, `Lineage` and `TokenRole`. For them and for the forms, a
+//! new field needs a default, and no field or variant may be renamed.
 
 use eclusa_core::fingerprint::FieldSet;
 use eclusa_core::{Language, Text, access, marks, message, secret};
@@ -22,7 +25,7 @@ pub(crate) type AsSwap = FromInto<Swap>;
 /// The order of a stored problem's texts. A new language goes at the end.
 const LANGUAGES: [Language; Language::ALL.len()] = [Language::English, Language::Portuguese];
 
-/// It has a text for each language, since the plugin that worded it may be gone when it is read.
+/// Has a text for each language, since the plugin that wrote it may be gone when it is read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Problem {
     code: String,
@@ -53,11 +56,11 @@ impl From<eclusa_core::Problem> for Problem {
 }
 
 impl From<Problem> for eclusa_core::Problem {
-    /// A language that came after the problem was stored gets the English text.
+    /// A language that was added after the problem was stored gets the English text.
     fn from(Problem { code, texts, field, details }: Problem) -> Self {
         let text = |language| {
-            let own = LANGUAGES.iter().zip(&texts).find(|(stored, _)| **stored == language);
-            let wording = own.map(|(_, wording)| wording).or(texts.first());
+            let found = LANGUAGES.iter().zip(&texts).find(|(stored, _)| **stored == language);
+            let wording = found.map(|(_, wording)| wording).or(texts.first());
             let Wording { message, hint } = wording.cloned().unwrap_or_default();
             Text { message, hint }
         };
@@ -65,8 +68,8 @@ impl From<Problem> for eclusa_core::Problem {
     }
 }
 
-/// Inserted, matched, modified, upserted, skipped, deleted, sent and coalesced. A new count goes at the end, and
-/// is 0 in the receipts that lack it.
+/// `counts` are inserted, matched, modified, upserted, skipped, deleted, sent and coalesced. A new
+/// count goes at the end, and is 0 in older receipts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Receipt {
     counts: Vec<u64>,
@@ -310,7 +313,6 @@ impl From<Check> for crate::Check {
 #[derive(Serialize, Deserialize)]
 pub struct Token {
     name: String,
-
     role: access::TokenRole,
     scope: Vec<String>,
     created_at: Timestamp,

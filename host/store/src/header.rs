@@ -1,7 +1,7 @@
-//! The one record that every release can read, and with it who may write to the store.
+//! The header: the one record that every release can read. It decides who may write.
 //!
-//! Every write begins by reading it. So once a newer release has upgraded the store, the processes
-//! of an older one write no more; and until then, those of the newer one only read.
+//! Every write reads it first. After a newer release has upgraded the store, older processes cannot
+//! write. Before the upgrade, the newer processes can only read.
 
 use eclusa_core::{Result, problem};
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use crate::keyspace::Access;
 use crate::records::{Record, Tx};
 use crate::{ApplicationRow, AuditEvent, SYSTEM, Store, audit, ledger};
 
-/// The form of the records. Raise it whenever an older release would misread what this one writes.
+/// The format version. Raise it whenever an older release would misread what this release writes.
 /// Records that this one cannot read as they are must be converted in [`Store::upgrade`].
 ///
 /// | Format | Has                                                                         |
@@ -30,7 +30,7 @@ pub(crate) const FORMAT: u32 = 3;
 pub(crate) struct Header {
     pub(crate) format: u32,
     pub(crate) state: State,
-    /// It goes with the store when that moves, so a move is finished only between the same two.
+    /// Moves with the store, so that an interrupted move resumes only between the same two stores.
     pub(crate) id: u32,
 }
 
@@ -38,9 +38,9 @@ pub(crate) struct Header {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum State {
     InUse,
-    /// It is the target of a move or a restore that has not ended.
+    /// The store is the target of an unfinished move or restore.
     Arriving,
-    /// It is the source of one.
+    /// The store is the source of an unfinished move.
     Leaving,
     Moved,
 }
@@ -125,8 +125,8 @@ impl Store {
         self.db.backend.has_other_builds().await
     }
 
-    /// Brings the store to this release's format. `convert` does so for each application, and says
-    /// whether it has encrypted something. Other records of older formats are read as they are.
+    /// Upgrades the store to this release's format. `convert` upgrades each application, and
+    /// returns whether it encrypted something. Other records of older formats are read as they are.
     pub async fn upgrade(
         &self,
         convert: impl Fn(&str, &mut ApplicationRow) -> Result<bool> + Send + 'static,

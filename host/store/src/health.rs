@@ -1,4 +1,4 @@
-//! How the last runs and keep-alives went, so that any process can show it.
+//! The results of the last runs and keep-alive checks, stored so that any process can show them.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::keyspace::Durability;
 use crate::records::{Record, Tx};
 use crate::{ApplicationRow, Queue, StatusStore, rate};
 
-/// The checks that a keep-alive's history holds.
+/// The most checks in a keep-alive's history.
 const HISTORY: usize = 30;
 
 /// A collector's last run.
@@ -34,11 +34,11 @@ pub struct LastRun {
     pub problem: Option<Problem>,
     /// What it warned of.
     pub warnings: Vec<Problem>,
-    /// The start of the first of the runs in a row that have failed.
+    /// When the first of the consecutive failed runs began.
     #[serde(skip)]
     #[doc(hidden)]
     pub failing_since: Option<Timestamp>,
-    /// The job or its checkpoint was changed afterwards, so its problem may be over.
+    /// The job or its checkpoint was changed after the run, so the problem may be fixed.
     #[serde(skip)]
     #[doc(hidden)]
     pub is_outdated: bool,
@@ -78,11 +78,11 @@ pub struct Check {
     pub code: Option<String>,
 }
 
-/// How the last run that a timetable made has left it.
+/// The state of a schedule after its last run. This type is stored: do not rename its variants.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tick {
-    /// It counts on from this start.
+    /// The next run is timed from this start.
     Done(Timestamp),
     /// The run failed, left something waiting, or follows a change stream.
     Due,
@@ -91,19 +91,19 @@ pub enum Tick {
 /// What a collector's plugin has refused in its last runs.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Streak {
-    /// The runs in a row that it ended with a problem of its own.
+    /// The consecutive runs that the plugin ended with its own problem.
     pub refused_runs: usize,
-    /// The documents set aside in runs that set most of theirs aside, since the last that did not.
+    /// The documents set aside by consecutive runs that each set most of their documents aside.
     pub set_aside: usize,
 }
 
 impl Streak {
-    /// A run that found nothing says nothing of what is set aside.
-    fn continued(self, own: Self, messages: u64) -> Self {
+    /// Adds one run to the streak. A run that found nothing does not reset `set_aside`.
+    fn continued(self, run: Self, messages: u64) -> Self {
         Self {
-            refused_runs: if own.refused_runs > 0 { self.refused_runs + 1 } else { 0 },
-            set_aside: if own.set_aside > 0 || messages == 0 {
-                self.set_aside + own.set_aside
+            refused_runs: if run.refused_runs > 0 { self.refused_runs + 1 } else { 0 },
+            set_aside: if run.set_aside > 0 || messages == 0 {
+                self.set_aside + run.set_aside
             } else {
                 0
             },
@@ -113,7 +113,7 @@ impl Streak {
 
 #[serde_as]
 #[derive(Default, Serialize, Deserialize)]
-struct Ran {
+struct Run {
     started_at: Timestamp,
     ms: u64,
     messages: u64,
@@ -155,7 +155,7 @@ impl Record for KeyMismatch {
     const KIND: &str = "key-mismatch";
 }
 
-impl Record for Ran {
+impl Record for Run {
     const KIND: &str = "run";
 }
 
@@ -164,14 +164,14 @@ impl Record for Checks {
 }
 
 impl StatusStore {
-    /// There is a `tick` if the timetable made the run. `own` is its part of the streak,
-    /// whose whole it gives.
+    /// Records a run, and returns the whole streak. `run_streak` is this run's part of the streak.
+    /// `tick` is set if the run was scheduled.
     pub async fn record_run(
         &self,
         job: &JobName,
         run: LastRun,
         tick: Option<Tick>,
-        own: Streak,
+        run_streak: Streak,
     ) -> Result<Streak> {
         let key = key(job);
         let queue = Queue { role: Role::Collector, job: job.clone() };
@@ -182,8 +182,8 @@ impl StatusStore {
                 if messages > 0 {
                     rate::add(tx, &queue, messages)?;
                 }
-                let former: Ran = tx.get(&key)?.unwrap_or_default();
-                let ran = Ran {
+                let former: Run = tx.get(&key)?.unwrap_or_default();
+                let run_row = Run {
                     started_at,
                     ms,
                     messages,
@@ -195,28 +195,28 @@ impl StatusStore {
                     is_outdated: false,
                     problem,
                     warnings,
-                    streak: former.streak.continued(own, messages),
+                    streak: former.streak.continued(run_streak, messages),
                 };
-                tx.put(&key, &ran).map(|()| ran.streak)
+                tx.put(&key, &run_row).map(|()| run_row.streak)
             })
             .await
     }
 
     pub async fn last_run(&self, job: &JobName) -> Result<Option<LastRun>> {
-        Ok(self.ran(job).await?.map(|ran| LastRun {
-            started_at: ran.started_at,
-            ms: ran.ms,
-            messages: ran.messages,
-            caught_up_at: ran.caught_up_at,
-            problem: ran.problem,
-            warnings: ran.warnings,
-            failing_since: ran.failing_since,
-            is_outdated: ran.is_outdated,
+        Ok(self.run_row(job).await?.map(|run_row| LastRun {
+            started_at: run_row.started_at,
+            ms: run_row.ms,
+            messages: run_row.messages,
+            caught_up_at: run_row.caught_up_at,
+            problem: run_row.problem,
+            warnings: run_row.warnings,
+            failing_since: run_row.failing_since,
+            is_outdated: run_row.is_outdated,
         }))
     }
 
     pub async fn last_tick(&self, job: &JobName) -> Result<Option<Tick>> {
-        Ok(self.ran(job).await?.and_then(|ran| ran.tick))
+        Ok(self.run_row(job).await?.and_then(|run_row| run_row.tick))
     }
 
     /// Records why a delivery's keys match no document, or that they match again.
@@ -283,31 +283,31 @@ impl StatusStore {
         }))
     }
 
-    async fn ran(&self, job: &JobName) -> Result<Option<Ran>> {
+    async fn run_row(&self, job: &JobName) -> Result<Option<Run>> {
         let key = key(job);
         self.db.read(move |tx: &Tx| tx.get(&key)).await
     }
 }
 
-/// It ends as no other job's name goes on, so it is also the prefix of this job alone.
+/// The key ends with a space, so as a prefix it matches no other job.
 fn key(job: &JobName) -> String {
     format!("{job} ")
 }
 
-/// Records that the timetable's run which began `at` has committed `messages`.
+/// Records that the scheduled run which began at `at` has committed `messages`.
 pub(crate) fn tick(tx: &Tx, job: &JobName, at: Timestamp, messages: u64) -> Result<()> {
-    let Ran { caught_up_at, .. } = tx.get(&key(job))?.unwrap_or_default();
+    let Run { caught_up_at, .. } = tx.get(&key(job))?.unwrap_or_default();
     let ms = Timestamp::now().duration_since(at).as_millis().try_into().unwrap_or_default();
     let tick = Some(Tick::Done(at));
-    tx.put(&key(job), &Ran { started_at: at, ms, messages, caught_up_at, tick, ..Ran::default() })
+    tx.put(&key(job), &Run { started_at: at, ms, messages, caught_up_at, tick, ..Run::default() })
 }
 
-/// Notes that the failures of the jobs whose names start with `prefix` may have lost their cause.
-pub(crate) fn outdate(tx: &Tx, prefix: &str) -> Result<()> {
-    for found in tx.under::<Ran>(prefix) {
-        let (key, ran) = found?;
-        if ran.problem.is_some() {
-            tx.put(&key, &Ran { is_outdated: true, ..ran })?;
+/// Records that the failures of the jobs whose names start with `prefix` may be fixed.
+pub(crate) fn invalidate(tx: &Tx, prefix: &str) -> Result<()> {
+    for found in tx.under::<Run>(prefix) {
+        let (key, run_row) = found?;
+        if run_row.problem.is_some() {
+            tx.put(&key, &Run { is_outdated: true, ..run_row })?;
         }
     }
     forget_mismatches(tx, prefix)
@@ -319,7 +319,7 @@ fn forget_mismatches(tx: &Tx, prefix: &str) -> Result<()> {
 
 pub(crate) fn forget_runs(tx: &Tx, prefix: &str) -> Result<()> {
     forget_mismatches(tx, prefix)?;
-    tx.under::<Ran>(prefix).try_for_each(|found| tx.remove::<Ran>(&found?.0))
+    tx.under::<Run>(prefix).try_for_each(|found| tx.remove::<Run>(&found?.0))
 }
 
 pub(crate) fn forget_checks(tx: &Tx, application: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::chunk::{Chunk, Outcome, Overwrite};
 use crate::keyspace::{Durability, Order};
 use crate::ledger::Ledger;
 use crate::records::{ANY_RANK, Tx, Walk};
-use crate::search::{Budget, Sieve};
+use crate::search::{Budget, Matcher};
 use crate::waiting::Release;
 use crate::{AuditEvent, MessageFilter, OutboxStore, Span, time, waiting};
 
@@ -22,10 +22,10 @@ use crate::{AuditEvent, MessageFilter, OutboxStore, Span, time, waiting};
 pub enum Remedy {
     Retry {
         overwrite: Overwrite,
-        /// These stay as they are.
+        /// The messages to leave unchanged.
         except: Arc<HashSet<MessageId>>,
     },
-    /// Whether the documents that wait for them are marked all the same.
+    /// `marks` says whether the documents that wait for the messages are still marked.
     Discard { marks: bool },
 }
 
@@ -43,7 +43,7 @@ pub struct Discarded {
 }
 
 impl Discarded {
-    /// The indices ascend.
+    /// Removes messages of a chunk and counts their documents. `indices` must be ascending.
     fn remove(&mut self, tx: &Tx, chunk: Chunk, indices: &[usize], marks: bool) -> Result<()> {
         let (documents, release) = match marks {
             true => (&mut self.marked, Release::Mark),
@@ -84,7 +84,7 @@ impl OutboxStore {
             .await
     }
 
-    /// The receipt of each message of a span; `None` for one that has none yet, or no more.
+    /// The receipt of each message of a span. `None` if a message has none yet, or is gone.
     pub async fn receipts(&self, span: Span) -> Result<Vec<Option<Receipt>>> {
         self.db
             .read(move |tx: &Tx| {
@@ -112,7 +112,7 @@ impl OutboxStore {
             .await
     }
 
-    /// Makes a dead message pending again, or lets a restored one go.
+    /// Makes a dead or restored message pending again.
     pub async fn retry(
         &self,
         id: MessageId,
@@ -140,7 +140,7 @@ impl OutboxStore {
             .await
     }
 
-    /// Makes a pending message dead, and gives its receipt.
+    /// Makes a pending message dead, and returns its receipt.
     pub async fn fail(
         &self,
         id: MessageId,
@@ -192,8 +192,8 @@ impl OutboxStore {
             .await
     }
 
-    /// Counts the messages. It goes from the oldest, so that those which are retried keep their
-    /// order, and leaves what comes meanwhile. Each job gets its own entry in the record of changes.
+    /// Retries or discards the matching messages, and counts them. It starts with the oldest, so
+    /// retries keep their order, and ignores new arrivals. Each job gets its own audit entry.
     pub async fn remedy(
         &self,
         filter: MessageFilter,
@@ -209,19 +209,19 @@ impl OutboxStore {
             _ => {}
         }
         let audit_event = audit_event.after(asked);
-        let sieve = Sieve::new(filter);
+        let matcher = Matcher::new(filter);
         let mut done = Discarded::default();
-        let (list, first) = sieve.list();
+        let (list, first) = matcher.list();
         let Some(last) = self.last_on(list.clone()).await? else { return Ok(done) };
         let mut next = Some(first);
         while let Some(first) = next {
             let list = list.clone();
-            let sieve = sieve.clone();
+            let matcher = matcher.clone();
             let audit_event = audit_event.clone();
             let remedy = remedy.clone();
             let part = self.db.write(Durability::Synced, move |tx: &Tx| {
                 let mut done = done;
-                let end = sieve.end(tx)?;
+                let end = matcher.end(tx)?;
                 let mut budget = Budget::new();
                 let mut counts = BTreeMap::<_, u64>::new();
                 let mut reached = first;
@@ -233,7 +233,7 @@ impl OutboxStore {
                         break;
                     }
                     reached = chunk.sequence;
-                    let mut indices = sieve.sift(tx, &chunk, end, &mut budget)?;
+                    let mut indices = matcher.matches(tx, &chunk, end, &mut budget)?;
                     if let Remedy::Retry { except, .. } = &remedy {
                         indices.retain(|at| !except.contains(&chunk.id.nth(*at)));
                     }

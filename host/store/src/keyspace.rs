@@ -1,4 +1,4 @@
-//! What a backend offers: transactions on text keys in byte order, with bytes under each.
+//! What a backend offers: transactions on an ordered map from text keys to bytes.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,14 +9,14 @@ use crate::sqlite::Disk;
 
 /// One transaction.
 pub(crate) trait Keyspace {
-    /// Those of the keys that exist, in any order.
+    /// Returns the entries for the keys that exist, in any order.
     fn get(&mut self, keys: &[&str]) -> Result<Vec<Pair>>;
 
     fn scan(&mut self, keys: &Range<String>, order: Order, most: u32) -> Result<Vec<Pair>>;
 
     fn write(&mut self, changes: Changes) -> Result<()>;
 
-    /// `None` if it is not this host's to look after.
+    /// `None` if the store is not on this host's disk.
     fn disk(&self) -> Option<Disk> {
         None
     }
@@ -24,7 +24,7 @@ pub(crate) trait Keyspace {
 
 pub(crate) type Pair = (String, Vec<u8>);
 
-/// `None` removes.
+/// A value of `None` removes the key.
 pub(crate) type Changes = BTreeMap<String, Option<Vec<u8>>>;
 
 #[derive(Clone, Copy)]
@@ -40,13 +40,13 @@ pub(crate) enum Access {
     Write(Durability, Fence),
 }
 
-/// What a transaction must survive once it has returned. In a replica set a majority has each.
+/// Which failures a finished transaction survives. A replica set always writes to a majority.
 #[derive(Clone, Copy)]
 pub(crate) enum Durability {
-    /// It is on the disk. For whatever is promised to somebody, or must be known before a write
-    /// to a destination.
+    /// Synced to the disk. Use this for what is promised to a caller, or must be recorded before a
+    /// write to a destination.
     Synced,
-    /// It is with the operating system. For what can be done again without harm.
+    /// Handed to the operating system. Use this for work that can be repeated without harm.
     Buffered,
 }
 
@@ -54,12 +54,11 @@ impl Access {
     pub(crate) const DURABLE: Self = Self::Write(Durability::Synced, Fence::NONE);
 }
 
-/// Every key that starts with `prefix`.
 pub(crate) fn prefixed(prefix: &str) -> Range<String> {
     prefix.to_owned()..format!("{prefix}{}", char::MAX)
 }
 
-/// The first key that there can be after this one.
+/// The smallest possible key after `key`.
 pub(crate) fn after(key: &str) -> String {
     format!("{key}\0")
 }

@@ -30,7 +30,7 @@ pub struct Lease {
     pub(crate) ticket: Option<Ticket>,
     _lock: Option<Lock>,
     _local: Option<KeyedGuard>,
-    /// Its fences watch this, to see that the lease was dropped.
+    /// The lease's fences watch this, to see that the lease was dropped.
     alive: Arc<()>,
 }
 
@@ -53,8 +53,8 @@ impl LeaseStore {
         tokio::time::timeout(timeout, self.wait_for(name)).await.ok().transpose()
     }
 
-    /// Waits for the lease on a task in this host's [`share`](Self::share), which the task's former
-    /// host may still hold. It locks no file, since a host may have thousands of tasks.
+    /// Waits for the lease on a task in this host's [`share`](Self::share). The task's former host
+    /// may still hold it. This locks no file, since a host may have thousands of tasks.
     pub async fn acquire_assigned(&self, name: &str) -> Result<Lease> {
         if self.backend.is_shared() {
             return self.wait_for(name).await;
@@ -62,13 +62,12 @@ impl LeaseStore {
         Ok(Lease { _local: Some(self.local.take(name).await), ..Lease::default() })
     }
 
-    /// Lists the caller among the hosts that serve, for as long as it keeps `membership`, and gives
-    /// its share. Of the processes on one data folder, one has all the work and the others none.
+    /// Lists the caller as a serving host while it keeps `membership`, and returns its share. Among
+    /// the processes on one data folder, one gets all the work and the others get none.
     pub async fn share(&self, membership: &mut Option<Lease>) -> Result<Option<Share>> {
         self.backend.share(membership).await
     }
 
-    /// Whether any process serves.
     pub async fn is_served(&self) -> Result<bool> {
         self.backend.is_served().await
     }
@@ -135,7 +134,7 @@ mod tests {
 
     use super::*;
 
-    /// The host of each task. It fails unless exactly one host takes each.
+    /// Returns the host of each task. Panics unless exactly one host takes each task.
     fn owners(hosts: &[u64], names: &[String]) -> Vec<usize> {
         let assigned = |index| Share { hosts: hosts.to_vec(), index }.assign(names);
         let assigned = Vec::from_iter((0..hosts.len()).map(assigned));

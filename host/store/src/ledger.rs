@@ -1,4 +1,4 @@
-//! The sums over each queue's messages, and the quota that they count towards.
+//! The totals of each queue's messages, and the quota that they count towards.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -19,10 +19,10 @@ use crate::{ApplicationRow, OutboxStore, checkpoint, now, time};
 /// The list of the queues that have pending or dead messages.
 const BUSY: &str = "busy";
 
-/// The newest records of each queue that an upgrade reads, which it does in one transaction.
-const LOOKED_AT: usize = 10_000;
+/// The most chunks of each queue that an upgrade reads, since it runs in one transaction.
+const MAX_SCAN: usize = 10_000;
 
-/// The messages for a delivery to write, or those of a collector for somebody to take.
+/// The messages that a delivery must write, or a collector's messages that wait for a reader.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Queue {
     pub role: Role,
@@ -59,7 +59,7 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// The warning for when its job is gone.
+    /// The warning for a backlog whose job no longer exists.
     #[doc(hidden)]
     pub fn stranded(&self, job: &JobName) -> Problem {
         let states = match (self.pending, self.dead) {
@@ -76,7 +76,7 @@ impl Backlog {
 pub(crate) struct Ledger {
     #[serde_as(as = "AsQueue")]
     pub(crate) queue: Queue,
-    /// That of its newest chunk.
+    /// The sequence of the queue's newest chunk.
     pub(crate) sequence: i64,
     pub(crate) sums: Sums,
     /// Why the last attempt stalled.
@@ -89,37 +89,36 @@ pub(crate) struct Ledger {
     /// Whether the last message that was settled was delivered.
     #[serde(default)]
     pub(crate) has_succeeded: bool,
-    /// The versions that failed on probation, whose dead messages are yet to be looked at.
-    #[serde(default)]
-    #[serde(rename = "second_chances")]
+    /// The versions that failed on probation, whose dead messages still await a retry.
+    #[serde(default, rename = "second_chances")]
     pub(crate) rollback_retries: BTreeSet<String>,
-    /// Up to this sequence, a message may be older than a write of which the outbox has no trace.
+    /// Messages up to this sequence may be older than a write that the outbox has no record of.
     #[serde(default)]
     pub(crate) untraced: i64,
-    /// Whether it has had a message that no collector made.
+    /// Whether the queue has ever had a message that no collector made.
     #[serde(default)]
     pub(crate) has_taken_posts: bool,
-    /// The digest of the settings that its messages were last written under.
+    /// The digest of the settings that messages were last written with.
     #[serde(default)]
     pub(crate) settings: Option<String>,
-    /// It rises whenever messages become pending once more.
+    /// Increases whenever messages become pending again.
     #[serde(default)]
     pub(crate) resends: u64,
-    /// The times of writing of the claims whose lookups' answers are stored.
+    /// The write times of the claims whose lookup answers are stored.
     #[serde(default)]
     pub(crate) answered: BTreeSet<i64>,
-    /// Its job was deleted, so the sweep removes the ledger after its last message.
+    /// The job was deleted, so the sweep removes the ledger after its last message.
     #[serde(default)]
     pub(crate) is_deleted: bool,
 }
 
-/// A destination's wish to be left alone.
+/// A destination's request to get nothing until a given time.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RetryAfter {
     pub(crate) until: i64,
     #[serde(default)]
     pub(crate) since: i64,
-    /// That of the configuration. Another may name another destination, and ends the rest.
+    /// The configuration's revision. A change may name another destination, so it ends the wait.
     pub(crate) revision: i64,
 }
 
@@ -127,14 +126,14 @@ pub(crate) struct RetryAfter {
 pub(crate) struct Sums {
     pub(crate) pending: u64,
     pub(crate) dead: u64,
-    /// The bytes of those two, which count towards the quota.
+    /// The bytes of pending and dead messages, which count towards the quota.
     pub(crate) held: u64,
     /// The bytes of delivered messages.
     #[serde(rename = "kept")]
     pub(crate) retained: u64,
 }
 
-/// The outbox's limit in the process that last began to serve, so that any other judges by it.
+/// The outbox quota of the process that last began to serve. Other processes use it too.
 #[derive(Serialize, Deserialize)]
 struct Quota(u64);
 
@@ -227,10 +226,10 @@ impl OutboxStore {
         self.db.read(move |tx: &Tx| Ok(Ledger::of(tx, &queue)?.has_taken_posts)).await
     }
 
-    /// Whether something holds its pending messages up.
+    /// Whether a problem blocks the queue's pending messages.
     pub async fn is_stalled(&self, queue: &Queue) -> Result<bool> {
         let backlogs = self.backlogs().await?;
-        Ok(backlogs.iter().any(|(own, backlog)| own == queue && backlog.problem.is_some()))
+        Ok(backlogs.iter().any(|(other, backlog)| other == queue && backlog.problem.is_some()))
     }
 
     /// The bytes of checkpoints that count towards the quota.
@@ -246,7 +245,7 @@ impl OutboxStore {
         Ok(self.db.read(|tx: &Tx| tx.get("")).await?.map(|Quota(quota)| quota))
     }
 
-    /// Every queue that has pending messages, or dead ones that are owed a second chance.
+    /// Every queue that has pending messages, or dead ones that await a retry after a rollback.
     pub async fn pending_queues(&self) -> Result<Vec<Queue>> {
         let busy = self.db.read(Ledger::busy).await?.into_iter();
         let has_work =
@@ -283,40 +282,40 @@ impl OutboxStore {
     }
 }
 
-/// What a queue holds, and what the whole store does.
+/// The bytes that one queue and the whole store count towards the quota.
 pub(crate) struct Load {
-    own: u64,
-    /// It is looked up only for a queue that is not spared, or may cease to be.
+    queued: u64,
+    /// Read only if the queue is not exempt, or would not be with the new messages.
     total: u64,
 }
 
 impl Load {
-    /// For a queue that is about to get up to this many bytes.
+    /// Reads the load of a queue that is about to get up to `bytes` more.
     pub(crate) fn of(tx: &Tx, queue: &Queue, bytes: u64, quota: u64) -> Result<Self> {
-        let own = Ledger::of(tx, queue)?.sums.held;
-        let total = if is_spared(own + bytes, quota) { own } else { total(tx)? };
-        Ok(Self { own, total })
+        let queued = Ledger::of(tx, queue)?.sums.held;
+        let total = if is_exempt(queued + bytes, quota) { queued } else { total(tx)? };
+        Ok(Self { queued, total })
     }
 
-    /// Counts new messages, unless the outbox is full or they would take it more than a batch past
-    /// its limit. Those that are larger than the whole limit are taken into an empty queue.
+    /// Counts new messages. Fails if the outbox is full, or would be more than a batch over its
+    /// quota. An empty queue accepts messages that are larger than the whole quota.
     pub(crate) fn admit(&mut self, queue: &Queue, bytes: u64, quota: u64) -> Result<()> {
         let excess = bytes.saturating_sub(Lines::BATCH_BYTES as u64);
-        let own = if self.own == 0 && excess >= quota { 0 } else { self.own + excess };
-        queue.expect_space(own, self.total + excess, quota)?;
-        self.own += bytes;
+        let queued = if self.queued == 0 && excess >= quota { 0 } else { self.queued + excess };
+        queue.expect_space(queued, self.total + excess, quota)?;
+        self.queued += bytes;
         self.total += bytes;
         Ok(())
     }
 }
 
-/// Finds out, for a store of an older format, which queues have taken posts that they still hold.
+/// Sets `has_taken_posts` in a store of an older format, from the messages that are still there.
 pub(crate) fn note_posts(tx: &Tx) -> Result<()> {
     for ledger in Vec::from_iter(tx.under::<Ledger>("").records()) {
         let mut ledger = ledger?;
         let all = Chunk::list(Some(&ledger.queue.job.to_string()), None);
         let mut chunks =
-            tx.listed::<Chunk>(&all, ANY_RANK, Order::Descending).records().take(LOOKED_AT);
+            tx.listed::<Chunk>(&all, ANY_RANK, Order::Descending).records().take(MAX_SCAN);
         if chunks.any(|chunk| chunk.is_ok_and(|chunk| chunk.source.is_none())) {
             ledger.has_taken_posts = true;
             ledger.save(tx)?;
@@ -325,16 +324,16 @@ pub(crate) fn note_posts(tx: &Tx) -> Result<()> {
     Ok(())
 }
 
-/// All that counts towards the quota.
+/// All bytes that count towards the quota.
 pub(crate) fn total(tx: &Tx) -> Result<u64> {
     let held: u64 = Ledger::busy(tx)?.iter().map(|ledger| ledger.sums.held).sum();
     Ok(held + checkpoint::Sizes::load(tx)?.total())
 }
 
 impl Queue {
-    /// Fails if it takes no more, given the bytes that it holds and those that all queues do.
+    /// Fails if the queue is full. `held` is the queue's bytes, and `total` the whole store's.
     pub fn expect_space(&self, held: u64, total: u64, quota: u64) -> Result<()> {
-        match is_spared(held, quota) || total < quota {
+        match is_exempt(held, quota) || total < quota {
             true => Ok(()),
             false => {
                 Err(problem!("outbox_full", job = self.job, limit = bytesize::ByteSize(quota)))
@@ -343,9 +342,9 @@ impl Queue {
     }
 }
 
-/// A full outbox still takes messages for a queue that holds under a hundredth of it, so a
+/// A full outbox still accepts messages for a queue that holds at most 1% of the quota. So a
 /// destination that is down stops only its own jobs.
-pub(crate) fn is_spared(held: u64, quota: u64) -> bool {
+pub(crate) fn is_exempt(held: u64, quota: u64) -> bool {
     held <= quota / 100
 }
 

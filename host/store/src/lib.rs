@@ -1,7 +1,11 @@
-//! All that must last: in SQLite in the data folder, or in a replica set that hosts share.
+//! The durable state of the host: in SQLite in the data folder, or in a shared MongoDB replica set.
 //!
-//! Each method is a whole operation in one transaction, so a crash leaves all of it or none.
-//! It is written once, on [`records`], which asks of a backend only an ordered keyspace.
+//! An operation runs in one transaction, so a crash leaves all of it or none. Bulk operations, such
+//! as a restore or a retry of many messages, use several. Each operation is written once, on the
+//! typed [`records`], which need only an ordered keyspace from a backend.
+//!
+//! Old records must stay readable: never rename a serialised field or variant (see [`form`]). The
+//! crate uses only `core`, `config` and `guard`. It runs no plugin and calls no job's server.
 
 #![allow(
     missing_docs,
@@ -85,8 +89,8 @@ use self::sqlite::Sqlite;
 /// the clock was set back.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(30);
 
-/// An open store. Each area of it has a handle, which can be cloned and reaches no other area's
-/// methods.
+/// An open store. Each area has its own handle, which can be cloned and gives access to that area
+/// only.
 pub struct Store {
     pub outbox: OutboxStore,
     pub checkpoints: CheckpointStore,
@@ -105,7 +109,7 @@ pub struct OutboxStore {
     db: Db,
 }
 
-/// Where each collector stands: its checkpoints, keyed state, marks and documents set aside.
+/// Each collector's progress: its checkpoints, keyed state, marks and documents set aside.
 #[derive(Clone)]
 pub struct CheckpointStore {
     db: Db,
@@ -152,8 +156,8 @@ pub struct Place<'a> {
     pub build: &'static str,
 }
 
-/// While one is held, no other process of this release opens the data folder's store. Two that
-/// start together would otherwise each take the other for a reason not to upgrade it.
+/// A lock that stops other processes of this release from opening the data folder's store. Without
+/// it, two processes that start together would see each other, and neither would upgrade the store.
 pub struct Opening(#[expect(dead_code, reason = "dropping it unlocks it")] Option<File>);
 
 impl Store {
@@ -197,23 +201,23 @@ impl Store {
         self.db.backend.is_shared()
     }
 
-    /// Fails if the data folder's disk is full. A replica set's disks are not looked at.
+    /// Fails if the data folder's disk is full. A replica set's disks are not checked.
     pub async fn expect_space(&self) -> Result<()> {
         if self.is_shared() { Ok(()) } else { self.db.read(|tx: &Tx| tx.expect_space(0)).await }
     }
 
-    /// What is amiss with the place that it is in.
+    /// Why the store is not safe in its location, if it is not.
     pub fn warning(&self) -> Option<&Problem> {
         self.db.backend.warning()
     }
 
-    /// Gives this host's leases up at once, so that no other waits for them to expire.
+    /// Releases this host's leases at once, so that no other host waits for them to expire.
     pub async fn close(&self) {
         self.db.backend.close().await;
     }
 }
 
-/// Stands for a user's text, of any length, in a key or a file's name.
+/// A short hash that replaces a user's text, of any length, in a key or a file name.
 fn digest(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..16])
 }
@@ -232,7 +236,7 @@ fn time(millis: i64) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or_default()
 }
 
-/// It is clamped, so that adding it to a time cannot overflow.
+/// The result is clamped, so that adding it to a time cannot overflow.
 fn millis(duration: Duration) -> i64 {
     duration.as_millis().min(i64::MAX as u128 / 4) as i64
 }

@@ -1,6 +1,6 @@
-//! Marks: post-collect updates that the server has yet to do. One is *owed* from its run's commit,
-//! or the end of its [wait](crate::waiting), until it is done, or *parked* if the server refuses it
-//! for good.
+//! Marks: post-collect updates that the server has not done yet. A mark is *owed* from its run's
+//! commit, or from the end of its [wait](crate::waiting), until it is done. It is *parked* if the
+//! server refuses it permanently.
 
 use eclusa_core::extended_json::show_key;
 use eclusa_core::fingerprint::Fingerprint;
@@ -15,7 +15,7 @@ use crate::keyspace::Durability;
 use crate::records::{Record, Tx, Walk};
 use crate::{AuditEvent, CheckpointId, CheckpointStore, edited, health, waiting};
 
-/// The parked documents that a status shows.
+/// The most parked documents that a status shows.
 const SHOWN: usize = 20;
 
 /// A document that was handed over but could not be marked. It is not read again.
@@ -35,7 +35,7 @@ pub struct Parked {
 
 /// All of a job's marks that are not done.
 pub struct Outstanding {
-    /// Owed or refused.
+    /// The marks that are owed, or that the server refused.
     pub due: Vec<Marks>,
     pub waiting: Vec<Marks>,
 }
@@ -44,7 +44,7 @@ pub struct Outstanding {
 pub struct Unmarked {
     pub waiting: u64,
     pub owed: u64,
-    /// By the server's refusal, or behind a dead message.
+    /// Refused by the server, or waiting for a dead message.
     pub parked: u64,
     pub first_parked: Vec<Parked>,
 }
@@ -56,8 +56,8 @@ impl Parked {
     }
 }
 
-/// Its key is `job owed number`. With the server's refusal of its one document, it is
-/// `job parked number`.
+/// Stored marks. The key is `job owed number`, or `job parked number` for a single document that
+/// the server refused.
 #[serde_as]
 #[derive(Serialize, Deserialize)]
 struct Row {
@@ -68,7 +68,7 @@ struct Row {
     refusal: Option<Problem>,
 }
 
-/// A job's sums, in documents, and the number of its last row.
+/// A job's counts of documents, and the number of its last row.
 #[derive(Default, Serialize, Deserialize)]
 struct Sums {
     owed: u64,
@@ -89,7 +89,7 @@ impl Row {
         Some(Parked::new(self.marks.keys().next()?, self.refusal?))
     }
 
-    /// Adds its documents to the job's sums or, for a `sign` of -1, takes them out.
+    /// Adds the row's documents to the job's sums, or subtracts them if `sign` is -1.
     fn adjust_sums(&self, tx: &Tx, job: &JobName, sign: i64) -> Result<Sums> {
         let mut sums: Sums = tx.get(&job.to_string())?.unwrap_or_default();
         let sum = if self.refusal.is_some() { &mut sums.parked } else { &mut sums.owed };
@@ -107,8 +107,8 @@ impl CheckpointStore {
         Ok(found.map(|(name, row)| (name, row.marks)))
     }
 
-    /// Removes a row of owed marks. It parks those that the server refused, and has the `edited`
-    /// documents read again.
+    /// Removes a row of owed marks, parks the `refused` marks, and records that the `edited`
+    /// documents must be read again.
     pub async fn finish_marks(
         &self,
         job: &JobName,
@@ -152,8 +152,8 @@ impl CheckpointStore {
                 let refused: Vec<_> =
                     refused.take(SHOWN.min(parked as usize)).collect::<Result<_>>()?;
                 let mut first_parked = Vec::from_iter(refused.into_iter().filter_map(Row::parked));
-                let room = (SHOWN - first_parked.len()).min(waits.parked as usize);
-                first_parked.extend(waiting::parked(tx, &job, room)?);
+                let wanted = (SHOWN - first_parked.len()).min(waits.parked as usize);
+                first_parked.extend(waiting::parked(tx, &job, wanted)?);
                 Ok(Unmarked {
                     waiting: waits.waiting,
                     owed,
@@ -168,7 +168,7 @@ impl CheckpointStore {
     pub async fn retry_parked(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
         self.db
-            .enact_counting(audit_event, move |tx: &Tx| {
+            .write_counted(audit_event, move |tx: &Tx| {
                 let parked = take(tx, &job, &format!("{job} parked"))?;
                 parked.iter().try_for_each(|marks| insert(tx, &job, marks, None))?;
                 Ok(parked.len() as u64)
@@ -180,8 +180,8 @@ impl CheckpointStore {
     pub async fn discard_marks(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
         self.db
-            .enact_counting(audit_event, move |tx: &Tx| {
-                health::outdate(tx, &format!("{job} "))?;
+            .write_counted(audit_event, move |tx: &Tx| {
+                health::invalidate(tx, &format!("{job} "))?;
                 Ok(take(tx, &job, &format!("{job} "))?.iter().flat_map(Marks::keys).count() as u64)
             })
             .await
@@ -210,7 +210,7 @@ fn take(tx: &Tx, job: &JobName, prefix: &str) -> Result<Vec<Marks>> {
     tx.under(prefix).map(remove).collect()
 }
 
-/// Has the job read one of these documents again.
+/// Records that the job must read the document with this key again.
 pub(crate) fn recollect(marks: &Marks, tx: &Tx, job: &JobName, key: &[u8]) -> Result<()> {
     let Some(parameters) = marks.parameters.clone() else { return Ok(()) };
     edited::insert(tx, &CheckpointId { job: job.clone(), parameters }, &marks.identity(key))

@@ -1,5 +1,5 @@
-//! Moves a whole store between SQLite and a replica set. At no instant are both in use,
-//! and a move that was cut off is finished by making it again.
+//! Moves a whole store between SQLite and a replica set. The two are never in use at the same time.
+//! To finish an interrupted move, run it again.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,19 +12,19 @@ use crate::keyspace::{Access, Changes, Order, Pair, after, prefixed};
 use crate::records::{Record, Tx, Walk, blob};
 use crate::{ConnectionRow, Lease, Place, PluginRow, Store, plugin};
 
-/// Values are read this few at a time, since each may be a whole message.
+/// The values that are read at a time. They are few, since each may be a whole message.
 pub(crate) const PAGE: u32 = 32;
 
-/// About what one transaction writes, counting each key as [`KEY_COST`] bytes more.
+/// The approximate size of one transaction. Each key counts as [`KEY_COST`] extra bytes.
 pub(crate) const BATCH_BYTES: usize = 8 << 20;
 pub(crate) const KEY_COST: usize = 2048;
 
 impl Store {
-    /// Moves the store at `from` to `to`, and counts the bytes.
-    /// `bring` moves what is kept beside the records.
+    /// Moves the store at `from` to `to`, and returns the bytes moved. `move_files` moves the files
+    /// that are kept outside the records.
     pub async fn transfer(
         [from, to]: [Place<'_>; 2],
-        bring: impl AsyncFnOnce(&Arc<Self>, &Arc<Self>) -> Result<()>,
+        move_files: impl AsyncFnOnce(&Arc<Self>, &Arc<Self>) -> Result<()>,
     ) -> Result<u64> {
         let open = async |place| {
             let (store, _) = Self::connect(place).await?;
@@ -32,7 +32,7 @@ impl Store {
         };
         let source = open(from).await?;
         let target = open(to).await?;
-        let moved = Self::transfer_between(&source, &target, bring).await;
+        let moved = Self::transfer_between(&source, &target, move_files).await;
         tokio::join!(source.0.close(), target.0.close());
         moved
     }
@@ -40,7 +40,7 @@ impl Store {
     async fn transfer_between(
         (source, leaving): &(Arc<Self>, Header),
         (target, arriving): &(Arc<Self>, Header),
-        bring: impl AsyncFnOnce(&Arc<Self>, &Arc<Self>) -> Result<()>,
+        move_files: impl AsyncFnOnce(&Arc<Self>, &Arc<Self>) -> Result<()>,
     ) -> Result<u64> {
         let header = |state| Header { state, ..*leaving };
         let is_same = leaving.id == arriving.id;
@@ -49,18 +49,18 @@ impl Store {
                 return target.set_header(header(State::InUse)).await.map(|()| 0);
             }
             (State::Moved | State::Arriving, _) => leaving.state.expect_in_use()?,
-            _ if source.is_vacant().await? => return Err(problem!("not_found-store")),
+            _ if source.is_empty().await? => return Err(problem!("not_found-store")),
             (_, State::Moved | State::Arriving) if is_same => {}
-            _ if !target.is_vacant().await? => return Err(problem!("in_use-store_target")),
+            _ if !target.is_empty().await? => return Err(problem!("in_use-store_target")),
             _ => {}
         }
-        let _alone = (source.alone().await?, target.alone().await?);
+        let _exclusive = (source.lock_exclusive().await?, target.lock_exclusive().await?);
         target.set_header(header(State::Arriving)).await?;
         source.set_header(header(State::Leaving)).await?;
         let copy = async {
             target.clear().await?;
-            let bytes = source.pour(target, |(key, value)| (key, Some(value))).await?;
-            bring(source, target).await.map(|()| bytes)
+            let bytes = source.write_each(target, |(key, value)| (key, Some(value))).await?;
+            move_files(source, target).await.map(|()| bytes)
         };
         let copied = copy.await;
         source.set_header(header(if copied.is_ok() { State::Moved } else { State::InUse })).await?;
@@ -68,8 +68,8 @@ impl Store {
         target.set_header(header(State::InUse)).await.map(|()| bytes)
     }
 
-    /// Whether it has nothing of a user's.
-    pub(crate) async fn is_vacant(&self) -> Result<bool> {
+    /// Whether the store has no user data.
+    pub(crate) async fn is_empty(&self) -> Result<bool> {
         self.db
             .read(|tx: &Tx| {
                 let plugins: Vec<PluginRow> = tx.under("").records().collect::<Result<_>>()?;
@@ -80,7 +80,7 @@ impl Store {
             .await
     }
 
-    pub(crate) async fn alone(&self) -> Result<Lease> {
+    pub(crate) async fn lock_exclusive(&self) -> Result<Lease> {
         self.db.backend.exclusive().await?.ok_or_else(|| problem!("in_use-store"))
     }
 
@@ -88,13 +88,13 @@ impl Store {
         self.db.transact(Access::DURABLE, move |tx: &Tx| tx.put("", &header)).await
     }
 
-    /// Removes all of its [`copied_keys`].
+    /// Removes all [`copied_keys`].
     pub(crate) async fn clear(&self) -> Result<()> {
-        self.pour(self, |(key, _)| (key, None)).await.map(drop)
+        self.write_each(self, |(key, _)| (key, None)).await.map(drop)
     }
 
     /// Makes a change in `target` for each of this store's [`copied_keys`].
-    async fn pour(
+    async fn write_each(
         &self,
         target: &Self,
         change: fn(Pair) -> (String, Option<Vec<u8>>),
@@ -117,7 +117,7 @@ impl Store {
         self.db.transact(Access::DURABLE, write).await
     }
 
-    /// The first of these keys with their bytes, which are then taken out of the range.
+    /// Reads the first batch in `keys`, with its size, and moves the start of `keys` past it.
     async fn next_batch(&self, keys: &mut Range<String>) -> Result<(Vec<Pair>, usize)> {
         let mut batch = Vec::new();
         let mut bytes = 0;
@@ -133,7 +133,7 @@ impl Store {
     }
 }
 
-/// All keys but those of the header and the plugins' files.
+/// All keys except the header and the plugin files.
 pub(crate) fn copied_keys() -> [Range<String>; 3] {
     let files = prefixed(&blob(&plugin::file("")));
     let header = prefixed(Header::KIND);

@@ -13,12 +13,12 @@ use crate::ledger::{Ledger, Load};
 use crate::records::{ANY_RANK, Record, Tx, Walk};
 use crate::{OutboxStore, Queue, Request, audit, digest, ledger, millis, now, request};
 
-/// The records of each kind that one sweep removes, so that it never holds the store for long.
+/// The most records of each kind that one sweep removes, so that it never blocks the store long.
 const SWEEP: usize = 100;
 
 const BY_DEADLINE: &str = "deadline";
 
-/// Up to a batch of new messages, whose ids run on from `id`.
+/// Up to a batch of new messages, with consecutive ids from `id`.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub id: MessageId,
@@ -26,15 +26,15 @@ pub struct Entry {
     /// The collector that made them, and its plugin as `name@version`.
     pub source: Option<(JobName, String)>,
     pub lines: Lines,
-    /// They have been handed to somebody already, who has this long to acknowledge them.
+    /// Set if a reader already has the messages. It has this long to acknowledge them.
     pub offered_for: Option<Duration>,
-    /// The marks of their documents wait for them.
+    /// Whether marks wait for the delivery of these messages.
     pub is_awaited: bool,
-    /// For late messages, what their collector says that they can be compared by.
+    /// For late messages: the value by which their collector says they can be compared.
     pub late: Option<Value>,
 }
 
-/// Consecutive messages of one chunk.
+/// Consecutive messages of one chunk. This type is stored: do not rename its fields.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Span {
     pub first: MessageId,
@@ -48,11 +48,11 @@ pub struct Spool {
     /// The run cannot live longer than this.
     pub lifetime: Duration,
     pub fence: Fence,
-    /// The entries that it has spooled since its last commit.
+    /// The number of entries that the run has spooled since its last commit.
     pub count: usize,
 }
 
-/// A chunk that its run may yet publish. It is given up at the deadline, if that run has died.
+/// A chunk that its run has not published yet. If the run dies, it is removed at the deadline.
 #[derive(Serialize, Deserialize)]
 struct Spooled {
     deadline: i64,
@@ -105,7 +105,7 @@ impl Entry {
 }
 
 impl Spool {
-    /// Publishes what was spooled, and says whether all of it was still there.
+    /// Publishes the spooled chunks. Returns whether all of them were still there.
     pub(crate) fn publish(&self, tx: &Tx) -> Result<bool> {
         let mut count = 0;
         for found in tx.under::<Spooled>(&self.prefix()).take(self.count) {
@@ -148,12 +148,12 @@ impl OutboxStore {
         if self.db.read(move |tx: &Tx| tx.under::<Spooled>(&prefix).first()).await?.is_none() {
             return Ok(());
         }
-        let unspool = move |tx: &Tx| give_up(tx, tx.under(&run)).map(drop);
+        let unspool = move |tx: &Tx| remove_spooled(tx, tx.under(&run)).map(drop);
         self.db.write_under(&spool.fence, Durability::Buffered, unspool).await
     }
 
-    /// Takes several senders' messages for one queue with one write to the disk, and
-    /// returns each sender's. A repeated request gets the messages that it made before.
+    /// Adds several senders' messages to one queue with one disk sync, and returns each sender's
+    /// spans. A repeated request gets the messages that it made before.
     pub async fn enqueue(
         &self,
         queue: Queue,
@@ -191,8 +191,8 @@ impl OutboxStore {
             .await
     }
 
-    /// Removes some of what is past its time, or past `cap` bytes of delivered messages.
-    /// Returns whether there is more to remove.
+    /// Removes some expired records, and delivered messages beyond `cap` bytes. Returns whether
+    /// there is more to remove.
     pub async fn sweep(
         &self,
         retention: Duration,
@@ -203,7 +203,7 @@ impl OutboxStore {
             .write(Durability::Buffered, move |tx: &Tx| {
                 let abandoned = tx.listed(BY_DEADLINE, 0..=now(), Order::Ascending).take(SWEEP);
                 let counts = [
-                    give_up(tx, abandoned)?,
+                    remove_spooled(tx, abandoned)?,
                     request::sweep(tx, SWEEP)?,
                     expire(tx, retention, cap)?,
                     audit::sweep(tx, audit_retention, SWEEP)?,
@@ -234,7 +234,7 @@ fn pack(entries: &mut Vec<Entry>, lines: &Lines, queue: &Queue) -> Vec<Span> {
 }
 
 /// Removes spooled chunks, and counts them.
-fn give_up(tx: &Tx, spooled: impl Walk<Spooled>) -> Result<usize> {
+fn remove_spooled(tx: &Tx, spooled: impl Walk<Spooled>) -> Result<usize> {
     let remove = |found: Result<(String, Spooled)>| {
         let (key, Spooled { mut chunk, .. }) = found?;
         chunk.set_payloads(tx, None);
@@ -249,7 +249,7 @@ fn expire(tx: &Tx, retention: Duration, cap: u64) -> Result<usize> {
     let mut retained: u64 = ledgers.iter().map(|ledger| ledger.sums.retained).sum();
     ledger::sweep(tx, ledgers)?;
     let mut count = 0;
-    // On a small disk they take at most half of what is left.
+    // On a small disk, delivered messages take at most half of the remaining space.
     let cap = tx.disk().map_or(cap, |disk| cap.min(disk.unused().midpoint(retained)));
     for chunk in tx.listed::<Chunk>(EXPIRING, ANY_RANK, Order::Ascending).records().take(SWEEP) {
         let chunk = chunk?;

@@ -13,7 +13,7 @@ use crate::keyspace::{Access, Durability};
 use crate::records::{Record, Tx, Walk};
 use crate::{ApplicationRow, AuditEvent, PluginStore, SYSTEM};
 
-/// The swaps that an application's history holds.
+/// The most swaps in an application's history.
 const HISTORY: usize = 200;
 
 /// For this long after a swap, the version is judged against the one before it.
@@ -29,16 +29,17 @@ pub struct PluginRow {
     pub added_at: Timestamp,
 }
 
+/// The plugin version that an application uses. This type is stored: do not rename its fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pin {
     pub version: Version,
-    /// What a rollback goes to. There is none after a rollback.
+    /// The target of a rollback. It is `None` after a rollback.
     pub previous: Option<Version>,
     pub probation_ends_at: Option<Timestamp>,
-    /// It failed on probation and could not be rolled back, so its probation has no end.
+    /// The version failed on probation and could not be rolled back, so its probation never ends.
     #[serde(default)]
     pub has_failed: bool,
-    /// The checkpoint formats that it is known to read, for a commit of the version before it.
+    /// The checkpoint formats that the version reads. A late commit by the former one must match.
     #[serde(default)]
     pub formats: Vec<u32>,
 }
@@ -54,7 +55,7 @@ impl Pin {
         }
     }
 
-    /// The version to compare it with, while it is on probation.
+    /// The version to compare with, while this version is on probation.
     pub fn baseline(&self) -> Option<&Version> {
         let is_judged = self.has_failed || self.probation_ends_at > Some(Timestamp::now());
         self.previous.as_ref().filter(|_| is_judged)
@@ -128,7 +129,7 @@ impl Swap {
     }
 }
 
-/// Whether the last that a history, newest first, says of a version is that it was rolled back.
+/// Whether the latest swap about a version is a rollback from it. `history` is newest first.
 pub fn was_rolled_back(history: &[Swap], plugin: &str, version: &Version) -> bool {
     let version = version.to_string();
     let last = history.iter().find(|swap| {
@@ -184,13 +185,13 @@ impl PluginStore {
         self.db.read(move |tx: &Tx| tx.get(&key)).await
     }
 
-    /// Adding the same file again only brings its signature up to date.
+    /// Adds a plugin. Adding the same file again only updates its signature.
     pub async fn add(&self, row: PluginRow, who: &str) -> Result<()> {
         let audit_event =
             AuditEvent::new(who, "plugin.add").of(format!("{}@{}", row.name, row.version));
         let audit_event =
             audit_event.after(json!({ "digest": row.digest, "signed": row.signature.is_some() }));
-        self.db.enact(audit_event, &Fence::NONE, move |tx: &Tx| insert(tx, &row)).await
+        self.db.write_audited(audit_event, &Fence::NONE, move |tx: &Tx| insert(tx, &row)).await
     }
 
     /// The built-in plugin that the last upgrade moved the applications to.
@@ -203,8 +204,8 @@ impl PluginStore {
             .await
     }
 
-    /// Moves the applications that use the last built-in plugin to this one, and those that have
-    /// rolled one back. It is not what failed them.
+    /// Moves applications to this built-in plugin if they use the previous one, or have rolled back
+    /// to an older one. This version is not the one that failed for them.
     pub async fn set_built_in(&self, row: PluginRow) -> Result<()> {
         self.db
             .write(Durability::Synced, move |tx: &Tx| {
@@ -232,12 +233,12 @@ impl PluginStore {
             .await
     }
 
-    /// The caller has seen, under this fence, that no pin names it.
+    /// Removes a plugin. The caller must have checked, under this fence, that no pin names it.
     pub async fn remove(&self, row: &PluginRow, who: &str, fence: &Fence) -> Result<()> {
         let key = format!("{}@{}", row.name, row.version);
         let audit_event =
             AuditEvent::new(who, "plugin.remove").of(&key).before(json!({ "digest": row.digest }));
-        self.db.enact(audit_event, fence, move |tx: &Tx| tx.remove::<PluginRow>(&key)).await
+        self.db.write_audited(audit_event, fence, move |tx: &Tx| tx.remove::<PluginRow>(&key)).await
     }
 
     /// A plugin's file, which a shared store keeps for all its hosts.
@@ -246,7 +247,7 @@ impl PluginStore {
         self.db.read(move |tx: &Tx| tx.needed_blob(&name)).await
     }
 
-    /// `None` removes it. This works while the store is arriving too.
+    /// Stores a plugin file, or removes it for `None`. This also works during a move or a restore.
     pub async fn set_file(&self, digest: &str, content: Option<Vec<u8>>) -> Result<()> {
         let name = file(digest);
         self.db
@@ -261,7 +262,7 @@ impl PluginStore {
         Ok(self.db.read(Settings::load).await?.trusted_keys.into_iter().collect())
     }
 
-    /// Every application counts as changed, so that its plugins are checked again.
+    /// Trusts or distrusts a key. Every application gets a new revision, to recheck its plugins.
     pub async fn set_trust(&self, key: String, is_trusted: bool, who: &str) -> Result<bool> {
         let audit_event =
             AuditEvent::new(who, if is_trusted { "key.trust" } else { "key.distrust" }).of(&key);
@@ -298,7 +299,7 @@ pub(crate) fn file(digest: &str) -> String {
     format!("file {digest}")
 }
 
-/// Whether an application is on an earlier built-in plugin without having chosen that version.
+/// Whether a rollback, not a choice of version, left an application on an older built-in plugin.
 fn has_fallen_behind(tx: &Tx, application: &str, plugin: &str, pin: &Pin) -> Result<bool> {
     let Swaps(swaps) = tx.get(application)?.unwrap_or_default();
     let last = swaps.iter().find(|swap| swap.plugin == plugin);

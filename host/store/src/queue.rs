@@ -23,25 +23,25 @@ use crate::{OutboxStore, Queue, Span, answers, digest, now, rate, setback};
 pub struct Claim {
     pub ids: Vec<MessageId>,
     pub lines: Lines,
-    /// The time of writing. No two claims that are in doubt together have the same.
+    /// The write time. Claims that are in doubt at the same time never share it.
     pub now: i64,
-    /// When the last attempt of unknown outcome was given up or, if its process died, taken over.
+    /// When the last attempt in doubt was abandoned, or was taken over after its process died.
     pub in_doubt_at: Option<i64>,
-    /// Of the delivery's lease.
+    /// The fence of the delivery's lease.
     pub fence: Fence,
     pub answers: LookupCache,
     /// The messages were stored in format 1, and keep its way of deriving `_id`s.
     pub is_of_format_1: bool,
-    /// For late messages, what their collector says that they can be compared by.
+    /// For late messages: the value by which their collector says they can be compared.
     pub late: Option<Value>,
     pub numberings: HashMap<MessageId, Numbering>,
-    /// Those that were delivered before, with how often.
+    /// The messages that were delivered before, and how often.
     pub replays: HashMap<MessageId, usize>,
-    /// Those that are pending once more, by a retry or a replay.
+    /// The messages that are pending again after a retry or a replay.
     pub resent: HashMap<MessageId, Overwrite>,
-    /// It rises whenever its queue gets more of those.
+    /// Increases whenever messages of the queue become pending again.
     pub resends: u64,
-    /// Those at its first message, with this one.
+    /// The attempts at the first message, including this one.
     pub attempts: u32,
     /// Whether the last message that its queue has settled was delivered.
     pub follows_success: bool,
@@ -50,47 +50,47 @@ pub struct Claim {
 /// Which batch to claim.
 #[derive(Clone, Copy)]
 pub struct ClaimRequest {
-    /// It begins past this sequence.
+    /// The batch begins after this sequence.
     pub after: i64,
-    /// A new claim's time of writing is later than this.
+    /// A new claim's write time is later than this.
     pub later_than: i64,
-    /// It is not full before it has this many messages.
+    /// The batch is not full until it has this many messages.
     pub least: usize,
-    /// It is full with this many batches.
+    /// The size of a full claim, in standard batches.
     pub breadth: usize,
-    /// The most bytes that the caller has room for.
+    /// The most bytes that the caller has memory for.
     pub bytes: usize,
-    /// Whether a replay has its first time of writing again, which keeps it apart from its neighbours.
+    /// Whether a replay reuses its first write time, and so is claimed apart from other messages.
     pub keeps_time: bool,
 }
 
 pub enum Claimed {
     Nothing,
-    /// The batch is larger than was wanted, and is not claimed.
+    /// The batch is larger than requested, and is not claimed.
     Needs {
         bytes: usize,
     },
-    /// With the sequence of its last message.
+    /// The claim, and the sequence of its last message.
     Batch(Box<Claim>, i64),
 }
 
 /// What all the chunks of a [`Claim`] have in common.
 #[derive(PartialEq)]
-struct Terms {
+struct ClaimProperties {
     now: i64,
     in_doubt_at: Option<i64>,
     is_of_format_1: bool,
     late: Option<Value>,
 }
 
-impl Terms {
-    /// For a claim that begins at `started`.
+impl ClaimProperties {
+    /// Computes a chunk's properties for a claim that begins at `started`.
     fn of(chunk: &Chunk, wanted: ClaimRequest, started: i64) -> Self {
         let pending = || chunk.indices(MessageState::Pending).into_iter();
         let has_replay = || pending().any(|at| chunk.was_delivered(at));
         let first_time = chunk.written_at.filter(|_| wanted.keeps_time && has_replay());
         let doubt = chunk.doubt();
-        // A holder that never settled may have been writing until it lost the lease, which is now.
+        // A host that never settled may have been writing until it lost the lease, which is now.
         let given_up_at = if chunk.is_unsettled { Some(started) } else { chunk.attempted_at };
         Self {
             now: doubt.or(first_time).unwrap_or(started),
@@ -103,7 +103,7 @@ impl Terms {
 
 impl ClaimRequest {
     fn choose(self, tx: &Tx, queue: &Queue, started: i64) -> Result<Vec<Chunk>> {
-        let terms = |chunk: &Chunk| Terms::of(chunk, self, started);
+        let properties = |chunk: &Chunk| ClaimProperties::of(chunk, self, started);
         let mut chunks = Vec::<Chunk>::new();
         let mut count = 0;
         let mut bytes = 0;
@@ -114,7 +114,7 @@ impl ClaimRequest {
             match chunks.first() {
                 None if chunk.has_restored() => return Err(restored(queue)),
                 Some(_) if chunk.has_restored() => break,
-                Some(first) if terms(first) != terms(&chunk) => break,
+                Some(first) if properties(first) != properties(&chunk) => break,
                 _ => {}
             }
             let pending = chunk.sums.pending as usize;
@@ -130,7 +130,7 @@ impl ClaimRequest {
 }
 
 impl Claim {
-    /// New messages that do not go through the outbox.
+    /// Makes a claim for new messages that do not go through the outbox.
     pub fn new(lines: Lines, fence: Fence) -> Self {
         let series =
             std::iter::repeat_with(|| Span { first: MessageId::series(), count: Lines::BATCH });
@@ -142,35 +142,35 @@ impl Claim {
         let id = chunk.id.nth(at);
         self.ids.push(id);
         self.lines.push(payload);
-        self.numberings.extend(chunk.numberings.get(&at).map(|own| (id, Numbering(own.clone()))));
+        self.numberings.extend(chunk.numberings.get(&at).map(|n| (id, Numbering(n.clone()))));
         self.replays.extend(chunk.was_delivered(at).then(|| (id, chunk.deliveries(at))));
         self.resent.extend(chunk.resent(at).map(|overwrite| (id, overwrite)));
     }
 }
 
-/// What became of a claim.
+/// The result of a claim.
 #[derive(Default)]
 pub struct Settlement {
     pub ids: Vec<MessageId>,
-    /// For the first of `ids`, with the plugin that wrote each. Those without stay pending.
+    /// A receipt and its plugin for each of the first `ids`. Messages without one stay pending.
     pub receipts: Vec<Option<(Receipt, Arc<str>)>>,
     pub numberings: HashMap<MessageId, Numbering>,
     /// The value of `newer` that each item was written with, in the order of the messages.
     pub stamps: Vec<(MessageId, u32, RawBson)>,
-    /// Those of the delivery that wrote them. A webhook has none.
+    /// The settings of the delivery that wrote the messages. A webhook has none.
     pub settings: Option<String>,
-    /// The claim's.
+    /// The claim's write time.
     pub now: i64,
-    /// Whether those may have been written, whole or in part.
+    /// Whether the messages without a receipt may have been written, fully or partly.
     pub in_doubt: bool,
     pub stall: Option<Problem>,
-    /// Until then the stall stands without another attempt, unless the configuration changes.
+    /// No new attempt is made before this time, unless the configuration changes.
     pub resume_at: Option<Timestamp>,
 }
 
 impl Settlement {
     /// Gives some messages of one chunk their receipts.
-    fn conclude(
+    fn set_outcome(
         &self,
         tx: &Tx,
         chunk: &mut Chunk,
@@ -179,17 +179,17 @@ impl Settlement {
     ) -> Result<()> {
         let settings = self.settings.as_deref().map(digest);
         for alike in receipts.chunk_by(|a, b| a == b) {
-            let own = ids.split_off(..alike.len()).unwrap_or_default();
+            let alike_ids = ids.split_off(..alike.len()).unwrap_or_default();
             let Some((receipt, plugin)) = &alike[0] else { continue };
             let outcome = Arc::new(Outcome::written(receipt, chunk.attempts, plugin));
             let has_written = receipt.rejected.is_empty() || receipt.written() > 0;
-            for id in own {
+            for id in alike_ids {
                 let at = id.split().1;
-                chunk.conclude(at, outcome.clone());
+                chunk.set_outcome(at, outcome.clone());
                 if let Some(settings) = settings.as_ref().filter(|_| has_written) {
                     chunk.written_under.set(at, settings);
                 }
-                chunk.numberings.extend(self.numberings.get(id).map(|own| (at, own.0.clone())));
+                chunk.numberings.extend(self.numberings.get(id).map(|n| (at, n.0.clone())));
             }
         }
         let stamps = self.stamps.iter().filter(|(id, ..)| id.split().0 == chunk.id);
@@ -197,7 +197,7 @@ impl Settlement {
         chunk.add_stamps(tx, stamps.collect())
     }
 
-    fn rest(&self, tx: &Tx) -> Result<Option<RetryAfter>> {
+    fn retry_after(&self, tx: &Tx) -> Result<Option<RetryAfter>> {
         let Some(until) = self.resume_at else { return Ok(None) };
         Ok(Some(RetryAfter {
             until: until.as_millisecond(),
@@ -208,9 +208,9 @@ impl Settlement {
 }
 
 impl OutboxStore {
-    /// Takes the next batch. Until it is settled a claim is in doubt, which is just what it is if the
-    /// process dies or the power fails. Fails with the last stall while that stands, and if the next
-    /// message awaits an operator.
+    /// Claims the next batch. A claim is in doubt until it is settled, which is the correct state
+    /// if the process dies or the power fails. Fails with the last stall during a retry-after, and
+    /// fails if the next message waits for an operator.
     pub async fn claim(
         &self,
         queue: &Queue,
@@ -218,7 +218,7 @@ impl OutboxStore {
         fence: &Fence,
     ) -> Result<Claimed> {
         let queue = queue.clone();
-        let own = fence.clone();
+        let claim_fence = fence.clone();
         self.db
             .write_under(fence, Durability::Synced, move |tx: &Tx| {
                 let Ledger { stall, rest, has_succeeded, resends, .. } = Ledger::of(tx, &queue)?;
@@ -239,8 +239,8 @@ impl OutboxStore {
                     return Ok(Claimed::Needs { bytes });
                 }
 
-                let Terms { now, in_doubt_at, is_of_format_1, late } =
-                    Terms::of(first, wanted, started);
+                let ClaimProperties { now, in_doubt_at, is_of_format_1, late } =
+                    ClaimProperties::of(first, wanted, started);
                 let sequence = last.sequence;
                 let mut claim = Claim {
                     now,
@@ -250,7 +250,7 @@ impl OutboxStore {
                     resends,
                     attempts: first.attempts + 1,
                     follows_success: has_succeeded,
-                    fence: own.clone(),
+                    fence: claim_fence.clone(),
                     ..Claim::default()
                 };
                 if in_doubt_at.is_some() {
@@ -272,7 +272,7 @@ impl OutboxStore {
             .await
     }
 
-    /// Records receipts, and why the queue is held up, if it is.
+    /// Records the receipts, and the problem that blocks the queue, if any.
     pub async fn settle(&self, queue: &Queue, settlement: Settlement, fence: &Fence) -> Result<()> {
         let queue = queue.clone();
         self.db
@@ -293,7 +293,7 @@ impl OutboxStore {
                         chunk.attempted_at = Some(given_up_at);
                     }
                     chunk.written_at = chunk.written_at.or((settled > 0).then_some(settlement.now));
-                    settlement.conclude(tx, &mut chunk, ids, receipts)?;
+                    settlement.set_outcome(tx, &mut chunk, ids, receipts)?;
                     chunk.save(tx)?;
                 }
 
@@ -305,7 +305,7 @@ impl OutboxStore {
                 let mut ledger = Ledger::of(tx, &queue)?;
                 let has_succeeded =
                     receipts.last().map_or(ledger.has_succeeded, |last| last.rejected.is_empty());
-                let rest = settlement.rest(tx)?;
+                let retry_after = settlement.retry_after(tx)?;
                 let is_over = !in_doubt || receipts.len() == ids.len();
                 let has_forgotten = is_over && ledger.forget_answers(tx, settlement.now);
                 let settings = settlement.settings.as_ref().filter(|_| !receipts.is_empty());
@@ -314,19 +314,19 @@ impl OutboxStore {
                 if !has_forgotten
                     && !is_edited
                     && (&ledger.stall, ledger.rest, ledger.has_succeeded)
-                        == (stall, rest, has_succeeded)
+                        == (stall, retry_after, has_succeeded)
                 {
                     return Ok(());
                 }
                 ledger.set_stall(stall.clone());
-                ledger.rest = rest;
+                ledger.rest = retry_after;
                 ledger.has_succeeded = has_succeeded;
                 ledger.save(tx)
             })
             .await
     }
 
-    /// Where the oldest and the newest pending chunks stand in the order of their queue.
+    /// The sequences of the queue's oldest and newest pending chunks.
     pub async fn pending_range(&self, queue: &Queue) -> Result<Option<(i64, i64)>> {
         let queue = queue.clone();
         self.db
@@ -338,7 +338,7 @@ impl OutboxStore {
             .await
     }
 
-    /// The pending messages of the first chunk within these sequences, and its own. It claims none.
+    /// The pending messages and the sequence of the first chunk in `sequences`. Claims nothing.
     pub async fn first_pending(
         &self,
         queue: &Queue,

@@ -21,13 +21,13 @@ pub struct Rate {
     pub per_second: f64,
     /// In each of the last 60 minutes of the clock, oldest first. The last has not ended.
     pub last_hour: Vec<u64>,
-    /// Whether anything was ever counted, if only none.
+    /// Whether a count was ever recorded, even a count of zero.
     #[serde(skip)]
     #[doc(hidden)]
     pub is_known: bool,
 }
 
-/// By the number of the second and of the minute since 1970. Those without any are left out.
+/// Counts by second and by minute since 1970. Zero counts are left out.
 #[derive(Default, Serialize, Deserialize)]
 struct Counts {
     seconds: BTreeMap<i64, u64>,
@@ -63,12 +63,12 @@ pub(crate) fn add(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
     let mut counts: Counts = tx.get(&key)?.unwrap_or_default();
     for (counts, at) in [(&mut counts.seconds, second), (&mut counts.minutes, second / 60)] {
         *counts.entry(at).or_default() += count;
-        counts.retain(|own, count| *own > at - 60 && *count > 0);
+        counts.retain(|period, count| *period > at - 60 && *count > 0);
     }
     tx.put(&key, &counts)
 }
 
-/// Removes those of the jobs whose names start with `prefix`.
+/// Removes the rates of the jobs whose names start with `prefix`.
 pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
     tx.under::<Counts>(prefix).try_for_each(|found| tx.remove::<Counts>(&found?.0))
 }

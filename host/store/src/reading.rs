@@ -1,4 +1,4 @@
-//! How a reader takes a collector's messages, and what it can say of them.
+//! How a reader takes a collector's messages, and acknowledges, returns or refuses them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -31,7 +31,7 @@ impl OutboxStore {
                 let now = now();
                 for chunk in Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).records() {
                     let mut chunk = chunk?;
-                    if chunk.follow_clock() {
+                    if chunk.adjust_to_clock() {
                         chunk.clone().save(tx)?;
                     }
                     let mut offers = chunk.offers();
@@ -70,7 +70,7 @@ impl OutboxStore {
             .await
     }
 
-    /// Has the messages come again `after` this long.
+    /// Returns the messages to the queue. They become visible again after the delay `after`.
     pub async fn give_back(
         &self,
         queue: &Queue,
@@ -85,7 +85,7 @@ impl OutboxStore {
         .await
     }
 
-    /// Makes the messages dead. One that is retried comes again at once.
+    /// Makes the messages dead. A message that is then retried is visible at once.
     pub async fn refuse(&self, queue: &Queue, ids: &[MessageId], problem: Problem) -> Result<u64> {
         let receipt = Receipt::failed(problem);
         self.answer(queue, ids, move |offer| {
@@ -95,8 +95,8 @@ impl OutboxStore {
         .await
     }
 
-    /// Has `answer` change the offer of each of these messages that is pending in the queue, or
-    /// conclude it. Counts them.
+    /// Calls `answer` for each of these messages that is pending in the queue, and counts them.
+    /// `answer` may change the message's offer, or return its outcome.
     async fn answer(
         &self,
         queue: &Queue,
@@ -120,7 +120,7 @@ impl OutboxStore {
                         if chunk.is_pending(at) {
                             count += 1;
                             if let Some(outcome) = answer(&mut offers[at]) {
-                                chunk.conclude(at, Arc::new(outcome));
+                                chunk.set_outcome(at, Arc::new(outcome));
                             }
                         }
                     }

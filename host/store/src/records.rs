@@ -27,13 +27,13 @@ pub(crate) const ANY_RANK: RangeInclusive<i64> = 0..=i64::MAX;
 pub(crate) trait Record: Serialize + DeserializeOwned {
     const KIND: &str;
 
-    /// The lists that it is on, each with its rank there.
+    /// The lists (secondary indexes) that the record is on, each with the record's rank in it.
     fn lists(&self) -> Vec<(String, i64)> {
         Vec::new()
     }
 }
 
-/// A transaction. It holds its changes back until it ends, so that they take one round trip.
+/// A transaction. It buffers its changes until it ends, so that they take one round trip.
 pub(crate) struct Tx<'a> {
     keyspace: RefCell<&'a mut dyn Keyspace>,
     changes: RefCell<Changes>,
@@ -57,20 +57,20 @@ impl<'a> Tx<'a> {
     }
 
     pub(crate) fn put<R: Record>(&self, key: &str, record: &R) -> Result<()> {
-        self.recall::<R>(key)?;
+        self.load_lists::<R>(key)?;
         self.insert(key, record)
     }
 
-    /// As [`put`](Self::put), for a key that is known to be new.
+    /// Like [`put`](Self::put), for a key that is known to be new.
     pub(crate) fn insert<R: Record>(&self, key: &str, record: &R) -> Result<()> {
-        self.relist::<R>(key, entries(key, record));
+        self.update_lists::<R>(key, entries(key, record));
         self.set(full::<R>(key), Some(serde_json::to_vec(record).map_err(damaged)?));
         Ok(())
     }
 
     pub(crate) fn remove<R: Record>(&self, key: &str) -> Result<()> {
-        self.recall::<R>(key)?;
-        self.relist::<R>(key, Vec::new());
+        self.load_lists::<R>(key)?;
+        self.update_lists::<R>(key, Vec::new());
         self.set(full::<R>(key), None);
         Ok(())
     }
@@ -105,12 +105,12 @@ impl<'a> Tx<'a> {
         Ok(self.load(&[&blob(name)])?.pop().map(|(_, bytes)| bytes))
     }
 
-    /// A blob that a record says is there.
+    /// Reads a blob that a record refers to. A missing blob means that the store is damaged.
     pub(crate) fn needed_blob(&self, name: &str) -> Result<Vec<u8>> {
         self.blob(name)?.ok_or_else(|| damaged(format!("{name} is missing")))
     }
 
-    /// `None` removes it.
+    /// Stores a blob, or removes it for `None`.
     pub(crate) fn set_blob(&self, name: &str, bytes: Option<&[u8]>) {
         self.set(blob(name), bytes.map(Into::into));
     }
@@ -123,7 +123,7 @@ impl<'a> Tx<'a> {
         self.keyspace.borrow().disk()
     }
 
-    /// Fails unless the disk has room for this many bytes of new messages.
+    /// Fails unless the disk has space for this many bytes of new messages.
     pub(crate) fn expect_space(&self, bytes: u64) -> Result<()> {
         let fits = self.disk().is_none_or(|disk| disk.takes(bytes));
         if fits { Ok(()) } else { Err(problem!("store_failed-full")) }
@@ -160,7 +160,7 @@ impl<'a> Tx<'a> {
         })
     }
 
-    /// Those of the keys that exist, in the same order.
+    /// Returns the entries for the keys that exist, in the order of `keys`.
     pub(crate) fn load(&self, keys: &[&str]) -> Result<Vec<Pair>> {
         let changes = self.changes.borrow();
         let unchanged: Vec<_> =
@@ -183,13 +183,13 @@ impl<'a> Tx<'a> {
         Ok((key, record))
     }
 
-    /// Learns which lists a stored record is on.
-    fn recall<R: Record>(&self, key: &str) -> Result<()> {
+    /// Loads the lists that a stored record is on, unless they are already known.
+    fn load_lists<R: Record>(&self, key: &str) -> Result<()> {
         let is_known = self.entries.borrow().contains_key(&full::<R>(key));
         if is_known { Ok(()) } else { self.get::<R>(key).map(drop) }
     }
 
-    fn relist<R: Record>(&self, key: &str, new: Vec<String>) {
+    fn update_lists<R: Record>(&self, key: &str, new: Vec<String>) {
         let old = self.entries.borrow_mut().insert(full::<R>(key), new.clone()).unwrap_or_default();
         for entry in new.iter().filter(|entry| !old.contains(entry)) {
             self.set(entry.clone(), Some(key.into()));
@@ -205,8 +205,8 @@ impl<'a> Tx<'a> {
     }
 }
 
-/// Records with their keys, read a page at a time. Only one that it has given may be changed
-/// while it lasts.
+/// Records with their keys, read a page at a time. During a walk, change only the records that it
+/// has already returned.
 pub(crate) trait Walk<R>: Iterator<Item = Result<(String, R)>> + Sized {
     fn records(self) -> impl Iterator<Item = Result<R>> {
         self.map(|found| found.map(|(_, record)| record))

@@ -30,25 +30,25 @@ use crate::backend::{Backend, Body, Done};
 use crate::keyspace::Access;
 use crate::lease::{Lease, SERVING, Share};
 
-/// Transactions in flight at once, for reading and again for writing.
+/// The most concurrent transactions. Reads and writes each have this limit.
 const SESSIONS: usize = 8;
 
 /// How long an operation waits for a primary. An election takes up to 12 seconds by default.
-const ELECTION: Duration = Duration::from_secs(15);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// How long one operation is waited for, since the driver has no timeout of its own.
-const SILENCE: Duration = Duration::from_secs(20);
+/// The timeout of one operation, since the driver has none.
+const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How long a transaction waits for a session, and how long a read takes with its repeats.
+/// The longest wait for a session, and the longest time for a read with its retries.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// That of MongoDB 5.0, which brought snapshot reads.
+/// The wire version of MongoDB 5.0, which added snapshot reads.
 const OLDEST_WIRE_VERSION: i32 = 13;
 
 pub(crate) struct ReplicaSet {
     membership: Arc<Membership>,
     records: Collection<RawDocumentBuf>,
-    /// Every write uses one of these, so that others can end it if this host falls silent.
+    /// Every write uses one of these, so that other hosts can end it if this host goes silent.
     sessions: Mutex<Vec<ClientSession>>,
     writers: Arc<Semaphore>,
     readers: Arc<Semaphore>,
@@ -89,7 +89,7 @@ impl Backend for ReplicaSet {
                 Access::Write(_, fence) => self.write(fence.token(), work),
             }
         });
-        // A write that was given up could still commit, so it is always awaited.
+        // An abandoned write could still commit, so a write has no timeout here.
         if is_read { timeout(deadline, done).await.map_err(unavailable)? } else { done.await }
     }
 
@@ -124,7 +124,7 @@ impl Backend for ReplicaSet {
     }
 
     async fn close(&self) {
-        self.membership.resign().await;
+        self.membership.leave().await;
     }
 }
 
@@ -148,9 +148,9 @@ async fn connect(uri: SecretString, build: &'static str) -> Result<Connected> {
     }
 
     let records = database.collection("eclusa.records");
-    expect_fit(&records).await?;
+    expect_supported(&records).await?;
 
-    // This also makes the collection, which a transaction may not.
+    // This also creates the collection, which a transaction may not do.
     let parts = IndexOptions::builder().sparse(true).build();
     let parts = IndexModel::builder().keys(doc! { "of": 1 }).options(parts).build();
     records.create_index(parts).await.map_err(failed)?;
@@ -165,9 +165,9 @@ async fn connect(uri: SecretString, build: &'static str) -> Result<Connected> {
     Ok((Membership::join(&database, ids, build).await?, records, sessions))
 }
 
-/// Tries what the products that emulate MongoDB lack, and changes nothing: a snapshot read, and a
-/// retryable update that computes with the server's clock.
-async fn expect_fit(records: &Collection<RawDocumentBuf>) -> Result<()> {
+/// Tests two features that MongoDB emulations lack, and changes no data: a snapshot read, and a
+/// retryable update that uses the server's clock.
+async fn expect_supported(records: &Collection<RawDocumentBuf>) -> Result<()> {
     let tried = async {
         let nothing = doc! { "_id": { "$in": [] } };
         records.update_one(nothing.clone(), vec![doc! { "$set": { "at": "$$NOW" } }]).await?;
@@ -175,20 +175,20 @@ async fn expect_fit(records: &Collection<RawDocumentBuf>) -> Result<()> {
         records.find_one(nothing).session(&mut session).await
     };
     tried.await.map(drop).map_err(|error| match &*error.kind {
-        ErrorKind::Command(refusal) if is_lack(refusal) => {
+        ErrorKind::Command(refusal) if is_unsupported(refusal) => {
             problem!("store_failed-lacks", cause = excerpt(&refusal.message))
         }
         _ => failed(error),
     })
 }
 
-/// Whether the server refuses this for good. A store's URI names no service.
-fn is_lack(refusal: &CommandError) -> bool {
+/// Whether the refusal is permanent. A store's URI names no service, so self-hosted is assumed.
+fn is_unsupported(refusal: &CommandError) -> bool {
     let class = Server::assumed(Service::SelfHosted).classify(refusal.code, &refusal.message);
     matches!(class, ErrorClass::Unsupported | ErrorClass::NoRetryableWrites | ErrorClass::Faulty(_))
 }
 
-/// Whatever the URI says, it reads from the primary and writes to a majority.
+/// Makes a client that reads from the primary and writes to a majority, whatever the URI says.
 async fn client(uri: &SecretString) -> Result<Client> {
     // The driver's own message may quote the URI, which holds the password.
     let mut options =
@@ -197,22 +197,22 @@ async fn client(uri: &SecretString) -> Result<Client> {
             _ => problem!("config_invalid-store"),
         })?;
     let mut majority = WriteConcern::majority();
-    majority.w_timeout = Some(ELECTION);
+    majority.w_timeout = Some(ELECTION_TIMEOUT);
     options.write_concern = Some(majority);
     options.read_concern = None;
     options.selection_criteria = Some(ReadPreference::Primary.into());
     options.retry_writes = Some(true);
-    options.server_selection_timeout.get_or_insert(ELECTION);
+    options.server_selection_timeout.get_or_insert(ELECTION_TIMEOUT);
     options.app_name.get_or_insert_with(|| "eclusa-store".into());
     Client::with_options(options).map_err(|_| problem!("config_invalid-store"))
 }
 
-/// Runs work on the driver's thread, where it goes on to its end even if its caller gives up.
+/// Runs work on the driver's thread, where it continues even if the caller is cancelled.
 async fn detach<T: Send + 'static>(
     thread: &Handle,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    timeout(SILENCE, thread.spawn(work)).await.map_err(unavailable)?.map_err(unavailable)?
+    timeout(TIMEOUT, thread.spawn(work)).await.map_err(unavailable)?.map_err(unavailable)?
 }
 
 fn failed(error: Error) -> Problem {

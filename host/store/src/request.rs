@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use eclusa_core::{Result, problem};
 use serde::{Deserialize, Serialize};
-use serde_with::serde_as;
 
 use crate::keyspace::{Durability, Order};
 use crate::records::{Record, Tx};
 use crate::{OutboxStore, Queue, Span, digest, millis, now};
 
 /// How long a key is remembered.
-const MEMORY: Duration = Duration::from_secs(24 * 3600);
+const KEY_TTL: Duration = Duration::from_secs(24 * 3600);
 
 const BY_AGE: &str = "age";
 
@@ -19,11 +18,10 @@ const BY_AGE: &str = "age";
 #[derive(Clone, Debug)]
 pub struct Request {
     key: String,
-    /// A digest of its content, so that the key cannot be used for another.
+    /// A digest of the request's content, so that the key cannot be reused for other content.
     content: String,
 }
 
-#[serde_as]
 #[derive(Serialize, Deserialize)]
 struct Answer {
     content: String,
@@ -40,7 +38,7 @@ impl Record for Answer {
     }
 }
 
-/// The messages that a request made before, and whether it left more.
+/// The messages that a request made before, and whether more were left to collect.
 type Earlier = (Vec<Span>, bool);
 
 impl Request {
@@ -74,8 +72,8 @@ impl OutboxStore {
     }
 }
 
-/// Forgets up to `most` requests that are past their time, and counts them.
+/// Removes up to `most` expired requests, and returns their number.
 pub(crate) fn sweep(tx: &Tx, most: usize) -> Result<usize> {
-    let expired = tx.listed::<Answer>(BY_AGE, 0..=now() - millis(MEMORY), Order::Ascending);
+    let expired = tx.listed::<Answer>(BY_AGE, 0..=now() - millis(KEY_TTL), Order::Ascending);
     expired.take(most).map(|found| tx.remove::<Answer>(&found?.0).map(|()| 1)).sum()
 }

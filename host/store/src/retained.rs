@@ -1,4 +1,4 @@
-//! Goes through the messages that a queue still has, and sends some of them again.
+//! Scans the messages that a queue still has, and sends some of them again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -12,10 +12,10 @@ use crate::chunk::{Chunk, Outcome, Overwrite, versions};
 use crate::keyspace::{Durability, Order};
 use crate::ledger::Ledger;
 use crate::records::{Tx, Walk};
-use crate::search::{Budget, Sieve};
+use crate::search::{Budget, Matcher};
 use crate::{AuditEvent, Claim, MessageFilter, OutboxStore, Queue};
 
-/// The chunks that one transaction changes, so that it never holds the store for long.
+/// The most chunks that one transaction changes, so that it never blocks the store for long.
 const CHANGES: usize = 100;
 
 /// Some of a queue's messages. The default is all.
@@ -24,29 +24,29 @@ pub struct Selection {
     pub filter: MessageFilter,
     /// `name@version`, or `name` for any version. Of a dead message, only the last attempt counts.
     pub plugin: Option<String>,
-    /// Only those that are pending once more.
+    /// Only the messages that are pending again.
     pub is_resent: bool,
 }
 
-/// Where a pass over a queue stands.
+/// The position of a scan over a queue.
 #[derive(Clone)]
 pub struct MessageScan {
     queue: Queue,
-    sieve: Arc<Sieve>,
+    matcher: Arc<Matcher>,
     plugin: Option<String>,
     is_resent: bool,
     sequences: RangeInclusive<i64>,
     order: Order,
-    /// It also gives the messages that are not selected but have written something.
+    /// Whether to include messages that are not selected but have written something.
     has_others: bool,
 }
 
 /// About a batch of messages, oldest first.
 pub struct Page {
     pub batch: Claim,
-    /// One for each.
+    /// One for each message.
     pub histories: Vec<MessageHistory>,
-    /// That of the oldest.
+    /// The sequence of the oldest message.
     sequence: i64,
 }
 
@@ -55,19 +55,19 @@ pub struct Page {
 pub struct MessageHistory {
     pub is_selected: bool,
     pub is_pending: bool,
-    /// Whether it is delivered, or was before it was sent again.
+    /// Whether the message is delivered, or was delivered before it was sent again.
     pub was_delivered: bool,
     /// Whether any of its items has had an effect on the destination.
     pub has_written: bool,
-    /// The items that have had none.
+    /// The items that have had no effect.
     pub rejected: BTreeSet<u32>,
     /// By item, the value of `newer` that it was written with.
     pub stamps: BTreeMap<u32, RawBson>,
-    /// The settings that it was last written under, if that is known.
+    /// The settings that the message was last written with, if known.
     pub settings: Option<Arc<str>>,
-    /// Whether all that the job has written since is in the outbox.
+    /// Whether the outbox shows everything that the job has written since this message.
     pub is_traced: bool,
-    /// Those that its last attempt stored or found.
+    /// The number of documents that the last attempt stored or found.
     pub documents: u64,
     pub is_of_format_1: bool,
 }
@@ -97,7 +97,6 @@ impl Selection {
         Self::from(MessageFilter { state: Some(state), ..MessageFilter::default() })
     }
 
-    /// The messages that are pending once more.
     pub fn resent() -> Self {
         Self { is_resent: true, ..Self::in_state(MessageState::Pending) }
     }
@@ -110,13 +109,13 @@ impl From<MessageFilter> for Selection {
 }
 
 impl MessageScan {
-    /// Over the selected messages, from the newest.
+    /// Starts a scan over the selected messages, newest first.
     pub fn new(queue: Queue, Selection { filter, plugin, is_resent }: Selection) -> Self {
-        let sieve = Sieve::new(filter);
-        let (_, first) = sieve.list();
+        let matcher = Matcher::new(filter);
+        let (_, first) = matcher.list();
         Self {
             queue,
-            sieve,
+            matcher,
             plugin,
             is_resent,
             sequences: first..=i64::MAX,
@@ -127,13 +126,14 @@ impl MessageScan {
 
     /// The indices of a chunk's messages that are selected, in order.
     fn selected(&self, tx: &Tx, chunk: &Chunk) -> Result<Vec<usize>> {
-        let mut indices = self.sieve.sift(tx, chunk, self.sieve.end(tx)?, &mut Budget::new())?;
+        let mut indices =
+            self.matcher.matches(tx, chunk, self.matcher.end(tx)?, &mut Budget::new())?;
         indices.retain(|at| !self.is_resent || chunk.resent(*at).is_some());
         if let Some(wanted) = &self.plugin {
-            let is_it = |own: &str| own == wanted || own.split('@').next() == Some(wanted);
+            let is_it = |plugin: &str| plugin == wanted || plugin.split('@').next() == Some(wanted);
             indices.retain(|at| match chunk.outcomes[*at].state() {
                 Some(MessageState::Dead) => versions(chunk.outcomes[*at].plugin()).any(is_it),
-                _ => chunk.plugins(*at).iter().any(|own| is_it(own)),
+                _ => chunk.plugins(*at).iter().any(|plugin| is_it(plugin)),
             });
         }
         Ok(indices)
@@ -145,7 +145,7 @@ impl MessageScan {
 
     /// The next page, which may be empty, and the sequences that are left.
     fn page(&self, tx: &Tx) -> Result<(Page, Option<RangeInclusive<i64>>)> {
-        let state = self.sieve.filter.state.filter(|_| !self.has_others);
+        let state = self.matcher.filter.state.filter(|_| !self.has_others);
         let list = Chunk::list(Some(&self.queue.job.to_string()), state);
         let mut chunks = tx.listed::<Chunk>(&list, self.sequences.clone(), self.order).records();
         let mut found = Vec::new();
@@ -156,7 +156,7 @@ impl MessageScan {
                 rest = None;
                 break;
             };
-            // A plugin is told once for a whole batch that its messages are late.
+            // A whole batch shares one value of `late`, so a different value ends the page.
             if found.first().is_some_and(|(first, ..): &(Chunk, _, _, _)| first.late != chunk.late)
             {
                 break;
@@ -201,10 +201,10 @@ impl MessageScan {
             for at in indices.iter().copied() {
                 page.batch.ids.push(chunk.id.nth(at));
                 page.batch.lines.push(payloads.get(at));
-                let own = stamps.range((at, 0)..=(at, u32::MAX));
+                let item_stamps = stamps.range((at, 0)..=(at, u32::MAX));
                 page.histories.push(MessageHistory {
                     is_selected: selected.binary_search(&at).is_ok(),
-                    stamps: own.map(|((_, item), value)| (*item, value.clone())).collect(),
+                    stamps: item_stamps.map(|((_, item), value)| (*item, value.clone())).collect(),
                     settings: chunk.written_under.get(tx, at, &mut settings)?,
                     is_traced: chunk.sequence > untraced,
                     ..MessageHistory::of(chunk, at)
@@ -216,11 +216,11 @@ impl MessageScan {
 }
 
 impl OutboxStore {
-    pub async fn next_page(&self, pass: &mut MessageScan) -> Result<Option<Page>> {
-        while !pass.sequences.is_empty() {
-            let from = pass.clone();
+    pub async fn next_page(&self, scan: &mut MessageScan) -> Result<Option<Page>> {
+        while !scan.sequences.is_empty() {
+            let from = scan.clone();
             let (page, rest) = self.db.read(move |tx: &Tx| from.page(tx)).await?;
-            pass.sequences = rest.unwrap_or(RangeInclusive::new(1, 0));
+            scan.sequences = rest.unwrap_or(RangeInclusive::new(1, 0));
             if !page.histories.is_empty() {
                 return Ok(Some(page));
             }
@@ -228,24 +228,24 @@ impl OutboxStore {
         Ok(None)
     }
 
-    /// A pass over the selected messages and all that has been written since the oldest of them,
-    /// from the newest. `None` if none is selected.
+    /// Starts a scan, newest first, over the selected messages and everything that was written
+    /// since the oldest of them. Returns `None` if no message is selected.
     pub async fn since_selected(
         &self,
         queue: Queue,
         selection: Selection,
     ) -> Result<Option<MessageScan>> {
-        let pass = MessageScan::new(queue, selection);
-        let oldest = self.next_page(&mut pass.clone().oldest_first()).await?;
+        let scan = MessageScan::new(queue, selection);
+        let oldest = self.next_page(&mut scan.clone().oldest_first()).await?;
         Ok(oldest.map(|page| MessageScan {
             sequences: page.sequence..=i64::MAX,
             has_others: true,
-            ..pass
+            ..scan
         }))
     }
 
-    /// Takes the messages from the newest to the oldest. If it is cut short, none that is pending
-    /// again lacks a later one that was to follow it.
+    /// Makes `messages` pending again. They must be ordered newest first: then an interruption
+    /// never leaves an older message pending without the later messages that must follow it.
     pub async fn resend(
         &self,
         messages: &[MessageId],
@@ -266,7 +266,7 @@ impl OutboxStore {
         Ok(())
     }
 
-    /// The versions whose dead messages in this queue are yet to be looked at.
+    /// The rolled-back versions whose dead messages in this queue still await a retry.
     pub async fn rollback_retries(&self, queue: &Queue) -> Result<BTreeSet<String>> {
         let queue = queue.clone();
         self.db.read(move |tx: &Tx| Ok(Ledger::of(tx, &queue)?.rollback_retries)).await
@@ -278,40 +278,41 @@ impl OutboxStore {
         failed: String,
         fence: &Fence,
     ) -> Result<()> {
-        self.amend(queue, fence, move |ledger| ledger.rollback_retries.retain(|own| *own != failed))
-            .await
+        self.update_ledger(queue, fence, move |ledger| {
+            ledger.rollback_retries.retain(|version| *version != failed)
+        })
+        .await
     }
 
-    /// Notes that the job is about to write past the outbox.
+    /// Records that the job is about to write without going through the outbox.
     pub async fn bypass(&self, queue: &Queue, fence: &Fence) -> Result<()> {
-        self.amend(queue, fence, |ledger| {
+        self.update_ledger(queue, fence, |ledger| {
             ledger.untraced = ledger.sequence;
             ledger.has_taken_posts = true;
         })
         .await
     }
 
-    async fn amend(
+    async fn update_ledger(
         &self,
         queue: &Queue,
         fence: &Fence,
-        amend: impl Fn(&mut Ledger) + Send + 'static,
+        update_ledger: impl Fn(&mut Ledger) + Send + 'static,
     ) -> Result<()> {
         let queue = queue.clone();
         self.db
             .write_under(fence, Durability::Synced, move |tx: &Tx| {
                 let mut ledger = Ledger::of(tx, &queue)?;
-                let state =
-                    |own: &Ledger| (own.untraced, own.has_taken_posts, own.rollback_retries.len());
+                let state = |l: &Ledger| (l.untraced, l.has_taken_posts, l.rollback_retries.len());
                 let before = state(&ledger);
-                amend(&mut ledger);
+                update_ledger(&mut ledger);
                 if before == state(&ledger) { Ok(()) } else { ledger.save(tx) }
             })
             .await
     }
 }
 
-/// The messages are of one chunk. Any that was discarded or retried meanwhile is left.
+/// Resends messages of one chunk. Skips any that was discarded or retried meanwhile.
 fn resend(tx: &Tx, messages: &[MessageId], overwrite: Overwrite) -> Result<()> {
     let Some((chunk, _)) = Chunk::holding(tx, messages[0])? else { return Ok(()) };
     let mut indices = Vec::from_iter(messages.iter().map(|id| id.split().1));

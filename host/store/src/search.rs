@@ -1,4 +1,4 @@
-//! Finds messages by anything about them, in short transactions that hold up no writer.
+//! Searches for messages, in short transactions that block no writer.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::keyspace::{Order, after};
 use crate::records::{Tx, Walk};
 use crate::{OutboxStore, time};
 
-/// The chunks that one transaction looks at, and the bytes of payloads that it reads.
+/// The most chunks, and the most bytes of payloads, that one transaction reads.
 const STEP: usize = 100;
 const STEP_BYTES: usize = 4 << 20;
 
@@ -34,7 +34,7 @@ pub struct MessageFilter {
     pub job: Option<String>,
     /// Only those in this state.
     pub state: Option<MessageState>,
-    /// Only those older than this one, which is the last of the page before, or its `next`.
+    /// Only messages older than this one: the last of the previous page, or that page's `next`.
     pub before: Option<MessageId>,
     /// How many at most.
     pub limit: Option<usize>,
@@ -86,9 +86,9 @@ pub struct Cause {
 type Position = (i64, MessageId, usize);
 
 /// A filter, ready to be applied.
-pub(crate) struct Sieve {
+pub(crate) struct Matcher {
     pub(crate) filter: MessageFilter,
-    /// Each way in which JSON may spell the text.
+    /// A finder for each way that JSON may encode the text.
     spellings: Vec<Finder<'static>>,
 }
 
@@ -99,29 +99,29 @@ pub(crate) struct Budget {
 }
 
 impl MessageFilter {
-    /// The state of the messages that an operator would mend with it.
-    pub(crate) fn remediable(&self) -> MessageState {
+    /// The state of the messages that a retry or a discard with this filter applies to.
+    pub(crate) fn default_state(&self) -> MessageState {
         let is_in_doubt = self.code.as_deref() == Some(IN_DOUBT);
         if is_in_doubt { MessageState::Pending } else { MessageState::Dead }
     }
 
-    /// The filter as a discard or a retry uses it. Without a `state` it takes dead messages or, with
-    /// the code `message_in_doubt`, the pending messages that a restore has held.
+    /// The filter as a discard or a retry uses it. Without a `state` it takes dead messages or,
+    /// with the code `message_in_doubt`, the pending messages that a restore has held.
     #[must_use]
     pub fn or_dead(self) -> Self {
-        Self { state: self.state.or(Some(self.remediable())), ..self }
+        Self { state: self.state.or(Some(self.default_state())), ..self }
     }
 
-    /// The same for a retry, which takes no other state.
+    /// The filter as a retry uses it. Fails if it names a state that cannot be retried.
     #[doc(hidden)]
     pub fn retriable(self) -> Result<Self> {
-        if self.state.is_some_and(|state| state != self.remediable()) {
+        if self.state.is_some_and(|state| state != self.default_state()) {
             return Err(problem!("message_not_dead-state"));
         }
         Ok(self.or_dead())
     }
 
-    /// Its conditions, for the record of changes.
+    /// The filter's conditions, for the audit log.
     #[doc(hidden)]
     pub fn describe(&self) -> Value {
         let Self { state, source, code, text, since, until, before, id, .. } = self;
@@ -141,16 +141,16 @@ impl Budget {
     }
 }
 
-impl Sieve {
+impl Matcher {
     pub(crate) fn new(filter: MessageFilter) -> Arc<Self> {
         let spellings = filter.text.iter().flat_map(|text| spellings(text));
         Arc::new(Self {
-            spellings: spellings.map(|own| Finder::new(&own).into_owned()).collect(),
+            spellings: spellings.map(|spelling| Finder::new(&spelling).into_owned()).collect(),
             filter,
         })
     }
 
-    /// The list that has every chunk with such a message, and the lowest sequence that one can have.
+    /// The list that has every chunk with a match, and the lowest sequence that a match can have.
     pub(crate) fn list(&self) -> (String, i64) {
         let first = self.filter.since.map_or(0, |since| since.as_millisecond() * 1000);
         (Chunk::list(self.filter.job.as_deref(), self.filter.state), first)
@@ -160,8 +160,8 @@ impl Sieve {
         self.filter.before.map(|id| position(tx, id)).transpose()
     }
 
-    /// The indices of a chunk's messages that pass, and lie before `end`.
-    pub(crate) fn sift(
+    /// The indices of a chunk's messages that match and are before `end`.
+    pub(crate) fn matches(
         &self,
         tx: &Tx,
         chunk: &Chunk,
@@ -185,14 +185,14 @@ impl Sieve {
         let stall = if code.is_some() { stall(tx, chunk)? } else { None };
         indices.retain(|at| {
             let outcome = &*chunk.outcomes[*at];
-            let own = match outcome {
+            let actual_code = match outcome {
                 Outcome::Pending => stall.as_ref().map(Problem::code),
                 Outcome::Restored => Some(IN_DOUBT),
                 _ => outcome.code(),
             };
-            outcome.state().is_some_and(|own| state.is_none_or(|state| state == own))
+            outcome.state().is_some_and(|actual| state.is_none_or(|state| state == actual))
                 && id.is_none_or(|id| id.split().1 == *at)
-                && (code.is_none() || code.as_deref() == own)
+                && (code.is_none() || code.as_deref() == actual_code)
                 && end.is_none_or(|end| (chunk.sequence, chunk.id, *at) < end)
         });
         Ok(indices)
@@ -201,7 +201,7 @@ impl Sieve {
     fn holding_text(&self, tx: &Tx, chunk: &Chunk, budget: &mut Budget) -> Result<Vec<usize>> {
         let text = chunk.text(tx)?;
         budget.bytes = budget.bytes.saturating_sub(text.len());
-        let holds = |text: &[u8]| self.spellings.iter().any(|own| own.find(text).is_some());
+        let holds = |text: &[u8]| self.spellings.iter().any(|finder| finder.find(text).is_some());
         if !holds(&text) {
             return Ok(Vec::new());
         }
@@ -209,8 +209,8 @@ impl Sieve {
         Ok(lines.filter(|(line, _)| holds(line)).map(|(_, at)| at).collect())
     }
 
-    /// Shows the messages that pass, from the newest before `end`, until `visit` gives the index at
-    /// which it has had enough or the budget is spent. Returns where to go on.
+    /// Calls `visit` with the matches before `end`, newest first. Stops when `visit` returns the
+    /// index of its last message, or the budget is spent. Returns where to continue.
     fn step(
         &self,
         tx: &Tx,
@@ -226,7 +226,7 @@ impl Sieve {
             if end.is_some_and(|end| end <= (chunk.sequence, chunk.id, 0)) {
                 continue;
             }
-            let indices = self.sift(tx, &chunk, end, &mut budget)?;
+            let indices = self.matches(tx, &chunk, end, &mut budget)?;
             let enough = if indices.is_empty() { None } else { visit(&chunk, indices)? };
             if let Some(at) = enough.or(budget.is_spent().then_some(0)) {
                 return Ok(Some((chunk.sequence, chunk.id, at)));
@@ -237,27 +237,27 @@ impl Sieve {
 }
 
 impl OutboxStore {
-    /// It goes on until the page is full, or until `deadline`.
+    /// Searches until the page is full, or until `deadline`.
     pub async fn search(&self, filter: MessageFilter, deadline: Option<Instant>) -> Result<Found> {
         let limit = filter.limit.unwrap_or(50);
-        let sieve = Sieve::new(filter);
+        let matcher = Matcher::new(filter);
         let mut found = Found::default();
         let mut end = None;
         let mut bytes = 0;
         while found.messages.len() < limit && bytes <= PAGE_BYTES {
-            let sieve = sieve.clone();
-            let room = limit - found.messages.len();
+            let matcher = matcher.clone();
+            let wanted = limit - found.messages.len();
             let so_far = bytes;
             let step = self.db.read(move |tx: &Tx| {
                 let mut records = Vec::new();
                 let mut bytes = so_far;
-                let end = sieve.step(tx, end, |chunk, indices| {
+                let end = matcher.step(tx, end, |chunk, indices| {
                     let payloads = chunk.payloads(tx)?;
                     let stall = stall(tx, chunk)?;
                     for at in indices.into_iter().rev() {
                         bytes += payloads.get(at).len();
                         records.push(record(chunk, at, &payloads, stall.clone())?);
-                        if records.len() == room || bytes > PAGE_BYTES {
+                        if records.len() == wanted || bytes > PAGE_BYTES {
                             return Ok(Some(at));
                         }
                     }
@@ -276,13 +276,13 @@ impl OutboxStore {
         Ok(found)
     }
 
-    /// How many messages pass a filter, whatever its limit.
+    /// Counts the messages that match a filter, and ignores its limit.
     pub async fn count(&self, filter: MessageFilter) -> Result<u64> {
         let counts = self.gather(filter, |_, indices| vec![indices.len() as u64]).await?;
         Ok(counts.into_iter().sum())
     }
 
-    /// The commonest first.
+    /// Groups the dead messages by job and problem code, the largest group first.
     pub async fn causes(&self, filter: MessageFilter) -> Result<Vec<Cause>> {
         let dead = MessageFilter { state: Some(MessageState::Dead), ..filter };
         let parts = self.gather(dead, |chunk, indices| {
@@ -310,24 +310,24 @@ impl OutboxStore {
         Ok(causes)
     }
 
-    /// What `take` makes of each chunk's messages that pass, newest first.
+    /// Collects the results of `take` for the matches in each chunk, newest first.
     async fn gather<T: Send + 'static>(
         &self,
         filter: MessageFilter,
         take: fn(&Chunk, Vec<usize>) -> Vec<T>,
     ) -> Result<Vec<T>> {
-        let sieve = Sieve::new(filter);
+        let matcher = Matcher::new(filter);
         let mut all = Vec::new();
         let mut end = None;
         loop {
-            let sieve = sieve.clone();
+            let matcher = matcher.clone();
             let step = self.db.read(move |tx: &Tx| {
                 let mut taken = Vec::new();
                 let visit = |chunk: &Chunk, indices| {
                     taken.extend(take(chunk, indices));
                     Ok(None)
                 };
-                sieve.step(tx, end, visit).map(|end| (taken, end))
+                matcher.step(tx, end, visit).map(|end| (taken, end))
             });
             let taken;
             (taken, end) = step.await?;
@@ -339,7 +339,7 @@ impl OutboxStore {
     }
 }
 
-/// For a message that is gone, the end of the chunk that was made before it.
+/// A message's position. If its chunk is gone, this is the end of the previous chunk.
 fn position(tx: &Tx, id: MessageId) -> Result<Position> {
     let (series, at) = id.split();
     let older = String::new()..after(&series.to_string());
@@ -349,7 +349,7 @@ fn position(tx: &Tx, id: MessageId) -> Result<Position> {
     })
 }
 
-/// As it is, as within a JSON string, and as written there by those who escape all but ASCII.
+/// The text as it is, and with each common way of escaping it in a JSON string.
 fn spellings(text: &str) -> Vec<String> {
     let quoted = Value::from(text).to_string();
     let escaped = &quoted[1..quoted.len() - 1];

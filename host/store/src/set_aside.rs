@@ -1,4 +1,4 @@
-//! The documents that a collector could not hand over, and went on past.
+//! The documents that a collector could not hand over, and skipped.
 
 use eclusa_core::extended_json::show_key;
 use eclusa_core::{JobName, Problem, Result, problem};
@@ -12,8 +12,8 @@ use crate::keyspace::Order;
 use crate::records::{ANY_RANK, Record, Tx, Walk};
 use crate::{AuditEvent, CheckpointId, CheckpointStore, digest, now, time};
 
-/// The most that one job may have. So many mean that the job is wrong, not its documents; and a
-/// job that marks must name each in every query.
+/// The limit for one job. So many documents mean that the job is wrong, not the documents. Also, a
+/// job that marks must list each of them in every query.
 pub const MOST_SET_ASIDE: usize = 20_000;
 
 /// A document that a collector could not hand over.
@@ -24,7 +24,7 @@ pub struct SetAside {
     /// Its `_id` and any shard key, by path, in Extended JSON.
     #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
     pub key: Value,
-    /// Those of the run that met it.
+    /// The parameters of the run that set it aside.
     #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
     pub parameters: Value,
     /// What is wrong with it.
@@ -44,7 +44,7 @@ pub struct SetAsideRow {
     pub collection: String,
     #[serde(with = "hex")]
     pub key: Vec<u8>,
-    /// The plugin's own.
+    /// Data that only the plugin reads.
     #[serde(with = "hex")]
     pub note: Vec<u8>,
     #[serde_as(as = "AsProblem")]
@@ -100,7 +100,7 @@ impl SetAsideRow {
         self.parameters == checkpoint_id.parameters
     }
 
-    /// A document that is set aside again gets the same.
+    /// The row's key. A document that is set aside again gets the same key.
     pub fn name(&self) -> String {
         let key = hex::encode(&self.key);
         let note = hex::encode(&self.note);
@@ -161,7 +161,7 @@ impl CheckpointStore {
             .await
     }
 
-    /// Up to `most` of those in this collection that the operator wants again.
+    /// Up to `most` set-aside documents of this collection that the operator has recalled.
     pub async fn recalled(
         &self,
         checkpoint_id: &CheckpointId,
@@ -173,23 +173,23 @@ impl CheckpointStore {
         self.db
             .read(move |tx: &Tx| {
                 let rows = tx.listed::<SetAsideRow>(&list, ANY_RANK, Order::Ascending).records();
-                let own =
+                let matching =
                     rows.filter(|row| !row.as_ref().is_ok_and(|row| row.collection != collection));
-                own.take(most).collect()
+                matching.take(most).collect()
             })
             .await
     }
 
-    /// Has the next runs try them all again, and counts them.
+    /// Makes the next runs try all set-aside documents again, and returns their number.
     pub async fn recall_set_aside(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
-        self.db.enact_counting(audit_event, move |tx: &Tx| recall(tx, &job)).await
+        self.db.write_counted(audit_event, move |tx: &Tx| recall(tx, &job)).await
     }
 
-    /// Forgets them all, and counts them.
+    /// Forgets all set-aside documents, and returns their number.
     pub async fn discard_set_aside(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
         let prefix = prefix(job);
-        self.db.enact_counting(audit_event, move |tx: &Tx| forget(tx, &prefix)).await
+        self.db.write_counted(audit_event, move |tx: &Tx| forget(tx, &prefix)).await
     }
 }
 

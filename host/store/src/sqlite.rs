@@ -38,14 +38,14 @@ pub(crate) struct Sqlite {
     file: Arc<Location>,
     writer: Arc<Mutex<Writer>>,
     readers: Arc<Readers>,
-    /// Why its locks cannot be trusted, if so.
+    /// Why file locks cannot be trusted in this folder, if so.
     warning: Option<Problem>,
     /// Tells other processes that this build has the store open.
     _presence: File,
 }
 
 impl Sqlite {
-    /// Also gives a lock, which keeps other processes from opening the store until it is dropped.
+    /// Also returns a lock, which stops other processes from opening the store until it is dropped.
     pub(crate) fn open(folder: &Path, build: &'static str) -> Result<(Self, File)> {
         let locks = folder.join("leases");
         let path = folder.join("eclusa.db");
@@ -57,7 +57,7 @@ impl Sqlite {
         }
         let connection = connections::open(&path)?;
         if !connection.table_exists(None::<&str>, "records").map_err(failed)? {
-            // Changing the journal mode does not wait for other processes, as a transaction would.
+            // Unlike a transaction, a change of journal mode does not wait for other processes.
             let _alone = lock::exclusive(&locks.join("schema"))?;
             connection.execute_batch(SCHEMA).map_err(failed)?;
         }
@@ -90,7 +90,7 @@ impl Backend for Sqlite {
     }
 
     async fn lock(&self, name: &str) -> Result<Lease> {
-        Ok(Lock::wait_in_turn(self.locks.join(name)).await?.into())
+        Ok(Lock::wait_fairly(self.locks.join(name)).await?.into())
     }
 
     async fn share(&self, membership: &mut Option<Lease>) -> Result<Option<Share>> {

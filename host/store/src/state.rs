@@ -8,7 +8,7 @@ use crate::keyspace::{Order, after, prefixed};
 use crate::records::{Tx, damaged};
 use crate::{CheckpointId, CheckpointStore};
 
-/// The most bytes in the state of one set of parameter values, so that no plugin fills the disk.
+/// The most bytes of state for one set of parameter values, so that no plugin fills the disk.
 const LIMIT: u64 = 2 << 30;
 
 /// The entries that are read at a time. Each may have several megabytes.
@@ -21,12 +21,12 @@ pub(crate) struct State<'t, 'k> {
 }
 
 impl<'t, 'k> State<'t, 'k> {
-    /// `checkpoint` is the key of that record.
+    /// `checkpoint` is the key of the checkpoint's record.
     pub(crate) fn of(tx: &'t Tx<'k>, checkpoint: &str) -> Self {
         Self { tx, prefix: format!("state {checkpoint} ") }
     }
 
-    /// Takes the bytes that the state has, and gives those that it has afterwards.
+    /// Applies a change to a state of size `bytes`, and returns the new size.
     pub(crate) fn apply(&self, change: &StateChange, bytes: u64, job: &JobName) -> Result<u64> {
         let before = if change.clears { self.clear().map(|()| 0)? } else { bytes };
         let replaced = self.get(change.writes.keys())?;
@@ -77,8 +77,8 @@ impl<'t, 'k> State<'t, 'k> {
     }
 
     fn decode(&self, entries: Vec<(String, Vec<u8>)>) -> Result<Vec<Pair>> {
-        let own = |key: String| hex::decode(&key[self.prefix.len()..]).map_err(damaged);
-        entries.into_iter().map(|(key, value)| Ok((own(key)?, value))).collect()
+        let decode_key = |key: String| hex::decode(&key[self.prefix.len()..]).map_err(damaged);
+        entries.into_iter().map(|(key, value)| Ok((decode_key(key)?, value))).collect()
     }
 }
 

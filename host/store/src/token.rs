@@ -1,4 +1,4 @@
-//! The tokens of the HTTP API. Each is stored under the hash of its secret, and only so.
+//! The tokens of the HTTP API. Only the hash of a token's secret is stored, as the token's key.
 
 use std::collections::BTreeSet;
 
@@ -18,11 +18,11 @@ use crate::{AuditEvent, TokenStore};
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Token {
-    /// What the record of changes calls it.
+    /// Its name in the audit log.
     pub name: String,
     /// What it may do.
     pub role: TokenRole,
-    /// To what; empty for everything.
+    /// The applications and jobs that it may access; empty for everything.
     pub scope: Scope,
     /// When it was made.
     #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
@@ -35,7 +35,7 @@ pub struct Token {
     pub confirmed: bool,
 }
 
-/// Stands under the hash of a token that was revoked, so that no backup brings it back.
+/// Stored under the hash of a revoked token, so that no backup brings the token back.
 #[derive(Serialize, Deserialize)]
 struct Revoked;
 
@@ -57,8 +57,8 @@ impl KnownTokens {
         Ok(Self { valid: valid.collect(), revoked: revoked.collect::<Result<_>>()? })
     }
 
-    /// Holds the tokens of a restored backup to this. Gives the names of those that it knows nothing of.
-    pub(crate) fn impose(&self, tx: &Tx) -> Result<Vec<String>> {
+    /// Applies what is known to a restored backup's tokens. Returns the names of unknown tokens.
+    pub(crate) fn apply(&self, tx: &Tx) -> Result<Vec<String>> {
         self.revoked.iter().try_for_each(|hash| tx.put(hash, &Revoked))?;
         let mut unknown = Vec::new();
         for (hash, token) in all(tx)? {
@@ -92,7 +92,7 @@ impl TokenStore {
         Ok(self.db.read(move |tx: &Tx| tx.get::<TokenRow>(&hash)).await?.map(Into::into))
     }
 
-    /// The fence is that of the configuration's lease, so no two take one name.
+    /// `fence` must be from the configuration's lease, so that no two tokens get the same name.
     pub async fn add(
         &self,
         hash: String,
@@ -101,7 +101,7 @@ impl TokenStore {
         fence: &Fence,
     ) -> Result<()> {
         self.db
-            .enact(audit_event.after(json!(token)), fence, move |tx: &Tx| {
+            .write_audited(audit_event.after(json!(token)), fence, move |tx: &Tx| {
                 if all(tx)?.iter().any(|(_, other)| other.name == token.name) {
                     return Err(problem!("in_use-token", name = token.name));
                 }
@@ -125,7 +125,7 @@ impl TokenStore {
     pub async fn confirm(&self, name: &str, audit_event: AuditEvent) -> Result<Token> {
         let name = name.to_owned();
         self.db
-            .enact(audit_event, &Fence::NONE, move |tx: &Tx| {
+            .write_audited(audit_event, &Fence::NONE, move |tx: &Tx| {
                 let (hash, token) = named(tx, &name)?;
                 let token = Token { confirmed: true, ..token };
                 tx.put(&hash, &TokenRow::from(token.clone())).map(|()| token)
@@ -134,7 +134,7 @@ impl TokenStore {
     }
 }
 
-/// With its hash.
+/// Finds a token by name, and returns it with its hash.
 fn named(tx: &Tx, name: &str) -> Result<(String, Token)> {
     let all = all(tx)?;
     let found = all.iter().find(|(_, token)| token.name == name).cloned();

@@ -13,15 +13,15 @@ use crate::keyspace::Durability;
 use crate::records::{Record, Tx};
 use crate::{AuditEvent, StatusStore};
 
-/// One that has not recorded its progress for this long has died with its process.
-const SILENCE: Duration = Duration::from_secs(60);
+/// A verification that has recorded no progress for this long has died with its process.
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A comparison of a collector's source with its deliveries. The counts are summed over those.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Verification {
-    /// `running`, `agrees`, `repaired` if every difference was mended, `differs` or `failed`.
+    /// `running`, `agrees`, `repaired` if every difference was fixed, `differs` or `failed`.
     pub state: &'static str,
     /// When it began.
     #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
@@ -40,7 +40,7 @@ pub struct Verification {
     pub extra: u64,
     /// Those that could not be judged, since they were changing or had a message on its way.
     pub waiting: u64,
-    /// The differences that were mended.
+    /// The differences that were repaired.
     pub repaired: u64,
     /// Up to 20 differences of each kind.
     pub examples: Vec<Difference>,
@@ -65,17 +65,16 @@ pub struct Difference {
     pub key: Value,
     /// The paths at which it differs, up to 20.
     pub fields: Vec<String>,
-    /// Why a plugin refuses it, or why a repair cannot mend it.
+    /// Why a plugin refuses it, or why a repair cannot fix it.
     pub problem: Option<Problem>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Verified {
+struct Row {
     running: Option<Found>,
     last: Option<Found>,
-    /// When the last that came to a result began, and the differences that it left, if any.
-    #[serde(default)]
-    #[serde(rename = "unmended")]
+    /// If the last completed verification left differences: its start time, and their number.
+    #[serde(default, rename = "unmended")]
     unrepaired: Option<(Timestamp, u64)>,
 }
 
@@ -98,7 +97,7 @@ struct Found {
 /// The fields of a [`Difference`], in their order.
 type Example = (String, String, Value, Vec<String>, Option<Problem>);
 
-impl Record for Verified {
+impl Record for Row {
     const KIND: &str = "verification";
 }
 
@@ -130,7 +129,7 @@ impl Verification {
         self.missing + self.different + self.extra
     }
 
-    /// Whether it has ended, and has left the destinations as the source calls for.
+    /// Whether the verification has ended, and the destinations now match the source.
     pub fn agrees(&self) -> bool {
         matches!(self.state, "agrees" | "repaired")
     }
@@ -172,7 +171,7 @@ impl From<Found> for Verification {
 }
 
 impl StatusStore {
-    /// Records that one has begun which will also repair.
+    /// Records the start of a verification that will also repair.
     pub async fn begin_repair(
         &self,
         job: &JobName,
@@ -181,9 +180,9 @@ impl StatusStore {
     ) -> Result<()> {
         let key = format!("{job} ");
         self.db
-            .enact(audit_event, &Fence::NONE, move |tx: &Tx| {
-                let verified = tx.get::<Verified>(&key)?.unwrap_or_default();
-                tx.put(&key, &Verified { running: Some(report.clone().into()), ..verified })
+            .write_audited(audit_event, &Fence::NONE, move |tx: &Tx| {
+                let verified = tx.get::<Row>(&key)?.unwrap_or_default();
+                tx.put(&key, &Row { running: Some(report.clone().into()), ..verified })
             })
             .await
     }
@@ -192,10 +191,10 @@ impl StatusStore {
         let key = format!("{job} ");
         self.db
             .write(Durability::Buffered, move |tx: &Tx| {
-                let mut verified = tx.get::<Verified>(&key)?.unwrap_or_default();
+                let mut verified = tx.get::<Row>(&key)?.unwrap_or_default();
                 let found = report.clone().into();
                 match report.state {
-                    // A record of its progress can land after that of its end.
+                    // A progress report can arrive after the final report.
                     "running"
                         if verified
                             .last
@@ -210,7 +209,7 @@ impl StatusStore {
                             }
                             _ => None,
                         };
-                        verified = Verified { running: None, last: Some(found), unrepaired };
+                        verified = Row { running: None, last: Some(found), unrepaired };
                     }
                 }
                 tx.put(&key, &verified)
@@ -218,14 +217,14 @@ impl StatusStore {
             .await
     }
 
-    /// The one that has begun and not ended, and the last that has ended.
+    /// The running verification, and the last one that has ended.
     pub async fn verifications(&self, job: &JobName) -> Result<[Option<Verification>; 2]> {
         let key = format!("{job} ");
-        let Verified { running, last, .. } =
+        let Row { running, last, .. } =
             self.db.read(move |tx: &Tx| tx.get(&key)).await?.unwrap_or_default();
         let running = running.map(Verification::from).map(|running| {
-            let heard_at = running.started_at + Duration::from_millis(running.ms);
-            match heard_at + SILENCE < Timestamp::now() {
+            let reported_at = running.started_at + Duration::from_millis(running.ms);
+            match reported_at + PROGRESS_TIMEOUT < Timestamp::now() {
                 true => running.ended(Some(problem!("verify_interrupted"))),
                 false => running,
             }
@@ -237,25 +236,21 @@ impl StatusStore {
         Ok([running, last])
     }
 
-    /// Since when, and how many, documents are known to differ. A verification that fails does not
-    /// change that.
+    /// Since when documents are known to differ, and how many. A failed verification does not
+    /// change this.
     pub async fn unrepaired(&self, job: &JobName) -> Result<Option<(Timestamp, u64)>> {
         let key = format!("{job} ");
-        Ok(self
-            .db
-            .read(move |tx: &Tx| tx.get::<Verified>(&key))
-            .await?
-            .and_then(|own| own.unrepaired))
+        Ok(self.db.read(move |tx: &Tx| tx.get::<Row>(&key)).await?.and_then(|row| row.unrepaired))
     }
 }
 
-/// Has the differences of a collector that was changed count against it no longer.
-pub(crate) fn outdate(tx: &Tx, job: &str) -> Result<()> {
+/// Forgets the unrepaired differences of a collector that was changed.
+pub(crate) fn invalidate(tx: &Tx, job: &str) -> Result<()> {
     let key = format!("{job} ");
-    let Some(verified) = tx.get::<Verified>(&key)? else { return Ok(()) };
-    tx.put(&key, &Verified { unrepaired: None, ..verified })
+    let Some(verified) = tx.get::<Row>(&key)? else { return Ok(()) };
+    tx.put(&key, &Row { unrepaired: None, ..verified })
 }
 
 pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.under::<Verified>(prefix).try_for_each(|found| tx.remove::<Verified>(&found?.0))
+    tx.under::<Row>(prefix).try_for_each(|found| tx.remove::<Row>(&found?.0))
 }

@@ -1,6 +1,6 @@
 //! Marks that *wait*: they become owed only once their documents' messages are all delivered.
 //!
-//! A chunk that is waited for tells its waits of each change, in the transaction that makes it.
+//! Each change to an awaited chunk updates its waiting marks in the same transaction.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -18,13 +18,13 @@ use crate::marks::recollect;
 use crate::records::{ANY_RANK, Record, Tx, Walk};
 use crate::{AuditEvent, CheckpointStore, Parked, SYSTEM, Span, marks};
 
-/// The superseded messages that one entry in the record of changes names.
+/// The most superseded messages that one audit entry lists.
 const AUDITED: usize = 100;
 
-/// Up to one command's worth of documents, of one commit.
+/// Waiting marks of one commit, for at most as many documents as fit in one command.
 #[derive(Clone, Debug)]
 pub struct Waiting {
-    /// It has no keys.
+    /// The update to make. Its keys are empty, since they are in `waits`.
     pub marks: Marks,
     pub waits: Vec<Wait>,
 }
@@ -32,12 +32,12 @@ pub struct Waiting {
 /// Documents that wait for the same messages.
 #[derive(Clone, Debug)]
 pub struct Wait {
-    /// Back to back.
+    /// The documents' keys, concatenated.
     pub keys: Vec<u8>,
     pub spans: Vec<Span>,
 }
 
-/// Its key is `job number`.
+/// Stored waiting marks. The key is `job number`.
 #[serde_as]
 #[derive(Serialize, Deserialize)]
 struct Row {
@@ -52,23 +52,22 @@ struct Row {
 struct Group {
     #[serde(with = "hex")]
     keys: Vec<u8>,
-    needs: Vec<Need>,
+    needs: Vec<AwaitedSpan>,
 }
 
-#[serde_as]
 #[derive(Serialize, Deserialize)]
-struct Need {
+struct AwaitedSpan {
     span: Span,
-    /// The index in its chunk of one of them that is dead.
+    /// The index in the chunk of a dead message of the span, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     dead: Option<usize>,
 }
 
-/// A job's documents, and the number of its last row.
+/// A job's counts of documents, and the number of its last row.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sums {
     pub(crate) waiting: u64,
-    /// Those that wait for a dead message, which are not among the former.
+    /// The documents that wait for a dead message. They are not counted in `waiting`.
     pub(crate) parked: u64,
     last: u64,
 }
@@ -76,10 +75,10 @@ pub(crate) struct Sums {
 impl Record for Row {
     const KIND: &str = "waiting";
 
-    /// That of each chunk that it waits for, and that of its job's parked documents.
+    /// The row is listed under each chunk that it waits for, and as parked if it has a dead one.
     fn lists(&self) -> Vec<(String, i64)> {
         let needs = self.groups.iter().flat_map(|group| &group.needs);
-        let chunks = indexmap::IndexSet::<_>::from_iter(needs.map(Need::chunk));
+        let chunks = indexmap::IndexSet::<_>::from_iter(needs.map(AwaitedSpan::chunk));
         let is_parked = self.groups.iter().any(|group| group.dead().is_some());
         let parked = is_parked.then(|| parked_list(&self.job));
         chunks.iter().map(ToString::to_string).chain(parked).map(|list| (list, 0)).collect()
@@ -95,7 +94,7 @@ impl Sums {
         tx.get(job).map(Option::unwrap_or_default)
     }
 
-    /// Adds a row's documents or, for a `sign` of -1, takes them out.
+    /// Adds a row's documents, or subtracts them if `sign` is -1.
     fn add(&mut self, row: &Row, sign: i64) {
         for group in &row.groups {
             let sum = if group.dead().is_some() { &mut self.parked } else { &mut self.waiting };
@@ -118,12 +117,12 @@ impl Group {
     }
 }
 
-impl Need {
+impl AwaitedSpan {
     fn chunk(&self) -> MessageId {
         self.span.first.split().0
     }
 
-    /// The indices of its messages in this chunk that have never been delivered, and are still there.
+    /// The indices of the span's messages in `chunk` that still exist and were never delivered.
     fn open<'a>(&self, chunk: &'a Chunk) -> impl Iterator<Item = usize> + use<'a> {
         let (series, first) = self.span.first.split();
         let count = if series == chunk.id { self.span.count } else { 0 };
@@ -137,7 +136,7 @@ impl Need {
 pub(crate) fn insert(tx: &Tx, job: &JobName, Waiting { marks, waits }: &Waiting) -> Result<()> {
     let group = |Wait { keys, spans }: &Wait| Group {
         keys: keys.clone(),
-        needs: spans.iter().map(|&span| Need { span, dead: None }).collect(),
+        needs: spans.iter().map(|&span| AwaitedSpan { span, dead: None }).collect(),
     };
     let row = Row {
         job: job.to_string(),
@@ -151,7 +150,7 @@ pub(crate) fn insert(tx: &Tx, job: &JobName, Waiting { marks, waits }: &Waiting)
     tx.insert(&format!("{job} {:019}", sums.last), &row)
 }
 
-/// Brings the waits for a chunk up to date with it. The marks that wait no more become owed.
+/// Updates the marks that wait for a chunk. Marks that no longer wait become owed.
 pub(crate) fn follow(tx: &Tx, chunk: &Chunk) -> Result<()> {
     change(tx, chunk, |row| {
         let is_dead = |at: &usize| chunk.outcomes[*at].state() == Some(MessageState::Dead);
@@ -172,18 +171,18 @@ pub(crate) fn follow(tx: &Tx, chunk: &Chunk) -> Result<()> {
     })
 }
 
-/// What becomes of the documents that wait for a message which is removed.
+/// What happens to the documents that wait for a message which is removed.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Release {
-    /// They are marked as if it had been delivered.
+    /// They are marked as if the message had been delivered.
     Mark,
     /// They stay unmarked, so a query that matches them finds them again.
     Unmark,
-    /// The same, and a job that has moved past them reads them again.
+    /// They stay unmarked, and a job that has moved past them reads them again.
     Recollect,
 }
 
-/// Counts the documents that wait for these messages, which are about to be removed.
+/// Releases the documents that wait for messages about to be removed, and counts them.
 pub(crate) fn abandon(tx: &Tx, chunk: &Chunk, indices: &[usize], release: Release) -> Result<u64> {
     let is_hit = |group: &Group| {
         let mut open = group.needs.iter().flat_map(|need| need.open(chunk));
@@ -220,7 +219,7 @@ impl CheckpointStore {
             .await
     }
 
-    /// Removes the dead messages of documents that were edited since, and has those read again.
+    /// Removes the dead messages of documents edited since, so that the documents are read again.
     pub async fn supersede(
         &self,
         job: &JobName,
@@ -258,8 +257,9 @@ impl CheckpointStore {
 
 /// All of a job's marks that wait, for a pending message or a dead one.
 pub(crate) fn all(tx: &Tx, job: &JobName) -> Result<Vec<Marks>> {
-    let marks =
-        |row: Row| row.marks.with_keys(row.groups.into_iter().flat_map(|own| own.keys).collect());
+    let marks = |row: Row| {
+        row.marks.with_keys(row.groups.into_iter().flat_map(|group| group.keys).collect())
+    };
     tx.under(&format!("{job} ")).records().map(|row| row.map(marks)).collect()
 }
 

@@ -1,4 +1,4 @@
-//! The file of a backup. It appears whole or not at all, and is checked before any of it is used.
+//! The backup file. It appears whole or not at all, and is verified before it is used.
 
 use std::fs::File;
 use std::io;
@@ -15,18 +15,18 @@ use crate::header::Header;
 use crate::keyspace::{Pair, after};
 use crate::moving::{BATCH_BYTES, KEY_COST};
 
-/// Its table is not a store's, so that it cannot be opened as one and skip the restore.
+/// The table has its own name, so that nobody can open a backup as a store and skip the restore.
 const SCHEMA: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
     CREATE TABLE backup (key TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT; BEGIN;";
 
-/// Both lie among the keys that are never copied.
+/// Both keys are in a range that is never copied.
 const HEADER: &str = "store ";
 const CHECKSUM: &str = "store checksum";
 
 pub(super) struct Archive {
     connection: Mutex<Connection>,
     path: PathBuf,
-    /// Where it is until it is finished.
+    /// The temporary file, until the backup is finished.
     draft: Option<TempPath>,
 }
 
@@ -52,7 +52,7 @@ impl Archive {
         put.map(drop).map_err(|error| unwritable(&self.path, error))
     }
 
-    /// Gives its size.
+    /// Writes the checksum, moves the file into place, and returns its size.
     pub(super) fn finish(mut self) -> Result<u64> {
         let path = self.path.clone();
         self.put(CHECKSUM, &self.checksum().map_err(|error| unwritable(&path, error))?)?;
@@ -80,7 +80,7 @@ impl Archive {
         Ok((archive, header.readable()?))
     }
 
-    /// The first of these keys with their bytes, which are then taken out of the range.
+    /// Reads the first batch of entries in `keys`, and moves the start of `keys` past them.
     pub(super) fn next_batch(&self, keys: &mut Range<String>) -> Result<Vec<Pair>> {
         let read = || -> rusqlite::Result<_> {
             let connection = self.connection.lock();

@@ -12,7 +12,6 @@ pub(crate) struct Offer {
 }
 
 impl Chunk {
-    /// One for each message.
     pub(crate) fn offers(&self) -> Vec<Offer> {
         let first = Offer { attempts: self.attempts, visible_at: self.visible_at };
         let rest = Offer { attempts: self.attempts.saturating_sub(1), visible_at: 0 };
@@ -22,9 +21,9 @@ impl Chunk {
         each.take(self.outcomes.len()).collect()
     }
 
-    /// If the clock was set back since the last change, keeps each message hidden only for as long
-    /// as it had left then. Says whether it was.
-    pub(crate) fn follow_clock(&mut self) -> bool {
+    /// If the clock was set back since the last change, moves the times back too, so that no
+    /// message stays hidden longer than intended. Returns whether the clock was set back.
+    pub(crate) fn adjust_to_clock(&mut self) -> bool {
         let setback = setback(self.changed_at);
         self.changed_at -= setback;
         self.visible_at -= setback;

@@ -1,4 +1,4 @@
-//! What has become of a message.
+//! The outcome of a message, and how outcomes are stored.
 
 use eclusa_core::message::{MessageState, Receipt};
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use crate::form;
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Outcome {
     Pending,
-    /// It was pending in a backup, so it may have been written since. It waits for an operator.
+    /// The message was pending in a backup and may have been written. It waits for an operator.
     Restored,
     Acknowledged {
         attempts: u32,
@@ -38,12 +38,12 @@ impl Outcome {
         }
     }
 
-    /// The versions that wrote it, a transformer's first. It is empty if none did.
+    /// The plugin versions that wrote the message, the transformer first. Empty if none did.
     pub(crate) fn plugin(&self) -> &str {
         if let Self::Written { plugin, .. } = self { plugin } else { "" }
     }
 
-    /// That of its first rejection.
+    /// The problem code of the first rejection.
     pub(crate) fn code(&self) -> Option<&str> {
         if let Self::Written { receipt, .. } = self { receipt.code() } else { None }
     }
@@ -54,7 +54,7 @@ impl Outcome {
     }
 }
 
-/// Outcomes as they are stored: each kind once, then runs of (kind, length).
+/// The stored form of outcomes: each distinct outcome once, then runs of (index, length).
 pub(super) mod packed {
     use std::collections::HashMap;
     use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What became of a chunk's messages before they were sent again.
+//! The earlier outcomes of a chunk's messages that were sent again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,19 +20,19 @@ pub(crate) struct Past {
     messages: BTreeSet<usize>,
 }
 
-/// What a message that is sent again may put an older value over.
+/// Which later writes a resent message may overwrite with its older value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Overwrite {
     #[default]
     Nothing,
-    /// Later writes that are not known.
+    /// Later writes that the outbox has no record of.
     Unknown,
     Anything,
 }
 
 impl Chunk {
-    /// Makes messages that are dead, delivered or restored simply pending, and saves the chunk.
+    /// Makes dead, delivered or restored messages pending again, and saves the chunk.
     pub(crate) fn resend(mut self, tx: &Tx, indices: &[usize], overwrite: Overwrite) -> Result<()> {
         for at in indices {
             self.revive(*at);
@@ -44,7 +44,7 @@ impl Chunk {
         self.save(tx)
     }
 
-    /// `None` unless the message is pending once more, so that later ones may have been written.
+    /// What a message may overwrite, if it is pending again after a resend. Otherwise `None`.
     pub(crate) fn resent(&self, at: usize) -> Option<Overwrite> {
         let is_resent = *self.outcomes[at] == Outcome::Pending && self.past_of(at).next().is_some();
         is_resent.then(|| self.overwrites.get(&at).copied().unwrap_or_default())
@@ -54,7 +54,7 @@ impl Chunk {
         if *self.outcomes[at] == Outcome::Restored {
             return self.supersede(at, Outcome::Pending);
         }
-        // The items that it wrote before must not count as duplicates of themselves.
+        // The items that the message wrote before must not count as duplicates of themselves.
         let is_dead = self.outcomes[at].state() == Some(MessageState::Dead);
         let has_inserted = self.outcomes[at].receipt().is_some_and(|receipt| receipt.inserted > 0);
         if let Some(since) = self.attempted_at.filter(|_| is_dead && has_inserted) {
@@ -64,12 +64,12 @@ impl Chunk {
         self.supersede(at, Outcome::Pending);
     }
 
-    /// Gives a message another outcome, and remembers the one that it had.
+    /// Replaces a message's outcome, and adds the old outcome to `past`.
     fn supersede(&mut self, at: usize, outcome: Outcome) {
         let former = std::mem::replace(&mut self.outcomes[at], Arc::new(outcome));
         let plugin = former.plugin();
         let was_delivered = former.state() == Some(MessageState::Delivered);
-        // Each delivery of a message is kept apart, so that they can be counted.
+        // Each delivery of a message gets its own entry, so that deliveries can be counted.
         let is_alike = |past: &&mut Past| {
             (past.plugin.as_str(), past.was_delivered) == (plugin, was_delivered)
                 && !(was_delivered && past.messages.contains(&at))
@@ -91,7 +91,7 @@ impl Chunk {
         self.past_of(at).filter(|past| past.was_delivered).count()
     }
 
-    /// Each `name@version` that has had a part in a message, once.
+    /// Each `name@version` that has handled a message, without duplicates.
     pub(crate) fn plugins(&self, at: usize) -> Vec<String> {
         let attempts =
             self.past_of(at).map(|past| past.plugin.as_str()).chain([self.outcomes[at].plugin()]);

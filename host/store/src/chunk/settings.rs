@@ -1,4 +1,4 @@
-//! The settings that each message was written under. They say what it wrote, after its job has changed.
+//! The settings that each message was written with. They show what it wrote after a job changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,14 +10,14 @@ use crate::digest;
 use crate::ledger::Ledger;
 use crate::records::{Record, Tx};
 
-/// Stored once, under its digest.
+/// The text of the settings. It is stored once, under its digest.
 #[derive(Serialize, Deserialize)]
 struct Text(String);
 
 /// The digests for the messages of one chunk.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct WrittenUnder {
-    /// That of all but the others. Older formats have none.
+    /// The digest for all messages that are not in `others`. Older formats have none.
     first: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     others: BTreeMap<String, BTreeSet<usize>>,
@@ -39,7 +39,7 @@ impl WrittenUnder {
         }
     }
 
-    /// `known` has those that were read before, by their digests.
+    /// Returns the settings of one message. `known` caches settings by digest.
     pub(crate) fn get(
         &self,
         tx: &Tx,
@@ -58,7 +58,7 @@ impl WrittenUnder {
 }
 
 impl Ledger {
-    /// Stores the settings, unless they are the queue's last. Says whether it has changed.
+    /// Stores the settings, unless they are the queue's latest. Returns whether the ledger changed.
     pub(crate) fn keep_settings(&mut self, tx: &Tx, text: &str) -> Result<bool> {
         let digest = digest(text);
         let is_new = self.settings.as_ref() != Some(&digest);

@@ -1,6 +1,6 @@
 //! The value of `newer` that each item of a message was written with.
 //!
-//! A replay can correct such a value only if it tells its own from that of another writer.
+//! A replay can correct such a value only if it can tell its own value from another writer's.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use eclusa_core::Result;
 use super::Chunk;
 use crate::records::{Tx, damaged};
 
-/// By the index of a message, and that of its item.
+/// The key is the index of a message and the index of its item.
 pub(crate) type Stamps = BTreeMap<(usize, u32), RawBson>;
 
 impl Chunk {

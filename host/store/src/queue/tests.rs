@@ -56,7 +56,7 @@ impl Outbox {
     async fn settle(&self, claim: &Claim, receipts: &[Receipt], in_doubt: bool) {
         let settlement = Settlement {
             ids: claim.ids.clone(),
-            receipts: receipts.iter().map(|own| Some((own.clone(), "p@1".into()))).collect(),
+            receipts: receipts.iter().map(|r| Some((r.clone(), "p@1".into()))).collect(),
             now: claim.now,
             in_doubt,
             ..Settlement::default()
@@ -74,7 +74,7 @@ fn payloads(claim: &Claim) -> String {
 }
 
 fn offered(messages: &[Message]) -> Vec<(&str, u32)> {
-    messages.iter().map(|own| (own.payload.get(), own.attempts.unwrap())).collect()
+    messages.iter().map(|message| (message.payload.get(), message.attempts.unwrap())).collect()
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
-//! Which hosts are alive. Only the server's clock decides, so theirs need not agree.
+//! Which hosts are alive. Only the server's clock decides, so the hosts' clocks need not agree.
 //!
-//! Each host keeps a document `{_id, expires, sessions, build}` from expiring. Once it has expired
-//! it is never renewed, and any other host ends its transactions and takes it out of every line.
+//! Each host renews a document `{_id, expires, sessions, build}`. An expired document is never
+//! renewed: any other host then ends that host's transactions and removes its tickets.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,12 +18,12 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::{detach, failed};
 
-const BEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// How long a host may be silent. Its jobs resume elsewhere within this and two beats.
-const TERM: Duration = Duration::from_secs(8);
+/// How long a host may be silent. Its jobs resume elsewhere within this plus two heartbeats.
+const HOST_TTL: Duration = Duration::from_secs(8);
 
-/// A host stops trusting its leases this much sooner, so that what it has sent lands in time.
+/// A host stops trusting its leases this much earlier, so that writes in flight arrive in time.
 const MARGIN: Duration = Duration::from_secs(2);
 
 pub(crate) struct Membership {
@@ -32,15 +32,15 @@ pub(crate) struct Membership {
     hosts: Collection<Document>,
     sessions: Vec<Document>,
     build: &'static str,
-    tenure: Mutex<Arc<Tenure>>,
-    /// Held while it tidies, which can wait for a dead host's transaction. More that waited with
-    /// it would take the connections that its own heartbeat needs.
-    tidying: tokio::sync::Mutex<()>,
+    registration: Mutex<Arc<Registration>>,
+    /// Held during a clean-up, which can wait for a dead host's transaction. Concurrent clean-ups
+    /// would use up the connections that the heartbeat needs.
+    clean_up_lock: tokio::sync::Mutex<()>,
 }
 
-/// A host's time under one id. After it has expired, the host joins again under another.
+/// A host's membership under one id. After it expires, the host joins again under a new id.
 #[derive(Debug)]
-pub(super) struct Tenure {
+pub(super) struct Registration {
     pub(super) host: String,
     trusted_until: Mutex<Instant>,
     pub(super) tickets: Mutex<Tickets>,
@@ -64,42 +64,42 @@ impl Membership {
             hosts: database.collection("eclusa.hosts"),
             sessions,
             build,
-            tenure: Mutex::new(Tenure::new()),
-            tidying: tokio::sync::Mutex::default(),
+            registration: Mutex::new(Registration::new()),
+            clean_up_lock: tokio::sync::Mutex::default(),
         });
         membership.register().await.map_err(failed)?;
         tokio::spawn(membership.clone().beat());
         Ok(membership)
     }
 
-    pub(super) fn tenure(&self) -> Arc<Tenure> {
-        self.tenure.lock().clone()
+    pub(super) fn registration(&self) -> Arc<Registration> {
+        self.registration.lock().clone()
     }
 
-    /// If the server is slow to answer, the tenure is left to expire.
-    pub(super) async fn resign(self: &Arc<Self>) {
+    /// Leaves the group of hosts. If the server is slow, the registration is left to expire.
+    pub(super) async fn leave(self: &Arc<Self>) {
         let membership = self.clone();
-        let tenure = self.tenure();
-        tenure.end();
+        let registration = self.registration();
+        registration.end();
         let leave = detach(&self.thread, async move {
-            let own = doc! { "_id": &tenure.host };
-            membership.hosts.delete_one(own).await.map_err(failed)?;
-            membership.withdraw(doc! { "host": &tenure.host }).await.map_err(failed)
+            let filter = doc! { "_id": &registration.host };
+            membership.hosts.delete_one(filter).await.map_err(failed)?;
+            membership.remove_tickets(doc! { "host": &registration.host }).await.map_err(failed)
         });
         timeout(MARGIN, leave).await.ok();
     }
 
     /// Whether no other host is alive.
     pub(super) async fn is_alone(self: &Arc<Self>) -> Result<bool> {
-        Ok(!self.has_any(doc! { "_id": { "$ne": &self.tenure().host } }).await?)
+        Ok(!self.has_any(doc! { "_id": { "$ne": &self.registration().host } }).await?)
     }
 
     pub(super) async fn has_other_builds(self: &Arc<Self>) -> Result<bool> {
         self.has_any(doc! { "build": { "$ne": self.build } }).await
     }
 
-    /// Whether such a host is alive. One that has just died looks so until it expires, so this
-    /// waits for one to renew its tenure, or for all to expire.
+    /// Whether a host that matches `hosts` is alive. A host that has just died looks alive until it
+    /// expires, so this waits until one host renews its registration or all expire.
     async fn has_any(self: &Arc<Self>, mut hosts: Document) -> Result<bool> {
         let membership = self.clone();
         hosts.insert("$expr", alive());
@@ -113,21 +113,21 @@ impl Membership {
                 if expiries.is_empty() || expiries.iter().any(|expiry| !known.contains(expiry)) {
                     return Ok(!expiries.is_empty());
                 }
-                tokio::time::sleep(BEAT / 4).await;
+                tokio::time::sleep(HEARTBEAT / 4).await;
             }
         })
         .await
     }
 
-    /// Each beat is a task of its own, so one that hangs holds up no other.
+    /// Each heartbeat is a separate task, so one that hangs does not delay the next.
     async fn beat(self: Arc<Self>) {
-        let mut beats = interval(BEAT);
+        let mut beats = interval(HEARTBEAT);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             beats.tick().await;
             let membership = self.clone();
             tokio::spawn(async move {
-                let beat = async { membership.renew().await.and(membership.tidy().await) };
+                let beat = async { membership.renew().await.and(membership.clean_up().await) };
                 if let Err(problem) = beat.await.map_err(failed) {
                     tracing::debug!(%problem, "a heartbeat failed");
                 }
@@ -136,36 +136,36 @@ impl Membership {
     }
 
     async fn register(&self) -> Result<(), Error> {
-        let tenure = Tenure::new();
+        let registration = Registration::new();
         let sent_at = Instant::now();
         let fields = doc! { "expires": expiry(), "sessions": { "$literal": &self.sessions }, "build": self.build };
-        let own = doc! { "_id": &tenure.host };
-        self.hosts.update_one(own, vec![doc! { "$set": fields }]).upsert(true).await?;
-        tenure.extend(sent_at);
-        let mut current = self.tenure.lock();
+        let filter = doc! { "_id": &registration.host };
+        self.hosts.update_one(filter, vec![doc! { "$set": fields }]).upsert(true).await?;
+        registration.extend(sent_at);
+        let mut current = self.registration.lock();
         if !current.is_trusted() {
-            *current = tenure;
+            *current = registration;
         }
         Ok(())
     }
 
     async fn renew(&self) -> Result<(), Error> {
-        let tenure = self.tenure();
+        let registration = self.registration();
         let sent_at = Instant::now();
-        let own = doc! { "_id": &tenure.host, "$expr": alive() };
-        let renewed = self.hosts.update_one(own, vec![doc! { "$set": { "expires": expiry() } }]);
+        let filter = doc! { "_id": &registration.host, "$expr": alive() };
+        let renewed = self.hosts.update_one(filter, vec![doc! { "$set": { "expires": expiry() } }]);
         if renewed.await?.matched_count == 1 {
-            tenure.extend(sent_at);
+            registration.extend(sent_at);
             return Ok(());
         }
-        tenure.end();
+        registration.end();
         self.register().await
     }
 
-    /// Clears away what dead hosts have left, and this one's tickets that it failed to give back.
-    async fn tidy(&self) -> Result<(), Error> {
-        let Ok(_alone) = self.tidying.try_lock() else { return Ok(()) };
-        // A host registers before it lines up, so one that is missing below has gone for good.
+    /// Removes what dead hosts have left, and any tickets that this host failed to release.
+    async fn clean_up(&self) -> Result<(), Error> {
+        let Ok(_guard) = self.clean_up_lock.try_lock() else { return Ok(()) };
+        // A host registers before it takes a ticket, so a host that is not found below is gone.
         let mut gone = self.leases.distinct("line.host", doc! {}).await?;
         let mut hosts = self.hosts.aggregate([doc! { "$set": { "is_alive": alive() } }]).await?;
         while let Some(mut host) = hosts.try_next().await? {
@@ -178,19 +178,19 @@ impl Membership {
             self.hosts.delete_one(doc! { "_id": id }).await?;
         }
         if !gone.is_empty() {
-            self.withdraw(doc! { "host": { "$in": gone } }).await?;
+            self.remove_tickets(doc! { "host": { "$in": gone } }).await?;
         }
-        let tenure = self.tenure();
-        let Tickets { issued, held } = tenure.tickets.lock().clone();
+        let registration = self.registration();
+        let Tickets { issued, held } = registration.tickets.lock().clone();
         let stale = doc! { "$lte": issued, "$nin": Vec::from_iter(held) };
-        self.withdraw(doc! { "host": &tenure.host, "number": stale }).await?;
+        self.remove_tickets(doc! { "host": &registration.host, "number": stale }).await?;
         self.leases.delete_many(doc! { "line": { "$size": 0 } }).await.map(drop)
     }
 
-    /// Ends those of a dead host. Where the server does not allow that, it ends them itself within
-    /// about a minute, and only what they had written to waits for it.
+    /// Ends a dead host's transactions. If the server refuses, it ends them itself within about a
+    /// minute. Until then, only the documents that they wrote are blocked.
     async fn end_transactions(&self, sessions: Option<Bson>) -> Result<(), Error> {
-        // An empty list would stand for all of the user's sessions.
+        // An empty list would mean all of the user's sessions.
         if sessions.as_ref().and_then(Bson::as_array).is_none_or(Vec::is_empty) {
             return Ok(());
         }
@@ -207,14 +207,14 @@ impl Membership {
         Ok(())
     }
 
-    /// Takes such tickets out of every line.
-    async fn withdraw(&self, tickets: Document) -> Result<(), Error> {
+    /// Removes the matching tickets from every line.
+    async fn remove_tickets(&self, tickets: Document) -> Result<(), Error> {
         let lines = doc! { "line": { "$elemMatch": &tickets } };
         self.leases.update_many(lines, doc! { "$pull": { "line": tickets } }).await.map(drop)
     }
 }
 
-impl Tenure {
+impl Registration {
     fn new() -> Arc<Self> {
         let host = uuid::Uuid::now_v7().to_string();
         let trusted_until = Instant::now().into();
@@ -227,7 +227,7 @@ impl Tenure {
 
     fn extend(&self, renewed_at: Instant) {
         let mut until = self.trusted_until.lock();
-        *until = (*until).max(renewed_at + TERM - MARGIN);
+        *until = (*until).max(renewed_at + HOST_TTL - MARGIN);
     }
 
     fn end(&self) {
@@ -240,5 +240,5 @@ fn alive() -> Bson {
 }
 
 fn expiry() -> Bson {
-    doc! { "$add": ["$$NOW", TERM.as_millis() as i64] }.into()
+    doc! { "$add": ["$$NOW", HOST_TTL.as_millis() as i64] }.into()
 }

@@ -9,29 +9,29 @@ use eclusa_core::{Problem, Result, problem};
 use mongodb::options::{ReturnDocument, WriteConcern};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::membership::{Membership, Tenure};
+use super::membership::{Membership, Registration};
 use super::{detach, failed};
 use crate::Share;
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(200);
 
-/// A turn in a line, until it is dropped.
+/// A place in a lease's line, held until it is dropped.
 pub(crate) struct Ticket {
     pub(crate) token: FencingToken,
     membership: Arc<Membership>,
 }
 
-/// Names a ticket in each write under its lease. No two are ever alike, so one that has left its
-/// line never holds the lease again.
+/// Identifies a ticket in each write under its lease. Tokens are unique, so a ticket that has left
+/// its line never holds the lease again.
 #[derive(Clone, Debug)]
 pub(crate) struct FencingToken {
     lease: String,
-    tenure: Arc<Tenure>,
+    registration: Arc<Registration>,
     number: i64,
 }
 
-/// The tickets in a line and the index of one among them. `None` if that one is not in the line.
+/// The tickets in a line, and this ticket's index. `None` if this ticket is not in the line.
 type Position = Option<Share>;
 
 impl Ticket {
@@ -40,15 +40,15 @@ impl Ticket {
         membership: &Arc<Membership>,
         lease: &str,
     ) -> Result<(Self, Position)> {
-        let tenure = membership.tenure();
+        let registration = membership.registration();
         let number = {
-            let mut tickets = tenure.tickets.lock();
+            let mut tickets = registration.tickets.lock();
             let number = tickets.issued + 1;
             tickets.issued = number;
             tickets.held.insert(number);
             number
         };
-        let token = FencingToken { lease: lease.into(), tenure, number };
+        let token = FencingToken { lease: lease.into(), registration, number };
         let leases = membership.leases.clone();
         let ticket = Self { token: token.clone(), membership: membership.clone() };
         let position = detach(&membership.thread, async move {
@@ -71,7 +71,6 @@ impl Ticket {
         Ok(ticket)
     }
 
-    /// Whether anybody is in a line.
     pub(super) async fn is_any_in(membership: &Membership, lease: &str) -> Result<bool> {
         let leases = membership.leases.clone();
         let line = doc! { "_id": lease, "line.0": { "$exists": true } };
@@ -92,11 +91,11 @@ impl Ticket {
 }
 
 impl Drop for Ticket {
-    /// If this fails or is rolled back, the next heartbeat does it.
+    /// If the removal fails or is rolled back, the next heartbeat removes the ticket.
     fn drop(&mut self) {
         let token = self.token.clone();
         let leases = self.membership.leases.clone();
-        token.tenure.tickets.lock().held.remove(&token.number);
+        token.registration.tickets.lock().held.remove(&token.number);
         self.membership.thread.spawn(async move {
             let leave =
                 leases.update_one(token.line(), doc! { "$pull": { "line": token.entry() } });
@@ -107,7 +106,7 @@ impl Drop for Ticket {
 
 impl eclusa_core::FencingToken for FencingToken {
     fn check(&self) -> Result<()> {
-        if self.tenure.is_trusted() { Ok(()) } else { Err(Self::lost()) }
+        if self.registration.is_trusted() { Ok(()) } else { Err(Self::lost()) }
     }
 }
 
@@ -126,13 +125,13 @@ impl FencingToken {
     }
 
     fn entry(&self) -> Bson {
-        doc! { "host": &self.tenure.host, "number": self.number }.into()
+        doc! { "host": &self.registration.host, "number": self.number }.into()
     }
 
     fn position_in(&self, lease: Option<Document>) -> Position {
-        let own = self.entry();
+        let this_entry = self.entry();
         let line = lease.as_ref()?.get_array("line").ok()?;
-        let index = line.iter().position(|entry| *entry == own)?;
+        let index = line.iter().position(|entry| *entry == this_entry)?;
         let hosts = line.iter().map(|entry| xxh3_64(entry.to_string().as_bytes())).collect();
         Some(Share { hosts, index })
     }

@@ -1,7 +1,7 @@
-//! Transactions, which are tried again when they collide or the primary changes.
+//! Transactions, which are retried when they conflict or the primary changes.
 //!
-//! A document is `{_id: key, value}`. A value too large for one goes on in `parts` others,
-//! each `{_id: {key, part}, of: key, value}`.
+//! A document is `{_id: key, value}`. A value that is too large continues in `parts` more
+//! documents, each `{_id: {key, part}, of: key, value}`.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -15,40 +15,40 @@ use mongodb::error::{Error, ErrorKind, UNKNOWN_TRANSACTION_COMMIT_RESULT};
 use tokio::time::timeout;
 
 use super::ticket::FencingToken;
-use super::{ReplicaSet, SILENCE, failed};
+use super::{ReplicaSet, TIMEOUT, failed};
 use crate::keyspace::{Changes, Keyspace, Order, Pair};
 use crate::records::damaged;
 
 /// Long enough for a silent host's transaction to be ended, or for an election.
-const PATIENCE: Duration = Duration::from_secs(20);
-/// How long the outcome of a commit is asked for. The server ends a transaction within a minute.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(90);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a commit with an unknown outcome is retried. The server ends it within a minute.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(90);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-/// Half of what a document may hold.
+/// Half of the maximum document size.
 const PART: usize = 8 << 20;
 
-/// Keys that one command names, so that it stays small enough.
+/// The most keys in one command, so that the command stays small enough.
 const KEYS: usize = 5000;
 
 /// One try at a transaction, on a thread that may block.
 struct Attempt<'a> {
     set: &'a ReplicaSet,
     session: &'a mut ClientSession,
-    /// Whether it failed for a reason that may pass.
-    may_repeat: bool,
-    /// The keys of its last write.
+    /// Whether the attempt failed for a transient reason.
+    may_retry: bool,
+    /// The keys of the attempt's last write.
     written: Vec<String>,
 }
 
 impl ReplicaSet {
     pub(super) fn read<T>(&self, work: impl Fn(&mut dyn Keyspace) -> Result<T>) -> Result<T> {
-        repeat(PATIENCE, || {
+        retry(RETRY_TIMEOUT, || {
             let session = self.wait(self.records.client().start_session().snapshot(true));
             match session {
                 Ok(mut session) => {
                     let mut attempt = Attempt::new(self, &mut session);
-                    (work(&mut attempt), attempt.may_repeat)
+                    (work(&mut attempt), attempt.may_retry)
                 }
                 Err(error) => (Err(failed(error)), false),
             }
@@ -62,38 +62,38 @@ impl ReplicaSet {
     ) -> Result<T> {
         let session = self.sessions.lock().pop();
         let mut session = session.ok_or_else(|| damaged("no session"))?;
-        let mut contested = vec![];
-        let done = repeat(PATIENCE, || {
+        let mut conflicts = vec![];
+        let done = retry(RETRY_TIMEOUT, || {
             let mut attempt = Attempt::new(self, &mut session);
-            let done = attempt.begin(fence, &contested).and_then(|()| work(&mut attempt));
+            let done = attempt.begin(fence, &conflicts).and_then(|()| work(&mut attempt));
             let done = done.and_then(|done| attempt.commit().map(|()| done));
             if done.is_err() {
                 self.wait(attempt.session.abort_transaction()).ok();
             }
             if !attempt.written.is_empty() {
-                contested = attempt.written;
+                conflicts = attempt.written;
             }
-            (done, attempt.may_repeat)
+            (done, attempt.may_retry)
         });
         self.sessions.lock().push(session);
         done
     }
 
-    /// A primary that has lost its power never answers, and must not keep the session for ever.
-    /// The driver closes a connection whose command was given up.
+    /// Runs an operation with a timeout, because a primary that has lost power never answers. The
+    /// driver closes the connection of an abandoned command.
     fn wait<T>(&self, operation: impl IntoFuture<Output = Result<T, Error>>) -> Result<T, Error> {
-        let bounded = async { timeout(SILENCE, operation).await.map_err(std::io::Error::from)? };
+        let bounded = async { timeout(TIMEOUT, operation).await.map_err(std::io::Error::from)? };
         self.membership.thread.block_on(bounded)
     }
 }
 
-/// `attempt` gives its result, and whether a failure is worth another.
-fn repeat<T>(patience: Duration, mut attempt: impl FnMut() -> (Result<T>, bool)) -> Result<T> {
+/// Retries until `max_wait`. `attempt` returns its result, and whether a failure may be retried.
+fn retry<T>(max_wait: Duration, mut attempt: impl FnMut() -> (Result<T>, bool)) -> Result<T> {
     let started = Instant::now();
     let mut backoff = Backoff::new(Duration::from_millis(2), LONGEST_PAUSE);
     loop {
         match attempt() {
-            (Err(_), true) if started.elapsed() < patience => {}
+            (Err(_), true) if started.elapsed() < max_wait => {}
             (done, _) => return done,
         }
         std::thread::sleep(backoff.pause().mul_f64(fastrand::f64()));
@@ -102,13 +102,13 @@ fn repeat<T>(patience: Duration, mut attempt: impl FnMut() -> (Result<T>, bool))
 
 impl<'a> Attempt<'a> {
     fn new(set: &'a ReplicaSet, session: &'a mut ClientSession) -> Self {
-        Self { set, session, may_repeat: false, written: Vec::new() }
+        Self { set, session, may_retry: false, written: Vec::new() }
     }
 
-    /// The first to write a document wins it. So the lease is written to, which holds off whoever
-    /// would take it; and so is all that the last attempt collided on, or short transactions
-    /// could starve a long one.
-    fn begin(&mut self, fence: Option<&FencingToken>, contested: &[String]) -> Result<()> {
+    /// Starts the transaction. The first writer of a document wins a conflict. So this writes to
+    /// the lease, which blocks a takeover. It also writes to the keys of the last attempt, or short
+    /// transactions could starve a long one.
+    fn begin(&mut self, fence: Option<&FencingToken>, conflicts: &[String]) -> Result<()> {
         let set = self.set;
         let touch = doc! { "$inc": { "touched": 1_i64 } };
         let started = set.wait(self.session.start_transaction());
@@ -120,7 +120,7 @@ impl<'a> Attempt<'a> {
                 return Err(FencingToken::lost());
             }
         }
-        for keys in contested.chunks(KEYS) {
+        for keys in conflicts.chunks(KEYS) {
             let records = set.records.update_many(doc! { "_id": { "$in": keys } }, touch.clone());
             let touched = set.wait(records.session(&mut *self.session));
             self.check(touched)?;
@@ -128,19 +128,19 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    /// Where the outcome is unknown it is only asked for again: the work must not be done twice.
+    /// If the outcome is unknown, only the commit is retried: the work must not be done twice.
     fn commit(&mut self) -> Result<()> {
-        // The driver does not label a wait that was given up.
+        // The driver puts no label on our own timeout, which is an I/O error.
         let is_unknown = |error: &Error| {
             error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT)
                 || matches!(*error.kind, ErrorKind::Io(_))
         };
-        repeat(COMMIT_PATIENCE, || match self.set.wait(self.session.commit_transaction()) {
+        retry(COMMIT_TIMEOUT, || match self.set.wait(self.session.commit_transaction()) {
             Err(error) if is_unknown(&error) => {
                 (Err(failed(error).reworded("store_failed-unconfirmed")), true)
             }
             Err(error) => {
-                self.may_repeat = error.contains_label(mongodb::error::TRANSIENT_TRANSACTION_ERROR);
+                self.may_retry = error.contains_label(mongodb::error::TRANSIENT_TRANSACTION_ERROR);
                 (Err(failed(error)), false)
             }
             Ok(()) => (Ok(()), false),
@@ -183,7 +183,7 @@ impl<'a> Attempt<'a> {
     fn check<T>(&mut self, result: Result<T, Error>) -> Result<T> {
         const UNAUTHORIZED: i32 = 13;
         result.map_err(|error| {
-            self.may_repeat = match &*error.kind {
+            self.may_retry = match &*error.kind {
                 ErrorKind::Command(error) => error.code != UNAUTHORIZED,
                 ErrorKind::Authentication { .. } | ErrorKind::ServerSelection { .. } => false,
                 _ => true,

@@ -13,23 +13,23 @@ use tokio::sync::Semaphore;
 use super::{Disk, failed};
 use crate::keyspace::{Durability, Keyspace};
 
-/// How long a write waits for another process's. None holds the lock across a network call.
+/// How long a write waits for another process. No process holds the lock across a network call.
 pub(super) const BUSY: Duration = Duration::from_secs(30);
 
 const READERS: usize = 4;
 
-/// How often the disk is looked at while there are writes.
-const UPKEEP: Duration = Duration::from_millis(100);
+/// How often the disk is measured while there are writes.
+const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long writes wait for the readers that keep an overgrown log from ending, and how long they are
-/// left alone after that was in vain, as it is during a backup.
-const TRIM_PATIENCE: Duration = Duration::from_millis(200);
-const TRIM_PAUSE: Duration = Duration::from_secs(3);
+/// How long writes wait for the readers that block the truncation of an oversized log, and the
+/// pause after a failed truncation, as happens during a backup.
+const TRUNCATE_TIMEOUT: Duration = Duration::from_millis(200);
+const TRUNCATE_PAUSE: Duration = Duration::from_secs(3);
 
 pub(super) struct Writer {
     pub(super) connection: Connection,
     log_limit: u64,
-    upkeep_at: Instant,
+    next_disk_check: Instant,
 }
 
 pub(super) struct Readers {
@@ -45,7 +45,7 @@ pub(super) fn open(path: &Path) -> Result<Connection> {
 
 impl Writer {
     pub(super) fn new(connection: Connection) -> Self {
-        Self { connection, log_limit: 0, upkeep_at: Instant::now() }
+        Self { connection, log_limit: 0, next_disk_check: Instant::now() }
     }
 
     pub(super) fn write<T>(
@@ -53,7 +53,7 @@ impl Writer {
         durability: Durability,
         work: impl Fn(&mut dyn Keyspace) -> Result<T>,
     ) -> Result<T> {
-        if self.upkeep_at <= Instant::now() {
+        if self.next_disk_check <= Instant::now() {
             self.bound_log().map_err(failed)?;
         }
         let synchronous = match durability {
@@ -65,7 +65,7 @@ impl Writer {
     }
 
     fn bound_log(&mut self) -> rusqlite::Result<()> {
-        self.upkeep_at = Instant::now() + UPKEEP;
+        self.next_disk_check = Instant::now() + DISK_CHECK_INTERVAL;
         let Some(disk) = Disk::measure(&self.connection) else { return Ok(()) };
         let connection = &self.connection;
         let limit = disk.log_limit();
@@ -75,11 +75,11 @@ impl Writer {
             connection.pragma_update(None, "journal_size_limit", (limit + limit / 4) as i64)?;
         }
         if disk.log > 2 * limit {
-            connection.busy_timeout(TRIM_PATIENCE)?;
+            connection.busy_timeout(TRUNCATE_TIMEOUT)?;
             let is_blocked =
                 connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
             if is_blocked.unwrap_or(true) {
-                self.upkeep_at += TRIM_PAUSE;
+                self.next_disk_check += TRUNCATE_PAUSE;
             }
             connection.busy_timeout(BUSY)?;
         }

@@ -1,36 +1,36 @@
-//! Shares the data folder's disk out between the database and its log.
+//! Divides the data folder's disk between the database and its write-ahead log.
 //!
-//! A log that has filled the disk can never be copied into the database, and so never ends. New
-//! messages are therefore refused while there is still room for that, and for settling the old ones.
+//! A log that has filled the disk can never be copied into the database and truncated. So new
+//! messages are refused while there is still space for that copy, and for settling old messages.
 
 use std::fs;
 
 use rusqlite::Connection;
 
-/// What is always left for writes that bring no messages.
+/// The space that is always kept for writes that add no messages.
 const MARGIN: u64 = 1 << 20;
 
-/// The log is copied into the database at this size, if the disk allows. Each copy waits for the disk
-/// twice.
+/// The log is copied into the database at this size, if the disk allows. Each copy waits for the
+/// disk twice.
 const LONGEST_LOG: u64 = 32 << 20;
 const SHORTEST_LOG: u64 = 256 << 10;
 
-/// The database never shrinks, so it leaves the log this much, or an eighth of a small disk.
+/// The space kept for the log, as the database never shrinks. On a small disk it is one eighth.
 const LOG_RESERVE: u64 = 128 << 20;
 
-/// In bytes.
+/// The disk's usage, in bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Disk {
-    /// What the two files have, and what is free.
+    /// The size of the two files, plus the free space.
     space: u64,
     pub(super) log: u64,
-    /// The database as it will be with all of the log, and the part of that which is in use.
+    /// The size of the database once the whole log is copied in, and the part that is in use.
     pages: u64,
     live: u64,
 }
 
 impl Disk {
-    /// `None` where the system does not tell.
+    /// Returns `None` if the system does not report the sizes.
     pub(super) fn measure(connection: &Connection) -> Option<Self> {
         let path = connection.path()?;
         let size = |path: &str| fs::metadata(path).map_or(0, |file| file.len());
@@ -60,7 +60,7 @@ impl Disk {
         needed + MARGIN <= self.space
     }
 
-    /// What is neither in use nor the log's.
+    /// The space that is neither in use nor kept for the log.
     pub(crate) fn unused(self) -> u64 {
         self.space.saturating_sub(self.live + self.log.max(self.log_limit()))
     }
@@ -86,7 +86,7 @@ pub(super) fn network_file_system(folder: &std::path::Path) -> Option<&'static s
     None
 }
 
-/// By the numbers of `statfs(2)`. FUSE can also be local, but does not say.
+/// Maps the magic numbers of `statfs(2)`. FUSE may be local, but there is no way to tell.
 fn named(magic: u32) -> Option<&'static str> {
     Some(match magic {
         0x6969 => "NFS",

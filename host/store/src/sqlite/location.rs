@@ -1,5 +1,5 @@
-//! Notices that the store's file was removed. SQLite would go on writing to it, and all would be lost
-//! when the process ends.
+//! Notices that the store's file was removed. SQLite would go on writing to it, and all would be
+//! lost when the process ends.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -29,7 +29,7 @@ impl Location {
         if is_same { Ok(()) } else { Err(removed(&self.path)) }
     }
 
-    /// For after a write, which is in the log.
+    /// Checks after a write that the log, which holds the write, still exists too.
     pub(super) fn expect_logged(&self) -> Result<()> {
         self.expect_in_place()?;
         if self.log.exists() { Ok(()) } else { Err(removed(&self.log)) }

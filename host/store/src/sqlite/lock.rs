@@ -12,15 +12,15 @@ const POLL: Duration = Duration::from_millis(3);
 
 const BUILD_PREFIX: &str = "build-";
 
-/// Held until it is dropped. Its file then goes too, since callers' values name locks without end.
+/// Held until dropped. The file is then removed, since callers can make any number of lock names.
 pub(crate) struct Lock {
     path: PathBuf,
     _file: File,
 }
 
 impl Lock {
-    /// A waiter holds a second lock, so that a busy holder cannot take the first one again before it.
-    pub(super) async fn wait_in_turn(path: PathBuf) -> Result<Self> {
+    /// A waiter holds a second lock, so that a busy holder cannot retake the lock ahead of it.
+    pub(super) async fn wait_fairly(path: PathBuf) -> Result<Self> {
         let _next = Self::wait(path.with_extension("next")).await?;
         Self::wait(path).await
     }
@@ -45,7 +45,7 @@ impl Drop for Lock {
     }
 }
 
-/// Its holder let go between the opening and the locking, so the name may be another file's now.
+/// Whether the holder removed the file between our open and our lock. The path may be reused.
 #[cfg(unix)]
 fn was_removed(file: &File) -> bool {
     file.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::nlink(&found) == 0)
