@@ -14,9 +14,9 @@ use crate::{BUILT_IN, Job, Limits, Section, Table};
 pub struct Application {
     pub name: String,
     pub connection: String,
-    /// If it is not, none of its jobs is either, and it has no keep-alive.
+    /// If false, all the jobs and the keep-alive are disabled too.
     pub enabled: bool,
-    /// That of the jobs which name none.
+    /// The default plugin for the jobs.
     pub plugin: String,
     pub versions: BTreeMap<String, Version>,
     pub keep_alive: Option<Duration>,
@@ -27,7 +27,7 @@ pub struct Application {
 }
 
 impl Application {
-    /// Fails with the first problem of the application's own keys, or with one for each job.
+    /// Fails with the first problem in the application's keys, or with one problem per invalid job.
     pub fn read(name: &str, definition: &Value) -> Result<Self> {
         let field = format!("applications.{name}");
         let (mut application, sections) =
@@ -39,7 +39,7 @@ impl Application {
                 let field = section.field(&name);
                 let job = check_name(job)
                     .and_then(|()| Job::read(name, section, definition, &application.plugin));
-                if let Err(problem) = job.and_then(|job| application.admit(job)) {
+                if let Err(problem) = job.and_then(|job| application.add_job(job)) {
                     problems.push(problem.under(&field));
                 }
             }
@@ -84,7 +84,7 @@ impl Application {
         Ok((application, sections))
     }
 
-    fn admit(&mut self, mut job: Job) -> Result<()> {
+    fn add_job(&mut self, mut job: Job) -> Result<()> {
         if job.webhook().is_some() && self.job(job.role, &job.name.job).is_some() {
             return Err(problem!("config_invalid-shared_name", name = job.name.job));
         }

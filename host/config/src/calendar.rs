@@ -1,4 +1,4 @@
-//! Instants that repeat by the clocks of a time zone: the ticks of `cron`, and the bounds of periods.
+//! Times that repeat in a time zone: the ticks of `cron`, and the bounds of periods.
 
 use std::time::Duration;
 
@@ -17,12 +17,12 @@ const WEEK: i64 = 7 * DAY;
 /// The first Monday after 1970 began, from which weeks are counted.
 const MONDAY: i64 = 4 * DAY;
 
-/// Longer than any two ticks of a cron expression lie apart, as those of 29 February can.
+/// Longer than any gap between two cron ticks, even for a tick on 29 February.
 const LONGEST_PERIOD: SignedDuration = SignedDuration::from_hours(9 * 366 * 24);
 
-/// A time of day that a change of clocks repeats counts once, at its first occurrence. One that the
-/// change skips counts at the change. A calendar with a tick in every hour follows the real time
-/// instead, so it has ticks in both passes of a repeated hour.
+/// When daylight saving time repeats a time of day, only the first occurrence is a tick. A skipped
+/// time of day ticks at the clock change. A calendar with a tick in every hour follows elapsed time
+/// instead, so it ticks in both passes of a repeated hour.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Calendar {
     rule: Rule,
@@ -72,7 +72,7 @@ impl Calendar {
         }
     }
 
-    /// Whether it follows the real time, and not the time of day.
+    /// Whether every hour has a tick. Such a calendar follows elapsed time, not the time of day.
     pub fn is_hourly(&self) -> bool {
         match &self.rule {
             Rule::Cron(cron) => has_every_hour(cron),
@@ -80,7 +80,6 @@ impl Calendar {
         }
     }
 
-    /// The first tick after an instant.
     pub fn after(&self, instant: Timestamp) -> Option<Timestamp> {
         let length = match &self.rule {
             Rule::Every(length) => *length,
@@ -90,7 +89,7 @@ impl Calendar {
             }
         };
         let origin = if length % WEEK == 0 { MONDAY } else { 0 };
-        // A change of the clocks would move the ticks of a short length that does not divide the hour.
+        // Use UTC for a short length that does not divide the hour, or clock changes shift ticks.
         let zone = if length < HOUR && HOUR % length != 0 { &TimeZone::UTC } else { &self.zone };
         let offset = i64::from(zone.to_offset(instant).seconds()) * 1000;
         let local = instant.as_millisecond() + offset;
@@ -118,7 +117,7 @@ impl Calendar {
         }
     }
 
-    /// When the zone's clocks first show this time, or pass it.
+    /// The first instant at which the zone's local time reaches or passes `local`.
     fn first_at(&self, local: i64) -> Option<Timestamp> {
         let time = Offset::UTC.to_datetime(Timestamp::from_millisecond(local).ok()?);
         let ambiguous = self.zone.to_ambiguous_timestamp(time);
@@ -146,7 +145,6 @@ mod tests {
         Calendar::of_periods(length, zone("Europe/Berlin").unwrap()).unwrap()
     }
 
-    /// The next ticks, as times of day in UTC.
     fn ticks(length: &str, from: &str, count: usize) -> Vec<String> {
         let calendar = in_berlin(length);
         let all = std::iter::successors(from.parse().ok(), |last| calendar.after(*last));

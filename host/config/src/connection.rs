@@ -12,10 +12,9 @@ use crate::{Table, secrets};
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 const DEFAULT_POOL_SIZE: u32 = 32;
 
-/// Where the users are whom the server knows by a certificate.
+/// The authentication database of users who sign in with a certificate.
 const EXTERNAL: &str = "$external";
 
-/// Everything about a connection but its secrets.
 #[derive(Clone, Debug)]
 pub struct Connection {
     pub service: Service,
@@ -28,7 +27,7 @@ pub struct Connection {
     pub replica_set: Option<String>,
     pub timeout: Duration,
     pub tls: Option<Tls>,
-    /// `None` leaves it to the URI and the driver.
+    /// `None` leaves the choice to the URI and the driver.
     pub retry_writes: Option<bool>,
     pub pool_size: u32,
 }
@@ -36,7 +35,7 @@ pub struct Connection {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SignIn {
     Never,
-    /// A client certificate may go with it, for a server that asks every client for one.
+    /// A client certificate may be sent too, if the server requires one from every client.
     Password,
     Certificate,
 }
@@ -58,8 +57,8 @@ impl Connection {
         let tls = TlsKeys::read(&mut table, is_on)?;
         let mut retry_writes = table.flag("retry_writes")?;
         let pool_size = table.integer("pool_size", 1..=10_000)?;
-        // Taken out already; named here so that a slip for one of them gets its suggestion.
-        for taken in secrets::TAKEN {
+        // These keys were already removed. Listing them gives a misspelt key its suggestion.
+        for taken in secrets::EXTRACTED_KEYS {
             table.get(taken);
         }
         table.finish()?;
@@ -104,7 +103,7 @@ impl Connection {
         };
         Ok(Self {
             service,
-            tls: tls.decide(service, &uri, warnings)?,
+            tls: tls.resolve(service, &uri, warnings)?,
             database: database.to_owned(),
             test_collection: test_collection.map(Into::into),
             sign_in,
@@ -126,13 +125,13 @@ impl Connection {
         format!("{}/{}", self.uri.hosts.join(","), self.database)
     }
 
-    /// Who the password is for. A stored one is never sent to anybody else.
+    /// The user and hosts that a stored password is bound to. It is never sent anywhere else.
     pub fn account(&self) -> Option<String> {
         let username = self.username.as_ref().filter(|_| self.sign_in == SignIn::Password)?;
         Some(format!("{username}@{}", self.uri.hosts.join(",")))
     }
 
-    /// What the client key is for. A stored one never signs for another certificate or server.
+    /// The certificate and hosts that a stored client key is bound to. It is never used for others.
     pub fn key_holder(&self) -> Option<String> {
         let certificate = self.tls.as_ref()?.certificate.as_ref()?;
         Some(format!("{certificate}@{}", self.uri.hosts.join(",")))

@@ -1,19 +1,19 @@
-//! Reads `equip.id = 7` in a query as the path that it looks like.
+//! Reads `equip.id = 7` in a TOML query as the MongoDB path `equip.id`.
 //!
-//! To TOML that is `equip = { id = 7 }`, which MongoDB takes for a whole embedded document. So where
-//! names are paths, only a table in braces stays a document.
+//! TOML parses it as `equip = { id = 7 }`, which MongoDB would match as a whole embedded document.
+//! So where field names are paths, only a table that is written in braces stays a document.
 
 use serde_json::{Map, Value};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-/// The keys whose tables have paths for names.
-const OF_PATHS: [&str; 8] =
+/// The operators and options whose field names are paths.
+const PATH_OPERATORS: [&str; 8] =
     ["$and", "$elemMatch", "$match", "$nor", "$or", "$sort", "restrictSearchWithMatch", "sortBy"];
 
-type Written<'a> = Spanned<DeValue<'a>>;
+type SpannedValue<'a> = Spanned<DeValue<'a>>;
 
-/// `root` is what `text` was parsed into.
+/// Joins the dotted keys in `root`, which was parsed from `text`.
 pub(crate) fn join_paths(root: &mut Map<String, Value>, text: &str) {
     let Ok(written) = DeTable::parse(text) else { return };
     let (Some(all), Some(written)) =
@@ -22,10 +22,10 @@ pub(crate) fn join_paths(root: &mut Map<String, Value>, text: &str) {
         return;
     };
     let applications = children(all, written);
-    let sections = applications.flat_map(|(_, own, written)| children(own, written));
+    let sections = applications.flat_map(|(_, value, written)| children(value, written));
     let collectors = sections.filter(|(key, ..)| *key == "collectors");
-    let jobs = collectors.flat_map(|(_, own, written)| children(own, written));
-    for (key, value, written) in jobs.flat_map(|(_, own, written)| children(own, written)) {
+    let jobs = collectors.flat_map(|(_, value, written)| children(value, written));
+    for (key, value, written) in jobs.flat_map(|(_, value, written)| children(value, written)) {
         match key {
             "filter" | "sort" => visit(value, written, true, text),
             "pipeline" => visit(value, written, false, text),
@@ -40,19 +40,19 @@ pub(crate) fn join_paths(root: &mut Map<String, Value>, text: &str) {
     }
 }
 
-/// Each key of a table, with its value and how that was written.
+/// Each key of a table, with its value and its span in the TOML text.
 fn children<'v, 't>(
     value: &'v mut Value,
-    written: &'v Written<'t>,
-) -> impl Iterator<Item = (&'v str, &'v mut Value, &'v Written<'t>)> {
+    written: &'v SpannedValue<'t>,
+) -> impl Iterator<Item = (&'v str, &'v mut Value, &'v SpannedValue<'t>)> {
     let fields = value.as_object_mut().into_iter().flatten();
     fields.filter_map(|(key, value)| {
         Some((key.as_str(), value, written.get_ref().get(key.as_str())?))
     })
 }
 
-/// Visits the queries that `$pull` and `$geoNear` take under names that mean nothing elsewhere.
-fn visit_operands(operator: &str, value: &mut Value, written: &Written, text: &str) {
+/// Visits the queries inside `$pull` and `$geoNear`, whose keys are not special elsewhere.
+fn visit_operands(operator: &str, value: &mut Value, written: &SpannedValue, text: &str) {
     for (key, inner, written) in children(value, written) {
         let is_braced = text[written.span()].starts_with('{');
         if matches!((operator, key), ("$pull", _) | ("$geoNear", "query")) && is_braced {
@@ -61,16 +61,16 @@ fn visit_operands(operator: &str, value: &mut Value, written: &Written, text: &s
     }
 }
 
-fn visit(value: &mut Value, written: &Written, has_paths: bool, text: &str) {
+fn visit(value: &mut Value, written: &SpannedValue, has_paths: bool, text: &str) {
     if let (Value::Array(items), Some(all)) = (&mut *value, written.get_ref().as_array()) {
         return items
             .iter_mut()
             .zip(all.iter())
-            .for_each(|(item, own)| visit(item, own, has_paths, text));
+            .for_each(|(item, span)| visit(item, span, has_paths, text));
     }
     for (key, inner, written) in children(value, written).filter(|(key, ..)| *key != "$literal") {
         visit_operands(key, inner, written, text);
-        visit(inner, written, OF_PATHS.contains(&key), text);
+        visit(inner, written, PATH_OPERATORS.contains(&key), text);
     }
     if let Some(fields) = value.as_object_mut().filter(|_| has_paths) {
         for (name, inner) in std::mem::take(fields) {
@@ -80,16 +80,16 @@ fn visit(value: &mut Value, written: &Written, has_paths: bool, text: &str) {
     }
 }
 
-/// Adds a value under its path or, if it is a table without braces, each of its fields under theirs.
+/// Inserts a value at `path`. A table without braces is flattened into one path for each field.
 fn add(
     out: &mut Map<String, Value>,
     path: String,
     value: Value,
-    written: Option<&Written>,
+    written: Option<&SpannedValue>,
     text: &str,
 ) {
-    let is_bare =
-        written.is_some_and(|own| own.get_ref().is_table() && !text[own.span()].starts_with('{'));
+    let is_bare = written
+        .is_some_and(|node| node.get_ref().is_table() && !text[node.span()].starts_with('{'));
     match value {
         Value::Object(fields) if is_bare && !path.starts_with('$') && !fields.is_empty() => {
             for (name, inner) in fields {
@@ -100,7 +100,7 @@ fn add(
                         operators.insert(name, inner);
                     }
                 } else {
-                    let written = written.and_then(|own| own.get_ref().get(name.as_str()));
+                    let written = written.and_then(|node| node.get_ref().get(name.as_str()));
                     add(out, format!("{path}.{name}"), inner, written, text);
                 }
             }

@@ -1,8 +1,8 @@
-//! A configuration as TOML.
+//! Exports a configuration as TOML.
 //!
-//! A TOML library puts a table's plain values before its subtables, which would
-//! reorder a sort. Here only connections, applications and jobs get headers, and
-//! all within them is written inline, in its own order.
+//! A TOML library puts a table's plain values before its subtables, which would reorder a sort. So
+//! only connections, applications and jobs get headers here. Their contents are written inline, in
+//! the original order.
 
 use serde_json::{Map, Value};
 
@@ -33,8 +33,8 @@ fn write_sections(prefix: &str, table: &Map<String, Value>, sections: &[&str], o
     }
 }
 
-/// TOML has no null. In a table of keys it means "absent", and is left out; any other key that
-/// takes a structure takes its JSON text too.
+/// TOML has no null. In the [`TABLES`], null means "absent" and is omitted. Any other structure
+/// that contains a null is written as JSON text, which those keys also accept.
 fn assignment(name: &str, value: &Value) -> String {
     let text = inline(value).unwrap_or_else(|| {
         match value.as_object().filter(|_| TABLES.contains(&name)) {
@@ -76,6 +76,6 @@ fn string(text: &str) -> String {
 fn key(name: &str) -> String {
     let is_bare =
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    // A JSON string is a TOML key, but for the one control character that JSON leaves bare.
+    // A JSON string is a valid TOML key, except that JSON does not escape DEL.
     if is_bare { name.to_owned() } else { Value::from(name).to_string().replace('\x7f', "\\u007f") }
 }

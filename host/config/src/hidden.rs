@@ -1,6 +1,6 @@
-//! The parts of a webhook's definition that may be a secret, and that are stored and shown as `***`.
+//! The parts of a webhook's definition that may be secret. They are stored and shown as `***`.
 //!
-//! No name tells a key from a harmless value, so those are the URL's path and query, and every header.
+//! A name does not show whether a value is secret, so the path, query and headers are all hidden.
 
 use reqwest::Url;
 use serde_json::Value;
@@ -8,10 +8,12 @@ use serde_json::Value;
 pub(crate) const HIDDEN: &str = "***";
 const HIDDEN_PATH: &str = "/***";
 
-/// A part of a path that is longer, or has other characters than these, may be a key.
+/// A path segment that is longer than this, or is not all lowercase letters, may be a secret.
 const LONGEST_WORD: usize = 12;
 
-/// Hides them all in a definition that may show some.
+/// Redacts a webhook's JSON definition in place, for a reader who may not see its secrets.
+///
+/// The path and the query values of `url`, and each non-empty value in `headers`, become `***`.
 pub fn hide_webhook(definition: &mut Value) {
     if let Some(url) = url_in(definition) {
         definition["url"] = hide(&url).as_str().into();
@@ -24,7 +26,7 @@ pub fn hide_webhook(definition: &mut Value) {
         .for_each(|(_, value)| *value = HIDDEN.into());
 }
 
-/// Puts the path of the whole URL back into a stored definition.
+/// Restores the path of the full URL in a stored definition.
 pub fn show_path(definition: &mut Value, whole: &Url) {
     if let Some(mut url) = url_in(definition) {
         url.set_path(whole.path());
@@ -32,7 +34,7 @@ pub fn show_path(definition: &mut Value, whole: &Url) {
     }
 }
 
-/// Whether its path is only short words and versions, such as `/api/v2/orders`.
+/// Whether the path has only short words and versions, such as `/api/v2/orders`.
 pub fn has_plain_path(url: &Url) -> bool {
     url.path().split(['/', '-', '_']).all(|word| {
         let is_version = word.strip_prefix('v').is_some_and(|number| number.parse::<u8>().is_ok());
@@ -41,7 +43,7 @@ pub fn has_plain_path(url: &Url) -> bool {
     })
 }
 
-/// Keeps its origin, and the names in its query.
+/// Hides all but the origin and the names of the query parameters.
 pub(crate) fn hide(url: &Url) -> Url {
     let part = |part: &str| format!("{}{HIDDEN}", name_of(part));
     let query = url.query().map(|query| Vec::from_iter(query.split('&').map(part)).join("&"));
@@ -52,7 +54,7 @@ pub(crate) fn hide(url: &Url) -> Url {
     hidden
 }
 
-/// Keeps only its origin.
+/// Hides all but the origin.
 pub(crate) fn hide_all(url: &Url) -> Url {
     url.join(HIDDEN_PATH).unwrap_or_else(|_| hide(url))
 }
@@ -62,12 +64,12 @@ pub fn is_hidden(url: &Url) -> bool {
         || query_parts(url).any(|part| hidden_name(part).is_some())
 }
 
-/// The URL with what it hides taken from the stored one. A part that the stored one lacks stays hidden.
+/// Fills the hidden parts of `given` from `stored`. A part that `stored` lacks stays hidden.
 pub fn fill(given: &Url, stored: &Url) -> Url {
     let mut unused = Vec::from_iter(query_parts(stored));
     let mut filled = |part: &str| {
         let name = hidden_name(part)?;
-        let has_name = |own: &&str| name_of(own) == name;
+        let has_name = |other: &&str| name_of(other) == name;
         unused.iter().position(has_name).map(|at| unused.remove(at))
     };
     let parts = Vec::from_iter(query_parts(given).map(|part| filled(part).unwrap_or(part)));
@@ -83,12 +85,12 @@ fn query_parts(url: &Url) -> impl Iterator<Item = &str> {
     url.query().into_iter().flat_map(|query| query.split('&'))
 }
 
-/// With its `=`. A part that only ends with that sign has none, since it may be a key in base64.
+/// The parameter's name with its `=`. Empty if `=` is only at the end, as in a base64 secret.
 fn name_of(part: &str) -> &str {
     part.trim_end_matches('=').find('=').map_or("", |at| &part[..=at])
 }
 
-/// With its `=`, if the part's value is hidden. A part without a name is hidden whole.
+/// The name with its `=`, if the value is hidden. A parameter with no name is hidden entirely.
 fn hidden_name(part: &str) -> Option<&str> {
     part.strip_suffix(HIDDEN).filter(|name| name.is_empty() || name.ends_with('='))
 }
@@ -111,7 +113,7 @@ mod tests {
             path in "(/[A-Z%. ]{1,4}X){0,3}",
             query in prop::collection::vec("([a-b]=)?[A-Z=/]{0,3}X={0,2}", 0..4),
         ) {
-            let named = Vec::from_iter(query.iter().filter(|own| !own.trim_end_matches('=').contains('=') || own.starts_with(['a', 'b'])).cloned());
+            let named = Vec::from_iter(query.iter().filter(|part| !part.trim_end_matches('=').contains('=') || part.starts_with(['a', 'b'])).cloned());
             let query = if named.is_empty() { String::new() } else { format!("?{}", named.join("&")) };
             let whole: Url = format!("https://erp.example{path}{query}").parse().unwrap();
             let hidden = hide(&whole);

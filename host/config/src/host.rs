@@ -1,4 +1,4 @@
-//! A job's table `host`. The host's newer keys are there, so that none takes a name from a plugin.
+//! A job's `host` table. Newer host keys go there, so they cannot collide with a plugin's keys.
 
 use std::time::Duration;
 
@@ -8,14 +8,14 @@ use crate::{Section, Table};
 
 #[derive(Clone, Debug, Default)]
 pub struct HostKeys {
-    /// The paths of the collection's shard key, for a server that does not tell them.
+    /// The paths of the collection's shard key, for a server that does not report them.
     pub shard_key: Vec<String>,
-    /// A document is marked only while this path holds what it held when it was read.
+    /// A document is marked only if the value at this path has not changed since it was read.
     pub version_field: Option<String>,
     pub mark: Mark,
     pub read_concern: ReadConcern,
     pub verify_every: Option<Duration>,
-    /// A delivery's.
+    /// Only for deliveries.
     pub allow_delete: bool,
     /// The collections that the plugins of a delivery or a webhook may look documents up in.
     pub lookup: Vec<String>,
@@ -27,17 +27,17 @@ pub enum Mark {
     /// Once the document's messages are in the outbox.
     #[default]
     Collected,
-    /// Once they are all delivered or acknowledged.
+    /// Once all the document's messages are delivered or acknowledged.
     Delivered,
 }
 
 /// Which writes a collector with state sees.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum ReadConcern {
-    /// Those that no election can undo.
+    /// Only writes that no election can roll back.
     #[default]
     Majority,
-    /// All that the primary has.
+    /// All writes that the primary has.
     Local,
 }
 
@@ -66,7 +66,7 @@ impl HostKeys {
     }
 }
 
-/// Braces and quotes are those of a shard key that was pasted as the server shows it.
+/// Braces and quotes are refused: they come from pasting a shard key as the server shows it.
 fn check_path(path: &str, key: &str) -> Result<()> {
     if eclusa_bson::is_path(path) && !path.contains(['\0', '{', '}', '"']) {
         return Ok(());

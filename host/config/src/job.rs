@@ -9,7 +9,7 @@ use crate::{HostKeys, Mark, Schedule, Table, Webhook};
 /// The name of the plugin that is embedded in the library.
 pub const BUILT_IN: &str = "mongodb";
 
-/// A table of an application that holds jobs. The last two share one set of names.
+/// A table of jobs in an application. Deliveries and webhooks share one namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
     Collectors,
@@ -28,7 +28,7 @@ impl Section {
         }
     }
 
-    /// The path of one of its jobs in a configuration.
+    /// The path of a job of this section in a configuration.
     pub fn field(self, job: &JobName) -> String {
         format!("applications.{}.{}.{}", job.application, self.key(), job.job)
     }
@@ -41,7 +41,7 @@ impl Section {
         }
     }
 
-    /// What one of its jobs is called.
+    /// The word for a job of this section, for messages.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Webhooks => "webhook",
@@ -49,7 +49,7 @@ impl Section {
         }
     }
 
-    /// That of its jobs' queues.
+    /// The role of the queues of this section's jobs.
     pub fn role(self) -> Role {
         match self {
             Self::Collectors => Role::Collector,
@@ -58,7 +58,6 @@ impl Section {
     }
 }
 
-/// A collector, a delivery or a webhook.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub name: JobName,
@@ -78,14 +77,14 @@ enum Work {
     Webhook(Box<Webhook>),
 }
 
-/// A plugin, in the part that it plays in a job.
+/// One plugin's part in a job: as the job's main plugin, or as its transformer.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub role: Role,
     pub plugin: String,
-    /// The keys that are the plugin's.
+    /// The job's keys that belong to the plugin.
     pub settings: Map<String, Value>,
-    /// The keys beside them, which a misspelt one may have been meant for.
+    /// The host's keys in the same table, used to suggest a correction for a misspelt key.
     host_keys: Vec<&'static str>,
 }
 
@@ -136,12 +135,11 @@ impl Job {
         }
     }
 
-    /// Where it is in a configuration.
     pub fn field(&self) -> String {
         self.section().field(&self.name)
     }
 
-    /// Its own, which every job has but a webhook.
+    /// The job's main step. A webhook has none.
     pub fn step(&self) -> Option<&Step> {
         if let Work::Plugin(step) = &self.work { Some(step) } else { None }
     }
@@ -160,7 +158,7 @@ impl Job {
 }
 
 impl Step {
-    /// Takes the rest of a job's keys. Also gives the job's collection.
+    /// Reads the job's remaining keys. Returns the job's collection and the step.
     fn read(mut table: Table, role: Role, default_plugin: &str) -> Result<(String, Self)> {
         let plugin = table.text("plugin")?.unwrap_or(default_plugin).to_owned();
         let collection = table.text("collection")?;
@@ -192,7 +190,7 @@ impl Step {
         Ok(step(table.required("plugin", plugin)?, settings.cloned().unwrap_or_default()))
     }
 
-    /// Puts a problem with one of this step's settings under the job's own keys.
+    /// Makes the field of a problem in this step's settings relative to the job.
     pub fn blame(&self, problem: Problem) -> Problem {
         match (self.role, problem.field()) {
             (Role::Transformer, Some(_)) => problem.under("transformer.settings"),
@@ -234,7 +232,7 @@ impl Routing {
         })
     }
 
-    /// The paths that the post-collect update writes. One that leads into an array ends there.
+    /// The paths that the post-collect update writes. A path into an array is cut at the array.
     pub fn marked_paths(&self) -> Vec<String> {
         let update = self.post_collect.as_deref().and_then(|text| serde_json::from_str(text).ok());
         let update: IndexMap<String, Map<String, Value>> = update.unwrap_or_default();
@@ -253,7 +251,7 @@ impl Routing {
         paths.map(up_to_array).collect()
     }
 
-    /// Refuses a key of the host's that would have no effect.
+    /// Refuses a `host` key that would have no effect.
     fn check(&self, host: &HostKeys) -> Result<()> {
         let marks = self.post_collect.is_some();
         if host.version_field.is_some() && !marks {

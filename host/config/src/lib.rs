@@ -1,4 +1,9 @@
-//! Configuration, from text to types that cannot be wrong.
+//! Parses TOML or JSON configuration into checked types, and exports it again.
+//!
+//! Secrets are removed from a definition before it is stored, and no problem quotes them. Only a
+//! configuration that was read from a file may refer to local files and environment variables.
+//!
+//! This layer is just above `core`. It may not use the network, the store or a plugin.
 
 #![allow(
     missing_docs,
@@ -53,38 +58,41 @@ pub struct Configuration {
     pub origin: Origin,
 }
 
-/// Where a configuration came from, which decides what it may reach.
+/// Where a configuration came from, which decides whether it may read local data.
 #[derive(Clone, Debug, Default)]
 pub enum Origin {
     /// A file in this folder, which may name other files and environment variables.
     File(PathBuf),
-    /// A caller, perhaps a remote one, who may not.
+    /// A caller, perhaps a remote one, who may not name files or environment variables.
     #[default]
     Caller,
 }
 
 impl Configuration {
-    /// Parses TOML or JSON. The keys that name a variable or a file of this machine are refused.
+    /// Parses TOML or JSON. Keys that name a local file or environment variable are refused when
+    /// the result is applied. Fails with `config_invalid` if the text is malformed, or with
+    /// `limit_exceeded` if JSON is nested too deeply.
     pub fn parse(text: &str) -> Result<Self> {
         Ok(Self { root: text::parse(text)?, origin: Origin::Caller })
     }
 
-    /// Reads a TOML or JSON file, in UTF-8 or, with a byte-order mark, UTF-16.
-    /// The variables and files that it names are read when it is applied.
+    /// Reads a TOML or JSON file, in UTF-8 or, with a byte-order mark, UTF-16. The variables and
+    /// files that it names are read when it is applied. Fails with `config_invalid` if the file is
+    /// unreadable or malformed, or with `limit_exceeded` if it is over 16 MiB or nested too deeply.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let root = text::parse(&text::read(path, FILE_LIMIT)?)?;
         Ok(Self { root, origin: Origin::File(path.parent().unwrap_or(path).to_owned()) })
     }
 
-    /// Lays another over this one. Connections, applications, jobs and the host's tables within
-    /// them are merged by key; any other value is replaced whole. The result may name variables and
-    /// files only if both were [`read`](Self::read).
+    /// Merges `over` into this configuration. Connections, applications, jobs and the host's tables
+    /// in them are merged by key; any other value is replaced whole. The result may name variables
+    /// and files only if both configurations came from [`read`](Self::read).
     #[must_use]
     pub fn merge(mut self, mut over: Self) -> Self {
         for Self { root, origin } in [&mut self, &mut over] {
             if let Origin::File(folder) = origin {
-                merge::anchor(root, folder);
+                merge::resolve_paths(root, folder);
             }
         }
         merge::merge(&mut self.root, over.root, &[]);

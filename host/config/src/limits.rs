@@ -4,11 +4,10 @@ use eclusa_core::Result;
 
 use crate::Table;
 
-/// What one call to an application's guest may use.
+/// The resources that one call to an application's guest may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Bytes, summed over the guest's memories. It also bounds the writes that a
-    /// call may queue in the host.
+    /// Bytes in all the guest's memories. It also limits the writes that a call queues in the host.
     pub memory: usize,
     /// Running time without progress: no batch read, no message or write handed over.
     pub cpu: Duration,
@@ -44,7 +43,7 @@ impl Limits {
             wall_time: table.duration("wall_time")?.unwrap_or(default.wall_time),
             cursors: table.integer("cursors", 1..=1000)?.map_or(default.cursors, |n| n as usize),
             log: table.size("log", 0..=1 << 30)?.unwrap_or(default.log),
-            // SQLite stores no value of a gigabyte.
+            // SQLite cannot store a value of 1 GB.
             message: table.size("message", 64..=512 << 20)?.unwrap_or(default.message),
         };
         table.finish().map(|()| limits)

@@ -1,11 +1,11 @@
-//! Lays one configuration over another, key by key.
+//! Merges one configuration into another, key by key.
 
 use std::path::Path;
 
 use serde_json::{Map, Value};
 
-/// Two keys that say the same thing in two ways. A later file's takes the other's place.
-const RIVALS: [[&str; 2]; 10] = [
+/// Pairs of keys that set the same thing. A later file's key removes the other key of the pair.
+const ALTERNATIVES: [[&str; 2]; 10] = [
     ["url", "secret_url"],
     ["url", "url_env"],
     ["secret_url", "url_env"],
@@ -18,11 +18,11 @@ const RIVALS: [[&str; 2]; 10] = [
     ["every", "cron"],
 ];
 
-/// `path` is that of the two tables within their files.
+/// `path` is the location of both tables in their files.
 pub(crate) fn merge(base: &mut Map<String, Value>, over: Map<String, Value>, path: &[&str]) {
     if matches!(path, ["connections", _] | ["applications", _, "collectors" | "webhooks", _]) {
-        for (own, other) in RIVALS.iter().flat_map(|[a, b]| [(a, b), (b, a)]) {
-            if over.contains_key(*own) {
+        for (key, other) in ALTERNATIVES.iter().flat_map(|[a, b]| [(a, b), (b, a)]) {
+            if over.contains_key(*key) {
                 base.shift_remove(*other);
             }
         }
@@ -30,7 +30,7 @@ pub(crate) fn merge(base: &mut Map<String, Value>, over: Map<String, Value>, pat
     for (key, value) in over {
         let path = [path, &[&key]].concat();
         match (base.get_mut(&key), value) {
-            (Some(Value::Object(base)), Value::Object(over)) if holds_keys(&path) => {
+            (Some(Value::Object(base)), Value::Object(over)) if merges_by_key(&path) => {
                 merge(base, over, &path)
             }
             (_, value) => drop(base.insert(key.clone(), value)),
@@ -38,8 +38,8 @@ pub(crate) fn merge(base: &mut Map<String, Value>, over: Map<String, Value>, pat
     }
 }
 
-/// Any other table is one value, such as a filter, of which half would mean something else.
-fn holds_keys(path: &[&str]) -> bool {
+/// Whether this table is merged by key. Other tables, such as filters, only make sense whole.
+fn merges_by_key(path: &[&str]) -> bool {
     match path {
         [_] | [_, _] | ["applications", _, _] => true,
         ["applications", _, "webhooks", _, "headers" | "secret_headers" | "secret_headers_env"] => {
@@ -52,15 +52,14 @@ fn holds_keys(path: &[&str]) -> bool {
     }
 }
 
-/// Has each file that a connection or a webhook names be found from anywhere, and not only from
-/// `folder`.
-pub(crate) fn anchor(root: &mut Map<String, Value>, folder: &Path) {
+/// Makes the file paths in connections and webhooks absolute, by resolving them against `folder`.
+pub(crate) fn resolve_paths(root: &mut Map<String, Value>, folder: &Path) {
     let mut items = Vec::new();
     for (section, named) in root {
         match section.as_str() {
             "connections" => items.extend(values(named)),
             "applications" => items
-                .extend(values(named).filter_map(|own| own.get_mut("webhooks")).flat_map(values)),
+                .extend(values(named).filter_map(|app| app.get_mut("webhooks")).flat_map(values)),
             _ => {}
         }
     }

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use crate::Table;
 use crate::calendar::{self, Calendar};
 
-/// When a collector runs by itself.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Schedule {
     Every(Duration),
@@ -14,24 +13,24 @@ pub enum Schedule {
 }
 
 impl Schedule {
-    /// Also gives the job's `time_zone`, which its plugin may use too.
+    /// Also returns the job's `time_zone`, which its plugin may use too.
     pub(crate) fn read(table: &mut Table) -> Result<(Option<Self>, Option<String>)> {
         let every = table.duration("every")?;
         let cron = table.text("cron")?;
         let name = table.text("time_zone")?;
-        let zone = calendar::zone(name.unwrap_or("UTC")).map_err(|own| own.under("time_zone"))?;
+        let zone =
+            calendar::zone(name.unwrap_or("UTC")).map_err(|error| error.under("time_zone"))?;
         let schedule = match (every, cron) {
             (Some(_), Some(_)) => {
                 Err(problem!("config_invalid-both", name = "every", other = "cron"))
             }
-            (None, Some(cron)) => Calendar::cron(cron, zone).map(|own| Some(Self::Cron(own))),
+            (None, Some(cron)) => Calendar::cron(cron, zone).map(|cron| Some(Self::Cron(cron))),
             (every, None) => Ok(every.map(Self::Every)),
         };
         Ok((schedule.map_err(|problem| problem.under("cron"))?, name.map(Into::into)))
     }
 
-    /// The first tick after a run that began at `last`. It may be in the past,
-    /// and then stands for all the ticks missed since.
+    /// The first tick after a run that began at `last`. A past tick stands for all missed ticks.
     pub fn after(&self, last: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Every(interval) => last.checked_add(*interval).ok(),

@@ -1,5 +1,5 @@
-//! What the definition of a connection or a webhook holds that is not stored as it is: secrets,
-//! and the names of variables and files of this machine.
+//! Extracts the parts of a connection or a webhook that are not stored as written: secrets, and the
+//! names of local files and environment variables.
 
 use eclusa_core::{Problem, Result, problem};
 use secrecy::SecretString;
@@ -12,7 +12,7 @@ use crate::{Connection, Origin, Table, WebhookSecret, text, tls};
 /// Amazon's bundle for every region is under 200 KiB.
 const FILE_LIMIT: u64 = 2 << 20;
 
-pub(crate) const TAKEN: [&str; 7] = [
+pub(crate) const EXTRACTED_KEYS: [&str; 7] = [
     "uri_env",
     "password",
     "password_env",
@@ -22,67 +22,65 @@ pub(crate) const TAKEN: [&str; 7] = [
     "client_key_file",
 ];
 
-/// The secrets that came with a definition.
 pub struct Given {
     pub password: Option<SecretString>,
     /// PEM text.
     pub client_key: Option<SecretString>,
 }
 
-struct Taker<'a> {
+struct Extractor<'a> {
     definition: &'a mut Value,
     origin: &'a Origin,
     warnings: &'a mut Vec<Problem>,
 }
 
-/// Takes the secrets out of a definition and puts the text of its certificates' files in, which
-/// leaves what is stored and exported.
+/// Removes the secrets from a definition and inlines its certificate files, so it can be stored.
 pub fn take_secrets(
     definition: &mut Value,
     origin: &Origin,
     warnings: &mut Vec<Problem>,
 ) -> Result<Given> {
     Table::of(definition)?;
-    let mut taker = Taker { definition, origin, warnings };
-    taker.uri()?;
-    let password = taker.password()?;
-    taker.ca()?;
+    let mut extractor = Extractor { definition, origin, warnings };
+    extractor.uri()?;
+    let password = extractor.password()?;
+    extractor.ca()?;
     Ok(Given {
         password: password.map(Into::into),
-        client_key: taker.client_key()?.map(Into::into),
+        client_key: extractor.client_key()?.map(Into::into),
     })
 }
 
-/// As [`take_secrets`], for a webhook. The name of each secret header stays, with a blank value. The URL
-/// and the other headers stay with their values hidden, and the URL that is taken may have hidden parts.
+/// Like [`take_secrets`], for a webhook. Secret headers keep their names, with blank values. The
+/// URL and other headers stay, with hidden values. The returned URL may still have hidden parts.
 pub fn take_webhook_secrets(
     definition: &mut Value,
     origin: &Origin,
     warnings: &mut Vec<Problem>,
 ) -> Result<Vec<(WebhookSecret, SecretString)>> {
     Table::of(definition)?;
-    let mut taker = Taker { definition, origin, warnings };
-    let signing = match taker.local("secret_env", "secret")? {
+    let mut extractor = Extractor { definition, origin, warnings };
+    let signing = match extractor.local("secret_env", "secret")? {
         Some(name) => Some(variable(&name).map_err(|problem| problem.under("secret_env"))?),
-        None => taker.secret("secret", "password_in_file-secret")?,
+        None => extractor.secret("secret", "password_in_file-secret")?,
     };
-    taker.ca()?;
-    let mut given = taker.secret_headers()?;
-    given.extend(taker.headers()?);
-    given.extend(taker.url()?);
+    extractor.ca()?;
+    let mut given = extractor.secret_headers()?;
+    given.extend(extractor.headers()?);
+    given.extend(extractor.url()?);
     given.extend(signing.map(|text| (WebhookSecret::Signing, text)));
-    given.extend(taker.client_key()?.map(|pem| (WebhookSecret::ClientKey, pem)));
+    given.extend(extractor.client_key()?.map(|pem| (WebhookSecret::ClientKey, pem)));
     Ok(given.into_iter().map(|(secret, text)| (secret, text.trim().into())).collect())
 }
 
-/// The name is not repeated in the problem: people put the secret itself there by mistake.
+/// The problem does not quote `name`, because people put the secret itself there by mistake.
 fn variable(name: &str) -> Result<String> {
     let value = std::env::var(name.trim()).ok().filter(|value| !value.trim().is_empty());
     value.ok_or_else(|| problem!("config_invalid-secret_environment"))
 }
 
 impl Given {
-    /// Fails if the client key is not that of the connection's certificate.
+    /// Fails if the client key does not match the connection's certificate.
     pub fn check(&self, connection: &Connection) -> Result<()> {
         let certificate = connection.tls.as_ref().and_then(|tls| tls.certificate.as_deref());
         match (&self.client_key, certificate) {
@@ -97,7 +95,7 @@ impl Given {
     }
 }
 
-impl Taker<'_> {
+impl Extractor<'_> {
     fn uri(&mut self) -> Result<()> {
         let Some(name) = self.local("uri_env", "uri")? else { return Ok(()) };
         let uri = std::env::var(name.trim()).ok().filter(|uri| !uri.trim().is_empty());
@@ -110,7 +108,7 @@ impl Taker<'_> {
         let Some(name) = self.local("password_env", "password")? else {
             return self.secret("password", "password_in_file");
         };
-        // The name is not repeated: people put the password itself there by mistake.
+        // The problem does not quote `name`: people put the password itself there by mistake.
         match std::env::var(name.trim()) {
             Ok(password) if !password.is_empty() => Ok(Some(password)),
             _ => Err(problem!("config_invalid-environment").under("password_env")),
@@ -127,7 +125,7 @@ impl Taker<'_> {
     fn url(&mut self) -> Result<Option<(WebhookSecret, String)>> {
         let (secret, text) = match self.local("url_env", "secret_url")? {
             Some(name) => {
-                (WebhookSecret::SecretUrl, variable(&name).map_err(|own| own.under("url_env"))?)
+                (WebhookSecret::SecretUrl, variable(&name).map_err(|p| p.under("url_env"))?)
             }
             None => {
                 let mut table = Table::of(self.definition)?;
@@ -148,7 +146,7 @@ impl Taker<'_> {
         if hidden::is_hidden(&shown) || text.contains('#') {
             self.definition[&key] = shown.as_str().into();
         }
-        // A secret URL that is given back as it is shown stands for all of the stored one.
+        // A secret URL that is sent back in its hidden form means "keep the stored URL".
         let is_new = hidden::is_hidden(&shown) && !(is_secret && url == shown);
         Ok(is_new.then(|| (secret, url.into())))
     }
@@ -157,9 +155,9 @@ impl Taker<'_> {
         let headers = self.definition.get_mut("headers").and_then(Value::as_object_mut);
         let mut given = Vec::new();
         for (written, value) in headers.into_iter().flatten() {
-            let (name, own) = plain_header((written, value)).map_err(|own| own.under("headers"))?;
-            if !own.is_empty() && own != HIDDEN {
-                let text = String::from_utf8_lossy(own.as_bytes()).into_owned();
+            let (name, header) = plain_header((written, value)).map_err(|p| p.under("headers"))?;
+            if !header.is_empty() && header != HIDDEN {
+                let text = String::from_utf8_lossy(header.as_bytes()).into_owned();
                 given.push((WebhookSecret::Header(name), text));
                 *value = HIDDEN.into();
             }
@@ -209,30 +207,30 @@ impl Taker<'_> {
         Ok(given)
     }
 
-    /// The key may come by itself, or in one text with its certificate.
+    /// The key may be given separately, or in the same PEM text as its certificate.
     fn client_key(&mut self) -> Result<Option<String>> {
         let from_file = self.file("client_certificate_file", "client_certificate")?;
         let is_inline = from_file.is_none();
-        let mut beside = None;
+        let mut bundled = None;
         if let Some(pasted) = from_file.or(self.take("client_certificate")?) {
-            let (certificates, rest) = tls::part(&pasted);
+            let (certificates, rest) = tls::split_pem(&pasted);
             if certificates.is_empty() {
                 return Err(problem!("config_invalid-certificate").under("client_certificate"));
             }
             self.definition["client_certificate"] = certificates.into();
-            beside = Some(rest).filter(|rest| rest.contains("PRIVATE KEY"));
-            if beside.is_some() && is_inline {
+            bundled = Some(rest).filter(|rest| rest.contains("PRIVATE KEY"));
+            if bundled.is_some() && is_inline {
                 self.warn_of_plain_text("client_certificate", "password_in_file-client_key");
             }
         }
-        let own = match self.file("client_key_file", "client_key")? {
+        let separate = match self.file("client_key_file", "client_key")? {
             Some(pem) => Some(pem),
             None => self.secret("client_key", "password_in_file-client_key")?,
         };
-        Ok(own.as_deref().map(tls::tidy).or(beside))
+        Ok(separate.as_deref().map(tls::normalize_pem).or(bundled))
     }
 
-    /// `warning` is for one that is written in a file.
+    /// Removes an inline secret. `warning` is reported if the secret was written in a file.
     fn secret(&mut self, key: &str, warning: &str) -> Result<Option<String>> {
         Ok(self.take(key)?.inspect(|_| self.warn_of_plain_text(key, warning)))
     }
@@ -243,12 +241,12 @@ impl Taker<'_> {
         }
     }
 
-    /// The text of the file that `key` names, which stands for the key `instead_of`.
+    /// Reads the file that `key` names. `key` is the alternative to the inline key `instead_of`.
     fn file(&mut self, key: &str, instead_of: &'static str) -> Result<Option<String>> {
         let (Some(path), Origin::File(folder)) = (self.local(key, instead_of)?, self.origin) else {
             return Ok(None);
         };
-        // The problem would quote the path.
+        // This is PEM text and not a path, so the "unreadable file" problem must not quote it.
         if path.contains("-----BEGIN") {
             return Err(problem!("config_invalid-not_a_path", key = instead_of).under(key));
         }
@@ -256,7 +254,7 @@ impl Taker<'_> {
         read.map(Some).map_err(|problem| problem.under(key))
     }
 
-    /// A key that reads from this machine, which only a configuration file may do.
+    /// Removes a key that names a local file or variable. Only a configuration file may have one.
     fn local(&mut self, key: &str, instead_of: &'static str) -> Result<Option<String>> {
         let Some(name) = self.take(key)? else { return Ok(None) };
         if !matches!(self.origin, Origin::File(_)) {

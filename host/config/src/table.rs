@@ -1,4 +1,4 @@
-//! Reads one table of a configuration, key by key, as people write it.
+//! Reads one table of a configuration key by key, accepting the forms that people write.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -35,7 +35,7 @@ impl<'a> Table<'a> {
         self.fields.get(key).filter(|value| !is_blank(value))
     }
 
-    /// Converts a value, or fails with `expected`, given what was found.
+    /// Converts a value, or fails with the problem that `expected` makes from the value found.
     pub(crate) fn read<T>(
         &mut self,
         key: &'static str,
@@ -137,7 +137,7 @@ impl<'a> Table<'a> {
         self.read(key, Value::as_object, |found| problem!("config_invalid-table", found = found))
     }
 
-    /// The keys that nobody asked for.
+    /// The keys that were never read.
     pub(crate) fn rest(&self) -> Map<String, Value> {
         let rest = self.fields.iter().filter(|(key, _)| !self.known.contains(&key.as_str()));
         rest.map(|(key, value)| (key.clone(), value.clone())).collect()
@@ -147,7 +147,7 @@ impl<'a> Table<'a> {
         &self.known
     }
 
-    /// Fails if there is a key that nobody asked for.
+    /// Fails if the table has a key that was never read.
     pub fn finish(&self) -> Result<()> {
         match self.fields.keys().find(|key| !self.known.contains(&key.as_str())) {
             Some(key) => Err(unknown_key(key, &self.known)),
@@ -155,7 +155,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The value of a key that must be there. If it is absent, a misspelling is blamed first.
+    /// Unwraps a required key. If the key is absent, a likely misspelling is reported first.
     pub(crate) fn required<T>(&self, key: &str, value: Option<T>) -> Result<T> {
         value.ok_or_else(|| match nearest(key, self.rest().keys().map(String::as_str)) {
             Some(misspelt) => unknown_key(misspelt, &[key]),
@@ -172,7 +172,7 @@ pub(crate) fn unknown_key(key: &str, known: &[&str]) -> Problem {
     problem.under(key)
 }
 
-/// A value for a message. A structure is not spelt out, since it could hold a password.
+/// Shows a value in a message. Structures are not shown, because they could hold a password.
 pub(crate) fn describe(value: &Value) -> String {
     match value {
         Value::Array(_) => "[…]".into(),

@@ -28,7 +28,7 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<String> {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Map<String, Value>> {
-    // No TOML document starts with a brace, or with the slash of a comment that JSON was given.
+    // TOML never starts with a brace. A slash is probably a comment at the start of JSON.
     if text.trim_start().starts_with(['{', '/']) {
         return parse_object(text);
     }
@@ -49,7 +49,7 @@ fn from_table(table: toml::Table, dates_as_text: bool) -> Map<String, Value> {
     table.into_iter().map(field).collect()
 }
 
-/// What TOML has and JSON lacks becomes Extended JSON.
+/// TOML values that JSON lacks become Extended JSON.
 fn from_toml(value: toml::Value, dates_as_text: bool) -> Value {
     match value {
         toml::Value::String(text) => text.into(),
@@ -66,8 +66,10 @@ fn from_toml(value: toml::Value, dates_as_text: bool) -> Value {
     }
 }
 
-/// Parses one JSON object. Unlike `serde_json`, it refuses a repeated key, and an integer that
-/// would be rounded.
+/// Parses text as one JSON object, such as a run's parameters, more strictly than `serde_json`.
+///
+/// Fails with `config_invalid` if the text is not one object, repeats a key or has an integer that
+/// would be rounded, or with `limit_exceeded` if it is nested too deeply.
 pub fn parse_object(text: &str) -> Result<Map<String, Value>> {
     match json(text)? {
         Value::Object(object) => Ok(object),
@@ -144,7 +146,7 @@ fn json_value(reader: &mut Jiter, depth: usize) -> Result<Value, Fault> {
 
 fn syntax(entry: &str, text: &str, at: usize, cause: &str) -> Problem {
     let LinePosition { line, column } = locate(text, at);
-    // The commonest causes that an editor hides.
+    // Curly quotes and non-breaking spaces are common causes, and are hard to see in an editor.
     let suspect =
         text.lines().nth(line - 1).unwrap_or_default().contains(['“', '”', '‘', '’', '\u{a0}']);
     let entry = if suspect { "config_invalid-typography" } else { entry };

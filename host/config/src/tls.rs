@@ -1,4 +1,4 @@
-//! The TLS of a connection or a webhook, and the PEM text that it is given.
+//! The TLS settings of a connection or a webhook, and their PEM text.
 
 use eclusa_core::server::Service;
 use eclusa_core::{Problem, Result, problem};
@@ -18,11 +18,11 @@ pub struct Tls {
     pub verify: bool,
     /// PEM text. It replaces the public roots.
     pub ca: Option<String>,
-    /// The client's own, then any that issued it, as PEM text.
+    /// The client's certificate, followed by its issuers, as PEM text.
     pub certificate: Option<String>,
 }
 
-/// As a definition has them.
+/// The TLS keys as they are written in a definition.
 #[derive(Clone, Copy)]
 pub(crate) struct TlsKeys<'a> {
     pub(crate) is_on: Option<bool>,
@@ -41,7 +41,7 @@ impl<'a> TlsKeys<'a> {
         })
     }
 
-    pub(crate) fn decide(
+    pub(crate) fn resolve(
         self,
         service: Service,
         uri: &Uri,
@@ -76,7 +76,7 @@ impl<'a> TlsKeys<'a> {
         Ok(is_on.then_some(tls))
     }
 
-    /// What they come to where TLS is on.
+    /// Validates the keys, and returns the settings to use if TLS is on.
     pub(crate) fn check(self) -> Result<Tls> {
         let Self { verify, ca, certificate, .. } = self;
         if ca.is_some_and(|ca| ca.contains("PRIVATE KEY")) {
@@ -92,7 +92,7 @@ impl<'a> TlsKeys<'a> {
     }
 }
 
-/// The driver would find a wrong key only when it connects.
+/// Checks that the key matches the certificate. The driver would only notice when it connects.
 pub(crate) fn check_key(key: &SecretString, certificate: &str) -> Result<()> {
     let pem = key.expose_secret();
     if pem.contains("BEGIN ENCRYPTED") || pem.contains("4,ENCRYPTED") {
@@ -108,28 +108,28 @@ pub(crate) fn check_key(key: &SecretString, certificate: &str) -> Result<()> {
     }
 }
 
-/// PEM text as it was pasted, less its indentation. Nothing shares a line with a certificate's end.
-pub(crate) fn tidy(pasted: &str) -> String {
+/// Removes indentation from pasted PEM text, and starts a new line after each certificate.
+pub(crate) fn normalize_pem(pasted: &str) -> String {
     let lines = pasted.lines().flat_map(|line| line.trim().split_inclusive(END));
     lines.flat_map(|line| [line.trim(), "\n"]).collect()
 }
 
-/// `None` if there is none, or a broken one, which the driver would skip in silence.
+/// `None` if there is no certificate, or a broken one, which the driver would silently skip.
 fn certificates(pasted: &str) -> Option<String> {
-    let pem = tidy(pasted);
+    let pem = normalize_pem(pasted);
     let found: Vec<_> =
         CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
     let is_certificate = |der: &CertificateDer| webpki::anchor_from_trusted_cert(der).is_ok();
     (!found.is_empty() && found.iter().all(is_certificate)).then_some(pem)
 }
 
-/// Parts text that may hold both, as MongoDB's own tools take it, into its certificates and all
-/// else. Nothing but a whole certificate is public, so a damaged key cannot pass for one.
-pub(crate) fn part(pasted: &str) -> (String, String) {
+/// Splits combined PEM text, as MongoDB's tools accept it, into certificates and the remainder.
+/// Only a complete, valid certificate counts as public, so a damaged key stays secret.
+pub(crate) fn split_pem(pasted: &str) -> (String, String) {
     let mut public = String::new();
     let mut block = String::new();
     let mut others = String::new();
-    for line in tidy(pasted).split_inclusive('\n') {
+    for line in normalize_pem(pasted).split_inclusive('\n') {
         if line.contains("-----") && !line.starts_with(END) {
             others.push_str(&std::mem::take(&mut block));
         }
@@ -148,6 +148,6 @@ mod tests {
     #[test]
     fn a_key_on_the_last_line_of_a_certificate_gets_a_line_of_its_own() {
         let key = "-----BEGIN PRIVATE KEY----- MIIE -----END PRIVATE KEY-----";
-        assert_eq!(tidy(&format!("AA==\n{END} {key}")), format!("AA==\n{END}\n{key}\n"));
+        assert_eq!(normalize_pem(&format!("AA==\n{END} {key}")), format!("AA==\n{END}\n{key}\n"));
     }
 }

@@ -1,5 +1,5 @@
-//! What a connection string may say. It is listed and exported, so it may hold no
-//! secret; and no problem here quotes it, in case it does.
+//! Validates a connection string. It is listed and exported, so it may not hold a secret. No
+//! problem here quotes the string, in case it does hold one.
 
 use eclusa_core::{Problem, Result, problem};
 use mongodb::options::{AuthMechanism, ConnectionString, HostInfo, ServerAddress, WriteConcern};
@@ -7,13 +7,13 @@ use percent_encoding::percent_decode_str;
 
 const COMPRESSORS: [&str; 3] = ["zstd", "snappy", "zlib"];
 
-/// A checked connection string. The options that have keys of their own are held apart.
+/// A checked connection string. Options that have a configuration key are kept in separate fields.
 #[derive(Clone, Debug, Default)]
 pub struct Uri {
-    /// What the driver is given.
+    /// The connection string for the driver.
     pub text: String,
     pub is_srv: bool,
-    /// Sorted, so that their order does not make another server.
+    /// Sorted, so that a different order does not look like a different server.
     pub hosts: Vec<String>,
     pub(crate) tls: Option<bool>,
     pub(crate) auth_source: Option<String>,
@@ -28,8 +28,8 @@ impl Uri {
         let options = query.split('&').filter(|option| !option.is_empty());
         let options: Vec<_> =
             options.map(|option| option.split_once('=').unwrap_or((option, ""))).collect();
-        // An unescaped `?` in a password puts its `@` among the options. Cosmos DB's `appName` has
-        // some too.
+        // If a password has an unescaped `?`, the `@` after it lands among the options. Cosmos DB's
+        // `appName` also contains `@`, and is allowed.
         let is_stray = |(name, value): &(&str, &str)| {
             name.contains('@') || (value.contains('@') && !name.eq_ignore_ascii_case("appName"))
         };
@@ -40,13 +40,13 @@ impl Uri {
         }
 
         let mut uri = Self::default();
-        let mut passed_on = Vec::new();
+        let mut forwarded = Vec::new();
         for (name, value) in options {
             let value = uri.read_option(name, value, warnings)?;
-            passed_on.extend(value.map(|value| format!("{name}={value}")));
+            forwarded.extend(value.map(|value| format!("{name}={value}")));
         }
         let has_path = address.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
-        uri.text = format!("{address}{}?{}", if has_path { "" } else { "/" }, passed_on.join("&"));
+        uri.text = format!("{address}{}?{}", if has_path { "" } else { "/" }, forwarded.join("&"));
         uri.text.truncate(uri.text.trim_end_matches('?').len());
 
         let parsed =
@@ -67,7 +67,7 @@ impl Uri {
         Ok(uri)
     }
 
-    /// Returns the value that goes on to the driver, if any does.
+    /// Returns the value to pass to the driver, if any.
     fn read_option(
         &mut self,
         name: &str,
@@ -117,7 +117,7 @@ impl Uri {
             "waitqueuemultiple" | "waitqueuesize" => {
                 ignore(problem!("setting_ignored-uri", name = name, key = "pool_size"));
             }
-            // The standard's word for no limit.
+            // In the connection string specification, 0 means no limit.
             "maxpoolsize" if decoded == "0" => {
                 ignore(problem!("setting_ignored-uri", name = name, key = "pool_size"));
             }
@@ -139,7 +139,7 @@ impl Uri {
                 return Ok((!known.is_empty()).then(|| known.join(",")));
             }
             _ => {
-                // Alone, so that the problem can name it. These two need a read preference.
+                // Parse it alone, so the problem can name it. These two need a read preference.
                 let needs_mode =
                     matches!(lower.as_str(), "readpreferencetags" | "maxstalenessseconds");
                 let scheme = if lower.starts_with("srv") { "mongodb+srv" } else { "mongodb" };
@@ -158,5 +158,5 @@ fn is_secret(option: &str) -> bool {
     let option = percent_decode_str(option).decode_utf8_lossy().to_lowercase();
     ["password", "pwd", "secret", "token", "username", "authmechanismproperties"]
         .iter()
-        .any(|sign| option.contains(sign))
+        .any(|word| option.contains(word))
 }

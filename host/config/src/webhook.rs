@@ -1,5 +1,3 @@
-//! Everything about a webhook but its secrets.
-
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -16,19 +14,18 @@ use crate::Table;
 use crate::hidden::{HIDDEN, is_hidden};
 use crate::tls::{self, Tls, TlsKeys};
 
-/// The messages in one request, at most: a record of the outbox.
+/// The most messages in one request, which is the size of one outbox record.
 const LARGEST_BATCH: u64 = 1000;
 
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 
-/// What `batch = true` stands for.
 const DEFAULT_BATCH: usize = 100;
 
-/// The least that Standard Webhooks asks of a key.
+/// The minimum key length in the Standard Webhooks specification.
 const KEY_BYTES: usize = 24;
 
-/// Taken out already; asked for so that a slip for one of them gets its suggestion.
-const TAKEN: [&str; 8] = [
+/// These keys were already removed. Listing them gives a misspelt key its suggestion.
+const EXTRACTED_KEYS: [&str; 8] = [
     "url_env",
     "secret",
     "secret_env",
@@ -53,9 +50,8 @@ const RESERVED: [&str; 8] = [
 
 #[derive(Clone, Debug)]
 pub struct Webhook {
-    /// As it is stored, which may be with [hidden](crate::hidden) parts.
+    /// The URL as it is stored, which may have [hidden](crate::hidden) parts.
     pub url: Url,
-    /// Whether it was given as `secret_url`.
     has_secret_url: bool,
     pub timeout: Duration,
     /// The most messages in one request. Without it each payload is a request's whole body.
@@ -67,21 +63,21 @@ pub struct Webhook {
     pub tls: Option<Tls>,
 }
 
-/// What is stored for a webhook, encrypted.
+/// The kinds of secret that are stored, encrypted, for a webhook.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WebhookSecret {
     Signing,
     ClientKey,
-    /// The whole URL. An admin may see the path of the first, and nobody that of the second.
+    /// The full URL. An admin may see the path of a `Url`. Nobody may see that of a `SecretUrl`.
     Url,
     SecretUrl,
-    /// The value of one of `headers`, and of one of `secret_headers`.
+    /// The value of an entry in `headers`, or in `secret_headers`.
     Header(HeaderName),
     SecretHeader(HeaderName),
 }
 
 impl Webhook {
-    /// Takes the rest of the keys of a definition whose [secrets](crate::take_webhook_secrets) are out.
+    /// Reads the remaining keys, after the [secrets](crate::take_webhook_secrets) were removed.
     pub(crate) fn read(mut table: Table) -> Result<Self> {
         let mut read_url = |key| table.text(key)?.map(url).transpose().map_err(|p| p.under(key));
         let (url, secret_url) = (read_url("url")?, read_url("secret_url")?);
@@ -101,7 +97,7 @@ impl Webhook {
         let secret_headers = secret_headers.map(|(name, _)| header_name(name));
         let secret_headers = secret_headers.collect::<Result<_>>()?;
         let tls = TlsKeys::read(&mut table, None)?.check()?;
-        for taken in TAKEN {
+        for taken in EXTRACTED_KEYS {
             table.get(taken);
         }
         table.finish()?;
@@ -136,7 +132,7 @@ impl Webhook {
         }
     }
 
-    /// The scheme, the host and the port. It is all of the URL that a problem shows.
+    /// The scheme, the host and the port. Problems show no other part of the URL.
     pub fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
@@ -145,7 +141,7 @@ impl Webhook {
         self.tls.as_ref()?.certificate.as_deref()
     }
 
-    /// Those that it cannot send without.
+    /// The secrets that the webhook needs before it can send.
     pub fn secrets(&self) -> impl Iterator<Item = WebhookSecret> {
         let url = if self.has_secret_url { WebhookSecret::SecretUrl } else { WebhookSecret::Url };
         let url = is_hidden(&self.url).then_some(url);
@@ -161,20 +157,20 @@ impl Webhook {
             .chain(secret_headers)
     }
 
-    /// What a secret is stored under and sealed for, so that no other host ever gets it.
+    /// The name that a secret is stored and encrypted under, so it never goes to another origin.
     pub fn account(&self, job: &JobName, secret: &WebhookSecret) -> String {
         let certificate = self.certificate().filter(|_| *secret == WebhookSecret::ClientKey);
         format!("{job} {} {} {}", secret.key(), self.origin(), certificate.unwrap_or_default())
     }
 
-    /// Fails if the text cannot be that secret, and may give a warning.
+    /// Fails if `text` is not valid for this kind of secret. May return a warning.
     pub fn check(&self, secret: &WebhookSecret, text: &SecretString) -> Result<Option<Problem>> {
         match (secret, self.certificate()) {
             (WebhookSecret::Signing, _) => {
                 let is_short = signing_key(text)?.len() < KEY_BYTES;
                 Ok(is_short.then(|| problem!("webhook_insecure-short", bytes = KEY_BYTES)))
             }
-            (WebhookSecret::ClientKey, Some(own)) => tls::check_key(text, own).map(|()| None),
+            (WebhookSecret::ClientKey, Some(pem)) => tls::check_key(text, pem).map(|()| None),
             (WebhookSecret::ClientKey, None) => Err(problem!("config_invalid-no_certificate")),
             (WebhookSecret::Header(_) | WebhookSecret::SecretHeader(_), _) => {
                 header_value(text.expose_secret()).map(|_| None)
@@ -185,7 +181,7 @@ impl Webhook {
 }
 
 impl WebhookSecret {
-    /// Where it is given in a definition.
+    /// The secret's key in a definition.
     pub fn key(&self) -> String {
         match self {
             Self::Signing => "secret".into(),
@@ -210,14 +206,14 @@ pub fn signing_key(secret: &SecretString) -> Result<Zeroizing<Vec<u8>>> {
     key.map(Zeroizing::new).ok_or_else(|| problem!("config_invalid-secret"))
 }
 
-/// No problem quotes it, since it may hold a credential.
+/// Parses a URL. No problem quotes the text, because it may hold a credential.
 pub(crate) fn url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url = url.ok_or_else(|| problem!("config_invalid-url"))?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err(problem!("uri_has_credentials-webhook"));
     }
-    // It is never sent.
+    // A fragment is never sent.
     url.set_fragment(None);
     Ok(url)
 }

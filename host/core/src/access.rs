@@ -16,14 +16,14 @@ pub enum TokenRole {
     Collect,
     /// Read status, metrics and configuration, but no payload.
     View,
-    /// All of those; read payloads, and mend whatever needs no change to a job's keys.
+    /// Everything above; also read payloads, and fix whatever needs no change to a job's keys.
     Operate,
     /// Everything.
     Admin,
 }
 
 impl TokenRole {
-    /// Whether it may do all that `other` may.
+    /// Whether this role may do everything that `other` may do.
     pub fn includes(self, other: Self) -> bool {
         match self {
             Self::Admin => true,
@@ -51,7 +51,8 @@ impl TokenRole {
 pub struct Scope(#[doc(hidden)] pub Vec<String>);
 
 impl Scope {
-    /// They need not exist yet.
+    /// Makes a scope of these applications and jobs, which need not exist yet. Fails with
+    /// `config_invalid` if a name is malformed.
     pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let checked = |name: &str| match name.splitn(2, '/').all(|part| check_name(part).is_ok()) {
             true => Ok(name.to_owned()),
@@ -60,19 +61,19 @@ impl Scope {
         names.into_iter().map(|name| checked(name.as_ref().trim())).collect::<Result<_>>().map(Self)
     }
 
-    /// Its applications and jobs; none if it is everything.
+    /// The applications and jobs in the scope. It is empty if the scope covers everything.
     pub fn names(&self) -> &[String] {
         &self.0
     }
 
-    /// Whether it has the whole of this application, or this `application/job`.
+    /// Whether the scope includes this whole application, or this `application/job`.
     pub fn covers(&self, name: &str) -> bool {
-        self.0.is_empty() || self.0.iter().any(|own| own == name || own == application(name))
+        self.0.is_empty() || self.0.iter().any(|entry| entry == name || entry == application(name))
     }
 
-    /// Whether it has any part of this application.
+    /// Whether the scope includes this application or any of its jobs.
     pub fn touches(&self, name: &str) -> bool {
-        self.0.is_empty() || self.0.iter().any(|own| application(own) == name)
+        self.0.is_empty() || self.0.iter().any(|entry| application(entry) == name)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The pauses of something that is tried again and again.
+//! Exponential backoff between retries.
 
 use std::time::Duration;
 

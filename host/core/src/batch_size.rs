@@ -1,4 +1,4 @@
-//! How much to ask of a server at once, learnt from how it took the last request.
+//! An adaptive batch size, which follows how long the server took for the last request.
 
 use std::time::Duration;
 
@@ -7,39 +7,39 @@ use parking_lot::Mutex;
 #[derive(Debug)]
 pub struct BatchSize {
     state: Mutex<State>,
-    most: usize,
+    max: usize,
     /// How long a request should take.
-    aim: Duration,
+    target: Duration,
 }
 
 #[derive(Debug)]
 struct State {
     size: usize,
-    /// A server that has a budget is approached in small steps.
+    /// After a server has throttled a request, the size grows in smaller steps.
     was_throttled: bool,
 }
 
 impl BatchSize {
-    pub fn new(first: usize, most: usize, aim: Duration) -> Self {
-        Self { state: Mutex::new(State { size: first, was_throttled: false }), most, aim }
+    pub fn new(first: usize, max: usize, target: Duration) -> Self {
+        Self { state: Mutex::new(State { size: first, was_throttled: false }), max, target }
     }
 
     pub fn size(&self) -> usize {
         self.state.lock().size
     }
 
-    /// Notes that `count` items were done in this time. A quick request says little of a much larger
-    /// one, so growth is by steps.
+    /// Records that `count` items took `time`. The size grows in steps, because a fast request says
+    /// little about a much larger one.
     pub fn took(&self, count: usize, time: Duration) {
         let mut state = self.state.lock();
-        let fitting = (count as f64 * self.aim.div_duration_f64(time)) as usize;
+        let fitting = (count as f64 * self.target.div_duration_f64(time)) as usize;
         let step = if state.was_throttled { count + count / 4 + 1 } else { count * 4 };
-        let size = if time > self.aim { fitting } else { state.size.max(fitting.min(step)) };
-        state.size = size.clamp(1, self.most);
+        let size = if time > self.target { fitting } else { state.size.max(fitting.min(step)) };
+        state.size = size.clamp(1, self.max);
     }
 
-    /// Nothing says by how much it was too large, and each try costs a timeout. The root is small
-    /// within two.
+    /// Shrinks the size to the square root of `count`. The right size is unknown and each attempt
+    /// costs a timeout, so the size must become small within two attempts.
     pub fn timed_out(&self, count: usize) {
         let mut state = self.state.lock();
         state.size = count.isqrt().clamp(1, state.size);

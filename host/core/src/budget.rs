@@ -1,15 +1,15 @@
 //! One budget for the memory that grows with the work: guests, bodies, batches and plans.
 //!
-//! Each piece of work, such as a run, a batch or a request, has a [`MemoryScope`], and takes bytes through
-//! it before it uses them. One that finds none waits, and the oldest room is served first.
+//! Each run, batch or request has a [`MemoryScope`], and reserves bytes there before using them. If
+//! no bytes are free, the work waits. The oldest scope is served first.
 //!
-//! - Three quarters of the budget are for anybody. The last is kept for the applications that hold
-//!   little, so one that is overloaded delays no other.
-//! - Work can need more as it goes, so all could come to wait for each other. One room at a time may
-//!   therefore overdraw. That is also how a call runs that is larger than the whole budget.
+//! - Any application may use three quarters of the budget. The last quarter is for applications
+//!   that use little memory, so an overloaded application does not delay the others.
+//! - Work can need more memory as it runs, which could deadlock. So one scope at a time may exceed
+//!   the limit (an overdraft). This also lets a call run that is larger than the whole budget.
 //!
-//! A room is its task's own, so that all which a piece of work calls shares it, and never waits for
-//! what the caller holds. A task that is spawned for that work must [`inherit`] it.
+//! The scope is task-local, so a function shares its caller's scope and never waits for the
+//! caller's bytes. A task that is spawned for the same work must [`inherit`] the scope.
 
 mod machine;
 
@@ -21,8 +21,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// An application holds little while it has at most this part of the budget.
-const LITTLE: usize = 16;
+/// An application is a light user while it uses at most the budget divided by this number.
+const LIGHT_USE_DIVISOR: usize = 16;
 
 tokio::task_local! {
     static CURRENT: Option<MemoryScope>;
@@ -31,9 +31,9 @@ tokio::task_local! {
 pub struct Budget {
     pub limit: usize,
     accounts: Mutex<Accounts>,
-    /// Rings when bytes are given back, or a waiter leaves.
+    /// Notified when bytes are released or a waiter leaves.
     wakeup: Notify,
-    /// Numbers the rooms and the waits, so that the lower is the older.
+    /// Numbers the scopes and the waits. A lower number is older.
     serial: AtomicU64,
 }
 
@@ -42,36 +42,42 @@ pub struct Budget {
 struct Accounts {
     used: usize,
     by_application: HashMap<Arc<str>, usize>,
-    by_room: BTreeMap<u64, usize>,
+    by_scope: BTreeMap<u64, usize>,
     overdrawn: Option<u64>,
-    /// By room, then by wait.
+    /// The tickets of the waiters: the scope's number, then the wait's number.
     waiting: BTreeSet<(u64, u64)>,
 }
 
-/// One piece of work's way to the budget.
+/// Groups the memory of one request, to count it against the runtime's memory limit.
+///
+/// Get one from `Runtime::memory_scope`, and run the request in [`scope`](Self::scope). When memory
+/// is short, older scopes are served first. Clones refer to the same scope.
 #[derive(Clone)]
-pub struct MemoryScope(Arc<Tenant>);
+pub struct MemoryScope(Arc<ScopeState>);
 
-struct Tenant {
+struct ScopeState {
     budget: Arc<Budget>,
     number: u64,
     application: Arc<str>,
-    /// What it holds until it ends.
+    /// The bytes that stay reserved until the scope ends.
     kept: AtomicUsize,
 }
 
-/// Bytes of the budget, which are given back when it is dropped. Outside a room it counts nothing.
+/// Bytes that count against the runtime's memory limit until this value is dropped.
+///
+/// Reserve bytes before you allocate a large buffer, such as a request's body. This allocates
+/// nothing itself. Outside a [`MemoryScope`], a reservation counts nothing and never waits.
 #[derive(Default)]
 pub struct Reservation {
-    room: Option<MemoryScope>,
+    scope: Option<MemoryScope>,
     bytes: usize,
 }
 
-/// A place among the waiters.
+/// Removes a ticket from the queue of waiters when it is dropped.
 struct Waiter<'a>(&'a Budget, (u64, u64));
 
 impl Budget {
-    /// By default half of what the machine or the control group has.
+    /// The default limit is half of the memory of the machine or the control group.
     pub fn new(limit: Option<u64>) -> Arc<Self> {
         let limit = limit.unwrap_or_else(|| machine::memory() / 2);
         Arc::new(Self {
@@ -83,7 +89,7 @@ impl Budget {
     }
 
     pub fn new_scope(self: &Arc<Self>, application: &str) -> MemoryScope {
-        MemoryScope(Arc::new(Tenant {
+        MemoryScope(Arc::new(ScopeState {
             budget: self.clone(),
             number: self.serial.fetch_add(1, Ordering::Relaxed),
             application: application.into(),
@@ -91,7 +97,7 @@ impl Budget {
         }))
     }
 
-    /// Does some work in its caller's room or, if there is none, in a new one.
+    /// Runs `work` in the current scope, or in a new scope if there is none.
     pub fn within<F: Future>(
         self: &Arc<Self>,
         application: &str,
@@ -103,60 +109,62 @@ impl Budget {
         )
     }
 
-    /// The bytes that are held, and the waits for more.
+    /// The number of reserved bytes, and the number of waiters.
     pub fn load(&self) -> (usize, usize) {
         let accounts = self.accounts.lock();
         (accounts.used, accounts.waiting.len())
     }
 
-    fn common(&self) -> usize {
+    fn shared_limit(&self) -> usize {
         self.limit - self.limit / 4
     }
 }
 
 impl Accounts {
-    /// Takes the bytes if the room may have them now. `place` is its own among the waiters.
-    fn try_take(&mut self, tenant: &Tenant, place: (u64, u64), bytes: usize) -> bool {
-        let budget = &tenant.budget;
-        let little = tenant.budget.limit / LITTLE;
-        let own = self.by_application.get(&tenant.application).copied().unwrap_or(0);
-        let overdraft = self.overdrawn.and_then(|room| self.by_room.get(&room)).unwrap_or(&0);
-        let is_spared = own + bytes <= little && self.used - overdraft + bytes <= budget.limit;
-        let is_next = self.waiting.first().is_none_or(|first| place <= *first);
-        let fits = is_next && self.used + bytes <= budget.common();
-        if !(is_spared || fits || self.overdrawn == Some(tenant.number)) {
-            // Work that has not begun can wait for older work to end, and so needs no overdraft.
-            let older = || self.by_room.range(..tenant.number).map(|(_, held)| held).sum::<usize>();
-            let is_stuck = self.by_room.contains_key(&tenant.number) || older() <= little;
+    /// Reserves the bytes if the scope may have them now. `ticket` is its place in the queue.
+    fn try_take(&mut self, scope: &ScopeState, ticket: (u64, u64), bytes: usize) -> bool {
+        let budget = &scope.budget;
+        let light_use = scope.budget.limit / LIGHT_USE_DIVISOR;
+        let used_by_app = self.by_application.get(&scope.application).copied().unwrap_or(0);
+        let overdraft = self.overdrawn.and_then(|scope| self.by_scope.get(&scope)).unwrap_or(&0);
+        let is_light =
+            used_by_app + bytes <= light_use && self.used - overdraft + bytes <= budget.limit;
+        let is_next = self.waiting.first().is_none_or(|first| ticket <= *first);
+        let fits = is_next && self.used + bytes <= budget.shared_limit();
+        if !(is_light || fits || self.overdrawn == Some(scope.number)) {
+            // A scope with no bytes yet can wait for older work to end, so it needs no overdraft.
+            let older =
+                || self.by_scope.range(..scope.number).map(|(_, reserved)| reserved).sum::<usize>();
+            let is_stuck = self.by_scope.contains_key(&scope.number) || older() <= light_use;
             if !(is_next && self.overdrawn.is_none() && is_stuck) {
                 return false;
             }
-            self.overdrawn = Some(tenant.number);
+            self.overdrawn = Some(scope.number);
         }
-        self.add(tenant, bytes);
+        self.add(scope, bytes);
         true
     }
 
-    fn add(&mut self, tenant: &Tenant, bytes: usize) {
+    fn add(&mut self, scope: &ScopeState, bytes: usize) {
         self.used += bytes;
-        *self.by_application.entry(tenant.application.clone()).or_default() += bytes;
-        *self.by_room.entry(tenant.number).or_default() += bytes;
+        *self.by_application.entry(scope.application.clone()).or_default() += bytes;
+        *self.by_scope.entry(scope.number).or_default() += bytes;
     }
 
-    fn remove(&mut self, tenant: &Tenant, bytes: usize) {
-        let is_emptied = |held: &mut usize| {
-            *held -= bytes;
-            *held == 0
+    fn remove(&mut self, scope: &ScopeState, bytes: usize) {
+        let is_emptied = |reserved: &mut usize| {
+            *reserved -= bytes;
+            *reserved == 0
         };
-        if self.by_application.get_mut(&tenant.application).is_some_and(is_emptied) {
-            self.by_application.remove(&tenant.application);
+        if self.by_application.get_mut(&scope.application).is_some_and(is_emptied) {
+            self.by_application.remove(&scope.application);
         }
-        if self.by_room.get_mut(&tenant.number).is_some_and(is_emptied) {
-            self.by_room.remove(&tenant.number);
+        if self.by_scope.get_mut(&scope.number).is_some_and(is_emptied) {
+            self.by_scope.remove(&scope.number);
         }
         self.used -= bytes;
-        let is_repaid = self.used <= tenant.budget.common();
-        self.overdrawn.take_if(|room| is_repaid || !self.by_room.contains_key(room));
+        let is_repaid = self.used <= scope.budget.shared_limit();
+        self.overdrawn.take_if(|scope| is_repaid || !self.by_scope.contains_key(scope));
     }
 }
 
@@ -166,7 +174,7 @@ impl MemoryScope {
         CURRENT.try_with(Clone::clone).ok().flatten()
     }
 
-    /// Does some work in it.
+    /// Runs `work` in this scope. Tasks that `work` spawns do not inherit the scope.
     pub fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         CURRENT.scope(Some(self.clone()), work)
     }
@@ -176,35 +184,36 @@ impl MemoryScope {
         &self.0.application
     }
 
-    /// Counts bytes that are in use already, until the room ends.
+    /// Keeps at least `bytes` counted until the scope ends, for memory that is already allocated.
+    /// It never waits, even if this exceeds the limit.
     pub fn cover(&self, bytes: usize) {
-        let lacking = bytes.saturating_sub(self.0.kept.fetch_max(bytes, Ordering::Relaxed));
-        if lacking > 0 {
-            self.0.budget.accounts.lock().add(&self.0, lacking);
+        let missing = bytes.saturating_sub(self.0.kept.fetch_max(bytes, Ordering::Relaxed));
+        if missing > 0 {
+            self.0.budget.accounts.lock().add(&self.0, missing);
         }
     }
 }
 
-impl Tenant {
+impl ScopeState {
     async fn take(&self, bytes: usize) {
         let budget = &*self.budget;
-        let place = (self.number, budget.serial.fetch_add(1, Ordering::Relaxed));
+        let ticket = (self.number, budget.serial.fetch_add(1, Ordering::Relaxed));
         let mut waiter = None;
         loop {
-            let rung = pin!(budget.wakeup.notified());
+            let notified = pin!(budget.wakeup.notified());
             {
                 let mut accounts = budget.accounts.lock();
-                if accounts.try_take(self, place, bytes) {
+                if accounts.try_take(self, ticket, bytes) {
                     return;
                 }
-                accounts.waiting.insert(place);
+                accounts.waiting.insert(ticket);
             }
-            waiter.get_or_insert_with(|| Waiter(budget, place));
-            rung.await;
+            waiter.get_or_insert_with(|| Waiter(budget, ticket));
+            notified.await;
         }
     }
 
-    fn give_back(&self, bytes: usize) {
+    fn release(&self, bytes: usize) {
         if bytes > 0 {
             self.budget.accounts.lock().remove(self, bytes);
             self.budget.wakeup.notify_waiters();
@@ -212,9 +221,9 @@ impl Tenant {
     }
 }
 
-impl Drop for Tenant {
+impl Drop for ScopeState {
     fn drop(&mut self) {
-        self.give_back(self.kept.load(Ordering::Relaxed));
+        self.release(self.kept.load(Ordering::Relaxed));
     }
 }
 
@@ -226,37 +235,37 @@ impl Drop for Waiter<'_> {
 }
 
 impl Reservation {
-    /// Nothing so far, in the current room.
+    /// An empty reservation in the current task's [`MemoryScope`].
     pub fn new() -> Self {
-        Self { room: MemoryScope::current(), bytes: 0 }
+        Self { scope: MemoryScope::current(), bytes: 0 }
     }
 
     #[doc(hidden)]
     pub async fn of(bytes: usize) -> Self {
-        let mut held = Self::new();
-        held.grow_to(bytes).await;
-        held
+        let mut reserved = Self::new();
+        reserved.grow_to(bytes).await;
+        reserved
     }
 
-    /// For something of unknown size, up to `most`. It asks for so little that an application with
-    /// nothing else to do never has to wait.
+    /// Reserves up to `most` bytes for data of unknown size. The amount is so small that an
+    /// otherwise idle application never waits.
     #[doc(hidden)]
     pub async fn guess(most: usize) -> Self {
-        let limit = MemoryScope::current().map_or(0, |room| room.0.budget.limit);
-        Self::of(most.min(limit / LITTLE / 2)).await
+        let limit = MemoryScope::current().map_or(0, |scope| scope.0.budget.limit);
+        Self::of(most.min(limit / LIGHT_USE_DIVISOR / 2)).await
     }
 
-    /// Waits until it holds at least this many bytes.
+    /// Grows the reservation to at least `bytes` in total, waiting until the memory is free.
     pub async fn grow_to(&mut self, bytes: usize) {
-        if let Some(room) = self.room.as_ref().filter(|_| bytes > self.bytes) {
-            // No machine has this much, and it leaves the sums far from overflowing.
+        if let Some(scope) = self.scope.as_ref().filter(|_| bytes > self.bytes) {
+            // No machine has this much memory, and the cap keeps the sums from overflowing.
             let bytes = bytes.min(usize::MAX >> 16).max(self.bytes + 1);
-            room.0.take(bytes - self.bytes).await;
+            scope.0.take(bytes - self.bytes).await;
             self.bytes = bytes;
         }
     }
 
-    /// As [`grow_to`](Self::grow_to), and gives any more back.
+    /// Like [`grow_to`](Self::grow_to), but also releases any excess.
     #[doc(hidden)]
     pub async fn resize(&mut self, bytes: usize) {
         self.shrink_to(bytes);
@@ -265,23 +274,23 @@ impl Reservation {
 
     #[doc(hidden)]
     pub fn shrink_to(&mut self, bytes: usize) {
-        if let Some(room) = self.room.as_ref().filter(|_| bytes < self.bytes) {
-            room.0.give_back(self.bytes - bytes);
+        if let Some(scope) = self.scope.as_ref().filter(|_| bytes < self.bytes) {
+            scope.0.release(self.bytes - bytes);
             self.bytes = bytes;
         }
     }
 
-    /// Takes over what another of the same room holds.
+    /// Takes over the bytes of another reservation in the same scope.
     #[doc(hidden)]
     pub fn absorb(&mut self, mut other: Self) {
-        self.room = self.room.take().or(other.room.take());
+        self.scope = self.scope.take().or(other.scope.take());
         self.bytes += std::mem::take(&mut other.bytes);
     }
 
-    /// Leaves the bytes with the room, until that ends.
+    /// Keeps the bytes reserved until the scope and all its clones and reservations are dropped.
     pub fn keep(mut self) {
-        if let Some(room) = self.room.take() {
-            room.0.kept.fetch_add(self.bytes, Ordering::Relaxed);
+        if let Some(scope) = self.scope.take() {
+            scope.0.kept.fetch_add(self.bytes, Ordering::Relaxed);
         }
     }
 }
@@ -292,12 +301,12 @@ impl Drop for Reservation {
     }
 }
 
-/// Has work that is about to be spawned go on in the current room.
+/// Makes `work`, which is about to be spawned, run in the current scope.
 pub fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
     CURRENT.scope(MemoryScope::current(), work)
 }
 
-/// Does work that the budget does not count.
+/// Runs `work` without counting its memory against the budget.
 pub fn outside<F: Future>(work: F) -> impl Future<Output = F::Output> {
     CURRENT.scope(None, work)
 }
@@ -317,9 +326,9 @@ mod tests {
         let hog = take("busy", 5000).await;
         assert!(take("busy", 1).now_or_never().is_none());
         assert!(take("quiet", 101).now_or_never().is_none());
-        let little = take("quiet", 100).now_or_never().unwrap();
+        let light_use = take("quiet", 100).now_or_never().unwrap();
         assert_eq!(budget.load(), (5100, 0));
-        drop((hog, little));
+        drop((hog, light_use));
         assert_eq!(budget.load(), (0, 0));
     }
 

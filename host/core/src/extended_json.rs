@@ -1,4 +1,4 @@
-//! Extended JSON, where the host itself reads or shows it. Messages are converted by guests alone.
+//! The host's own Extended JSON conversions. Only guests convert messages.
 
 use bson::{Bson, Document};
 use serde_json::{Map, Value, json};
@@ -14,7 +14,7 @@ pub fn invalid(cause: &str) -> Problem {
     problem!("value_invalid-extended_json", cause = excerpt(cause))
 }
 
-/// In the relaxed form, which has one spelling for each value. `None` if a wrapper is malformed.
+/// Converts to the relaxed form, where each value has one spelling. `None` if malformed.
 pub fn relaxed(value: &Value) -> Option<Value> {
     Bson::try_from(value.clone()).ok().map(Bson::into_relaxed_extjson)
 }

@@ -1,7 +1,7 @@
-//! Tells whether a document still holds what was handed over, without keeping a copy of it.
+//! Detects whether a document has changed since it was read, without keeping a copy of it.
 //!
-//! A [`Fingerprint`] is taken when a document is read, and travels in the document's key until the
-//! post-collect update. The stored document is then read again, and must give the same one.
+//! A [`Fingerprint`] is computed when a document is read, and is kept in the document's key. Before
+//! the post-collect update, the document is read again and must have the same fingerprint.
 
 use std::borrow::Cow;
 
@@ -14,18 +14,17 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 /// The field of a key that holds the fingerprint. No path of a key can start with `$`.
 const FIELD: &str = "$read";
 
-/// The fields that a fingerprint covers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FieldSet {
     /// Only these paths; `None` for all.
     pub only: Option<Vec<String>>,
-    /// None of these: the query leaves them out, or another job's post-collect update writes them.
+    /// Excluded paths: the query omits them, or another job's post-collect update writes them.
     pub except: Vec<String>,
-    /// Those that the job's own update writes. They are hashed apart from the rest.
+    /// The paths that this job's update writes. They are hashed separately from the rest.
     pub own: Vec<String>,
 }
 
-/// The order of a document's top-level fields does not count, since a projection may change it.
+/// A document's hashes. They ignore the order of top-level fields, which a projection may change.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Fingerprint {
     /// The [`FieldSet::id`] of the fields that it covers.
@@ -35,25 +34,25 @@ pub struct Fingerprint {
 }
 
 /// What remains of a [`FieldSet`]'s paths within one embedded document.
-struct Remainder<'a> {
+struct NestedPaths<'a> {
     only: Option<Vec<&'a str>>,
     except: Vec<&'a str>,
-    /// `None` if the whole document is the job's own.
-    own: Option<Vec<&'a str>>,
+    /// `None` if the job's update writes this whole embedded document.
+    updated: Option<Vec<&'a str>>,
 }
 
 impl FieldSet {
-    /// Names it among the field sets of one commit.
+    /// Identifies this field set among those of one commit.
     pub fn id(&self) -> u64 {
         xxh3_64(&serde_json::to_vec(self).unwrap_or_default())
     }
 
-    /// `id` is this set's, which the caller keeps since it takes longer than a small document.
+    /// The caller caches [`id`](Self::id), which is slower to compute than a small fingerprint.
     pub fn fingerprint(&self, id: u64, document: &[u8]) -> Fingerprint {
-        let all = Remainder {
+        let all = NestedPaths {
             only: self.only.as_deref().map(borrowed),
             except: borrowed(&self.except),
-            own: Some(borrowed(&self.own)),
+            updated: Some(borrowed(&self.own)),
         };
         let mut fingerprint = Fingerprint { fields: id, own: 0, rest: 0 };
         all.add_fields(document, 0, &mut fingerprint);
@@ -65,7 +64,7 @@ fn borrowed(paths: &[String]) -> Vec<&str> {
     paths.iter().map(String::as_str).collect()
 }
 
-impl<'a> Remainder<'a> {
+impl<'a> NestedPaths<'a> {
     fn add_fields(&self, document: &[u8], seed: u64, sum: &mut Fingerprint) {
         for (name, value) in raw::fields(document) {
             if let Some(inner) = self.within(name) {
@@ -74,12 +73,12 @@ impl<'a> Remainder<'a> {
         }
     }
 
-    /// A document that is taken apart adds nothing itself. So an empty one equals an absent one, as
-    /// it must when another job's update creates the parent of its field.
+    /// A document that is hashed field by field adds nothing itself, so an empty document equals an
+    /// absent one. This is needed when another job's update creates the parent of its field.
     fn add(&self, value: Value, seed: u64, sum: &mut Fingerprint) {
         let is_whole = self.only.is_none()
             && self.except.is_empty()
-            && self.own.as_ref().is_none_or(Vec::is_empty);
+            && self.updated.as_ref().is_none_or(Vec::is_empty);
         match value.kind {
             ElementType::EmbeddedDocument if !is_whole => self.add_fields(value.bytes, seed, sum),
             ElementType::Array if !is_whole => {
@@ -92,7 +91,7 @@ impl<'a> Remainder<'a> {
             }
             _ if self.only.is_some() => {}
             kind => {
-                let part = if self.own.is_some() { &mut sum.rest } else { &mut sum.own };
+                let part = if self.updated.is_some() { &mut sum.rest } else { &mut sum.own };
                 *part = part.wrapping_add(xxh3_64_with_seed(value.bytes, seed ^ kind as u64));
             }
         }
@@ -104,8 +103,8 @@ impl<'a> Remainder<'a> {
         if only.as_ref().is_some_and(Vec::is_empty) {
             return None;
         }
-        let own = self.own.as_ref().and_then(|paths| tails(paths, name));
-        Some(Self { only, except: tails(&self.except, name)?, own })
+        let updated = self.updated.as_ref().and_then(|paths| tails(paths, name));
+        Some(Self { only, except: tails(&self.except, name)?, updated })
     }
 }
 
@@ -121,7 +120,7 @@ fn tails<'a>(paths: &[&'a str], name: &[u8]) -> Option<Vec<&'a str>> {
 }
 
 impl Fingerprint {
-    /// The key with this fingerprint in it.
+    /// Returns `key` with this fingerprint added.
     pub fn attach(self, key: &[u8]) -> Vec<u8> {
         let words = [self.fields, self.own, self.rest].map(u64::to_le_bytes);
         let length = (size_of_val(&words) as u32).to_le_bytes();
@@ -130,14 +129,12 @@ impl Fingerprint {
         raw::document(raw::fields(key).chain([field]))
     }
 
-    /// The one that a key holds.
     pub fn of(key: &[u8]) -> Option<Self> {
         let (words, _) = raw::field(key, FIELD)?.bytes.get(5..)?.as_chunks();
-        let [fields, own, rest] = <[_; 3]>::try_from(words).ok()?.map(u64::from_le_bytes);
-        Some(Self { fields, own, rest })
+        let [fields, updated, rest] = <[_; 3]>::try_from(words).ok()?.map(u64::from_le_bytes);
+        Some(Self { fields, own: updated, rest })
     }
 
-    /// The key without any fingerprint.
     pub fn strip(key: &[u8]) -> Cow<'_, [u8]> {
         if raw::field(key, FIELD).is_some() { raw::without(key, FIELD).into() } else { key.into() }
     }
@@ -150,9 +147,9 @@ mod tests {
 
     use super::*;
 
-    fn set(only: Option<&[&str]>, except: &[&str], own: &[&str]) -> FieldSet {
+    fn set(only: Option<&[&str]>, except: &[&str], updated: &[&str]) -> FieldSet {
         let owned = |paths: &[&str]| paths.iter().map(|path| path.to_string()).collect();
-        FieldSet { only: only.map(owned), except: owned(except), own: owned(own) }
+        FieldSet { only: only.map(owned), except: owned(except), own: owned(updated) }
     }
 
     fn of(fields: &FieldSet, document: Document) -> Fingerprint {
@@ -174,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn marks_are_told_from_edits() {
+    fn marks_are_distinguished_from_edits() {
         let fields = set(None, &["sent.erp"], &["sent.mes"]);
         let read = of(&fields, doc! { "n": 1 });
         assert_eq!(of(&fields, doc! { "n": 1, "sent": { "erp": true } }), read);

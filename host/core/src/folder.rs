@@ -11,7 +11,7 @@ use crate::{Problem, Result};
 
 pub struct Folder {
     handle: Dir,
-    /// For messages, and for mapping compiled code, which wasmtime does only by path.
+    /// For error messages, and for mapping compiled code, which wasmtime does only by path.
     pub path: PathBuf,
 }
 
@@ -52,7 +52,7 @@ impl Folder {
         })
     }
 
-    /// Removes the files whose names start with `prefix`. One that stays is only wasted room.
+    /// Removes the files whose names start with `prefix`. A failure only wastes disk space.
     pub fn remove_all(&self, prefix: &str) {
         let entries = self.handle.entries().into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))

@@ -21,14 +21,13 @@ impl Isolation {
         (start < end).then(|| start..end.min(start.saturating_add(self.size.min(most).max(1))))
     }
 
-    /// The first `count` items are done with.
     pub fn succeeded(&mut self, count: usize) {
         self.remaining.start += count;
         self.size = self.size.saturating_mul(2);
     }
 
-    /// The part has failed, after its first `count` items were done with. If a server stops at the
-    /// first error, that is also a guess at the distance to the next.
+    /// Records that the part failed after its first `count` items were finished. If a server stops
+    /// at the first error, `count` is also an estimate of the distance to the next error.
     pub fn failed(&mut self, count: usize) {
         self.remaining.start += count;
         self.size = count.max(1);

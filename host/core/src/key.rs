@@ -1,4 +1,4 @@
-//! The one comparison of keys. It agrees with the server's, or says that it cannot tell.
+//! Compares document keys. The result agrees with the server's, or says that it is unknown.
 
 mod number;
 
@@ -16,18 +16,15 @@ use self::number::Number;
 /// How a collection compares text.
 #[derive(Debug, Default)]
 pub enum Collation {
-    /// Byte by byte.
     #[default]
     Simple,
-    /// The server has compared all the texts in question. Each that equals another maps to the
-    /// first of those.
+    /// The server has compared all the relevant strings. The map leads from each string to the
+    /// first string that is equal to it.
     Known(HashMap<String, String>),
-    /// Any two texts may be equal, since a collation can ignore case, accents, punctuation and
-    /// leading zeros.
+    /// Any two strings may be equal: a collation can ignore case, accents, punctuation and so on.
     Unknown,
 }
 
-/// Whether two keys name the same document.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Equality {
     Different,
@@ -35,13 +32,13 @@ pub enum Equality {
     Equal,
 }
 
-/// Values by their paths. Two keys are `==` only if the server takes them for equal.
+/// Paths and their values. Two keys are `==` only if the server treats them as equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     bytes: Vec<u8>,
-    /// The hash of the paths that tell it from other keys: `_id` if it has that, or else all.
+    /// The hash of the identifying paths: `_id` if the key has it, and otherwise all paths.
     pub paths: u64,
-    /// Among keys with the same `paths`, all that may be equal have the same.
+    /// Keys that have the same `paths` and may be equal are in the same group.
     pub group: u64,
 }
 
@@ -57,13 +54,13 @@ impl Key {
             known => encode(&fields, known),
         };
         let id = fields.iter().position(|(path, _)| *path == b"_id");
-        let deciding = id.map_or(&fields[..], |at| &fields[at..=at]);
-        let group = match deciding.len() == fields.len() && !matches!(collation, Collation::Unknown)
-        {
-            true => xxh3_64(&bytes),
-            false => xxh3_64(&encode(deciding, collation)),
-        };
-        let paths = deciding.iter().map(|(path, _)| xxh3_64(path)).fold(0, u64::wrapping_add);
+        let identifying = id.map_or(&fields[..], |at| &fields[at..=at]);
+        let group =
+            match identifying.len() == fields.len() && !matches!(collation, Collation::Unknown) {
+                true => xxh3_64(&bytes),
+                false => xxh3_64(&encode(identifying, collation)),
+            };
+        let paths = identifying.iter().map(|(path, _)| xxh3_64(path)).fold(0, u64::wrapping_add);
         Self { bytes, paths, group }
     }
 
@@ -75,8 +72,8 @@ impl Key {
         Self::new(values(statement), collation)
     }
 
-    /// Keys on different paths can always name one document. So can two with one `_id`, unless the
-    /// collection is sharded by the values in which they differ.
+    /// Keys with different paths may always name the same document. So may two keys with the same
+    /// `_id`, unless the collection is sharded by the values in which they differ.
     pub fn compare(&self, other: &Self) -> Equality {
         if self == other {
             Equality::Equal
@@ -87,7 +84,7 @@ impl Key {
         }
     }
 
-    /// Stands for the key where millions are held. It is the same in every process of one build.
+    /// A compact substitute for the key. It is the same in every process of one build.
     pub fn digest(&self) -> u64 {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.bytes)
     }
@@ -159,7 +156,7 @@ mod tests {
     use super::*;
 
     fn compare(a: Document, b: Document, collation: &Collation) -> Equality {
-        let key = |own: Document| Key::new(raw::fields(&own.to_vec().unwrap()), collation);
+        let key = |fields: Document| Key::new(raw::fields(&fields.to_vec().unwrap()), collation);
         key(a).compare(&key(b))
     }
 
@@ -181,7 +178,7 @@ mod tests {
     }
 
     #[test]
-    fn what_cannot_be_told_is_possibly_equal() {
+    fn what_cannot_be_decided_is_possibly_equal() {
         let text = |n: i32, text: &str| doc! { "n": n, "k": text };
         let known = Collation::Known([("tt".into(), "TT".into())].into());
         assert_eq!(compare(text(1, "TT"), text(1, "tt"), &Collation::Simple), Different);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
-/// Those who ask for one name get it in the order that they asked.
+/// Tasks get the lock for a name in the order in which they asked for it.
 #[derive(Debug, Default)]
 pub struct KeyedMutex(Mutex<HashMap<String, Weak<Queue<()>>>>);
 

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-/// A key with its value.
 pub type Pair = (Vec<u8>, Vec<u8>);
 
 #[derive(Clone, Default)]
 pub struct StateChange {
-    /// Whether all that was stored is removed first.
+    /// Whether all stored keys are removed first.
     pub clears: bool,
     /// `None` removes the key.
     pub writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
@@ -34,8 +33,8 @@ impl StateChange {
         if later.clears { *self = later } else { self.writes.extend(later.writes) }
     }
 
-    /// Answers a query as if the change had been made to the state that `below` reads. The pairs of
-    /// a scan are in order. They may be fewer than were asked for, but are none only at the end.
+    /// Answers a query as if this change had been applied to the state that `below` reads. A scan
+    /// is sorted. It may return fewer pairs than requested, but is empty only at the end.
     pub async fn read<E, F: Future<Output = Result<Vec<Pair>, E>>>(
         &self,
         query: StateQuery,
@@ -59,7 +58,7 @@ impl StateChange {
                 true => Vec::new(),
                 false => below(StateQuery::Scan { first: first.clone(), most }).await?,
             };
-            // Past the last of those, other stored keys may come before the changed ones.
+            // Stop at the last stored key: after it, unread keys may precede the changed keys.
             let last = pairs.last().map(|(key, _)| key.clone());
             let end = last.clone().map_or(Bound::Unbounded, Bound::Included);
             pairs.retain(|(key, _)| !self.writes.contains_key(key));

@@ -1,4 +1,9 @@
-//! Core.
+//! The types and pure rules that all host crates share: problems, messages, keys, secrets, the
+//! memory budget and the differences between servers.
+//!
+//! Every failure is a [`Problem`], which has a stable code and never holds a password.
+//!
+//! This is the bottom layer. It may not use the network, the store or a plugin.
 
 #![allow(
     missing_docs,

@@ -2,15 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What tells the data behind a checkpoint from other data under the same name. A part that the
-/// server does not tell is absent.
+/// Distinguishes data sets with the same name. A field is `None` if the server does not report it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lineage {
-    /// The collection's UUID.
     pub collection: Option<String>,
     /// The replica set's primary. It changes with each election and each restart.
     pub primary: Option<String>,
-    /// The second, since 1970, of a write that a majority had.
+    /// The time of a majority-committed write, in seconds since 1970.
     pub written_at: Option<u32>,
     /// The cluster time of the last change event, as seconds and an increment.
     pub last_event: Option<(u32, u32)>,

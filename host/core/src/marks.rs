@@ -4,23 +4,23 @@ use eclusa_bson::raw;
 
 use crate::fingerprint::{FieldSet, Fingerprint};
 
-/// One command's worth of a post-collect update.
+/// A post-collect update for the documents that fit in one command.
 #[derive(Clone, Debug)]
 pub struct Marks {
-    /// Of the server and the database.
+    /// The address of the server and the database.
     pub address: String,
     pub collection: String,
-    /// The UUID that the collection had, if the server told it.
+    /// The UUID that the collection had, if the server reported it.
     pub collection_id: Option<String>,
     /// As BSON.
     pub update: Vec<u8>,
-    /// Each document's key, with its version or its fingerprint, back to back.
+    /// The concatenated keys of the documents, each with its version or its fingerprint.
     pub keys: Vec<u8>,
-    /// The path of that version.
+    /// The path of the version field in `keys`.
     pub version_field: Option<String>,
-    /// What those fingerprints cover.
+    /// The fields that the fingerprints in `keys` cover.
     pub field_sets: Vec<FieldSet>,
-    /// Those of the run, if it has a checkpoint and so must be told of an edited document.
+    /// The run's parameters, if the run has a checkpoint that must learn of edited documents.
     pub parameters: Option<String>,
 }
 
@@ -29,7 +29,6 @@ impl Marks {
         eclusa_guard::split(&self.keys).flatten().map(|key| key.as_bytes())
     }
 
-    /// The same update, for other documents.
     pub fn with_keys(&self, keys: Vec<u8>) -> Self {
         Self {
             address: self.address.clone(),
@@ -43,11 +42,11 @@ impl Marks {
         }
     }
 
-    /// One of its keys, as it names the document whatever that holds now.
+    /// Strips the version and the fingerprint, so the key matches its document even after an edit.
     pub fn identity(&self, key: &[u8]) -> Vec<u8> {
         let key = Fingerprint::strip(key);
         let is_version =
-            |path: &[u8]| self.version_field.as_ref().is_some_and(|own| own.as_bytes() == path);
+            |path: &[u8]| self.version_field.as_ref().is_some_and(|field| field.as_bytes() == path);
         raw::document(raw::fields(&key).filter(|(path, _)| !is_version(path)))
     }
 }

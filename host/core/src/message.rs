@@ -1,5 +1,3 @@
-//! Messages and their receipts.
-
 mod answers;
 mod compact;
 mod effect;
@@ -29,7 +27,7 @@ pub struct Message {
     /// One JSON value.
     #[cfg_attr(feature = "utoipa", schema(value_type = Value))]
     pub payload: Box<RawValue>,
-    /// In one that a reader has taken from the outbox: how many times it was handed out, with this.
+    /// For a message taken from the outbox: how many times it was handed out, including this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempts: Option<u32>,
 }
@@ -53,14 +51,14 @@ pub struct MessageRecord {
     pub message: Message,
     /// The delivery or the webhook that it is for, or the collector that it is to be taken from.
     pub job: String,
-    /// `collector` for the latter, and otherwise `delivery`.
+    /// `collector` if it is to be taken from a collector, and otherwise `delivery`.
     pub role: Role,
     /// The collector that made it, if one did.
     pub source: Option<String>,
     /// When it entered the outbox.
     #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
     pub created_at: Timestamp,
-    /// Where it stands.
+    /// Whether it is pending, delivered or dead.
     pub state: MessageState,
     /// How many times it was sent, or handed out.
     pub attempts: u32,
@@ -76,7 +74,6 @@ pub struct MessageRecord {
 }
 
 impl MessageRecord {
-    /// The record of a message that nothing has happened to yet.
     #[doc(hidden)]
     pub fn new(message: Message, job: &JobName, role: Role, created_at: Timestamp) -> Self {
         Self {
@@ -118,7 +115,7 @@ pub struct Receipt {
     pub inserted: u64,
     /// Stored documents whose keys matched.
     pub matched: u64,
-    /// Those of them that changed.
+    /// Matched documents that changed.
     pub modified: u64,
     /// Documents created because none matched.
     pub upserted: u64,
@@ -149,13 +146,12 @@ pub struct Rejection {
 }
 
 impl Receipt {
-    /// The documents that it has inserted, changed or deleted, or the payloads that it has sent.
+    /// The number of documents inserted, changed or deleted, or of payloads sent.
     #[doc(hidden)]
     pub fn written(&self) -> u64 {
         self.inserted + self.modified + self.upserted + self.deleted + self.coalesced + self.sent
     }
 
-    /// The receipt of a message that was rejected whole.
     #[doc(hidden)]
     pub fn failed(problem: Problem) -> Self {
         Self { rejected: vec![Rejection { index: 0, problem }], ..Self::default() }
@@ -175,7 +171,7 @@ pub struct Totals {
     pub inserted: u64,
     /// Stored documents whose keys matched.
     pub matched: u64,
-    /// Those of them that changed.
+    /// Matched documents that changed.
     pub modified: u64,
     /// Documents created because none matched.
     pub upserted: u64,

@@ -1,4 +1,4 @@
-//! Names as people type them: which are valid, and what a wrong one was meant to be.
+//! Validates names, and suggests corrections for misspelt names.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Problem, Result, excerpt, problem};
 
-/// The candidate that `written` is most likely a slip for.
+/// The candidate that `written` is most likely a misspelling of.
 pub fn nearest<'a>(
     written: &str,
     candidates: impl IntoIterator<Item = &'a str>,

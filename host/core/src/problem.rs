@@ -1,4 +1,4 @@
-//! The one shape of every failure and warning.
+//! The single type for every failure and warning.
 
 mod catalogue;
 mod code;
@@ -54,30 +54,31 @@ macro_rules! problem {
 
 impl Problem {
     #[doc(hidden)]
-    pub fn of(entry: &str, facts: Vec<(&str, String)>) -> Self {
+    pub fn of(entry: &str, variables: Vec<(&str, String)>) -> Self {
         let (code, reason) = entry.split_once('-').unzip();
-        let facts = reason.map(|reason| ("reason", reason.to_owned())).into_iter().chain(facts);
-        let details = facts.map(|(name, value)| (name.to_owned(), value.into())).collect();
+        let variables =
+            reason.map(|reason| ("reason", reason.to_owned())).into_iter().chain(variables);
+        let details = variables.map(|(name, value)| (name.to_owned(), value.into())).collect();
         let untranslated = Text { message: entry.to_owned(), hint: None };
         Self::from_catalogue(Catalogue::host(), code.unwrap_or(entry), details, &untranslated)
     }
 
-    /// Takes the texts from `catalogue`, or `own` where it has no entry.
+    /// Takes the texts from `catalogue`, or uses `fallback` if the catalogue has no entry.
     #[doc(hidden)]
     pub fn from_catalogue(
         catalogue: &Catalogue,
         code: &str,
         details: Map<String, Value>,
-        own: &Text,
+        fallback: &Text,
     ) -> Self {
         let entry = Self::entry(code, &details);
-        let text =
-            |language| catalogue.text(language, &entry, &details).unwrap_or_else(|| own.clone());
+        let text = |language| {
+            catalogue.text(language, &entry, &details).unwrap_or_else(|| fallback.clone())
+        };
         let texts = Language::ALL.map(text);
         Self::from_parts(code.into(), |language| texts[language as usize].clone(), None, details)
     }
 
-    /// The name of its entry in a catalogue.
     fn entry(code: &str, details: &Map<String, Value>) -> String {
         match details.get("reason").and_then(Value::as_str) {
             Some(reason) => format!("{code}-{reason}"),
@@ -131,23 +132,23 @@ impl Problem {
         self
     }
 
-    /// A problem whose entry quotes this one as `$cause`, and its hint as `$advice`.
+    /// Wraps this problem in `entry`, which quotes the message as `$cause`, the hint as `$advice`.
     #[doc(hidden)]
-    pub fn within(self, entry: &str, facts: Vec<(&str, String)>) -> Self {
-        let worded_in = |language: Language| {
+    pub fn within(self, entry: &str, variables: Vec<(&str, String)>) -> Self {
+        let in_language = |language: Language| {
             let quoted = [
                 ("cause", self.message(language)),
                 ("advice", self.hint(language).unwrap_or_default()),
             ];
-            let mut facts = facts.clone();
-            facts.extend(quoted.map(|(name, text)| (name, text.to_owned())));
-            Self::of(entry, facts)
+            let mut variables = variables.clone();
+            variables.extend(quoted.map(|(name, text)| (name, text.to_owned())));
+            Self::of(entry, variables)
         };
-        let mut outer = worded_in(Language::English).with("cause_code", self.code());
+        let mut outer = in_language(Language::English).with("cause_code", self.code());
         outer.0.texts =
-            Language::ALL.map(|language| worded_in(language).0.texts[language as usize].clone());
+            Language::ALL.map(|language| in_language(language).0.texts[language as usize].clone());
         outer.0.details.shift_remove("advice");
-        // That is a text from outside, which a reader may want to show apart from Eclusa's words.
+        // The root cause is external text, which a front end may want to show separately.
         let quoted = if self.details().contains_key("cause_code") { "root_cause" } else { "cause" };
         if let Some(root) = self.details().get(quoted) {
             outer = outer.with("root_cause", root.clone());
@@ -156,7 +157,7 @@ impl Problem {
         outer
     }
 
-    /// The same problem, in the words of such an entry.
+    /// Keeps the code and the details, but takes the texts from `entry`, as in `within`.
     #[doc(hidden)]
     pub fn reworded(mut self, entry: &str) -> Self {
         self.0.texts = self.clone().within(entry, Vec::new()).0.texts;
@@ -226,7 +227,8 @@ impl Serialize for Problem {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let language = Language::current();
         let audience = language::audience();
-        let hidden = audience.filter(|own| !own.sees_values).and_then(|_| self.without_values());
+        let hidden =
+            audience.filter(|reader| !reader.sees_values).and_then(|_| self.without_values());
         let shown = hidden.as_ref().unwrap_or(self);
         let mut remedies = shown.remedies(language);
         let reword = |hint: &str| {
@@ -254,7 +256,7 @@ impl From<eclusa_guard::Violation> for Problem {
     }
 }
 
-/// The start of text from outside, short enough for a message.
+/// Truncates external text to a length that fits in a message.
 pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(600) {
         Some((end, _)) => format!("{}…", &text[..end]),

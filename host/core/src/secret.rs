@@ -13,10 +13,9 @@ use crate::{Problem, Result, problem};
 
 const NONCE: usize = 24;
 
-/// An encrypted secret.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sealed {
-    /// Tells a wrong key from a damaged secret.
+    /// Distinguishes a wrong key from a damaged secret.
     pub key_id: String,
     /// The nonce, then the ciphertext.
     pub bytes: Vec<u8>,
@@ -45,7 +44,6 @@ impl KeySource {
         }
     }
 
-    /// Makes the key file if there is none.
     pub fn load_or_create(&self) -> Result<Key> {
         match self {
             Self::Given(_) => self.load(),
@@ -63,7 +61,7 @@ impl Key {
         Ok(Self { cipher: XChaCha20Poly1305::new(&(*key).into()), id: hex::encode(&digest[..6]) })
     }
 
-    /// The secret opens only for `account`, so it cannot be moved to another server's row.
+    /// Encrypts for `account` only, so the secret cannot be moved to another server's record.
     pub fn seal(&self, password: &SecretString, account: &str) -> Result<Sealed> {
         let nonce: [u8; NONCE] = random()?;
         let payload = Payload { msg: password.expose_secret().as_bytes(), aad: account.as_bytes() };

@@ -1,7 +1,7 @@
-//! All that differs from one server to another. No other module knows a product by name.
+//! Everything that differs between servers. No other module knows a product by name.
 //!
-//! A description starts from the connection's `service`, and is corrected by what the server says of
-//! itself and by what it refuses.
+//! A [`Server`] starts from the connection's `service`. It is then corrected by what the server
+//! reports about itself, and by the commands that the server refuses.
 
 mod error_class;
 mod feature;
@@ -14,28 +14,28 @@ pub use error_class::{ErrorClass, Fault};
 pub use feature::Feature;
 pub use service::Service;
 
-/// The most `maxTimeMS` that Atlas Free and Flex take for an aggregate.
+/// The largest `maxTimeMS` that Atlas Free and Flex accept for an aggregate.
 const ATLAS_AGGREGATE: Duration = Duration::from_secs(300);
 
-/// That of MongoDB 5.0, whose default write concern is the first to be a majority.
+/// The wire version of MongoDB 5.0, the first release whose default write concern is majority.
 const MAJORITY_BY_DEFAULT: i32 = 13;
 
 #[derive(Clone, Debug)]
 pub struct Server {
     pub service: Service,
     product: Product,
-    /// `None` until the server has been heard.
+    /// `None` until the server has replied.
     topology: Option<Topology>,
     members: Members,
     wire_version: i32,
-    /// What it has said that it lacks, though its product has it.
+    /// Features that this server has refused, although its product has them.
     refused: Vec<Feature>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Product {
     MongoDb,
-    /// Its tiers do not say which they are, so all are held to the limits of Free and Flex.
+    /// Atlas does not report its tier, so the limits of Free and Flex apply to all tiers.
     Atlas,
     CosmosRequestUnits,
     CosmosVCore,
@@ -50,32 +50,30 @@ pub enum Topology {
     Sharded,
 }
 
-/// Those of a replica set's members that it tells clients of.
+/// The members of a replica set that clients can see.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Members {
     pub with_data: usize,
     pub arbiters: usize,
 }
 
-/// Which indexes serve a query.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Indexing {
-    /// One index serves all of it: equalities, then the sort, then ranges.
+    /// One index serves the whole query: equalities, then the sort, then ranges.
     Compound,
     /// A sort needs an index on exactly its fields, and a filter uses one index for each field.
     Separate,
 }
 
-/// Where a collection's shard key is told.
+/// Where to find a collection's shard key.
 pub enum ShardKeys {
     Catalogue,
     CustomAction,
-    /// No collection is sharded.
     None,
 }
 
 impl Server {
-    /// Until it is heard, it is taken for the kind of its service that lacks most.
+    /// Assumes the service's product with the fewest features, until the server replies.
     pub fn assumed(service: Service) -> Self {
         let product = match service {
             Service::SelfHosted => Product::MongoDb,
@@ -87,7 +85,6 @@ impl Server {
         Self { service, product, topology: None, members, wire_version: 0, refused: Vec::new() }
     }
 
-    /// Takes in a reply to `isMaster`.
     pub fn observe_hello(&mut self, hello: &Document) {
         let count = |list| hello.get_array(list).map_or(0, Vec::len);
         self.members =
@@ -104,7 +101,7 @@ impl Server {
         }
     }
 
-    /// Whether only the version in `buildInfo` can tell which kind it is.
+    /// Whether only the version in `buildInfo` identifies the product.
     pub fn is_known_by_version(&self) -> bool {
         self.service == Service::DocumentDb
     }
@@ -129,7 +126,7 @@ impl Server {
         self.topology.is_some()
     }
 
-    /// One that has not been heard is taken for a replica set, which lacks nothing.
+    /// Until the server replies, this assumes a replica set, which supports every feature.
     pub fn topology(&self) -> Topology {
         self.topology.unwrap_or(Topology::ReplicaSet)
     }
@@ -138,7 +135,7 @@ impl Server {
         self.members
     }
 
-    /// As its vendor writes it.
+    /// The product's name, as its vendor writes it.
     pub fn name(&self) -> &'static str {
         match self.product {
             Product::MongoDb => "MongoDB",
@@ -150,12 +147,12 @@ impl Server {
         }
     }
 
-    /// Whether it charges for each document, and throttles past a budget.
+    /// Whether the server charges for each document, and throttles requests above a quota.
     pub fn is_metered(&self) -> bool {
         self.product == Product::CosmosRequestUnits
     }
 
-    /// Whether a change stream is merged from those of its shards, and so waits for the quietest.
+    /// Whether a change stream merges the shards' streams, and so waits for the least active shard.
     pub fn merges_streams(&self) -> bool {
         self.topology() == Topology::Sharded && !self.service.is_emulated()
     }
@@ -172,18 +169,18 @@ impl Server {
         }
     }
 
-    /// The most `maxTimeMS` that an aggregate may ask for.
+    /// The largest `maxTimeMS` that an aggregate may ask for.
     pub fn longest_aggregate(&self) -> Duration {
         if self.product == Product::Atlas { ATLAS_AGGREGATE } else { Duration::MAX }
     }
 
-    /// Whether it turns away an unknown address by saying nothing.
+    /// Whether the server silently drops connections from unknown IP addresses.
     pub fn has_access_list(&self) -> bool {
         self.product == Product::Atlas
     }
 
-    /// Whether a write that names no concern waits for a majority, unless an administrator has set
-    /// another default. It does not where arbiters could keep a primary that has no such majority.
+    /// Whether the implicit default write concern is majority (an administrator can override it).
+    /// It is not if arbiters could keep a primary elected without a majority of data members.
     pub fn waits_for_majority(&self) -> bool {
         let Members { with_data, arbiters } = self.members;
         let majority = (with_data + arbiters) / 2 + 1;

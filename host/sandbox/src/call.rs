@@ -1,4 +1,4 @@
-//! The state of one call, and what its end means.
+//! The state of one call to a guest, and how its result is interpreted.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -17,25 +17,24 @@ use wasmtime::component::{Resource, ResourceTable};
 use wasmtime::{Store, Trap, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
-use crate::clock::Ticking;
-use crate::failure_cause::{CallError, FailureCause, Interruption, is_shortage};
+use crate::clock::ClockGuard;
+use crate::failure_cause::{CallError, FailureCause, Interruption, is_out_of_resources};
 use crate::log::Log;
 use crate::lookup::Lookups;
 use crate::meter::{Meter, Waits};
 use crate::validation::INTENDED;
 use crate::{Guest, wit};
 
-/// Handles of any kind that a guest may hold. One whose language collects garbage keeps that of
-/// every cursor that it has read.
-const HANDLES: usize = 16 << 10;
+/// The handle limit. A garbage-collected guest keeps the handle of every cursor that it has read.
+const MAX_HANDLES: usize = 16 << 10;
 
 /// The most random bytes in one request, which the host allocates before the guest does.
 const RANDOM_BYTES: u64 = 1 << 20;
 
 /// The most bytes of details in a guest's problem, which the store may keep for every message.
-const DETAILS: usize = 8 << 10;
+const MAX_DETAILS_BYTES: usize = 8 << 10;
 
-/// The detail that tells programs, and never the host, that a call was cut short.
+/// The detail that tells clients that a call was aborted. The host never relies on it.
 pub(crate) const TRAPPED: &str = "trapped";
 
 /// On whose behalf a guest is called.
@@ -47,7 +46,7 @@ pub struct Caller {
     pub plugin: String,
     pub catalogue: Arc<Catalogue>,
     pub limits: Limits,
-    /// A guest holds one while it runs, and none while it waits.
+    /// A guest holds one permit while it runs, and none while it waits.
     pub cores: Arc<Semaphore>,
     pub usage: Usage,
 }
@@ -57,7 +56,7 @@ pub struct Usage {
     pub calls: Counter,
     pub seconds: Counter<f64>,
     pub traps: Counter,
-    /// The most bytes that a guest has had.
+    /// The peak memory of any guest, in bytes.
     pub memory: Arc<AtomicUsize>,
 }
 
@@ -67,33 +66,32 @@ pub(crate) struct Call {
     pub(crate) meter: Meter,
     pub(crate) log: Log,
     pub(crate) lookups: Option<Lookups>,
-    /// Where a collector's run is in the table.
+    /// The index of a collector's `Run` in `table`.
     pub(crate) run: Option<u32>,
     deadline: Instant,
     wasi: WasiCtx,
-    /// The host's last problem, which a guest usually returns as it is.
-    issued: Option<Problem>,
-    /// Whether the server has failed it. Whatever the guest makes of that is not held against it.
-    was_let_down: bool,
-    _ticking: Ticking,
+    /// The last problem that the host gave to the guest, which usually returns it unchanged.
+    last_problem: Option<Problem>,
+    /// Whether a server request failed. If so, a failure of the call is not the guest's fault.
+    server_failed: bool,
+    _clock: ClockGuard,
 }
 
-/// What a call's time is measured against.
 pub(crate) struct Timer {
     deadline: Instant,
     waits: Waits,
 }
 
 /// A trap, or else the guest's answer.
-pub(crate) type Ended<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
+pub(crate) type CallResult<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
 
 impl Caller {
     /// Bounds a call's wall time, and counts the time that it spends running rather than waiting.
     pub(crate) async fn watch<T>(
         &self,
         Timer { deadline, waits }: Timer,
-        call: impl Future<Output = Ended<T>>,
-    ) -> Ended<T> {
+        call: impl Future<Output = CallResult<T>>,
+    ) -> CallResult<T> {
         let mut call = pin!(call);
         let mut cores = PollSemaphore::new(self.cores.clone());
         let mut queued = None;
@@ -120,7 +118,7 @@ impl Call {
         wasi.stdout(log.clone()).stderr(log.standard_error()).max_random_size(RANDOM_BYTES);
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
         let mut table = ResourceTable::new();
-        table.set_max_capacity(HANDLES + limits.cursors);
+        table.set_max_capacity(MAX_HANDLES + limits.cursors);
 
         let call = Self {
             caller: caller.clone(),
@@ -131,15 +129,15 @@ impl Call {
             deadline: Instant::now() + limits.wall_time,
             log,
             wasi: wasi.build(),
-            issued: None,
-            was_let_down: false,
-            _ticking: guest.clock.start(),
+            last_problem: None,
+            server_failed: false,
+            _clock: guest.clock.start(),
         };
         let mut store = Store::new(guest.prepared.engine(), call);
         store.limiter_async(|call| &mut call.meter);
-        // What the host copies out for one import or one return value.
+        // Limits the bytes that the host copies from the guest for one import or return value.
         store.set_hostcall_fuel(limits.memory.min(2 * limits.message.max(64 << 20)));
-        store.set_max_component_handles(HANDLES + limits.cursors);
+        store.set_max_component_handles(MAX_HANDLES + limits.cursors);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|mut store| {
             store.data_mut().meter.tick()?;
@@ -152,19 +150,19 @@ impl Call {
         Timer { deadline: self.deadline, waits: self.meter.waits.clone() }
     }
 
-    pub(crate) fn conclude<T>(&self, ended: Ended<T>) -> Result<T, CallError> {
+    pub(crate) fn finish<T>(&self, result: CallResult<T>) -> Result<T, CallError> {
         let output = self.log.finish();
-        let CallError { failure_cause, mut problem } = match ended {
+        let CallError { failure_cause, mut problem } = match result {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(problem)) => self.answered(problem),
-            Err(trap) => self.cut_short(&trap, output),
+            Err(trap) => self.trapped(&trap, output),
         };
         if matches!(failure_cause, FailureCause::Trapped | FailureCause::OverLimit) {
             self.caller.usage.traps.inc();
             problem = problem.with("plugin", self.caller.plugin.as_str()).with(TRAPPED, true);
         }
         Err(CallError {
-            failure_cause: if self.was_let_down { FailureCause::Waiting } else { failure_cause },
+            failure_cause: if self.server_failed { FailureCause::Waiting } else { failure_cause },
             problem,
         })
     }
@@ -177,8 +175,8 @@ impl Call {
         }
     }
 
-    /// `output` is the guest's own report of its crash.
-    fn cut_short(&self, trap: &wasmtime::Error, output: String) -> CallError {
+    /// Classifies a trap. `output` is the guest's own report of its crash.
+    fn trapped(&self, trap: &wasmtime::Error, output: String) -> CallError {
         let cause = trap.root_cause().to_string();
         if let Some(interruption) = trap.downcast_ref() {
             return self.interrupted(interruption);
@@ -186,7 +184,7 @@ impl Call {
         match (trap.downcast_ref::<Problem>(), trap.downcast_ref::<Trap>()) {
             (Some(problem), _) => CallError::refused(problem.clone()),
             (_, Some(Trap::StackOverflow)) => CallError::refused(problem!("limit_exceeded-stack")),
-            _ if is_shortage(trap) => CallError {
+            _ if is_out_of_resources(trap) => CallError {
                 failure_cause: FailureCause::Starved,
                 problem: problem!("host_starved", cause = cause),
             },
@@ -202,7 +200,7 @@ impl Call {
         let limit = format!("{wall_time:?}");
         match interruption {
             Interruption::Abandoned => problem!("internal", cause = interruption).into(),
-            Interruption::Unanswered(problem) => problem.clone().into(),
+            Interruption::LookupFailed(problem) => problem.clone().into(),
             Interruption::WallTime if self.meter.is_starved => CallError {
                 failure_cause: FailureCause::Starved,
                 problem: problem!("host_starved-budget"),
@@ -220,44 +218,44 @@ impl Call {
         CallError::refused(problem!("plugin_trapped", plugin = self.caller.plugin, cause = cause))
     }
 
-    /// Hands a failure of the host's to the guest.
+    /// Converts a host failure to the guest's problem type, and remembers it.
     pub(crate) fn lower<T>(&mut self, result: Result<T>) -> Result<T, wit::types::Problem> {
-        result.map_err(|problem| lowered(self.issued.insert(problem)))
+        result.map_err(|problem| lowered(self.last_problem.insert(problem)))
     }
 
-    /// As [`lower`](Self::lower), for a problem that is in the source and in no plugin.
-    pub(crate) fn tell_of_source(&mut self, problem: Problem) -> wit::types::Problem {
-        lowered(self.issued.insert(problem.with(INTENDED, true)))
+    /// Like [`lower`](Self::lower), for a problem in the data source, which is no plugin's fault.
+    pub(crate) fn lower_source_problem(&mut self, problem: Problem) -> wit::types::Problem {
+        lowered(self.last_problem.insert(problem.with(INTENDED, true)))
     }
 
-    /// As [`lower`](Self::lower), for what the server has answered.
-    pub(crate) fn relay<T>(&mut self, result: Result<T>) -> Result<T, wit::types::Problem> {
-        let is_its_query =
+    /// Like [`lower`](Self::lower), for the result of a server request.
+    pub(crate) fn lower_reply<T>(&mut self, result: Result<T>) -> Result<T, wit::types::Problem> {
+        let is_query_fault =
             |problem: &Problem| matches!(problem.kind(), Code::QueryRefused | Code::IndexNeeded);
-        self.was_let_down |= result.as_ref().is_err_and(|problem| !is_its_query(problem));
+        self.server_failed |= result.as_ref().is_err_and(|problem| !is_query_fault(problem));
         self.lower(result)
     }
 
-    /// Takes a guest's problem, and words it in every language.
+    /// Converts a guest's problem to the host's type, with texts in every language.
     pub(crate) fn lift(&self, problem: wit::types::Problem) -> Problem {
         let wit::types::Problem { code, message, hint, field, details } = problem;
-        let is_same = |issued: &&Problem| {
-            issued.code() == code && issued.message(Default::default()) == message
+        let is_same = |last_problem: &&Problem| {
+            last_problem.code() == code && last_problem.message(Default::default()) == message
         };
-        let lifted = self.issued.as_ref().filter(is_same).cloned().unwrap_or_else(|| {
+        let lifted = self.last_problem.as_ref().filter(is_same).cloned().unwrap_or_else(|| {
             let is_name = (1..=64).contains(&code.len())
                 && code.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-            let details = Some(details).filter(|details| details.len() <= DETAILS);
+            let details = Some(details).filter(|details| details.len() <= MAX_DETAILS_BYTES);
             let mut details: Map<String, Value> =
                 details.and_then(|details| serde_json::from_str(&details).ok()).unwrap_or_default();
             details.shift_remove(TRAPPED);
             let message = excerpt(if message.is_empty() { &code } else { &message });
-            let own = Text { message, hint: hint.as_deref().map(excerpt) };
+            let fallback = Text { message, hint: hint.as_deref().map(excerpt) };
             Problem::from_catalogue(
                 &self.caller.catalogue,
                 if is_name { &code } else { "plugin_failed" },
                 details,
-                &own,
+                &fallback,
             )
         });
         lifted.under(&excerpt(&field.unwrap_or_default()))

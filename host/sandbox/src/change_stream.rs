@@ -1,5 +1,3 @@
-//! The resource `change-stream`.
-
 use eclusa_core::Problem;
 use eclusa_guard::Watch;
 use eclusa_mongo::Changes;
@@ -30,7 +28,7 @@ impl Call {
             Source::Database { reading, listens } => reading.watch(watch, *listens).await,
             Source::MockData(mock) => Ok(Changes::of(mock.of(collection))),
         };
-        self.hand_out(opened.map(|changes| ChangeStream { changes, source }))
+        self.push_cursor(opened.map(|changes| ChangeStream { changes, source }))
     }
 }
 
@@ -45,7 +43,7 @@ impl wit::mongodb::HostChangeStream for Call {
         if events.as_ref().is_ok_and(|events| !events.is_empty()) {
             self.meter.progress();
         }
-        Ok(self.relay(events))
+        Ok(self.lower_reply(events))
     }
 
     async fn token(&mut self, stream: Resource<ChangeStream>) -> wasmtime::Result<Vec<u8>> {

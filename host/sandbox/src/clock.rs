@@ -1,4 +1,4 @@
-//! The clock that interrupts running guests. It stands still while there are none.
+//! The clock that interrupts running guests. It pauses while no guest is running.
 
 use std::io;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use wasmtime::Engine;
 /// How often a running guest is interrupted, to count its time and let other tasks run.
 pub(crate) const TICK: Duration = Duration::from_millis(5);
 
-/// How often a clock that stands still looks whether its engine has gone.
-const REST: Duration = Duration::from_secs(1);
+/// How often the paused clock checks whether its engine has been dropped.
+const IDLE_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Clock {
@@ -20,8 +20,7 @@ pub(crate) struct Clock {
     calls: Arc<AtomicUsize>,
 }
 
-/// Keeps the clock going until it is dropped.
-pub(crate) struct Ticking(Arc<AtomicUsize>);
+pub(crate) struct ClockGuard(Arc<AtomicUsize>);
 
 impl Clock {
     pub(crate) fn new(engine: &Engine) -> io::Result<Self> {
@@ -31,7 +30,7 @@ impl Clock {
         let thread = thread::Builder::new().name("eclusa-clock".into()).spawn(move || {
             while engine.upgrade().map(|engine| engine.increment_epoch()).is_some() {
                 if running.load(Ordering::SeqCst) == 0 {
-                    thread::park_timeout(REST);
+                    thread::park_timeout(IDLE_CHECK);
                 }
                 thread::sleep(TICK);
             }
@@ -39,15 +38,15 @@ impl Clock {
         Ok(Self { thread: thread.thread().clone(), calls })
     }
 
-    pub(crate) fn start(&self) -> Ticking {
+    pub(crate) fn start(&self) -> ClockGuard {
         if self.calls.fetch_add(1, Ordering::SeqCst) == 0 {
             self.thread.unpark();
         }
-        Ticking(self.calls.clone())
+        ClockGuard(self.calls.clone())
     }
 }
 
-impl Drop for Ticking {
+impl Drop for ClockGuard {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::SeqCst);
     }

@@ -1,4 +1,4 @@
-//! The resource `cursor`. For a job that marks, it notes the key of each document that passes.
+//! The resource `cursor`. If the job has a post-collect update, it records each document's key.
 
 use std::sync::Arc;
 
@@ -20,20 +20,20 @@ pub struct Cursor {
     results: database::Cursor,
     /// How many documents the guest has been given.
     count: u64,
-    /// Theirs, if they can be marked.
+    /// The keys of those documents, if they can be marked.
     keys: Option<Keys>,
-    /// One that has given all or has failed holds nothing on the server, and no longer counts.
+    /// An exhausted or failed cursor is closed on the server, and does not count against the limit.
     is_open: bool,
 }
 
 pub(crate) struct Keys {
     trace: Trace,
     paths: Vec<String>,
-    /// What each key's fingerprint covers, with its id; `None` if a version takes its place.
+    /// The fields that fingerprints cover, with their id. `None` if a version field is used.
     fields: Option<(FieldSet, u64)>,
-    /// Where to look whether an `_id` repeats, if the collection's shard key is not known.
-    unsure: Option<(Arc<ReadSession>, String)>,
-    /// Back to back. A result without an `_id` takes no bytes.
+    /// The session and collection to check for duplicate `_id`s, if the shard key is unknown.
+    id_check: Option<(Arc<ReadSession>, String)>,
+    /// The concatenated keys. A result without an `_id` takes no bytes.
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
@@ -42,20 +42,20 @@ impl wit::mongodb::HostCursor for Call {
     async fn next(&mut self, cursor: Resource<Cursor>) -> Answer<Vec<u8>> {
         let _waiting = self.meter.waits.begin();
         let cursor = self.table.get_mut(&cursor)?;
-        let before = cursor.held();
+        let before = cursor.key_bytes();
         let batch = cursor.next().await;
-        self.meter.hold(cursor.held() - before).await?;
+        self.meter.hold(cursor.key_bytes() - before).await?;
         if batch.as_ref().is_ok_and(|documents| !documents.is_empty()) {
             self.meter.progress();
         } else if std::mem::take(&mut cursor.is_open) {
             self.meter.close_cursor();
         }
-        Ok(self.relay(batch))
+        Ok(self.lower_reply(batch))
     }
 
     async fn drop(&mut self, cursor: Resource<Cursor>) -> wasmtime::Result<()> {
         let cursor = self.table.delete(cursor)?;
-        self.meter.release(cursor.held());
+        self.meter.release(cursor.key_bytes());
         if cursor.is_open {
             self.meter.close_cursor();
         }
@@ -72,13 +72,13 @@ impl Cursor {
         let mut documents = self.results.next().await?;
         if let Some(keys) = &mut self.keys {
             documents =
-                keys.note(documents).await.inspect_err(|problem| self.results.fail(problem))?;
+                keys.record(documents).await.inspect_err(|problem| self.results.fail(problem))?;
         }
         self.count += eclusa_guard::split(&documents).count() as u64;
         Ok(documents)
     }
 
-    fn held(&self) -> usize {
+    fn key_bytes(&self) -> usize {
         self.keys.as_ref().map_or(0, |keys| keys.bytes.len() + size_of_val(&keys.ends[..]))
     }
 
@@ -113,10 +113,10 @@ impl Keys {
         trace: Trace,
         paths: Vec<String>,
         fields: Option<FieldSet>,
-        unsure: Option<(Arc<ReadSession>, String)>,
+        id_check: Option<(Arc<ReadSession>, String)>,
     ) -> Self {
         let fields = fields.map(|fields| (fields.clone(), fields.id()));
-        Self { trace, paths, fields, unsure, bytes: Vec::new(), ends: Vec::new() }
+        Self { trace, paths, fields, id_check, bytes: Vec::new(), ends: Vec::new() }
     }
 
     fn key(&self, result: &[u8]) -> Vec<u8> {
@@ -126,8 +126,8 @@ impl Keys {
         fields.fingerprint(*id, stored).attach(&key)
     }
 
-    /// Notes the keys of a batch, and gives it as the guest asked for it.
-    async fn note(&mut self, documents: Vec<u8>) -> Result<Vec<u8>> {
+    /// Records the keys of a batch, and returns the batch without the fields that the host added.
+    async fn record(&mut self, documents: Vec<u8>) -> Result<Vec<u8>> {
         let start = self.bytes.len();
         let mut stripped = Vec::new();
         let hides = !self.trace.hidden().is_empty();
@@ -141,7 +141,7 @@ impl Keys {
                 stripped.extend_from_slice(&self.trace.strip(document));
             }
         }
-        if let Some((reading, collection)) = &self.unsure {
+        if let Some((reading, collection)) = &self.id_check {
             let keys = eclusa_guard::split(&self.bytes[start..]).flatten();
             let id =
                 |key: &RawDocument| key::decode(&Fingerprint::strip(key.as_bytes()))?.remove("_id");

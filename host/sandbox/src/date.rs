@@ -1,4 +1,4 @@
-//! Dates as people write them. The time zones are this machine's, which its updates keep current.
+//! Parses dates. Time zones come from this machine's database, which system updates keep current.
 
 use eclusa_config::calendar::{self, Calendar};
 use eclusa_core::{Result, excerpt, problem};
@@ -6,21 +6,22 @@ use jiff::Timestamp;
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::TimeZone;
 
-/// In milliseconds since 1970. A time that a change of clocks repeats is its first occurrence, and
-/// one that it skips is read as if the clocks had not yet changed.
+/// Returns milliseconds since 1970. A local time that a clock change repeats means its first
+/// occurrence. A skipped local time is read with the offset from before the change.
 pub(crate) fn parse(text: &str, pattern: &str, zone: &str) -> Result<i64> {
     let zone = calendar::zone(zone)?;
-    // A pattern that cannot read what it writes can read nothing, or takes an afternoon for a morning.
+    // Test a round trip: a pattern that fails it cannot parse anything, or reads PM as AM.
     let sample = Timestamp::constant(1_772_377_200, 0).to_zoned_datetime(TimeZone::UTC);
-    let own = strtime::format(pattern, &sample).and_then(|own| BrokenDownTime::parse(pattern, own));
-    let is_sound = |own: &BrokenDownTime| {
-        own.hour().is_none_or(|hour| hour == sample.hour()) && instant(own, &zone).is_ok()
+    let parsed =
+        strtime::format(pattern, &sample).and_then(|text| BrokenDownTime::parse(pattern, text));
+    let is_valid = |parsed: &BrokenDownTime| {
+        parsed.hour().is_none_or(|hour| hour == sample.hour()) && instant(parsed, &zone).is_ok()
     };
-    if !own.is_ok_and(|own| is_sound(&own)) {
+    if !parsed.is_ok_and(|parsed| is_valid(&parsed)) {
         return Err(problem!("config_invalid-date_pattern", pattern = excerpt(pattern)));
     }
     let parts = BrokenDownTime::parse(pattern, text.trim());
-    // `%Y` would take 25 for the year 25.
+    // `%Y` would read "25" as the year 25.
     let parts = parts.ok().filter(|parts| parts.year().is_none_or(|year| year >= 100));
     let found = parts.and_then(|parts| instant(&parts, &zone).ok());
     found.map(Timestamp::as_millisecond).ok_or_else(|| {

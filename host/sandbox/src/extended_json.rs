@@ -8,8 +8,8 @@ use serde_json::Value;
 use crate::call::Call;
 use crate::wit;
 
-/// A tree takes up to this many times the bytes of its text.
-pub(crate) const TREE_COST: usize = 16;
+/// A parsed value takes up to this many times the bytes of its text.
+pub(crate) const PARSE_COST: usize = 16;
 
 type Answer<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
 
@@ -20,9 +20,9 @@ impl Call {
         bytes: usize,
         convert: impl FnOnce() -> Result<T>,
     ) -> Result<Result<T>> {
-        self.meter.hold(bytes * TREE_COST).await?;
+        self.meter.hold(bytes * PARSE_COST).await?;
         let converted = convert();
-        self.meter.release(bytes * TREE_COST);
+        self.meter.release(bytes * PARSE_COST);
         tokio::task::consume_budget().await;
         Ok(converted)
     }
@@ -53,7 +53,7 @@ impl wit::extended_json::Host for Call {
     }
 }
 
-/// As strictly as a configuration: a repeated key or a rounded integer is an error.
+/// Parses as strictly as a configuration: a repeated key or a rounded integer is an error.
 fn to_bson(line: &str) -> Result<Vec<u8>> {
     let object = parse_object(line)
         .map_err(|problem| extended_json::invalid(problem.message(Default::default())))?;

@@ -1,21 +1,21 @@
-//! How a call ends when it gives no result, and so who is at fault.
+//! Why a call failed, and so who is at fault.
 
 use std::{fmt, io};
 
 use eclusa_core::{Code, Problem};
 
-/// Only the host decides it. Nothing that a guest says can lay its failure on another.
+/// Only the host decides the cause, so a guest cannot shift the blame for its failure.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FailureCause {
-    /// The guest gave a problem of its own.
+    /// The guest returned a problem.
     Answered,
-    /// It crashed, or asked for something forbidden.
+    /// The guest crashed, or asked for something forbidden.
     Trapped,
-    /// It passed one of the application's limits.
+    /// The guest exceeded one of the application's limits.
     OverLimit,
-    /// The server, the store or the reader of its output failed it, or kept it waiting.
+    /// The server, the store or the consumer of the output failed, or kept the guest waiting.
     Waiting,
-    /// The host could not give it what it is entitled to.
+    /// The host could not provide the resources that the guest's limits allow.
     Starved,
 }
 
@@ -26,7 +26,7 @@ pub struct CallError {
 }
 
 impl CallError {
-    /// The host has refused what a guest did.
+    /// The error for a guest's action that the host has refused.
     pub fn refused(problem: Problem) -> Self {
         let is_limit = problem.is(Code::LimitExceeded);
         Self {
@@ -41,7 +41,7 @@ impl CallError {
     }
 }
 
-/// A problem that comes from outside the sandbox is none of the guest's.
+/// A problem from outside the sandbox is not the guest's fault.
 impl From<Problem> for CallError {
     fn from(problem: Problem) -> Self {
         Self { failure_cause: FailureCause::Waiting, problem }
@@ -57,11 +57,11 @@ impl From<CallError> for Problem {
 /// Why the host ends a call that has done nothing wrong so far.
 #[derive(Debug)]
 pub(crate) enum Interruption {
-    /// For a reason of the caller's own.
+    /// The caller no longer wants the result.
     Abandoned,
     WallTime,
-    /// A lookup has failed. The guest is not told, so that it cannot take that for "not found".
-    Unanswered(Problem),
+    /// A lookup failed. The guest is not told, so it cannot mistake the failure for "not found".
+    LookupFailed(Problem),
 }
 
 impl fmt::Display for Interruption {
@@ -69,16 +69,15 @@ impl fmt::Display for Interruption {
         match self {
             Self::Abandoned => f.write_str("the run was abandoned"),
             Self::WallTime => f.write_str("the call took too long"),
-            Self::Unanswered(problem) => problem.fmt(f),
+            Self::LookupFailed(problem) => problem.fmt(f),
         }
     }
 }
 
 impl std::error::Error for Interruption {}
 
-/// Whether the operating system has refused something. A guest has no way to ask it for more than
-/// memory, and its own limit is checked first.
-pub(crate) fn is_shortage(error: &wasmtime::Error) -> bool {
+/// Whether the OS refused a resource. Guests can only ask for memory, after their limit is checked.
+pub(crate) fn is_out_of_resources(error: &wasmtime::Error) -> bool {
     #[cfg(unix)]
     if error.is::<rustix::io::Errno>() {
         return true;

@@ -1,4 +1,9 @@
-//! Runs guests: a fresh instance for each call, within limits. It never touches the store.
+//! Compiles and loads plugins, and runs them as WebAssembly guests.
+//!
+//! Each call gets a fresh instance, within its application's limits. The guard checks every query
+//! and write. Only the host decides who is at fault for a failure.
+//!
+//! This crate may not use the store or send writes: it passes a guest's output up to `engine`.
 
 #![allow(
     missing_docs,
@@ -62,14 +67,13 @@ mod bindings {
 }
 use bindings::eclusa::connector as wit;
 
-/// About what the host holds for each payload of a transformer, beside its text.
+/// The host's approximate overhead in bytes for each payload of a transformer.
 const PAYLOAD_COST: usize = 256;
 
-/// The pauses before a host that is short of memory tries again. Other calls end meanwhile.
-const PAUSES: [Duration; 3] =
+/// The delays between attempts to instantiate when memory is short. Other calls end meanwhile.
+const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(250), Duration::from_secs(1)];
 
-/// The engine, and all that a guest may import.
 pub(crate) struct Sandbox {
     linker: Linker<Call>,
     clock: Clock,
@@ -157,21 +161,20 @@ impl Guest {
         }
     }
 
-    /// A fresh instance, for one call.
     async fn start(&self, caller: &Arc<Caller>) -> Result<(Store<Call>, Instance), CallError> {
-        let mut pauses = PAUSES.into_iter();
+        let mut delays = RETRY_DELAYS.into_iter();
         loop {
             let mut store = Call::store(self, caller);
             let timer = store.data().timer();
             let start = async { self.prepared.instantiate_async(&mut store).await.map(Ok) };
             let started = match caller.watch(timer, start).await {
                 Ok(Ok(instance)) => Ok(instance),
-                ended => store.data().conclude(ended),
+                result => store.data().finish(result),
             };
-            match (started, pauses.next()) {
-                (Err(failed), Some(pause)) if failed.failure_cause == FailureCause::Starved => {
+            match (started, delays.next()) {
+                (Err(failed), Some(delay)) if failed.failure_cause == FailureCause::Starved => {
                     drop(store);
-                    tokio::time::sleep(pause).await;
+                    tokio::time::sleep(delay).await;
                 }
                 (started, _) => return started.map(|instance| (store, instance)),
             }
@@ -184,8 +187,8 @@ impl Guest {
         let call = async {
             self.plugin.load(&mut store, &instance)?.call_describe(&mut store).await.map(Ok)
         };
-        let ended = caller.watch(timer, call).await;
-        Ok(store.data().conclude(ended)?)
+        let result = caller.watch(timer, call).await;
+        Ok(store.data().finish(result)?)
     }
 
     pub async fn validate(
@@ -194,7 +197,7 @@ impl Guest {
         role: Role,
         job: &String,
     ) -> Result<Validation> {
-        // It is brief, and its caller may hold a lease that the budget's holders wait for.
+        // Skip the budget: the call is short, and its caller may hold a lease that others await.
         let (mut store, instance) = budget::outside(self.start(caller)).await?;
         let timer = store.data().timer();
         let call = async {
@@ -219,8 +222,8 @@ impl Guest {
                 }
             }
         };
-        let ended = caller.watch(timer, call).await;
-        Validation::lift(store.data(), store.data().conclude(ended)?)
+        let result = caller.watch(timer, call).await;
+        Validation::lift(store.data(), store.data().finish(result)?)
     }
 
     /// Runs a collector. All that it emits and commits goes to the events of `run`.
@@ -246,11 +249,11 @@ impl Guest {
             }
             Ok(answer)
         };
-        let ended = caller.watch(timer, call).await;
-        store.data().conclude(ended)
+        let result = caller.watch(timer, call).await;
+        store.data().finish(result)
     }
 
-    /// Runs a delivery on a batch of messages, and returns what it wants written.
+    /// Runs a delivery on a batch of messages, and returns the writes that it queued.
     pub async fn deliver(
         &self,
         caller: &Arc<Caller>,
@@ -272,8 +275,8 @@ impl Guest {
             let held = std::mem::take(&mut store.data_mut().meter.host);
             Ok(answer.map(|()| Writes { held, ..writes }))
         };
-        let ended = caller.watch(timer, call).await;
-        store.data().conclude(ended)
+        let result = caller.watch(timer, call).await;
+        store.data().finish(result)
     }
 
     /// Runs a transformer on `count` messages, and returns the payloads or the problem of each.
@@ -308,8 +311,8 @@ impl Guest {
                 answer => Ok(answer),
             }
         };
-        let ended = caller.watch(timer, call).await;
-        let outcomes = store.data().conclude(ended)?.into_iter().map(|outcome| {
+        let result = caller.watch(timer, call).await;
+        let outcomes = store.data().finish(result)?.into_iter().map(|outcome| {
             let text = outcome.map_err(|problem| store.data().lift(problem))?;
             run::Emitted { text, limit: caller.limits.message }.check()
         });

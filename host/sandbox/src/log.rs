@@ -14,16 +14,16 @@ use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 use crate::Caller;
 use crate::wit::runtime::Level;
 
-/// The end of a crash's report that is kept to explain the trap.
-const TAIL: usize = 600;
+/// How many bytes to keep from the end of a crash report, to explain the trap.
+const TAIL_BYTES: usize = 600;
 
-/// How the report of an exception begins in Python, and that of a panic in Rust. All else that a guest
-/// prints is for the log alone, since it may be a payload.
+/// The start of a Python traceback and of a Rust panic. Any other output goes only to the log and
+/// never into a problem, because it may contain a payload.
 const TRACEBACK: &[u8] = b"Traceback (most recent call last)";
 const PANIC: &[u8] = b"panicked at";
 
-/// What a line costs beside its text, so that a flood of empty ones is bounded too.
-const LINE: usize = 64;
+/// The bytes charged for each line besides its text, so that empty lines are limited too.
+const LINE_COST: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Log {
@@ -33,7 +33,7 @@ pub(crate) struct Log {
 
 struct State {
     caller: Arc<Caller>,
-    room: usize,
+    remaining: usize,
     dropped: usize,
     /// Standard output and error, which are logged when the call ends.
     printed: Vec<u8>,
@@ -44,7 +44,7 @@ impl Log {
     pub(crate) fn new(caller: &Arc<Caller>) -> Self {
         let state = State {
             caller: caller.clone(),
-            room: caller.limits.log,
+            remaining: caller.limits.log,
             dropped: 0,
             printed: vec![],
             tail: vec![],
@@ -58,14 +58,14 @@ impl Log {
 
     pub(crate) fn line(&self, level: Level, text: &str) {
         let mut state = self.state.lock();
-        if state.admits(text.len() + LINE) {
+        if state.try_charge(text.len() + LINE_COST) {
             state.write(level, text);
         }
     }
 
     fn print(&self, bytes: &[u8]) {
         let mut state = self.state.lock();
-        if state.admits(bytes.len()) {
+        if state.try_charge(bytes.len()) {
             state.printed.extend_from_slice(bytes);
         }
         if !self.is_standard_error {
@@ -77,12 +77,12 @@ impl Log {
             None => Some(0),
         };
         let Some(start) = start else { return };
-        state.tail.extend_from_slice(&bytes[start.max(bytes.len().saturating_sub(TAIL))..]);
-        let excess = state.tail.len().saturating_sub(TAIL);
+        state.tail.extend_from_slice(&bytes[start.max(bytes.len().saturating_sub(TAIL_BYTES))..]);
+        let excess = state.tail.len().saturating_sub(TAIL_BYTES);
         state.tail.drain(..excess);
     }
 
-    /// Logs what is left, and returns the end of any report of a crash, on one line.
+    /// Logs the buffered output, and returns the end of any crash report as one line.
     pub(crate) fn finish(&self) -> String {
         let state = self.state.lock();
         if !state.printed.is_empty() {
@@ -107,10 +107,10 @@ impl Log {
 }
 
 impl State {
-    fn admits(&mut self, bytes: usize) -> bool {
-        let fits = bytes <= self.room;
+    fn try_charge(&mut self, bytes: usize) -> bool {
+        let fits = bytes <= self.remaining;
         if fits {
-            self.room -= bytes;
+            self.remaining -= bytes;
         } else {
             self.dropped += bytes;
         }

@@ -17,11 +17,11 @@ use crate::call::Call;
 use crate::failure_cause::Interruption;
 use crate::{Source, wit};
 
-/// The keys in one query and the bytes of each, which keep it far below the size of a command.
-const KEYS: usize = 2000;
+/// The most keys in a query, and bytes in a key. They keep a query far below the command limit.
+const MAX_KEYS: usize = 2000;
 const KEY_BYTES: usize = 4 << 10;
 
-/// About what the host holds for a key beside its bytes.
+/// The host's approximate overhead in bytes for each key.
 const KEY_COST: usize = 256;
 
 /// What a call may look up, and what has been found for its batch.
@@ -34,7 +34,8 @@ pub struct Lookups {
 
 impl wit::lookup::Host for Call {
     async fn find(&mut self, collection: String, keys: Vec<u8>) -> wasmtime::Result<Vec<Vec<u8>>> {
-        let lookups = self.lookups.clone().filter(|own| own.collections.contains(&collection));
+        let lookups =
+            self.lookups.clone().filter(|lookups| lookups.collections.contains(&collection));
         let lookups =
             lookups.ok_or_else(|| problem!("plugin_denied-lookup", name = excerpt(&collection)))?;
         let mut asked = Vec::new();
@@ -49,7 +50,7 @@ impl wit::lookup::Host for Call {
             }
         }
         for (paths, keys) in unknown {
-            for keys in Vec::from_iter(keys).chunks(KEYS) {
+            for keys in Vec::from_iter(keys).chunks(MAX_KEYS) {
                 self.fetch(&lookups, &collection, &paths, keys).await?;
             }
         }
@@ -64,7 +65,7 @@ impl wit::lookup::Host for Call {
 }
 
 impl Call {
-    /// Notes the answer for each of these keys, which all have these paths.
+    /// Queries these keys, which all have these paths, and caches the result for each key.
     async fn fetch(
         &mut self,
         lookups: &Lookups,
@@ -82,12 +83,12 @@ impl Call {
         };
         let query = Operation::Find { filter, projection: None, sort: None, limit: None };
         let mut results =
-            lookups.source.results(collection, query).await.map_err(Interruption::Unanswered)?;
+            lookups.source.results(collection, query).await.map_err(Interruption::LookupFailed)?;
 
         let limit = self.caller.limits.memory;
         let too_large = || problem!("limit_exceeded-lookups", limit = ByteSize(limit as u64));
         let mut found = Vec::new();
-        while let documents = results.next().await.map_err(Interruption::Unanswered)?
+        while let documents = results.next().await.map_err(Interruption::LookupFailed)?
             && !documents.is_empty()
         {
             found.extend(documents);
@@ -95,11 +96,12 @@ impl Call {
                 return Err(too_large().into());
             }
         }
-        let found = eclusa_guard::split(&found).map(|own| Ok(own?.as_bytes()));
+        let found = eclusa_guard::split(&found).map(|document| Ok(document?.as_bytes()));
         let found = found.collect::<Result<Vec<_>>>()?;
         let keys = Vec::from_iter(keys.iter().map(|(key, _)| *key));
         let collation = lookups.collation(collection, paths, &keys, &found).await;
-        let mut matches = Matches::new(paths, &keys, collation.map_err(Interruption::Unanswered)?);
+        let mut matches =
+            Matches::new(paths, &keys, collation.map_err(Interruption::LookupFailed)?);
         for document in found {
             matches.add(document);
             if matches.bytes > limit {
@@ -115,7 +117,7 @@ impl Call {
 }
 
 impl Lookups {
-    /// How the collection compares the texts of some keys with those of the documents that it gave.
+    /// The collection's collation for the strings in these keys and in the documents found.
     async fn collation(
         &self,
         collection: &str,
@@ -129,7 +131,7 @@ impl Lookups {
             return Ok(Collation::Simple);
         }
         for (document, path) in
-            found.iter().flat_map(|own| paths.iter().map(move |path| (own, path)))
+            found.iter().flat_map(|doc| paths.iter().map(move |path| (doc, path)))
         {
             all.extend(values_at(Value::document(document), path).into_iter().flat_map(texts));
         }
@@ -137,11 +139,11 @@ impl Lookups {
     }
 }
 
-/// Shares the results of one query out among its keys.
+/// Assigns the results of one query to the keys that they match.
 struct Matches<'a> {
     paths: &'a [&'a str],
     collation: Collation,
-    /// Each key, with its documents back to back.
+    /// Each key, with its concatenated documents.
     found: Vec<(&'a [u8], Vec<u8>)>,
     /// Indices into `found`, by a key's value at the first path.
     by_first: HashMap<Key, Vec<usize>>,
@@ -162,17 +164,17 @@ impl<'a> Matches<'a> {
 
     fn add(&mut self, document: &[u8]) {
         let compared = |value| Key::of_value(value, &self.collation);
-        let held_at = |path| values_at(Value::document(document), path).into_iter().map(compared);
-        let held = Vec::from_iter(self.paths.iter().map(|path| Vec::from_iter(held_at(path))));
-        let candidates = held[0].iter().filter_map(|value| self.by_first.get(value));
+        let keys_at = |path| values_at(Value::document(document), path).into_iter().map(compared);
+        let values = Vec::from_iter(self.paths.iter().map(|path| Vec::from_iter(keys_at(path))));
+        let candidates = values[0].iter().filter_map(|value| self.by_first.get(value));
         let mut candidates = Vec::from_iter(candidates.flatten().copied());
         candidates.sort_unstable();
         candidates.dedup();
         for at in candidates {
             let (key, documents) = &mut self.found[at];
-            let mut others = raw::fields(key).zip(&held).skip(1);
+            let mut others = raw::fields(key).zip(&values).skip(1);
             if others
-                .all(|((_, value), held)| held.contains(&Key::of_value(value, &self.collation)))
+                .all(|((_, value), values)| values.contains(&Key::of_value(value, &self.collation)))
             {
                 documents.extend_from_slice(document);
                 self.bytes += document.len();
@@ -181,10 +183,11 @@ impl<'a> Matches<'a> {
     }
 }
 
-/// All that a query compares with a key's value. It looks into each array on the way.
+/// All the values that MongoDB would compare at `path`, including the items of arrays on the path.
 fn values_at<'a>(parent: Value<'a>, path: &str) -> Vec<Value<'a>> {
     let (name, rest) = path.split_once('.').unwrap_or((path, ""));
-    let named = || raw::field(parent.bytes, name).map_or(Vec::new(), |own| values_at(own, rest));
+    let named =
+        || raw::field(parent.bytes, name).map_or(Vec::new(), |child| values_at(child, rest));
     let items = raw::fields(parent.bytes).map(|(_, item)| item);
     match (parent.kind, name) {
         (Type::Array, "") => items.collect(),
@@ -198,7 +201,7 @@ fn values_at<'a>(parent: Value<'a>, path: &str) -> Vec<Value<'a>> {
     }
 }
 
-/// They are the plugin's own choice, so an unfit one is its fault.
+/// The paths of a key. The plugin chooses them, so an invalid path is the plugin's fault.
 fn paths(key: &[u8]) -> Result<Vec<&str>> {
     let is_path = |path: &&str| path.split('.').count() <= 100 && eclusa_bson::is_path(path);
     let paths = raw::fields(key).map(|(path, _)| str::from_utf8(path).ok().filter(is_path));
@@ -206,8 +209,8 @@ fn paths(key: &[u8]) -> Result<Vec<&str>> {
     paths.ok_or_else(|| problem!("plugin_denied-lookup_key"))
 }
 
-/// A key's values usually come from a payload. One that a query would take for more than a value
-/// matches nothing.
+/// Decodes a key, whose values usually come from a payload. Returns `None`, so the key matches
+/// nothing, if it is too large or MongoDB would not treat a value as a plain literal.
 fn searchable(key: &[u8]) -> Option<Document> {
     let is_plain = |value: &Bson| match value {
         Bson::Null | Bson::Undefined | Bson::Array(_) | Bson::RegularExpression(_) => false,

@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use wasmtime::ResourceLimiterAsync;
 
 use crate::clock::TICK;
-use crate::failure_cause::is_shortage;
+use crate::failure_cause::is_out_of_resources;
 
-/// Core instances, memories and tables, each. A Python guest has some twenty instances.
-const PARTS: usize = 100;
+/// The limit on each of core instances, memories and tables. Python needs about 20 instances.
+const MAX_INSTANCES: usize = 100;
 
-/// The budget is asked for this much at a time.
-const GRAIN: usize = 256 << 10;
+/// Memory is reserved from the budget in multiples of this size.
+const RESERVE_STEP: usize = 256 << 10;
 
 pub(crate) struct Meter {
     limits: Limits,
@@ -26,24 +26,23 @@ pub(crate) struct Meter {
     guest_bytes: usize,
     /// Bytes that the host holds on the guest's behalf.
     host_bytes: usize,
-    /// Those two in the budget.
+    /// The reservations for `guest_bytes` and `host_bytes`.
     guest: Reservation,
     pub(crate) host: Reservation,
-    /// Whether it is waiting for the budget.
     pub(crate) is_starved: bool,
     /// Ticks since the last progress.
     ticks: u32,
     cursors: usize,
     pub(crate) waits: Waits,
-    /// The most that `guest_bytes` has been, in this call or another.
+    /// The peak of `guest_bytes`, in this call or another.
     peak: Arc<AtomicUsize>,
 }
 
-/// The time that a call has spent waiting for the server, the store or the reader of its output.
+/// The time that a call has spent waiting for the server, the store or the consumer of its output.
 #[derive(Clone, Default)]
 pub(crate) struct Waits(Arc<Mutex<Duration>>);
 
-/// Counts as a wait until it is dropped, which it also is when the call is cut short.
+/// Measures a wait until it is dropped, which also happens when the call is aborted.
 pub(crate) struct Wait(Waits, Instant);
 
 impl Waits {
@@ -94,11 +93,11 @@ impl Meter {
 
     pub(crate) async fn hold(&mut self, bytes: usize) -> Result<()> {
         self.count(bytes)?;
-        self.afford().await;
+        self.reserve().await;
         Ok(())
     }
 
-    /// As [`hold`](Self::hold), but the budget is asked only with the next.
+    /// Like [`hold`](Self::hold), but the bytes are only reserved by the next `hold`.
     pub(crate) fn count(&mut self, bytes: usize) -> Result<()> {
         self.host_bytes += bytes;
         if self.host_bytes <= self.limits.memory {
@@ -109,14 +108,14 @@ impl Meter {
 
     pub(crate) fn release(&mut self, bytes: usize) {
         self.host_bytes -= bytes;
-        self.host.shrink_to(self.host_bytes.next_multiple_of(GRAIN) + GRAIN);
+        self.host.shrink_to(self.host_bytes.next_multiple_of(RESERVE_STEP) + RESERVE_STEP);
     }
 
-    async fn afford(&mut self) {
+    async fn reserve(&mut self) {
         let _waiting = self.waits.begin();
         self.is_starved = true;
-        self.guest.grow_to(self.guest_bytes.next_multiple_of(GRAIN)).await;
-        self.host.grow_to(self.host_bytes.next_multiple_of(GRAIN)).await;
+        self.guest.grow_to(self.guest_bytes.next_multiple_of(RESERVE_STEP)).await;
+        self.host.grow_to(self.host_bytes.next_multiple_of(RESERVE_STEP)).await;
         self.is_starved = false;
     }
 
@@ -132,12 +131,12 @@ impl Meter {
         self.cursors -= 1;
     }
 
-    /// Traps, where a refusal would only show as the guest's own abort.
+    /// Traps at the limit. Refusing to grow would only show up as an unexplained guest abort.
     async fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.guest_bytes = self.guest_bytes.saturating_add(bytes);
         if self.guest_bytes <= self.limits.memory {
             self.peak.fetch_max(self.guest_bytes, Ordering::Relaxed);
-            self.afford().await;
+            self.reserve().await;
             return Ok(true);
         }
         Err(problem!("limit_exceeded-memory", limit = ByteSize(self.limits.memory as u64)).into())
@@ -155,9 +154,9 @@ impl ResourceLimiterAsync for Meter {
         self.grow(desired - current).await
     }
 
-    /// The guest would abort, and get the blame.
+    /// Traps if the host is out of memory. Otherwise the guest would abort and be blamed.
     fn memory_grow_failed(&mut self, error: wasmtime::Error) -> wasmtime::Result<()> {
-        if is_shortage(&error) { Err(error) } else { Ok(()) }
+        if is_out_of_resources(&error) { Err(error) } else { Ok(()) }
     }
 
     async fn table_growing(
@@ -170,14 +169,14 @@ impl ResourceLimiterAsync for Meter {
     }
 
     fn instances(&self) -> usize {
-        PARTS
+        MAX_INSTANCES
     }
 
     fn tables(&self) -> usize {
-        PARTS
+        MAX_INSTANCES
     }
 
     fn memories(&self) -> usize {
-        PARTS
+        MAX_INSTANCES
     }
 }

@@ -1,4 +1,4 @@
-//! Plugins: from a file, by way of the compile cache, to a guest that is ready to call.
+//! Loads a plugin's file, through the compile cache, into a guest that is ready to call.
 
 mod compile;
 
@@ -30,7 +30,7 @@ use crate::{Caller, Guest, Sandbox, Usage};
 pub static BUILT_IN_FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mongodb.wasm"));
 pub const BUILT_IN_DIGEST: &str = env!("ECLUSA_BUILT_IN_DIGEST");
 
-/// Tells this build from others of the same version, by its built-in plugin.
+/// Distinguishes builds of the same version, by their built-in plugin.
 pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("ECLUSA_BUILT_IN_DIGEST"));
 
 pub struct Plugin {
@@ -43,12 +43,12 @@ pub struct Plugin {
 pub struct Plugins {
     sandbox: Sandbox,
 
-    /// Native code, which runs unchecked: only its owner may be able to write here.
+    /// Holds native code that runs unchecked, so only its owner may have write access.
     cache: Arc<Folder>,
     compiler: Option<Compiler>,
-    /// One compilation at a time leaves room for the traffic.
+    /// Allows one compilation at a time, which leaves CPU for the running jobs.
     compiling: Semaphore,
-    /// By digest, so that any number of applications share one.
+    /// Keyed by digest, so that applications share a loaded plugin.
     loaded: Mutex<HashMap<String, Arc<OnceCell<Arc<Plugin>>>>>,
 }
 
@@ -82,7 +82,6 @@ impl Plugins {
         self.cache.remove_all(digest);
     }
 
-    /// Links a component, and asks it what it is.
     async fn link(&self, digest: &str, component: &Component) -> Result<Arc<Plugin>> {
         let guest = self.sandbox.link(component)?;
         let caller = Caller {
@@ -110,13 +109,13 @@ impl Plugins {
         let engine = self.sandbox.engine().clone();
         let name = format!("{digest}-{:016x}.cwasm", self.sandbox.compatibility());
         let path = self.cache.path.join(&name);
-        // SAFETY: only this user can write to the folder, and only this function does. It puts
-        // each file there whole and never changes it. Another engine's code is refused.
+        // SAFETY: only this user can write to the folder, and only this function does. It writes
+        // each file atomically and never changes it. Code from another engine is refused.
         if let Ok(component) = unsafe { Component::deserialize_file(&engine, path) } {
             return Ok(component);
         }
         let file = file.await?;
-        let _turn = self.compiling.acquire().await;
+        let _permit = self.compiling.acquire().await;
         tracing::debug!(digest, "compiling a plugin");
         let compiler = self.compiler.as_ref().filter(|_| digest != BUILT_IN_DIGEST);
         let code = compile::precompile(&engine, compiler, file).await?;

@@ -1,4 +1,4 @@
-//! Whether the update that a collector commits is the one that its job has.
+//! Checks that a collector commits the post-collect update that its job configures.
 
 use bson::{Bson, Document};
 use eclusa_core::{Result, excerpt, problem};
@@ -18,11 +18,11 @@ pub(crate) fn check(configured: Option<&str>, update: &[u8]) -> Result<Update> {
 }
 
 fn has_fields(written: &Map<String, Value>, given: &Document) -> bool {
-    let has = |(key, value)| given.get(key).is_some_and(|given| stands_for(value, given));
+    let has = |(key, value)| given.get(key).is_some_and(|given| is_rendering(value, given));
     written.len() == given.len() && written.iter().all(has)
 }
 
-fn stands_for(written: &Value, given: &Bson) -> bool {
+fn is_rendering(written: &Value, given: &Bson) -> bool {
     match (written, given) {
         (Value::String(text), _) if text.contains("{{") => true,
         (Value::Null, Bson::Null) => true,
@@ -35,12 +35,12 @@ fn stands_for(written: &Value, given: &Bson) -> bool {
             given.to_string().parse().is_ok_and(|given: f64| *written == given)
         }
         (Value::Array(items), Bson::Array(given)) => {
-            items.len() == given.len() && items.iter().zip(given).all(|(a, b)| stands_for(a, b))
+            items.len() == given.len() && items.iter().zip(given).all(|(a, b)| is_rendering(a, b))
         }
         (Value::Object(fields), Bson::Document(given)) => has_fields(fields, given),
-        // A wrapper around a list's placeholder stands for each item.
+        // A type wrapper around a list's placeholder applies to each item.
         (Value::Object(_), Bson::Array(items)) if written.to_string().contains("{{") => {
-            items.iter().all(|item| item.as_array().is_none() && stands_for(written, item))
+            items.iter().all(|item| item.as_array().is_none() && is_rendering(written, item))
         }
         (Value::Object(fields), _) => {
             fields.keys().next().is_some_and(|key| is_wrapper(key, given))

@@ -1,5 +1,3 @@
-//! The resource `reader`.
-
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -38,11 +36,11 @@ pub enum Source {
     MockData(Arc<MockData>),
 }
 
-/// What a rehearsal's queries return, whatever they ask.
+/// The documents that a rehearsal's queries return, whatever their filter.
 #[derive(Default)]
 pub struct MockData {
     pub collections: HashMap<String, Vec<u8>>,
-    /// For any other collection.
+    /// The documents for any other collection.
     pub others: Vec<u8>,
 }
 
@@ -60,8 +58,7 @@ pub struct Marking {
     /// The paths that the job's update writes, and those that the updates of other jobs write.
     pub own_paths: Vec<String>,
     pub other_paths: Vec<String>,
-    /// The keys of the documents that still match but must not be read again: those that are
-    /// parked, and those that are set aside.
+    /// The keys of parked and set-aside documents, which still match but must not be read again.
     pub excluded: Vec<Document>,
 }
 
@@ -75,8 +72,8 @@ impl Marking {
         }
     }
 
-    /// Has the query give the key at these paths, and what the document's fingerprint is made of.
-    /// `None` if a result need not come from any one document.
+    /// Extends the query to return the key at `paths` and the fields for the fingerprint. Returns
+    /// `None` if a result may not correspond to a single stored document.
     fn trace(&self, query: &mut Operation, paths: &[String]) -> Option<(Trace, Option<FieldSet>)> {
         let inputs = self.version_field.is_none().then(|| match &*query {
             Operation::Find { projection, .. } => {
@@ -95,7 +92,7 @@ impl Marking {
             Operation::Aggregate(stages) => trace.through_stages(stages)?,
         };
         let fields = inputs.map(|Inputs { only, except, .. }| {
-            // The trace's own fields are in a result, and in no stored document.
+            // The trace's alias fields exist only in results, not in stored documents.
             let aliases =
                 trace.hidden().iter().filter(|name| name.starts_with(Trace::ALIAS)).cloned();
             let except =
@@ -112,7 +109,6 @@ pub type Queries = Arc<Mutex<Vec<Value>>>;
 pub(crate) type Answer<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
 
 impl Reader {
-    /// Fails unless the collection is granted.
     fn source_of(&self, collection: &str) -> Result<Source> {
         match self.grants.allows(collection) {
             true => Ok(self.source.clone()),
@@ -145,16 +141,16 @@ impl Source {
         }
     }
 
-    /// Has the query give each document's key whatever it projects, and leave the excluded out.
+    /// Changes the query to always return each document's key, and to skip excluded documents.
     async fn prepare_marks(
         &self,
         marking: &Marking,
         query: &mut Operation,
     ) -> Result<Option<Keys>> {
         let layout = self.layout(&marking.collection).await?;
-        // What was handed over could never be marked.
+        // Fail now if the documents could be collected but never marked.
         layout.expect_updatable(&marking.collection)?;
-        let (mut paths, unsure) = match (layout.identity, self) {
+        let (mut paths, id_check) = match (layout.identity, self) {
             (Identity::Key(paths), _) => (paths, None),
             (Identity::UnknownShardKey, Self::Database { reading, .. }) => {
                 (vec!["_id".into()], Some((reading.clone(), marking.collection.clone())))
@@ -164,7 +160,7 @@ impl Source {
         paths.extend(marking.version_field.clone().filter(|field| !paths.contains(field)));
         let traced = marking.trace(query, &paths);
         exclude(query, &marking.excluded);
-        Ok(traced.map(|(trace, fields)| Keys::new(trace, paths, fields, unsure)))
+        Ok(traced.map(|(trace, fields)| Keys::new(trace, paths, fields, id_check)))
     }
 
     async fn layout(&self, collection: &str) -> Result<Layout> {
@@ -211,7 +207,7 @@ impl Call {
         let marking = reader.marking.clone();
         let _waiting = self.meter.waits.begin();
         let opened = self.begin(handle, request)?.open(query, marking).await;
-        self.hand_out(opened)
+        self.push_cursor(opened)
     }
 
     /// Records a query that has passed the guard, and counts its cursor.
@@ -222,7 +218,7 @@ impl Call {
     ) -> wasmtime::Result<Source> {
         let reader = self.table.get(reader)?;
         if let Some(queries) = &reader.queries {
-            self.meter.count(request.len() * crate::extended_json::TREE_COST)?;
+            self.meter.count(request.len() * crate::extended_json::PARSE_COST)?;
             let query = Document::from_reader(request);
             queries.lock().extend(query.map(|query| Bson::from(query).into_relaxed_extjson()));
         }
@@ -230,10 +226,13 @@ impl Call {
         Ok(reader.source.clone())
     }
 
-    /// Gives the guest that cursor, or else the reason.
-    pub(crate) fn hand_out<T: Send + 'static>(&mut self, opened: Result<T>) -> Answer<Resource<T>> {
+    /// Gives the guest the opened cursor, or the problem that prevented opening it.
+    pub(crate) fn push_cursor<T: Send + 'static>(
+        &mut self,
+        opened: Result<T>,
+    ) -> Answer<Resource<T>> {
         let opened = opened.inspect_err(|_| self.meter.close_cursor());
-        match self.relay(opened) {
+        match self.lower_reply(opened) {
             Ok(cursor) => Ok(Ok(self.table.push(cursor)?)),
             Err(problem) => Ok(Err(problem)),
         }
@@ -289,7 +288,7 @@ impl wit::mongodb::HostReader for Call {
                 "lacks": RawArrayBuf::from_iter(server.lacks()),
             }
         });
-        Ok(self.relay(info.map(RawDocumentBuf::into_bytes)))
+        Ok(self.lower_reply(info.map(RawDocumentBuf::into_bytes)))
     }
 
     async fn describe(&mut self, reader: Resource<Reader>, collection: String) -> Answer<Vec<u8>> {
@@ -303,7 +302,7 @@ impl wit::mongodb::HostReader for Call {
             }
             Ok(described.to_vec().map_err(Violation::from)?)
         });
-        Ok(self.relay(described))
+        Ok(self.lower_reply(described))
     }
 
     async fn recent_writes(
@@ -320,7 +319,7 @@ impl wit::mongodb::HostReader for Call {
             Source::MockData(_) => Ok(RecentWrites::default()),
         };
         let encode = |writes| Ok(Document::from(writes).to_vec().map_err(Violation::from)?);
-        Ok(self.relay(writes.and_then(encode)))
+        Ok(self.lower_reply(writes.and_then(encode)))
     }
 
     async fn drop(&mut self, _: Resource<Reader>) -> wasmtime::Result<()> {

@@ -19,9 +19,9 @@ pub use crate::wit::runtime::{Forms, Rereading};
 use crate::{date, post_collect, wit};
 
 /// The most warnings that one call may give; the rest are dropped.
-pub(crate) const WARNINGS: usize = 32;
+pub(crate) const MAX_WARNINGS: usize = 32;
 
-/// About what the host holds for the problem of a document that is set aside.
+/// The host's approximate overhead in bytes for each document that is set aside.
 const SET_ASIDE_COST: usize = 2048;
 
 /// What a collector asks of the host. Dropping the receiver, or a reply, ends the call.
@@ -31,7 +31,7 @@ pub enum Event {
         reply: oneshot::Sender<Option<Checkpoint>>,
     },
     Emit(Emitted),
-    /// With the key behind each message, back to back.
+    /// Messages, with the concatenated keys of their documents.
     EmitKeyed(Emitted, Vec<u8>),
     /// The next messages, in Extended JSON.
     EmitTyped(Emitted),
@@ -41,7 +41,7 @@ pub enum Event {
         commit: Commit,
         done: oneshot::Sender<()>,
     },
-    /// For the keyed state as it was last committed.
+    /// Reads the keyed state as it was last committed.
     State {
         query: StateQuery,
         reply: oneshot::Sender<Vec<Pair>>,
@@ -57,7 +57,7 @@ pub enum Event {
         note: Vec<u8>,
         problem: Problem,
     },
-    /// For the key and the note of each.
+    /// Asks for the key and the note of each recalled document.
     Recalled {
         reply: oneshot::Sender<Vec<(Vec<u8>, Vec<u8>)>>,
     },
@@ -65,10 +65,10 @@ pub enum Event {
     More,
 }
 
-/// A guest's messages. Their receiver checks them, so that the guest can go on meanwhile.
+/// A guest's unchecked messages. The receiver checks them, so the guest can continue meanwhile.
 pub struct Emitted {
     pub(crate) text: String,
-    /// The most bytes in one.
+    /// The most bytes in one message.
     pub(crate) limit: usize,
 }
 
@@ -88,7 +88,7 @@ pub struct Commit {
 /// The documents behind a commit's messages, and the post-collect update for them.
 pub struct Sources {
     pub update: Update,
-    /// Back to back. One may be there more than once.
+    /// The concatenated keys. A key may occur more than once.
     pub keys: Vec<u8>,
     /// What the fingerprints in those keys cover.
     pub field_sets: Vec<FieldSet>,
@@ -103,12 +103,12 @@ pub struct Run {
     pub forms: Forms,
     /// The job's post-collect update, as JSON text.
     post_collect: Option<String>,
-    /// The sources of what was emitted since the last commit.
+    /// The keys of the documents that were emitted since the last commit.
     keys: Vec<u8>,
     field_sets: Vec<FieldSet>,
     pub(crate) state: StateChange,
-    /// What the host holds until the next commit, for all those and for the documents set aside.
-    pub(crate) held: usize,
+    /// The bytes held until the next commit, for keys, state changes and documents set aside.
+    pub(crate) held_bytes: usize,
     pub(crate) is_uncommitted: bool,
     warnings: usize,
     pub(crate) waits: Waits,
@@ -133,7 +133,7 @@ impl Run {
             keys: Vec::new(),
             field_sets: Vec::new(),
             state: StateChange::default(),
-            held: 0,
+            held_bytes: 0,
             is_uncommitted: false,
             warnings: 0,
             waits: Waits::default(),
@@ -141,7 +141,7 @@ impl Run {
         (run, receiver)
     }
 
-    /// Commits what a guest that ended well has left uncommitted.
+    /// Commits anything that the guest left uncommitted when it returned successfully.
     pub(crate) async fn finish(&mut self) -> wasmtime::Result<()> {
         if self.is_uncommitted { self.commit(None, None).await } else { Ok(()) }
     }
@@ -162,20 +162,20 @@ impl Run {
         };
         self.is_uncommitted = false;
         let commit = Commit { checkpoint, state: std::mem::take(&mut self.state), sources };
-        self.ask(|done| Event::Commit { commit, done }).await
+        self.request(|done| Event::Commit { commit, done }).await
     }
 
-    async fn tell(&self, event: Event) -> wasmtime::Result<()> {
+    async fn send(&self, event: Event) -> wasmtime::Result<()> {
         let _waiting = self.waits.begin();
         Ok(self.events.send(event).await.map_err(|_| Abandoned)?)
     }
 
-    pub(crate) async fn ask<T>(
+    pub(crate) async fn request<T>(
         &self,
         event: impl FnOnce(oneshot::Sender<T>) -> Event,
     ) -> wasmtime::Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.tell(event(reply)).await?;
+        self.send(event(reply)).await?;
         let _waiting = self.waits.begin();
         Ok(answer.await.map_err(|_| Abandoned)?)
     }
@@ -207,7 +207,7 @@ impl wit::runtime::HostRun for Call {
         scope: String,
     ) -> wasmtime::Result<Option<wit::runtime::Checkpoint>> {
         let found =
-            self.table.get_mut(&run)?.ask(|reply| Event::Checkpoint { scope, reply }).await?;
+            self.table.get_mut(&run)?.request(|reply| Event::Checkpoint { scope, reply }).await?;
         Ok(found.map(|Checkpoint { format, state }| wit::runtime::Checkpoint { format, state }))
     }
 
@@ -237,14 +237,14 @@ impl wit::runtime::HostRun for Call {
         self.meter.hold(bytes).await?;
         let problem = self.lift(problem);
         let run = self.table.get_mut(&run)?;
-        run.held += bytes;
+        run.held_bytes += bytes;
         run.is_uncommitted = true;
-        run.tell(Event::SetAside { key, note, problem }).await
+        run.send(Event::SetAside { key, note, problem }).await
     }
 
     async fn recalled(&mut self, run: Resource<Run>) -> wasmtime::Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let run = self.table.get_mut(&run)?;
-        let recalled = run.ask(|reply| Event::Recalled { reply }).await?;
+        let recalled = run.request(|reply| Event::Recalled { reply }).await?;
         run.is_uncommitted |= !recalled.is_empty();
         Ok(recalled)
     }
@@ -266,7 +266,7 @@ impl wit::runtime::HostRun for Call {
                 self.meter.hold(found.len()).await?;
                 keys.extend_from_slice(found);
                 field_sets
-                    .extend(cursor.field_set().filter(|own| !field_sets.contains(*own)).cloned());
+                    .extend(cursor.field_set().filter(|set| !field_sets.contains(*set)).cloned());
             }
         }
         match (messages.is_empty(), keys.is_empty()) {
@@ -278,12 +278,12 @@ impl wit::runtime::HostRun for Call {
         let lines = Emitted { text: messages, limit: self.caller.limits.message };
         self.meter.progress();
         let run = self.table.get_mut(&run)?;
-        run.held += keys.len();
+        run.held_bytes += keys.len();
         run.keys.append(&mut keys);
-        field_sets.retain(|own| !run.field_sets.contains(own));
+        field_sets.retain(|set| !run.field_sets.contains(set));
         run.field_sets.append(&mut field_sets);
         run.is_uncommitted = true;
-        run.tell(Event::Emit(lines)).await
+        run.send(Event::Emit(lines)).await
     }
 
     async fn forms(&mut self, run: Resource<Run>) -> wasmtime::Result<Forms> {
@@ -292,15 +292,16 @@ impl wit::runtime::HostRun for Call {
 
     async fn emit_typed(&mut self, run: Resource<Run>, messages: String) -> wasmtime::Result<()> {
         let lines = Emitted { text: messages, limit: self.caller.limits.message };
-        self.table.get_mut(&run)?.tell(Event::EmitTyped(lines)).await
+        self.table.get_mut(&run)?.send(Event::EmitTyped(lines)).await
     }
 
     async fn set_late(&mut self, run: Resource<Run>, late: bool) -> wasmtime::Result<()> {
-        self.table.get_mut(&run)?.tell(Event::Late(late)).await
+        self.table.get_mut(&run)?.send(Event::Late(late)).await
     }
 
     async fn set_aside_count(&mut self, run: Resource<Run>) -> wasmtime::Result<u32> {
-        let count = self.table.get_mut(&run)?.ask(|reply| Event::SetAsideCount { reply }).await?;
+        let count =
+            self.table.get_mut(&run)?.request(|reply| Event::SetAsideCount { reply }).await?;
         Ok(count as u32)
     }
 
@@ -309,8 +310,8 @@ impl wit::runtime::HostRun for Call {
         run: Resource<Run>,
     ) -> wasmtime::Result<Option<wit::types::Problem>> {
         let problem =
-            self.table.get_mut(&run)?.ask(|reply| Event::SourceReplaced { reply }).await?;
-        Ok(problem.map(|problem| self.tell_of_source(problem)))
+            self.table.get_mut(&run)?.request(|reply| Event::SourceReplaced { reply }).await?;
+        Ok(problem.map(|problem| self.lower_source_problem(problem)))
     }
 
     async fn is_one_off(&mut self, run: Resource<Run>) -> wasmtime::Result<bool> {
@@ -332,7 +333,7 @@ impl wit::runtime::HostRun for Call {
         }
         let lines = Emitted { text: messages, limit: self.caller.limits.message };
         self.meter.progress();
-        self.table.get_mut(&run)?.tell(Event::EmitKeyed(lines, keys)).await
+        self.table.get_mut(&run)?.send(Event::EmitKeyed(lines, keys)).await
     }
 
     async fn commit(
@@ -344,7 +345,7 @@ impl wit::runtime::HostRun for Call {
         let checkpoint = checkpoint
             .map(|wit::runtime::Checkpoint { format, state }| Checkpoint { format, state });
         let run = self.table.get_mut(&run)?;
-        self.meter.release(std::mem::take(&mut run.held));
+        self.meter.release(std::mem::take(&mut run.held_bytes));
         run.commit(checkpoint, post_collect.as_deref()).await
     }
 
@@ -353,17 +354,17 @@ impl wit::runtime::HostRun for Call {
         run: Resource<Run>,
         warning: wit::types::Problem,
     ) -> wasmtime::Result<()> {
-        if self.table.get(&run)?.warnings == WARNINGS {
+        if self.table.get(&run)?.warnings == MAX_WARNINGS {
             return Ok(());
         }
         let warning = self.lift(warning);
         let run = self.table.get_mut(&run)?;
         run.warnings += 1;
-        run.tell(Event::Warn(warning)).await
+        run.send(Event::Warn(warning)).await
     }
 
     async fn more(&mut self, run: Resource<Run>) -> wasmtime::Result<()> {
-        self.table.get_mut(&run)?.tell(Event::More).await
+        self.table.get_mut(&run)?.send(Event::More).await
     }
 
     async fn drop(&mut self, _: Resource<Run>) -> wasmtime::Result<()> {

@@ -14,9 +14,9 @@ const KEY_BYTES: usize = 256;
 const VALUE_BYTES: usize = 4 << 20;
 
 /// The most keys in one request. The host holds all their values at once.
-const KEYS: usize = 32;
+const MAX_KEYS: usize = 32;
 
-/// About what the host holds for a change, beside its key and its value.
+/// The host's approximate overhead in bytes for each change.
 const CHANGE_COST: usize = 96;
 
 impl Call {
@@ -29,7 +29,7 @@ impl Call {
 
 impl Run {
     async fn read_state(&self, query: StateQuery) -> wasmtime::Result<Vec<Pair>> {
-        self.state.read(query, |query| self.ask(|reply| Event::State { query, reply })).await
+        self.state.read(query, |query| self.request(|reply| Event::State { query, reply })).await
     }
 }
 
@@ -38,23 +38,23 @@ impl wit::state::Host for Call {
         keys.iter().try_for_each(|key| expect_within(key, KEY_BYTES))?;
         let mut values = Vec::new();
         let mut bytes = 0;
-        for keys in keys.chunks(KEYS) {
+        for keys in keys.chunks(MAX_KEYS) {
             let found = self.run()?.read_state(StateQuery::Get(keys.into())).await?;
             let found = HashMap::<_, _>::from_iter(found);
-            let own = Vec::from_iter(keys.iter().map(|key| found.get(key).cloned()));
-            let size = own.iter().flatten().map(Vec::len).sum();
+            let chunk = Vec::from_iter(keys.iter().map(|key| found.get(key).cloned()));
+            let size = chunk.iter().flatten().map(Vec::len).sum();
             self.meter.hold(size).await?;
             bytes += size;
-            values.extend(own);
+            values.extend(chunk);
         }
         self.meter.release(bytes);
         Ok(values)
     }
 
     async fn scan(&mut self, first: Vec<u8>, most: u32) -> wasmtime::Result<Vec<Pair>> {
-        // The key after the longest one has a byte more.
+        // The key that follows a key of maximum length is one byte longer.
         expect_within(&first, KEY_BYTES + 1)?;
-        let most = (most as usize).clamp(1, KEYS);
+        let most = (most as usize).clamp(1, MAX_KEYS);
         self.run()?.read_state(StateQuery::Scan { first, most }).await
     }
 
@@ -67,7 +67,7 @@ impl wit::state::Host for Call {
         self.meter.hold(added).await?;
         let run = self.run()?;
         let freed = run.state.writes.insert(key, value).as_ref().map_or(0, cost);
-        run.held = run.held + added - freed;
+        run.held_bytes = run.held_bytes + added - freed;
         run.is_uncommitted = true;
         self.meter.release(freed);
         Ok(())

@@ -1,27 +1,27 @@
-//! What a guest says of a job that can run.
+//! The result of a guest's validation of a job.
 
 use eclusa_core::{Problem, Result, excerpt, problem};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::call::Call;
-use crate::run::WARNINGS;
+use crate::run::MAX_WARNINGS;
 use crate::wit;
 
-/// The most bytes in a job's needs, which are held for as long as the job is.
-const NEEDS: usize = 64 << 10;
+/// The size limit of a job's needs, which stay in memory as long as the job does.
+const MAX_NEEDS_BYTES: usize = 64 << 10;
 
-/// The detail that keeps probation from holding a problem against its plugin.
+/// The detail that keeps probation from counting a problem against the plugin.
 pub(crate) const INTENDED: &str = "intended";
 
 #[derive(Clone, Debug, Default)]
 pub struct Validation {
     pub warnings: Vec<Problem>,
-    traits: Vec<Capability>,
+    capabilities: Vec<Capability>,
     pub needs: Needs,
 }
 
-/// A guest's promise. The WIT package describes each.
+/// A guarantee that a guest gives about a job. The WIT package describes each one.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Capability {
@@ -53,9 +53,9 @@ pub struct Needs {
     pub types: IndexMap<String, String>,
     pub actions: IndexMap<String, Vec<String>>,
     pub features: Vec<String>,
-    /// By collection, the paths of its keys.
+    /// The key paths of the lookups, by collection.
     pub lookups: IndexMap<String, Vec<String>>,
-    /// What late messages can be compared by. Only the guests read it.
+    /// How to order late messages. Only guests read this value.
     pub order: Option<serde_json::Value>,
     pub parameters: IndexMap<String, ParameterType>,
 }
@@ -73,7 +73,7 @@ pub enum ParameterType {
     Unknown,
 }
 
-/// What a warning is beside that.
+/// The extra effect of a warning, besides being shown when the job is saved.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
@@ -89,12 +89,11 @@ impl Severity {
     }
 }
 
-/// Whether a plugin refuses on purpose what its former version let pass.
+/// Whether a plugin refuses on purpose something that its earlier version accepted.
 pub fn is_intended(problem: &Problem) -> bool {
     problem.details().get(INTENDED).is_some_and(|flag| flag == true)
 }
 
-/// A query that wants an index.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Search {
@@ -106,38 +105,40 @@ pub struct Search {
 }
 
 impl Validation {
-    pub fn has(&self, promise: Capability) -> bool {
-        self.traits.contains(&promise)
+    pub fn has(&self, capability: Capability) -> bool {
+        self.capabilities.contains(&capability)
     }
 
-    /// Whether it has said that the job needs this privilege action on the collection.
+    /// Whether the guest said that the job needs this privilege action on the collection.
     pub fn needs_action(&self, collection: &str, action: &str) -> bool {
-        self.needs.actions.get(collection).is_some_and(|all| all.iter().any(|own| own == action))
+        self.needs.actions.get(collection).is_some_and(|all| all.iter().any(|name| name == action))
     }
 
     pub(crate) fn lift(call: &Call, validation: wit::types::Verdict) -> Result<Self> {
         let wit::types::Verdict { warnings, traits, needs } = validation;
-        let mut traits: Vec<Capability> = traits
+        let mut capabilities: Vec<Capability> = traits
             .into_iter()
             .filter_map(|name| serde_json::from_value(name.into()).ok())
             .collect();
-        traits.dedup();
+        capabilities.dedup();
         let needs = match needs.len() {
             0 => Ok(Needs::default()),
-            1..=NEEDS => serde_json::from_str(&needs).map_err(|error| excerpt(&error.to_string())),
-            bytes => Err(format!("{bytes} > {NEEDS} bytes")),
+            1..=MAX_NEEDS_BYTES => {
+                serde_json::from_str(&needs).map_err(|error| excerpt(&error.to_string()))
+            }
+            bytes => Err(format!("{bytes} > {MAX_NEEDS_BYTES} bytes")),
         };
         let mut needs = needs.map_err(|cause| problem!("plugin_denied-needs", cause = cause))?;
-        needs
-            .features
-            .extend(traits.contains(&Capability::Continuous).then(|| "change-streams".into()));
+        needs.features.extend(
+            capabilities.contains(&Capability::Continuous).then(|| "change-streams".into()),
+        );
         Ok(Self {
             warnings: warnings
                 .into_iter()
-                .take(WARNINGS)
+                .take(MAX_WARNINGS)
                 .map(|warning| call.lift(warning))
                 .collect(),
-            traits,
+            capabilities,
             needs,
         })
     }

@@ -15,15 +15,15 @@ use crate::call::Call;
 use crate::wit;
 pub use crate::wit::mongodb::Origin;
 
-/// About what the host holds for a write beside its bytes, and for a rejection.
+/// The host's approximate overhead in bytes for each write, and for each rejection.
 const WRITE_COST: usize = 128;
 const REJECTION_COST: usize = 1024;
 
 pub struct Writer {
     /// One for each line of the batch.
     items: Vec<Items>,
-    /// The origins of inserts, since two that shared one would get the same `_id`.
-    taken: HashSet<(u32, u32)>,
+    /// The origins used by inserts. Two inserts with the same origin would get the same `_id`.
+    used_origins: HashSet<(u32, u32)>,
     may_delete: bool,
     queued: Writes,
 }
@@ -31,20 +31,19 @@ pub struct Writer {
 #[derive(Default)]
 pub struct Writes {
     pub writes: Vec<Write>,
-    /// One for each write.
     pub origins: Vec<Origin>,
     pub rejected: Vec<(Origin, Problem)>,
-    /// What they take of the budget.
+    /// The memory that these writes take from the budget.
     pub held: Reservation,
 }
 
 impl Writes {
-    /// Adds those of a call whose payloads begin at this one of the batch.
+    /// Appends the writes of a call whose first payload has the index `first` in the batch.
     pub fn append(&mut self, first: usize, other: Self) {
-        let moved = |own: Origin| Origin { message: own.message + first as u32, ..own };
+        let moved = |origin: Origin| Origin { message: origin.message + first as u32, ..origin };
         self.writes.extend(other.writes);
         self.origins.extend(other.origins.into_iter().map(moved));
-        self.rejected.extend(other.rejected.into_iter().map(|(own, why)| (moved(own), why)));
+        self.rejected.extend(other.rejected.into_iter().map(|(origin, why)| (moved(origin), why)));
         self.held.absorb(other.held);
     }
 }
@@ -52,7 +51,7 @@ impl Writes {
 impl Writer {
     pub fn new(items: Vec<Items>, may_delete: bool) -> Self {
         Self {
-            taken: HashSet::with_capacity(items.len()),
+            used_origins: HashSet::with_capacity(items.len()),
             items,
             may_delete,
             queued: Writes::default(),
@@ -74,7 +73,7 @@ impl Writer {
     /// The outer error ends the call; the inner one fails only this item.
     fn insert(&mut self, document: &RawDocument, origin: Origin) -> Result<Result<Write>> {
         let id = self.id(origin)?;
-        if !self.taken.insert((origin.message, origin.index)) {
+        if !self.used_origins.insert((origin.message, origin.index)) {
             return Err(problem!("plugin_denied-origin"));
         }
         if let Err(violation) = eclusa_guard::data(document) {

@@ -1,18 +1,16 @@
-//! How much memory this process can have.
-
 use std::fs;
 use std::path::Path;
 
-/// Where the system does not tell.
+/// The memory size to assume if the system does not report it.
 const ASSUMED: u64 = 8 << 30;
 
-/// The machine's, or the least that a control group above this process allows.
+/// The machine's memory, or the lowest limit of this process's control groups if that is less.
 pub(super) fn memory() -> u64 {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     limits(Path::new("/sys/fs/cgroup"), &groups).fold(installed().unwrap_or(ASSUMED), u64::min)
 }
 
-/// `groups` has a line `number:controllers:path` for each hierarchy. Version 2 names no controller.
+/// `groups` has a line `number:controllers:path` per hierarchy. Version 2 names no controller.
 fn limits<'a>(root: &'a Path, groups: &'a str) -> impl Iterator<Item = u64> + 'a {
     let files =
         groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
@@ -30,8 +28,8 @@ fn limits<'a>(root: &'a Path, groups: &'a str) -> impl Iterator<Item = u64> + 'a
 }
 
 fn installed() -> Option<u64> {
-    let facts = fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = facts.strip_prefix("MemTotal:")?.split_whitespace().next()?;
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = meminfo.strip_prefix("MemTotal:")?.split_whitespace().next()?;
     Some(kibibytes.parse::<u64>().ok()? << 10)
 }
 

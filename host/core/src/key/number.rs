@@ -1,4 +1,4 @@
-//! One form for each number, whichever of its four types holds it.
+//! A canonical form for a number, whichever of the four BSON number types it has.
 
 use bson::Decimal128;
 use bson::spec::ElementType as Type;
@@ -7,7 +7,7 @@ use eclusa_bson::raw::Value;
 /// The most significant digits in the exact value of a double.
 const DOUBLE_DIGITS: usize = 767;
 
-/// The first of these that holds the value exactly.
+/// A number uses the first variant that represents it exactly.
 pub(super) enum Number {
     Whole(i64),
     Double(f64),
@@ -39,7 +39,7 @@ impl Number {
     fn of_decimal(text: &str) -> Self {
         let nearest = text.parse().unwrap_or(f64::NAN);
         let Some((digits, exponent)) = scientific(text) else { return Self::of_double(nearest) };
-        let scale = u32::try_from(exponent).ok().and_then(|own| 10_i64.checked_pow(own));
+        let scale = u32::try_from(exponent).ok().and_then(|power| 10_i64.checked_pow(power));
         let whole = digits.parse::<i64>().ok().zip(scale).and_then(|(a, b)| a.checked_mul(b));
         let number = (digits, exponent);
         match whole {
@@ -62,7 +62,8 @@ fn scientific(text: &str) -> Option<(String, i32)> {
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let all = format!("{whole}{fraction}");
     let zeros = all.len() - all.trim_end_matches('0').len();
-    let digits = Some(all.trim_matches('0')).filter(|own| own.starts_with(char::is_numeric))?;
+    let digits =
+        Some(all.trim_matches('0')).filter(|digits| digits.starts_with(char::is_numeric))?;
     let exponent = exponent.parse::<i32>().ok()? - fraction.len() as i32 + zeros as i32;
     Some((format!("{sign}{digits}"), exponent))
 }

@@ -1,13 +1,13 @@
-//! A quick test for JSON as machines write it.
+//! A fast validity check for compact JSON.
 //!
-//! Every line that a guest emits is checked, and most lines of a delivery's input. Their tokens are
-//! so short that this is two to three times as fast as any parser, those with vector instructions too.
-//! It only ever says yes: whatever it does not take goes to a parser, which also says what is wrong.
+//! The host checks every line that a guest emits, and most lines of a delivery's input. Their
+//! tokens are so short that this check is two to three times as fast as a parser, even with SIMD.
+//! It can only accept: all other text goes to a real parser, which also reports the error.
 
 /// Anything deeper is left to the parser, which bounds the recursion here.
 const DEPTH: u32 = 64;
 
-/// Whether it is surely one JSON value. One with a space between tokens, an exponent or a `\u` is not.
+/// `true` only for one JSON value. Spaces between tokens, exponents and `\u` give `false`.
 pub fn is_compact_json(text: &str) -> bool {
     Text(text.as_bytes()).value(0, DEPTH) == Some(text.len())
 }
@@ -71,7 +71,7 @@ impl Text<'_> {
         }
     }
 
-    /// Goes to the next quote, backslash or control character, or to within eight bytes of the end.
+    /// Skips to the next quote, backslash or control character, or to the last eight bytes.
     #[inline(always)]
     fn plain_words(self, mut at: usize) -> usize {
         const ONES: u64 = u64::from_ne_bytes([1; 8]);

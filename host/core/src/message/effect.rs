@@ -10,13 +10,13 @@ pub enum Effect {
         modified: u64,
         upserted: bool,
     },
-    /// It is 0 if none matched.
+    /// The number of deleted documents, which is 0 if none matched.
     Deleted(u64),
     /// The stored document was newer.
     Skipped,
-    /// It was written together with a later one.
+    /// The write was merged into a later write.
     Coalesced,
-    /// A webhook's receiver has taken it.
+    /// A webhook's receiver accepted the payload.
     Sent,
     Rejected(Problem),
 }
@@ -29,7 +29,6 @@ impl Effect {
 }
 
 impl Receipt {
-    /// Counts what became of the item at `index`.
     #[doc(hidden)]
     pub fn credit(&mut self, index: u32, effect: Effect) {
         match effect {

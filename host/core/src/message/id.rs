@@ -22,7 +22,7 @@ impl MessageId {
         Self(Uuid::new_v7(uuid::Timestamp::now(uuid::NoContext)).as_u128() & !Self::INDEX)
     }
 
-    /// A version 8 UUID that stands for all that went into the digest.
+    /// A version 8 UUID that is derived from the digest.
     #[doc(hidden)]
     pub fn derived(digest: Sha256) -> Self {
         let mut bytes = [0; 16];
@@ -44,14 +44,14 @@ impl MessageId {
         Self(self.0 + index as u128)
     }
 
-    /// The first id of this one's series, and its index there.
+    /// The first id of this id's series, and this id's index in the series.
     #[doc(hidden)]
     pub fn split(self) -> (Self, usize) {
         (Self(self.0 & !Self::INDEX), (self.0 & Self::INDEX) as usize)
     }
 
-    /// The `_id` at this distance from the first of its series. As in any ObjectId the
-    /// seconds come first; then the milliseconds, so that an index on it grows at its end.
+    /// The `_id` at `offset` in this series. As in any ObjectId, the seconds come first. The
+    /// milliseconds follow, so that new entries go to the end of an index.
     pub(super) fn object_id(self, offset: u64) -> bson::oid::ObjectId {
         let millis = (self.0 >> 80) as u64;
         let random = ((self.0 >> 64 & 0xFF) << 46 | self.0 >> 16 & ((1 << 46) - 1)) as u64;
@@ -71,6 +71,7 @@ impl fmt::Display for MessageId {
 impl FromStr for MessageId {
     type Err = Problem;
 
+    /// Fails with `not_found` if the text is not a UUID.
     fn from_str(text: &str) -> Result<Self> {
         let id = Uuid::try_parse(text.trim())
             .map_err(|_| problem!("not_found-message", id = excerpt(text)))?;

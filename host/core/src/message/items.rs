@@ -1,4 +1,4 @@
-//! The `_id`s that the host derives for inserts, so that one which is sent twice is stored once.
+//! The `_id`s that the host derives for inserts, so that a repeated insert is stored only once.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -23,13 +23,13 @@ impl Items {
     /// The most payloads that a transformer may make of one message.
     pub const PAYLOADS: usize = 1 << 20;
 
-    /// They depend on the payload's number alone, and not on how many others there are.
+    /// The ids depend only on the payload's number, not on how many payloads the message has.
     pub fn new(id: MessageId, number: usize) -> Self {
         let payload = id.split().1 * Self::PAYLOADS + number;
         Self { id, first: payload as u64 * ITEMS, count: ITEMS }
     }
 
-    /// For a message of store format 1, whose `payloads` share the room of one.
+    /// For a message of store format 1, whose payloads share the id range of one payload.
     pub fn shared(id: MessageId, number: usize, payloads: usize) -> Self {
         let count = ITEMS / payloads as u64;
         Self { id, first: id.split().1 as u64 * ITEMS + number as u64 * count, count }
@@ -41,8 +41,8 @@ impl Items {
     }
 }
 
-/// By number, a digest of each payload of a message that has stored something. A transformer that
-/// was mended may give them in other positions, and each must still get the `_id`s that it has.
+/// The digest of each stored payload of a message, indexed by payload number. A fixed transformer
+/// may emit the payloads in another order, and each payload must still get the same `_id`s.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Numbering(pub Vec<Option<u64>>);
 
@@ -50,7 +50,7 @@ pub struct Numbering(pub Vec<Option<u64>>);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Number {
     pub value: usize,
-    /// Another payload is stored under it, which the transformer no longer gives.
+    /// This number was used by a stored payload that the transformer no longer emits.
     pub supersedes: bool,
 }
 
@@ -61,8 +61,8 @@ impl Number {
 }
 
 impl Numbering {
-    /// A payload that is stored keeps its number. Each other takes that of a stored one which has
-    /// not come again, or else the first that is free.
+    /// A stored payload keeps its number. A new payload takes the number of a stored payload that
+    /// was not emitted again, or else the first free number.
     pub fn assign<'a>(&self, payloads: impl Iterator<Item = &'a str>) -> Vec<Number> {
         let mut stored = HashMap::<_, VecDeque<_>>::new();
         for (number, digest) in self.0.iter().enumerate() {
@@ -70,8 +70,8 @@ impl Numbering {
                 stored.entry(*digest).or_default().push_back(number);
             }
         }
-        let own = |payload| stored.get_mut(&digest(payload))?.pop_front();
-        let known = Vec::from_iter(payloads.map(own));
+        let stored_number = |payload| stored.get_mut(&digest(payload))?.pop_front();
+        let known = Vec::from_iter(payloads.map(stored_number));
 
         let mut withdrawn = Vec::from_iter(stored.into_values().flatten());
         withdrawn.sort_unstable();
@@ -82,7 +82,6 @@ impl Numbering {
         known.into_iter().filter_map(number).collect()
     }
 
-    /// Records that a payload has stored something under this number.
     pub fn note(&mut self, number: usize, payload: &str) {
         if self.0.len() <= number {
             self.0.resize(number + 1, None);
@@ -124,7 +123,7 @@ mod tests {
         }
 
         #[test]
-        fn a_retry_stores_each_payload_of_the_mended_transformer_once(
+        fn a_retry_stores_each_payload_of_the_fixed_transformer_once(
             first in prop::collection::vec(prop::option::of("[a-d]"), 0..6),
             mut fixed in prop::collection::vec("[a-f]", 6..9),
         ) {

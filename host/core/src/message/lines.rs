@@ -6,7 +6,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// A batch is full at this many messages or bytes. It is a guest call, and a record of the outbox.
+    /// A batch (one guest call, one outbox record) is full at this many messages or bytes.
     pub const BATCH: usize = 1000;
     pub const BATCH_BYTES: usize = 1 << 20;
 
@@ -38,7 +38,7 @@ impl Lines {
         Self::would_fill(1, self.len(), self.text.len())
     }
 
-    /// Whether so many messages, or their bytes, fill so many batches.
+    /// Whether `count` messages, or their `bytes`, fill this number of batches.
     pub fn would_fill(batches: usize, count: usize, bytes: usize) -> bool {
         count >= batches * Self::BATCH || bytes >= batches * Self::BATCH_BYTES
     }
@@ -47,7 +47,7 @@ impl Lines {
         &self.text
     }
 
-    /// These lines, with their line feeds.
+    /// The lines in this range, with their line feeds.
     pub fn slice(&self, lines: std::ops::Range<usize>) -> &str {
         let start_of = |line: usize| line.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.text[start_of(lines.start)..start_of(lines.end)]

@@ -10,7 +10,7 @@ use super::{Language, Text};
 
 type Bundle = FluentBundle<FluentResource>;
 
-/// Parsed when a problem first needs it, which most runs never do.
+/// A catalogue is parsed when a problem first needs it. Most runs never need it.
 pub struct Catalogue {
     sources: [String; Language::ALL.len()],
     bundles: OnceLock<[Bundle; Language::ALL.len()]>,
@@ -41,14 +41,15 @@ impl Catalogue {
         &self,
         language: Language,
         entry: &str,
-        facts: &Map<String, Value>,
+        details: &Map<String, Value>,
     ) -> Option<Text> {
         let choices = [language, Language::English].map(|language| self.bundle(language));
         let (bundle, message) = choices.iter().find_map(|b| Some((b, b.get_message(entry)?)))?;
 
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let arguments: FluentArgs = facts.iter().map(|(name, value)| (name, text(value))).collect();
-        // A missing variable shows as its name, which serves better than no message.
+        let arguments: FluentArgs =
+            details.iter().map(|(name, value)| (name, text(value))).collect();
+        // A missing variable is shown as its name, which is better than no message.
         let format = |pattern| {
             bundle.format_pattern(pattern, Some(&arguments), &mut Vec::new()).into_owned()
         };
@@ -61,13 +62,13 @@ impl Catalogue {
     }
 
     fn bundle(&self, language: Language) -> &Bundle {
-        &self.bundles.get_or_init(|| Language::ALL.map(|own| self.parse(own)))[language as usize]
+        &self.bundles.get_or_init(|| Language::ALL.map(|each| self.parse(each)))[language as usize]
     }
 
     fn parse(&self, language: Language) -> Bundle {
         let mut bundle = Bundle::new_concurrent(language.tag().parse().into_iter().collect());
         bundle.set_use_isolating(false);
-        // A broken entry is skipped, and the others still serve.
+        // A broken entry is skipped, and the other entries still work.
         let resource = FluentResource::try_new(self.sources[language as usize].clone());
         bundle.add_resource_overriding(resource.unwrap_or_else(|(partial, _)| partial));
         bundle

@@ -25,7 +25,6 @@ pub enum Party {
     Other,
 }
 
-/// Declares each code once, under its party.
 macro_rules! codes {
     ($($party:ident: $($code:ident),+;)+) => {
         /// A problem's code, for the codes that the host or a front end acts on.
@@ -73,7 +72,7 @@ impl Code {
 }
 
 impl Problem {
-    /// Who must act on it.
+    /// Who must act to fix this problem.
     pub fn party(&self) -> Party {
         self.kind().party()
     }

@@ -21,12 +21,15 @@ thread_local! {
     static AUDIENCE: Cell<Option<Audience>> = const { Cell::new(None) };
 }
 
-/// Somebody who reads problems, and is not at a terminal.
+/// Adapts serialised problems to a reader who does not use the `eclusa` command.
+///
+/// Hints normally quote commands and mention configuration files. To show problems in your own API
+/// or user interface, serialise them inside [`serve`](Self::serve).
 #[derive(Clone, Copy, Debug)]
 pub struct Audience {
-    /// Shows a remedy in a hint, in the place of its command.
+    /// Returns the text that replaces a remedy's `eclusa` command in a hint.
     pub describe: fn(&Remedy) -> String,
-    /// Whether a problem may quote a document or a payload.
+    /// Whether a problem may quote a document or a payload. If not, such values are hidden.
     pub sees_values: bool,
 }
 
@@ -51,7 +54,7 @@ impl Language {
         }
     }
 
-    /// Wraps a value so that every [`Problem`](crate::problem::Problem) within serialises in this language.
+    /// Wraps a value so that each [`Problem`](crate::Problem) in it serialises in this language.
     pub fn localize(self, value: impl Serialize) -> impl Serialize {
         Localized(self, value)
     }
@@ -62,7 +65,7 @@ impl Language {
 }
 
 impl Audience {
-    /// Replaces each command in a hint, and leaves out each aside in brackets that is about
+    /// Replaces each command in a hint, and removes any remark in parentheses that is about
     /// configuration files.
     pub(super) fn reword(self, hint: &str, remedies: &mut [Remedy]) -> String {
         let mut reworded = String::new();
@@ -75,16 +78,16 @@ impl Audience {
         }
         reworded += rest;
         let is_of_files =
-            |aside: &str| ["_env", "_file", "TOML"].iter().any(|word| aside.contains(word));
+            |remark: &str| ["_env", "_file", "TOML"].iter().any(|word| remark.contains(word));
         let mut parts = reworded.split(" (");
         let first = parts.next().unwrap_or_default().to_owned();
         parts.fold(first, |kept, part| match part.split_once(')') {
-            Some((aside, rest)) if is_of_files(aside) => kept + rest,
+            Some((remark, rest)) if is_of_files(remark) => kept + rest,
             _ => kept + " (" + part,
         })
     }
 
-    /// Has every problem that `work` serialises worded for this reader.
+    /// Runs `work`, and adapts every problem that it serialises on this thread to this audience.
     pub fn serve<T>(self, work: impl FnOnce() -> T) -> T {
         let outer = AUDIENCE.replace(Some(self));
         let done = work();

@@ -1,7 +1,7 @@
 //! The operations that a hint recommends, as data.
 //!
-//! A catalogue writes a remedy as its command line, as a plugin's hint and a stored problem do. This
-//! is the only place that reads such a line. Each front end shows the result in its own way.
+//! Catalogues, plugins' hints and stored problems all write a remedy as a command line. Only this
+//! module parses such a line. Each front end shows the result in its own way.
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -68,7 +68,7 @@ pub struct Remedy {
 }
 
 impl Problem {
-    /// The operations that its hint recommends, in the hint's order.
+    /// The operations that the hint recommends, in the hint's order.
     pub fn remedies(&self, language: Language) -> Vec<Remedy> {
         let hint = self.hint(language).unwrap_or_default();
         hint.match_indices("eclusa ").filter_map(|(at, _)| Remedy::parse(&hint[at..])).collect()
@@ -76,7 +76,6 @@ impl Problem {
 }
 
 impl Remedy {
-    /// Reads the command at the start of `text`.
     fn parse(text: &str) -> Option<Self> {
         let (action, arguments, mut rest) = ACTIONS.iter().find_map(|(action, arguments)| {
             let rest = text.strip_prefix("eclusa ")?.strip_prefix(action)?;

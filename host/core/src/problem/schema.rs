@@ -1,5 +1,3 @@
-//! A problem, as OpenAPI describes it.
-
 use utoipa::openapi::{RefOr, Schema};
 
 /// A failure or a warning.

@@ -1,20 +1,18 @@
-//! What each kind of server lacks, by its vendor's documents.
+//! The features that each kind of server lacks, according to its vendor's documentation.
 
 use super::{Product, Server, Topology};
 use crate::{Problem, problem};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Feature {
-    /// The command `bulkWrite`.
     BulkWrite,
     ChangeStreams,
-    /// A collection's default collation, told by `explain`.
+    /// `explain` reports a collection's default collation.
     Collations,
-    /// A change stream tells of deletes.
+    /// A change stream reports deletes.
     DeleteEvents,
-    /// The option `allowDiskUse`.
     DiskUse,
-    /// A change stream takes stages of the caller's choice, and its events have a type and a time.
+    /// A change stream accepts custom stages, and its events have a type and a time.
     EventPipelines,
     /// An update's filter can compare whole documents, by `$expr`.
     ExpressionFilters,
@@ -31,7 +29,7 @@ pub enum Feature {
     WriteConcerns,
 }
 
-/// Those that concern a guest, by the names that the WIT package gives them.
+/// The features that guests can see, with their names in the WIT package.
 const NAMED: [(&str, Feature); 4] = [
     ("change-streams", Feature::ChangeStreams),
     ("delete-events", Feature::DeleteEvents),
@@ -39,7 +37,7 @@ const NAMED: [(&str, Feature); 4] = [
     ("pre-images", Feature::PreImages),
 ];
 
-/// What no other product has of MongoDB, or has only in another form.
+/// MongoDB features that other products lack, or have only in another form.
 const MONGODB_ONLY: &[Feature] = &[
     Feature::BulkWrite,
     Feature::Collations,
@@ -55,13 +53,13 @@ const MONGODB_ONLY: &[Feature] = &[
 /// The wire version of MongoDB 6.0.
 const PRE_IMAGES: i32 = 17;
 
-/// Stages, operators and variables, apart from those that the guard refuses everywhere.
+/// Unsupported stages, operators and variables, besides those that the guard always refuses.
 const NOT_IN_COSMOS: &str = "$bitsAllClear $bitsAllSet $bitsAnyClear $bitsAnySet $box $bucket \
     $bucketAuto $center $centerSphere $graphLookup $jsonSchema $meta $polygon $text";
 const NOT_IN_DOCUMENTDB: &str = "$$CURRENT $$REMOVE $densify $documents $fill $getField \
     $searchMeta $setField $unionWith $unsetField";
 
-/// Some of these came only with 8.0.1 or 8.0.2, which its version does not tell from 8.0.0.
+/// Some of these were added in 8.0.1 or 8.0.2, but those releases also report version 8.0.0.
 const NOT_IN_DOCUMENTDB_5: &str = "$$NOW $binarySize $bottom $bottomN $bsonSize $bucket $bucketAuto \
     $dateTrunc $facet $firstN $graphLookup $isNumber $lastN $maxN $median $minN $percentile \
     $replaceWith $round $sampleRate $set $setWindowFields $sortArray $sortByCount $stdDevPop \
@@ -82,14 +80,13 @@ impl Server {
         !is_lacking && !self.refused.contains(&feature)
     }
 
-    /// Notes that the server has refused something which its product has.
     pub fn mark_unsupported(&mut self, feature: Feature) {
         if self.has(feature) {
             self.refused.push(feature);
         }
     }
 
-    /// All that it is known to lack of what a guest can ask for, as the WIT package names it.
+    /// The WIT names of the features and operators that this server is known to lack.
     pub fn lacks(&self) -> impl Iterator<Item = &'static str> {
         let operators: &[_] = match self.product {
             Product::CosmosRequestUnits => &[NOT_IN_COSMOS],
@@ -101,7 +98,7 @@ impl Server {
         features.map(|(name, _)| name).chain(operators.iter().flat_map(|list| list.split(' ')))
     }
 
-    /// Why a job that needs these cannot do all that it is meant to here.
+    /// The problems for those `needed` features and operators that this server lacks.
     pub fn objections(&self, needed: &[String]) -> Vec<Problem> {
         let lacking = self.lacks().filter(|name| needed.iter().any(|needed| needed == name));
         let (operators, features): (Vec<_>, Vec<_>) =

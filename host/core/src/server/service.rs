@@ -1,4 +1,4 @@
-//! What a connection's `service` decides before any server is heard.
+//! What a connection's `service` setting implies before the server has replied.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -20,7 +20,7 @@ impl Service {
         Self::ALL[self as usize].0
     }
 
-    /// Its vendor requires TLS, and decides the replica set and whether writes are retryable.
+    /// Whether a vendor runs it. The vendor requires TLS, and sets replica set and retry options.
     pub fn is_managed(self) -> bool {
         self != Self::SelfHosted
     }

@@ -12,11 +12,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use wasmtime::Engine;
 
-/// The largest guests take under a minute and a few hundred megabytes. On a busy host the child
-/// gets only a tenth of what another process would.
-const TIME: Duration = Duration::from_secs(15 * 60);
+/// The largest guests compile in under a minute, with a few hundred megabytes. But on a busy host,
+/// the child's low priority gives it only a tenth of the CPU time of another process.
+const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 #[cfg(unix)]
-const MEMORY: u64 = 4 << 30;
+const MEMORY_LIMIT: u64 = 4 << 30;
 
 /// A program that compiles plugins, so that a hostile one cannot exhaust or crash the host.
 ///
@@ -44,12 +44,12 @@ impl Compiler {
         let run = async {
             let mut child = command.spawn()?;
             if let Some(mut input) = child.stdin.take() {
-                // A child that has died says why below.
+                // If the child has died, its exit status explains why below.
                 input.write_all(&file).await.ok();
             }
             child.wait_with_output().await
         };
-        let output = tokio::time::timeout(TIME, run)
+        let output = tokio::time::timeout(TIMEOUT, run)
             .await
             .map_err(|_| problem!("limit_exceeded-compilation"))?;
         let output = output.map_err(|error| eclusa_core::Problem::io(&self.program, &error))?;
@@ -61,15 +61,19 @@ impl Compiler {
     }
 }
 
-/// The whole of a [`Compiler`]'s work: it reads standard input and writes standard
-/// output. It lowers the process's priority and caps its memory, so exit afterwards.
+/// The entry point of a [`Compiler`] process. It compiles standard input to standard output. It
+/// lowers the process's priority and caps its memory, so exit afterwards.
 pub fn compile() -> ExitCode {
     #[cfg(unix)]
     {
         use rustix::process::{Resource, Rlimit, nice, setrlimit};
 
         nice(10).ok();
-        setrlimit(Resource::Data, Rlimit { current: Some(MEMORY), maximum: Some(MEMORY) }).ok();
+        setrlimit(
+            Resource::Data,
+            Rlimit { current: Some(MEMORY_LIMIT), maximum: Some(MEMORY_LIMIT) },
+        )
+        .ok();
     }
     let work = || {
         let mut file = Vec::new();

@@ -7,10 +7,9 @@ use serde_json::{Map, Value};
 
 use super::BUILT_IN_DIGEST;
 
-/// A manifest is held for as long as its plugin is loaded.
+/// The size limit of a manifest, which stays in memory while its plugin is loaded.
 const LIMIT: usize = 1 << 20;
 
-/// What a plugin says of itself.
 #[derive(Debug, Deserialize)]
 pub struct Manifest {
     pub name: String,
@@ -40,7 +39,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Each build has its own, since a version names one digest for good.
+    /// Each build has a different version, because a version must always name the same digest.
     pub fn built_in_version() -> Version {
         let version = format!("{}+{}", env!("CARGO_PKG_VERSION"), &BUILT_IN_DIGEST[..8]);
         version.parse().expect("cargo's version and a digest make a version")

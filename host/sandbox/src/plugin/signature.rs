@@ -1,5 +1,5 @@
-//! Ed25519 signatures. One travels as a custom section at the end of its component,
-//! so a signed plugin is still one valid file, with the digest of the unsigned one.
+//! Ed25519 signatures. A signature is a custom section at the end of the component, so a signed
+//! plugin is still one valid file. Its digest is that of the unsigned file.
 
 use std::path::Path;
 
@@ -17,12 +17,14 @@ const SECTION: &[u8] = b"\x00\x51\x10eclusa-signature";
 pub struct SigningKey(ed25519_dalek::SigningKey);
 
 impl SigningKey {
-    /// Reads the key at `path`, first making one if there is no such file.
+    /// Reads the key at `path`, first making one if there is no such file. Fails like
+    /// [`open`](Self::open), or with `io_failed` if the file cannot be created.
     pub fn open_or_create(path: impl AsRef<Path>) -> Result<Self> {
         Self::parse(&read_or_generate(path.as_ref())?)
     }
 
-    /// Reads the key at `path`.
+    /// Reads the key at `path`. Fails with `io_failed` if the file cannot be read, `secret_exposed`
+    /// if other users can access it, or `config_invalid` if it does not hold a key.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::parse(
@@ -38,12 +40,13 @@ impl SigningKey {
         Ok(Self(ed25519_dalek::SigningKey::from_bytes(&bytes)))
     }
 
-    /// The public half, in hexadecimal: what a host is told to trust.
+    /// The public key in hexadecimal, which a host can be told to trust.
     pub fn public(&self) -> String {
         hex::encode(self.0.verifying_key())
     }
 
-    /// The component with this key's signature, in place of any that it had.
+    /// Returns the component with this key's signature, which replaces any earlier signature. Fails
+    /// with `plugin_invalid` if the bytes do not start like a WebAssembly component.
     pub fn sign(&self, component: &[u8]) -> Result<Vec<u8>> {
         super::compile::expect_component(component)?;
         let (unsigned, _) = split_signature(component);
@@ -61,7 +64,7 @@ pub fn split_signature(file: &[u8]) -> (&[u8], Option<String>) {
     split().unwrap_or((file, None))
 }
 
-/// Passes anything while no key is trusted.
+/// Accepts any plugin if no key is trusted.
 pub fn check_signature(digest: &str, signature: Option<&str>, trusted: &[String]) -> Result<()> {
     if trusted.is_empty() {
         return Ok(());
@@ -83,7 +86,7 @@ fn statement(digest: &str) -> Vec<u8> {
     format!("eclusa plugin sha256:{digest}").into_bytes()
 }
 
-/// Panics unless a file passes once it is signed, and neither before nor after a change.
+/// Panics unless a file is refused unsigned, accepted once signed, and refused after a change.
 #[cfg(feature = "fuzzing")]
 pub fn fuzz(input: &[u8]) {
     let key = SigningKey(ed25519_dalek::SigningKey::from_bytes(&[7; 32]));
