@@ -1,4 +1,4 @@
-//! The commands. Each file beside this one has its own arguments and prints its own results.
+//! The commands. Each submodule defines its arguments and prints its results.
 
 mod audit;
 mod author;
@@ -84,7 +84,7 @@ pub(crate) enum Operation {
     /// Look at the outbox, and retry, replay or discard its messages
     #[command(subcommand)]
     Message(message::Command),
-    /// Look at where a collector stands, and mend it
+    /// Look at where a collector stands, and fix it
     #[command(subcommand)]
     Checkpoint(checkpoint::Command),
     /// Make, list and revoke the tokens of the HTTP API
@@ -110,15 +110,13 @@ impl Task {
             Self::Store(command) => command.run(options.builder()?, terminal).await,
             Self::Serve(command) => {
                 let builder = command.configure(options.builder()?);
-                within(builder, async |runtime| command.run(runtime, options).await).await
+                with_runtime(builder, async |runtime| command.run(runtime, options).await).await
             }
             Self::Plugin(Plugin::Operator(command)) => {
-                within(options.builder()?, async |runtime| command.run(runtime, terminal).await)
-                    .await
+                with_runtime(options.builder()?, async |rt| command.run(rt, terminal).await).await
             }
             Self::Operation(command) => {
-                within(options.builder()?, async |runtime| command.run(runtime, terminal).await)
-                    .await
+                with_runtime(options.builder()?, async |rt| command.run(rt, terminal).await).await
             }
         }
     }
@@ -146,18 +144,18 @@ impl Operation {
     }
 }
 
-/// Opens a runtime for `work`, and closes it however that ends.
-async fn within(
+/// Opens a runtime for `work`, and closes it even if `work` fails.
+async fn with_runtime(
     builder: Builder,
     work: impl AsyncFnOnce(&Runtime) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
     let runtime = builder.open().await?.on_behalf_of(&format!("user:{}", user()));
-    let ended = work(&runtime).await;
+    let result = work(&runtime).await;
     runtime.close().await;
-    ended
+    result
 }
 
-/// By the environment's word. Whoever can run the command can change the store anyway.
+/// The user's name for the audit log. The environment can lie, but the user can edit the store too.
 fn user() -> String {
     let mut names =
         ["SUDO_USER", "USER", "LOGNAME", "USERNAME"].into_iter().flat_map(std::env::var);

@@ -1,4 +1,7 @@
-//! The `eclusa` command.
+//! The `eclusa` command: parses arguments, calls the runtime or serves HTTP, and prints results.
+//!
+//! Results go to standard output, and everything else to standard error. Only this crate contacts
+//! plugin registries. It must not use the store, the sandbox or MongoDB except through `eclusa`.
 
 mod command;
 
@@ -57,7 +60,7 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     let terminal = Terminal::new(options.json, options.language());
-    let ended = match command {
+    let result = match command {
         Command::Compile => Ok(eclusa::compile()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -74,15 +77,15 @@ fn main() -> ExitCode {
             if matches!(task, Task::Serve(_)) {
                 free_memory_at_once();
             }
-            threads().map_err(|error| problem!("internal", cause = error)).and_then(|tokio| {
-                let ended = tokio.block_on(task.run(&options, &terminal));
+            tokio_runtime().map_err(|error| problem!("internal", cause = error)).and_then(|tokio| {
+                let result = tokio.block_on(task.run(&options, &terminal));
                 // A thread that still waits for input must not hold up the exit.
                 tokio.shutdown_background();
-                ended
+                result
             })
         }
     };
-    ended.unwrap_or_else(|problem| terminal.fail(&problem))
+    result.unwrap_or_else(|problem| terminal.fail(&problem))
 }
 
 /// By default the allocator keeps freed pages until it is next busy. A service would then pass its
@@ -92,8 +95,8 @@ fn free_memory_at_once() {
     unsafe { libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, 0) };
 }
 
-/// One application's guests take at most one thread for each core, which leaves as many for all else.
-fn threads() -> std::io::Result<tokio::runtime::Runtime> {
+/// Two threads for each core: an application's guests use at most half, leaving half for the rest.
+fn tokio_runtime() -> std::io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     tokio::runtime::Builder::new_multi_thread().worker_threads(2 * cores).enable_all().build()
 }

@@ -88,10 +88,10 @@ impl Options {
             .with(self.memory_limit.map(|size| size.0), Builder::memory_limit)
             .with(self.plugin_limit.map(|size| size.0), Builder::plugin_limit);
         // This path still leads to the running build after its file has been replaced.
-        let own = Some(PathBuf::from("/proc/self/exe"))
-            .filter(|own| own.exists())
+        let exe = Some(PathBuf::from("/proc/self/exe"))
+            .filter(|exe| exe.exists())
             .or_else(|| env::current_exe().ok());
-        builder.with(own.map(|own| Compiler::new(own, ["compile"])), Builder::compiler)
+        builder.with(exe.map(|exe| Compiler::new(exe, ["compile"])), Builder::compiler)
     }
 }
 
@@ -111,7 +111,7 @@ fn language(tag: &str) -> Result<Language, &'static str> {
     Language::from_tag(tag).ok_or("use en or pt-BR")
 }
 
-/// A number without its unit would have all work run one piece at a time.
+/// Requires 16 MiB, since a number without a unit means bytes and would serialise all work.
 fn memory(text: &str) -> Result<ByteSize, &'static str> {
     let size = text.parse().ok().filter(|size| *size >= ByteSize::mib(16));
     size.ok_or("write a size of at least 16MiB, with its unit")

@@ -1,5 +1,5 @@
-//! Plugins in an OCI registry, in the standard layout for WebAssembly. Only the command uses one,
-//! so the service never reaches out for code.
+//! Pulls and pushes plugins in an OCI registry, in the standard layout for WebAssembly. Only
+//! commands use a registry, so the service never downloads code.
 
 use std::error::Error;
 use std::io::Cursor;
@@ -17,8 +17,8 @@ use oci_wasm::{WASM_LAYER_MEDIA_TYPE, WasmClient, WasmConfig};
 
 pub(crate) const SCHEME: &str = "oci://";
 
-/// How long a registry may stay silent.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The timeout for connecting to a registry, and for each read.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A repository, with a tag or a digest.
 pub(crate) struct Artefact {
@@ -28,7 +28,7 @@ pub(crate) struct Artefact {
 }
 
 impl Artefact {
-    /// A registry on loopback is spoken to without TLS, as other tools do.
+    /// Uses plain HTTP for a registry on loopback, as other OCI clients do.
     pub(crate) fn new(reference: &str, plain_http: bool) -> Result<Self> {
         let reference = reference.trim();
         // The text is not shown, since a password may have been typed into it.
@@ -39,18 +39,18 @@ impl Artefact {
         let is_plain = plain_http || is_loopback(reference.registry());
         let client = Client::try_from(ClientConfig {
             protocol: if is_plain { ClientProtocol::Http } else { ClientProtocol::Https },
-            connect_timeout: Some(PATIENCE),
-            read_timeout: Some(PATIENCE),
+            connect_timeout: Some(TIMEOUT),
+            read_timeout: Some(TIMEOUT),
             ..ClientConfig::default()
         });
-        let client = client.map_err(|error| explain(&reference, &error))?.into();
+        let client = client.map_err(|error| to_problem(&reference, &error))?.into();
         Ok(Self { credential: credential(reference.resolve_registry())?, client, reference })
     }
 
     /// A file of over `limit` bytes is refused before any of it is fetched.
     pub(crate) async fn pull(&self, limit: u64) -> Result<Vec<u8>> {
         let Self { reference, client, credential } = self;
-        let failed = |error| explain(reference, &error);
+        let failed = |error| to_problem(reference, &error);
         let (manifest, _) =
             client.pull_image_manifest(reference, credential).await.map_err(failed)?;
         let layer = match &manifest.layers[..] {
@@ -67,15 +67,15 @@ impl Artefact {
         Ok(file)
     }
 
-    /// Gives the reference by digest of what it has pushed.
+    /// Returns a reference to the pushed plugin by digest.
     pub(crate) async fn push(&self, file: Vec<u8>) -> Result<String> {
         let Self { reference, client, credential } = self;
         let (config, layer) = WasmConfig::from_raw_component(file, None)
             .map_err(|_| problem!("plugin_invalid-not_wasm"))?;
         let pushed = client.push(reference, credential, layer, config, None).await;
-        pushed.map_err(|error| explain(reference, error.as_ref()))?;
+        pushed.map_err(|error| to_problem(reference, error.as_ref()))?;
         let digest = client.fetch_manifest_digest(reference, credential).await;
-        let digest = digest.map_err(|error| explain(reference, &error))?;
+        let digest = digest.map_err(|error| to_problem(reference, &error))?;
         Ok(format!("{}/{}@{digest}", reference.registry(), reference.repository()))
     }
 }
@@ -108,18 +108,18 @@ fn credential(registry: &str) -> Result<RegistryAuth> {
             Ok(RegistryAuth::Basic("<token>".into(), token))
         }
         Err(error) if is_absent(&error) => Ok(RegistryAuth::Anonymous),
-        // What a helper prints may be the secret.
+        // A credential helper's output may contain the secret, so it is not shown.
         Err(HelperFailure { helper, .. }) => Err(problem!("registry_failed-login", cause = helper)),
         Err(error) => Err(problem!("registry_failed-login", cause = error)),
     }
 }
 
-fn explain(reference: &Reference, error: &(dyn Error + 'static)) -> Problem {
+fn to_problem(reference: &Reference, error: &(dyn Error + 'static)) -> Problem {
     use OciDistributionError as Oci;
     use OciErrorCode::{Denied, ManifestUnknown, NameUnknown, NotFound, Unauthorized};
 
     let code = match error.downcast_ref() {
-        Some(Oci::RegistryError { envelope, .. }) => envelope.errors.first().map(|own| &own.code),
+        Some(Oci::RegistryError { envelope, .. }) => envelope.errors.first().map(|err| &err.code),
         Some(Oci::UnauthorizedError { .. } | Oci::AuthenticationFailure(_)) => Some(&Unauthorized),
         Some(Oci::ServerError { code: 401 | 403, .. }) => Some(&Unauthorized),
         Some(Oci::ImageManifestNotFoundError(_)) => Some(&NotFound),

@@ -1,4 +1,4 @@
-//! Results on standard output, and all else on standard error: for people, or as JSON.
+//! Prints results to standard output and everything else to standard error, as text or JSON.
 
 mod rejections;
 mod text;
@@ -15,12 +15,12 @@ use serde::Serialize;
 use serde_json::Value;
 use tracing_subscriber::EnvFilter;
 
-pub(crate) use self::rejections::{Rejections, Spot};
-use self::text::inert;
+pub(crate) use self::rejections::{Location, Rejections};
+use self::text::escape;
 pub(crate) use self::text::{counted, table, totals};
 
 /// In English and in Portuguese.
-type Word = [&'static str; 2];
+type Phrase = [&'static str; 2];
 
 pub(crate) struct Terminal {
     pub(crate) json: bool,
@@ -32,7 +32,7 @@ impl Terminal {
         Self { json, language }
     }
 
-    /// `ECLUSA_LOG` replaces `level`.
+    /// `ECLUSA_LOG` overrides `level`.
     pub(crate) fn start_logs(&self, level: &str) {
         let default = || EnvFilter::new(format!("warn,eclusa={level},eclusa::guest=info"));
         let filter = EnvFilter::try_from_env("ECLUSA_LOG").unwrap_or_else(|_| default());
@@ -53,15 +53,16 @@ impl Terminal {
             .map_err(|error| problem!("io_failed-output", cause = error))
     }
 
-    /// Prints a result as JSON, or else as the lines that `for_people` makes of it.
+    /// Prints a result as JSON, or else as the lines that `to_lines` makes of it.
     pub(crate) fn show<T: Serialize>(
         &self,
         result: &T,
-        for_people: impl FnOnce(&T) -> Vec<String>,
+        to_lines: impl FnOnce(&T) -> Vec<String>,
     ) -> Result<ExitCode> {
-        let lines = if self.json { vec![self.to_json(result)] } else { for_people(result) };
-        let shown =
-            |line: &String| if self.json { format!("{line}\n") } else { inert(line) + "\n" };
+        let lines = if self.json { vec![self.to_json(result)] } else { to_lines(result) };
+        let shown = |line: &String| {
+            if self.json { format!("{line}\n") } else { escape(line) + "\n" }
+        };
         self.print(lines.iter().map(shown).collect::<String>()).map(|()| ExitCode::SUCCESS)
     }
 
@@ -76,13 +77,13 @@ impl Terminal {
     }
 
     pub(crate) fn warn(&self, warnings: &[Problem]) {
-        warnings.iter().for_each(|warning| self.tell(["warning", "aviso"], warning, None));
+        warnings.iter().for_each(|warning| self.emit(["warning", "aviso"], warning, None));
     }
 
-    /// Reports a problem, and all that came with it.
+    /// Reports a problem and the others attached to it.
     pub(crate) fn report(&self, problem: Option<&Problem>) {
         for problem in problem.into_iter().flat_map(Problem::all) {
-            self.tell(["error", "erro"], problem, None);
+            self.emit(["error", "erro"], problem, None);
         }
     }
 
@@ -92,8 +93,8 @@ impl Terminal {
         if problem.party() == Party::Configuration { ExitCode::from(2) } else { ExitCode::FAILURE }
     }
 
-    /// `about` says what it concerns, if that is not its field: in words, and as further details.
-    fn tell(&self, kind: Word, problem: &Problem, about: Option<(String, Value)>) {
+    /// `about` replaces the problem's field as the subject: a label for text, and details for JSON.
+    fn emit(&self, kind: Phrase, problem: &Problem, about: Option<(String, Value)>) {
         let (subject, details) = about.unzip();
         let text = if self.json {
             let mut shape = serde_json::json!(self.language.localize(problem));
@@ -104,20 +105,20 @@ impl Terminal {
         } else {
             self.describe(kind, problem, subject.as_deref().or(problem.field()))
         };
-        // There is nowhere left to report a failure to report.
+        // If standard error fails, there is nowhere to report that.
         io::stderr().write_all((text + "\n").as_bytes()).ok();
     }
 
-    pub(crate) fn say(&self, word: Word) -> &'static str {
-        word[usize::from(self.language == Language::Portuguese)]
+    pub(crate) fn translate(&self, phrase: Phrase) -> &'static str {
+        phrase[usize::from(self.language == Language::Portuguese)]
     }
 
-    fn describe(&self, kind: Word, problem: &Problem, subject: Option<&str>) -> String {
+    fn describe(&self, kind: Phrase, problem: &Problem, subject: Option<&str>) -> String {
         let subject = subject.map(|subject| format!("{subject}: ")).unwrap_or_default();
-        let message = inert(&(subject + problem.message(self.language)));
-        let mut text = format!("{}[{}]: {message}", self.say(kind), problem.code());
+        let message = escape(&(subject + problem.message(self.language)));
+        let mut text = format!("{}[{}]: {message}", self.translate(kind), problem.code());
         if let Some(hint) = problem.hint(self.language) {
-            text += &format!("\n  {}: {}", self.say(["hint", "dica"]), inert(hint));
+            text += &format!("\n  {}: {}", self.translate(["hint", "dica"]), escape(hint));
         }
         text
     }
@@ -136,9 +137,10 @@ impl Terminal {
         self.bar("{wide_bar} {human_pos} of about {human_len} documents {eta}", None)
     }
 
-    /// A sign of life, with the time so far, for work that cannot say how far it is.
-    pub(crate) fn spinner(&self, doing: Word) -> ProgressBar {
-        let spinner = self.bar("{spinner} {msg} {elapsed}", None).with_message(self.say(doing));
+    /// A spinner with the elapsed time, for work whose progress is unknown.
+    pub(crate) fn spinner(&self, doing: Phrase) -> ProgressBar {
+        let spinner =
+            self.bar("{spinner} {msg} {elapsed}", None).with_message(self.translate(doing));
         spinner.enable_steady_tick(Duration::from_millis(100));
         spinner
     }

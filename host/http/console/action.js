@@ -52,7 +52,7 @@ export function go(route) {
 }
 
 /**
- * Resolves with whether the operator has agreed, and the deed is done.
+ * Resolves with whether the operator has agreed, and the action is done.
  * @param {Question} question
  * @returns {Promise<boolean>}
  */

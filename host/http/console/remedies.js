@@ -2,9 +2,9 @@
 
 import { button } from "./action.js";
 import { call, may } from "./api.js";
-import { enable, rollBack, swap, trySwap } from "./deeds/applications.js";
-import * as collectors from "./deeds/collectors.js";
-import { discard, fail, retry } from "./deeds/messages.js";
+import { enable, rollBack, swap, trySwap } from "./actions/applications.js";
+import * as collectors from "./actions/collectors.js";
+import { discard, fail, retry } from "./actions/messages.js";
 import { SECTIONS, messagesOf, pageOf } from "./jobs.js";
 import { tableOf, textOf } from "./json.js";
 import { address, link } from "./parts.js";
@@ -17,7 +17,7 @@ import { t } from "./words.js";
  * @property {string} text
  * @property {"view" | "operate" | "admin"} [role] By default `operate`.
  * @property {(path: Path, keys: Keys) => string} [page]
- * @property {(path: Path, keys: Keys) => unknown} [deed]
+ * @property {(path: Path, keys: Keys) => unknown} [run]
  */
 
 /** What hints write for a name that they do not know. */
@@ -38,36 +38,36 @@ const texts = (keys) =>
 const remedies = (asked) => ({
   "checkpoint discard-owed": {
     text: t("Give the updates up"),
-    deed: collectors.discardOwed,
+    run: collectors.discardOwed,
   },
-  "checkpoint retry-owed": { text: t("Try the updates again"), deed: collectors.retryOwed },
-  "checkpoint keep": { text: t("Keep the checkpoint"), deed: collectors.keep },
-  "checkpoint reset": { text: t("Reset the checkpoint"), deed: collectors.reset },
+  "checkpoint retry-owed": { text: t("Try the updates again"), run: collectors.retryOwed },
+  "checkpoint keep": { text: t("Keep the checkpoint"), run: collectors.keep },
+  "checkpoint reset": { text: t("Reset the checkpoint"), run: collectors.reset },
   "checkpoint show": { text: t("the collector's page"), role: "view", page: collectorPage },
   "checkpoint set-aside": { text: t("the collector's page"), page: collectorPage },
-  "checkpoint discard-set-aside": { text: t("Forget them"), deed: collectors.forgetSetAside },
-  "checkpoint retry-set-aside": { text: t("Collect them again"), deed: collectors.retrySetAside },
-  collect: { text: t("Run now"), deed: collectors.run },
-  verify: { text: asked.repair ? t("Repair") : t("Verify"), deed: collectors.verify },
+  "checkpoint discard-set-aside": { text: t("Forget them"), run: collectors.forgetSetAside },
+  "checkpoint retry-set-aside": { text: t("Collect them again"), run: collectors.retrySetAside },
+  collect: { text: t("Run now"), run: collectors.run },
+  verify: { text: asked.repair ? t("Repair") : t("Verify"), run: collectors.verify },
   "message replay": {
     text: t("Replay"),
     page: ({ application, job }) =>
       messagesOf({ job: `${application}/${job}`, state: "delivered" }),
   },
-  resume: { text: t("Resume"), deed: resume },
+  resume: { text: t("Resume"), run: resume },
   "plugin history": { text: t("Plugins"), role: "view", page: () => "plugins" },
   "plugin rollback": {
     text: t("Roll back"),
-    deed: ({ application }, keys) => rollBack(application, { rewind: keys.rewind === true }),
+    run: ({ application }, keys) => rollBack(application, { rewind: keys.rewind === true }),
   },
   "plugin try": {
     text: t("Try"),
-    deed: ({ application }, keys) => trySwap(application, textOf(keys.plugin)),
+    run: ({ application }, keys) => trySwap(application, textOf(keys.plugin)),
   },
   "plugin use": /@\d/.test(textOf(asked.plugin))
     ? {
         text: t("Swap"),
-        deed: ({ application }, keys) => swap(application, { plugin: textOf(keys.plugin) }),
+        run: ({ application }, keys) => swap(application, { plugin: textOf(keys.plugin) }),
       }
     : { text: t("Plugins"), page: () => "plugins" },
   "connection set-password": {
@@ -82,9 +82,9 @@ const remedies = (asked) => ({
     text: t("Dead messages by cause"),
     page: (_, keys) => messagesOf({ ...texts(keys), state: "dead" }),
   },
-  "message discard": { text: t("Discard"), deed: (_, keys) => discard(keys) },
-  "message retry": { text: t("Retry"), deed: ({ name }, keys) => retry(name ? { id: name } : { ...keys, overwrite: undefined }) },
-  "message fail": { text: t("Mark as failed"), deed: ({ name }) => fail(name) },
+  "message discard": { text: t("Discard"), run: (_, keys) => discard(keys) },
+  "message retry": { text: t("Retry"), run: ({ name }, keys) => retry(name ? { id: name } : { ...keys, overwrite: undefined }) },
+  "message fail": { text: t("Mark as failed"), run: ({ name }) => fail(name) },
   "plugin list": { text: t("Plugins"), role: "view", page: () => "plugins" },
   "plugin add": { text: t("Plugins"), role: "admin", page: () => "plugins" },
   "plugin inspect": { text: t("Plugins"), role: "view", page: () => "plugins" },
@@ -131,7 +131,7 @@ export function remedy({ action, text: request, subject: named, options }, subje
   if (!shown) {
     return request;
   }
-  const { text, role = "operate", page, deed } = shown;
+  const { text, role = "operate", page, run } = shown;
   const given = Object.entries(named).filter(([, name]) => !BLANK.test(name));
   const name = action.startsWith("connection") ? subject.connection : undefined;
   const known = { ...subject, name, ...Object.fromEntries(given) };
@@ -142,5 +142,5 @@ export function remedy({ action, text: request, subject: named, options }, subje
   }
   return page
     ? link(text, page(path, options))
-    : button(text, () => deed?.(path, options), "inline", subject);
+    : button(text, () => run?.(path, options), "inline", subject);
 }

@@ -1,4 +1,4 @@
-//! Who is calling, and whether they may.
+//! Authentication and authorisation.
 
 use std::time::Duration;
 
@@ -12,22 +12,21 @@ use eclusa::{Problem, Result, Runtime, Scope, TokenRole};
 use eclusa_core::problem;
 use subtle::ConstantTimeEq;
 
-use crate::reply::{IS_SCOPED, Refusal, SEES_VALUES};
-use crate::request::unreadable;
-use crate::{Shared, body};
+use crate::reply::{ApiError, IS_SCOPED, SEES_VALUES};
+use crate::request::malformed;
+use crate::{ApiState, body};
 
-/// How often a request that waits looks whether its token still stands.
-const RECHECK: Duration = Duration::from_millis(400);
+/// How often a pending `GET` checks that its token is still valid.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(400);
 
-/// What the record of changes calls the service's own token. No other can have this name.
-const OWN: &str = "(service)";
+/// The name of the service's own token in the audit log. No other token can have this name.
+const SERVICE_TOKEN_NAME: &str = "(service)";
 
-/// A handler's way to its caller.
-pub(crate) type Calling = Extension<Caller>;
+pub(crate) type Auth = Extension<Caller>;
 
 #[derive(Clone)]
 pub(crate) struct Caller {
-    /// It acts on this caller's behalf.
+    /// A runtime that names this caller in the audit log.
     pub(crate) runtime: Runtime,
     pub(crate) name: String,
     pub(crate) role: TokenRole,
@@ -38,26 +37,26 @@ pub(crate) struct Caller {
 #[derive(Clone, Copy)]
 pub(crate) struct Rule {
     pub(crate) role: TokenRole,
-    /// Whether its handler keeps to the caller's scope by itself.
-    is_sifted: bool,
+    /// Whether the handler itself limits its work to the caller's scope.
+    is_filtered: bool,
     /// Whether `?dry_run=true` can be trusted to change nothing.
     pub(crate) takes_dry_run: bool,
 }
 
 impl Rule {
-    /// The scope must have the whole of what the path names: a job, an application, or else all.
-    pub(crate) fn named(role: TokenRole) -> Self {
-        Self { role, is_sifted: false, takes_dry_run: false }
+    /// The scope must cover the job or application in the path, or everything if it names neither.
+    pub(crate) fn covering(role: TokenRole) -> Self {
+        Self { role, is_filtered: false, takes_dry_run: false }
     }
 
-    /// The scope must have a part of any application that the path names. The handler shows and
-    /// touches only what is in scope.
-    pub(crate) fn sifted(role: TokenRole) -> Self {
-        Self { is_sifted: true, ..Self::named(role) }
+    /// The scope must include at least part of any application in the path. The handler must show
+    /// and change only what is in scope.
+    pub(crate) fn filtered(role: TokenRole) -> Self {
+        Self { is_filtered: true, ..Self::covering(role) }
     }
 
     /// The route changes nothing, whatever its method.
-    pub(crate) fn harmless(self) -> Self {
+    pub(crate) fn read_only(self) -> Self {
         Self { takes_dry_run: true, ..self }
     }
 }
@@ -71,8 +70,8 @@ impl Caller {
         !self.scope.names().is_empty()
     }
 
-    /// Fails unless the scope has this application or `application/job`.
-    pub(crate) fn expect(&self, name: &str) -> Result<()> {
+    /// Fails unless the scope covers this application or `application/job`.
+    pub(crate) fn check_scope(&self, name: &str) -> Result<()> {
         if self.scope.covers(name) { Ok(()) } else { Err(self.out_of_scope()) }
     }
 
@@ -91,25 +90,25 @@ impl Caller {
 }
 
 pub(crate) async fn authenticate(
-    State(api): Shared,
+    State(api): ApiState,
     mut request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let secret = bearer(&request).ok_or_else(|| problem!("unauthorized"))?;
-    let is_own = bool::from(secret.as_bytes().ct_eq(api.token.as_bytes()));
+    let is_service = bool::from(secret.as_bytes().ct_eq(api.token.as_bytes()));
     let token =
         async || api.runtime.authenticate(&secret).await?.ok_or_else(|| problem!("unauthorized"));
-    let (name, role, scope) = match is_own {
-        true => (OWN.into(), TokenRole::Admin, Scope::default()),
+    let (name, role, scope) = match is_service {
+        true => (SERVICE_TOKEN_NAME.into(), TokenRole::Admin, Scope::default()),
         false => token().await.map(|token| (token.name, token.role, token.scope))?,
     };
     let caller =
         Caller { runtime: api.runtime.on_behalf_of(&format!("token:{name}")), name, role, scope };
-    // A long poll must not outlast its token. A change that has begun is left to end.
-    let is_watched = !is_own && request.method() == Method::GET;
+    // A long poll stops when its token is revoked. A change that has begun may finish.
+    let is_watched = !is_service && request.method() == Method::GET;
     let revoked = async {
         loop {
-            tokio::time::sleep(RECHECK).await;
+            tokio::time::sleep(RECHECK_INTERVAL).await;
             if let Ok(None) = api.runtime.authenticate(&secret).await {
                 return problem!("unauthorized");
             }
@@ -127,23 +126,23 @@ pub(crate) async fn authenticate(
 
 pub(crate) async fn authorize(
     State(rule): State<Rule>,
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     if !caller.may(rule.role) {
         return Err(caller.lacks(rule.role).into());
     }
     let (mut parts, body) = request.into_parts();
-    let path = RawPathParams::from_request_parts(&mut parts, &()).await.map_err(unreadable)?;
+    let path = RawPathParams::from_request_parts(&mut parts, &()).await.map_err(malformed)?;
     let named = |wanted| path.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value);
     let is_in_scope = match (named("application"), named("job")) {
-        // A slash that was percent-encoded would have one name pass for another.
+        // With a percent-encoded slash, an application name could pass for `application/job`.
         (Some(application), _) if application.contains('/') => !caller.is_scoped(),
         (Some(application), Some(job)) => caller.scope.covers(&format!("{application}/{job}")),
-        (Some(application), None) if rule.is_sifted => caller.scope.touches(application),
+        (Some(application), None) if rule.is_filtered => caller.scope.touches(application),
         (Some(application), None) => caller.scope.covers(application),
-        (None, _) => rule.is_sifted || !caller.is_scoped(),
+        (None, _) => rule.is_filtered || !caller.is_scoped(),
     };
     if !is_in_scope {
         return Err(caller.out_of_scope().into());
@@ -151,9 +150,9 @@ pub(crate) async fn authorize(
     if parts.method != Method::GET && asks_for_dry_run(parts.uri.query()) && !rule.takes_dry_run {
         return Err(problem!("request_invalid-dry_run").into());
     }
-    let room = caller.runtime.memory_scope(named("application").unwrap_or_default());
-    let response = room.scope(next.run(Request::from_parts(parts, body))).await;
-    Ok(body::counted(response, room).await)
+    let memory = caller.runtime.memory_scope(named("application").unwrap_or_default());
+    let response = memory.scope(next.run(Request::from_parts(parts, body))).await;
+    Ok(body::counted(response, memory).await)
 }
 
 fn bearer(request: &Request) -> Option<String> {
@@ -164,7 +163,7 @@ fn bearer(request: &Request) -> Option<String> {
         .then(|| String::from_utf8_lossy(secret.trim_ascii()).into())
 }
 
-/// However it is spelt.
+/// Matches any spelling, such as `dryRun` or `dry-run`.
 fn asks_for_dry_run(query: Option<&str>) -> bool {
     let mut pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
     pairs.any(|(name, value)| {

@@ -1,13 +1,11 @@
-//! The record of changes.
-
 use axum::Extension;
 use eclusa::{Audit, AuditFilter, TokenRole};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::access::Calling;
-use crate::reply::{Answer, Json};
-use crate::request::{Query, moment};
+use crate::access::Auth;
+use crate::reply::{ApiResult, Json};
+use crate::request::{Query, parse_time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -32,16 +30,16 @@ pub(crate) struct Filter {
 /// Who changed what, newest first
 #[utoipa::path(get, path = "/v1/audit", params(Filter), responses((status = 200, body = Audit)))]
 pub(crate) async fn list_audit(
-    Extension(caller): Calling,
-    Query(asked): Query<Filter>,
-) -> Answer<Audit> {
-    let Filter { who, action, subject, since, until, before, limit } = asked;
+    Extension(caller): Auth,
+    Query(query): Query<Filter>,
+) -> ApiResult<Audit> {
+    let Filter { who, action, subject, since, until, before, limit } = query;
     let mut filter = AuditFilter::default();
     filter.who = who;
     filter.action = action;
     filter.subject = subject;
-    filter.since = moment("since", since)?;
-    filter.until = moment("until", until)?;
+    filter.since = parse_time("since", since)?;
+    filter.until = parse_time("until", until)?;
     filter.before = before;
     filter.limit = limit.map(|limit| limit.min(1000) as usize);
     filter.scope = caller.scope.clone();

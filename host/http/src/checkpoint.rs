@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::access::{Caller, Calling};
-use crate::reply::{Answer, Json};
+use crate::access::{Auth, Caller};
+use crate::redact;
+use crate::reply::{ApiResult, Json};
 use crate::request::{Job, Object, Path};
-use crate::sift;
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct SetAsideDocuments {
@@ -40,9 +40,9 @@ pub(crate) struct Reset {
     params(Job), responses((status = 200, body = Checkpoints)),
 )]
 pub(crate) async fn show_checkpoint(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
-) -> Answer<Checkpoints> {
+) -> ApiResult<Checkpoints> {
     state(&caller, &job).await
 }
 
@@ -52,10 +52,10 @@ pub(crate) async fn show_checkpoint(
     params(Job), request_body = Option<Reset>, responses((status = 200, body = Checkpoints)),
 )]
 pub(crate) async fn reset_checkpoint(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
     Object(Reset { to, parameters }): Object<Reset>,
-) -> Answer<Checkpoints> {
+) -> ApiResult<Checkpoints> {
     let to = to.map(|to| to.as_str().map_or_else(|| to.to_string(), str::to_owned));
     caller.runtime.reset_checkpoint_to(&job.name(), parameters.as_ref(), to.as_deref()).await?;
     state(&caller, &job).await
@@ -67,9 +67,9 @@ pub(crate) async fn reset_checkpoint(
     params(Job), responses((status = 200, body = Checkpoints)),
 )]
 pub(crate) async fn keep_checkpoint(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
-) -> Answer<Checkpoints> {
+) -> ApiResult<Checkpoints> {
     caller.runtime.keep_checkpoint(&job.name()).await?;
     state(&caller, &job).await
 }
@@ -80,9 +80,9 @@ pub(crate) async fn keep_checkpoint(
     params(Job), responses((status = 200, body = DocumentCount)),
 )]
 pub(crate) async fn retry_owed(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
-) -> Answer<DocumentCount> {
+) -> ApiResult<DocumentCount> {
     Ok(Json(DocumentCount { count: caller.runtime.retry_owed(&job.name()).await? }))
 }
 
@@ -92,9 +92,9 @@ pub(crate) async fn retry_owed(
     params(Job), responses((status = 200, body = DocumentCount)),
 )]
 pub(crate) async fn discard_owed(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
-) -> Answer<DocumentCount> {
+) -> ApiResult<DocumentCount> {
     Ok(Json(DocumentCount { count: caller.runtime.discard_owed(&job.name()).await? }))
 }
 
@@ -105,9 +105,9 @@ pub(crate) async fn discard_owed(
     responses((status = 200, body = SetAsideDocuments)),
 )]
 pub(crate) async fn list_set_aside(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
-) -> Answer<SetAsideDocuments> {
+) -> ApiResult<SetAsideDocuments> {
     Ok(Json(SetAsideDocuments { documents: caller.runtime.set_aside(&job.name()).await? }))
 }
 
@@ -118,9 +118,9 @@ pub(crate) async fn list_set_aside(
     responses((status = 200, body = DocumentCount)),
 )]
 pub(crate) async fn retry_set_aside(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
-) -> Answer<DocumentCount> {
+) -> ApiResult<DocumentCount> {
     Ok(Json(DocumentCount { count: caller.runtime.retry_set_aside(&job.name()).await? }))
 }
 
@@ -131,14 +131,14 @@ pub(crate) async fn retry_set_aside(
     responses((status = 200, body = DocumentCount)),
 )]
 pub(crate) async fn discard_set_aside(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
-) -> Answer<DocumentCount> {
+) -> ApiResult<DocumentCount> {
     Ok(Json(DocumentCount { count: caller.runtime.discard_set_aside(&job.name()).await? }))
 }
 
-async fn state(caller: &Caller, job: &Job) -> Answer<Checkpoints> {
+async fn state(caller: &Caller, job: &Job) -> ApiResult<Checkpoints> {
     let mut state = caller.runtime.checkpoints(&job.name()).await?;
-    sift::checkpoints(caller, &mut state);
+    redact::checkpoints(caller, &mut state);
     Ok(Json(state))
 }

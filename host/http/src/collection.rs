@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::Shared;
+use crate::ApiState;
 use crate::configuration::Mode;
-use crate::reply::{Answer, Json, Refusal};
-use crate::request::{Job, Object, Path, Query, idempotency_key, span};
+use crate::reply::{ApiError, ApiResult, Json};
+use crate::request::{Job, Object, Path, Query, idempotency_key, parse_span};
 use crate::search::MessageCount;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -95,14 +95,14 @@ pub(crate) struct Refusing {
     request_body = Option<RunRequest>, responses((status = 200, body = Run)),
 )]
 pub(crate) async fn run(
-    State(api): Shared,
+    State(api): ApiState,
     Path(job): Path<Job>,
     Query(mode): Query<Mode>,
     headers: HeaderMap,
     Object(request): Object<RunRequest>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let key = idempotency_key(&headers)?.map(str::to_owned);
-    // A task of its own, so that a caller who hangs up does not cut the run off midway.
+    // Spawned, so that a client that disconnects does not cancel the run halfway.
     let task = tokio::spawn(eclusa_core::budget::inherit(async move {
         let name = job.name();
         let collect = api.runtime.collect(&name).parameters(request.parameters.unwrap_or_default());
@@ -124,17 +124,17 @@ pub(crate) async fn run(
     responses((status = 200, body = Taken)),
 )]
 pub(crate) async fn receive(
-    State(api): Shared,
+    State(api): ApiState,
     Path(job): Path<Job>,
     Query(poll): Query<Poll>,
-) -> Result<Response, Refusal> {
-    let wait = span("wait", poll.wait)?.unwrap_or(Duration::from_secs(5)).min(LONGEST_WAIT);
+) -> Result<Response, ApiError> {
+    let wait = parse_span("wait", poll.wait)?.unwrap_or(Duration::from_secs(5)).min(MAX_WAIT);
     let name = job.name();
-    let most = poll.limit.unwrap_or(1000).min(10_000) as usize;
-    let visibility = span("visibility", poll.visibility)?;
-    let taking = api.runtime.receive(&name, most, wait, visibility);
-    let taken = api.stop.run_until_cancelled(taking).await;
-    let messages = taken.transpose()?.unwrap_or_default();
+    let limit = poll.limit.unwrap_or(1000).min(10_000) as usize;
+    let visibility = parse_span("visibility", poll.visibility)?;
+    let receiving = api.runtime.receive(&name, limit, wait, visibility);
+    let received = api.stop.run_until_cancelled(receiving).await;
+    let messages = received.transpose()?.unwrap_or_default();
     let bytes = size(&messages);
     Ok(Json(Taken { messages }).sized(bytes))
 }
@@ -147,11 +147,11 @@ pub(crate) async fn receive(
     responses((status = 200, body = Acknowledged)),
 )]
 pub(crate) async fn acknowledge(
-    State(api): Shared,
+    State(api): ApiState,
     Path(job): Path<Job>,
     Object(request): Object<Acknowledgement>,
-) -> Answer<Acknowledged> {
-    let ids = known(&request.ids);
+) -> ApiResult<Acknowledged> {
+    let ids = parse_ids(&request.ids);
     Ok(Json(Acknowledged { acknowledged: api.runtime.acknowledge(&job.name(), &ids).await? }))
 }
 
@@ -163,12 +163,12 @@ pub(crate) async fn acknowledge(
     responses((status = 200, body = MessageCount)),
 )]
 pub(crate) async fn give_back(
-    State(api): Shared,
+    State(api): ApiState,
     Path(job): Path<Job>,
     Object(GivingBack { ids, after }): Object<GivingBack>,
-) -> Answer<MessageCount> {
-    let after = span("after", after)?.unwrap_or_default();
-    Ok(Json(MessageCount::from(api.runtime.give_back(&job.name(), &known(&ids), after).await?)))
+) -> ApiResult<MessageCount> {
+    let after = parse_span("after", after)?.unwrap_or_default();
+    Ok(Json(MessageCount::from(api.runtime.give_back(&job.name(), &parse_ids(&ids), after).await?)))
 }
 
 /// Make a collector's messages dead, with a reason
@@ -179,18 +179,18 @@ pub(crate) async fn give_back(
     responses((status = 200, body = MessageCount)),
 )]
 pub(crate) async fn refuse(
-    State(api): Shared,
+    State(api): ApiState,
     Path(job): Path<Job>,
     Object(Refusing { ids, reason }): Object<Refusing>,
-) -> Answer<MessageCount> {
-    Ok(Json(MessageCount::from(api.runtime.refuse(&job.name(), &known(&ids), &reason).await?)))
+) -> ApiResult<MessageCount> {
+    Ok(Json(MessageCount::from(api.runtime.refuse(&job.name(), &parse_ids(&ids), &reason).await?)))
 }
 
 fn size(messages: &[Message]) -> usize {
     messages.iter().map(|message| message.payload.get().len()).sum()
 }
 
-/// Text that is no id names no pending message, and so is not counted.
-fn known(ids: &[String]) -> Vec<MessageId> {
+/// Skips malformed ids: they match no pending message, so they are not counted.
+fn parse_ids(ids: &[String]) -> Vec<MessageId> {
     ids.iter().filter_map(|id| id.parse().ok()).collect()
 }

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::{Caller, Calling};
+use crate::access::{Auth, Caller};
 use crate::body;
-use crate::reply::{Answer, Json, Refusal};
+use crate::redact::{self, application, connections, exported};
+use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{self, Job, Object, Path, Query};
-use crate::sift::{self, application, connections, exported};
 
 /// The keys of a connection, an application or a job, as in a configuration file.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -71,10 +71,10 @@ macro_rules! item {
             responses((status = 200, body = Keys, headers(("ETag" = String)))),
         )]
         pub(crate) async fn $get(
-            Extension(caller): Calling,
+            Extension(caller): Auth,
             Path($path): Path<$kind>,
-        ) -> Result<Response, Refusal> {
-            let found = sift::item(&caller, &$item).await?;
+        ) -> Result<Response, ApiError> {
+            let found = redact::item(&caller, &$item).await?;
             Ok(([(ETAG, format!("\"{}\"", found.revision))], Json(found.value)).into_response())
         }
 
@@ -90,12 +90,12 @@ macro_rules! item {
             request_body = Keys, responses((status = 200, body = Applied)),
         )]
         pub(crate) async fn $put(
-            Extension(caller): Calling,
+            Extension(caller): Auth,
             Path($path): Path<$kind>,
             Query(mode): Query<Mode>,
             headers: HeaderMap,
             Object(Keys(keys)): Object<Keys>,
-        ) -> Answer<Applied> {
+        ) -> ApiResult<Applied> {
             Ok(Json(edit(&caller, $item, &mode, &headers).put(keys.into()).await?))
         }
 
@@ -105,11 +105,11 @@ macro_rules! item {
             responses((status = 200, body = Applied)),
         )]
         pub(crate) async fn $delete(
-            Extension(caller): Calling,
+            Extension(caller): Auth,
             Path($path): Path<$kind>,
             Query(mode): Query<Mode>,
             headers: HeaderMap,
-        ) -> Answer<Applied> {
+        ) -> ApiResult<Applied> {
             Ok(Json(edit(&caller, $item, &mode, &headers).delete().await?))
         }
     };
@@ -151,16 +151,15 @@ item!(
     delete_webhook
 );
 
-/// The routes that pause one kind of item, and that let it go on.
 macro_rules! switch {
     (|$path:ident: $kind:ty| $item:expr, $($route:literal => $name:ident($is_enabled:literal)),*) => {$(
         /// Set its key `enabled`
         #[utoipa::path(post, path = $route, params($kind, Mode), responses((status = 200, body = Applied)))]
         pub(crate) async fn $name(
-            Extension(caller): Calling,
+            Extension(caller): Auth,
             Path($path): Path<$kind>,
             Query(mode): Query<Mode>,
-        ) -> Answer<Applied> {
+        ) -> ApiResult<Applied> {
             Ok(Json(caller.runtime.edit($item).dry_run(mode.dry_run).enable($is_enabled).await?))
         }
     )*};
@@ -199,7 +198,7 @@ fn edit<'a>(caller: &'a Caller, item: Item, mode: &Mode, headers: &HeaderMap) ->
 
 /// List the connections
 #[utoipa::path(get, path = "/v1/connections", responses((status = 200, body = Connections)))]
-pub(crate) async fn list_connections(Extension(caller): Calling) -> Answer<Connections> {
+pub(crate) async fn list_connections(Extension(caller): Auth) -> ApiResult<Connections> {
     Ok(Json(Connections { connections: connections(&caller).await? }))
 }
 
@@ -209,15 +208,15 @@ pub(crate) async fn list_connections(Extension(caller): Calling) -> Answer<Conne
     params(Connection), responses((status = 200, body = Collections)),
 )]
 pub(crate) async fn list_collections(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Connection>,
-) -> Answer<Collections> {
+) -> ApiResult<Collections> {
     Ok(Json(Collections { collections: caller.runtime.collections(&path.connection).await? }))
 }
 
 /// Every application's keys, by name, under `applications`
 #[utoipa::path(get, path = "/v1/applications", responses((status = 200, body = Keys)))]
-pub(crate) async fn list_applications(Extension(caller): Calling) -> Answer<Keys> {
+pub(crate) async fn list_applications(Extension(caller): Auth) -> ApiResult<Keys> {
     Ok(section(exported(&caller).await?, "applications"))
 }
 
@@ -228,9 +227,9 @@ pub(crate) async fn list_applications(Extension(caller): Calling) -> Answer<Keys
     responses((status = 200, body = Keys)),
 )]
 pub(crate) async fn list_collectors(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Application>,
-) -> Answer<Keys> {
+) -> ApiResult<Keys> {
     Ok(section(application(&caller, path.application).await?, "collectors"))
 }
 
@@ -241,9 +240,9 @@ pub(crate) async fn list_collectors(
     responses((status = 200, body = Keys)),
 )]
 pub(crate) async fn list_deliveries(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Application>,
-) -> Answer<Keys> {
+) -> ApiResult<Keys> {
     Ok(section(application(&caller, path.application).await?, "deliveries"))
 }
 
@@ -254,15 +253,15 @@ pub(crate) async fn list_deliveries(
     responses((status = 200, body = Keys)),
 )]
 pub(crate) async fn list_webhooks(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Application>,
-) -> Answer<Keys> {
+) -> ApiResult<Keys> {
     Ok(section(application(&caller, path.application).await?, "webhooks"))
 }
 
 /// The whole configuration without its passwords, in a form that `eclusa apply` takes
 #[utoipa::path(get, path = "/v1/export", responses((status = 200, body = Keys)))]
-pub(crate) async fn export(Extension(caller): Calling) -> Answer<Value> {
+pub(crate) async fn export(Extension(caller): Auth) -> ApiResult<Value> {
     Ok(Json(exported(&caller).await?))
 }
 
@@ -273,10 +272,10 @@ pub(crate) async fn export(Extension(caller): Calling) -> Answer<Value> {
     responses((status = 200, body = Applied)),
 )]
 pub(crate) async fn apply(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Query(mode): Query<Mode>,
     body: Body,
-) -> Answer<Applied> {
+) -> ApiResult<Applied> {
     let body = body::read(body, request::JSON_LIMIT).await?;
     let text = request::text(&body.bytes)?;
     let configuration = block_if_large(text.len(), || Configuration::parse(text))?;
@@ -293,10 +292,10 @@ pub(crate) async fn apply(
     params(Connection), request_body = Password, responses((status = 200, body = Applied)),
 )]
 pub(crate) async fn set_password(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Connection>,
     Object(Password { password }): Object<Password>,
-) -> Answer<Applied> {
+) -> ApiResult<Applied> {
     Ok(Json(caller.runtime.set_password(&path.connection, &password).await?))
 }
 

@@ -12,15 +12,15 @@ use eclusa_core::problem;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::body::{Admitted, SMALL};
-use crate::reply::{Json, Refusal};
+use crate::body::{Admitted, SMALL_BODY};
+use crate::reply::{ApiError, Json};
 use crate::request::{self, Job, Path, Query};
-use crate::{Api, Shared};
+use crate::{Api, ApiState};
 
-/// How long `wait` waits. After that the answer is 202, as without it.
-const WAIT: Duration = Duration::from_secs(30);
+/// How long a request with `wait` waits for receipts. After that, the answer is 202.
+const RECEIPT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// About what a reply takes for each message, without and with its receipt.
+/// Approximate bytes of response for each message, without and with its receipt.
 const ID_COST: usize = 64;
 const RECEIPT_COST: usize = 384;
 
@@ -72,35 +72,33 @@ pub(crate) enum Outcome {
     responses((status = 202, body = Accepted), (status = 200, body = Outcome)),
 )]
 pub(crate) async fn send(
-    State(api): Shared,
+    State(api): ApiState,
     Path(job): Path<Job>,
     Query(sending): Query<Sending>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let job = job.name();
     let (ids, is_one) = store(&api, &job, sending.array, &headers, body).await?;
     let one = ids.first().copied().filter(|_| is_one);
 
     let waited = if sending.wait {
-        api.stop.run_until_cancelled(api.runtime.receipts(&job, &ids, WAIT)).await
+        api.stop.run_until_cancelled(api.runtime.receipts(&job, &ids, RECEIPT_TIMEOUT)).await
     } else {
         None
     };
-    // The messages are stored, so a failure to look at them must not be taken for a refusal.
+    // The messages are stored, so a failure to read their receipts must not fail the request.
     let settled = waited.and_then(|found| found.ok()?.into_iter().collect::<Option<Vec<_>>>());
     let Some(receipts) = settled else {
-        let bytes = make_room(ids.len(), ID_COST).await;
+        let bytes = reserve(ids.len(), ID_COST).await;
         let accepted = one.map_or(Accepted::Many { ids }, |id| Accepted::One { id });
         return Ok((StatusCode::ACCEPTED, Json(accepted).sized(bytes)).into_response());
     };
-    let bytes = make_room(ids.len(), RECEIPT_COST).await;
+    let bytes = reserve(ids.len(), RECEIPT_COST).await;
     let rejection = receipts.iter().find_map(|receipt| receipt.rejected.first());
-    match (rejection.map(|rejection| Refusal::rejected(rejection.problem.clone())), one) {
-        (Some(refusal), Some(id)) => {
-            Err(refusal.with("message_id", id).with("receipt", &receipts[0]))
-        }
-        (Some(refusal), None) => Err(refusal.with("ids", ids).with("receipts", receipts)),
+    match (rejection.map(|rejection| ApiError::rejected(rejection.problem.clone())), one) {
+        (Some(error), Some(id)) => Err(error.with("message_id", id).with("receipt", &receipts[0])),
+        (Some(error), None) => Err(error.with("ids", ids).with("receipts", receipts)),
         (None, Some(id)) => {
             Ok(Json(Outcome::One { id, receipt: receipts[0].clone() }).into_response())
         }
@@ -108,8 +106,8 @@ pub(crate) async fn send(
     }
 }
 
-/// Gives the ids, and whether the body was one message. Its room is free again before any wait for
-/// receipts, since the delivery may need that.
+/// Stores the messages. Returns their ids, and whether the body was a single message. The body's
+/// memory is freed on return, since the delivery may need it to produce the receipts.
 async fn store(
     api: &Api,
     job: &str,
@@ -120,7 +118,7 @@ async fn store(
     let key = request::idempotency_key(headers)?;
     let body = Admitted::new(body, api.body_limit).await?;
     // A repeated request is answered however full the outbox is.
-    if key.is_none() && body.declared() > SMALL as u64 {
+    if key.is_none() && body.declared() > SMALL_BODY as u64 {
         api.runtime.check_capacity(job, body.declared()).await?;
     }
     let body = body.read().await?;
@@ -132,11 +130,11 @@ async fn store(
     Ok((ids, matches!(payloads, Payloads::Json(_) | Payloads::Text(_))))
 }
 
-/// Waits until a reply about this many messages fits the budget, and gives its size.
-async fn make_room(count: usize, cost: usize) -> usize {
-    let mut held = Reservation::new();
-    held.grow_to((count * cost).saturating_sub(SMALL)).await;
-    held.keep();
+/// Reserves memory for a response about `count` messages, and returns its estimated size.
+async fn reserve(count: usize, cost: usize) -> usize {
+    let mut reservation = Reservation::new();
+    reservation.grow_to((count * cost).saturating_sub(SMALL_BODY)).await;
+    reservation.keep();
     count * cost
 }
 
@@ -152,12 +150,12 @@ async fn make_room(count: usize, cost: usize) -> usize {
     responses((status = 202, body = Accepted), (status = 200, body = Outcome)),
 )]
 pub(crate) async fn send_to_webhook(
-    api: Shared,
+    api: ApiState,
     job: Path<Job>,
     sending: Query<Sending>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     send(api, job, sending, headers, body).await
 }
 

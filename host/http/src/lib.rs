@@ -1,4 +1,10 @@
-//! The HTTP API. A handler only converts and calls the runtime.
+//! The HTTP API and the web console. A handler only converts a request and calls the runtime.
+//!
+//! - Each API route is declared once, in `routes.rs`, with the role and scope that it needs.
+//! - The runtime checks no role, so this crate authorises each request and redacts its response.
+//! - Connections, requests and bodies are all limited.
+//!
+//! This crate must not use the store, the sandbox or MongoDB except through [`Runtime`].
 
 #![allow(
     missing_docs,
@@ -12,19 +18,19 @@ mod checkpoint;
 mod collection;
 mod configuration;
 mod console;
-mod crowd;
 mod delivery;
+mod limiter;
 mod listener;
 mod messages;
 mod openapi;
 mod plugins;
 mod preview;
+mod redact;
 mod remedies;
 mod reply;
 mod request;
 mod routes;
 mod search;
-mod sift;
 mod status;
 mod tokens;
 mod verification;
@@ -46,30 +52,30 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use self::crowd::Crowd;
-use self::reply::{LANGUAGE, Refusal};
+use self::limiter::Limiter;
+use self::reply::{ApiError, LANGUAGE};
 
 /// How long requests in flight get to end after a shutdown.
 const GRACE: Duration = Duration::from_secs(20);
 
 pub struct Api {
-    /// A handler uses its caller's instead, so that the record of changes names the token.
+    /// Handlers that are audited use the caller's runtime instead, which names the caller's token.
     pub runtime: Runtime,
-    /// The service's own, which is an admin's.
+    /// The service's own token, which has the admin role.
     pub token: String,
-    /// For a request that asks for none that is known.
+    /// The default, for a request that accepts no supported language.
     pub language: Language,
     pub body_limit: u64,
     pub stop: CancellationToken,
 }
 
-type Shared = State<Arc<Api>>;
+type ApiState = State<Arc<Api>>;
 
 pub async fn serve(api: Api, listener: TcpListener, tls: Option<TlsAcceptor>) {
     let stop = api.stop.clone();
-    let crowd = Crowd::within_file_limit();
-    let router = router(Arc::new(api), &crowd);
-    let connections = listener::accept(listener, tls, router, crowd, stop).await;
+    let limiter = Limiter::within_file_limit();
+    let router = router(Arc::new(api), &limiter);
+    let connections = listener::accept(listener, tls, router, limiter, stop).await;
     tokio::time::timeout(GRACE, connections.wait()).await.ok();
 }
 
@@ -77,13 +83,13 @@ pub fn description() -> serde_json::Value {
     openapi::finish(routes::guarded().merge(routes::open()).into_openapi())
 }
 
-fn router(api: Arc<Api>, crowd: &Arc<Crowd>) -> Router {
+fn router(api: Arc<Api>, limiter: &Arc<Limiter>) -> Router {
     let description = Arc::new(description());
     Router::from(routes::guarded())
         .route("/openapi.json", get(async move || Json(&*description).into_response()))
-        .fallback(async || Refusal::from(problem!("not_found-route")))
-        .method_not_allowed_fallback(async || Refusal::from(problem!("request_invalid-method")))
-        .layer(from_fn_with_state(crowd.clone(), crowd::limit_requests))
+        .fallback(async || ApiError::from(problem!("not_found-route")))
+        .method_not_allowed_fallback(async || ApiError::from(problem!("request_invalid-method")))
+        .layer(from_fn_with_state(limiter.clone(), limiter::limit_requests))
         .layer(from_fn_with_state(api.clone(), access::authenticate))
         .merge(routes::open())
         .route("/", get(console::file))
@@ -92,16 +98,16 @@ fn router(api: Arc<Api>, crowd: &Arc<Crowd>) -> Router {
         .with_state(api)
 }
 
-async fn localize(State(api): Shared, request: Request, next: Next) -> Response {
-    let language = preferred(request.headers()).unwrap_or(api.language);
+async fn localize(State(api): ApiState, request: Request, next: Next) -> Response {
+    let language = preferred_language(request.headers()).unwrap_or(api.language);
     let mut response = LANGUAGE.scope(language, next.run(request)).await;
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }
 
-/// The known language with the highest weight; of equals, the first.
-fn preferred(headers: &HeaderMap) -> Option<Language> {
+/// The supported language with the highest weight in `Accept-Language`. The first wins a tie.
+fn preferred_language(headers: &HeaderMap) -> Option<Language> {
     let weighted = headers.get(ACCEPT_LANGUAGE)?.to_str().ok()?.rsplit(',').filter_map(|choice| {
         let (tag, weight) = choice.split_once(';').unwrap_or((choice, "q=1"));
         Some((Language::from_tag(tag)?, weight.trim().strip_prefix("q=")?.parse::<f32>().ok()?))

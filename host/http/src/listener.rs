@@ -32,14 +32,14 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::crowd::{Crowd, Place};
+use crate::limiter::{Limiter, Permit};
 
-/// How long the wait for a further request's headers may take. It is longer than common clients
-/// keep an idle connection, so that they close it first.
-const SILENCE: Duration = Duration::from_secs(120);
+/// How long to wait for the next request's headers. Common clients drop an idle connection sooner,
+/// so the client closes first.
+const KEEP_ALIVE: Duration = Duration::from_secs(120);
 
-/// How long a connection may be without its first request, and a client take nothing of a reply.
-const STALL: Duration = Duration::from_secs(20);
+/// How long a client may take to send its first request, or may pause while reading a response.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long the rest of a refused body is read and dropped.
 const LINGER: Duration = Duration::from_secs(5);
@@ -62,13 +62,13 @@ pub(crate) async fn accept(
     mut listener: TcpListener,
     tls: Option<TlsAcceptor>,
     router: Router,
-    crowd: Arc<Crowd>,
+    limiter: Arc<Limiter>,
     stop: CancellationToken,
 ) -> TaskTracker {
     let connections = TaskTracker::new();
     let router = router.layer(from_fn(announce_closing));
     while let Some((socket, _)) = stop.run_until_cancelled(Listener::accept(&mut listener)).await {
-        let Some(place) = stop.run_until_cancelled(crowd.enter()).await.map(Arc::new) else {
+        let Some(permit) = stop.run_until_cancelled(limiter.acquire()).await.map(Arc::new) else {
             break;
         };
         let tls = tls.clone();
@@ -76,31 +76,31 @@ pub(crate) async fn accept(
         let stop = stop.clone();
         socket.set_nodelay(true).ok();
         let mut socket = TimeoutWriter::new(socket);
-        socket.set_timeout(Some(STALL));
+        socket.set_timeout(Some(IDLE_TIMEOUT));
         let socket = Box::pin(socket);
-        let own = place.clone();
+        let shared = permit.clone();
         let serve = async move {
-            let Some(tls) = tls else { return converse(socket, router, own, stop).await };
+            let Some(tls) = tls else { return serve_socket(socket, router, shared, stop).await };
             if let Some(Ok(secured)) = stop.run_until_cancelled(tls.accept(socket)).await {
-                converse(secured, router, own, stop).await;
+                serve_socket(secured, router, shared, stop).await;
             }
         };
         connections.spawn(async move {
-            let stays_mute = async {
-                tokio::time::sleep(STALL).await;
-                if !place.is_unused() {
+            let never_used = async {
+                tokio::time::sleep(IDLE_TIMEOUT).await;
+                if !permit.is_unused() {
                     std::future::pending::<()>().await;
                 }
             };
-            tokio::select! { () = serve => {}, () = stays_mute => {}, () = place.evicted.cancelled() => {} }
+            tokio::select! { () = serve => {}, () = never_used => {}, () = permit.evicted.cancelled() => {} }
         });
     }
     connections.close();
     connections
 }
 
-/// A connection cannot be used again after a body that was not read to its end, as that of a
-/// refused request is not. A client that was not told would send its next request into it.
+/// Sets `Connection: close` if the request body was not read to its end, as after a refusal. The
+/// connection cannot be reused then, and the client must not send another request on it.
 async fn announce_closing(request: Request, next: Next) -> Response {
     if request.body().is_end_stream() {
         return next.run(request).await;
@@ -118,25 +118,25 @@ async fn announce_closing(request: Request, next: Next) -> Response {
     response
 }
 
-/// A connection that breaks is its client's to notice.
-async fn converse(
+/// Ignores connection errors, since the client sees them too.
+async fn serve_socket(
     mut socket: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
-    place: Arc<Place>,
+    permit: Arc<Permit>,
     stop: CancellationToken,
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |request| {
-        let place = place.clone();
+        let permit = permit.clone();
         let answer = router.call(request);
-        async move { place.busy(answer).await }
+        async move { permit.busy(answer).await }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(SILENCE);
+    http.timer(TokioTimer::new()).header_read_timeout(KEEP_ALIVE);
     let mut connection = Box::pin(http.serve_connection(TokioIo::new(&mut socket), service));
     match stop.run_until_cancelled(connection.as_mut()).await {
-        // To close on a client that is still sending would reset the connection, and take the answer
-        // with it.
+        // Drain the socket. Closing while the client is still sending would reset the connection,
+        // and the client would lose the response.
         Some(Ok(())) => {
             drop(connection);
             let mut sink = tokio::io::sink();

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::{Caller, Calling};
+use crate::access::{Auth, Caller};
 use crate::configuration::Mode;
-use crate::reply::{Answer, Json, Refusal};
-use crate::request::{Job, Object, Path, Query, moment};
+use crate::reply::{ApiError, ApiResult, Json};
+use crate::request::{Job, Object, Path, Query, parse_time};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -68,9 +68,9 @@ pub(crate) struct Replaying {
     responses((status = 200, body = MessageRecord)),
 )]
 pub(crate) async fn show(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(Id { id }): Path<Id>,
-) -> Answer<MessageRecord> {
+) -> ApiResult<MessageRecord> {
     let mut record = in_scope(&caller, &id).await?;
     if !caller.may(TokenRole::Operate) {
         if record.role != Role::Delivery || record.source.is_some() {
@@ -88,10 +88,10 @@ pub(crate) async fn show(
     responses((status = 200, body = MessageRecord)),
 )]
 pub(crate) async fn retry(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(Id { id }): Path<Id>,
     Query(Overwriting { overwrite }): Query<Overwriting>,
-) -> Answer<MessageRecord> {
+) -> ApiResult<MessageRecord> {
     let id = in_scope(&caller, &id).await?.message.id;
     caller.runtime.retrying().overwrite(overwrite).one(id).await?;
     Ok(Json(caller.runtime.message(id).await?))
@@ -104,9 +104,9 @@ pub(crate) async fn retry(
     responses((status = 200, body = MessageRecord)),
 )]
 pub(crate) async fn fail(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(Id { id }): Path<Id>,
-) -> Answer<MessageRecord> {
+) -> ApiResult<MessageRecord> {
     Ok(Json(caller.runtime.fail(in_scope(&caller, &id).await?.message.id).await?))
 }
 
@@ -120,10 +120,10 @@ pub(crate) async fn fail(
     ),
 )]
 pub(crate) async fn discard(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(Id { id }): Path<Id>,
     Query(Discarding { dry_run, mark }): Query<Discarding>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let record = in_scope(&caller, &id).await?;
     if !dry_run {
         let done = caller.runtime.discarding().mark(mark).one(record.message.id).await?;
@@ -142,16 +142,17 @@ pub(crate) async fn discard(
     responses((status = 200, body = Replayed)),
 )]
 pub(crate) async fn replay(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
     Query(Mode { dry_run }): Query<Mode>,
-    Object(asked): Object<Replaying>,
-) -> Answer<Replayed> {
+    Object(body): Object<Replaying>,
+) -> ApiResult<Replayed> {
     let job = job.name();
     let replay =
-        caller.runtime.replay(&job).plugin(asked.plugin.as_deref()).overwrite(asked.overwrite);
-    let replay = replay.text(asked.text.as_deref()).source(asked.source.as_deref());
-    let replay = replay.since(moment("since", asked.since)?).until(moment("until", asked.until)?);
+        caller.runtime.replay(&job).plugin(body.plugin.as_deref()).overwrite(body.overwrite);
+    let replay = replay.text(body.text.as_deref()).source(body.source.as_deref());
+    let replay =
+        replay.since(parse_time("since", body.since)?).until(parse_time("until", body.until)?);
     Ok(Json(if dry_run { replay.dry_run().await } else { replay.enqueue().await }?))
 }
 
@@ -163,15 +164,15 @@ pub(crate) async fn replay(
     responses((status = 200, body = Replayed)),
 )]
 pub(crate) async fn replay_webhook(
-    caller: Calling,
+    caller: Auth,
     job: Path<Job>,
     mode: Query<Mode>,
-    asked: Object<Replaying>,
-) -> Answer<Replayed> {
-    replay(caller, job, mode, asked).await
+    body: Object<Replaying>,
+) -> ApiResult<Replayed> {
+    replay(caller, job, mode, body).await
 }
 
 async fn in_scope(caller: &Caller, id: &str) -> Result<MessageRecord> {
     let record = caller.runtime.message(id.parse()?).await?;
-    caller.expect(&record.job).map(|()| record)
+    caller.check_scope(&record.job).map(|()| record)
 }

@@ -41,14 +41,14 @@ pub(crate) fn finish(mut api: OpenApi) -> Value {
     document
 }
 
-/// An object with no listed key may have any. Generators of types take it for empty unless told so.
+/// Sets `additionalProperties` on objects without `properties`, or type generators make them empty.
 fn open_objects(part: &mut Value) {
     match part {
         Value::Array(items) => items.iter_mut().for_each(open_objects),
         Value::Object(keys) => {
             keys.values_mut().for_each(open_objects);
             let is_object =
-                keys.get("type").is_some_and(|own| own == "object" || own[0] == "object");
+                keys.get("type").is_some_and(|kind| kind == "object" || kind[0] == "object");
             if is_object && !keys.contains_key("properties") {
                 keys.entry("additionalProperties").or_insert(true.into());
             }

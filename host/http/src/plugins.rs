@@ -1,4 +1,4 @@
-//! A plugin's life cycle. Which keys to trust is not the API's to change.
+//! A plugin's life cycle. The API cannot change which signing keys are trusted.
 
 use std::num::NonZero;
 
@@ -9,9 +9,9 @@ use eclusa::{PluginDetails, PluginSummary, Swap, Trial};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::Calling;
+use crate::access::Auth;
 use crate::configuration::{Application, Mode};
-use crate::reply::{Answer, Json, Refusal};
+use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{self, Object, Path, Query};
 
 #[derive(Deserialize, IntoParams)]
@@ -82,9 +82,9 @@ pub(crate) struct Swapped {
 
 /// List every version of every plugin
 #[utoipa::path(get, path = "/v1/plugins", responses((status = 200, body = Plugins)))]
-pub(crate) async fn list_plugins(Extension(caller): Calling) -> Answer<Plugins> {
+pub(crate) async fn list_plugins(Extension(caller): Auth) -> ApiResult<Plugins> {
     let mut plugins = caller.runtime.plugins().await?;
-    plugins.iter_mut().for_each(|own| own.applications.retain(|name| caller.scope.touches(name)));
+    plugins.iter_mut().for_each(|row| row.applications.retain(|name| caller.scope.touches(name)));
     Ok(Json(Plugins { plugins }))
 }
 
@@ -95,9 +95,9 @@ pub(crate) async fn list_plugins(Extension(caller): Calling) -> Answer<Plugins> 
     responses((status = 201, body = PluginDetails)),
 )]
 pub(crate) async fn add(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     body: Body,
-) -> Result<(StatusCode, Json<PluginDetails>), Refusal> {
+) -> Result<(StatusCode, Json<PluginDetails>), ApiError> {
     let file = crate::body::read(body, caller.runtime.plugin_limit()).await?;
     Ok((StatusCode::CREATED, Json(caller.runtime.add_plugin(file.bytes).await?)))
 }
@@ -109,9 +109,9 @@ pub(crate) async fn add(
     responses((status = 200, body = PluginDetails)),
 )]
 pub(crate) async fn inspect(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(label): Path<Label>,
-) -> Answer<PluginDetails> {
+) -> ApiResult<PluginDetails> {
     let mut plugin = caller.runtime.plugin(&label.plugin).await?;
     plugin.summary.applications.retain(|name| caller.scope.touches(name));
     Ok(Json(plugin))
@@ -124,9 +124,9 @@ pub(crate) async fn inspect(
     responses((status = 204, description = "Removed")),
 )]
 pub(crate) async fn remove(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(label): Path<Label>,
-) -> Result<StatusCode, Refusal> {
+) -> Result<StatusCode, ApiError> {
     Ok(caller.runtime.remove_plugin(&label.plugin).await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
@@ -138,13 +138,13 @@ pub(crate) async fn remove(
     responses((status = 200, body = Trial)),
 )]
 pub(crate) async fn try_plugin(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Application>,
-    Object(asked): Object<Trying>,
-) -> Answer<Trial> {
-    let candidate = caller.runtime.candidate(&path.application, &asked.plugin);
-    let since = request::moment("since", asked.since)?;
-    Ok(Json(candidate.last(asked.last.map(u64::from)).since(since).compare().await?))
+    Object(request): Object<Trying>,
+) -> ApiResult<Trial> {
+    let candidate = caller.runtime.candidate(&path.application, &request.plugin);
+    let since = request::parse_time("since", request.since)?;
+    Ok(Json(candidate.last(request.last.map(u64::from)).since(since).compare().await?))
 }
 
 /// Swap an application to another version of a plugin
@@ -155,15 +155,15 @@ pub(crate) async fn try_plugin(
     responses((status = 200, body = Swapped)),
 )]
 pub(crate) async fn use_plugin(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Application>,
     Query(mode): Query<Mode>,
-    Object(asked): Object<Using>,
-) -> Answer<Swapped> {
-    let Using { plugin, if_same, last, since, probation } = asked;
+    Object(request): Object<Using>,
+) -> ApiResult<Swapped> {
+    let Using { plugin, if_same, last, since, probation } = request;
     let candidate =
         caller.runtime.candidate(&path.application, &plugin).if_same(if_same).dry_run(mode.dry_run);
-    let candidate = candidate.last(last.map(u64::from)).since(request::moment("since", since)?);
+    let candidate = candidate.last(last.map(u64::from)).since(request::parse_time("since", since)?);
     Ok(Json(Swapped { swap: candidate.probation(probation.unwrap_or(true)).swap().await? }))
 }
 
@@ -175,12 +175,12 @@ pub(crate) async fn use_plugin(
     responses((status = 200, body = Swapped)),
 )]
 pub(crate) async fn roll_back(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Application>,
     Query(mode): Query<Mode>,
-    Object(asked): Object<Rollback>,
-) -> Answer<Swapped> {
-    let Rollback { plugin, rewind } = asked;
+    Object(request): Object<Rollback>,
+) -> ApiResult<Swapped> {
+    let Rollback { plugin, rewind } = request;
     let runtime = &caller.runtime;
     let plugin = plugin.as_deref();
     let swap = match mode.dry_run {

@@ -1,4 +1,4 @@
-//! Tries a job that need not be saved.
+//! Previews a job from its definition, which does not have to be saved.
 
 use axum::Extension;
 use eclusa::Preview;
@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::access::Calling;
+use crate::access::Auth;
 use crate::configuration::Keys;
-use crate::reply::{Answer, Json};
+use crate::reply::{ApiResult, Json};
 use crate::request::{Job, Object, Path};
 
 #[derive(Deserialize, ToSchema)]
@@ -36,10 +36,10 @@ pub(crate) struct DeliveryTrial {
     responses((status = 200, body = Preview)),
 )]
 pub(crate) async fn preview_collector(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
     Object(trial): Object<CollectorTrial>,
-) -> Answer<Preview> {
+) -> ApiResult<Preview> {
     let keys = trial.definition.0.into();
     let parameters = trial.parameters.unwrap_or_default();
     Ok(Json(caller.runtime.preview_collector(&job.name(), keys, parameters).await?))
@@ -53,10 +53,10 @@ pub(crate) async fn preview_collector(
     responses((status = 200, body = Preview)),
 )]
 pub(crate) async fn preview_delivery(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
     Object(trial): Object<DeliveryTrial>,
-) -> Answer<Preview> {
+) -> ApiResult<Preview> {
     let keys = trial.definition.0.into();
     Ok(Json(caller.runtime.preview_delivery(&job.name(), keys, &trial.payload).await?))
 }
@@ -69,10 +69,10 @@ pub(crate) async fn preview_delivery(
     responses((status = 200, body = Preview)),
 )]
 pub(crate) async fn preview_webhook(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
     Object(trial): Object<DeliveryTrial>,
-) -> Answer<Preview> {
+) -> ApiResult<Preview> {
     let keys = trial.definition.0.into();
     Ok(Json(caller.runtime.preview_webhook(&job.name(), keys, &trial.payload).await?))
 }

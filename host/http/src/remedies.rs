@@ -1,9 +1,9 @@
-//! Shows a remedy as the request that does it.
+//! Turns the command that a hint suggests into the equivalent HTTP request.
 
 use eclusa::Remedy;
 use serde_json::Value;
 
-/// The method and the path, with any query or body. What the hint does not name stays in braces.
+/// Returns the method and path, with any query or body. Unknown path parameters stay in braces.
 pub(crate) fn route(remedy: &Remedy) -> String {
     let Remedy { subject, .. } = remedy;
     let mut options = remedy.options.clone();
@@ -124,7 +124,7 @@ mod tests {
             &catalogues.concat().replace("{ $job }", "a/b").replace("{ $", "").replace(" }", ""),
         );
         for rest in text.split("eclusa ").skip(1) {
-            assert!(local.iter().any(|own| rest.starts_with(own)), "{:?}", rest.lines().next());
+            assert!(local.iter().any(|name| rest.starts_with(name)), "{:?}", rest.lines().next());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Answers, as JSON in the request's language.
+//! Responses, as JSON in the request's language.
 
 use axum::http::header::{CONTENT_LANGUAGE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
@@ -12,21 +12,21 @@ tokio::task_local! {
     pub(crate) static LANGUAGE: Language;
     /// Whether the caller's token has a scope.
     pub(crate) static IS_SCOPED: bool;
-    /// Whether its role may read payloads.
+    /// Whether the caller's role may read payloads.
     pub(crate) static SEES_VALUES: bool;
 }
 
-/// Has the problems that `work` serialises name routes, and quote only what the caller may read.
+/// While `work` serialises problems, hints name routes and values are hidden according to the role.
 fn for_api<T>(work: impl FnOnce() -> T) -> T {
     let sees_values = SEES_VALUES.try_get().unwrap_or(false);
     eclusa::Audience { describe: crate::remedies::route, sees_values }.serve(work)
 }
 
-fn shape(value: impl Serialize) -> Value {
+fn to_json(value: impl Serialize) -> Value {
     for_api(|| json!(LANGUAGE.get().localize(value)))
 }
 
-pub(crate) type Answer<T> = Result<Json<T>, Refusal>;
+pub(crate) type ApiResult<T> = Result<Json<T>, ApiError>;
 
 pub(crate) struct Json<T>(pub(crate) T);
 
@@ -37,55 +37,55 @@ impl<T: Serialize> IntoResponse for Json<T> {
 }
 
 impl<T: Serialize> Json<T> {
-    /// For a value that takes about this many bytes, which may be many.
+    /// For a response of about `bytes`. A large one is serialised without blocking other tasks.
     pub(crate) fn sized(self, bytes: usize) -> Response {
         eclusa_core::cores::block_if_large(bytes, || self.into_response())
     }
 }
 
 /// A problem, with any details that the API adds to it.
-pub(crate) struct Refusal {
+pub(crate) struct ApiError {
     problem: Problem,
     status: StatusCode,
     details: Map<String, Value>,
 }
 
-impl From<Problem> for Refusal {
+impl From<Problem> for ApiError {
     fn from(mut problem: Problem) -> Self {
-        // Its hint would name other applications and jobs.
+        // The original hint would name applications and jobs outside the caller's scope.
         let lists_others = ["known", "near"].iter().any(|key| problem.details().contains_key(*key));
         if problem.is(Code::NotFound) && lists_others && IS_SCOPED.try_get().unwrap_or(false) {
             let name = problem.details().get("name").and_then(Value::as_str).unwrap_or_default();
             problem = eclusa_core::problem!("not_found-in_scope", name = name);
         }
-        let refusal =
+        let error =
             Self { status: status(&problem), details: Map::new(), problem: problem.clone() };
         let others: Vec<_> = problem.all().skip(1).collect();
-        if others.is_empty() { refusal } else { refusal.with("others", others) }
+        if others.is_empty() { error } else { error.with("others", others) }
     }
 }
 
-impl Refusal {
-    /// A message that was taken but not written, whatever the code.
+impl ApiError {
+    /// Status 422, whatever the problem's code, for a message that was accepted but not written.
     pub(crate) fn rejected(problem: Problem) -> Self {
         Self { status: StatusCode::UNPROCESSABLE_ENTITY, ..problem.into() }
     }
 
     pub(crate) fn with(mut self, name: &str, value: impl Serialize) -> Self {
-        self.details.insert(name.to_owned(), shape(value));
+        self.details.insert(name.to_owned(), to_json(value));
         self
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         if self.status.is_server_error() {
             tracing::debug!(problem = self.problem.to_string(), "a request failed");
         }
-        let mut shape = shape(&self.problem);
-        self.details.into_iter().for_each(|(name, value)| shape["details"][name] = value);
+        let mut body = to_json(&self.problem);
+        self.details.into_iter().for_each(|(name, value)| body["details"][name] = value);
         let mut response =
-            (self.status, [(CONTENT_LANGUAGE, LANGUAGE.get().tag())], axum::Json(shape))
+            (self.status, [(CONTENT_LANGUAGE, LANGUAGE.get().tag())], axum::Json(body))
                 .into_response();
         response.headers_mut().extend(match self.status {
             StatusCode::UNAUTHORIZED => {

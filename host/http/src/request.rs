@@ -1,4 +1,4 @@
-//! The parts of a request. Whatever cannot be read is refused in the shape of a problem.
+//! Request extractors. Each reports invalid input as a problem.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use serde_json::Value;
 use utoipa::IntoParams;
 
 use crate::body::{self, Received};
-use crate::reply::Refusal;
+use crate::reply::ApiError;
 
 /// The largest body that is neither messages nor a plugin.
 pub(crate) const JSON_LIMIT: u64 = 16 << 20;
@@ -47,40 +47,40 @@ impl Job {
 }
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
-        Ok(Self(axum::extract::Path::from_request_parts(parts, state).await.map_err(unreadable)?.0))
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        Ok(Self(axum::extract::Path::from_request_parts(parts, state).await.map_err(malformed)?.0))
     }
 }
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        Ok(Self(typed(serde_urlencoded::Deserializer::new(pairs))?))
+        Ok(Self(deserialize_fields(serde_urlencoded::Deserializer::new(pairs))?))
     }
 }
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Object<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let Received { bytes, held } = body::read(request.into_body(), JSON_LIMIT).await?;
-        held.keep();
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let Received { bytes, reservation } = body::read(request.into_body(), JSON_LIMIT).await?;
+        reservation.keep();
         block_if_large(bytes.len(), || {
             let text = Some(text(&bytes)?).filter(|text| !text.trim().is_empty());
             let object = parse_object(text.unwrap_or("{}"))
-                .map_err(|problem| unreadable(problem.message(Default::default())))?;
-            Ok(Self(typed(Value::Object(object))?))
+                .map_err(|problem| malformed(problem.message(Default::default())))?;
+            Ok(Self(deserialize_fields(Value::Object(object))?))
         })
     }
 }
 
-/// A failure names the field, and what it must be in a caller's words. It does not quote a value of
-/// the wrong type, which could be a password.
-fn typed<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) -> Result<T> {
+/// An error names the field and its expected type in plain words. It never quotes a value of the
+/// wrong type, which could be a password.
+fn deserialize_fields<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) -> Result<T> {
     serde_path_to_error::deserialize(source).map_err(|error| {
         let name = error.path().to_string();
         let cause = error.inner().to_string();
@@ -88,16 +88,16 @@ fn typed<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) -> Result<T> 
         let wanted = match expected.map(|(_, expected)| expected) {
             Some("a boolean") => "flag",
             Some("a sequence") => "list",
-            Some(own) if own.starts_with("string") => "text",
-            Some(own) if own.contains("map") || own.contains("struct") => "object",
-            Some(own) if own.ends_with(|c: char| c.is_ascii_digit()) => "number",
+            Some(kind) if kind.starts_with("string") => "text",
+            Some(kind) if kind.contains("map") || kind.contains("struct") => "object",
+            Some(kind) if kind.ends_with(|c: char| c.is_ascii_digit()) => "number",
             Some(_) => "text",
             None if cause.contains("`true` or `false`") => "flag",
-            None if ["digit", "integer", "target type"].iter().any(|own| cause.contains(own)) => {
+            None if ["digit", "integer", "target type"].iter().any(|word| cause.contains(word)) => {
                 "number"
             }
-            None if name == "." => return unreadable(cause),
-            None => return unreadable(cause).under(&excerpt(&name)),
+            None if name == "." => return malformed(cause),
+            None => return malformed(cause).under(&excerpt(&name)),
         };
         problem!("request_invalid-field", name = excerpt(&name), wanted = wanted)
             .under(&excerpt(&name))
@@ -115,12 +115,12 @@ pub(crate) fn text(body: &[u8]) -> Result<&str> {
 
 pub(crate) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>> {
     let read = |key| str::from_utf8(key).ok().filter(|key| (1..=KEY_LIMIT).contains(&key.len()));
-    let invalid = || unreadable(format!("Idempotency-Key must be text of 1 to {KEY_LIMIT} bytes"));
+    let invalid = || malformed(format!("Idempotency-Key must be text of 1 to {KEY_LIMIT} bytes"));
     headers.get("idempotency-key").map(|key| read(key.as_bytes()).ok_or_else(invalid)).transpose()
 }
 
-/// The value of the key `name`, which is a time if it is there.
-pub(crate) fn moment(name: &str, text: Option<String>) -> Result<Option<Timestamp>> {
+/// Parses the optional field `name` as a time.
+pub(crate) fn parse_time(name: &str, text: Option<String>) -> Result<Option<Timestamp>> {
     let parse = |text: String| {
         let parsed = time::moment(&text);
         parsed.map_err(|_| problem!("request_invalid-moment", found = excerpt(&text)).under(name))
@@ -128,8 +128,8 @@ pub(crate) fn moment(name: &str, text: Option<String>) -> Result<Option<Timestam
     text.map(parse).transpose()
 }
 
-/// As [`moment`], for a span of time or a number of seconds.
-pub(crate) fn span(name: &str, text: Option<String>) -> Result<Option<Duration>> {
+/// Parses the optional field `name` as a duration or a number of seconds.
+pub(crate) fn parse_span(name: &str, text: Option<String>) -> Result<Option<Duration>> {
     let parse = |text: String| {
         let parsed = text.parse().map(Duration::from_secs).or_else(|_| duration(&text));
         parsed.map_err(|_| problem!("request_invalid-span", found = excerpt(&text)).under(name))
@@ -137,6 +137,6 @@ pub(crate) fn span(name: &str, text: Option<String>) -> Result<Option<Duration>>
     text.map(parse).transpose()
 }
 
-pub(crate) fn unreadable(cause: impl std::fmt::Display) -> Problem {
+pub(crate) fn malformed(cause: impl std::fmt::Display) -> Problem {
     problem!("request_invalid-content", cause = excerpt(&cause.to_string()))
 }

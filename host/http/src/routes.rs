@@ -23,7 +23,7 @@ macro_rules! table {
     };
 }
 
-/// Those that need no token.
+/// The routes that need no token.
 pub(crate) fn open() -> Router {
     let all = [routes!(status::health), routes!(status::readiness)];
     all.into_iter().fold(Router::default(), |router, route| router.routes(tag("status", route)))
@@ -31,24 +31,24 @@ pub(crate) fn open() -> Router {
 
 pub(crate) fn guarded() -> Router {
     table! {
-        Rule::named(Send) => delivery::send, delivery::send_to_webhook;
-        Rule::sifted(Send) => messages::show;
+        Rule::covering(Send) => delivery::send, delivery::send_to_webhook;
+        Rule::filtered(Send) => messages::show;
 
-        Rule::named(Collect) =>
+        Rule::covering(Collect) =>
             collection::run, collection::receive, collection::acknowledge,
             collection::give_back, collection::refuse;
 
-        Rule::named(View) =>
+        Rule::covering(View) =>
             configuration::get_application, configuration::get_collector, configuration::get_delivery,
             configuration::get_webhook, checkpoint::show_checkpoint, verification::show_verification;
-        Rule::sifted(View) =>
+        Rule::filtered(View) =>
             configuration::list_connections, configuration::get_connection, configuration::list_applications,
             configuration::list_collectors, configuration::list_deliveries, configuration::list_webhooks,
             configuration::export,
             status::all, status::application_status, status::examine_all, status::examine, status::metrics,
             plugins::list_plugins, plugins::inspect, tokens::show_caller;
 
-        Rule::named(Operate) =>
+        Rule::covering(Operate) =>
             configuration::pause_application, configuration::resume_application,
             configuration::pause_collector, configuration::resume_collector,
             configuration::pause_delivery, configuration::resume_delivery,
@@ -57,14 +57,14 @@ pub(crate) fn guarded() -> Router {
             checkpoint::retry_owed, checkpoint::discard_owed,
             checkpoint::list_set_aside, checkpoint::retry_set_aside, checkpoint::discard_set_aside,
             verification::start_verification, messages::replay, plugins::use_plugin, plugins::roll_back;
-        Rule::named(Operate).harmless() => plugins::try_plugin;
-        Rule::sifted(Operate) =>
+        Rule::covering(Operate).read_only() => plugins::try_plugin;
+        Rule::filtered(Operate) =>
             messages::retry, messages::fail, messages::discard,
             search::list_messages, search::search_messages, search::count_causes,
             search::retry_messages, search::discard_messages, audit::list_audit;
-        Rule::sifted(Operate).harmless() => status::test_connection;
+        Rule::filtered(Operate).read_only() => status::test_connection;
 
-        Rule::named(Admin) =>
+        Rule::covering(Admin) =>
             configuration::apply, configuration::put_connection, configuration::delete_connection,
             configuration::set_password, configuration::list_collections,
             configuration::put_application, configuration::delete_application,
@@ -73,12 +73,12 @@ pub(crate) fn guarded() -> Router {
             configuration::put_webhook, configuration::delete_webhook,
             plugins::add, plugins::remove, tokens::list_tokens, tokens::create_token,
             tokens::confirm_token, tokens::revoke_token;
-        Rule::named(Admin).harmless() =>
+        Rule::covering(Admin).read_only() =>
             preview::preview_collector, preview::preview_delivery, preview::preview_webhook, status::test_definition;
     }
 }
 
-/// A generated client groups its methods by tag, so a route keeps the one that it was released with.
+/// Generated clients group methods by tag, so a route must keep the tag that it was released with.
 fn tag(module: &str, mut route: Route) -> Route {
     let tag = if module == "search" { "messages" } else { module };
     for operation in route.1.paths.values_mut().flat_map(openapi::operations) {
@@ -90,7 +90,7 @@ fn tag(module: &str, mut route: Route) -> Route {
 fn guard(mut rule: Rule, (schemas, mut paths, handler): Route) -> Route {
     for operation in paths.paths.values_mut().flat_map(openapi::operations) {
         let mut parameters = operation.parameters.iter().flatten();
-        rule.takes_dry_run |= parameters.any(|own| serde_json::json!(own)["name"] == "dry_run");
+        rule.takes_dry_run |= parameters.any(|param| serde_json::json!(param)["name"] == "dry_run");
         operation
             .extensions
             .get_or_insert_default()

@@ -1,4 +1,4 @@
-//! Many messages of the outbox, by a filter.
+//! Lists, searches, retries and discards the outbox messages that match a filter.
 
 use std::num::NonZero;
 
@@ -10,10 +10,10 @@ use eclusa_core::problem;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::{Caller, Calling};
+use crate::access::{Auth, Caller};
 use crate::messages::Discarding;
-use crate::reply::{Answer, Json};
-use crate::request::{Object, Query, moment};
+use crate::reply::{ApiResult, Json};
+use crate::request::{Object, Query, parse_time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -113,7 +113,7 @@ impl From<u64> for MessageCount {
 impl Conditions {
     fn filter(self, caller: &Caller) -> Result<MessageFilter> {
         let Self { id, job, state, text, source, code, since, until } = self;
-        job.iter().try_for_each(|job| caller.expect(job))?;
+        job.iter().try_for_each(|job| caller.check_scope(job))?;
         let mut filter = MessageFilter::default();
         filter.job = job;
         filter.state = state;
@@ -122,8 +122,8 @@ impl Conditions {
         filter.text = text;
         filter.source = source;
         filter.code = code;
-        filter.since = moment("since", since)?;
-        filter.until = moment("until", until)?;
+        filter.since = parse_time("since", since)?;
+        filter.until = parse_time("until", until)?;
         Ok(filter)
     }
 }
@@ -142,28 +142,28 @@ impl Filter {
 /// List messages
 #[utoipa::path(get, path = "/v1/messages", params(Filter), responses((status = 200, body = Page)))]
 pub(crate) async fn list_messages(
-    Extension(caller): Calling,
-    Query(asked): Query<Filter>,
-) -> Answer<Page> {
-    Ok(Json(Page { messages: caller.runtime.messages(asked.filter(&caller)?).await? }))
+    Extension(caller): Auth,
+    Query(request): Query<Filter>,
+) -> ApiResult<Page> {
+    Ok(Json(Page { messages: caller.runtime.messages(request.filter(&caller)?).await? }))
 }
 
 /// Search the messages for up to 10 seconds, and say where to go on
 #[utoipa::path(get, path = "/v1/messages/search", params(Filter), responses((status = 200, body = Found)))]
 pub(crate) async fn search_messages(
-    Extension(caller): Calling,
-    Query(asked): Query<Filter>,
-) -> Answer<Found> {
-    Ok(Json(caller.runtime.search(asked.filter(&caller)?).await?))
+    Extension(caller): Auth,
+    Query(request): Query<Filter>,
+) -> ApiResult<Found> {
+    Ok(Json(caller.runtime.search(request.filter(&caller)?).await?))
 }
 
 /// Count the dead messages, by job and problem code
 #[utoipa::path(get, path = "/v1/messages/causes", params(Filter), responses((status = 200, body = Causes)))]
 pub(crate) async fn count_causes(
-    Extension(caller): Calling,
-    Query(asked): Query<Filter>,
-) -> Answer<Causes> {
-    Ok(Json(Causes { causes: caller.runtime.causes(asked.filter(&caller)?).await? }))
+    Extension(caller): Auth,
+    Query(request): Query<Filter>,
+) -> ApiResult<Causes> {
+    Ok(Json(Causes { causes: caller.runtime.causes(request.filter(&caller)?).await? }))
 }
 
 /// Make the dead messages that pass a filter pending again
@@ -172,11 +172,11 @@ pub(crate) async fn count_causes(
     request_body = Option<Conditions>, responses((status = 200, body = MessageCount)),
 )]
 pub(crate) async fn retry_messages(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Query(Retrying { dry_run, overwrite }): Query<Retrying>,
-    Object(asked): Object<Conditions>,
-) -> Answer<MessageCount> {
-    let filter = asked.filter(&caller)?;
+    Object(request): Object<Conditions>,
+) -> ApiResult<MessageCount> {
+    let filter = request.filter(&caller)?;
     let retry = caller.runtime.retrying().overwrite(overwrite).dry_run(dry_run);
     let Retried { count, superseded, refused, warnings, .. } = retry.matching(filter).await?;
     let [superseded, refused] = [superseded, refused].map(NonZero::new);
@@ -189,15 +189,15 @@ pub(crate) async fn retry_messages(
     request_body = Conditions, responses((status = 200, body = MessageCount)),
 )]
 pub(crate) async fn discard_messages(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Query(Discarding { dry_run, mark }): Query<Discarding>,
-    Object(mut asked): Object<Conditions>,
-) -> Answer<MessageCount> {
-    asked.text.take_if(|text| text.is_empty());
-    if asked == Conditions::default() {
+    Object(mut request): Object<Conditions>,
+) -> ApiResult<MessageCount> {
+    request.text.take_if(|text| text.is_empty());
+    if request == Conditions::default() {
         return Err(problem!("request_invalid-unfiltered").into());
     }
-    let filter = asked.filter(&caller)?;
+    let filter = request.filter(&caller)?;
     if dry_run {
         return Ok(Json(caller.runtime.count(filter.or_dead()).await?.into()));
     }

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::{Caller, Calling};
+use crate::access::{Auth, Caller};
 use crate::configuration::{Application, Connection, Keys};
-use crate::reply::{Answer, Json, Refusal};
+use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{Object, Path, Query};
-use crate::{Shared, sift};
+use crate::{ApiState, redact};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -26,7 +26,7 @@ pub(crate) struct Like {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Statuses {
     applications: Vec<ApplicationStatus>,
-    /// The verdict on the store and on deleted applications. Null for a token with a scope.
+    /// The health of the store and of deleted applications. Null for a token with a scope.
     health: Option<eclusa::Health>,
 }
 
@@ -47,10 +47,10 @@ pub(crate) struct Health {
     responses((status = 200, body = ConnectionTest)),
 )]
 pub(crate) async fn test_connection(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Connection>,
-) -> Answer<ConnectionTest> {
-    sift::expect_connection(&caller, &path.connection).await?;
+) -> ApiResult<ConnectionTest> {
+    redact::check_connection(&caller, &path.connection).await?;
     Ok(Json(caller.runtime.test_connection(&path.connection).await?))
 }
 
@@ -62,10 +62,10 @@ pub(crate) async fn test_connection(
     responses((status = 200, body = ConnectionTest)),
 )]
 pub(crate) async fn test_definition(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Query(Like { like }): Query<Like>,
     Object(Keys(keys)): Object<Keys>,
-) -> Answer<ConnectionTest> {
+) -> ApiResult<ConnectionTest> {
     Ok(Json(caller.runtime.test_definition(keys.into(), like.as_deref()).await?))
 }
 
@@ -76,18 +76,18 @@ pub(crate) async fn test_definition(
     responses((status = 200, body = ApplicationStatus)),
 )]
 pub(crate) async fn application_status(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Application>,
-) -> Answer<ApplicationStatus> {
-    Ok(Json(sift::status(&caller, caller.runtime.status(&path.application).await?)))
+) -> ApiResult<ApplicationStatus> {
+    Ok(Json(redact::status(&caller, caller.runtime.status(&path.application).await?)))
 }
 
 /// The status of every application
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Statuses)))]
-pub(crate) async fn all(Extension(caller): Calling) -> Answer<Statuses> {
+pub(crate) async fn all(Extension(caller): Auth) -> ApiResult<Statuses> {
     let all = caller.runtime.statuses().await?.into_iter();
     let seen = all.filter(|status| caller.scope.touches(&status.name));
-    let applications = seen.map(|status| sift::status(&caller, status)).collect();
+    let applications = seen.map(|status| redact::status(&caller, status)).collect();
     let health = if caller.is_scoped() { None } else { Some(caller.runtime.health().await?) };
     Ok(Json(Statuses { applications, health }))
 }
@@ -99,21 +99,21 @@ pub(crate) async fn all(Extension(caller): Calling) -> Answer<Statuses> {
     responses((status = 200, body = Findings)),
 )]
 pub(crate) async fn examine(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(path): Path<Application>,
-) -> Answer<Findings> {
+) -> ApiResult<Findings> {
     Ok(findings(&caller, caller.runtime.doctor(Some(&path.application)).await?))
 }
 
 /// Check every application's jobs
 #[utoipa::path(get, path = "/v1/doctor", responses((status = 200, body = Findings)))]
-pub(crate) async fn examine_all(Extension(caller): Calling) -> Answer<Findings> {
+pub(crate) async fn examine_all(Extension(caller): Auth) -> ApiResult<Findings> {
     if !caller.is_scoped() {
         return Ok(findings(&caller, caller.runtime.doctor(None).await?));
     }
     let mut all = Vec::new();
     for name in
-        sift::exported(&caller).await?["applications"].as_object().into_iter().flat_map(Map::keys)
+        redact::exported(&caller).await?["applications"].as_object().into_iter().flat_map(Map::keys)
     {
         all.extend(caller.runtime.doctor(Some(name)).await?);
     }
@@ -121,7 +121,7 @@ pub(crate) async fn examine_all(Extension(caller): Calling) -> Answer<Findings> 
 }
 
 fn findings(caller: &Caller, mut findings: Vec<Finding>) -> Json<Findings> {
-    findings.retain(|own| caller.scope.covers(own.job.as_ref().unwrap_or(&own.application)));
+    findings.retain(|found| caller.scope.covers(found.job.as_ref().unwrap_or(&found.application)));
     Json(Findings { findings })
 }
 
@@ -130,10 +130,10 @@ fn findings(caller: &Caller, mut findings: Vec<Finding>) -> Json<Findings> {
     get, path = "/metrics",
     responses((status = 200, body = String, content_type = "application/openmetrics-text")),
 )]
-pub(crate) async fn metrics(Extension(caller): Calling) -> Result<impl IntoResponse, Refusal> {
+pub(crate) async fn metrics(Extension(caller): Auth) -> Result<impl IntoResponse, ApiError> {
     Ok((
         [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        sift::metrics(&caller, caller.runtime.metrics().await?),
+        redact::metrics(&caller, caller.runtime.metrics().await?),
     ))
 }
 
@@ -143,10 +143,10 @@ pub(crate) async fn health() -> Json<Health> {
     Json(Health { ok: true })
 }
 
-/// Whether its store answers too, and has room
+/// Whether its store answers too, and has free space
 ///
 /// A database that is down does not count, since messages for it are still taken.
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = Health)))]
-pub(crate) async fn readiness(State(api): Shared) -> Answer<Health> {
+pub(crate) async fn readiness(State(api): ApiState) -> ApiResult<Health> {
     Ok(Json(api.runtime.ready().await.map(|()| Health { ok: true })?))
 }

@@ -1,14 +1,12 @@
-//! Making, listing and revoking tokens.
-
 use axum::Extension;
 use axum::http::StatusCode;
 use eclusa::{NewToken, Scope, Token, TokenRole};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::Calling;
-use crate::reply::{Answer, Json, Refusal};
-use crate::request::{Object, Path, span};
+use crate::access::Auth;
+use crate::reply::{ApiError, ApiResult, Json};
+use crate::request::{Object, Path, parse_span};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -42,33 +40,33 @@ pub(crate) struct Bearer {
 
 /// The name, the role and the scope of the token that asks
 #[utoipa::path(get, path = "/v1/caller", responses((status = 200, body = Bearer)))]
-pub(crate) async fn show_caller(Extension(caller): Calling) -> Json<Bearer> {
+pub(crate) async fn show_caller(Extension(caller): Auth) -> Json<Bearer> {
     Json(Bearer { name: caller.name, role: caller.role, scope: caller.scope })
 }
 
 /// List the tokens, without their secrets
 #[utoipa::path(get, path = "/v1/tokens", responses((status = 200, body = Tokens)))]
-pub(crate) async fn list_tokens(Extension(caller): Calling) -> Answer<Tokens> {
+pub(crate) async fn list_tokens(Extension(caller): Auth) -> ApiResult<Tokens> {
     Ok(Json(Tokens { tokens: caller.runtime.tokens().await? }))
 }
 
 /// Make a token; its secret is in this answer alone
 #[utoipa::path(post, path = "/v1/tokens", request_body = TokenRequest, responses((status = 201, body = NewToken)))]
 pub(crate) async fn create_token(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Object(TokenRequest { name, role, scope, expires }): Object<TokenRequest>,
-) -> Result<(StatusCode, Json<NewToken>), Refusal> {
-    let token =
-        caller.runtime.create_token(&name, role, Scope::new(scope)?, span("expires", expires)?);
+) -> Result<(StatusCode, Json<NewToken>), ApiError> {
+    let (scope, expires) = (Scope::new(scope)?, parse_span("expires", expires)?);
+    let token = caller.runtime.create_token(&name, role, scope, expires);
     Ok((StatusCode::CREATED, Json(token.await?)))
 }
 
 /// Let a token work again that was restored from a backup
 #[utoipa::path(post, path = "/v1/tokens/{name}/confirm", params(Name), responses((status = 200, body = Token)))]
 pub(crate) async fn confirm_token(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(Name { name }): Path<Name>,
-) -> Answer<Token> {
+) -> ApiResult<Token> {
     Ok(Json(caller.runtime.confirm_token(&name).await?))
 }
 
@@ -78,8 +76,8 @@ pub(crate) async fn confirm_token(
     responses((status = 204, description = "Revoked")),
 )]
 pub(crate) async fn revoke_token(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(Name { name }): Path<Name>,
-) -> Result<StatusCode, Refusal> {
+) -> Result<StatusCode, ApiError> {
     Ok(caller.runtime.revoke_token(&name).await.map(|()| StatusCode::NO_CONTENT)?)
 }

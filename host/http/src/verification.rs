@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::access::Calling;
-use crate::reply::{Answer, Json, Refusal};
+use crate::access::Auth;
+use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{Job, Object, Path};
 
 #[derive(Deserialize, ToSchema)]
@@ -30,10 +30,10 @@ pub(crate) struct VerifyRequest {
     request_body = Option<VerifyRequest>, responses((status = 202, body = Verification)),
 )]
 pub(crate) async fn start_verification(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
     Object(request): Object<VerifyRequest>,
-) -> Result<(StatusCode, Json<Verification>), Refusal> {
+) -> Result<(StatusCode, Json<Verification>), ApiError> {
     let name = job.name();
     let verify = caller.runtime.verify(&name).parameters(request.parameters.unwrap_or_default());
     Ok((StatusCode::ACCEPTED, Json(verify.repair(request.repair).start().await?)))
@@ -46,12 +46,12 @@ pub(crate) async fn start_verification(
     responses((status = 200, body = Verification)),
 )]
 pub(crate) async fn show_verification(
-    Extension(caller): Calling,
+    Extension(caller): Auth,
     Path(job): Path<Job>,
-) -> Answer<Verification> {
+) -> ApiResult<Verification> {
     let mut found = caller.runtime.verification(&job.name()).await?;
     if let Some(found) = &mut found {
-        crate::sift::verification(&caller, found);
+        crate::redact::verification(&caller, found);
     }
     Ok(Json(found.ok_or_else(|| problem!("not_found-verification", job = job.name()))?))
 }

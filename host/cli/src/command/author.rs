@@ -1,4 +1,4 @@
-//! What a plugin's author does. None of it touches the data folder.
+//! Commands for plugin authors. None of them uses the data folder.
 
 mod new;
 mod test;

@@ -23,7 +23,7 @@ pub(crate) enum Command {
     DiscardOwed(Job),
     /// List every document that a collector could not hand over, and went on past
     SetAside(Job),
-    /// Have the next run collect the documents that were set aside, once they are mended
+    /// Have the next run collect the documents that were set aside, once they are fixed
     RetrySetAside(Job),
     /// Forget the documents that were set aside
     DiscardSetAside(Job),

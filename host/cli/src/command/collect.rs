@@ -58,7 +58,7 @@ impl Parameters {
 
 impl Collect {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
-        // On one screen, the bar would break into the payloads.
+        // On the same terminal, the progress bar would mix with the payloads.
         let bar = if std::io::stdout().is_terminal() {
             ProgressBar::hidden()
         } else {

@@ -66,7 +66,7 @@ impl Apply {
         } else {
             runtime.apply(&configuration).await
         };
-        // Whatever code a plugin gives it, a problem with a field is one of the configuration.
+        // A problem that names a field is a configuration error, whatever code the plugin gave it.
         let applied = match applied {
             Err(problem) if problem.field().is_some() => {
                 terminal.report(Some(&problem));
@@ -97,7 +97,7 @@ impl Delete {
 }
 
 impl Switch {
-    /// A collector may have the name of a delivery or a webhook, which then stands for both.
+    /// If a collector shares its name with a delivery or a webhook, this switches both.
     pub(super) async fn run(
         self,
         is_enabled: bool,
@@ -109,7 +109,7 @@ impl Switch {
         let sink = async || match switch(Item::Delivery).await {
             Err(missing) if missing.is(Code::NotFound) => {
                 let webhook = switch(Item::Webhook).await;
-                webhook.map_err(|own| if own.is(Code::NotFound) { missing } else { own })
+                webhook.map_err(|error| if error.is(Code::NotFound) { missing } else { error })
             }
             delivery => delivery,
         };
@@ -159,14 +159,14 @@ pub(super) fn report(applied: &Applied, state: &str, terminal: &Terminal) -> Res
     })
 }
 
-/// The consequences that are warnings too have been shown as such.
+/// Leaves out consequences that are also warnings, since those were already printed.
 fn changes(applied: &Applied, terminal: &Terminal) -> Vec<String> {
     let mut lines = Vec::new();
     for ItemChange { kind, name, change, keys, consequences, .. } in &applied.changes {
         let keys = if keys.is_empty() { String::new() } else { format!(": {}", keys.join(", ")) };
         lines.push(format!("  {change} {kind} {name}{keys}"));
-        let unsaid = consequences.iter().filter(|own| !applied.warnings.contains(own));
-        lines.extend(unsaid.map(|own| format!("    {}", terminal.brief(own))));
+        let unprinted = consequences.iter().filter(|problem| !applied.warnings.contains(problem));
+        lines.extend(unprinted.map(|problem| format!("    {}", terminal.brief(problem))));
     }
     lines
 }

@@ -7,7 +7,7 @@ use eclusa::{Report, Result, Runtime};
 use eclusa_core::problem;
 use serde_json::json;
 
-use crate::terminal::{Rejections, Spot, Terminal, counted, totals};
+use crate::terminal::{Location, Rejections, Terminal, counted, totals};
 
 /// Write messages with a delivery, and print the totals
 ///
@@ -51,8 +51,8 @@ impl Deliver {
         let observe = |Report { line, item, receipt, writes, .. }: Report| {
             bar.inc(u64::from(size.is_none()));
             for rejection in &receipt.rejected {
-                let spot = Spot { line, item, index: rejection.index };
-                bar.suspend(|| rejections.add(&rejection.problem, spot));
+                let location = Location { line, item, index: rejection.index };
+                bar.suspend(|| rejections.add(&rejection.problem, location));
             }
             writes.iter().for_each(|write| list.push(write));
             if self.receipts {
@@ -105,7 +105,7 @@ fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
     })
 }
 
-/// Prints items as they come: one a line or, as JSON, in an array within the totals' object.
+/// Prints items as they arrive: one on each line or, for JSON, as an array in the totals object.
 struct List {
     out: BufWriter<io::Stdout>,
     /// The array's key, if the output is JSON.

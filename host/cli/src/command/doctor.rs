@@ -25,10 +25,10 @@ impl Doctor {
             let hint = problem.hint(terminal.language).map(|hint| format!("  {hint}"));
             Vec::from_iter([title].into_iter().chain(hint))
         };
-        // A collector and a delivery may share a name, and then lack the same thing.
+        // A collector and a delivery may share a name, and so produce identical findings.
         let distinct = |findings: &[Finding]| {
-            let mut said = HashSet::new();
-            findings.iter().map(lines).filter(|own| said.insert(own.clone())).flatten().collect()
+            let mut seen = HashSet::new();
+            findings.iter().map(lines).filter(|item| seen.insert(item.clone())).flatten().collect()
         };
         terminal.show(&findings, |findings| match findings.is_empty() {
             true => vec!["nothing to mend".into()],

@@ -34,7 +34,6 @@ pub(crate) struct Init {
     ca_file: Option<PathBuf>,
 }
 
-/// One table of the file.
 struct Table {
     comments: Vec<String>,
     path: Vec<String>,
@@ -57,11 +56,11 @@ impl Init {
     }
 
     fn keys(self) -> Result<Map<String, Value>> {
-        let unread = |error: std::io::Error| problem!("io_failed-input", cause = error);
+        let input_error = |error: std::io::Error| problem!("io_failed-input", cause = error);
         let password =
-            self.username.as_ref().map(|_| read_password()).transpose().map_err(unread)?;
+            self.username.as_ref().map(|_| read_password()).transpose().map_err(input_error)?;
         // The configuration may be saved in any folder.
-        let ca_file = self.ca_file.map(std::path::absolute).transpose().map_err(unread)?;
+        let ca_file = self.ca_file.map(std::path::absolute).transpose().map_err(input_error)?;
         let given = [
             ("uri", Some(self.uri)),
             ("database", self.database),
@@ -70,41 +69,41 @@ impl Init {
             ("auth_database", self.auth_database),
             ("ca_file", ca_file.map(|path| path.display().to_string())),
         ];
-        Ok(given.into_iter().filter_map(|(key, own)| Some((key.into(), own?.into()))).collect())
+        Ok(given.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect())
     }
 }
 
 fn tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
     let Suggestion { connection, test, collections, .. } = suggestion;
     let application = name(connection["database"].as_str().unwrap_or_default());
-    let link = format!("{application}-db");
+    let conn = format!("{application}-db");
     let mut comments = vec![
         format!(
             "{} MongoDB {}",
-            terminal.say(["The test has passed, with", "O teste passou, com"]),
+            terminal.translate(["The test has passed, with", "O teste passou, com"]),
             test.version.unwrap_or_default()
         ),
-        format!("{}: eclusa apply FILE", terminal.say(["To save this", "Para salvar"])),
+        format!("{}: eclusa apply FILE", terminal.translate(["To save this", "Para salvar"])),
     ];
     if connection.contains_key("username") {
-        let then = terminal.say(["Then store the password", "Depois guarde a senha"]);
-        comments.push(format!("{then}: eclusa connection set-password {link}"));
+        let then = terminal.translate(["Then store the password", "Depois guarde a senha"]);
+        comments.push(format!("{then}: eclusa connection set-password {conn}"));
     }
-    let how_to_run = terminal.say([
+    let how_to_run = terminal.translate([
         "With every = \"5s\" in a collector, eclusa serve runs it. To run one now",
         "Com every = \"5s\" numa coleta, eclusa serve a executa. Para executar uma agora",
     ]);
     let mut tables = vec![
-        Table { comments, path: vec!["connections".into(), link.clone()], keys: connection.into() },
+        Table { comments, path: vec!["connections".into(), conn.clone()], keys: connection.into() },
         Table {
             comments: vec![format!("{how_to_run}: eclusa collect {application}/NAME")],
             path: vec!["applications".into(), application.clone()],
-            keys: json!({ "connection": link }),
+            keys: json!({ "connection": conn }),
         },
     ];
 
     let mut taken = HashSet::new();
-    for (collection, way) in collections {
+    for (collection, mode) in collections {
         let mut job = name(&collection);
         for repeat in 2.. {
             if taken.insert(job.clone()) {
@@ -113,8 +112,8 @@ fn tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
             job = format!("{}-{repeat}", name(&collection));
         }
         let path = ["applications", &application, "collectors", &job].map(String::from).into();
-        tables.push(match way {
-            Ok(way) => collector(path, &collection, &way, terminal),
+        tables.push(match mode {
+            Ok(mode) => collector(path, &collection, &mode, terminal),
             Err(problem) => Table {
                 comments: vec![format!("{collection}: {}", terminal.brief(&problem))],
                 path: Vec::new(),
@@ -125,14 +124,14 @@ fn tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
     tables
 }
 
-fn collector(path: Vec<String>, collection: &str, way: &CollectBy, terminal: &Terminal) -> Table {
+fn collector(path: Vec<String>, collection: &str, mode: &CollectBy, terminal: &Terminal) -> Table {
     let mut keys = json!({ "collection": collection });
-    let mut comments = vec![terminal.say(promise(way)).to_owned()];
-    match way {
+    let mut comments = vec![terminal.translate(guarantee(mode)).to_owned()];
+    match mode {
         CollectBy::Watermark { field, indexes } => {
             keys["filter"] = field.filter().to_string().into();
-            let needs =
-                terminal.say(["It needs an index. In mongosh", "Precisa de um índice. No mongosh"]);
+            let needs = terminal
+                .translate(["It needs an index. In mongosh", "Precisa de um índice. No mongosh"]);
             comments.extend(indexes.iter().map(|command| format!("{needs}: {command}")));
         }
         CollectBy::Watch => {
@@ -144,8 +143,8 @@ fn collector(path: Vec<String>, collection: &str, way: &CollectBy, terminal: &Te
     Table { comments, path, keys }
 }
 
-fn promise(way: &CollectBy) -> [&'static str; 2] {
-    match way {
+fn guarantee(mode: &CollectBy) -> [&'static str; 2] {
+    match mode {
         CollectBy::Watermark { field: WatermarkField { follows_changes: true, .. }, .. } => [
             "Each document comes once, and again whenever a change sets the filter's field.",
             "Cada documento vem uma vez, e de novo sempre que uma alteração muda o campo do filtro.",
@@ -165,7 +164,7 @@ fn promise(way: &CollectBy) -> [&'static str; 2] {
     }
 }
 
-/// The nearest name that a configuration takes, with room for a suffix.
+/// The closest valid configuration name, short enough to take a suffix.
 fn name(text: &str) -> String {
     let text = text.trim_start_matches(|c: char| !c.is_alphanumeric());
     let allowed = |c: char| if c.is_alphanumeric() || "_.".contains(c) { c } else { '-' };
@@ -173,9 +172,9 @@ fn name(text: &str) -> String {
 }
 
 impl Table {
-    /// In TOML. One without a path is only its comments, which the terminal keeps to their lines.
+    /// Renders TOML. A table without a path has only comments; the terminal escapes their newlines.
     fn lines(&self) -> Vec<String> {
-        let mut lines = Vec::from_iter(self.comments.iter().map(|own| format!("# {own}")));
+        let mut lines = Vec::from_iter(self.comments.iter().map(|comment| format!("# {comment}")));
         let key = |name: &String| {
             let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
             if is_bare { name.clone() } else { format!("\"{name}\"") }
@@ -188,7 +187,7 @@ impl Table {
     }
 }
 
-/// Text, a number or a flag, in TOML, with every character escaped that a terminal would act on.
+/// A TOML string, number or boolean, with control characters escaped.
 fn literal(value: &Value) -> String {
     let Some(text) = value.as_str() else { return value.to_string() };
     if text.contains('"') && !text.contains(|c: char| c == '\'' || c.is_control()) {

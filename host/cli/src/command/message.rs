@@ -140,7 +140,7 @@ impl Command {
             }
             Self::Discard { which, .. } if which.dry_run => {
                 let filter = which.into_filter()?;
-                // One that is named goes whatever its state.
+                // A message that is named by id is discarded in any state.
                 let filter = if filter.id.is_some() { filter } else { filter.or_dead() };
                 ("found", runtime.count(filter).await?)
             }
@@ -200,21 +200,21 @@ fn show_retried(done: &Retried, dry_run: bool, terminal: &Terminal) -> Result<Ex
     ];
     let mut shown = json!({ verb: count });
     let mut lines = vec![format!("{count} {verb}")];
-    for (name, count, binding) in parts.into_iter().filter(|(_, count, _)| *count > 0) {
+    for (name, count, note) in parts.into_iter().filter(|(_, count, _)| *count > 0) {
         shown[name] = count.into();
-        lines.push(format!("  {count} {name}: {binding}"));
+        lines.push(format!("  {count} {name}: {note}"));
     }
     terminal.show(&shown, |_| lines)?;
     Ok(super::success_if(dry_run || done.refused == 0))
 }
 
 fn discarded(Discarded { count, marked, collected_again, .. }: Discarded) -> Vec<String> {
-    let fates = [(marked, "marked"), (collected_again, "collected again")];
-    let fates = fates.into_iter().filter(|(documents, _)| *documents > 0);
-    let fates = fates.map(|(documents, disposition)| {
-        format!("{} will be {disposition}", counted(documents, "document"))
+    let outcomes = [(marked, "marked"), (collected_again, "collected again")];
+    let outcomes = outcomes.into_iter().filter(|(documents, _)| *documents > 0);
+    let outcomes = outcomes.map(|(documents, outcome)| {
+        format!("{} will be {outcome}", counted(documents, "document"))
     });
-    [format!("{count} discarded")].into_iter().chain(fates).collect()
+    [format!("{count} discarded")].into_iter().chain(outcomes).collect()
 }
 
 fn state(name: &str) -> Result<MessageState, &'static str> {

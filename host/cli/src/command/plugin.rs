@@ -131,11 +131,11 @@ impl Command {
             }),
             Self::Inspect { plugin } => terminal.show(&runtime.plugin(&plugin).await?, details),
             Self::Try { application, plugin, traffic } => {
-                let candidate = traffic.given_to(runtime.candidate(&application, &plugin));
+                let candidate = traffic.apply_to(runtime.candidate(&application, &plugin));
                 trial::report(&candidate.compare().await?, terminal)
             }
             Self::Use { application, plugin, if_same, traffic, no_probation, dry_run } => {
-                let candidate = traffic.given_to(runtime.candidate(&application, &plugin));
+                let candidate = traffic.apply_to(runtime.candidate(&application, &plugin));
                 let swap = candidate
                     .if_same(if_same)
                     .probation(!no_probation)
@@ -147,7 +147,7 @@ impl Command {
                 }
                 let unchanged = || format!("{plugin} is in use already");
                 terminal.show(&swap, |swap| {
-                    vec![swap.as_ref().map_or_else(unchanged, |swap| told(swap, dry_run))]
+                    vec![swap.as_ref().map_or_else(unchanged, |swap| describe_swap(swap, dry_run))]
                 })
             }
             Self::Rollback { application, plugin, rewind, dry_run } => {
@@ -157,7 +157,7 @@ impl Command {
                     }
                     false => runtime.roll_back(&application, plugin.as_deref(), rewind).await?,
                 };
-                terminal.show(&swap, |swap| vec![told(swap, dry_run)])
+                terminal.show(&swap, |swap| vec![describe_swap(swap, dry_run)])
             }
             Self::History { application } => {
                 let swaps = runtime.status(&application).await?.swaps;
@@ -180,7 +180,7 @@ impl Command {
     }
 }
 
-/// Reads one byte past `limit` at most, which is enough for the runtime to refuse it.
+/// Reads at most one byte past `limit`, which is enough for the runtime to refuse the file.
 pub(super) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = File::open(path)
@@ -189,7 +189,7 @@ pub(super) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
         .map_err(|error| problem!("usage_invalid-file", path = path.display(), cause = error))
 }
 
-fn told(swap: &Swap, dry_run: bool) -> String {
+fn describe_swap(swap: &Swap, dry_run: bool) -> String {
     match dry_run {
         true => format!("{} can go from {} to {}", swap.plugin, swap.from, swap.to),
         false => swapped(swap),

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::options::{Options, With};
 use crate::problem;
 
-/// Run the timetables, the keep-alives, the outbox and the HTTP API
+/// Run the schedules, the keep-alives, the outbox and the HTTP API
 ///
 /// Every route but /healthz and /readyz needs a bearer token: one from "eclusa token", or the
 /// service's own, which is ECLUSA_TOKEN or else is made in the file "token" of the data folder.
@@ -42,7 +42,7 @@ pub(crate) struct Serve {
     /// The size of delivered messages past which the oldest go early [default: 1GiB]
     #[arg(long, env = "ECLUSA_RETENTION_LIMIT", value_name = "SIZE")]
     retention_limit: Option<ByteSize>,
-    /// How long the record of changes keeps an entry [default: 400d]
+    /// How long the audit log keeps an entry [default: 400d]
     #[arg(long, env = "ECLUSA_AUDIT_RETENTION", value_name = "TIME", value_parser = duration)]
     audit_retention: Option<Duration>,
 }
@@ -56,9 +56,9 @@ impl Serve {
     }
 
     pub(super) async fn run(self, runtime: &Runtime, options: &Options) -> Result<ExitCode> {
-        // On a full disk it must still start, to say so and to make room.
+        // The service must start on a full disk, so that it can report that and free space.
         let is_full =
-            |problem: &Problem| problem.details().get("reason").is_some_and(|own| own == "full");
+            |problem: &Problem| problem.details().get("reason").is_some_and(|why| why == "full");
         runtime
             .ready()
             .await
@@ -105,7 +105,7 @@ fn token(options: &Options) -> Result<(String, String)> {
     }
 }
 
-/// A second signal ends the process at once, which loses nothing either.
+/// A second signal exits at once. That loses no data either.
 fn stop_on_signal() -> Result<CancellationToken> {
     #[cfg(unix)]
     let signals = {

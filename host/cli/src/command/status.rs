@@ -50,7 +50,7 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
         status.name,
         flag(status.enabled),
         status.connection,
-        verdict(&status.health)
+        health_text(&status.health)
     )];
     let mut add = |line: String, problems: Vec<&Problem>| {
         lines.push(format!("  {line}"));
@@ -62,9 +62,9 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
     let collectors = status.collectors.iter().map(|job| &job.health);
     let deliveries = status.deliveries.iter().map(|job| (job, "delivery", "document"));
     let sinks = deliveries.chain(status.webhooks.iter().map(|job| (job, "webhook", "payload")));
-    let mut said =
-        collectors.chain(sinks.clone().map(|(job, ..)| &job.health)).map(|own| &own.problem);
-    if status.health.is_wrong() && !said.any(|own| *own == status.health.problem) {
+    let mut job_problems =
+        collectors.chain(sinks.clone().map(|(job, ..)| &job.health)).map(|health| &health.problem);
+    if status.health.is_wrong() && !job_problems.any(|problem| *problem == status.health.problem) {
         add("application:".into(), status.health.problem.iter().collect());
     }
     if let Some(alive) = &status.keep_alive {
@@ -81,7 +81,7 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
             flag(job.enabled),
             collector(job),
             rate(&job.rate, "message"),
-            verdict(&job.health)
+            health_text(&job.health)
         );
         let warnings = job.last_run.iter().flat_map(|run| &run.warnings);
         add(line, job.health.problem.iter().chain(warnings).collect());
@@ -103,7 +103,7 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
             flag(job.enabled),
             backlog(&job.backlog),
             rate(&job.rate, noun),
-            verdict(&job.health)
+            health_text(&job.health)
         );
         add(line, job.health.problem.iter().collect());
     }
@@ -113,7 +113,7 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
     lines
 }
 
-fn verdict(health: &Health) -> String {
+fn health_text(health: &Health) -> String {
     let since = health.since.map(|since| format!(" since {since:.0}")).unwrap_or_default();
     health.state.replace('-', " ") + &since
 }

@@ -15,7 +15,7 @@ pub(crate) enum Command {
         after_help = "Example:\n  eclusa token create line-1 --role send --scope plant/state --expires 90d"
     )]
     Create {
-        /// What the record of changes will call it
+        /// What the audit log will call it
         name: String,
         /// send, collect, view, operate or admin
         #[arg(long, value_parser = role)]

@@ -19,7 +19,7 @@ pub(crate) struct Verify {
     job: String,
     #[command(flatten)]
     parameters: Parameters,
-    /// Send what is wrong through the outbox, and exit with 0 if that mends it all
+    /// Send what is wrong through the outbox, and exit with 0 if that repairs it all
     #[arg(long)]
     repair: bool,
 }
@@ -35,7 +35,7 @@ impl Verify {
             runtime.verify(&self.job).parameters(self.parameters.values()?.unwrap_or_default());
         let report = match verify.repair(self.repair).on_progress(show).run().await {
             Ok(report) => report,
-            // A script takes 1 to mean that the copy differs.
+            // Exit with 2, since scripts read 1 as "the copy differs".
             Err(problem) => {
                 terminal.fail(&problem);
                 return Ok(ExitCode::from(2));

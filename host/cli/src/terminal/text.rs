@@ -4,10 +4,10 @@ use std::iter;
 
 use eclusa::Totals;
 
-/// Longer cells push their own row out, and leave the others as they are.
+/// A longer cell shifts the rest of its own row, and does not widen the column.
 const WIDEST_COLUMN: usize = 100;
 
-/// A number and its noun, which takes an `s` unless there is one.
+/// A number and its noun, with a plural `s` unless the number is 1.
 pub(crate) fn counted(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -48,8 +48,8 @@ pub(crate) fn table<const N: usize>(
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }
 
-/// Text that cannot start a line of its own or drive the terminal.
-pub(super) fn inert(text: &str) -> String {
+/// Escapes control characters, so that text cannot start a new line or control the terminal.
+pub(super) fn escape(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }

@@ -2,8 +2,8 @@
 
 import { button } from "../action.js";
 import { may } from "../api.js";
-import { enable } from "../deeds/applications.js";
-import * as collectors from "../deeds/collectors.js";
+import { enable } from "../actions/applications.js";
+import * as collectors from "../actions/collectors.js";
 import { h } from "../dom.js";
 import { messagesOf } from "../jobs.js";
 import { tableOf } from "../json.js";

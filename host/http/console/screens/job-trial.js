@@ -2,7 +2,7 @@
 
 import { ask, button, go } from "../action.js";
 import { Refusal, call, problemsOf } from "../api.js";
-import { parameterFields } from "../deeds/collectors.js";
+import { parameterFields } from "../actions/collectors.js";
 import { h } from "../dom.js";
 import { field } from "../fields.js";
 import { Form } from "../form.js";

@@ -2,7 +2,7 @@
 
 import { button, go } from "../action.js";
 import { call } from "../api.js";
-import { discard, fail, retry } from "../deeds/messages.js";
+import { discard, fail, retry } from "../actions/messages.js";
 import { h } from "../dom.js";
 import { messagesOf, split } from "../jobs.js";
 import { watch } from "../live.js";

@@ -2,7 +2,7 @@
 
 import { button, go } from "../action.js";
 import { call, ignoring, queryOf } from "../api.js";
-import { discard, replay, retry } from "../deeds/messages.js";
+import { discard, replay, retry } from "../actions/messages.js";
 import { h } from "../dom.js";
 import { Form } from "../form.js";
 import { isSink, loadConfiguration, messagesOf, routesOf, split } from "../jobs.js";

@@ -2,7 +2,7 @@
 
 import { button } from "../action.js";
 import { call, ignoring, may } from "../api.js";
-import { verify } from "../deeds/collectors.js";
+import { verify } from "../actions/collectors.js";
 import { h } from "../dom.js";
 import { feedsMirror, jobLink, loadAll, routesOf, statusOf } from "../jobs.js";
 import { watch } from "../live.js";

@@ -1,6 +1,6 @@
 import { announce, ask, button, fileButton, go } from "../action.js";
 import { call, hasAllOf, may } from "../api.js";
-import { rollBack, swap, trySwap } from "../deeds/applications.js";
+import { rollBack, swap, trySwap } from "../actions/applications.js";
 import { h } from "../dom.js";
 import { Form } from "../form.js";
 import { textOf } from "../json.js";

@@ -1,4 +1,4 @@
-//! `plugin new`: one role's example in one language, with all that it needs to build anywhere.
+//! `plugin new`: creates a standalone project from the example for one role and one language.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ macro_rules! example {
     };
 }
 
-/// The texts of a file that each role has, in the order of [`Role`].
+/// The contents of each role's version of a file, in the order of [`Role`].
 macro_rules! of_each_role {
     ($folder:literal, $extension:literal) => {
         [
@@ -72,7 +72,7 @@ impl Template {
         }
     }
 
-    /// How to build it, and its other files by path.
+    /// Returns the build instructions, and the project's other files by path.
     fn files(self, role: Role) -> (&'static str, Vec<(&'static str, &'static str)>) {
         let role = role as usize;
         match self {
@@ -140,7 +140,7 @@ impl New {
     }
 }
 
-/// The examples are all called `example`, and are built as collectors.
+/// Fills in the name and the role. Every example is named `example` and built as a collector.
 fn adapt(text: &str, name: &str, role: Role) -> String {
     let world = ["collector-plugin", "delivery-plugin", "transformer-plugin"][role as usize];
     let built = |name: &str| format!("release/{name}.wasm");

@@ -1,4 +1,4 @@
-//! `plugin test`: what every plugin must do, and what its author's cases say that this one does.
+//! `plugin test`: runs the conformance checks and the author's test cases.
 
 mod case;
 mod conformance;
@@ -33,12 +33,10 @@ pub(crate) struct Test {
 struct Check {
     name: String,
     ok: bool,
-    /// What went wrong.
     failure: Option<String>,
 }
 
-/// A plugin that has loaded.
-struct Subject<'a> {
+struct TestPlugin<'a> {
     runtime: &'a Runtime,
     terminal: &'a Terminal,
     label: String,
@@ -55,7 +53,7 @@ impl Test {
         })?;
         let runtime = options.builder_in(scratch.path().join("data")).open().await?;
         let added = runtime.add_plugin(read(&self.file, runtime.plugin_limit())?).await?;
-        let plugin = Subject { runtime: &runtime, terminal, label: label(&added.summary) };
+        let plugin = TestPlugin { runtime: &runtime, terminal, label: label(&added.summary) };
 
         let mut checks =
             vec![Check::new(format!("{} loads, and describes itself", plugin.label), None)];
@@ -84,7 +82,7 @@ impl Check {
     }
 }
 
-impl Subject<'_> {
+impl TestPlugin<'_> {
     async fn rehearse(&self, rehearsal: &Rehearsal) -> Result<Rehearsed> {
         self.runtime.rehearse(&self.label, rehearsal).await
     }

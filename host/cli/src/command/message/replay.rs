@@ -8,7 +8,7 @@ use crate::terminal::{Terminal, counted};
 
 /// Write delivered messages again, through the present version of their job's plugins
 ///
-/// This mends what a bad version wrote. No document is left older than a later message made it,
+/// This repairs what a bad version wrote. No document is left older than a later message made it,
 /// and an insert takes the place of the document with its _id. Nothing is removed.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -1,4 +1,4 @@
-//! What `plugin try` is given, and how it shows what it has found.
+//! The arguments and the report of `plugin try`.
 
 use std::process::ExitCode;
 
@@ -21,7 +21,7 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
-    pub(super) fn given_to(self, candidate: Candidate) -> Candidate {
+    pub(super) fn apply_to(self, candidate: Candidate) -> Candidate {
         candidate.last(self.last).since(self.since)
     }
 }
@@ -47,7 +47,7 @@ fn example(example: &Divergence, terminal: &Terminal) -> Vec<String> {
         [("version in use", &example.current_problem), ("candidate", &example.problem)]
     {
         lines.extend(
-            problem.iter().map(|own| format!("  the {who} fails: {}", terminal.brief(own))),
+            problem.iter().map(|problem| format!("  the {who} fails: {}", terminal.brief(problem))),
         );
     }
     let shown = |value: &Option<Value>| value.as_ref().map_or("nothing".into(), Value::to_string);

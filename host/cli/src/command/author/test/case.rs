@@ -1,4 +1,4 @@
-//! An author's cases: settings, input, and what must come of them.
+//! An author's test cases: settings, input and the expected result.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use eclusa::{Configuration, Rehearsal, Result, Role};
 use eclusa_core::problem;
 use serde_json::{Map, Value, json};
 
-use super::{Check, Subject};
+use super::{Check, TestPlugin};
 
 const EXPECTATIONS: [&str; 5] = ["output", "rejected", "queries", "checkpoint", "problem"];
 
@@ -36,13 +36,13 @@ impl Case {
         Ok(Self { name: name.to_owned(), rehearsal, expect })
     }
 
-    /// The call, if it is one that this role should accept.
+    /// Returns the case's call, if it is for this role and expects no problem.
     pub(super) fn accepted_by(&self, role: Role) -> Option<&Rehearsal> {
         let is_accepted = self.rehearsal.role == role && !self.expect.contains_key("problem");
         is_accepted.then_some(&self.rehearsal)
     }
 
-    pub(super) async fn check(&self, plugin: &Subject<'_>) -> Check {
+    pub(super) async fn check(&self, plugin: &TestPlugin<'_>) -> Check {
         let failure = match plugin.rehearse(&self.rehearsal).await {
             Ok(seen) => self.difference(&json!(seen)),
             Err(problem) if self.expect.get("problem") == Some(&problem.code().into()) => None,

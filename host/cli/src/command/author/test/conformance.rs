@@ -1,15 +1,15 @@
-//! What every plugin must do. Each check gives the first failure that it finds.
+//! Checks that every plugin must pass. Each check returns its first failure.
 
 use eclusa::{Rehearsal, Rehearsed, Result, Role};
 use serde_json::{Value, json};
 
-use super::{Check, Subject};
+use super::{Check, TestPlugin};
 
-/// The most keys that are given odd values. Each takes four calls.
-const KEYS_TRIED: usize = 30;
+/// The most settings to test with unusual values. Each setting takes four calls.
+const MAX_KEYS: usize = 30;
 
-impl Subject<'_> {
-    /// `cases` are the author's own, which have settings that the plugin accepts.
+impl TestPlugin<'_> {
+    /// `cases` come from the author, so the plugin should accept their settings.
     pub(super) async fn conform(
         &self,
         role: Role,
@@ -28,7 +28,7 @@ impl Subject<'_> {
             check("odd or no input gives an answer, without a crash", input),
         ];
         if role != Role::Collector {
-            let alone = self.unsteady(&cases).await;
+            let alone = self.batch_dependence(&cases).await;
             checks.push(check("a message gives the same when it is sent again alone", alone));
         }
         checks
@@ -37,7 +37,7 @@ impl Subject<'_> {
     async fn odd_settings(&self, schema: &Value, cases: &[&Rehearsal]) -> Option<String> {
         let described = schema["properties"].as_object().into_iter().flatten();
         let used = cases.iter().flat_map(|case| &case.settings);
-        for (key, _) in described.chain(used).take(KEYS_TRIED) {
+        for (key, _) in described.chain(used).take(MAX_KEYS) {
             for value in [json!(null), json!(-1), json!("?"), json!([{}])] {
                 let mut odd = with_input(cases[0], Vec::new());
                 odd.settings.insert(key.clone(), value.clone());
@@ -65,7 +65,7 @@ impl Subject<'_> {
         None
     }
 
-    async fn unsteady(&self, cases: &[&Rehearsal]) -> Option<String> {
+    async fn batch_dependence(&self, cases: &[&Rehearsal]) -> Option<String> {
         for case in cases {
             if self.rehearse(case).await != self.one_by_one(case).await {
                 return Some(format!("with the input {}", json!(case.input)));
@@ -84,7 +84,7 @@ impl Subject<'_> {
         Ok(all)
     }
 
-    /// A problem that a guest returns is an answer; one that ended its call is not.
+    /// Describes the trap, if the call trapped. A problem that the guest returns is not a crash.
     async fn crash(&self, rehearsal: &Rehearsal) -> Option<String> {
         let problem = self.rehearse(rehearsal).await.err()?;
         problem.details().contains_key("trapped").then(|| self.terminal.brief(&problem))

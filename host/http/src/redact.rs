@@ -1,4 +1,4 @@
-//! Cuts what spans applications down to a caller's scope and role.
+//! Removes from a response what the caller's scope or role may not see.
 
 use eclusa::{
     ApplicationStatus, Checkpoints, ConnectionSummary, Definition, Item, Result, TokenRole,
@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::access::Caller;
 
-/// Those that an application uses of which the caller has the whole.
+/// A scoped caller sees only the connections of applications that its scope fully covers.
 pub(crate) async fn connections(caller: &Caller) -> Result<Vec<ConnectionSummary>> {
     let mut all = caller.runtime.connections().await?;
     all.retain_mut(|connection| {
@@ -19,10 +19,10 @@ pub(crate) async fn connections(caller: &Caller) -> Result<Vec<ConnectionSummary
     Ok(all)
 }
 
-pub(crate) async fn expect_connection(caller: &Caller, name: &str) -> Result<()> {
-    let is_seen =
-        !caller.is_scoped() || connections(caller).await?.iter().any(|own| own.name == name);
-    if is_seen { Ok(()) } else { Err(caller.out_of_scope()) }
+pub(crate) async fn check_connection(caller: &Caller, name: &str) -> Result<()> {
+    let is_visible =
+        !caller.is_scoped() || connections(caller).await?.iter().any(|found| found.name == name);
+    if is_visible { Ok(()) } else { Err(caller.out_of_scope()) }
 }
 
 pub(crate) async fn exported(caller: &Caller) -> Result<Value> {
@@ -32,8 +32,8 @@ pub(crate) async fn exported(caller: &Caller) -> Result<Value> {
         true
     });
     if caller.is_scoped() {
-        let seen = connections(caller).await?;
-        retain(&mut whole["connections"], |name, _| seen.iter().any(|own| own.name == name));
+        let visible = connections(caller).await?;
+        retain(&mut whole["connections"], |name, _| visible.iter().any(|found| found.name == name));
         retain(&mut whole["applications"], |name, keys| {
             jobs(caller, name, keys);
             caller.scope.touches(name)
@@ -50,7 +50,7 @@ pub(crate) async fn application(caller: &Caller, name: String) -> Result<Value> 
 
 pub(crate) async fn item(caller: &Caller, item: &Item) -> Result<Definition> {
     if let Item::Connection(name) = item {
-        expect_connection(caller, name).await?;
+        check_connection(caller, name).await?;
     }
     let mut found = caller.runtime.get(item).await?;
     match item {
@@ -68,7 +68,7 @@ fn webhooks(caller: &Caller, application: &mut Value) {
     all.into_iter().flat_map(Map::values_mut).for_each(hide_webhook);
 }
 
-/// Of an application that is in scope only in part, nothing is left but those jobs.
+/// If the scope covers only some jobs of the application, removes everything but those jobs.
 fn jobs(caller: &Caller, application: &str, keys: &mut Value) {
     if !caller.scope.covers(application) {
         retain(keys, |section, jobs| {
@@ -99,7 +99,7 @@ pub(crate) fn status(caller: &Caller, status: ApplicationStatus) -> ApplicationS
     status
 }
 
-/// A document's key is a part of its payload, and so is a watermark.
+/// Hides document keys and watermarks below the role `operate`, since both are payload data.
 pub(crate) fn checkpoints(caller: &Caller, state: &mut Checkpoints) {
     if !caller.may(TokenRole::Operate) {
         state.parked_documents.clear();
@@ -117,9 +117,9 @@ pub(crate) fn verification(caller: &Caller, verification: &mut Verification) {
     verification.examples.retain(|example| may_read && caller.scope.covers(&example.delivery));
 }
 
-/// Keeps the comments, and each series whose labels name something in scope. No name needs escaping.
+/// Keeps the comments, and each series whose labels are in scope. Names need no escaping.
 pub(crate) fn metrics(caller: &Caller, text: String) -> String {
-    let is_seen = |line: &&str| {
+    let is_visible = |line: &&str| {
         let label = |start: &str| line.split_once(start)?.1.split('"').next();
         match (label("{application=\""), label(",name=\"")) {
             (Some(application), Some(job)) => caller.scope.covers(&format!("{application}/{job}")),
@@ -127,5 +127,5 @@ pub(crate) fn metrics(caller: &Caller, text: String) -> String {
             (None, _) => line.starts_with('#'),
         }
     };
-    if caller.is_scoped() { text.split_inclusive('\n').filter(is_seen).collect() } else { text }
+    if caller.is_scoped() { text.split_inclusive('\n').filter(is_visible).collect() } else { text }
 }
