@@ -22,7 +22,7 @@ use eclusa_sandbox::plugin::{BUILT_IN_DIGEST, BUILT_IN_FILE, Plugin, Plugins, ch
 use eclusa_store::{ApplicationRow, ConnectionRow, Lease, Pin, Queue, Store};
 pub use job::{Job, Step, Work};
 use parking_lot::Mutex;
-pub(crate) use probation::{CanaryResult, CanarySample, REFUSALS, are_too_many};
+pub(crate) use probation::{CanaryResult, CanarySample, MIN_REFUSALS, too_many_refusals};
 use semver::Version;
 pub use swap::{SwapAction, SwapRequest, refusal};
 use tokio::sync::{Semaphore, broadcast};
@@ -32,11 +32,11 @@ use crate::destination::Sink;
 use crate::metrics::Metrics;
 use crate::plugin_files::PluginFiles;
 
-/// How long a snapshot is trusted before the store is asked whether another process changed it.
+/// How long a snapshot is used before the store is checked for changes by other processes.
 pub const FRESH: Duration = Duration::from_millis(200);
 
-/// How long a change to the configuration waits for another. One may be compiling a plugin.
-const EDIT_PATIENCE: Duration = Duration::from_secs(120);
+/// How long to wait for the configuration lease. Its holder may be compiling a plugin.
+const EDIT_LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What every application shares.
 pub struct Host {
@@ -47,15 +47,15 @@ pub struct Host {
     pub outbox: OutboxLimits,
     pub budget: Arc<Budget>,
     pub metrics: Metrics,
-    /// Tells this process of a change in a queue. Other processes find out by asking.
+    /// Notifies this process of changes to a queue. Other processes poll the store.
     pub changes: broadcast::Sender<Queue>,
     pub(crate) marked_paths: MarkedPaths,
     snapshots: Mutex<Snapshots>,
-    /// By connection, with the revision that each was made from.
+    /// The client of each connection, with the connection's revision when it was created.
     databases: Mutex<HashMap<String, (i64, Arc<Database>)>>,
     /// The connections that more than one application uses.
     shared: Mutex<HashSet<String>>,
-    /// Each application's share.
+    /// Each application's share of the CPU cores.
     cores: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
@@ -71,9 +71,9 @@ pub struct OutboxLimits {
 
 #[derive(Default)]
 struct Snapshots {
-    /// Each with the time at which the store last confirmed it.
+    /// Each snapshot, with the time at which the store last confirmed it.
     by_name: HashMap<String, (Instant, Arc<Application>)>,
-    /// Nothing confirmed before this instant is trusted.
+    /// A snapshot that was confirmed before this instant is stale.
     edited_at: Option<Instant>,
 }
 
@@ -81,16 +81,14 @@ pub struct Application {
     pub config: Arc<config::Application>,
     pub pins: BTreeMap<String, Pin>,
     pub database: Arc<Database>,
-    /// Of the application and of its connection.
+    /// The revisions of the application and of its connection.
     revisions: (i64, i64),
-    /// Those of its webhooks, by account.
     pub(crate) secrets: Arc<BTreeMap<String, Sealed>>,
-    jobs: Bound<Step>,
-    sinks: Bound<Sink>,
+    jobs: JobCache<Step>,
+    sinks: JobCache<Sink>,
 }
 
-/// The jobs that have been used.
-type Bound<S> = Mutex<HashMap<(Role, String), Arc<Job<S>>>>;
+type JobCache<S> = Mutex<HashMap<(Role, String), Arc<Job<S>>>>;
 
 impl Host {
     pub fn new(
@@ -156,33 +154,32 @@ impl Host {
         })
     }
 
-    /// A job that a plugin does, with its plugins loaded and its settings validated.
+    /// Returns a job with its plugins loaded and its settings validated.
     pub async fn job(&self, role: Role, name: &JobName) -> Result<Arc<Job>> {
-        self.bound(role, name, |application| &application.jobs).await
+        self.load_job(role, name, |application| &application.jobs).await
     }
 
-    /// A delivery or a webhook, likewise.
     pub async fn sink(&self, name: &JobName) -> Result<Arc<Job<Sink>>> {
-        self.bound(Role::Delivery, name, |application| &application.sinks).await
+        self.load_job(Role::Delivery, name, |application| &application.sinks).await
     }
 
-    async fn bound<S: Work>(
+    async fn load_job<S: Work>(
         &self,
         role: Role,
         name: &JobName,
-        among: fn(&Application) -> &Bound<S>,
+        cache: fn(&Application) -> &JobCache<S>,
     ) -> Result<Arc<Job<S>>> {
         let application = self.application(&name.application).await?;
         let key = (role, name.job.clone());
-        if let Some(job) = among(&application).lock().get(&key) {
+        if let Some(job) = cache(&application).lock().get(&key) {
             return Ok(job.clone());
         }
         let job = Arc::new(Job::bind(self, &application, application.job(role, name)?).await?);
-        among(&application).lock().insert(key, job.clone());
+        cache(&application).lock().insert(key, job.clone());
         Ok(job)
     }
 
-    /// The one client of a connection, which lasts until the connection itself changes.
+    /// Returns the connection's client, which is reused until the connection changes.
     pub fn database(&self, name: &str, row: ConnectionRow) -> Result<Arc<Database>> {
         let mut databases = self.databases.lock();
         if let Some((_, database)) =
@@ -226,17 +223,17 @@ impl Host {
         self.plugins.load(digest, file).await
     }
 
-    /// Whoever changes the configuration or the plugins holds this, from reading to saving.
+    /// Takes the lease that a change to the configuration or plugins holds from read to save.
     pub async fn editing(&self) -> Result<Lease> {
         self.store.expect_writable().await?;
         self.store
             .leases
-            .acquire("configuration", EDIT_PATIENCE)
+            .acquire("configuration", EDIT_LOCK_TIMEOUT)
             .await?
             .ok_or_else(|| problem!("job_busy-configuration"))
     }
 
-    /// Makes this process see its own change at once.
+    /// Marks all snapshots as stale, so that this process sees its own change at once.
     pub fn edited(&self) {
         self.snapshots.lock().edited_at = Some(Instant::now());
     }
@@ -245,7 +242,7 @@ impl Host {
         self.cores.lock().entry(application.to_owned()).or_insert_with(cores::share).clone()
     }
 
-    /// Lets go of whatever no longer exists, and tells each pool whether it is shared.
+    /// Drops cached entries that no longer exist, and tells each pool whether it is shared.
     pub fn retain(&self, stored: &eclusa_store::Definitions) {
         self.snapshots.lock().by_name.retain(|name, _| stored.applications.contains_key(name));
         self.cores.lock().retain(|name, _| stored.applications.contains_key(name));

@@ -1,12 +1,12 @@
-//! One run of a collector. The guest decides what to hand over; all committing is here.
+//! One run of a collector. The guest decides what to emit, and this module commits it.
 
 mod binding;
 mod call;
 mod canary;
 mod deferral;
+mod emitter;
 mod forms;
 mod marks;
-mod outlet;
 mod parameters;
 mod runner;
 mod set_aside;
@@ -26,18 +26,18 @@ use eclusa_core::{Code, Fence, JobName, Problem, Result, Role, problem};
 use eclusa_mongo::{Needs, ReadSession};
 use eclusa_sandbox::{Capability, FailureCause, Queries};
 use eclusa_store::{CheckpointId, CheckpointState, LastRun, Lease, Request, Span, Streak, Tick};
+pub use emitter::{Consumer, VISIBILITY};
 pub use forms::forms;
 use jiff::Timestamp;
-pub use outlet::{Consumer, VISIBILITY};
 pub use parameters::{checkpoint_id, checkpoint_id_as_given};
 use serde::Serialize;
 use serde_json::{Map, Value};
 pub use shadow::{RunStart, Shadow};
 pub use start::start;
 
-use self::canary::Ended;
+use self::canary::RunEnd;
 use self::deferral::Deferral;
-use self::outlet::Outlet;
+use self::emitter::Emitter;
 use self::runner::Runner;
 use self::set_aside::SetAsides;
 use self::source::Source;
@@ -45,7 +45,7 @@ use self::state::KeyedState;
 use crate::application::{Host, Job};
 
 /// How long a run waits for another of the same collector before it gives up.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a run of a collector did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -72,11 +72,11 @@ pub struct Run {
     #[serde(skip)]
     #[doc(hidden)]
     pub has_moved: bool,
-    /// Whether it waits on a change stream, so that the next run follows as it ends.
+    /// Whether the run waits on a change stream, so that the next run starts as soon as it ends.
     #[serde(skip)]
     #[doc(hidden)]
     pub is_continuous: bool,
-    /// A digest of the keys in the last commit, where only the marks move the job on.
+    /// A digest of the keys in the last commit, for a job that advances only by its marks.
     #[serde(skip)]
     #[doc(hidden)]
     pub taken: Option<[u8; 32]>,
@@ -92,9 +92,9 @@ pub(crate) type Progress<'a> = Box<dyn FnMut(u64) + Send + 'a>;
 pub struct Options<'a> {
     pub parameters: Map<String, Value>,
     pub dry_run: bool,
-    /// In a dry run: a checkpoint for other data is only warned of, and the run goes as without one.
+    /// In a dry run, warns of a checkpoint for another source and ignores it, instead of failing.
     pub ignores_mismatch: bool,
-    /// That of the timetable, if it makes the run.
+    /// The fence of the schedule's lease, if this is a scheduled run.
     pub schedule: Option<Fence>,
     pub idempotency_key: Option<String>,
     pub progress: Option<Progress<'a>>,
@@ -112,9 +112,9 @@ pub async fn run(
         Ok(job) => return run_job(host, job, options, consumer).await,
         Err(problem) => problem,
     };
-    // A job that is there but cannot be loaded has failed, and its status must say so.
+    // A job that exists but cannot be loaded has failed, and its status must say so.
     let application = host.application(&name.application).await;
-    if !options.dry_run && application.is_ok_and(|own| own.job(Role::Collector, name).is_ok()) {
+    if !options.dry_run && application.is_ok_and(|app| app.job(Role::Collector, name).is_ok()) {
         let run = Run { stopped: Some(problem.clone()), ..Run::default() };
         let is_scheduled = options.schedule.is_some();
         record(host, name, &run, (started_at, Duration::ZERO), is_scheduled, None).await;
@@ -128,11 +128,11 @@ pub async fn run_job(
     options: Options<'_>,
     consumer: Consumer<'_>,
 ) -> Result<Run> {
-    let run = run_in_room(host, job.clone(), options, consumer);
+    let run = run_in_memory_scope(host, job.clone(), options, consumer);
     host.budget.within(&job.application.name, run).await
 }
 
-async fn run_in_room(
+async fn run_in_memory_scope(
     host: &Host,
     job: Arc<Job>,
     mut options: Options<'_>,
@@ -147,9 +147,9 @@ async fn run_in_room(
     let fence = lease.as_ref().map(Lease::fence).or(options.schedule.clone()).unwrap_or_default();
     let is_one_off = matches!(consumer, Consumer::Stream(_));
     let typed = forms::typed_routes(host, &job).await?;
-    let mut outlet = Outlet::new(host, &job, consumer, &options, typed, fence.clone());
+    let mut emitter = Emitter::new(host, &job, consumer, &options, typed, fence.clone());
 
-    let request = options.idempotency_key.take().filter(|_| outlet.is_stored());
+    let request = options.idempotency_key.take().filter(|_| emitter.is_stored());
     let request = request.map(|key| Request::new(&job.queue(), &key, &checkpoint_id.parameters));
     if let Some(request) = &request
         && let Some((spans, more)) = host.store.outbox.recall(request.clone()).await?
@@ -180,12 +180,12 @@ async fn run_in_room(
         set_aside: SetAsides::default(),
         run: Run { is_continuous, ..Run::default() },
     };
-    let outcome = runner.drive(&mut outlet).await;
+    let outcome = runner.drive(&mut emitter).await;
     let Runner { checkpoint_id, options, request, stored, state, set_aside, mut run, .. } = runner;
     let first_set_aside = set_aside.first_problem();
     run.set_aside = set_aside.committed;
     run.warnings.extend(set_aside.warning(&checkpoint_id));
-    outlet.close().await;
+    emitter.close().await;
     if options.dry_run {
         return Ok(outcome.map(|()| run)?);
     }
@@ -193,10 +193,10 @@ async fn run_in_room(
     let failure_cause = outcome.as_ref().err().map(|failed| failed.failure_cause);
     run.stopped = outcome.err().map(Into::into);
     if let Some(request) = request.filter(|_| run.stopped.is_none()) {
-        // If this fails, the commits have recorded the same messages.
-        host.store.outbox.remember(request, outlet.first_spans(), run.more).await.ok();
+        // A failure is harmless: the commits have already recorded the same messages.
+        host.store.outbox.remember(request, emitter.first_spans(), run.more).await.ok();
         if !keeps_state(&job) {
-            // They were stored only to be repeated, so nobody has to acknowledge them.
+            // The messages were stored only for a repeated request. Nobody will acknowledge them.
             let ids: Vec<_> = run.messages.iter().map(|message| message.id).collect();
             host.store.outbox.acknowledge(&job.queue(), &ids).await?;
         }
@@ -211,7 +211,7 @@ async fn run_in_room(
         failure_cause,
     )
     .await;
-    let ended = Ended {
+    let ended = RunEnd {
         checkpoint_id: &checkpoint_id,
         run_start: RunStart::new(stored, state),
         run: &run,
@@ -222,14 +222,14 @@ async fn run_in_room(
     canary::judge(host, &job, ended).await;
     match run.stopped {
         Some(problem) if !run.has_moved => Err(problem),
-        // A watch has only noted where it starts.
+        // A change stream has only saved its start position, which is not progress.
         Some(problem) if run.count == 0 && problem.is(Code::CollectionNotFound) => Err(problem),
         _ => Ok(run),
     }
 }
 
-/// Does the marks that have become owed since the job last ran, and warns of any that are parked.
-/// If a run is under way it leaves them for later.
+/// Applies the marks that have become owed since the job last ran, and returns a warning if any are
+/// parked. If a run is in progress, the marks are left for later.
 pub async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
     if host.store.checkpoints.next_marks(name).await?.is_none() {
         return Ok(None);
@@ -237,7 +237,7 @@ pub async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
     let job = host.job(Role::Collector, name).await?;
     let checkpoint_id = CheckpointId { job: name.clone(), parameters: String::new() };
     let Some(lease) =
-        host.store.leases.acquire(&lease_name(&job, &checkpoint_id), PATIENCE).await?
+        host.store.leases.acquire(&lease_name(&job, &checkpoint_id), LEASE_TIMEOUT).await?
     else {
         return Ok(None);
     };
@@ -249,7 +249,7 @@ pub async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
         .map(|settled| settled.parked)
 }
 
-/// Whether a run can move anything that the next run depends on.
+/// Whether a run can change state that the next run depends on.
 fn keeps_state(job: &Job) -> bool {
     !job.step.validation.has(Capability::Stateless) || job.config.routing.post_collect.is_some()
 }
@@ -267,12 +267,11 @@ fn expect_readable(job: &Job, format: u32) -> Result<()> {
     ))
 }
 
-/// How the job reads its database during one run.
 pub fn reading(job: &Job) -> ReadSession {
     ReadSession::new(&job.database, &job.config, needs(job))
 }
 
-/// What is read again may be written over a copy, so it must not be older than that.
+/// A session for rereading. Its results may overwrite a copy, so they must not be older.
 pub(crate) fn rereading(job: &Job) -> ReadSession {
     ReadSession::new(&job.database, &job.config, needs(job).max(Needs::Order))
 }
@@ -297,15 +296,15 @@ async fn take_lease(
     job.check_enabled()?;
     let name = match key {
         _ if keeps_state(job) => lease_name(job, checkpoint_id),
-        // A repeat of a request waits for the first.
+        // A repeated request waits for the original request.
         Some(key) => format!("request {} {key}", checkpoint_id.job),
         None => return Ok(None),
     };
-    let lease = host.store.leases.acquire(&name, PATIENCE).await?;
+    let lease = host.store.leases.acquire(&name, LEASE_TIMEOUT).await?;
     lease.map(Some).ok_or_else(|| problem!("job_busy-running", job = checkpoint_id.job))
 }
 
-/// Runs with other values could read what this one has yet to mark, so they wait too.
+/// A job that marks has one lease for all parameter values, or a run could read unmarked rows.
 pub fn lease_name(job: &Job, checkpoint_id: &CheckpointId) -> String {
     let parameters =
         if job.config.routing.post_collect.is_some() { "" } else { &checkpoint_id.parameters };
@@ -333,7 +332,7 @@ async fn record(
     last.caught_up_at = (run.stopped.is_none() && !run.more).then_some(started_at);
     last.problem.clone_from(&run.stopped);
     last.warnings.clone_from(&run.warnings);
-    // A stream is due again at once, after a restart too.
+    // A change stream is due again at once, even after a restart.
     let is_done = last.caught_up_at.is_some() && !run.is_continuous;
     let tick = is_scheduled.then_some(if is_done { Tick::Done(started_at) } else { Tick::Due });
     let streak = Streak {

@@ -40,8 +40,8 @@ use self::outcome::Outcome;
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
-/// How long one batch may spend on calls that fail, before the rest of it is left for later.
-const ISOLATION: Duration = Duration::from_secs(60);
+/// How long one batch may spend on failing calls before the rest of it is left for later.
+const ISOLATION_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Mode {

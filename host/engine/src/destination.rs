@@ -1,6 +1,6 @@
-//! Where a delivery's messages end. The delivery loop knows a destination only by [`Destination`].
+//! Where a delivery's messages are sent. The delivery loop uses only the [`Destination`] trait.
 //!
-//! To add one, implement the trait in a module here, and choose it in [`Work::prepare`].
+//! To add a destination, implement the trait in a module here, and choose it in [`Work::prepare`].
 
 mod collection;
 mod webhook;
@@ -20,7 +20,6 @@ use self::collection::Collection;
 use crate::application::{Application, Host, Step, Work};
 use crate::deliver::Plan;
 
-/// The destination of one job.
 pub struct Sink(Box<dyn Destination>);
 
 /// Something that takes a delivery's writes or payloads.
@@ -40,7 +39,7 @@ pub trait Destination: Send + Sync {
     /// Sends a plan. It does not fail: the reply says what was done, and why the rest was not.
     async fn send(&self, plan: &Plan, attempt: Attempt<'_>) -> Reply;
 
-    /// Fails if a destination that is not the job's database cannot be reached. It writes nothing.
+    /// Checks, without writing, that a destination other than the job's database is reachable.
     async fn probe(&self) -> Result<()> {
         Ok(())
     }
@@ -51,9 +50,9 @@ pub trait Destination: Send + Sync {
 pub struct Batching {
     /// The batches that may be in flight at once. With 1, messages are written in order.
     pub concurrency: usize,
-    /// The stored batches that one claim takes, if as many wait.
+    /// The most stored batches that one claim takes.
     pub(crate) batches: usize,
-    /// The messages that a claim takes at least, if as many wait, however large they are.
+    /// The fewest messages that a claim takes if enough are pending, however large they are.
     pub(crate) min_messages: usize,
     /// Whether [`Destination::send`] stops by itself at [`Attempt::deadline`]. If not, it gets parts
     /// that are small enough to end in time.
@@ -64,10 +63,9 @@ pub struct Batching {
     pub(crate) max_delay: Duration,
 }
 
-/// The [`Batching::batches`] of a destination whose cost is mostly for each claim.
+/// The [`Batching::batches`] of a destination whose cost is mostly per claim.
 const LARGE_CLAIM: usize = 8;
 
-/// One try at sending a part of a claim.
 #[derive(Clone, Copy)]
 pub struct Attempt<'a> {
     pub claim: &'a Claim,
@@ -77,13 +75,11 @@ pub struct Attempt<'a> {
     pub(crate) deadline: Option<Instant>,
 }
 
-/// What a destination did with a plan.
 pub struct Reply {
     /// One for each write or payload; `None` if it was not done, or its outcome is unknown.
     pub effects: Vec<Option<Effect>>,
-    /// Whether all that follows a `None` must be sent again too, to keep the order.
+    /// Whether everything after a `None` must also be sent again, to keep the order.
     pub(crate) rewinds: bool,
-    /// Why it stopped.
     pub(crate) stall: Option<Problem>,
     /// The time before which the destination wants no further request.
     pub(crate) resume_at: Option<Timestamp>,
@@ -102,7 +98,6 @@ impl Deref for Sink {
 }
 
 impl Sink {
-    /// Whether its plugin declares this.
     pub fn has(&self, capability: Capability) -> bool {
         self.plugin().is_some_and(|step| step.validation.has(capability))
     }

@@ -1,4 +1,4 @@
-//! What Prometheus is told. Counters are this process's own; gauges come from the store.
+//! Prometheus metrics. Counters belong to this process, and gauges come from the store.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::AtomicU64;
@@ -88,8 +88,8 @@ impl Metrics {
         self.rollbacks.get_or_create(&of_plugin(application, plugin)).inc();
     }
 
-    /// Runs a task of this kind, and counts a panic in it. No lock is poisoned by one, and no
-    /// transaction is left half done.
+    /// Runs a task, and catches and counts a panic in it. A panic poisons no lock and leaves no
+    /// transaction half done.
     pub async fn catch_panic<T>(&self, kind: &str, task: impl Future<Output = T>) -> Result<T> {
         AssertUnwindSafe(task).catch_unwind().await.map_err(|_| {
             self.panics.get_or_create(&vec![("task", kind.to_owned())]).inc();
@@ -132,7 +132,7 @@ impl Metrics {
     }
 }
 
-/// Prometheus has a label `job` of its own, so the job's is `name`.
+/// The labels of a job. Prometheus reserves the label `job`, so the job's name is in `name`.
 pub fn of_job(job: &JobName, extra: Option<(&'static str, &str)>) -> Labels {
     let labels =
         [("application", job.application.as_str()), ("name", &job.job)].into_iter().chain(extra);

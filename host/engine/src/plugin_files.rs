@@ -10,7 +10,7 @@ use eclusa_store::Store;
 
 pub enum PluginFiles {
     Folder(Arc<Folder>),
-    /// A shared store has them, so that every host does.
+    /// A shared store holds the files, so that every host can read them.
     Store(Arc<Store>),
 }
 
@@ -50,7 +50,7 @@ impl PluginFiles {
         }
     }
 
-    /// A file that stays is only wasted room.
+    /// Errors are ignored, since a leftover file only wastes space.
     pub async fn remove(&self, digest: &str) {
         match self {
             Self::Store(store) => drop(store.plugins.set_file(digest, None).await),

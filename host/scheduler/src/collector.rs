@@ -1,4 +1,4 @@
-//! Runs a collector on its timetable.
+//! Runs a collector on its schedule.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,9 +12,8 @@ use eclusa_mongo::LISTEN;
 use eclusa_store::Tick;
 use jiff::Timestamp;
 
-use crate::pace::{Pace, Trouble, until};
+use crate::timer::{FailureLog, Timer, until};
 
-/// When the next run begins.
 #[derive(Clone, Copy)]
 enum Due<'a> {
     /// By the monotonic clock, so that setting the wall clock changes no interval.
@@ -23,7 +22,7 @@ enum Due<'a> {
 }
 
 impl<'a> Due<'a> {
-    /// After a run that began at `last`.
+    /// The next run after a run that began at `last`.
     fn after(schedule: &'a Schedule, last: Timestamp) -> Option<Self> {
         let tick = schedule.after(last)?;
         Some(match schedule {
@@ -44,29 +43,29 @@ pub(crate) async fn run(
     host: Arc<Host>,
     name: JobName,
     schedule: Schedule,
-    mut pace: Pace,
+    mut timer: Timer,
 ) -> Option<()> {
     let task = format!("timetable {name}");
     loop {
-        // The job's former host, or a task for its former timetable, may still be in a run.
-        if let Ok(lease) = pace.wait(host.store.leases.acquire_assigned(&task)).await? {
+        // The job's previous host, or the task of its previous schedule, may still be running it.
+        if let Ok(lease) = timer.wait(host.store.leases.acquire_assigned(&task)).await? {
             tracing::debug!(job = %name, "took the job on");
-            follow(&host, &name, &schedule, lease.fence(), &mut pace).await?;
+            run_schedule(&host, &name, &schedule, lease.fence(), &mut timer).await?;
         }
-        pace.back_off(Duration::MAX).await?;
+        timer.back_off(Duration::MAX).await?;
     }
 }
 
-/// Returns once this host may have lost the job to another, or cannot tell when it is due.
-async fn follow(
+/// Runs the schedule until this host may have lost the lease, or cannot read the last tick.
+async fn run_schedule(
     host: &Host,
     name: &JobName,
     schedule: &Schedule,
     fence: Fence,
-    pace: &mut Pace,
+    timer: &mut Timer,
 ) -> Option<()> {
     let job = name.to_string();
-    let mut trouble = Trouble::default();
+    let mut failures = FailureLog::default();
     let mut warned = Vec::new();
     let Ok(last) = host.store.status.last_tick(name).await else { return Some(()) };
     let mut due = match (last, schedule) {
@@ -77,8 +76,8 @@ async fn follow(
     let mut taken = None;
     loop {
         match due {
-            Due::At(_) => pace.sleep(due.left()).await?,
-            Due::Tick(tick, calendar) => pace.sleep_until(tick, calendar).await?,
+            Due::At(_) => timer.sleep(due.left()).await?,
+            Due::Tick(tick, calendar) => timer.sleep_until(tick, calendar).await?,
         }
         if fence.check().is_err() {
             return Some(());
@@ -87,15 +86,15 @@ async fn follow(
         let next = Due::after(schedule, Timestamp::now())?;
         let options = Options { schedule: Some(fence.clone()), ..Options::default() };
         let outcome = collect::run(host, name, options, Consumer::Outbox).await;
-        trouble.note(&job, outcome.as_ref().map_or_else(Some, |run| run.stopped.as_ref()));
+        failures.note(&job, outcome.as_ref().map_or_else(Some, |run| run.stopped.as_ref()));
         let Some(mut run) = outcome.ok().filter(|run| run.stopped.is_none()) else {
             // The tick is still due.
-            pace.back_off(next.left()).await?;
+            timer.back_off(next.left()).await?;
             due = Due::At(Instant::now());
             continue;
         };
-        pace.recover();
-        // The same documents again: the update does not take them out of the query's reach.
+        timer.reset_backoff();
+        // The same documents came again, so the update does not exclude them from the query.
         if run.taken.is_some() && run.taken == std::mem::replace(&mut taken, run.taken) {
             run.more = false;
             run.warnings.push(problem!("post_collect_endless-seen"));

@@ -5,10 +5,15 @@ use std::time::{Duration, Instant};
 
 use eclusa_engine::application::Host;
 
-use crate::pace::{Pace, Trouble};
+use crate::timer::{FailureLog, Timer};
 
-pub(crate) async fn run(host: Arc<Host>, name: String, every: Duration, pace: Pace) -> Option<()> {
-    let mut trouble = Trouble::default();
+pub(crate) async fn run(
+    host: Arc<Host>,
+    name: String,
+    every: Duration,
+    timer: Timer,
+) -> Option<()> {
+    let mut failures = FailureLog::default();
     loop {
         let started = Instant::now();
         let check = async {
@@ -17,7 +22,7 @@ pub(crate) async fn run(host: Arc<Host>, name: String, every: Duration, pace: Pa
             host.store.status.record_check(&name, ms, test.version, test.problem.clone()).await?;
             test.problem.map_or(Ok(()), Err)
         };
-        trouble.note(&name, pace.wait(check).await?.err().as_ref());
-        pace.sleep(every.saturating_sub(started.elapsed())).await?;
+        failures.note(&name, timer.wait(check).await?.err().as_ref());
+        timer.sleep(every.saturating_sub(started.elapsed())).await?;
     }
 }

@@ -1,4 +1,8 @@
-//! All that happens by itself: timetables, keep-alives, deliveries, marks, verifications and sweeping.
+//! The scheduler: runs collectors, deliveries, keep-alives, marks, verifications and retention.
+//!
+//! Tasks are shared among the serving hosts, and reassigned when the hosts or the configuration
+//! change. A task that panics is restarted, and a task that is aborted is as safe as after a crash.
+//! This crate decides only when and where work runs. It may not use `runtime` or any higher layer.
 
 #![allow(
     missing_docs,
@@ -8,7 +12,7 @@
 mod collector;
 mod keep_alive;
 mod marker;
-mod pace;
+mod timer;
 mod verifier;
 mod worker;
 
@@ -26,17 +30,17 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use self::pace::{Pace, persist};
+use self::timer::{Timer, restart_on_panic};
 use self::worker::Wakeup;
 
-/// How often the store is asked what other processes have changed.
+/// How often the store is polled for changes by other processes.
 const POLL: Duration = Duration::from_millis(400);
 const SWEEP: Duration = Duration::from_secs(5);
 
-/// How long work in flight gets to end after a shutdown. What is cut off is safe, as after a crash.
+/// How long running work gets to end at shutdown. Aborting it later is as safe as a crash.
 const GRACE: Duration = Duration::from_secs(20);
 
-/// Something that repeats. A change in any part makes it another duty.
+/// A repeating task. If any field changes, the task is stopped and a new one is started.
 #[derive(Clone, PartialEq)]
 enum Task {
     Collect(JobName, Schedule),
@@ -49,22 +53,22 @@ enum Task {
 struct Supervisor {
     host: Arc<Host>,
     tasks: TaskTracker,
-    /// Asks every task to end after what it is doing, and makes it end now.
+    /// `stop` asks every task to end after its current work. `abort` ends the tasks at once.
     stop: CancellationToken,
     abort: CancellationToken,
     /// The configuration's revision, once it has been acted on.
     revision: watch::Sender<i64>,
-    /// Dropping the guard stops the duty.
+    /// The running tasks, by key. Dropping the guard stops the task.
     assigned: HashMap<String, (Task, DropGuard)>,
-    /// Its ticket among those who serve, and the part of the duties that it has taken on.
-    post: Option<Lease>,
+    /// This host's membership among the serving hosts, and its share of the tasks.
+    membership: Option<Lease>,
     share: Option<Share>,
     /// For every delivery and webhook, whether it is in this host's share.
     deliveries: HashMap<JobName, bool>,
     /// Each worker is woken with whether its delivery is in this host's share. Dropping the guard
     /// stops the worker.
     workers: HashMap<JobName, (watch::Sender<bool>, DropGuard)>,
-    favour: Arc<Mutex<()>>,
+    steal_lock: Arc<Mutex<()>>,
 }
 
 pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
@@ -80,11 +84,11 @@ pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
         abort,
         revision,
         assigned: HashMap::new(),
-        post: None,
+        membership: None,
         share: None,
         deliveries: HashMap::new(),
         workers: HashMap::new(),
-        favour: Arc::default(),
+        steal_lock: Arc::default(),
     };
 
     tokio::select! {
@@ -92,9 +96,9 @@ pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
         () = supervisor.run() => {}
     }
     supervisor.stop.cancel();
-    // Other hosts take each duty over as soon as its lease is free.
+    // Other hosts take over each task as soon as its lease is free.
     if supervisor.host.store.is_shared() {
-        supervisor.post = None;
+        supervisor.membership = None;
     }
     supervisor.tasks.close();
     if timeout(GRACE, supervisor.tasks.wait()).await.is_err() {
@@ -110,13 +114,13 @@ impl Supervisor {
         let mut changes = self.host.changes.subscribe();
         let mut poll = interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut trouble = pace::Trouble::default();
+        let mut failures = timer::FailureLog::default();
         loop {
             tokio::select! {
                 _ = poll.tick() => {
                     let host = self.host.clone();
                     let polled = host.metrics.catch_panic("supervisor", self.poll()).await;
-                    trouble.note("store", polled.flatten().err().as_ref());
+                    failures.note("store", polled.flatten().err().as_ref());
                 }
                 Ok(queue) = changes.recv() => {
                     if queue.role == Role::Delivery {
@@ -129,7 +133,7 @@ impl Supervisor {
 
     async fn poll(&mut self) -> Result<()> {
         let store = self.host.store.clone();
-        let share = store.leases.share(&mut self.post).await?;
+        let share = store.leases.share(&mut self.membership).await?;
         let revision = store.definitions.revision().await?;
         if share != self.share || revision != *self.revision.borrow() {
             self.host.edited();
@@ -144,80 +148,79 @@ impl Supervisor {
             let names = Vec::from_iter(deliveries.iter().map(JobName::to_string));
             self.deliveries = zip(deliveries, self.assign(&names)).collect();
             let mut wanted = HashMap::new();
-            // Each kind is spread by itself, since a collector is far more work than a sweep.
+            // Each kind is balanced separately, since a collector is far more work than a sweep.
             let all = Vec::from_iter(repeating_tasks(applications));
             for tasks in all.chunk_by(|(_, a), (_, b)| a.kind() == b.kind()) {
                 let names = Vec::from_iter(tasks.iter().map(|(name, _)| name.clone()));
                 wanted.extend(
                     zip(tasks, self.assign(&names))
-                        .filter(|(_, is_own)| *is_own)
+                        .filter(|(_, is_assigned)| *is_assigned)
                         .map(|(task, _)| task.clone()),
                 );
             }
-            self.take_on(wanted);
+            self.update_tasks(wanted);
             self.revision.send_replace(revision);
         }
         let pending = store.outbox.pending_queues().await?;
         let has_work = |job: &JobName| pending.iter().any(|queue| queue.job == *job);
         self.workers.retain(|job, _| self.deliveries.contains_key(job) || has_work(job));
-        // The host that stored a message may have left it, or be too busy for it.
+        // The host that stored a message may have stopped, or be too busy to deliver it.
         for queue in pending {
-            if queue.role == Role::Delivery && self.is_own(&queue.job) {
+            if queue.role == Role::Delivery && self.is_assigned(&queue.job) {
                 self.wake(queue.job);
             }
         }
         Ok(())
     }
 
-    /// For each of these tasks, whether it is in this host's share.
     fn assign(&self, names: &[String]) -> Vec<bool> {
         self.share.as_ref().map(|share| share.assign(names)).unwrap_or_default()
     }
 
-    fn take_on(&mut self, mut wanted: HashMap<String, Task>) {
+    fn update_tasks(&mut self, mut wanted: HashMap<String, Task>) {
         self.assigned.retain(|key, (task, _)| wanted.get(key) == Some(task));
         wanted.retain(|key, _| !self.assigned.contains_key(key));
         for (key, task) in wanted {
             let stop = self.stop.child_token();
-            let own = task.clone();
-            self.spawn(task.kind(), &stop, move |host, pace| own.clone().run(host, pace));
+            let to_run = task.clone();
+            self.spawn(task.kind(), &stop, move |host, timer| to_run.clone().run(host, timer));
             self.assigned.insert(key, (task, stop.drop_guard()));
         }
     }
 
-    /// One that is no longer configured falls to a host too, which records why it cannot go on.
-    fn is_own(&self, delivery: &JobName) -> bool {
-        let is_unlisted_own =
+    /// A delivery that is no longer configured also gets a host, which records why it is stalled.
+    fn is_assigned(&self, delivery: &JobName) -> bool {
+        let is_unlisted_here =
             || self.share.as_ref().is_some_and(|share| share.has_unlisted(&delivery.to_string()));
-        self.deliveries.get(delivery).copied().unwrap_or_else(is_unlisted_own)
+        self.deliveries.get(delivery).copied().unwrap_or_else(is_unlisted_here)
     }
 
-    /// Each delivery has a task of its own, so one that is held up holds up none of this share.
+    /// Wakes or starts a delivery's worker. Each has its own task, so a stall blocks no other.
     fn wake(&mut self, job: JobName) {
-        let is_own = self.is_own(&job);
-        if let Some((ringer, _)) = self.workers.get(&job) {
-            ringer.send_replace(is_own);
+        let is_assigned = self.is_assigned(&job);
+        if let Some((sender, _)) = self.workers.get(&job) {
+            sender.send_replace(is_assigned);
             return;
         }
-        let (ringer, rings) = watch::channel(is_own);
-        let wakeup = Wakeup { rings, favour: self.favour.clone() };
+        let (sender, receiver) = watch::channel(is_assigned);
+        let wakeup = Wakeup { receiver, steal_lock: self.steal_lock.clone() };
         let name = job.clone();
-        let run = move |host, pace| worker::run(host, name.clone(), wakeup.clone(), pace);
+        let run = move |host, timer| worker::run(host, name.clone(), wakeup.clone(), timer);
         let stop = self.stop.child_token();
         self.spawn("delivery", &stop, run);
-        self.workers.insert(job, (ringer, stop.drop_guard()));
+        self.workers.insert(job, (sender, stop.drop_guard()));
     }
 
     fn spawn<F: Future<Output = Option<()>> + Send + 'static>(
         &self,
         kind: &'static str,
         stop: &CancellationToken,
-        start: impl Fn(Arc<Host>, Pace) -> F + Send + Sync + 'static,
+        start: impl Fn(Arc<Host>, Timer) -> F + Send + Sync + 'static,
     ) {
         let host = self.host.clone();
-        let pace = Pace::new(stop.clone(), self.revision.subscribe());
+        let timer = Timer::new(stop.clone(), self.revision.subscribe());
         let task = async move {
-            persist(&host.metrics, kind, pace, |pace| start(host.clone(), pace)).await
+            restart_on_panic(&host.metrics, kind, timer, |timer| start(host.clone(), timer)).await
         };
         self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(task));
     }
@@ -234,13 +237,13 @@ impl Task {
         }
     }
 
-    async fn run(self, host: Arc<Host>, pace: Pace) -> Option<()> {
+    async fn run(self, host: Arc<Host>, timer: Timer) -> Option<()> {
         match self {
-            Self::Collect(job, schedule) => collector::run(host, job, schedule, pace).await,
-            Self::KeepAlive(name, every) => keep_alive::run(host, name, every, pace).await,
-            Self::Mark(job) => marker::run(host, job, pace).await,
-            Self::Verify(job, every) => verifier::run(host, job, every, pace).await,
-            Self::Sweep => sweep(host, pace).await,
+            Self::Collect(job, schedule) => collector::run(host, job, schedule, timer).await,
+            Self::KeepAlive(name, every) => keep_alive::run(host, name, every, timer).await,
+            Self::Mark(job) => marker::run(host, job, timer).await,
+            Self::Verify(job, every) => verifier::run(host, job, every, timer).await,
+            Self::Sweep => sweep(host, timer).await,
         }
     }
 }
@@ -267,7 +270,7 @@ fn deliveries(applications: &[Application]) -> Vec<JobName> {
     names
 }
 
-/// Every duty with its key, in the order that they are dealt out to the hosts.
+/// Every task with its key, in the order in which tasks are assigned to the hosts.
 fn repeating_tasks(applications: Vec<Application>) -> BTreeMap<String, Task> {
     let mut assigned = BTreeMap::from([("sweep".to_owned(), Task::Sweep)]);
     for application in applications {
@@ -291,15 +294,15 @@ fn repeating_tasks(applications: Vec<Application>) -> BTreeMap<String, Task> {
     assigned
 }
 
-async fn sweep(host: Arc<Host>, pace: Pace) -> Option<()> {
-    let mut trouble = pace::Trouble::default();
+async fn sweep(host: Arc<Host>, timer: Timer) -> Option<()> {
+    let mut failures = timer::FailureLog::default();
     loop {
         let swept = host
             .store
             .outbox
             .sweep(host.outbox.retention, host.outbox.retained, host.outbox.audit_retention)
             .await;
-        trouble.note("sweep", swept.as_ref().err());
-        pace.sleep(if swept == Ok(true) { Duration::from_millis(10) } else { SWEEP }).await?;
+        failures.note("sweep", swept.as_ref().err());
+        timer.sleep(if swept == Ok(true) { Duration::from_millis(10) } else { SWEEP }).await?;
     }
 }

@@ -8,22 +8,22 @@ use eclusa_engine::application::Host;
 use eclusa_engine::collect;
 
 use crate::POLL;
-use crate::pace::{Pace, Trouble};
+use crate::timer::{FailureLog, Timer};
 
-pub(crate) async fn run(host: Arc<Host>, name: JobName, mut pace: Pace) -> Option<()> {
+pub(crate) async fn run(host: Arc<Host>, name: JobName, mut timer: Timer) -> Option<()> {
     let job = name.to_string();
-    let mut trouble = Trouble::default();
+    let mut failures = FailureLog::default();
     loop {
         let marked = collect::mark(&host, &name).await;
-        trouble.note(&job, marked.as_ref().err());
+        failures.note(&job, marked.as_ref().err());
         let Ok(parked) = marked else {
-            pace.back_off(Duration::MAX).await?;
+            timer.back_off(Duration::MAX).await?;
             continue;
         };
         if let Some(parked) = parked {
             tracing::warn!(job, code = parked.code(), problem = parked.to_string(), "warning");
         }
-        pace.recover();
-        pace.sleep(POLL).await?;
+        timer.reset_backoff();
+        timer.sleep(POLL).await?;
     }
 }

@@ -10,34 +10,34 @@ use eclusa_store::{CLOCK_TOLERANCE, Verification};
 use jiff::Timestamp;
 use serde_json::Map;
 
-use crate::pace::{Pace, Trouble, until};
+use crate::timer::{FailureLog, Timer, until};
 
-/// One that failed, as when a server was down, is tried again this soon.
+/// A verification that failed, for example because a server was down, is retried this soon.
 const AFTER_FAILURE: Duration = Duration::from_secs(15 * 60);
 
 pub(crate) async fn run(
     host: Arc<Host>,
     name: JobName,
     every: Duration,
-    mut pace: Pace,
+    mut timer: Timer,
 ) -> Option<()> {
     let job = format!("{name} verification");
-    let mut trouble = Trouble::default();
+    let mut failures = FailureLog::default();
     loop {
         match due(&host, &name, every).await {
             Ok(Some(due)) if due <= Timestamp::now() => {}
-            // Somebody may verify it meanwhile, so the time is worked out again.
+            // Somebody may verify the job meanwhile, so the due time is computed again.
             Ok(Some(due)) => {
-                pace.sleep(until(due)).await?;
+                timer.sleep(until(due)).await?;
                 continue;
             }
             Ok(None) | Err(_) => {
-                pace.back_off(every).await?;
+                timer.back_off(every).await?;
                 continue;
             }
         }
         let report = match Verifier::new(host.clone(), &name, &Map::new(), None).await {
-            Ok(verifier) => pace.wait(verifier.run(None)).await?,
+            Ok(verifier) => timer.wait(verifier.run(None)).await?,
             Err(problem) => {
                 let is_busy = problem.is(Code::JobBusy);
                 let failed = Verification::begun().ended(Some(problem));
@@ -47,15 +47,15 @@ pub(crate) async fn run(
                 failed
             }
         };
-        trouble.note(&job, report.problem.as_ref());
+        failures.note(&job, report.problem.as_ref());
         if let Verification { state: "differs", missing, different, extra, .. } = report {
             tracing::warn!(job = %name, missing, different, extra, "the destination differs");
         }
-        pace.back_off(every).await?;
+        timer.back_off(every).await?;
     }
 }
 
-/// `None` until the collector has caught up once: before that, all would be on its way.
+/// `None` until the collector has caught up once. Before that, the data is still in transit.
 async fn due(host: &Host, name: &JobName, every: Duration) -> Result<Option<Timestamp>> {
     Ok(match host.store.status.verifications(name).await? {
         [_, Some(last)] => {

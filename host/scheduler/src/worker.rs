@@ -10,36 +10,35 @@ use eclusa_engine::application::Host;
 use eclusa_engine::deliver;
 use tokio::sync::{Mutex, MutexGuard, watch};
 
-use crate::pace::{Pace, Trouble};
+use crate::timer::{FailureLog, Timer};
 
-/// When many small senders keep a queue busy with batches of this size, the next
-/// gathers for a moment: most of the cost is for each batch, not for each message.
-const TRICKLE: Range<usize> = 16..Lines::BATCH / 2;
+/// After a batch of this size, the worker lingers so that the next batch can grow. With many small
+/// senders, most of the cost is per batch and not per message.
+const LINGER_BATCH_SIZES: Range<usize> = 16..Lines::BATCH / 2;
 const LINGER: Duration = Duration::from_millis(10);
 
-/// Tells a courier of new messages.
 #[derive(Clone)]
 pub(crate) struct Wakeup {
     /// Whether the delivery is in this host's share.
-    pub(crate) rings: watch::Receiver<bool>,
-    /// Held by the one courier that is at work outside the share.
-    pub(crate) favour: Arc<Mutex<()>>,
+    pub(crate) receiver: watch::Receiver<bool>,
+    /// Held by the one worker that is stealing work from another host's share.
+    pub(crate) steal_lock: Arc<Mutex<()>>,
 }
 
 impl Wakeup {
-    /// Waits until the courier may take a step, which then covers every ring so far.
+    /// Waits until the worker may take a step. That step handles every wakeup so far.
     ///
-    /// The host that stores a message is the first to know of it, so it delivers even what is dealt
-    /// to another. It does one such favour at a time. Otherwise a host that got every post would do
-    /// all the work, while this way the others find theirs still waiting.
-    async fn turn(&mut self) -> Option<MutexGuard<'_, ()>> {
-        let favour = tokio::select! {
+    /// The host that stores a message knows of it first, so it also delivers for other hosts'
+    /// queues. A host steals work from at most one queue at a time. Otherwise a host that received
+    /// every post would do all the work.
+    async fn acquire(&mut self) -> Option<MutexGuard<'_, ()>> {
+        let guard = tokio::select! {
             biased;
-            _ = self.rings.wait_for(|is_own| *is_own) => None,
-            favour = self.favour.lock() => Some(favour),
+            _ = self.receiver.wait_for(|is_assigned| *is_assigned) => None,
+            guard = self.steal_lock.lock() => Some(guard),
         };
-        self.rings.mark_unchanged();
-        favour
+        self.receiver.mark_unchanged();
+        guard
     }
 }
 
@@ -47,12 +46,12 @@ pub(crate) async fn run(
     host: Arc<Host>,
     name: JobName,
     mut wakeup: Wakeup,
-    mut pace: Pace,
+    mut timer: Timer,
 ) -> Option<()> {
     let job = name.to_string();
-    let mut trouble = Trouble::default();
+    let mut failures = FailureLog::default();
     loop {
-        let turn = pace.wait(wakeup.turn()).await?;
+        let guard = timer.wait(wakeup.acquire()).await?;
         let mut count = 0;
         let mut dead = 0;
         let mut first = None;
@@ -64,22 +63,22 @@ pub(crate) async fn run(
             }
         });
         let outcome = step.await;
-        drop(turn);
+        drop(guard);
         if let Some((first, code)) = first {
             tracing::warn!(job, dead, %first, code, "messages were rejected");
         }
-        trouble.note(&job, outcome.as_ref().err());
+        failures.note(&job, outcome.as_ref().err());
         match outcome {
             Ok(had_work) => {
-                pace.recover();
-                if TRICKLE.contains(&count) {
-                    pace.sleep(LINGER).await?;
+                timer.reset_backoff();
+                if LINGER_BATCH_SIZES.contains(&count) {
+                    timer.sleep(LINGER).await?;
                 }
                 if !had_work {
-                    pace.wait(wakeup.rings.changed()).await?.ok()?;
+                    timer.wait(wakeup.receiver.changed()).await?.ok()?;
                 }
             }
-            Err(_) => pace.back_off(Duration::MAX).await?,
+            Err(_) => timer.back_off(Duration::MAX).await?,
         }
     }
 }

@@ -19,15 +19,15 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use super::{Application, Host};
-use crate::ruling::Rulings;
+use crate::decision::Decisions;
 
-/// A batch is written in parts that take about this long, so that one for a slow server can be
-/// settled before its end. The most is more than any batch holds.
-const PART: Duration = Duration::from_secs(3);
-const FIRST_MESSAGES: usize = 64;
-const MOST_MESSAGES: usize = 1 << 16;
+/// A batch is written in parts that take about this long, so that receipts are recorded early when
+/// the server is slow. `MAX_PART_SIZE` is more than any batch holds.
+const PART_DURATION: Duration = Duration::from_secs(3);
+const INITIAL_PART_SIZE: usize = 64;
+const MAX_PART_SIZE: usize = 1 << 16;
 
-/// `S` is what does its own work: a plugin, or the [`Sink`](super::Sink) at the end of a queue.
+/// A loaded job. `S` does the main work: a plugin, or the [`Sink`](super::Sink) of a queue.
 pub struct Job<S = Step> {
     pub application: Arc<config::Application>,
     pub config: config::Job,
@@ -36,28 +36,28 @@ pub struct Job<S = Step> {
     secrets: Arc<BTreeMap<String, Sealed>>,
     pub step: S,
     pub(crate) transformer: Option<Step>,
-    /// The messages that an ordered delivery writes at a time.
+    /// How many messages an ordered delivery writes at a time.
     pub(crate) batch_size: BatchSize,
-    /// Whether its dead messages have had any second chance that was due when it was bound.
-    pub(crate) has_looked_back: AtomicBool,
-    /// What becomes of a delivery's messages that are pending once more.
-    pub(crate) rulings: tokio::sync::Mutex<Option<Rulings>>,
-    /// When a delivery last recorded that its keys match, and when it last asked why one did not.
+    /// Whether the retries after rollback that were due when the job was loaded have been made.
+    pub(crate) has_checked_rollback_retries: AtomicBool,
+    /// The cached decisions for the messages that are being sent again.
+    pub(crate) decisions: tokio::sync::Mutex<Option<Decisions>>,
+    /// When the job last recorded that its keys match, and last examined a key that did not.
     pub(crate) keys_checked_at: parking_lot::Mutex<[Option<Instant>; 2]>,
 }
 
 /// A step of a job, together with the plugin that has accepted it.
 pub struct Step {
-    /// The plugin's, without a version.
+    /// The plugin's name, without a version.
     pub(crate) name: String,
     pub plugin: Arc<Plugin>,
     pub caller: Arc<Caller>,
-    /// The job, as the guest gets it.
+    /// The job's description in JSON, as the guest receives it.
     pub description: String,
     pub validation: Validation,
 }
 
-/// What does a job's own work.
+/// The part of a job that does its main work: a plugin step or a destination.
 pub trait Work: Sized + Send + Sync {
     fn prepare(
         host: &Host,
@@ -65,7 +65,6 @@ pub trait Work: Sized + Send + Sync {
         job: &config::Job,
     ) -> impl Future<Output = Result<Self>> + Send;
 
-    /// `None` if no plugin does it.
     fn step(&self) -> Option<&Step>;
 
     fn step_mut(&mut self) -> Option<&mut Step>;
@@ -100,9 +99,9 @@ impl<S: Work> Job<S> {
             database: application.database.clone(),
             pins: pins.clone(),
             secrets: application.secrets.clone(),
-            batch_size: BatchSize::new(FIRST_MESSAGES, MOST_MESSAGES, PART),
-            has_looked_back: false.into(),
-            rulings: Default::default(),
+            batch_size: BatchSize::new(INITIAL_PART_SIZE, MAX_PART_SIZE, PART_DURATION),
+            has_checked_rollback_retries: false.into(),
+            decisions: Default::default(),
             keys_checked_at: Default::default(),
         })
     }
@@ -114,7 +113,7 @@ impl<S: Work> Job<S> {
         self.rebind(host, self.application.clone(), &self.config, pins).await
     }
 
-    /// Another job on the same connection, which nothing else shares.
+    /// Loads a separate, uncached job on the same connection.
     pub(super) async fn rebind(
         &self,
         host: &Host,
@@ -134,7 +133,7 @@ impl<S: Work> Job<S> {
         Self::bind(host, &application, job).await
     }
 
-    /// Counts what one plugin uses here, and all else nowhere, instead of in the metrics.
+    /// Counts the usage of `plugin` in `usage`. No step of the job is counted in the metrics.
     pub fn metered(mut self, plugin: &str, usage: &Usage) -> Self {
         let steps = self.transformer.iter_mut().chain(self.step.step_mut());
         for step in steps {
@@ -144,7 +143,6 @@ impl<S: Work> Job<S> {
         self
     }
 
-    /// A transformer comes first.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.transformer.iter().chain(self.step.step())
     }
@@ -177,14 +175,14 @@ impl<S: Work> Job<S> {
 }
 
 impl Step {
-    /// The job as a delivery gets it with late messages, whose collector has this `order`.
+    /// The job's description for late messages. `order` is the order of their collector.
     pub fn description_for_late(&self, order: &Value) -> String {
         let mut description: Value = serde_json::from_str(&self.description).unwrap_or_default();
         description["late"] = order.clone();
         description.to_string()
     }
 
-    /// Loads the plugin and has it validate the job. Each problem names its configuration key.
+    /// Loads the plugin and asks it to validate the job. Problems name their configuration key.
     pub async fn bind(
         host: &Host,
         application: &config::Application,

@@ -1,4 +1,4 @@
-//! The fields that other collectors' post-collect updates write. A change in those is no edit.
+//! The fields that other collectors' post-collect updates write. Changes to them are not edits.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use parking_lot::Mutex;
 
 use super::Job;
 
-/// By a database's address and a collection: each job that marks there, with the paths that it writes.
+/// Maps a database address and a collection to the jobs that mark there, and their paths.
 type Index = HashMap<(String, String), Vec<(JobName, Vec<String>)>>;
 
-/// With the revision of the configuration that it was made from.
+/// The cached index, with the configuration revision that it was built from.
 #[derive(Default)]
 pub(crate) struct MarkedPaths(Mutex<Option<(i64, Arc<Index>)>>);
 
 impl MarkedPaths {
-    /// Those that the other jobs on this job's collection write, in any application.
+    /// The paths that other jobs, in any application, mark in this job's collection.
     pub(crate) async fn of_others(&self, store: &Store, job: &Job) -> Result<Vec<String>> {
         let revision = store.definitions.revision().await?;
-        let known = self.0.lock().clone().filter(|(own, _)| *own == revision);
+        let known = self.0.lock().clone().filter(|(cached, _)| *cached == revision);
         let index = match known {
             Some((_, index)) => index,
             None => Arc::new(index(&store.definitions.load().await?)),
@@ -34,13 +34,13 @@ impl MarkedPaths {
     }
 }
 
-/// An application that cannot be read marks nothing.
+/// Builds the index. Applications that cannot be read are skipped.
 fn index(stored: &Definitions) -> Index {
     let mut index = Index::new();
     for (name, row) in &stored.applications {
         let connection = stored
             .connection(&row.connection)
-            .and_then(|own| Connection::read(&own.definition, &mut Vec::new()));
+            .and_then(|stored| Connection::read(&stored.definition, &mut Vec::new()));
         let (Ok(connection), Ok(application)) =
             (connection, Application::read(name, &row.definition))
         else {

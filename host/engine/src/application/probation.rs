@@ -1,7 +1,7 @@
-//! Judges a version that was swapped in lately, for collectors, deliveries and transformers alike.
+//! Probation: checks a newly swapped-in plugin version, in any role.
 //!
-//! It is rolled back only if the version before it does better on the same input. What that input
-//! is, and how to run it without effect, is the caller's [`CanarySample`].
+//! The version is rolled back only if the previous (baseline) version does better on the same
+//! input. The caller's [`CanarySample`] holds that input and runs it without side effects.
 
 use std::sync::Arc;
 
@@ -11,26 +11,25 @@ use indexmap::IndexSet;
 
 use super::{Host, Job, Step, SwapAction, SwapRequest, Work};
 
-/// A version may rightly refuse more than the former did. It is held against it from this many
-/// refusals of what the former takes, and only if they are most of its work.
-pub(crate) const REFUSALS: usize = 10;
+/// A new version may rightly refuse more than the baseline. It fails probation only if it refuses
+/// at least this many inputs that the baseline accepts, and they are most of its work.
+pub(crate) const MIN_REFUSALS: usize = 10;
 
-pub(crate) fn are_too_many(refusals: usize, of: usize) -> bool {
-    refusals >= REFUSALS && refusals * 2 > of
+pub(crate) fn too_many_refusals(refusals: usize, of: usize) -> bool {
+    refusals >= MIN_REFUSALS && refusals * 2 > of
 }
 
-/// Some input that a job has done badly on.
+/// Input on which a job has done badly.
 pub(crate) trait CanarySample<S = Step> {
-    /// Runs it on `former` too. If that does better, gives what went wrong in the present version.
-    fn against(&self, former: &Arc<Job<S>>) -> impl Future<Output = Option<Problem>> + Send;
+    /// Runs the input on `former`. If `former` does better, returns the current version's problem.
+    fn compare_with(&self, former: &Arc<Job<S>>) -> impl Future<Output = Option<Problem>> + Send;
 }
 
-/// The former version has done better.
+/// The result of a comparison in which the baseline version did better.
 pub(crate) struct CanaryResult<S> {
-    /// The job on that version.
     pub(crate) former: Arc<Job<S>>,
-    /// Whether the store now says what the job did not know: a rollback, or its refusal.
-    pub(crate) is_news: bool,
+    /// Whether the store has a rollback, or a refused rollback, that the job did not know of.
+    pub(crate) is_job_stale: bool,
 }
 
 impl<S> Job<S> {
@@ -40,7 +39,7 @@ impl<S> Job<S> {
             .any(|step| self.pins.get(&step.plugin).is_some_and(|pin| pin.baseline().is_some()))
     }
 
-    /// Whether a plugin of it has failed on probation, and is in use all the same.
+    /// Whether one of the job's plugins has failed probation but is still in use.
     pub(crate) fn has_failed(&self) -> bool {
         self.config
             .steps()
@@ -49,7 +48,7 @@ impl<S> Job<S> {
 }
 
 impl Host {
-    /// The job on the former version of a plugin, if the present one is on probation.
+    /// The job on a plugin's previous version, if the current version is on probation.
     pub(crate) async fn baseline<S: Work>(
         &self,
         job: &Job<S>,
@@ -67,16 +66,16 @@ impl Host {
     ) -> Option<CanaryResult<S>> {
         for plugin in IndexSet::<_>::from_iter(job.config.steps().map(|step| &step.plugin)) {
             if let Some(former) = self.baseline(job, plugin).await
-                && let Some(failure) = canary.against(&former).await
+                && let Some(failure) = canary.compare_with(&former).await
             {
-                let is_news = self.convict(job, plugin, failure).await;
-                return Some(CanaryResult { former, is_news });
+                let is_job_stale = self.fail_probation(job, plugin, failure).await;
+                return Some(CanaryResult { former, is_job_stale });
             }
         }
         None
     }
 
-    async fn convict<S>(&self, job: &Job<S>, plugin: &str, failure: Problem) -> bool {
+    async fn fail_probation<S>(&self, job: &Job<S>, plugin: &str, failure: Problem) -> bool {
         let application = job.application.name.as_str();
         let pin = &job.pins[plugin];
         if pin.has_failed {

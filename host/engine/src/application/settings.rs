@@ -10,7 +10,7 @@ use super::{Host, Job};
 use crate::destination::Sink;
 
 impl Job<Sink> {
-    /// As JSON: its database, and an application that has only this job. `None` for a webhook.
+    /// The database and an application with only this job, as JSON. `None` for a webhook.
     pub(crate) fn settings(&self) -> Option<String> {
         let config::Job { name, collection, host, transformer, .. } = &self.config;
         let step = self.config.step()?;
@@ -28,7 +28,7 @@ impl Job<Sink> {
         Some(json!([self.database.connection.database, application]).to_string())
     }
 
-    /// The job with former [settings](Self::settings). `None` if it wrote to another collection then.
+    /// The job with earlier [settings](Self::settings). `None` if they name another collection.
     pub(crate) async fn with_settings(&self, host: &Host, settings: &str) -> Result<Option<Self>> {
         let (database, definition): (String, Value) =
             serde_json::from_str(settings).map_err(|cause| problem!("internal", cause = cause))?;

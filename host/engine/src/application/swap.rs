@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::{Application, Host, Step};
 
-/// A swap that is asked for.
 pub struct SwapRequest<'a> {
     pub application: &'a str,
     pub plugin: &'a str,
@@ -25,20 +24,20 @@ pub enum SwapAction {
         version: Version,
         probation: bool,
     },
-    /// With `rewind`, to older checkpoints too where the version cannot read the present ones.
+    /// With `rewind`, also restores older checkpoints if the version cannot read the current ones.
     RollBack {
         rewind: bool,
     },
-    /// The version has failed on probation, with this problem. If it cannot be rolled back, that is
-    /// recorded instead.
+    /// Rolls back a version that failed probation with this problem. If the rollback is not
+    /// possible, the failure is recorded instead.
     Dismiss(Problem),
 }
 
 impl Host {
-    /// `None` if the application is on the wanted version already, or has left the one that failed.
+    /// Returns `None` if the wanted version is already in use, or the failed version no longer is.
     pub async fn swap(&self, request: SwapRequest<'_>) -> Result<Option<Swap>> {
         let SwapRequest { application: name, plugin, from, action, who, dry_run } = request;
-        // Compiled before anything waits on this swap.
+        // Compile before taking the lease, so that other changes do not wait for the compiler.
         if let SwapAction::Use { version, .. } = &action {
             self.plugin(plugin, version).await?;
         }
@@ -73,8 +72,8 @@ impl Host {
                     true => None,
                     false => {
                         let step =
-                            Move { plugin, to: version, cause: SwapCause::Use, may_rewind: false };
-                        Some(self.make(step, &application, pin, &mut change).await?)
+                            Repin { plugin, to: version, cause: SwapCause::Use, may_rewind: false };
+                        Some(self.move_pin(step, &application, pin, &mut change).await?)
                     }
                 };
                 if !probation {
@@ -89,11 +88,11 @@ impl Host {
             }
             (SwapAction::RollBack { rewind }, None) => {
                 let to = self.former(name, plugin, pin).await?;
-                let step = Move { plugin, to, cause: SwapCause::Rollback, may_rewind: rewind };
-                Some(self.make(step, &application, pin, &mut change).await?)
+                let step = Repin { plugin, to, cause: SwapCause::Rollback, may_rewind: rewind };
+                Some(self.move_pin(step, &application, pin, &mut change).await?)
             }
             (SwapAction::Dismiss(failure), None) => {
-                Some(self.dismiss(plugin, failure, &application, pin, &mut change).await?)
+                Some(self.roll_back_failed(plugin, failure, &application, pin, &mut change).await?)
             }
         };
         if dry_run {
@@ -108,14 +107,14 @@ impl Host {
         Ok(swap)
     }
 
-    /// In format 1 a rollback left the version that it undid as the previous one.
+    /// The version to roll back to. In store format 1, `pin.previous` may be a rolled-back version.
     async fn former(&self, application: &str, plugin: &str, pin: &Pin) -> Result<Version> {
         let history = self.store.plugins.swaps(application).await?;
-        let previous = pin.previous.clone().filter(|own| !was_rolled_back(&history, plugin, own));
+        let previous = pin.previous.clone().filter(|old| !was_rolled_back(&history, plugin, old));
         previous.ok_or_else(|| problem!("not_found-previous", application = application))
     }
 
-    async fn dismiss(
+    async fn roll_back_failed(
         &self,
         plugin: &str,
         failure: Problem,
@@ -126,9 +125,13 @@ impl Host {
         let config = &application.config;
         let from = pin.version.clone();
         let to = self.former(&config.name, plugin, pin).await?;
-        let step =
-            Move { plugin, to: to.clone(), cause: SwapCause::AutomaticRollback, may_rewind: false };
-        let mut swap = match self.make(step, application, pin, change).await {
+        let step = Repin {
+            plugin,
+            to: to.clone(),
+            cause: SwapCause::AutomaticRollback,
+            may_rewind: false,
+        };
+        let mut swap = match self.move_pin(step, application, pin, change).await {
             Err(refusal) if refusal.is(Code::PluginIncompatible) => {
                 pin.has_failed = true;
                 let mut refused = Swap::new(plugin, &from, &to, SwapCause::RollbackRefused);
@@ -148,10 +151,10 @@ impl Host {
         Ok(swap)
     }
 
-    /// Has the version accept every job and checkpoint, and only then moves the pin.
-    async fn make(
+    /// Checks that the version accepts every job and checkpoint, and only then moves the pin.
+    async fn move_pin(
         &self,
-        Move { plugin, to, cause, may_rewind }: Move<'_>,
+        Repin { plugin, to, cause, may_rewind }: Repin<'_>,
         application: &Application,
         pin: &mut Pin,
         change: &mut Change,
@@ -188,7 +191,7 @@ impl Host {
         let mut stored = self.store.checkpoints.formats(job).await?;
         stored.retain(|(format, _)| !formats.contains(format));
         let can_rewind =
-            stored.iter().all(|(_, former)| former.is_some_and(|own| formats.contains(&own)));
+            stored.iter().all(|(_, former)| former.is_some_and(|format| formats.contains(&format)));
         let Some((format, _)) = stored.first().filter(|_| !(can_rewind && may_rewind)) else {
             return Ok(FormatCheck { job: job.clone(), formats, may_rewind });
         };
@@ -220,7 +223,7 @@ impl Host {
             pin.previous.as_ref().filter(|_| !step.validation.has(Capability::Stateless))?;
         let former = self.plugin(plugin, previous).await.ok()?;
         let format =
-            pin.formats.iter().find(|own| !former.manifest.checkpoint_formats.contains(own))?;
+            pin.formats.iter().find(|new| !former.manifest.checkpoint_formats.contains(new))?;
         let new = &step.caller.plugin;
         let former = format!("{plugin}@{previous}");
         let warning =
@@ -229,15 +232,14 @@ impl Host {
     }
 }
 
-/// A swap, once its version is known.
-struct Move<'a> {
+struct Repin<'a> {
     plugin: &'a str,
     to: Version,
     cause: SwapCause,
     may_rewind: bool,
 }
 
-/// A job that was valid is not at fault when another version, `label`, refuses it.
+/// Blames the plugin version `label`, not the job, when it refuses a job that was valid.
 pub fn refusal(problem: Problem, label: &str) -> Problem {
     if matches!(problem.party(), Party::Host | Party::Plugin)
         || matches!(problem.kind(), Code::NotFound | Code::PluginIncompatible | Code::PluginInvalid)

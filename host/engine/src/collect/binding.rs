@@ -10,10 +10,10 @@ use serde_json::json;
 use super::{RunStart, Shadow};
 use crate::application::{Host, Job, Step};
 
-/// The checkpoints that a change is checked against: those that moved last.
-const FORESEEN: usize = 20;
+/// How many of the most recently updated checkpoints a configuration change is checked against.
+const CHECKED_CHECKPOINTS: usize = 20;
 
-/// What a checkpoint of the job would stand for now, given what its plugin says that it follows.
+/// The job's current source binding. `scope` is what its plugin says the checkpoint follows.
 pub(super) fn of(job: &Job, scope: String) -> SourceBinding {
     SourceBinding { source: source(&job.database.connection, &job.config, &job.step), scope }
 }
@@ -32,16 +32,17 @@ pub(super) fn expect_same(job: &JobName, was: &SourceBinding, is: &SourceBinding
     }
 }
 
-/// Has each of the job's checkpoints stand for what the job points at now, and for nothing else.
+/// Binds the job's checkpoints to its current source, and keeps their positions.
 pub async fn keep(host: &Host, job: &Job, audit_event: AuditEvent) -> Result<()> {
     let mut bindings = Vec::new();
     for checkpoint_id in host.store.checkpoints.ids(&job.config.name).await? {
         let scope = scope(&job.application, &job.config, &job.step, &checkpoint_id).await;
         bindings.push((checkpoint_id, scope.map(|scope| of(job, scope))));
     }
-    let show = |own: &SourceBinding| json!({ "source": own.source, "follows": own.scope });
+    let show =
+        |binding: &SourceBinding| json!({ "source": binding.source, "follows": binding.scope });
     let stored = host.store.checkpoints.latest(&job.config.name, 1).await?;
-    let was = stored.first().and_then(|own| own.binding.as_ref()).map(show);
+    let was = stored.first().and_then(|checkpoint| checkpoint.binding.as_ref()).map(show);
     let is = bindings.first().and_then(|(_, binding)| binding.as_ref()).map(show);
     host.store.checkpoints.keep(bindings, audit_event.before(was.into()).after(is.into())).await
 }
@@ -54,7 +55,7 @@ pub async fn predict_mismatch(
     job: &config::Job,
     step: &Step,
 ) -> Result<Option<Problem>> {
-    for stored in host.store.checkpoints.latest(&job.name, FORESEEN).await? {
+    for stored in host.store.checkpoints.latest(&job.name, CHECKED_CHECKPOINTS).await? {
         let checkpoint_id = CheckpointId { job: job.name.clone(), parameters: stored.parameters };
         if let Some(was) = stored.binding
             && let Some(scope) = scope(application, job, step, &checkpoint_id).await
@@ -70,8 +71,8 @@ pub async fn predict_mismatch(
     Ok(None)
 }
 
-/// Runs the plugin, with no server, until it asks for its checkpoint. If it never does, the next
-/// run that does settles the meaning.
+/// Runs the plugin without a server until it asks for its checkpoint, and returns the scope. If the
+/// plugin never asks, the next run that does ask sets the source binding.
 async fn scope(
     application: &config::Application,
     job: &config::Job,

@@ -10,7 +10,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::forms::Payloads;
 use crate::application::Step;
 
-/// Dropping it ends the call.
 pub(super) struct Call {
     events: Receiver<Event>,
     forms: Forms,
@@ -32,7 +31,7 @@ pub struct Batch {
 }
 
 impl Call {
-    /// The plugin gets a task of its own, so that it converts one batch while the last is stored.
+    /// The plugin runs in its own task, so it converts a batch while the previous one is stored.
     pub(super) fn start(
         step: &Step,
         caller: Arc<Caller>,
@@ -48,7 +47,7 @@ impl Call {
         Self { events, forms, typed: None, guest: Some(AbortOnDropHandle::new(guest)) }
     }
 
-    /// `None` once the plugin has no more to say. [`finish`](Self::finish) then gives its result.
+    /// `None` after the last output. [`finish`](Self::finish) then gives the plugin's result.
     pub(super) async fn next(&mut self) -> Result<Option<Output>, CallError> {
         while let Some(event) = self.events.recv().await {
             let (emitted, keys) = match event {

@@ -1,4 +1,4 @@
-//! What a collector's new version is judged on: a run that failed, or that set most documents aside.
+//! Canary samples for a collector: a run that failed, or that set most documents aside.
 
 use std::sync::Arc;
 
@@ -7,10 +7,9 @@ use eclusa_sandbox::{FailureCause, Forms, is_intended};
 use eclusa_store::{CheckpointId, Streak};
 
 use super::{Run, RunStart, Shadow};
-use crate::application::{CanarySample, Host, Job, REFUSALS};
+use crate::application::{CanarySample, Host, Job, MIN_REFUSALS};
 
-/// A run that has ended.
-pub(super) struct Ended<'a> {
+pub(super) struct RunEnd<'a> {
     pub(super) checkpoint_id: &'a CheckpointId,
     pub(super) run_start: RunStart,
     pub(super) run: &'a Run,
@@ -22,10 +21,10 @@ pub(super) struct Ended<'a> {
 
 struct Failure<'a> {
     checkpoint_id: &'a CheckpointId,
-    /// Where the run stood when it failed.
+    /// The checkpoint and state at the time of the failure.
     run_start: RunStart,
     problem: &'a Problem,
-    /// With no way to compare, a crash is still worth telling the operator of.
+    /// A crash is reported to the operator even if the versions cannot be compared.
     is_crash: bool,
 }
 
@@ -37,18 +36,18 @@ struct Refusals<'a> {
     first: Problem,
 }
 
-pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: Ended<'_>) -> Option<()> {
-    let Ended { checkpoint_id, run_start, run, failure_cause, streak, first_set_aside } = ended;
+pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: RunEnd<'_>) -> Option<()> {
+    let RunEnd { checkpoint_id, run_start, run, failure_cause, streak, first_set_aside } = ended;
     if !job.is_on_probation() || job.has_failed() {
         return None;
     }
     let is_crash = matches!(failure_cause, Some(FailureCause::Trapped | FailureCause::OverLimit));
-    if is_crash || streak.refused_runs >= REFUSALS {
+    if is_crash || streak.refused_runs >= MIN_REFUSALS {
         let run_start = RunStart::load(host, checkpoint_id).await.ok()?;
         let forms = super::forms(host, job).await.ok()?;
         let problem = run.stopped.as_ref().filter(|problem| is_crash || !is_intended(problem))?;
-        // The former version will start where the run ended, with no reader to wait for. That is
-        // the same input only if this one fails on it too. A shadow's commits are not checked.
+        // The baseline starts where the run ended, with no consumer. That is a fair comparison only
+        // if this version fails there too. A shadow run cannot repeat a denied commit.
         if !problem.is(Code::PluginDenied)
             && finish(Shadow::run(job, checkpoint_id, run_start.clone(), forms).ok()?)
                 .await
@@ -63,16 +62,16 @@ pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: Ended<'_>) -> Opti
     }
     let count = run.set_aside as usize;
     let total = (run.set_aside + run.count) as usize;
-    let first = first_set_aside.filter(|_| streak.set_aside >= REFUSALS)?;
+    let first = first_set_aside.filter(|_| streak.set_aside >= MIN_REFUSALS)?;
     host.judge(job, &Refusals { checkpoint_id, run_start, count, total, first }).await.map(drop)
 }
 
 impl CanarySample for Failure<'_> {
-    async fn against(&self, former: &Arc<Job>) -> Option<Problem> {
+    async fn compare_with(&self, former: &Arc<Job>) -> Option<Problem> {
         let does_better =
             match Shadow::run(former, self.checkpoint_id, self.run_start.clone(), Forms::Plain) {
                 Ok(shadow) => finish(shadow).await.is_some(),
-                // It cannot read the checkpoint, so the rollback will be refused and only recorded.
+                // The baseline cannot read the checkpoint, so the rollback is refused and recorded.
                 Err(_) => self.is_crash,
             };
         does_better.then(|| self.problem.clone())
@@ -80,7 +79,7 @@ impl CanarySample for Failure<'_> {
 }
 
 impl CanarySample for Refusals<'_> {
-    async fn against(&self, former: &Arc<Job>) -> Option<Problem> {
+    async fn compare_with(&self, former: &Arc<Job>) -> Option<Problem> {
         let shadow = finish(
             Shadow::run(former, self.checkpoint_id, self.run_start.clone(), Forms::Plain).ok()?,
         )
@@ -91,7 +90,7 @@ impl CanarySample for Refusals<'_> {
     }
 }
 
-/// `None` if it fails.
+/// Runs a shadow call to its end. Returns `None` if the call fails.
 async fn finish(mut shadow: Shadow) -> Option<Shadow> {
     while shadow.next().await.ok()?.is_some() {}
     Some(shadow)

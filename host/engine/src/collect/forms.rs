@@ -1,4 +1,4 @@
-//! The form in which each taker gets a run's messages: with their types, or as plain JSON.
+//! The form in which each consumer gets a run's messages: Extended JSON or plain JSON.
 
 use eclusa_core::message::Lines;
 use eclusa_core::{Result, Role, problem};
@@ -7,11 +7,10 @@ use eclusa_sandbox::{Capability, Forms};
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
-/// Some messages in each form that is wanted.
 #[derive(Default)]
 pub struct Payloads {
     pub lines: Lines,
-    /// The same in Extended JSON, if only some takers want that.
+    /// The same payloads in Extended JSON, if only some consumers want that form.
     pub(super) typed: Option<Lines>,
 }
 
@@ -30,7 +29,7 @@ impl Payloads {
 }
 
 impl Job<Sink> {
-    /// Whether it gets Extended JSON from a collector that can give either form.
+    /// Whether this delivery gets Extended JSON from a collector that can give either form.
     pub fn is_typed(&self) -> bool {
         self.transformer.is_none() && self.step.has(Capability::Typed)
     }
@@ -50,12 +49,11 @@ pub(super) async fn typed_routes(host: &Host, collector: &Job) -> Result<Vec<boo
     Ok(typed)
 }
 
-/// Those that a run on the timetable gives.
 pub async fn forms(host: &Host, collector: &Job) -> Result<Forms> {
     Ok(wanted_by(&typed_routes(host, collector).await?))
 }
 
-/// For takers of which these are typed.
+/// The forms to produce. `typed` says for each consumer whether it wants Extended JSON.
 pub(super) fn wanted_by(typed: &[bool]) -> Forms {
     match (typed.contains(&true), typed.contains(&false)) {
         (false, _) => Forms::Plain,

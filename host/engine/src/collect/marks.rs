@@ -1,5 +1,5 @@
-//! The post-collect update. Its marks are owed from the commit, or from the delivery of their
-//! messages, until the server has done them.
+//! The post-collect update. Marks are owed from the commit, or from the delivery of their messages,
+//! until the server has applied them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,27 +17,27 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::application::{Host, Job};
 
-/// One command's share, so that each ends well within the timeout.
+/// The limits of one update command, so that it ends well within the timeout.
 const COMMAND_KEYS: usize = 1000;
 const COMMAND_BYTES: usize = 2 << 20;
 
-/// Every query must name the unmarked documents to leave them out, so they cannot grow for ever.
-const MOST_UNMARKED: usize = 20_000;
+/// Every query lists the unmarked documents to exclude them, so their number is limited.
+const MAX_UNMARKED: usize = 20_000;
 
-/// The marks for a commit's sources, with each document once and none that was set aside.
-pub(super) fn of(none: &Marks, sources: &Sources, set_aside: &[SetAsideRow]) -> Vec<Marks> {
+/// The marks for a commit's sources, without duplicates or documents that were set aside.
+pub(super) fn owed(template: &Marks, sources: &Sources, set_aside: &[SetAsideRow]) -> Vec<Marks> {
     let is_set_aside = matcher(set_aside);
     let keys = IndexSet::<_>::from_iter(keys(sources).filter(|key| !is_set_aside(key)));
     let commands = commands(keys, |key| key.len());
-    commands.iter().map(|keys| none.with_keys(keys.concat())).collect()
+    commands.iter().map(|keys| template.with_keys(keys.concat())).collect()
 }
 
-/// The same, to wait for the commit's messages. Each of `batches` has its span in every queue.
+/// Like [`owed`], for marks that wait for delivery. Each of `batches` has a span in every queue.
 ///
-/// A document waits for its own messages if the plugin says which they are, and otherwise for all.
+/// A document waits for its own messages if the plugin pairs them, and otherwise for all messages.
 pub(super) fn waiting(
     job: &Job,
-    none: &Marks,
+    template: &Marks,
     sources: &Sources,
     set_aside: &[SetAsideRow],
     batches: &[&[Span]],
@@ -45,8 +45,8 @@ pub(super) fn waiting(
     let messages: usize = batches.iter().map(|spans| spans[0].count).sum();
     if !job.step.validation.has(Capability::Paired) || keys(sources).count() != messages {
         let wait = |marks: Marks| Wait { keys: marks.keys, spans: batches.concat() };
-        let waiting = |marks| Waiting { marks: none.clone(), waits: vec![wait(marks)] };
-        return of(none, sources, set_aside).into_iter().map(waiting).collect();
+        let waiting = |marks| Waiting { marks: template.clone(), waits: vec![wait(marks)] };
+        return owed(template, sources, set_aside).into_iter().map(waiting).collect();
     }
 
     let each_message =
@@ -60,10 +60,9 @@ pub(super) fn waiting(
     by_key.retain(|key, _| !is_set_aside(key));
     let waits = by_key.into_iter().map(|(key, spans)| Wait { keys: key.into(), spans });
     let commands = commands(waits, |wait| wait.keys.len());
-    commands.into_iter().map(|waits| Waiting { marks: none.clone(), waits }).collect()
+    commands.into_iter().map(|waits| Waiting { marks: template.clone(), waits }).collect()
 }
 
-/// The update, for no document.
 pub(super) async fn template(
     job: &Job,
     checkpoint_id: &CheckpointId,
@@ -72,7 +71,7 @@ pub(super) async fn template(
 ) -> Result<Marks> {
     let collection = job.config.collection.clone();
     let layout = reading.layout(&collection).await?;
-    // A version that is part of the key, as `_id` is, guards nothing.
+    // A version field that is part of the key, such as `_id`, cannot detect an edit.
     let is_in_key = |path: &String| {
         path == "_id" || matches!(&layout.identity, Identity::Key(paths) if paths.contains(path))
     };
@@ -93,12 +92,12 @@ fn keys(sources: &Sources) -> impl Iterator<Item = &[u8]> {
     eclusa_guard::split(&sources.keys).flatten().map(|key| key.as_bytes())
 }
 
-/// Deals documents out to commands, given the size of each one's key.
+/// Splits documents into commands. `size` gives the size of a document's key.
 fn commands<T>(documents: impl IntoIterator<Item = T>, size: fn(&T) -> usize) -> Vec<Vec<T>> {
     let mut commands = Vec::<Vec<T>>::new();
     let mut bytes = 0;
     for document in documents {
-        let own = size(&document);
+        let key_bytes = size(&document);
         match commands.last_mut() {
             Some(open) if open.len() < COMMAND_KEYS && bytes < COMMAND_BYTES => open.push(document),
             _ => {
@@ -106,33 +105,31 @@ fn commands<T>(documents: impl IntoIterator<Item = T>, size: fn(&T) -> usize) ->
                 bytes = 0;
             }
         }
-        bytes += own;
+        bytes += key_bytes;
     }
     commands
 }
 
-/// Whether a source is among these. It can be, if only one of its rows was at fault.
+/// Tests whether a source was set aside, which happens if even one of its rows was at fault.
 fn matcher(set_aside: &[SetAsideRow]) -> impl Fn(&[u8]) -> bool {
     let id = |key| raw::field(key, "_id").map(|id| id.bytes);
     let mut by_id = HashMap::<_, Vec<_>>::new();
     set_aside.iter().for_each(|row| by_id.entry(id(&row.key)).or_default().push(&row.key));
     move |source| {
-        let has = |field| raw::fields(source).any(|own| own == field);
+        let has = |field| raw::fields(source).any(|other| other == field);
         let candidates = by_id.get(&raw::field(source, "_id").map(|id| id.bytes));
         candidates.is_some_and(|keys| keys.iter().any(|key| raw::fields(key).all(has)))
     }
 }
 
-/// What came of the marks that a job owed.
 #[derive(Default)]
 pub(super) struct Settled {
-    /// The warning, if some had to be parked.
+    /// The warning, if some marks had to be parked.
     pub(super) parked: Option<Problem>,
-    /// The keys of the documents that were edited and so stay unmarked, back to back.
+    /// The concatenated keys of the documents that stay unmarked because they were edited.
     pub(super) edited: Vec<u8>,
 }
 
-/// Does all the marks that the job owes.
 pub(super) async fn settle(
     host: &Host,
     job: &Job,
@@ -168,7 +165,7 @@ pub(super) async fn settle(
     Ok(settled)
 }
 
-/// Has each document that was edited after its message died come again, in that message's place.
+/// Lets a document that was edited after its message died be collected again, to replace it.
 pub(super) async fn supersede(
     host: &Host,
     job: &Job,
@@ -191,27 +188,27 @@ pub(super) async fn supersede(
     }
 }
 
-/// The keys of the job's documents that were handed over and whose marks are not done.
+/// The keys of the documents that were collected but are not yet marked.
 pub(super) async fn outstanding(
     host: &Host,
     job: &Job,
     reading: &ReadSession,
 ) -> Result<Vec<Document>> {
     let name = &job.config.name;
-    let keys = |own: Vec<Marks>| {
-        let keys = own.iter().flat_map(Marks::keys);
+    let keys = |marks: Vec<Marks>| {
+        let keys = marks.iter().flat_map(Marks::keys);
         Vec::from_iter(keys.filter_map(|key| key::decode(&Fingerprint::strip(key))))
     };
     let marks = host.store.checkpoints.marks(name).await?;
     let due = keys(of_source(marks.due, job, reading).await?);
     let mut waiting = keys(of_source(marks.waiting, job, reading).await?);
-    if due.len() > MOST_UNMARKED {
+    if due.len() > MAX_UNMARKED {
         return Err(problem!("post_collect_parked-many", job = name, count = due.len()));
     }
-    if due.len() + waiting.len() > MOST_UNMARKED {
+    if due.len() + waiting.len() > MAX_UNMARKED {
         return Err(problem!("post_collect_waiting", job = name, count = waiting.len()));
     }
-    // A document that is changed while it waits comes again after its message, and not beside it.
+    // A document that is edited while it waits is collected again only after its delivery.
     if let Some(version) = job.config.host.version_field.as_ref().filter(|path| *path != "_id") {
         for key in &mut waiting {
             key.remove(version);
@@ -220,41 +217,41 @@ pub(super) async fn outstanding(
     Ok([due, waiting].concat())
 }
 
-/// Those of the marks that are for the collection which the job reads now.
+/// Keeps only the marks for the collection that the job reads now.
 async fn of_source(all: Vec<Marks>, job: &Job, reading: &ReadSession) -> Result<Vec<Marks>> {
-    let mut own = Vec::new();
+    let mut kept = Vec::new();
     for marks in all {
         if marks.address == job.database.connection.address()
             && marks.collection == job.config.collection
             && !is_of_former_collection(&marks, reading).await?
         {
-            own.push(marks);
+            kept.push(marks);
         }
     }
-    Ok(own)
+    Ok(kept)
 }
 
-/// Whether their collection was dropped, and another has its name. Their keys may name other documents there.
+/// Whether the marks' collection was dropped and recreated, so their keys may name other data.
 async fn is_of_former_collection(marks: &Marks, reading: &ReadSession) -> Result<bool> {
     let present = reading.layout(&marks.collection).await?.id;
-    Ok(marks.collection_id.as_ref().zip(present).is_some_and(|(own, present)| *own != present))
+    Ok(marks.collection_id.as_ref().zip(present).is_some_and(|(old, present)| *old != present))
 }
 
-/// Why these marks may hit a document that was not handed over.
-pub(super) async fn doubts(
+/// Warns if these marks may update a document that was not collected.
+pub(super) async fn warnings(
     job: &Job,
     reading: &ReadSession,
     sources: &Sources,
 ) -> Result<Vec<Problem>> {
     let collection = &job.config.collection;
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     if reading.layout(collection).await?.identity == Identity::UnknownShardKey {
-        doubts.push(problem!("shard_key_needed-unknown", name = collection));
+        warnings.push(problem!("shard_key_needed-unknown", name = collection));
     }
     if let Some(field) = &job.config.host.version_field
         && keys(sources).all(|key| raw::field(key, field) == Some(raw::Value::NULL))
     {
-        doubts.push(problem!("version_field_missing", name = field).under("host.version_field"));
+        warnings.push(problem!("version_field_missing", name = field).under("host.version_field"));
     }
-    Ok(doubts)
+    Ok(warnings)
 }

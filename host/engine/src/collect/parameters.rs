@@ -1,4 +1,4 @@
-//! Which checkpoint a run's parameter values lead to.
+//! Maps a run's parameter values to its checkpoint id.
 
 use std::collections::BTreeMap;
 
@@ -13,13 +13,13 @@ use super::keeps_state;
 use super::start::instant;
 use crate::application::{Host, Job};
 
-/// The values are part of a checkpoint's key, and of every query.
-const LIMIT: usize = 1 << 20;
+/// The size limit of the values, which are part of a checkpoint's key and of every query.
+const MAX_BYTES: usize = 1 << 20;
 
 /// Gives each declared parameter its value: the caller's, or else the variable of that name.
 ///
 /// Spellings that the job reads as one value, such as `7` and `"7"` under `$numberLong`, share a
-/// checkpoint. One that is stored under another spelling than the usual one goes on under that.
+/// checkpoint. A checkpoint that is stored under a non-canonical spelling keeps that spelling.
 pub async fn checkpoint_id(
     host: &Host,
     job: &Job,
@@ -27,7 +27,7 @@ pub async fn checkpoint_id(
 ) -> Result<CheckpointId> {
     let types = &job.step.validation.needs.parameters;
     let values = values(&job.application, &job.config, given)?;
-    let respelt = |spell: fn(&Value, ParameterType) -> Option<Value>| {
+    let respelled = |spell: fn(&Value, ParameterType) -> Option<Value>| {
         let values = values.iter().map(|(&name, &value)| {
             let other = types.get(name).and_then(|kind| spell(value, *kind));
             (name, other.unwrap_or_else(|| value.clone()))
@@ -38,9 +38,9 @@ pub async fn checkpoint_id(
     if types.is_empty() || !keeps_state(job) {
         return Ok(as_given);
     }
-    let usual = respelt(usual)?;
-    let spellings = vec![usual.clone(), as_given, respelt(as_text)?];
-    Ok(host.store.checkpoints.first_known(spellings).await?.unwrap_or(usual))
+    let canonical = respelled(canonical)?;
+    let spellings = vec![canonical.clone(), as_given, respelled(as_text)?];
+    Ok(host.store.checkpoints.first_known(spellings).await?.unwrap_or(canonical))
 }
 
 /// As [`checkpoint_id`], for a job whose plugin cannot say how it reads the values.
@@ -77,18 +77,18 @@ fn values<'a>(
 
 fn id_of(job: &config::Job, values: &impl serde::Serialize) -> Result<CheckpointId> {
     let parameters = serde_json::json!(values).to_string();
-    if parameters.len() > LIMIT {
-        return Err(problem!("limit_exceeded-parameters", bytes = LIMIT));
+    if parameters.len() > MAX_BYTES {
+        return Err(problem!("limit_exceeded-parameters", bytes = MAX_BYTES));
     }
     Ok(CheckpointId { job: job.name.clone(), parameters })
 }
 
-/// The one spelling of a value of this type. `None` if it is no such value.
-fn usual(value: &Value, kind: ParameterType) -> Option<Value> {
+/// The canonical spelling of a value, or `None` if the value is not of this type.
+fn canonical(value: &Value, kind: ParameterType) -> Option<Value> {
     let text = match value {
         Value::Array(_) if kind == ParameterType::Text => return None,
         Value::Array(items) => {
-            return items.iter().map(|item| usual(item, kind)).collect();
+            return items.iter().map(|item| canonical(item, kind)).collect();
         }
         Value::String(text) => text.clone(),
         other => other.to_string(),
@@ -111,7 +111,7 @@ fn usual(value: &Value, kind: ParameterType) -> Option<Value> {
 
 /// A number as `--param` gives it.
 fn as_text(value: &Value, kind: ParameterType) -> Option<Value> {
-    usual(value, kind).filter(Value::is_number).map(|number| number.to_string().into())
+    canonical(value, kind).filter(Value::is_number).map(|number| number.to_string().into())
 }
 
 #[cfg(test)]
@@ -135,11 +135,12 @@ mod tests {
             (ParameterType::Text, json!([7, "7"])),
         ];
         for (kind, spellings) in cases {
-            let mut all = spellings.as_array().unwrap().iter().map(|own| usual(own, kind).unwrap());
+            let mut all =
+                spellings.as_array().unwrap().iter().map(|value| canonical(value, kind).unwrap());
             let first = all.next().unwrap();
             assert!(all.all(|other| other == first), "{spellings}");
         }
-        assert_eq!(usual(&json!("seven"), ParameterType::Integer), None);
+        assert_eq!(canonical(&json!("seven"), ParameterType::Integer), None);
     }
 
     proptest! {
@@ -147,7 +148,7 @@ mod tests {
 
         #[test]
         fn a_number_keeps_every_digit(integer: i64, double in -1e300..1e300_f64) {
-            let of_text = |text: String, kind| usual(&text.into(), kind);
+            let of_text = |text: String, kind| canonical(&text.into(), kind);
             prop_assert_eq!(of_text(integer.to_string(), ParameterType::Integer), Some(integer.into()));
             prop_assert_eq!(of_text(double.to_string(), ParameterType::Double), Some(double.into()));
         }

@@ -1,4 +1,4 @@
-//! Answers a running guest: its checkpoint, its messages and its commits.
+//! Drives a running guest: gives it its checkpoint, and handles its messages and commits.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 
 use super::call::{Batch, Call, Output};
 use super::deferral::Deferral;
-use super::outlet::Outlet;
+use super::emitter::Emitter;
 use super::set_aside::SetAsides;
 use super::state::KeyedState;
 use super::{Options, Run, binding, expect_readable, keeps_state, lease_name, marks, source};
@@ -42,7 +42,7 @@ pub(super) struct Runner<'a, 'p> {
 }
 
 impl Runner<'_, '_> {
-    pub(super) async fn drive(&mut self, outlet: &mut Outlet<'_, '_>) -> Result<(), CallError> {
+    pub(super) async fn drive(&mut self, emitter: &mut Emitter<'_, '_>) -> Result<(), CallError> {
         let host = self.host;
         let job = self.job.clone();
         if keeps_state(&job) {
@@ -51,7 +51,7 @@ impl Runner<'_, '_> {
         if !self.options.dry_run {
             self.settle_marks().await?;
             marks::supersede(host, &job, &self.reading, &self.fence).await?;
-            outlet.open(keeps_state(&job).then(|| lease_name(&job, &self.checkpoint_id))).await?;
+            emitter.open(keeps_state(&job).then(|| lease_name(&job, &self.checkpoint_id))).await?;
         }
         let reader = self.reader().await?;
         let parameters = self.checkpoint_id.parameters.clone();
@@ -59,7 +59,7 @@ impl Runner<'_, '_> {
         let (mut run, events) =
             sandbox::Run::new(parameters, start, job.config.routing.post_collect.clone());
         run.is_one_off = self.is_one_off;
-        run.forms = outlet.forms();
+        run.forms = emitter.forms();
         let mut call = Call::start(&job.step, job.step.caller.clone(), reader, (run, events));
         while let Some(output) = call.next().await? {
             match output {
@@ -67,11 +67,11 @@ impl Runner<'_, '_> {
                     if let Some(progress) = &mut self.options.progress {
                         progress(payloads.lines.len() as u64);
                     }
-                    outlet.emit(payloads).await?;
+                    emitter.emit(payloads).await?;
                 }
-                Output::Request(event) => self.handle(event, outlet).await?,
+                Output::Request(event) => self.handle(event, emitter).await?,
             }
-            if outlet.has_enough() {
+            if emitter.has_enough() {
                 return Ok(());
             }
         }
@@ -106,7 +106,11 @@ impl Runner<'_, '_> {
         })
     }
 
-    async fn handle(&mut self, event: Event, outlet: &mut Outlet<'_, '_>) -> Result<(), CallError> {
+    async fn handle(
+        &mut self,
+        event: Event,
+        emitter: &mut Emitter<'_, '_>,
+    ) -> Result<(), CallError> {
         match event {
             Event::Checkpoint { scope, reply } => {
                 let checkpoint = self.checkpoint(scope).await?;
@@ -118,15 +122,15 @@ impl Runner<'_, '_> {
             }
             Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) => {}
             Event::Late(is_late) => {
-                // A stream would have the messages before their commit could fail.
+                // Check now: a stream would receive the messages before their commit could fail.
                 if is_late {
                     self.source.expect_same(self.job, &self.reading).await?;
                 }
-                outlet.set_late(is_late)?;
+                emitter.set_late(is_late)?;
             }
             Event::Commit { commit, done } => {
                 self.expect_declared(&commit).map_err(CallError::refused)?;
-                self.commit(commit, outlet).await?;
+                self.commit(commit, emitter).await?;
                 done.send(()).ok();
             }
             Event::State { query, reply } => drop(reply.send(self.state.read(query).await?)),
@@ -186,12 +190,12 @@ impl Runner<'_, '_> {
     async fn commit(
         &mut self,
         sandbox::Commit { checkpoint, state, sources }: sandbox::Commit,
-        outlet: &mut Outlet<'_, '_>,
+        emitter: &mut Emitter<'_, '_>,
     ) -> Result<()> {
-        // State moves only after the messages are safe with whoever takes them.
-        let handover = outlet.flush().await?;
+        // The state advances only after the messages have been flushed to their consumer.
+        let pending = emitter.flush().await?;
         let (set_aside, recollected) = self.set_aside.take();
-        if handover.messages > 0 || !set_aside.added.is_empty() {
+        if pending.messages > 0 || !set_aside.added.is_empty() {
             self.source.expect_same(self.job, &self.reading).await?;
         }
         let newly_set_aside = set_aside.added.len() as u64;
@@ -199,14 +203,14 @@ impl Runner<'_, '_> {
             || sources.is_some()
             || !state.is_empty()
             || !recollected.is_empty();
-        let has_messages = handover.spool.count > 0 || !handover.entries.is_empty();
+        let has_messages = pending.spool.count > 0 || !pending.entries.is_empty();
         let is_stored =
             !self.options.dry_run && (moves_state || has_messages || !set_aside.is_empty());
         if is_stored {
             if checkpoint.is_none() && self.job.config.routing.post_collect.is_some() {
                 self.run.taken = Some(digest(sources.as_ref(), &set_aside.added));
             }
-            let (marks, waiting) = self.marks(sources.as_ref(), &set_aside.added, outlet).await?;
+            let (marks, waiting) = self.marks(sources.as_ref(), &set_aside.added, emitter).await?;
             let last_event = self.reading.last_event().or(self.source.lineage.last_event);
             let binding = binding::of(self.job, self.scope.clone());
             let counts_on_tick = self.options.schedule.is_some() && !keeps_state(self.job);
@@ -221,46 +225,47 @@ impl Runner<'_, '_> {
                 author: (plugin.clone(), self.job.pins[plugin].version.clone()),
                 marks,
                 waiting,
-                queues: if has_messages { outlet.queues().to_vec() } else { Vec::new() },
+                queues: if has_messages { emitter.queues().to_vec() } else { Vec::new() },
                 quota: self.host.outbox.quota,
                 set_aside,
-                spool: handover.spool,
-                entries: handover.entries,
-                request: self.request.clone().map(|request| (request, outlet.first_spans())),
+                spool: pending.spool,
+                entries: pending.entries,
+                request: self.request.clone().map(|request| (request, emitter.first_spans())),
                 tick: counts_on_tick
-                    .then_some((self.started_at, self.run.count + handover.messages)),
+                    .then_some((self.started_at, self.run.count + pending.messages)),
             };
             self.host.store.checkpoints.commit(commit).await?;
-            self.host.metrics.collected_late(&self.checkpoint_id.job, handover.late);
+            self.host.metrics.collected_late(&self.checkpoint_id.job, pending.late);
             self.stored.revision += i64::from(moves_state);
             self.run.has_moved = true;
         } else {
-            self.state.pretend(state);
+            self.state.apply_in_memory(state);
         }
         self.set_aside.committed += newly_set_aside;
-        outlet.committed(&mut self.run);
+        emitter.committed(&mut self.run);
         if let Some(sources) = sources.filter(|_| is_stored) {
             self.settle_marks().await?;
-            let doubts = marks::doubts(self.job, &self.reading, &sources).await?;
-            doubts.into_iter().for_each(|doubt| self.warn(doubt));
+            let warnings = marks::warnings(self.job, &self.reading, &sources).await?;
+            warnings.into_iter().for_each(|warning| self.warn(warning));
         }
         Ok(())
     }
 
-    /// The marks of a commit: those that are owed at once, and those that wait for its messages.
+    /// The marks of a commit: first the marks owed at once, then the marks that await delivery.
     async fn marks(
         &mut self,
         sources: Option<&Sources>,
         set_aside: &[SetAsideRow],
-        outlet: &mut Outlet<'_, '_>,
+        emitter: &mut Emitter<'_, '_>,
     ) -> Result<(Vec<Marks>, Vec<Waiting>)> {
         let Some(sources) = sources else { return Ok(Default::default()) };
-        let none = marks::template(self.job, &self.checkpoint_id, &self.reading, sources).await?;
-        Ok(if outlet.is_awaited() {
-            let batches = outlet.uncommitted_batches();
-            (Vec::new(), marks::waiting(self.job, &none, sources, set_aside, &batches))
+        let template =
+            marks::template(self.job, &self.checkpoint_id, &self.reading, sources).await?;
+        Ok(if emitter.is_awaited() {
+            let batches = emitter.uncommitted_batches();
+            (Vec::new(), marks::waiting(self.job, &template, sources, set_aside, &batches))
         } else {
-            (marks::of(&none, sources, set_aside), Vec::new())
+            (marks::owed(&template, sources, set_aside), Vec::new())
         })
     }
 

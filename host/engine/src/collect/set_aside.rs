@@ -1,4 +1,4 @@
-//! The documents that one run sets aside, and those of earlier runs that it is done with.
+//! The documents that a run sets aside, and the earlier set-aside documents that it resolves.
 
 use std::collections::HashSet;
 
@@ -12,55 +12,54 @@ use eclusa_store::{CheckpointId, MOST_SET_ASIDE, SetAsideChange, SetAsideRow, to
 use super::keeps_state;
 use crate::application::{Host, Job};
 
-/// The recalled documents that one run takes, so that one query can name them.
-const RECALLED_AT_ONCE: usize = 1000;
+/// The most recalled documents in one run, so that one query can list them.
+const MAX_RECALLED: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct SetAsides {
-    /// What the next commit does.
     change: SetAsideChange,
-    /// The keys of the edited documents that it is done with.
+    /// The keys of the edited documents that the next commit has collected again.
     recollected: Vec<Vec<u8>>,
     /// The names of the rows that the run has added.
-    met: HashSet<String>,
-    /// The key and the problem of the first.
+    seen: HashSet<String>,
+    /// The key and the problem of the first document that was set aside.
     first: Option<(Vec<u8>, Problem)>,
     pub(super) committed: u64,
     has_recalled: bool,
 }
 
 impl SetAsides {
-    /// Also gives the keys that a job which marks must leave out of its queries.
+    /// Also returns the keys that a job with a post-collect update must exclude from its queries.
     pub(super) async fn open(
         host: &Host,
         job: &Job,
         checkpoint_id: &CheckpointId,
     ) -> Result<(Self, Vec<Document>)> {
-        let mut own = Self::default();
+        let mut set_asides = Self::default();
         if keeps_state(job) && job.config.routing.post_collect.is_none() {
-            return Ok((own, Vec::new()));
+            return Ok((set_asides, Vec::new()));
         }
         let (_, mut rows) =
             host.store.checkpoints.set_aside(&checkpoint_id.job, MOST_SET_ASIDE).await?;
         if keeps_state(job) {
             rows.retain(|row| row.collection == job.config.collection && !row.recalled);
-            return Ok((own, rows.iter().filter_map(|row| key::decode(&row.key)).collect()));
+            return Ok((set_asides, rows.iter().filter_map(|row| key::decode(&row.key)).collect()));
         }
-        // A plain query meets all its documents again, so this run's take the place of the last's.
+        // A stateless query sees all its documents again, so this run's rows replace the old rows.
         rows.retain(|row| row.is_of(checkpoint_id));
-        own.change.removed = rows;
-        Ok((own, Vec::new()))
+        set_asides.change.removed = rows;
+        Ok((set_asides, Vec::new()))
     }
 
     pub(super) fn add(&mut self, checkpoint_id: &CheckpointId, row: SetAsideRow) -> Result<()> {
         self.first.get_or_insert_with(|| (row.key.clone(), row.problem.clone()));
-        if self.met.insert(row.name()) {
+        if self.seen.insert(row.name()) {
             self.change.added.push(row);
         }
-        if self.met.len() > MOST_SET_ASIDE { Err(too_many(&checkpoint_id.job)) } else { Ok(()) }
+        if self.seen.len() > MOST_SET_ASIDE { Err(too_many(&checkpoint_id.job)) } else { Ok(()) }
     }
 
-    /// The key and the note of those that the operator wants again or that were edited, and whether more are waiting.
+    /// The key and note of each recalled or edited document, and whether more are waiting.
     pub(super) async fn recall(
         &mut self,
         host: &Host,
@@ -73,17 +72,17 @@ impl SetAsides {
         let mut rows = host
             .store
             .checkpoints
-            .recalled(checkpoint_id, &job.config.collection, RECALLED_AT_ONCE + 1)
+            .recalled(checkpoint_id, &job.config.collection, MAX_RECALLED + 1)
             .await?;
         let marks = job.config.routing.post_collect.is_some();
         let mut edited = if marks {
-            host.store.checkpoints.edited(checkpoint_id, RECALLED_AT_ONCE + 1).await?
+            host.store.checkpoints.edited(checkpoint_id, MAX_RECALLED + 1).await?
         } else {
             Vec::new()
         };
-        let has_more = rows.len() + edited.len() > RECALLED_AT_ONCE;
-        rows.truncate(RECALLED_AT_ONCE);
-        edited.truncate(RECALLED_AT_ONCE - rows.len());
+        let has_more = rows.len() + edited.len() > MAX_RECALLED;
+        rows.truncate(MAX_RECALLED);
+        edited.truncate(MAX_RECALLED - rows.len());
         let note = rawdoc! { "edited": true }.into_bytes();
         let recalled = rows.iter().map(|row| (row.key.clone(), row.note.clone()));
         let recalled =
@@ -93,17 +92,15 @@ impl SetAsides {
         Ok((recalled, has_more))
     }
 
-    /// What a commit does, and the keys of the edited documents that it is done with.
+    /// Takes the changes for a commit, and the keys of the edited documents collected again.
     pub(super) fn take(&mut self) -> (SetAsideChange, Vec<Vec<u8>>) {
         (std::mem::take(&mut self.change), std::mem::take(&mut self.recollected))
     }
 
-    /// Why the first was set aside, unless that was on purpose.
     pub(super) fn first_problem(&self) -> Option<Problem> {
-        self.first.as_ref().map(|(_, problem)| problem.clone()).filter(|own| !is_intended(own))
+        self.first.as_ref().map(|(_, problem)| problem.clone()).filter(|cause| !is_intended(cause))
     }
 
-    /// Tells of those that were committed.
     pub(super) fn warning(self, checkpoint_id: &CheckpointId) -> Option<Problem> {
         let (key, problem) = self.first.filter(|_| self.committed > 0)?;
         let facts = vec![

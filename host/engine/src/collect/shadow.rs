@@ -1,4 +1,4 @@
-//! A collector's messages, from a call that commits nothing.
+//! Shadow runs: calls to a collector that produce its messages but commit nothing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,26 +23,23 @@ pub struct Shadow {
     call: Call,
     stops_at_checkpoint: bool,
     scope: Option<String>,
-    /// As the call last committed it.
+    /// The checkpoint and state, as the call last committed them in memory.
     pub run_start: RunStart,
-    /// Whether the call left documents waiting.
     pub has_more: bool,
     /// The key of each document that gave no message, and why.
     pub set_aside: Vec<(Vec<u8>, Problem)>,
     pub warnings: Vec<Problem>,
 }
 
-/// Where a run begins.
 #[derive(Clone, Default)]
 pub struct RunStart {
     pub checkpoint: Option<Checkpoint>,
     pub state: KeyedState,
-    /// For a run without a checkpoint.
+    /// The start position of a run that has no checkpoint.
     pub start: Option<Bson>,
 }
 
 impl RunStart {
-    /// Where the next run would begin.
     pub async fn load(host: &Host, checkpoint_id: &CheckpointId) -> Result<Self> {
         Ok(Self::new(
             host.store.checkpoints.get(checkpoint_id).await?,
@@ -60,18 +57,21 @@ impl RunStart {
 }
 
 impl Shadow {
-    /// What an ordinary run would hand over.
+    /// Starts a call that gives the messages of an ordinary run.
     pub fn run(
         job: &Arc<Job>,
         checkpoint_id: &CheckpointId,
         run_start: RunStart,
         forms: Forms,
     ) -> Result<Self> {
-        run_start.checkpoint.iter().try_for_each(|own| super::expect_readable(job, own.format))?;
+        run_start
+            .checkpoint
+            .iter()
+            .try_for_each(|saved| super::expect_readable(job, saved.format))?;
         Ok(Self::call(job, checkpoint_id, run_start, forms, None))
     }
 
-    /// The documents with these keys, or all, as they are now.
+    /// Starts a call that reads the documents with these keys, or all documents, again.
     pub fn reread(
         job: &Arc<Job>,
         checkpoint_id: &CheckpointId,
@@ -104,12 +104,12 @@ impl Shadow {
             Run::new(checkpoint_id.parameters.clone(), run_start.start.clone(), post_collect);
         run.rereading = rereading;
         run.is_one_off = true;
-        // A version that cannot give another form is not asked to.
+        // A version without the `Typed` capability is asked only for plain JSON.
         run.forms = if job.step.validation.has(Capability::Typed) { forms } else { Forms::Plain };
         Self::start(&job.step, caller.into(), reader, (run, events), run_start)
     }
 
-    /// Calls a step's guest with this reader, which need have no server behind it.
+    /// Calls a step's guest with this reader, which may be a mock.
     pub fn start(
         step: &Step,
         caller: Arc<Caller>,
@@ -151,7 +151,7 @@ impl Shadow {
                 Event::Commit { commit, done } => {
                     self.run_start.checkpoint =
                         commit.checkpoint.or(self.run_start.checkpoint.take());
-                    self.run_start.state.pretend(commit.state);
+                    self.run_start.state.apply_in_memory(commit.state);
                     done.send(()).ok();
                 }
                 Event::SetAside { key, problem, .. } => self.set_aside.push((key, problem)),
@@ -163,7 +163,7 @@ impl Shadow {
         self.call.finish().await.map(|()| None)
     }
 
-    /// Runs until the plugin asks for its checkpoint, and gives what it says the checkpoint follows.
+    /// Runs until the plugin asks for its checkpoint, and returns the scope that it names.
     pub(super) async fn scope(mut self) -> Option<String> {
         self.stops_at_checkpoint = true;
         while self.next().await.ok()?.is_some() {}

@@ -1,4 +1,4 @@
-//! Notices that other data has taken the place of a checkpoint's, under the same name.
+//! Detects that a checkpoint's source was replaced by other data under the same name.
 
 use eclusa_core::lineage::Lineage;
 use eclusa_core::{Problem, Result, problem};
@@ -7,17 +7,16 @@ use eclusa_sandbox::Capability;
 
 use crate::application::Job;
 
-/// A run's source, as it was when the run began.
 #[derive(Default)]
 pub(super) struct Source {
     pub(super) lineage: Lineage,
-    /// For the plugin to judge, since only it knows whether its checkpoint could hide a document.
+    /// Passed to the plugin, since only it knows whether its checkpoint could hide a document.
     pub(super) replaced: Option<Problem>,
 }
 
 impl Source {
-    /// Fails for a change stream whose replica set was restored. The server would take its token, and
-    /// the job would go on as if the source still had what it has lost.
+    /// Fails for a change stream whose replica set was restored. The server would accept the resume
+    /// token, and the job would continue as if the source had lost nothing.
     pub(super) async fn check(job: &Job, reading: &ReadSession, former: &Lineage) -> Result<Self> {
         let collection = &job.config.collection;
         let (lineage, replacement) = reading.lineage(collection, former).await?;
@@ -33,8 +32,8 @@ impl Source {
         Ok(Self { lineage, replaced })
     }
 
-    /// Fails if the collection was replaced during the run, as by `$out`. A job that looks back would
-    /// take its rows for late ones, if they have new `_id`s.
+    /// Fails if the collection was replaced during the run, for example by `$out`. A job with a
+    /// look-back would treat the new rows as late rows, if they have new `_id`s.
     pub(super) async fn expect_same(&self, job: &Job, reading: &ReadSession) -> Result<()> {
         let collection = &job.config.collection;
         if job.step.validation.has(Capability::LooksBack)

@@ -1,4 +1,4 @@
-//! Where an operator has a collector start again.
+//! Parses the position at which an operator restarts a collector.
 
 use bson::oid::ObjectId;
 use bson::{Bson, DateTime};
@@ -8,7 +8,7 @@ use jiff::{Timestamp, civil, tz};
 
 use crate::application::Job;
 
-/// Reads a value of the type that the job's watermark has or, as every job takes, a date.
+/// Parses a value of the watermark's type, or a date, which every job accepts.
 pub fn start(job: &Job, text: &str) -> Result<Bson> {
     let kind = job.step.validation.needs.types.values().next().map_or("date", String::as_str);
     parse(kind, text.trim())
@@ -16,13 +16,13 @@ pub fn start(job: &Job, text: &str) -> Result<Bson> {
 }
 
 fn parse(kind: &str, text: &str) -> Option<Bson> {
-    let own = match kind {
+    let typed = match kind {
         "number" => number(text),
         "objectId" => ObjectId::parse_str(text).ok().map(Into::into),
         "timestamp" => timestamp(text),
         _ => None,
     };
-    own.or_else(|| Some(DateTime::from_millis(instant(text)?.as_millisecond()).into()))
+    typed.or_else(|| Some(DateTime::from_millis(instant(text)?.as_millisecond()).into()))
 }
 
 fn number(text: &str) -> Option<Bson> {
@@ -42,7 +42,7 @@ fn timestamp(text: &str) -> Option<Bson> {
     Some(bson::Timestamp { time: time.parse().ok()?, increment: increment.parse().ok()? }.into())
 }
 
-/// In UTC, unless it has an offset.
+/// Parses a time, which is in UTC unless it has an offset.
 pub(super) fn instant(text: &str) -> Option<Timestamp> {
     let in_utc = |_| tz::Offset::UTC.to_timestamp(text.parse::<civil::DateTime>()?);
     text.parse().or_else(in_utc).ok()

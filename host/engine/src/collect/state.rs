@@ -10,7 +10,7 @@ use eclusa_store::{CheckpointId, Store};
 pub struct KeyedState {
     /// `None` for a call that has no store behind it.
     stored: Option<(Arc<Store>, CheckpointId)>,
-    /// What was committed by a run whose commits are not stored, as those of a dry run are not.
+    /// The changes of commits that are not stored, such as those of a dry run.
     unstored: StateChange,
 }
 
@@ -23,15 +23,15 @@ impl KeyedState {
     }
 
     pub(super) async fn read(&self, query: StateQuery) -> Result<Vec<Pair>> {
-        let below = |query| async move {
+        let read_stored = |query| async move {
             let Some((store, checkpoint_id)) = &self.stored else { return Ok(Vec::new()) };
             store.checkpoints.state(checkpoint_id, query).await
         };
-        self.unstored.read(query, below).await
+        self.unstored.read(query, read_stored).await
     }
 
-    /// Has later reads see a change that is not stored.
-    pub(super) fn pretend(&mut self, change: StateChange) {
+    /// Makes a change visible to later reads, without storing it.
+    pub(super) fn apply_in_memory(&mut self, change: StateChange) {
         self.unstored.extend(change);
     }
 }

@@ -1,5 +1,5 @@
-//! Takes out of a plan what must not be written: what later messages have written over, and dates
-//! that cannot be true.
+//! Removes from a plan what must not be written: values that later messages have overwritten, and
+//! dates in the future.
 
 use std::collections::HashMap;
 
@@ -12,11 +12,11 @@ use eclusa_store::{Claim, Overwrite, Selection};
 use super::plan::Plan;
 use super::precedence::review;
 use crate::application::{Host, Job};
+use crate::decision::{Decision, Decisions, Precedence};
 use crate::destination::Sink;
-use crate::ruling::{Precedence, Ruling, Rulings};
 
 impl Plan {
-    /// `ids` are those of its messages.
+    /// `ids` are the ids of the plan's messages.
     pub(super) async fn amend(
         &mut self,
         host: &Host,
@@ -25,22 +25,22 @@ impl Plan {
         ids: &[MessageId],
     ) -> Result<()> {
         let overwrite = |message: usize| batch.resent.get(&ids[message]).copied();
-        let mut rulings = job.rulings.lock().await;
+        let mut decisions = job.decisions.lock().await;
         if batch.resent.is_empty() {
-            *rulings = None;
+            *decisions = None;
         } else if self.writes.iter().any(|write| matches!(write, Write::Keyed(_))) {
-            let rulings = match rulings.take().filter(|own| own.resends == batch.resends) {
-                Some(known) => rulings.insert(known),
-                None => rulings.insert(Box::pin(Rulings::of(host, job, batch.resends)).await?),
+            let decisions = match decisions.take().filter(|known| known.resends == batch.resends) {
+                Some(known) => decisions.insert(known),
+                None => decisions.insert(Box::pin(Decisions::of(host, job, batch.resends)).await?),
             };
             let mut counts = vec![0; ids.len()];
-            self.settle_early(|write, message| {
+            self.resolve_without_sending(|write, message| {
                 counts[message] += 1;
-                let ruling = rulings.by_message.get(&ids[message])?.get(counts[message] - 1)?;
-                ruling.apply(write, overwrite(message)?, job)
+                let decision = decisions.by_message.get(&ids[message])?.get(counts[message] - 1)?;
+                decision.apply(write, overwrite(message)?, job)
             });
         }
-        drop(rulings);
+        drop(decisions);
 
         let guard = |write: &Write| match write {
             Write::Keyed(statement) => {
@@ -51,7 +51,7 @@ impl Plan {
         };
         if self.writes.iter().any(|write| guard(write).is_some()) {
             let horizon = job.database.horizon().await?.timestamp_millis();
-            self.settle_early(|write, message| {
+            self.resolve_without_sending(|write, message| {
                 let (name, time) = guard(write).filter(|(_, time)| *time > horizon)?;
                 if job.step.has(Capability::NewestWins)
                     && overwrite(message) != Some(Overwrite::Anything)
@@ -72,12 +72,12 @@ impl Plan {
     }
 }
 
-impl Rulings {
+impl Decisions {
     async fn of(host: &Host, job: &Job<Sink>, resends: u64) -> Result<Self> {
         let mut by_message = HashMap::new();
         review(host, job, Selection::resent(), |message| {
-            if message.rulings.iter().any(|ruling| *ruling != Ruling::default()) {
-                by_message.insert(message.id, message.rulings);
+            if message.decisions.iter().any(|decision| *decision != Decision::default()) {
+                by_message.insert(message.id, message.decisions);
             }
             true
         })
@@ -86,8 +86,8 @@ impl Rulings {
     }
 }
 
-impl Ruling {
-    /// Changes the write, or gives the effect that it has without being sent.
+impl Decision {
+    /// Changes the write, or returns its effect if it must not be sent.
     fn apply(&self, write: &mut Write, overwrite: Overwrite, job: &Job<Sink>) -> Option<Effect> {
         let Write::Keyed(statement) = write else { return None };
         match (&self.precedence, overwrite) {
@@ -95,14 +95,14 @@ impl Ruling {
             (Precedence::Superseded, _) => return Some(Effect::Skipped),
             (Precedence::Unknown(_), Overwrite::Unknown) | (Precedence::Free, _) => {}
             (other, _) => {
-                let problem = problem!(other.objection()?, job = job.config.name, count = 1);
+                let problem = problem!(other.refusal_entry()?, job = job.config.name, count = 1);
                 return Some(Effect::Rejected(problem));
             }
         }
         if !self.covered.is_empty() {
-            statement.remove_paths(|path| self.covered.iter().any(|own| own == path));
+            statement.remove_paths(|path| self.covered.iter().any(|covered| covered == path));
         }
-        if let Some(value) = &self.own_value {
+        if let Some(value) = &self.ignored_stamp {
             statement.set_own_value(value.clone());
         }
         None

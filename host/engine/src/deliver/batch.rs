@@ -11,36 +11,33 @@ use eclusa_store::Claim;
 
 use super::canary::judge;
 use super::plan::{Plan, plan};
-use super::{ISOLATION, Mode, Outcome};
+use super::{ISOLATION_TIMEOUT, Mode, Outcome};
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
-/// The copies of a batch that are made outside its guests and its plan: one for the guest, and two in
-/// the driver.
+/// How many copies of a batch are made, apart from guest memory and the plan: one for the guest,
+/// and two in the driver.
 const COPIES: usize = 3;
 
-/// How long a batch from the outbox is written before its receipts so far are recorded. The rest
-/// is claimed again, so that a slow server keeps neither `status` nor a shutdown waiting.
+/// How long a batch from the outbox is written before its receipts so far are recorded. The rest is
+/// claimed again, so that a slow server delays neither `status` nor a shutdown.
 const SETTLE_AFTER: Duration = Duration::from_secs(5);
 
-/// A batch on its way to its destination.
 struct Delivery<'a> {
     host: &'a Host,
-    /// It changes if the plugin's version is rolled back during the batch.
+    /// Replaced if the plugin's version is rolled back during the batch.
     job: Arc<Job<Sink>>,
     batch: &'a Claim,
     mode: Mode,
     outcome: Outcome,
     isolation: Isolation,
-    /// The time that was spent on calls that failed.
     wasted: Duration,
     /// When an ordered batch from the outbox should be settled, even if it has not ended.
     settle_at: Option<Instant>,
 }
 
-/// What to do after a part has been planned.
 enum Next {
-    /// Write this plan, which this job has made.
+    /// Write the plan. The job is the version that made it.
     Write(Arc<Job<Sink>>, Plan),
     /// Go on with the next part, which may hold some of the same messages.
     Continue,
@@ -60,7 +57,7 @@ pub(super) async fn deliver(
     while let Some(part) = delivery.next_part() {
         let started = Instant::now();
         match delivery.plan(part, started).await {
-            Next::Write(author, plan) => delivery.write(&author, plan, started).await,
+            Next::Write(planned_by, plan) => delivery.write(&planned_by, plan, started).await,
             Next::Continue => {}
             Next::Settle => break,
         }
@@ -86,10 +83,10 @@ impl<'a> Delivery<'a> {
     /// `None` once the batch has ended or stalled, or should be settled.
     fn next_part(&mut self) -> Option<Range<usize>> {
         let is_sized = self.settle_at.is_some() && !self.job.step.batching().meets_deadline;
-        let most = if is_sized { self.job.batch_size.size() } else { usize::MAX };
-        let part = self.isolation.next_part(most).filter(|_| self.outcome.goes_on())?;
+        let max_size = if is_sized { self.job.batch_size.size() } else { usize::MAX };
+        let part = self.isolation.next_part(max_size).filter(|_| self.outcome.should_continue())?;
         if part.start > 0 && self.batch.answers.are_too_large(self.job.application.limits.memory) {
-            // The outbox needs the answers to lookups until the writes that used them are settled.
+            // The outbox needs the lookup answers until the writes that used them are settled.
             match self.mode {
                 Mode::Outbox if self.outcome.in_doubt => {}
                 Mode::Outbox => return None,
@@ -99,68 +96,68 @@ impl<'a> Delivery<'a> {
         Some(part)
     }
 
-    /// Asks the plugins what a part should write, and deals with their failure.
+    /// Asks the plugins what a part should write, and handles their failure.
     async fn plan(&mut self, mut part: Range<usize>, started: Instant) -> Next {
         let Self { host, batch, .. } = *self;
-        let mut author = self.job.clone();
-        let mut planned = plan(&author, batch, part.clone()).await;
+        let mut planned_by = self.job.clone();
+        let mut planned = plan(&planned_by, batch, part.clone()).await;
         let is_intact = self.wasted.is_zero();
         // A plugin that also fails with no message at all is broken, and no message is at fault.
         let is_broken = is_intact
             && planned.as_ref().is_err_and(CallError::is_guest_fault)
-            && plan(&author, batch, part.start..part.start).await.is_err();
+            && plan(&planned_by, batch, part.start..part.start).await.is_err();
         if is_broken {
             part.end = part.start;
         }
         if self.mode != Mode::DryRun
-            && let Some(canary) = judge(host, &author, batch, &part, &planned, is_intact).await
+            && let Some(canary) = judge(host, &planned_by, batch, &part, &planned, is_intact).await
         {
             // The dead messages that a rollback retries are older, so they go first.
-            if canary.is_news && self.settle_at.is_some() {
+            if canary.is_job_stale && self.settle_at.is_some() {
                 return Next::Settle;
             }
-            if !author.has_failed() || is_broken {
+            if !planned_by.has_failed() || is_broken {
                 self.job = canary.former;
                 return Next::Continue;
             }
             // The version stays in use, so the baseline gets only the messages that it does better on.
-            author = canary.former;
-            planned = plan(&author, batch, part.clone()).await;
+            planned_by = canary.former;
+            planned = plan(&planned_by, batch, part.clone()).await;
             if part.len() > 1 && planned.as_ref().map_or(true, |plan| plan.rejected() > 0) {
                 self.isolation.failed(0);
                 return Next::Continue;
             }
         }
         match planned {
-            Ok(plan) => Next::Write(author, plan),
+            Ok(plan) => Next::Write(planned_by, plan),
             Err(failed) => {
                 self.wasted += started.elapsed();
-                self.isolate(&author, part, failed);
+                self.isolate(&planned_by, part, failed);
                 Next::Continue
             }
         }
     }
 
-    /// Fails a message that has failed alone, and stalls the batch if no message is at fault.
-    fn isolate(&mut self, author: &Job<Sink>, part: Range<usize>, failed: CallError) {
+    /// Fails a message that has failed alone, or stalls the batch if no message is at fault.
+    fn isolate(&mut self, planned_by: &Job<Sink>, part: Range<usize>, failed: CallError) {
         if part.is_empty()
             || !failed.is_guest_fault()
-            || (self.wasted > ISOLATION && part.start > 0)
+            || (self.wasted > ISOLATION_TIMEOUT && part.start > 0)
         {
             self.outcome.stop(failed.problem);
         } else if part.len() == 1 {
-            self.outcome.fail(author, failed.problem);
+            self.outcome.fail(planned_by, failed.problem);
         }
         self.isolation.failed(self.outcome.receipts.len() - part.start);
     }
 
-    async fn write(&mut self, author: &Job<Sink>, plan: Plan, started: Instant) {
+    async fn write(&mut self, planned_by: &Job<Sink>, plan: Plan, started: Instant) {
         let count = plan.receipts.len();
-        self.outcome.write(self.host, author, self.batch, plan, self.settle_at).await;
+        self.outcome.write(self.host, planned_by, self.batch, plan, self.settle_at).await;
         self.isolation.succeeded(count);
         if let Some(settle_at) = self.settle_at.filter(|_| self.outcome.stall.is_none()) {
             self.job.batch_size.took(count, started.elapsed());
-            self.outcome.is_due = settle_at < Instant::now();
+            self.outcome.should_settle = settle_at < Instant::now();
         }
     }
 

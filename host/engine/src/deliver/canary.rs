@@ -1,4 +1,4 @@
-//! What a delivery's or a transformer's new version is judged on.
+//! Canary samples for a delivery or a transformer: a crash, or many refused messages.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,13 +10,12 @@ use eclusa_store::{Claim, MessageFilter};
 
 use super::plan::{Plan, plan};
 use super::plan_each::{MessagePlan, plan_each};
-use crate::application::{CanaryResult, CanarySample, Host, Job, are_too_many};
+use crate::application::{CanaryResult, CanarySample, Host, Job, too_many_refusals};
 use crate::destination::Sink;
 
-/// Refusals are counted among at least this many messages, if the version has had as many.
+/// Refusals are counted among at least this many messages, if the version has handled as many.
 const SAMPLE: usize = 100;
 
-/// A call for these messages crashed, or passed a limit.
 struct Crash<'a> {
     batch: &'a Claim,
     range: Range<usize>,
@@ -24,22 +23,20 @@ struct Crash<'a> {
 }
 
 impl CanarySample<Sink> for Crash<'_> {
-    async fn against(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
+    async fn compare_with(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
         plan(former, self.batch, self.range.clone()).await.ok().map(|_| self.problem.clone())
     }
 }
 
-/// The messages that a version has refused lately.
 struct Refusals {
     sample: Claim,
-    /// For each, why it was refused, if it was.
     problems: Vec<Option<Problem>>,
-    /// The version has failed already, so it gets no benefit of the doubt.
+    /// The version has already failed probation, so a single refusal counts.
     has_failed: bool,
 }
 
 impl Refusals {
-    /// `None` unless there are enough to judge the job on. At most `suspected` are in the range.
+    /// `None` if there are too few refusals to judge. The range has at most `suspected` of them.
     async fn gather(
         host: &Host,
         job: &Job<Sink>,
@@ -53,31 +50,31 @@ impl Refusals {
         let has_failed = job.has_failed();
         let recent = if has_failed { Vec::new() } else { recent(host, job, batch).await };
         let dead = recent.iter().filter(|record| record.state == MessageState::Dead).count();
-        if !has_failed && !are_too_many(dead + suspected, recent.len() + range.len()) {
+        if !has_failed && !too_many_refusals(dead + suspected, recent.len() + range.len()) {
             return None;
         }
         let judged = if has_failed { range } else { 0..batch.ids.len() };
         let mut lines = Lines::new(batch.lines.slice(judged).to_owned());
         recent.iter().for_each(|record| lines.push(record.message.payload.get()));
-        // Both versions get the same answers. Those of the batch may be stored, and must stay as they are.
+        // Both versions share new lookup answers. The batch's may be stored, and must not change.
         let sample = Claim { now: batch.now, ..Claim::new(lines, Fence::NONE) };
-        let intents = plan_each(job, &sample, 0..sample.ids.len()).await.ok()?;
-        let problems = intents.iter().map(|intent| intent.problem().cloned()).collect();
+        let plans = plan_each(job, &sample, 0..sample.ids.len()).await.ok()?;
+        let problems = plans.iter().map(|planned| planned.problem().cloned()).collect();
         Some(Self { sample, problems, has_failed })
     }
 }
 
 impl CanarySample<Sink> for Refusals {
-    async fn against(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
-        let intents = plan_each(former, &self.sample, 0..self.problems.len()).await.ok()?;
-        let pairs = || self.problems.iter().zip(intents.iter().map(MessagePlan::problem));
+    async fn compare_with(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
+        let plans = plan_each(former, &self.sample, 0..self.problems.len()).await.ok()?;
+        let pairs = || self.problems.iter().zip(plans.iter().map(MessagePlan::problem));
         let worse = Vec::from_iter(pairs().filter_map(|(new, old)| {
             new.as_ref().filter(|new| old.is_none() && !is_intended(new))
         }));
         let better = pairs().filter(|(new, old)| new.is_none() && old.is_some()).count();
         let counts =
-            self.has_failed || worse.len() > better && are_too_many(worse.len(), intents.len());
-        let facts = vec![("count", worse.len().to_string()), ("total", intents.len().to_string())];
+            self.has_failed || worse.len() > better && too_many_refusals(worse.len(), plans.len());
+        let facts = vec![("count", worse.len().to_string()), ("total", plans.len().to_string())];
         worse.first().filter(|_| counts).map(|&first| first.clone().within("plugin_refuses", facts))
     }
 }
@@ -99,8 +96,8 @@ async fn recent(host: &Host, job: &Job<Sink>, batch: &Claim) -> Vec<MessageRecor
     records
 }
 
-/// Compares a version on probation with the former one, if it has done badly on these messages.
-/// Refusals are judged only while the batch `is_intact`, and not again as it is taken apart.
+/// Compares a version on probation with the baseline, if it has done badly on these messages.
+/// Refusals are judged only while the batch `is_intact`, and not again while it is being split.
 pub(super) async fn judge(
     host: &Host,
     job: &Job<Sink>,

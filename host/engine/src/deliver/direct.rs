@@ -38,7 +38,7 @@ pub struct Report<'a> {
 pub struct Delivered {
     /// The sum of the receipts.
     pub totals: Totals,
-    /// Why it ended before the input did. It names the lines that were not confirmed.
+    /// Why the delivery stopped early. The problem names the lines that were not confirmed.
     pub stopped: Option<Problem>,
     /// What is wrong with the job, though its messages did not fail.
     pub warnings: Vec<Problem>,
@@ -65,7 +65,7 @@ impl Direct<'_> {
             job.check_enabled()?;
         }
         if is_ordered {
-            // What waits in the outbox came first.
+            // The messages in the outbox are older, so they are delivered first.
             drain(host, &name, |_, _| {}).await?;
         }
 
@@ -94,7 +94,7 @@ impl Direct<'_> {
         let mut unconfirmed = Vec::<(Start, Start)>::new();
         let mut last = Start::default();
         let mut meter =
-            Meter { host, queue: job.queue(), uncounted: None, counted_at: Instant::now() };
+            RateMeter { host, queue: job.queue(), uncounted: None, counted_at: Instant::now() };
         while let Some(ended) = outcomes.next().await {
             let (piece, outcome) = ended.map_err(|panic| problem!("internal", cause = panic))?;
             if !dry_run {
@@ -139,14 +139,14 @@ impl Direct<'_> {
 }
 
 /// Adds what is written to the job's rate, at most once a second.
-struct Meter<'a> {
+struct RateMeter<'a> {
     host: &'a Host,
     queue: Queue,
     uncounted: Option<u64>,
     counted_at: Instant,
 }
 
-impl Meter<'_> {
+impl RateMeter<'_> {
     async fn add(&mut self, outcome: &Outcome) {
         for (receipt, _) in outcome.receipts.iter().flatten() {
             *self.uncounted.get_or_insert(0) += receipt.written();
@@ -156,7 +156,7 @@ impl Meter<'_> {
         }
     }
 
-    /// A rate that cannot be stored is no reason to stop writing.
+    /// Errors are ignored: a failure to store the rate must not stop the delivery.
     async fn flush(&mut self) {
         if let Some(count) = self.uncounted.take() {
             self.host.store.status.add_to_rate(self.queue.clone(), count).await.ok();
@@ -186,14 +186,14 @@ async fn attempt(
     (piece, work.await.unwrap_or_else(Outcome::stalled))
 }
 
-/// Reads on a thread of its own, which a silent pipe may block for ever.
+/// Reads on a separate thread, because an idle pipe may block it forever.
 fn read(
     input: impl Read + Send + 'static,
     format: Format,
     limit: usize,
-    breadth: usize,
+    max_batches: usize,
 ) -> Result<mpsc::Receiver<Piece>> {
-    let (sender, pieces) = mpsc::channel(breadth.max(4));
+    let (sender, pieces) = mpsc::channel(max_batches.max(4));
     let work = move || {
         let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
             .utf8_passthru(true)
@@ -208,13 +208,13 @@ fn read(
     Ok(pieces)
 }
 
-/// All that is ready, up to `breadth` batches: large under load, and at once when the input is slow.
+/// Joins the pieces that are ready, up to `max_batches` batches. It waits only for the first.
 async fn next_batch(
     mut pieces: mpsc::Receiver<Piece>,
-    breadth: usize,
+    max_batches: usize,
 ) -> Option<(Piece, mpsc::Receiver<Piece>)> {
     let mut batch = pieces.recv().await?;
-    while !Lines::would_fill(breadth, batch.entries.len(), batch.lines.as_str().len())
+    while !Lines::would_fill(max_batches, batch.entries.len(), batch.lines.as_str().len())
         && let Ok(piece) = pieces.try_recv()
     {
         batch.append(piece);

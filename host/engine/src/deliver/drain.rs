@@ -10,40 +10,40 @@ use eclusa_store::{AuditEvent, Claim, ClaimRequest, Claimed, Lease, Queue, Settl
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
-use super::rollback_retry::look_back;
+use super::rollback_retry::retry_if_due;
 use super::{Mode, Outcome, deliver};
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
 /// How long a delivery waits for another process's batch.
-const PATIENCE: Duration = Duration::from_secs(60);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Batches in one step where several are written at once, so that the streams seldom run dry.
+/// The batches in one step of an unordered delivery: enough to keep its concurrent writes busy.
 const UNORDERED_BATCHES: usize = 48;
 
-/// Room for any batch of messages that are not unusually large.
+/// Enough bytes for any batch of messages that are not unusually large.
 const CLAIM_BYTES: usize = 2 * Lines::BATCH_BYTES;
 
 pub(super) async fn take_lease(host: &Host, job: &JobName) -> Result<Lease> {
     host.store
         .leases
-        .acquire(&format!("delivery {job}"), PATIENCE)
+        .acquire(&format!("delivery {job}"), LEASE_TIMEOUT)
         .await?
         .ok_or_else(|| problem!("job_busy-running", job = job))
 }
 
-/// Delivers everything that is pending now, and shows `seen` each receipt.
+/// Delivers everything that is pending now, and calls `on_receipt` with each receipt.
 pub async fn drain(
     host: &Arc<Host>,
     name: &JobName,
-    mut seen: impl FnMut(MessageId, &Receipt) + Send,
+    mut on_receipt: impl FnMut(MessageId, &Receipt) + Send,
 ) -> Result<()> {
     let queue = Queue { role: Role::Delivery, job: name.clone() };
     if !host.store.outbox.rollback_retries(&queue).await?.is_empty() {
-        step(host, name, &mut seen).await?;
+        step(host, name, &mut on_receipt).await?;
     }
     let Some((_, last)) = host.store.outbox.pending_range(&queue).await? else { return Ok(()) };
-    while step(host, name, &mut seen).await?
+    while step(host, name, &mut on_receipt).await?
         && host.store.outbox.pending_range(&queue).await?.is_some_and(|(first, _)| first <= last)
     {
     }
@@ -55,7 +55,7 @@ pub async fn drain(
 pub async fn step(
     host: &Arc<Host>,
     name: &JobName,
-    mut seen: impl FnMut(MessageId, &Receipt) + Send,
+    mut on_receipt: impl FnMut(MessageId, &Receipt) + Send,
 ) -> Result<bool> {
     let lease = take_lease(host, name).await?;
     let queue = Queue { role: Role::Delivery, job: name.clone() };
@@ -63,22 +63,22 @@ pub async fn step(
     let ready = async {
         let job = host.sink(name).await?;
         job.check_enabled()?;
-        host.budget.within(&name.application, look_back(host, &job, &fence)).await.map(|()| job)
+        host.budget.within(&name.application, retry_if_due(host, &job, &fence)).await.map(|()| job)
     };
     let job = match ready.await {
         Ok(job) => job,
         Err(problem) => {
-            let held_up = Settlement { stall: Some(problem.clone()), ..Settlement::default() };
-            return host.store.outbox.settle(&queue, held_up, &fence).await.and(Err(problem));
+            let stalled = Settlement { stall: Some(problem.clone()), ..Settlement::default() };
+            return host.store.outbox.settle(&queue, stalled, &fence).await.and(Err(problem));
         }
     };
-    let mut flying = JoinSet::new();
+    let mut in_flight = JoinSet::new();
     let mut after = 0;
     let mut stall = None;
     let mut last_now = 0;
     let mut left = if job.step.batching().concurrency > 1 { UNORDERED_BATCHES } else { 1 };
     loop {
-        while left > 0 && stall.is_none() && flying.len() < job.step.batching().concurrency {
+        while left > 0 && stall.is_none() && in_flight.len() < job.step.batching().concurrency {
             let wanted = ClaimRequest {
                 after,
                 later_than: last_now,
@@ -87,9 +87,9 @@ pub async fn step(
                 bytes: CLAIM_BYTES,
                 keeps_time: job.step.batching().writes_time,
             };
-            let room = host.budget.new_scope(&name.application);
-            let (claim, sequence, held) =
-                match room.scope(claim(host, &queue, wanted, &fence)).await {
+            let memory = host.budget.new_scope(&name.application);
+            let (claim, sequence, reservation) =
+                match memory.scope(claim(host, &queue, wanted, &fence)).await {
                     Ok(Some(claimed)) => claimed,
                     Ok(None) => break,
                     // The batches in flight still get their receipts.
@@ -98,19 +98,19 @@ pub async fn step(
                         break;
                     }
                 };
-            // A batch with room to spare was all that waited, or is followed by one in doubt.
+            // A batch that is not full was the last one, or is followed by a batch in doubt.
             left = if claim.lines.is_full() { left - 1 } else { 0 };
             after = sequence;
             last_now = claim.now.max(last_now);
-            flying.spawn(room.scope(attempt(host.clone(), job.clone(), claim, held)));
+            in_flight.spawn(memory.scope(attempt(host.clone(), job.clone(), claim, reservation)));
         }
-        let Some(landed) = flying.join_next().await else {
+        let Some(finished) = in_flight.join_next().await else {
             return stall.map_or(Ok(after > 0), Err);
         };
-        let mut settlement = landed.map_err(|panic| problem!("internal", cause = panic))?;
+        let mut settlement = finished.map_err(|panic| problem!("internal", cause = panic))?;
         for (id, settled) in settlement.ids.iter().zip(&settlement.receipts) {
             if let Some((receipt, _)) = settled {
-                seen(*id, receipt);
+                on_receipt(*id, receipt);
             }
         }
         stall = stall.or(settlement.stall);
@@ -120,7 +120,7 @@ pub async fn step(
     }
 }
 
-/// Claims the next batch once the budget has room for it, and gives its sequence.
+/// Claims the next batch once the memory budget allows it, and returns its sequence number.
 async fn claim(
     host: &Host,
     queue: &Queue,
@@ -128,14 +128,14 @@ async fn claim(
     fence: &Fence,
 ) -> Result<Option<(Claim, i64, Reservation)>> {
     loop {
-        // It is read from the store, and copied from that.
-        let mut held = Reservation::of(2 * wanted.bytes).await;
+        // Two copies: the record that is read from the store, and the batch made from it.
+        let mut reservation = Reservation::of(2 * wanted.bytes).await;
         match host.store.outbox.claim(queue, wanted, fence).await? {
             Claimed::Nothing => return Ok(None),
             Claimed::Needs { bytes } => wanted.bytes = bytes,
             Claimed::Batch(claim, sequence) => {
-                held.shrink_to(claim.lines.as_str().len());
-                return Ok(Some((*claim, sequence, held)));
+                reservation.shrink_to(claim.lines.as_str().len());
+                return Ok(Some((*claim, sequence, reservation)));
             }
         }
     }
@@ -145,9 +145,9 @@ async fn attempt(
     host: Arc<Host>,
     job: Arc<Job<Sink>>,
     claim: Claim,
-    _held: Reservation,
+    _reservation: Reservation,
 ) -> Settlement {
-    wait_out(&job, &claim).await;
+    wait_for_in_doubt_writes(&job, &claim).await;
     let settings = job.settings();
     let Outcome {
         receipts, numberings, stamps, in_doubt, mut stall, resume_at, has_suspect, ..
@@ -160,7 +160,7 @@ async fn attempt(
     Settlement { ids, receipts, numberings, stamps, settings, now, in_doubt, stall, resume_at }
 }
 
-/// Makes a pending message dead. It waits for the batch in flight, which may yet write it.
+/// Marks a pending message as dead. First waits for the batch in flight, which may write it.
 pub async fn fail(
     host: &Host,
     name: &JobName,
@@ -174,9 +174,9 @@ pub async fn fail(
     Ok(())
 }
 
-/// A write of an earlier attempt may still be on its way. Where order matters, it gets one timeout
-/// to land before anything newer is sent.
-async fn wait_out(job: &Job<Sink>, claim: &Claim) {
+/// A write of an earlier attempt may still be in transit. If order matters, waits one timeout for
+/// that write to arrive before anything newer is sent.
+async fn wait_for_in_doubt_writes(job: &Job<Sink>, claim: &Claim) {
     if let Some(attempted_at) =
         claim.in_doubt_at.filter(|_| !job.step.batching().max_delay.is_zero())
     {

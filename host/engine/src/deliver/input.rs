@@ -1,5 +1,5 @@
-//! Splits input into messages: JSON Lines, pretty-printed JSON, arrays, or lines of text.
-//! A broken value is reported with its line, and never takes a neighbour with it.
+//! Splits input into messages: JSON Lines, pretty-printed JSON, arrays, or lines of text. A broken
+//! value is reported with its line, and never makes a neighbouring value fail.
 
 mod array;
 mod line_ends;
@@ -17,15 +17,15 @@ use self::array::Array;
 use self::line_ends::LineEnds;
 use self::syntax::{is_table, syntax};
 
-/// The most that is read at a time. A pipe gives less, and its pieces are joined again.
-const READ: usize = 256 << 10;
+/// The most bytes in one read. A pipe gives less, and its pieces are joined again.
+const READ_SIZE: usize = 256 << 10;
 
-/// A value that is still open at this depth is taken for a run of broken lines. It
-/// also bounds how often one line can be looked at.
-const DEEPEST: usize = 128;
+/// A value that is still open at this depth is treated as a series of broken lines. The limit also
+/// bounds how often one line is scanned.
+const MAX_DEPTH: usize = 128;
 
-/// The most messages that are taken whole or not at all. Each has an id in the answer.
-const MOST_AT_ONCE: usize = 1_000_000;
+/// The most messages in an all-or-nothing input. The response has an id for each.
+const MAX_MESSAGES: usize = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -36,26 +36,23 @@ pub enum Format {
     Text,
 }
 
-/// Where a message starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Start {
     pub(super) line: u64,
-    /// In its array, from 1. A whole file can be one line.
+    /// The position in its array, from 1. A whole file can be one line.
     pub(super) item: Option<u64>,
 }
 
-/// Consecutive messages of the input.
 #[derive(Debug, Default)]
 pub(super) struct Piece {
     /// The payloads of the entries that have no fault.
     pub(super) lines: Lines,
     /// Where each message starts, and what is wrong with it.
     pub(super) entries: Vec<(Start, Option<Problem>)>,
-    /// Why nothing more can be read.
     pub(super) failure: Option<Problem>,
 }
 
-/// A line of the input, without its end.
+/// A line of the input, without its line ending.
 struct Line {
     number: u64,
     text: Result<String>,
@@ -64,12 +61,11 @@ struct Line {
 pub(super) struct Splitter<R> {
     input: BufReader<LineEnds<R>>,
     format: Format,
-    /// The most bytes in one message.
     limit: usize,
     lines_read: u64,
     /// Lines that were read as part of a value which then proved broken.
-    again: VecDeque<Line>,
-    /// What has been read of the next line, in search of an array.
+    unread: VecDeque<Line>,
+    /// The start of the next line, which was consumed while looking for an array.
     indent: Vec<u8>,
     array: Option<Array>,
     /// Whether the input is a table, such as CSV. Its first message decides.
@@ -107,7 +103,7 @@ impl Piece {
         self.entries.push((start, None));
     }
 
-    /// JSON has a line break only between tokens, where a space means the same.
+    /// Replaces line breaks with spaces, which is safe: JSON has them only between tokens.
     fn accept_values(&mut self, start: Start, values: &[&str]) {
         for value in values {
             match memchr::memchr(b'\n', value.as_bytes()) {
@@ -125,9 +121,9 @@ impl Piece {
 impl<R: Read> Iterator for Splitter<R> {
     type Item = Piece;
 
-    /// A piece ends where reading more might have to wait.
+    /// A piece ends where reading more might block.
     fn next(&mut self) -> Option<Piece> {
-        while !self.piece.is_full() && (self.piece.entries.is_empty() || self.has_more_at_hand()) {
+        while !self.piece.is_full() && (self.piece.entries.is_empty() || self.has_buffered()) {
             match self.item() {
                 Ok(true) => continue,
                 Ok(false) => {}
@@ -150,16 +146,16 @@ impl<R: Read> Iterator for Splitter<R> {
 
 impl<R: Read> Splitter<R> {
     pub(super) fn new(input: R, format: Format, limit: usize) -> Self {
-        Self::reading(READ, input, format, limit)
+        Self::reading(READ_SIZE, input, format, limit)
     }
 
-    fn reading(at_a_time: usize, input: R, format: Format, limit: usize) -> Self {
+    fn reading(buffer_size: usize, input: R, format: Format, limit: usize) -> Self {
         Self {
-            input: BufReader::with_capacity(at_a_time, LineEnds::new(input)),
+            input: BufReader::with_capacity(buffer_size, LineEnds::new(input)),
             format,
             limit,
             lines_read: 0,
-            again: VecDeque::new(),
+            unread: VecDeque::new(),
             indent: Vec::new(),
             array: None,
             is_table: None,
@@ -169,17 +165,17 @@ impl<R: Read> Splitter<R> {
     }
 
     fn line(&mut self) -> Option<Line> {
-        if self.has_ended || !self.again.is_empty() {
-            return self.again.pop_front();
+        if self.has_ended || !self.unread.is_empty() {
+            return self.unread.pop_front();
         }
         let line = self.read_line().inspect_err(|error| self.fail(error)).unwrap_or_default();
         self.has_ended = line.is_none();
         line
     }
 
-    fn has_more_at_hand(&self) -> bool {
+    fn has_buffered(&self) -> bool {
         let ends = if self.array.is_some() { b',' } else { b'\n' };
-        self.input.buffer().contains(&ends) || !self.again.is_empty()
+        self.input.buffer().contains(&ends) || !self.unread.is_empty()
     }
 
     fn fail(&mut self, error: &io::Error) {
@@ -205,7 +201,7 @@ impl<R: Read> Splitter<R> {
                 .filter(|text| memchr::memchr(0, text.as_bytes()).is_none());
             text.ok_or_else(|| problem!("payload_invalid-encoding"))
         };
-        // Files that were joined leave their byte-order marks in the middle.
+        // Concatenated files have byte-order marks in the middle.
         let text =
             text.map(|text| text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text));
         Ok(Some(Line { number: self.lines_read, text }))
@@ -227,24 +223,26 @@ impl<R: Read> Splitter<R> {
         }
         match values(&text) {
             Ok(values) => self.piece.accept_values(number.into(), &values),
-            Err(error) if error.is_eof() || opens(&text) => self.spanning(number, text),
-            Err(error) => self.broken(number, &text, syntax(number, &text, &error), Vec::new()),
+            Err(error) if error.is_eof() || opens(&text) => self.read_multiline(number, text),
+            Err(error) => {
+                self.skip_broken(number, &text, syntax(number, &text, &error), Vec::new())
+            }
         }
     }
 
-    /// It looks at the next line only if this one is no JSON, and could be a table's heading.
+    /// Looks at the next line only if `first` is not JSON and could be a table's heading.
     fn starts_table(&mut self, first: &str) -> bool {
         if values(first).is_ok() || !is_table(first, first) {
             return false;
         }
         let Some(next) = self.line() else { return false };
         let is_row = next.text.as_ref().map_or(true, |next| is_table(first, next));
-        self.again.push_front(next);
+        self.unread.push_front(next);
         is_row
     }
 
     /// Reads on to the end of a value that starts on this line.
-    fn spanning(&mut self, number: u64, first: String) {
+    fn read_multiline(&mut self, number: u64, first: String) {
         let mut nesting = Nesting::default();
         let mut whole = first.clone();
         let mut rest = Vec::new();
@@ -258,7 +256,9 @@ impl<R: Read> Splitter<R> {
             rest.push(line);
         }
         match values(&whole) {
-            _ if whole.len() > self.limit => self.broken(number, &first, self.too_long(), rest),
+            _ if whole.len() > self.limit => {
+                self.skip_broken(number, &first, self.too_long(), rest)
+            }
             Ok(values) => self.piece.accept_values(number.into(), &values),
             Err(error) => {
                 let unreadable = rest
@@ -269,20 +269,20 @@ impl<R: Read> Splitter<R> {
                     .filter(|_| rest.len() > 1)
                     .unwrap_or_else(|| syntax(number, &whole, &error));
                 match rest.last().filter(|_| nesting.depth == 0) {
-                    // Its brackets say where it ends, whatever its layout.
+                    // The brackets show where the value ends, whatever its layout.
                     Some(last) => {
                         self.piece.refuse(number.into(), problem.with("last_line", last.number))
                     }
-                    None => self.broken(number, &first, problem, rest),
+                    None => self.skip_broken(number, &first, problem, rest),
                 }
             }
         }
     }
 
-    /// Reports a value, and goes on after the lines that are laid out as parts of it.
-    /// Taken alone, one of those could pass for a whole message.
-    fn broken(&mut self, number: u64, first: &str, problem: Problem, rest: Vec<Line>) {
-        rest.into_iter().rev().for_each(|line| self.again.push_front(line));
+    /// Reports a broken value, and skips the lines that are laid out as parts of it. Otherwise such
+    /// a line could be mistaken for a whole message.
+    fn skip_broken(&mut self, number: u64, first: &str, problem: Problem, rest: Vec<Line>) {
+        rest.into_iter().rev().for_each(|line| self.unread.push_front(line));
         let indent = |text: &str| text.len() - text.trim_start().len();
         let mut last = number;
         let opens = opens(first);
@@ -296,7 +296,7 @@ impl<R: Read> Splitter<R> {
                     || text.trim_start().starts_with(['}', ']'])
             };
             if !line.text.as_ref().map_or(last > number, is_part) {
-                self.again.push_front(line);
+                self.unread.push_front(line);
                 break;
             }
             awaits_item &= line.text.as_ref().is_ok_and(|text| text.trim_end().ends_with(','));
@@ -306,7 +306,7 @@ impl<R: Read> Splitter<R> {
     }
 }
 
-/// How deep the brackets are open, line by line. No string can span lines.
+/// Tracks the depth of brackets, line by line. No string can span lines.
 #[derive(Default)]
 struct Nesting {
     depth: usize,
@@ -332,10 +332,10 @@ impl Nesting {
                 self.last = byte;
             }
         }
-        !quoted && (1..DEEPEST).contains(&self.depth)
+        !quoted && (1..MAX_DEPTH).contains(&self.depth)
     }
 
-    /// A line that opens a value where none can start is the next message.
+    /// False if the line opens a value where none can start. Such a line is the next message.
     fn admits(&self, line: &str) -> bool {
         !line.trim_start().starts_with(['{', '[']) || b"[,:".contains(&self.last)
     }
@@ -346,7 +346,6 @@ fn opens(line: &str) -> bool {
     line.trim_end().ends_with(['{', '[', ',']) && Nesting::default().scan(line)
 }
 
-/// The JSON values in some text.
 fn values(text: &str) -> serde_json::Result<Vec<&str>> {
     if is_compact_json(text) {
         return Ok(vec![text]);
@@ -365,17 +364,17 @@ fn values(text: &str) -> serde_json::Result<Vec<&str>> {
     Ok(values)
 }
 
-/// Every message of an input that is taken whole or not at all.
+/// Parses all the messages of an input, and fails if any is invalid.
 pub fn parse_all(input: &[u8], format: Format, limit: usize) -> Result<Lines> {
     let mut all = Piece::default();
-    // The buffer is zeroed, which for a full one costs more than all else that a small post needs.
-    let at_a_time = input.len().clamp(1, READ);
-    for mut piece in Splitter::reading(at_a_time, input, format, limit) {
+    // The buffer is zeroed, and at full size that would be the main cost of a small post.
+    let buffer_size = input.len().clamp(1, READ_SIZE);
+    for mut piece in Splitter::reading(buffer_size, input, format, limit) {
         if let Some(problem) = piece.entries.drain(..).find_map(|(_, fault)| fault) {
             return Err(problem);
         }
-        if all.lines.len() + piece.lines.len() > MOST_AT_ONCE {
-            return Err(problem!("limit_exceeded-count", count = MOST_AT_ONCE));
+        if all.lines.len() + piece.lines.len() > MAX_MESSAGES {
+            return Err(problem!("limit_exceeded-count", count = MAX_MESSAGES));
         }
         all.append(piece);
     }

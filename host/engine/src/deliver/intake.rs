@@ -1,5 +1,5 @@
-//! Takes messages into the outbox. Those that arrive while one write to the disk is
-//! under way all share the next, so many small senders cost little more than one.
+//! Adds messages to the outbox with group commit. Messages that arrive during one write to the disk
+//! share the next write, so many small senders cost little more than one.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,7 +15,7 @@ use crate::application::Host;
 
 type Waiting = ((Lines, Option<Request>), oneshot::Sender<Result<Vec<Span>>>);
 
-/// A queue is in here for as long as a task is writing for it.
+/// The waiting senders by queue. A queue has an entry while a task is writing for it.
 #[derive(Clone, Default)]
 pub struct Intake(Arc<Mutex<HashMap<Queue, Vec<Waiting>>>>);
 
@@ -49,7 +49,7 @@ impl Intake {
                 host.outbox.quota,
                 &Fence::NONE,
             );
-            // If this task ended, the queue's later senders would wait for it for ever.
+            // If this task panicked, the queue's later senders would wait for it forever.
             let answers = host.metrics.catch_panic("intake", enqueue).await.flatten();
             let answers = answers.unwrap_or_else(|problem| vec![Err(problem); replies.len()]);
             host.announce(&queue);

@@ -1,4 +1,4 @@
-//! Notices keys that can match no document, since the collection holds another type there.
+//! Detects keys that can match no document, because the collection stores another type.
 
 use std::time::{Duration, Instant};
 
@@ -10,11 +10,11 @@ use eclusa_mongo::Write;
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
-/// How long what was found out stands, so that a job which often matches nothing is not slowed.
-const LASTS: Duration = Duration::from_secs(5);
+/// How long a check's result is reused, so that a job that often matches nothing stays fast.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Records what these writes show of the job's keys, and gives the problem if there is one. Nothing
-/// here is a reason to stop writing.
+/// Records whether these writes show a key type mismatch, and returns the problem if they do. No
+/// failure here stops the delivery.
 pub(super) async fn check(
     host: &Host,
     job: &Job<Sink>,
@@ -26,7 +26,8 @@ pub(super) async fn check(
         _ => None,
     });
     let is_miss = |effect: &Effect| {
-        effect.is_unmatched() || matches!(effect, Effect::Rejected(own) if own.is(Code::NoMatch))
+        effect.is_unmatched()
+            || matches!(effect, Effect::Rejected(cause) if cause.is(Code::NoMatch))
     };
     let has_match = results.clone().any(|(_, effect)| !matches!(effect, Effect::Rejected(_)));
     let missed = results.rfind(|(_, effect)| is_miss(effect)).map(|(statement, _)| statement);
@@ -35,7 +36,7 @@ pub(super) async fn check(
     }
     {
         let checked_at = &mut job.keys_checked_at.lock()[usize::from(missed.is_some())];
-        if checked_at.is_some_and(|at| at.elapsed() < LASTS) {
+        if checked_at.is_some_and(|at| at.elapsed() < CHECK_INTERVAL) {
             return None;
         }
         *checked_at = Some(Instant::now());
@@ -44,7 +45,7 @@ pub(super) async fn check(
         Some(statement) => Some(mismatch(job, statement).await?),
         None => None,
     };
-    // Whichever was found, the opposite is looked for at once.
+    // Reset the other timer, so that the opposite result is detected at once.
     job.keys_checked_at.lock()[usize::from(mismatch.is_none())] = None;
     host.store.status.set_key_mismatch(&job.config.name, mismatch.clone()).await.ok();
     mismatch

@@ -1,4 +1,4 @@
-//! What has become of a batch so far: it writes each plan, and makes receipts of the replies.
+//! The progress of a batch: writes each plan, and turns the replies into receipts.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,31 +19,31 @@ use crate::destination::{Attempt, Sink};
 #[derive(Default)]
 pub(super) struct Outcome {
     mode: Mode,
-    /// For the first of its messages, each with the plugins that handled it; `None` for one that is
-    /// left pending.
+    /// The receipts of the messages handled so far, each with the plugins that handled it. `None`
+    /// is a message that stays pending.
     pub(super) receipts: Vec<Option<(Receipt, Arc<str>)>>,
-    /// In a dry run, the writes of each of those messages as Extended JSON.
+    /// In a dry run, the writes of each message as Extended JSON.
     pub(super) previews: Vec<Vec<String>>,
-    /// For those of them that have been stored in part, now or before.
+    /// The payload numberings of the messages that were partly stored, now or earlier.
     pub(super) numberings: HashMap<MessageId, Numbering>,
     /// The value of `newer` that each item was written with.
     pub(super) stamps: Vec<(MessageId, u32, RawBson)>,
-    /// Why its keys match no document, if they cannot.
+    /// The warning, if the job's keys have a type that can match no document.
     pub(super) mismatch: Option<Problem>,
-    /// Why the other messages have none.
+    /// Why the remaining messages have no receipt.
     pub(super) stall: Option<Problem>,
     pub(super) resume_at: Option<Timestamp>,
-    /// Whether the first of those may be what caused that.
+    /// Whether the first message without a receipt may have caused the stall.
     pub(super) has_suspect: bool,
-    /// Whether they may have been written all the same.
+    /// Whether the messages without a receipt may have been written anyway.
     pub(super) in_doubt: bool,
-    /// Whether the rest is still planned, though none of it is written. A webhook judges a suspect by
-    /// the messages that go with it, and none will while one that fails its plugin stands between.
-    clears_way: bool,
+    /// Whether to plan the rest without writing it, to fail the messages that crash a plugin. Such
+    /// a message would block the later messages by which a webhook judges a suspect.
+    plan_only: bool,
     /// Whether the receipts so far should be recorded before anything more is written.
-    pub(super) is_due: bool,
-    /// The size of the batch's answers when the store last had them all.
-    answered: usize,
+    pub(super) should_settle: bool,
+    /// The size of the batch's lookup answers when they were last stored.
+    stored_answer_bytes: usize,
 }
 
 impl Outcome {
@@ -52,7 +52,7 @@ impl Outcome {
             mode,
             numberings: batch.numberings.clone(),
             in_doubt: batch.in_doubt_at.is_some(),
-            answered: batch.answers.bytes(),
+            stored_answer_bytes: batch.answers.bytes(),
             ..Self::default()
         }
     }
@@ -61,25 +61,26 @@ impl Outcome {
         Self { stall: Some(problem), ..Self::default() }
     }
 
-    /// Whether to go on to the next messages. They are written only if all so far have their receipts.
-    pub(super) fn goes_on(&self) -> bool {
-        self.clears_way
-            || !self.is_due && self.stall.is_none() && self.receipts.iter().all(Option::is_some)
+    /// Whether to plan the next messages. They are written only if all earlier ones have receipts.
+    pub(super) fn should_continue(&self) -> bool {
+        self.plan_only
+            || !self.should_settle
+                && self.stall.is_none()
+                && self.receipts.iter().all(Option::is_some)
     }
 
     /// Leaves the rest pending, for this reason unless there is one already.
     pub(super) fn stop(&mut self, problem: Problem) {
         self.stall.get_or_insert(problem);
-        self.clears_way = false;
+        self.plan_only = false;
     }
 
-    /// Fails the next message.
     pub(super) fn fail(&mut self, job: &Job<Sink>, problem: Problem) {
         self.receipts.push(Some((Receipt::failed(problem), job.label().into())));
         self.previews.extend((self.mode == Mode::DryRun).then(Vec::new));
     }
 
-    /// Takes the plan for the next messages.
+    /// Writes the plan for the next messages, and records their receipts.
     pub(super) async fn write(
         &mut self,
         host: &Host,
@@ -88,7 +89,7 @@ impl Outcome {
         mut plan: Plan,
         yield_at: Option<Instant>,
     ) {
-        if self.clears_way {
+        if self.plan_only {
             return self.receipts.extend(plan.receipts.iter().map(|_| None));
         }
         if self.mode != Mode::DryRun
@@ -97,8 +98,8 @@ impl Outcome {
         {
             return self.stop(problem);
         }
-        if self.mode == Mode::Outbox && self.answered < batch.answers.bytes() {
-            self.answered = batch.answers.bytes();
+        if self.mode == Mode::Outbox && self.stored_answer_bytes < batch.answers.bytes() {
+            self.stored_answer_bytes = batch.answers.bytes();
             self.stall = host.store.outbox.keep_answers(&job.queue(), batch).await.err();
         }
         let mut receipts = match self.mode {
@@ -130,7 +131,7 @@ impl Outcome {
             .await;
         self.in_doubt = written.in_doubt;
         self.has_suspect = written.has_suspect;
-        self.clears_way = written.has_suspect && !written.rewinds && self.mode == Mode::Outbox;
+        self.plan_only = written.has_suspect && !written.rewinds && self.mode == Mode::Outbox;
         self.stall = written.stall;
         self.resume_at = written.resume_at;
         let mismatch = key_types::check(host, job, &plan.writes, &written.effects).await;

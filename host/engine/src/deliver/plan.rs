@@ -16,34 +16,34 @@ use crate::application::Job;
 use crate::destination::Sink;
 
 pub struct Plan {
-    /// A collection gets the first, and a webhook the second.
+    /// A collection gets `writes`, and a webhook gets `posts`.
     pub writes: Vec<Write>,
     pub(crate) posts: Vec<Post>,
-    /// One for each of those.
+    /// One for each write or post.
     pub provenances: Vec<Provenance>,
     /// One for each message, with what has been rejected so far.
     pub receipts: Vec<Receipt>,
     pub(super) payloads: Payloads,
-    _held: Reservation,
+    _memory: Reservation,
 }
 
-/// Where a write comes from: a message of the plan, and the index that its receipt gives.
+/// Where a write comes from: a message of the plan, and the item index in its receipt.
 #[derive(Clone, Copy)]
 pub struct Provenance {
     pub message: usize,
     pub(super) item: u32,
-    /// Among the plan's payloads.
+    /// An index into the plan's payloads.
     pub(super) payload: usize,
 }
 
-/// What the delivery was given.
+/// The payloads that were given to the delivery step.
 pub(super) struct Payloads {
-    /// If a transformer made them.
+    /// The payloads' text, if a transformer made them.
     text: Option<Lines>,
     lines: Vec<Line>,
 }
 
-/// A payload: the one at `position` of the `count` that its message became.
+/// Payload number `position` of the `count` payloads that a message became.
 struct Line {
     message: usize,
     position: usize,
@@ -51,7 +51,6 @@ struct Line {
     number: Number,
 }
 
-/// What these messages would write if the time were `now`.
 pub async fn plan_at(job: &Job<Sink>, messages: Lines, now: i64) -> Result<Plan, Problem> {
     let batch = Claim { now, ..Claim::new(messages, Fence::NONE) };
     Ok(plan(job, &batch, 0..batch.ids.len()).await?)
@@ -90,7 +89,7 @@ pub(super) async fn plan(
             provenances,
             receipts,
             payloads,
-            _held: Reservation::new(),
+            _memory: Reservation::new(),
         });
     };
 
@@ -108,13 +107,13 @@ pub(super) async fn plan(
         receipts[message].credit(item, Effect::Rejected(problem));
     }
     let provenances = Vec::from_iter(origins.into_iter().map(provenance));
-    for (write, own) in writes.iter_mut().zip(&provenances) {
-        let supersedes = payloads.lines[own.payload].number.supersedes && write.has_derived_id();
-        if supersedes || batch.replays.contains_key(&ids[own.message]) {
+    for (write, source) in writes.iter_mut().zip(&provenances) {
+        let supersedes = payloads.lines[source.payload].number.supersedes && write.has_derived_id();
+        if supersedes || batch.replays.contains_key(&ids[source.message]) {
             write.overwrite();
         }
     }
-    Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads, _held: held })
+    Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads, _memory: held })
 }
 
 impl Payloads {
@@ -147,20 +146,18 @@ impl Payloads {
         Self { text: Some(text), lines }
     }
 
-    /// That of the item at `index` of a payload.
     fn provenance(&self, payload: usize, index: u32) -> Provenance {
         let Line { message, position, count, .. } = self.lines[payload];
         Provenance { message, payload, item: if count == 1 { index } else { position as u32 } }
     }
 
-    /// One for each, from their `text`.
     fn posts(&self, text: &str, batch: &Claim, ids: &[MessageId]) -> Vec<Post> {
         let mut texts = text.split_terminator('\n');
         let mut posts = Vec::with_capacity(self.lines.len());
-        for own in self.lines.chunk_by(|a, b| a.message == b.message) {
-            let id = ids[own[0].message];
+        for lines in self.lines.chunk_by(|a, b| a.message == b.message) {
+            let id = ids[lines[0].message];
             let replays = batch.replays.get(&id).copied().unwrap_or(0);
-            let payloads = texts.by_ref().take(own.len());
+            let payloads = texts.by_ref().take(lines.len());
             match self.text {
                 Some(_) => posts.extend(Post::parts(id, replays, payloads)),
                 None => posts.extend(payloads.map(|payload| Post::whole(id, replays, payload))),
@@ -169,7 +166,7 @@ impl Payloads {
         posts
     }
 
-    /// Records what a message that may be sent again has stored of these payloads.
+    /// Records that a payload was stored, for a message that may be sent again.
     pub(super) fn note(
         &self,
         payload: usize,
@@ -186,13 +183,12 @@ impl Payloads {
 }
 
 impl Plan {
-    /// The messages with a rejection so far.
     pub(super) fn rejected(&self) -> usize {
         self.receipts.iter().filter(|receipt| !receipt.rejected.is_empty()).count()
     }
 
-    /// Shows `settle` each write with the index of its message. One that it gives an effect is not sent.
-    pub(super) fn settle_early(
+    /// Calls `settle` with each write and its message's index. A write given an effect is not sent.
+    pub(super) fn resolve_without_sending(
         &mut self,
         mut settle: impl FnMut(&mut Write, usize) -> Option<Effect>,
     ) {
@@ -209,7 +205,6 @@ impl Plan {
         }
     }
 
-    /// Each message's writes, as JSON text.
     pub(super) fn previews(&self) -> Vec<Vec<String>> {
         let mut previews = vec![Vec::new(); self.receipts.len()];
         let writes = self.writes.iter().map(|write| write.preview().to_string());

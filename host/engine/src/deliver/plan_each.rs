@@ -10,16 +10,15 @@ use eclusa_mongo::Write;
 use eclusa_store::Claim;
 use eclusa_webhook::Post;
 
-use super::ISOLATION;
+use super::ISOLATION_TIMEOUT;
 use super::plan::{Plan, plan};
 use crate::application::Job;
 use crate::destination::Sink;
 
-/// What a job makes of one message.
 #[derive(Default)]
 pub struct MessagePlan {
     pub writes: Vec<Write>,
-    /// For each of those, the index that its receipt gives.
+    /// For each write, its item index in the receipt.
     pub(crate) items: Vec<u32>,
     pub posts: Vec<Post>,
     pub rejected: Vec<Rejection>,
@@ -31,14 +30,14 @@ impl MessagePlan {
     }
 }
 
-/// One for each message in the range. A part that fails is split, until that has taken too long.
-/// It fails only for a reason that is not the plugins'.
+/// Plans each message in the range. A part that fails is split, until splitting has taken too long.
+/// Returns an error only for a failure that is not a plugin's fault.
 pub async fn plan_each(
     job: &Job<Sink>,
     batch: &Claim,
     range: Range<usize>,
 ) -> Result<Vec<MessagePlan>> {
-    let mut intents = Vec::new();
+    let mut plans = Vec::new();
     let mut isolation = Isolation::new(range);
     let mut wasted = Duration::ZERO;
     while let Some(part) = isolation.next_part(usize::MAX) {
@@ -46,31 +45,31 @@ pub async fn plan_each(
             batch.answers.clear();
         }
         let started = Instant::now();
-        let first = intents.len();
+        let first = plans.len();
         match plan(job, batch, part.clone()).await {
             Ok(Plan { writes, posts, provenances, receipts, .. }) => {
-                let intent = |receipt: Receipt| MessagePlan {
+                let planned = |receipt: Receipt| MessagePlan {
                     rejected: receipt.rejected,
                     ..MessagePlan::default()
                 };
-                intents.extend(receipts.into_iter().map(intent));
+                plans.extend(receipts.into_iter().map(planned));
                 for (write, provenance) in writes.into_iter().zip(&provenances) {
-                    intents[first + provenance.message].writes.push(write);
-                    intents[first + provenance.message].items.push(provenance.item);
+                    plans[first + provenance.message].writes.push(write);
+                    plans[first + provenance.message].items.push(provenance.item);
                 }
                 for (post, provenance) in posts.into_iter().zip(&provenances) {
-                    intents[first + provenance.message].posts.push(post);
+                    plans[first + provenance.message].posts.push(post);
                 }
                 isolation.succeeded(part.len());
             }
             Err(failed) if !failed.is_guest_fault() => return Err(failed.problem),
             Err(failed) => {
                 let count = match part.len() {
-                    count if count == 1 || wasted >= ISOLATION => count,
+                    count if count == 1 || wasted >= ISOLATION_TIMEOUT => count,
                     _ => 0,
                 };
                 let rejected = Receipt::failed(failed.problem).rejected;
-                intents.extend(
+                plans.extend(
                     (0..count).map(|_| MessagePlan {
                         rejected: rejected.clone(),
                         ..MessagePlan::default()
@@ -81,5 +80,5 @@ pub async fn plan_each(
             }
         }
     }
-    Ok(intents)
+    Ok(plans)
 }

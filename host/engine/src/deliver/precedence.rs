@@ -1,8 +1,8 @@
-//! Whether a message that is sent again would undo a later write.
+//! Decides whether a message that is sent again would undo a later write.
 //!
-//! A retry, a replay, a rollback and a restore all ask it here. The answer comes from the outbox: the
-//! job's plugins say what each later message writes under the settings of its time, and its receipt says
-//! whether that happened.
+//! Retries, replays, rollbacks and restores all use this module. The answer comes from the outbox:
+//! the job's plugins say what each later message writes under the settings of its time, and the
+//! message's receipt says whether that write happened.
 
 mod former;
 mod later;
@@ -18,29 +18,28 @@ use eclusa_sandbox::Capability;
 use eclusa_store::{MessageHistory, MessageScan, Page, Selection};
 use indexmap::IndexSet;
 
-use self::former::{Former, Formers};
-use self::later::{Later, Wanted};
+use self::former::{FormerJobs, PastWrites};
+use self::later::{LaterWrites, SelectedKeys};
 use super::plan_each::{MessagePlan, plan_each};
 use crate::application::{Host, Job};
+use crate::decision::{Decision, Precedence};
 use crate::destination::Sink;
-use crate::ruling::{Precedence, Ruling};
 
-/// A selected message.
 pub(super) struct Reviewed<'a> {
     pub(super) id: MessageId,
     pub(super) history: &'a MessageHistory,
-    pub(super) intent: &'a MessagePlan,
+    pub(super) planned: &'a MessagePlan,
     /// One for each of its writes.
-    pub(super) rulings: Vec<Ruling>,
+    pub(super) decisions: Vec<Decision>,
 }
 
 impl Reviewed<'_> {
     pub(super) fn precedences(&self) -> impl Iterator<Item = Precedence> {
-        self.rulings.iter().map(|ruling| ruling.precedence)
+        self.decisions.iter().map(|decision| decision.precedence)
     }
 }
 
-/// Shows `decide` each selected message, from the newest. It says whether the message is sent again.
+/// Calls `decide` with each selected message, newest first. It returns whether to send it again.
 pub(super) async fn review(
     host: &Host,
     job: &Job<Sink>,
@@ -48,44 +47,45 @@ pub(super) async fn review(
     mut decide: impl FnMut(Reviewed) -> bool + Send,
 ) -> Result<()> {
     let selected = MessageScan::new(job.queue(), selection.clone());
-    let mut formers = Formers::default();
-    let wanted = wanted(host, job, selected.clone(), &mut formers).await?;
-    let pass = match wanted.is_empty() {
+    let mut former_jobs = FormerJobs::default();
+    let keys = keys(host, job, selected.clone(), &mut former_jobs).await?;
+    let scan = match keys.is_empty() {
         true => Some(selected),
         false => host.store.outbox.since_selected(job.queue(), selection).await?,
     };
-    let Some(mut pass) = pass else { return Ok(()) };
+    let Some(mut scan) = scan else { return Ok(()) };
     let collection = &job.config.collection;
-    let own_texts = wanted.texts();
-    let mut later = Later::new(&wanted, job.database.collation_of(collection, &own_texts).await?);
-    let is_collated = !own_texts.is_empty() && job.database.is_collated(collection).await?;
+    let key_texts = keys.texts();
+    let mut later =
+        LaterWrites::new(&keys, job.database.collation_of(collection, &key_texts).await?);
+    let is_collated = !key_texts.is_empty() && job.database.is_collated(collection).await?;
 
-    while let Some((mut page, intents)) = next(host, job, &mut pass).await? {
-        let written = match wanted.is_empty() {
+    while let Some((mut page, plans)) = next_page(host, job, &mut scan).await? {
+        let written = match keys.is_empty() {
             true => Vec::new(),
-            false => formers.plan_each(host, job, &mut page, &intents).await?,
+            false => former_jobs.plan_each(host, job, &mut page, &plans).await?,
         };
         if is_collated {
             let former = written.iter().filter_map(|former| match former {
-                Former::Other(intent) => Some(intent),
+                PastWrites::Other(planned) => Some(planned),
                 _ => None,
             });
-            let writes = intents.iter().chain(former).flat_map(|intent| &intent.writes);
+            let writes = plans.iter().chain(former).flat_map(|planned| &planned.writes);
             let statements = Vec::from_iter(writes.filter_map(statement));
-            let values = statements.iter().flat_map(|own| key::values(own));
+            let values = statements.iter().flat_map(|statement| key::values(statement));
             let texts =
-                own_texts.iter().copied().chain(values.flat_map(|(_, own)| key::texts(own)));
+                key_texts.iter().copied().chain(values.flat_map(|(_, value)| key::texts(value)));
             later
                 .collate(job.database.collation_of(collection, &IndexSet::from_iter(texts)).await?);
         }
-        for (at, (history, intent)) in page.histories.iter().zip(&intents).enumerate().rev() {
+        for (at, (history, planned)) in page.histories.iter().zip(&plans).enumerate().rev() {
             let is_resent = history.is_selected && {
-                let rulings = later.rulings(intent, history);
-                decide(Reviewed { id: page.batch.ids[at], history, intent, rulings })
+                let decisions = later.decisions(planned, history);
+                decide(Reviewed { id: page.batch.ids[at], history, planned, decisions })
             };
             match written.get(at).filter(|_| history.has_written) {
-                Some(former) if !is_resent => later.add_settled(intent, former, history),
-                Some(_) if history.is_pending => later.add_resent(intent, history),
+                Some(former) if !is_resent => later.add_settled(planned, former, history),
+                Some(_) if history.is_pending => later.add_resent(planned, history),
                 _ => {}
             }
         }
@@ -93,40 +93,39 @@ pub(super) async fn review(
     Ok(())
 }
 
-/// The documents that the selected messages write to.
-async fn wanted(
+async fn keys(
     host: &Host,
     job: &Job<Sink>,
     mut selected: MessageScan,
-    formers: &mut Formers,
-) -> Result<Wanted> {
-    let mut wanted = Wanted::default();
+    former_jobs: &mut FormerJobs,
+) -> Result<SelectedKeys> {
+    let mut keys = SelectedKeys::default();
     while job.step.plugin().is_some()
-        && let Some((mut page, intents)) = next(host, job, &mut selected).await?
+        && let Some((mut page, plans)) = next_page(host, job, &mut selected).await?
     {
         if job.step.has(Capability::NewestWins) {
-            formers.plan_each(host, job, &mut page, &intents).await?;
+            former_jobs.plan_each(host, job, &mut page, &plans).await?;
         }
-        for (history, intent) in page.histories.iter().zip(&intents).rev() {
-            wanted.add(intent, history);
+        for (history, planned) in page.histories.iter().zip(&plans).rev() {
+            keys.add(planned, history);
         }
     }
-    Ok(wanted)
+    Ok(keys)
 }
 
-/// The next messages of a pass, with what each would write.
-pub(super) async fn next(
+/// The next page of a scan, with what each message would write.
+pub(super) async fn next_page(
     host: &Host,
     job: &Job<Sink>,
-    pass: &mut MessageScan,
+    scan: &mut MessageScan,
 ) -> Result<Option<(Page, Vec<MessagePlan>)>> {
-    let Some(page) = host.store.outbox.next_page(pass).await? else { return Ok(None) };
-    let intents = plan_each(job, &page.batch, 0..page.histories.len()).await?;
-    Ok(Some((page, intents)))
+    let Some(page) = host.store.outbox.next_page(scan).await? else { return Ok(None) };
+    let plans = plan_each(job, &page.batch, 0..page.histories.len()).await?;
+    Ok(Some((page, plans)))
 }
 
-/// An insert counts as the replacement that a replay makes of it. One with a derived `_id` is no
-/// other message's business.
+/// The write as a keyed statement. An insert counts as the replacement that a replay makes of it.
+/// An insert with a derived `_id` gives `None`, since no other message writes that document.
 pub(super) fn statement(write: &Write) -> Option<Cow<'_, Statement>> {
     match write {
         Write::Keyed(statement) => Some(Cow::Borrowed(statement)),

@@ -1,4 +1,4 @@
-//! Sends delivered messages through the present version of their job's plugins again.
+//! Sends delivered messages again, through the current version of their job's plugins.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use serde::Serialize;
 
 use super::drain::{drain, take_lease};
 use super::plan_each::MessagePlan;
-use super::precedence::{Reviewed, next, review, statement};
+use super::precedence::{Reviewed, next_page, review, statement};
 use crate::application::{Host, Job};
+use crate::decision::Precedence;
 use crate::destination::Sink;
-use crate::ruling::Precedence;
 
-/// The most causes of refusal that are warned of.
-const CAUSES: usize = 10;
+/// The most distinct causes of refusal that get a warning.
+const MAX_CAUSES: usize = 10;
 
 /// What a replay did, or would do.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -27,16 +27,16 @@ const CAUSES: usize = 10;
 pub struct Replayed {
     /// The delivered messages that were selected.
     pub messages: u64,
-    /// Those of them that are sent again.
+    /// The selected messages that are sent again.
     pub replayed: u64,
-    /// Those that are left alone, since later messages have written over all that they would write.
+    /// The messages that are skipped, since later messages have overwritten all they would write.
     pub superseded: u64,
-    /// Those that are left alone, since the present version rejects them or they could do harm. A
-    /// warning says why.
+    /// The messages that are skipped, since the current version rejects them or they could do harm.
+    /// A warning says why.
     pub refused: u64,
     /// Later messages that are sent again too, since a replayed one cannot leave out what they wrote.
     pub followers: u64,
-    /// The inserts in all that is sent again. Each takes the place of the document with its `_id`.
+    /// The inserts among the messages sent again. Each replaces the document with its `_id`.
     pub inserts: u64,
     /// How many are dead afterwards, if the replay waited to see them written.
     pub dead: Option<u64>,
@@ -47,9 +47,9 @@ pub struct Replayed {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
     DryRun,
-    /// Until the messages are pending.
+    /// Return once the messages are pending.
     Enqueue,
-    /// Until they are written.
+    /// Return once the messages are written.
     Deliver,
 }
 
@@ -57,13 +57,12 @@ struct Replay<'a> {
     job: &'a Job<Sink>,
     overwrite: Overwrite,
     report: Replayed,
-    /// From the newest to the oldest.
+    /// The messages to send again, newest first.
     chosen: Vec<MessageId>,
-    /// Those of them that undo a part of a later message.
+    /// The chosen messages that undo a part of a later message.
     conflicting: HashSet<MessageId>,
-    /// Those that may be older than a write that is not known.
+    /// How many messages may be older than an unknown write.
     in_doubt: u64,
-    /// The codes and the reasons of the refusals so far.
     causes: HashSet<(String, Option<String>)>,
 }
 
@@ -75,7 +74,7 @@ pub async fn replay(
     extent: Extent,
     audit_event: AuditEvent,
 ) -> Result<Replayed> {
-    // Nothing is written between the look at the later messages and the sending.
+    // The lease prevents writes between the review of the later messages and the resend.
     let lease = if extent == Extent::DryRun { None } else { Some(take_lease(host, name).await?) };
     let job = host.sink(name).await?;
     let mut replay = Replay {
@@ -90,9 +89,9 @@ pub async fn replay(
     let choice = review(host, &job, selection.clone(), |message| replay.choose(&message));
     host.budget.within(&name.application, choice).await?;
     if !replay.conflicting.is_empty()
-        && let Some(pass) = host.store.outbox.since_selected(job.queue(), selection).await?
+        && let Some(scan) = host.store.outbox.since_selected(job.queue(), selection).await?
     {
-        let followers = replay.add_followers(host, pass.oldest_first());
+        let followers = replay.add_followers(host, scan.oldest_first());
         host.budget.within(&name.application, followers).await?;
     }
     let Replay { mut report, mut chosen, in_doubt, .. } = replay;
@@ -122,53 +121,54 @@ pub async fn replay(
 }
 
 impl Replay<'_> {
-    /// Says whether the message is sent again.
     fn choose(&mut self, message: &Reviewed) -> bool {
-        let Reviewed { id, intent, .. } = *message;
+        let Reviewed { id, planned, .. } = *message;
         let has = |is_it: fn(Precedence) -> bool| message.precedences().any(is_it);
         self.report.messages += 1;
-        if intent.rejected.is_empty()
-            && !intent.writes.is_empty()
-            && !has(|own| own != Precedence::Superseded)
+        if planned.rejected.is_empty()
+            && !planned.writes.is_empty()
+            && !has(|precedence| precedence != Precedence::Superseded)
         {
             self.report.superseded += 1;
             return false;
         }
-        if let Some(objection) = self.objection(message) {
-            self.refuse(id, objection);
+        if let Some(problem) = self.blocking_problem(message) {
+            self.refuse(id, problem);
             return false;
         }
-        if has(|own| matches!(own, Precedence::Unknown(_))) {
+        if has(|precedence| matches!(precedence, Precedence::Unknown(_))) {
             self.in_doubt += 1;
             if self.overwrite == Overwrite::Nothing {
                 self.report.refused += 1;
                 return false;
             }
         }
-        self.conflicting.extend(has(|own| own == Precedence::Conflicting).then_some(id));
+        self.conflicting
+            .extend(has(|precedence| precedence == Precedence::Conflicting).then_some(id));
         self.report.replayed += 1;
-        self.report.inserts += inserts(intent);
+        self.report.inserts += inserts(planned);
         self.chosen.push(id);
         true
     }
 
-    /// Adds each message that wrote to a document after one that undoes a part of it.
-    async fn add_followers(&mut self, host: &Host, mut pass: MessageScan) -> Result<()> {
+    /// Adds each later message that wrote to a document which a conflicting message rewrites.
+    async fn add_followers(&mut self, host: &Host, mut scan: MessageScan) -> Result<()> {
         let is_collated = self.job.database.is_collated(&self.job.config.collection).await?;
         let collation = if is_collated { Collation::Unknown } else { Collation::Simple };
         let selected = HashSet::<_>::from_iter(std::mem::take(&mut self.chosen));
         let mut rewound = HashSet::new();
-        while let Some((page, intents)) = next(host, self.job, &mut pass).await? {
-            for (id, intent) in page.batch.ids.into_iter().zip(intents) {
-                let statements = intent.writes.iter().filter_map(statement);
-                let groups = statements.map(|own| Key::of_statement(&own, &collation).group);
+        while let Some((page, plans)) = next_page(host, self.job, &mut scan).await? {
+            for (id, planned) in page.batch.ids.into_iter().zip(plans) {
+                let statements = planned.writes.iter().filter_map(statement);
+                let groups =
+                    statements.map(|statement| Key::of_statement(&statement, &collation).group);
                 let follows = groups.clone().any(|group| rewound.contains(&group));
                 if follows || self.conflicting.contains(&id) {
                     rewound.extend(groups);
                 }
                 if follows && !selected.contains(&id) {
                     self.report.followers += 1;
-                    self.report.inserts += inserts(&intent);
+                    self.report.inserts += inserts(&planned);
                 }
                 self.chosen.extend((follows || selected.contains(&id)).then_some(id));
             }
@@ -177,23 +177,22 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// Why a message cannot be sent again at all, if it cannot.
-    fn objection(&self, Reviewed { intent, history, .. }: &Reviewed) -> Option<Problem> {
-        // Its derived `_id`s would no longer fall on the documents that it has stored.
-        let count = intent.writes.len() as u64;
+    fn blocking_problem(&self, Reviewed { planned, history, .. }: &Reviewed) -> Option<Problem> {
+        // With another count of writes, the derived `_id`s would not match the stored documents.
+        let count = planned.writes.len() as u64;
         let stored = history.documents;
         let has_shifted = count < stored
             || count > stored && history.is_of_format_1 && self.job.transformer.is_some();
-        let is_unfit = has_shifted && intent.writes.iter().any(Write::has_derived_id);
+        let is_unfit = has_shifted && planned.writes.iter().any(Write::has_derived_id);
         let shifted = || problem!("replay_partial-count", count = count, stored = stored);
-        intent.problem().cloned().or_else(|| is_unfit.then(shifted))
+        planned.problem().cloned().or_else(|| is_unfit.then(shifted))
     }
 
-    /// Warns of the first for each cause.
+    /// Counts a refusal, and warns of the first refusal for each cause.
     fn refuse(&mut self, id: MessageId, cause: Problem) {
         let kind =
             (cause.code().to_owned(), cause.details().get("reason").map(ToString::to_string));
-        if self.causes.len() < CAUSES && self.causes.insert(kind) {
+        if self.causes.len() < MAX_CAUSES && self.causes.insert(kind) {
             self.report
                 .warnings
                 .push(cause.within("replay_partial-left", vec![("id", id.to_string())]));
@@ -202,8 +201,8 @@ impl Replay<'_> {
     }
 }
 
-fn inserts(intent: &MessagePlan) -> u64 {
-    intent.writes.iter().filter(|write| matches!(write, Write::Insert(_))).count() as u64
+fn inserts(planned: &MessagePlan) -> u64 {
+    planned.writes.iter().filter(|write| matches!(write, Write::Insert(_))).count() as u64
 }
 
 async fn count_dead(host: &Host, ids: &[MessageId]) -> Result<u64> {

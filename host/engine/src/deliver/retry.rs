@@ -8,10 +8,10 @@ use eclusa_store::MessageFilter;
 
 use super::precedence::review;
 use crate::application::{Host, Job};
+use crate::decision::{Decision, Precedence};
 use crate::destination::Sink;
-use crate::ruling::{Precedence, Ruling};
 
-/// How the messages of a retry stand to later ones. They are reviewed again as they are written.
+/// How a retry's messages relate to later messages. They are reviewed again when written.
 #[derive(Default)]
 pub struct Forecast {
     pub superseded: u64,
@@ -30,22 +30,23 @@ impl Forecast {
     ) -> Result<()> {
         let mut counts = BTreeMap::<_, u64>::new();
         review(host, job, filter.into(), |message| {
-            let is_overtaken =
-                |own: &Ruling| !own.covered.is_empty() || own.precedence == Precedence::Superseded;
-            let is_superseded = message.rulings.iter().any(is_overtaken);
-            let objection = message.precedences().find_map(Precedence::objection);
-            let entry = match objection {
+            let is_overtaken = |decision: &Decision| {
+                !decision.covered.is_empty() || decision.precedence == Precedence::Superseded
+            };
+            let is_superseded = message.decisions.iter().any(is_overtaken);
+            let refusal_entry = message.precedences().find_map(Precedence::refusal_entry);
+            let entry = match refusal_entry {
                 _ if overwrites => {
-                    (is_superseded || objection.is_some()).then_some("retry_overwrites")
+                    (is_superseded || refusal_entry.is_some()).then_some("retry_overwrites")
                 }
-                Some(_) => objection.filter(|_| self.refused.insert(message.id)),
+                Some(_) => refusal_entry.filter(|_| self.refused.insert(message.id)),
                 None => {
                     self.superseded += u64::from(is_superseded);
                     None
                 }
             };
             entry.into_iter().for_each(|entry| *counts.entry(entry).or_default() += 1);
-            overwrites || objection.is_none()
+            overwrites || refusal_entry.is_none()
         })
         .await?;
         let warning =

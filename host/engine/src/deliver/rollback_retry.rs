@@ -1,4 +1,4 @@
-//! Has the former version deliver what a failed one left dead, but never over newer data.
+//! After a rollback, retries the failed version's dead messages, but never over newer data.
 
 use std::sync::atomic::Ordering;
 
@@ -11,10 +11,10 @@ use super::precedence::review;
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
-/// A second chance comes with a change to the application, so a job looks for one only once.
-/// The fence is that of the delivery's lease.
-pub(super) async fn look_back(host: &Host, job: &Job<Sink>, fence: &Fence) -> Result<()> {
-    if job.has_looked_back.load(Ordering::Relaxed) {
+/// Makes the retries that are due. A rollback changes the application and so reloads the job, which
+/// therefore checks only once. `fence` comes from the delivery's lease.
+pub(super) async fn retry_if_due(host: &Host, job: &Job<Sink>, fence: &Fence) -> Result<()> {
+    if job.has_checked_rollback_retries.load(Ordering::Relaxed) {
         return Ok(());
     }
     for failed in host.store.outbox.rollback_retries(&job.queue()).await? {
@@ -24,28 +24,28 @@ pub(super) async fn look_back(host: &Host, job: &Job<Sink>, fence: &Fence) -> Re
         let former = match job.steps().find(|step| step.caller.plugin == failed) {
             None => Some(job.clone()),
             Some(step) if job.has_failed() => host.baseline(&job, &step.name).await,
-            // An operator has swapped to it again.
+            // An operator has swapped to the failed version again.
             Some(_) => None,
         };
         if let Some(former) = former {
-            Box::pin(give(host, &former, &failed, fence)).await?;
+            Box::pin(retry_dead(host, &former, &failed, fence)).await?;
         }
         host.store.outbox.end_rollback_retry(&job.queue(), failed, fence).await?;
     }
-    job.has_looked_back.store(true, Ordering::Relaxed);
+    job.has_checked_rollback_retries.store(true, Ordering::Relaxed);
     Ok(())
 }
 
-async fn give(host: &Host, former: &Job<Sink>, failed: &str, fence: &Fence) -> Result<()> {
+async fn retry_dead(host: &Host, former: &Job<Sink>, failed: &str, fence: &Fence) -> Result<()> {
     let dead = Selection { plugin: Some(failed.into()), ..Selection::in_state(MessageState::Dead) };
     let mut chosen = Vec::new();
     let mut left = 0;
     review(host, former, dead, |message| {
-        let is_taken = message.intent.rejected.is_empty();
-        let is_safe = message.precedences().all(|own| own.objection().is_none());
-        chosen.extend((is_taken && is_safe).then_some(message.id));
-        left += u64::from(is_taken && !is_safe);
-        is_taken && is_safe
+        let is_accepted = message.planned.rejected.is_empty();
+        let is_safe = message.precedences().all(|precedence| precedence.refusal_entry().is_none());
+        chosen.extend((is_accepted && is_safe).then_some(message.id));
+        left += u64::from(is_accepted && !is_safe);
+        is_accepted && is_safe
     })
     .await?;
     if chosen.is_empty() && left == 0 {

@@ -46,8 +46,8 @@ impl Destination for Collection {
     fn batching(&self) -> Batching {
         let has = |capability| self.step.validation.has(capability);
         let is_ordered = !has(Capability::Unordered);
-        // Coalescing makes one write for each key of a claim, a mirror's first copy is one long
-        // backlog, and a repeat is harmless where the newest wins.
+        // Large claims help if writes are coalesced by key, or for the backlog of a mirror's first
+        // copy. They are safe if the newest wins, since a repeat is harmless.
         let takes_many =
             has(Capability::Coalesces) || has(Capability::Mirror) || has(Capability::NewestWins);
         Batching {

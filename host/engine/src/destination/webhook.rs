@@ -1,4 +1,4 @@
-//! A receiver of webhooks.
+//! The webhook destination.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::{Attempt, Batching, Destination, LARGE_CLAIM, Reply};
 use crate::application::{Application, Host};
 use crate::deliver::Plan;
 
-/// A claim has at least this many messages, since a refused one is judged by those after it.
+/// The fewest messages in a claim, since a refused message is judged by the messages after it.
 const LOOK_AHEAD: usize = 4;
 
 pub(super) fn open(
@@ -39,7 +39,7 @@ impl Destination for Webhook {
             min_messages: LOOK_AHEAD,
             meets_deadline: true,
             writes_time: false,
-            // A request that arrives late has the id of its repeat, so the receiver drops it.
+            // A late request has the same id as its retry, so the receiver drops it.
             max_delay: Duration::ZERO,
         }
     }

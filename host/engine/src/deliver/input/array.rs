@@ -1,18 +1,17 @@
-//! The items of an array, one at a time, so that its size does not matter.
+//! Reads the items of an array one at a time, so that the array may have any size.
 //!
-//! An item's own brackets say where it ends. So a comma too many or too few loses nothing, and only
-//! an array that never ends is a fault of the array's.
+//! An item's brackets show where it ends, so an extra or a missing comma loses nothing. The only
+//! error of the array itself is a missing end.
 
 use std::io::{self, BufRead, Read};
 
 use eclusa_core::{Problem, problem};
 
 use super::syntax::syntax;
-use super::{DEEPEST, Format, Splitter, Start, values};
+use super::{Format, MAX_DEPTH, Splitter, Start, values};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// An array that has been opened.
 pub(super) struct Array {
     line: u64,
     items: u64,
@@ -21,7 +20,7 @@ pub(super) struct Array {
 /// Finds the end of one item, a byte at a time.
 #[derive(Default)]
 struct Item {
-    /// What would close each bracket that is open, as far as [`DEEPEST`]; and how many more there are.
+    /// The closers of the open brackets, up to [`MAX_DEPTH`]. `deeper` counts the rest.
     closers: Vec<u8>,
     deeper: usize,
     is_quoted: bool,
@@ -30,15 +29,15 @@ struct Item {
     last: u8,
     /// The spaces since the line began, if it has nothing else yet.
     indent: Option<usize>,
-    /// Those before the item itself.
-    own_indent: usize,
+    /// The indentation of the item itself.
+    item_indent: usize,
 }
 
 impl<R: Read> Splitter<R> {
-    /// Takes the next item, or the end, of the array that is open or that starts the next line.
-    /// False if there is no such array.
+    /// Reads the next item, or the end, of the array that is open or that starts the next line.
+    /// Returns false if there is no such array.
     pub(super) fn item(&mut self) -> io::Result<bool> {
-        if self.format != Format::Items || self.has_ended || !self.again.is_empty() {
+        if self.format != Format::Items || self.has_ended || !self.unread.is_empty() {
             return Ok(false);
         }
         let Some(Array { line, items }) = self.array.take() else { return self.open_array() };
@@ -47,7 +46,7 @@ impl<R: Read> Splitter<R> {
         let measure = |gap: &[u8]| {
             gap.iter().for_each(|byte| indent = if *byte == b'\n' { 0 } else { indent + 1 });
         };
-        match self.pass(is_gap, measure)? {
+        match self.read_while(is_gap, measure)? {
             Some(b']') => self.input.consume(1),
             None => self.piece.refuse((self.lines_read + 1).into(), unclosed(line)),
             Some(_) => {
@@ -73,12 +72,12 @@ impl<R: Read> Splitter<R> {
 
     fn open_array(&mut self) -> io::Result<bool> {
         let mut indent = Vec::new();
-        let mut room = self.limit;
+        let mut remaining = self.limit;
         let is_indent = |byte| {
-            room = room.saturating_sub(1);
-            room > 0 && (matches!(byte, b' ' | b'\t') || BYTE_ORDER_MARK.contains(&byte))
+            remaining = remaining.saturating_sub(1);
+            remaining > 0 && (matches!(byte, b' ' | b'\t') || BYTE_ORDER_MARK.contains(&byte))
         };
-        let first = self.pass(is_indent, |bytes| indent.extend_from_slice(bytes))?;
+        let first = self.read_while(is_indent, |bytes| indent.extend_from_slice(bytes))?;
         if first == Some(b'[') {
             self.input.consume(1);
             self.array = Some(Array { line: self.lines_read + 1, items: 0 });
@@ -89,13 +88,13 @@ impl<R: Read> Splitter<R> {
         Ok(self.array.is_some())
     }
 
-    /// `None` if the input ends within it.
+    /// Returns `None` if the input ends inside the item.
     fn read_item(
         &mut self,
         line: u64,
-        own_indent: usize,
+        item_indent: usize,
     ) -> io::Result<Option<Result<String, Problem>>> {
-        let mut item = Item { own_indent, ..Item::default() };
+        let mut item = Item { item_indent, ..Item::default() };
         let mut bytes = Vec::new();
         let limit = self.limit;
         let keep = |part: &[u8]| {
@@ -103,7 +102,7 @@ impl<R: Read> Splitter<R> {
                 &part[..part.len().min((limit + 1).saturating_sub(bytes.len()))],
             );
         };
-        if self.pass(|byte| item.takes(byte), keep)?.is_none() && !item.is_closed() {
+        if self.read_while(|byte| item.takes(byte), keep)?.is_none() && !item.is_closed() {
             return Ok(None);
         }
         if bytes.len() > limit {
@@ -117,8 +116,8 @@ impl<R: Read> Splitter<R> {
         Ok(Some(text.ok_or_else(|| problem!("payload_invalid-encoding")).and_then(check)))
     }
 
-    /// Reads for as long as `takes` says, and gives the byte that it stopped at.
-    fn pass(
+    /// Reads while `takes` returns true, and returns the byte that it stopped at.
+    fn read_while(
         &mut self,
         mut takes: impl FnMut(u8) -> bool,
         mut keep: impl FnMut(&[u8]),
@@ -139,7 +138,7 @@ impl<R: Read> Splitter<R> {
 }
 
 impl Item {
-    /// Whether the byte is part of it. The first always is.
+    /// Whether the byte is part of the item. The first byte always is.
     fn takes(&mut self, byte: u8) -> bool {
         if self.is_quoted {
             // No string spans lines, so one that reaches the end of its line was cut off there.
@@ -153,14 +152,14 @@ impl Item {
         }
         match byte {
             b'"' => self.is_quoted = true,
-            b'{' | b'[' if self.closers.len() == DEEPEST => self.deeper += 1,
+            b'{' | b'[' if self.closers.len() == MAX_DEPTH => self.deeper += 1,
             b'{' => self.closers.push(b'}'),
             b'[' => self.closers.push(b']'),
             b'}' | b']' if self.deeper > 0 => self.deeper -= 1,
-            // It closes its own bracket, and any within that was left open.
+            // Closes the matching bracket, and any bracket inside it that was left open.
             b'}' | b']' => {
-                let own = self.closers.iter().rposition(|closer| *closer == byte);
-                self.closers.truncate(own.unwrap_or(self.closers.len()));
+                let matching = self.closers.iter().rposition(|closer| *closer == byte);
+                self.closers.truncate(matching.unwrap_or(self.closers.len()));
             }
             _ => {}
         }
@@ -177,19 +176,19 @@ impl Item {
             return self.is_closed() || b",]\n".contains(&byte);
         };
         match byte {
-            // An object that is laid out as an item, where this one cannot have it, is the next.
+            // An object that is indented like an item, and cannot be nested here, is the next item.
             b'{' => {
-                let has_room = if *innermost == b'}' {
+                let can_nest = if *innermost == b'}' {
                     self.last == b':'
                 } else {
-                    self.own_indent == 0 || b"[,".contains(&self.last)
+                    self.item_indent == 0 || b"[,".contains(&self.last)
                 };
-                !has_room && self.indent.is_some_and(|spaces| spaces <= self.own_indent)
+                !can_nest && self.indent.is_some_and(|spaces| spaces <= self.item_indent)
             }
             b']' => {
                 self.deeper == 0
                     && !self.closers.contains(&b']')
-                    && self.indent.is_some_and(|spaces| spaces < self.own_indent.max(1))
+                    && self.indent.is_some_and(|spaces| spaces < self.item_indent.max(1))
             }
             _ => false,
         }

@@ -1,10 +1,9 @@
-//! Makes every line end a line feed.
+//! Converts every line ending to a line feed.
 
 use std::io::{self, Read};
 
 pub(super) struct LineEnds<R> {
     input: R,
-    /// Whether the last byte was a carriage return, whose line feed may be yet to come.
     is_after_return: bool,
 }
 
@@ -28,7 +27,7 @@ impl<R: Read> Read for LineEnds<R> {
             kept += usize::from(byte != b'\n' || !self.is_after_return);
             self.is_after_return = byte == b'\r';
         }
-        // No bytes would mean the end.
+        // Returning 0 would signal the end of the input.
         if kept == 0 { self.read(buffer) } else { Ok(kept) }
     }
 }

@@ -1,4 +1,4 @@
-//! What text is, when it is not JSON.
+//! Explains why text is not JSON.
 
 use eclusa_core::{Problem, problem};
 
@@ -20,7 +20,6 @@ const CONSTRUCTORS: [&str; 14] = [
     "Timestamp(",
 ];
 
-/// The problem of text that starts on `first_line`.
 pub(super) fn syntax(first_line: u64, text: &str, error: &serde_json::Error) -> Problem {
     let cause = error.to_string();
     let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
@@ -53,8 +52,8 @@ fn has_constructor(text: &str) -> bool {
     outside_strings.any(|part| CONSTRUCTORS.iter().any(|call| part.contains(call)))
 }
 
-/// Whether these are the heading and a row of a table: neither is an object or an array, and both
-/// have as many cells, which are more than one.
+/// Whether these lines are the heading and a row of a table: neither is an object or an array, and
+/// both have the same number of cells, at least two.
 pub(super) fn is_table(heading: &str, row: &str) -> bool {
     let cuts = |line: &str, delimiter| {
         line.split('"').step_by(2).map(|part| part.matches(delimiter).count()).sum::<usize>()

@@ -6,9 +6,9 @@ use super::*;
 /// Each message's first line, with its payload or the code of its problem.
 fn split(input: impl AsRef<[u8]>, format: Format, limit: usize) -> Vec<(u64, Value)> {
     let mut messages = Vec::new();
-    let drops = input.as_ref().chunks(7);
+    let chunks = input.as_ref().chunks(7);
     let input =
-        drops.fold(Box::new(io::empty()) as Box<dyn Read>, |all, next| Box::new(all.chain(next)));
+        chunks.fold(Box::new(io::empty()) as Box<dyn Read>, |all, next| Box::new(all.chain(next)));
     for piece in Splitter::new(input, format, limit) {
         let mut payloads = piece.lines.iter().map(|payload| {
             serde_json::from_str(payload).unwrap_or(json!("too deep or large for a tree"))
@@ -71,7 +71,7 @@ fn an_array_that_is_cut_off_gives_its_whole_items_and_one_error() {
     );
     assert_eq!(items("[{},{\"a\":\"x"), json!([[1, {}], [1, "payload_invalid"]]));
     assert_eq!(items("[1,23"), json!([[1, 1], [1, "payload_invalid"]]));
-    // Where the array is one message, none of its items passes for another.
+    // If the whole array is one message, none of its items is mistaken for a message.
     assert_eq!(json(cut), json!([[1, "payload_invalid"]]));
 }
 

@@ -12,30 +12,29 @@ use crate::deliver::plan_each::{MessagePlan, plan_each};
 use crate::destination::Sink;
 
 /// What a message has written.
-pub(super) enum Former {
-    /// What it would write now.
+pub(super) enum PastWrites {
+    /// The same as it would write now.
     Same,
     Other(MessagePlan),
-    /// Nothing in the job's present collection.
+    /// Nothing in the job's current collection.
     Elsewhere,
-    /// No plugin can say, since those of that time are gone or refuse the settings.
+    /// The plugins of that time are gone, or refuse the settings.
     Unknown,
 }
 
-/// The job under each of its former settings.
 #[derive(Default)]
-pub(super) struct Formers(HashMap<Arc<str>, Result<Option<Job<Sink>>>>);
+pub(super) struct FormerJobs(HashMap<Arc<str>, Result<Option<Job<Sink>>>>);
 
-impl Formers {
-    /// One for each message. One that was written with no `newer` gets the stamps that it has stored
-    /// all the same, so that a replay can correct those.
+impl FormerJobs {
+    /// Finds what each message wrote. A message that was written without `newer` still gets the
+    /// stamps that it stored, so that a replay can correct them.
     pub(super) async fn plan_each(
         &mut self,
         host: &Host,
         job: &Job<Sink>,
         page: &mut Page,
-        intents: &[MessagePlan],
-    ) -> Result<Vec<Former>> {
+        plans: &[MessagePlan],
+    ) -> Result<Vec<PastWrites>> {
         let present = job.settings();
         let other = |history: &MessageHistory| {
             let is_other =
@@ -46,7 +45,7 @@ impl Formers {
         for alike in page.histories.chunk_by(|a, b| other(a) == other(b)) {
             let range = all.len()..all.len() + alike.len();
             let Some(settings) = other(&alike[0]) else {
-                all.extend(range.map(|_| Former::Same));
+                all.extend(range.map(|_| PastWrites::Same));
                 continue;
             };
             if !self.0.contains_key(&settings) {
@@ -54,18 +53,18 @@ impl Formers {
             }
             match &self.0[&settings] {
                 Ok(Some(job)) => all.extend(
-                    plan_each(job, &page.batch, range).await?.into_iter().map(Former::Other),
+                    plan_each(job, &page.batch, range).await?.into_iter().map(PastWrites::Other),
                 ),
-                Ok(None) => all.extend(range.map(|_| Former::Elsewhere)),
+                Ok(None) => all.extend(range.map(|_| PastWrites::Elsewhere)),
                 Err(problem) if problem.is_transient() => return Err(problem.clone()),
-                Err(_) => all.extend(range.map(|_| Former::Unknown)),
+                Err(_) => all.extend(range.map(|_| PastWrites::Unknown)),
             }
         }
-        for ((history, now), former) in page.histories.iter_mut().zip(intents).zip(&all) {
+        for ((history, now), former) in page.histories.iter_mut().zip(plans).zip(&all) {
             match former {
-                Former::Other(then) => add_stamps(history, then, now),
-                Former::Elsewhere => history.stamps.clear(),
-                Former::Same | Former::Unknown => {}
+                PastWrites::Other(then) => add_stamps(history, then, now),
+                PastWrites::Elsewhere => history.stamps.clear(),
+                PastWrites::Same | PastWrites::Unknown => {}
             }
         }
         Ok(all)
@@ -79,8 +78,9 @@ fn add_stamps(history: &mut MessageHistory, then: &MessagePlan, now: &MessagePla
     });
     for (write, item) in then.writes.iter().zip(&then.items) {
         let statement = super::statement(write).filter(|statement| statement.newer().is_none());
-        let stamp =
-            statement.zip(path).and_then(|(own, path)| Guard::stored_by(&own, path)?.to_raw_bson());
+        let stamp = statement
+            .zip(path)
+            .and_then(|(write, path)| Guard::stored_by(&write, path)?.to_raw_bson());
         history.stamps.extend(stamp.map(|stamp| (*item, stamp)));
     }
 }

@@ -13,29 +13,29 @@ use eclusa_mongo::{Guard, Write};
 use eclusa_store::MessageHistory;
 use indexmap::{IndexMap, IndexSet};
 
-use super::former::Former;
+use super::former::PastWrites;
 use super::statement;
 use super::write_set::{Remainder, WriteSet, has_order};
+use crate::decision::{Decision, Doubt, Precedence};
 use crate::deliver::MessagePlan;
-use crate::ruling::{Doubt, Precedence, Ruling};
 
-/// The keys of the selected messages, as `{path: value, …}`, from the newest.
+/// The keys of the selected messages, as `{path: value, …}`, newest first.
 #[derive(Default)]
-pub(super) struct Wanted(IndexMap<Vec<u8>, Option<Stamp>>);
+pub(super) struct SelectedKeys(IndexMap<Vec<u8>, Option<Stamp>>);
 
 /// The value of `newer` that a message was written with.
 #[derive(Clone)]
 struct Stamp {
     value: RawBson,
-    /// The present plugins give another.
+    /// Whether the current plugins give a different value.
     is_wrong: bool,
 }
 
-pub(super) struct Later {
+pub(super) struct LaterWrites {
     collation: Collation,
     documents: HashMap<Key, Document>,
-    /// By the group of each of those keys, up to two later keys. If any later key of the group
-    /// differs from a given one, one of these does.
+    /// Up to two later keys for the group of each selected key. Two are enough: if any later key in
+    /// the group differs from a given key, one of these two does.
     groups: HashMap<u64, Vec<Key>>,
     /// One later key for each set of paths.
     samples: HashMap<u64, Key>,
@@ -44,32 +44,32 @@ pub(super) struct Later {
 
 #[derive(Default)]
 struct Document {
-    /// What stays as it was written.
+    /// The later writes that are not sent again.
     settled: Writes,
-    /// What is written once more, after the message in question.
+    /// The later writes that are sent again, after the message under review.
     resent: Writes,
-    /// That of the last selected message which has one.
+    /// The stamp of the last selected message that has one.
     selected_stamp: Option<Stamp>,
-    /// That of the last of the later messages which has one.
+    /// The stamp of the last later message that has one.
     later_stamp: Option<RawBson>,
 }
 
 #[derive(Default)]
 struct Writes {
     plain: WriteSet,
-    /// Those with `newer` count only against a write that is no newer than the newest of them.
+    /// Writes with `newer`. They count only against a write that is no newer than `newest`.
     guarded: WriteSet,
     newest: Option<RawDocumentBuf>,
 }
 
-impl Wanted {
+impl SelectedKeys {
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The messages come from the newest.
-    pub(super) fn add(&mut self, intent: &MessagePlan, history: &MessageHistory) {
-        for (write, item) in intent.writes.iter().zip(&intent.items).rev() {
+    /// Messages must be added newest first.
+    pub(super) fn add(&mut self, planned: &MessagePlan, history: &MessageHistory) {
+        for (write, item) in planned.writes.iter().zip(&planned.items).rev() {
             let Some(statement) = as_resent(write, history) else { continue };
             let stamp = self.0.entry(raw::document(key::values(&statement))).or_default();
             if let (None, Some(value)) = (&stamp, history.stamps.get(item)) {
@@ -85,10 +85,10 @@ impl Wanted {
     }
 }
 
-impl Later {
-    pub(super) fn new(wanted: &Wanted, collation: Collation) -> Self {
+impl LaterWrites {
+    pub(super) fn new(selected_keys: &SelectedKeys, collation: Collation) -> Self {
         let mut documents = HashMap::<_, Document>::new();
-        for (key, stamp) in &wanted.0 {
+        for (key, stamp) in &selected_keys.0 {
             let document = documents.entry(Key::new(raw::fields(key), &collation)).or_default();
             document.selected_stamp = document.selected_stamp.take().or_else(|| stamp.clone());
         }
@@ -96,7 +96,7 @@ impl Later {
         Self { collation, documents, groups, samples: HashMap::new(), doubt: None }
     }
 
-    /// Takes the collation for the next messages. The wanted texts must have come first in it.
+    /// Sets the collation for the next messages. It must list the selected keys' texts first.
     pub(super) fn collate(&mut self, collation: Collation) {
         match (&self.collation, collation) {
             (Collation::Unknown, _) => {}
@@ -105,37 +105,37 @@ impl Later {
         }
     }
 
-    /// Notes what a message has written, and leaves so. The messages come from the newest.
+    /// Records the writes of a message that is not sent again. Messages are added newest first.
     pub(super) fn add_settled(
         &mut self,
-        intent: &MessagePlan,
-        former: &Former,
+        planned: &MessagePlan,
+        former: &PastWrites,
         history: &MessageHistory,
     ) {
         match former {
-            Former::Same => self.add(intent, history, false),
-            Former::Other(then) => {
+            PastWrites::Same => self.add(planned, history, false),
+            PastWrites::Other(then) => {
                 self.add(then, history, false);
-                // Its value of `newer` may have been wrong, and must hold older ones back as if it were right.
-                if intent.rejected.is_empty() && !history.stamps.is_empty() {
-                    self.add(intent, history, false);
+                // Its `newer` may have been wrong. The correct value must also block older writes.
+                if planned.rejected.is_empty() && !history.stamps.is_empty() {
+                    self.add(planned, history, false);
                 }
             }
-            Former::Elsewhere => {}
-            Former::Unknown => self.doubt = Some(Doubt::Unseen),
+            PastWrites::Elsewhere => {}
+            PastWrites::Unknown => self.doubt = Some(Doubt::Unseen),
         }
     }
 
-    /// Notes what a message that has been written will write once more.
-    pub(super) fn add_resent(&mut self, intent: &MessagePlan, history: &MessageHistory) {
-        self.add(intent, history, true);
+    /// Records what an already written message will write again.
+    pub(super) fn add_resent(&mut self, planned: &MessagePlan, history: &MessageHistory) {
+        self.add(planned, history, true);
     }
 
-    fn add(&mut self, intent: &MessagePlan, history: &MessageHistory, is_resent: bool) {
-        if intent.rejected.iter().any(|own| !history.rejected.contains(&own.index)) {
+    fn add(&mut self, planned: &MessagePlan, history: &MessageHistory, is_resent: bool) {
+        if planned.rejected.iter().any(|item| !history.rejected.contains(&item.index)) {
             self.doubt = Some(Doubt::Unseen);
         }
-        let writes = intent.writes.iter().zip(&intent.items).rev();
+        let writes = planned.writes.iter().zip(&planned.items).rev();
         for (write, item) in writes.filter(|(_, item)| !history.rejected.contains(item)) {
             let Some(statement) = statement(write) else { continue };
             let key = Key::of_statement(&statement, &self.collation);
@@ -147,7 +147,7 @@ impl Later {
             }
             if !is_resent {
                 let group = self.groups.get_mut(&key.group);
-                if let Some(group) = group.filter(|own| own.len() < 2 && !own.contains(&key)) {
+                if let Some(group) = group.filter(|keys| keys.len() < 2 && !keys.contains(&key)) {
                     group.push(key.clone());
                 }
                 self.samples.entry(key.paths).or_insert(key);
@@ -155,27 +155,35 @@ impl Later {
         }
     }
 
-    /// One for each write of a selected message.
-    pub(super) fn rulings(&self, intent: &MessagePlan, history: &MessageHistory) -> Vec<Ruling> {
-        let ruling = |(write, item): (&Write, &u32)| {
+    pub(super) fn decisions(
+        &self,
+        planned: &MessagePlan,
+        history: &MessageHistory,
+    ) -> Vec<Decision> {
+        let decision = |(write, item): (&Write, &u32)| {
             let older = as_resent(write, history)?;
             let key = Key::of_statement(&older, &self.collation);
             let document = self.documents.get(&key);
-            let mut ruling = document.map(|own| own.ruling(&older)).unwrap_or_default();
+            let mut decision = document.map(|found| found.decision(&older)).unwrap_or_default();
             if older.newer().is_some() {
-                let has_own_part = !ruling.covered.is_empty() && history.stamps.contains_key(item);
-                ruling.own_value = document.and_then(|own| own.own_value(has_own_part));
+                let is_partial = !decision.covered.is_empty() && history.stamps.contains_key(item);
+                decision.ignored_stamp = document.and_then(|found| found.ignored_stamp(is_partial));
             }
-            // A guard does not lift a doubt, since it lets a write pass an equal value.
-            if ruling.precedence == Precedence::Free && has_order(&older) {
+            // A `newer` guard does not remove a doubt, since it allows a write with an equal value.
+            if decision.precedence == Precedence::Free && has_order(&older) {
                 let is_similar = document.is_none() || self.has_similar(&key);
                 let doubt = (!history.is_traced).then_some(Doubt::Untraced).or(self.doubt);
                 let doubt = doubt.or(is_similar.then_some(Doubt::Similar));
-                ruling.precedence = doubt.map_or(Precedence::Free, Precedence::Unknown);
+                decision.precedence = doubt.map_or(Precedence::Free, Precedence::Unknown);
             }
-            Some(ruling)
+            Some(decision)
         };
-        intent.writes.iter().zip(&intent.items).map(|own| ruling(own).unwrap_or_default()).collect()
+        planned
+            .writes
+            .iter()
+            .zip(&planned.items)
+            .map(|pair| decision(pair).unwrap_or_default())
+            .collect()
     }
 
     fn has_similar(&self, key: &Key) -> bool {
@@ -186,23 +194,23 @@ impl Later {
 }
 
 impl Document {
-    fn ruling(&self, older: &Statement) -> Ruling {
-        let mut left = Remainder::of(older);
-        if !self.settled.cover(&mut left) {
+    fn decision(&self, older: &Statement) -> Decision {
+        let mut remainder = Remainder::of(older);
+        if !self.settled.cover(&mut remainder) {
             return Precedence::Conflicting.into();
         }
-        // Where these conflict with it, they mend what it undoes.
-        let mut less = left.clone();
-        if self.resent.cover(&mut less) { less } else { left }.ruling()
+        // A conflict with resent writes is harmless: they repair what the older write undoes.
+        let mut reduced = remainder.clone();
+        if self.resent.cover(&mut reduced) { reduced } else { remainder }.decision()
     }
 
-    /// The stored value of `newer` that must not hold a replay back: one that the replay corrects or,
-    /// for a write that keeps only what it alone has written before, that of a later message.
-    fn own_value(&self, has_own_part: bool) -> Option<RawBson> {
+    /// The stored value of `newer` that must not block a replay: a value that the replay corrects,
+    /// or a later message's value if the write keeps only paths that no later message wrote.
+    fn ignored_stamp(&self, is_partial: bool) -> Option<RawBson> {
         let wrong = self.selected_stamp.as_ref().filter(|stamp| stamp.is_wrong);
         wrong
             .map(|stamp| &stamp.value)
-            .or(self.later_stamp.as_ref().filter(|_| has_own_part))
+            .or(self.later_stamp.as_ref().filter(|_| is_partial))
             .cloned()
     }
 }
@@ -211,27 +219,26 @@ impl Writes {
     fn add(&mut self, statement: &Statement) {
         let Some(newer) = statement.newer() else { return self.plain.add(statement) };
         let order = |newest: &RawDocumentBuf| Guard::new(newer)?.compare(Guard::new(newest)?);
-        if self.newest.as_ref().is_none_or(|own| order(own) == Some(Ordering::Greater)) {
+        if self.newest.as_ref().is_none_or(|newest| order(newest) == Some(Ordering::Greater)) {
             self.newest = Some(newer.to_owned());
         }
         self.guarded.add(statement);
     }
 
-    /// As [`WriteSet::cover`].
-    fn cover(&self, left: &mut Remainder) -> bool {
-        let older = left.statement;
+    fn cover(&self, remainder: &mut Remainder) -> bool {
+        let older = remainder.statement;
         let order = self.newest.as_deref().and_then(Guard::new).and_then(|newest| {
-            let own = older.newer().and_then(Guard::new);
-            own.or_else(|| Guard::stored_by(older, newest.path))?.compare(newest)
+            let guard = older.newer().and_then(Guard::new);
+            guard.or_else(|| Guard::stored_by(older, newest.path))?.compare(newest)
         });
-        // Where only the server can compare them, it does.
+        // If only the server can compare the two values, leave the comparison to it.
         let is_newer = order.map_or(older.newer().is_some(), Ordering::is_gt);
-        self.plain.cover(left) && (is_newer || self.guarded.cover(left))
+        self.plain.cover(remainder) && (is_newer || self.guarded.cover(remainder))
     }
 }
 
-/// Only a replay makes a replacement of an insert. A retried one finds its `_id` taken, and
-/// overwrites nothing.
+/// The statement that a resent write becomes. Only a replay turns an insert into a replacement. A
+/// retried insert finds its `_id` taken, and overwrites nothing.
 fn as_resent<'a>(write: &'a Write, history: &MessageHistory) -> Option<Cow<'a, Statement>> {
     statement(write).filter(|_| history.was_delivered || matches!(write, Write::Keyed(_)))
 }

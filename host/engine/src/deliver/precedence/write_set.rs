@@ -5,30 +5,30 @@ use std::collections::BTreeSet;
 use eclusa_bson::overlaps;
 use eclusa_guard::{Action, Statement};
 
-use crate::ruling::{Precedence, Ruling};
+use crate::decision::{Decision, Precedence};
 
-/// Whatever their order, and however often, these leave the same.
+/// Operators that give the same result in any order, however often they are repeated.
 const IDEMPOTENT: [&str; 4] = ["$addToSet", "$max", "$min", "$setOnInsert"];
 
-/// Two with the same one of these leave the same in either order.
+/// Two updates with the same one of these operators give the same result in either order.
 const COMMUTATIVE: [&str; 5] = ["$addToSet", "$inc", "$max", "$min", "$mul"];
 
 #[derive(Default)]
 pub(super) struct WriteSet {
     /// The document was replaced or deleted.
     is_whole: bool,
-    /// One of the writes did not depend on the document's being there.
+    /// One of the writes did not need the document to exist.
     is_certain: bool,
     /// Each path that an update has changed, with the operator.
     changes: BTreeSet<(String, String)>,
 }
 
-/// What an older write has yet to do.
+/// The part of an older write that later writes have not overwritten.
 #[derive(Clone)]
 pub(super) struct Remainder<'a> {
     pub(super) statement: &'a Statement,
     is_superseded: bool,
-    /// The paths that it leaves out.
+    /// The paths that were overwritten, which the write leaves out.
     covered: BTreeSet<&'a str>,
 }
 
@@ -40,28 +40,30 @@ impl WriteSet {
             .extend(changes(statement).map(|(path, operator)| (path.into(), operator.into())));
     }
 
-    /// Takes what it has written out of an older write. It is false if the rest would undo a part of it.
-    pub(super) fn cover(&self, left: &mut Remainder) -> bool {
-        let older = left.statement;
+    /// Removes the overwritten paths from an older write. False if the rest would undo this set.
+    pub(super) fn cover(&self, rest: &mut Remainder) -> bool {
+        let older = rest.statement;
         // Without the older write, the later ones may have found no document.
         let may_cover = self.is_certain || !is_certain(older);
-        if left.is_superseded || !self.is_whole && self.changes.is_empty() {
+        if rest.is_superseded || !self.is_whole && self.changes.is_empty() {
             return true;
         }
         if self.is_whole || older.action() != Action::Update {
-            left.is_superseded = self.is_whole;
+            rest.is_superseded = self.is_whole;
             return self.is_whole && may_cover;
         }
         changes(older).all(|(path, operator)| {
-            let mut later = self.changes.iter().filter(|(own, _)| overlaps(own, path));
-            let sets_it = |(own, by): &(String, String)| {
-                own.len() <= path.len() && matches!(by.as_str(), "$set" | "$unset")
+            let mut later = self.changes.iter().filter(|(other, _)| overlaps(other, path));
+            let sets_it = |(other, by): &(String, String)| {
+                other.len() <= path.len() && matches!(by.as_str(), "$set" | "$unset")
             };
             if operator != "$rename" && later.clone().any(sets_it) {
-                left.covered.insert(path);
+                rest.covered.insert(path);
                 return may_cover;
             }
-            later.all(|(own, by)| own == path && by == operator && COMMUTATIVE.contains(&operator))
+            later.all(|(other, by)| {
+                other == path && by == operator && COMMUTATIVE.contains(&operator)
+            })
         })
     }
 }
@@ -71,17 +73,20 @@ impl<'a> Remainder<'a> {
         Self { statement, is_superseded: false, covered: BTreeSet::new() }
     }
 
-    pub(super) fn ruling(self) -> Ruling {
+    pub(super) fn decision(self) -> Decision {
         let is_covered = |(path, _)| self.covered.contains(path);
         if self.is_superseded || !self.covered.is_empty() && changes(self.statement).all(is_covered)
         {
             return Precedence::Superseded.into();
         }
-        Ruling { covered: self.covered.into_iter().map(Into::into).collect(), ..Ruling::default() }
+        Decision {
+            covered: self.covered.into_iter().map(Into::into).collect(),
+            ..Decision::default()
+        }
     }
 }
 
-/// Whether it could put an older state in a document, if it were written late.
+/// Whether the statement could restore an older state of a document, if it were written late.
 pub(super) fn has_order(statement: &Statement) -> bool {
     statement.action() != Action::Update
         || changes(statement).any(|(_, operator)| !IDEMPOTENT.contains(&operator))
@@ -91,7 +96,6 @@ fn is_certain(statement: &Statement) -> bool {
     statement.upsert() || statement.action() == Action::Delete
 }
 
-/// Each path that an update changes in a stored document, with the operator.
 fn changes(statement: &Statement) -> impl Iterator<Item = (&str, &str)> {
     let operators = statement.body().iter().flatten();
     let operators = operators.filter(|(operator, _)| {
@@ -148,10 +152,10 @@ mod tests {
         for (older, later, expected) in cases {
             let mut write_set = WriteSet::default();
             write_set.add(&statement(later.clone()));
-            let own = statement(older.clone());
-            let mut left = Remainder::of(&own);
+            let parsed = statement(older.clone());
+            let mut rest = Remainder::of(&parsed);
             let found =
-                if write_set.cover(&mut left) { left.ruling().precedence } else { Conflicting };
+                if write_set.cover(&mut rest) { rest.decision().precedence } else { Conflicting };
             assert_eq!(found, expected, "{older} {later}");
         }
     }

@@ -14,21 +14,21 @@ use super::forms::{Payloads, wanted_by};
 use super::{Options, Run};
 use crate::application::{Host, Job};
 
-/// How long a message that was handed out stays hidden before it comes again, by default.
+/// The default visibility timeout: how long a fetched message is hidden before it comes again.
 pub const VISIBILITY: Duration = Duration::from_secs(30);
 
 /// Messages wait in memory up to this many bytes, so a small run is one transaction.
-const SPOOL_AT: usize = 4 << 20;
+const SPOOL_THRESHOLD: usize = 4 << 20;
 
 const SAMPLE: usize = 10;
 
-/// What a message for the caller takes beside two copies of its payload, one of them in the reply.
+/// The memory of a message for the caller, in addition to two copies of its payload.
 const MESSAGE_COST: usize = 128;
 
-/// The copies of a batch while it is stored.
-const STORING: usize = 3;
+/// How many copies of a batch exist while it is being stored.
+const STORING_COPIES: usize = 3;
 
-/// A job's `deliver_to` replaces a stream, and comes beside the caller.
+/// Who receives a run's messages. `deliver_to` replaces a stream, but is added to the caller.
 pub enum Consumer<'a> {
     Stream(&'a mut (dyn AsyncWrite + Unpin + Send)),
     Caller,
@@ -37,27 +37,26 @@ pub enum Consumer<'a> {
     Sample(&'a mut Vec<String>),
 }
 
-pub(super) struct Outlet<'h, 'a> {
+pub(super) struct Emitter<'h, 'a> {
     host: &'h Host,
     job: &'h Job,
     consumer: Consumer<'a>,
-    /// Each gets every message, under ids of its own.
+    /// Each queue gets every message, under separate ids.
     queues: Vec<Queue>,
-    /// Whether each of those, and then the caller, gets Extended JSON.
+    /// For each queue, and then for the caller, whether it gets Extended JSON.
     typed: Vec<bool>,
     spool: Spool,
     /// The batch being filled, and the full ones that are not yet spooled.
     batch: Payloads,
-    /// Whether the messages that come now are late.
     is_late: bool,
     entries: Vec<Entry>,
     /// Each batch's span in each queue, for the whole run.
     spans: Vec<Span>,
-    /// For the caller, with their bytes over the whole run.
+    /// The messages for the caller, and their size over the whole run.
     answer: Vec<Message>,
     answer_bytes: usize,
-    /// For what waits to be stored, and for the answer.
-    held: [Reservation; 2],
+    /// The memory reserved for messages that are not yet stored, and for the answer.
+    reservations: [Reservation; 2],
     answer_cost: usize,
     uncommitted: Uncommitted,
 }
@@ -71,16 +70,15 @@ struct Uncommitted {
 }
 
 /// What a commit must publish.
-pub(super) struct Handover {
+pub(super) struct PendingCommit {
     pub(super) spool: Spool,
     pub(super) entries: Vec<Entry>,
     pub(super) messages: u64,
-    /// Of those.
     pub(super) late: u64,
 }
 
-impl<'h, 'a> Outlet<'h, 'a> {
-    /// `typed` says of each route whether it takes payloads with their types.
+impl<'h, 'a> Emitter<'h, 'a> {
+    /// `typed` says for each `deliver_to` job whether it gets Extended JSON.
     pub(super) fn new(
         host: &'h Host,
         job: &'h Job,
@@ -96,7 +94,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
                 routes.iter().map(|job| Queue { role: Role::Delivery, job: job.clone() }).collect()
             }
             Consumer::Outbox => vec![job.queue()],
-            // The answer might never reach the caller, and the state has moved.
+            // Store the messages: the state advances even if the caller never gets the answer.
             Consumer::Caller if super::keeps_state(job) => vec![job.queue()],
             // A repeat of the request must get the same messages.
             Consumer::Caller if options.idempotency_key.is_some() => vec![job.queue()],
@@ -121,7 +119,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
             spans: Vec::new(),
             answer: Vec::new(),
             answer_bytes: 0,
-            held: [Reservation::new(), Reservation::new()],
+            reservations: [Reservation::new(), Reservation::new()],
             answer_cost: 0,
             uncommitted: Uncommitted::default(),
         }
@@ -139,7 +137,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
         &self.queues
     }
 
-    /// Whether the marks wait for the messages. What a stream has taken is delivered already.
+    /// Whether the marks wait for delivery. Messages written to a stream count as delivered.
     pub(super) fn is_awaited(&self) -> bool {
         self.is_stored() && self.job.config.host.mark == Mark::Delivered
     }
@@ -154,7 +152,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
         matches!(&self.consumer, Consumer::Sample(sample) if sample.len() == SAMPLE)
     }
 
-    /// Under a lease, whatever is spooled in its name was left by a run that died.
+    /// Drops any spool under the lease's name, left by a run that died, and checks the quota.
     pub(super) async fn open(&mut self, lease: Option<String>) -> Result<()> {
         if !self.is_stored() {
             return Ok(());
@@ -177,7 +175,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
             sample.extend(lines.iter().take(SAMPLE - sample.len()).map(Into::into));
             return Ok(());
         }
-        self.make_room(payloads.for_consumer(true)).await;
+        self.reserve_memory(payloads.for_consumer(true)).await;
         for (at, payload) in lines.iter().enumerate() {
             self.batch.lines.push(payload);
             if let Some(typed) = &payloads.typed {
@@ -187,7 +185,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
                 self.seal()?;
             }
         }
-        if Entry::bytes(&self.entries) >= SPOOL_AT {
+        if Entry::bytes(&self.entries) >= SPOOL_THRESHOLD {
             self.host
                 .store
                 .outbox
@@ -206,23 +204,23 @@ impl<'h, 'a> Outlet<'h, 'a> {
         Ok(())
     }
 
-    async fn make_room(&mut self, lines: &Lines) {
+    async fn reserve_memory(&mut self, lines: &Lines) {
         let unsealed = (self.batch.for_consumer(true).as_str().len() + lines.as_str().len())
             * self.queues.len();
-        let [storing, answering] = &mut self.held;
-        storing.resize(STORING * (Entry::bytes(&self.entries) + unsealed)).await;
+        let [storing, answering] = &mut self.reservations;
+        storing.resize(STORING_COPIES * (Entry::bytes(&self.entries) + unsealed)).await;
         if matches!(self.consumer, Consumer::Caller) {
             self.answer_cost += 2 * lines.as_str().len() + MESSAGE_COST * lines.len();
             answering.grow_to(self.answer_cost).await;
         }
     }
 
-    pub(super) async fn flush(&mut self) -> Result<Handover> {
+    pub(super) async fn flush(&mut self) -> Result<PendingCommit> {
         if let Consumer::Stream(out) = &mut self.consumer {
             out.flush().await.map_err(closed)?;
         }
         self.seal()?;
-        Ok(Handover {
+        Ok(PendingCommit {
             spool: self.spool.clone(),
             entries: std::mem::take(&mut self.entries),
             messages: self.uncommitted.messages,
@@ -248,9 +246,9 @@ impl<'h, 'a> Outlet<'h, 'a> {
         self.spans.iter().step_by(self.queues.len().max(1)).copied().collect()
     }
 
-    /// Drops what was spooled and not committed. Failing that, it expires.
+    /// Drops what was spooled but not committed. If that fails, the spool expires later.
     pub(super) async fn close(&mut self) {
-        let [_, answering] = std::mem::take(&mut self.held);
+        let [_, answering] = std::mem::take(&mut self.reservations);
         answering.keep();
         if self.spool.count > 0 {
             self.host.store.outbox.unspool(&self.spool).await.ok();
@@ -265,7 +263,7 @@ impl<'h, 'a> Outlet<'h, 'a> {
         }
         let is_for_caller = matches!(self.consumer, Consumer::Caller);
         let validation = &self.job.step.validation;
-        // Where the newest come first, each message follows a newer one.
+        // If the collector reads the newest first, every message follows a newer one and is late.
         let is_late = self.is_late || validation.has(Capability::NewestFirst);
         for (queue, is_typed) in self.queues.iter().zip(&self.typed) {
             let lines = batch.for_consumer(*is_typed);
@@ -284,9 +282,9 @@ impl<'h, 'a> Outlet<'h, 'a> {
             self.spans.push(entry.span());
             self.entries.push(entry);
         }
-        // An outbox with no room for one batch is only full, and pauses the next run.
+        // A quota smaller than one batch does not fail the run. It only pauses the next run.
         let quota = self.host.outbox.quota;
-        if self.uncommitted.bytes > quota.max(SPOOL_AT as u64) {
+        if self.uncommitted.bytes > quota.max(SPOOL_THRESHOLD as u64) {
             return Err(problem!("limit_exceeded-run", limit = bytesize::ByteSize(quota)));
         }
         if is_for_caller {

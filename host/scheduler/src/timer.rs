@@ -1,4 +1,4 @@
-//! How a repeating task waits. Each wait gives `None` once the task is to stop.
+//! How a repeating task waits. Each wait returns `None` once the task must stop.
 
 use std::time::Duration;
 
@@ -12,20 +12,20 @@ use tokio_util::sync::CancellationToken;
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
 
-/// A long wait looks at the clock again this often, in case it was set or the machine slept.
+/// A long wait reads the clock again this often, in case the clock was set or the machine slept.
 const RECHECK: Duration = Duration::from_secs(30);
 
-/// A clock that is set back by more than this was wrong, and the times of day before do not count.
+/// A clock that is set back by more than this was wrong, so times of day may be repeated.
 const CORRECTION: SignedDuration = SignedDuration::from_hours(3);
 
 #[derive(Clone)]
-pub(crate) struct Pace {
+pub(crate) struct Timer {
     stop: CancellationToken,
     revision: watch::Receiver<i64>,
     backoff: Backoff,
 }
 
-impl Pace {
+impl Timer {
     pub(crate) fn new(stop: CancellationToken, revision: watch::Receiver<i64>) -> Self {
         Self { stop, revision, backoff: BACKOFF }
     }
@@ -55,42 +55,40 @@ impl Pace {
         }
     }
 
-    /// Waits after a failure: twice as long each time, up to `most`. A change to the
-    /// configuration ends the wait, since it may be the cure.
-    pub(crate) async fn back_off(&mut self, most: Duration) -> Option<()> {
-        let changed = tokio::time::timeout(self.backoff.pause().min(most), self.revision.changed());
+    /// Waits after a failure: twice as long each time, up to `max`. A change to the configuration
+    /// ends the wait, since it may fix the failure.
+    pub(crate) async fn back_off(&mut self, max: Duration) -> Option<()> {
+        let changed = tokio::time::timeout(self.backoff.pause().min(max), self.revision.changed());
         self.stop.run_until_cancelled(changed).await.map(drop)
     }
 
-    pub(crate) fn recover(&mut self) {
+    pub(crate) fn reset_backoff(&mut self) {
         self.backoff = BACKOFF;
     }
 }
 
-/// How long it is until a time, by the wall clock; zero for one in the past.
 pub(crate) fn until(time: Timestamp) -> Duration {
     time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
 }
 
-/// Runs a task to its end, and starts it again whenever it panics.
-pub(crate) async fn persist<F: Future<Output = Option<()>>>(
+pub(crate) async fn restart_on_panic<F: Future<Output = Option<()>>>(
     metrics: &Metrics,
     kind: &str,
-    mut pace: Pace,
-    start: impl Fn(Pace) -> F,
+    mut timer: Timer,
+    start: impl Fn(Timer) -> F,
 ) -> Option<()> {
-    let fresh = pace.clone();
+    let fresh = timer.clone();
     while metrics.catch_panic(kind, start(fresh.clone())).await.is_err() {
-        pace.back_off(Duration::MAX).await?;
+        timer.back_off(Duration::MAX).await?;
     }
     Some(())
 }
 
-/// Logs a failure when it begins, changes or ends, and not on every attempt between.
+/// Logs a failure when it begins, changes or ends, and not on every attempt.
 #[derive(Default)]
-pub(crate) struct Trouble(Option<String>);
+pub(crate) struct FailureLog(Option<String>);
 
-impl Trouble {
+impl FailureLog {
     pub(crate) fn note(&mut self, job: &str, problem: Option<&Problem>) {
         let code = problem.map(|problem| problem.code().to_owned());
         match problem {
@@ -123,7 +121,13 @@ mod tests {
             assert!(starts.fetch_add(1, Ordering::Relaxed) >= 2);
             Some(())
         };
-        persist(&metrics, "timetable", Pace::new(CancellationToken::new(), revision), task).await;
+        restart_on_panic(
+            &metrics,
+            "timetable",
+            Timer::new(CancellationToken::new(), revision),
+            task,
+        )
+        .await;
         assert_eq!(starts.into_inner(), 3);
         assert!(metrics.encode([]).contains(r#"eclusa_task_panics_total{task="timetable"} 2"#));
     }
