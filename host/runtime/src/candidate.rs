@@ -1,4 +1,4 @@
-//! Trying a version of a plugin, swapping to it and going back.
+//! Compares plugin versions, swaps to a version, and rolls back.
 
 use eclusa_checks::trial::{self, Traffic, Trial};
 use eclusa_core::{Result, problem};
@@ -35,31 +35,36 @@ impl Runtime {
         }
     }
 
-    /// Undoes an application's last swap, or its last swap of `plugin`. Given as `name@version`,
-    /// that must be the version in use. A rollback is not itself undone: a second one is refused.
+    /// Undoes an application's last swap, or its last swap of `plugin`. If `plugin` is given as
+    /// `name@version`, that version must be in use. A rollback cannot itself be rolled back.
     ///
-    /// With `rewind`, a checkpoint that the former version cannot read goes back to the last that
-    /// it can.
+    /// With `rewind`, a checkpoint that the former version cannot read is reset to the last
+    /// checkpoint that it can read.
+    ///
+    /// Fails with `not_found` if there is no swap to undo, or with `plugin_incompatible` if
+    /// `plugin` is not in use or the former version refuses a job or a checkpoint.
     pub async fn roll_back(
         &self,
         application: &str,
         plugin: Option<&str>,
         rewind: bool,
     ) -> Result<Swap> {
-        self.go_back(application, plugin, rewind, false).await
+        self.undo_swap(application, plugin, rewind, false).await
     }
 
-    /// Makes every check of [`roll_back`](Self::roll_back), and changes nothing.
+    /// Runs every check of [`roll_back`](Self::roll_back), and changes nothing.
+    ///
+    /// Fails if `roll_back` would refuse the rollback.
     pub async fn check_roll_back(
         &self,
         application: &str,
         plugin: Option<&str>,
         rewind: bool,
     ) -> Result<Swap> {
-        self.go_back(application, plugin, rewind, true).await
+        self.undo_swap(application, plugin, rewind, true).await
     }
 
-    async fn go_back(
+    async fn undo_swap(
         &self,
         application: &str,
         plugin: Option<&str>,
@@ -89,46 +94,52 @@ impl Runtime {
 }
 
 impl Candidate<'_> {
-    /// Tries each delivery on its last `count` messages. Without this or [`since`](Self::since),
-    /// that is 1,000.
+    /// Compares on each delivery's last `count` messages; 1,000 unless [`since`](Self::since) is
+    /// set.
     pub fn last(mut self, count: impl Into<Option<u64>>) -> Self {
         self.traffic.last = count.into();
         self
     }
 
-    /// Tries each delivery on the messages that came at this time or later.
+    /// Compares on the messages that each delivery received at this time or later.
     pub fn since(mut self, time: impl Into<Option<Timestamp>>) -> Self {
         self.traffic.since = time.into();
         self
     }
 
-    /// Has [`swap`](Self::swap) compare first, and fail with `plugin_differs` unless
-    /// [`Trial::is_same`].
+    /// Makes [`swap`](Self::swap) compare the versions first, and swap only if [`Trial::is_same`].
     pub fn if_same(self, if_same: bool) -> Self {
         Self { if_same, ..self }
     }
 
-    /// Whether the version is rolled back by itself if it does worse than the former one within
-    /// 24 hours, as it is by default. Turned off for the version in use, that ends its probation.
+    /// Whether the version is rolled back automatically if it does worse than the former one within
+    /// 24 hours. It is on by default. Turning it off for the version in use ends its probation.
     pub fn probation(self, probation: bool) -> Self {
         Self { probation, ..self }
     }
 
-    /// Has [`swap`](Self::swap) make every check, and change nothing.
+    /// Makes [`swap`](Self::swap) run every check, and change nothing.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
 
-    /// Runs it beside the version in use, on the deliveries' retained messages and each collector's
-    /// next page. Nothing is written, and no checkpoint moves.
+    /// Runs the candidate beside the version in use, on the deliveries' retained messages and each
+    /// collector's next page. Nothing is written, and no checkpoint moves.
+    ///
+    /// Fails with `plugin_incompatible` if the application does not use the plugin or the candidate
+    /// refuses a job, or with the problem that keeps a job from being compared.
     pub async fn compare(self) -> Result<Trial> {
         let row = self.runtime.find_plugin(self.label).await?;
         let host = &self.runtime.host;
         Ok(trial::run(host, self.application, &row.name, &row.version, self.traffic).await?.0)
     }
 
-    /// Swaps to it, once it has accepted all the application's jobs and checkpoints. Calls in
-    /// flight end on the old version. `None` if it was in use already.
+    /// Swaps to the candidate. Running calls finish on the old version. Returns `None` if the
+    /// candidate was already in use.
+    ///
+    /// Fails with `plugin_incompatible` if the application does not use the plugin or the candidate
+    /// refuses a job or a checkpoint, or with `plugin_differs` if [`if_same`](Self::if_same) finds
+    /// a difference or nothing to compare.
     pub async fn swap(self) -> Result<Option<Swap>> {
         let Self { runtime, application, label, traffic, if_same, probation, dry_run } = self;
         let row = runtime.find_plugin(label).await?;

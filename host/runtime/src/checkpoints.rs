@@ -1,4 +1,4 @@
-//! A collector's state, as an operator sees and mends it.
+//! Shows and repairs a collector's state.
 
 use bson::{Bson, Document, RawDocument};
 use eclusa_core::{JobName, Result, Role, excerpt};
@@ -10,18 +10,18 @@ use serde_json::{Map, Value, json};
 
 use crate::Runtime;
 
-/// The checkpoints that are shown. A collector has one for each set of parameter values.
-const SHOWN: usize = 100;
+/// How many checkpoints are shown. A collector has one for each set of parameter values.
+const MAX_SHOWN: usize = 100;
 
-/// The documents set aside that are shown with them.
+/// How many of the documents that were set aside are shown.
 const SHOWN_SET_ASIDE: usize = 20;
 
-/// Where a collector stands.
+/// A collector's checkpoints and unfinished work.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Checkpoints {
-    /// The hundred that moved last.
+    /// The 100 checkpoints that moved most recently.
     pub checkpoints: Vec<Checkpoint>,
     /// Documents whose post-collect update waits until their messages are delivered.
     pub waiting: u64,
@@ -29,38 +29,38 @@ pub struct Checkpoints {
     pub owed: u64,
     /// Documents whose post-collect update the server refused, or waits for a dead message.
     pub parked: u64,
-    /// The first twenty of those.
+    /// The first 20 parked documents.
     pub parked_documents: Vec<Parked>,
-    /// Documents that could not be handed over.
+    /// Documents that were set aside, because they could not be turned into messages.
     pub set_aside: u64,
-    /// Twenty of those.
+    /// Up to 20 of the documents that were set aside.
     pub set_aside_documents: Vec<SetAside>,
 }
 
-/// Where a collector stands for one set of parameter values.
+/// A collector's progress for one set of parameter values.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Checkpoint {
-    /// The values; null stands for all sets that have no checkpoint yet.
+    /// The parameter values; null stands for all sets that have no checkpoint yet.
     #[cfg_attr(feature = "utoipa", schema(value_type = Value))]
     pub parameters: Value,
-    /// The plugin's number for the form of its state.
+    /// The plugin's version number for the format of its state.
     pub format: Option<u32>,
     /// A summary of that state, for people to read.
     #[cfg_attr(feature = "utoipa", schema(value_type = Value))]
     pub state: Value,
-    /// The size of that state.
+    /// The size of that state, in bytes.
     pub bytes: u64,
-    /// The size of the plugin's keyed state, such as what a watermark remembers to look back.
+    /// The size of the plugin's keyed state, such as what a watermark remembers for its look-back.
     pub keyed_bytes: u64,
     /// Where the next run starts, after a reset to a date.
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<String>, format = DateTime))]
     pub start: Option<Timestamp>,
-    /// Where it starts after a reset to any other value, in Extended JSON.
+    /// Where the next run starts after a reset to any other value, in Extended JSON.
     #[cfg_attr(feature = "utoipa", schema(value_type = Value))]
     pub start_value: Value,
-    /// When it last moved.
+    /// When the checkpoint last moved.
     #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
     pub updated_at: Timestamp,
 }
@@ -71,11 +71,14 @@ impl Runtime {
         self.checkpoints_of(&self.checkpoint_id(collector, None).await?.0).await
     }
 
-    /// Makes a collector start again, for one set of `parameters` or for all. Documents that it has
-    /// handed over may come again.
+    /// Resets a collector's checkpoint, for one set of `parameters` or for all. Documents that were
+    /// already collected may be collected again.
     ///
-    /// `start` is `None` for the beginning, or text as an operator types it: a date, or a number, an
-    /// ObjectId or a timestamp for a watermark of that type.
+    /// `start` is `None` for the beginning, or text as an operator types it: a date, or a number,
+    /// an ObjectId or a timestamp for a watermark of that type.
+    ///
+    /// Fails with `usage_invalid` if `start` is not of the watermark's type, or with
+    /// `parameter_invalid` or `parameter_missing` if the parameters do not fit.
     pub async fn reset_checkpoint_to<'s>(
         &self,
         collector: &str,
@@ -89,8 +92,8 @@ impl Runtime {
             }
             None => None,
         };
-        let mut before = self.host.store.checkpoints.latest(&job, SHOWN).await?;
-        before.retain(|own| parameters.as_ref().is_none_or(|wanted| own.parameters == *wanted));
+        let mut before = self.host.store.checkpoints.latest(&job, MAX_SHOWN).await?;
+        before.retain(|row| parameters.as_ref().is_none_or(|wanted| row.parameters == *wanted));
         let values =
             parameters.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
         let after =
@@ -101,15 +104,15 @@ impl Runtime {
         self.host.store.checkpoints.reset(&job, parameters, start, audit_event).await
     }
 
-    /// Lets a collector go on from its checkpoints after `checkpoint_mismatch` or `source_replaced`, as when
-    /// the same data has moved to another server. They then stand for what the job points at now.
+    /// Binds a collector's checkpoints to its current source, and keeps their positions. Use it
+    /// after `checkpoint_mismatch` or `source_replaced`, if the same data has only moved.
     pub async fn keep_checkpoint(&self, collector: &str) -> Result<()> {
         self.host.edited();
         let job = self.host.job(Role::Collector, &collector.parse()?).await?;
         collect::keep(&self.host, &job, self.audit_event("checkpoint.keep").within(collector)).await
     }
 
-    /// Has the next run try again to mark the parked documents, and counts them.
+    /// Makes the next run try again to mark the parked documents. Returns their number.
     pub async fn retry_owed(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("owed.retry").within(collector);
         self.host
@@ -119,8 +122,8 @@ impl Runtime {
             .await
     }
 
-    /// Gives up the owed and the parked post-collect updates, and counts their documents.
-    /// Those that still match will be collected again. Those that wait for a message are left.
+    /// Drops the owed and parked post-collect updates, and returns the number of their documents.
+    /// Documents that still match are collected again. Updates that wait for a message are kept.
     pub async fn discard_owed(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("owed.discard").within(collector);
         self.host
@@ -130,15 +133,15 @@ impl Runtime {
             .await
     }
 
-    /// Every document that a collector could not hand over, and went on past.
+    /// Returns every document that a collector has set aside and skipped.
     pub async fn set_aside(&self, collector: &str) -> Result<Vec<SetAside>> {
         let (job, _) = self.checkpoint_id(collector, None).await?;
         let (_, rows) = self.host.store.checkpoints.set_aside(&job, MOST_SET_ASIDE).await?;
         Ok(rows.into_iter().map(SetAsideRow::show).collect())
     }
 
-    /// Has the next run collect those documents again, as they are then, and counts them. One that
-    /// is still at fault is set aside again.
+    /// Makes the next run collect the documents that were set aside, in their state at that time.
+    /// Returns their number. A document that still fails is set aside again.
     pub async fn retry_set_aside(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("set_aside.retry").within(collector);
         self.host
@@ -148,7 +151,7 @@ impl Runtime {
             .await
     }
 
-    /// Forgets those documents, and counts them. A job that meets one again sets it aside again.
+    /// Forgets and counts the documents that were set aside. A later run may set them aside again.
     pub async fn discard_set_aside(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("set_aside.discard").within(collector);
         self.host
@@ -159,13 +162,12 @@ impl Runtime {
     }
 
     pub(crate) async fn checkpoints_of(&self, job: &JobName) -> Result<Checkpoints> {
-        let checkpoints =
-            self.host.store.checkpoints.latest(job, SHOWN).await?.into_iter().map(show).collect();
+        let latest = self.host.store.checkpoints.latest(job, MAX_SHOWN).await?;
         let Unmarked { waiting, owed, parked, first_parked } =
             self.host.store.checkpoints.unmarked(job).await?;
         let (set_aside, rows) = self.host.store.checkpoints.set_aside(job, SHOWN_SET_ASIDE).await?;
         Ok(Checkpoints {
-            checkpoints,
+            checkpoints: latest.into_iter().map(show).collect(),
             waiting,
             owed,
             parked,
@@ -212,7 +214,7 @@ fn show(stored: CheckpointState) -> Checkpoint {
     }
 }
 
-/// Only its plugin understands a state. BSON shows as its plain fields, and all else as text.
+/// Summarises a plugin's opaque state: BSON without its arrays and binaries, or else as text.
 fn summary(state: &[u8]) -> Value {
     let document =
         RawDocument::from_bytes(state).ok().filter(|document| eclusa_guard::data(document).is_ok());

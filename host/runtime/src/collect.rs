@@ -13,13 +13,13 @@ use tokio::sync::watch;
 
 use crate::Runtime;
 
-/// A run with this many messages does not keep them waiting until its end.
+/// Once a run has this many messages, their delivery starts before the run ends.
 const LONG_RUN: u64 = 10_000;
 
-/// How often its queues are looked at while they are empty.
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
+/// How often the delivery queues of such a run are polled while they are empty.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// One run of a collector, about to start.
+/// A builder for one run of a collector. See [`Runtime::collect`].
 #[must_use]
 pub struct Collect<'a> {
     runtime: &'a Runtime,
@@ -35,7 +35,7 @@ impl Runtime {
 }
 
 impl<'a> Collect<'a> {
-    /// Gives values to declared parameters. Each set of values has its own watermark.
+    /// Sets the values of declared parameters. Each set of values has its own watermark.
     pub fn parameters(
         mut self,
         values: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>,
@@ -46,20 +46,20 @@ impl<'a> Collect<'a> {
         self
     }
 
-    /// Gives the messages that a run would, and changes nothing.
+    /// Produces the messages that a run would, and changes nothing.
     pub fn dry_run(mut self, dry_run: bool) -> Self {
         self.options.dry_run = dry_run;
         self
     }
 
-    /// For 24 hours, a [`fetch`](Self::fetch) with the same key gives the same messages
-    /// and moves nothing.
+    /// For 24 hours, a [`fetch`](Self::fetch) with the same key returns the same messages and moves
+    /// no checkpoint.
     pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.options.idempotency_key = Some(key.into());
         self
     }
 
-    /// Is told of each further number of messages.
+    /// Sets a callback that receives the number of messages emitted since its last call.
     pub fn on_progress(mut self, progress: impl FnMut(u64) + Send + 'a) -> Self {
         self.options.progress = Some(Box::new(progress));
         self
@@ -67,16 +67,24 @@ impl<'a> Collect<'a> {
 
     /// Runs the collector, and returns its messages.
     ///
-    /// If the run moved state, they stay pending in the outbox until they are
-    /// [acknowledged](Runtime::acknowledge), or delivered by the job's `deliver_to`.
+    /// If the run changed the collector's state, the messages stay pending in the outbox until they
+    /// are [acknowledged](Runtime::acknowledge), or delivered by the job's `deliver_to`.
+    ///
+    /// Fails with `job_disabled` if the collector is paused, `job_busy` if it is already running,
+    /// `parameter_invalid` or `parameter_missing` if the parameters do not fit,
+    /// `idempotency_key_reused` if the key was used with other parameters, or the problem that
+    /// stops the run before its first commit (a later one is in [`Run::stopped`]).
     pub async fn fetch(self) -> Result<Run> {
         collect::run(&self.runtime.host, &self.job.parse()?, self.options, Consumer::Caller).await
     }
 
-    /// Runs the collector, and writes one payload a line. State moves only once `out` is flushed.
+    /// Runs the collector, and writes one payload per line. It commits only after `out` is flushed.
     ///
-    /// A job with `deliver_to` writes nothing here. Its messages go through the outbox,
-    /// and this waits until they are delivered, or a destination stops taking them.
+    /// A job with `deliver_to` writes nothing to `out`. Its messages go through the outbox, and
+    /// this call waits until they are delivered, or a destination stops accepting them.
+    ///
+    /// Fails as [`fetch`](Self::fetch) does, or with `io_failed` if `out` fails before the first
+    /// commit.
     pub async fn write_to(mut self, mut out: impl AsyncWrite + Unpin + Send) -> Result<Run> {
         let host = &self.runtime.host;
         let name: JobName = self.job.parse()?;
@@ -86,7 +94,7 @@ impl<'a> Collect<'a> {
         let waits = job.host.mark == Mark::Delivered && !routes.is_empty();
         let mut earlier = Run::default();
         let mut failures = Vec::new();
-        // What an earlier run left pending goes first, and makes room.
+        // First deliver what an earlier run left pending, which frees space in the outbox.
         self.runtime.forward(routes, &mut earlier).await?;
 
         let (emitted, count) = watch::channel(0);
@@ -98,7 +106,7 @@ impl<'a> Collect<'a> {
             }
         }));
         let running = collect::run(host, &name, self.options, Consumer::Stream(&mut out));
-        let (run, ()) = tokio::join!(running, self.runtime.keep_up(routes, count));
+        let (run, ()) = tokio::join!(running, self.runtime.deliver_early(routes, count));
         let mut run = run?;
         run.delivered = earlier.delivered;
         run.warnings.splice(..0, earlier.warnings);
@@ -116,9 +124,9 @@ impl<'a> Collect<'a> {
 }
 
 impl Runtime {
-    /// Delivers what a long run has committed while that goes on. `count` is of the run's messages,
-    /// and closes as the run ends. Whatever stalls here is tried again then, and reported.
-    async fn keep_up(&self, routes: &[JobName], mut count: watch::Receiver<u64>) {
+    /// Delivers a long run's committed messages during the run. `count` has the number of messages,
+    /// and closes when the run ends. A stalled delivery is then retried and reported by the caller.
+    async fn deliver_early(&self, routes: &[JobName], mut count: watch::Receiver<u64>) {
         if routes.is_empty() || count.wait_for(|count| *count >= LONG_RUN).await.is_err() {
             return;
         }
@@ -132,13 +140,13 @@ impl Runtime {
             }
             if !had_work {
                 let ended = count.wait_for(|_| false).map(drop);
-                tokio::time::timeout(LOOK_AGAIN, ended).await.ok();
+                tokio::time::timeout(POLL_INTERVAL, ended).await.ok();
             }
         }
     }
 
-    /// Delivers all that waits for `routes` and adds it to the run's totals. Returns why any was
-    /// held up.
+    /// Delivers the pending messages of `routes`, adds them to the run's totals, and returns
+    /// stalls.
     async fn forward(&self, routes: &[JobName], run: &mut Run) -> Result<Vec<Problem>> {
         if routes.is_empty() {
             return Ok(Vec::new());
@@ -153,10 +161,10 @@ impl Runtime {
                 first_dead.take().or_else(|| Some(receipt?.rejected.first()?.problem.clone()));
         };
         // Another process may deliver some of the run's messages, so the store counts them.
-        let own: HashSet<_> = run.spans.iter().map(|span| span.first).collect();
+        let first_ids: HashSet<_> = run.spans.iter().map(|span| span.first).collect();
         for route in routes {
             let drained = deliver::drain(&self.host, route, |id, receipt| {
-                if !own.contains(&id.split().0) {
+                if !first_ids.contains(&id.split().0) {
                     count(&mut totals, Some(receipt));
                 }
             });
@@ -172,9 +180,9 @@ impl Runtime {
             for receipt in &receipts {
                 count(&mut totals, receipt.as_ref());
             }
-            // Retention may already have taken the first messages of a long run. They have not failed.
-            if let lacking @ 1.. = receipts.iter().filter(|receipt| receipt.is_none()).count() {
-                gone += self.host.store.outbox.gone(*span).await?.min(lacking) as u64;
+            // Retention may have removed the first messages of a long run. They did not fail.
+            if let missing @ 1.. = receipts.iter().filter(|receipt| receipt.is_none()).count() {
+                gone += self.host.store.outbox.gone(*span).await?.min(missing) as u64;
             }
         }
         if gone > 0 {

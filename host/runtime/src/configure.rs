@@ -30,27 +30,27 @@ pub enum Item {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Definition {
-    /// Its keys, as [`Edit::put`] takes them.
+    /// The item's settings, in the form that [`Edit::put`] takes.
     pub value: Value,
-    /// It changes whenever the value does.
+    /// A hash that changes whenever the value does. See [`Edit::if_revision`].
     pub revision: String,
 }
 
-/// What a change saved, or would have.
+/// What a change saved or, in a dry run, would save.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Applied {
-    /// The connections that it names.
+    /// The connections that the change names.
     pub connections: Vec<String>,
-    /// The applications that it names.
+    /// The applications that the change names.
     pub applications: Vec<String>,
-    /// Each connection, application and job that it adds, changes or removes.
+    /// Each connection, application and job that is added, changed or removed.
     pub changes: Vec<ItemChange>,
-    /// By application, each `name@version` that was chosen for it, where it begins to use a plugin
-    /// and names no version. This build's own plugin is left out.
+    /// By application, the `name@version` chosen for each plugin that the application starts to use
+    /// without naming a version. This build's built-in plugin is left out.
     pub plugins: BTreeMap<String, Vec<String>>,
-    /// What was accepted but deserves a look.
+    /// Problems that do not prevent saving, but should be reviewed.
     pub warnings: Vec<Problem>,
 }
 
@@ -66,26 +66,32 @@ pub struct Edit<'a> {
 }
 
 impl Runtime {
-    /// Creates or replaces the connections and applications that `configuration` names,
-    /// and leaves the others. It saves all of them or none, and needs no server.
+    /// Creates or replaces the connections and applications that `configuration` names, and keeps
+    /// the others. It saves all or nothing, and does not contact the connections' servers.
+    ///
+    /// Fails with `config_invalid` or a more specific code if a setting is refused, with `in_use`
+    /// if a removed delivery is still in a `deliver_to`, or with `plugin_incompatible` if a plugin
+    /// cannot take its job or read the job's checkpoints.
     pub async fn apply(&self, configuration: &Configuration) -> Result<Applied> {
         Draft::open(self, false).await?.apply(configuration).await
     }
 
-    /// Makes every check of [`apply`](Self::apply), and saves nothing.
+    /// Runs every check of [`apply`](Self::apply), and saves nothing.
+    ///
+    /// Fails if `apply` would refuse the configuration.
     pub async fn check(&self, configuration: &Configuration) -> Result<Applied> {
         Draft::open(self, true).await?.apply(configuration).await
     }
 
-    /// The whole configuration without its passwords, in a form that `apply` takes back. Of a
-    /// webhook's URL it hides the values of the query, and the path unless that is only plain words.
+    /// Returns the whole configuration without secrets, in a form that `apply` accepts. It hides
+    /// the query values of a webhook's URL, and also the path unless that is only plain words.
     pub async fn export(&self) -> Result<Configuration> {
         let stored = self.host.store.definitions.load().await?;
         let connections: Map<_, _> =
             stored.connections.into_iter().map(|(name, row)| (name, row.definition)).collect();
         let mut applications = Map::new();
         for (name, row) in &stored.applications {
-            let mut definition = shown(row);
+            let mut definition = with_pins(row);
             for (job, url) in self.urls(name, row).filter(|(_, url)| hidden::has_plain_path(url)) {
                 hidden::show_path(&mut definition[Section::Webhooks.key()][job], &url);
             }
@@ -98,7 +104,7 @@ impl Runtime {
         Ok(Configuration { root: root.into_iter().collect(), origin: Origin::Caller })
     }
 
-    /// One item. Of a webhook's URL it hides the values of the query.
+    /// Returns one item. In a webhook's URL, the query values are hidden.
     pub async fn get(&self, item: &Item) -> Result<Definition> {
         let stored = self.host.store.definitions.load().await?;
         let mut found = item.find(&stored)?;
@@ -108,7 +114,7 @@ impl Runtime {
                 Item::Application(_) => {
                     hidden::show_path(&mut found.value[Section::Webhooks.key()][job], &url)
                 }
-                Item::Webhook(own) if *own == format!("{name}/{job}") => {
+                Item::Webhook(webhook) if *webhook == format!("{name}/{job}") => {
                     hidden::show_path(&mut found.value, &url)
                 }
                 _ => {}
@@ -117,7 +123,7 @@ impl Runtime {
         Ok(found)
     }
 
-    /// By webhook, each `url` that is stored encrypted and can be read.
+    /// The name and the decrypted `url` of each webhook. Skips a URL that cannot be decrypted.
     fn urls(&self, application: &str, row: &ApplicationRow) -> impl Iterator<Item = (String, Url)> {
         let saved =
             (!row.secrets.is_empty()).then(|| Application::read(application, &row.definition));
@@ -129,29 +135,31 @@ impl Runtime {
         })
     }
 
-    /// Starts to put or to delete one item.
+    /// Prepares to change or delete one item.
     pub fn edit(&self, item: Item) -> Edit<'_> {
         Edit { runtime: self, item, dry_run: false, expected: None, must_be_new: false }
     }
 }
 
 impl Edit<'_> {
-    /// Makes every check, and saves nothing.
+    /// Runs every check, and saves nothing.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
 
-    /// Fails with `revision_mismatch` unless the item is at this revision; `*` stands for any.
+    /// Fails the edit with `revision_mismatch` unless the item has this revision. `*` matches any.
     pub fn if_revision(self, revision: impl Into<String>) -> Self {
         Self { expected: Some(revision.into()), ..self }
     }
 
-    /// Fails with `revision_mismatch` if there is such an item already.
+    /// Fails the edit with `revision_mismatch` if the item already exists.
     pub fn if_absent(self) -> Self {
         Self { must_be_new: true, ..self }
     }
 
     /// Creates or replaces the item. An application keeps each table of jobs that is not given.
+    ///
+    /// Fails as [`Runtime::apply`] does.
     pub async fn put(self, definition: Value) -> Result<Applied> {
         let mut draft = self.draft().await?;
         let name = self.item.name();
@@ -162,7 +170,7 @@ impl Edit<'_> {
                 return draft.save().await;
             }
             (_, None) => {
-                ("applications", as_asked(definition, draft.stored.applications.get(name)))
+                ("applications", as_requested(definition, draft.stored.applications.get(name)))
             }
         };
         let root = Map::from_iter([(section.to_owned(), json!({ name: definition }))]);
@@ -170,6 +178,9 @@ impl Edit<'_> {
     }
 
     /// Removes the item, and its collectors' checkpoints. Messages in the outbox stay.
+    ///
+    /// Fails with `in_use` if an application uses the connection, or a collector delivers to the
+    /// job.
     pub async fn delete(self) -> Result<Applied> {
         let mut draft = self.draft().await?;
         self.item.find(&draft.stored)?;
@@ -182,7 +193,9 @@ impl Edit<'_> {
         draft.save().await
     }
 
-    /// Pauses an application or a job, or lets it go on, by its key `enabled`.
+    /// Pauses or resumes an application or a job, by setting its key `enabled`.
+    ///
+    /// Fails with `config_invalid` if the item is a connection.
     pub async fn enable(self, is_enabled: bool) -> Result<Applied> {
         let mut draft = self.draft().await?;
         self.item.find(&draft.stored)?;
@@ -231,7 +244,7 @@ impl Item {
         })
     }
 
-    /// The one that it is, or that it belongs to.
+    /// The application that this item is, or belongs to.
     fn application<'a>(&self, stored: &'a Definitions) -> Option<(&'a String, &'a ApplicationRow)> {
         let name =
             self.name().split('/').next().filter(|_| !matches!(self, Self::Connection(_)))?;
@@ -247,12 +260,13 @@ impl Item {
                     || not_found(section.noun(), &job, row.jobs(section).map(|job| job.0));
                 row.definition[section.key()].get(&job).ok_or_else(missing)?.clone()
             }
-            (_, None) => shown(stored.application(self.name())?),
+            (_, None) => with_pins(stored.application(self.name())?),
         };
-        // What is hidden counts too, in its encrypted form, which gives nothing away.
-        let own = [format!("{} ", self.name()), format!("{}/", self.name())];
+        // The revision also covers the secrets, in their encrypted form, which reveals nothing.
+        let prefixes = [format!("{} ", self.name()), format!("{}/", self.name())];
         let secrets = self.application(stored).into_iter().flat_map(|(_, row)| &row.secrets);
-        let secrets = secrets.filter(|(account, _)| own.iter().any(|own| account.starts_with(own)));
+        let secrets =
+            secrets.filter(|(account, _)| prefixes.iter().any(|p| account.starts_with(p)));
         let mut bytes = value.to_string().into_bytes();
         secrets.for_each(|(_, sealed)| bytes.extend(&sealed.bytes));
         let revision = digest(&bytes)[..16].to_owned();
@@ -260,10 +274,10 @@ impl Item {
     }
 }
 
-/// Undoes [`shown`] for a definition that was read and put back. A version that only repeats the
-/// one in use is no new wish, and must not make the configuration file's look like one. Nor is a
-/// table of jobs that is left out a wish to delete them.
-fn as_asked(mut definition: Value, stored: Option<&ApplicationRow>) -> Value {
+/// Undoes [`with_pins`] for a definition that was read and put back. A version that only repeats
+/// the one in use is replaced by the saved request, or else the configuration file's version would
+/// later look like a new request. A table of jobs that is left out is kept, not deleted.
+fn as_requested(mut definition: Value, stored: Option<&ApplicationRow>) -> Value {
     let Some(row) = stored.filter(|_| definition.is_object()) else { return definition };
     for key in Section::ALL.map(Section::key) {
         let given = &definition[key];
@@ -276,16 +290,16 @@ fn as_asked(mut definition: Value, stored: Option<&ApplicationRow>) -> Value {
     let versions = definition.get_mut("versions").and_then(Value::as_object_mut);
     for (plugin, version) in versions.into_iter().flatten() {
         let is_in_use = row.pins.get(plugin).is_some_and(|pin| *version == pin.version.to_string());
-        if let Some(asked) = row.definition["versions"].get(plugin).filter(|_| is_in_use) {
-            *version = asked.clone();
+        if let Some(requested) = row.definition["versions"].get(plugin).filter(|_| is_in_use) {
+            *version = requested.clone();
         }
     }
     definition
 }
 
-/// An application with the versions that it really uses. The built-in one is left
-/// out, so that the export can be applied to another build.
-fn shown(row: &ApplicationRow) -> Value {
+/// An application's definition with the plugin versions in use. This build's built-in plugin is
+/// left out, so that the export can be applied to another build.
+fn with_pins(row: &ApplicationRow) -> Value {
     let pins = row
         .pins
         .iter()

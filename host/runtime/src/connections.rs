@@ -18,11 +18,11 @@ pub struct ConnectionSummary {
     pub name: String,
     /// `self-hosted`, `atlas`, `cosmos-db` or `documentdb`.
     pub service: &'static str,
-    /// As it was saved. It holds no secret.
+    /// The URI as it was saved. It holds no secret.
     pub uri: String,
     /// The one database that its applications use.
     pub database: String,
-    /// Who it signs in as.
+    /// The user that it signs in as.
     pub username: Option<String>,
     /// Whether a password is stored.
     pub has_password: bool,
@@ -58,6 +58,8 @@ impl Runtime {
     }
 
     /// Stores a connection's password, encrypted.
+    ///
+    /// Fails with `config_invalid` if the password is empty or the connection does not use one.
     pub async fn set_password(&self, connection: &str, password: &str) -> Result<Applied> {
         if password.is_empty() {
             return Err(problem!("config_invalid-empty_password"));
@@ -72,8 +74,11 @@ impl Runtime {
         Ok(self.database(name).await?.test().await)
     }
 
-    /// The collections, views and time series of a saved connection's database that its user may
-    /// see, in order of name.
+    /// Lists the collections, views and time series of a saved connection's database that its user
+    /// may see, in order of name.
+    ///
+    /// Fails with the connection's problem, such as `server_unreachable`, if the server cannot be
+    /// asked.
     pub async fn collections(&self, connection: &str) -> Result<Vec<String>> {
         Ok(self.database(connection).await?.collections().await?)
     }
@@ -86,8 +91,10 @@ impl Runtime {
         self.host.database(name, row)
     }
 
-    /// Tests a connection that is not saved. Without a password or a client key it uses that of
-    /// the saved connection `like`, if the hosts and the username or the certificate are the same.
+    /// Tests a connection that is not saved. A missing password or client key is taken from the
+    /// saved connection `like`, if the hosts and the username or the certificate are the same.
+    ///
+    /// Fails with `config_invalid` or `uri_has_credentials` if the definition is refused.
     pub async fn test_definition(
         &self,
         mut definition: Value,

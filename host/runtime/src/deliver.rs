@@ -8,7 +8,7 @@ use eclusa_store::{Queue, Request, Span};
 
 use crate::Runtime;
 
-/// A delivery of many messages, about to start.
+/// A builder for the direct delivery of many messages. See [`Runtime::deliver`].
 #[must_use]
 pub struct Deliver<'a> {
     runtime: &'a Runtime,
@@ -18,7 +18,7 @@ pub struct Deliver<'a> {
     observer: Option<Observer<'a>>,
 }
 
-/// What [`Runtime::send`] takes.
+/// The input of [`Runtime::send`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Payloads<'a> {
@@ -26,30 +26,34 @@ pub enum Payloads<'a> {
     Json(&'a str),
     /// One message: text.
     Text(&'a str),
-    /// A message for each JSON value, as in JSON Lines. One that is broken refuses them all.
+    /// A message for each JSON value, as in JSON Lines. If one is invalid, all are refused.
     JsonLines(&'a str),
-    /// The same, with a message for each item of an array.
+    /// Like `JsonLines`, but with a message for each item of an array.
     Array(&'a str),
 }
 
 impl Runtime {
-    /// Prepares to write messages with the delivery `application/job`, past the outbox.
+    /// Prepares to write messages with the delivery `application/job`, bypassing the outbox.
     pub fn deliver<'a>(&'a self, job: &'a str) -> Deliver<'a> {
         Deliver { runtime: self, job, format: Format::Json, dry_run: false, observer: None }
     }
 
-    /// Fails with `outbox_full` if the delivery's outbox would refuse this many bytes now, so that a
-    /// caller need not receive them first.
+    /// Fails with `outbox_full` if the delivery's outbox would refuse this many bytes now. A caller
+    /// can check this before it receives a large payload.
     pub async fn check_capacity(&self, delivery: &str, bytes: u64) -> Result<()> {
         let queue = Queue { role: Role::Delivery, job: delivery.parse()? };
         self.host.store.outbox.check_capacity(vec![queue], bytes, self.host.outbox.quota).await
     }
 
-    /// Puts messages in the outbox for a delivery, and returns their ids once they are on
-    /// the disk. [`serve`](Self::serve) writes them, in this process or another.
+    /// Puts messages in the outbox for a delivery, and returns their ids once they are durable.
+    /// [`serve`](Self::serve) delivers them, in this process or another.
     ///
-    /// It takes up to 1,000,000 at once. For 24 hours, the same payloads with the same `idempotency_key` give the same ids and
-    /// nothing new.
+    /// One call takes up to 1,000,000 messages. For 24 hours, the same payloads with the same
+    /// `idempotency_key` return the same ids and add no messages.
+    ///
+    /// Fails with `payload_invalid` if a payload cannot be parsed, `limit_exceeded` if messages are
+    /// too large or too many, `outbox_full` if they do not fit, or `idempotency_key_reused` if the
+    /// key was used with other payloads.
     pub async fn send(
         &self,
         job: &str,
@@ -92,13 +96,13 @@ impl Payloads<'_> {
 }
 
 impl<'a> Deliver<'a> {
-    /// Takes each line as a message of text, instead of each JSON value.
+    /// Reads each line as a text message, instead of reading JSON values.
     pub fn text(self, is_text: bool) -> Self {
         self.read_as(Format::Text, is_text)
     }
 
-    /// Takes each item of an array as a message. That is done anyway for a delivery that takes
-    /// objects alone; to a template or a transformer, an array can be one message.
+    /// Reads each item of an array as a message. A delivery that accepts only objects always does
+    /// this. For a template or a transformer, a whole array can be one message.
     pub fn array(self, is_array: bool) -> Self {
         self.read_as(Format::Items, is_array)
     }
@@ -116,13 +120,16 @@ impl<'a> Deliver<'a> {
         Self { dry_run, ..self }
     }
 
-    /// Is told what became of each message, in the order of the input.
+    /// Sets a callback that receives the outcome of each message, in input order.
     pub fn on_report(self, observer: impl FnMut(Report) + Send + 'a) -> Self {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 
-    /// Delivers JSON Lines or pretty-printed JSON, in UTF-8 or, with a byte-order mark,
-    /// UTF-16. A message that fails does not stop the others.
+    /// Delivers JSON Lines or pretty-printed JSON, in UTF-8 or, with a byte-order mark, UTF-16. A
+    /// failed message does not stop the others. An early stop is in [`Delivered::stopped`].
+    ///
+    /// Fails with `job_disabled` if the delivery is paused, or as [`Runtime::flush`] does if an
+    /// ordered delivery cannot first write its pending messages.
     pub async fn read_from(self, input: impl Read + Send + 'static) -> Result<Delivered> {
         let Self { runtime, job, format, dry_run, observer } = self;
         Direct { host: &runtime.host, name: job.parse()?, format, dry_run, observer }

@@ -25,17 +25,17 @@ use crate::{Applied, Runtime};
 pub(crate) struct Draft<'a> {
     host: &'a Host,
     who: &'a str,
-    /// Whether the caller has asked for a removal, and not merely left something out.
+    /// Whether the caller asked for a removal, and did not only leave an item out.
     pub(crate) is_removal: bool,
-    /// Absent in a dry run.
+    /// The lease on the configuration. `None` in a dry run.
     editing: Option<Lease>,
     /// The configuration with the changes so far.
     pub(crate) stored: Definitions,
     before: Definitions,
     change: Change,
-    /// The secrets that were given, and are yet to be sealed.
+    /// The secrets that were given, and are not yet encrypted.
     secrets: Vec<NewSecret>,
-    /// What their plugins said of the jobs that this change saves.
+    /// The plugins' validation of each job that this change saves.
     validations: BTreeMap<(Role, JobName), Validation>,
     applied: Applied,
 }
@@ -102,7 +102,7 @@ impl<'a> Draft<'a> {
         if let Err(missing) = self.stored.connection(&connection)
             && !self.applied.connections.contains(&connection)
         {
-            return Err(dangling(missing).under("connection").under(&field));
+            return Err(bad_reference(missing).under("connection").under(&field));
         }
         let pins = self.pin(&application).await.map_err(|problem| problem.under(&field))?;
 
@@ -128,8 +128,8 @@ impl<'a> Draft<'a> {
         Problem::join(problems)
     }
 
-    /// Puts back each `format` that an upgrade has set and the definition leaves out. Gives the
-    /// collectors that still have theirs from the upgrade.
+    /// Restores each `format` that a store upgrade set and the definition leaves out. Returns the
+    /// collectors that still have the `format` from the upgrade.
     fn keep_formats(&self, application: &str, definition: &mut Value) -> BTreeSet<String> {
         let former = self.before.applications.get(application);
         let mut kept = former.map(|row| row.kept_formats.clone()).unwrap_or_default();
@@ -142,7 +142,7 @@ impl<'a> Draft<'a> {
             if keys
                 .get("plugin")
                 .and_then(Value::as_str)
-                .is_some_and(|own| !["", BUILT_IN].contains(&own))
+                .is_some_and(|plugin| !["", BUILT_IN].contains(&plugin))
             {
                 return false;
             }
@@ -154,7 +154,7 @@ impl<'a> Draft<'a> {
         kept
     }
 
-    /// Has a plugin accept its part in a job and, if this change swaps it, the job's checkpoints.
+    /// Validates a step with its plugin and, if the plugin is swapped, checks the checkpoints.
     async fn check_step(
         &mut self,
         application: &Application,
@@ -167,14 +167,14 @@ impl<'a> Draft<'a> {
             .validation
             .warnings
             .iter()
-            .find(|own| Severity::of(own) == Some(Severity::Refusal));
+            .find(|warning| Severity::of(warning) == Some(Severity::Refusal));
         if let Some(refusal) = refusal.filter(|_| !self.is_saved_as(application, job)) {
             return Err(refusal.clone());
         }
-        let is_own =
+        let is_match =
             |(of, swap): &(String, Swap)| *of == application.name && swap.plugin == step.plugin;
         if let Some(at) =
-            self.change.swaps.iter().position(is_own).filter(|_| step.role == Role::Collector)
+            self.change.swaps.iter().position(is_match).filter(|_| step.role == Role::Collector)
         {
             self.change.format_checks.push(self.host.format_check(&job.name, &bound, false).await?);
             let risk =
@@ -190,15 +190,15 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Whether the job's step is saved already with these very settings, on the same collection.
+    /// Whether the job is already saved with the same step settings and the same collection.
     fn is_saved_as(&self, application: &Application, job: &config::Job) -> bool {
         let saved = self.before.applications.get(&application.name);
         let saved =
             saved.and_then(|row| Application::read(&application.name, &row.definition).ok());
-        let saved = saved.as_ref().and_then(|own| own.job(job.role, &job.name.job));
+        let saved = saved.as_ref().and_then(|saved| saved.job(job.role, &job.name.job));
         saved.is_some_and(|saved| {
             let settings =
-                [saved, job].map(|own| Vec::from_iter(own.steps().map(|step| &step.settings)));
+                [saved, job].map(|job| Vec::from_iter(job.steps().map(|step| &step.settings)));
             saved.collection == job.collection && settings[0] == settings[1]
         })
     }
@@ -227,16 +227,16 @@ impl<'a> Draft<'a> {
         application[section.key()] = jobs.into();
         self.put_application(&job.application, application, &Origin::Caller).await?;
         // The other jobs' warnings were given when they were saved.
-        let own = format!("{}.", section.field(job));
+        let prefix = format!("{}.", section.field(job));
         self.applied.warnings.retain(|warning| {
-            format!("{}.", warning.field().unwrap_or_default()).starts_with(&own)
+            format!("{}.", warning.field().unwrap_or_default()).starts_with(&prefix)
         });
-        self.validations.retain(|(own, name), _| (*own, name) == (section.role(), job));
+        self.validations.retain(|(role, name), _| (*role, name) == (section.role(), job));
         Ok(())
     }
 
-    /// Sets `enabled` in an application or one of its jobs. No plugin is asked, so that a job which
-    /// is broken can be paused too.
+    /// Sets `enabled` in an application or a job. No plugin is called, so a broken job can be
+    /// paused.
     pub(crate) fn enable(
         &mut self,
         application: &str,
@@ -256,7 +256,7 @@ impl<'a> Draft<'a> {
         self.applied.applications.push(application.to_owned());
     }
 
-    /// Checks where the messages go, and gives all warnings so far.
+    /// Checks the collectors' `deliver_to` routes, and returns all warnings so far.
     pub(crate) async fn route(&mut self) -> Result<&[Problem]> {
         self.check_routes()?;
         self.warn_of_routes().await?;
@@ -278,12 +278,12 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Makes `not_found` a fault of the configuration that names the missing thing.
-fn dangling(missing: Problem) -> Problem {
+/// Turns `not_found` into a `config_invalid` problem that names the missing item.
+fn bad_reference(missing: Problem) -> Problem {
     missing.within("config_invalid-reference", Vec::new())
 }
 
-/// Compared by their `Debug` form, since `==` on JSON objects ignores the order of keys.
+/// The changed rows. Compares `Debug` output, since `==` on JSON objects ignores key order.
 fn differences<T: Clone + std::fmt::Debug>(
     before: &BTreeMap<String, T>,
     after: &BTreeMap<String, T>,

@@ -31,9 +31,9 @@ impl Runtime {
     /// The metrics, in the OpenMetrics text format that Prometheus reads.
     pub async fn metrics(&self) -> Result<String> {
         let readings = Readings::default();
-        let now = self.circumstances().await?;
-        set_health(&readings.host_health, Vec::new(), &now.of_host());
-        self.statuses_in(&now).await?.iter().for_each(|status| readings.add(status));
+        let context = self.health_context().await?;
+        set_health(&readings.host_health, Vec::new(), &context.of_host());
+        self.statuses_in(&context).await?.iter().for_each(|status| readings.add(status));
         let Readings {
             host_health,
             application_health,
@@ -52,7 +52,7 @@ impl Runtime {
             agrees,
             verified_age,
         } = readings;
-        let (held, waiting) = self.host.budget.load();
+        let (used, waiting) = self.host.budget.load();
         let plain = |value: usize| {
             let gauges = Gauges::default();
             gauges.get_or_create(&Vec::new()).set(value as f64);
@@ -60,7 +60,7 @@ impl Runtime {
         };
         Ok(self.host.metrics.encode([
             ("memory_limit_bytes", "This process's memory budget", plain(self.host.budget.limit)),
-            ("memory_held_bytes", "What its work holds of that", plain(held)),
+            ("memory_held_bytes", "What its work holds of that", plain(used)),
             ("memory_waits", "Work that is waiting for more", plain(waiting)),
             ("host_health", "The verdict on the store and on deleted applications", host_health),
             (
@@ -166,7 +166,7 @@ impl Readings {
     }
 }
 
-/// A series for each state, so that an alert on one ends by a 0 and not by its absence.
+/// Sets one series for each state, so that an alert ends on a 0 and not on a missing series.
 fn set_health(gauges: &Gauges, labels: Labels, health: &Health) {
     for state in Health::STATES {
         let labels = [&labels[..], &[("state", state.into())]].concat();

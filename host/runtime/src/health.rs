@@ -1,5 +1,5 @@
-//! One verdict for each job and application. It is made from what is so now, so a problem ends
-//! when its cause does.
+//! The health of each job and application. It is computed from the current state, so a problem
+//! disappears with its cause.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::{CollectorStatus, DeliveryStatus, Runtime};
 
-/// How long work may be due while nothing serves, as during a restart.
+/// How long work may be overdue while no process serves, such as during a restart.
 const GRACE: SignedDuration = SignedDuration::from_secs(60);
 
 /// Whether something works.
@@ -19,7 +19,7 @@ const GRACE: SignedDuration = SignedDuration::from_secs(60);
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema), schema(as = Verdict))]
 #[non_exhaustive]
 pub struct Health {
-    /// `working`, `wrong`, or `not-checked` for what is paused or has done nothing to judge it by.
+    /// `working`, `wrong`, or `not-checked` if it is paused or has done no work to judge it by.
     pub state: &'static str,
     /// What is wrong.
     pub problem: Option<Problem>,
@@ -36,15 +36,15 @@ impl Health {
         self.problem.is_some()
     }
 
-    pub(crate) fn unless_wrong(is_checked: bool) -> Self {
+    pub(crate) fn healthy(is_checked: bool) -> Self {
         Self { state: Self::STATES[usize::from(!is_checked)], problem: None, since: None }
     }
 
-    /// The first that is wrong, or else working if any is.
+    /// The first `wrong` health; or else `working` if any is; or else `not-checked`.
     pub(crate) fn of_all<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Self {
-        let wrong = all.clone().find(|own| own.is_wrong());
-        let works = || all.into_iter().find(|own| own.state == Self::STATES[0]);
-        wrong.or_else(works).cloned().unwrap_or(Self::unless_wrong(false))
+        let wrong = all.clone().find(|health| health.is_wrong());
+        let works = || all.into_iter().find(|health| health.state == Self::STATES[0]);
+        wrong.or_else(works).cloned().unwrap_or(Self::healthy(false))
     }
 
     fn wrong(problem: Problem, since: Option<Timestamp>) -> Self {
@@ -52,58 +52,58 @@ impl Health {
     }
 }
 
-/// What all verdicts of one moment share.
-pub(crate) struct Circumstances {
+/// The state that all health checks of one request share.
+pub(crate) struct HealthContext {
     pub(crate) stored: Definitions,
     backlogs: HashMap<Queue, Backlog>,
-    /// The bytes of all those and of callers' checkpoints, and the most that they may have.
-    held: u64,
+    /// The bytes of all backlogs and of callers' checkpoints. `quota` is their limit.
+    used_bytes: u64,
     quota: u64,
     is_served: bool,
     store: Option<Health>,
 }
 
 impl Runtime {
-    /// The verdict on what belongs to no application: the store, its disk, and the messages of
-    /// applications that were deleted.
+    /// The health of what belongs to no application: the store, its disk, and the messages of
+    /// deleted applications.
     pub async fn health(&self) -> Result<Health> {
-        Ok(self.circumstances().await?.of_host())
+        Ok(self.health_context().await?.of_host())
     }
 
-    pub(crate) async fn circumstances(&self) -> Result<Circumstances> {
+    pub(crate) async fn health_context(&self) -> Result<HealthContext> {
         let store = &self.host.store;
-        let unfit = self.ready().await.err();
+        let unready = self.ready().await.err();
         let since = {
-            let mut since = self.unfit_since.lock();
-            *since = unfit.as_ref().map(|_| since.unwrap_or_else(Timestamp::now));
+            let mut since = self.unready_since.lock();
+            *since = unready.as_ref().map(|_| since.unwrap_or_else(Timestamp::now));
             *since
         };
         let is_served = store.leases.is_served().await?;
         let quota = if is_served { store.outbox.served_quota().await? } else { None };
         let backlogs = HashMap::<_, _>::from_iter(store.outbox.backlogs().await?);
-        Ok(Circumstances {
+        Ok(HealthContext {
             stored: store.definitions.load().await?,
-            held: backlogs.values().map(|backlog| backlog.bytes).sum::<u64>()
+            used_bytes: backlogs.values().map(|backlog| backlog.bytes).sum::<u64>()
                 + store.outbox.checkpoint_bytes().await?,
             backlogs,
             quota: quota.unwrap_or(self.host.outbox.quota),
             is_served,
-            store: unfit.map(|problem| Health::wrong(problem, since)),
+            store: unready.map(|problem| Health::wrong(problem, since)),
         })
     }
 }
 
-impl Circumstances {
+impl HealthContext {
     pub(crate) fn backlog(&self, queue: &Queue) -> Backlog {
         self.backlogs.get(queue).cloned().unwrap_or_default()
     }
 
     pub(crate) fn of_host(&self) -> Health {
         let is_gone = |job: &JobName| !self.stored.applications.contains_key(&job.application);
-        self.store.clone().or_else(|| self.stranded(is_gone)).unwrap_or(Health::unless_wrong(true))
+        self.store.clone().or_else(|| self.stranded(is_gone)).unwrap_or(Health::healthy(true))
     }
 
-    /// The first that is wrong of its connection, its jobs, its plugins and its former jobs.
+    /// Reports the first problem of the store, the connection, the jobs, plugins or removed jobs.
     pub(crate) fn of_application(
         &self,
         name: &str,
@@ -117,7 +117,7 @@ impl Circumstances {
             .or_else(|| jobs.is_wrong().then(|| jobs.clone()))
             .or_else(|| Some(Health::wrong(failed?.clone(), None)))
             .or_else(|| self.stranded(|job| job.application == name));
-        wrong.unwrap_or(if keep_alive.is_some() { Health::unless_wrong(true) } else { jobs })
+        wrong.unwrap_or(if keep_alive.is_some() { Health::healthy(true) } else { jobs })
     }
 
     pub(crate) fn of_collector(
@@ -128,23 +128,23 @@ impl Circumstances {
         keep_alive: Option<&KeepAlive>,
     ) -> Health {
         let CollectorStatus { last_run, state, .. } = status;
-        let own = Queue { role: Role::Collector, job: job.name.clone() };
+        let queue = Queue { role: Role::Collector, job: job.name.clone() };
         let route = |job: &JobName| Queue { role: Role::Delivery, job: job.clone() };
         let stopped = || {
-            let mut queues = job.routing.deliver_to.iter().map(route).chain([own.clone()]);
+            let mut queues = job.routing.deliver_to.iter().map(route).chain([queue.clone()]);
             (self.store.clone())
                 .or_else(|| queues.find_map(|queue| self.full(&queue)))
                 .or_else(|| failure(job, last_run.as_ref()?, keep_alive))
                 .or_else(|| down(keep_alive))
                 .or_else(|| self.overdue(job, self.due(job, last_run.as_ref())?))
         };
-        let left_behind = || {
+        let incomplete = || {
             let oldest = state.set_aside_documents.iter().map(|document| document.at).min();
             let first_parked = state.parked_documents.first();
             let is_behind_dead =
                 first_parked.is_some_and(|parked| parked.problem.is(Code::PostCollectParked));
             let are_too_late =
-                state.set_aside_documents.iter().all(|own| own.problem.is(Code::DocumentTooLate));
+                state.set_aside_documents.iter().all(|row| row.problem.is(Code::DocumentTooLate));
             let (entry, count, since) = match unrepaired {
                 _ if is_behind_dead => ("job_incomplete-undelivered", state.parked, None),
                 _ if state.parked > 0 => ("job_incomplete-parked", state.parked, None),
@@ -160,8 +160,8 @@ impl Circumstances {
         let has_worked = last_run.as_ref().is_some_and(|run| run.problem.is_none());
         let wrong = (job.enabled.then(stopped).flatten())
             .or_else(|| dead(job, &status.backlog))
-            .or_else(left_behind);
-        wrong.unwrap_or(Health::unless_wrong(job.enabled && has_worked))
+            .or_else(incomplete);
+        wrong.unwrap_or(Health::healthy(job.enabled && has_worked))
     }
 
     pub(crate) fn of_delivery(
@@ -178,22 +178,22 @@ impl Circumstances {
                 .or_else(|| down(keep_alive.filter(|_| job.webhook().is_none())))
                 .or_else(|| self.overdue(job, backlog.oldest?))
         };
-        // Even a paused one refuses its senders once it is full.
+        // Even a paused delivery refuses new messages once its queue is full.
         let wrong = (self.store.clone())
             .or_else(|| self.full(&Queue { role: Role::Delivery, job: job.name.clone() }))
             .or_else(|| job.enabled.then(stopped).flatten())
             .or_else(|| mismatch.map(|(problem, since)| Health::wrong(problem, Some(since))))
             .or_else(|| dead(job, backlog));
-        wrong.unwrap_or(Health::unless_wrong(job.enabled && rate.is_known))
+        wrong.unwrap_or(Health::healthy(job.enabled && rate.is_known))
     }
 
     fn full(&self, queue: &Queue) -> Option<Health> {
         let backlog = self.backlogs.get(queue)?;
-        let full = queue.expect_space(backlog.bytes, self.held, self.quota).err()?;
+        let full = queue.expect_space(backlog.bytes, self.used_bytes, self.quota).err()?;
         Some(Health::wrong(full, backlog.newest))
     }
 
-    /// When its timetable next runs it.
+    /// When the job's schedule next runs it.
     fn due(&self, job: &Job, last_run: Option<&LastRun>) -> Option<Timestamp> {
         let saved_at = || self.stored.applications.get(&job.name.application)?.saved_at;
         match (job.routing.schedule.as_ref()?, last_run) {
@@ -208,7 +208,7 @@ impl Circumstances {
         is_overdue.then(|| Health::wrong(problem!("job_overdue", job = job.name), Some(due)))
     }
 
-    /// The messages of one of these jobs, if it no longer exists.
+    /// Reports the messages that a removed job has left, among the jobs that pass `is_wanted`.
     fn stranded(&self, is_wanted: impl Fn(&JobName) -> bool) -> Option<Health> {
         let exists = |queue: &Queue| {
             self.stored.applications.get(&queue.job.application).is_some_and(|row| row.has(queue))
@@ -225,19 +225,19 @@ fn dead(job: &Job, backlog: &Backlog) -> Option<Health> {
 }
 
 fn down(keep_alive: Option<&KeepAlive>) -> Option<Health> {
-    let keep_alive = keep_alive.filter(|own| own.state == "down")?;
+    let keep_alive = keep_alive.filter(|test| test.state == "down")?;
     Some(Health::wrong(keep_alive.problem.clone()?, Some(keep_alive.since)))
 }
 
-/// That of the last run, unless it was its caller's or its cause is known to have gone.
+/// The last run's failure, unless the caller caused it or its cause is known to be gone.
 fn failure(job: &Job, run: &LastRun, keep_alive: Option<&KeepAlive>) -> Option<Health> {
     let problem = run.problem.as_ref().filter(|_| !run.is_outdated)?;
-    let is_callers = job.routing.schedule.is_none()
+    let is_caller_error = job.routing.schedule.is_none()
         && matches!(problem.kind(), Code::ParameterInvalid | Code::IoFailed | Code::JobBusy);
-    let has_recovered = keep_alive.is_some_and(|own| {
-        let is_alike = own.problem.as_ref().is_some_and(|last| last.code() == problem.code());
-        own.state == "up" && own.since > run.started_at && is_alike
+    let has_recovered = keep_alive.is_some_and(|test| {
+        let is_same_code = test.problem.as_ref().is_some_and(|last| last.code() == problem.code());
+        test.state == "up" && test.since > run.started_at && is_same_code
     });
-    let is_over = is_callers || has_recovered || problem.is(Code::OutboxFull);
+    let is_over = is_caller_error || has_recovered || problem.is(Code::OutboxFull);
     (!is_over).then(|| Health::wrong(problem.clone(), run.failing_since.or(Some(run.started_at))))
 }

@@ -1,7 +1,8 @@
 //! A WebAssembly plugin runtime for MongoDB connectors.
 //!
-//! The [`Runtime`] owns the driver, the pools and the secrets. What to read and what
-//! to write is decided by sandboxed plugins, of which one is built in.
+//! The [`Runtime`] owns the driver, the pools and the secrets. Sandboxed plugins, of which one is
+//! built in, decide what to read and write. This crate is the public API over the `eclusa-*`
+//! crates. It exposes no type of wasmtime or the driver, and checks no role: callers are admins.
 //!
 //! ```no_run
 //! use eclusa::{Configuration, Runtime};
@@ -28,6 +29,17 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Errors
+//!
+//! Every error is a [`Problem`] with a stable [`code`](Problem::code). [`Problem::party`] says who
+//! must act on it, and [`Problem::is_transient`] says whether trying again later may help.
+//!
+//! Any method that returns a [`Result`] can fail with `store_failed` if the store cannot be read or
+//! written, and with `not_found` if a name or an id is unknown. A change to the configuration, the
+//! plugins or the tokens can fail with `job_busy` while another change is being saved. A method
+//! that loads a plugin or uses a secret can fail with that plugin's or key's problem, such as
+//! `plugin_denied` or `secret_key_missing`. Each method lists its other failures.
 
 mod candidate;
 mod checkpoints;
@@ -105,7 +117,7 @@ pub use verify::Verify;
 
 use self::upgrade::Upgrade;
 
-/// A data folder, and all that can be done with it. Clones share everything.
+/// A handle to a data folder, and the entry point of the API. Clones share all their state.
 ///
 /// It needs a Tokio runtime. Any number of processes may use one folder at once.
 #[derive(Clone)]
@@ -114,14 +126,14 @@ pub struct Runtime {
     intake: Intake,
     folder: Arc<Path>,
     plugin_limit: u64,
-    /// Whom the record of changes names.
+    /// The actor that audit events name.
     who: Arc<str>,
-    tokens: tokens::Known,
-    /// Since when this process has found the store unfit.
-    unfit_since: Arc<Mutex<Option<Timestamp>>>,
+    tokens: tokens::TokenCache,
+    /// Since when [`ready`](Self::ready) has been failing in this process.
+    unready_since: Arc<Mutex<Option<Timestamp>>>,
 }
 
-/// The settings of a [`Runtime`] that are the process's own, and not stored.
+/// The settings of a [`Runtime`] that apply only to this process, and are not stored.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -135,23 +147,25 @@ pub struct Builder {
     plugin_limit: u64,
 }
 
-/// What holds a store.
+/// The backend of a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StoreKind {
-    /// The data folder.
+    /// A SQLite file in the data folder.
     Sqlite,
-    /// A replica set.
+    /// A MongoDB replica set.
     MongoDb,
 }
 
 impl Runtime {
-    /// Opens a data folder with the default settings, first making it if there is none.
+    /// Opens a data folder with the default settings, and creates the folder if needed.
+    ///
+    /// Fails as [`Builder::open`] does.
     pub async fn open(folder: impl Into<PathBuf>) -> Result<Self> {
         Self::builder(folder).open().await
     }
 
-    /// Starts to open a data folder with other settings.
+    /// Returns a builder, to open a data folder with other settings.
     pub fn builder(folder: impl Into<PathBuf>) -> Builder {
         let folder = folder.into();
         let outbox = OutboxLimits {
@@ -174,27 +188,27 @@ impl Runtime {
         }
     }
 
-    /// Runs the timetables, the keep-alives and the outbox until `shutdown` completes,
-    /// then gives the work in flight 20 seconds to end. Failures go to `tracing` and
-    /// to [`status`](Self::status); none ends this.
+    /// Runs the schedules, keep-alives and deliveries until `shutdown` completes, then gives
+    /// running work 20 seconds to end. Failures do not stop it: they go to `tracing` and
+    /// [`status`](Self::status).
     pub async fn serve(&self, shutdown: impl Future<Output = ()>) {
         eclusa_scheduler::serve(self.host.clone(), shutdown).await;
     }
 
-    /// A new scope in the memory budget, for a request that concerns this application. The runtime's
-    /// work within it, and the caller's own [reservations](Reservation), count against the
-    /// [memory limit](Builder::memory_limit) together.
+    /// Creates a scope in the memory budget, for one request to this application. The runtime's
+    /// work in the scope and the caller's [reservations](Reservation) count together against the
+    /// [memory limit](Builder::memory_limit).
     pub fn memory_scope(&self, application: &str) -> MemoryScope {
         self.host.budget.new_scope(application)
     }
 
-    /// Fails unless the store answers, this release may write to it, and its disk has room.
+    /// Fails unless the store answers, this release may write to it, and its disk has free space.
     pub async fn ready(&self) -> Result<()> {
         self.host.store.expect_writable().await?;
         self.host.store.expect_space().await
     }
 
-    /// Closes the connections politely. Dropping the runtime loses nothing either.
+    /// Closes the connections gracefully. No data is lost if the runtime is dropped instead.
     pub async fn close(self) {
         self.host.close().await;
     }
@@ -207,30 +221,30 @@ impl fmt::Debug for Runtime {
 }
 
 impl Builder {
-    /// Keeps the store in the MongoDB replica set at this URI, where any number of hosts may
-    /// share it, instead of in the data folder. They must all have the same key.
+    /// Keeps the store in the MongoDB replica set at this URI, instead of in the data folder. Any
+    /// number of hosts may share that store, and they must all have the same [key](Self::key).
     pub fn store(self, uri: &str) -> Self {
         Self { store: Some(uri.into()), ..self }
     }
 
-    /// The key that passwords are encrypted under, as 64 hexadecimal digits.
+    /// The key that encrypts the stored secrets, as 64 hexadecimal digits.
     pub fn key(self, key: &str) -> Self {
         Self { key: KeySource::Given(SecretString::from(key)), ..self }
     }
 
-    /// The owner-only file that holds that key; by default `key` in the data folder.
-    /// It is made when the first password is saved.
+    /// The owner-only file that holds the encryption key; by default `key` in the data folder. The
+    /// file is created when the first secret is saved.
     pub fn key_file(self, path: impl Into<PathBuf>) -> Self {
         Self { key: KeySource::File(path.into()), ..self }
     }
 
-    /// Where compiled plugins are kept; by default `cache` in the data folder.
-    /// Nobody else may be able to write there.
+    /// The folder for compiled plugins; by default `cache` in the data folder. It must not be
+    /// writable by other users.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache: folder.into(), ..self }
     }
 
-    /// Compiles third parties' plugins in a child process, instead of on this one's threads.
+    /// Compiles third-party plugins in a child process, instead of in this process.
     pub fn compiler(self, compiler: Compiler) -> Self {
         Self { compiler: Some(compiler), ..self }
     }
@@ -241,8 +255,8 @@ impl Builder {
         self
     }
 
-    /// The bytes that guests, batches and answers may take together, after which work waits; by
-    /// default half of the memory of the machine or its control group.
+    /// The bytes of memory that plugins, batches and responses may use together. Further work
+    /// waits. The default is half of the memory of the machine or its control group.
     pub fn memory_limit(self, bytes: u64) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }
@@ -253,43 +267,48 @@ impl Builder {
         self
     }
 
-    /// The bytes of delivered messages past which the oldest go early; by default 1 GiB.
+    /// The most bytes of delivered messages to keep, newest first; by default 1 GiB.
     pub fn retention_limit(mut self, bytes: u64) -> Self {
         self.outbox.retained = bytes;
         self
     }
 
-    /// How long the record of changes keeps an entry; by default 400 days.
+    /// How long the audit log keeps an entry; by default 400 days.
     pub fn audit_retention(mut self, time: Duration) -> Self {
         self.outbox.audit_retention = time;
         self
     }
 
-    /// The most bytes in a plugin's file; by default 64 MiB.
+    /// The maximum size of a plugin file, in bytes; by default 64 MiB.
     pub fn plugin_limit(self, bytes: u64) -> Self {
         Self { plugin_limit: bytes, ..self }
     }
 
-    /// Opens the data folder, first making it if there is none.
+    /// Opens the data folder, and creates it if needed.
     ///
-    /// A store of an older release is upgraded, unless another process is using it. It is then left
-    /// as it is until [`upgrade_store`](Self::upgrade_store), and can only be read if its format is
-    /// older too.
+    /// A store of an older release is upgraded, unless another process is using it. In that case it
+    /// stays unchanged until [`upgrade_store`](Self::upgrade_store), and is read-only if its format
+    /// is older too.
+    ///
+    /// Fails with `config_invalid` if the [`store`](Self::store) URI is invalid, or with
+    /// `io_failed` if a folder cannot be created.
     pub async fn open(self) -> Result<Runtime> {
-        self.open_and(Upgrade::IfUnused).await
+        self.open_with(Upgrade::IfUnused).await
     }
 
-    /// Opens the store and upgrades it, even while an older release is using it. That release's
-    /// processes write to it no more if the format has changed, so replace them.
+    /// Opens the store and upgrades it, even while an older release is using it. If the format
+    /// changes, the older processes can no longer write to the store, so replace them.
+    ///
+    /// Fails as [`open`](Self::open) does.
     pub async fn upgrade_store(self) -> Result<Runtime> {
-        self.open_and(Upgrade::Now).await
+        self.open_with(Upgrade::Now).await
     }
 
     fn place(&self) -> Place<'_> {
         Place { folder: &self.folder, uri: self.store.as_ref(), build: BUILD }
     }
 
-    async fn open_and(self, upgrade: Upgrade) -> Result<Runtime> {
+    async fn open_with(self, upgrade: Upgrade) -> Result<Runtime> {
         let (store, _opening) = Store::open(self.place()).await?;
         let Self { folder, key, cache, compiler, outbox, memory_limit, plugin_limit, .. } = self;
         let files = PluginFiles::open(&folder, &store)?;
@@ -304,7 +323,7 @@ impl Builder {
             plugin_limit,
             who: "library".into(),
             tokens: Default::default(),
-            unfit_since: Arc::default(),
+            unready_since: Arc::default(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The outbox, as its readers and its operators use it.
+//! The outbox API, for consumers and operators.
 
 use std::time::Duration;
 
@@ -12,16 +12,16 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::Runtime;
 
-/// How often a waiting caller asks the store, for what another process has done.
-const POLL: Duration = Duration::from_millis(250);
+/// How often a waiting caller polls the store, to see changes by other processes.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// What a page of messages can take of the budget, with its copy in a reply.
+/// The memory to reserve for a page of messages, including its copy in a response.
 const PAGE_BYTES: usize = 32 << 20;
 
 /// How long one page of a search may take.
-const SEARCH: Duration = Duration::from_secs(10);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A removal of messages for good, about to start.
+/// A builder for the permanent removal of messages. See [`Runtime::discarding`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Discard<'a> {
@@ -30,30 +30,27 @@ pub struct Discard<'a> {
 }
 
 impl Discard<'_> {
-    /// Has the documents marked as if the messages had been delivered, and not collected again.
+    /// Marks the documents as if the messages were delivered, so that they are not collected again.
     pub fn mark(self, marks: bool) -> Self {
         Self { marks, ..self }
     }
 
     /// Removes a message, whatever its state.
     pub async fn one(self, id: MessageId) -> Result<Discarded> {
-        self.runtime
-            .host
-            .store
-            .outbox
-            .discard(id, self.marks, self.runtime.audit_event("message.discard"))
-            .await
+        let audit_event = self.runtime.audit_event("message.discard");
+        self.runtime.host.store.outbox.discard(id, self.marks, audit_event).await
     }
 
-    /// Removes the messages that pass a filter, whatever its `limit`. Without a `state` it takes only
-    /// dead ones.
+    /// Removes the messages that match a filter, ignoring its `limit`. The default `state` is dead.
+    ///
+    /// Fails with `request_invalid` if the filter's `text` is empty.
     pub async fn matching(self, filter: MessageFilter) -> Result<Discarded> {
-        // It is what an unset variable of a script gives.
+        // An empty text probably comes from an unset variable in a script.
         if filter.text.as_deref() == Some("") {
             return Err(problem!("request_invalid-empty_text"));
         }
         let Self { runtime, marks } = self;
-        runtime.expect_jobs(&filter).await?;
+        runtime.check_job_names(&filter).await?;
         let audit_event = runtime.audit_event("message.discard");
         runtime
             .host
@@ -65,9 +62,9 @@ impl Discard<'_> {
 }
 
 impl Runtime {
-    /// Takes up to `most` of a collector's pending messages, oldest first, waiting up to
-    /// `wait` for the first. Unless they are acknowledged, they come again after
-    /// `visibility`, which by default is 30 seconds.
+    /// Returns up to `most` of a collector's pending messages, oldest first, and waits up to `wait`
+    /// for the first. A message that is not acknowledged is offered again after `visibility`, which
+    /// by default is 30 seconds.
     pub async fn receive(
         &self,
         collector: &str,
@@ -96,13 +93,13 @@ impl Runtime {
         }
     }
 
-    /// Says that a collector's messages are safe with their reader. Counts those that were pending.
+    /// Confirms that the consumer has a collector's messages. Returns how many were pending.
     pub async fn acknowledge(&self, collector: &str, ids: &[MessageId]) -> Result<u64> {
         self.host.store.outbox.acknowledge(&self.collector_queue(collector).await?, ids).await
     }
 
-    /// Has a collector's messages come again `after` this long, whatever visibility they were taken
-    /// with. Counts those that were pending.
+    /// Offers a collector's messages again `after` this delay, whatever `visibility` they were
+    /// received with. Returns how many were pending.
     pub async fn give_back(
         &self,
         collector: &str,
@@ -115,8 +112,10 @@ impl Runtime {
         Ok(count)
     }
 
-    /// Makes a collector's messages dead, with the start of their reader's `reason`. They stay until
-    /// they are retried or discarded. Counts those that were pending.
+    /// Makes a collector's messages dead, and records the start of `reason`. They stay until they
+    /// are retried or discarded. Returns how many were pending.
+    ///
+    /// Fails with `request_invalid` if `reason` is blank.
     pub async fn refuse(&self, collector: &str, ids: &[MessageId], reason: &str) -> Result<u64> {
         let queue = self.collector_queue(collector).await?;
         if reason.trim().is_empty() {
@@ -126,12 +125,12 @@ impl Runtime {
         self.host.store.outbox.refuse(&queue, ids, problem).await
     }
 
-    /// A message of the outbox.
+    /// Returns one message of the outbox.
     pub async fn message(&self, id: MessageId) -> Result<MessageRecord> {
         self.host.store.outbox.message(id).await
     }
 
-    /// The receipt of each message, once all have one or `wait` has passed.
+    /// Returns the receipt of each message, once all have a receipt or `wait` has passed.
     pub async fn receipts(
         &self,
         delivery: &str,
@@ -151,36 +150,40 @@ impl Runtime {
         Ok(receipts)
     }
 
-    /// A page of the outbox, newest first.
+    /// Returns a page of the messages that match a filter, newest first.
     pub async fn messages(&self, filter: MessageFilter) -> Result<Vec<MessageRecord>> {
-        self.expect_jobs(&filter).await?;
+        self.check_job_names(&filter).await?;
         Reservation::guess(PAGE_BYTES).await.keep();
         self.host.store.outbox.messages(filter).await
     }
 
-    /// As [`messages`](Self::messages), for a filter that few pass. It looks for up to 10 seconds,
-    /// and says where to go on.
+    /// Like [`messages`](Self::messages), for a filter that few messages match. It searches for up
+    /// to 10 seconds, and the result says where to continue.
     pub async fn search(&self, mut filter: MessageFilter) -> Result<Found> {
-        self.expect_jobs(&filter).await?;
+        self.check_job_names(&filter).await?;
         Reservation::guess(PAGE_BYTES).await.keep();
         filter.limit = filter.limit.map(|limit| limit.max(1));
-        self.host.store.outbox.search(filter, Some(std::time::Instant::now() + SEARCH)).await
+        let deadline = std::time::Instant::now() + SEARCH_TIMEOUT;
+        self.host.store.outbox.search(filter, Some(deadline)).await
     }
 
-    /// How many messages pass a filter, whatever its `limit`.
+    /// Counts the messages that match a filter, ignoring its `limit`.
     pub async fn count(&self, filter: MessageFilter) -> Result<u64> {
-        self.expect_jobs(&filter).await?;
+        self.check_job_names(&filter).await?;
         self.host.store.outbox.count(filter).await
     }
 
-    /// The dead messages that pass a filter, counted by job and problem code; the commonest first.
+    /// Counts the dead messages that match a filter, by job and problem code; most frequent first.
     pub async fn causes(&self, filter: MessageFilter) -> Result<Vec<Cause>> {
-        self.expect_jobs(&filter).await?;
+        self.check_job_names(&filter).await?;
         self.host.store.outbox.causes(filter).await
     }
 
-    /// Makes a delivery's pending message dead, so that those behind it can go on. It keeps its
-    /// payload, and can be retried.
+    /// Makes a delivery's pending message dead, so that the messages behind it can be delivered.
+    /// The message keeps its payload, and can be retried.
+    ///
+    /// Fails with `message_not_pending` if it is not a pending message of a delivery, or with
+    /// `job_busy` if the delivery does not finish its current batch in time.
     pub async fn fail(&self, id: MessageId) -> Result<MessageRecord> {
         let record = self.host.store.outbox.message(id).await?;
         if (record.role, record.state) != (Role::Delivery, MessageState::Pending) {
@@ -196,20 +199,23 @@ impl Runtime {
         self.host.store.outbox.message(id).await
     }
 
-    /// Prepares to remove messages for good. By default, a document whose post-collect update waits
-    /// for one of them is collected again.
+    /// Prepares to remove messages permanently. By default, a document whose post-collect update
+    /// waits for a removed message is collected again.
     pub fn discarding(&self) -> Discard<'_> {
         Discard { runtime: self, marks: false }
     }
 
     /// Writes the messages that are now pending for a delivery, without [`serve`](Self::serve).
+    ///
+    /// Fails with `job_disabled` if the delivery is paused, `job_busy` if it stays busy elsewhere,
+    /// or the problem that stalls it, such as `server_unreachable`.
     pub async fn flush(&self, delivery: &str) -> Result<()> {
         eclusa_engine::deliver::drain(&self.host, &delivery.parse()?, |_, _| {}).await
     }
 
-    /// A misspelt name must not pass for a job with no messages. One that was removed may still
-    /// have some.
-    pub(crate) async fn expect_jobs(&self, filter: &MessageFilter) -> Result<()> {
+    /// Fails if the filter names an unknown job, so that a typo does not look like an empty queue.
+    /// A removed job is accepted while it still has messages.
+    pub(crate) async fn check_job_names(&self, filter: &MessageFilter) -> Result<()> {
         filter.source.iter().try_for_each(|source| source.parse::<JobName>().map(drop))?;
         let Some(job) = &filter.job else { return Ok(()) };
         let name: JobName = job.parse()?;
@@ -246,17 +252,17 @@ struct Watch {
 }
 
 impl Watch {
-    /// Waits until the queue may have changed; false once the time is up.
+    /// Waits until the queue may have changed. Returns `false` once the deadline has passed.
     async fn changed(&mut self, queue: &Queue) -> bool {
         let now = Instant::now();
-        let poll = Instant::now() + POLL;
+        let poll = Instant::now() + POLL_INTERVAL;
         let change =
             async { while self.changes.recv().await.is_ok_and(|changed| changed != *queue) {} };
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             return false;
         }
         timeout_at(self.deadline.map_or(poll, |deadline| deadline.min(poll)), change).await.ok();
-        // The look that follows sees all that was announced so far.
+        // The caller's next read sees every change so far, so drop the queued notifications.
         self.changes = self.changes.resubscribe();
         true
     }

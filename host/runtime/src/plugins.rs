@@ -1,4 +1,4 @@
-//! A plugin's life cycle: add, inspect, remove, and whom to trust.
+//! Adds, inspects and removes plugins, and manages the trusted signing keys.
 
 use eclusa_core::cores::blocking;
 use eclusa_core::{Result, Role, excerpt, problem};
@@ -19,13 +19,13 @@ use crate::Runtime;
 pub struct PluginSummary {
     /// Its name.
     pub name: String,
-    /// Its version. `name@version` names one digest for good.
+    /// Its version. `name@version` always refers to the same digest.
     pub version: String,
     /// The SHA-256 of its file without any signature, in hexadecimal.
     pub digest: String,
     /// Whether it came with this or another build of Eclusa.
     pub built_in: bool,
-    /// Whether its file had a signature, by whichever key.
+    /// Whether its file had a signature, by any key.
     pub signed: bool,
     /// When it was added.
     #[cfg_attr(feature = "utoipa", schema(value_type = String, format = DateTime))]
@@ -34,15 +34,15 @@ pub struct PluginSummary {
     pub applications: Vec<String>,
 }
 
-/// All that is known of one version of a plugin.
+/// The details of one version of a plugin.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct PluginDetails {
-    /// Which it is.
+    /// The fields that a list shows too.
     #[serde(flatten)]
     pub summary: PluginSummary,
-    /// What it can do.
+    /// The roles that it implements.
     pub roles: Vec<Role>,
     /// The interfaces that it imports.
     pub imports: Vec<String>,
@@ -54,12 +54,16 @@ pub struct PluginDetails {
 }
 
 impl Runtime {
-    /// The most bytes that [`add_plugin`](Self::add_plugin) takes.
+    /// The maximum file size that [`add_plugin`](Self::add_plugin) accepts, in bytes.
     pub fn plugin_limit(&self) -> u64 {
         self.plugin_limit
     }
 
-    /// Checks, compiles and keeps a component. No application uses it until it is told to.
+    /// Checks, compiles and stores a WebAssembly component. This changes no application.
+    ///
+    /// Fails with `plugin_invalid` if the file is no valid plugin or its `name@version` is taken,
+    /// `plugin_denied` if it lacks a required signature, or `limit_exceeded` if it is too large or
+    /// too costly to compile.
     pub async fn add_plugin(&self, file: Vec<u8>) -> Result<PluginDetails> {
         if file.len() as u64 > self.plugin_limit {
             return Err(problem!("limit_exceeded-plugin", bytes = self.plugin_limit));
@@ -109,7 +113,7 @@ impl Runtime {
             .collect())
     }
 
-    /// The plugin `name@version`, or the highest version of `name`.
+    /// Returns `name@version`. A bare `name` gives this build's version, or else the highest.
     pub async fn plugin(&self, label: &str) -> Result<PluginDetails> {
         let row = self.find_plugin(label).await?;
         let plugin = self.host.load_plugin(&row.digest).await?;
@@ -122,7 +126,10 @@ impl Runtime {
         })
     }
 
-    /// Removes the plugin `name@version`, unless an application uses it or could roll back to it.
+    /// Removes the plugin `name@version`.
+    ///
+    /// Fails with `in_use` if it is this build's built-in plugin, or if an application uses it or
+    /// could roll back to it.
     pub async fn remove_plugin(&self, label: &str) -> Result<()> {
         let editing = self.host.editing().await?;
         let row = self.find_plugin(label).await?;
@@ -145,13 +152,15 @@ impl Runtime {
         self.forget_unless_added(&row.digest).await
     }
 
-    /// The public keys that are trusted. While there is any, a plugin that none of them
-    /// signed can be neither added nor run. The built-in plugin needs no signature.
+    /// Returns the trusted public keys. If there is at least one, a plugin must be signed by a
+    /// trusted key to be added or run. The built-in plugin needs no signature.
     pub async fn trusted_keys(&self) -> Result<Vec<String>> {
         self.host.store.plugins.trusted_keys().await
     }
 
     /// Trusts a public key, or stops trusting it.
+    ///
+    /// Fails with `config_invalid` if `key` is not a public key in hexadecimal.
     pub async fn set_trust(&self, key: &str, is_trusted: bool) -> Result<()> {
         let key = hex::encode(parse_public_key(key)?);
         let _editing = self.host.editing().await?;
@@ -163,7 +172,7 @@ impl Runtime {
     pub(crate) async fn find_plugin(&self, label: &str) -> Result<PluginRow> {
         let (name, version) =
             label.split_once('@').map_or((label, None), |(name, version)| (name, Some(version)));
-        // A built-in version answers to its number alone too.
+        // This build's built-in plugin also matches the plain version number of the release.
         let matches = |row: &PluginRow, version: &str| {
             row.version.to_string() == version
                 || (row.digest == BUILT_IN_DIGEST && version == env!("CARGO_PKG_VERSION"))

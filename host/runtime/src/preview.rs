@@ -1,4 +1,4 @@
-//! Tries a job with keys that need not be saved.
+//! Previews a job with a definition that does not have to be saved.
 
 use std::sync::Arc;
 
@@ -31,9 +31,12 @@ pub struct Preview {
 }
 
 impl Runtime {
-    /// Reads as the collector `application/job` would if it had these keys, and changes nothing.
-    /// Where its checkpoint does not fit them it reads as after a reset, and warns of that.
+    /// Reads as the collector `application/job` would with this definition, and changes nothing. If
+    /// the checkpoint does not fit the definition, it reads as after a reset, and adds a warning.
     /// In a preview, a plugin may be named as `name@version`.
+    ///
+    /// Fails as [`check`](Self::check) does if the definition is refused, or with the problem that
+    /// stops the read, such as `query_refused` or `collection_not_found`.
     pub async fn preview_collector(
         &self,
         job: &str,
@@ -63,7 +66,8 @@ impl Runtime {
         definition: Value,
         parameters: &Map<String, Value>,
     ) -> Result<Preview> {
-        let (job, warnings) = self.unsaved::<Step>(Section::Collectors, job, definition).await?;
+        let (job, warnings) =
+            self.unsaved_job::<Step>(Section::Collectors, job, definition).await?;
         let queries = Queries::default();
         let mut sample = Vec::new();
         let options = Options {
@@ -81,7 +85,10 @@ impl Runtime {
         })
     }
 
-    /// What the delivery `application/job` would write for one payload if it had these keys.
+    /// What the delivery `application/job` would write for one payload with this definition.
+    ///
+    /// Fails as [`check`](Self::check) does if the definition is refused, with `payload_invalid` or
+    /// `limit_exceeded` if the payload is, or with the problem that would stall the delivery.
     pub async fn preview_delivery(
         &self,
         job: &str,
@@ -91,8 +98,10 @@ impl Runtime {
         self.preview_sink(Section::Deliveries, job, definition, payload).await
     }
 
-    /// What the webhook `application/job` would send for one payload if it had these keys, each as
-    /// `{"post": …}`. It makes no request.
+    /// Returns what the webhook `application/job` would send for one payload with this definition,
+    /// each request as `{"post": …}`. It sends nothing.
+    ///
+    /// Fails as [`preview_delivery`](Self::preview_delivery) does.
     pub async fn preview_webhook(
         &self,
         job: &str,
@@ -109,7 +118,7 @@ impl Runtime {
         definition: Value,
         payload: &str,
     ) -> Result<Preview> {
-        let (job, _) = self.unsaved(section, job, definition).await?;
+        let (job, _) = self.unsaved_job(section, job, definition).await?;
         let lines = Payloads::Json(payload).split(job.application.limits.message);
         let lines = lines.map_err(|problem| problem.under("payload"))?;
         let (writes, problems) = deliver::preview(&self.host, job, lines).await?;
@@ -120,8 +129,8 @@ impl Runtime {
         })
     }
 
-    /// The job, and the warnings that its keys would get.
-    async fn unsaved<S: Work>(
+    /// Builds a job from a definition without saving it, and returns the definition's warnings too.
+    async fn unsaved_job<S: Work>(
         &self,
         section: Section,
         name: &str,
@@ -135,7 +144,7 @@ impl Runtime {
             {
                 let row = self.find_plugin(label.trim()).await?;
                 label.clone_from(&row.name);
-                draft.assume(&name.application, row.name, row.version);
+                draft.override_pin(&name.application, row.name, row.version);
             }
         }
         draft.put_job(section, &name, Some(definition)).await?;
@@ -148,8 +157,8 @@ impl Runtime {
     }
 }
 
-/// The key that holds what the server has refused. The server does not say which part of a query
-/// it means, so each part that can be left out is tried without.
+/// Finds the setting that made the server refuse the query. The server does not name the part at
+/// fault, so the query is tried again without each optional part.
 async fn refused_key<F: Future<Output = Result<Preview>>>(
     definition: &Value,
     refusal: &Problem,

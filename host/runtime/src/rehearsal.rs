@@ -24,7 +24,7 @@ use crate::Runtime;
 pub struct Rehearsal {
     /// The role to run.
     pub role: Role,
-    /// The job's keys that are the plugin's.
+    /// The job's settings that belong to the plugin.
     #[serde(default)]
     pub settings: Map<String, Value>,
     /// The application's variables.
@@ -39,7 +39,7 @@ pub struct Rehearsal {
     /// Payloads; for a collector, the documents that each of its queries returns, in Extended JSON.
     #[serde(default)]
     pub input: Vec<Value>,
-    /// The documents of other collections, by name: for lookups, and for a collector's queries there.
+    /// The documents of other collections, by name, for lookups and for a collector's queries.
     #[serde(default)]
     pub collections: BTreeMap<String, Vec<Value>>,
 }
@@ -48,9 +48,9 @@ pub struct Rehearsal {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Rehearsed {
-    /// The payloads that it gave; for a delivery, its writes, with the time of writing at 1970.
+    /// The emitted payloads; for a delivery, its writes, with the time of writing set to 1970.
     pub output: Vec<Value>,
-    /// The code of each message or item that it rejected, or document that it set aside.
+    /// The problem code of each rejected message or item, and of each document set aside.
     pub rejected: Vec<String>,
     /// A collector's queries.
     pub queries: Vec<Value>,
@@ -59,8 +59,11 @@ pub struct Rehearsed {
 }
 
 impl Runtime {
-    /// Runs the plugin `name@version` once, and changes nothing. Its queries and writes are
-    /// checked as always, but reach no server.
+    /// Runs the plugin `name@version` once, and changes nothing. Its queries and writes are checked
+    /// as usual, but reach no server.
+    ///
+    /// Fails with `plugin_incompatible` if the plugin lacks the role, or with the plugin's problem
+    /// if it refuses the settings or its call fails.
     pub async fn rehearse(&self, plugin: &str, rehearsal: &Rehearsal) -> Result<Rehearsed> {
         let row = self.find_plugin(plugin).await?;
         let mut job = match rehearsal.role {
@@ -123,7 +126,7 @@ impl Rehearsal {
 }
 
 fn encode(documents: &[Value]) -> Result<Vec<u8>> {
-    let objects = documents.iter().map(|own| own.as_object().cloned().unwrap_or_default());
+    let objects = documents.iter().map(|value| value.as_object().cloned().unwrap_or_default());
     Ok(objects.map(extended_json::to_bson).collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -165,7 +168,7 @@ async fn collect(
         checkpoint: shadow
             .run_start
             .checkpoint
-            .map(|own| String::from_utf8_lossy(&own.state).into_owned()),
+            .map(|last| String::from_utf8_lossy(&last.state).into_owned()),
     })
 }
 
@@ -206,7 +209,7 @@ async fn transform(step: &Step, lines: &str, count: usize, lookups: &Lookups) ->
     })
 }
 
-/// One that is too deep for a tree shows as its text.
+/// Parses each payload. A payload that is nested too deeply to parse is returned as text.
 fn payloads(lines: &Lines) -> impl Iterator<Item = Value> {
     lines.iter().map(|payload| serde_json::from_str(payload).unwrap_or_else(|_| payload.into()))
 }

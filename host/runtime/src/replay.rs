@@ -7,10 +7,10 @@ use jiff::Timestamp;
 
 use crate::Runtime;
 
-/// A delivery's delivered messages, about to go through its present plugins again.
+/// A builder for sending delivered messages through a delivery's current plugins again.
 ///
-/// They keep their ids and their order. No document is left older than a later message made it,
-/// and nothing is removed that they wrote before and do not write now.
+/// The messages keep their ids and their order. A replay does not undo a later message's write, and
+/// does not remove what the messages wrote before but no longer write.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Replay<'a> {
@@ -21,7 +21,7 @@ pub struct Replay<'a> {
 }
 
 impl Runtime {
-    /// Prepares to replay what the delivery `application/job` has delivered and still retains.
+    /// Prepares to replay the retained messages that the delivery `application/job` has delivered.
     pub fn replay<'a>(&'a self, job: &'a str) -> Replay<'a> {
         let selection = Selection::in_state(MessageState::Delivered);
         Replay { runtime: self, job, selection, overwrite: Overwrite::Nothing }
@@ -29,68 +29,76 @@ impl Runtime {
 }
 
 impl Replay<'_> {
-    /// Only those that the plugin `name@version` has touched, or any version of `name`.
+    /// Selects only messages that the plugin `name@version`, or any version of `name`, processed.
     pub fn plugin<'l>(mut self, label: impl Into<Option<&'l str>>) -> Self {
         self.selection.plugin = label.into().map(Into::into);
         self
     }
 
-    /// Only those that entered the outbox at this time or later.
+    /// Selects only messages that entered the outbox at this time or later.
     pub fn since(mut self, time: impl Into<Option<Timestamp>>) -> Self {
         self.selection.filter.since = time.into();
         self
     }
 
-    /// Only those that entered it before this time.
+    /// Selects only messages that entered the outbox before this time.
     pub fn until(mut self, time: impl Into<Option<Timestamp>>) -> Self {
         self.selection.filter.until = time.into();
         self
     }
 
-    /// Only those whose payload holds this text, in the same letter case.
+    /// Selects only messages whose payload contains this text. The match is case-sensitive.
     pub fn text<'t>(mut self, text: impl Into<Option<&'t str>>) -> Self {
         self.selection.filter.text = text.into().map(Into::into);
         self
     }
 
-    /// Only those that the collector `application/job` made.
+    /// Selects only messages from the collector `application/job`.
     pub fn source<'s>(mut self, collector: impl Into<Option<&'s str>>) -> Self {
         self.selection.filter.source = collector.into().map(Into::into);
         self
     }
 
-    /// Also replays those that may be older than a write that is not known.
+    /// Also replays messages for which it is unknown whether they would undo a later write.
     pub fn overwrite(self, overwrites: bool) -> Self {
         Self { overwrite: if overwrites { Overwrite::Unknown } else { Overwrite::Nothing }, ..self }
     }
 
-    /// Says what it would do, and changes nothing.
+    /// Reports what would happen, and changes nothing.
+    ///
+    /// Fails with `collection_unfit` if the replay would insert into a time series, or with the
+    /// problem that keeps the delivery from planning the writes.
     pub async fn dry_run(self) -> Result<Replayed> {
-        self.go(Extent::DryRun).await
+        self.run(Extent::DryRun).await
     }
 
     /// Makes the messages pending, for [`Runtime::serve`] to write.
+    ///
+    /// Fails as [`dry_run`](Self::dry_run) does, or with `job_busy` if the delivery stays busy.
     pub async fn enqueue(self) -> Result<Replayed> {
-        self.go(Extent::Enqueue).await
+        self.run(Extent::Enqueue).await
     }
 
-    /// Makes them pending, and returns once they are written.
+    /// Makes the messages pending, and returns once they are written.
+    ///
+    /// Fails as [`enqueue`](Self::enqueue) or [`Runtime::flush`] does.
     pub async fn deliver(self) -> Result<Replayed> {
-        self.go(Extent::Deliver).await
+        self.run(Extent::Deliver).await
     }
 
-    async fn go(self, extent: Extent) -> Result<Replayed> {
-        // Just after a rollback, another process would give the messages to the wrong version again.
+    async fn run(self, extent: Extent) -> Result<Replayed> {
+        // After a rollback, wait until other processes no longer cache the old plugin version.
         tokio::time::sleep(FRESH).await;
         let Selection { plugin, filter, .. } = &self.selection;
         let mut filter = filter.clone();
         filter.state = None;
-        let mut asked = filter.describe();
-        asked["plugin"] = plugin.as_deref().into();
+        let mut request = filter.describe();
+        request["plugin"] = plugin.as_deref().into();
         if self.overwrite != Overwrite::Nothing {
-            asked["overwrite"] = true.into();
+            request["overwrite"] = true.into();
         }
-        let audit_event = self.runtime.audit_event("message.replay").within(self.job).after(asked);
+        let audit_event =
+            self.runtime.audit_event("message.replay").within(self.job).after(request);
         let Self { runtime, job, selection, overwrite } = self;
         deliver::replay(&runtime.host, &job.parse()?, selection, overwrite, extent, audit_event)
             .await

@@ -1,4 +1,4 @@
-//! Makes dead messages pending again, in their place among the later ones.
+//! Makes dead messages pending again, in their original order.
 
 use eclusa_core::message::{MessageId, MessageRecord};
 use eclusa_core::{Problem, Result, Role};
@@ -14,18 +14,17 @@ use crate::Runtime;
 pub struct Retried {
     /// The messages that are pending again.
     pub count: u64,
-    /// Those of them that later messages have written over. They write only what none of those has.
+    /// How many of them were overwritten. These write only what no later message wrote.
     pub superseded: u64,
-    /// The messages that stay as they are, since they could undo a later write. A warning says why.
+    /// The messages that are not retried, since they could undo a later write. A warning says why.
     pub refused: u64,
     /// What the operator should know.
     pub warnings: Vec<Problem>,
 }
 
-/// A retry of dead messages, or of those that a restore has held, about to start.
+/// A builder for retrying dead messages, or messages that a restore has left in doubt.
 ///
-/// Each writes only what no later message has written. One for which that cannot be known stays as
-/// it is.
+/// Each message writes only what no later message wrote. If that is unknown, it is not retried.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Retry<'a> {
@@ -35,13 +34,15 @@ pub struct Retry<'a> {
 }
 
 impl Runtime {
-    /// Prepares a retry that can overwrite, and that tells what it did.
+    /// Prepares a retry with more options and a fuller result than [`retry`](Self::retry).
     pub fn retrying(&self) -> Retry<'_> {
         Retry { runtime: self, overwrite: Overwrite::Nothing, dry_run: false }
     }
 
-    /// Makes a dead message pending again, or lets one go that a restore has left in doubt. It fails
-    /// with `retry_overwrites` if the message could undo a later write.
+    /// Makes a dead message pending again, or releases a message that a restore has left in doubt.
+    ///
+    /// Fails with `retry_overwrites` if the message could undo a later write, or with
+    /// `message_not_dead` if it is in another state.
     pub async fn retry(&self, id: MessageId) -> Result<MessageRecord> {
         self.retrying().one(id).await?;
         self.message(id).await
@@ -49,8 +50,7 @@ impl Runtime {
 }
 
 impl Retry<'_> {
-    /// Has each message written whole, over anything that later ones have written. A `newer_field`
-    /// still holds.
+    /// Writes each message in full, even over later writes. A `newer_field` still applies.
     pub fn overwrite(self, overwrites: bool) -> Self {
         Self {
             overwrite: if overwrites { Overwrite::Anything } else { Overwrite::Nothing },
@@ -58,12 +58,14 @@ impl Retry<'_> {
         }
     }
 
-    /// Says what it would do, and changes nothing.
+    /// Reports what would happen, and changes nothing.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
 
-    /// Retries one message. Unless this is a dry run, a refusal is an error.
+    /// Retries one message.
+    ///
+    /// Fails as [`Runtime::retry`] does, except that a dry run counts a refusal in its result.
     pub async fn one(self, id: MessageId) -> Result<Retried> {
         let Self { runtime, overwrite, dry_run } = self;
         let record = runtime.message(id).await?;
@@ -78,18 +80,16 @@ impl Retry<'_> {
         if let Some(refusal) = warnings.pop_if(|_| !refused.is_empty()) {
             return Err(refusal.with("id", id.to_string()));
         }
-        runtime
-            .host
-            .store
-            .outbox
-            .retry(id, overwrite, runtime.audit_event("message.retry"))
-            .await?;
+        let audit_event = runtime.audit_event("message.retry");
+        runtime.host.store.outbox.retry(id, overwrite, audit_event).await?;
         runtime.host.announce(&Queue { role: record.role, job: record.job.parse()? });
         Ok(Retried { count: 1, superseded, refused: 0, warnings })
     }
 
-    /// Retries the dead messages that pass a filter, whatever its `limit`. With the code
-    /// `message_in_doubt` it lets those go instead that a restore has held.
+    /// Retries the dead messages that match a filter, ignoring its `limit`. If the filter's code is
+    /// `message_in_doubt`, it instead releases the messages that a restore has left in doubt.
+    ///
+    /// Fails with `message_not_dead` if the filter asks for any other state.
     pub async fn matching(self, filter: MessageFilter) -> Result<Retried> {
         let Self { runtime, overwrite, dry_run } = self;
         let filter = self.retriable(filter).await?;
@@ -105,10 +105,10 @@ impl Retry<'_> {
         Ok(Retried { count, superseded, refused, warnings })
     }
 
-    /// With the state that a retry takes.
+    /// Restricts the filter to the message state that can be retried.
     async fn retriable(self, mut filter: MessageFilter) -> Result<MessageFilter> {
-        self.runtime.expect_jobs(&filter).await?;
-        // One that is named goes if it is dead or restored, and its code tells which.
+        self.runtime.check_job_names(&filter).await?;
+        // A message given by id may be dead or restored. Its problem code tells which.
         if let Some(id) = filter.id.filter(|_| filter.code.is_none())
             && let Ok(record) = self.runtime.message(id).await
         {
@@ -126,11 +126,11 @@ impl Retry<'_> {
         }
         for (Queue { role, job: name }, _) in host.store.outbox.backlogs().await? {
             let text = name.to_string();
-            let is_meant = filter.job.as_ref().is_none_or(|job| *job == text);
-            if role != Role::Delivery || !is_meant || !filter.scope.covers(&text) {
+            let is_selected = filter.job.as_ref().is_none_or(|job| *job == text);
+            if role != Role::Delivery || !is_selected || !filter.scope.covers(&text) {
                 continue;
             }
-            // If the job is gone or cannot tell now, its messages are judged only as they are written.
+            // If the job is gone or fails to load, its messages are checked only when written.
             let Ok(job) = host.sink(&name).await else { continue };
             let review = forecast.add(host, &job, filter.clone(), overwrites);
             if let Err(problem) = host.budget.within(&name.application, review).await {

@@ -11,13 +11,13 @@ use eclusa_store::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use crate::health::Circumstances;
+use crate::health::HealthContext;
 use crate::{Checkpoints, Health, Runtime};
 
-/// A server that is down takes a whole timeout to answer for.
-const EXAMINED_AT_ONCE: usize = 16;
+/// Applications are checked concurrently, since a server that is down costs a whole timeout.
+const DOCTOR_CONCURRENCY: usize = 16;
 
-/// How an application is doing.
+/// The status of an application.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -26,7 +26,7 @@ pub struct ApplicationStatus {
     pub name: String,
     /// Whether its jobs may run.
     pub enabled: bool,
-    /// The verdict on all of it.
+    /// Its overall health.
     pub health: Health,
     /// Its connection's name.
     pub connection: String,
@@ -42,11 +42,11 @@ pub struct ApplicationStatus {
     pub webhooks: Vec<DeliveryStatus>,
     /// The changes of its plugins' versions, newest first.
     pub swaps: Vec<Swap>,
-    /// What is amiss with those versions.
+    /// Problems with the plugin versions in use.
     pub warnings: Vec<Problem>,
 }
 
-/// How a collector is doing.
+/// The status of a collector.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -55,22 +55,22 @@ pub struct CollectorStatus {
     pub name: String,
     /// Whether it may run.
     pub enabled: bool,
-    /// The verdict on it.
+    /// Its health.
     pub health: Health,
-    /// The messages that it has handed over lately.
+    /// The messages that it has emitted recently.
     pub rate: Rate,
     /// How its last run went.
     pub last_run: Option<LastRun>,
-    /// Where it stands.
+    /// Its checkpoints and unfinished work.
     #[serde(flatten)]
     pub state: Checkpoints,
-    /// Its messages that wait for a reader.
+    /// Its messages that wait for a consumer.
     pub backlog: Backlog,
-    /// Its last verification that has ended.
+    /// Its last finished verification.
     pub verification: Option<Verification>,
 }
 
-/// How a delivery or a webhook is doing.
+/// The status of a delivery or a webhook.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -79,16 +79,16 @@ pub struct DeliveryStatus {
     pub name: String,
     /// Whether it may write.
     pub enabled: bool,
-    /// The verdict on it.
+    /// Its health.
     pub health: Health,
-    /// The documents that it has written lately, or the payloads that it has sent.
+    /// The documents that it has written recently, or the payloads that it has sent.
     pub rate: Rate,
     /// Its messages that are not yet written.
     pub backlog: Backlog,
 }
 
 impl ApplicationStatus {
-    /// Without what lies outside a scope. If that has only some of its jobs, it is judged by those.
+    /// Removes what is outside `scope`. If only some jobs remain, they alone determine the health.
     #[must_use]
     pub fn within(mut self, scope: &Scope) -> Self {
         if !scope.covers(&self.name) {
@@ -109,21 +109,21 @@ impl ApplicationStatus {
 }
 
 impl Runtime {
-    /// How one application is doing.
+    /// Returns the status of one application.
     pub async fn status(&self, application: &str) -> Result<ApplicationStatus> {
         self.host.application(application).await?;
-        self.status_of(application, &self.circumstances().await?).await
+        self.status_of(application, &self.health_context().await?).await
     }
 
-    /// How every application is doing, in order of name.
+    /// Returns the status of every application, in order of name.
     pub async fn statuses(&self) -> Result<Vec<ApplicationStatus>> {
-        self.statuses_in(&self.circumstances().await?).await
+        self.statuses_in(&self.health_context().await?).await
     }
 
-    pub(crate) async fn statuses_in(&self, now: &Circumstances) -> Result<Vec<ApplicationStatus>> {
+    pub(crate) async fn statuses_in(&self, cx: &HealthContext) -> Result<Vec<ApplicationStatus>> {
         let mut statuses = Vec::new();
-        for name in now.stored.applications.keys() {
-            statuses.push(self.status_of(name, now).await?);
+        for name in cx.stored.applications.keys() {
+            statuses.push(self.status_of(name, cx).await?);
         }
         Ok(statuses)
     }
@@ -136,11 +136,11 @@ impl Runtime {
             None => self.host.store.definitions.load().await?.applications.into_keys().collect(),
         };
         let examine = |name: String| async move { doctor::examine(&self.host, &name).await };
-        stream::iter(names).map(examine).buffered(EXAMINED_AT_ONCE).try_concat().await
+        stream::iter(names).map(examine).buffered(DOCTOR_CONCURRENCY).try_concat().await
     }
 
-    async fn status_of(&self, name: &str, now: &Circumstances) -> Result<ApplicationStatus> {
-        let row = now.stored.application(name)?;
+    async fn status_of(&self, name: &str, cx: &HealthContext) -> Result<ApplicationStatus> {
+        let row = cx.stored.application(name)?;
         let store = &self.host.store;
         let application = Application::read(name, &row.definition)?;
         let keep_alive =
@@ -152,8 +152,8 @@ impl Runtime {
             let queue = Queue { role: job.role, job: job.name.clone() };
             let name = job.name.job.clone();
             let enabled = job.enabled;
-            let health = Health::unless_wrong(false);
-            let backlog = now.backlog(&queue);
+            let health = Health::healthy(false);
+            let backlog = cx.backlog(&queue);
             let rate = store.status.rate(&queue).await?;
             if job.role == Role::Collector {
                 let last_run = store.status.last_run(&job.name).await?;
@@ -170,21 +170,21 @@ impl Runtime {
                     verification,
                 };
                 let unrepaired = store.status.unrepaired(&job.name).await?;
-                status.health = now.of_collector(job, &status, unrepaired, keep_alive.as_ref());
+                status.health = cx.of_collector(job, &status, unrepaired, keep_alive.as_ref());
                 collectors.push(status);
             } else {
                 let mut status = DeliveryStatus { name, enabled, health, rate, backlog };
                 let mismatch = store.status.key_mismatch(&job.name).await?;
-                status.health = now.of_delivery(job, &status, mismatch, keep_alive.as_ref());
+                status.health = cx.of_delivery(job, &status, mismatch, keep_alive.as_ref());
                 if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }.push(status);
             }
         }
         let versions = row.pins.iter().map(|(name, pin)| (name.clone(), pin.version.to_string()));
         let swaps = store.plugins.swaps(name).await?;
-        let mut warnings = failures(name, row, &swaps);
-        warnings.extend(self.lag(name, row).await?);
+        let mut warnings = probation_failures(name, row, &swaps);
+        warnings.extend(self.lag_warning(name, row).await?);
         let mut status = ApplicationStatus {
-            health: Health::unless_wrong(false),
+            health: Health::healthy(false),
             enabled: application.enabled,
             keep_alive,
             swaps,
@@ -197,35 +197,38 @@ impl Runtime {
             webhooks,
         };
         let jobs = status.health_of_jobs();
-        status.health =
-            now.of_application(name, status.keep_alive.as_ref(), &status.warnings, jobs);
+        status.health = cx.of_application(name, status.keep_alive.as_ref(), &status.warnings, jobs);
         Ok(status)
     }
 
     /// Warns if the application is on the built-in plugin of an earlier build.
-    async fn lag(&self, application: &str, row: &ApplicationRow) -> Result<Option<Problem>> {
+    async fn lag_warning(
+        &self,
+        application: &str,
+        row: &ApplicationRow,
+    ) -> Result<Option<Problem>> {
         let Some(pin) = row.pins.get(BUILT_IN) else { return Ok(None) };
         let store = &self.host.store;
         let Some(newest) =
-            store.plugins.built_in(BUILT_IN).await?.filter(|own| own.version != pin.version)
+            store.plugins.built_in(BUILT_IN).await?.filter(|plugin| plugin.version != pin.version)
         else {
             return Ok(None);
         };
-        let is_earlier = |own: &PluginRow| own.built_in && own.added_at <= newest.added_at;
-        let own = store.plugins.get(BUILT_IN, &pin.version).await?.filter(is_earlier);
-        Ok(own.map(|own| {
+        let is_earlier = |plugin: &PluginRow| plugin.built_in && plugin.added_at <= newest.added_at;
+        let plugin = store.plugins.get(BUILT_IN, &pin.version).await?.filter(is_earlier);
+        Ok(plugin.map(|plugin| {
             problem!(
                 "plugin_lags",
                 application = application,
-                version = own.version,
+                version = plugin.version,
                 newest = newest.version
             )
         }))
     }
 }
 
-/// Tells of each version that has failed on probation and is still in use.
-fn failures(application: &str, row: &ApplicationRow, history: &[Swap]) -> Vec<Problem> {
+/// Returns a warning for each plugin version that failed its probation and is still in use.
+fn probation_failures(application: &str, row: &ApplicationRow, history: &[Swap]) -> Vec<Problem> {
     let warning = |plugin: &String| {
         let is_refusal =
             |swap: &&Swap| swap.plugin == *plugin && swap.cause == SwapCause::RollbackRefused;

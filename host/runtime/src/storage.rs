@@ -1,4 +1,4 @@
-//! What is done with a store as a whole, without opening a runtime on it.
+//! Backs up, restores and moves a whole store, without opening a runtime on it.
 
 use std::path::Path;
 
@@ -9,22 +9,27 @@ use eclusa_store::{Place, PluginRow, Restored, Store};
 use crate::{Builder, StoreKind};
 
 impl Builder {
-    /// Writes all that is stored at one instant to a new, owner-only file, and counts its bytes. It is
-    /// safe while the store is in use. The key for passwords is not in it.
+    /// Writes a snapshot of the store to a new, owner-only file, and returns its size in bytes.
+    /// This is safe while the store is in use. The backup does not contain the encryption key.
+    ///
+    /// Fails with `in_use` if the file exists, `io_failed` if it cannot be created, or `not_found`
+    /// if the store is empty.
     pub async fn back_up_store(self, file: impl AsRef<Path>) -> Result<u64> {
         let (store, _) = Store::open(self.place()).await?;
-        let shelf = PluginFiles::open(&self.folder, &store)?;
-        let done = store.back_up(file.as_ref(), async |digest| shelf.get(digest).await).await;
+        let files = PluginFiles::open(&self.folder, &store)?;
+        let done = store.back_up(file.as_ref(), async |digest| files.get(digest).await).await;
         store.close().await;
         done
     }
 
-    /// Fills the store from such a file, which either backend may have written. Nothing may be using
-    /// the store, and unless it `replaces` what is there, it must be empty.
+    /// Restores the store from a backup of either backend.
     ///
-    /// The messages that were pending may have been written since. They hold their queues up with
-    /// `message_in_doubt`, until they are retried or discarded. A token works only if it did in the
-    /// store that is replaced, or once it is [confirmed](crate::Runtime::confirm_token).
+    /// Messages that were pending in the backup may have been written since. They block their
+    /// queues with `message_in_doubt`, until they are retried or discarded. A token works only if
+    /// it worked in the replaced store, or once it is [confirmed](crate::Runtime::confirm_token).
+    ///
+    /// Fails with `io_failed` if the file cannot be read, or with `in_use` if the store is in use,
+    /// or is not empty while `replaces` is false.
     pub async fn restore_store(self, file: impl AsRef<Path>, replaces: bool) -> Result<Restored> {
         Store::restore(self.place(), file.as_ref(), replaces, async |store, digest, plugin| {
             PluginFiles::open(&self.folder, store)?.put(digest, plugin).await
@@ -32,11 +37,13 @@ impl Builder {
         .await
     }
 
-    /// Moves all that is stored between the data folder and the replica set that
-    /// [`store`](Self::store) names, and counts the bytes. Nothing may be using either.
+    /// Moves the whole store between the data folder and the replica set that
+    /// [`store`](Self::store) names. Returns the number of bytes moved.
     ///
-    /// The store that was left refuses to open from then on. To finish a move that was cut off,
-    /// make it again.
+    /// The old store can no longer be opened. To finish an interrupted move, call this again.
+    ///
+    /// Fails with `config_invalid` if no replica set is named, `not_found` if the source is empty,
+    /// or `in_use` if either store is in use or the target is not empty.
     pub async fn move_store(self, to: StoreKind) -> Result<u64> {
         let uri = self.store.as_ref().ok_or_else(|| problem!("config_invalid-no_store"))?;
         let ends = match to {

@@ -1,4 +1,4 @@
-//! Who may call the HTTP API, and the record of what each has changed.
+//! Tokens for the HTTP API, and the audit log.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,41 +15,43 @@ use serde::Serialize;
 use crate::Runtime;
 
 /// How long a token is trusted before the store is asked again whether it was revoked.
-const FRESH: Duration = Duration::from_millis(400);
+const CACHE_TTL: Duration = Duration::from_millis(400);
 
-/// It lets a scanner for leaked secrets know one.
+/// The prefix lets secret scanners recognise a leaked token.
 const PREFIX: &str = "eclusa_";
 
-/// A token that was just made.
+/// A newly created token.
 #[derive(Clone, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct NewToken {
     /// Its secret, which is not stored and cannot be shown again.
     pub token: String,
-    /// What it is.
+    /// The token's name, role and other details.
     #[serde(flatten)]
     pub details: Token,
 }
 
-/// By hash, the tokens that were valid when the store was last asked, and when that was.
+/// The recently validated tokens by hash, each with the time when the store was asked.
 #[derive(Clone, Default)]
-pub(crate) struct Known(Arc<Mutex<HashMap<String, (Instant, Token)>>>);
+pub(crate) struct TokenCache(Arc<Mutex<HashMap<String, (Instant, Token)>>>);
 
 impl Runtime {
-    /// The same runtime, whose changes the record of changes lays on `who`. That is `library`
-    /// otherwise.
+    /// Returns a handle whose changes the audit log attributes to `who`, instead of to `library`.
     pub fn on_behalf_of(&self, who: &str) -> Self {
         Self { who: who.into(), ..self.clone() }
     }
 
-    /// A page of the record of changes.
+    /// Returns a page of the audit log, newest first.
     pub async fn audit(&self, filter: AuditFilter) -> Result<Audit> {
         self.host.store.audit.page(filter).await
     }
 
-    /// Makes a token for the HTTP API. An admin's has no scope, since whoever edits a job can name
-    /// any connection.
+    /// Creates a token for the HTTP API. An admin token cannot have a scope, since anyone who edits
+    /// a job can name any connection.
+    ///
+    /// Fails with `config_invalid` if the name, the scope or the lifetime is invalid, or with
+    /// `in_use` if the name is taken.
     pub async fn create_token(
         &self,
         name: &str,
@@ -91,24 +93,25 @@ impl Runtime {
         Ok(())
     }
 
-    /// Lets a token work again that came from a backup.
+    /// Activates a token that was restored from a backup.
     pub async fn confirm_token(&self, name: &str) -> Result<Token> {
         self.host.store.tokens.confirm(name, self.audit_event("token.confirm").of(name)).await
     }
 
-    /// The token that has this secret, unless it was revoked, has expired or awaits confirmation.
+    /// Returns the token with this secret, unless it is revoked, expired or not yet confirmed.
     pub async fn authenticate(&self, secret: &str) -> Result<Option<Token>> {
         if !secret.starts_with(PREFIX) {
             return Ok(None);
         }
         let hash = digest(secret.as_bytes());
         let asked_at = Instant::now();
-        let known = self.tokens.0.lock().get(&hash).filter(|(at, _)| at.elapsed() < FRESH).cloned();
-        let token = match known {
+        let cached =
+            self.tokens.0.lock().get(&hash).filter(|(at, _)| at.elapsed() < CACHE_TTL).cloned();
+        let token = match cached {
             Some((_, token)) => Some(token),
             None => {
                 let token =
-                    self.host.store.tokens.get(hash.clone()).await?.filter(|own| own.confirmed);
+                    self.host.store.tokens.get(hash.clone()).await?.filter(|token| token.confirmed);
                 self.tokens.0.lock().extend(token.clone().map(|token| (hash, (asked_at, token))));
                 token
             }

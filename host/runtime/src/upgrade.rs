@@ -1,4 +1,4 @@
-//! Brings a store to this release: its format, and its applications' built-in plugin.
+//! Upgrades a store to this release: its format, and its applications' built-in plugin.
 
 mod application;
 
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 /// When a store of an older release is upgraded.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Upgrade {
-    /// Only if that pulls nothing from under another process.
+    /// Only if no other process is using the store.
     IfUnused,
     Now,
 }
@@ -27,14 +27,14 @@ impl Upgrade {
             let key = application::key(host).await?;
             store.upgrade(move |name, row| application::convert(name, row, key.as_ref())).await?;
         }
-        let own = register(host).await?;
+        let this_build = register(host).await?;
         let is_due = match store.plugins.built_in(BUILT_IN).await? {
-            Some(current) => supersedes(&own, &current) && self.is_allowed(store).await?,
+            Some(current) => supersedes(&this_build, &current) && self.is_allowed(store).await?,
             None => true,
         };
         if is_due {
             let _editing = host.editing().await?;
-            store.plugins.set_built_in(own).await?;
+            store.plugins.set_built_in(this_build).await?;
         }
         Ok(())
     }
@@ -44,8 +44,8 @@ impl Upgrade {
     }
 }
 
-/// The built-in plugin is stored like any other, so it is there to roll back to after an upgrade.
-/// Storing it changes no application.
+/// Stores the built-in plugin like any other plugin, so that an application can roll back to it
+/// after a later upgrade. Storing it changes no application.
 async fn register(host: &Host) -> Result<PluginRow> {
     let version = Manifest::built_in_version();
     if let Some(row) = host.store.plugins.get(BUILT_IN, &version).await? {
@@ -64,12 +64,12 @@ async fn register(host: &Host) -> Result<PluginRow> {
     host.store.plugins.add(row.clone(), SYSTEM).await.map(|()| row)
 }
 
-/// Of two builds of one version, the newer is the one that came to the store later.
-fn supersedes(own: &PluginRow, current: &PluginRow) -> bool {
-    own.version != current.version
-        && own
+/// Whether `this_build` is newer. Of two builds of one version, the one stored later is newer.
+fn supersedes(this_build: &PluginRow, current: &PluginRow) -> bool {
+    this_build.version != current.version
+        && this_build
             .version
             .cmp_precedence(&current.version)
-            .then(own.added_at.cmp(&current.added_at))
+            .then(this_build.added_at.cmp(&current.added_at))
             .is_gt()
 }

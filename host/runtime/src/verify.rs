@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::Runtime;
 
-/// A comparison of a collector's source with its deliveries, about to start.
+/// A builder for comparing a collector's source with its deliveries. See [`Runtime::verify`].
 #[must_use]
 pub struct Verify<'a> {
     runtime: &'a Runtime,
@@ -17,12 +17,12 @@ pub struct Verify<'a> {
 
 impl Runtime {
     /// Prepares to compare the source of the collector `application/job` with each delivery in its
-    /// `deliver_to`. That moves no checkpoint and, unless it repairs, writes to no destination.
+    /// `deliver_to`. A verification moves no checkpoint, and writes to destinations only to repair.
     pub fn verify<'a>(&'a self, job: &'a str) -> Verify<'a> {
         Verify { runtime: self, job, parameters: Map::new(), repair: false, observer: None }
     }
 
-    /// The collector's verification that is running on any host, or else its last.
+    /// Returns the collector's running verification, on any host, or else its last one.
     pub async fn verification(&self, collector: &str) -> Result<Option<Verification>> {
         let name: JobName = collector.parse()?;
         self.host.application(&name.application).await?.job(Role::Collector, &name)?;
@@ -32,7 +32,7 @@ impl Runtime {
 }
 
 impl<'a> Verify<'a> {
-    /// Gives values to declared parameters.
+    /// Sets the values of the collector's declared parameters.
     pub fn parameters(
         mut self,
         values: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>,
@@ -41,25 +41,29 @@ impl<'a> Verify<'a> {
         self
     }
 
-    /// Also sends what is wrong through the outbox, and waits until that is written.
+    /// Also repairs differences through the outbox, and waits until the repairs are written.
     pub fn repair(self, repair: bool) -> Self {
         Self { repair, ..self }
     }
 
-    /// Is shown what [`run`](Self::run) has found so far, ten times a second.
+    /// Sets a callback that receives the findings of [`run`](Self::run) so far, ten times a second.
     pub fn on_progress(self, observer: impl FnMut(&Verification) + Send + 'a) -> Self {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 
-    /// Runs it to its end. A difference is a result, not an error; a job that cannot be compared
-    /// is the problem `verify_unsupported`.
+    /// Runs the verification to its end. A difference is a result, not an error.
+    ///
+    /// Fails as [`start`](Self::start) does, or with the problem that ends the comparison early.
     pub async fn run(self) -> Result<Verification> {
         let verifier = self.prepare().await?;
         let mut report = verifier.run(self.observer).await;
         report.problem.take().map_or(Ok(report), Err)
     }
 
-    /// Leaves it running in the background. [`Runtime::verification`] tells how it goes.
+    /// Starts the verification in the background. [`Runtime::verification`] reports its progress.
+    ///
+    /// Fails with `verify_unsupported` if the job cannot be compared, `job_busy` if it is already
+    /// being verified, or `parameter_invalid` or `parameter_missing` if the parameters do not fit.
     pub async fn start(self) -> Result<Verification> {
         let verifier = self.prepare().await?;
         let begun = verifier.report();

@@ -1,4 +1,4 @@
-//! What a draft adds, changes and removes, and what will come of that.
+//! What a draft adds, changes and removes, and the consequences.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,8 @@ use serde_json::{Map, Value};
 use super::Draft;
 use super::secret::Place;
 
-/// The keys that say only when a collector runs.
-const TIMING: [&str; 4] = ["enabled", "every", "cron", "time_zone"];
+/// The keys that only control when a collector runs.
+const SCHEDULE_KEYS: [&str; 4] = ["enabled", "every", "cron", "time_zone"];
 
 /// What a save does to one connection, application or job.
 #[derive(Clone, Debug, Serialize)]
@@ -23,18 +23,17 @@ const TIMING: [&str; 4] = ["enabled", "every", "cron", "time_zone"];
 pub struct ItemChange {
     /// `connection`, `application`, `collector`, `delivery` or `webhook`.
     pub kind: &'static str,
-    /// A job's is `application/job`.
+    /// The item's name. For a job, it is `application/job`.
     pub name: String,
     /// `added`, `changed` or `removed`.
     pub change: &'static str,
-    /// For one that is changed, the keys that differ.
+    /// For a changed item, the keys that differ.
     pub keys: Vec<String>,
-    /// What will follow from it. Those that stop a job or strand a message are among the save's
-    /// warnings too.
+    /// The consequences. Those that stop a job or strand a message are also in the save's warnings.
     pub consequences: Vec<Problem>,
 }
 
-/// By kind and name, the keys of each item. An application's are without its jobs.
+/// The settings of each item, by kind and name. An application's settings exclude its jobs.
 type Items = BTreeMap<(Kind, String), Map<String, Value>>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,35 +44,36 @@ enum Kind {
 }
 
 impl Draft<'_> {
-    /// Lists the changes in the answer, and in the record of changes.
+    /// Lists the changes in the result and in the audit log.
     pub(super) async fn list_changes(&mut self) -> Result<()> {
         let before = items(&self.before);
         let after = items(&self.stored);
         let mut all = Vec::from_iter(
-            after.keys().chain(before.keys().filter(|own| !after.contains_key(*own))),
+            after.keys().chain(before.keys().filter(|item| !after.contains_key(*item))),
         );
         all.sort();
         for item @ (kind, name) in all {
-            let was = before.get(item);
-            let is = after.get(item);
+            let old = before.get(item);
+            let new = after.get(item);
             let mut secrets = self.changed_secrets(*kind, name);
-            // A URL is listed once, and its entry shows any change of its host.
-            secrets.retain(|key| is.and_then(|is| is.get(key)) == was.and_then(|was| was.get(key)));
-            let (change, verb, keys) = match (was, is) {
+            // Do not list a URL twice: a change of its host already shows as a changed setting.
+            secrets
+                .retain(|key| new.and_then(|new| new.get(key)) == old.and_then(|old| old.get(key)));
+            let (change, verb, keys) = match (old, new) {
                 (None, _) => ("added", "add", Vec::new()),
                 (_, None) => ("removed", "remove", Vec::new()),
-                (Some(was), Some(is)) => match [differing(was, is), secrets.clone()].concat() {
+                (Some(old), Some(new)) => match [differing(old, new), secrets.clone()].concat() {
                     keys if keys.is_empty() => continue,
                     keys => ("changed", "change", keys),
                 },
             };
-            let mut is = is.cloned();
-            if let Some(keys) = &mut is {
+            let mut new = new.cloned();
+            if let Some(keys) = &mut new {
                 keys.extend(secrets.iter().map(|key| (key.clone(), "(changed)".into())));
             }
             let audit_event = AuditEvent::new(self.who, &format!("{}.{verb}", kind.name()))
-                .before(was.cloned().into())
-                .after(is.into());
+                .before(old.cloned().into())
+                .after(new.into());
             self.change.audit_events.push(if *kind == Kind::Connection {
                 audit_event.of(name)
             } else {
@@ -83,7 +83,7 @@ impl Draft<'_> {
                 self.change.fixed.extend(self.affected(*kind, name));
             }
             if *kind == Kind::Job(Section::Collectors)
-                && keys.iter().any(|key| !TIMING.contains(&key.as_str()))
+                && keys.iter().any(|key| !SCHEDULE_KEYS.contains(&key.as_str()))
             {
                 self.change.unverified.push(name.clone());
             }
@@ -115,7 +115,7 @@ impl Draft<'_> {
             .collect()
     }
 
-    /// The applications or the job whose runs an item has a part in.
+    /// The applications or the job whose runs depend on this item.
     fn affected(&self, kind: Kind, name: &str) -> Vec<String> {
         let users = self.stored.applications.iter().filter(|(_, row)| row.connection == name);
         match kind {
@@ -128,18 +128,18 @@ impl Draft<'_> {
     async fn warn_of_removals(&mut self) -> Result<()> {
         let backlogs = self.host.store.outbox.backlogs().await?;
         let Self { applied, is_removal, stored, .. } = self;
-        for change in applied.changes.iter_mut().filter(|own| own.change == "removed") {
+        for change in applied.changes.iter_mut().filter(|item| item.change == "removed") {
             let Ok(job) = change.name.parse::<JobName>() else { continue };
             if !*is_removal {
                 applied.warnings.push(problem!("job_removed", job = job));
             }
             let role = if change.kind == "collector" { Role::Collector } else { Role::Delivery };
-            let own = Queue { role, job: job.clone() };
-            // A delivery and a webhook that take each other's place keep the queue.
+            let removed = Queue { role, job: job.clone() };
+            // A webhook that replaces a delivery, or the reverse, takes over its queue.
             let is_taken_over =
-                stored.applications.get(&job.application).is_some_and(|row| row.has(&own));
-            let is_own = |queue: &Queue| *queue == own && !is_taken_over;
-            if let Some((_, backlog)) = backlogs.iter().find(|(queue, _)| is_own(queue)) {
+                stored.applications.get(&job.application).is_some_and(|row| row.has(&removed));
+            let is_stranded = |queue: &Queue| *queue == removed && !is_taken_over;
+            if let Some((_, backlog)) = backlogs.iter().find(|(queue, _)| is_stranded(queue)) {
                 let stranded = backlog.stranded(&job);
                 change.consequences.push(stranded.clone());
                 applied.warnings.push(stranded);
@@ -148,12 +148,12 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Looks at each collector that is changed, or whose application or connection is.
+    /// Checks each collector that changes, or whose application or connection changes.
     async fn warn_of_collectors(&mut self) -> Result<()> {
         let mut found = Vec::new();
         for (name, row) in &self.stored.applications {
             let prefix = format!("{name}/");
-            if !self.change.fixed.iter().any(|own| own == name || own.starts_with(&prefix)) {
+            if !self.change.fixed.iter().any(|item| item == name || item.starts_with(&prefix)) {
                 continue;
             }
             let application = Application::read(name, &row.definition)?;
@@ -172,7 +172,7 @@ impl Draft<'_> {
                     self.applied
                         .changes
                         .iter()
-                        .position(|own| (own.kind, &own.name) == (kind, name))
+                        .position(|item| (item.kind, &item.name) == (kind, name))
                 };
                 let Some(at) = causes.into_iter().find_map(position) else { continue };
                 let field = job.field();
@@ -183,7 +183,7 @@ impl Draft<'_> {
                         false,
                     ));
                 }
-                // A job whose plugin cannot be loaded says so itself, and is no fault of this change.
+                // Skip a plugin that cannot be loaded: the job reports that problem itself.
                 if !self.host.store.checkpoints.latest(&job.name, 1).await?.is_empty()
                     && let Some(step) = job.step()
                     && let Ok(step) =
@@ -209,15 +209,15 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// A collector that feeds deliveries, or that has had a timetable, is hardly meant to wait for
-    /// a caller.
+    /// Whether a collector has no schedule, although it feeds deliveries or had a schedule before.
+    /// Such a collector is probably not meant to run only on demand.
     fn will_never_run(&self, job: &Job) -> bool {
         let former = self.before.applications.get(&job.name.application);
         let former =
             former.and_then(|row| Application::read(&job.name.application, &row.definition).ok());
-        let former = former.as_ref().and_then(|own| own.job(job.role, &job.name.job));
-        let was_timed = former.is_some_and(|own| own.routing.schedule.is_some());
-        job.routing.schedule.is_none() && (was_timed || !job.routing.deliver_to.is_empty())
+        let former = former.as_ref().and_then(|former| former.job(job.role, &job.name.job));
+        let had_schedule = former.is_some_and(|job| job.routing.schedule.is_some());
+        job.routing.schedule.is_none() && (had_schedule || !job.routing.deliver_to.is_empty())
     }
 }
 
@@ -238,24 +238,24 @@ fn items(all: &Definitions) -> Items {
         connections.map(|(name, row)| ((Kind::Connection, name.clone()), keys(&row.definition))),
     );
     for (name, row) in &all.applications {
-        let mut own = keys(&row.definition);
+        let mut settings = keys(&row.definition);
         for section in Section::ALL {
-            own.shift_remove(section.key());
+            settings.shift_remove(section.key());
             let item = |(job, definition)| {
                 ((Kind::Job(section), format!("{name}/{job}")), keys(definition))
             };
             items.extend(row.jobs(section).map(item));
         }
-        items.insert((Kind::Application, name.clone()), own);
+        items.insert((Kind::Application, name.clone()), settings);
     }
     items
 }
 
-/// Values are compared as text, since the order of a sort's keys matters.
-fn differing(was: &Map<String, Value>, is: &Map<String, Value>) -> Vec<String> {
+/// The keys whose values differ. Values are compared as text, since key order matters in a sort.
+fn differing(old: &Map<String, Value>, new: &Map<String, Value>) -> Vec<String> {
     let text = |keys: &Map<String, Value>, key| {
-        keys.get(key).filter(|own| !own.is_null()).map(Value::to_string)
+        keys.get(key).filter(|value| !value.is_null()).map(Value::to_string)
     };
-    let all = is.keys().chain(was.keys().filter(|key| !is.contains_key(*key)));
-    all.filter(|key| text(was, *key) != text(is, *key)).cloned().collect()
+    let all = new.keys().chain(old.keys().filter(|key| !new.contains_key(*key)));
+    all.filter(|key| text(old, *key) != text(new, *key)).cloned().collect()
 }

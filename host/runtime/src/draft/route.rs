@@ -1,4 +1,4 @@
-//! Where messages go, which only the whole configuration can tell.
+//! Checks of the `deliver_to` routes, which need the whole configuration.
 
 use std::collections::BTreeSet;
 
@@ -8,10 +8,10 @@ use eclusa_engine::application::Step;
 use eclusa_sandbox::{Capability, Validation};
 use eclusa_store::Definitions;
 
-use super::{Draft, dangling};
+use super::{Draft, bad_reference};
 
 impl Draft<'_> {
-    /// Fails if a collector delivers to a delivery or a webhook that there will not be.
+    /// Fails if a collector delivers to a delivery or a webhook that will not exist.
     pub(super) fn check_routes(&self) -> Result<()> {
         let before = deliveries(&self.before);
         let after = deliveries(&self.stored);
@@ -25,7 +25,7 @@ impl Draft<'_> {
                 let Some(route) = routes.find(|route| !after.contains(route)) else { continue };
                 let problem = match before.contains(route) {
                     true => problem!("in_use-delivery", name = route, job = job.name),
-                    false => dangling(not_found("delivery", &route.to_string(), &after)),
+                    false => bad_reference(not_found("delivery", &route.to_string(), &after)),
                 };
                 return Err(at_route(problem, &job));
             }
@@ -33,22 +33,22 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Warns of each collector and delivery that do not fit, if this change saves either.
+    /// Warns if a collector and its delivery do not match, and this change saves either of them.
     pub(super) async fn warn_of_routes(&mut self) -> Result<()> {
         let is_saved = |role, name: &JobName| self.validations.contains_key(&(role, name.clone()));
         let mut warnings = Vec::new();
         for (name, row) in self.stored.applications.iter().filter(|_| !self.validations.is_empty())
         {
-            for job in Application::read(name, &row.definition).iter().flat_map(|own| &own.jobs) {
+            for job in Application::read(name, &row.definition).iter().flat_map(|app| &app.jobs) {
                 for route in &job.routing.deliver_to {
                     if (is_saved(Role::Collector, &job.name) || is_saved(Role::Delivery, route))
-                        && let Some(collector) = self.judged(Role::Collector, &job.name).await
-                        && let Some(delivery) = self.judged(Role::Delivery, route).await
+                        && let Some(collector) = self.validated(Role::Collector, &job.name).await
+                        && let Some(delivery) = self.validated(Role::Delivery, route).await
                     {
-                        let entries = misfits(&collector, &delivery);
+                        let entries = mismatches(&collector, &delivery);
                         let problems = entries.map(|entry| problem!(entry, name = route));
-                        let of_late = self.warnings_of_late(&collector.1, route).await;
-                        let problems = problems.chain(of_late.unwrap_or_default());
+                        let late = self.late_warnings(&collector.1, route).await;
+                        let problems = problems.chain(late.unwrap_or_default());
                         warnings.extend(problems.map(|problem| at_route(problem, job)));
                     }
                 }
@@ -58,13 +58,9 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// What a delivery says only of the late messages of this collector. After a transformer,
-    /// nobody knows what those hold.
-    async fn warnings_of_late(
-        &self,
-        collector: &Validation,
-        name: &JobName,
-    ) -> Option<Vec<Problem>> {
+    /// The warnings that a delivery gives only for this collector's late messages. `None` if the
+    /// delivery has a transformer, since the content of the messages is then unknown.
+    async fn late_warnings(&self, collector: &Validation, name: &JobName) -> Option<Vec<Problem>> {
         let order = collector.needs.order.as_ref()?;
         let (job, step) =
             self.bound(Role::Delivery, name).await.filter(|(job, _)| job.transformer.is_none())?;
@@ -72,7 +68,7 @@ impl Draft<'_> {
         let mut warnings =
             step.plugin.guest.validate(&step.caller, job.role, &description).await.ok()?.warnings;
         warnings
-            .retain(|own| step.validation.warnings.iter().all(|known| known.code() != own.code()));
+            .retain(|new| step.validation.warnings.iter().all(|known| known.code() != new.code()));
         Some(warnings)
     }
 
@@ -86,9 +82,9 @@ impl Draft<'_> {
         ))
     }
 
-    /// `None` for a webhook, and for a job that its plugin refuses, which says so itself and is no
-    /// fault of this change.
-    async fn judged(&self, role: Role, name: &JobName) -> Option<(Job, Validation)> {
+    /// `None` for a webhook, and for a job that its plugin refuses: that job reports its own
+    /// problem.
+    async fn validated(&self, role: Role, name: &JobName) -> Option<(Job, Validation)> {
         let Some(validation) = self.validations.get(&(role, name.clone())) else {
             return self.bound(role, name).await.map(|(job, step)| (job, step.validation));
         };
@@ -98,8 +94,8 @@ impl Draft<'_> {
     }
 }
 
-/// The entries of the warnings.
-fn misfits(
+/// The catalogue entry of a warning for each mismatch between a collector and a delivery.
+fn mismatches(
     (collector, gives): &(Job, Validation),
     (delivery, takes): &(Job, Validation),
 ) -> impl Iterator<Item = &'static str> + use<> {

@@ -1,4 +1,4 @@
-//! The secrets that a change gives, from being read to being sealed.
+//! Tracks and encrypts the secrets that a change provides.
 
 use eclusa_core::secret::{Key, Sealed};
 use eclusa_core::{Result, problem};
@@ -10,11 +10,11 @@ use super::Draft;
 pub(super) struct NewSecret {
     pub(super) place: Place,
     pub(super) text: SecretString,
-    /// What it is sealed for.
+    /// The account that the encrypted secret is bound to.
     pub(super) account: String,
 }
 
-/// Where a sealed secret is kept.
+/// Where an encrypted secret is stored.
 #[derive(Clone, PartialEq)]
 pub(super) enum Place {
     Password { connection: String },
@@ -35,7 +35,7 @@ impl Draft<'_> {
         if self.secrets.is_empty() {
             return Ok(());
         }
-        // A new key in the place of a lost one would hide the loss.
+        // Create a key only if no old secret remains. Otherwise it would hide a lost key.
         let is_kept = |place: &Place| self.secrets.iter().all(|new| new.place != *place);
         let kept = Place::all(&self.stored).filter(is_kept);
         let others = Vec::from_iter(kept.filter_map(|place| place.get(&self.stored)));
@@ -47,7 +47,7 @@ impl Draft<'_> {
             self.applied.warnings.push(warning);
         }
         for new in &self.secrets {
-            // What is unchanged keeps its revision, and so its pool.
+            // An unchanged connection keeps its revision, and so its connection pool.
             if !new.is_in(&self.stored, &key) {
                 new.place.set(&mut self.stored, key.seal(&new.text, &new.account)?);
             }
@@ -64,7 +64,7 @@ impl NewSecret {
 }
 
 impl Place {
-    /// Each with its key in a definition.
+    /// The places of a connection's secrets, each with its key in the definition.
     pub(super) fn of_connection(name: &str) -> [(String, Self); 2] {
         [
             ("password".into(), Self::Password { connection: name.into() }),

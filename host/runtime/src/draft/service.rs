@@ -1,4 +1,4 @@
-//! What a job needs that its connection's service may lack. Saving asks no server.
+//! Warns if a job needs a feature that its connection's service may lack. No server is contacted.
 
 use eclusa_config::{Application, Connection, Job};
 use eclusa_core::Result;
@@ -11,13 +11,13 @@ use super::Draft;
 impl Draft<'_> {
     pub(super) fn warn_of_service(&mut self, application: &Application, job: &Job, step: &Step) {
         let Some(service) = service(&self.stored, &application.connection) else { return };
-        // What is assumed is the kind that lacks most, and each objection names it.
+        // Assume the service's variant with the fewest features. Each warning names that variant.
         let objections = Server::assumed(service).objections(&step.validation.needs.features);
         let field = job.field();
         self.applied.warnings.extend(objections.into_iter().map(|one| one.under(&field)));
     }
 
-    /// Does the same for the jobs that this change leaves as they are, but moves to another service.
+    /// Gives those warnings for unchanged jobs whose connection moves to another service.
     pub(super) async fn warn_of_changed_services(&mut self) -> Result<()> {
         let has_moved =
             |connection| service(&self.before, connection) != service(&self.stored, connection);
@@ -27,7 +27,7 @@ impl Draft<'_> {
         for (name, row) in Vec::from_iter(moved.map(|(name, row)| (name.clone(), row.clone()))) {
             let application = Application::read(&name, &row.definition)?;
             for job in &application.jobs {
-                // A job whose plugin cannot be loaded says so itself, and is no fault of this change.
+                // Skip a plugin that cannot be loaded: the job reports that problem itself.
                 if let Some(step) = job.step()
                     && let Ok(step) =
                         Step::bind(self.host, &application, job, step, &row.pins).await

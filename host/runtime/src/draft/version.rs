@@ -8,11 +8,11 @@ use eclusa_sandbox::plugin::Manifest;
 use eclusa_store::{Pin, SwapCause, was_rolled_back};
 use semver::Version;
 
-use super::{Draft, dangling};
+use super::{Draft, bad_reference};
 
 impl Draft<'_> {
-    /// A plugin stays at the version in use, unless its entry in `versions` is new or has
-    /// changed. So a swap stands when the same file is applied again.
+    /// Chooses each plugin's version. A plugin stays at the version in use, unless its entry in
+    /// `versions` is new or changed. So applying the same file again does not undo a swap.
     pub(super) async fn pin(&mut self, application: &Application) -> Result<BTreeMap<String, Pin>> {
         let former = self.before.applications.get(&application.name).cloned();
         let former = former.as_ref();
@@ -61,8 +61,8 @@ impl Draft<'_> {
         Ok(pins)
     }
 
-    /// Has an application run this version, as far as this draft goes.
-    pub(crate) fn assume(&mut self, application: &str, plugin: String, version: Version) {
+    /// Makes the application use this plugin version, in this draft only.
+    pub(crate) fn override_pin(&mut self, application: &str, plugin: String, version: Version) {
         if let Some(row) = self.before.applications.get_mut(application) {
             row.pins.insert(plugin, Pin::new(version));
         }
@@ -70,25 +70,26 @@ impl Draft<'_> {
 
     async fn expect_added(&self, plugin: &str, version: &Version) -> Result<Version> {
         let missing =
-            || dangling(problem!("not_found-plugin", name = format!("{plugin}@{version}")));
+            || bad_reference(problem!("not_found-plugin", name = format!("{plugin}@{version}")));
         let row = self.host.store.plugins.get(plugin, version).await?;
         row.map(|row| row.version).ok_or_else(|| missing().under("versions"))
     }
 
-    /// This build's own, or else the highest, of those that the application has not rolled back.
+    /// Picks this build's built-in version, or else the highest. Skips rolled-back versions.
     async fn choose(&mut self, application: &str, plugin: &str) -> Result<Version> {
-        let own = Manifest::built_in_version();
+        let built_in = Manifest::built_in_version();
         let history = self.host.store.plugins.swaps(application).await?;
-        let is_own = |version: &Version| plugin == BUILT_IN && *version == own;
+        let is_built_in = |version: &Version| plugin == BUILT_IN && *version == built_in;
         let added =
             self.host.store.plugins.all().await?.into_iter().filter(|row| row.name == plugin);
         let mut versions = Vec::from_iter(added.map(|row| row.version));
-        versions.extend((plugin == BUILT_IN).then(|| own.clone()));
+        versions.extend((plugin == BUILT_IN).then(|| built_in.clone()));
         let entry = if versions.is_empty() { "not_found-plugin" } else { "not_found-rolled_back" };
         versions.retain(|version| !was_rolled_back(&history, plugin, version));
-        let chosen = versions.into_iter().max_by_key(|version| (is_own(version), version.clone()));
-        let chosen = chosen.ok_or_else(|| dangling(problem!(entry, name = plugin)))?;
-        if !is_own(&chosen) {
+        let chosen =
+            versions.into_iter().max_by_key(|version| (is_built_in(version), version.clone()));
+        let chosen = chosen.ok_or_else(|| bad_reference(problem!(entry, name = plugin)))?;
+        if !is_built_in(&chosen) {
             let named = self.applied.plugins.entry(application.to_owned()).or_default();
             named.push(format!("{plugin}@{chosen}"));
         }

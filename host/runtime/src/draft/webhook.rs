@@ -15,35 +15,35 @@ use super::secret::{NewSecret, Place};
 
 const URLS: [WebhookSecret; 2] = [WebhookSecret::Url, WebhookSecret::SecretUrl];
 
-/// By webhook.
-pub(super) type Given = HashMap<String, Vec<(WebhookSecret, SecretString)>>;
+/// The secrets that were given, by webhook name.
+pub(super) type GivenSecrets = HashMap<String, Vec<(WebhookSecret, SecretString)>>;
 
 impl Draft<'_> {
-    /// Takes them out of an application's definition.
+    /// Removes the webhooks' secrets from an application's definition, and returns them.
     pub(super) fn take_webhook_secrets(
         &mut self,
         application: &str,
         definition: &mut Value,
         origin: &Origin,
-    ) -> Result<Given> {
+    ) -> Result<GivenSecrets> {
         let webhooks = definition.get_mut(Section::Webhooks.key()).and_then(Value::as_object_mut);
-        let mut given = Given::new();
+        let mut given = GivenSecrets::new();
         for (name, definition) in webhooks.into_iter().flatten() {
             let field = Section::Webhooks.field(&JobName::new(application, name));
             let mut warnings = Vec::new();
             let secrets = config::take_webhook_secrets(definition, origin, &mut warnings);
             given.insert(name.clone(), secrets.map_err(|problem| problem.under(&field))?);
-            self.applied.warnings.extend(warnings.into_iter().map(|own| own.under(&field)));
+            self.applied.warnings.extend(warnings.into_iter().map(|warning| warning.under(&field)));
         }
         Ok(given)
     }
 
-    /// Has the given ones sealed on saving. Returns the stored ones that still have a use, which one
-    /// for another host has not.
+    /// Queues the given secrets, to be encrypted on saving. Returns the stored secrets that still
+    /// apply. A secret that was stored for another host does not.
     pub(super) fn put_webhook_secrets(
         &mut self,
         application: &Application,
-        mut given: Given,
+        mut given: GivenSecrets,
     ) -> Result<BTreeMap<String, Sealed>> {
         let stored = self.before.applications.get(&application.name).map(|row| &row.secrets);
         let mut kept = BTreeMap::new();
@@ -51,8 +51,8 @@ impl Draft<'_> {
             let Some(webhook) = job.webhook() else { continue };
             let mut given = given.remove(&job.name.job).unwrap_or_default();
             let mut lacks_part = false;
-            if let Some(at) = given.iter().position(|(own, _)| URLS.contains(own)) {
-                // Only a `url` is ever shown in part, so the hidden parts are its own.
+            if let Some(at) = given.iter().position(|(kind, _)| URLS.contains(kind)) {
+                // Only a `url` is ever shown in part, so hidden parts come from the stored `url`.
                 let account = webhook.account(&job.name, &WebhookSecret::Url);
                 let stored = stored.and_then(|stored| stored.get(&account));
                 let url = self.whole_url(&given[at].1, stored, &account);
@@ -60,15 +60,15 @@ impl Draft<'_> {
                     Some(url) => given[at].1 = url,
                     None => lacks_part = true,
                 }
-                given.retain(|(own, _)| !lacks_part || !URLS.contains(own));
+                given.retain(|(kind, _)| !lacks_part || !URLS.contains(kind));
             }
             let mut warnings = Vec::from_iter(webhook.warnings());
             for secret in webhook.secrets() {
                 let account = webhook.account(&job.name, &secret);
-                let is_unfit = lacks_part && URLS.contains(&secret);
-                match stored.and_then(|stored| stored.get(&account)).filter(|_| !is_unfit) {
+                let is_stale = lacks_part && URLS.contains(&secret);
+                match stored.and_then(|stored| stored.get(&account)).filter(|_| !is_stale) {
                     Some(sealed) => drop(kept.insert(account, sealed.clone())),
-                    None if given.iter().any(|(own, _)| *own == secret) => {}
+                    None if given.iter().any(|(kind, _)| *kind == secret) => {}
                     None => warnings.push(secret.missing(webhook).under(&secret.key())),
                 }
             }
@@ -80,12 +80,12 @@ impl Draft<'_> {
                 let place = Place::of_webhook(&job.name, account.clone());
                 self.secrets.push(NewSecret { place, text, account });
             }
-            self.applied.warnings.extend(warnings.into_iter().map(|own| own.under(&job.field())));
+            self.applied.warnings.extend(warnings.into_iter().map(|w| w.under(&job.field())));
         }
         Ok(kept)
     }
 
-    /// A given URL with its hidden parts taken from the stored one. `None` if that lacks one.
+    /// Fills the hidden parts of a given URL from the stored URL. `None` if a part stays hidden.
     fn whole_url(
         &self,
         given: &SecretString,
@@ -95,7 +95,7 @@ impl Draft<'_> {
         let parse = |text: &SecretString| text.expose_secret().parse::<Url>().ok();
         let mut url = parse(given);
         if let (Some(given), Some(sealed)) =
-            (url.as_mut().filter(|own| hidden::is_hidden(own)), stored)
+            (url.as_mut().filter(|url| hidden::is_hidden(url)), stored)
             && let Some(stored) = parse(&self.host.key.load()?.open(sealed, account)?)
         {
             *given = hidden::fill(given, &stored);
@@ -103,7 +103,7 @@ impl Draft<'_> {
         Ok(url.filter(|url| !hidden::is_hidden(url)).map(|url| url.as_str().into()))
     }
 
-    /// Those of the webhook `application/job` as this change leaves it, each with its key.
+    /// The key and place of each secret of the webhook `application/job`, after this change.
     pub(super) fn places_of_webhook(&self, name: &str) -> Option<Vec<(String, Place)>> {
         let name: JobName = name.parse().ok()?;
         let row = self.stored.applications.get(&name.application)?;

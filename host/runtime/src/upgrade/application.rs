@@ -7,8 +7,8 @@ use eclusa_core::secret::Key;
 use eclusa_engine::application::Host;
 use eclusa_store::ApplicationRow;
 
-/// The key to encrypt webhooks under. `None` if there is no webhook, or the key that the store's
-/// secrets have is missing. Each is then encrypted when its application is next saved.
+/// The key to encrypt webhooks' secrets with. `None` if there is no webhook, or the store's key is
+/// missing. The secrets are then encrypted when their application is next saved.
 pub(super) async fn key(host: &Host) -> Result<Option<Key>> {
     let stored = host.store.definitions.load().await?;
     let rows = || stored.applications.values();
@@ -19,8 +19,9 @@ pub(super) async fn key(host: &Host) -> Result<Option<Key>> {
         stored.connections.values().flat_map(|row| row.password.iter().chain(&row.client_key));
     let sealed = Vec::from_iter(rows().flat_map(|row| row.secrets.values()).chain(of_connections));
     let key = if sealed.is_empty() { host.key.load_or_create() } else { host.key.load() };
-    let key =
-        key.ok().filter(|key| sealed.is_empty() || sealed.iter().any(|own| own.key_id == key.id));
+    let key = key
+        .ok()
+        .filter(|key| sealed.is_empty() || sealed.iter().any(|secret| secret.key_id == key.id));
     if key.is_none() {
         tracing::warn!(
             "without the key, webhooks' URLs and headers stay in clear until they are saved again"
@@ -29,7 +30,7 @@ pub(super) async fn key(host: &Host) -> Result<Option<Key>> {
     Ok(key)
 }
 
-/// Says whether it has encrypted something.
+/// Returns whether a secret was encrypted.
 pub(super) fn convert(name: &str, row: &mut ApplicationRow, key: Option<&Key>) -> Result<bool> {
     let Ok(application) = Application::read(name, &row.definition) else { return Ok(false) };
     let secrets = row.secrets.len();
@@ -43,7 +44,7 @@ pub(super) fn convert(name: &str, row: &mut ApplicationRow, key: Option<&Key>) -
                 row.secrets.insert(account.clone(), key.seal(&text, &account)?);
             }
         }
-        // Its destinations hold ObjectIds, dates and decimals as text, and typed keys would match none.
+        // Destinations hold ObjectIds, dates and decimals as text, so typed keys would not match.
         let is_routed = job.uses(BUILT_IN) && !job.routing.deliver_to.is_empty();
         if is_routed && config::Table::of(definition)?.get("format").is_none() {
             definition["format"] = "simple".into();
