@@ -1,4 +1,4 @@
-//! Compares what each job says that it needs with what its server has. It changes nothing.
+//! Compares what each job declares that it needs with what its server has. It changes nothing.
 
 mod index;
 pub mod suggest;
@@ -29,12 +29,12 @@ pub struct Finding {
     pub application: String,
     /// `application/job`, unless it concerns the connection.
     pub job: Option<String>,
-    /// What is wrong. Where a command of mongosh mends it, that is in `details.command`.
+    /// What is wrong. If a mongosh command fixes it, the command is in `details.command`.
     #[serde(flatten)]
     pub problem: Problem,
 }
 
-/// A check that cannot be made is a finding too.
+/// Checks an application's connection and jobs. A check that cannot run is a finding too.
 pub async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
     let application = host.application(name).await?;
     let mut problems = Vec::new();
@@ -58,19 +58,20 @@ pub async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
         };
         let problems = match checked {
             Ok(problems) => {
-                let located = problems.into_iter().map(|own| own.under(&config.field()));
-                lasting_warnings(host, config).await.into_iter().chain(located).collect()
+                let located = problems.into_iter().map(|problem| problem.under(&config.field()));
+                persistent_warnings(host, config).await.into_iter().chain(located).collect()
             }
             Err(unbound) => vec![unbound],
         };
-        findings
-            .extend(problems.into_iter().map(|own| finding(Some(config.name.to_string()), own)));
+        findings.extend(
+            problems.into_iter().map(|problem| finding(Some(config.name.to_string()), problem)),
+        );
     }
     Ok(findings)
 }
 
-/// Those of the plugin's warnings that hold for as long as the job is as it is.
-async fn lasting_warnings(host: &Host, job: &config::Job) -> Vec<Problem> {
+/// The plugin's warnings that stay true until the job is changed.
+async fn persistent_warnings(host: &Host, job: &config::Job) -> Vec<Problem> {
     let bound = if job.step().is_some() { host.job(job.role, &job.name).await.ok() } else { None };
     let warnings = bound.iter().flat_map(|job| &job.step.validation.warnings);
     warnings.filter(|warning| Severity::of(warning).is_some()).cloned().collect()
@@ -80,7 +81,7 @@ async fn connection(
     database: &Arc<Database>,
     problems: &mut Vec<Problem>,
 ) -> Result<Option<Privileges>> {
-    // This comes first, since it opens the connection, which would blur the clock's reading.
+    // This call comes first because it opens the connection, which would delay the clock reading.
     let privileges = database.privileges().await?;
     let skew = database.clock_skew().await?;
     if skew.abs() > TOLERATED_SKEW {
@@ -156,7 +157,7 @@ async fn check_lookups(job: &Job<impl Work>, problems: &mut Vec<Problem>) -> Res
     Ok(())
 }
 
-/// Nothing writes to a view, and a time series takes only inserts. Neither has a change stream.
+/// A view is read-only, and a time series accepts only inserts. Neither has a change stream.
 fn check_kind(job: &Job, kind: Option<&str>) -> Result<()> {
     let name = &job.config.collection;
     let needs = |action| job.step.validation.needs_action(name, action);
@@ -173,7 +174,7 @@ fn check_kind(job: &Job, kind: Option<&str>) -> Result<()> {
     }
 }
 
-/// What would keep a collector from telling its documents apart, or from seeing the newest.
+/// Checks that a collector can identify its documents and see the newest ones.
 async fn check_reading(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
     let reading = collect::reading(job);
     let collection = &job.config.collection;
@@ -213,9 +214,9 @@ fn lacking_privileges(job: &Job, privileges: &Privileges) -> Vec<Problem> {
     for collection in &job.config.host.lookup {
         needed.entry(collection.clone()).or_default().push("find".into());
     }
-    let own = needed.entry(job.config.collection.clone()).or_default();
-    own.extend((job.config.role == Role::Collector).then(|| "find".into()));
-    own.extend(job.config.routing.post_collect.as_ref().map(|_| "update".into()));
+    let actions = needed.entry(job.config.collection.clone()).or_default();
+    actions.extend((job.config.role == Role::Collector).then(|| "find".into()));
+    actions.extend(job.config.routing.post_collect.as_ref().map(|_| "update".into()));
 
     let lacking = |(collection, mut actions): (String, Vec<String>)| {
         actions.retain(|action| !privileges.allow(action, &connection.database, &collection));

@@ -20,10 +20,9 @@ use semver::Version;
 use serde::Serialize;
 use serde_json::Value;
 
-/// The examples that are kept for each job.
-const EXAMPLES: usize = 10;
+const MAX_EXAMPLES: usize = 10;
 
-/// The messages of each delivery that are tried, unless the caller says which.
+/// How many of each delivery's latest messages are tried by default.
 const LAST: u64 = 1000;
 
 /// How a candidate compares with the version in use.
@@ -33,23 +32,23 @@ const LAST: u64 = 1000;
 pub struct Trial {
     /// The plugin's name.
     pub plugin: String,
-    /// The messages that both were given, or that a collector gave.
+    /// The messages that both versions were given, or that a collector produced.
     pub compared: u64,
-    /// Those on which they differ.
+    /// The messages on which the versions differ.
     pub different: u64,
-    /// Those of them that the candidate rejects or crashes on, and the version in use does not.
+    /// The messages that the candidate rejects or crashes on, and the version in use does not.
     pub failed: u64,
-    /// The first that differ, up to ten for each job.
+    /// The first messages that differ, up to ten for each job.
     pub examples: Vec<Divergence>,
-    /// What the version in use took.
+    /// The time and memory that the version in use needed.
     pub current: Cost,
-    /// What the candidate took.
+    /// The time and memory that the candidate needed.
     pub candidate: Cost,
     /// What could not be compared.
     pub warnings: Vec<Problem>,
 }
 
-/// What one version took in a [`Trial`].
+/// The time and memory that one version needed in a [`Trial`].
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -75,7 +74,7 @@ pub struct Divergence {
     pub fields: Vec<FieldChange>,
     /// Why the candidate fails on it, if it does.
     pub problem: Option<Problem>,
-    /// Why the version in use does.
+    /// Why the version in use fails on it, if it does.
     pub current_problem: Option<Problem>,
 }
 
@@ -92,15 +91,13 @@ struct Pair<T> {
     candidate: T,
 }
 
-/// What a version makes of one message.
 #[derive(Clone, Default)]
 struct Output {
     value: Option<Value>,
     problems: Vec<Problem>,
 }
 
-/// The two versions, and where each counts what it uses.
-struct Contest<'a> {
+struct Comparison<'a> {
     host: &'a Host,
     application: &'a Application,
     plugin: &'a str,
@@ -108,7 +105,7 @@ struct Contest<'a> {
     usage: &'a Pair<Usage>,
 }
 
-impl Contest<'_> {
+impl Comparison<'_> {
     async fn bind<S: Work>(&self, job: &config::Job) -> Result<Pair<Arc<Job<S>>>> {
         let Self { host, application, plugin, version, usage } = *self;
         let current = Job::bind(host, application, job).await?;
@@ -121,7 +118,7 @@ impl Contest<'_> {
     }
 }
 
-/// Also gives the version that was in use.
+/// Runs a trial of `version`. Also returns the version that was in use.
 pub async fn run(
     host: &Host,
     application: &str,
@@ -134,7 +131,7 @@ pub async fn run(
         || problem!("plugin_incompatible-unused", application = application, plugin = plugin);
     let in_use = &snapshot.pins.get(plugin).ok_or_else(unused)?.version;
     let usage = Pair::<Usage>::default();
-    let contest = Contest { host, application: &snapshot, plugin, version, usage: &usage };
+    let comparison = Comparison { host, application: &snapshot, plugin, version, usage: &usage };
     let mut trial = Trial {
         plugin: plugin.to_owned(),
         compared: 0,
@@ -150,10 +147,10 @@ pub async fn run(
         let compare = async {
             match config.role {
                 Role::Collector => {
-                    collector::compare(host, &contest.bind(config).await?, &mut trial).await
+                    collector::compare(host, &comparison.bind(config).await?, &mut trial).await
                 }
                 _ => {
-                    compare_deliveries(host, &contest.bind(config).await?, traffic, &mut trial)
+                    compare_deliveries(host, &comparison.bind(config).await?, traffic, &mut trial)
                         .await
                 }
             }
@@ -168,7 +165,7 @@ pub async fn run(
     Ok((trial, in_use.clone()))
 }
 
-/// Both get the same ids, the same time of writing and the same answers to their lookups.
+/// Both versions get the same ids, the same time of writing and the same lookup results.
 async fn compare_deliveries(
     host: &Host,
     jobs: &Pair<Arc<Job<Sink>>>,
@@ -177,10 +174,10 @@ async fn compare_deliveries(
 ) -> Result<()> {
     let mut filter = MessageFilter::default();
     filter.since = traffic.since;
-    let mut pass = MessageScan::new(jobs.current.queue(), filter.into());
+    let mut scan = MessageScan::new(jobs.current.queue(), filter.into());
     let mut left = traffic.last.unwrap_or(if traffic.since.is_some() { u64::MAX } else { LAST });
     while left > 0
-        && let Some(Page { batch, .. }) = host.store.outbox.next_page(&mut pass).await?
+        && let Some(Page { batch, .. }) = host.store.outbox.next_page(&mut scan).await?
     {
         let count = left.min(batch.ids.len() as u64);
         let newest = batch.ids.len() - count as usize..batch.ids.len();
@@ -215,7 +212,7 @@ impl Trial {
         self.different += 1;
         self.failed += u64::from(candidate.problems.len() > current.problems.len());
         let job = job.to_string();
-        if self.examples.iter().filter(|example| example.job == job).count() < EXAMPLES {
+        if self.examples.iter().filter(|example| example.job == job).count() < MAX_EXAMPLES {
             self.examples.push(Divergence {
                 job,
                 id,
@@ -247,7 +244,7 @@ impl From<MessagePlan> for Output {
     }
 }
 
-/// The wording of a problem may change, and so may the order of an object's fields.
+/// Ignores the wording of problems and the order of an object's fields.
 impl PartialEq for Output {
     fn eq(&self, other: &Self) -> bool {
         self.value == other.value

@@ -1,15 +1,15 @@
-//! Compares what a collector's source should have become with what its deliveries hold.
+//! Compares what a collector's source should have produced with what its destinations hold.
 //!
 //! One scan passes the source through the same plugins, and notes each document that seems wrong.
-//! Those suspects are then looked at again, twice, so that what is merely on its way drops out.
+//! These suspects are then checked twice more, to rule out messages that are still in flight.
 
 mod destination;
 mod expected;
-mod relook;
+mod in_flight;
+mod recheck;
 mod repair;
 mod scan;
 mod suspects;
-mod underway;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,12 +30,11 @@ use serde_json::{Map, Value};
 use self::destination::Destination;
 use self::expected::Fault;
 
-/// The examples that are kept of each kind of difference.
-const EXAMPLES: usize = 20;
+const MAX_EXAMPLES: usize = 20;
 
-/// How often the caller is told of the progress, and how often the store is.
+/// Progress goes to the caller on every tick, and to the store on every tenth.
 const TICK: Duration = Duration::from_millis(100);
-const TICKS_A_RECORD: u32 = 10;
+const TICKS_PER_RECORD: u32 = 10;
 
 pub type Observer<'a> = Box<dyn FnMut(&Verification) + Send + 'a>;
 
@@ -83,14 +82,14 @@ impl Verifier {
             if !job.config.host.lookup.is_empty() {
                 report.warnings.push(problem!("verify_partial-lookups", name = route));
             }
-            let mut own_key = None;
+            let mut source_key = None;
             if job.step.has(Capability::Mirror) {
                 match is_sole_source(&host, &collector, &job).await? {
-                    true => own_key = Some(key_paths(&collector).await?),
+                    true => source_key = Some(key_paths(&collector).await?),
                     false => report.warnings.push(problem!("verify_partial-shared", name = route)),
                 }
             }
-            destinations.push(Destination { job, own_key }.into());
+            destinations.push(Destination { job, source_key }.into());
         }
         if destinations.is_empty() {
             return Err(problem!("verify_unsupported-webhooks", job = name));
@@ -124,11 +123,11 @@ impl Verifier {
         report
     }
 
-    /// Whatever becomes of it is recorded as the job's last verification.
+    /// Runs the verification, and records any outcome as the job's last verification.
     pub async fn run(self, mut observer: Option<Observer<'_>>) -> Verification {
-        let room = self.host.budget.new_scope(&self.checkpoint_id.job.application);
-        let tell = async {
-            for tick in (0..TICKS_A_RECORD).cycle() {
+        let memory = self.host.budget.new_scope(&self.checkpoint_id.job.application);
+        let report_progress = async {
+            for tick in (0..TICKS_PER_RECORD).cycle() {
                 tokio::time::sleep(TICK).await;
                 if let Some(observer) = &mut observer {
                     observer(&self.report());
@@ -140,8 +139,8 @@ impl Verifier {
             Ok(())
         };
         let outcome = tokio::select! {
-            outcome = room.scope(Box::pin(self.compare())) => outcome,
-            outcome = tell => outcome,
+            outcome = memory.scope(Box::pin(self.compare())) => outcome,
+            outcome = report_progress => outcome,
         };
         let report = self.report().ended(outcome.err());
         self.record(report.clone()).await;
@@ -169,7 +168,7 @@ impl Verifier {
         }
     }
 
-    /// The source's documents with these keys, or all, as they are now.
+    /// Reads the source's documents with these keys again, or all of them if `keys` is `None`.
     fn reread(&self, keys: Option<Vec<Vec<u8>>>, time: i64) -> Shadow {
         Shadow::reread(&self.collector, &self.checkpoint_id, keys, time, self.forms)
     }
@@ -182,8 +181,8 @@ impl Verifier {
         }
     }
 
-    /// Counts a difference. `problem` says why it came about, or why it cannot be mended.
-    fn differs(
+    /// Counts a difference. `problem` gives its cause, or why it cannot be repaired.
+    fn add_fault(
         &self,
         destination: &Destination,
         key: &[u8],
@@ -198,7 +197,7 @@ impl Verifier {
             Fault::Extra => ("extra", &mut report.extra, Vec::new()),
         };
         *count += 1;
-        if *count <= EXAMPLES as u64 {
+        if *count <= MAX_EXAMPLES as u64 {
             let delivery = destination.job.config.name.to_string();
             let kind = kind.to_owned();
             let key = show_key(key);
@@ -208,16 +207,16 @@ impl Verifier {
 
     fn warn(&self, warning: Problem) {
         let warnings = &mut self.report.lock().warnings;
-        if warnings.len() < EXAMPLES && !warnings.contains(&warning) {
+        if warnings.len() < MAX_EXAMPLES && !warnings.contains(&warning) {
             warnings.push(warning);
         }
     }
 }
 
-/// Whether all that a mirror's collection holds must have come from this one run of the collector.
+/// Whether this collector, with one set of parameters, is the only writer to the mirror.
 async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Result<bool> {
     let stored = host.store.definitions.load().await?;
-    let mut feeders = 0;
+    let mut writers = 0;
     for (name, row) in &stored.applications {
         let application = Application::read(name, &row.definition)?;
         let database = host.application(name).await?.database.clone();
@@ -226,17 +225,17 @@ async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Res
                 && job.name != mirror.config.name
                 && job.collection == mirror.config.collection
                 && database.may_be(&mirror.database).await;
-            feeders += usize::from(
+            writers += usize::from(
                 is_other_writer || job.routing.deliver_to.contains(&mirror.config.name),
             );
         }
     }
-    Ok(feeders == 1
+    Ok(writers == 1
         && collector.config.routing.parameters.is_empty()
         && !host.store.outbox.has_taken_posts(&mirror.queue()).await?)
 }
 
-/// Those that name a document in the collector's events.
+/// The paths that identify a document in the collector's events.
 async fn key_paths(collector: &Job) -> Result<Vec<String>> {
     Ok(match collect::reading(collector).layout(&collector.config.collection).await?.identity {
         Identity::Key(paths) => paths,

@@ -1,4 +1,4 @@
-//! Change streams, which end soon so that the call that reads one does.
+//! Change streams. Each stream ends soon, so that the plugin call that reads it ends too.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,20 +18,20 @@ use crate::{Database, Failure};
 pub const LISTEN: Duration = Duration::from_millis(600);
 
 /// How long the server holds a request while it has no event.
-const WAIT: Duration = Duration::from_millis(250);
+const MAX_AWAIT: Duration = Duration::from_millis(250);
 
-/// A batch of either size is taken to have more behind it.
+/// After a batch with this many events, or this many bytes, more events are assumed to wait.
 const BATCH: usize = 1000;
-const LARGE: usize = 4 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 
-/// A router gives an event only once every shard has passed its time, and an idle shard moves only
-/// with its heartbeat. So a stream through one has caught up when it is within `SHARD_LAG` of the
-/// clock. To wait for the present would take up to two heartbeats.
+/// A router returns an event only after every shard has passed its time, and an idle shard advances
+/// only with its heartbeat. So a sharded stream counts as caught up within `SHARD_LAG` of the
+/// clock. Waiting for the present would take up to two heartbeats.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 pub const SHARD_LAG: Duration = Duration::from_secs(15);
 
 pub struct Changes {
-    /// Where the events that were given end.
+    /// The resume token after the events that were returned so far.
     pub token: RawDocumentBuf,
     state: State,
 }
@@ -49,16 +49,16 @@ struct Open {
     first: Option<Batch>,
     batch_size: usize,
     until: Instant,
-    /// It waits for events until its time is up, instead of ending when there are none.
+    /// Whether to wait for events until the deadline, instead of ending when there are none.
     listens: bool,
     /// The collection did not exist when the stream was opened.
     is_absent: bool,
     shards: Option<Shards>,
-    /// What to open instead at an update that has no post-image, as one from before they were kept.
+    /// The fallback for an update with no post-image, such as one made before they were enabled.
     without_images: Option<Watch>,
 }
 
-/// How far a stream that is merged from shards has come, and must come.
+/// The progress of a sharded stream, and the time that it must reach.
 struct Shards {
     /// In seconds since 1970, as is `reached`.
     goal: i64,
@@ -82,20 +82,20 @@ impl Database {
         };
         let is_absent = !self.has_collection(&collection).await?;
         let mut pipeline = watch.pipeline();
-        // With "whenAvailable", a missing image would be a null that a `$match` drops in silence.
+        // With "whenAvailable", a missing image is a null that a `$match` silently drops.
         if has_images && let Ok(options) = pipeline[0].get_document_mut("$changeStream") {
             options.insert("fullDocument", "required");
         }
         let mut command = doc! { "aggregate": &collection, "pipeline": pipeline };
-        // Every other query of a collection takes its collation by itself.
+        // Unlike other queries, a change stream does not inherit the collection's collation.
         if !is_absent && let Some(collation) = self.collation(&collection).await? {
             command.insert("collation", collation);
         }
-        let wait = WAIT.min(self.connection.timeout / 2);
+        let wait = MAX_AWAIT.min(self.connection.timeout / 2);
         let tries_size = self.known().is_metered() && watch.after().is_some();
         let start_with = |size: usize| {
-            // With an empty first batch, the reply has the token of the very start. A whole one
-            // shows whether a metered server can afford that size, where the token is known.
+            // With an empty first batch, the reply has the token of the stream's start. If the
+            // token is known, a full batch shows instead whether a metered server allows that size.
             let mut command = command.clone();
             command
                 .insert("cursor", doc! { "batchSize": if tries_size { size as i32 } else { 0 } });
@@ -116,7 +116,7 @@ impl Database {
         let open = Open {
             database: self.clone(),
             first: first.filter(|batch| !batch.documents.is_empty()),
-            // A router's first reply is empty, whatever its shards have.
+            // A router's first reply is empty, even if its shards have events.
             listens: listens || shards.is_some(),
             collection,
             batch_size,
@@ -128,9 +128,9 @@ impl Database {
         Ok(Changes { token, state: State::Open((open, cursor).into()) })
     }
 
-    /// Opens a stream and closes it again, which is the only way to learn that they are enabled.
+    /// Opens a stream and closes it, which is the only way to learn whether streams are enabled.
     pub async fn try_stream(self: &Arc<Self>, collection: &str) -> Result<()> {
-        // Every server takes these stages, and one takes no others.
+        // Every server accepts these stages, and one service accepts no others.
         let of_documents = doc! { "operationType": { "$in": ["insert", "update", "replace"] } };
         let fields = doc! { "_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1 };
         let query = doc! { "pipeline": [{ "$match": of_documents }, { "$project": fields }] };
@@ -140,7 +140,7 @@ impl Database {
             .map(drop)
     }
 
-    /// Rewords what the server says of change streams.
+    /// Turns a server error about change streams into a specific problem.
     fn explain_stream(&self, failure: Failure, collection: &str) -> Problem {
         let entry = match failure.class {
             Some(ErrorClass::HistoryLost) => "history_lost",
@@ -170,17 +170,16 @@ impl Database {
 }
 
 impl Changes {
-    /// One that has only these events.
     pub fn of(events: Vec<u8>) -> Self {
         Self { token: RawDocumentBuf::new(), state: State::MockData(events) }
     }
 
-    /// The next events, back to back; none at the end. After a failure it only fails.
+    /// The next events, concatenated; empty at the end. After a failure, every call fails.
     pub async fn next(&mut self) -> Result<Vec<u8>> {
         loop {
             let events = match std::mem::replace(&mut self.state, State::Ended(Ok(()))) {
                 State::Open(open) => self.fetch(*open).await,
-                State::MockData(events) => Ok(self.pass(events)),
+                State::MockData(events) => Ok(self.advance_past(events)),
                 State::Ended(Ok(())) => return Ok(Vec::new()),
                 State::Ended(Err(problem)) => Err(problem),
             };
@@ -207,14 +206,14 @@ impl Changes {
         }
         let (batch, cursor) =
             fetched.map_err(|failure| database.explain_stream(failure, &open.collection))?;
-        // It may have been made with a collation, so the next call opens the stream again.
+        // The new collection may have a collation, so the next call opens the stream again.
         if open.is_absent && database.has_collection(&open.collection).await? {
             return Ok(Vec::new());
         }
         let (events, reply) = batch.map(|batch| (batch.documents, batch.reply)).unzip();
-        let events = self.pass(events.unwrap_or_default());
+        let events = self.advance_past(events.unwrap_or_default());
         let position = reply.as_ref().and_then(|reply| position(reply.as_raw_document()));
-        // The token of the last reply lies past the end, so taking it would skip ahead.
+        // The last reply's token is past the end of the stream, so using it would skip ahead.
         let Some(position) = position.filter(|position| !is_last(position)) else {
             self.state = State::Ended(Err(problem!("watch_ended", name = open.collection)));
             return Ok(events);
@@ -225,15 +224,14 @@ impl Changes {
         if open.is_absent && events.is_empty() {
             return Err(database.collection_not_found(&open.collection));
         }
-        self.state = match open.goes_on(&events, &self.token) {
+        self.state = match open.should_continue(&events, &self.token) {
             Ok(true) => State::Open((open, cursor).into()),
             ended => State::Ended(ended.map(drop)),
         };
         Ok(events)
     }
 
-    /// Moves the token past these events.
-    fn pass(&mut self, events: Vec<u8>) -> Vec<u8> {
+    fn advance_past(&mut self, events: Vec<u8>) -> Vec<u8> {
         let last = eclusa_guard::split(&events).flatten().last();
         if let Some(token) = last.and_then(|event| event.get_document("_id").ok()) {
             self.token = token.to_owned();
@@ -243,12 +241,12 @@ impl Changes {
 }
 
 impl Open {
-    /// Whether to ask for more, after a reply with these events that has reached this token.
-    fn goes_on(&mut self, events: &[u8], token: &RawDocument) -> Result<bool> {
-        let patience = self.database.connection.timeout + HEARTBEAT;
-        let is_behind = events.len() >= LARGE
+    /// Whether to fetch more, after a reply with these events and this token.
+    fn should_continue(&mut self, events: &[u8], token: &RawDocument) -> Result<bool> {
+        let timeout = self.database.connection.timeout + HEARTBEAT;
+        let is_behind = events.len() >= BATCH_BYTES
             || eclusa_guard::split(events).count() >= self.batch_size
-            || self.shards.as_mut().map_or(Ok(false), |shards| shards.lag(token, patience))?;
+            || self.shards.as_mut().map_or(Ok(false), |shards| shards.lags(token, timeout))?;
         Ok(is_behind || Instant::now() < self.until && (self.listens || !events.is_empty()))
     }
 }
@@ -259,8 +257,8 @@ impl Shards {
         Self { goal, reached: 0, moved_at: Instant::now() }
     }
 
-    /// Whether the stream is short of its goal. It fails if it has stood there for too long.
-    fn lag(&mut self, token: &RawDocument, patience: Duration) -> Result<bool> {
+    /// Whether the stream is behind its goal. Fails if it has not advanced within `timeout`.
+    fn lags(&mut self, token: &RawDocument, timeout: Duration) -> Result<bool> {
         let Some(reached) = seconds(token).filter(|reached| *reached < self.goal) else {
             return Ok(false);
         };
@@ -268,7 +266,7 @@ impl Shards {
             self.reached = reached;
             self.moved_at = Instant::now();
         }
-        if self.moved_at.elapsed() > patience {
+        if self.moved_at.elapsed() > timeout {
             let since = jiff::Timestamp::from_second(reached).unwrap_or_default();
             return Err(problem!("timeout-shards", since = since));
         }
@@ -276,14 +274,14 @@ impl Shards {
     }
 }
 
-/// The time of a token of MongoDB's. Its `_data` is an index key in hexadecimal, which starts with
-/// the type 0x82 of a timestamp and then its seconds.
+/// The time in a MongoDB resume token. Its `_data` is an index key in hexadecimal, which starts
+/// with 0x82 (the timestamp type) and then the seconds.
 fn seconds(token: &RawDocument) -> Option<i64> {
     let digits = token.get_str("_data").ok()?.strip_prefix("82")?.get(..8)?;
     i64::from_str_radix(digits, 16).ok()
 }
 
-/// Where a stream starts. A server that gives no token until an event comes still tells its time.
+/// The token of a stream's start, or the operation time if the server gives no token yet.
 fn start(first: &Batch) -> Option<RawDocumentBuf> {
     let reply = first.reply.as_raw_document();
     let token = position(reply)?.get_document("postBatchResumeToken").map(RawDocument::to_owned);

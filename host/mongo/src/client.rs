@@ -1,4 +1,4 @@
-//! From a connection's settings to the driver's.
+//! Builds the driver's client from a connection's settings.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -17,8 +17,8 @@ use tokio::time::timeout;
 
 use crate::{Database, Disposition, Failure};
 
-/// How long closing may wait for the server. It expires what is left by itself.
-pub(crate) const FAREWELL: Duration = Duration::from_millis(200);
+/// How long closing may wait for the server, which later expires any sessions that are left.
+pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Secrets {
     pub password: Option<Secret>,
@@ -27,12 +27,12 @@ pub struct Secrets {
 
 pub enum Secret {
     Given(SecretString),
-    /// Opened on connecting, so that a missing key stops only what needs it.
+    /// Decrypted on connecting, so that a missing key stops only the jobs that need it.
     Stored(Sealed, KeySource),
 }
 
-/// The driver takes PEM text only as a path. This file has no name, so no crash leaves a key behind.
-struct Unnamed(File);
+/// The driver reads PEM only from a path. This file has no name, so a crash leaves no key on disk.
+struct PemFile(File);
 
 impl Database {
     pub(crate) async fn connect(&self) -> Result<Client, Failure> {
@@ -46,7 +46,7 @@ impl Database {
             .map_err(|_| self.timed_out("server_unreachable-dns_timeout", Disposition::Blocked))?;
         let mut options = options.map_err(|error| self.explain_settings(&error))?;
 
-        // Selection gives up a little early, since its error says why and a bare timeout does not.
+        // Server selection times out first, because its error gives a cause and ours does not.
         let margin = (connection.timeout / 10).min(Duration::from_millis(250));
         options.server_selection_timeout = Some(connection.timeout - margin);
         options.connect_timeout = Some(connection.timeout);
@@ -57,19 +57,19 @@ impl Database {
         options.repl_set_name = connection.replica_set.clone().or(options.repl_set_name);
         options.app_name.get_or_insert_with(|| "eclusa".into());
 
-        // The driver reads these once, in `with_options`.
+        // The driver reads these files once, in `with_options`.
         let (ca, identity) = self.pem_files().map_err(blocked)?;
         options.tls = Some(connection.tls.as_ref().map_or(Tls::Disabled, |tls| {
             let mut options = TlsOptions::default();
             options.allow_invalid_certificates = Some(!tls.verify);
-            options.ca_file_path = ca.as_ref().map(Unnamed::path);
-            options.cert_key_file_path = identity.as_ref().map(Unnamed::path);
+            options.ca_file_path = ca.as_ref().map(PemFile::path);
+            options.cert_key_file_path = identity.as_ref().map(PemFile::path);
             options.into()
         }));
         Client::with_options(options).map_err(|error| self.explain_settings(&error))
     }
 
-    /// Whatever was about to be sent is not at fault.
+    /// Explains an error in the settings. The operation that was about to be sent is not at fault.
     fn explain_settings(&self, error: &mongodb::error::Error) -> Failure {
         let problem = match &*error.kind {
             ErrorKind::InvalidArgument { message, .. } => {
@@ -86,7 +86,7 @@ impl Database {
         credential.source = Some(connection.auth_database.clone());
         match connection.sign_in {
             SignIn::Never => return Ok(None),
-            // The server takes the name from the certificate, and refuses the driver's way of giving one.
+            // The server reads the user name from the certificate, and refuses the driver's.
             SignIn::Certificate => credential.mechanism = Some(AuthMechanism::MongoDbX509),
             SignIn::Password => {
                 let password = self.secrets.password.as_ref().zip(connection.account());
@@ -100,16 +100,15 @@ impl Database {
         Ok(Some(credential))
     }
 
-    /// The CA, and the client's certificate with its key.
-    fn pem_files(&self) -> Result<(Option<Unnamed>, Option<Unnamed>)> {
+    fn pem_files(&self) -> Result<(Option<PemFile>, Option<PemFile>)> {
         let Some(tls) = &self.connection.tls else { return Ok((None, None)) };
         let identity = |(certificate, holder): (&str, String)| {
             let key = self.secrets.client_key.as_ref();
             let key = key.ok_or_else(|| problem!("credential_refused-no_client_key"))?;
-            Unnamed::new(&[certificate, key.open(&holder)?.expose_secret()])
+            PemFile::new(&[certificate, key.open(&holder)?.expose_secret()])
         };
         let certificate = tls.certificate.as_deref().zip(self.connection.key_holder());
-        let ca = tls.ca.as_deref().map(|ca| Unnamed::new(&[ca])).transpose()?;
+        let ca = tls.ca.as_deref().map(|ca| PemFile::new(&[ca])).transpose()?;
         Ok((ca, certificate.map(identity).transpose()?))
     }
 }
@@ -123,7 +122,7 @@ impl Secret {
     }
 }
 
-impl Unnamed {
+impl PemFile {
     fn new(texts: &[&str]) -> Result<Self> {
         let write = || -> io::Result<_> {
             let mut file = tempfile::tempfile()?;

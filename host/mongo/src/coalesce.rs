@@ -1,4 +1,4 @@
-//! Writes the statements of one key as one.
+//! Merges the statements for one key into one write.
 
 mod merger;
 
@@ -10,18 +10,18 @@ use eclusa_core::message::Effect;
 use eclusa_guard::Statement;
 
 use self::merger::{Admission, Merger};
-use crate::write::Open;
+use crate::write::Pending;
 use crate::{Database, Failure, Target};
 
-/// The last statements of one key, by their positions. Nothing for that key follows them, so they
-/// can still go singly after the server has refused their merger.
+/// The last statements for one key, by position. No later statement has that key, so they can still
+/// be sent one by one if the server refuses the merged statement.
 struct Group<'a> {
     key: Key,
     merger: Merger<'a>,
-    /// The last that takes effect. The merged write goes in its place, and is credited to it.
+    /// The last statement that takes effect. The merged write takes its place and its result.
     carrier: usize,
     superseded: Vec<usize>,
-    /// Those that are older than one before them.
+    /// The statements that are older than an earlier one in the group.
     stale: Vec<usize>,
 }
 
@@ -29,59 +29,61 @@ impl Database {
     pub(crate) async fn update_coalesced(
         &self,
         target: &Target<'_>,
-        mut open: Vec<Open<'_, Statement>>,
+        mut pending: Vec<Pending<'_, Statement>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let collation = match self.ordering_constraint(target, &open).await {
-            None => return self.update_unless_newer(target, open, fence).await,
+        let collation = match self.ordering_constraint(target, &pending).await {
+            None => return self.update_unless_newer(target, pending, fence).await,
             Some(Collation::Unknown) => {
-                let values = open.iter().flat_map(|(statement, _)| key::values(statement));
+                let values = pending.iter().flat_map(|(statement, _)| key::values(statement));
                 let texts = values.flat_map(|(_, value)| key::texts(value)).collect();
                 self.collation_of(target.collection, &texts).await.unwrap_or(Collation::Unknown)
             }
             Some(known) => known,
         };
-        let mut writes = Vec::from_iter(open.iter().map(|(statement, _)| Some(*statement)));
-        let groups = groups(&open, &collation);
-        let groups = Vec::from_iter(groups.filter_map(|own| Some((own.merger.statement()?, own))));
+        let mut writes = Vec::from_iter(pending.iter().map(|(statement, _)| Some(*statement)));
+        let groups = groups(&pending, &collation);
+        let groups =
+            Vec::from_iter(groups.filter_map(|group| Some((group.merger.statement()?, group))));
         for (statement, Group { carrier, superseded, stale, .. }) in &groups {
             writes[*carrier] = Some(statement);
             superseded.iter().chain(stale).for_each(|at| writes[*at] = None);
         }
-        let effects = open.iter_mut().map(|(_, effect)| &mut **effect);
+        let effects = pending.iter_mut().map(|(_, effect)| &mut **effect);
         let first =
-            writes.into_iter().zip(effects).filter_map(|(own, effect)| Some((own?, effect)));
+            writes.into_iter().zip(effects).filter_map(|(write, effect)| Some((write?, effect)));
         let sent = self.update_unless_newer(target, first.collect(), fence).await;
 
         for (_, Group { carrier, superseded, stale, .. }) in groups {
-            open[carrier].1.take_if(|effect| matches!(effect, Effect::Rejected(_)));
-            let (of_superseded, of_stale) = match &*open[carrier].1 {
+            pending[carrier].1.take_if(|effect| matches!(effect, Effect::Rejected(_)));
+            let (of_superseded, of_stale) = match &*pending[carrier].1 {
                 None => continue,
                 Some(
                     none @ (Effect::Skipped | Effect::Updated { matched: 0, upserted: false, .. }),
                 ) => (none.clone(), none.clone()),
                 Some(_) => (Effect::Coalesced, Effect::Skipped),
             };
-            superseded.into_iter().for_each(|at| *open[at].1 = Some(of_superseded.clone()));
-            stale.into_iter().for_each(|at| *open[at].1 = Some(of_stale.clone()));
+            superseded.into_iter().for_each(|at| *pending[at].1 = Some(of_superseded.clone()));
+            stale.into_iter().for_each(|at| *pending[at].1 = Some(of_stale.clone()));
         }
         sent?;
-        open.retain(|(_, effect)| effect.is_none());
-        self.update_unless_newer(target, open, fence).await
+        pending.retain(|(_, effect)| effect.is_none());
+        self.update_unless_newer(target, pending, fence).await
     }
 }
 
-/// Those of more than one statement.
+/// The groups that have more than one statement.
 fn groups<'a>(
-    open: &[Open<'a, Statement>],
+    pending: &[Pending<'a, Statement>],
     collation: &Collation,
 ) -> impl Iterator<Item = Group<'a>> + use<'a> {
     let mut by_key = HashMap::<u64, Group>::new();
-    for (at, &(statement, _)) in open.iter().enumerate() {
+    for (at, &(statement, _)) in pending.iter().enumerate() {
         let key = Key::of_statement(statement, collation);
         let hash = key.group;
-        let own = by_key.get_mut(&hash).filter(|own| own.key.compare(&key) == Equality::Equal);
-        let admitted = own.and_then(|own| Some((own.merger.admit(statement)?, own)));
+        let same_key =
+            by_key.get_mut(&hash).filter(|group| group.key.compare(&key) == Equality::Equal);
+        let admitted = same_key.and_then(|group| Some((group.merger.admit(statement)?, group)));
         match admitted {
             Some((Admission::Stale, group)) => group.stale.push(at),
             Some((Admission::Supersedes, group)) => {

@@ -1,4 +1,4 @@
-//! Asks the server which texts a collection takes for equal.
+//! Asks the server which strings are equal under a collection's collation.
 
 use std::time::Duration;
 
@@ -11,16 +11,16 @@ use tokio::time::Instant;
 
 use crate::{Database, Disposition, Failure};
 
-/// How long it is taken as known whether a collection has a collation. That changes only when the
-/// collection is made again.
-const FRESH: Duration = Duration::from_secs(10);
+/// How long to cache whether a collection has a collation. The answer changes only when the
+/// collection is created again.
+const CACHE_TTL: Duration = Duration::from_secs(10);
 
-/// The texts that one query compares, and their bytes.
-const TEXTS: usize = 100_000;
-const TEXT_BYTES: usize = 4 << 20;
+/// The most strings that one query compares, and their most bytes.
+const MAX_TEXTS: usize = 100_000;
+const MAX_TEXT_BYTES: usize = 4 << 20;
 
 impl Database {
-    /// How the collection compares these texts. Of those that are equal, the first stands for all.
+    /// How the collection compares these strings. The first of equal strings represents them.
     pub async fn collation_of(
         &self,
         collection: &str,
@@ -30,10 +30,10 @@ impl Database {
             return Ok(Collation::Simple);
         }
         let bytes: usize = texts.iter().map(|text| text.len()).sum();
-        if !self.has(Feature::Collations) || texts.len() > TEXTS || bytes > TEXT_BYTES {
+        if !self.has(Feature::Collations) || texts.len() > MAX_TEXTS || bytes > MAX_TEXT_BYTES {
             return Ok(Collation::Unknown);
         }
-        // The facet gives one row whatever the collection holds, and the group has its collation.
+        // `$facet` gives one row even if the collection is empty; `$group` uses its collation.
         let stages = vec![
             doc! { "$match": { "_id": { "$in": [] } } },
             doc! { "$facet": { "none": [{ "$limit": 1 }] } },
@@ -61,7 +61,7 @@ impl Database {
     /// Whether the collection may have a collation.
     pub async fn is_collated(&self, collection: &str) -> Result<bool> {
         let known = self.collated.lock().get(collection).copied();
-        if let Some((is_collated, _)) = known.filter(|(_, at)| at.elapsed() < FRESH) {
+        if let Some((is_collated, _)) = known.filter(|(_, at)| at.elapsed() < CACHE_TTL) {
             return Ok(is_collated);
         }
         let is_collated = if self.has(Feature::Collations) {
@@ -79,8 +79,8 @@ impl Database {
         Ok(is_collated)
     }
 
-    /// The collection's default collation, if it has one. The plan of a query tells it to any user
-    /// who may read the collection, which the list of collections does not.
+    /// The collection's default collation, if any. A query plan shows it to every user who may read
+    /// the collection, while `listCollections` needs a further privilege.
     pub(crate) async fn collation(&self, collection: &str) -> Result<Option<Document>, Failure> {
         if !self.has(Feature::Collations) {
             return Ok(None);

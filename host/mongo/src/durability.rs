@@ -1,4 +1,4 @@
-//! Makes a write that the server has confirmed last, unless the URI says otherwise.
+//! Chooses a write concern that makes confirmed writes durable, unless the URI says otherwise.
 
 use bson::{Bson, doc};
 use eclusa_core::server::{Feature, Members, Server, Topology};
@@ -8,7 +8,7 @@ use mongodb::options::{Acknowledgment, WriteConcern};
 use crate::{Database, Failure, Target};
 
 impl Database {
-    /// What a write to the target waits for. `None` leaves that to the URI and the server.
+    /// The write concern for the target. `None` leaves the choice to the URI and the server.
     pub(crate) async fn concern_for(
         &self,
         target: &Target<'_>,
@@ -16,27 +16,26 @@ impl Database {
         if target.concern.is_some() || !self.has(Feature::Journal) {
             return Ok(target.concern.clone());
         }
-        self.concern.get_or_try_init(|| self.lasting_concern()).await.cloned()
+        self.concern.get_or_try_init(|| self.durable_concern()).await.cloned()
     }
 
-    /// That of the URI.
-    pub(crate) fn asked_concern(&self) -> WriteConcern {
+    pub(crate) fn uri_concern(&self) -> WriteConcern {
         self.connection.uri.write_concern.clone().unwrap_or_default()
     }
 
     pub(crate) fn majority_concern(&self) -> WriteConcern {
         let mut majority = WriteConcern::majority();
-        majority.w_timeout = Some(self.majority_patience());
+        majority.w_timeout = Some(self.majority_timeout());
         majority
     }
 
-    /// A majority survives an election, and is on the disk. A number of nodes is not, by itself.
-    async fn lasting_concern(&self) -> Result<Option<WriteConcern>, Failure> {
+    /// A majority write survives an election and is journaled. `w: <number>` promises neither.
+    async fn durable_concern(&self) -> Result<Option<WriteConcern>, Failure> {
         let server = self.server().await?;
         if !server.has(Feature::WriteConcerns) {
             return Ok(None);
         }
-        let mut concern = self.asked_concern();
+        let mut concern = self.uri_concern();
         match (&concern.w, server.topology()) {
             (_, Topology::Standalone) | (Some(Acknowledgment::Nodes(_)), _) => {
                 concern.journal.get_or_insert(true);
@@ -54,10 +53,10 @@ impl Database {
         Ok(Some(concern))
     }
 
-    /// Why a confirmed write can still be lost, if the URI asks for that.
+    /// A warning if the URI's write concern lets a confirmed write be lost.
     pub async fn write_risk(&self) -> Result<Option<Problem>> {
         let server = self.server().await?;
-        let asked = self.asked_concern();
+        let asked = self.uri_concern();
         Ok(match (asked.w, asked.journal) {
             _ if !server.has(Feature::WriteConcerns) => None,
             (Some(Acknowledgment::Nodes(nodes)), _) if (nodes as usize) < majority(&server) => {
@@ -68,11 +67,11 @@ impl Database {
         })
     }
 
-    /// The nodes that a write with no concern waits for; `None` for a majority. Few users may ask,
-    /// and for the others it follows from the version and the members.
+    /// The number of nodes in the default write concern; `None` for a majority. Few users may ask
+    /// for the default, so otherwise it is inferred from the version and the members.
     async fn default_nodes(&self, server: &Server) -> Option<usize> {
-        let told = self.administer(doc! { "getDefaultRWConcern": 1 }).await.unwrap_or_default();
-        match told.get_document("defaultWriteConcern").ok().and_then(|concern| concern.get("w")) {
+        let reply = self.admin_command(doc! { "getDefaultRWConcern": 1 }).await.unwrap_or_default();
+        match reply.get_document("defaultWriteConcern").ok().and_then(|concern| concern.get("w")) {
             Some(Bson::Int32(nodes)) => Some(*nodes as usize),
             Some(Bson::Int64(nodes)) => Some(*nodes as usize),
             Some(_) => None,
@@ -81,7 +80,7 @@ impl Database {
     }
 }
 
-/// The nodes that make a majority. A router does not tell those of its shards, which have several.
+/// The size of a majority. A router does not report it, so its shards are assumed to need two.
 fn majority(server: &Server) -> usize {
     let Members { with_data, arbiters } = server.members();
     match (with_data + arbiters, server.topology()) {

@@ -1,4 +1,4 @@
-//! From an error of the driver or the server to a problem, and what to do next.
+//! Maps an error of the driver or the server to a problem, and to what to do next.
 
 use std::error::Error as _;
 use std::time::Duration;
@@ -17,29 +17,29 @@ use crate::unreachable::{quoted_error, refuses_credential, too_old};
 pub struct Failure {
     pub(crate) problem: Problem,
     pub disposition: Disposition,
-    /// That of the server's reply, or of its silence past the timeout.
+    /// The class of the server's error, or `TimedOut` if the server did not answer in time.
     pub(crate) class: Option<ErrorClass>,
-    /// The connection broke after the command was sent, so the server may yet get it.
+    /// The connection broke after the command was sent, so the server may still receive it.
     pub(crate) is_unanswered: bool,
 }
 
-/// What became of an operation that failed, and so what to do next.
+/// The outcome of a failed operation, which decides what to do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition {
-    /// It may have taken effect, and may well work if it is sent again now.
+    /// The operation may have taken effect. An immediate retry may succeed.
     Unknown,
-    /// It may have taken effect, and nothing says whether its content is at fault.
+    /// The operation may have taken effect, and it is unknown whether its content is at fault.
     Unexplained,
-    /// It was not done, and the server asks for this long a pause.
+    /// The operation had no effect, and the server asks for a pause of this length.
     Throttled(Duration),
-    /// It was not done, and will not be until the server or the settings change.
+    /// The operation had no effect, and will fail until the server or the settings change.
     Blocked,
-    /// It was not done, and its own content is known to be at fault.
+    /// The operation had no effect, and its content is at fault.
     Refused,
 }
 
-/// The driver's heartbeat, which is how long it may leave a node aside.
-const SET_ASIDE: Duration = Duration::from_secs(10);
+/// The driver's heartbeat interval, which is how long it may avoid a node after an error.
+const DRIVER_HEARTBEAT: Duration = Duration::from_secs(10);
 
 impl Failure {
     pub(crate) fn new(problem: Problem, disposition: Disposition) -> Self {
@@ -50,7 +50,6 @@ impl Failure {
         self.class == Some(class)
     }
 
-    /// The server's own words.
     pub(crate) fn cause(&self) -> &str {
         self.problem.details().get("cause").and_then(|cause| cause.as_str()).unwrap_or_default()
     }
@@ -103,7 +102,7 @@ impl Database {
                 Some(cause) if refuses_credential(cause) => blocked(self.note_refusal()),
                 cause => interrupted(&cause.unwrap_or(message)),
             },
-            // Of a whole command, these may as well be about an option, such as its write concern.
+            // For a whole command, these codes may be about an option, such as the write concern.
             ErrorKind::Command(error) if matches!(error.code, 2 | 9 | 14) => {
                 match self.explain_code(error.code, &error.message) {
                     failure if failure.disposition == Disposition::Refused => {
@@ -127,10 +126,10 @@ impl Database {
         }
     }
 
-    /// Explains an operation that ran out of time. Soon after a refused credential that is the
-    /// cause, since the driver then sets the node aside and has everybody wait for it.
-    pub(crate) fn explain_silence(&self, entry: &str, disposition: Disposition) -> Failure {
-        let is_recent = |at: Instant| at.elapsed() < self.connection.timeout + SET_ASIDE;
+    /// Explains a timeout. If the credential was refused recently, the refusal is the cause: the
+    /// driver then avoids the node, and every operation waits for it.
+    pub(crate) fn explain_timeout(&self, entry: &str, disposition: Disposition) -> Failure {
+        let is_recent = |at: Instant| at.elapsed() < self.connection.timeout + DRIVER_HEARTBEAT;
         match self.refused_at.lock().is_some_and(is_recent) {
             true => Failure::new(self.credential_refused(), disposition),
             false => {
@@ -147,7 +146,7 @@ impl Database {
         details: Option<&Document>,
     ) -> Failure {
         let failure = self.explain_code(code, message);
-        let said = |entry| server_said(entry, code, message);
+        let said = |entry| from_server(entry, code, message);
         let problem = match failure.class {
             Some(ErrorClass::Faulty(Fault::Duplicate)) => match duplicate_index(message) {
                 Some("_id_" | "_id") => said("duplicate_key"),
@@ -156,7 +155,7 @@ impl Database {
             Some(ErrorClass::Faulty(Fault::Validator)) => {
                 let rules = details.and_then(|details| details.get("details")).cloned();
                 let reason = rules.map(|rules| Bson::into_relaxed_extjson(rules).to_string());
-                server_said("write_refused-validator", code, reason.as_deref().unwrap_or(message))
+                from_server("write_refused-validator", code, reason.as_deref().unwrap_or(message))
             }
             Some(ErrorClass::Faulty(Fault::Content | Fault::PathBlocked)) => {
                 said("write_refused-other")
@@ -170,7 +169,7 @@ impl Database {
     fn explain_code(&self, code: i32, message: &str) -> Failure {
         let server = self.known();
         let class = server.classify(code, message);
-        let said = |entry| server_said(entry, code, message);
+        let said = |entry| from_server(entry, code, message);
         let (problem, disposition) = match class {
             ErrorClass::Throttled(pause) => (said("throttled"), Disposition::Throttled(pause)),
             ErrorClass::TimedOut => (
@@ -215,7 +214,7 @@ impl Database {
         if self.connection.sign_in == SignIn::Never {
             return problem!("credential_refused-needed");
         }
-        // The server's message goes on to echo the whole command.
+        // The rest of the server's message repeats the whole command.
         let cause = message.split_once(" {").map_or(message, |(head, _)| head);
         problem!("permission_denied", cause = excerpt(cause), database = self.connection.database)
     }
@@ -243,11 +242,11 @@ pub(crate) fn unconfirmed(message: &str) -> Failure {
     Failure::new(problem!("timeout-write_concern", cause = excerpt(message)), Disposition::Unknown)
 }
 
-/// The unique index that a duplicate's message names. It comes before the key, which is the user's text.
+/// The index named in a duplicate key error. The name comes before the key, which is user data.
 pub(crate) fn duplicate_index(message: &str) -> Option<&str> {
     message.split_once(" index: ")?.1.split(' ').next()
 }
 
-fn server_said(entry: &str, code: i32, message: &str) -> Problem {
+fn from_server(entry: &str, code: i32, message: &str) -> Problem {
     problem!(entry, cause = excerpt(message), server_code = code).with("server_code", code)
 }

@@ -1,4 +1,4 @@
-//! What the server says of itself.
+//! The server's `hello` reply, version and clock.
 
 use std::time::Duration;
 
@@ -12,16 +12,15 @@ use tokio::time::Instant;
 use crate::majority::Progress;
 use crate::{Database, Failure};
 
-const CLOCK_LASTS: Duration = Duration::from_secs(60);
+const CLOCK_TTL: Duration = Duration::from_secs(60);
 
-/// A server at one instant.
 #[derive(Clone)]
 pub(crate) struct Hello {
     pub(crate) server: Server,
     clock: Option<DateTime>,
-    /// The one process that takes its writes. A router is not that.
+    /// The id of the process that takes the writes. `None` for a router.
     pub(crate) process: Option<ObjectId>,
-    /// Of a replica set: the primary's address, that process with its election, and its writes.
+    /// For a replica set: the primary's address, its process and election ids, and its progress.
     pub(crate) node: Option<String>,
     pub(crate) primary: Option<String>,
     pub(crate) progress: Option<Progress>,
@@ -33,14 +32,14 @@ impl Hello {
         self.progress.map(|progress| progress.majority_op_time.ts)
     }
 
-    /// This host's clock is no stand-in: a window that ends by it could end too late.
+    /// The server's clock. The host's is no fallback, since a time window could then end too late.
     pub(crate) fn now(&self) -> Result<DateTime> {
         self.clock.ok_or_else(|| problem!("service_lacks-clock", server = self.server.name()))
     }
 }
 
 impl Database {
-    /// It asks only the first time.
+    /// The server's description. Only the first call asks the server.
     pub async fn server(&self) -> Result<Server, Failure> {
         match self.known() {
             server if server.is_observed() => Ok(server),
@@ -48,7 +47,6 @@ impl Database {
         }
     }
 
-    /// The server as far as it is known without asking.
     pub(crate) fn known(&self) -> Server {
         self.server.lock().clone()
     }
@@ -62,7 +60,7 @@ impl Database {
         if !known.is_observed() && known.is_known_by_version() {
             self.version().await?;
         }
-        let mut reply = self.administer(doc! { "isMaster": 1 }).await?;
+        let mut reply = self.admin_command(doc! { "isMaster": 1 }).await?;
         self.server.lock().observe_hello(&reply);
         let progress =
             reply.remove("lastWrite").and_then(|last| bson::deserialize_from_bson(last).ok());
@@ -79,35 +77,35 @@ impl Database {
         Ok(Hello { server: self.known(), clock, process, node, primary, progress })
     }
 
-    /// The server's clock, to within a minute. It is this host's if the server does not tell.
+    /// The server's clock, to within a minute, or the host's if the server reports none.
     pub(crate) async fn rough_time(&self) -> Result<DateTime, Failure> {
-        if self.clock.lock().is_none_or(|(_, read_at)| read_at.elapsed() > CLOCK_LASTS) {
+        if self.clock.lock().is_none_or(|(_, read_at)| read_at.elapsed() > CLOCK_TTL) {
             self.hello().await?;
         }
         Ok(self.clock.lock().map_or_else(DateTime::now, |(time, _)| time))
     }
 
-    /// False only if the other is shown to be another database. One server has many addresses.
+    /// False only if `other` is certainly another database. One server can have many addresses.
     pub async fn may_be(&self, other: &Self) -> bool {
         if self.connection.database != other.connection.database {
             return false;
         }
         match tokio::join!(self.hello(), other.hello()) {
-            (Ok(Hello { process: Some(own), .. }), Ok(Hello { process: Some(theirs), .. })) => {
-                own == theirs
+            (Ok(Hello { process: Some(ours), .. }), Ok(Hello { process: Some(theirs), .. })) => {
+                ours == theirs
             }
             _ => true,
         }
     }
 
     pub(crate) async fn version(&self) -> Result<Option<String>, Failure> {
-        let build = self.administer(doc! { "buildInfo": 1 }).await?;
+        let build = self.admin_command(doc! { "buildInfo": 1 }).await?;
         let version = build.get_str("version").ok();
         self.server.lock().observe_version(version.unwrap_or_default());
         Ok(version.map(Into::into))
     }
 
-    /// How far the server's clock is ahead of this host's, at the least.
+    /// A lower bound on how far the server's clock is ahead of this host's.
     pub async fn clock_skew(&self) -> Result<SignedDuration> {
         let sent = Timestamp::now();
         let theirs = self.hello().await?.now()?.timestamp_millis();

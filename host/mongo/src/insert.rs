@@ -10,41 +10,40 @@ use futures_util::TryStreamExt;
 use mongodb::error::ErrorKind;
 
 use crate::failure::{duplicate_index, unconfirmed};
-use crate::write::{Open, fenced, pass};
-use crate::{Database, Disposition, Failure, Insert, Target, pace};
+use crate::write::{Pending, check_fence, fenced};
+use crate::{Database, Disposition, Failure, Insert, Target, batching};
 
-/// One command's share of a batch.
 const COMMAND_BYTES: usize = 8 << 20;
 
 impl Database {
     pub(crate) async fn insert(
         &self,
         target: &Target<'_>,
-        open: &mut Vec<Open<'_, Insert>>,
+        writes: &mut Vec<Pending<'_, Insert>>,
         in_doubt: &mut bool,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        if *in_doubt && !open.is_empty() && self.credit_readings(target, open).await? {
-            open.retain(|(_, effect)| effect.is_none());
+        if *in_doubt && !writes.is_empty() && self.find_stored_readings(target, writes).await? {
+            writes.retain(|(_, effect)| effect.is_none());
         }
         let batch_size = &self.batch_sizes.of(target.collection).inserts;
-        let mut isolation = Isolation::new(0..open.len());
+        let mut isolation = Isolation::new(0..writes.len());
         let mut credited = HashSet::new();
         while let Some(part) = isolation.next_part(batch_size.size()) {
-            pass(fence)?;
-            let open = &mut open[part];
+            check_fence(fence)?;
+            let writes = &mut writes[part];
             let mut bytes = 0;
-            let fits = |(insert, _): &&Open<Insert>| {
+            let fits = |(insert, _): &&Pending<Insert>| {
                 bytes += insert.document.as_bytes().len();
                 bytes <= COMMAND_BYTES
             };
-            let count = open.iter().take_while(fits).count().max(1);
+            let count = writes.iter().take_while(fits).count().max(1);
             let sent =
-                self.insert_once(target, &mut open[..count], *in_doubt, &mut credited, fence);
-            let sent = pace::measure(batch_size, count, sent).await;
-            let is_untouched = open[..count].iter().all(|(_, effect)| effect.is_none());
+                self.insert_once(target, &mut writes[..count], *in_doubt, &mut credited, fence);
+            let sent = batching::measure(batch_size, count, sent).await;
+            let is_untouched = writes[..count].iter().all(|(_, effect)| effect.is_none());
             match sent {
-                // A time series takes a document twice, so what it has is looked for first.
+                // A time series accepts duplicates, so a retry must first check what is stored.
                 Err(failure @ Failure { disposition: Disposition::Unexplained, .. })
                     if self.time_series(target).await?.is_some() =>
                 {
@@ -60,7 +59,7 @@ impl Database {
                     continue;
                 }
                 Err(Failure { disposition: Disposition::Refused, problem, .. }) => {
-                    *open[0].1 = Some(Effect::Rejected(problem))
+                    *writes[0].1 = Some(Effect::Rejected(problem))
                 }
                 sent => sent?,
             }
@@ -72,12 +71,12 @@ impl Database {
     async fn insert_once(
         &self,
         target: &Target<'_>,
-        open: &mut [Open<'_, Insert>],
+        writes: &mut [Pending<'_, Insert>],
         in_doubt: bool,
         credited: &mut HashSet<Vec<u8>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let documents: Vec<_> = open.iter().map(|(insert, _)| insert.document.clone()).collect();
+        let documents: Vec<_> = writes.iter().map(|(insert, _)| insert.document.clone()).collect();
         let concern = self.concern_for(target).await?;
         let sent = self.attempt(|database| {
             let collection = target.within(&database, concern).clone_with_type::<RawDocumentBuf>();
@@ -96,13 +95,13 @@ impl Database {
             },
         };
 
-        let mut effects = vec![Some(Effect::Inserted); open.len()];
+        let mut effects = vec![Some(Effect::Inserted); writes.len()];
         let mut stall = None::<Failure>;
         let mut suspects = Vec::new();
-        for error in errors.iter().filter(|error| error.index < open.len()) {
+        for error in errors.iter().filter(|error| error.index < writes.len()) {
             let failure = self.explain_write(error.code, &error.message, error.details.as_ref());
             if failure.problem.is(Code::DuplicateKey)
-                && (in_doubt || open[error.index].0.is_derived)
+                && (in_doubt || writes[error.index].0.is_derived)
             {
                 suspects.push(error.index);
             }
@@ -115,15 +114,15 @@ impl Database {
             }
         }
         if in_doubt {
-            // A twin of a document that went in just now is a true duplicate.
-            let fresh = open
+            // If this command inserted a document, another with its `_id` is a true duplicate.
+            let fresh = writes
                 .iter()
                 .zip(&effects)
                 .filter(|(_, effect)| matches!(effect, Some(Effect::Inserted)));
             credited.extend(fresh.map(|((insert, _), _)| identity(&insert.document, true)));
         }
         if !suspects.is_empty() {
-            let inserts: Vec<_> = suspects.iter().map(|at| open[*at].0).collect();
+            let inserts: Vec<_> = suspects.iter().map(|at| writes[*at].0).collect();
             match self.stored(target.collection, &inserts).await {
                 Ok(stored) => {
                     for (at, insert) in suspects.into_iter().zip(inserts) {
@@ -134,9 +133,9 @@ impl Database {
                         }
                     }
                 }
-                // A user who may write but not read: the server's message has to do.
+                // The user may write but not read, so only the error message can decide.
                 Err(failure) if failure.problem.is(Code::PermissionDenied) => {
-                    for at in suspects.into_iter().filter(|at| open[*at].0.is_derived) {
+                    for at in suspects.into_iter().filter(|at| writes[*at].0.is_derived) {
                         if matches!(&effects[at], Some(Effect::Rejected(problem)) if blames_id(problem))
                         {
                             effects[at] = Some(Effect::Inserted);
@@ -149,11 +148,11 @@ impl Database {
                 }
             }
         }
-        open.iter_mut().zip(effects).for_each(|((_, slot), effect)| **slot = effect);
+        writes.iter_mut().zip(effects).for_each(|((_, result), effect)| **result = effect);
         stall.map_or(Ok(()), Err)
     }
 
-    /// Both identities of each stored document that has the `_id` of one of these.
+    /// Both digests (see `identity`) of each stored document with the `_id` of one of `inserts`.
     async fn stored(
         &self,
         collection: &str,
@@ -162,7 +161,7 @@ impl Database {
         let id = |insert: &&Insert| Bson::try_from(insert.document.get("_id").ok()??).ok();
         let filter = doc! { "_id": { "$in": inserts.iter().filter_map(id).collect::<Vec<_>>() } };
         let primary = || mongodb::options::ReadPreference::Primary.into();
-        self.ask(|database| {
+        self.run_read(|database| {
             let collection = database.collection::<RawDocumentBuf>(collection);
             let filter = filter.clone();
             async move {

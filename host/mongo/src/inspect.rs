@@ -1,4 +1,4 @@
-//! What the server says of its collections and of the user. It only reads.
+//! Read-only queries about the server's collections and the user's privileges.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::{Database, Failure};
 
-/// The documents that are looked at before the whole collection is searched for a type.
+/// How many documents are sampled before the whole collection is searched for a type.
 const TYPE_SAMPLE: i32 = 100;
 
 #[derive(Debug, Default, Deserialize)]
@@ -20,7 +20,7 @@ const TYPE_SAMPLE: i32 = 100;
 pub struct Index {
     pub name: String,
     pub key: Document,
-    /// An older index may have a number in these two.
+    /// In an older index, `unique` and `sparse` may be numbers.
     unique: Option<Bson>,
     sparse: Option<Bson>,
     pub hidden: bool,
@@ -29,12 +29,11 @@ pub struct Index {
 }
 
 impl Index {
-    /// The one that every collection has.
     pub fn on_id() -> Self {
         Self { name: "_id_".into(), key: doc! { "_id": 1 }, ..Self::default() }
     }
 
-    /// The one on `_id` does not say so.
+    /// False for the `_id` index, which does not report the option.
     pub fn is_unique(&self) -> bool {
         is_set(self.unique.as_ref())
     }
@@ -48,7 +47,6 @@ fn is_set(option: Option<&Bson>) -> bool {
     option.is_some_and(|value| *value != false.into())
 }
 
-/// What the user may do.
 #[derive(Deserialize)]
 pub struct Privileges(Vec<Privilege>);
 
@@ -61,23 +59,24 @@ struct Privilege {
 impl Privileges {
     pub fn allow(&self, action: &str, database: &str, collection: &str) -> bool {
         self.0.iter().any(|Privilege { resource, actions }| {
-            let covers =
-                |key, name| resource.get_str(key).is_ok_and(|own| own.is_empty() || own == name);
+            let covers = |key, name| {
+                resource.get_str(key).is_ok_and(|given| given.is_empty() || given == name)
+            };
             (resource.contains_key("anyResource")
                 || covers("db", database) && covers("collection", collection))
-                && actions.iter().any(|own| own == action || own == "anyAction")
+                && actions.iter().any(|given| given == action || given == "anyAction")
         })
     }
 }
 
 impl Database {
-    /// `None` if there is no user, or the server does not tell.
+    /// `None` if no user is signed in, or the server does not report privileges.
     pub async fn privileges(&self) -> Result<Option<Privileges>> {
         if !self.server().await?.has(Feature::Privileges) {
             return Ok(None);
         }
         let status =
-            self.administer(doc! { "connectionStatus": 1, "showPrivileges": true }).await?;
+            self.admin_command(doc! { "connectionStatus": 1, "showPrivileges": true }).await?;
         let known = status.get_document("authInfo").ok();
         let known = known.filter(|info| {
             info.get_array("authenticatedUsers").is_ok_and(|users| !users.is_empty())
@@ -95,7 +94,7 @@ impl Database {
 
     pub async fn indexes(&self, collection: &str) -> Result<Vec<Index>> {
         let listed =
-            self.ask(|database| {
+            self.run_read(|database| {
                 let command = doc! { "listIndexes": collection };
                 async move {
                     database.run_cursor_command(command).await?.with_type().try_collect().await
@@ -130,15 +129,15 @@ impl Database {
         Ok(rows.iter().filter_map(|row| Some((text(row, "kind")?, text(row, "text")))).collect())
     }
 
-    /// The name of this type and those of the types that are stored at `path`, if some documents
-    /// have a value there and none has one that could equal a value of this type.
+    /// The name of `kind` and the names of the types stored at `path`, if some documents have a
+    /// value there but none has a value that could equal a value of type `kind`.
     pub async fn other_type(
         &self,
         collection: &str,
         path: &str,
         kind: ElementType,
     ) -> Result<Option<(&'static str, String)>> {
-        let (own, equals): (_, &[_]) = match kind {
+        let (type_name, equals): (_, &[_]) = match kind {
             ElementType::Int32
             | ElementType::Int64
             | ElementType::Double
@@ -158,16 +157,16 @@ impl Database {
             return Ok(None);
         }
         let any = [
-            doc! { "$match": { path: { "$type": own } } },
+            doc! { "$match": { path: { "$type": type_name } } },
             doc! { "$limit": 1 },
             doc! { "$count": "n" },
         ];
         let has_none = self.aggregate(collection, any.into()).await?.is_empty();
-        Ok(has_none.then(|| (own, Vec::from_iter(found).join(", "))))
+        Ok(has_none.then(|| (type_name, Vec::from_iter(found).join(", "))))
     }
 
-    /// The top-level fields of some documents that could be a date or a sequence.
-    /// They are those with the greatest `_id`s, if `last_first`.
+    /// Samples documents, and keeps the top-level fields that could be a date or a sequence. With
+    /// `last_first`, the sample has the greatest `_id`s.
     pub async fn scalars(
         &self,
         collection: &str,
@@ -187,23 +186,22 @@ impl Database {
             doc! { "$project": { "_id": 0, "own": { "$arrayToObject": { "$filter": fields } } } },
         ];
         let rows = self.aggregate(collection, sort.into_iter().chain(sampling).collect()).await?;
-        let own = |row: &RawDocumentBuf| Document::try_from(row.get_document("own").ok()?).ok();
-        Ok(rows.iter().filter_map(own).collect())
+        let fields = |row: &RawDocumentBuf| Document::try_from(row.get_document("own").ok()?).ok();
+        Ok(rows.iter().filter_map(fields).collect())
     }
 
-    /// Those that the user may see.
     pub async fn databases(&self) -> Result<Vec<String>, Failure> {
-        self.ask(|database| async move { database.client().list_database_names().await }).await
+        self.run_read(|database| async move { database.client().list_database_names().await }).await
     }
 
-    /// All the results of a pipeline of the host's own.
+    /// Runs a pipeline that the host wrote, and returns all its results.
     pub(crate) async fn aggregate(
         &self,
         collection: &str,
         stages: Vec<Document>,
     ) -> Result<Vec<RawDocumentBuf>> {
         let timeout = self.connection.timeout.min(self.known().longest_aggregate());
-        let rows = self.ask(|database| {
+        let rows = self.run_read(|database| {
             let collection = database.collection::<Document>(collection);
             let stages = stages.clone();
             async move {
@@ -225,24 +223,24 @@ impl Database {
         Ok(self.listed(filter, 1).await?.pop())
     }
 
-    /// Those that a job could name.
+    /// The collections that a job could use, sorted by name.
     pub async fn collections(&self) -> Result<Vec<String>, Failure> {
         let listed = self.listed(doc! {}, usize::MAX).await?;
-        let names = listed.iter().filter_map(|own| own.get_str("name").ok());
+        let names = listed.iter().filter_map(|entry| entry.get_str("name").ok());
         let is_open = |name: &&str| !name.starts_with("system.") && !name.starts_with("eclusa.");
         let mut names = Vec::from_iter(names.filter(is_open).map(str::to_owned));
         names.sort();
         Ok(names)
     }
 
-    async fn listed(&self, filter: Document, most: usize) -> Result<Vec<Document>, Failure> {
+    async fn listed(&self, filter: Document, limit: usize) -> Result<Vec<Document>, Failure> {
         let mut command = doc! { "listCollections": 1, "filter": filter, "nameOnly": true };
         if self.has(Feature::Privileges) {
             command.insert("authorizedCollections", true);
         }
-        self.ask(|database| {
+        self.run_read(|database| {
             let command = command.clone();
-            async move { database.run_cursor_command(command).await?.take(most).try_collect().await }
+            async move { database.run_cursor_command(command).await?.take(limit).try_collect().await }
         })
         .await
     }

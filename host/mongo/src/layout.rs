@@ -1,4 +1,4 @@
-//! What kind of collection one is, and what names a document in it.
+//! A collection's kind, and the fields that identify a document in it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,29 +13,29 @@ pub struct Layout {
     /// `collection`, `view` or `timeseries`; `None` if it does not exist.
     pub kind: Option<String>,
     pub identity: Identity,
-    /// Its UUID, which a collection that is made again does not keep.
+    /// The collection's UUID, which changes when the collection is created again.
     pub id: Option<String>,
-    /// Whether it keeps the document before and after each change. Like the UUID, that is told only
-    /// to a user who may list collections.
+    /// Whether the collection keeps pre-images and post-images. Like the UUID, this is reported
+    /// only to a user who may list collections.
     pub keeps_images: Option<bool>,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum Identity {
-    /// The values at these paths name one document: those of any shard key, and `_id`.
+    /// These paths identify one document: the paths of any shard key, and `_id`.
     Key(Vec<String>),
-    /// It may be sharded, and then `_id` may repeat.
+    /// The collection may be sharded, and then `_id` may repeat.
     UnknownShardKey,
     /// A view or a time series, where nothing need be unique.
     None,
 }
 
-/// The paths of a shard key, of which an unsharded collection has none; `None` if the server does
-/// not tell this user.
-type Told = Option<Vec<String>>;
+/// The paths of a shard key: empty for an unsharded collection, and `None` if the server does not
+/// report them to this user.
+type ShardKeyPaths = Option<Vec<String>>;
 
 impl Layout {
-    /// Neither a view nor a time series takes an update of one document.
+    /// Fails for a view or a time series, which cannot update a single document.
     pub fn expect_updatable(&self, name: &str) -> Result<()> {
         match self.kind.as_deref() {
             Some("view") => Err(problem!("collection_unfit-view", name = name)),
@@ -50,7 +50,7 @@ fn id_of(listing: &Document) -> Option<String> {
 }
 
 impl Database {
-    /// `declared` is the shard key to take where the server gives none.
+    /// `declared` is the shard key to use if the server reports none.
     pub(crate) async fn layout(&self, collection: &str, declared: &[String]) -> Result<Layout> {
         let listed = self.listing(collection).await?;
         let part = |name| listed.as_ref().and_then(|entry| entry.get_document(name).ok());
@@ -67,21 +67,20 @@ impl Database {
         })
     }
 
-    /// The `id` of its layout.
     pub(crate) async fn collection_id(&self, collection: &str) -> Result<Option<String>> {
         Ok(self.listing(collection).await?.as_ref().and_then(id_of))
     }
 
-    /// As much of a collection's entry in the list as the user may see; `None` if it does not exist.
+    /// The part of the `listCollections` entry that the user may see; `None` if there is none.
     pub(crate) async fn listing(&self, collection: &str) -> Result<Option<Document>> {
         let filter = doc! { "name": collection };
-        if self.lists_whole.load(Relaxed) && self.server().await?.has(Feature::Privileges) {
+        if self.can_list_options.load(Relaxed) && self.server().await?.has(Feature::Privileges) {
             match unless_refused(
                 self.command(doc! { "listCollections": 1, "filter": &filter }).await,
             )? {
                 Some(reply) => return Ok(first_result(&reply).cloned()),
-                // Each refusal is a line in the server's log, and in its audit.
-                None => self.lists_whole.store(false, Relaxed),
+                // Do not ask again: each refusal adds a line to the server's logs.
+                None => self.can_list_options.store(false, Relaxed),
             }
         }
         match self.first_listed(filter).await {
@@ -97,14 +96,14 @@ impl Database {
         kind: Option<&str>,
         declared: &[String],
     ) -> Result<Identity> {
-        let told = match (kind, self.server().await?.shard_keys()) {
+        let reported = match (kind, self.server().await?.shard_keys()) {
             (Some("view" | "timeseries"), _) => return Ok(Identity::None),
             (Some(_), ShardKeys::CustomAction) => self.partition_key(collection).await?,
             (Some(_), ShardKeys::Catalogue) => self.shard_key(collection).await?,
             (None, _) | (_, ShardKeys::None) => Some(Vec::new()),
         };
-        let mut paths = match told {
-            Some(told) if !told.is_empty() => told,
+        let mut paths = match reported {
+            Some(reported) if !reported.is_empty() => reported,
             None if declared.is_empty() => return Ok(Identity::UnknownShardKey),
             _ => declared.to_vec(),
         };
@@ -114,11 +113,11 @@ impl Database {
         Ok(Identity::Key(paths))
     }
 
-    /// Each way needs other rights. The roles `read` and `readWrite` lack those of the first, the
-    /// second came with MongoDB 8.0.10, and the third tells only that there is no key.
-    async fn shard_key(&self, collection: &str) -> Result<Told> {
+    /// Tries three ways with different privileges. The roles `read` and `readWrite` cannot use the
+    /// first, the second needs MongoDB 8.0.10, and the third shows only that there is no key.
+    async fn shard_key(&self, collection: &str) -> Result<ShardKeyPaths> {
         let namespace = format!("{}.{collection}", self.connection.database);
-        if self.reads_config.load(Relaxed) {
+        if self.can_read_config.load(Relaxed) {
             let entry = doc! { "_id": &namespace, "dropped": { "$ne": true } };
             let find = doc! { "find": "collections", "filter": entry, "singleBatch": true };
             let found = self.run(|database| async move {
@@ -131,8 +130,8 @@ impl Database {
         let stages = [doc! { "$listClusterCatalog": {} }, doc! { "$match": { "ns": namespace } }];
         let catalog = doc! { "aggregate": 1, "pipeline": stages.to_vec(), "cursor": {} };
         let listed = unless_refused(self.command(catalog).await)?;
-        // Each refusal is a line in the server's log, and in its audit.
-        self.reads_config.store(listed.is_none(), Relaxed);
+        // If this way works, skip the first from now on: the server logs each refusal.
+        self.can_read_config.store(listed.is_none(), Relaxed);
         if let Some(entry) = listed.as_ref().and_then(first_result) {
             return Ok(Some(paths(Some(entry), "shardKey")));
         }
@@ -140,14 +139,14 @@ impl Database {
         Ok(statistics.filter(|all| all.get("sharded") == Some(&false.into())).map(|_| Vec::new()))
     }
 
-    async fn partition_key(&self, collection: &str) -> Result<Told> {
+    async fn partition_key(&self, collection: &str) -> Result<ShardKeyPaths> {
         let ask = doc! { "customAction": "GetCollection", "collection": collection };
         let reply = unless_refused(self.command(ask).await)?;
         Ok(reply.map(|reply| paths(Some(&reply), "shardKeyDefinition")))
     }
 }
 
-/// `None` if the server lacks the command, or will not do it for this user.
+/// `None` if the server lacks the command, or refuses it for this user.
 fn unless_refused(reply: Result<Document, Failure>) -> Result<Option<Document>> {
     match reply {
         Ok(reply) => Ok(Some(reply)),

@@ -1,10 +1,17 @@
-//! One driver client and its pool. It sends only what the guard has checked.
+//! MongoDB access: the driver's client and pool, reads, change streams, writes and marks.
+//!
+//! - A plugin's query or update is sent only after the guard has checked it.
+//! - Every operation has a timeout, and its failure says whether it may have taken effect.
+//! - The fence is checked before each write is sent.
+//!
+//! This crate builds on `core` and `config`. It may not use the store or run plugins.
 
 #![allow(
     missing_docs,
     reason = "the crate is private to the host, and documents what is not plain"
 )]
 
+mod batching;
 mod changes;
 mod client;
 mod coalesce;
@@ -19,7 +26,6 @@ mod lineage;
 mod majority;
 mod mark;
 mod newer;
-mod pace;
 mod pool;
 mod probe;
 mod read;
@@ -59,30 +65,29 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 pub use write::{Insert, Target, Write};
 
-use self::pace::BatchSizes;
+use self::batching::BatchSizes;
 use self::pool::Pool;
 
 pub struct Database {
     pub connection: Connection,
     secrets: Secrets,
     client: OnceCell<Client>,
-    /// As far as it is known.
     server: Mutex<Server>,
     pub pool: Pool,
-    /// By collection: updates wait here for earlier ones, even for those that timed out.
-    /// It outlives a change to the connection.
+    /// One lock for each collection. An update waits for earlier updates, even for those that timed
+    /// out. The locks outlive a change to the connection's settings.
     pub updates: Arc<KeyedMutex>,
     batch_sizes: BatchSizes,
     /// By collection, whether it has a collation, and when the server said so.
     collated: Mutex<HashMap<String, (bool, Instant)>>,
     /// The server's clock, and when it was read.
     clock: Mutex<Option<(DateTime, Instant)>>,
-    /// What a write asks for beyond the URI.
+    /// The write concern that makes writes durable, chosen on first use.
     concern: OnceCell<Option<WriteConcern>>,
-    /// Until the user is refused `config.collections`, and is told a shard key in another way.
-    reads_config: AtomicBool,
-    /// Until the user is refused the options of collections.
-    lists_whole: AtomicBool,
+    /// True until the user is refused `config.collections` and gets a shard key in another way.
+    can_read_config: AtomicBool,
+    /// True until the user is refused the options of collections.
+    can_list_options: AtomicBool,
     /// When the server refused the credential, if nothing has worked since.
     refused_at: Mutex<Option<Instant>>,
 }
@@ -97,8 +102,8 @@ impl Database {
             collated: Mutex::default(),
             clock: Mutex::default(),
             concern: OnceCell::new(),
-            reads_config: AtomicBool::new(true),
-            lists_whole: AtomicBool::new(true),
+            can_read_config: AtomicBool::new(true),
+            can_list_options: AtomicBool::new(true),
             refused_at: Mutex::default(),
             client: OnceCell::new(),
             updates,
@@ -108,31 +113,31 @@ impl Database {
     }
 
     async fn command(&self, command: Document) -> Result<Document, Failure> {
-        self.ask(|database| {
+        self.run_read(|database| {
             let command = command.clone();
             async move { database.run_command(command).await }
         })
         .await
     }
 
-    async fn administer(&self, command: Document) -> Result<Document, Failure> {
-        self.ask(|database| {
+    async fn admin_command(&self, command: Document) -> Result<Document, Failure> {
+        self.run_read(|database| {
             let command = command.clone();
             async move { database.client().database("admin").run_command(command).await }
         })
         .await
     }
 
-    /// As [`run`](Self::run), for an operation that only reads, and so can wait out throttling.
-    async fn ask<T, F>(&self, operation: impl Fn(mongodb::Database) -> F) -> Result<T, Failure>
+    /// Like [`run`](Self::run), but retries after throttling. For read-only operations.
+    async fn run_read<T, F>(&self, operation: impl Fn(mongodb::Database) -> F) -> Result<T, Failure>
     where
         T: Send + 'static,
         F: Future<Output = mongodb::error::Result<T>> + Send + 'static,
     {
-        let patience = self.patience();
+        let deadline = self.throttle_deadline();
         loop {
             match self.run(&operation).await {
-                Err(failure) => patience.wait_out(failure).await?,
+                Err(failure) => deadline.wait_out(failure).await?,
                 done => return done,
             }
         }
@@ -147,7 +152,7 @@ impl Database {
         self.attempt(operation).await?.map_err(|error| self.explain(&error))
     }
 
-    /// As [`run`](Self::run), but leaves the driver's own error to the caller.
+    /// Like [`run`](Self::run), but returns the driver's error unchanged.
     async fn attempt<T, F>(
         &self,
         operation: impl FnOnce(mongodb::Database) -> F,
@@ -160,9 +165,9 @@ impl Database {
         let deadline = Instant::now() + self.connection.timeout;
         let permit = timeout_at(deadline, self.pool.take()).await;
         let permit =
-            permit.map_err(|_| self.explain_silence("timeout-pool", Disposition::Blocked))?;
+            permit.map_err(|_| self.explain_timeout("timeout-pool", Disposition::Blocked))?;
 
-        // The driver has no timeout of its own and forbids dropping its futures.
+        // The driver has no timeout and its futures must not be dropped, so a task runs them.
         let operation = operation(client.database(&self.connection.database));
         let task = tokio::spawn(async move {
             let _permit = permit;
@@ -173,7 +178,7 @@ impl Database {
             Ok(Err(panic)) => {
                 Err(Failure::new(problem!("internal", cause = panic), Disposition::Unknown))
             }
-            Err(_) => Err(self.explain_silence("timeout-operation", Disposition::Unknown)),
+            Err(_) => Err(self.explain_timeout("timeout-operation", Disposition::Unknown)),
         }
     }
 
@@ -185,7 +190,7 @@ impl Database {
     pub async fn close(&self) {
         if let Some(client) = self.client.get().cloned() {
             let closing = tokio::spawn(async move { client.shutdown().await });
-            timeout(client::FAREWELL, closing).await.ok();
+            timeout(client::CLOSE_TIMEOUT, closing).await.ok();
         }
     }
 }

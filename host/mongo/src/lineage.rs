@@ -7,7 +7,6 @@ use eclusa_core::lineage::Lineage;
 use crate::recent::unless_refused;
 use crate::{Failure, ReadSession};
 
-/// What has taken the place of that data.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Replacement {
     /// Another collection with the same name.
@@ -17,7 +16,7 @@ pub enum Replacement {
 }
 
 impl ReadSession {
-    /// The lineage of the data that is there now, and how it differs from the `former`.
+    /// The lineage of the current data, and what has replaced the `former` data, if anything.
     pub async fn lineage(
         &self,
         collection: &str,
@@ -32,7 +31,7 @@ impl ReadSession {
             last_event: former.last_event,
         };
         let differ = |a: &Option<String>, b: &Option<String>| a.is_some() && b.is_some() && a != b;
-        // A restore takes a restart, so the oplog is read only after one, or after an election.
+        // A restore needs a restart, so the oplog is read only after a restart or an election.
         let replacement = if differ(&former.primary, &lineage.primary)
             && self.has_lost(collection, former).await?
         {
@@ -45,20 +44,20 @@ impl ReadSession {
         Ok((lineage, replacement))
     }
 
-    /// Whether another collection has taken the place of this lineage's by now.
+    /// Whether the collection of this lineage has been replaced by another.
     pub async fn is_superseded(&self, collection: &str, lineage: &Lineage) -> Result<bool> {
         let Some(former) = &lineage.collection else { return Ok(false) };
         Ok(self.database.collection_id(collection).await?.is_some_and(|id| id != *former))
     }
 
-    /// Whether the oplog reaches back to a write that the set once had, and lacks it.
+    /// Whether the oplog lacks a write that it once had, although it reaches back that far.
     async fn has_lost(&self, collection: &str, former: &Lineage) -> Result<bool> {
         if let Some(second) = former.written_at
             && unless_refused(self.lacks_second(second).await)? == Some(true)
         {
             return Ok(true);
         }
-        // Few users may read the oplog, but a watch's user may ask for the last event again.
+        // Few users may read the oplog, but a user who may watch can read the last event again.
         let Some((time, increment)) = former.last_event else { return Ok(false) };
         let at = Timestamp { time, increment };
         let stages = vec![
@@ -70,7 +69,7 @@ impl ReadSession {
         Ok(events.is_some_and(|(events, _)| events.first().is_none_or(is_other)))
     }
 
-    /// `None` if the oplog no longer reaches back to that second.
+    /// Whether the oplog has no entry in this second. `None` if it does not reach back that far.
     async fn lacks_second(&self, time: u32) -> Result<Option<bool>, Failure> {
         let first_entry = async |filter: Document| {
             let projection = doc! { "ts": 1, "op": 1, "o.msg": 1 };

@@ -1,7 +1,7 @@
-//! Waits for a majority of the nodes to have what the primary has.
+//! Waits for a majority of the nodes to have the primary's writes.
 //!
-//! A read with the concern `majority` never gives a write that an election may undo, but it may not
-//! yet give one that was confirmed. Waiting first closes that gap.
+//! A read with the concern `majority` never returns a write that an election may undo, but it may
+//! miss a write that was just confirmed. Waiting first closes that gap.
 
 use std::time::Duration;
 
@@ -18,13 +18,13 @@ use crate::hello::Hello;
 /// A majority that has not moved for this long has stalled. Nodes confirm within milliseconds.
 const STALL: Duration = Duration::from_secs(5);
 
-/// How long a run waits for a majority that moves but is behind, if it can do without.
+/// How long a run that does not need all writes waits for a majority that is lagging.
 const LAG: Duration = Duration::from_secs(1);
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
 
-/// How far a replica set has come, as its `hello` says.
+/// A replica set's replication progress, from its `hello` reply.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Progress {
@@ -39,17 +39,16 @@ pub(crate) struct OpTime {
     pub(crate) ts: Timestamp,
 }
 
-/// How a wait ended.
 pub(crate) enum Majority {
-    /// It has all that was written before the wait.
+    /// The majority has everything that was written before the wait.
     Current,
-    /// It has only what was written before this time.
+    /// The majority has only what was written before `since`.
     Behind { since: DateTime, has_stalled: bool },
 }
 
 impl Database {
-    /// Waits for the writes up to `hello`. Unless the caller `needs_all`, it is soon given a
-    /// majority that is merely behind.
+    /// Waits until a majority has the writes up to `hello`. Unless the caller `needs_all`, the wait
+    /// ends early if the majority advances but lags.
     pub(crate) async fn await_majority(
         &self,
         hello: &Hello,
@@ -66,12 +65,12 @@ impl Database {
         let mut latest = first;
         while latest.majority_op_time.ts < first.op_time.ts {
             let has_moved = latest.majority_op_time.ts > first.majority_op_time.ts;
-            let patience = match (has_moved, needs_all) {
+            let max_wait = match (has_moved, needs_all) {
                 (false, _) => STALL,
                 (true, false) => LAG,
                 (true, true) => self.connection.timeout,
             };
-            if started.elapsed() >= patience.min(self.connection.timeout) {
+            if started.elapsed() >= max_wait.min(self.connection.timeout) {
                 let since = latest.majority_write_date;
                 return Ok(Majority::Behind { since, has_stalled: !has_moved });
             }
@@ -81,8 +80,8 @@ impl Database {
         Ok(Majority::Current)
     }
 
-    /// A router does not tell how far each shard has come. One read learns the time of their last
-    /// write, and each shard then holds a second read until its majority is there.
+    /// A router does not report the progress of its shards. A first read gets the time of the last
+    /// write, and each shard then delays a second read until its majority reaches that time.
     async fn await_shards(&self, collection: &str) -> Result<Majority> {
         let read = |concern| {
             doc! {
@@ -96,15 +95,15 @@ impl Database {
         let reply = self.command(read(doc! { "level": "local" })).await?;
         let Some(time) = reply.get("operationTime") else { return Ok(Majority::Current) };
         let mut wait = read(doc! { "level": "majority", "afterClusterTime": time });
-        wait.insert("maxTimeMS", self.majority_patience().as_millis() as i64);
+        wait.insert("maxTimeMS", self.majority_timeout().as_millis() as i64);
         match self.command(wait).await {
             Err(failure) if failure.is_class(ErrorClass::TimedOut) => Err(stalled()),
             reply => Ok(reply.map(|_| Majority::Current)?),
         }
     }
 
-    /// It ends before the host's own wait, so that the server says what it was waiting for.
-    pub(crate) fn majority_patience(&self) -> Duration {
+    /// Shorter than the host's timeout, so that the server's error says what it was waiting for.
+    pub(crate) fn majority_timeout(&self) -> Duration {
         self.connection.timeout.mul_f64(0.8).max(Duration::from_millis(1))
     }
 }

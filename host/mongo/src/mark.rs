@@ -1,9 +1,9 @@
-//! The post-collect update, on exactly the documents that some keys name, and only while each holds
-//! what was handed over.
+//! Marks: the post-collect update. It changes exactly the documents with the given keys, and only
+//! if a document has not been edited since it was collected.
 //!
-//! A key with a version is its own condition. For a key with a fingerprint, the document is read
-//! again and compared. The update then has that very content for its condition, so that no edit can
-//! come between the two.
+//! A key with a version is itself the update's condition. For a key with a fingerprint, the
+//! document is read again and compared. The content that was read then becomes the condition, so
+//! that no edit can come between the read and the update.
 
 mod check;
 mod send;
@@ -21,10 +21,10 @@ use self::send::{Candidate, Sender};
 use crate::majority::stalled;
 use crate::{Identity, ReadSession, Target};
 
-/// How often a document is read again while changes that are no edit keep it from its update.
+/// How often to read a document again when changes that are not edits make its update miss.
 const ATTEMPTS: usize = 4;
 
-/// The documents that were not marked, by their keys. Any other is marked, or is gone.
+/// The keys of the documents that were not marked. Every other document is marked or deleted.
 #[derive(Default)]
 pub struct Marked<'a> {
     pub refused: Vec<(&'a [u8], Problem)>,
@@ -36,13 +36,13 @@ impl ReadSession {
         let update = Update::parse(&marks.update)?;
         let identity = self.layout(&marks.collection).await?.identity;
         let mut marked = Marked::default();
-        let pending = self.nameable(marks, &identity, &mut marked).await?;
+        let pending = self.usable_keys(marks, &identity, &mut marked).await?;
         let server = self.database.server().await?;
         let uses_majority = self.uses_majority(&server);
         let concern = match self.concern {
             _ if uses_majority => Some(self.database.majority_concern()),
             // The job has chosen to go on without a majority.
-            ReadConcern::Local => Some(self.database.asked_concern()),
+            ReadConcern::Local => Some(self.database.uri_concern()),
             ReadConcern::Majority => None,
         };
         let sender = Sender {
@@ -62,22 +62,22 @@ impl ReadSession {
         }
     }
 
-    /// The keys of those documents that have been edited since they were read.
+    /// The keys of the documents that have been edited since they were read.
     pub async fn edited<'a>(&self, marks: &'a Marks) -> Result<Vec<&'a [u8]>> {
         let update = Update::parse(&marks.update)?;
         let checker = Checker::new(&self.database, marks, &update);
-        let pending = marks.keys().filter_map(Pending::new).filter(|own| checker.can_tell(own));
+        let pending = marks.keys().filter_map(Pending::new).filter(|item| checker.can_check(item));
         let mut checking = checker.check(pending.collect()).await?;
         let mut edited = Vec::new();
         while let Some(findings) = checking.next().await? {
-            let found = findings.into_iter().filter(|(_, own)| matches!(own, Finding::Edited));
-            edited.extend(found.map(|(pending, _)| pending.written));
+            let found = findings.into_iter().filter(|(_, it)| matches!(it, Finding::Edited));
+            edited.extend(found.map(|(pending, _)| pending.raw_key));
         }
         Ok(edited)
     }
 
-    /// Refuses the keys that no update can hold, and those that would name several documents.
-    async fn nameable<'a>(
+    /// Refuses the keys that cannot be used in an update, or that would match several documents.
+    async fn usable_keys<'a>(
         &self,
         marks: &'a Marks,
         identity: &Identity,
@@ -86,23 +86,24 @@ impl ReadSession {
         let mut pending = Vec::new();
         for key in marks.keys() {
             match Pending::new(key) {
-                Some(own) => pending.push(own),
+                Some(item) => pending.push(item),
                 None => marked.refused.push((key, problem!("document_invalid-key"))),
             }
         }
-        let vague_id =
-            |own: &Pending| own.key.get("_id").filter(|_| is_vague(&own.key, identity)).cloned();
-        let vague_ids = pending.iter().filter_map(vague_id).collect();
-        let repeated = self.repeated_ids(&marks.collection, vague_ids).await?;
-        let ambiguous =
-            pending.extract_if(.., |own| vague_id(own).is_some_and(|id| repeated.contains(&id)));
+        let partial_id = |item: &Pending| {
+            item.key.get("_id").filter(|_| is_partial(&item.key, identity)).cloned()
+        };
+        let partial_ids = pending.iter().filter_map(partial_id).collect();
+        let repeated = self.repeated_ids(&marks.collection, partial_ids).await?;
+        let ambiguous = pending
+            .extract_if(.., |item| partial_id(item).is_some_and(|id| repeated.contains(&id)));
         marked
             .refused
-            .extend(ambiguous.map(|own| (own.written, problem!("shard_key_needed-mark"))));
+            .extend(ambiguous.map(|item| (item.raw_key, problem!("shard_key_needed-mark"))));
         Ok(pending)
     }
 
-    /// Those of the `_id`s that more than one document has.
+    /// The `ids` that more than one document has.
     pub async fn repeated_ids(&self, collection: &str, ids: Vec<Bson>) -> Result<Vec<Bson>> {
         if ids.is_empty() {
             return Ok(Vec::new());
@@ -123,35 +124,35 @@ async fn update_unedited<'a>(
     pending: Vec<Pending<'a>>,
     marked: &mut Marked<'a>,
 ) -> Result<()> {
-    // A document with a version is looked at only if the update has missed one.
-    let needs_check = |own: &Pending| Fingerprint::of(own.written).is_some();
+    // A document with a version is read again only if its update may have missed.
+    let needs_check = |item: &Pending| Fingerprint::of(item.raw_key).is_some();
     let (mut pending, direct): (Vec<_>, Vec<_>) = pending.into_iter().partition(needs_check);
     let direct = direct.into_iter().map(|pending| Candidate { pending, content: None });
     let missed = sender.send(direct.collect(), marked).await?;
-    pending.extend(missed.into_iter().filter(|own| checker.can_tell(own)));
+    pending.extend(missed.into_iter().filter(|item| checker.can_check(item)));
 
     for _ in 0..ATTEMPTS {
         let mut checking = checker.check(std::mem::take(&mut pending)).await?;
         while let Some(findings) = checking.next().await? {
             let mut candidates = Vec::new();
-            for (own, finding) in findings {
+            for (item, finding) in findings {
                 match finding {
                     Finding::Unchanged(content) => {
-                        candidates.push(Candidate { pending: own, content })
+                        candidates.push(Candidate { pending: item, content })
                     }
-                    Finding::Edited => marked.edited.push(own.written),
+                    Finding::Edited => marked.edited.push(item.raw_key),
                     Finding::Marked => {}
                 }
             }
             pending.extend(sender.send(candidates, marked).await?);
         }
     }
-    marked.edited.extend(pending.into_iter().map(|own| own.written));
+    marked.edited.extend(pending.into_iter().map(|item| item.raw_key));
     Ok(())
 }
 
 /// Whether a key may lack part of the shard key.
-fn is_vague(key: &Document, identity: &Identity) -> bool {
+fn is_partial(key: &Document, identity: &Identity) -> bool {
     match identity {
         Identity::Key(paths) => paths.iter().any(|path| !key.contains_key(path)),
         Identity::UnknownShardKey => true,

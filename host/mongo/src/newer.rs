@@ -1,4 +1,4 @@
-//! Updates that leave a newer document alone, and tell that apart from one that is absent.
+//! Updates that skip a newer document, and distinguish it from a missing document.
 
 mod condition;
 mod guard;
@@ -11,79 +11,80 @@ use eclusa_guard::Statement;
 
 pub(crate) use self::condition::Comparison;
 pub use self::guard::Guard;
-use crate::write::Open;
+use crate::write::Pending;
 use crate::{Database, Failure, Target};
 
-/// After this many statements in two steps, it looks again at whether one would do.
-const RECONSIDER: usize = 1000;
+/// After this many two-step statements, check again whether one step would be enough.
+const RECHECK_AFTER: usize = 1000;
 
 impl Database {
-    /// As [`update`](Self::update), for statements of which some may have two steps.
+    /// Like [`update`](Self::update), but some statements may have two steps.
     ///
-    /// Where documents mostly exist and are older, the second step alone nearly always does. So it
-    /// is tried first, and only what it does not match goes again with both.
+    /// If most documents exist and are older, the second step alone is nearly always enough. So it
+    /// is tried first, and only the statements that do not match are sent again with both steps.
     pub(crate) async fn update_unless_newer(
         &self,
         target: &Target<'_>,
-        mut open: Vec<Open<'_, Statement>>,
+        mut writes: Vec<Pending<'_, Statement>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        if !open.iter().any(|(statement, _)| statement.has_steps()) {
-            return self.update(target, open, fence).await;
+        if !writes.iter().any(|(statement, _)| statement.has_steps()) {
+            return self.update(target, writes, fence).await;
         }
         let mostly_matches = &self.batch_sizes.of(target.collection).mostly_matches;
-        let mut rest = &mut open[..];
+        let mut rest = &mut writes[..];
         while !rest.is_empty() {
-            let is_hopeful = mostly_matches.load(Relaxed);
-            let count = if is_hopeful { rest.len() } else { rest.len().min(RECONSIDER) };
+            let expects_matches = mostly_matches.load(Relaxed);
+            let count = if expects_matches { rest.len() } else { rest.len().min(RECHECK_AFTER) };
             let part = rest.split_off_mut(..count).unwrap_or_default();
-            if is_hopeful
-                && only_rises(part)
+            if expects_matches
+                && is_monotonic(part)
                 && self.ordering_constraint(target, part).await.is_some()
             {
                 self.update_existing(target, part, fence).await?;
             }
             self.update_in_steps(target, part, fence).await?;
             let has_matched =
-                |own: &&Open<_>| matches!(own.1, Some(Effect::Updated { matched: 1.., .. }));
+                |entry: &&Pending<_>| matches!(entry.1, Some(Effect::Updated { matched: 1.., .. }));
             mostly_matches.store(2 * part.iter().filter(has_matched).count() > count, Relaxed);
         }
         Ok(())
     }
 
-    /// Sends the second step of each, and leaves those that match nothing without an effect.
+    /// Sends each statement's second step. A statement that matches nothing gets no effect.
     async fn update_existing(
         &self,
         target: &Target<'_>,
-        open: &mut [Open<'_, Statement>],
+        writes: &mut [Pending<'_, Statement>],
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let seconds = Vec::from_iter(open.iter().map(|(statement, _)| statement.second_step()));
-        let effects = open.iter_mut().map(|(_, effect)| &mut **effect);
+        let updates = Vec::from_iter(writes.iter().map(|(statement, _)| statement.second_step()));
+        let effects = writes.iter_mut().map(|(_, effect)| &mut **effect);
         let steps =
-            seconds.iter().zip(effects).filter_map(|(own, effect)| Some((own.as_ref()?, effect)));
+            updates.iter().zip(effects).filter_map(|(step, effect)| Some((step.as_ref()?, effect)));
         let sent = self.update(target, steps.collect(), fence).await;
-        for (_, effect) in open {
-            effect.take_if(|own| matches!(own, Effect::Updated { matched: 0, .. }));
+        for (_, effect) in writes {
+            effect.take_if(|effect| matches!(effect, Effect::Updated { matched: 0, .. }));
         }
         sent
     }
 
-    /// Sends those that have no effect yet.
+    /// Sends the statements that have no effect yet, with all their steps.
     async fn update_in_steps(
         &self,
         target: &Target<'_>,
-        open: &mut [Open<'_, Statement>],
+        writes: &mut [Pending<'_, Statement>],
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let steps_of = |(statement, effect): &Open<Statement>| match effect {
+        let steps_of = |(statement, effect): &Pending<Statement>| match effect {
             Some(_) => None,
             None => statement.guarded(),
         };
-        let steps = Vec::from_iter(open.iter().map(steps_of));
-        let mut halves = vec![[None, None]; open.len()];
+        let steps = Vec::from_iter(writes.iter().map(steps_of));
+        let mut halves = vec![[None, None]; writes.len()];
         let mut commands = Vec::new();
-        for (((statement, effect), steps), halves) in open.iter_mut().zip(&steps).zip(&mut halves) {
+        for (((statement, effect), steps), halves) in writes.iter_mut().zip(&steps).zip(&mut halves)
+        {
             match steps {
                 _ if effect.is_some() => {}
                 None => commands.push((*statement, &mut **effect)),
@@ -91,7 +92,7 @@ impl Database {
             }
         }
         let sent = self.update(target, commands, fence).await;
-        for ((_, effect), halves) in open.iter_mut().zip(halves) {
+        for ((_, effect), halves) in writes.iter_mut().zip(halves) {
             if let [Some(found), Some(changed)] = halves {
                 **effect = Some(combine(found, changed));
             }
@@ -100,12 +101,12 @@ impl Database {
     }
 }
 
-/// Whether no statement can lower a document's value. One that found a newer document then still
-/// does after later ones, so it may go again behind them.
-fn only_rises(open: &[Open<'_, Statement>]) -> bool {
-    let mut guards = open.iter().map(|(statement, _)| Guard::of(statement));
+/// Whether no statement can lower a document's guard value. A statement that found a newer document
+/// then still finds one after later statements, so it may be resent after them.
+fn is_monotonic(writes: &[Pending<'_, Statement>]) -> bool {
+    let mut guards = writes.iter().map(|(statement, _)| Guard::of(statement));
     let Some(Some(first)) = guards.next() else { return false };
-    guards.all(|own| own.is_some_and(|own| own.is_comparable(first)))
+    guards.all(|guard| guard.is_some_and(|guard| guard.is_comparable(first)))
 }
 
 fn combine(found: Effect, changed: Effect) -> Effect {

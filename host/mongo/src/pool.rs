@@ -1,4 +1,4 @@
-//! Who gets a connection of the pool next.
+//! Shares the connection pool fairly between applications.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,22 +7,22 @@ use eclusa_core::budget::MemoryScope;
 use eclusa_core::keyed_mutex::{KeyedGuard, KeyedMutex};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Where applications share it, a quarter of the pool is kept so that each can have one operation
-/// in flight, however many another has.
+/// If applications share the pool, a quarter is reserved, so that each application can have one
+/// operation in flight however many another has.
 pub struct Pool {
     all: Arc<Semaphore>,
     common: Arc<Semaphore>,
-    /// By application.
-    own: KeyedMutex,
+    /// Each application's lock on one reserved connection.
+    reserved: KeyedMutex,
     is_shared: AtomicBool,
 }
 
-/// An operation that has timed out keeps it until it really ends, so that they cannot pile up on a
-/// server that hangs.
+/// An operation that has timed out keeps its permit until it really ends, so that operations cannot
+/// pile up on a server that hangs.
 pub(crate) struct Permit {
     _connection: Option<OwnedSemaphorePermit>,
     _common: Option<OwnedSemaphorePermit>,
-    _own: Option<KeyedGuard>,
+    _reserved: Option<KeyedGuard>,
 }
 
 impl Pool {
@@ -30,7 +30,7 @@ impl Pool {
         Self {
             all: Semaphore::new(size).into(),
             common: Semaphore::new(size - size.div_ceil(4)).into(),
-            own: KeyedMutex::default(),
+            reserved: KeyedMutex::default(),
             is_shared: false.into(),
         }
     }
@@ -39,19 +39,19 @@ impl Pool {
         self.is_shared.store(is_shared, Ordering::Relaxed);
     }
 
-    /// For the application of the current room. Work outside one, such as a connection test, counts
-    /// as one more application.
+    /// Takes a permit for the application of the current memory scope. Work outside any scope, such
+    /// as a connection test, counts as one more application.
     pub(crate) async fn take(&self) -> Permit {
         let mut _common = None;
-        let mut _own = None;
+        let mut _reserved = None;
         if self.is_shared.load(Ordering::Relaxed) {
-            let room = MemoryScope::current();
+            let scope = MemoryScope::current();
             tokio::select! {
                 biased;
-                turn = self.own.take(room.as_ref().map_or("", MemoryScope::application)) => _own = Some(turn),
+                guard = self.reserved.take(scope.as_ref().map_or("", MemoryScope::application)) => _reserved = Some(guard),
                 permit = self.common.clone().acquire_owned() => _common = permit.ok(),
             }
         }
-        Permit { _connection: self.all.clone().acquire_owned().await.ok(), _common, _own }
+        Permit { _connection: self.all.clone().acquire_owned().await.ok(), _common, _reserved }
     }
 }

@@ -76,8 +76,8 @@ impl Database {
     }
 
     async fn ping(&self) -> Result<Option<String>> {
-        self.administer(doc! { "ping": 1 }).await?;
-        // Some servers tell their version only to a known user; the next stage reports that.
+        self.admin_command(doc! { "ping": 1 }).await?;
+        // Some servers report their version only after sign-in; the next stage reports that error.
         Ok(self.version().await.ok().flatten())
     }
 
@@ -88,11 +88,11 @@ impl Database {
             .ok_or_else(|| problem!("database_not_found", database = self.connection.database))
     }
 
-    /// An estimate; `None` for a view or a time series, which would be scanned for one.
+    /// The estimated document count. `None` for a view or a time series, which need a scan.
     pub async fn count(&self, collection: &str) -> Result<Option<u64>> {
         let kind = self.kind(collection).await?;
         let is_view = kind.as_deref().is_some_and(|kind| kind != "collection");
-        let read = self.ask(|database| {
+        let read = self.run_read(|database| {
             let collection = database.collection::<bson::RawDocumentBuf>(collection);
             async move {
                 match is_view {
@@ -101,7 +101,7 @@ impl Database {
                 }
             }
         });
-        // The list hides a forbidden collection, so only the read tells it from an absent one.
+        // The list hides a forbidden collection, so only the read shows that it is not missing.
         let count = read.await?;
         kind.map(|_| count).ok_or_else(|| self.collection_not_found(collection))
     }

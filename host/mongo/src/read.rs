@@ -1,4 +1,4 @@
-//! Queries, as raw batches that are fetched one ahead of their reader.
+//! Queries. Results come as raw batches, and the next batch is prefetched.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,58 +13,56 @@ use mongodb::options::{AggregateOptions, CollectionOptions, FindOptions, ReadPre
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use tokio::task::JoinHandle;
 
-use crate::pace::READ;
+use crate::batching::READ;
 use crate::{Database, Disposition, Failure};
 
-/// The batches that a query without a limit is taken to have.
+/// The number of batches that is assumed for a query without a limit.
 const UNLIMITED_BATCHES: u32 = 64;
 
 /// The most that `maxTimeMS` can hold.
-const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+const MAX_TIME: Duration = Duration::from_millis(i32::MAX as u64);
 
-/// The most that a reply takes, with the copy of its documents.
+/// The most memory that a reply needs, including the copy of its documents.
 const REPLY_BYTES: usize = 32 << 20;
 
 pub struct Cursor {
     /// The first batch, which came with the cursor.
     first: Option<Vec<u8>>,
-    /// For the batch that was given last, or the first.
-    held: Reservation,
-    ahead: Option<Ahead>,
+    /// The memory of the batch that was returned last, or of the first batch.
+    memory: Reservation,
+    prefetch: Option<Prefetch>,
     failure: Option<Problem>,
 }
 
-/// The next batch, on its way.
-struct Ahead(Arc<Database>, JoinHandle<Result<Fetched, Failure>>);
+struct Prefetch(Arc<Database>, JoinHandle<Result<Fetched, Failure>>);
 
-/// One reply of a cursor.
 pub(crate) struct Batch {
-    /// Back to back.
+    /// Concatenated BSON documents.
     pub(crate) documents: Vec<u8>,
     pub(crate) reply: RawBatch,
 }
 
-/// Documents back to back, and the cursor if it may have more.
+/// Concatenated documents, their memory, and the cursor if it may have more.
 type Fetched = (Vec<u8>, Reservation, Option<RawBatchCursor>);
 
 impl Database {
-    /// `node` says which node it reads, and with what concern.
+    /// `node` has the read preference and the read concern.
     pub(crate) async fn open(
         self: &Arc<Self>,
         collection: &str,
         operation: Operation,
         node: CollectionOptions,
     ) -> Result<Cursor, Failure> {
-        let most = limit(&operation).map_or(usize::MAX, |limit| limit as usize);
+        let max = limit(&operation).map_or(usize::MAX, |limit| limit as usize);
         let start = |size| self.start(collection, operation.clone(), node.clone(), size);
-        let held = Reservation::guess(REPLY_BYTES).await;
-        let (cursor, _) = self.open_cursor(most, start).await.map_err(|failure| {
+        let memory = Reservation::guess(REPLY_BYTES).await;
+        let (cursor, _) = self.open_cursor(max, start).await.map_err(|failure| {
             match failure.is_class(ErrorClass::NoCollection) {
                 true => Failure { problem: self.collection_not_found(collection), ..failure },
                 false => failure,
             }
         })?;
-        let (first, held, rest) = self.fetch(cursor, held).await?;
+        let (first, memory, rest) = self.fetch(cursor, memory).await?;
         // The server treats a missing collection as an empty one, of which a pipeline can still
         // make rows.
         if first.is_empty() || matches!(operation, Operation::Aggregate(_)) {
@@ -72,14 +70,14 @@ impl Database {
         }
         Ok(Cursor {
             first: Some(first),
-            held,
+            memory,
             failure: None,
-            ahead: rest.map(|rest| self.fetch_ahead(rest)),
+            prefetch: rest.map(|rest| self.start_prefetch(rest)),
         })
     }
 
-    /// Reads a destination from its primary, which has all that was written. One that does not
-    /// exist yet is empty.
+    /// Reads a destination collection from the primary, which has every write. A collection that
+    /// does not exist yet reads as empty.
     pub async fn written(
         self: &Arc<Self>,
         collection: &str,
@@ -88,7 +86,7 @@ impl Database {
     ) -> Result<Cursor> {
         let primary =
             CollectionOptions::builder().selection_criteria(Some(ReadPreference::Primary.into()));
-        // A query with no limit would be given up after a few minutes.
+        // A query with no limit would time out after a few minutes.
         let find = Operation::Find { filter, projection, sort: None, limit: Some(1 << 40) };
         match self.open(collection, find, primary.build()).await {
             Err(failure) if failure.problem.is(Code::CollectionNotFound) => {
@@ -98,17 +96,17 @@ impl Database {
         }
     }
 
-    /// Finds a batch size up to `most` that the server can afford, and gives it with the cursor.
-    /// A batch may cost more than is ever allowed at once, and a cursor's size is fixed.
+    /// Opens a cursor with a batch size, up to `max`, that the server allows, and returns both. A
+    /// large batch may cost more than a metered server ever allows, and a cursor's size is fixed.
     pub(crate) async fn open_cursor<F: Future<Output = Result<RawBatchCursor, Failure>>>(
         &self,
-        most: usize,
+        max: usize,
         start: impl Fn(usize) -> F,
     ) -> Result<(RawBatchCursor, usize), Failure> {
         let batch_size = &self.batch_sizes.reads;
-        let mut patience = self.patience();
+        let mut deadline = self.throttle_deadline();
         loop {
-            let size = batch_size.size().min(most);
+            let size = batch_size.size().min(max);
             let failure = match start(size).await {
                 Ok(cursor) => {
                     batch_size.took(size, Duration::ZERO);
@@ -118,9 +116,9 @@ impl Database {
             };
             if matches!(failure.disposition, Disposition::Throttled(_)) && size > 1 {
                 batch_size.throttled(size);
-                patience = self.patience();
+                deadline = self.throttle_deadline();
             }
-            patience.wait_out(failure).await?;
+            deadline.wait_out(failure).await?;
         }
     }
 
@@ -155,32 +153,32 @@ impl Database {
         .await
     }
 
-    /// When the server should give up a query that the host has abandoned. It counts its time over
-    /// the whole cursor, so each batch adds one timeout. `None` if it takes no time as long as one.
+    /// The `maxTimeMS` that stops a query which the host has abandoned. It covers the whole cursor,
+    /// so each batch adds one timeout. `None` if the server's maximum is below one timeout.
     fn server_time(&self, operation: &Operation) -> Option<Duration> {
         let batches = limit(operation).map_or(UNLIMITED_BATCHES, |limit| {
             u32::try_from(limit).unwrap_or(u32::MAX).div_ceil(READ as u32)
         });
         let longest = match operation {
-            Operation::Find { .. } => LONGEST,
-            Operation::Aggregate(_) => LONGEST.min(self.known().longest_aggregate()),
+            Operation::Find { .. } => MAX_TIME,
+            Operation::Aggregate(_) => MAX_TIME.min(self.known().longest_aggregate()),
         };
         let timeout = self.connection.timeout;
         (timeout <= longest).then(|| timeout.saturating_mul(batches.max(1)).min(longest))
     }
 
-    fn fetch_ahead(self: &Arc<Self>, cursor: RawBatchCursor) -> Ahead {
+    fn start_prefetch(self: &Arc<Self>, cursor: RawBatchCursor) -> Prefetch {
         let database = self.clone();
         let fetch =
             async move { database.fetch(cursor, Reservation::guess(REPLY_BYTES).await).await };
-        Ahead(self.clone(), tokio::spawn(budget::inherit(fetch)))
+        Prefetch(self.clone(), tokio::spawn(budget::inherit(fetch)))
     }
 
     /// The next batch that is not empty.
     async fn fetch(
         &self,
         mut cursor: RawBatchCursor,
-        mut held: Reservation,
+        mut memory: Reservation,
     ) -> Result<Fetched, Failure> {
         loop {
             match self.next_batch(cursor).await? {
@@ -188,19 +186,19 @@ impl Database {
                 (Some(batch), rest) if batch.documents.is_empty() => cursor = rest,
                 (Some(Batch { documents, reply }), rest) => {
                     drop(reply);
-                    held.resize(documents.len()).await;
-                    return Ok((documents, held, Some(rest)));
+                    memory.resize(documents.len()).await;
+                    return Ok((documents, memory, Some(rest)));
                 }
             }
         }
     }
 
-    /// A throttled request leaves its cursor where it was, so it is made again.
+    /// A throttled request does not move the cursor, so it is safe to retry.
     pub(crate) async fn next_batch(
         &self,
         mut cursor: RawBatchCursor,
     ) -> Result<(Option<Batch>, RawBatchCursor), Failure> {
-        let patience = self.patience();
+        let deadline = self.throttle_deadline();
         loop {
             let fetched = self.run(|_| async move {
                 let batch = cursor.try_next().await;
@@ -209,7 +207,7 @@ impl Database {
             match fetched.await? {
                 (Ok(batch), rest) => return Ok((batch, rest)),
                 (Err(error), rest) => {
-                    patience.wait_out(self.explain(&error)).await?;
+                    deadline.wait_out(self.explain(&error)).await?;
                     cursor = rest;
                 }
             }
@@ -233,38 +231,38 @@ impl Database {
 }
 
 impl Cursor {
-    /// One that has only these documents.
+    /// A cursor that returns only these documents.
     pub fn of(documents: Vec<u8>) -> Self {
-        Self { first: Some(documents), held: Reservation::new(), ahead: None, failure: None }
+        Self { first: Some(documents), memory: Reservation::new(), prefetch: None, failure: None }
     }
 
-    /// Has it give nothing more but this problem.
+    /// Makes every later call of `next` fail with this problem.
     pub fn fail(&mut self, problem: &Problem) {
         *self = Self {
             first: None,
-            held: Reservation::new(),
-            ahead: None,
+            memory: Reservation::new(),
+            prefetch: None,
             failure: Some(problem.clone()),
         };
     }
 
-    /// The next documents, back to back; none at the end. After a failure it only fails.
+    /// The next documents, concatenated; empty at the end. After a failure, every call fails.
     pub async fn next(&mut self) -> Result<Vec<u8>> {
         if let Some(first) = self.first.take() {
             return Ok(first);
         }
-        self.held.shrink_to(0);
-        let Some(Ahead(database, fetching)) = self.ahead.take() else {
+        self.memory.shrink_to(0);
+        let Some(Prefetch(database, fetching)) = self.prefetch.take() else {
             return self.failure.clone().map_or(Ok(Vec::new()), Err);
         };
         let fetched = fetching
             .await
             .map_err(|panic| problem!("internal", cause = panic))
             .and_then(|fetched| Ok(fetched?));
-        let (documents, held, rest) =
+        let (documents, memory, rest) =
             fetched.inspect_err(|problem| self.failure = Some(problem.clone()))?;
-        self.held = held;
-        self.ahead = rest.map(|rest| database.fetch_ahead(rest));
+        self.memory = memory;
+        self.prefetch = rest.map(|rest| database.start_prefetch(rest));
         Ok(documents)
     }
 }

@@ -1,4 +1,4 @@
-//! One run's view of a database: which node it reads, which writes it sees, and what it has learnt.
+//! One run's view of a database: which node it reads, which writes it sees, and what it caches.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,30 +18,29 @@ use crate::{Changes, Cursor, Database, Failure, Layout};
 
 pub struct ReadSession {
     pub database: Arc<Database>,
-    /// The job's own.
     collection: String,
     declared_shard_key: Vec<String>,
     pub(crate) concern: ReadConcern,
     needs: Needs,
-    learnt: Mutex<Learnt>,
+    cache: Mutex<Cache>,
 }
 
-/// What a job's state asks of its reads.
+/// The consistency that a job's state needs from its reads.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Needs {
-    /// It has no state, so it reads as the URI says.
+    /// The job has no state, so it reads as the URI says.
     Nothing,
-    /// No read may go back in time, as one from a secondary could.
+    /// No read may go back in time, as a read from a secondary could.
     Order,
-    /// Nor may one lack a confirmed write: a change stream starts after those, and a mark waits
-    /// for them.
+    /// As `Order`, and no read may miss a confirmed write: a change stream starts after those
+    /// writes, and a mark waits for them.
     AllWrites,
 }
 
 #[derive(Default)]
-struct Learnt {
+struct Cache {
     layouts: HashMap<String, Layout>,
-    /// The last that the server has said of itself, and whether a guest has had its clock.
+    /// The last `hello` reply, and whether a guest has been given its clock.
     hello: Option<(Hello, bool)>,
     last_event: Option<Timestamp>,
     has_waited: bool,
@@ -56,20 +55,20 @@ impl ReadSession {
             declared_shard_key: job.host.shard_key.clone(),
             concern: job.host.read_concern,
             needs,
-            learnt: Mutex::default(),
+            cache: Mutex::default(),
         }
     }
 
-    /// The server, and its clock or, if later reads will lack some of what was written until now, a
-    /// time before the first of those writes.
+    /// The server and its clock. If later reads will miss some writes made until now, the time is
+    /// instead before the first of those writes.
     pub async fn server_info(&self) -> Result<(Server, DateTime)> {
-        // A run has just asked for one, to check its checkpoint's source.
-        self.learnt.lock().hello.take_if(|(_, is_used)| *is_used);
+        // Reuse the reply from the run's check of its source, unless a guest has seen it.
+        self.cache.lock().hello.take_if(|(_, is_used)| *is_used);
         let hello = self.hello().await?;
-        self.learnt.lock().hello = Some((hello.clone(), true));
+        self.cache.lock().hello = Some((hello.clone(), true));
         let behind = if self.needs == Needs::AllWrites {
-            // Its next read waits for them all, and a change stream need not.
-            self.learnt.lock().has_waited = false;
+            // The next query waits for all writes; a change stream does not need to wait.
+            self.cache.lock().has_waited = false;
             None
         } else {
             self.await_majority(&hello).await?
@@ -78,13 +77,13 @@ impl ReadSession {
         Ok((hello.server, behind.map_or(now, |since| since.min(now))))
     }
 
-    /// It asks the server only the first time.
+    /// Only the first call asks the server.
     pub(crate) async fn hello(&self) -> Result<Hello, Failure> {
-        if let Some((known, _)) = &self.learnt.lock().hello {
+        if let Some((known, _)) = &self.cache.lock().hello {
             return Ok(known.clone());
         }
         let hello = self.database.hello().await?;
-        self.learnt.lock().hello = Some((hello.clone(), false));
+        self.cache.lock().hello = Some((hello.clone(), false));
         Ok(hello)
     }
 
@@ -92,25 +91,25 @@ impl ReadSession {
     pub fn note_events(&self, events: &[u8]) {
         let last = eclusa_guard::split(events).flatten().last();
         if let Some(time) = last.and_then(|event| event.get_timestamp("clusterTime").ok()) {
-            self.learnt.lock().last_event = Some(time);
+            self.cache.lock().last_event = Some(time);
         }
     }
 
-    /// As seconds and an increment.
+    /// The cluster time of the last change event, as seconds and an increment.
     pub fn last_event(&self) -> Option<(u32, u32)> {
-        self.learnt.lock().last_event.map(|at| (at.time, at.increment))
+        self.cache.lock().last_event.map(|at| (at.time, at.increment))
     }
 
     pub fn database_name(&self) -> &str {
         &self.database.connection.database
     }
 
-    /// Waits until its reads can see all that was written until now, as far as the job needs that.
+    /// Waits until reads can see all writes made until now, as far as the job needs that.
     pub async fn catch_up(&self) -> Result<()> {
         self.await_majority(&self.database.hello().await?).await.map(drop)
     }
 
-    /// Gives the time up to which a majority has the writes, if it still lacks some.
+    /// If the majority is still behind, returns the time up to which it has the writes.
     async fn await_majority(&self, hello: &Hello) -> Result<Option<DateTime>> {
         if !self.uses_majority(&hello.server) {
             return Ok(None);
@@ -120,17 +119,17 @@ impl ReadSession {
             Majority::Current => None,
             Majority::Behind { .. } if needs_all => return Err(stalled()),
             Majority::Behind { since, has_stalled } => {
-                self.learnt.lock().has_stalled = has_stalled;
+                self.cache.lock().has_stalled = has_stalled;
                 Some(since)
             }
         };
-        self.learnt.lock().has_waited = true;
+        self.cache.lock().has_waited = true;
         Ok(behind)
     }
 
-    /// Why its reads lacked the newest documents, if they will go on lacking them.
+    /// A problem if reads missed the newest documents because the majority has stalled.
     pub fn stall(&self) -> Option<Problem> {
-        self.learnt.lock().has_stalled.then(stalled)
+        self.cache.lock().has_stalled.then(stalled)
     }
 
     pub async fn open(&self, collection: &str, operation: Operation) -> Result<Cursor> {
@@ -138,7 +137,7 @@ impl ReadSession {
             return Ok(self.database.open(collection, operation, Default::default()).await?);
         }
         let uses_majority = self.uses_majority(&self.database.server().await?);
-        if uses_majority && !self.learnt.lock().has_waited {
+        if uses_majority && !self.cache.lock().has_waited {
             self.catch_up().await?;
         }
         let open = async |concern| {
@@ -159,26 +158,26 @@ impl ReadSession {
         Ok(open((self.concern == ReadConcern::Local).then(options::ReadConcern::local)).await?)
     }
 
-    /// `listens` has the stream wait for events, instead of ending when there are none.
+    /// With `listens`, the stream waits for events instead of ending when there are none.
     pub async fn watch(&self, watch: Watch, listens: bool) -> Result<Changes> {
         let has_images = self.layout(watch.collection()).await?.keeps_images != Some(false)
             && self.database.has(Feature::PreImages);
         let changes = self.database.watch(watch, listens, has_images).await;
-        // A copy that follows must have all that lies before the stream's token.
-        self.learnt.lock().has_waited = false;
+        // A copy that starts after this must see every write before the stream's token.
+        self.cache.lock().has_waited = false;
         changes
     }
 
     pub async fn layout(&self, collection: &str) -> Result<Layout> {
-        if let Some(known) = self.learnt.lock().layouts.get(collection) {
+        if let Some(known) = self.cache.lock().layouts.get(collection) {
             return Ok(known.clone());
         }
         let declared =
             if collection == self.collection { &self.declared_shard_key[..] } else { &[] };
         let layout = self.database.layout(collection, declared).await?;
-        // A guest can name absent collections without end.
+        // Missing collections are not cached, since a guest can name any number of them.
         if layout.kind.is_some() {
-            self.learnt.lock().layouts.insert(collection.to_owned(), layout.clone());
+            self.cache.lock().layouts.insert(collection.to_owned(), layout.clone());
         }
         Ok(layout)
     }

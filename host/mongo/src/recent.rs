@@ -1,7 +1,7 @@
 //! Which documents were written since a token: the WIT's `recent-writes`.
 //!
-//! A replica set's change stream tells of every write. Elsewhere, and for a user who may not open
-//! one, the order of storage tells of inserts.
+//! On a replica set, a change stream reports every write. On other servers, and for a user who may
+//! not open a stream, the storage order shows only inserts.
 
 mod natural;
 
@@ -15,9 +15,8 @@ use mongodb::options::ReadPreference;
 use crate::{Disposition, Failure, ReadSession};
 
 /// The most `_id`s in one answer, so that a query can name them all.
-const MOST: i32 = 10_000;
+const MAX_IDS: i32 = 10_000;
 
-/// What a guest asks.
 pub struct RecentQuery {
     after: Option<Document>,
     /// A path, and the greatest value there that is of interest.
@@ -27,7 +26,7 @@ pub struct RecentQuery {
 
 #[derive(Default)]
 pub struct RecentWrites {
-    /// `None` if the collection has no way to tell.
+    /// `None` if the collection cannot report recent writes.
     pub token: Option<Document>,
     inserted: Vec<Bson>,
     changed: Vec<Bson>,
@@ -36,7 +35,7 @@ pub struct RecentWrites {
     is_lost: bool,
 }
 
-/// Whether writes were made that an answer does not name.
+/// Whether an answer may have left out some writes.
 #[derive(Clone, Copy, Default)]
 enum Missed {
     None,
@@ -46,7 +45,7 @@ enum Missed {
 }
 
 impl RecentQuery {
-    /// It only takes a first token.
+    /// A query that only gets a first token.
     pub const START: Self = Self { after: None, bound: None, limit: 1 };
 
     pub fn parse(query: &[u8]) -> Result<Self> {
@@ -62,7 +61,7 @@ impl RecentQuery {
         };
         let after = query.get_document("after").ok().cloned();
         let limit = query.get_i32("limit").ok().filter(|limit| *limit > 0);
-        Ok(Self { after, bound, limit: limit.ok_or_else(|| denied("limit"))?.min(MOST) })
+        Ok(Self { after, bound, limit: limit.ok_or_else(|| denied("limit"))?.min(MAX_IDS) })
     }
 }
 
@@ -101,12 +100,12 @@ impl ReadSession {
         }
         let part = |name| query.after.as_ref().and_then(|token| token.get_document(name).ok());
         let resumed = match (part("stream"), part("natural")) {
-            (Some(token), _) => match self.streamed(collection, Some(token), query).await {
-                // After a long stop the oplog may be too long to read in time, and only grows.
+            (Some(token), _) => match self.read_stream(collection, Some(token), query).await {
+                // After a long stop the oplog may be too long to read in time, so start again.
                 Err(failure) if failure.is_class(ErrorClass::TimedOut) => None,
                 answer => unless_refused(answer)?,
             },
-            (_, Some(token)) => self.stored_last(collection, Some(token), query).await?,
+            (_, Some(token)) => self.read_natural_order(collection, Some(token), query).await?,
             (None, None) => None,
         };
         if let Some(writes) = resumed {
@@ -114,10 +113,10 @@ impl ReadSession {
         }
         let mut started = None;
         if server.topology() == Topology::ReplicaSet {
-            started = unless_refused(self.streamed(collection, None, query).await)?;
+            started = unless_refused(self.read_stream(collection, None, query).await)?;
         }
         if started.is_none() {
-            started = self.stored_last(collection, None, query).await?;
+            started = self.read_natural_order(collection, None, query).await?;
         }
         let is_lost = query.after.is_some();
         Ok(RecentWrites { missed: Missed::Possible, is_lost, ..started.unwrap_or_default() })
@@ -125,7 +124,7 @@ impl ReadSession {
 
     /// The first batch of a change stream does not wait for events, so one request is enough.
     /// `None` if the stream has ended, as it does when the collection is dropped.
-    async fn streamed(
+    async fn read_stream(
         &self,
         collection: &str,
         token: Option<&Document>,
@@ -133,7 +132,7 @@ impl ReadSession {
     ) -> Result<Option<RecentWrites>, Failure> {
         let start = match (token, self.hello().await?.majority_time()) {
             (Some(token), _) => doc! { "resumeAfter": token },
-            // A later read sees all up to this time, and the stream tells of the rest.
+            // A later read sees all writes up to this time, and the stream reports the rest.
             (None, Some(Timestamp { time, increment })) => {
                 doc! { "startAtOperationTime": Timestamp { time, increment: increment + 1 } }
             }
@@ -143,7 +142,7 @@ impl ReadSession {
         let mut is_new = vec![doc! { "$eq": ["$operationType", "insert"] }];
         if let Some((path, until)) = bound {
             inserts.insert(format!("fullDocument.{path}"), doc! { "$lte": until });
-            // An event has a path with dots as one name.
+            // In an event, a dotted path is a single field name.
             let set =
                 doc! { "$objectToArray": { "$ifNull": ["$updateDescription.updatedFields", {}] } };
             let names = doc! { "$map": { "input": set, "in": "$$this.k" } };
@@ -181,12 +180,12 @@ impl ReadSession {
         size: i32,
     ) -> Result<Option<(Vec<Document>, Document)>, Failure> {
         let database = &self.database;
-        let patience = database.majority_patience().min(database.known().longest_aggregate());
+        let max_wait = database.majority_timeout().min(database.known().longest_aggregate());
         let command = doc! {
             "aggregate": collection,
             "pipeline": stages,
             "cursor": { "batchSize": size },
-            "maxTimeMS": patience.as_millis().min(i32::MAX as u128) as i32,
+            "maxTimeMS": max_wait.as_millis().min(i32::MAX as u128) as i32,
         };
         let open = database.run(|database| async move {
             let open = database.run_cursor_command(command);
@@ -205,7 +204,7 @@ impl ReadSession {
     }
 }
 
-/// `None` where asking again would not help: the user may not ask, or the server cannot answer.
+/// `None` if a retry would not help: the user lacks a privilege, or the server cannot answer.
 pub(crate) fn unless_refused<T>(answer: Result<Option<T>, Failure>) -> Result<Option<T>> {
     let Err(failure) = answer else { return Ok(answer?) };
     match failure.class {

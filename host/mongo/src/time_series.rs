@@ -1,4 +1,4 @@
-//! Stores a reading once in a time series, which has no unique index to refuse its repeat.
+//! Avoids duplicates in a time series, which has no unique index to refuse a repeated insert.
 
 use std::collections::HashMap;
 
@@ -9,19 +9,18 @@ use eclusa_core::message::Effect;
 use eclusa_core::{Code, Problem};
 use tokio::time::sleep;
 
-use crate::write::Open;
+use crate::write::Pending;
 use crate::{Database, Disposition, Failure, Insert, Target};
 
-/// The readings that one query looks for.
 const READINGS: usize = 5000;
 
 pub struct TimeSeries {
-    /// It is told only to a user who may list collections.
+    /// Reported only to a user who may list collections.
     time_field: Option<String>,
 }
 
 impl Database {
-    /// `None` if the target is none.
+    /// `None` if the target is not a time series.
     pub(crate) async fn time_series<'t>(
         &self,
         target: &'t Target<'_>,
@@ -29,43 +28,43 @@ impl Database {
         let ask = async || {
             let listed = self.listing(target.collection).await.map_err(blocked)?;
             let listed =
-                listed.filter(|own| own.get_str("type").is_ok_and(|own| own == "timeseries"));
+                listed.filter(|entry| entry.get_str("type").is_ok_and(|kind| kind == "timeseries"));
             Ok::<_, Failure>(listed.map(|listed| {
                 let options =
-                    listed.get_document("options").and_then(|own| own.get_document("timeseries"));
-                let time_field = options.and_then(|own| own.get_str("timeField")).ok();
+                    listed.get_document("options").and_then(|all| all.get_document("timeseries"));
+                let time_field = options.and_then(|options| options.get_str("timeField")).ok();
                 TimeSeries { time_field: time_field.map(Into::into) }
             }))
         };
         Ok(target.time_series.get_or_try_init(ask).await?.as_ref())
     }
 
-    /// Counts as inserted what an attempt of unknown outcome has stored, once that attempt has had
-    /// a timeout to land. Says whether the target is a time series.
-    pub(crate) async fn credit_readings(
+    /// Waits one timeout for an insert that is in doubt to finish, then counts the readings that it
+    /// stored as inserted. Returns whether the target is a time series.
+    pub(crate) async fn find_stored_readings(
         &self,
         target: &Target<'_>,
-        open: &mut [Open<'_, Insert>],
+        writes: &mut [Pending<'_, Insert>],
     ) -> Result<bool, Failure> {
         let Some(series) = self.time_series(target).await? else { return Ok(false) };
         sleep(self.connection.timeout).await;
-        for part in open.chunks_mut(READINGS) {
+        for part in writes.chunks_mut(READINGS) {
             let stages = vec![doc! { "$match": series.filter(part) }];
             let found = match self.aggregate(target.collection, stages).await {
-                // A repeat is better than a loss.
+                // A duplicate is better than a lost reading.
                 Err(problem) if problem.is(Code::PermissionDenied) => break,
                 found => found.map_err(blocked)?,
             };
             let mut stored = HashMap::<_, Vec<_>>::new();
             found.iter().for_each(|reading| stored.entry(id(reading)).or_default().push(reading));
             for (insert, effect) in part {
-                let Some(namesakes) = stored.get_mut(&id(&insert.document)) else { continue };
-                // A time series changes the order of fields, which a tree does not compare.
-                let tree = |own: &RawDocument| Document::try_from(own).ok();
+                let Some(same_id) = stored.get_mut(&id(&insert.document)) else { continue };
+                // A time series reorders fields, and `Document` equality ignores their order.
+                let parse = |document: &RawDocument| Document::try_from(document).ok();
                 let is_ours =
-                    |own: &RawDocument| insert.is_derived || tree(own) == tree(&insert.document);
-                if let Some(at) = namesakes.iter().position(|own| is_ours(own)) {
-                    namesakes.swap_remove(at);
+                    |row: &RawDocument| insert.is_derived || parse(row) == parse(&insert.document);
+                if let Some(at) = same_id.iter().position(|document| is_ours(document)) {
+                    same_id.swap_remove(at);
                     **effect = Some(Effect::Inserted);
                 }
             }
@@ -75,13 +74,13 @@ impl Database {
 }
 
 impl TimeSeries {
-    /// The times let the server leave out all but a few buckets.
-    fn filter(&self, open: &[Open<'_, Insert>]) -> Document {
-        let documents = || open.iter().map(|(insert, _)| &insert.document);
-        let ids = documents().filter_map(|own| Bson::try_from(own.get("_id").ok()??).ok());
+    /// The time range lets the server skip all but a few buckets.
+    fn filter(&self, writes: &[Pending<'_, Insert>]) -> Document {
+        let documents = || writes.iter().map(|(insert, _)| &insert.document);
+        let ids = documents().filter_map(|row| Bson::try_from(row.get("_id").ok()??).ok());
         let mut filter = doc! { "_id": { "$in": Vec::from_iter(ids) } };
         if let Some(field) = &self.time_field {
-            let times = || documents().filter_map(|own| own.get_datetime(field).ok());
+            let times = || documents().filter_map(|document| document.get_datetime(field).ok());
             filter.insert(field, doc! { "$gte": times().min(), "$lte": times().max() });
         }
         filter

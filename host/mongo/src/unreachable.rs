@@ -1,4 +1,4 @@
-//! Why no node could be used. The driver reports what each one did only as text.
+//! Explains why no node could be used. The driver reports each node's error only as text.
 
 use eclusa_core::{Problem, excerpt, problem};
 
@@ -12,7 +12,7 @@ impl Database {
         }
         let cause = excerpt(quoted_error(topology).unwrap_or(topology));
         let says = |signs: &[&str]| signs.iter().any(|sign| cause.to_lowercase().contains(sign));
-        // After one refusal the driver sets the node aside, and those who wait see only this.
+        // After one refusal the driver avoids the node, and waiting operations see only this text.
         if refuses_credential(&cause) {
             return self.note_refusal();
         }
@@ -20,14 +20,14 @@ impl Database {
         let has_identity = tls.is_some_and(|tls| tls.certificate.is_some());
         let was_cut = says(&["end of file", "eof", "reset by peer", "corrupt message"]);
         // A server that does not trust the client's certificate may hang up after the handshake.
-        let is_turned_away = says(&["fatal alert"])
+        let is_client_rejected = says(&["fatal alert"])
             && says(&["certificate", "unknownca", "decrypt"])
             || has_identity && says(&["close_notify"]);
         let entry = if says(&["not valid for name", "notvalidforname"]) {
             "certificate_invalid-name"
         } else if says(&["unknownissuer", "badsignature"]) {
             "certificate_invalid-issuer"
-        } else if is_turned_away {
+        } else if is_client_rejected {
             if has_identity { "certificate_invalid-client" } else { "certificate_invalid-wanted" }
         } else if says(&["certificate"]) {
             "certificate_invalid-other"
@@ -35,7 +35,7 @@ impl Database {
             "server_unreachable-atlas"
         } else if was_cut {
             if tls.is_none() { "server_unreachable-tls_off" } else { "server_unreachable-tls_on" }
-        } else if self.has_met_a_member(topology) {
+        } else if self.has_reached_member(topology) {
             "server_unreachable-replica_set"
         } else if says(&["refused"]) {
             "server_unreachable-refused"
@@ -47,9 +47,9 @@ impl Database {
         problem!(entry, cause = cause, hosts = self.connection.uri.hosts.join(", "))
     }
 
-    /// Whether a node has answered. The driver then lists it with a type, drops it for being of
-    /// another set, or lists the members that it named. Otherwise the replica set is not the cause.
-    fn has_met_a_member(&self, topology: &str) -> bool {
+    /// Whether a node has answered. The driver then lists the node with a type, drops it as part of
+    /// another set, or lists the members that it named. If not, the replica set is not the cause.
+    fn has_reached_member(&self, topology: &str) -> bool {
         let uri = &self.connection.uri;
         let mut nodes = topology.split("{ Address: ").skip(1).peekable();
         let is_silent_seed = |node: &str| {
@@ -61,7 +61,7 @@ impl Database {
     }
 }
 
-/// The first error that a message of the driver's quotes, without its inner workings.
+/// The first error that a driver message quotes, without its labels.
 pub(crate) fn quoted_error(message: &str) -> Option<&str> {
     message.split_once(": Kind: ")?.1.split(", labels:").next()
 }

@@ -1,4 +1,4 @@
-//! Updates, replacements and deletes, with a result for each statement, and in order where their keys are equal.
+//! Updates, replacements and deletes. Each has a result; those with equal keys stay in order.
 
 mod command;
 mod create;
@@ -24,10 +24,10 @@ use tokio::time::{sleep, timeout};
 use self::command::{effects, model};
 use self::lanes::lanes;
 use crate::failure::unconfirmed;
-use crate::write::{Open, fenced, pass};
-use crate::{Database, Disposition, Failure, Target, pace};
+use crate::write::{Pending, check_fence, fenced};
+use crate::{Database, Disposition, Failure, Target, batching};
 
-/// A batch is split over up to this many `bulkWrite`s at once, of at least about this size.
+/// A batch is split into up to `BULK_LANES` parallel `bulkWrite`s, of about `BULK_LANE` or more.
 const BULK_LANES: usize = 4;
 const BULK_LANE: usize = 100;
 
@@ -38,103 +38,107 @@ impl Database {
     pub(crate) async fn update(
         &self,
         target: &Target<'_>,
-        open: Vec<Open<'_, Statement>>,
+        writes: Vec<Pending<'_, Statement>>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        if open.is_empty() {
+        if writes.is_empty() {
             return Ok(());
         }
-        // Each command holds the turn until it really ends: one that timed out could
-        // otherwise land later, over a newer write.
-        let turn = timeout(self.connection.timeout, self.updates.take(target.collection)).await;
-        let turn =
-            Arc::new(turn.map_err(|_| self.timed_out("timeout-earlier", Disposition::Blocked))?);
-        let sent = self.update_in_turn(target, open, &turn, fence).await;
-        // A command whose connection broke may still be on its way, and nothing can recall it.
+        // Each command holds the lock until it really ends. Otherwise a command that timed out
+        // could arrive later and overwrite a newer write.
+        let lock = timeout(self.connection.timeout, self.updates.take(target.collection)).await;
+        let lock =
+            Arc::new(lock.map_err(|_| self.timed_out("timeout-earlier", Disposition::Blocked))?);
+        let sent = self.update_locked(target, writes, &lock, fence).await;
+        // A command whose connection broke may still arrive, and cannot be cancelled.
         if target.keeps_order && sent.as_ref().is_err_and(|failure| failure.is_unanswered) {
             sleep(self.connection.timeout).await;
         }
         sent
     }
 
-    async fn update_in_turn(
+    async fn update_locked(
         &self,
         target: &Target<'_>,
-        mut open: Vec<Open<'_, Statement>>,
-        turn: &Arc<KeyedGuard>,
+        mut writes: Vec<Pending<'_, Statement>>,
+        lock: &Arc<KeyedGuard>,
         fence: &Fence,
     ) -> Result<(), Failure> {
         let mostly_creates = &self.batch_sizes.of(target.collection).mostly_creates;
         if mostly_creates.load(Relaxed) {
-            self.create(target, &mut open, turn, fence).await?;
+            self.create(target, &mut writes, lock, fence).await?;
         }
-        let rest = open.iter_mut().filter(|(_, effect)| effect.is_none());
+        let rest = writes.iter_mut().filter(|(_, effect)| effect.is_none());
         let rest = rest.map(|(statement, effect)| (*statement, &mut **effect));
-        self.update_in_lanes(target, rest.collect(), turn, fence).await?;
+        self.update_in_lanes(target, rest.collect(), lock, fence).await?;
         let has_created =
-            |own: &&Open<_>| matches!(own.1, Some(Effect::Updated { upserted: true, .. }));
-        mostly_creates.store(2 * open.iter().filter(has_created).count() > open.len(), Relaxed);
+            |entry: &&Pending<_>| matches!(entry.1, Some(Effect::Updated { upserted: true, .. }));
+        mostly_creates.store(2 * writes.iter().filter(has_created).count() > writes.len(), Relaxed);
         Ok(())
     }
 
     async fn update_in_lanes(
         &self,
         target: &Target<'_>,
-        open: Vec<Open<'_, Statement>>,
-        turn: &Arc<KeyedGuard>,
+        writes: Vec<Pending<'_, Statement>>,
+        lock: &Arc<KeyedGuard>,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        if open.is_empty() {
+        if writes.is_empty() {
             return Ok(());
         }
         let count = if self.has(Feature::BulkWrite) {
-            open.len().div_ceil(BULK_LANE).min(BULK_LANES)
+            writes.len().div_ceil(BULK_LANE).min(BULK_LANES)
         } else {
             LANES
         };
         let ordering_constraint = match count {
             1 => None,
-            _ => self.ordering_constraint(target, &open).await,
+            _ => self.ordering_constraint(target, &writes).await,
         };
-        let lanes = lanes(open, count, ordering_constraint)
+        let lanes = lanes(writes, count, ordering_constraint)
             .into_iter()
-            .map(|lane| self.update_in_order(target, lane, turn, fence));
-        gravest(join_all(lanes.collect::<Vec<_>>()).await)
+            .map(|lane| self.update_in_order(target, lane, lock, fence));
+        worst_failure(join_all(lanes.collect::<Vec<_>>()).await)
     }
 
     async fn update_in_order(
         &self,
         target: &Target<'_>,
-        mut lane: Vec<Open<'_, Statement>>,
-        turn: &Arc<KeyedGuard>,
+        mut lane: Vec<Pending<'_, Statement>>,
+        lock: &Arc<KeyedGuard>,
         fence: &Fence,
     ) -> Result<(), Failure> {
         let batch_size = &self.batch_sizes.of(target.collection).updates;
         let mut isolation = Isolation::new(0..lane.len());
         while let Some(part) = isolation.next_part(batch_size.size()) {
-            pass(fence)?;
-            let open = &mut lane[part];
-            let count = open.len();
+            check_fence(fence)?;
+            let writes = &mut lane[part];
+            let count = writes.len();
             let outcome = if self.has(Feature::BulkWrite) {
-                pace::measure(batch_size, count, self.update_in_bulk(target, open, turn, fence))
-                    .await
+                batching::measure(
+                    batch_size,
+                    count,
+                    self.update_in_bulk(target, writes, lock, fence),
+                )
+                .await
             } else {
-                self.update_one(target, &mut open[0], turn, fence).await
+                self.update_one(target, &mut writes[0], lock, fence).await
             };
-            let mut done = open.iter().take_while(|(_, effect)| effect.is_some()).count();
+            let mut done = writes.iter().take_while(|(_, effect)| effect.is_some()).count();
             match outcome {
-                // The next statement may be why, and alone it either works or is known to be.
+                // The next statement may be the cause. Sending it alone shows whether it is.
                 Err(Failure {
                     disposition: Disposition::Refused | Disposition::Unexplained,
                     ..
                 }) if self.has(Feature::BulkWrite) => {
-                    pass(fence)?;
-                    self.update_one(target, &mut open[done], turn, fence).await?;
+                    check_fence(fence)?;
+                    self.update_one(target, &mut writes[done], lock, fence).await?;
                     done += 1;
                 }
                 outcome => outcome?,
             }
-            // The server stops at an error, so after one the rest is sent in smaller parts.
+            // The server stops at an error, so the rest is then sent in smaller parts.
             if done < count { isolation.failed(done) } else { isolation.succeeded(done) }
         }
         Ok(())
@@ -143,21 +147,21 @@ impl Database {
     async fn update_in_bulk(
         &self,
         target: &Target<'_>,
-        open: &mut [Open<'_, Statement>],
-        turn: &Arc<KeyedGuard>,
+        writes: &mut [Pending<'_, Statement>],
+        lock: &Arc<KeyedGuard>,
         fence: &Fence,
     ) -> Result<(), Failure> {
         let namespace = Namespace::new(&self.connection.database, target.collection);
-        let statements: Vec<_> = open.iter().map(|(statement, _)| (*statement).clone()).collect();
-        let turn = turn.clone();
+        let statements: Vec<_> = writes.iter().map(|(statement, _)| (*statement).clone()).collect();
+        let lock = lock.clone();
         let concern = self.concern_for(target).await?;
         let comparison = self.comparison().await?;
         let session_id = Arc::new(OnceLock::new());
         let started = session_id.clone();
-        // The driver wants trees, which each lane builds on a task of its own.
+        // The driver needs parsed documents, which each lane builds in its own task.
         let sent = self.attempt(|database| {
             fenced(fence, async move {
-                let _turn = turn;
+                let _lock = lock;
                 let models =
                     statements.iter().map(|statement| model(statement, comparison, &namespace));
                 let models: Vec<_> = models.collect::<Result<_, Error>>()?;
@@ -172,7 +176,7 @@ impl Database {
             })
         });
         let sent = sent.await;
-        if let Some(session) = session_id.get().filter(|_| sent.is_err() && open.len() > 1) {
+        if let Some(session) = session_id.get().filter(|_| sent.is_err() && writes.len() > 1) {
             self.interrupt(session).await;
         }
 
@@ -202,7 +206,7 @@ impl Database {
                 )
             }
         };
-        for (at, (statement, effect)) in open.iter_mut().enumerate() {
+        for (at, (statement, effect)) in writes.iter_mut().enumerate() {
             if let Some(error) = errors.get(&at) {
                 let failure =
                     self.explain_write(error.code, &error.message, error.details.as_ref());
@@ -225,20 +229,20 @@ impl Database {
     async fn update_one(
         &self,
         target: &Target<'_>,
-        (statement, effect): &mut Open<'_, Statement>,
-        turn: &Arc<KeyedGuard>,
+        (statement, effect): &mut Pending<'_, Statement>,
+        lock: &Arc<KeyedGuard>,
         fence: &Fence,
     ) -> Result<(), Failure> {
         let concern = self.concern_for(target).await?;
         let comparison = self.comparison().await?;
         let send = |with_parents: bool| {
             let statement = (*statement).clone();
-            let turn = turn.clone();
+            let lock = lock.clone();
             let concern = concern.clone();
             self.run(move |database| {
                 let collection = target.within(&database, concern);
                 fenced(fence, async move {
-                    let _turn = turn;
+                    let _lock = lock;
                     match with_parents {
                         true => parents::send(&statement, comparison, &collection).await,
                         false => command::send(&statement, comparison, &collection).await,
@@ -249,7 +253,7 @@ impl Database {
         let sent = match send(false).await {
             Err(failure) if needs_parents(statement, &failure) => match send(true).await {
                 Ok(Effect::Updated { matched: 0, .. }) => Err(failure),
-                // Some services take no pipeline in an update.
+                // Some services do not accept a pipeline in an update.
                 Err(other) if other.is_class(ErrorClass::Unsupported) => Err(failure),
                 sent => sent,
             },
@@ -259,26 +263,26 @@ impl Database {
         Ok(())
     }
 
-    /// Ends a command that has timed out. It would hold the turn for as long as all its statements
-    /// take, for a result that nobody awaits. If this fails, it still ends by itself.
+    /// Kills a command that has timed out, which would otherwise hold the lock until all its
+    /// statements end. If the kill fails, the command still ends by itself.
     async fn interrupt(&self, session: &Document) {
         if self.has(Feature::KillSessions) {
-            self.administer(doc! { "killSessions": [session] }).await.ok();
+            self.admin_command(doc! { "killSessions": [session] }).await.ok();
         }
     }
 
-    /// A server before 8.0, or one that is still held to an older feature set.
+    /// True for a server before 8.0, or one with an older feature compatibility version.
     fn lacks_bulk_write(&self, error: &Error) -> bool {
         matches!(*error.kind, ErrorKind::IncompatibleServer { .. })
             || self.explain(error).is_class(ErrorClass::Unsupported)
     }
 }
 
-/// Of the lanes' failures, the one that leaves the most in doubt.
-fn gravest(lanes: Vec<Result<(), Failure>>) -> Result<(), Failure> {
+/// The failure, among those of the lanes, that leaves the most in doubt.
+fn worst_failure(lanes: Vec<Result<(), Failure>>) -> Result<(), Failure> {
     let stalls = lanes.into_iter().filter_map(Result::err);
-    let doubt = |own: &Failure| {
-        (own.disposition.is_in_doubt(), own.disposition == Disposition::Unknown, own.is_unanswered)
+    let doubt = |&Failure { disposition, is_unanswered, .. }: &Failure| {
+        (disposition.is_in_doubt(), disposition == Disposition::Unknown, is_unanswered)
     };
     stalls.max_by_key(doubt).map_or(Ok(()), Err)
 }
@@ -289,7 +293,7 @@ fn needs_parents(statement: &Statement, failure: &Failure) -> bool {
 
 fn rejection(failure: Failure) -> Result<Effect, Failure> {
     match (failure.disposition, failure.problem.kind()) {
-        // The advice for an insert, to upsert instead, would not help.
+        // The hint for an insert, to upsert instead, would not help here.
         (Disposition::Refused, Code::DuplicateKey) => {
             let problem = problem!("duplicate_key-update", cause = failure.cause());
             let code = failure.problem.details().get("server_code").cloned();

@@ -19,22 +19,21 @@ use tokio::time::sleep;
 use crate::time_series::TimeSeries;
 use crate::{Database, Disposition, Failure, Index};
 
-/// The pauses before a write of unknown outcome is sent again, while nothing gets done. They cover
-/// a dropped connection or an election; a longer outage is the caller's to wait out.
+/// The pauses before retrying a write of unknown outcome, while there is no progress. They cover a
+/// dropped connection or an election; the caller handles a longer outage.
 const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
 
-/// A collection to write to.
 pub struct Target<'a> {
     pub collection: &'a str,
-    /// In the place of the connection's.
+    /// Overrides the connection's write concern.
     pub concern: Option<WriteConcern>,
     /// Whether a write that lands late could undo a later one.
     pub keeps_order: bool,
     /// Whether the statements of one key may be written as one.
     pub coalesces: bool,
-    /// Listed once, when they are first needed. `None` if the server does not tell.
+    /// Listed once, on first use. `None` if the server does not report them.
     pub indexes: OnceCell<Option<Vec<Index>>>,
-    /// Asked once, when an insert is in doubt.
+    /// Looked up once, when an insert is in doubt.
     pub time_series: OnceCell<Option<TimeSeries>>,
 }
 
@@ -46,9 +45,9 @@ pub enum Write {
 
 #[derive(Debug)]
 pub struct Insert {
-    /// It has an `_id`.
+    /// Always has an `_id`.
     pub document: RawDocumentBuf,
-    /// The `_id` comes from the message's own, so no other write can have stored it.
+    /// The `_id` is derived from the message's id, so no other write can have stored it.
     pub is_derived: bool,
 }
 
@@ -60,8 +59,8 @@ pub struct Written {
     pub in_doubt: bool,
 }
 
-/// A write that has no effect yet, and where that goes.
-pub(crate) type Open<'a, T> = (&'a T, &'a mut Option<Effect>);
+/// A write that has no effect yet, and the place for its effect.
+pub(crate) type Pending<'a, T> = (&'a T, &'a mut Option<Effect>);
 
 impl<'a> Target<'a> {
     pub fn new(collection: &'a str) -> Self {
@@ -86,7 +85,7 @@ impl<'a> Target<'a> {
 }
 
 impl Insert {
-    /// `None` for a document that cannot be a replacement, such as by a name that starts with `$`.
+    /// `None` if the document is not a valid replacement, for example if a name starts with `$`.
     pub fn as_replacement(&self) -> Option<Statement> {
         let id = bson::RawBson::from(self.document.get("_id").ok()??);
         let statement = rawdoc! { "filter": { "_id": { "$eq": id } }, "replacement": self.document.clone(), "upsert": true };
@@ -99,7 +98,7 @@ impl Write {
         matches!(self, Self::Insert(Insert { is_derived: true, .. }))
     }
 
-    /// Has an insert take the place of any document with its `_id`, if it can.
+    /// Turns an insert into an upsert by `_id`, if the document is a valid replacement.
     pub fn overwrite(&mut self) {
         if let Self::Insert(insert) = self
             && let Some(statement) = insert.as_replacement()
@@ -113,7 +112,7 @@ impl Write {
         Bson::from(self.shown()).into_relaxed_extjson()
     }
 
-    /// As [`preview`](Self::preview), in canonical Extended JSON.
+    /// Like [`preview`](Self::preview), in canonical Extended JSON.
     pub fn exactly(&self) -> serde_json::Value {
         Bson::from(self.shown()).into_canonical_extjson()
     }
@@ -151,36 +150,36 @@ impl Database {
     ) -> Written {
         let mut effects = vec![None; writes.len()];
         let mut pauses = PAUSES.into_iter();
-        let mut patience = self.patience();
+        let mut deadline = self.throttle_deadline();
         let count_done = |effects: &[Option<Effect>]| effects.iter().flatten().count();
         let stall = loop {
             let done = count_done(&effects);
             let Err(failure) =
-                self.write_open(target, writes, &mut effects, &mut in_doubt, fence).await
+                self.write_pending(target, writes, &mut effects, &mut in_doubt, fence).await
             else {
                 break None;
             };
             if count_done(&effects) > done {
                 pauses = PAUSES.into_iter();
-                patience = self.patience();
+                deadline = self.throttle_deadline();
             }
             if failure.disposition.is_in_doubt() {
                 in_doubt = true;
                 let Some(pause) = pauses.next() else { break Some(failure) };
                 sleep(pause).await;
-            } else if let Err(failure) = patience.wait_out(failure).await {
+            } else if let Err(failure) = deadline.wait_out(failure).await {
                 break Some(failure);
             }
         };
         for (write, effect) in writes.iter().zip(&mut effects) {
             if let (Write::Keyed(statement), Some(effect)) = (write, effect) {
-                conclude(statement, effect, in_doubt);
+                finalize_effect(statement, effect, in_doubt);
             }
         }
         Written { effects, stall, in_doubt }
     }
 
-    async fn write_open(
+    async fn write_pending(
         &self,
         target: &Target<'_>,
         writes: &[Write],
@@ -188,19 +187,19 @@ impl Database {
         in_doubt: &mut bool,
         fence: &Fence,
     ) -> Result<(), Failure> {
-        let open: Vec<_> =
+        let pending: Vec<_> =
             writes.iter().zip(effects).filter(|(_, effect)| effect.is_none()).collect();
-        let mut open = open.into_iter().peekable();
-        while open.peek().is_some() {
+        let mut pending = pending.into_iter().peekable();
+        while pending.peek().is_some() {
             let mut inserts = Vec::new();
             let mut updates = Vec::new();
             while let Some((Write::Insert(insert), effect)) =
-                open.next_if(|(w, _)| matches!(w, Write::Insert(_)))
+                pending.next_if(|(w, _)| matches!(w, Write::Insert(_)))
             {
                 inserts.push((insert, effect));
             }
             while let Some((Write::Keyed(update), effect)) =
-                open.next_if(|(w, _)| matches!(w, Write::Keyed(_)))
+                pending.next_if(|(w, _)| matches!(w, Write::Keyed(_)))
             {
                 updates.push((update, effect));
             }
@@ -214,10 +213,10 @@ impl Database {
     }
 }
 
-/// Makes of the server's reply what the statement's receipt says.
-fn conclude(statement: &Statement, effect: &mut Effect, in_doubt: bool) {
+/// Adjusts the server's result to what the statement's receipt should say.
+fn finalize_effect(statement: &Statement, effect: &mut Effect, in_doubt: bool) {
     match effect {
-        // The earlier attempt may have applied it, and then what follows it, which is why it fails now.
+        // It may fail only because an earlier attempt applied it and the statements after it.
         Effect::Rejected(problem) if in_doubt => {
             *problem = problem.clone().reworded("write_refused-resent");
         }
@@ -231,13 +230,13 @@ fn conclude(statement: &Statement, effect: &mut Effect, in_doubt: bool) {
     }
 }
 
-/// Stands before each command, so that a host which has lost its lease sends no more.
-pub(crate) fn pass(fence: &Fence) -> Result<(), Failure> {
+/// Called before each command, so that a host that has lost its lease sends no more.
+pub(crate) fn check_fence(fence: &Fence) -> Result<(), Failure> {
     fence.check().map_err(|problem| Failure::new(problem, Disposition::Blocked))
 }
 
-/// The driver may wait long for a server or a connection before it sends a write, and again before
-/// it repeats one. It gets no further after any wait in which the fence was lost.
+/// Checks the fence each time the write is polled. The driver may wait long for a server or a
+/// connection before it sends or retries a write, and the lease may be lost during that wait.
 pub(crate) fn fenced<T, F>(fence: &Fence, write: F) -> impl Future<Output = F::Output> + use<T, F>
 where
     F: Future<Output = mongodb::error::Result<T>>,

@@ -1,4 +1,4 @@
-//! What a receiver's reply, or the lack of one, means.
+//! Interprets a receiver's reply, or the lack of one.
 
 use std::error::Error;
 use std::time::Duration;
@@ -15,17 +15,16 @@ use secrecy::{ExposeSecret, SecretString};
 const BODY_BYTES: usize = 64 << 10;
 const BODY_TIME: Duration = Duration::from_secs(1);
 
-/// A shorter value is no key, and would be found in the reply's own words.
+/// A shorter value is not redacted: it is not a secret, and would match ordinary words.
 const SHORTEST_SECRET: usize = 4;
 
-/// The longest `Retry-After` that is obeyed.
-const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(1);
+const MAX_RETRY_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 pub(crate) enum Answer {
-    Taken,
+    Accepted,
     /// The content may be at fault.
     Refused(Refusal),
-    /// It is not. Nothing is to be sent before `resume_at`.
+    /// The content is not at fault. Nothing may be sent before `resume_at`.
     Failed {
         problem: Problem,
         resume_at: Option<Timestamp>,
@@ -35,7 +34,6 @@ pub(crate) enum Answer {
 #[derive(Clone)]
 pub(crate) struct Refusal {
     pub(crate) status: u16,
-    /// The start of the body.
     pub(crate) reply: String,
 }
 
@@ -64,17 +62,17 @@ impl Answer {
         let body = String::from_utf8_lossy(&body);
         let location = header(LOCATION).and_then(|url| url.split(['?', '#']).next());
         let (entry, quoted) = match status {
-            200..300 => return Self::Taken,
+            200..300 => return Self::Accepted,
             300..400 => ("webhook_failed-redirect", location.unwrap_or_default()),
             401 | 403 => ("webhook_failed-denied", &*body),
             404 => ("webhook_failed-missing", &*body),
             429 => ("webhook_failed-throttled", &*body),
             400..500 if status != 408 => {
-                return Self::Refused(Refusal { status, reply: quote(&body, secrets) });
+                return Self::Refused(Refusal { status, reply: redact(&body, secrets) });
             }
             _ => ("webhook_failed-status", &*body),
         };
-        let reply = quote(quoted, secrets);
+        let reply = redact(quoted, secrets);
         let problem = problem!(entry, origin = config.origin(), status = status, reply = reply);
         let resume_at = header(RETRY_AFTER).and_then(|text| resume_at(text, Timestamp::now()));
         Self::Failed { problem: problem.with("status", status), resume_at }
@@ -82,8 +80,8 @@ impl Answer {
 }
 
 impl Refusal {
-    /// Whether HTTP gives this status no meaning but a fault in what was sent.
-    pub(crate) fn is_of_content(&self) -> bool {
+    /// Whether this HTTP status can only mean that the request's content is at fault.
+    pub(crate) fn blames_content(&self) -> bool {
         matches!(self.status, 409 | 413 | 422)
     }
 
@@ -99,8 +97,8 @@ pub(crate) fn unreachable(config: &Webhook, error: reqwest::Error) -> Problem {
         return problem!("webhook_unreachable-timeout", origin = origin, ms = ms);
     }
     let cause = root_cause(&error.without_url());
-    let is_of_certificate = cause.to_lowercase().contains("certificate");
-    let entry = if is_of_certificate {
+    let is_certificate_error = cause.to_lowercase().contains("certificate");
+    let entry = if is_certificate_error {
         "certificate_invalid-webhook"
     } else {
         "webhook_unreachable-connect"
@@ -115,8 +113,8 @@ pub(crate) fn root_cause(mut error: &dyn Error) -> String {
     excerpt(&error.to_string())
 }
 
-/// A receiver may echo a part of the URL, or a header, whole or without a scheme such as `Bearer`.
-fn quote(text: &str, secrets: &[SecretString]) -> String {
+/// Redacts secrets. A receiver may echo part of the URL, or a header with or without `Bearer`.
+fn redact(text: &str, secrets: &[SecretString]) -> String {
     let mut text = text.trim().to_owned();
     for secret in secrets {
         let secret = secret.expose_secret();
@@ -130,13 +128,12 @@ fn quote(text: &str, secrets: &[SecretString]) -> String {
     excerpt(&text)
 }
 
-/// `Retry-After` is a number of seconds or a date.
 fn resume_at(text: &str, now: Timestamp) -> Option<Timestamp> {
     let wait = match text.trim().parse::<u64>() {
         Ok(seconds) => SignedDuration::from_secs(seconds.min(i64::MAX as u64) as i64),
         Err(_) => jiff::fmt::rfc2822::parse(text).ok()?.timestamp().duration_since(now),
     };
-    now.checked_add(wait.clamp(SignedDuration::ZERO, LONGEST_WAIT)).ok()
+    now.checked_add(wait.clamp(SignedDuration::ZERO, MAX_RETRY_AFTER)).ok()
 }
 
 #[cfg(test)]

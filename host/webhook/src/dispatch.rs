@@ -1,7 +1,7 @@
-//! Which requests go when, and whom a refusal is held against.
+//! Schedules requests, and decides whether a refusal is the fault of the payload or the receiver.
 //!
-//! A receiver with the wrong secret refuses everything, with the same status as it does a bad
-//! payload. So a refused post is only a *suspect*, until the receiver takes one that is sent later.
+//! A receiver with the wrong secret refuses everything, with the same status as for a bad payload.
+//! So a refused post is only a *suspect* until the receiver accepts a later request.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,32 +16,31 @@ use jiff::Timestamp;
 use crate::Post;
 use crate::answer::{Answer, Refusal};
 
-/// A round ends at this many suspects for each attempt so far, and at the most.
+/// A round ends at `SUSPECTS` suspects for each attempt so far, up to `MAX_SUSPECTS`.
 const SUSPECTS: usize = 8;
-const MOST_SUSPECTS: usize = 100;
+const MAX_SUSPECTS: usize = 100;
 
-/// The circumstances of one attempt at a batch of messages.
 #[derive(Clone, Copy)]
 pub struct Round<'a> {
-    /// With this one.
+    /// The number of attempts, including this one.
     pub attempts: u32,
-    /// Whether the message before these was taken.
+    /// Whether the receiver accepted the message before this batch.
     pub follows_success: bool,
-    /// If another round will follow: from when it may leave the rest to that.
+    /// If another round will follow: the time after which this round may stop early.
     pub yield_at: Option<Instant>,
     pub fence: &'a Fence,
 }
 
 #[derive(Default)]
 pub struct Dispatched {
-    /// One for each post; `None` for those that are left to another round.
+    /// One for each post; `None` for a post that is left to another round.
     pub effects: Vec<Option<Effect>>,
     pub stall: Option<Problem>,
-    /// What the receiver has asked to be left alone until.
+    /// The time from the receiver's `Retry-After`.
     pub resume_at: Option<Timestamp>,
     /// Whether the receiver has answered for every post, so that none is in doubt.
     pub is_answered: bool,
-    /// Whether one message is all that it refuses.
+    /// Whether the receiver refuses only one message.
     pub has_suspect: bool,
 }
 
@@ -49,22 +48,22 @@ pub(crate) struct Dispatch<'a> {
     posts: &'a [Post],
     round: Round<'a>,
     unsent: VecDeque<Request>,
-    /// Requests are numbered from 1 as they go. These are the last one, and the last that was taken.
+    /// Requests are numbered from 1. These are the last one sent and the last one accepted.
     sent: usize,
-    taken: usize,
+    accepted: usize,
     suspects: Vec<Suspect>,
     done: Dispatched,
 }
 
 struct Request {
     posts: Range<usize>,
-    /// If this is refused, it is at fault.
-    is_last_chance: bool,
+    /// If this request is refused, its post is rejected.
+    is_last_try: bool,
 }
 
 struct Suspect {
     post: usize,
-    /// That of its request.
+    /// The number of the request that was refused.
     number: usize,
     refusal: Refusal,
 }
@@ -72,7 +71,7 @@ struct Suspect {
 impl<'a> Dispatch<'a> {
     pub(crate) fn new(posts: &'a [Post], batch: Option<usize>, round: Round<'a>) -> Self {
         let ranges = match batch {
-            Some(most) => batches(posts, most),
+            Some(limit) => batches(posts, limit),
             None => (0..posts.len()).map(|at| at..at + 1).collect(),
         };
         Self {
@@ -80,7 +79,7 @@ impl<'a> Dispatch<'a> {
             round,
             unsent: ranges.into_iter().map(Request::of).collect(),
             sent: 0,
-            taken: 0,
+            accepted: 0,
             suspects: Vec::new(),
             done: Dispatched { effects: vec![None; posts.len()], ..Dispatched::default() },
         }
@@ -91,29 +90,31 @@ impl<'a> Dispatch<'a> {
         concurrency: usize,
         send: impl Fn(&'a [Post]) -> F,
     ) -> Dispatched {
-        let mut flying = FuturesUnordered::new();
+        let mut running = FuturesUnordered::new();
         loop {
-            while flying.len() < concurrency
+            while running.len() < concurrency
                 && let Some(request) = self.next()
             {
                 let number = self.sent;
                 let answer = send(&self.posts[request.posts.clone()]);
-                flying.push(async move { (request, number, answer.await) });
+                running.push(async move { (request, number, answer.await) });
             }
-            let Some((request, number, answer)) = flying.next().await else { return self.end() };
-            self.note(request, number, answer);
-            self.judge();
+            let Some((request, number, answer)) = running.next().await else {
+                return self.end();
+            };
+            self.record(request, number, answer);
+            self.resolve_suspects();
         }
     }
 
     fn next(&mut self) -> Option<Request> {
         let first = self.unsent.front()?.posts.start;
-        let most_suspects = MOST_SUSPECTS.min(SUSPECTS * self.round.attempts.max(1) as usize);
+        let max_suspects = MAX_SUSPECTS.min(SUSPECTS * self.round.attempts.max(1) as usize);
         let is_late = self.round.yield_at.is_some_and(|at| at < Instant::now());
-        // The next round would begin a message from its first payload, and might never finish it.
+        // Stop only between messages: the next round restarts a message, and might never finish.
         let is_between = first > 0 && self.posts[first - 1].message != self.posts[first].message;
         if self.done.stall.is_some()
-            || self.suspects.len() >= most_suspects
+            || self.suspects.len() >= max_suspects
             || is_late && is_between && self.suspects.is_empty()
         {
             return None;
@@ -126,10 +127,10 @@ impl<'a> Dispatch<'a> {
         self.unsent.pop_front()
     }
 
-    fn note(&mut self, Request { posts, is_last_chance }: Request, number: usize, answer: Answer) {
+    fn record(&mut self, Request { posts, is_last_try }: Request, number: usize, answer: Answer) {
         match answer {
-            Answer::Taken => {
-                self.taken = self.taken.max(number);
+            Answer::Accepted => {
+                self.accepted = self.accepted.max(number);
                 self.done.effects[posts].fill(Some(Effect::Sent));
             }
             Answer::Refused(_) if posts.len() > 1 => {
@@ -137,7 +138,7 @@ impl<'a> Dispatch<'a> {
                 self.unsent.push_front(Request::of(middle..posts.end));
                 self.unsent.push_front(Request::of(posts.start..middle));
             }
-            Answer::Refused(refusal) if is_last_chance => self.reject(posts.start, &refusal),
+            Answer::Refused(refusal) if is_last_try => self.reject(posts.start, &refusal),
             Answer::Refused(refusal) => {
                 self.suspects.push(Suspect { post: posts.start, number, refusal })
             }
@@ -148,13 +149,13 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    /// Rejects, or tries once more, each suspect that was sent before a request that has been taken.
-    fn judge(&mut self) {
-        let overtaken = self.suspects.extract_if(.., |suspect| suspect.number < self.taken);
+    /// Rejects, or retries once, each suspect that was sent before an accepted request.
+    fn resolve_suspects(&mut self) {
+        let overtaken = self.suspects.extract_if(.., |suspect| suspect.number < self.accepted);
         for Suspect { post, refusal, .. } in Vec::from_iter(overtaken).into_iter().rev() {
             if self.round.attempts > 1 {
-                // The receiver has been failing, and may have been mended between the two requests.
-                self.unsent.push_front(Request { posts: post..post + 1, is_last_chance: true });
+                // The receiver has been failing, and may have been fixed between the two requests.
+                self.unsent.push_front(Request { posts: post..post + 1, is_last_try: true });
             } else {
                 self.reject(post, &refusal);
             }
@@ -173,8 +174,8 @@ impl<'a> Dispatch<'a> {
             return self.done;
         };
         let is_alone = suspects.len() == 1 && self.done.is_answered;
-        let follows_success = self.taken > 0 || self.round.follows_success;
-        if is_alone && follows_success && first.refusal.is_of_content() {
+        let follows_success = self.accepted > 0 || self.round.follows_success;
+        if is_alone && follows_success && first.refusal.blames_content() {
             self.reject(first.post, &first.refusal);
         } else if self.done.stall.is_none() && !self.may_yield() {
             let entry = if is_alone { "webhook_refused-alone" } else { "webhook_refused-all" };
@@ -184,7 +185,7 @@ impl<'a> Dispatch<'a> {
         self.done
     }
 
-    /// If a message is done with, the next round reaches further, and may find one that is taken.
+    /// If a message is finished, the next round reaches further, and a later post may be accepted.
     fn may_yield(&self) -> bool {
         let mut effects = self.done.effects.iter();
         let is_done = |message: &[Post]| {
@@ -196,7 +197,7 @@ impl<'a> Dispatch<'a> {
 
 impl Request {
     fn of(posts: Range<usize>) -> Self {
-        Self { posts, is_last_chance: false }
+        Self { posts, is_last_try: false }
     }
 }
 
@@ -204,15 +205,15 @@ fn messages(posts: &[Post]) -> impl Iterator<Item = &[Post]> {
     posts.chunk_by(|a, b| a.message == b.message)
 }
 
-/// A batch holds whole messages, and where it ends depends on those alone. So the batches that are
-/// left after an attempt are cut the same way in the next, and keep their ids.
-fn batches(posts: &[Post], most: usize) -> Vec<Range<usize>> {
+/// A batch holds whole messages, and its end depends only on them. So the batches that remain after
+/// an attempt are split the same way in the next attempt, and keep their ids.
+fn batches(posts: &[Post], limit: usize) -> Vec<Range<usize>> {
     let mut batches = Vec::<Range<usize>>::new();
     let mut count = 0;
     let mut bytes = 0;
     for message in messages(posts) {
         match batches.last_mut() {
-            Some(open) if count < most && bytes < Lines::BATCH_BYTES => open.end += message.len(),
+            Some(open) if count < limit && bytes < Lines::BATCH_BYTES => open.end += message.len(),
             last => {
                 let start = last.map_or(0, |full| full.end);
                 batches.push(start..start + message.len());
@@ -236,8 +237,8 @@ mod tests {
 
     use super::*;
 
-    /// Sends messages that say whether they are bad to a receiver that refuses those, and all
-    /// requests whose number is in `broken`. Also gives the messages that it took, in order.
+    /// Dispatches to a mock receiver that refuses the bad messages, and every request whose number
+    /// is in `broken`. Also returns the accepted messages, in order.
     fn dispatch(
         are_bad: &[bool],
         batch: Option<usize>,
@@ -248,7 +249,7 @@ mod tests {
         let post =
             |(at, is_bad): (usize, &bool)| Post::whole(series.nth(at), 0, &is_bad.to_string());
         let posts = Vec::from_iter(are_bad.iter().enumerate().map(post));
-        let taken = RefCell::new(Vec::new());
+        let accepted = RefCell::new(Vec::new());
         let mut numbers = 0..;
         let next_number = RefCell::new(|| numbers.next().unwrap());
         let receive = async |posts: &[Post]| {
@@ -256,12 +257,12 @@ mod tests {
             if is_broken || posts.iter().any(|post| post.payload == "true") {
                 return Answer::Refused(Refusal { status: 400, reply: String::new() });
             }
-            taken.borrow_mut().extend(posts.iter().map(|post| post.id.split().1));
-            Answer::Taken
+            accepted.borrow_mut().extend(posts.iter().map(|post| post.id.split().1));
+            Answer::Accepted
         };
         let round = Round { attempts, follows_success: true, yield_at: None, fence: &Fence::NONE };
         let done = Dispatch::new(&posts, batch, round).run(1, receive).now_or_never().unwrap();
-        (done, taken.take())
+        (done, accepted.take())
     }
 
     fn dead(done: &Dispatched) -> Vec<bool> {
@@ -279,8 +280,8 @@ mod tests {
         ) {
             are_bad.push(false);
             prop_assume!(!are_bad.windows(SUSPECTS).any(|run| run.iter().all(|is_bad| *is_bad)));
-            let (done, taken) = dispatch(&are_bad, batch, attempts, 0..0);
-            prop_assert_eq!(taken, Vec::from_iter((0..are_bad.len()).filter(|at| !are_bad[*at])));
+            let (done, accepted) = dispatch(&are_bad, batch, attempts, 0..0);
+            prop_assert_eq!(accepted, Vec::from_iter((0..are_bad.len()).filter(|at| !are_bad[*at])));
             prop_assert_eq!((dead(&done), done.stall), (are_bad, None));
         }
 
@@ -291,19 +292,19 @@ mod tests {
             attempts in 1..20_u32,
             from in 0..5_usize,
         ) {
-            let (done, taken) = dispatch(&vec![false; count], batch, attempts, from..usize::MAX);
+            let (done, accepted) = dispatch(&vec![false; count], batch, attempts, from..usize::MAX);
             prop_assert_eq!(dead(&done), vec![false; count]);
-            prop_assert_eq!(done.stall.is_some(), taken.len() < count);
+            prop_assert_eq!(done.stall.is_some(), accepted.len() < count);
         }
 
         #[test]
-        fn nor_does_one_that_is_mended_in_the_midst_of_a_retry(
+        fn a_receiver_that_is_fixed_during_a_retry_kills_none(
             batch in prop::option::of(1..9_usize),
-            mended_at in 0..12_usize,
+            fixed_at in 0..12_usize,
         ) {
-            let (done, mut taken) = dispatch(&[false; 20], batch, 2, 0..mended_at);
-            taken.sort();
-            prop_assert_eq!((taken, done.stall), (Vec::from_iter(0..20), None));
+            let (done, mut accepted) = dispatch(&[false; 20], batch, 2, 0..fixed_at);
+            accepted.sort();
+            prop_assert_eq!((accepted, done.stall), (Vec::from_iter(0..20), None));
         }
     }
 }

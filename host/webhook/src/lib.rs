@@ -1,4 +1,9 @@
 //! Sends payloads to a receiver over HTTP, signed as Standard Webhooks describes.
+//!
+//! A retried payload keeps its id. The fence is checked before each post, no redirect or proxy is
+//! used, and secrets are redacted from any reply that is quoted.
+//!
+//! This crate builds on `core` and `config`. It may not use the store, MongoDB or plugins.
 
 #![allow(
     missing_docs,
@@ -33,10 +38,9 @@ use self::dispatch::Dispatch;
 pub struct Webhook {
     name: JobName,
     pub config: config::Webhook,
-    /// By account.
     sealed: BTreeMap<String, Sealed>,
     key: KeySource,
-    /// Made on first use, so that a missing secret stops only what needs it.
+    /// Built on first use, so that a missing secret stops only the jobs that need it.
     client: OnceCell<Client>,
 }
 
@@ -45,7 +49,7 @@ struct Client {
     url: Url,
     headers: HeaderMap,
     signer: Hmac<Sha256>,
-    /// What a reply must not be quoted with.
+    /// The values to redact when a reply is quoted.
     secrets: Vec<SecretString>,
 }
 
@@ -69,8 +73,8 @@ impl Webhook {
         Dispatch::new(posts, config.batch, round).run(config.concurrency, request).await
     }
 
-    /// Fails if a secret is missing or the receiver cannot be reached. The request has no body, no
-    /// signature and no further header, and any reply will do.
+    /// Fails if a secret is missing or the receiver cannot be reached. The request has no body,
+    /// signature or custom header, and any reply counts as success.
     pub async fn examine(&self) -> Result<()> {
         let Client { http, url, .. } = self.client().await?;
         let reply = http.head(url.clone()).send().await;
@@ -90,20 +94,20 @@ impl Webhook {
         headers.extend(config.headers.clone());
 
         let signing = self.open(&WebhookSecret::Signing)?;
-        let signer = Hmac::new_from_slice(&signing_key(&signing)?).map_err(unfit)?;
+        let signer = Hmac::new_from_slice(&signing_key(&signing)?).map_err(invalid)?;
         let mut secrets = vec![signing];
         let mut url = config.url.clone();
         for secret in config.secrets() {
             match &secret {
                 WebhookSecret::Header(name) | WebhookSecret::SecretHeader(name) => {
                     let text = self.open(&secret)?;
-                    let mut value = HeaderValue::from_str(text.expose_secret()).map_err(unfit)?;
+                    let mut value = HeaderValue::from_str(text.expose_secret()).map_err(invalid)?;
                     value.set_sensitive(true);
                     headers.insert(name, value);
                     secrets.push(text);
                 }
                 WebhookSecret::Url | WebhookSecret::SecretUrl => {
-                    url = self.open(&secret)?.expose_secret().parse().map_err(unfit)?;
+                    url = self.open(&secret)?.expose_secret().parse().map_err(invalid)?;
                 }
                 WebhookSecret::Signing | WebhookSecret::ClientKey => {}
             }
@@ -117,21 +121,21 @@ impl Webhook {
             .redirect(redirect::Policy::none())
             .no_proxy()
             .timeout(config.timeout);
-        let http = self.secure(builder)?.build().map_err(unfit)?;
+        let http = self.configure_tls(builder)?.build().map_err(invalid)?;
         Ok(Client { http, url, headers, signer, secrets })
     }
 
-    fn secure(&self, mut builder: ClientBuilder) -> Result<ClientBuilder> {
-        // Plain HTTP must work on a machine that has no roots.
+    fn configure_tls(&self, mut builder: ClientBuilder) -> Result<ClientBuilder> {
+        // Plain HTTP must work on a machine that has no root certificates.
         let Some(tls) = &self.config.tls else { return Ok(builder.tls_certs_only([])) };
         if let Some(ca) = &tls.ca {
-            let roots = Certificate::from_pem_bundle(ca.as_bytes()).map_err(unfit)?;
+            let roots = Certificate::from_pem_bundle(ca.as_bytes()).map_err(invalid)?;
             builder = builder.tls_certs_only(roots);
         }
         if let Some(certificate) = &tls.certificate {
             let key = self.open(&WebhookSecret::ClientKey)?;
             let pem = SecretString::from(format!("{certificate}{}\n", key.expose_secret()));
-            let identity = Identity::from_pem(pem.expose_secret().as_bytes()).map_err(unfit)?;
+            let identity = Identity::from_pem(pem.expose_secret().as_bytes()).map_err(invalid)?;
             builder = builder.identity(identity);
         }
         Ok(builder.tls_danger_accept_invalid_certs(!tls.verify))
@@ -168,6 +172,6 @@ impl Client {
     }
 }
 
-fn unfit(error: impl std::error::Error) -> Problem {
+fn invalid(error: impl std::error::Error) -> Problem {
     problem!("webhook_unreachable-client", cause = answer::root_cause(&error))
 }

@@ -1,6 +1,6 @@
-//! What is sent, and the id that it goes under.
+//! The payloads that are sent, and their ids.
 //!
-//! An id depends on nothing that differs between attempts, and on all that the content does.
+//! An id is the same in every attempt, and depends on everything that the content depends on.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -8,27 +8,26 @@ use std::fmt::Write;
 use eclusa_core::message::MessageId;
 use sha2::{Digest, Sha256};
 
-/// What a line of a batch takes beside its payload.
+/// The bytes in a line of a batch besides its payload.
 const FRAME: usize = 57;
 
-/// One payload for a receiver.
 #[derive(Clone, Debug)]
 pub struct Post {
     pub(crate) id: MessageId,
-    /// The message in the outbox that it comes from.
+    /// The outbox message that the payload comes from.
     pub(crate) message: MessageId,
     pub payload: String,
 }
 
 impl Post {
-    /// A message as it is, which has been delivered `replays` times before.
+    /// The post for an untransformed message that has been delivered `replays` times before.
     pub fn whole(message: MessageId, replays: usize, payload: &str) -> Self {
         let id = if replays == 0 { message } else { MessageId::derived(origin(message, replays)) };
         Self { id, message, payload: payload.to_owned() }
     }
 
-    /// What a transformer has made of a message. A payload keeps its id wherever it stands among
-    /// the others, so a mended transformer repeats nothing under a new one.
+    /// The posts for a transformer's output. A payload's id does not depend on its position, so a
+    /// fixed transformer does not resend a payload under a new id.
     pub fn parts<'a>(
         message: MessageId,
         replays: usize,
@@ -49,7 +48,6 @@ fn origin(message: MessageId, replays: usize) -> Sha256 {
     Sha256::new_with_prefix(message.to_uuid()).chain_update((replays as u64).to_be_bytes())
 }
 
-/// The id and the body of a request that holds them all.
 pub(crate) fn batch(posts: &[Post]) -> (MessageId, String) {
     let mut digest = Sha256::new_with_prefix("batch");
     let size = posts.iter().map(|post| post.payload.len() + FRAME).sum();

@@ -1,4 +1,4 @@
-//! Whether an index serves a query, and which one would.
+//! Checks whether an index serves a query, and suggests one if none does.
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 /// An index's paths, each with its direction.
 type Keys = Map<String, Value>;
 
-/// The indexes that a collection of this kind lacks, each with the command that makes it.
+/// The indexes that the collection lacks, each with the command that creates it.
 pub(super) async fn check(
     database: &Arc<Database>,
     collection: &str,
@@ -32,7 +32,7 @@ pub(super) async fn check(
             database.indexes(collection).await?
         }
         Some("collection") | None => vec![Index::on_id()],
-        // What helps a view or a time series depends on what lies under it.
+        // The indexes of a view or a time series belong to the underlying collection.
         Some(_) => return Ok(Vec::new()),
     };
     let target = format!(
@@ -47,8 +47,8 @@ pub(super) async fn check(
     Ok(all_lacking(&indexes).into_iter().map(advise).collect())
 }
 
-/// The problem's entry, and the call that mends it. A new index cannot take the default name if one
-/// with the same keys has it.
+/// The problem's entry, and the mongosh call that fixes it. A new index needs an explicit name if
+/// an index with the same keys already has the default name.
 fn remedy(keys: &Keys, indexes: &[Index]) -> (&'static str, String) {
     let alike = Vec::from_iter(indexes.iter().filter(|index| has_keys(index, keys, 1)));
     let is_plain = |index: &&&Index| {
@@ -76,38 +76,38 @@ fn lacking(search: &Search, indexes: &[Index], indexing: Indexing) -> Vec<Keys> 
     }
 }
 
-/// The collection's default, which every query takes. The index on `_id` always has it.
+/// The collection's default collation, which every query uses. The `_id` index always has it.
 fn collation(indexes: &[Index]) -> &Document {
     static SIMPLE: LazyLock<Document> = LazyLock::new(Document::new);
     indexes.iter().find(|index| index.name == "_id_").map_or(&SIMPLE, |index| &index.collation)
 }
 
-/// The server takes a partial index only for a query whose every result is in it.
+/// The server uses a partial index only if the index holds every result of the query.
 fn is_usable(index: &Index, search: &Search, collation: &Document) -> bool {
     let condition = Bson::from(&index.partial_filter_expression).into_relaxed_extjson();
     let known = Vec::from_iter(search.implies.iter().filter_map(relaxed));
     !index.hidden && index.collation == *collation && is_implied(&condition, &known)
 }
 
-/// Whether every document that meets all of `known` meets `filter`. It knows only a condition that
-/// is written alike, and that a value exists, so it can wrongly say no but never yes.
+/// Whether every document that meets all of `known` meets `filter`. Only identical conditions and
+/// `$exists` are recognised, so the answer can be a wrong no but never a wrong yes.
 fn is_implied(filter: &Value, known: &[Value]) -> bool {
     let plain = |test: &Value| test.get("$eq").unwrap_or(test).clone();
     filter.as_object().into_iter().flatten().all(|(path, test)| {
         let mut branches = test.as_array().into_iter().flatten();
-        let mut own = known.iter().filter_map(|condition| condition.get(path)).map(plain);
+        let mut tests = known.iter().filter_map(|condition| condition.get(path)).map(plain);
         match path.as_str() {
             "$and" => branches.all(|branch| is_implied(branch, known)),
             "$or" => branches.any(|branch| is_implied(branch, known)),
             _ if *test == json!({ "$exists": true }) => {
-                own.any(|own| own == *test || !own.is_null() && !own.is_object())
+                tests.any(|given| given == *test || !given.is_null() && !given.is_object())
             }
-            _ => own.any(|own| !own.is_null() && own == plain(test)),
+            _ => tests.any(|given| !given.is_null() && given == plain(test)),
         }
     })
 }
 
-/// One for the sort, and one for each path that is compared, unless one that narrows it will do.
+/// One index for the sort, and one for each compared path, unless narrowing by one is enough.
 fn lacking_separate(search: &Search, indexes: &[&Index]) -> Vec<Keys> {
     let single = |path: &String| Keys::from_iter([(path.clone(), 1.into())]);
     let is_served = |keys: &Keys| {
@@ -131,13 +131,14 @@ fn lacking_separate(search: &Search, indexes: &[&Index]) -> Vec<Keys> {
     [sort].into_iter().chain(filters).filter(|keys| !keys.is_empty() && !is_served(keys)).collect()
 }
 
-/// Whether it has exactly these, in their directions times `way`.
+/// Whether the index has exactly these keys, with their directions multiplied by `way`.
 fn has_keys(index: &Index, keys: &Keys, way: i8) -> bool {
-    let own = index.key.iter().map(|(path, kind)| (path, direction(kind).map(|own| own * way)));
-    own.eq(keys.iter().map(|(path, way)| (path, way.as_i64().map(|way| way.signum() as i8))))
+    let actual =
+        index.key.iter().map(|(path, kind)| (path, direction(kind).map(|sign| sign * way)));
+    actual.eq(keys.iter().map(|(path, way)| (path, way.as_i64().map(|way| way.signum() as i8))))
 }
 
-/// Equalities, the sort, then ranges; unless one of these indexes serves.
+/// The keys of a new index (equalities, the sort, then ranges), unless one of `indexes` serves.
 fn lacking_compound(search: &Search, indexes: &[&Index]) -> Option<Keys> {
     let [equal, range] =
         [&search.equal, &search.range].map(|paths| paths.iter().map(|path| (path, &1)));
@@ -160,8 +161,8 @@ fn serves(index: &Index, search: &Search) -> bool {
     let sort = Vec::from_iter(search.sort.iter().filter(|(path, _)| !search.equal.contains(path)));
     let is_unique = index.is_unique() || index.key == Index::on_id().key;
     let follows = |way: i8| {
-        let agree = |((path, kind), (wanted, own)): (&(&String, &Bson), &(&String, &i8))| {
-            path == wanted && direction(kind) == Some(own.signum() * way)
+        let agree = |((path, kind), (wanted, sign)): (&(&String, &Bson), &(&String, &i8))| {
+            path == wanted && direction(kind) == Some(sign.signum() * way)
         };
         rest.len() >= sort.len() && rest.iter().zip(&sort).all(agree)
     };

@@ -17,19 +17,17 @@ use self::address::Address;
 pub use self::field::WatermarkField;
 use super::index;
 
-/// The newest documents that are looked at in each collection.
-const SAMPLE: i32 = 200;
+const SAMPLE_SIZE: i32 = 200;
 
-/// The collections that are looked at together.
-const AT_ONCE: usize = 8;
+const CONCURRENCY: usize = 8;
 
-/// What a database offers.
+/// A tested connection, and how to collect each of its collections.
 pub struct Suggestion {
     /// The connection's keys, with no secret.
     pub connection: Map<String, Value>,
-    /// Its test, which has passed.
+    /// The connection test, which has passed.
     pub test: ConnectionTest,
-    /// What is odd about those keys.
+    /// Warnings about the connection's keys.
     pub warnings: Vec<Problem>,
     /// In order of name.
     pub collections: Vec<(String, Result<CollectBy>)>,
@@ -39,19 +37,24 @@ pub struct Suggestion {
 pub enum CollectBy {
     /// By a watermark.
     Watermark {
-        /// What it follows.
+        /// The field that the watermark follows.
         field: WatermarkField,
-        /// The commands of mongosh that make the indexes which it lacks.
+        /// The mongosh commands that create the missing indexes.
         indexes: Vec<String>,
     },
-    /// By a change stream, since no field will do.
+    /// By a change stream, since no field suits a watermark.
     Watch,
-    /// By a plain query, since it cannot be watched either.
+    /// By a plain query, since the collection cannot be watched either.
     Plain,
 }
 
-/// `keys` are those of a connection, as in a file of the working folder. Its `uri` may also hold the
-/// database and a credential. Nothing is saved, and nothing is written.
+/// Suggests a collector for each collection, and writes nothing. `keys` are a connection's, as in a
+/// file of the working folder. Its `uri` may also hold the database and a credential.
+///
+/// # Errors
+///
+/// Fails if `keys` are invalid, the connection test or a listing fails, or no database is named and
+/// the user does not see exactly one. An error in one collection is returned in its entry.
 pub async fn suggest(mut keys: Map<String, Value>) -> Result<Suggestion> {
     let uri = keys.get("uri").and_then(Value::as_str).unwrap_or_default();
     Address::parse(uri)?.complete(&mut keys);
@@ -61,13 +64,13 @@ pub async fn suggest(mut keys: Map<String, Value>) -> Result<Suggestion> {
         let database = open(json!({ "database": "admin" }), &keys, &mut Vec::new())?;
         let found = database.databases().await;
         database.close().await;
-        keys.insert("database".into(), only(found?)?.into());
+        keys.insert("database".into(), only_database(found?)?.into());
     }
     let database = open(json!({}), &keys, &mut warnings)?;
-    let looked = look(&database).await;
+    let examined = examine_database(&database).await;
     database.close().await;
     keys.shift_remove("password");
-    let (test, collections) = looked?;
+    let (test, collections) = examined?;
     Ok(Suggestion { connection: keys, test, warnings, collections })
 }
 
@@ -79,7 +82,7 @@ fn open(
     for (key, value) in keys {
         definition[key] = value.clone();
     }
-    // The password is in no file, whatever that origin would warn of.
+    // The password is not in a file, so the warnings for that origin are dropped.
     let given = take_secrets(&mut definition, &Origin::File(".".into()), &mut Vec::new())?;
     let connection = Connection::read(&definition, warnings)?;
     given.check(&connection)?;
@@ -90,7 +93,7 @@ fn open(
     Ok(Database::new(connection, secrets, Arc::default()))
 }
 
-fn only(mut names: Vec<String>) -> Result<String> {
+fn only_database(mut names: Vec<String>) -> Result<String> {
     names.retain(|name| !matches!(name.as_str(), "admin" | "config" | "local"));
     match &names[..] {
         [name] => Ok(name.clone()),
@@ -102,25 +105,25 @@ fn only(mut names: Vec<String>) -> Result<String> {
     }
 }
 
-async fn look(
+async fn examine_database(
     database: &Arc<Database>,
 ) -> Result<(ConnectionTest, Vec<(String, Result<CollectBy>)>)> {
     let mut test = database.test().await;
     if let Some(problem) = test.problem.take() {
         return Err(problem);
     }
-    let ways = stream::iter(database.collections().await?).map(async |name| {
-        let way = way(database, &name).await;
-        (name, way)
+    let methods = stream::iter(database.collections().await?).map(async |name| {
+        let method = choose_method(database, &name).await;
+        (name, method)
     });
-    Ok((test, ways.buffered(AT_ONCE).collect().await))
+    Ok((test, methods.buffered(CONCURRENCY).collect().await))
 }
 
-async fn way(database: &Arc<Database>, collection: &str) -> Result<CollectBy> {
+async fn choose_method(database: &Arc<Database>, collection: &str) -> Result<CollectBy> {
     let kind = database.kind(collection).await?;
     // A view or a time series has no index on `_id`, so sorting would scan it.
     let is_stored = kind.as_deref() == Some("collection");
-    let sample = database.scalars(collection, is_stored, SAMPLE).await?;
+    let sample = database.scalars(collection, is_stored, SAMPLE_SIZE).await?;
     let now = jiff::Timestamp::now() + Duration::from_secs(60);
     let Some(field) = WatermarkField::choose(&sample, is_stored, now.as_millisecond()) else {
         let can_watch = is_stored && database.server().await?.has(Feature::ChangeStreams);

@@ -1,4 +1,4 @@
-//! Whether a watermark's field holds what the watermark can follow.
+//! Checks that a watermark's field holds values that the watermark can follow.
 
 use std::collections::BTreeSet;
 
@@ -6,10 +6,10 @@ use eclusa_bson::TextDate;
 use eclusa_core::{Problem, Result, excerpt, problem};
 use eclusa_engine::application::Job;
 
-/// The documents that are looked at, so that a large collection is not scanned.
+/// How many documents are sampled, so that a large collection is not scanned.
 const SAMPLE: i32 = 1000;
 
-/// `kind` is the collection's, and `wanted` the alias in `$type` of what `path` must hold.
+/// `kind` is the collection's kind. `wanted` is the `$type` alias that `path` must hold.
 pub(super) async fn check(
     job: &Job,
     kind: Option<&str>,
@@ -21,8 +21,8 @@ pub(super) async fn check(
     let sample = job.database.sample(&job.config.collection, path, last_first, SAMPLE).await?;
     let total = sample.len();
     let types = sample.iter().map(|(name, _)| name.as_str());
-    let held = Vec::from_iter(types.filter(|name| !matches!(*name, "missing" | "null")));
-    let wrong = Vec::from_iter(held.iter().copied().filter(|name| !is(name, wanted)));
+    let present = Vec::from_iter(types.filter(|name| !matches!(*name, "missing" | "null")));
+    let wrong = Vec::from_iter(present.iter().copied().filter(|name| !is(name, wanted)));
     if let Some(first) = wrong.first() {
         return Ok(Some(problem!(
             "watermark_not_date-sample",
@@ -34,7 +34,7 @@ pub(super) async fn check(
             total = total
         )));
     }
-    if held.is_empty() && total > 0 {
+    if present.is_empty() && total > 0 {
         return Ok(Some(problem!("watermark_not_date-missing", name = path, total = total)));
     }
     Ok(disorder(path, sample.iter().filter_map(|(_, text)| text.as_deref())))

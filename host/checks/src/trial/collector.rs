@@ -1,4 +1,4 @@
-//! Both versions of a collector, on its next page.
+//! Compares two versions of a collector on its next page.
 
 use std::sync::Arc;
 
@@ -12,11 +12,11 @@ use serde_json::Value;
 
 use super::{Output, Pair, Trial};
 
-/// The most messages that are compared of one run, and the most sets of parameter values.
+/// The most messages to compare in one run, and the most sets of parameter values.
 const PAGE: usize = 1000;
-const SLOTS: usize = 5;
+const MAX_CHECKPOINTS: usize = 5;
 
-/// What one call gave: each message, then each document that it set aside, then any failure.
+/// One call's output: each message, then each document that it set aside, then any failure.
 type Page = Vec<Output>;
 
 pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Trial) -> Result<()> {
@@ -26,12 +26,12 @@ pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Tria
         ids.extend(collect::checkpoint_id(host, current, &Default::default()).await);
     }
     let forms = collect::forms(host, current).await?;
-    for checkpoint_id in ids.iter().take(SLOTS) {
+    for checkpoint_id in ids.iter().take(MAX_CHECKPOINTS) {
         let run_start = RunStart::load(host, checkpoint_id).await?;
         let mut before = page(current, checkpoint_id, &run_start, forms).await?;
         let mut tried = page(candidate, checkpoint_id, &run_start, forms).await?;
-        // The source may have changed between the two, or a message may hold the time. Only that
-        // is compared which the version in use still gives afterwards.
+        // The source may have changed between the two calls, or a message may hold the time. So
+        // compare only the messages that the version in use returns again afterwards.
         if before != tried {
             let after = page(current, checkpoint_id, &run_start, forms).await?;
             if before != after {
@@ -65,7 +65,7 @@ async fn page(
             Err(failed) if failed.is_guest_fault() => break Some(failed.problem),
             Err(failed) => return Err(failed.problem),
         };
-        // One that is too deep for a tree is compared as text.
+        // A payload that is nested too deeply to parse is compared as text.
         let value = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
         let output = |text| Output { value: Some(value(text)), problems: Vec::new() };
         page.extend(batch.payloads.for_consumer(true).iter().take(PAGE - page.len()).map(output));

@@ -4,10 +4,8 @@ use eclusa_core::extended_json::relaxed;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-/// The most fields that are named for one message.
-const FIELDS: usize = 20;
+const MAX_FIELDS: usize = 20;
 
-/// A longer value is shown by its start.
 const VALUE_CHARACTERS: usize = 200;
 
 /// A field that the two versions give differently.
@@ -18,7 +16,7 @@ pub struct FieldChange {
     /// Its path within a payload, or within a write as a preview shows it, such as
     /// `update.$set.value`. With several writes it starts with the position of one.
     pub path: String,
-    /// What the version in use gives, in Extended JSON. Absent if that has no such field.
+    /// What the version in use gives, in Extended JSON. Absent if it gives no such field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current: Option<Value>,
     /// The same for the candidate.
@@ -44,7 +42,7 @@ fn compare(
         _ => format!("{path}.{}", name.to_string()),
     };
     match (current, candidate) {
-        _ if current == candidate || changes.len() == FIELDS => {}
+        _ if current == candidate || changes.len() == MAX_FIELDS => {}
         (Some(Value::Object(a)), Some(Value::Object(b))) if !is_wrapper(a) && !is_wrapper(b) => {
             for name in a.keys().chain(b.keys().filter(|name| !a.contains_key(*name))) {
                 compare(a.get(name), b.get(name), &below(name), changes);
@@ -67,7 +65,7 @@ fn compare(
     }
 }
 
-/// Whether it stands for one value, as `{"$date": …}` does and `{"$set": …}` does not.
+/// Whether the object is one Extended JSON value, like `{"$date": …}` but not `{"$set": …}`.
 fn is_wrapper(fields: &Map<String, Value>) -> bool {
     let has_dollar = fields.keys().next().is_some_and(|name| name.starts_with('$'));
     has_dollar

@@ -13,15 +13,15 @@ use eclusa_engine::destination::Sink;
 use eclusa_guard::key;
 use eclusa_sandbox::Capability;
 
-use super::expected::{Content, Expected, NO_TIME, Target};
+use super::expected::{Content, Expected, FAKE_NOW, Target};
 
-/// Keys in one query, so that it stays far below the size of a command.
+/// The most keys in one query, which keeps it far below the size limit of a command.
 const KEYS: usize = 5000;
 
 pub(super) struct Destination {
     pub(super) job: Arc<Job<Sink>>,
     /// The paths of the source's key, for a mirror that must hold nothing but the source.
-    pub(super) own_key: Option<Vec<String>>,
+    pub(super) source_key: Option<Vec<String>>,
 }
 
 /// Each entry has the index of its message.
@@ -30,7 +30,7 @@ pub(super) struct Planned {
     pub(super) rejected: Vec<(usize, Problem)>,
 }
 
-/// The documents that have each of some keys, by the key's hash.
+/// The stored documents for each key, by the key's hash.
 pub(super) struct Stored(HashMap<u64, Vec<Vec<u8>>>);
 
 impl Destination {
@@ -38,23 +38,23 @@ impl Destination {
         self.job.step.has(Capability::Mirror)
     }
 
-    /// In the form that it gets them.
+    /// The batch's payloads, in the form that this delivery receives.
     pub(super) fn messages<'a>(&self, batch: &'a Batch) -> &'a Lines {
         batch.payloads.for_consumer(self.job.is_typed())
     }
 
-    /// Asks its plugins, and writes nothing.
+    /// Asks the delivery's plugins what they would write, and writes nothing.
     pub(super) async fn plan(&self, batch: &Batch) -> Result<Planned> {
         let Plan { writes, provenances, receipts, .. } =
-            deliver::plan_at(&self.job, self.messages(batch).clone(), NO_TIME).await?;
+            deliver::plan_at(&self.job, self.messages(batch).clone(), FAKE_NOW).await?;
         let unsupported = |entry| problem!(entry, name = self.job.config.name);
         let mut expected = Vec::with_capacity(writes.len());
         for (write, provenance) in writes.into_iter().zip(provenances) {
-            let own = Expected::of(write).map_err(unsupported)?;
-            if matches!(own.content, Content::Absent) && !self.is_mirror() {
+            let entry = Expected::of(write).map_err(unsupported)?;
+            if matches!(entry.content, Content::Absent) && !self.is_mirror() {
                 return Err(unsupported("verify_unsupported-mode"));
             }
-            expected.push((provenance.message, own));
+            expected.push((provenance.message, entry));
         }
         let rejected = receipts.into_iter().enumerate().flat_map(|(message, receipt)| {
             receipt.rejected.into_iter().map(move |rejection| (message, rejection.problem))
@@ -62,9 +62,9 @@ impl Destination {
         Ok(Planned { expected, rejected: rejected.collect() })
     }
 
-    /// The hash of each key that these messages write to. Others' messages may be among them.
+    /// The hash of each key that these messages write to. They may come from any sender.
     pub(super) async fn targets(&self, messages: Lines) -> Result<impl Iterator<Item = u64>> {
-        let writes = deliver::plan_at(&self.job, messages, NO_TIME).await?.writes;
+        let writes = deliver::plan_at(&self.job, messages, FAKE_NOW).await?.writes;
         Ok(writes.into_iter().filter_map(|write| Some(Expected::of(write).ok()?.target.hash)))
     }
 
@@ -90,7 +90,6 @@ impl Destination {
         Ok(Stored(stored))
     }
 
-    /// Shows the key of every document, by these paths.
     pub(super) async fn visit_keys(
         &self,
         paths: &[String],
@@ -124,7 +123,7 @@ impl Stored {
     }
 }
 
-/// Matches at least the documents with these keys, which all have these paths.
+/// A filter that matches at least the documents with these keys. Every key has these paths.
 fn any_of(targets: &[&Target], paths: &[String]) -> Document {
     let keys = targets.iter().filter_map(|target| key::decode(&target.key));
     let sole = paths.iter().find(|path| *path == "_id" || paths.len() == 1);

@@ -10,19 +10,18 @@ use eclusa_guard::Action;
 use eclusa_mongo::Write;
 use indexmap::IndexMap;
 
-/// The time that plugins are told it is. Whatever has this date is a time of writing or of reading,
-/// and so no difference. It is an instant in the year 1234, which no data is likely to hold.
-pub(super) const NO_TIME: i64 = -23_215_049_510_123;
+/// The fake clock time that plugins are given. A field with this date is a time of writing or of
+/// reading, so it is not compared. It is in the year 1234, which real data is unlikely to hold.
+pub(super) const FAKE_NOW: i64 = -23_215_049_510_123;
 
-/// The most fields that are named in one difference.
-const FIELDS: usize = 20;
+const MAX_FIELDS: usize = 20;
 
-/// The values that name a document in a destination.
+/// The values that identify a document in a destination.
 #[derive(Clone)]
 pub(super) struct Target {
     /// `{path: value, …}`
     pub(super) key: Vec<u8>,
-    /// The same for keys that the server takes for equal.
+    /// The same for keys that the server treats as equal.
     pub(super) hash: u64,
 }
 
@@ -38,14 +37,14 @@ pub(super) enum Content {
     Inserted(Vec<u8>),
     /// Exactly these bytes.
     Replaced(Vec<u8>),
-    /// These values, by path, beside any others.
+    /// These values, by path. The document may have other fields too.
     Merged(Vec<u8>),
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Fault {
     Missing,
-    /// At these paths.
+    /// The document differs at these paths.
     Different(Vec<String>),
     /// More than one document has the key.
     Repeated,
@@ -54,7 +53,7 @@ pub(super) enum Fault {
 
 impl Target {
     pub(super) fn new(key: Vec<u8>) -> Self {
-        // A null in a shard key is as an absent field.
+        // In a shard key, null is the same as an absent field.
         let parts =
             raw::fields(&key).filter(|(path, value)| *value != Value::NULL || *path == b"_id");
         Self { hash: Key::new(parts, &Collation::Simple).digest(), key }
@@ -73,7 +72,7 @@ impl Target {
 }
 
 impl Expected {
-    /// The error is the entry of the problem, where the write alone does not say what it leaves.
+    /// Fails with a problem's entry if the write alone does not determine the stored result.
     pub(super) fn of(write: Write) -> Result<Self, &'static str> {
         let statement = match write {
             Write::Insert(insert) if insert.is_derived => return Err("verify_unsupported-derived"),
@@ -102,7 +101,7 @@ impl Expected {
 }
 
 impl Content {
-    /// It changes whenever the source's document does, as far as the destination can show.
+    /// Changes with every change to the source document that the destination can show.
     pub(super) fn digest(&self) -> u64 {
         hash(self)
     }
@@ -115,23 +114,23 @@ impl Content {
             (Self::Absent, _) => return Some(Fault::Extra),
             (_, []) => return Some(Fault::Missing),
             (_, [_, _, ..]) => return Some(Fault::Repeated),
-            (Self::Inserted(own), [stored]) => compare(own, stored, "", false, &mut paths),
-            (Self::Replaced(own), [stored]) => compare(own, stored, "", true, &mut paths),
-            (Self::Merged(own), [stored]) => {
-                for (path, value) in raw::fields(own) {
+            (Self::Inserted(wanted), [stored]) => compare(wanted, stored, "", false, &mut paths),
+            (Self::Replaced(wanted), [stored]) => compare(wanted, stored, "", true, &mut paths),
+            (Self::Merged(wanted), [stored]) => {
+                for (path, value) in raw::fields(wanted) {
                     let path = String::from_utf8_lossy(path);
                     compare_values(Some(value), raw::get(stored, &path), &path, false, &mut paths);
                 }
             }
         }
-        paths.truncate(FIELDS);
+        paths.truncate(MAX_FIELDS);
         (!paths.is_empty()).then_some(Fault::Different(paths))
     }
 }
 
-/// Adds the paths at which two documents differ. An `_id` at the top cannot change, and is left out.
-fn compare(own: &[u8], stored: &[u8], parent: &str, is_ordered: bool, paths: &mut Vec<String>) {
-    if own == stored {
+/// Adds the paths at which two documents differ. The top-level `_id` is immutable, and skipped.
+fn compare(wanted: &[u8], stored: &[u8], parent: &str, is_ordered: bool, paths: &mut Vec<String>) {
+    if wanted == stored {
         return;
     }
     let fields = |document| {
@@ -139,43 +138,43 @@ fn compare(own: &[u8], stored: &[u8], parent: &str, is_ordered: bool, paths: &mu
             raw::fields(document).filter(|(name, _)| !parent.is_empty() || *name != b"_id"),
         )
     };
-    let own = fields(own);
+    let wanted = fields(wanted);
     let stored = fields(stored);
     let before = paths.len();
     let path = |name: &[u8]| match parent {
         "" => String::from_utf8_lossy(name).into_owned(),
         _ => format!("{parent}.{}", String::from_utf8_lossy(name)),
     };
-    for name in own.keys().chain(stored.keys().filter(|name| !own.contains_key(*name))) {
-        let own = own.get(name).copied();
+    for name in wanted.keys().chain(stored.keys().filter(|name| !wanted.contains_key(*name))) {
+        let wanted = wanted.get(name).copied();
         let stored = stored.get(name).copied();
-        if own != stored {
-            compare_values(own, stored, &path(name), is_ordered, paths);
+        if wanted != stored {
+            compare_values(wanted, stored, &path(name), is_ordered, paths);
         }
     }
     if is_ordered && paths.len() == before {
-        let is_timeless = |name: &&&[u8]| !is_time(own.get(*name).copied());
-        let pairs = own.keys().filter(is_timeless).zip(stored.keys().filter(is_timeless));
-        paths.extend(pairs.filter(|(own, stored)| own != stored).map(|(own, _)| path(own)));
+        let is_timeless = |name: &&&[u8]| !is_time(wanted.get(*name).copied());
+        let pairs = wanted.keys().filter(is_timeless).zip(stored.keys().filter(is_timeless));
+        paths.extend(pairs.filter(|(a, b)| a != b).map(|(wanted, _)| path(wanted)));
     }
 }
 
 fn compare_values(
-    own: Option<Value>,
+    wanted: Option<Value>,
     stored: Option<Value>,
     path: &str,
     is_ordered: bool,
     paths: &mut Vec<String>,
 ) {
-    match (own.and_then(Value::as_document), stored.and_then(Value::as_document)) {
-        _ if own == stored || is_time(own) => {}
-        (Some(own), Some(stored)) => compare(own, stored, path, is_ordered, paths),
+    match (wanted.and_then(Value::as_document), stored.and_then(Value::as_document)) {
+        _ if wanted == stored || is_time(wanted) => {}
+        (Some(wanted), Some(stored)) => compare(wanted, stored, path, is_ordered, paths),
         _ => paths.push(path.to_owned()),
     }
 }
 
 fn is_time(value: Option<Value>) -> bool {
-    value == Some(Value { kind: Type::DateTime, bytes: &NO_TIME.to_le_bytes() })
+    value == Some(Value { kind: Type::DateTime, bytes: &FAKE_NOW.to_le_bytes() })
 }
 
 pub(super) fn hash(value: impl Hash) -> u64 {
@@ -189,8 +188,8 @@ mod tests {
 
     use super::*;
 
-    fn fields(content: fn(Vec<u8>) -> Content, own: Document, stored: Document) -> Vec<String> {
-        match content(own.to_vec().unwrap()).judge(&[stored.to_vec().unwrap()]) {
+    fn fields(content: fn(Vec<u8>) -> Content, wanted: Document, stored: Document) -> Vec<String> {
+        match content(wanted.to_vec().unwrap()).judge(&[stored.to_vec().unwrap()]) {
             Some(Fault::Different(fields)) => fields,
             other => Vec::from_iter(other.map(|fault| format!("{fault:?}"))),
         }
@@ -198,13 +197,13 @@ mod tests {
 
     #[test]
     fn each_way_of_writing_is_held_to_what_it_promises() {
-        let own = || doc! { "a": 1, "b": { "c": 2 }, "at": DateTime::from_millis(NO_TIME) };
+        let wanted = || doc! { "a": 1, "b": { "c": 2 }, "at": DateTime::from_millis(FAKE_NOW) };
         let reordered = || doc! { "_id": 7, "b": { "c": 2 }, "at": DateTime::now(), "a": 1 };
-        assert_eq!(fields(Content::Replaced, own(), reordered()), ["a", "b"]);
-        assert_eq!(fields(Content::Inserted, own(), reordered()), [""; 0]);
+        assert_eq!(fields(Content::Replaced, wanted(), reordered()), ["a", "b"]);
+        assert_eq!(fields(Content::Inserted, wanted(), reordered()), [""; 0]);
         let changed = || doc! { "a": 1.0, "b": { "c": 2, "d": 3 }, "e": 4 };
-        assert_eq!(fields(Content::Inserted, own(), changed()), ["a", "b.d", "e"]);
-        assert_eq!(fields(Content::Merged, own(), changed()), ["a", "b.d"]);
+        assert_eq!(fields(Content::Inserted, wanted(), changed()), ["a", "b.d", "e"]);
+        assert_eq!(fields(Content::Merged, wanted(), changed()), ["a", "b.d"]);
         assert_eq!(fields(Content::Merged, doc! { "b.c": 2 }, changed()), [""; 0]);
     }
 
@@ -227,9 +226,9 @@ mod tests {
         #![proptest_config(eclusa_testing::seeded(2000))]
 
         #[test]
-        fn a_replacement_agrees_only_with_its_own_bytes(own in document(), stored in document()) {
-            let is_same = own.to_vec().unwrap() == stored.to_vec().unwrap();
-            prop_assert_eq!(fields(Content::Replaced, own, stored).is_empty(), is_same);
+        fn a_replacement_agrees_only_with_its_own_bytes(wanted in document(), stored in document()) {
+            let is_same = wanted.to_vec().unwrap() == stored.to_vec().unwrap();
+            prop_assert_eq!(fields(Content::Replaced, wanted, stored).is_empty(), is_same);
         }
     }
 }

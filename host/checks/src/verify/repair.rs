@@ -1,4 +1,4 @@
-//! Sends a collector's own message for each document that is wrong.
+//! Repairs each wrong document by sending the collector's message for it again.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,14 +14,13 @@ use serde_json::{Map, Value};
 
 use super::Verifier;
 use super::destination::Destination;
-use super::relook::keys;
+use super::recheck::keys;
 use super::suspects::Suspect;
 
-/// How long it waits for a run of the collector to end.
-const PATIENCE: Duration = Duration::from_secs(600);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Fails if the collector's next run would. Whatever stops it, such as a wrong name of its collection,
-/// may have its source say that the whole copy is wrong.
+/// Fails if the collector's next run would fail. The same cause, such as a wrong collection name,
+/// could make the whole destination seem wrong.
 pub(super) async fn expect_running(
     host: &Host,
     collector: &Arc<Job>,
@@ -40,7 +39,7 @@ pub(super) async fn expect_running(
 }
 
 impl Verifier {
-    /// Returns once they are written.
+    /// Returns when the repairs have been written.
     pub(super) async fn repair(
         &self,
         destination: &Destination,
@@ -63,15 +62,15 @@ impl Verifier {
             receipts
                 .into_iter()
                 .zip(counts)
-                .for_each(|(receipt, count)| self.credit(receipt, count));
+                .for_each(|(receipt, count)| self.count_receipt(receipt, count));
         }
         Ok(())
     }
 
-    /// Each message's place in the outbox, and how many of the documents it is for.
+    /// Enqueues the repairs. Returns each message's place in the outbox, and its document count.
     ///
-    /// No run commits between the reading and the sending. So whatever is ahead of these messages
-    /// in the queue is no newer than they are, and any later change follows them.
+    /// The lease keeps any run from committing between the read and the enqueue. So earlier
+    /// messages in the queue are no newer than these, and any later change follows them.
     async fn send(
         &self,
         destination: &Destination,
@@ -81,7 +80,7 @@ impl Verifier {
         let queue = destination.job.queue();
         let lease = store
             .leases
-            .acquire(&collect::lease_name(&self.collector, &self.checkpoint_id), PATIENCE)
+            .acquire(&collect::lease_name(&self.collector, &self.checkpoint_id), LEASE_TIMEOUT)
             .await?;
         let lease =
             lease.ok_or_else(|| problem!("job_busy-running", job = self.checkpoint_id.job))?;
@@ -90,8 +89,8 @@ impl Verifier {
         let mut sent = Vec::new();
         while let Some(batch) = source.next_keyed().await? {
             let mut counts = vec![0; batch.keys.len()];
-            for (message, own) in destination.plan(&batch).await?.expected {
-                counts[message] += u64::from(wanted.remove(&own.target.hash));
+            for (message, expected) in destination.plan(&batch).await?.expected {
+                counts[message] += u64::from(wanted.remove(&expected.target.hash));
             }
             let mut messages = Lines::default();
             let chosen =
@@ -100,11 +99,11 @@ impl Verifier {
             counts.retain(|count| *count > 0);
             let quota = self.host.outbox.quota;
             let fence = lease.fence();
-            let maker =
+            let producer =
                 Some((self.checkpoint_id.job.clone(), self.collector.step.caller.plugin.clone()));
             for spans in store
                 .outbox
-                .enqueue(queue.clone(), maker, vec![(messages, None)], quota, &fence)
+                .enqueue(queue.clone(), producer, vec![(messages, None)], quota, &fence)
                 .await?
             {
                 sent.push((spans?, std::mem::take(&mut counts)));
@@ -114,7 +113,7 @@ impl Verifier {
         Ok(sent)
     }
 
-    fn credit(&self, receipt: Option<Receipt>, count: u64) {
+    fn count_receipt(&self, receipt: Option<Receipt>, count: u64) {
         let Some(receipt) = receipt else { return };
         match receipt.rejected.into_iter().next() {
             Some(rejection) => self.warn(rejection.problem.within("messages_dead", Vec::new())),

@@ -9,34 +9,33 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Verifier;
 use super::destination::Destination;
-use super::expected::{Content, Fault, NO_TIME, Target, hash};
+use super::expected::{Content, FAKE_NOW, Fault, Target, hash};
 use super::suspects::{Suspect, Suspects};
 
 /// Batches that are compared at once, so that neither server waits for the other.
-const AT_ONCE: usize = 3;
+const CONCURRENCY: usize = 3;
 
-/// What one batch showed of one destination.
 #[derive(Default)]
 struct Compared {
     suspects: Vec<Suspect>,
-    /// Each with the key of its source.
+    /// Each problem comes with the key of its source document.
     rejected: Vec<(Vec<u8>, Problem)>,
     claims: Vec<Claim>,
-    /// The hash of each stored document that was looked at, by the source's key.
-    met: Vec<u64>,
+    /// The hash of the source key in each stored document that was matched.
+    seen: Vec<u64>,
 }
 
-/// The hash of a destination's key, and a part of that of the source's document which wants it.
+/// The hash of a destination key, and a short hash of the source key that writes to it.
 type Claim = ([u8; 8], [u8; 2]);
 
-/// What the scan has shown of one destination so far. It takes about ten bytes for each document.
+/// The scan's results for one destination so far. They take about ten bytes for each document.
 #[derive(Default)]
 struct Tally {
     suspects: Suspects,
     claims: Vec<Claim>,
-    /// The hashes of all that a mirror held before the scan, in order, and whether each was met.
-    held: Vec<u64>,
-    is_met: Vec<bool>,
+    /// The sorted key hashes that a mirror held before the scan, and whether each was matched.
+    existing: Vec<u64>,
+    is_seen: Vec<bool>,
 }
 
 impl Verifier {
@@ -46,7 +45,7 @@ impl Verifier {
         for destination in &self.destinations {
             tallies.push(Tally::of(destination).await?);
         }
-        let mut source = self.reread(None, NO_TIME);
+        let mut source = self.reread(None, FAKE_NOW);
         let batches = stream::try_unfold(&mut source, async |source| {
             Ok(source.next_keyed().await?.map(|batch| (batch, source)))
         });
@@ -56,14 +55,17 @@ impl Verifier {
             let task = AbortOnDropHandle::new(tokio::spawn(compare));
             async { task.await.map_err(|panic| problem!("internal", cause = panic))? }
         };
-        let mut compared = batches.map_ok(compare).try_buffered(AT_ONCE).boxed();
+        let mut compared = batches.map_ok(compare).try_buffered(CONCURRENCY).boxed();
         while let Some(all) = compared.try_next().await? {
-            for ((destination, tally), one) in self.destinations.iter().zip(&mut tallies).zip(all) {
-                self.report.lock().checked += one.claims.len() as u64;
-                one.rejected
+            for ((destination, tally), result) in
+                self.destinations.iter().zip(&mut tallies).zip(all)
+            {
+                self.report.lock().checked += result.claims.len() as u64;
+                result
+                    .rejected
                     .iter()
-                    .for_each(|(key, problem)| self.is_refused(destination, key, problem));
-                tally.add(destination, one)?;
+                    .for_each(|(key, problem)| self.count_rejected(destination, key, problem));
+                tally.add(destination, result)?;
             }
         }
         drop(compared);
@@ -74,23 +76,23 @@ impl Verifier {
             source
                 .set_aside
                 .iter()
-                .for_each(|(key, problem)| self.is_refused(destination, key, problem));
-            tally.expect_own_targets(destination)?;
-            if self.repairs && !tally.held.is_empty() && !tally.is_met.contains(&true) {
+                .for_each(|(key, problem)| self.count_rejected(destination, key, problem));
+            tally.expect_distinct_targets(destination)?;
+            if self.repairs && !tally.existing.is_empty() && !tally.is_seen.contains(&true) {
                 return Err(problem!(
                     "verify_unsupported-unrelated",
                     name = destination.job.config.name
                 ));
             }
-            all.push([tally.unmet(destination).await?, tally.suspects]);
+            all.push([tally.unseen(destination).await?, tally.suspects]);
         }
         Ok(all)
     }
 
-    /// A document that no plugin takes cannot be in the destination as it is.
-    fn is_refused(&self, destination: &Destination, key: &[u8], problem: &Problem) {
+    /// Counts a document that a plugin rejected as missing from the destination.
+    fn count_rejected(&self, destination: &Destination, key: &[u8], problem: &Problem) {
         self.report.lock().checked += 1;
-        self.differs(destination, key, Fault::Missing, Some(problem.clone()));
+        self.add_fault(destination, key, Fault::Missing, Some(problem.clone()));
     }
 }
 
@@ -98,20 +100,22 @@ async fn compare_all(destinations: Vec<Arc<Destination>>, batch: Batch) -> Resul
     let mut all = Vec::new();
     for destination in &destinations {
         let planned = destination.plan(&batch).await?;
-        let targets = Vec::from_iter(planned.expected.iter().map(|(_, own)| &own.target));
+        let targets = Vec::from_iter(planned.expected.iter().map(|(_, entry)| &entry.target));
         let stored = destination.stored(&targets).await?;
         let mut compared = Compared::default();
-        for (message, own) in planned.expected {
+        for (message, entry) in planned.expected {
             let key = &batch.keys[message];
-            let found = stored.at(&own.target);
-            compared.claims.push((own.target.hash.to_le_bytes(), (hash(key) as u16).to_le_bytes()));
-            if let Some(paths) = &destination.own_key {
-                compared.met.extend(found.iter().map(|document| Target::of(document, paths).hash));
+            let found = stored.at(&entry.target);
+            compared
+                .claims
+                .push((entry.target.hash.to_le_bytes(), (hash(key) as u16).to_le_bytes()));
+            if let Some(paths) = &destination.source_key {
+                compared.seen.extend(found.iter().map(|document| Target::of(document, paths).hash));
             }
-            if own.content.judge(found).is_some() {
+            if entry.content.judge(found).is_some() {
                 let key = key.clone();
-                let digest = own.content.digest();
-                compared.suspects.push(Suspect { key, target: own.target, digest });
+                let digest = entry.content.digest();
+                compared.suspects.push(Suspect { key, target: entry.target, digest });
             }
         }
         let rejected = planned.rejected.into_iter();
@@ -123,41 +127,41 @@ async fn compare_all(destinations: Vec<Arc<Destination>>, batch: Batch) -> Resul
 }
 
 impl Tally {
-    /// A mirror is listed first. What reaches it during the scan may come from a document that the
-    /// scan has passed, and must not be taken for extra.
+    /// Lists a mirror's keys before the scan. A document that arrives during the scan may come from
+    /// a part of the source that was already scanned, and must not count as extra.
     async fn of(destination: &Destination) -> Result<Self> {
-        let mut held = Vec::new();
-        if let Some(paths) = &destination.own_key {
+        let mut existing = Vec::new();
+        if let Some(paths) = &destination.source_key {
             destination
                 .visit_keys(paths, |key| {
-                    held.push(key.hash);
+                    existing.push(key.hash);
                     Ok(())
                 })
                 .await?;
         }
-        held.sort_unstable();
-        held.dedup();
-        Ok(Self { is_met: vec![false; held.len()], held, ..Self::default() })
+        existing.sort_unstable();
+        existing.dedup();
+        Ok(Self { is_seen: vec![false; existing.len()], existing, ..Self::default() })
     }
 
     fn add(&mut self, destination: &Destination, compared: Compared) -> Result<()> {
-        for at in compared.met.iter().filter_map(|hash| self.held.binary_search(hash).ok()) {
-            self.is_met[at] = true;
+        for at in compared.seen.iter().filter_map(|hash| self.existing.binary_search(hash).ok()) {
+            self.is_seen[at] = true;
         }
         // A mirror writes each document under its own key.
         if !destination.is_mirror() {
             let magnitude = self.claims.len().checked_ilog2();
             self.claims.extend(compared.claims);
             if self.claims.len().checked_ilog2() > magnitude {
-                self.expect_own_targets(destination)?;
+                self.expect_distinct_targets(destination)?;
             }
         }
         compared.suspects.iter().try_for_each(|suspect| self.suspects.add(suspect))
     }
 
-    /// Where two documents go to one, what that should hold depends on their order. A scan can meet
-    /// one document twice, if it changes meanwhile.
-    fn expect_own_targets(&mut self, destination: &Destination) -> Result<()> {
+    /// Fails if two source documents write to one target, since the result depends on their order.
+    /// The same source document may appear twice, if it changes during the scan.
+    fn expect_distinct_targets(&mut self, destination: &Destination) -> Result<()> {
         self.claims.sort_unstable();
         let is_shared = |[a, b]: &[Claim; 2]| a.0 == b.0 && a.1 != b.1;
         match self.claims.array_windows().any(is_shared) {
@@ -166,13 +170,15 @@ impl Tally {
         }
     }
 
-    /// What a mirror held before the scan and still holds, and no document of the source has met.
-    async fn unmet(&self, destination: &Destination) -> Result<Suspects> {
+    /// The documents that a mirror held before the scan, still holds, and the source lacks.
+    async fn unseen(&self, destination: &Destination) -> Result<Suspects> {
         let mut suspects = Suspects::default();
-        if let Some(paths) = destination.own_key.as_ref().filter(|_| self.is_met.contains(&false)) {
+        if let Some(paths) =
+            destination.source_key.as_ref().filter(|_| self.is_seen.contains(&false))
+        {
             let digest = Content::Absent.digest();
-            let visit = |target: Target| match self.held.binary_search(&target.hash) {
-                Ok(at) if !self.is_met[at] => {
+            let visit = |target: Target| match self.existing.binary_search(&target.hash) {
+                Ok(at) if !self.is_seen[at] => {
                     suspects.add(&Suspect { key: target.key.clone(), target, digest })
                 }
                 _ => Ok(()),

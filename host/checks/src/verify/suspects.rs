@@ -1,4 +1,4 @@
-//! The documents that seem wrong. All of a collection may, so they wait in a file.
+//! The documents that seem wrong. They are kept in a file, since a whole collection may seem wrong.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
@@ -8,19 +8,16 @@ use eclusa_core::{Problem, Result, problem};
 use super::expected::Target;
 
 pub(super) struct Suspect {
-    /// Of the source's document.
     pub(super) key: Vec<u8>,
     pub(super) target: Target,
-    /// Of what was expected when the source was last read.
     pub(super) digest: u64,
 }
 
-/// The file is made for the first.
+/// The file is created when the first suspect is added.
 #[derive(Default)]
 pub(super) struct Suspects(Option<BufWriter<File>>);
 
-/// They come in the order that they were added.
-pub(super) struct Lineup(Option<BufReader<File>>);
+pub(super) struct SuspectReader(Option<BufReader<File>>);
 
 impl Suspects {
     pub(super) fn is_empty(&self) -> bool {
@@ -37,17 +34,16 @@ impl Suspects {
         parts.into_iter().try_for_each(|part| file.write_all(part)).map_err(failed)
     }
 
-    pub(super) fn line_up(self) -> Result<Lineup> {
+    pub(super) fn into_reader(self) -> Result<SuspectReader> {
         let rewind = |file: BufWriter<File>| {
             let mut file = file.into_inner()?;
             file.rewind().map(|()| BufReader::new(file))
         };
-        self.0.map(rewind).transpose().map(Lineup).map_err(failed)
+        self.0.map(rewind).transpose().map(SuspectReader).map_err(failed)
     }
 }
 
-impl Lineup {
-    /// Up to `most`; none at the end.
+impl SuspectReader {
     pub(super) fn take(&mut self, most: usize) -> Result<Vec<Suspect>> {
         let Some(file) = &mut self.0 else { return Ok(Vec::new()) };
         let mut read = || {

@@ -1,4 +1,4 @@
-//! The one statement that leaves a document as several would have in turn, whatever it held before.
+//! Builds one statement that has the same result as several in sequence, on any stored document.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -12,11 +12,11 @@ use eclusa_guard::{Action, Statement};
 
 use crate::newer::Guard;
 
-/// Values by their paths, none of which leads through another.
+/// Values by path. No path is a parent of another.
 type Paths<'a> = BTreeMap<&'a [u8], Value<'a>>;
 
 pub(super) struct Merger<'a> {
-    /// It alone can create the document.
+    /// Only the first statement can create the document.
     first: &'a Statement,
     last: &'a Statement,
     set: Paths<'a>,
@@ -26,13 +26,13 @@ pub(super) struct Merger<'a> {
 #[derive(Debug, PartialEq)]
 pub(super) enum Admission {
     Supersedes,
-    /// Its guard would have kept it out, after those before it.
+    /// The statement's guard would fail after the earlier statements.
     Stale,
 }
 
 impl<'a> Merger<'a> {
-    /// `None` for a statement whose repeat could do more: a delete, or any operator but `$set` and
-    /// `$setOnInsert`.
+    /// `None` for a statement that is not idempotent: a delete, or an update with any operator but
+    /// `$set` and `$setOnInsert`.
     pub(super) fn new(statement: &'a Statement) -> Option<Self> {
         let mut merger =
             Self { first: statement, last: statement, set: Paths::new(), on_insert: Paths::new() };
@@ -53,10 +53,10 @@ impl<'a> Merger<'a> {
         (statement.newer().is_none() || Guard::of(statement).is_some()).then_some(merger)
     }
 
-    /// Takes the next statement of its key in, unless no one statement would then do.
+    /// Adds the next statement for the key. `None` if no single statement could do the same.
     pub(super) fn admit(&mut self, statement: &'a Statement) -> Option<Admission> {
         let first = self.first;
-        // The server refuses a replacement whose `_id` is only equal to the stored one.
+        // The server refuses a replacement whose `_id` is equal but not identical.
         let is_alike = (first.action() == Action::Update || first.filter() == statement.filter())
             && first.action() == statement.action()
             && first.makes_parents() == statement.makes_parents()
@@ -67,7 +67,7 @@ impl<'a> Merger<'a> {
             (Some(new), Some(old)) => new.compare(old)?,
             _ => return None,
         };
-        // The stored stamp may lie between the two, and then only the newer one is written.
+        // If the stored stamp lies between the two, only the newer statement is written.
         let may_merge = match order {
             Ordering::Less => return Some(Admission::Stale),
             Ordering::Equal => true,
@@ -93,7 +93,7 @@ impl<'a> Merger<'a> {
             whole.append(cstr!("newer"), newer);
         }
         if last.action() == Action::Replace {
-            // A new document has the first one's `_id`, and keeps it.
+            // A new document gets the first statement's `_id`, and keeps it.
             let is_id = |(name, _): &(&[u8], Value)| *name == b"_id";
             let id = raw::fields(self.first.body().as_bytes()).filter(is_id);
             let rest = raw::fields(last.body().as_bytes()).filter(|field| !is_id(field));
@@ -101,7 +101,7 @@ impl<'a> Merger<'a> {
         } else {
             let mut update = RawDocumentBuf::new();
             let operators = [(cstr!("$set"), &self.set), (cstr!("$setOnInsert"), &self.on_insert)];
-            for (operator, paths) in operators.into_iter().filter(|(_, own)| !own.is_empty()) {
+            for (operator, paths) in operators.into_iter().filter(|(_, paths)| !paths.is_empty()) {
                 update.append(operator, document(raw::document(paths.clone()))?);
             }
             whole.append(cstr!("update"), update);
@@ -111,7 +111,7 @@ impl<'a> Merger<'a> {
     }
 }
 
-/// Whether a path leads through one of these, or one of these through it.
+/// Whether `path` is a parent or a child of any of `others`.
 fn crosses(path: &[u8], others: &Paths) -> bool {
     let inside = [path, b"."].concat();
     let mut from_inside = others.range::<[u8], _>((Included(&inside[..]), Unbounded));

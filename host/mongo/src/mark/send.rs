@@ -1,4 +1,4 @@
-//! Sends a post-collect update: for many documents at once where that is safe, and else for each.
+//! Sends a post-collect update: for many documents at once if that is safe, else one by one.
 
 use std::sync::Arc;
 
@@ -7,15 +7,14 @@ use eclusa_core::message::Effect;
 use eclusa_core::{Fence, Result};
 use eclusa_guard::{Statement, Update, Violation, key};
 
-use super::check::{Content, LARGEST_CONTENT, Pending};
-use super::{Marked, is_vague};
-use crate::write::{fenced, pass};
+use super::check::{Content, MAX_CONTENT_BYTES, Pending};
+use super::{Marked, is_partial};
+use crate::write::{check_fence, fenced};
 use crate::{Database, Disposition, Failure, Identity, Target, Write};
 
-/// A document to update.
 pub(super) struct Candidate<'a> {
     pub(super) pending: Pending<'a>,
-    /// What it must still hold, beside its key.
+    /// What the document must still hold, besides its key.
     pub(super) content: Option<Content>,
 }
 
@@ -31,7 +30,7 @@ pub(super) struct Sender<'s> {
 }
 
 impl Sender<'_> {
-    /// Gives those that the update may have missed.
+    /// Returns the documents that the update may have missed.
     pub(super) async fn send<'a>(
         &self,
         candidates: Vec<Candidate<'a>>,
@@ -39,36 +38,37 @@ impl Sender<'_> {
     ) -> Result<Vec<Pending<'a>>> {
         let mut missed = Vec::new();
         for command in commands(candidates) {
-            // An update of many goes to every shard unchecked, and misses a chunk that is moving.
+            // `updateMany` goes to every shard unchecked, and misses a chunk that is migrating.
             let is_plain = command[0].content.is_none();
-            let at_once = !self.is_sharded && (is_plain || self.compares_documents);
-            match if at_once { self.at_once(&command).await? } else { None } {
+            let use_many = !self.is_sharded && (is_plain || self.compares_documents);
+            match if use_many { self.update_many(&command).await? } else { None } {
                 Some(matched) if matched >= command.len() as u64 => {}
                 Some(_) => missed.extend(command),
                 None => {
-                    let mut unmatched = self.singly(command, marked).await?;
-                    // So does an update of one that lacks the shard key.
-                    let vague =
-                        unmatched.extract_if(.., |own| is_vague(&own.pending.key, &self.identity));
-                    let vague = Vec::from_iter(vague);
-                    unmatched.extend(self.singly(vague, marked).await?);
+                    let mut unmatched = self.update_each(command, marked).await?;
+                    // So does an `updateOne` without the shard key, which is therefore retried.
+                    let partial = unmatched.extract_if(.., |candidate| {
+                        is_partial(&candidate.pending.key, &self.identity)
+                    });
+                    let partial = Vec::from_iter(partial);
+                    unmatched.extend(self.update_each(partial, marked).await?);
                     missed.extend(unmatched);
                 }
             }
         }
-        Ok(missed.into_iter().map(|own| own.pending).collect())
+        Ok(missed.into_iter().map(|candidate| candidate.pending).collect())
     }
 
-    /// Counts those that matched. `None` if the server stopped at some document, which it does without
-    /// saying which.
-    async fn at_once(&self, command: &[Candidate<'_>]) -> Result<Option<u64>> {
-        pass(self.fence)?;
-        let mut filter = key::any_of(command.iter().map(|own| &own.pending.key));
-        let contents = Vec::from_iter(command.iter().filter_map(|own| own.content.as_ref()));
+    /// Returns the number of matches. `None` if the server stopped at some document; it does not
+    /// say which.
+    async fn update_many(&self, command: &[Candidate<'_>]) -> Result<Option<u64>> {
+        check_fence(self.fence)?;
+        let mut filter = key::any_of(command.iter().map(|candidate| &candidate.pending.key));
+        let contents = Vec::from_iter(command.iter().filter_map(|item| item.content.as_ref()));
         if let Some(first) = contents.first() {
             let all = Vec::from_iter(contents.iter().map(|content| &content.fields));
-            // The server looks a value up in such a list by its hash, where `$in` would try each.
-            let position = doc! { "$indexOfArray": [{ "$literal": all }, first.subject()] };
+            // `$indexOfArray` finds a value by its hash, while `$in` would compare each item.
+            let position = doc! { "$indexOfArray": [{ "$literal": all }, first.expression()] };
             filter.insert("$expr", doc! { "$gte": [position, 0] });
         }
         let changes = self.update.as_document().clone();
@@ -88,20 +88,20 @@ impl Sender<'_> {
         }
     }
 
-    /// Gives those that matched nothing.
-    async fn singly<'a>(
+    /// Updates the documents one by one, and returns those that did not match.
+    async fn update_each<'a>(
         &self,
         candidates: Vec<Candidate<'a>>,
         marked: &mut Marked<'a>,
     ) -> Result<Vec<Candidate<'a>>> {
-        let writes = candidates.iter().map(|own| self.statement(own).map(Write::Keyed));
+        let writes = candidates.iter().map(|candidate| self.statement(candidate).map(Write::Keyed));
         let writes: Vec<_> = writes.collect::<Result<_, _>>()?;
         let written = self.database.write(&self.target, &writes, false, self.fence).await;
         let mut unmatched = Vec::new();
         for (candidate, effect) in candidates.into_iter().zip(written.effects) {
             match effect {
                 Some(Effect::Rejected(problem)) => {
-                    marked.refused.push((candidate.pending.written, problem))
+                    marked.refused.push((candidate.pending.raw_key, problem))
                 }
                 Some(Effect::Updated { matched: 0, .. }) => unmatched.push(candidate),
                 _ => {}
@@ -116,7 +116,7 @@ impl Sender<'_> {
     ) -> Result<Statement, Violation> {
         let Some(content) = content else { return Statement::by_key(&pending.key, self.update) };
         if self.compares_documents {
-            let is_same = doc! { "$eq": [content.subject(), { "$literal": &content.fields }] };
+            let is_same = doc! { "$eq": [content.expression(), { "$literal": &content.fields }] };
             return Statement::by_key(&pending.key, self.update)?.only_if(&is_same);
         }
         let is_comparable = |(name, value): &(String, Bson)| {
@@ -128,29 +128,29 @@ impl Sender<'_> {
 }
 
 impl Content {
-    /// The expression that gives the same of a stored document.
-    fn subject(&self) -> Bson {
+    /// The expression that selects the same fields from a stored document.
+    fn expression(&self) -> Bson {
         let Some(names) = &self.names else { return "$$ROOT".into() };
         Document::from_iter(names.iter().map(|name| (name.clone(), format!("${name}").into())))
             .into()
     }
 }
 
-/// Deals the documents out to commands, each with conditions of one form and of a bounded size.
+/// Groups the documents into commands of bounded size, each with conditions of one form.
 fn commands(candidates: Vec<Candidate>) -> Vec<Vec<Candidate>> {
     let mut commands = Vec::<Vec<Candidate>>::new();
     let mut bytes = 0;
     for candidate in candidates {
-        let form = |own: &Candidate| own.content.as_ref().map(|content| content.names.clone());
-        let own = candidate.content.as_ref().map_or(0, |content| content.bytes);
-        bytes += own;
+        let form = |item: &Candidate| item.content.as_ref().map(|content| content.names.clone());
+        let size = candidate.content.as_ref().map_or(0, |content| content.bytes);
+        bytes += size;
         match commands.last_mut() {
-            Some(open) if bytes <= LARGEST_CONTENT && form(&open[0]) == form(&candidate) => {
+            Some(open) if bytes <= MAX_CONTENT_BYTES && form(&open[0]) == form(&candidate) => {
                 open.push(candidate)
             }
             _ => {
                 commands.push(vec![candidate]);
-                bytes = own;
+                bytes = size;
             }
         }
     }

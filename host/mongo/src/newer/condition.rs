@@ -10,22 +10,22 @@ use eclusa_guard::Statement;
 use super::Guard;
 use crate::{Database, Failure};
 
-/// A date that is further ahead of the server's clock is a mistake. No time zone explains it.
-const AHEAD: Duration = Duration::from_secs(24 * 3600);
+/// A date further ahead of the server's clock than this is a mistake: no time zone explains it.
+const MAX_CLOCK_LEAD: Duration = Duration::from_secs(24 * 3600);
 
 /// How a server tells whether a stored document is newer.
 #[derive(Clone, Copy)]
 pub(crate) struct Comparison {
-    /// A later date is not newer than anything.
+    /// A stored date after this limit is a mistake, and never counts as newer.
     horizon: DateTime,
     /// Whether the server can read text as a date.
     converts: bool,
 }
 
 impl Database {
-    /// The latest date that can be true.
+    /// The latest plausible date.
     pub async fn horizon(&self) -> Result<DateTime, Failure> {
-        Ok(self.rough_time().await?.saturating_add_duration(AHEAD))
+        Ok(self.rough_time().await?.saturating_add_duration(MAX_CLOCK_LEAD))
     }
 
     pub(crate) async fn comparison(&self) -> Result<Comparison, Failure> {
@@ -37,7 +37,7 @@ impl Database {
 }
 
 impl Comparison {
-    /// The conditions of which a document that is newer than the statement meets one.
+    /// A document is newer than the statement if it meets any of these conditions.
     pub(crate) fn newer_than(self, statement: &Statement) -> Option<Vec<Document>> {
         let newer = statement.newer()?;
         let guard = Guard::new(newer)?;
@@ -50,14 +50,14 @@ impl Comparison {
             }
             (None, value) => vec![doc! { path: { "$gt": value } }],
         };
-        if let Some(own) = statement.own_value() {
-            let is_other = doc! { path: { "$ne": Bson::try_from(own.clone()).ok()? } };
+        if let Some(value) = statement.own_value() {
+            let is_other = doc! { path: { "$ne": Bson::try_from(value.clone()).ok()? } };
             conditions = vec![doc! { "$and": [is_other, { "$or": conditions }] }];
         }
         Some(conditions)
     }
 
-    /// Text that the server cannot read as a date is taken to have the same form and zone.
+    /// Text that the server cannot parse as a date is assumed to have the same form and zone.
     fn of_text(self, path: &str, date: &TextDate, time: DateTime) -> Vec<Document> {
         let horizon = date.spell(&self.horizon.try_to_rfc3339_string().unwrap_or_default());
         let mut in_later_second =

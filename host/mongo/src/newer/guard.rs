@@ -1,4 +1,4 @@
-//! The value by which a statement tells a newer document from an older.
+//! The value that a statement compares to decide whether a document is newer.
 
 use std::cmp::Ordering;
 
@@ -16,16 +16,15 @@ pub struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    /// From a statement's `newer`.
     pub fn new(newer: &'a RawDocument) -> Option<Self> {
         let (path, value) = raw::fields(newer.as_bytes()).next()?;
         Some(Self { path: str::from_utf8(path).ok()?, value })
     }
 
-    /// That of a statement which also stores it, so that it then guards against the next.
+    /// The guard of a statement that also stores the value, which the next statement then sees.
     pub(crate) fn of(statement: &'a Statement) -> Option<Self> {
-        let own = Self::new(statement.newer().filter(|_| statement.own_value().is_none())?)?;
-        Self::stored_by(statement, own.path).filter(|stored| stored.value == own.value)
+        let guard = Self::new(statement.newer().filter(|_| statement.own_value().is_none())?)?;
+        Self::stored_by(statement, guard.path).filter(|stored| stored.value == guard.value)
     }
 
     /// The value that a statement stores at this path.
@@ -56,7 +55,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Text that is a date with its year first, and its time. Digits alone could be a serial number.
+    /// Parses a text date that starts with its year. Digits alone could be a serial number.
     pub(super) fn text_date(self) -> Option<(TextDate<'a>, i64)> {
         let is_date = |text: &&str| {
             matches!(
@@ -72,17 +71,17 @@ impl<'a> Guard<'a> {
         Some((date, since.as_secs() * 1000 + millis - date.offset()))
     }
 
-    /// Whether the server compares the two. If it does not, each writes over the other.
+    /// Whether the server can compare the two values. If not, each overwrites the other.
     pub(super) fn is_comparable(self, other: Self) -> bool {
-        let is_number = |own: Self| {
-            matches!(own.value.kind, Type::Int32 | Type::Int64 | Type::Double | Type::Decimal128)
+        let is_number = |guard: Self| {
+            matches!(guard.value.kind, Type::Int32 | Type::Int64 | Type::Double | Type::Decimal128)
         };
         self.path == other.path
             && (self.value.kind == other.value.kind || is_number(self) && is_number(other))
             && self.text_date().is_some() == other.text_date().is_some()
     }
 
-    /// As the server orders them. `None` where that is not certain.
+    /// The server's order of the two values. `None` if that order is not certain.
     pub fn compare(self, other: Self) -> Option<Ordering> {
         match (self.text_date(), other.text_date()) {
             (Some((a, a_time)), Some((b, b_time))) if self.path == other.path => {
@@ -103,7 +102,7 @@ fn compare(a: Value, b: Value) -> Option<Ordering> {
             Some(u64::from_le_bytes(eight(a)?).cmp(&u64::from_le_bytes(eight(b)?)))
         }
         (Type::ObjectId, Type::ObjectId) => Some(a.bytes.cmp(b.bytes)),
-        // Texts that differ only in their digits have one order under every collation.
+        // Strings that differ only in digits have the same order under every collation.
         (Type::String, Type::String) => {
             let is_alike = |(a, b): (&u8, &u8)| a == b || a.is_ascii_digit() && b.is_ascii_digit();
             let has_one_form =
@@ -114,7 +113,7 @@ fn compare(a: Value, b: Value) -> Option<Ordering> {
     }
 }
 
-/// Only if a double holds it exactly.
+/// `None` unless an `f64` holds the value exactly.
 fn number(value: Value) -> Option<f64> {
     match value.kind {
         Type::Int32 => Some(i32::from_le_bytes(*value.bytes.first_chunk()?).into()),

@@ -1,8 +1,8 @@
-//! Recent inserts, by the order of storage.
+//! Finds recent inserts by the order of storage.
 //!
-//! The server numbers the documents of a collection as it stores them, and can scan them from the
-//! last backwards. A number is drawn before its insert ends, so one that is absent among the newest
-//! is looked for once more. Updates leave no trace here, except in a count of the write commands.
+//! The server numbers a collection's documents as it stores them, and can scan them backwards. A
+//! number is assigned before its insert commits, so a gap among the newest numbers is checked once
+//! more. Updates do not show here, except in the count of write commands.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -13,18 +13,18 @@ use eclusa_guard::Operation;
 use super::{Missed, RecentQuery, RecentWrites, unless_refused};
 use crate::ReadSession;
 
-/// The newest documents, among which an insert that has not ended can leave a gap.
+/// How many of the newest documents are checked for gaps left by uncommitted inserts.
 const NEWEST: i64 = 1000;
 
-/// The documents that may be stored between two queries, which would otherwise need a third.
+/// Extra documents to read, so that inserts between two queries do not force a third query.
 const SLACK: i64 = 16;
 
-/// A scan is given up when it meets an old document, and not by its limit.
+/// In effect no limit: a scan ends when it meets an old document.
 const ALL: i64 = 1 << 40;
 
 #[derive(Clone, Default)]
 struct Token {
-    /// What the numbers belong to. Each node of a replica set has its own.
+    /// The collection and the node. Each node of a replica set has its own record numbers.
     numbering: String,
     /// The last number that was looked at.
     last: i64,
@@ -32,20 +32,19 @@ struct Token {
     anchor: Bson,
     /// Lower numbers that no document had.
     gaps: Vec<i64>,
-    /// The server's process, with its count of the collection's write commands.
+    /// The server's process id, with its count of write commands on the collection.
     writes: Option<String>,
 }
 
 struct Row {
     number: i64,
     id: Bson,
-    /// Whether it is within the query's bound.
     is_wanted: bool,
 }
 
 impl ReadSession {
-    /// `None` if the token is for other numbers, or the documents have none.
-    pub(super) async fn stored_last(
+    /// `None` if the token is for another numbering, or the documents have no numbers.
+    pub(super) async fn read_natural_order(
         &self,
         collection: &str,
         token: Option<&Document>,
@@ -58,10 +57,10 @@ impl ReadSession {
         if token.is_some() && former.is_none() {
             return Ok(None);
         }
-        // It is read first, so that a write which the scans miss changes it afterwards.
+        // Read the count first, so that a write which the scans miss changes it afterwards.
         let count = self.count_writes(collection).await?;
         let writes = hello.process.zip(count).map(|(process, count)| format!("{process} {count}"));
-        let scan = Scan { reading: self, collection, query };
+        let scan = Scan { session: self, collection, query };
         let Some(top) = scan.newest(1).await? else { return Ok(None) };
         let mut token = Token { numbering, writes, ..Token::at(&top) };
         let Some(former) = former else { return Ok(Some(token.answer(Missed::Possible))) };
@@ -83,7 +82,7 @@ impl ReadSession {
         let first = reached.max(former.last + 1).max(token.last - NEWEST);
         token.gaps = (first..token.last).filter(|number| !present.contains(number)).collect();
 
-        // Only the oldest are kept, so that the next call can go on from them.
+        // Keep only the oldest rows, so that the next call can continue after them.
         let mut found = VecDeque::new();
         let mut has_more = false;
         let mut keep = |row: Row| {
@@ -106,7 +105,7 @@ impl ReadSession {
         Ok(Some(RecentWrites { inserted, has_more, ..token.answer(Missed::Possible) }))
     }
 
-    /// `None` if the user may not ask. The server leaves the writes of `$merge` out.
+    /// `None` if the user may not ask. The server does not count the writes of `$merge`.
     async fn count_writes(&self, collection: &str) -> Result<Option<i64>> {
         let stages = [
             doc! { "$collStats": { "latencyStats": {} } },
@@ -122,14 +121,14 @@ impl ReadSession {
 }
 
 struct Scan<'a> {
-    reading: &'a ReadSession,
+    session: &'a ReadSession,
     collection: &'a str,
     query: &'a RecentQuery,
 }
 
 impl Scan<'_> {
-    /// From the last backwards. `None` if the documents are not numbered, as those of a clustered
-    /// collection are not.
+    /// The last `count` rows, newest first. `None` if the documents have no numbers, as in a
+    /// clustered collection.
     async fn newest(&self, count: i64) -> Result<Option<Vec<Row>>> {
         let is_wanted = self.query.bound.as_ref().map(|(path, until)| {
             doc! { "$lte": [format!("${path}"), { "$literal": until }] }
@@ -143,28 +142,28 @@ impl Scan<'_> {
         Ok(are_numbered.then_some(rows))
     }
 
-    /// Shows `keep` those with these numbers that are within the bound, and a few others.
+    /// Calls `keep` for the rows in `numbers` that are within the bound, and for a few others.
     async fn older(
         &self,
         numbers: std::ops::Range<i64>,
         anchor: &Bson,
         mut keep: impl FnMut(Row),
     ) -> Result<()> {
-        // A filter cannot name a number. The second branch matches old documents, which end the scan.
+        // A filter cannot test the number. The second branch matches old rows, which end the scan.
         let filter = self.query.bound.as_ref().map(|(path, until)| {
             doc! { "$or": [{ path: { "$lte": until } }, { "_id": { "$lte": anchor } }] }
         });
         let visit = |row: Row| {
-            let goes_on = row.number >= numbers.start;
+            let should_continue = row.number >= numbers.start;
             if numbers.contains(&row.number) {
                 keep(row);
             }
-            goes_on
+            should_continue
         };
         self.visit(filter.unwrap_or_default(), None, ALL, visit).await.map(drop)
     }
 
-    /// Goes on while `visit` says so. False if it meets a document without a number.
+    /// Scans while `visit` returns true. Returns false at a document without a number.
     async fn visit(
         &self,
         filter: Document,
@@ -177,7 +176,7 @@ impl Scan<'_> {
         let sort = Some(doc! { "$natural": -1 });
         let find =
             Operation::Find { filter, projection: Some(projection), sort, limit: Some(limit) };
-        let mut cursor = self.reading.open(self.collection, find).await?;
+        let mut cursor = self.session.open(self.collection, find).await?;
         while let batch @ [_, ..] = &cursor.next().await?[..] {
             for document in eclusa_guard::split(batch) {
                 let Some(row) = Row::read(document?) else { return Ok(false) };
@@ -193,7 +192,7 @@ impl Scan<'_> {
 impl Row {
     fn read(document: &RawDocument) -> Option<Self> {
         let field = |name| eclusa_bson::raw::field(document.as_bytes(), name);
-        let number = field("number").filter(|own| own.kind == bson::spec::ElementType::Int64)?;
+        let number = field("number").filter(|raw| raw.kind == bson::spec::ElementType::Int64)?;
         // No query could name an `_id` that is not UTF-8.
         let id = document.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok());
         Some(Self {
@@ -205,14 +204,14 @@ impl Row {
 }
 
 impl Token {
-    /// Past these rows, of which the newest is the first.
+    /// The token after these rows, which come newest first.
     fn at(rows: &[Row]) -> Self {
         let (last, anchor) =
             rows.first().map(|row| (row.number, row.id.clone())).unwrap_or_default();
         Self { last, anchor, ..Self::default() }
     }
 
-    /// A guest keeps the token, so its numbers are checked.
+    /// The token comes from a guest, so its numbers are validated.
     fn decode(token: &Document) -> Option<Self> {
         let number =
             |value: &Bson| value.as_i64().filter(|number| (0..i64::MAX / 2).contains(number));

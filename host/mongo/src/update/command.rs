@@ -1,4 +1,4 @@
-//! A statement as the driver takes it, and its result.
+//! Converts statements to the driver's types, and the driver's results to effects.
 
 use std::collections::HashMap;
 
@@ -22,7 +22,6 @@ pub(super) fn documents(
     Ok((filter, Document::try_from(statement.body())?))
 }
 
-/// For a `bulkWrite`.
 pub(super) fn model(
     statement: &Statement,
     comparison: Comparison,
@@ -46,7 +45,7 @@ pub(super) fn model(
     })
 }
 
-/// By each statement's position in its `bulkWrite`.
+/// The effects, by each statement's position in its `bulkWrite`.
 pub(super) fn effects(results: &VerboseBulkWriteResult) -> HashMap<usize, Effect> {
     let updates = results.update_results.iter().map(|(at, result)| (*at, updated(result)));
     let deletes = results.delete_results.iter();
@@ -55,7 +54,6 @@ pub(super) fn effects(results: &VerboseBulkWriteResult) -> HashMap<usize, Effect
         .collect()
 }
 
-/// As a command of its own.
 pub(super) async fn send(
     statement: &Statement,
     comparison: Comparison,

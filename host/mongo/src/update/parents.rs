@@ -1,4 +1,4 @@
-//! Sets a path that leads through a stored value which is no document, as `$set` alone does not.
+//! Sets a path whose stored parent is not a document, which a plain `$set` cannot do.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use mongodb::error::Result;
 use super::command::{documents, updated};
 use crate::newer::Comparison;
 
-/// Sends the `$set` of an update as a pipeline, which first makes a document of each parent.
+/// Sends an update's `$set` as a pipeline, which first turns each parent into a document.
 pub(super) async fn send(
     statement: &Statement,
     comparison: Comparison,
@@ -19,7 +19,7 @@ pub(super) async fn send(
 ) -> Result<Effect> {
     let (mut filter, update) = documents(statement, comparison)?;
     let set = update.get_document("$set")?;
-    // A parent sorts before what lies within it.
+    // A parent sorts before its children.
     let mut parents = BTreeSet::new();
     let mut indexed = Vec::new();
     for path in set.keys() {
@@ -44,7 +44,7 @@ pub(super) async fn send(
     Ok(updated(&collection.update_one(filter, stages).await?))
 }
 
-/// Whether that does all that the statement does to a stored document.
+/// Whether [`send`] does everything that the statement does to a stored document.
 pub(super) fn can_send(statement: &Statement) -> bool {
     let mut operators = statement.body().iter().flatten().map(|(name, _)| name.as_str());
     statement.makes_parents() && operators.all(|name| matches!(name, "$set" | "$setOnInsert"))

@@ -1,11 +1,10 @@
-//! A connection string as other tools take it, which holds what Eclusa has keys for.
+//! Splits a standard connection string into Eclusa's separate connection keys.
 
 use eclusa_core::server::Service;
 use eclusa_core::{Result, problem};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-/// How the hosts of each managed service end.
 const DOMAINS: [(&str, Service); 4] = [
     (".mongodb.net", Service::Atlas),
     (".cosmos.azure.com", Service::CosmosDb),
@@ -15,18 +14,18 @@ const DOMAINS: [(&str, Service); 4] = [
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Address {
-    /// With neither a credential nor a database.
+    /// The URI without the credential and the database.
     uri: String,
     service: Option<Service>,
     database: Option<String>,
     username: Option<String>,
     password: Option<String>,
-    /// The standard has the path name the user's database, unless an option does.
+    /// By the standard, the path names the user's database unless `authSource` is given.
     auth_database: Option<String>,
 }
 
 impl Address {
-    /// No problem quotes the text, since it may hold a password.
+    /// An error never quotes the text, since it may hold a password.
     pub(super) fn parse(text: &str) -> Result<Self> {
         let invalid = || problem!("config_invalid-uri").under("uri");
         let (scheme, rest) = text.trim().split_once("://").ok_or_else(invalid)?;
@@ -41,8 +40,9 @@ impl Address {
         let host = hosts.split([',', ':']).next().unwrap_or_default().to_lowercase();
         let is_srv = scheme.ends_with("+srv");
         let service = DOMAINS.iter().find(|(domain, _)| host.ends_with(domain));
-        let service = service.map(|(_, own)| *own).filter(|own| is_srv || !own.needs_srv());
-        // A managed service has its users in one place, whatever the path says.
+        let service =
+            service.map(|(_, service)| *service).filter(|service| is_srv || !service.needs_srv());
+        // A managed service keeps its users in a fixed database, whatever the path says.
         let has_source = service.is_some() || options.to_lowercase().contains("authsource=");
         let query = if options.is_empty() { String::new() } else { format!("/?{options}") };
         Ok(Self {
@@ -55,7 +55,7 @@ impl Address {
         })
     }
 
-    /// Puts each part under its key, unless that is given already.
+    /// Puts each part under its key, unless that key is already set.
     pub(super) fn complete(self, keys: &mut Map<String, Value>) {
         keys.insert("uri".into(), self.uri.into());
         let parts = [

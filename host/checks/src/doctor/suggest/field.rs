@@ -1,4 +1,4 @@
-//! Which field of some documents a watermark can follow.
+//! Chooses the field for a watermark from a sample of documents.
 
 use bson::{Bson, Document};
 use eclusa_bson::TextDate;
@@ -6,25 +6,25 @@ use eclusa_sandbox::Search;
 use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
-/// How a word in the name of a field begins, in English or in Portuguese, if every change sets it; and
-/// if it is set as the document is stored. `_` ends a word.
+/// Word prefixes, in English and Portuguese, in the name of a field that is set on every change
+/// (`CHANGED`) or on insert (`STORED`). `_` ends a word.
 const CHANGED: [&str; 6] = ["updat", "modif", "change_", "changed_", "atualiz", "altera"];
 const STORED: [&str; 4] = ["creat", "timestamp", "cria", "inser"];
 
-/// A date that runs further behind the order of storing than this many seconds is of something else,
-/// such as a birth or a deadline.
-const MOST_LAG: i64 = 3600;
+/// A date that lags the insertion order by more seconds than this means something else, such as a
+/// birth or a deadline.
+const MAX_LAG: i64 = 3600;
 
 /// A field for a watermark.
 #[derive(Debug, PartialEq)]
 pub struct WatermarkField {
-    /// Its name.
+    /// The field's name.
     pub name: String,
-    /// Whether its name says that a change to the document sets it again.
+    /// Whether the name suggests that every change to the document sets the field.
     pub follows_changes: bool,
-    /// The wrapper that says what it holds. Text has none.
+    /// The Extended JSON wrapper of the field's type. Text has none.
     wrapper: Option<&'static str>,
-    /// The most seconds by which it runs behind the order of storing.
+    /// The most seconds by which the field lags the insertion order.
     lag: i64,
 }
 
@@ -36,7 +36,7 @@ impl WatermarkField {
             return is_sorted.then(|| Self::on("_id", Some("$oid")));
         };
         let column =
-            |field: &str| sample.iter().map(|own| own.get(field)).collect::<Option<Vec<_>>>();
+            |field: &str| sample.iter().map(|row| row.get(field)).collect::<Option<Vec<_>>>();
         let id = column("_id").filter(|_| is_sorted).and_then(|ids| Self::on_id(&ids));
         let is_in_order_of_storing = id.is_some();
 
@@ -45,9 +45,9 @@ impl WatermarkField {
             .keys()
             .filter(is_plain)
             .filter_map(|field| Self::on_date(field, &column(field)?, is_in_order_of_storing, now));
-        let rank = |own: &Self| (!own.follows_changes, own.wrapper.is_none(), own.lag);
+        let rank = |field: &Self| (!field.follows_changes, field.wrapper.is_none(), field.lag);
         match dates.min_by_key(rank) {
-            // Text can be spelt in ways that do not sort, so it must gain something over `_id`.
+            // Text dates may not sort by time, so `_id` is better unless the text follows changes.
             Some(text) if text.wrapper.is_none() && !text.follows_changes => id.or(Some(text)),
             date => date.or(id),
         }
@@ -60,7 +60,7 @@ impl WatermarkField {
         json!({ &self.name: { "$gt": wrapped.unwrap_or(placeholder) } })
     }
 
-    /// How the built-in plugin then reads the collection.
+    /// The search that the built-in plugin runs for this watermark.
     pub(super) fn search(&self) -> Search {
         Search {
             sort: [(self.name.clone(), 1), ("_id".into(), 1)].into(),
@@ -80,7 +80,7 @@ impl WatermarkField {
         }
         let number = |id: &&Bson| id.as_i64().or(id.as_i32().map(i64::from));
         let numbers = ids.iter().map(number).collect::<Option<Vec<_>>>()?;
-        // A sequence has few gaps. Numbers that are far apart are codes, or were drawn at random.
+        // A sequence has few gaps. Numbers that are far apart are codes or random values.
         let span = numbers.first()?.abs_diff(*numbers.last()?);
         (span <= 10 * numbers.len() as u64).then(|| Self::on("_id", Some("$numberLong")))
     }
@@ -94,29 +94,29 @@ impl WatermarkField {
         let is_named = follows_changes || says(&STORED);
         let dated = |wrapper, lag| Self { follows_changes, lag, ..Self::on(field, wrapper) };
 
-        if let Some(texts) = values.iter().map(|own| own.as_str()).collect::<Option<Vec<_>>>() {
+        if let Some(texts) = values.iter().map(|value| value.as_str()).collect::<Option<Vec<_>>>() {
             let are_dates = !texts.contains(&"") && TextDate::disorder(texts).is_none();
             return (is_named && are_dates).then(|| dated(None, 0));
         }
-        let millis = values.iter().map(|own| Some(own.as_datetime()?.timestamp_millis()));
+        let millis = values.iter().map(|value| Some(value.as_datetime()?.timestamp_millis()));
         let millis = millis.collect::<Option<Vec<_>>>()?;
         let lag = match is_in_order && !follows_changes {
             true => lag(&millis),
             false if is_named || matches!(&*name, "at" | "ts" | "time") => 0,
             false => return None,
         };
-        let is_past = millis.iter().all(|own| *own <= now);
-        (is_past && lag <= MOST_LAG).then(|| dated(Some("$date"), lag))
+        let is_past = millis.iter().all(|time| *time <= now);
+        (is_past && lag <= MAX_LAG).then(|| dated(Some("$date"), lag))
     }
 }
 
-/// The most seconds by which a date is behind one that was stored before it. The newest comes first.
+/// The most seconds by which a date is behind one inserted earlier. `millis` is newest first.
 fn lag(millis: &[i64]) -> i64 {
     let mut latest = i64::MIN;
     let mut lag = 0;
-    for own in millis.iter().rev() {
-        latest = latest.max(*own);
-        lag = lag.max(latest.saturating_sub(*own));
+    for time in millis.iter().rev() {
+        latest = latest.max(*time);
+        lag = lag.max(latest.saturating_sub(*time));
     }
     lag.saturating_add(999) / 1000
 }
@@ -134,10 +134,9 @@ mod tests {
         DateTime::from_millis(seconds * 1000)
     }
 
-    /// From documents in the order of their storing.
     fn chosen(document: impl Fn(i64) -> Document) -> Option<(String, i64)> {
         let sample = Vec::from_iter((0..5).rev().map(document));
-        WatermarkField::choose(&sample, true, NOW).map(|own| (own.name, own.lag))
+        WatermarkField::choose(&sample, true, NOW).map(|field| (field.name, field.lag))
     }
 
     #[test]

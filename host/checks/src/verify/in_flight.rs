@@ -1,7 +1,7 @@
-//! Which documents have a message on its way to a destination.
+//! Finds the documents that have a message in flight to a destination.
 //!
-//! A change is first ahead of the collector's checkpoint, then in the outbox, then written. They are
-//! looked at in that order, so one that moves on meanwhile is met in the next place.
+//! A change is first ahead of the collector's checkpoint, then in the outbox, then written. These
+//! places are checked in that order, so a change that moves on meanwhile is found in the next.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -17,28 +17,26 @@ use tokio::time::{Instant, sleep};
 use super::Verifier;
 use super::destination::Destination;
 
-/// How long it follows a collector that stays behind its source.
-const PATIENCE: Duration = Duration::from_secs(600);
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// A plain query says nothing of what has changed, so its next run is awaited if it comes this soon.
+/// A plain query does not show what has changed, so wait for its next run if that is this soon.
 const NEXT_RUN: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(200);
 
-/// Where the message for a document is.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Passage {
+pub(super) enum Progress {
     InFlight,
-    /// It will not be written until somebody acts, and a repair cannot go past it. This entry says why.
+    /// Neither the message nor a repair is written until someone acts. The problem entry says why.
     Blocked(&'static str),
 }
 
 impl Verifier {
-    /// By the hashes of their targets. It has every change made before this call that is not yet
-    /// written, unless nothing will collect it by itself and a repair can write it.
-    pub(super) async fn under_way(
+    /// Every change made before this call and not yet written, by the hash of its target. A change
+    /// is left out if no scheduled run will collect it and a repair can write it.
+    pub(super) async fn in_flight(
         &self,
         destination: &Destination,
-    ) -> Result<HashMap<u64, Passage>> {
+    ) -> Result<HashMap<u64, Progress>> {
         let store = &self.host.store;
         let job = &destination.job;
         let is_served = store.leases.is_served().await?;
@@ -47,7 +45,7 @@ impl Verifier {
             Box::pin(deliver::drain(&self.host, &job.config.name, |_, _| {})).await.ok();
         }
         let is_scheduled = is_served && self.is_scheduled().await?;
-        // An insert that a repair made early would be a duplicate when its own message came.
+        // If a repair inserted a document early, the collector's own message would be a duplicate.
         let could_repeat = self.repairs && job.step.has(Capability::Unordered);
         let mut uncollected = HashSet::new();
         match (self.collector.step.validation.has(Capability::Stateless), is_scheduled) {
@@ -60,10 +58,10 @@ impl Verifier {
         let queue = job.queue();
         let is_moving = job.config.enabled && !store.outbox.is_stalled(&queue).await?;
         let queued =
-            if is_moving { Passage::InFlight } else { Passage::Blocked("verify_unmended-held") };
-        let passage =
-            if is_scheduled { queued } else { Passage::Blocked("verify_unmended-uncollected") };
-        let mut targets = HashMap::from_iter(uncollected.into_iter().map(|hash| (hash, passage)));
+            if is_moving { Progress::InFlight } else { Progress::Blocked("verify_unmended-held") };
+        let state =
+            if is_scheduled { queued } else { Progress::Blocked("verify_unmended-uncollected") };
+        let mut targets = HashMap::from_iter(uncollected.into_iter().map(|hash| (hash, state)));
         let Some((first, last)) = store.outbox.pending_range(&queue).await? else {
             return Ok(targets);
         };
@@ -77,14 +75,14 @@ impl Verifier {
         Ok(targets)
     }
 
-    /// Whether a host that serves runs the collector, with these parameters, and it works.
+    /// Whether a serving host runs the collector with these parameters, and its last run worked.
     async fn is_scheduled(&self) -> Result<bool> {
         let job = &self.collector;
         let store = &self.host.store;
-        let own = collect::checkpoint_id(&self.host, job, &Default::default()).await;
+        let default_id = collect::checkpoint_id(&self.host, job, &Default::default()).await;
         Ok(job.config.enabled
             && job.config.routing.schedule.is_some()
-            && own.is_ok_and(|own| own.parameters == self.checkpoint_id.parameters)
+            && default_id.is_ok_and(|id| id.parameters == self.checkpoint_id.parameters)
             && store
                 .status
                 .last_run(&self.checkpoint_id.job)
@@ -102,7 +100,7 @@ impl Verifier {
             sleep(SHARD_LAG).await;
         }
         let mut run_start = RunStart::load(&self.host, &self.checkpoint_id).await?;
-        let until = Instant::now() + PATIENCE;
+        let until = Instant::now() + BACKLOG_TIMEOUT;
         while Instant::now() < until {
             let mut source =
                 Shadow::run(&self.collector, &self.checkpoint_id, run_start, self.forms)?;

@@ -1,7 +1,7 @@
-//! Looks at the suspects again, until each is cleared or is known to be wrong.
+//! Checks the suspects again, until each is cleared or is known to be wrong.
 //!
 //! A suspect is wrong if its source was the same before and after the destination was read, and no
-//! message for it was on its way in between.
+//! message for it was in flight in between.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -11,27 +11,26 @@ use indexmap::IndexSet;
 
 use super::Verifier;
 use super::destination::Destination;
-use super::expected::{Content, Fault, NO_TIME};
+use super::expected::{Content, FAKE_NOW, Fault};
+use super::in_flight::Progress;
 use super::suspects::{Suspect, Suspects};
-use super::underway::Passage;
 
-/// Suspects that are looked at, and repaired, at a time.
-const GROUP: usize = 1000;
+const GROUP_SIZE: usize = 1000;
 
-/// A document that changes and changes back during one look seems to have stood still, so there
-/// are two, this far apart.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+/// A document that changes and changes back during one check seems unchanged, so there are two
+/// checks, this far apart.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What one look shows of a suspect that it does not clear.
-enum Seen {
-    /// Its source has changed since it was last read.
+/// The result of one check for a suspect that is not cleared.
+enum Outcome {
+    /// The source document has changed since it was last read.
     Changing,
-    /// With the reason, if no message can mend it.
+    /// Has the reason, if no message can repair the document.
     Wrong(Fault, Option<Problem>),
 }
 
 impl Verifier {
-    /// The extra ones come first, since a missing one may need a key that they hold.
+    /// Extra documents come first, since a missing document may need a key that they hold.
     pub(super) async fn settle(
         &self,
         destination: &Destination,
@@ -42,68 +41,68 @@ impl Verifier {
                 break;
             }
             if is_last {
-                tokio::time::sleep(BETWEEN_LOOKS).await;
+                tokio::time::sleep(RECHECK_INTERVAL).await;
             }
-            let under_way = self.under_way(destination).await?;
+            let in_flight = self.in_flight(destination).await?;
             for (suspects, is_of_source) in all.iter_mut().zip([false, true]) {
-                let mut lineup = std::mem::take(suspects).line_up()?;
-                while let group = lineup.take(GROUP)?
+                let mut reader = std::mem::take(suspects).into_reader()?;
+                while let group = reader.take(GROUP_SIZE)?
                     && !group.is_empty()
                 {
-                    let mut mendable = Vec::new();
-                    for (suspect, seen) in self.look(destination, group).await? {
-                        match (seen, under_way.get(&suspect.target.hash)) {
-                            (_, Some(Passage::InFlight)) => {
+                    let mut repairable = Vec::new();
+                    for (suspect, outcome) in self.recheck(destination, group).await? {
+                        match (outcome, in_flight.get(&suspect.target.hash)) {
+                            (_, Some(Progress::InFlight)) => {
                                 self.report.lock().waiting += u64::from(is_of_source)
                             }
                             _ if !is_last => suspects.add(&suspect)?,
-                            (Seen::Changing, _) => {
+                            (Outcome::Changing, _) => {
                                 self.report.lock().waiting += u64::from(is_of_source)
                             }
-                            (Seen::Wrong(fault, _), Some(Passage::Blocked(entry))) => {
+                            (Outcome::Wrong(fault, _), Some(Progress::Blocked(entry))) => {
                                 let problem = problem!(
                                     entry,
                                     job = self.checkpoint_id.job,
                                     name = destination.job.config.name
                                 );
-                                self.differs(
+                                self.add_fault(
                                     destination,
                                     &suspect.target.key,
                                     fault,
                                     Some(problem),
                                 );
                             }
-                            (Seen::Wrong(fault, obstacle), None) => {
+                            (Outcome::Wrong(fault, obstacle), None) => {
                                 let obstacle = obstacle.filter(|_| self.repairs);
-                                let mends = self.repairs && obstacle.is_none();
-                                self.differs(destination, &suspect.target.key, fault, obstacle);
-                                mendable.extend(mends.then_some(suspect));
+                                let can_repair = self.repairs && obstacle.is_none();
+                                self.add_fault(destination, &suspect.target.key, fault, obstacle);
+                                repairable.extend(can_repair.then_some(suspect));
                             }
                         }
                     }
-                    self.repair(destination, mendable).await?;
+                    self.repair(destination, repairable).await?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Reads the destination, then the source. Each suspect that is left has its new digest.
-    async fn look(
+    /// Reads the destination, then the source. Returns the remaining suspects with new digests.
+    async fn recheck(
         &self,
         destination: &Destination,
         group: Vec<Suspect>,
-    ) -> Result<Vec<(Suspect, Seen)>> {
+    ) -> Result<Vec<(Suspect, Outcome)>> {
         let stored =
-            destination.stored(&Vec::from_iter(group.iter().map(|one| &one.target))).await?;
+            destination.stored(&Vec::from_iter(group.iter().map(|item| &item.target))).await?;
         let mut expected = HashMap::new();
         let mut refused = HashSet::new();
-        let mut source = self.reread(Some(keys(&group)), NO_TIME);
+        let mut source = self.reread(Some(keys(&group)), FAKE_NOW);
         while let Some(batch) = source.next_keyed().await? {
             let planned = destination.plan(&batch).await?;
-            // A delete for another spelling of the same key comes after the document.
-            for (_, own) in planned.expected {
-                expected.entry(own.target.hash).or_insert(own.content);
+            // Keep the first write: a delete for another spelling of the key follows the document.
+            for (_, entry) in planned.expected {
+                expected.entry(entry.target.hash).or_insert(entry.content);
             }
             refused
                 .extend(planned.rejected.iter().map(|(message, _)| batch.keys[*message].clone()));
@@ -111,15 +110,15 @@ impl Verifier {
         refused.extend(source.set_aside.into_iter().map(|(key, _)| key));
 
         let judge = |mut suspect: Suspect| {
-            let own = expected.get(&suspect.target.hash);
-            // Only a mirror is to lose what its source has lost.
+            let planned_content = expected.get(&suspect.target.hash);
+            // Only a mirror must drop a document that its source no longer has.
             let is_absent = destination.is_mirror() && !refused.contains(&suspect.key);
-            let content = own.or(is_absent.then_some(&Content::Absent))?;
+            let content = planned_content.or(is_absent.then_some(&Content::Absent))?;
             let fault = content.judge(stored.at(&suspect.target))?;
             if std::mem::replace(&mut suspect.digest, content.digest()) != suspect.digest {
-                return Some((suspect, Seen::Changing));
+                return Some((suspect, Outcome::Changing));
             }
-            let obstacle = match (own, &fault) {
+            let obstacle = match (planned_content, &fault) {
                 (_, Fault::Repeated) => Some(problem!("verify_unmended-repeated")),
                 (Some(Content::Inserted(_)), Fault::Different(_)) => {
                     Some(problem!("verify_unmended-insert"))
@@ -127,13 +126,13 @@ impl Verifier {
                 (None, _) => Some(problem!("verify_unmended-extra")),
                 _ => None,
             };
-            Some((suspect, Seen::Wrong(fault, obstacle)))
+            Some((suspect, Outcome::Wrong(fault, obstacle)))
         };
         Ok(group.into_iter().filter_map(judge).collect())
     }
 }
 
-/// Those of their sources, each once.
+/// The distinct source keys of the suspects.
 pub(super) fn keys(suspects: &[Suspect]) -> Vec<Vec<u8>> {
     IndexSet::<_>::from_iter(suspects.iter().map(|suspect| suspect.key.clone()))
         .into_iter()

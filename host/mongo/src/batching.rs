@@ -1,4 +1,4 @@
-//! Keeps to the pace that the server can take.
+//! Adapts batch sizes to the server's speed, and waits while the server throttles.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,10 +16,9 @@ use crate::{Database, Disposition, Failure};
 /// starts early. The server also caps a batch at 16 MiB.
 pub(crate) const READ: usize = 4096;
 
-/// Documents in one `insert`.
 const INSERT: usize = 5000;
 
-/// Statements in one `bulkWrite`. Without an index each is a scan, so the first has only a few.
+/// Statements in one `bulkWrite`. Without an index each is a scan, so the first batch is small.
 const UPDATE: usize = 1000;
 const FIRST_UPDATE: usize = 8;
 
@@ -27,37 +26,36 @@ const FIRST_UPDATE: usize = 8;
 const HEADROOM: u32 = 4;
 
 pub(crate) struct BatchSizes {
-    /// Only throttling makes it smaller: a smaller batch does not make a slow query quick.
+    /// Only throttling reduces this size: a smaller batch does not make a slow query fast.
     pub(crate) reads: BatchSize,
     writes: Mutex<HashMap<String, Arc<WriteBatchSizes>>>,
-    aim: Duration,
+    target: Duration,
 }
 
-/// Those of one collection.
 pub(crate) struct WriteBatchSizes {
     pub(crate) inserts: BatchSize,
     pub(crate) updates: BatchSize,
-    /// Whether most of its last guarded updates found an older document.
+    /// Whether most of the last guarded updates found an older document.
     pub(crate) mostly_matches: AtomicBool,
-    /// Whether most of its last keyed writes created their document.
+    /// Whether most of the last keyed writes created their document.
     pub(crate) mostly_creates: AtomicBool,
 }
 
-/// How long throttling is waited out while nothing gets done.
-pub(crate) struct Patience {
+/// When to stop retrying a throttled operation that makes no progress.
+pub(crate) struct ThrottleDeadline {
     until: Instant,
 }
 
 impl BatchSizes {
     pub(crate) fn new(timeout: Duration) -> Self {
-        let aim = timeout / HEADROOM;
-        Self { reads: BatchSize::new(READ, READ, aim), writes: Mutex::default(), aim }
+        let target = timeout / HEADROOM;
+        Self { reads: BatchSize::new(READ, READ, target), writes: Mutex::default(), target }
     }
 
     pub(crate) fn of(&self, collection: &str) -> Arc<WriteBatchSizes> {
         let first = || WriteBatchSizes {
-            inserts: BatchSize::new(INSERT, INSERT, self.aim),
-            updates: BatchSize::new(FIRST_UPDATE, UPDATE, self.aim),
+            inserts: BatchSize::new(INSERT, INSERT, self.target),
+            updates: BatchSize::new(FIRST_UPDATE, UPDATE, self.target),
             mostly_matches: false.into(),
             mostly_creates: false.into(),
         };
@@ -66,13 +64,13 @@ impl BatchSizes {
 }
 
 impl Database {
-    pub(crate) fn patience(&self) -> Patience {
-        Patience { until: Instant::now() + self.connection.timeout }
+    pub(crate) fn throttle_deadline(&self) -> ThrottleDeadline {
+        ThrottleDeadline { until: Instant::now() + self.connection.timeout }
     }
 }
 
-impl Patience {
-    /// Takes the pause that the server asks for. Any other failure is given back.
+impl ThrottleDeadline {
+    /// Sleeps as a throttling server asks. Returns any other failure, or any after the deadline.
     pub(crate) async fn wait_out(&self, failure: Failure) -> Result<(), Failure> {
         match failure.disposition {
             Disposition::Throttled(pause) if Instant::now() < self.until => sleep(pause).await,
@@ -82,7 +80,7 @@ impl Patience {
     }
 }
 
-/// Sends a command of `count` writes, and learns from how it ends.
+/// Runs a command of `count` writes, and adjusts the batch size by its outcome.
 pub(crate) async fn measure(
     batch_size: &BatchSize,
     count: usize,
