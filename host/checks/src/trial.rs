@@ -236,7 +236,7 @@ impl Cost {
 
 impl From<MessagePlan> for Output {
     fn from(MessagePlan { writes, posts, rejected, .. }: MessagePlan) -> Self {
-        let mut writes = Vec::from_iter(writes.iter().map(|write| write.exactly()));
+        let mut writes = Vec::from_iter(writes.iter().map(|write| write.canonical_preview()));
         let posted = posts.iter().flat_map(|post| serde_json::from_str::<Value>(&post.payload));
         writes.extend(posted.map(|payload| serde_json::json!({ "post": payload })));
         let value = if writes.len() > 1 { Some(writes.into()) } else { writes.pop() };

@@ -224,7 +224,7 @@ async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Res
             let is_other_writer = job.role == Role::Delivery
                 && job.name != mirror.config.name
                 && job.collection == mirror.config.collection
-                && database.may_be(&mirror.database).await;
+                && database.may_be_same(&mirror.database).await;
             writers += usize::from(
                 is_other_writer || job.routing.deliver_to.contains(&mirror.config.name),
             );

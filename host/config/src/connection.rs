@@ -132,7 +132,7 @@ impl Connection {
     }
 
     /// The certificate and hosts that a stored client key is bound to. It is never used for others.
-    pub fn key_holder(&self) -> Option<String> {
+    pub fn key_binding(&self) -> Option<String> {
         let certificate = self.tls.as_ref()?.certificate.as_ref()?;
         Some(format!("{certificate}@{}", self.uri.hosts.join(",")))
     }

@@ -16,7 +16,7 @@ impl Backoff {
     }
 
     /// Grows by a quarter instead, for a wait whose end should be noticed soon.
-    pub const fn gentle(self) -> Self {
+    pub const fn slow_growth(self) -> Self {
         Self { growth: 1.25, ..self }
     }
 

@@ -186,7 +186,7 @@ impl MemoryScope {
 
     /// Keeps at least `bytes` counted until the scope ends, for memory that is already allocated.
     /// It never waits, even if this exceeds the limit.
-    pub fn cover(&self, bytes: usize) {
+    pub fn count_at_least(&self, bytes: usize) {
         let missing = bytes.saturating_sub(self.0.kept.fetch_max(bytes, Ordering::Relaxed));
         if missing > 0 {
             self.0.budget.accounts.lock().add(&self.0, missing);
@@ -250,7 +250,7 @@ impl Reservation {
     /// Reserves up to `most` bytes for data of unknown size. The amount is so small that an
     /// otherwise idle application never waits.
     #[doc(hidden)]
-    pub async fn guess(most: usize) -> Self {
+    pub async fn estimate(most: usize) -> Self {
         let limit = MemoryScope::current().map_or(0, |scope| scope.0.budget.limit);
         Self::of(most.min(limit / LIGHT_USE_DIVISOR / 2)).await
     }

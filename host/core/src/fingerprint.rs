@@ -21,7 +21,8 @@ pub struct FieldSet {
     /// Excluded paths: the query omits them, or another job's post-collect update writes them.
     pub except: Vec<String>,
     /// The paths that this job's update writes. They are hashed separately from the rest.
-    pub own: Vec<String>,
+    #[serde(rename = "own")]
+    pub updated: Vec<String>,
 }
 
 /// A document's hashes. They ignore the order of top-level fields, which a projection may change.
@@ -29,7 +30,7 @@ pub struct FieldSet {
 pub struct Fingerprint {
     /// The [`FieldSet::id`] of the fields that it covers.
     pub fields: u64,
-    pub own: u64,
+    pub updated: u64,
     pub rest: u64,
 }
 
@@ -52,9 +53,9 @@ impl FieldSet {
         let all = NestedPaths {
             only: self.only.as_deref().map(borrowed),
             except: borrowed(&self.except),
-            updated: Some(borrowed(&self.own)),
+            updated: Some(borrowed(&self.updated)),
         };
-        let mut fingerprint = Fingerprint { fields: id, own: 0, rest: 0 };
+        let mut fingerprint = Fingerprint { fields: id, updated: 0, rest: 0 };
         all.add_fields(document, 0, &mut fingerprint);
         fingerprint
     }
@@ -91,7 +92,7 @@ impl<'a> NestedPaths<'a> {
             }
             _ if self.only.is_some() => {}
             kind => {
-                let part = if self.updated.is_some() { &mut sum.rest } else { &mut sum.own };
+                let part = if self.updated.is_some() { &mut sum.rest } else { &mut sum.updated };
                 *part = part.wrapping_add(xxh3_64_with_seed(value.bytes, seed ^ kind as u64));
             }
         }
@@ -122,7 +123,7 @@ fn tails<'a>(paths: &[&'a str], name: &[u8]) -> Option<Vec<&'a str>> {
 impl Fingerprint {
     /// Returns `key` with this fingerprint added.
     pub fn attach(self, key: &[u8]) -> Vec<u8> {
-        let words = [self.fields, self.own, self.rest].map(u64::to_le_bytes);
+        let words = [self.fields, self.updated, self.rest].map(u64::to_le_bytes);
         let length = (size_of_val(&words) as u32).to_le_bytes();
         let bytes = [&length[..], &[0], words.as_flattened()].concat();
         let field = (FIELD.as_bytes(), Value { kind: ElementType::Binary, bytes: &bytes });
@@ -132,7 +133,7 @@ impl Fingerprint {
     pub fn of(key: &[u8]) -> Option<Self> {
         let (words, _) = raw::field(key, FIELD)?.bytes.get(5..)?.as_chunks();
         let [fields, updated, rest] = <[_; 3]>::try_from(words).ok()?.map(u64::from_le_bytes);
-        Some(Self { fields, own: updated, rest })
+        Some(Self { fields, updated: updated, rest })
     }
 
     pub fn strip(key: &[u8]) -> Cow<'_, [u8]> {
@@ -149,7 +150,7 @@ mod tests {
 
     fn set(only: Option<&[&str]>, except: &[&str], updated: &[&str]) -> FieldSet {
         let owned = |paths: &[&str]| paths.iter().map(|path| path.to_string()).collect();
-        FieldSet { only: only.map(owned), except: owned(except), own: owned(updated) }
+        FieldSet { only: only.map(owned), except: owned(except), updated: owned(updated) }
     }
 
     fn of(fields: &FieldSet, document: Document) -> Fingerprint {
@@ -176,7 +177,7 @@ mod tests {
         let read = of(&fields, doc! { "n": 1 });
         assert_eq!(of(&fields, doc! { "n": 1, "sent": { "erp": true } }), read);
         let marked = of(&fields, doc! { "n": 1, "sent": { "mes": true } });
-        assert!(marked.rest == read.rest && marked.own != read.own);
+        assert!(marked.rest == read.rest && marked.updated != read.updated);
         assert_ne!(of(&fields, doc! { "n": 1, "sent": { "by": "me" } }).rest, read.rest);
     }
 

@@ -33,7 +33,7 @@ use crate::metrics::Metrics;
 use crate::plugin_files::PluginFiles;
 
 /// How long a snapshot is used before the store is checked for changes by other processes.
-pub const FRESH: Duration = Duration::from_millis(200);
+pub const SNAPSHOT_TTL: Duration = Duration::from_millis(200);
 
 /// How long to wait for the configuration lease. Its holder may be compiling a plugin.
 const EDIT_LOCK_TIMEOUT: Duration = Duration::from_secs(120);
@@ -224,7 +224,7 @@ impl Host {
     }
 
     /// Takes the lease that a change to the configuration or plugins holds from read to save.
-    pub async fn editing(&self) -> Result<Lease> {
+    pub async fn lock_config(&self) -> Result<Lease> {
         self.store.expect_writable().await?;
         self.store
             .leases
@@ -234,7 +234,7 @@ impl Host {
     }
 
     /// Marks all snapshots as stale, so that this process sees its own change at once.
-    pub fn edited(&self) {
+    pub fn invalidate_snapshots(&self) {
         self.snapshots.lock().edited_at = Some(Instant::now());
     }
 
@@ -274,7 +274,7 @@ impl Snapshots {
     fn find(&self, name: &str) -> Option<(bool, Arc<Application>)> {
         let (confirmed_at, application) = self.by_name.get(name)?;
         Some((
-            confirmed_at.elapsed() < FRESH && Some(*confirmed_at) > self.edited_at,
+            confirmed_at.elapsed() < SNAPSHOT_TTL && Some(*confirmed_at) > self.edited_at,
             application.clone(),
         ))
     }

@@ -152,7 +152,7 @@ async fn run_in_memory_scope(
     let request = options.idempotency_key.take().filter(|_| emitter.is_stored());
     let request = request.map(|key| Request::new(&job.queue(), &key, &checkpoint_id.parameters));
     if let Some(request) = &request
-        && let Some((spans, more)) = host.store.outbox.recall(request.clone()).await?
+        && let Some((spans, more)) = host.store.outbox.find_request(request.clone()).await?
     {
         return repeat(host, spans, more).await;
     }
@@ -194,7 +194,7 @@ async fn run_in_memory_scope(
     run.stopped = outcome.err().map(Into::into);
     if let Some(request) = request.filter(|_| run.stopped.is_none()) {
         // A failure is harmless: the commits have already recorded the same messages.
-        host.store.outbox.remember(request, emitter.first_spans(), run.more).await.ok();
+        host.store.outbox.save_request(request, emitter.first_spans(), run.more).await.ok();
         if !keeps_state(&job) {
             // The messages were stored only for a repeated request. Nobody will acknowledge them.
             let ids: Vec<_> = run.messages.iter().map(|message| message.id).collect();

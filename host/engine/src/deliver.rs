@@ -32,8 +32,8 @@ pub use input::{Format, parse_all};
 pub use intake::Intake;
 pub use plan::{Plan, plan_at};
 pub use plan_each::{MessagePlan, plan_each};
-pub use replay::{Extent, Replayed, replay};
-pub use retry::Forecast;
+pub use replay::{ReplayMode, Replayed, replay};
+pub use retry::RetryPreview;
 
 use self::batch::deliver;
 use self::outcome::Outcome;

@@ -17,7 +17,7 @@ pub struct Statement {
     newer: Option<RawDocumentBuf>,
     /// A stored value at the `newer` path that does not count as greater, since the same job wrote
     /// it.
-    own_value: Option<Box<RawBson>>,
+    exempt_value: Option<Box<RawBson>>,
     options: Options,
 }
 
@@ -102,7 +102,7 @@ impl Statement {
             body,
             upsert,
             newer,
-            own_value: None,
+            exempt_value: None,
             options,
         })
     }
@@ -121,7 +121,7 @@ impl Statement {
             body: RawDocumentBuf::try_from(update.as_document())?,
             upsert: false,
             newer: None,
-            own_value: None,
+            exempt_value: None,
             options: Options::default(),
         })
     }
@@ -191,7 +191,7 @@ impl Statement {
             body: rawdoc! { "$setOnInsert": all },
             upsert: self.upsert,
             newer: None,
-            own_value: None,
+            exempt_value: None,
             options: Options::default(),
         };
         Some([first, second])
@@ -246,12 +246,12 @@ impl Statement {
 #[doc(hidden)]
 impl Statement {
     /// Lets the statement overwrite a newer document if its value at the `newer` path is `value`.
-    pub fn set_own_value(&mut self, value: RawBson) {
-        self.own_value = Some(value.into());
+    pub fn set_exempt_value(&mut self, value: RawBson) {
+        self.exempt_value = Some(value.into());
     }
 
-    pub fn own_value(&self) -> Option<&RawBson> {
-        self.own_value.as_deref()
+    pub fn exempt_value(&self) -> Option<&RawBson> {
+        self.exempt_value.as_deref()
     }
 
     /// Removes the `newer` condition, so that the statement overwrites a document of any age.

@@ -81,7 +81,10 @@ pub(crate) async fn read(body: Body, limit: u64) -> Result<Received> {
 
 /// Keeps the request's memory scope alive until a large response has been sent in full.
 pub(crate) async fn counted(response: Response, memory: MemoryScope) -> Response {
-    struct Counted(Bytes, #[expect(dead_code, reason = "dropping it frees the room")] MemoryScope);
+    struct Counted(
+        Bytes,
+        #[expect(dead_code, reason = "dropping it frees the memory")] MemoryScope,
+    );
 
     impl AsRef<[u8]> for Counted {
         fn as_ref(&self) -> &[u8] {
@@ -94,6 +97,6 @@ pub(crate) async fn counted(response: Response, memory: MemoryScope) -> Response
     }
     let (head, body) = response.into_parts();
     let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-    memory.cover(bytes.len());
+    memory.count_at_least(bytes.len());
     Response::from_parts(head, Bytes::from_owner(Counted(bytes, memory)).into())
 }

@@ -67,7 +67,7 @@ mod tests {
         let text = |_: Language| Text { message: String::new(), hint: Some(hint.into()) };
         let problem = Problem::from_parts("any".into(), text, None, Map::new());
         let shown =
-            eclusa::Audience { describe: route, sees_values: true }.serve(|| json!(problem));
+            eclusa::Audience { describe: route, sees_values: true }.apply(|| json!(problem));
         shown["hint"].as_str().unwrap().into()
     }
 

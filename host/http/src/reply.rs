@@ -19,7 +19,7 @@ tokio::task_local! {
 /// While `work` serialises problems, hints name routes and values are hidden according to the role.
 fn for_api<T>(work: impl FnOnce() -> T) -> T {
     let sees_values = SEES_VALUES.try_get().unwrap_or(false);
-    eclusa::Audience { describe: crate::remedies::route, sees_values }.serve(work)
+    eclusa::Audience { describe: crate::remedies::route, sees_values }.apply(work)
 }
 
 fn to_json(value: impl Serialize) -> Value {

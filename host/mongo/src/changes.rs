@@ -15,7 +15,7 @@ use crate::read::Batch;
 use crate::{Database, Failure};
 
 /// How long a stream lasts once it has caught up.
-pub const LISTEN: Duration = Duration::from_millis(600);
+pub const LISTEN_TIME: Duration = Duration::from_millis(600);
 
 /// How long the server holds a request while it has no event.
 const MAX_AWAIT: Duration = Duration::from_millis(250);
@@ -75,7 +75,7 @@ impl Database {
         has_images: bool,
     ) -> Result<Changes> {
         let collection = watch.collection().to_owned();
-        let until = Instant::now() + LISTEN;
+        let until = Instant::now() + LISTEN_TIME;
         let shards = match self.server().await?.merges_streams() {
             true => Some(Shards::at(self.hello().await?.now()?)),
             false => None,

@@ -107,7 +107,7 @@ impl Database {
             let key = key.ok_or_else(|| problem!("credential_refused-no_client_key"))?;
             PemFile::new(&[certificate, key.open(&holder)?.expose_secret()])
         };
-        let certificate = tls.certificate.as_deref().zip(self.connection.key_holder());
+        let certificate = tls.certificate.as_deref().zip(self.connection.key_binding());
         let ca = tls.ca.as_deref().map(|ca| PemFile::new(&[ca])).transpose()?;
         Ok((ca, certificate.map(identity).transpose()?))
     }

@@ -179,7 +179,7 @@ impl Database {
             ErrorClass::Interrupted => {
                 (said("server_unreachable-interrupted"), Disposition::Unknown)
             }
-            ErrorClass::Unable => (said("server_failed"), Disposition::Blocked),
+            ErrorClass::Unavailable => (said("server_failed"), Disposition::Blocked),
             ErrorClass::Quota => (said("server_failed-quota"), Disposition::Blocked),
             ErrorClass::Credential => (self.note_refusal(), Disposition::Blocked),
             ErrorClass::Permission => (self.permission_denied(message), Disposition::Blocked),
@@ -201,7 +201,7 @@ impl Database {
             ErrorClass::Faulty(Fault::ShardKeyMissing) => {
                 (said("write_refused-shard_key"), Disposition::Refused)
             }
-            ErrorClass::WantsOwnCommand | ErrorClass::Faulty(Fault::ShardKeyChanged) => {
+            ErrorClass::NeedsSeparateCommand | ErrorClass::Faulty(Fault::ShardKeyChanged) => {
                 (said("write_refused-shard_key_changed"), Disposition::Refused)
             }
             ErrorClass::Faulty(_) => (said("query_refused"), Disposition::Refused),

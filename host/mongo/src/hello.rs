@@ -86,7 +86,7 @@ impl Database {
     }
 
     /// False only if `other` is certainly another database. One server can have many addresses.
-    pub async fn may_be(&self, other: &Self) -> bool {
+    pub async fn may_be_same(&self, other: &Self) -> bool {
         if self.connection.database != other.connection.database {
             return false;
         }

@@ -41,7 +41,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use bson::{DateTime, Document};
-pub use changes::{Changes, LISTEN, SHARD_LAG};
+pub use changes::{Changes, LISTEN_TIME, SHARD_LAG};
 pub use client::{Secret, Secrets};
 use eclusa_config::Connection;
 use eclusa_core::keyed_mutex::KeyedMutex;
@@ -52,7 +52,7 @@ pub(crate) use failure::Failure;
 pub use inspect::{Index, Privileges};
 pub use layout::{Identity, Layout};
 pub use lineage::Replacement;
-pub use mark::Marked;
+pub use mark::MarkOutcome;
 use mongodb::Client;
 use mongodb::options::WriteConcern;
 pub use newer::Guard;

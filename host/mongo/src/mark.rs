@@ -26,16 +26,16 @@ const ATTEMPTS: usize = 4;
 
 /// The keys of the documents that were not marked. Every other document is marked or deleted.
 #[derive(Default)]
-pub struct Marked<'a> {
+pub struct MarkOutcome<'a> {
     pub refused: Vec<(&'a [u8], Problem)>,
     pub edited: Vec<&'a [u8]>,
 }
 
 impl ReadSession {
-    pub async fn mark<'a>(&self, marks: &'a Marks, fence: &Fence) -> Result<Marked<'a>> {
+    pub async fn mark<'a>(&self, marks: &'a Marks, fence: &Fence) -> Result<MarkOutcome<'a>> {
         let update = Update::parse(&marks.update)?;
         let identity = self.layout(&marks.collection).await?.identity;
-        let mut marked = Marked::default();
+        let mut marked = MarkOutcome::default();
         let pending = self.usable_keys(marks, &identity, &mut marked).await?;
         let server = self.database.server().await?;
         let uses_majority = self.uses_majority(&server);
@@ -81,7 +81,7 @@ impl ReadSession {
         &self,
         marks: &'a Marks,
         identity: &Identity,
-        marked: &mut Marked<'a>,
+        marked: &mut MarkOutcome<'a>,
     ) -> Result<Vec<Pending<'a>>> {
         let mut pending = Vec::new();
         for key in marks.keys() {
@@ -122,7 +122,7 @@ async fn update_unedited<'a>(
     checker: &Checker<'_>,
     sender: &Sender<'_>,
     pending: Vec<Pending<'a>>,
-    marked: &mut Marked<'a>,
+    marked: &mut MarkOutcome<'a>,
 ) -> Result<()> {
     // A document with a version is read again only if its update may have missed.
     let needs_check = |item: &Pending| Fingerprint::of(item.raw_key).is_some();
@@ -141,7 +141,7 @@ async fn update_unedited<'a>(
                         candidates.push(Candidate { pending: item, content })
                     }
                     Finding::Edited => marked.edited.push(item.raw_key),
-                    Finding::Marked => {}
+                    Finding::MarkOutcome => {}
                 }
             }
             pending.extend(sender.send(candidates, marked).await?);

@@ -55,7 +55,7 @@ impl Database {
     ) -> Result<Cursor, Failure> {
         let max = limit(&operation).map_or(usize::MAX, |limit| limit as usize);
         let start = |size| self.start(collection, operation.clone(), node.clone(), size);
-        let memory = Reservation::guess(REPLY_BYTES).await;
+        let memory = Reservation::estimate(REPLY_BYTES).await;
         let (cursor, _) = self.open_cursor(max, start).await.map_err(|failure| {
             match failure.is_class(ErrorClass::NoCollection) {
                 true => Failure { problem: self.collection_not_found(collection), ..failure },
@@ -170,7 +170,7 @@ impl Database {
     fn start_prefetch(self: &Arc<Self>, cursor: RawBatchCursor) -> Prefetch {
         let database = self.clone();
         let fetch =
-            async move { database.fetch(cursor, Reservation::guess(REPLY_BYTES).await).await };
+            async move { database.fetch(cursor, Reservation::estimate(REPLY_BYTES).await).await };
         Prefetch(self.clone(), tokio::spawn(budget::inherit(fetch)))
     }
 

@@ -210,7 +210,7 @@ impl Database {
             if let Some(error) = errors.get(&at) {
                 let failure =
                     self.explain_write(error.code, &error.message, error.details.as_ref());
-                if failure.is_class(ErrorClass::WantsOwnCommand)
+                if failure.is_class(ErrorClass::NeedsSeparateCommand)
                     || needs_parents(statement, &failure)
                 {
                     return Err(failure);

@@ -113,7 +113,7 @@ impl Write {
     }
 
     /// Like [`preview`](Self::preview), in canonical Extended JSON.
-    pub fn exactly(&self) -> serde_json::Value {
+    pub fn canonical_preview(&self) -> serde_json::Value {
         Bson::from(self.shown()).into_canonical_extjson()
     }
 

@@ -3,7 +3,7 @@
 use bson::{Bson, Document, RawDocument};
 use eclusa_core::{JobName, Result, Role, excerpt};
 use eclusa_engine::collect;
-use eclusa_store::{CheckpointState, MOST_SET_ASIDE, Parked, SetAside, SetAsideRow, Unmarked};
+use eclusa_store::{CheckpointState, MAX_SET_ASIDE, Parked, SetAside, SetAsideRow, Unmarked};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -107,7 +107,7 @@ impl Runtime {
     /// Binds a collector's checkpoints to its current source, and keeps their positions. Use it
     /// after `checkpoint_mismatch` or `source_replaced`, if the same data has only moved.
     pub async fn keep_checkpoint(&self, collector: &str) -> Result<()> {
-        self.host.edited();
+        self.host.invalidate_snapshots();
         let job = self.host.job(Role::Collector, &collector.parse()?).await?;
         collect::keep(&self.host, &job, self.audit_event("checkpoint.keep").within(collector)).await
     }
@@ -136,7 +136,7 @@ impl Runtime {
     /// Returns every document that a collector has set aside and skipped.
     pub async fn set_aside(&self, collector: &str) -> Result<Vec<SetAside>> {
         let (job, _) = self.checkpoint_id(collector, None).await?;
-        let (_, rows) = self.host.store.checkpoints.set_aside(&job, MOST_SET_ASIDE).await?;
+        let (_, rows) = self.host.store.checkpoints.set_aside(&job, MAX_SET_ASIDE).await?;
         Ok(rows.into_iter().map(SetAsideRow::show).collect())
     }
 

@@ -43,7 +43,7 @@ pub(crate) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub(crate) async fn open(runtime: &'a Runtime, dry_run: bool) -> Result<Self> {
         let host = &*runtime.host;
-        let editing = if dry_run { None } else { Some(host.editing().await?) };
+        let editing = if dry_run { None } else { Some(host.lock_config().await?) };
         let stored = host.store.definitions.load().await?;
         Ok(Self {
             host,
@@ -272,7 +272,7 @@ impl<'a> Draft<'a> {
         self.change.applications =
             differences(&self.before.applications, &self.stored.applications);
         self.host.store.definitions.save(self.change, &editing.fence()).await?;
-        self.host.edited();
+        self.host.invalidate_snapshots();
         self.host.retain(&self.stored);
         Ok(self.applied)
     }

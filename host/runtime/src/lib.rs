@@ -100,7 +100,7 @@ pub use eclusa_store::{
     Audit, AuditEntry, AuditFilter, Backlog, Cause, Check, Difference, Discarded, Found, KeepAlive,
     LastRun, MessageFilter, Parked, Rate, Restored, SetAside, Swap, SwapCause, Token, Verification,
 };
-use eclusa_store::{Place, Store};
+use eclusa_store::{Store, StoreLocation};
 pub use health::Health;
 use jiff::Timestamp;
 pub use messages::Discard;
@@ -304,8 +304,8 @@ impl Builder {
         self.open_with(Upgrade::Now).await
     }
 
-    fn place(&self) -> Place<'_> {
-        Place { folder: &self.folder, uri: self.store.as_ref(), build: BUILD }
+    fn place(&self) -> StoreLocation<'_> {
+        StoreLocation { folder: &self.folder, uri: self.store.as_ref(), build: BUILD }
     }
 
     async fn open_with(self, upgrade: Upgrade) -> Result<Runtime> {

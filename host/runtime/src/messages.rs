@@ -6,7 +6,7 @@ use eclusa_core::budget::Reservation;
 use eclusa_core::message::{Message, MessageId, MessageRecord, MessageState, Receipt};
 use eclusa_core::{JobName, Result, Role, excerpt, problem};
 use eclusa_engine::collect::VISIBILITY;
-use eclusa_store::{Cause, Discarded, Found, MessageFilter, Queue, Remedy, Span};
+use eclusa_store::{BulkAction, Cause, Discarded, Found, MessageFilter, Queue, Span};
 use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, timeout_at};
 
@@ -56,7 +56,7 @@ impl Discard<'_> {
             .host
             .store
             .outbox
-            .remedy(filter.or_dead(), Remedy::Discard { marks }, audit_event)
+            .apply_bulk(filter.or_dead(), BulkAction::Discard { marks }, audit_event)
             .await
     }
 }
@@ -75,7 +75,7 @@ impl Runtime {
         let queue = self.collector_queue(collector).await?;
         let mut watch = self.watch(wait);
         loop {
-            let page = Reservation::guess(PAGE_BYTES).await;
+            let page = Reservation::estimate(PAGE_BYTES).await;
             let messages = self
                 .host
                 .store
@@ -153,7 +153,7 @@ impl Runtime {
     /// Returns a page of the messages that match a filter, newest first.
     pub async fn messages(&self, filter: MessageFilter) -> Result<Vec<MessageRecord>> {
         self.check_job_names(&filter).await?;
-        Reservation::guess(PAGE_BYTES).await.keep();
+        Reservation::estimate(PAGE_BYTES).await.keep();
         self.host.store.outbox.messages(filter).await
     }
 
@@ -161,7 +161,7 @@ impl Runtime {
     /// to 10 seconds, and the result says where to continue.
     pub async fn search(&self, mut filter: MessageFilter) -> Result<Found> {
         self.check_job_names(&filter).await?;
-        Reservation::guess(PAGE_BYTES).await.keep();
+        Reservation::estimate(PAGE_BYTES).await.keep();
         filter.limit = filter.limit.map(|limit| limit.max(1));
         let deadline = std::time::Instant::now() + SEARCH_TIMEOUT;
         self.host.store.outbox.search(filter, Some(deadline)).await

@@ -89,7 +89,7 @@ impl Runtime {
                 signature,
                 added_at: Timestamp::now(),
             };
-            let _editing = self.host.editing().await?;
+            let _editing = self.host.lock_config().await?;
             self.host.plugin_files.put(&digest, file).await?;
             store.plugins.add(row.clone(), &self.who).await.map(|()| row)
         };
@@ -131,7 +131,7 @@ impl Runtime {
     /// Fails with `in_use` if it is this build's built-in plugin, or if an application uses it or
     /// could roll back to it.
     pub async fn remove_plugin(&self, label: &str) -> Result<()> {
-        let editing = self.host.editing().await?;
+        let editing = self.host.lock_config().await?;
         let row = self.find_plugin(label).await?;
         if !label.contains('@') {
             return Err(problem!("not_found-version", name = label));
@@ -163,9 +163,9 @@ impl Runtime {
     /// Fails with `config_invalid` if `key` is not a public key in hexadecimal.
     pub async fn set_trust(&self, key: &str, is_trusted: bool) -> Result<()> {
         let key = hex::encode(parse_public_key(key)?);
-        let _editing = self.host.editing().await?;
+        let _editing = self.host.lock_config().await?;
         let has_changed = self.host.store.plugins.set_trust(key, is_trusted, &self.who).await?;
-        self.host.edited();
+        self.host.invalidate_snapshots();
         if has_changed || is_trusted { Ok(()) } else { Err(problem!("not_found-key")) }
     }
 

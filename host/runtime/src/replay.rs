@@ -1,7 +1,7 @@
 use eclusa_core::Result;
 use eclusa_core::message::MessageState;
-use eclusa_engine::application::FRESH;
-use eclusa_engine::deliver::{self, Extent, Replayed};
+use eclusa_engine::application::SNAPSHOT_TTL;
+use eclusa_engine::deliver::{self, ReplayMode, Replayed};
 use eclusa_store::{Overwrite, Selection};
 use jiff::Timestamp;
 
@@ -69,26 +69,26 @@ impl Replay<'_> {
     /// Fails with `collection_unfit` if the replay would insert into a time series, or with the
     /// problem that keeps the delivery from planning the writes.
     pub async fn dry_run(self) -> Result<Replayed> {
-        self.run(Extent::DryRun).await
+        self.run(ReplayMode::DryRun).await
     }
 
     /// Makes the messages pending, for [`Runtime::serve`] to write.
     ///
     /// Fails as [`dry_run`](Self::dry_run) does, or with `job_busy` if the delivery stays busy.
     pub async fn enqueue(self) -> Result<Replayed> {
-        self.run(Extent::Enqueue).await
+        self.run(ReplayMode::Enqueue).await
     }
 
     /// Makes the messages pending, and returns once they are written.
     ///
     /// Fails as [`enqueue`](Self::enqueue) or [`Runtime::flush`] does.
     pub async fn deliver(self) -> Result<Replayed> {
-        self.run(Extent::Deliver).await
+        self.run(ReplayMode::Deliver).await
     }
 
-    async fn run(self, extent: Extent) -> Result<Replayed> {
+    async fn run(self, extent: ReplayMode) -> Result<Replayed> {
         // After a rollback, wait until other processes no longer cache the old plugin version.
-        tokio::time::sleep(FRESH).await;
+        tokio::time::sleep(SNAPSHOT_TTL).await;
         let Selection { plugin, filter, .. } = &self.selection;
         let mut filter = filter.clone();
         filter.state = None;

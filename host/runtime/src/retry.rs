@@ -2,8 +2,8 @@
 
 use eclusa_core::message::{MessageId, MessageRecord};
 use eclusa_core::{Problem, Result, Role};
-use eclusa_engine::deliver::Forecast;
-use eclusa_store::{MessageFilter, Overwrite, Queue, Remedy};
+use eclusa_engine::deliver::RetryPreview;
+use eclusa_store::{BulkAction, MessageFilter, Overwrite, Queue};
 use serde::Serialize;
 
 use crate::Runtime;
@@ -76,7 +76,7 @@ impl Retry<'_> {
         if dry_run {
             return self.matching(filter).await;
         }
-        let Forecast { superseded, refused, mut warnings } = self.forecast(&filter).await?;
+        let RetryPreview { superseded, refused, mut warnings } = self.forecast(&filter).await?;
         if let Some(refusal) = warnings.pop_if(|_| !refused.is_empty()) {
             return Err(refusal.with("id", id.to_string()));
         }
@@ -93,14 +93,18 @@ impl Retry<'_> {
     pub async fn matching(self, filter: MessageFilter) -> Result<Retried> {
         let Self { runtime, overwrite, dry_run } = self;
         let filter = self.retriable(filter).await?;
-        let Forecast { superseded, refused: except, warnings } = self.forecast(&filter).await?;
+        let RetryPreview { superseded, refused: except, warnings } = self.forecast(&filter).await?;
         let refused = except.len() as u64;
         let store = &runtime.host.store;
         let count = if dry_run {
             store.outbox.count(filter).await?.saturating_sub(refused)
         } else {
-            let remedy = Remedy::Retry { overwrite, except: except.into() };
-            store.outbox.remedy(filter, remedy, runtime.audit_event("message.retry")).await?.count
+            let remedy = BulkAction::Retry { overwrite, except: except.into() };
+            store
+                .outbox
+                .apply_bulk(filter, remedy, runtime.audit_event("message.retry"))
+                .await?
+                .count
         };
         Ok(Retried { count, superseded, refused, warnings })
     }
@@ -117,10 +121,10 @@ impl Retry<'_> {
         filter.retriable()
     }
 
-    async fn forecast(self, filter: &MessageFilter) -> Result<Forecast> {
+    async fn forecast(self, filter: &MessageFilter) -> Result<RetryPreview> {
         let host = &self.runtime.host;
         let overwrites = self.overwrite == Overwrite::Anything;
-        let mut forecast = Forecast::default();
+        let mut forecast = RetryPreview::default();
         if overwrites && !self.dry_run {
             return Ok(forecast);
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use eclusa_core::{Result, problem};
 use eclusa_engine::plugin_files::PluginFiles;
-use eclusa_store::{Place, PluginRow, Restored, Store};
+use eclusa_store::{PluginRow, Restored, Store, StoreLocation};
 
 use crate::{Builder, StoreKind};
 
@@ -50,14 +50,17 @@ impl Builder {
             StoreKind::Sqlite => [Some(uri), None],
             StoreKind::MongoDb => [None, Some(uri)],
         };
-        Store::transfer(ends.map(|uri| Place { uri, ..self.place() }), async |source, target| {
-            let from = PluginFiles::open(&self.folder, source)?;
-            let to = PluginFiles::open(&self.folder, target)?;
-            for PluginRow { digest, .. } in source.plugins.all().await? {
-                to.put(&digest, from.get(&digest).await?).await?;
-            }
-            Ok(())
-        })
+        Store::transfer(
+            ends.map(|uri| StoreLocation { uri, ..self.place() }),
+            async |source, target| {
+                let from = PluginFiles::open(&self.folder, source)?;
+                let to = PluginFiles::open(&self.folder, target)?;
+                for PluginRow { digest, .. } in source.plugins.all().await? {
+                    to.put(&digest, from.get(&digest).await?).await?;
+                }
+                Ok(())
+            },
+        )
         .await
     }
 }

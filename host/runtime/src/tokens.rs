@@ -72,7 +72,7 @@ impl Runtime {
         let details = Token::new(name, role, scope, created_at, expires_at);
         let token = format!("{PREFIX}{}", hex::encode(eclusa_core::secret::random::<32>()?));
         let audit_event = self.audit_event("token.create").of(name);
-        let editing = self.host.editing().await?;
+        let editing = self.host.lock_config().await?;
         self.host
             .store
             .tokens

@@ -33,7 +33,7 @@ impl Upgrade {
             None => true,
         };
         if is_due {
-            let _editing = host.editing().await?;
+            let _editing = host.lock_config().await?;
             store.plugins.set_built_in(this_build).await?;
         }
         Ok(())
@@ -51,7 +51,7 @@ async fn register(host: &Host) -> Result<PluginRow> {
     if let Some(row) = host.store.plugins.get(BUILT_IN, &version).await? {
         return Ok(row);
     }
-    let _editing = host.editing().await?;
+    let _editing = host.lock_config().await?;
     host.plugin_files.put(BUILT_IN_DIGEST, BUILT_IN_FILE.into()).await?;
     let row = PluginRow {
         name: BUILT_IN.into(),

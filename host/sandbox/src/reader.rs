@@ -56,7 +56,7 @@ pub struct Marking {
     pub collection: String,
     pub version_field: Option<String>,
     /// The paths that the job's update writes, and those that the updates of other jobs write.
-    pub own_paths: Vec<String>,
+    pub updated_paths: Vec<String>,
     pub other_paths: Vec<String>,
     /// The keys of parked and set-aside documents, which still match but must not be read again.
     pub excluded: Vec<Document>,
@@ -67,7 +67,7 @@ impl Marking {
         Self {
             collection: job.collection.clone(),
             version_field: job.host.version_field.clone(),
-            own_paths: job.routing.marked_paths(),
+            updated_paths: job.routing.marked_paths(),
             ..Self::default()
         }
     }
@@ -97,7 +97,7 @@ impl Marking {
                 trace.hidden().iter().filter(|name| name.starts_with(Trace::ALIAS)).cloned();
             let except =
                 except.into_iter().chain(aliases).chain(self.other_paths.clone()).collect();
-            FieldSet { only, except, own: self.own_paths.clone() }
+            FieldSet { only, except, updated: self.updated_paths.clone() }
         });
         Some((trace, fields))
     }

@@ -8,7 +8,7 @@ use eclusa_config::calendar::Calendar;
 use eclusa_core::{Fence, JobName, problem};
 use eclusa_engine::application::Host;
 use eclusa_engine::collect::{self, Consumer, Options};
-use eclusa_mongo::LISTEN;
+use eclusa_mongo::LISTEN_TIME;
 use eclusa_store::Tick;
 use jiff::Timestamp;
 
@@ -105,7 +105,7 @@ async fn run_schedule(
         }
         due = match run.more && run.has_moved {
             true => Due::At(started),
-            false if run.is_continuous => Due::At(started + LISTEN),
+            false if run.is_continuous => Due::At(started + LISTEN_TIME),
             false => next,
         };
         warned = run.warnings;

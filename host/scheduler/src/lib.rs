@@ -136,7 +136,7 @@ impl Supervisor {
         let share = store.leases.share(&mut self.membership).await?;
         let revision = store.definitions.revision().await?;
         if share != self.share || revision != *self.revision.borrow() {
-            self.host.edited();
+            self.host.invalidate_snapshots();
             if share != self.share {
                 store.outbox.set_served_quota(self.host.outbox.quota).await.ok();
             }

@@ -13,7 +13,7 @@ use crate::{Claim, OutboxStore, Queue};
 
 impl OutboxStore {
     /// Stores the answers. Call this before sending any write that was made from them.
-    pub async fn keep_answers(&self, queue: &Queue, claim: &Claim) -> Result<()> {
+    pub async fn save_answers(&self, queue: &Queue, claim: &Claim) -> Result<()> {
         let queue = queue.clone();
         let now = claim.now;
         let bytes = encode(&claim.answers);

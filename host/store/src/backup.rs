@@ -22,7 +22,7 @@ use crate::ledger::Ledger;
 use crate::moving::{PAGE, copied_keys};
 use crate::records::{ANY_RANK, Tx, Walk, blob};
 use crate::token::KnownTokens;
-use crate::{AuditEvent, Place, PluginRow, Queue, Store, now, plugin};
+use crate::{AuditEvent, PluginRow, Queue, Store, StoreLocation, now, plugin};
 
 /// The problem code of [`restored`].
 pub(crate) const IN_DOUBT: &str = "message_in_doubt";
@@ -83,7 +83,7 @@ impl Store {
     /// Fills the store from a backup. The store cannot be opened until this ends, and an
     /// interrupted restore can be repeated. `save_plugin` gets each plugin's digest and file.
     pub async fn restore(
-        place: Place<'_>,
+        place: StoreLocation<'_>,
         path: &Path,
         replaces: bool,
         save_plugin: impl AsyncFn(&Arc<Self>, &str, Vec<u8>) -> Result<()>,

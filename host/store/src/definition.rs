@@ -243,6 +243,6 @@ impl ConnectionRow {
             return (None, None);
         };
         let password = self.password.clone().filter(|_| stored.account() == other.account());
-        (password, self.client_key.clone().filter(|_| stored.key_holder() == other.key_holder()))
+        (password, self.client_key.clone().filter(|_| stored.key_binding() == other.key_binding()))
     }
 }

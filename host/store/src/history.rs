@@ -19,7 +19,7 @@ use crate::{AuditEvent, MessageFilter, OutboxStore, Span, time, waiting};
 
 /// What an operator does with many messages.
 #[derive(Clone)]
-pub enum Remedy {
+pub enum BulkAction {
     Retry {
         overwrite: Overwrite,
         /// The messages to leave unchanged.
@@ -194,16 +194,16 @@ impl OutboxStore {
 
     /// Retries or discards the matching messages, and counts them. It starts with the oldest, so
     /// retries keep their order, and ignores new arrivals. Each job gets its own audit entry.
-    pub async fn remedy(
+    pub async fn apply_bulk(
         &self,
         filter: MessageFilter,
-        remedy: Remedy,
+        remedy: BulkAction,
         audit_event: AuditEvent,
     ) -> Result<Discarded> {
         let mut asked = filter.describe();
         match remedy {
-            Remedy::Discard { marks: true } => asked["mark"] = true.into(),
-            Remedy::Retry { overwrite: Overwrite::Anything, .. } => {
+            BulkAction::Discard { marks: true } => asked["mark"] = true.into(),
+            BulkAction::Retry { overwrite: Overwrite::Anything, .. } => {
                 asked["overwrite"] = true.into()
             }
             _ => {}
@@ -234,16 +234,18 @@ impl OutboxStore {
                     }
                     reached = chunk.sequence;
                     let mut indices = matcher.matches(tx, &chunk, end, &mut budget)?;
-                    if let Remedy::Retry { except, .. } = &remedy {
+                    if let BulkAction::Retry { except, .. } = &remedy {
                         indices.retain(|at| !except.contains(&chunk.id.nth(*at)));
                     }
                     if !indices.is_empty() {
                         *counts.entry(chunk.queue.job.clone()).or_default() += indices.len() as u64;
                         match remedy {
-                            Remedy::Retry { overwrite, .. } => {
+                            BulkAction::Retry { overwrite, .. } => {
                                 chunk.resend(tx, &indices, overwrite)?
                             }
-                            Remedy::Discard { marks } => done.remove(tx, chunk, &indices, marks)?,
+                            BulkAction::Discard { marks } => {
+                                done.remove(tx, chunk, &indices, marks)?
+                            }
                         }
                     }
                 }

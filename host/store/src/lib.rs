@@ -60,7 +60,7 @@ use eclusa_core::cores::blocking;
 use eclusa_core::folder::create_private;
 use eclusa_core::{Problem, Result};
 pub use health::{Check, KeepAlive, LastRun, Streak, Tick};
-pub use history::{Discarded, Remedy};
+pub use history::{BulkAction, Discarded};
 use jiff::Timestamp;
 pub(crate) use lease::LeaseStore;
 pub use lease::{Lease, Share};
@@ -74,7 +74,7 @@ pub use request::Request;
 pub use retained::{MessageHistory, MessageScan, Page, Selection};
 pub use search::{Cause, Found, MessageFilter};
 use secrecy::SecretString;
-pub use set_aside::{MOST_SET_ASIDE, SetAside, SetAsideChange, SetAsideRow, too_many};
+pub use set_aside::{MAX_SET_ASIDE, SetAside, SetAsideChange, SetAsideRow, too_many};
 use sha2::{Digest, Sha256};
 pub use token::Token;
 pub use verification::{Difference, Verification};
@@ -147,7 +147,7 @@ pub struct StatusStore {
 
 /// Where a store is, and who opens it.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct StoreLocation<'a> {
     /// The data folder.
     pub folder: &'a Path,
     /// The replica set that holds the store. Without one, the store is in the data folder.
@@ -158,11 +158,11 @@ pub struct Place<'a> {
 
 /// A lock that stops other processes of this release from opening the data folder's store. Without
 /// it, two processes that start together would see each other, and neither would upgrade the store.
-pub struct Opening(#[expect(dead_code, reason = "dropping it unlocks it")] Option<File>);
+pub struct OpenLock(#[expect(dead_code, reason = "dropping it unlocks it")] Option<File>);
 
 impl Store {
     /// Opens the store, first creating it if there is none.
-    pub async fn open(place: Place<'_>) -> Result<(Arc<Self>, Opening)> {
+    pub async fn open(place: StoreLocation<'_>) -> Result<(Arc<Self>, OpenLock)> {
         let (store, opening) = Self::connect(place).await?;
         store.header().await?.state.expect_in_use()?;
         if let Some(warning) = store.warning() {
@@ -172,7 +172,9 @@ impl Store {
         Ok((store, opening))
     }
 
-    async fn connect(Place { folder, uri, build }: Place<'_>) -> Result<(Arc<Self>, Opening)> {
+    async fn connect(
+        StoreLocation { folder, uri, build }: StoreLocation<'_>,
+    ) -> Result<(Arc<Self>, OpenLock)> {
         create_private(folder)?;
         let (backend, lock): (Arc<dyn Backend>, _) = match (uri, folder.to_owned()) {
             (Some(uri), _) => (Arc::new(ReplicaSet::open(uri, build).await?), None),
@@ -193,7 +195,7 @@ impl Store {
             leases: LeaseStore::new(db.backend.clone()),
             db,
         };
-        Ok((store.into(), Opening(lock)))
+        Ok((store.into(), OpenLock(lock)))
     }
 
     /// Whether hosts with other data folders use it too.

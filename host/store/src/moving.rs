@@ -10,7 +10,7 @@ use crate::chunk::Chunk;
 use crate::header::{Header, State};
 use crate::keyspace::{Access, Changes, Order, Pair, after, prefixed};
 use crate::records::{Record, Tx, Walk, blob};
-use crate::{ConnectionRow, Lease, Place, PluginRow, Store, plugin};
+use crate::{ConnectionRow, Lease, PluginRow, Store, StoreLocation, plugin};
 
 /// The values that are read at a time. They are few, since each may be a whole message.
 pub(crate) const PAGE: u32 = 32;
@@ -23,7 +23,7 @@ impl Store {
     /// Moves the store at `from` to `to`, and returns the bytes moved. `move_files` moves the files
     /// that are kept outside the records.
     pub async fn transfer(
-        [from, to]: [Place<'_>; 2],
+        [from, to]: [StoreLocation<'_>; 2],
         move_files: impl AsyncFnOnce(&Arc<Self>, &Arc<Self>) -> Result<()>,
     ) -> Result<u64> {
         let open = async |place| {

@@ -55,9 +55,9 @@ pub struct ClaimRequest {
     /// A new claim's write time is later than this.
     pub later_than: i64,
     /// The batch is not full until it has this many messages.
-    pub least: usize,
+    pub min_messages: usize,
     /// The size of a full claim, in standard batches.
-    pub breadth: usize,
+    pub batches: usize,
     /// The most bytes that the caller has memory for.
     pub bytes: usize,
     /// Whether a replay reuses its first write time, and so is claimed apart from other messages.
@@ -121,7 +121,7 @@ impl ClaimRequest {
             count += pending;
             bytes += chunk.payload_bytes() * pending / chunk.outcomes.len();
             chunks.push(chunk);
-            if count >= self.least && Lines::would_fill(self.breadth, count, bytes) {
+            if count >= self.min_messages && Lines::would_fill(self.batches, count, bytes) {
                 break;
             }
         }

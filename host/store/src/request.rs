@@ -62,12 +62,12 @@ impl Request {
 }
 
 impl OutboxStore {
-    pub async fn remember(&self, request: Request, spans: Vec<Span>, more: bool) -> Result<()> {
+    pub async fn save_request(&self, request: Request, spans: Vec<Span>, more: bool) -> Result<()> {
         self.db.write(Durability::Buffered, move |tx: &Tx| request.remember(tx, &spans, more)).await
     }
 
     /// `None` unless this request is a repeat.
-    pub async fn recall(&self, request: Request) -> Result<Option<Earlier>> {
+    pub async fn find_request(&self, request: Request) -> Result<Option<Earlier>> {
         self.db.read(move |tx: &Tx| request.recall(tx)?.transpose()).await
     }
 }

@@ -14,7 +14,7 @@ use crate::{AuditEvent, CheckpointId, CheckpointStore, digest, now, time};
 
 /// The limit for one job. So many documents mean that the job is wrong, not the documents. Also, a
 /// job that marks must list each of them in every query.
-pub const MOST_SET_ASIDE: usize = 20_000;
+pub const MAX_SET_ASIDE: usize = 20_000;
 
 /// A document that a collector could not hand over.
 #[derive(Clone, Debug, Serialize)]
@@ -139,7 +139,7 @@ impl SetAsideChange {
             count += 1 - is_stored(&row.name())?;
             tx.put(&row.name(), row)?;
         }
-        if count > MOST_SET_ASIDE {
+        if count > MAX_SET_ASIDE {
             return Err(too_many(job));
         }
         tx.put(&prefix(job), &Count(count))
@@ -194,7 +194,7 @@ impl CheckpointStore {
 }
 
 pub fn too_many(job: &JobName) -> Problem {
-    problem!("document_set_aside-many", job = job, count = MOST_SET_ASIDE)
+    problem!("document_set_aside-many", job = job, count = MAX_SET_ASIDE)
 }
 
 pub(crate) fn recall(tx: &Tx, job: &JobName) -> Result<u64> {

@@ -88,7 +88,7 @@ impl Audience {
     }
 
     /// Runs `work`, and adapts every problem that it serialises on this thread to this audience.
-    pub fn serve<T>(self, work: impl FnOnce() -> T) -> T {
+    pub fn apply<T>(self, work: impl FnOnce() -> T) -> T {
         let outer = AUDIENCE.replace(Some(self));
         let done = work();
         AUDIENCE.set(outer);

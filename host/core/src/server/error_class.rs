@@ -14,7 +14,7 @@ pub enum ErrorClass {
     /// A node is stepping down, shutting down, recovering or cut off from its peers.
     Interrupted,
     /// The server is out of resources, or may not write now.
-    Unable,
+    Unavailable,
     /// The account has used up what its plan allows.
     Quota,
     Credential,
@@ -34,7 +34,7 @@ pub enum ErrorClass {
     /// The post-image of an update was required, and was not kept.
     NoImage,
     /// An update changes the shard key, so it must be the only statement in its command.
-    WantsOwnCommand,
+    NeedsSeparateCommand,
     /// The command or the document is at fault.
     Faulty(Fault),
     Unknown,
@@ -100,7 +100,7 @@ impl Server {
             72 if mentions("expired resume token") => ErrorClass::HistoryLost,
             47 => ErrorClass::NoImage,
             40573 => ErrorClass::StreamsNeedOplog,
-            72 if mentions("shard key") => ErrorClass::WantsOwnCommand,
+            72 if mentions("shard key") => ErrorClass::NeedsSeparateCommand,
             20 if mentions("shard key") => ErrorClass::Faulty(Fault::ShardKeyChanged),
             61 | 31025 => ErrorClass::Faulty(Fault::ShardKeyMissing),
             11000 | 11001 => ErrorClass::Faulty(Fault::Duplicate),
@@ -108,7 +108,7 @@ impl Server {
             121 => ErrorClass::Faulty(Fault::Validator),
             _ if CONTENT.contains(&code) => ErrorClass::Faulty(Fault::Content),
             _ if INTERRUPTED.contains(&code) => ErrorClass::Interrupted,
-            _ if UNABLE.contains(&code) => ErrorClass::Unable,
+            _ if UNABLE.contains(&code) => ErrorClass::Unavailable,
             _ => ErrorClass::Unknown,
         }
     }

@@ -82,7 +82,7 @@ impl Host {
             return false;
         }
         let problem = failure.to_string();
-        let action = SwapAction::Dismiss(failure);
+        let action = SwapAction::FailProbation(failure);
         let from = Some(&pin.version);
         match self
             .swap(SwapRequest { application, plugin, from, action, who: SYSTEM, dry_run: false })

@@ -30,7 +30,7 @@ pub enum SwapAction {
     },
     /// Rolls back a version that failed probation with this problem. If the rollback is not
     /// possible, the failure is recorded instead.
-    Dismiss(Problem),
+    FailProbation(Problem),
 }
 
 impl Host {
@@ -41,8 +41,8 @@ impl Host {
         if let SwapAction::Use { version, .. } = &action {
             self.plugin(plugin, version).await?;
         }
-        let editing = self.editing().await?;
-        self.edited();
+        let editing = self.lock_config().await?;
+        self.invalidate_snapshots();
         let application = self.application(name).await?;
         let gone = || not_found("application", name, None::<&str>);
         let (mut row, _) = self.store.definitions.application(name).await?.ok_or_else(gone)?;
@@ -53,7 +53,7 @@ impl Host {
 
         let mut change = Change::default();
         let swap = match (action, has_moved) {
-            (SwapAction::Dismiss(_), _) if has_moved.is_some() || pin.has_failed => {
+            (SwapAction::FailProbation(_), _) if has_moved.is_some() || pin.has_failed => {
                 return Ok(None);
             }
             (_, Some(from)) => {
@@ -91,7 +91,7 @@ impl Host {
                 let step = Repin { plugin, to, cause: SwapCause::Rollback, may_rewind: rewind };
                 Some(self.move_pin(step, &application, pin, &mut change).await?)
             }
-            (SwapAction::Dismiss(failure), None) => {
+            (SwapAction::FailProbation(failure), None) => {
                 Some(self.roll_back_failed(plugin, failure, &application, pin, &mut change).await?)
             }
         };
@@ -103,7 +103,7 @@ impl Host {
         change.swaps.extend(swap.clone().map(|swap| (name.to_owned(), swap)));
         change.applications.push((name.to_owned(), Some(row)));
         self.store.definitions.save(change, &editing.fence()).await?;
-        self.edited();
+        self.invalidate_snapshots();
         Ok(swap)
     }
 

@@ -10,7 +10,7 @@ use eclusa_core::fingerprint::Fingerprint;
 use eclusa_core::marks::Marks;
 use eclusa_core::{Fence, Problem, Result, problem};
 use eclusa_guard::{Violation, key};
-use eclusa_mongo::{Identity, Marked, ReadSession};
+use eclusa_mongo::{Identity, MarkOutcome, ReadSession};
 use eclusa_sandbox::{Capability, Sources};
 use eclusa_store::{CheckpointId, SetAsideRow, Span, Wait, Waiting};
 use indexmap::{IndexMap, IndexSet};
@@ -149,7 +149,7 @@ pub(super) async fn settle(
         if is_of_former_collection(&marks, reading).await.map_err(failed)? {
             return Err(problem!("source_replaced-marks", job = name, name = marks.collection));
         }
-        let Marked { refused, edited } = reading.mark(&marks, fence).await.map_err(failed)?;
+        let MarkOutcome { refused, edited } = reading.mark(&marks, fence).await.map_err(failed)?;
         parked.extend(refused.iter().map(|(_, problem)| problem.clone()));
         settled.edited.extend(edited.iter().flat_map(|key| marks.identity(key)));
         let refused =

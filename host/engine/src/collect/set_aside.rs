@@ -7,7 +7,7 @@ use eclusa_core::extended_json::show_key;
 use eclusa_core::{Problem, Result};
 use eclusa_guard::key;
 use eclusa_sandbox::is_intended;
-use eclusa_store::{CheckpointId, MOST_SET_ASIDE, SetAsideChange, SetAsideRow, too_many};
+use eclusa_store::{CheckpointId, MAX_SET_ASIDE, SetAsideChange, SetAsideRow, too_many};
 
 use super::keeps_state;
 use crate::application::{Host, Job};
@@ -40,7 +40,7 @@ impl SetAsides {
             return Ok((set_asides, Vec::new()));
         }
         let (_, mut rows) =
-            host.store.checkpoints.set_aside(&checkpoint_id.job, MOST_SET_ASIDE).await?;
+            host.store.checkpoints.set_aside(&checkpoint_id.job, MAX_SET_ASIDE).await?;
         if keeps_state(job) {
             rows.retain(|row| row.collection == job.config.collection && !row.recalled);
             return Ok((set_asides, rows.iter().filter_map(|row| key::decode(&row.key)).collect()));
@@ -56,7 +56,7 @@ impl SetAsides {
         if self.seen.insert(row.name()) {
             self.change.added.push(row);
         }
-        if self.seen.len() > MOST_SET_ASIDE { Err(too_many(&checkpoint_id.job)) } else { Ok(()) }
+        if self.seen.len() > MAX_SET_ASIDE { Err(too_many(&checkpoint_id.job)) } else { Ok(()) }
     }
 
     /// The key and note of each recalled or edited document, and whether more are waiting.

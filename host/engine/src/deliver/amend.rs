@@ -50,9 +50,9 @@ impl Plan {
             Write::Insert(_) => None,
         };
         if self.writes.iter().any(|write| guard(write).is_some()) {
-            let horizon = job.database.horizon().await?.timestamp_millis();
+            let max_plausible_date = job.database.max_plausible_date().await?.timestamp_millis();
             self.resolve_without_sending(|write, message| {
-                let (name, time) = guard(write).filter(|(_, time)| *time > horizon)?;
+                let (name, time) = guard(write).filter(|(_, time)| *time > max_plausible_date)?;
                 if job.step.has(Capability::NewestWins)
                     && overwrite(message) != Some(Overwrite::Anything)
                 {
@@ -103,7 +103,7 @@ impl Decision {
             statement.remove_paths(|path| self.covered.iter().any(|covered| covered == path));
         }
         if let Some(value) = &self.ignored_stamp {
-            statement.set_own_value(value.clone());
+            statement.set_exempt_value(value.clone());
         }
         None
     }

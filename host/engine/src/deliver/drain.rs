@@ -82,8 +82,8 @@ pub async fn step(
             let wanted = ClaimRequest {
                 after,
                 later_than: last_now,
-                least: job.step.batching().min_messages,
-                breadth: job.step.batching().batches,
+                min_messages: job.step.batching().min_messages,
+                batches: job.step.batching().batches,
                 bytes: CLAIM_BYTES,
                 keeps_time: job.step.batching().writes_time,
             };

@@ -100,7 +100,7 @@ impl Outcome {
         }
         if self.mode == Mode::Outbox && self.stored_answer_bytes < batch.answers.bytes() {
             self.stored_answer_bytes = batch.answers.bytes();
-            self.stall = host.store.outbox.keep_answers(&job.queue(), batch).await.err();
+            self.stall = host.store.outbox.save_answers(&job.queue(), batch).await.err();
         }
         let mut receipts = match self.mode {
             _ if self.stall.is_some() => return,

@@ -45,7 +45,7 @@ pub struct Replayed {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
+pub enum ReplayMode {
     DryRun,
     /// Return once the messages are pending.
     Enqueue,
@@ -71,11 +71,12 @@ pub async fn replay(
     name: &JobName,
     selection: Selection,
     overwrite: Overwrite,
-    extent: Extent,
+    extent: ReplayMode,
     audit_event: AuditEvent,
 ) -> Result<Replayed> {
     // The lease prevents writes between the review of the later messages and the resend.
-    let lease = if extent == Extent::DryRun { None } else { Some(take_lease(host, name).await?) };
+    let lease =
+        if extent == ReplayMode::DryRun { None } else { Some(take_lease(host, name).await?) };
     let job = host.sink(name).await?;
     let mut replay = Replay {
         job: &job,
@@ -110,7 +111,7 @@ pub async fn replay(
     drop(lease);
     host.metrics.replayed(name, chosen.len() as u64);
     host.announce(&job.queue());
-    if extent == Extent::Deliver {
+    if extent == ReplayMode::Deliver {
         let drained = drain(host, name, |_, _| {}).await;
         drained
             .map_err(|stall| stall.followed_by(problem!("delivery_stopped-pending", job = name)))?;

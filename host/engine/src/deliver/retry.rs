@@ -13,13 +13,13 @@ use crate::destination::Sink;
 
 /// How a retry's messages relate to later messages. They are reviewed again when written.
 #[derive(Default)]
-pub struct Forecast {
+pub struct RetryPreview {
     pub superseded: u64,
     pub refused: HashSet<MessageId>,
     pub warnings: Vec<Problem>,
 }
 
-impl Forecast {
+impl RetryPreview {
     /// Adds the job's messages that pass the filter. If the retry `overwrites`, it only warns.
     pub async fn add(
         &mut self,

@@ -19,7 +19,7 @@ pub(super) async fn retry_if_due(host: &Host, job: &Job<Sink>, fence: &Fence) ->
     }
     for failed in host.store.outbox.rollback_retries(&job.queue()).await? {
         // The caller's job may be from before the rollback.
-        host.edited();
+        host.invalidate_snapshots();
         let job = host.sink(&job.config.name).await?;
         let former = match job.steps().find(|step| step.caller.plugin == failed) {
             None => Some(job.clone()),

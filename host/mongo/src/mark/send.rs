@@ -8,7 +8,7 @@ use eclusa_core::{Fence, Result};
 use eclusa_guard::{Statement, Update, Violation, key};
 
 use super::check::{Content, MAX_CONTENT_BYTES, Pending};
-use super::{Marked, is_partial};
+use super::{MarkOutcome, is_partial};
 use crate::write::{check_fence, fenced};
 use crate::{Database, Disposition, Failure, Identity, Target, Write};
 
@@ -34,7 +34,7 @@ impl Sender<'_> {
     pub(super) async fn send<'a>(
         &self,
         candidates: Vec<Candidate<'a>>,
-        marked: &mut Marked<'a>,
+        marked: &mut MarkOutcome<'a>,
     ) -> Result<Vec<Pending<'a>>> {
         let mut missed = Vec::new();
         for command in commands(candidates) {
@@ -92,7 +92,7 @@ impl Sender<'_> {
     async fn update_each<'a>(
         &self,
         candidates: Vec<Candidate<'a>>,
-        marked: &mut Marked<'a>,
+        marked: &mut MarkOutcome<'a>,
     ) -> Result<Vec<Candidate<'a>>> {
         let writes = candidates.iter().map(|candidate| self.statement(candidate).map(Write::Keyed));
         let writes: Vec<_> = writes.collect::<Result<_, _>>()?;

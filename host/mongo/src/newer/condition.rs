@@ -17,20 +17,20 @@ const MAX_CLOCK_LEAD: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Copy)]
 pub(crate) struct Comparison {
     /// A stored date after this limit is a mistake, and never counts as newer.
-    horizon: DateTime,
+    max_plausible_date: DateTime,
     /// Whether the server can read text as a date.
     converts: bool,
 }
 
 impl Database {
     /// The latest plausible date.
-    pub async fn horizon(&self) -> Result<DateTime, Failure> {
+    pub async fn max_plausible_date(&self) -> Result<DateTime, Failure> {
         Ok(self.rough_time().await?.saturating_add_duration(MAX_CLOCK_LEAD))
     }
 
     pub(crate) async fn comparison(&self) -> Result<Comparison, Failure> {
         Ok(Comparison {
-            horizon: self.horizon().await?,
+            max_plausible_date: self.max_plausible_date().await?,
             converts: self.has(Feature::ExpressionFilters),
         })
     }
@@ -46,11 +46,11 @@ impl Comparison {
         {
             (Some((date, time)), _) => self.of_text(path, &date, DateTime::from_millis(time)),
             (None, date @ Bson::DateTime(_)) => {
-                vec![doc! { path: { "$gt": date, "$lte": self.horizon } }]
+                vec![doc! { path: { "$gt": date, "$lte": self.max_plausible_date } }]
             }
             (None, value) => vec![doc! { path: { "$gt": value } }],
         };
-        if let Some(value) = statement.own_value() {
+        if let Some(value) = statement.exempt_value() {
             let is_other = doc! { path: { "$ne": Bson::try_from(value.clone()).ok()? } };
             conditions = vec![doc! { "$and": [is_other, { "$or": conditions }] }];
         }
@@ -59,9 +59,10 @@ impl Comparison {
 
     /// Text that the server cannot parse as a date is assumed to have the same form and zone.
     fn of_text(self, path: &str, date: &TextDate, time: DateTime) -> Vec<Document> {
-        let horizon = date.spell(&self.horizon.try_to_rfc3339_string().unwrap_or_default());
+        let max_plausible_date =
+            date.spell(&self.max_plausible_date.try_to_rfc3339_string().unwrap_or_default());
         let mut in_later_second =
-            doc! { path: { "$gt": format!("{}~", date.civil()), "$lte": horizon } };
+            doc! { path: { "$gt": format!("{}~", date.civil()), "$lte": max_plausible_date } };
         let in_same_second = doc! { path: { "$regex": later_fraction(date) } };
         if !self.converts {
             return vec![in_later_second, in_same_second];
@@ -73,8 +74,7 @@ impl Comparison {
         let input =
             doc! { "$cond": [is("string"), with_point, { "$cond": [is("date"), &field, null] }] };
         let stored = doc! { "$convert": { "input": input, "to": "date", "onError": null } };
-        let is_later =
-            doc! { "$and": [{ "$gt": ["$$at", time] }, { "$lte": ["$$at", self.horizon] }] };
+        let is_later = doc! { "$and": [{ "$gt": ["$$at", time] }, { "$lte": ["$$at", self.max_plausible_date] }] };
         in_later_second.insert("$expr", doc! { "$eq": [&stored, null] });
         let as_date = doc! { "$expr": { "$let": { "vars": { "at": stored }, "in": is_later } } };
         vec![as_date, in_later_second, in_same_second]

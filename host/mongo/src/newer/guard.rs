@@ -23,7 +23,7 @@ impl<'a> Guard<'a> {
 
     /// The guard of a statement that also stores the value, which the next statement then sees.
     pub(crate) fn of(statement: &'a Statement) -> Option<Self> {
-        let guard = Self::new(statement.newer().filter(|_| statement.own_value().is_none())?)?;
+        let guard = Self::new(statement.newer().filter(|_| statement.exempt_value().is_none())?)?;
         Self::stored_by(statement, guard.path).filter(|stored| stored.value == guard.value)
     }
 

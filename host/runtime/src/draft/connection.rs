@@ -33,7 +33,7 @@ impl Draft<'_> {
             }
             None => {}
         }
-        match (given.client_key, connection.key_holder()) {
+        match (given.client_key, connection.key_binding()) {
             (Some(text), Some(account)) => {
                 let place = Place::ClientKey { connection: name.to_owned() };
                 self.secrets.push(NewSecret { place, text, account });

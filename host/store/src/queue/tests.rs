@@ -7,13 +7,13 @@ use eclusa_core::{Role, problem};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{AuditEvent, MessageScan, Place, Selection, Store};
+use crate::{AuditEvent, MessageScan, Selection, Store, StoreLocation};
 
 const ANY: ClaimRequest = ClaimRequest {
     after: 0,
     later_than: 0,
-    least: 1,
-    breadth: 1,
+    min_messages: 1,
+    batches: 1,
     bytes: usize::MAX,
     keeps_time: true,
 };
@@ -28,7 +28,7 @@ struct Outbox {
 impl Outbox {
     async fn of(role: Role, payloads: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let place = Place { folder: folder.path(), uri: None, build: "test" };
+        let place = StoreLocation { folder: folder.path(), uri: None, build: "test" };
         let (store, _) = Store::open(place).await.unwrap();
         let queue = Queue { role, job: "app/job".parse().unwrap() };
         let outbox = Self { store, queue, _folder: folder };

@@ -63,7 +63,7 @@ impl Ticket {
     /// Joins a line, and waits to be first.
     pub(super) async fn wait(membership: &Arc<Membership>, lease: &str) -> Result<Self> {
         let (ticket, mut position) = Self::take(membership, lease).await?;
-        let mut backoff = Backoff::new(FIRST_POLL, LONGEST_POLL).gentle();
+        let mut backoff = Backoff::new(FIRST_POLL, LONGEST_POLL).slow_growth();
         while position.ok_or_else(FencingToken::lost)?.index > 0 {
             tokio::time::sleep(backoff.pause()).await;
             position = ticket.position().await?;
