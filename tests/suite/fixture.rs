@@ -8,7 +8,6 @@ use std::pin::Pin;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
 use bson::{Bson, DateTime, Document, doc};
 use eclusa::{Applied, Delivered, Item, Language, Problem, Receipt, Result, Run, Runtime};
