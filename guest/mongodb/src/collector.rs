@@ -39,9 +39,10 @@ use self::look_back::LookBackLimit;
 use self::query::{Operation, QueryTemplate};
 use self::session::Session;
 use self::stamp::Kind;
-use self::watermark::{NOW, PERIOD, Scan, WATERMARK};
+use self::watermark::{PERIOD, Scan, WATERMARK, is_time};
 use self::windowed::Periods;
 use crate::template::{Context, Template, is_list};
+use crate::{promise_each, with_value_error_code};
 
 const DEFAULT_LIMIT: u64 = 1000;
 const MAX_LIMIT: u64 = 10_000_000;
@@ -114,9 +115,7 @@ impl eclusa_sdk::Collector for Collector {
             look_back: LookBackLimit::read(settings, kind == Some(Kind::Number))?,
             periods,
         };
-        collector
-            .check(verdict)
-            .map_err(|problem| with_value_error_code(problem, "config_invalid"))?;
+        collector.check(verdict).map_err(|p| with_value_error_code(p, "config_invalid"))?;
         Ok(collector)
     }
 
@@ -141,9 +140,7 @@ impl Collector {
     /// yet.
     fn check(&mut self, verdict: &mut Verdict) -> Result<(), Problem> {
         let Job { parameters, variables, .. } = &self.job;
-        let is_reserved = |name: &str| {
-            name == NOW || WATERMARK.contains(&name) || name == PERIOD && self.periods.is_some()
-        };
+        let is_reserved = |name: &str| is_time(name) || name == PERIOD && self.periods.is_some();
         if let Some(name) = parameters.iter().find(|name| is_reserved(name)) {
             return Err(problem!("config_invalid-reserved", name = name.as_str()).at("parameters"));
         }
@@ -206,10 +203,7 @@ impl Collector {
             (Trait::Rereads, rereads),
             (Trait::Paired, self.post_collect.is_some() && !self.single),
         ];
-        traits
-            .into_iter()
-            .filter(|(_, holds)| *holds)
-            .for_each(|(promise, _)| verdict.promise(promise));
+        promise_each(verdict, &traits);
         Ok(())
     }
 
@@ -219,8 +213,7 @@ impl Collector {
         let mut names = Vec::new();
         for (key, part) in self.query.parts().chain(update) {
             for name in part.list_names() {
-                let is_time = name == NOW || WATERMARK.contains(&name);
-                if is_time || self.job.variables.get(name).is_some_and(|value| !is_list(value)) {
+                if is_time(name) || self.job.variables.get(name).is_some_and(|v| !is_list(v)) {
                     verdict.warn(problem!("query_cannot_run-list", name = name).at(key));
                     names.push(name.to_owned());
                 }
@@ -243,28 +236,20 @@ fn violation_problem(violation: eclusa_guard::Violation) -> Problem {
     problem!(violation.entry(), name = violation.name())
 }
 
-/// Changes the code of a `value_invalid` problem to `code`, which says who supplied the value.
-fn with_value_error_code(problem: Problem, code: &str) -> Problem {
-    if problem.code() == "value_invalid" { problem.with_code(code) } else { problem }
-}
-
 /// Joins filters with `$and`, leaving out the empty ones.
-fn all_of<const N: usize>(filters: [Document; N]) -> Document {
-    let mut filters: Vec<_> = filters.into_iter().filter(|filter| !filter.is_empty()).collect();
-    if filters.len() > 1 {
-        doc! { "$and": filters }
-    } else {
-        filters.pop().unwrap_or_default()
-    }
+fn all_of(filters: impl IntoIterator<Item = Document>) -> Document {
+    join("$and", filters.into_iter().filter(|filter| !filter.is_empty()).collect())
 }
 
 /// Joins filters with `$or`. There must be at least one filter.
 fn any_of(filters: impl IntoIterator<Item = Document>) -> Document {
-    let mut filters = Vec::from_iter(filters);
-    if filters.len() > 1 {
-        doc! { "$or": filters }
-    } else {
-        filters.pop().unwrap_or_default()
+    join("$or", Vec::from_iter(filters))
+}
+
+fn join(operator: &str, mut filters: Vec<Document>) -> Document {
+    match filters.len() {
+        0 | 1 => filters.pop().unwrap_or_default(),
+        _ => doc! { operator: filters },
     }
 }
 

@@ -13,6 +13,7 @@ use eclusa_sdk::{Job, Message, Problem, Trait, Verdict, Writes, json, problem};
 
 use self::builder::DocumentBuilder;
 use self::keyed::{Keyed, WriteKind};
+use crate::promise_each;
 
 pub(crate) struct Delivery {
     mode: Mode,
@@ -81,10 +82,7 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Mirror, mirrors),
             (Trait::Coalesces, coalesces),
         ];
-        traits
-            .into_iter()
-            .filter(|(_, holds)| *holds)
-            .for_each(|(promise, _)| verdict.promise(promise));
+        promise_each(verdict, &traits);
         Ok(Self { mode, builder })
     }
 

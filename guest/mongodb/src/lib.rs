@@ -13,7 +13,7 @@ mod delivery;
 pub mod fuzzing;
 mod template;
 
-use eclusa_sdk::{Manifest, serde_json};
+use eclusa_sdk::{Manifest, Problem, Trait, Verdict, serde_json};
 
 fn manifest() -> Manifest {
     let schema = |text| serde_json::from_str(text).expect("the schemas are JSON");
@@ -25,6 +25,16 @@ fn manifest() -> Manifest {
         .translations("pt-BR", eclusa_guard::CATALOGUE_PT_BR)
         .translations("en", include_str!("../locales/en.ftl"))
         .translations("pt-BR", include_str!("../locales/pt-BR.ftl"))
+}
+
+/// Promises each trait that is paired with true.
+fn promise_each(verdict: &mut Verdict, traits: &[(Trait, bool)]) {
+    traits.iter().filter(|(_, holds)| *holds).for_each(|(promise, _)| verdict.promise(*promise));
+}
+
+/// Changes the code of a `value_invalid` problem to `code`, which says who supplied the value.
+fn with_value_error_code(problem: Problem, code: &str) -> Problem {
+    if problem.code() == "value_invalid" { problem.with_code(code) } else { problem }
 }
 
 eclusa_sdk::plugin!(manifest(), collector = collector::Collector, delivery = delivery::Delivery);

@@ -57,12 +57,8 @@ pub fn transform<T: Transformer>(
     transformer.prepare(crate::json::lines(messages).flat_map(serde_json::from_str))?;
     let outcome = |line| {
         let payload = serde_json::from_str(line).map_err(|error| {
-            problem!(
-                "payload_invalid-syntax",
-                line = error.line(),
-                column = error.column(),
-                cause = error.to_string()
-            )
+            let (line, column, cause) = (error.line(), error.column(), error.to_string());
+            problem!("payload_invalid-syntax", line = line, column = column, cause = cause)
         })?;
         Ok(transformer.transform(payload)?.iter().map(|payload| format!("{payload}\n")).collect())
     };

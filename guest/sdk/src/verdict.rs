@@ -75,6 +75,12 @@ pub struct Lookup {
 pub struct Verdict {
     warnings: Vec<Problem>,
     traits: Vec<Trait>,
+    needs: Needs,
+}
+
+/// The host reads these fields by their names.
+#[derive(Debug, Default, Serialize)]
+struct Needs {
     indexes: Vec<Lookup>,
     types: BTreeMap<String, String>,
     actions: BTreeMap<String, Vec<String>>,
@@ -114,13 +120,13 @@ impl Verdict {
     /// Declares the fields by which a delivery can compare the collector's
     /// [late](crate::Run::set_late) messages.
     pub fn orders_by(&mut self, order: Order) {
-        self.order = Some(order);
+        self.needs.order = Some(order);
     }
 
     /// Says that the job reads a parameter only as `integer`, `double`, `date`, `hexadecimal` or
     /// `text`. All spellings of a value then share one checkpoint.
     pub fn reads_parameter(&mut self, name: &str, kind: &str) {
-        self.parameters.insert(name.to_owned(), kind.to_owned());
+        self.needs.parameters.insert(name.to_owned(), kind.to_owned());
     }
 
     /// Makes a promise about the job.
@@ -130,33 +136,33 @@ impl Verdict {
 
     /// Asks `eclusa doctor` to check that an index serves this query.
     pub fn needs_index(&mut self, lookup: Lookup) {
-        self.indexes.push(lookup);
+        self.needs.indexes.push(lookup);
     }
 
     /// Asks `eclusa doctor` to check that a watermark's field has the type with this alias, such as
     /// `date`.
     pub fn needs_type(&mut self, path: &str, alias: &str) {
-        self.types.insert(path.to_owned(), alias.to_owned());
+        self.needs.types.insert(path.to_owned(), alias.to_owned());
     }
 
     /// Asks `eclusa doctor` to check that the user has a privilege action, such as `insert`, on a
     /// collection.
     pub fn needs_action(&mut self, collection: &str, action: &str) {
-        self.actions.entry(collection.to_owned()).or_default().push(action.to_owned());
+        self.needs.actions.entry(collection.to_owned()).or_default().push(action.to_owned());
     }
 
     /// Declares that the server must have a stage, an operator or another feature that the WIT
     /// package names. The host checks this when the job is saved, and in `eclusa doctor`.
     pub fn needs_feature(&mut self, name: &str) {
-        self.features.insert(name.to_owned());
+        self.needs.features.insert(name.to_owned());
     }
 
     /// Declares the paths by which the plugin will [`look_up`](crate::look_up) documents in a
     /// collection. Saving checks that the job allows the lookup, and `eclusa doctor` checks its
     /// index.
     pub fn needs_lookup(&mut self, collection: &str, paths: &[&str]) {
-        self.lookups
-            .insert(collection.to_owned(), paths.iter().map(|path| (*path).into()).collect());
+        let paths = paths.iter().map(|path| (*path).into()).collect();
+        self.needs.lookups.insert(collection.to_owned(), paths);
     }
 
     /// The warnings so far.
@@ -187,30 +193,11 @@ impl From<Verdict> for types::Verdict {
             Trait::Zoned => "zoned",
             Trait::Typed => "typed",
         };
-        let Verdict {
-            warnings,
-            traits,
-            indexes,
-            types,
-            actions,
-            features,
-            lookups,
-            order,
-            parameters,
-        } = verdict;
-        let needs = json!({
-            "indexes": indexes,
-            "types": types,
-            "actions": actions,
-            "features": features,
-            "lookups": lookups,
-            "order": order,
-            "parameters": parameters,
-        });
+        let Verdict { warnings, traits, needs } = verdict;
         Self {
             warnings: warnings.into_iter().map(Into::into).collect(),
             traits: traits.into_iter().map(name).map(Into::into).collect(),
-            needs: needs.to_string(),
+            needs: json!(needs).to_string(),
         }
     }
 }

@@ -118,12 +118,11 @@ fn offset(zone: &str) -> Option<i64> {
         return Some(0);
     }
     let (hours, rest) = number(zone.strip_prefix(['+', '-'])?, 2)?;
-    let minutes = match rest {
-        "" => 0,
-        _ => {
-            number(rest.strip_prefix(':').unwrap_or(rest), 2).filter(|(_, rest)| rest.is_empty())?.0
-        }
+    let (minutes, rest) = match rest {
+        "" => (0, ""),
+        _ => number(rest.strip_prefix(':').unwrap_or(rest), 2)?,
     };
     let sign = if zone.starts_with('-') { -1 } else { 1 };
-    (hours < 24 && minutes < 60).then_some(sign * i64::from(hours * 60 + minutes))
+    (rest.is_empty() && hours < 24 && minutes < 60)
+        .then_some(sign * i64::from(hours * 60 + minutes))
 }

@@ -28,11 +28,8 @@ pub fn has_effect(operator: &str, operand: &Bson, value: Option<Value>) -> Optio
         ("$addToSet", Some(list)) => {
             let each =
                 operand.as_document().and_then(|modifiers| modifiers.get_array("$each").ok());
-            let mut wanted = each.map_or(std::slice::from_ref(operand), Vec::as_slice).iter();
-            Some(
-                wanted
-                    .all(|element| raw::fields(list.bytes).any(|(_, item)| equals(element, item))),
-            )
+            let is_listed = |wanted| raw::fields(list.bytes).any(|(_, item)| equals(wanted, item));
+            Some(each.map_or(std::slice::from_ref(operand), Vec::as_slice).iter().all(is_listed))
         }
         _ => None,
     }

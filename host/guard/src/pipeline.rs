@@ -94,7 +94,8 @@ impl Walk<'_> {
             }
             "$facet" => self.each(Some(body)),
             "$rankFusion" | "$scoreFusion" => {
-                self.each(field(body, "input").and_then(|input| field(input, "pipelines")))
+                let input = body.as_document().and_then(|body| body.get_document("input").ok());
+                self.each(input.and_then(|input| input.get("pipelines")))
             }
             _ => Ok(()),
         }
@@ -113,8 +114,4 @@ impl Walk<'_> {
         let mut pipelines = named.and_then(Bson::as_document).into_iter().flatten();
         pipelines.try_for_each(|(_, pipeline)| self.pipeline(pipeline))
     }
-}
-
-pub(crate) fn field<'a>(value: &'a Bson, key: &str) -> Option<&'a Bson> {
-    value.as_document()?.get(key)
 }

@@ -56,13 +56,12 @@ impl Statement {
         let mut options = Options::default();
         for element in RawDocument::from_bytes(statement)? {
             let (key, value) = element?;
-            let interpreted = |value: &RawDocument| document::command(value.as_bytes()).map(drop);
             match (action, key.as_str(), value) {
                 (_, "filter", RawBsonRef::Document(value)) if filter.is_none() => {
-                    filter = Some(interpreted(value).map(|()| value)?);
+                    filter = Some(document::command(value.as_bytes())?);
                 }
                 (Action::Update, "update", RawBsonRef::Document(value)) if body.is_none() => {
-                    body = Some(interpreted(value).map(|()| value)?);
+                    body = Some(document::command(value.as_bytes())?);
                 }
                 (Action::Replace, "replacement", RawBsonRef::Document(value)) if body.is_none() => {
                     body = Some(check_replacement(value).map(|()| value)?);
@@ -71,7 +70,7 @@ impl Statement {
                     upsert = value;
                 }
                 (Action::Update | Action::Replace, "newer", RawBsonRef::Document(value)) => {
-                    newer = Some(interpreted(value).map(|()| value.to_owned())?);
+                    newer = Some(document::command(value.as_bytes())?.to_owned());
                 }
                 (_, "must_match", RawBsonRef::Boolean(value)) => options.must_match = value,
                 (Action::Update, "make_parents", RawBsonRef::Boolean(value)) => {
@@ -96,15 +95,13 @@ impl Statement {
         }
         let operators = Some(&*body).filter(|_| action == Action::Update);
         newer.iter().try_for_each(|newer| check_newer(newer, operators))?;
-        Ok(Self {
-            action,
-            filter: filter.to_owned(),
-            body,
-            upsert,
-            newer,
-            exempt_value: None,
-            options,
-        })
+        Ok(Self { upsert, newer, options, ..Self::new(action, filter.to_owned(), body) })
+    }
+
+    /// A statement without an upsert, a condition or any other option.
+    fn new(action: Action, filter: RawDocumentBuf, body: RawDocumentBuf) -> Self {
+        let options = Options::default();
+        Self { action, filter, body, upsert: false, newer: None, exempt_value: None, options }
     }
 
     /// Applies `update` to the document that has the value of `key` at each of its paths, if there
@@ -115,15 +112,7 @@ impl Statement {
     /// `plugin_denied` if the key or the update cannot be encoded as BSON.
     pub fn by_key(key: &Document, update: &Update) -> Result<Self, Violation> {
         let filter = RawDocumentBuf::try_from(&crate::key::equal(key))?;
-        Ok(Self {
-            action: Action::Update,
-            filter,
-            body: RawDocumentBuf::try_from(update.as_document())?,
-            upsert: false,
-            newer: None,
-            exempt_value: None,
-            options: Options::default(),
-        })
+        Ok(Self::new(Action::Update, filter, RawDocumentBuf::try_from(update.as_document())?))
     }
 
     /// Restricts the statement to a document for which this aggregation expression is true.
@@ -185,16 +174,8 @@ impl Statement {
             let plain = fields.filter(|(name, _)| !name.is_empty() && !name.as_str().contains('.'));
             plain.for_each(|(name, value)| all.append(name, value));
         }
-        let first = Self {
-            action: Action::Update,
-            filter: self.filter.clone(),
-            body: rawdoc! { "$setOnInsert": all },
-            upsert: self.upsert,
-            newer: None,
-            exempt_value: None,
-            options: Options::default(),
-        };
-        Some([first, second])
+        let first = Self::new(Action::Update, self.filter.clone(), rawdoc! { "$setOnInsert": all });
+        Some([Self { upsert: self.upsert, ..first }, second])
     }
 
     /// Whether [`guarded`](Self::guarded) splits the statement.

@@ -49,9 +49,8 @@ impl Watch {
                 _ => return Err(Violation::new("plugin_denied-option", key)),
             }
         }
-        if let Some(name) =
-            stages.iter().flat_map(Document::keys).find(|name| !STAGES.contains(&name.as_str()))
-        {
+        let mut names = stages.iter().flat_map(Document::keys);
+        if let Some(name) = names.find(|name| !STAGES.contains(&name.as_str())) {
             return Err(Violation::new("stage_forbidden-watch", name));
         }
         Ok(Self { collection: collection.to_owned(), after, pre_images, stages })

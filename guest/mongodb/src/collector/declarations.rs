@@ -34,12 +34,9 @@ impl Collector {
             }
             verdict.promise(Trait::Zoned);
         }
-        let stages = self
-            .with_sample_period(is_unknown)
-            .unwrap_or_else(|| query.clone())
-            .stages
-            .unwrap_or_default();
-        if let Some(problem) = grouping::check(&stages, &fields, self.periods.as_ref()) {
+        let sampled = self.with_sample_period(is_unknown);
+        let stages = sampled.as_ref().unwrap_or(query).stages.as_deref().unwrap_or_default();
+        if let Some(problem) = grouping::check(stages, &fields, self.periods.as_ref()) {
             verdict.refuse_new(problem);
         }
         match (&self.scan, self.look_back) {
@@ -55,7 +52,7 @@ impl Collector {
         }
         // A result whose key includes its time can never overwrite a newer result.
         if let [field] = fields[..]
-            && !grouping::has_time_key(&stages, &fields)
+            && !grouping::has_time_key(stages, &fields)
         {
             verdict.orders_by(order(query, field));
         }
@@ -99,25 +96,22 @@ impl Collector {
 /// Finds where a query's results hold the value of the watermark's field.
 fn order(query: &Query, field: &str) -> Order {
     let mut order = Order::default();
+    order.field = field.into();
+    let mut rest = query.clone();
     let stages = query.stages.as_deref().unwrap_or_default();
     let combines = |stage: &Document| COMBINING.iter().any(|name| stage.contains_key(name));
-    let (path, rest) = match stages.iter().position(combines) {
-        Some(index) => {
-            let found =
-                after_group(&stages[index..], field).filter(|(_, rest)| !rest.iter().any(combines));
-            found
-                .map(|(path, rest)| (path, Query { stages: Some(rest.to_vec()), ..query.clone() }))
-                .unzip()
+    let group = stages.iter().position(combines);
+    if let Some(index) = group {
+        match after_group(&stages[index..], field) {
+            Some((path, later)) if !later.iter().any(combines) => {
+                (order.field, rest.stages) = (path, Some(later.to_vec()));
+            }
+            _ => return order,
         }
-        None => (None, Some(query.clone())),
-    };
-    let is_grouped = path.is_some();
-    order.field = path.unwrap_or_else(|| field.into());
-    if let Some(mut rest) = rest {
-        let trace = rest.trace([order.field.as_str(), "_id"]);
-        order.kept = trace.is_in_place(&order.field);
-        order.id = !is_grouped && trace.is_in_place("_id");
     }
+    let trace = rest.trace([order.field.as_str(), "_id"]);
+    order.kept = trace.is_in_place(&order.field);
+    order.id = group.is_none() && trace.is_in_place("_id");
     order
 }
 

@@ -18,34 +18,26 @@ const SAMPLE: u64 = 50;
 
 /// The diagnosis is only advice, so an error here does not fail the run.
 pub(super) fn watermark(session: &Session, condition: &Condition, is_empty: bool) {
-    if let Ok(Some(warning)) = inspect(session, condition, is_empty) {
-        session.run.warn(warning.at(session.collector.query.filter_key()));
-    }
-}
-
-fn inspect(
-    session: &Session,
-    condition: &Condition,
-    is_empty: bool,
-) -> Result<Option<Problem>, Problem> {
     let field = condition.field.as_str();
-    let kinds = sample(session, field)?;
+    let Ok(kinds) = sample(session, field) else { return };
     let other =
         kinds.iter().flatten().find(|kind| ![condition.kind.alias(), "array"].contains(kind));
-    if let Some(kind) = other {
-        return Ok(Some(problem!("watermark_not_date-holds", name = field, kind = *kind)));
-    }
     let is_absent = is_empty && !kinds.is_empty() && kinds.iter().all(Option::is_none);
-    Ok(is_absent.then(|| problem!("watermark_not_date-absent", name = field)))
+    let warning = match other {
+        Some(kind) => problem!("watermark_not_date-holds", name = field, kind = *kind),
+        None if is_absent => problem!("watermark_not_date-absent", name = field),
+        None => return,
+    };
+    session.run.warn(warning.at(session.collector.query.filter_key()));
 }
 
 /// Returns the `$type` alias of a field's value in each sampled document, or `None` where the field
 /// is absent or has a type not listed here.
 fn sample(session: &Session, field: &str) -> Result<Vec<Option<&'static str>>, Problem> {
-    let has_id_index =
-        session.reader.describe(session.collection())?.kind.as_deref() == Some("collection");
-    let orders =
-        if has_id_index { vec![doc! { "_id": -1 }, doc! { "_id": 1 }] } else { vec![doc! {}] };
+    let orders = match session.has_id_index()? {
+        true => vec![doc! { "_id": -1 }, doc! { "_id": 1 }],
+        false => vec![doc! {}],
+    };
     let mut kinds = Vec::new();
     for order in orders {
         let query = Query::find(doc! {}, doc! { field: 1 }, order);

@@ -9,7 +9,7 @@ use std::hash::Hash;
 use eclusa_bson::{Trace, raw};
 use eclusa_guard::key;
 use eclusa_sdk::bson::spec::ElementType;
-use eclusa_sdk::bson::{Bson, Document};
+use eclusa_sdk::bson::{Bson, Document, doc};
 use eclusa_sdk::{Problem, problem};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -52,6 +52,17 @@ impl Id {
             _ => true,
         };
         if is_valid { Ok(id) } else { Err(problem!("document_invalid-id")) }
+    }
+
+    /// The `_id` of a stored document or of a key.
+    pub(super) fn of(document: &[u8]) -> Result<Self, Problem> {
+        Self::new(raw::field(document, "_id"))
+    }
+
+    /// A filter for the documents with any of these ids.
+    pub(super) fn filter<'i>(ids: impl IntoIterator<Item = &'i Self>) -> Result<Document, Problem> {
+        let values: Vec<_> = ids.into_iter().map(Self::value).collect::<Result<_, _>>()?;
+        Ok(doc! { "_id": { "$in": values } })
     }
 
     pub(super) fn value(&self) -> Result<Bson, Problem> {

@@ -138,12 +138,10 @@ fn follow_stages(
         let granularity = key
             .filter(|key| !(has_source_id && holds_id(key)))
             .and_then(|key| derived.granularity(key));
-        if let Some(granularity) = granularity {
-            return Some(if name.starts_with("$bucket") {
-                Granularity::Unknown
-            } else {
-                granularity
-            });
+        match granularity {
+            Some(_) if name.starts_with("$bucket") => return Some(Granularity::Unknown),
+            Some(_) => return granularity,
+            None => {}
         }
         let outputs = match (name.as_str(), body) {
             ("$replaceRoot", Bson::Document(options)) => {
@@ -191,15 +189,13 @@ impl Derived {
     /// Returns the paths that are derived from the time after `path` is set to `expression`.
     fn set(&self, path: &str, expression: &Bson) -> Vec<(String, Granularity)> {
         if matches!(expression.as_str(), Some("$$ROOT" | "$$CURRENT")) {
-            return self
-                .0
-                .iter()
-                .map(|(known, granularity)| (format!("{path}.{known}"), granularity.clone()))
+            let all = self.0.iter().cloned();
+            return all
+                .map(|(known, granularity)| (format!("{path}.{known}"), granularity))
                 .collect();
         }
-        Vec::from_iter(
-            self.granularity(expression).map(|granularity| (path.to_owned(), granularity)),
-        )
+        let granularity = self.granularity(expression);
+        Vec::from_iter(granularity.map(|granularity| (path.to_owned(), granularity)))
     }
 
     /// `None` if the expression is not derived from the time.
@@ -219,10 +215,8 @@ impl Derived {
             },
             _ => {
                 let path = references(expression).pop()?;
-                self.0
-                    .iter()
-                    .rfind(|(known, _)| overlaps(known, path))
-                    .map(|(_, granularity)| granularity.clone())
+                let (_, granularity) = self.0.iter().rfind(|(known, _)| overlaps(known, path))?;
+                Some(granularity.clone())
             }
         }
     }

@@ -5,7 +5,7 @@ use eclusa_sdk::{Problem, Verdict, json, problem};
 
 use super::query::{Query, QueryTemplate};
 use super::stamp::Kind;
-use super::watermark::{NOW, WATERMARK};
+use super::watermark::is_time;
 use crate::template::Template;
 
 /// The kind of operand that a filter operator takes.
@@ -31,9 +31,7 @@ pub(super) fn check(template: &QueryTemplate, query: &Query, verdict: &mut Verdi
         let found = filter.and_then(in_filter).or_else(|| in_wrappers(part));
         found.into_iter().for_each(|warning| verdict.warn(warning.at(key)));
     }
-    let stages =
-        query.stages.iter().flatten().filter_map(|stage| stage.get_document("$project").ok());
-    if stages.chain([&query.projection]).any(mixes_modes) {
+    if query.stage_bodies("$project").chain([&query.projection]).any(mixes_modes) {
         let key = if query.stages.is_some() { "pipeline" } else { "projection" };
         verdict.warn(problem!("query_cannot_run-projection").at(key));
     }
@@ -45,10 +43,9 @@ pub(super) fn in_wrappers(template: &Template) -> Option<Problem> {
         return template.children().find_map(in_wrappers);
     };
     let name = inner.sole_name()?;
-    let is_time = name == NOW || WATERMARK.contains(&name);
     let entry = match (wrapper, Kind::of_wrapper(wrapper)) {
         ("$date", _) => return None,
-        (_, Some(_)) | ("$uuid", _) if is_time => "query_cannot_run-time",
+        (_, Some(_)) | ("$uuid", _) if is_time(name) => "query_cannot_run-time",
         ("$uuid", _) | (_, Some(Kind::Number | Kind::ObjectId)) => return None,
         _ => "query_cannot_run-wrapper",
     };

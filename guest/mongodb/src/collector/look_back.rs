@@ -27,7 +27,7 @@ use self::history::{History, Row};
 use self::pace::Pace;
 use super::entry::Entry;
 use super::output::RowAction;
-use super::position::unreadable;
+use super::position::{binary, unreadable};
 use super::stamp::Level;
 
 const DEFAULT_MILLIS: i64 = 7 * 86_400_000;
@@ -67,7 +67,7 @@ pub(super) struct LookBack<'a> {
     /// The level of the position when the run began.
     newest: Level,
     /// Whether the history began with this run, and so knows no row behind the position.
-    is_new: bool,
+    pub(super) is_new: bool,
     is_rebuilt: bool,
     /// Whether every write before the run began has been examined. If a row were pruned earlier,
     /// the server could still report its insert, and the row would be treated as too late.
@@ -109,14 +109,6 @@ pub(super) struct LateGroup {
     pub(super) rows: Vec<(Entry, bool)>,
 }
 
-/// How a history begins when the checkpoint has none.
-pub(super) enum HistoryStart {
-    /// The job starts at this level.
-    NewJob(Level),
-    /// The job has run before. It has handed over rows below this level without recording them.
-    ExistingJob(Level),
-}
-
 impl LateGroup {
     /// The entries of the rows that are late.
     pub(super) fn late_entries(&self) -> impl Iterator<Item = &Entry> {
@@ -145,15 +137,16 @@ impl LookBackLimit {
 }
 
 impl<'a> LookBack<'a> {
-    /// `unit` is the levels per millisecond, if the stamps are times. Returns `None` if the job
-    /// does not look back.
+    /// If the checkpoint has no history, one begins at level `start`. `unit` is the levels per
+    /// millisecond, if the stamps are times. Returns `None` if the job does not look back.
     pub(super) fn open(
         timeline: Timeline<'a>,
         stored: Option<&Checkpoint>,
-        history_start: HistoryStart,
+        start: Level,
         server: &ServerInfo,
         unit: Option<Level>,
     ) -> Result<Option<Self>, Problem> {
+        let has_run = stored.is_some();
         let stored = stored.and_then(|checkpoint| raw::field(&checkpoint.state, "look_back"));
         let time = |millis: i64| unit.map(|unit| Level::from(millis) * unit);
         let (distance, max_rows) = match (timeline.session.collector.look_back, unit) {
@@ -169,7 +162,7 @@ impl<'a> LookBack<'a> {
         let now = server.now.timestamp_millis();
         let (mut progress, token) = match stored {
             Some(stored) => decode(stored).ok_or_else(unreadable)?,
-            None => (Progress::begin(&history_start, now), None),
+            None => (Progress::begin(start, has_run, now), None),
         };
         progress.history.set_identity(&timeline.identity);
         Ok(Some(Self {
@@ -185,13 +178,8 @@ impl<'a> LookBack<'a> {
             is_rebuilt: false,
             may_prune: false,
             has_more: false,
-            needs_commit: stored.is_none() && matches!(history_start, HistoryStart::ExistingJob(_)),
+            needs_commit: stored.is_none() && has_run,
         }))
-    }
-
-    /// Whether the history began with this run.
-    pub(super) fn is_new(&self) -> bool {
-        self.is_new
     }
 
     /// The lowest level that is within `look_back` when the position is at `newest`.
@@ -294,10 +282,7 @@ impl<'a> LookBack<'a> {
         let stored = doc! { "progress": Binary { subtype: BinarySubtype::Generic, bytes }, "token": self.token.clone() };
         let mut state = RawDocumentBuf::from_bytes(checkpoint.state)?;
         state.append(cstr!("remembered"), self.progress.history.rows as i64);
-        state.append(
-            cstr!("look_back"),
-            Binary { subtype: BinarySubtype::Generic, bytes: stored.to_vec()? },
-        );
+        state.append(cstr!("look_back"), binary(&stored.to_vec()?));
         Ok(Checkpoint { state: state.into_bytes(), ..checkpoint })
     }
 
@@ -309,23 +294,16 @@ impl<'a> LookBack<'a> {
 }
 
 impl Progress {
-    fn begin(history_start: &HistoryStart, now: i64) -> Self {
-        let (origin, start) = match *history_start {
-            HistoryStart::NewJob(level) => (level, level),
-            HistoryStart::ExistingJob(level) => {
-                // The keyed state may be stale, if a version without look-back has run meanwhile.
-                state::clear();
-                (Level::MIN, level)
-            }
-        };
-        let pace = Pace { at: now, ..Pace::default() };
-        Self {
-            history: History::starting_at(start),
-            origin,
-            pace,
-            committed_at: now,
-            ..Self::default()
+    /// A job that has run before has handed over rows below `start` without recording them.
+    fn begin(start: Level, has_run: bool, now: i64) -> Self {
+        if has_run {
+            // The keyed state may be stale, if a version without look-back has run meanwhile.
+            state::clear();
         }
+        let history = History::starting_at(start);
+        let origin = if has_run { Level::MIN } else { start };
+        let pace = Pace { at: now, ..Pace::default() };
+        Self { history, origin, pace, committed_at: now, ..Self::default() }
     }
 }
 

@@ -93,18 +93,10 @@ pub(super) enum RowAction {
 
 impl<'a> Output<'a> {
     pub(super) fn buffer<'c>(&'a self, rows: RowKind<'a>) -> MessageBuffer<'a, 'c> {
-        let lines = Text::new(self.format, self.has_typed_copy, self.document_limit);
-        let mut buffer = MessageBuffer {
-            output: self,
-            rows,
-            lines,
-            sources: Vec::new(),
-            keys: Vec::new(),
-            count: 0,
-            has_emitted: false,
-        };
-        buffer.lines.text(if self.single && !self.is_keyed { "[" } else { "" });
-        buffer
+        let mut lines = Text::new(self.format, self.has_typed_copy, self.document_limit);
+        lines.text(if self.single && !self.is_keyed { "[" } else { "" });
+        let (sources, keys) = (Vec::new(), Vec::new());
+        MessageBuffer { output: self, rows, lines, sources, keys, count: 0, has_emitted: false }
     }
 
     /// Emits the rows that `choose` takes, and counts them.

@@ -95,7 +95,7 @@ impl<'a> Pager<'a> {
     ) -> Result<Self, Problem> {
         let collector = session.collector;
         let (query, output) = session.prepare()?;
-        let key = session.reader.describe(session.collection())?.key;
+        let key = session.describe()?.key;
         let identity = Identity::new(key.as_deref());
         // A row of a view may have no `_id`, and many may share one.
         let key = key.unwrap_or_else(|| match condition.field.as_str() {

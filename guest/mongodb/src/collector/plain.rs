@@ -1,6 +1,6 @@
 //! A job without a watermark: the query, then `limit` on its output.
 
-use eclusa_bson::{Trace, raw};
+use eclusa_bson::Trace;
 use eclusa_guard::key;
 use eclusa_sdk::bson::{RawDocument, doc};
 use eclusa_sdk::{Problem, problem};
@@ -110,7 +110,7 @@ fn emit_whole_sources(
             return Ok(RowAction::Stop);
         }
         count += 1;
-        match Id::new(raw::field(row.as_bytes(), "_id")) {
+        match Id::of(row.as_bytes()) {
             Ok(id) => {
                 bytes += if ids.contains(&id) { 0 } else { id.size() };
                 ids.insert(id);
@@ -124,12 +124,8 @@ fn emit_whole_sources(
     })?;
 
     while !ids.is_empty() {
-        let values: Vec<_> = ids.iter().map(Id::value).collect::<Result<_, _>>()?;
-        match output.emit(
-            &open(doc! { "$match": { "_id": { "$in": values } } }, None)?,
-            rows,
-            &mut *check,
-        ) {
+        let filter = Id::filter(&ids)?;
+        match output.emit(&open(doc! { "$match": filter }, None)?, rows, &mut *check) {
             Err(EmitError::TooLarge(_)) if ids.len() > 1 => ids.truncate(ids.len() / 2),
             emitted => return Ok(emitted.map(|_| has_more_rows)?),
         }

@@ -11,7 +11,7 @@ use eclusa_sdk::{Checkpoint, Problem, problem};
 
 use super::entry::{Entry, Id, Identity};
 use super::horizon::HorizonRules;
-use super::look_back::PassedRange;
+use super::look_back::{LookBack, PassedRange};
 use super::stamp::{Level, Stamp};
 
 /// A reader of this format ignores the fields that it does not know.
@@ -61,12 +61,15 @@ impl Position {
         })
     }
 
+    /// The level of the floor, or the lowest level if the floor is text that is not a date.
+    pub(super) fn floor_level(&self) -> Level {
+        self.floor.level().unwrap_or(Level::MIN)
+    }
+
     /// The levels per millisecond, if the stamps are times.
     pub(super) fn unit(&self, rules: &HorizonRules) -> Option<Level> {
-        rules.unit(
-            self.floor.level(),
-            &Vec::from_iter(self.seen.iter().map(|entry| entry.stamp.level())),
-        )
+        let levels = Vec::from_iter(self.seen.iter().map(|entry| entry.stamp.level()));
+        rules.unit(self.floor.level(), &levels)
     }
 
     /// The highest level that was handed over, ignoring levels more than `ahead` milliseconds in
@@ -90,16 +93,12 @@ impl Position {
                 doc! { field: { "$lte": &self.floor }, "$nor": &self.ranges(field)?[..1] }
             }
         };
-        Ok(PassedRange {
-            last: self.floor.level().unwrap_or(Level::MIN),
-            filter,
-            newest: self.newest(rules, 0),
-        })
+        Ok(PassedRange { last: self.floor_level(), filter, newest: self.newest(rules, 0) })
     }
 
     /// The first level whose rows are all still ahead of the floor.
     pub(super) fn first_level(&self) -> Level {
-        let floor = self.floor.level().unwrap_or(Level::MIN);
+        let floor = self.floor_level();
         let starts_level = match &self.floor {
             Stamp::ObjectId(_) => self.floor == Stamp::object_id_at(floor as i64),
             Stamp::Timestamp(timestamp) => timestamp.increment == 0,
@@ -171,6 +170,18 @@ impl Position {
         }
     }
 
+    /// The checkpoint to commit: this position, and the progress of any look-back.
+    pub(super) fn checkpoint(
+        &self,
+        look_back: Option<&mut LookBack>,
+        has_backlog: bool,
+    ) -> Result<Checkpoint, Problem> {
+        match look_back {
+            Some(look_back) => look_back.save(self.encode(), has_backlog),
+            None => Ok(self.encode()),
+        }
+    }
+
     /// Encodes as BSON: `{newest, floor, edge, seen: [stamp, id, stamp, id, …], tagged_by,
     /// tags}`. `newest` is only for people to read. `tagged_by` and `tags` are present if the entries have tags. `tags`
     /// has eight bytes for each entry, which are zero for an entry without a tag.
@@ -215,12 +226,8 @@ impl Position {
                 seen.push(Entry { stamp, id, tag: tags.next().filter(|tag| *tag != 0) });
             }
             let tagged_by = field("tagged_by").and_then(raw::Value::as_str).unwrap_or_default();
-            Some(Self {
-                floor: Stamp::read(field("floor")?)?,
-                edge,
-                seen,
-                tagged_by: tagged_by.into(),
-            })
+            let floor = Stamp::read(field("floor")?)?;
+            Some(Self { floor, edge, seen, tagged_by: tagged_by.into() })
         };
         read().ok_or_else(unreadable)
     }
@@ -230,7 +237,7 @@ fn is_below(entry: &Entry, level: Option<Level>) -> bool {
     entry.stamp.level().zip(level).is_some_and(|(entry_level, level)| entry_level < level)
 }
 
-fn binary(bytes: &[u8]) -> RawBinaryRef<'_> {
+pub(super) fn binary(bytes: &[u8]) -> RawBinaryRef<'_> {
     RawBinaryRef { subtype: BinarySubtype::Generic, bytes }
 }
 

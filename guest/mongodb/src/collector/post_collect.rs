@@ -22,9 +22,7 @@ pub(super) fn check(
 ) -> Result<bool, Problem> {
     let update = Update::parse(&update.to_vec()?).map_err(violation_problem)?;
     let mut tested = Vec::new();
-    let later_filters =
-        query.stages.iter().flatten().filter_map(|stage| stage.get_document("$match").ok());
-    for filter in later_filters.chain([&query.filter]) {
+    for filter in query.stage_bodies("$match").chain([&query.filter]) {
         collect_paths(filter, &mut tested);
     }
 

@@ -7,7 +7,7 @@ use eclusa_bson::Trace;
 use eclusa_guard::Grants;
 use eclusa_sdk::bson::{Bson, Document, doc};
 use eclusa_sdk::serde_json::{Map, Value};
-use eclusa_sdk::{Cursor, Job, Problem, Reader, Settings, problem};
+use eclusa_sdk::{Job, Problem, Settings, problem};
 
 use super::{all_of, violation_problem};
 use crate::template::{Context, Template};
@@ -56,11 +56,9 @@ pub(super) struct Query {
 
 impl QueryTemplate {
     pub(super) fn read(settings: &Settings, operation: Option<Operation>) -> Result<Self, Problem> {
-        let read = |key| {
-            let template = settings.json(key).map(|text| Template::parse(&text)).transpose();
-            Ok::<_, Problem>(
-                template.map_err(|problem| problem.at(key))?.unwrap_or(Template::EMPTY),
-            )
+        let read = |key| match settings.json(key) {
+            Some(text) => Template::parse(&text).map_err(|problem| problem.at(key)),
+            None => Ok(Template::EMPTY),
         };
         let filter = read("filter")?;
         let projection = read("projection")?;
@@ -96,12 +94,8 @@ impl QueryTemplate {
             0 | 1 => leading.pop().unwrap_or(Template::EMPTY),
             _ => Template::Object(vec![("$and".into(), Template::Array(leading))]),
         };
-        Ok(Self {
-            filter,
-            projection: Template::EMPTY,
-            sort: Template::EMPTY,
-            stages: Some(stages),
-        })
+        let (projection, sort) = (Template::EMPTY, Template::EMPTY);
+        Ok(Self { filter, projection, sort, stages: Some(stages) })
     }
 
     /// The name of the setting that holds the filter.
@@ -110,9 +104,8 @@ impl QueryTemplate {
     }
 
     pub(super) fn protect(&mut self) -> Result<(), Problem> {
-        let stages = self.stages.as_ref().map(|_| "pipeline");
         let parts = [
-            (stages.unwrap_or("filter"), Context::Filter, &mut self.filter),
+            (self.filter_key(), Context::Filter, &mut self.filter),
             ("projection", Context::Projection, &mut self.projection),
             ("sort", Context::Name, &mut self.sort),
         ];
@@ -141,9 +134,8 @@ impl QueryTemplate {
     /// Every part that may hold a placeholder, with the name of its setting.
     pub(super) fn parts(&self) -> impl Iterator<Item = (&'static str, &Template)> {
         let stages = self.stages.iter().flatten().map(|stage| ("pipeline", stage));
-        [(self.filter_key(), &self.filter), ("projection", &self.projection)]
-            .into_iter()
-            .chain(stages)
+        let leading = [(self.filter_key(), &self.filter), ("projection", &self.projection)];
+        leading.into_iter().chain(stages)
     }
 
     pub(super) fn names(&self) -> Vec<&str> {
@@ -206,25 +198,17 @@ impl Query {
         self.stages.iter().flatten().any(|stage| stage.contains_key(name))
     }
 
+    /// The body of each stage with this name, after the leading `$match`.
+    pub(super) fn stage_bodies(&self, name: &str) -> impl Iterator<Item = &Document> {
+        self.stages.iter().flatten().filter_map(move |stage| stage.get_document(name).ok())
+    }
+
     pub(super) fn is_descending(&self) -> bool {
         // A sort before a `$group` orders the group's input, and not the results.
         let mut last_stages =
             self.stages.iter().flatten().rev().take_while(|stage| !stage.contains_key("$group"));
         let last_sort = last_stages.find_map(|stage| stage.get_document("$sort").ok());
         last_sort.unwrap_or(&self.sort).values().any(|direction| number(direction) == Some(-1.0))
-    }
-
-    pub(super) fn open(
-        &self,
-        reader: &Reader,
-        collection: &str,
-        limit: Option<u64>,
-    ) -> Result<Cursor, Problem> {
-        let request = self.request(limit);
-        match self.stages {
-            Some(_) => reader.aggregate(collection, &request),
-            None => reader.find(collection, &request),
-        }
     }
 
     /// Runs now the guard's checks that the host will run on every run.
@@ -258,7 +242,8 @@ impl Query {
         leading.map(|(name, body)| doc! { name: body }).chain(self.stages.iter().flatten().cloned())
     }
 
-    fn request(&self, limit: Option<u64>) -> Document {
+    /// The body of the `find` or of the `aggregate`.
+    pub(super) fn request(&self, limit: Option<u64>) -> Document {
         let limit = limit.map(|limit| Bson::Int64(limit as i64));
         if self.stages.is_some() {
             let pipeline = self.pipeline().chain(limit.map(|limit| doc! { "$limit": limit }));

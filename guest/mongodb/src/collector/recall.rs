@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use eclusa_bson::raw;
 use eclusa_guard::key;
-use eclusa_sdk::bson::{Document, RawDocument};
+use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf};
 use eclusa_sdk::{Cursor, Problem, Recalled, problem};
 
 use super::output::{Output, RowAction, RowKind};
@@ -22,8 +22,12 @@ fn id_of(key: &[u8]) -> &[u8] {
 
 /// A filter for the recalled documents. `None` if none of their keys can be used in a query.
 pub(super) fn filter(recalled: &[Recalled]) -> Option<Document> {
-    let keys =
-        Vec::from_iter(recalled.iter().filter_map(|document| key::decode(document.key.as_bytes())));
+    any_key(recalled.iter().map(|document| &document.key))
+}
+
+/// Matches the documents with any of these keys. `None` if no key can be used in a query.
+pub(super) fn any_key<'k>(keys: impl Iterator<Item = &'k RawDocumentBuf>) -> Option<Document> {
+    let keys = Vec::from_iter(keys.filter_map(|key| key::decode(key.as_bytes())));
     (!keys.is_empty()).then(|| key::any_of(&keys))
 }
 

@@ -23,13 +23,10 @@ pub(super) fn declare(collection: &str, query: &Query, scan: &Scan, verdict: &mu
             lookup.whole = true;
         }
         Scan::Windowed(_) => {
-            lookup
-                .range
-                .splice(..0, scan.conditions().iter().map(|condition| condition.field.clone()));
+            let fields = scan.conditions().iter().map(|condition| condition.field.clone());
+            lookup.range.splice(..0, fields);
         }
-        Scan::Plain => {
-            lookup.sort = leading_sort(query);
-        }
+        Scan::Plain => lookup.sort = leading_sort(query),
     }
     for condition in scan.conditions() {
         lookup.implies.push(json!({ &condition.field: { "$exists": true } }));
@@ -91,11 +88,8 @@ fn leading_sort(query: &Query) -> Map<String, Value> {
 /// Adds to `lookup` the comparisons that every result must meet and that an index can answer.
 fn add_filter(filter: &Document, lookup: &mut Lookup) {
     let conditions = conditions(filter);
-    lookup.implies = conditions
-        .iter()
-        .filter_map(|(path, test)| implied(path, test))
-        .take(MAX_CONDITIONS)
-        .collect();
+    let all_implied = conditions.iter().filter_map(|(path, test)| implied(path, test));
+    lookup.implies = all_implied.take(MAX_CONDITIONS).collect();
     for (path, test) in conditions {
         let first_key = test.as_document().and_then(|test| test.keys().next());
         let operator = first_key.filter(|key| key.starts_with('$'));
@@ -121,6 +115,7 @@ fn implied(path: &str, test: &Bson) -> Option<Value> {
     serde_json::from_str(lines.as_str().ok()?).ok()
 }
 
-fn documents(array: &Bson) -> impl Iterator<Item = &Document> {
+/// The documents in an array, such as the branches of an `$or`.
+pub(super) fn documents(array: &Bson) -> impl Iterator<Item = &Document> {
     array.as_array().into_iter().flatten().filter_map(Bson::as_document)
 }

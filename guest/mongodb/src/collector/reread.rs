@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use eclusa_bson::raw;
-use eclusa_guard::key;
-use eclusa_sdk::bson::{Document, RawDocumentBuf, doc, rawdoc};
+use eclusa_sdk::bson::{Document, doc, rawdoc};
 use eclusa_sdk::{Problem, Rereading, problem};
 
 use super::output::{Output, RowAction, RowKind};
 use super::query::{ALL, Query};
+use super::recall::any_key;
 use super::session::Session;
 use super::watch::{self, EventFormat, Pipeline};
 use super::watermark::{NOW, Scan};
@@ -20,7 +20,11 @@ pub(super) fn collect(mut session: Session, rereading: &Rereading) -> Result<(),
     }
     let (query, output) = session.prepare()?;
     let output = Output { is_keyed: true, ..output };
-    let filter = rereading.keys.as_deref().map_or(Document::new(), any_of);
+    let filter = match &rereading.keys {
+        // The filter matches nothing if none of the keys can be used in a query.
+        Some(keys) => any_key(keys.iter()).unwrap_or_else(|| doc! { "_id": { "$in": [] } }),
+        None => Document::new(),
+    };
     match &collector.scan {
         &Scan::Changes { pre_images, .. } => {
             events(&session, &Pipeline::new(&query)?, &output, filter, rereading, pre_images)
@@ -62,7 +66,7 @@ fn events(
     let scan = [doc! { "$match": filter }];
     let mut stages = watch::as_copies(session, pipeline, scan, &database, rereading.time)?;
     stages.push(doc! { "$limit": ALL as i64 });
-    let cursor = session.reader.aggregate(session.collection(), &doc! { "pipeline": stages })?;
+    let cursor = session.aggregate(stages)?;
     let rows = |operation| RowKind::Events(EventFormat { operation: Some(operation), pre_images });
     // A watch that filters out deletes emits nothing for a deleted document.
     let wanted = rereading.keys.as_deref().filter(|_| pipeline.takes_deletes()).unwrap_or_default();
@@ -93,14 +97,4 @@ fn id(key: &[u8]) -> Option<Vec<u8>> {
 fn would_match(key: &[u8], other: &[u8]) -> bool {
     raw::fields(key)
         .all(|part| part.1 == raw::Value::NULL || raw::fields(other).any(|field| field == part))
-}
-
-/// The filter matches nothing if none of the keys can be used in a query.
-fn any_of(keys: &[RawDocumentBuf]) -> Document {
-    let keys = Vec::from_iter(keys.iter().filter_map(|key| key::decode(key.as_bytes())));
-    if keys.is_empty() {
-        doc! { "_id": { "$in": [] } }
-    } else {
-        key::any_of(&keys)
-    }
 }

@@ -73,10 +73,9 @@ impl DateSample {
     /// Checks the stamps of a scan against the sampled format.
     pub(super) fn observe<'a>(&mut self, stamps: impl Iterator<Item = &'a Stamp>) {
         if self.scan_problem.is_none() && self.has_text() {
-            let scan_problem = stamps.filter_map(Stamp::as_text).map(|text| -> &str { text });
-            self.scan_problem = self.order_problem(
-                self.newest.first().map(String::as_str).into_iter().chain(scan_problem),
-            );
+            let scanned = stamps.filter_map(Stamp::as_text).map(|text| -> &str { text });
+            let texts = self.newest.iter().take(1).map(String::as_str).chain(scanned);
+            self.scan_problem = self.order_problem(texts);
         }
     }
 
@@ -95,11 +94,8 @@ impl DateSample {
             Some(other) => problem!("watermark_not_date-mixed", other = other),
             None => problem!("watermark_not_date-text"),
         };
-        Some(
-            problem
-                .with("name", self.field.as_str())
-                .with("found", String::from_iter(text.chars().take(80))),
-        )
+        let found = String::from_iter(text.chars().take(80));
+        Some(problem.with("name", self.field.as_str()).with("found", found))
     }
 }
 
@@ -110,12 +106,9 @@ pub(super) fn newest(
     query: &Query,
     condition: &Condition,
 ) -> Result<Vec<Stamp>, Problem> {
-    let has_id_index =
-        session.reader.describe(session.collection())?.kind.as_deref() == Some("collection");
-    let order = if has_id_index {
-        doc! { "_id": -1 }
-    } else {
-        condition.order(-1)
+    let order = match session.has_id_index()? {
+        true => doc! { "_id": -1 },
+        false => condition.order(-1),
     };
     sample(session, query, condition, order, NEWEST)
 }
@@ -127,10 +120,9 @@ fn sample(
     order: Document,
     limit: u64,
 ) -> Result<Vec<Stamp>, Problem> {
-    let of_kind = if *kind == Kind::Text {
-        doc! { "$gt": "" }
-    } else {
-        doc! { "$type": kind.alias() }
+    let of_kind = match kind {
+        Kind::Text => doc! { "$gt": "" },
+        _ => doc! { "$type": kind.alias() },
     };
     let sample = Query::find(query.filter.clone(), doc! { field: 1 }, order)
         .narrowed(doc! { field: of_kind });

@@ -2,16 +2,17 @@
 
 use std::cell::Cell;
 
-use eclusa_sdk::bson::{DateTime, RawDocumentBuf};
+use eclusa_sdk::bson::{DateTime, Document, RawDocumentBuf, doc};
 use eclusa_sdk::json::Format;
 use eclusa_sdk::serde_json::{Map, Value};
-use eclusa_sdk::{Checkpoint, Cursor, Forms, Problem, Reader, Run, date};
+use eclusa_sdk::{Checkpoint, Cursor, Description, Forms, Problem, Reader, Run, date};
 
+use super::Collector;
 use super::output::Output;
 use super::position::Position;
 use super::query::Query;
 use super::watermark::NOW;
-use super::{Collector, with_value_error_code};
+use crate::with_value_error_code;
 
 /// The most documents in one commit on a metered server, which may throttle a larger read for
 /// minutes.
@@ -75,13 +76,29 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn open(&self, query: &Query, limit: Option<u64>) -> Result<Cursor, Problem> {
-        query.open(self.reader, self.collection(), limit)
+        match query.stages {
+            Some(_) => self.reader.aggregate(self.collection(), &query.request(limit)),
+            None => self.reader.find(self.collection(), &query.request(limit)),
+        }
+    }
+
+    pub(super) fn aggregate(&self, stages: Vec<Document>) -> Result<Cursor, Problem> {
+        self.reader.aggregate(self.collection(), &doc! { "pipeline": stages })
+    }
+
+    pub(super) fn describe(&self) -> Result<Description, Problem> {
+        self.reader.describe(self.collection())
+    }
+
+    /// A view and a time series have no index on `_id`.
+    pub(super) fn has_id_index(&self) -> Result<bool, Problem> {
+        Ok(self.describe()?.kind.as_deref() == Some("collection"))
     }
 
     /// The paths that identify a document when it is set aside: the collection's key, or else
     /// `_id`.
     pub(super) fn key_paths(&self) -> Result<Vec<String>, Problem> {
-        Ok(self.reader.describe(self.collection())?.key.unwrap_or_else(|| vec!["_id".into()]))
+        Ok(self.describe()?.key.unwrap_or_else(|| vec!["_id".into()]))
     }
 
     /// Where the last run stopped, or `None` if there is no checkpoint.

@@ -75,11 +75,9 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
     if watcher.progress.is_none() && copies && session.start_time()?.is_none() {
         let token = watcher.open()?.token()?;
         // If the collection does not exist yet, all its documents will arrive as changes.
-        let exists = session.reader.describe(session.collection())?.kind.is_some();
-        watcher.commit(Progress {
-            token,
-            copy: if exists { Backfill::InProgress(None) } else { Backfill::Done },
-        })?;
+        let exists = session.describe()?.kind.is_some();
+        let copy = if exists { Backfill::InProgress(None) } else { Backfill::Done };
+        watcher.commit(Progress { token, copy })?;
     }
     watcher.recall()?;
     while watcher.remaining > 0
@@ -111,13 +109,11 @@ impl Watcher<'_> {
             doc! { "$project": { "_id": 1 } },
         ]);
         let mut last = None;
-        output::visit(&self.read(bound)?, |row| {
-            last = Id::new(raw::field(row.as_bytes(), "_id")).and_then(|id| id.value()).ok();
+        output::visit(&self.session.aggregate(bound)?, |row| {
+            last = Id::of(row.as_bytes()).and_then(|id| id.value()).ok();
             Ok(if last.is_some() { RowAction::Stop } else { RowAction::Skip })
         })?;
-        let count = self
-            .output
-            .emit_all(&self.read_as_copies(scan(&after, &last))?, self.rows(Some("copy")))?;
+        let count = self.emit_copies(scan(&after, &last))?;
         self.remaining = match last {
             Some(_) if self.server.is_metered => 0,
             Some(_) => self.remaining - size,
@@ -140,13 +136,13 @@ impl Watcher<'_> {
         self.output.commit(None)
     }
 
-    fn read(&self, stages: Vec<Document>) -> Result<Cursor, Problem> {
-        self.session.reader.aggregate(self.session.collection(), &doc! { "pipeline": stages })
+    fn emit_copies(&self, scan: impl IntoIterator<Item = Document>) -> Result<u64, Problem> {
+        Ok(self.output.emit_all(&self.read_as_copies(scan)?, self.rows(Some("copy")))?)
     }
 
     fn read_as_copies(&self, scan: impl IntoIterator<Item = Document>) -> Result<Cursor, Problem> {
         let ServerInfo { database, now, .. } = &self.server;
-        self.read(as_copies(self.session, &self.pipeline, scan, database, *now)?)
+        self.session.aggregate(as_copies(self.session, &self.pipeline, scan, database, *now)?)
     }
 
     fn rows(&self, operation: Option<&'static str>) -> RowKind<'static> {
@@ -188,9 +184,8 @@ impl Watcher<'_> {
                 buffer.push(event, None)?;
                 if is_too_large(event) {
                     let key = Document::try_from(event.get_document("documentKey")?)?.to_string();
-                    self.session
-                        .run
-                        .warn(problem!("pre_images_missing-large", key = key).at("pre_images"));
+                    let warning = problem!("pre_images_missing-large", key = key);
+                    self.session.run.warn(warning.at("pre_images"));
                 }
                 moved.extend(moved_id(event));
                 last = Some(event);
@@ -198,9 +193,7 @@ impl Watcher<'_> {
             }
             buffer.finish()?;
             if !moved.is_empty() {
-                let copies =
-                    self.read_as_copies([doc! { "$match": { "_id": { "$in": moved } } }])?;
-                self.output.emit_all(&copies, self.rows(Some("copy")))?;
+                self.emit_copies([doc! { "$match": { "_id": { "$in": moved } } }])?;
             }
             if self.asks_for_pre_images() && events.documents().any(lacks_pre_image) {
                 let name = Value::from(self.session.collection()).to_string();
@@ -251,7 +244,7 @@ pub(super) fn as_copies(
     time: DateTime,
 ) -> Result<Vec<Document>, Problem> {
     let collection = session.collection();
-    let key = session.reader.describe(collection)?.key.unwrap_or_else(|| {
+    let key = session.describe()?.key.unwrap_or_else(|| {
         session.run.warn(problem!("shard_key_needed-copy", name = collection));
         vec!["_id".into()]
     });
@@ -267,7 +260,7 @@ fn moved_id(event: &RawDocument) -> Option<Bson> {
     if field("operationType")?.as_str() != Some("update") || raw::fields(key).count() == 1 {
         return None;
     }
-    Id::new(raw::field(key, "_id")).and_then(|id| id.value()).ok()
+    Id::of(key).and_then(|id| id.value()).ok()
 }
 
 /// The field is null if the server has no pre-image, and absent for an insert.
@@ -302,10 +295,8 @@ impl Progress {
     pub(super) fn encode(&self) -> Result<Checkpoint, Problem> {
         let mut state = doc! { "token": &self.token };
         if let Backfill::InProgress(after) = &self.copy {
-            state.insert(
-                "copying",
-                after.iter().map(|id| ("after".into(), id.clone())).collect::<Document>(),
-            );
+            let copying = after.as_ref().map(|id| doc! { "after": id });
+            state.insert("copying", copying.unwrap_or_default());
         }
         Ok(Checkpoint { format: position::FORMAT, state: state.to_vec()? })
     }

@@ -19,6 +19,11 @@ pub(super) const PERIOD: &str = "period";
 const CONVERSIONS: [&str; 5] =
     ["$toDate", "$convert", "$dateFromString", "$dateToString", "$dateFromParts"];
 
+/// Whether a placeholder stands for a time that the run supplies.
+pub(super) fn is_time(name: &str) -> bool {
+    name == NOW || WATERMARK.contains(&name)
+}
+
 pub(super) enum Scan {
     /// No watermark: the same query every time.
     Plain,
@@ -66,15 +71,16 @@ impl Scan {
     ) -> Self {
         let mut conditions = Vec::new();
         remove_comparisons(&mut query.filter, &mut |field, operator, operand| {
-            let found = compared_with(operand).filter(|(name, _)| WATERMARK.contains(name));
-            let found = found.filter(|_| matches!(operator, "$gt" | "$gte"));
-            let inclusive = operator == "$gte";
-            conditions.extend(found.map(|(_, kind)| Condition {
-                field: field.into(),
-                inclusive,
-                kind,
-            }));
-            found.is_some()
+            let Some((name, kind)) = compared_with(operand) else { return false };
+            let is_condition = WATERMARK.contains(&name) && matches!(operator, "$gt" | "$gte");
+            if is_condition {
+                conditions.push(Condition {
+                    field: field.into(),
+                    inclusive: operator == "$gte",
+                    kind,
+                });
+            }
+            is_condition
         });
         let elsewhere = query.names().iter().any(|name| WATERMARK.contains(name));
         if conditions.is_empty() && !elsewhere {
@@ -85,9 +91,8 @@ impl Scan {
         {
             verdict.warn(problem!("watermark_not_date-wrapper").at(query.filter_key()));
         }
-        if let Some(stage) =
-            query.stage_names().find(|s| matches!(*s, "$limit" | "$skip" | "$sample"))
-        {
+        let drops = |stage: &&str| matches!(*stage, "$limit" | "$skip" | "$sample");
+        if let Some(stage) = query.stage_names().find(drops) {
             verdict.warn(problem!("watermark_drops", name = stage).at("pipeline"));
         }
         if conditions.len() == 1 && !elsewhere && query.is_per_document() && !has_periods {

@@ -13,7 +13,7 @@ pub(super) use periods::Periods;
 
 use self::membership::{IdListing, Membership};
 use super::entry::Identity;
-use super::look_back::{HistoryStart, LateGroup, LookBack, PassedRange, StampSource, Timeline};
+use super::look_back::{LateGroup, LookBack, PassedRange, StampSource, Timeline};
 use super::output::{MessageBuffer, Output, RowAction, RowKind};
 use super::position::{self, Position};
 use super::query::Query;
@@ -58,14 +58,8 @@ pub(super) fn collect<'a>(mut session: Session<'a>, window: &'a Window) -> Resul
     let (query, _) = session.prepare()?;
     let date_sample = |condition| Ok((condition, DateSample::read(&session, &query, condition)?));
     let conditions = window.conditions.iter().map(date_sample).collect::<Result<_, Problem>>()?;
-    let runner = WindowRunner {
-        session: &session,
-        window,
-        conditions,
-        key: session.key_paths()?,
-        server,
-        stored,
-    };
+    let key = session.key_paths()?;
+    let runner = WindowRunner { session: &session, window, conditions, key, server, stored };
 
     let count = match (runner.last_whole_instant(end), &session.collector.periods) {
         (None, _) => 0,
@@ -106,28 +100,20 @@ impl<'a> WindowRunner<'a> {
         let Some(mut look_back) = look_back else {
             let (query, output) = self.prepare(span)?;
             let count = self.emit_results(query, &output)?;
-            return output.commit(Some(checkpoint(span.to, None, false)?)).map(|()| count);
+            return output.commit(Some(reached(span.to).encode())).map(|()| count);
         };
         let passed = PassedRange { last: passed, filter: Document::new(), newest: passed };
         let late = look_back.search(&passed, self.session.collector.limit())?;
-        let (count, is_whole) =
-            match self.emit_recorded(span, &mut look_back, &late, IdListing::IfFew)? {
-                Ok(count) => (count, true),
-                Err(max_listed) => {
-                    let to = max_listed.clamp(span.from.into(), span.to.into()) as i64;
-                    let to = self
-                        .last_whole_instant(to + 1)
-                        .filter(|to| *to > span.from)
-                        .ok_or_else(busy)?;
-                    let emitted = self.emit_recorded(
-                        Span { to, ..span },
-                        &mut look_back,
-                        &late,
-                        IdListing::Always,
-                    )?;
-                    (emitted.map_err(|_| busy())?, to == span.to)
-                }
-            };
+        let mut emit = |span, listing| self.emit_recorded(span, &mut look_back, &late, listing);
+        let (count, is_whole) = match emit(span, IdListing::IfFew)? {
+            Ok(count) => (count, true),
+            Err(max_listed) => {
+                let to = max_listed.clamp(span.from.into(), span.to.into()) as i64;
+                let to = self.last_whole_instant(to + 1).filter(|to| *to > span.from);
+                let to = to.ok_or_else(busy)?;
+                (emit(Span { to, ..span }, IdListing::Always)?.map_err(|_| busy())?, to == span.to)
+            }
+        };
         if !is_whole || look_back.has_more() {
             self.session.run.more();
         }
@@ -172,7 +158,7 @@ impl<'a> WindowRunner<'a> {
             return membership.undo(look_back).map(Err);
         };
         look_back.record(late.iter().flat_map(LateGroup::late_entries))?;
-        output.commit(Some(checkpoint(span.to, Some(look_back), false)?)).map(|()| Ok(count))
+        output.commit(Some(look_back.save(reached(span.to).encode(), false)?)).map(|()| Ok(count))
     }
 
     fn emit_results(&self, query: Query, output: &Output) -> Result<u64, Problem> {
@@ -236,10 +222,9 @@ impl<'a> WindowRunner<'a> {
             }
         }
         if output.is_late.get() {
-            output.commit(Some(checkpoint(from, look_back, false)?))
-        } else {
-            Ok(())
+            output.commit(Some(reached(from).checkpoint(look_back, false)?))?;
         }
+        Ok(())
     }
 
     /// Runs the window of each recalled result again, and emits only the recalled results.
@@ -262,10 +247,8 @@ impl<'a> WindowRunner<'a> {
         bind(&mut session, span);
         let (mut query, output) = session.prepare()?;
         for (condition, date_sample) in &self.conditions {
-            let (from, to) = (
-                self.bound(span.from, condition, date_sample)?,
-                self.bound(span.to, condition, date_sample)?,
-            );
+            let from = bound(span.from, condition, date_sample)?;
+            let to = bound(span.to, condition, date_sample)?;
             let bounds = match self.excludes_end(condition) {
                 true => doc! { "$gte": &from, "$lt": &to },
                 false => doc! { "$gt": &from, "$lte": &to },
@@ -273,24 +256,6 @@ impl<'a> WindowRunner<'a> {
             query = query.narrowed(doc! { &condition.field: bounds });
         }
         Ok((query, Output { hold: true, note: span.note(), ..output }))
-    }
-
-    /// The stamp at which one window ends and the next begins.
-    fn bound(
-        &self,
-        millis: i64,
-        condition: &Condition,
-        date_sample: &DateSample,
-    ) -> Result<Stamp, Problem> {
-        let stamp = match condition.kind {
-            Kind::Date => Some(Stamp::Date(millis)),
-            Kind::Text => date_sample.format_instant(millis),
-            // A window ends on a whole second, so the bound is the first value of the next second.
-            Kind::ObjectId => Some(Stamp::object_id_at(millis + 1)),
-            Kind::Timestamp => Some(Stamp::timestamp_at(millis + 1)),
-            Kind::Number => None,
-        };
-        stamp.ok_or_else(|| condition.numeric_window_problem())
     }
 
     /// Whether a window includes its lower bound and excludes its upper bound.
@@ -303,7 +268,7 @@ impl<'a> WindowRunner<'a> {
     /// The last level that the windows up to this instant cover.
     fn last_level(&self, millis: i64) -> Result<Level, Problem> {
         let [(condition, date_sample)] = &self.conditions[..] else { return Ok(millis.into()) };
-        let level = self.bound(millis, condition, date_sample)?.level().unwrap_or(millis.into());
+        let level = bound(millis, condition, date_sample)?.level().unwrap_or(millis.into());
         Ok(level - Level::from(self.excludes_end(condition)))
     }
 
@@ -320,14 +285,8 @@ impl<'a> WindowRunner<'a> {
         };
         // A result does not show the content of its source rows, so twins are only counted.
         let (identity, content) = (Identity::Id, Document::new());
-        Ok(Some(Timeline {
-            session: self.session,
-            stamp_source,
-            identity,
-            key: self.key.clone(),
-            content,
-            ceiling: Level::MAX,
-        }))
+        let (session, key) = (self.session, self.key.clone());
+        Ok(Some(Timeline { session, stamp_source, identity, key, content, ceiling: Level::MAX }))
     }
 
     /// `next` is the first level that no window has covered.
@@ -335,15 +294,8 @@ impl<'a> WindowRunner<'a> {
         let is_replaced = self.session.is_source_replaced();
         let Some(timeline) = self.timeline()? else { return Ok(None) };
         let timeline = Timeline { ceiling: next - 1, ..timeline };
-        let history_start =
-            if self.stored.is_some() { HistoryStart::ExistingJob } else { HistoryStart::NewJob };
-        let mut look_back = LookBack::open(
-            timeline,
-            self.stored.as_ref(),
-            history_start(next),
-            &self.server,
-            Some(1),
-        )?;
+        let stored = self.stored.as_ref();
+        let mut look_back = LookBack::open(timeline, stored, next, &self.server, Some(1))?;
         if let Some(look_back) = &mut look_back {
             // A run that failed may have committed a part of its window's history.
             look_back.discard_from(next)?;
@@ -369,17 +321,22 @@ fn busy() -> Problem {
     problem!("job_busy-window").intended()
 }
 
-/// The checkpoint of a job whose windows have reached this instant.
-fn checkpoint(
-    reached: i64,
-    look_back: Option<&mut LookBack>,
-    has_backlog: bool,
-) -> Result<Checkpoint, Problem> {
-    let checkpoint = Position::at(Stamp::Date(reached), false).encode();
-    match look_back {
-        Some(look_back) => look_back.save(checkpoint, has_backlog),
-        None => Ok(checkpoint),
-    }
+/// The position of a job whose windows have reached this instant.
+fn reached(instant: i64) -> Position {
+    Position::at(Stamp::Date(instant), false)
+}
+
+/// The stamp at which one window ends and the next begins.
+fn bound(millis: i64, condition: &Condition, date_sample: &DateSample) -> Result<Stamp, Problem> {
+    let stamp = match condition.kind {
+        Kind::Date => Some(Stamp::Date(millis)),
+        Kind::Text => date_sample.format_instant(millis),
+        // A window ends on a whole second, so the bound is the first value of the next second.
+        Kind::ObjectId => Some(Stamp::object_id_at(millis + 1)),
+        Kind::Timestamp => Some(Stamp::timestamp_at(millis + 1)),
+        Kind::Number => None,
+    };
+    stamp.ok_or_else(|| condition.numeric_window_problem())
 }
 
 fn bind(session: &mut Session, span: Span) {

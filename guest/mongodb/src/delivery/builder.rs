@@ -35,12 +35,11 @@ impl DocumentBuilder {
 
     /// Maps a path in the payload to the path of the same value in the document, if there is one.
     pub(super) fn destination_of(&self, path: &str) -> Option<String> {
-        let found = self
-            .template
-            .as_ref()
-            .map_or(Some(path.into()), |template| template.destination_of(path));
-        found
-            .filter(|path| self.timestamp_field.as_ref().is_none_or(|stamp| stamp.as_str() != path))
+        let found = match &self.template {
+            Some(template) => template.destination_of(path)?,
+            None => path.into(),
+        };
+        self.timestamp_field.as_ref().is_none_or(|stamp| stamp.as_str() != found).then_some(found)
     }
 
     /// Whether [`document`](Self::document) does no more than [`convert`](Self::convert).

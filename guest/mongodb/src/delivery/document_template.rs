@@ -7,6 +7,7 @@ use eclusa_sdk::{Job, Problem, json, problem};
 
 use super::keyed::is_plain_name;
 use crate::template::{Binding, Bindings, Template, without_wrappers};
+use crate::with_value_error_code;
 
 pub(super) struct DocumentTemplate {
     template: Template,
@@ -25,10 +26,7 @@ impl DocumentTemplate {
         if template.sole_name().and_then(payload_path).is_none() {
             let checked =
                 template.without(&|name| payload_path(name).is_some()).document(&job.variables);
-            checked.map_err(|problem| match problem.code() {
-                "value_invalid" => problem.with_code("config_invalid"),
-                _ => problem,
-            })?;
+            checked.map_err(|problem| with_value_error_code(problem, "config_invalid"))?;
         }
         Ok(Self { template, variables: job.variables.clone(), rendered: String::new() })
     }

@@ -56,11 +56,8 @@ impl Keyed {
         if newer_field.is_some() {
             verdict.promise(Trait::NewestWins);
         }
-        let order = job
-            .late
-            .as_ref()
-            .filter(|_| newer_field.is_none() && !matches!(kind, WriteKind::Delete));
-        let late_field = order.and_then(|order| {
+        let compares_late = newer_field.is_none() && !matches!(kind, WriteKind::Delete);
+        let late_field = job.late.as_ref().filter(|_| compares_late).and_then(|order| {
             let found = late::field(order, keys, builder).map_err(|warning| verdict.warn(warning));
             CString::try_from(found.ok()??).ok()
         });

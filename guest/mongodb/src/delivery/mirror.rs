@@ -11,6 +11,9 @@ use eclusa_sdk::{Problem, Writes, json, problem};
 use super::builder::DocumentBuilder;
 use super::keyed::{equal_to, value_at};
 
+/// The operations whose message has a whole document.
+const WITH_DOCUMENT: [&str; 5] = ["insert", "update", "replace", "upsert", "copy"];
+
 pub(super) fn apply(
     event: &str,
     builder: &mut DocumentBuilder,
@@ -39,7 +42,7 @@ pub(super) fn apply(
                 writes.delete(&rawdoc! { "filter": filter });
             }
         }
-        "insert" | "update" | "replace" | "upsert" | "copy" => {
+        operation if WITH_DOCUMENT.contains(&operation) => {
             let has_template = builder.has_template();
             let document =
                 with_key(builder.document(object("document")?, now)?, &key, has_template)?;
@@ -57,10 +60,7 @@ pub(super) fn apply(
 /// an `_id`. For any other event, this writes nothing and returns `None`.
 fn put(event: &RawDocument, writes: &mut Writes) -> Option<()> {
     let field = |name| raw::field(event.as_bytes(), name);
-    let has_document = matches!(
-        field("operation")?.as_str()?,
-        "insert" | "update" | "replace" | "upsert" | "copy"
-    );
+    let has_document = WITH_DOCUMENT.contains(&field("operation")?.as_str()?);
     let key = field("key")?.as_document()?;
     let document = field("document")?;
     let id = raw::field(document.as_document()?, "_id")?;

@@ -71,15 +71,11 @@ impl<'t> Conversion<'t> {
         let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(format.trim()));
         let (unit, power) =
             unit.ok_or_else(|| problem!("config_invalid-date_format", found = &*format))?;
-        scaled(text.trim(), *power).filter(|millis| VALID_MILLIS.contains(millis)).ok_or_else(
-            || {
-                problem!(
-                    "value_invalid-date_count",
-                    value = text.chars().take(80).collect::<String>(),
-                    unit = *unit
-                )
-            },
-        )
+        let millis = scaled(text.trim(), *power).filter(|millis| VALID_MILLIS.contains(millis));
+        millis.ok_or_else(|| {
+            let value = String::from_iter(text.chars().take(80));
+            problem!("value_invalid-date_count", value = value, unit = *unit)
+        })
     }
 
     /// Renders one option: the content of a string, or the digits of a number.

@@ -131,9 +131,8 @@ impl History {
         while let Some(first) = rest.first() {
             let known = self.range(first.level, BLOCK)?;
             let covered = rest.split_off(..rest.partition_point(|row| row.level <= known.last));
-            missing.extend(
-                covered.into_iter().flatten().filter(|row| known.find(row.group).is_empty()),
-            );
+            let is_missing = |row: &&Row| known.find(row.group).is_empty();
+            missing.extend(covered.into_iter().flatten().filter(is_missing));
         }
         self.record(missing)
     }
@@ -285,11 +284,8 @@ fn decode(bytes: &[u8], identity_digest: u64) -> Option<Vec<Row>> {
         let (group, tag) = bytes.split_first_chunk()?;
         let mut whole = [0; 16];
         whole.get_mut(..width)?.copy_from_slice(distance);
-        let tag = tag
-            .try_into()
-            .ok()
-            .map(u64::from_le_bytes)
-            .filter(|tag| *tag != 0 && tagged_by == identity_digest);
+        let tag = tag.try_into().ok().map(u64::from_le_bytes);
+        let tag = tag.filter(|tag| *tag != 0 && tagged_by == identity_digest);
         let level = first.checked_add_unsigned(u128::from_le_bytes(whole))?;
         Some(Row { level, group: u64::from_le_bytes(*group), tag })
     };

@@ -63,12 +63,8 @@ impl LookBack<'_> {
         if renamed > 0 {
             let session = self.timeline.session;
             let (name, job) = (session.collection(), session.collector.job.name.as_str());
-            session.run.warn(problem!(
-                "source_replaced-ids",
-                name = name,
-                job = job,
-                count = renamed
-            ));
+            let warning = problem!("source_replaced-ids", name = name, job = job, count = renamed);
+            session.run.warn(warning);
         }
         self.progress.pace.is_owed = true;
         self.is_rebuilt = true;

@@ -39,9 +39,11 @@ struct Search<'s, 'a> {
     quota: usize,
     /// How many more rows may be set aside as too late.
     set_aside_quota: u32,
-    /// By level and group.
-    found: BTreeMap<(Level, u64), LateGroup>,
+    found: Groups<LateGroup>,
 }
+
+/// By level and group.
+type Groups<T> = BTreeMap<(Level, u64), T>;
 
 /// The rows of one stamp and one `_id`, each with its document's key.
 type Twins = Vec<Keyed>;
@@ -222,10 +224,8 @@ impl Search<'_, '_> {
                 None => look_back.progress.history.range(level, SHORT_STEP)?,
             };
             let tags = known.insert(range).tags(group);
-            let are_new = look_back
-                .timeline
-                .identity
-                .find_new(&tags, twins.iter().map(|(entry, _)| entry.tag));
+            let identity = &look_back.timeline.identity;
+            let are_new = identity.find_new(&tags, twins.iter().map(|(entry, _)| entry.tag));
             let count = are_new.iter().filter(|is_new| **is_new).count();
             if count == 0 || self.found.contains_key(&(level, group)) {
                 continue;
@@ -250,12 +250,7 @@ impl Search<'_, '_> {
         self.set_aside(too_late)
     }
 
-    /// By level and group.
-    fn read(
-        &self,
-        ids: Vec<Bson>,
-        levels: &Levels,
-    ) -> Result<BTreeMap<(Level, u64), Twins>, Problem> {
+    fn read(&self, ids: Vec<Bson>, levels: &Levels) -> Result<Groups<Twins>, Problem> {
         let timeline = &self.look_back.timeline;
         let mut groups = BTreeMap::<_, Twins>::new();
         let filter = all_of([doc! { "_id": { "$in": ids } }, self.passed.filter.clone()]);
@@ -263,20 +258,14 @@ impl Search<'_, '_> {
             let key = rows.key(row.as_bytes());
             match entry {
                 Ok(entry) => {
-                    if let Some(history_row) = Row::of(&entry) {
-                        groups
-                            .entry((history_row.level, history_row.group))
-                            .or_default()
-                            .push((entry, key));
+                    if let Some(Row { level, group, .. }) = Row::of(&entry) {
+                        groups.entry((level, group)).or_default().push((entry, key));
                     }
                 }
                 Err(problem) => {
                     let key = key.ok_or_else(|| problem.clone())?;
-                    timeline.session.run.set_aside(
-                        RawDocument::from_bytes(&key)?,
-                        &rawdoc! {},
-                        problem,
-                    );
+                    let key = RawDocument::from_bytes(&key)?;
+                    timeline.session.run.set_aside(key, &rawdoc! {}, problem);
                 }
             }
             Ok(RowAction::Take)
@@ -289,15 +278,12 @@ impl Search<'_, '_> {
     fn set_aside(&mut self, rows: Vec<(Level, Keyed)>) -> Result<(), Problem> {
         self.set_aside_quota = self.set_aside_quota.saturating_sub(rows.len() as u32);
         let look_back = &mut *self.look_back;
+        let run = look_back.timeline.session.run;
         for (level, (entry, key)) in &rows {
             let problem = problem!("document_too_late", value = entry.stamp.to_string());
             let key = RawDocument::from_bytes(key.as_ref().unwrap_or(&entry.id.0))?;
             let note = rawdoc! { "late": (*level).clamp(i64::MIN.into(), i64::MAX.into()) as i64 };
-            look_back.timeline.session.run.set_aside(
-                key,
-                &note,
-                problem.at("look_back").intended(),
-            );
+            run.set_aside(key, &note, problem.at("look_back").intended());
         }
         look_back.needs_commit |= !rows.is_empty();
         let start = look_back.progress.history.start;

@@ -75,25 +75,23 @@ impl Timeline<'_> {
         let StampSource::Field { condition, date_sample, .. } = &self.stamp_source else {
             let mut session = self.session.clone();
             session.bind_date(NOW, millis(last.saturating_add(1)));
-            WATERMARK
-                .iter()
-                .for_each(|name| session.bind_date(name, millis(first.saturating_sub(1))));
+            for name in WATERMARK {
+                session.bind_date(name, millis(first.saturating_sub(1)));
+            }
             return session.collector.query.filter.document(&session.values);
         };
         let date = |level: Level| Stamp::Date(level.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
         let text = |level, rest| {
-            Stamp::Text(
-                date_sample.prefix(millis(level)).map_or_else(String::new, |prefix| prefix + rest),
-            )
+            let text = date_sample.prefix(millis(level)).map(|prefix| prefix + rest);
+            Stamp::Text(text.unwrap_or_default())
         };
         let next_second = millis(last) + 1000;
         let (from, upper, to) = match condition.kind {
             Kind::Date => (date(first), "$lte", date(last)),
-            Kind::Text => (
-                text(first.max(0), ""),
-                "$lte",
-                text(last.min(*TIMES.end() - 86_400_000), MAX_CHARACTER),
-            ),
+            Kind::Text => {
+                let last = last.min(*TIMES.end() - 86_400_000);
+                (text(first.max(0), ""), "$lte", text(last, MAX_CHARACTER))
+            }
             Kind::Number => (Stamp::number_below(first), "$lte", Stamp::number_above(last)),
             Kind::ObjectId => {
                 (Stamp::object_id_at(millis(first)), "$lt", Stamp::object_id_at(next_second))
@@ -144,10 +142,9 @@ impl Timeline<'_> {
         filter: Document,
         visit: impl FnMut(Visited) -> Result<RowAction, Problem>,
     ) -> Result<(), Problem> {
-        let projection = if self.identity == Identity::Content {
-            self.content.clone()
-        } else {
-            doc! { "_id": 1 }
+        let projection = match self.identity {
+            Identity::Content => self.content.clone(),
+            _ => doc! { "_id": 1 },
         };
         let query =
             Query::find(all_of([self.filter(levels)?, filter]), projection, Document::new());
@@ -173,14 +170,14 @@ impl Timeline<'_> {
         output::visit(&self.session.open(&query, Some(ALL))?, |row| {
             let entry = match field {
                 Some(field) => identity.entry(row.as_bytes(), &trace, field),
-                None => match latest(row, self.ceiling) {
-                    Some(stamp) => Id::new(trace.get(row.as_bytes(), "_id")).map(|id| Entry {
+                None => {
+                    let Some(stamp) = latest(row, self.ceiling) else { return Ok(RowAction::Skip) };
+                    Id::new(trace.get(row.as_bytes(), "_id")).map(|id| Entry {
                         stamp,
                         id,
                         tag: None,
-                    }),
-                    None => return Ok(RowAction::Skip),
-                },
+                    })
+                }
             };
             let is_outside =
                 |entry: &Entry| entry.stamp.level().is_none_or(|level| !levels.contains(&level));

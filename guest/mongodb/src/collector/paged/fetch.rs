@@ -8,7 +8,7 @@ use eclusa_sdk::bson::doc;
 use super::Pager;
 use super::page::Page;
 use crate::collector::any_of;
-use crate::collector::entry::{Entry, Identity, count_each, take_one};
+use crate::collector::entry::{Entry, Id, Identity, count_each, take_one};
 use crate::collector::output::{EmitError, RowAction, RowKind};
 use crate::collector::query::Query;
 
@@ -40,20 +40,18 @@ impl Pager<'_> {
             else {
                 return Ok(RowAction::Skip);
             };
-            let is_wanted = whole.contains(&entry.group())
-                || if has_many_rows {
-                    wanted.contains_key(&entry)
-                } else {
-                    take_one(&mut wanted, &entry)
-                };
+            let is_wanted = match has_many_rows {
+                _ if whole.contains(&entry.group()) => true,
+                true => wanted.contains_key(&entry),
+                false => take_one(&mut wanted, &entry),
+            };
             Ok(if is_wanted { RowAction::Take } else { RowAction::Skip })
         });
         emitted.map(drop)
     }
 
     fn query_for(&self, page: &Page) -> Result<Query, Problem> {
-        let ids: Vec<_> =
-            page.new_entries().map(|entry| entry.id.value()).collect::<Result<_, _>>()?;
+        let ids = Id::filter(page.new_entries().map(|entry| &entry.id))?;
         // The stamps exclude a document whose stamp has changed since the scan. A later scan finds
         // it.
         let (late, scanned) =
@@ -66,7 +64,7 @@ impl Pager<'_> {
         let stamps = any_of(
             of_late.into_iter().chain(of_scan).map(|test| doc! { &self.condition.field: test }),
         );
-        let mut query = self.query.narrowed(doc! { "$and": [stamps, { "_id": { "$in": ids } }] });
+        let mut query = self.query.narrowed(doc! { "$and": [stamps, ids] });
         if query.sort.is_empty() {
             query.sort = self.condition.order(1);
         }

@@ -8,9 +8,7 @@ use super::Pager;
 use super::page::Page;
 use crate::collector::entry::Entry;
 use crate::collector::horizon::EPOCH_SECONDS;
-use crate::collector::look_back::{
-    HistoryStart, LateGroup, LookBack, LookBackLimit, StampSource, Timeline,
-};
+use crate::collector::look_back::{LateGroup, LookBack, LookBackLimit, StampSource, Timeline};
 use crate::collector::position::Position;
 use crate::collector::sample::DateSample;
 use crate::collector::stamp::Level;
@@ -54,15 +52,11 @@ impl<'a> Progress<'a> {
             content: query.projection.clone(),
             ceiling: Level::MAX,
         };
-        let history_start =
-            if stored.is_some() { HistoryStart::ExistingJob } else { HistoryStart::NewJob };
-        let mut look_back =
-            LookBack::open(timeline, stored, history_start(position.first_level()), server, unit)?;
+        let mut look_back = LookBack::open(timeline, stored, position.first_level(), server, unit)?;
         match &mut look_back {
-            Some(look_back) if look_back.is_new() => look_back.record(&position.seen)?,
+            Some(look_back) if look_back.is_new => look_back.record(&position.seen)?,
             Some(look_back) if is_replaced => {
-                let remapped =
-                    look_back.remap_rebuilt(position.floor.level().unwrap_or(Level::MIN))?;
+                let remapped = look_back.remap_rebuilt(position.floor_level())?;
                 // The collection may still be loading, so keep the entries that it does not have
                 // yet.
                 let groups: HashSet<_> = remapped.iter().map(Entry::digest).collect();
@@ -98,17 +92,15 @@ impl<'a> Progress<'a> {
         }
         let has_new_rows = page.new_rows.last().is_some_and(|last| *last >= page.late);
         let scanned = page.visited.split_off(page.late);
-        let warning = has_new_rows
-            .then(|| self.position.advance(scanned, !page.has_more_rows, &pager.rules))
-            .flatten();
+        let advance = || self.position.advance(scanned, !page.has_more_rows, &pager.rules);
+        let warning = has_new_rows.then(advance).flatten();
         self.save(pager, page.has_more_rows)?;
         // The look-back finds the rows that did not fit into the position.
-        let is_redundant =
-            |warning: &Problem| self.look_back.is_some() && warning.code() == "watermark_overflow";
-        warning
-            .filter(|warning| !is_redundant(warning))
-            .into_iter()
-            .for_each(|warning| pager.session.run.warn(warning));
+        if let Some(warning) = warning
+            && (self.look_back.is_none() || warning.code() != "watermark_overflow")
+        {
+            pager.session.run.warn(warning);
+        }
         Ok(())
     }
 
@@ -127,10 +119,6 @@ impl<'a> Progress<'a> {
 
     fn save(&mut self, pager: &Pager, has_backlog: bool) -> Result<(), Problem> {
         self.is_outdated = false;
-        let checkpoint = self.position.encode();
-        pager.output.commit(Some(match &mut self.look_back {
-            Some(look_back) => look_back.save(checkpoint, has_backlog)?,
-            None => checkpoint,
-        }))
+        pager.output.commit(Some(self.position.checkpoint(self.look_back.as_mut(), has_backlog)?))
     }
 }

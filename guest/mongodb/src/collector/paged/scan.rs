@@ -50,27 +50,18 @@ impl Pager<'_> {
         let mut query = Query::find(self.query.filter.clone(), projection, self.condition.order(1));
         let trace = self.trace(&mut query, true);
         let mut seen = HashMap::<_, Vec<_>>::new();
-        position
-            .seen
-            .iter()
-            .for_each(|entry| seen.entry(entry.group()).or_default().push(entry.tag));
+        for entry in &position.seen {
+            seen.entry(entry.group()).or_default().push(entry.tag);
+        }
         let ranges = position.ranges(&self.condition.field)?;
 
         // Read one extra row, to learn whether more rows remain.
         let mut limit = size + position.seen.len() as u64 + 1;
+        let on_time = self.first_level_on_time(position);
         loop {
-            let scanner = Scanner {
-                pager: self,
-                trace: &trace,
-                seen: &seen,
-                size,
-                is_direct,
-                on_time: self.first_level_on_time(position),
-                page: initial.clone(),
-            };
-            let page = scanner
-                .read(&query, &ranges, limit)
-                .map_err(|problem| self.with_index_hint(problem))?;
+            let (trace, seen, page) = (&trace, &seen, initial.clone());
+            let scanner = Scanner { pager: self, trace, seen, size, is_direct, on_time, page };
+            let page = scanner.read(&query, &ranges, limit).map_err(|p| self.with_index_hint(p))?;
             if !(page.has_more_rows && page.new_rows.is_empty()) {
                 return Ok(page);
             }
@@ -154,10 +145,8 @@ impl Scanner<'_> {
         buffer: &mut MessageBuffer<'_, 'c>,
     ) -> Result<bool, Problem> {
         let tags = twins.iter().map(|row| row.entry.tag);
-        let are_new = self
-            .seen
-            .get(&twins[0].entry.group())
-            .map(|seen| self.pager.identity.find_new(seen, tags));
+        let seen = self.seen.get(&twins[0].entry.group());
+        let are_new = seen.map(|seen| self.pager.identity.find_new(seen, tags));
         let is_new = |index: usize| are_new.as_ref().is_none_or(|are_new| are_new[index]);
         if !self.page.admits((0..twins.len()).filter(|index| is_new(*index)).count(), self.size) {
             return Ok(false);
@@ -180,10 +169,7 @@ impl Scanner<'_> {
 
 impl<'c> Row<'_, 'c> {
     fn into_owned(self) -> Row<'static, 'c> {
-        Row {
-            entry: self.entry,
-            document: Cow::Owned(self.document.into_owned()),
-            source: self.source,
-        }
+        let Self { entry, document, source } = self;
+        Row { entry, document: Cow::Owned(document.into_owned()), source }
     }
 }

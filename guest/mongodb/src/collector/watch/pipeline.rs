@@ -3,8 +3,10 @@
 use eclusa_sdk::bson::{Bson, DateTime, Document, doc};
 use eclusa_sdk::{Problem, Trait, Verdict, problem};
 
+use crate::collector::all_of;
 use crate::collector::query::{Query, flag};
-use crate::collector::requirements::{conditions, declare_operators};
+use crate::collector::requirements::{conditions, declare_operators, documents};
+use crate::promise_each;
 
 /// The event's fields that a message needs besides the document, and the resume token.
 const ENVELOPE: [&str; 5] = ["_id", "operationType", "documentKey", "clusterTime", "wallTime"];
@@ -31,11 +33,8 @@ pub(in crate::collector) struct Pipeline(Vec<Document>);
 
 impl Pipeline {
     pub(in crate::collector) fn new(query: &Query) -> Result<Self, Problem> {
-        let stages = query
-            .pipeline()
-            .map(|stage| keep_envelope(stage).map(expand_stage_aliases))
-            .collect::<Result<_, _>>();
-        stages.map(Self).map_err(|problem| problem.at("pipeline"))
+        let stages = query.pipeline().map(|stage| keep_envelope(stage).map(expand_stage_aliases));
+        stages.collect::<Result<_, _>>().map(Self).map_err(|problem| problem.at("pipeline"))
     }
 
     pub(in crate::collector) fn declare(
@@ -45,19 +44,15 @@ impl Pipeline {
         verdict: &mut Verdict,
     ) {
         // A change does not move a document out of a filter on its key.
-        let filters = self.0.iter().filter_map(|stage| stage.get_document("$match").ok());
         let is_partial =
-            filters.flatten().any(|(path, test)| !tests_only("documentKey", path, test));
+            self.filters().flatten().any(|(path, test)| !tests_only("documentKey", path, test));
         let traits = [
             (Trait::Continuous, true),
             (Trait::Events, true),
             (Trait::Partial, is_partial),
             (Trait::Uncopied, !copies),
         ];
-        traits
-            .into_iter()
-            .filter(|(_, holds)| *holds)
-            .for_each(|(promise, _)| verdict.promise(promise));
+        promise_each(verdict, &traits);
         // Without a filter, a later event makes up for an update whose document lookup found
         // nothing.
         if is_partial {
@@ -77,10 +72,12 @@ impl Pipeline {
 
     /// False if a `$match` on `operationType` explicitly excludes deletes.
     pub(in crate::collector) fn takes_deletes(&self) -> bool {
-        let filters = self.0.iter().filter_map(|stage| stage.get_document("$match").ok());
-        !filters
-            .flat_map(conditions)
-            .any(|(path, test)| path == "operationType" && !may_match_type(test, "delete"))
+        let mut tests = self.filters().flat_map(conditions);
+        !tests.any(|(path, test)| path == "operationType" && !may_match_type(test, "delete"))
+    }
+
+    fn filters(&self) -> impl Iterator<Item = &Document> {
+        self.0.iter().filter_map(|stage| stage.get_document("$match").ok())
     }
 
     /// Whether the pipeline treats a copy of a document like that document's change events. It does
@@ -110,13 +107,8 @@ impl Pipeline {
                 }
             }
         }
-        let filter = if filters.len() > 1 {
-            doc! { "$and": filters }
-        } else {
-            filters.pop()?
-        };
         let fields = doc! { "_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1 };
-        Some(vec![doc! { "$match": filter }, doc! { "$project": fields }])
+        Some(vec![doc! { "$match": all_of(filters) }, doc! { "$project": fields }])
     }
 
     /// The server resumes only if it finds the token's own event. A `$match` may now reject that
@@ -129,19 +121,14 @@ impl Pipeline {
         let of_data =
             doc! { "operationType": { "$in": ["insert", "update", "replace", "delete"] } };
         let stages = [doc! { "$match": of_data }].into_iter().chain(self.0.iter().map(or_token));
-        let kept = ENVELOPE
-            .into_iter()
-            .chain(["fullDocument", "fullDocumentBeforeChange"])
-            .map(|name| (name.into(), 1.into()));
-        let mut kept = Document::from_iter(kept);
+        let kept = ENVELOPE.into_iter().chain(["fullDocument", "fullDocumentBeforeChange"]);
+        let mut kept = Document::from_iter(kept.map(|name| (name.into(), 1.into())));
         if pre_images {
             let size = |name: &str| doc! { "$ifNull": [{ "$bsonSize": name }, 0] };
             let both = doc! { "$add": [size("$fullDocument"), size("$fullDocumentBeforeChange")] };
             let fits = doc! { "$lte": [both, MAX_IMAGE_BYTES] };
-            kept.insert(
-                "fullDocumentBeforeChange",
-                doc! { "$cond": [&fits, "$fullDocumentBeforeChange", null] },
-            );
+            let if_fits = doc! { "$cond": [&fits, "$fullDocumentBeforeChange", null] };
+            kept.insert("fullDocumentBeforeChange", if_fits);
             kept.insert(TOO_LARGE, doc! { "$not": [fits] });
         }
         stages.chain([doc! { "$project": kept }]).collect()
@@ -207,18 +194,13 @@ fn may_match_type(test: &Bson, kind: &str) -> bool {
 }
 
 fn takes_copies(filter: &Document) -> bool {
-    filter.iter().all(|(path, test)| {
-        let mut branches = test.as_array().into_iter().flatten().filter_map(Bson::as_document);
-        match path.as_str() {
-            "$and" => branches.all(takes_copies),
-            "$or" => branches.any(takes_copies),
-            "$nor" => {
-                tests_only("fullDocument", path, test) || tests_only("documentKey", path, test)
-            }
-            "operationType" => is_plain(test) && may_match_type(test, "insert"),
-            "$expr" => !refers_to(&ONLY_IN_EVENTS, test) && !refers_to(&["operationType"], test),
-            path => !is_in(&ONLY_IN_EVENTS, path) && path != "wallTime",
-        }
+    filter.iter().all(|(path, test)| match path.as_str() {
+        "$and" => documents(test).all(takes_copies),
+        "$or" => documents(test).any(takes_copies),
+        "$nor" => tests_only("fullDocument", path, test) || tests_only("documentKey", path, test),
+        "operationType" => is_plain(test) && may_match_type(test, "insert"),
+        "$expr" => !refers_to(&ONLY_IN_EVENTS, test) && !refers_to(&["operationType"], test),
+        path => !is_in(&ONLY_IN_EVENTS, path) && path != "wallTime",
     })
 }
 
@@ -235,9 +217,8 @@ fn refers_to(fields: &[&str], expression: &Bson) -> bool {
 /// Whether a condition tests only this field of an event.
 fn tests_only(field: &str, path: &str, test: &Bson) -> bool {
     match (path, test) {
-        ("$and" | "$or" | "$nor", Bson::Array(branches)) => {
-            let mut all = branches.iter().filter_map(Bson::as_document).flatten();
-            all.all(|(path, test)| tests_only(field, path, test))
+        ("$and" | "$or" | "$nor", Bson::Array(_)) => {
+            documents(test).flatten().all(|(path, test)| tests_only(field, path, test))
         }
         _ => is_in(&[field], path),
     }
@@ -271,16 +252,13 @@ fn keep_envelope(mut stage: Document) -> Result<Document, Problem> {
                 paths.iter().filter_map(Bson::as_str).try_for_each(|path| check(path, true))?
             }
             ("$project", Bson::Document(fields)) => {
-                fields
-                    .iter()
-                    .try_for_each(|(path, value)| check(path, flag(value) != Some(true)))?;
+                for (path, value) in &*fields {
+                    check(path, flag(value) != Some(true))?;
+                }
                 if !excludes(fields) {
-                    let content = std::mem::take(fields)
-                        .into_iter()
-                        .filter(|(path, _)| is_in(&CONTENT, path));
-                    *fields = content
-                        .chain(ENVELOPE.map(|name| (name.to_owned(), true.into())))
-                        .collect();
+                    let written = std::mem::take(fields);
+                    fields.extend(written.into_iter().filter(|(path, _)| is_in(&CONTENT, path)));
+                    fields.extend(ENVELOPE.map(|name| (name.to_owned(), true.into())));
                 }
             }
             _ => return Err(problem!("stage_forbidden-watch", name = name.as_str())),
@@ -291,9 +269,7 @@ fn keep_envelope(mut stage: Document) -> Result<Document, Problem> {
 
 fn check_filter(filter: &Document) -> Result<(), Problem> {
     filter.iter().try_for_each(|(key, test)| match (key.as_str(), test) {
-        ("$and" | "$or" | "$nor", Bson::Array(branches)) => {
-            branches.iter().filter_map(Bson::as_document).try_for_each(check_filter)
-        }
+        ("$and" | "$or" | "$nor", _) => documents(test).try_for_each(check_filter),
         _ if key.starts_with('$') => Ok(()),
         _ => check(key, false),
     })

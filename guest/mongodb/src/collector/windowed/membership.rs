@@ -9,9 +9,9 @@
 use std::collections::BTreeMap;
 
 use eclusa_sdk::Problem;
-use eclusa_sdk::bson::{Bson, Document, doc};
+use eclusa_sdk::bson::Document;
 
-use crate::collector::entry::Entry;
+use crate::collector::entry::{Entry, Id};
 use crate::collector::look_back::{LateGroup, Levels, LookBack, MAX_ROWS, Timeline};
 use crate::collector::output::RowAction;
 use crate::collector::stamp::Level;
@@ -174,22 +174,18 @@ fn late_filter(timeline: &Timeline, late: &[LateGroup]) -> Result<Option<Documen
     let Some((first, last)) = by_level.keys().next().zip(by_level.keys().last()) else {
         return Ok(None);
     };
-    let session = timeline.session;
     // If `_id`s can repeat, an `_id` identifies a row only together with its stamp.
-    let filter =
-        if session.reader.describe(session.collection())?.key.is_some_and(|key| key.len() == 1) {
-            all_of([timeline.bounds(&(*first..=*last))?, with_ids(by_level.values().flatten())?])
-        } else {
-            let branch = |(level, entries): (&Level, &Vec<Entry>)| {
-                Ok(all_of([timeline.bounds(&(*level..=*level))?, with_ids(entries)?]))
-            };
-            any_of(by_level.iter().map(branch).collect::<Result<Vec<_>, Problem>>()?)
+    let filter = if timeline.session.describe()?.key.is_some_and(|key| key.len() == 1) {
+        all_of([timeline.bounds(&(*first..=*last))?, with_ids(by_level.values().flatten())?])
+    } else {
+        let branch = |(level, entries): (&Level, &Vec<Entry>)| {
+            Ok(all_of([timeline.bounds(&(*level..=*level))?, with_ids(entries)?]))
         };
+        any_of(by_level.iter().map(branch).collect::<Result<Vec<_>, Problem>>()?)
+    };
     Ok(Some(all_of([timeline.fixed_filter(), filter])))
 }
 
 fn with_ids<'e>(entries: impl IntoIterator<Item = &'e Entry>) -> Result<Document, Problem> {
-    let ids: Vec<Bson> =
-        entries.into_iter().map(|entry| entry.id.value()).collect::<Result<_, _>>()?;
-    Ok(doc! { "_id": { "$in": ids } })
+    Id::filter(entries.into_iter().map(|entry| &entry.id))
 }

@@ -10,7 +10,7 @@ use eclusa_sdk::bson::{Document, RawDocumentBuf, doc};
 use eclusa_sdk::{Checkpoint, Job, Problem, date, problem};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Span, WindowRunner, checkpoint, membership};
+use super::{Span, WindowRunner, membership, reached};
 use crate::collector::entry::Entry;
 use crate::collector::look_back::{LookBack, PassedRange, Timeline};
 use crate::collector::output::{self, RowAction};
@@ -44,12 +44,12 @@ struct PeriodRun<'w, 'a> {
 impl Periods {
     pub(in crate::collector) fn read(job: &Job) -> Result<Option<Self>, Problem> {
         let emits_open = job.settings.flag("open_period")?.unwrap_or(false);
-        let Some(length) = job.settings.text("period")? else {
-            return if emits_open {
-                Err(problem!("config_invalid-open_period").at("open_period"))
-            } else {
-                Ok(None)
-            };
+        let length = match job.settings.text("period")? {
+            Some(length) => length,
+            None if emits_open => {
+                return Err(problem!("config_invalid-open_period").at("open_period"));
+            }
+            None => return Ok(None),
         };
         let periods = Self { length: length.into(), zone: job.time_zone.clone(), emits_open };
         periods.at(SAMPLE_INSTANT).map_err(|problem| problem.at("period"))?;
@@ -74,17 +74,14 @@ impl Periods {
         let next = if runner.stored.is_some() { span.from + 1 } else { span.from };
         let next = if next == 0 { 0 } else { self.at(next)?.from };
         let open = runner.stored.as_ref().and_then(|stored| raw::field(&stored.state, "open"));
+        let timeline = runner.timeline()?;
         let mut run = PeriodRun {
             periods: self,
             runner,
-            timeline: runner
-                .timeline()?
-                .ok_or_else(|| problem!("config_invalid-period_watermark"))?,
+            timeline: timeline.ok_or_else(|| problem!("config_invalid-period_watermark"))?,
             look_back: runner.look_back(next.into())?,
             next,
-            open: open
-                .and_then(|digest| digest.bytes.try_into().ok())
-                .map_or(0, i64::from_le_bytes),
+            open: open.and_then(|open| open.bytes.try_into().ok()).map_or(0, i64::from_le_bytes),
             results: 0,
             emitted_periods: 0,
         };
@@ -127,16 +124,13 @@ impl PeriodRun<'_, '_> {
         let last = Level::from(self.next) - 1;
         let mut changed = BTreeMap::<_, Vec<Entry>>::new();
         let mut period = Span { from: 0, to: 0 };
-        for late in look_back
-            .search(&PassedRange { last, filter: Document::new(), newest: last }, u64::MAX)?
-        {
+        let passed = PassedRange { last, filter: Document::new(), newest: last };
+        for late in look_back.search(&passed, u64::MAX)? {
             if !(period.from..period.to).contains(&(late.level as i64)) {
                 period = self.periods.at(late.level as i64)?;
             }
-            changed
-                .entry((period.from, period.to))
-                .or_default()
-                .extend(late.late_entries().cloned());
+            let entries = late.late_entries().cloned();
+            changed.entry((period.from, period.to)).or_default().extend(entries);
         }
         if changed.is_empty() && !look_back.wants_commit() {
             return Ok(());
@@ -208,9 +202,8 @@ impl PeriodRun<'_, '_> {
         let query = Query::find(filter, by_stamp.clone(), by_stamp);
         let mut first = None;
         output::visit(&self.runner.session.open(&query, Some(1))?, |row| {
-            let level = raw::get(row.as_bytes(), &condition.field)
-                .and_then(Stamp::read)
-                .and_then(|stamp| stamp.level());
+            let stamp = raw::get(row.as_bytes(), &condition.field).and_then(Stamp::read);
+            let level = stamp.and_then(|stamp| stamp.level());
             // A row without a single level, such as a row with an array of dates, may be in any
             // period.
             first = Some(level.map_or(instants.start, |level| {
@@ -232,7 +225,7 @@ impl PeriodRun<'_, '_> {
 
     fn commit(&mut self, has_backlog: bool) -> Result<(), Problem> {
         let Checkpoint { format, state } =
-            checkpoint(self.next - 1, self.look_back.as_mut(), has_backlog)?;
+            reached(self.next - 1).checkpoint(self.look_back.as_mut(), has_backlog)?;
         let mut state = RawDocumentBuf::from_bytes(state)?;
         if self.open != 0 {
             state.append(cstr!("open"), self.open);
