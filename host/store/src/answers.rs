@@ -17,14 +17,13 @@ impl OutboxStore {
         let queue = queue.clone();
         let now = claim.now;
         let bytes = encode(&claim.answers);
-        self.db
-            .write_under(&claim.fence, Durability::Synced, move |tx: &Tx| {
-                let mut ledger = Ledger::of(tx, &queue)?;
-                ledger.answered.insert(now);
-                tx.set_blob(&blob(&queue, now), Some(&bytes));
-                ledger.save(tx)
-            })
-            .await
+        self.write_under(&claim.fence, Durability::Synced, move |tx| {
+            let mut ledger = Ledger::of(tx, &queue)?;
+            ledger.answered.insert(now);
+            tx.set_blob(&blob(&queue, now), Some(&bytes));
+            ledger.save(tx)
+        })
+        .await
     }
 }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::backend::{Db, Work};
+use crate::backend::{Handle, Work};
 use crate::keyspace::{Durability, Order};
 use crate::records::{Record, Tx};
 use crate::{AuditStore, digest};
@@ -156,27 +156,20 @@ impl AuditEvent {
 }
 
 impl AuditFilter {
-    fn has(&self, audit_event: &AuditEvent) -> bool {
-        let noun = audit_event.action.split('.').next().unwrap_or_default();
-        let is_who = |who: &String| {
-            audit_event.who == *who
-                || audit_event.who.split_once(':').is_some_and(|(_, name)| name == who)
-        };
-        let is_subject = |name: &String| {
-            audit_event.subject == *name || audit_event.application.as_ref() == Some(name)
-        };
-        let is_in_scope = match audit_event.application {
-            Some(_) => self.scope.covers(&audit_event.subject),
+    fn has(&self, event: &AuditEvent) -> bool {
+        let AuditEvent { who, action, subject, application, .. } = event;
+        let noun = action.split('.').next().unwrap_or_default();
+        let name = who.split_once(':').map(|(_, name)| name);
+        let is_in_scope = match application {
+            Some(_) => self.scope.covers(subject),
             None => self.scope.names().is_empty(),
         };
+        let is_subject = |wanted: &str| wanted == subject || Some(wanted) == application.as_deref();
         is_in_scope
             && !(self.without_tokens && noun == "token")
-            && self.who.as_ref().is_none_or(is_who)
-            && self
-                .action
-                .as_ref()
-                .is_none_or(|action| audit_event.action == *action || noun == action)
-            && self.subject.as_ref().is_none_or(is_subject)
+            && self.who.as_deref().is_none_or(|wanted| wanted == who || Some(wanted) == name)
+            && self.action.as_deref().is_none_or(|wanted| wanted == action || wanted == noun)
+            && self.subject.as_deref().is_none_or(is_subject)
     }
 }
 
@@ -192,12 +185,11 @@ impl AuditStore {
             let keys = first.clone()..end;
             let filter = filter.clone();
             let wanted = limit - page.entries.len();
-            let step = self.db.read(move |tx: &Tx| {
+            let step = self.read(move |tx| {
                 let mut entries = Vec::new();
                 let mut last = None;
-                for (seen, found) in
-                    tx.walk::<AuditEvent>(keys.clone(), Order::Descending).enumerate()
-                {
+                let events = tx.walk::<AuditEvent>(keys.clone(), Order::Descending);
+                for (seen, found) in events.enumerate() {
                     if seen == STEP || entries.len() == wanted {
                         return Ok((entries, last));
                     }
@@ -233,14 +225,14 @@ pub(crate) fn hide_webhooks(tx: &Tx) -> Result<bool> {
 pub(crate) fn sweep(tx: &Tx, retention: Duration, most: usize) -> Result<usize> {
     let Ok(end) = Timestamp::now().checked_sub(retention) else { return Ok(0) };
     let expired = tx.walk::<AuditEvent>(String::new()..key_at(end), Order::Ascending).take(most);
-    expired.map(|found| tx.remove::<AuditEvent>(&found?.0).map(|()| 1)).sum()
+    tx.remove_each(expired)
 }
 
 fn key_at(time: Timestamp) -> String {
     format!("{:016x}", time.as_microsecond().max(0))
 }
 
-impl Db {
+impl<Area> Handle<Area> {
     /// Runs `work` and writes its audit entry in the same transaction.
     pub(crate) async fn write_audited<T: Send + 'static>(
         &self,
@@ -248,7 +240,7 @@ impl Db {
         fence: &Fence,
         work: impl Work<T>,
     ) -> Result<T> {
-        self.write_under(fence, Durability::Synced, move |tx: &Tx| {
+        self.write_under(fence, Durability::Synced, move |tx| {
             let done = work(tx)?;
             audit_event.record(tx).map(|()| done)
         })
@@ -261,6 +253,6 @@ impl Db {
         audit_event: AuditEvent,
         work: impl Work<u64>,
     ) -> Result<u64> {
-        self.write(Durability::Synced, move |tx: &Tx| audit_event.count(tx, work(tx)?)).await
+        self.write(Durability::Synced, move |tx| audit_event.count(tx, work(tx)?)).await
     }
 }

@@ -1,6 +1,7 @@
 //! What the store needs from SQLite or a replica set, and how it runs transactions on them.
 
 use std::any::Any;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,7 +10,7 @@ use eclusa_core::{Fence, Problem, Result, problem};
 use crate::header::Header;
 use crate::keyspace::{Access, Durability, Keyspace};
 use crate::lease::{Lease, Share};
-use crate::records::Tx;
+use crate::records::{Record, Tx};
 
 /// A place that holds the store: transactions on an ordered keyspace, and locks between processes.
 #[async_trait]
@@ -58,13 +59,28 @@ pub(crate) trait Work<T>: Fn(&Tx) -> Result<T> + Send + 'static {}
 
 impl<T, F: Fn(&Tx) -> Result<T> + Send + 'static> Work<T> for F {}
 
-/// Runs transactions on typed records. Each handle of the store has a clone.
-#[derive(Clone)]
-pub(crate) struct Db {
+/// Runs transactions on typed records. `Area` decides which operations the handle offers.
+pub struct Handle<Area> {
     pub(crate) backend: Arc<dyn Backend>,
+    area: PhantomData<Area>,
 }
 
-impl Db {
+impl<Area> Clone for Handle<Area> {
+    fn clone(&self) -> Self {
+        Self::new(&self.backend)
+    }
+}
+
+impl<Area> Handle<Area> {
+    pub(crate) fn new(backend: &Arc<dyn Backend>) -> Self {
+        Self { backend: backend.clone(), area: PhantomData }
+    }
+
+    /// Reads one record, in a transaction of its own.
+    pub(crate) async fn fetch<R: Record + Send + 'static>(&self, key: String) -> Result<Option<R>> {
+        self.transact(Access::Read, move |tx| tx.get(&key)).await
+    }
+
     pub(crate) async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
         self.transact(Access::Read, work).await
     }
@@ -84,7 +100,7 @@ impl Db {
         durability: Durability,
         work: impl Work<T>,
     ) -> Result<T> {
-        self.transact(Access::Write(durability, fence.clone()), move |tx: &Tx| {
+        self.transact(Access::Write(durability, fence.clone()), move |tx| {
             Header::expect_writable(tx)?;
             work(tx)
         })
@@ -100,8 +116,7 @@ impl Db {
             Ok(Box::new(Tx::run(keyspace, &work)?))
         };
         let done = self.backend.clone().transact(access, Box::new(work)).await?;
-        Ok(*done
-            .downcast()
-            .map_err(|_| problem!("internal", cause = "a result of another type"))?)
+        let mistyped = |_| problem!("internal", cause = "a result of another type");
+        Ok(*done.downcast().map_err(mistyped)?)
     }
 }

@@ -17,9 +17,9 @@ use serde_json::json;
 use self::archive::Archive;
 use crate::chunk::{Chunk, Outcome};
 use crate::header::{FORMAT, Header, State};
-use crate::keyspace::{Access, Order, after, prefixed};
+use crate::keyspace::{Access, Order, prefixed};
 use crate::ledger::Ledger;
-use crate::moving::{PAGE, copied_keys};
+use crate::moving::{copied_keys, stored};
 use crate::records::{ANY_RANK, Tx, Walk, blob};
 use crate::token::KnownTokens;
 use crate::{AuditEvent, PluginRow, Queue, Store, StoreLocation, now, plugin};
@@ -62,15 +62,10 @@ impl Store {
             let header = Header::load(tx)?;
             header.state.expect_in_use()?;
             let archive = Archive::create(&path, header)?;
-            for mut keys in copied_keys() {
-                while let page = tx.scan(&keys, Order::Ascending, PAGE)?
-                    && let Some((last, _)) = page.last()
-                {
-                    keys.start = after(last);
-                    page.iter().try_for_each(|(key, value)| archive.put(key, value))?;
-                }
+            for keys in copied_keys() {
+                tx.for_each(keys, |(key, value)| archive.put(&key, &value))?;
             }
-            Ok((archive, tx.under::<PluginRow>("").records().collect::<Result<Vec<_>>>()?))
+            Ok((archive, tx.all::<PluginRow>("")?))
         };
         let (archive, plugins) = self.db.transact(Access::Snapshot, copy).await?;
         for PluginRow { digest, .. } in plugins {
@@ -109,26 +104,19 @@ impl Store {
             let files = blob(&plugin::file(""));
             let mut done = Restored::default();
             for mut keys in copied_keys() {
-                while let batch = archive.next_batch(&mut keys)?
-                    && !batch.is_empty()
-                {
+                while let Some(batch) = archive.next_batch(&mut keys)? {
                     done.bytes += batch.iter().map(|(_, value)| value.len() as u64).sum::<u64>();
-                    store
-                        .apply(batch.into_iter().map(|(key, value)| (key, Some(value))).collect())
-                        .await?;
+                    store.apply(batch.into_iter().map(stored).collect()).await?;
                 }
             }
             let mut keys = prefixed(&files);
-            while let batch = archive.next_batch(&mut keys)?
-                && !batch.is_empty()
-            {
+            while let Some(batch) = archive.next_batch(&mut keys)? {
                 for (key, file) in batch {
                     save_plugin(&store, &key[files.len()..], file).await?;
                 }
             }
             store.hold_pending(&mut done).await?;
-            let unknown =
-                store.db.transact(Access::DURABLE, move |tx: &Tx| tokens.apply(tx)).await?;
+            let unknown = store.db.transact(Access::DURABLE, move |tx| tokens.apply(tx)).await?;
             if !unknown.is_empty() {
                 done.warnings.push(problem!("token_unconfirmed", names = unknown.join(", ")));
             }
@@ -158,7 +146,7 @@ impl Store {
         }
         let audit_event = AuditEvent::new(crate::SYSTEM, "store.restore").of("store");
         let audit_event = audit_event.after(json!({ "in_doubt": done.in_doubt }));
-        self.db.transact(Access::DURABLE, move |tx: &Tx| audit_event.record(tx)).await
+        self.db.transact(Access::DURABLE, move |tx| audit_event.record(tx)).await
     }
 }
 
@@ -175,9 +163,8 @@ fn mark_untraced(tx: &Tx) -> Result<()> {
 fn hold(tx: &Tx, queue: &Queue, first: i64, restored_at: i64) -> Result<Option<i64>> {
     let restored = Arc::new(Outcome::Restored);
     let mut next = None;
-    for chunk in
-        Chunk::pending(tx, queue, first..=i64::MAX, Order::Ascending).records().take(CHANGES)
-    {
+    let pending = Chunk::pending(tx, queue, first..=i64::MAX, Order::Ascending);
+    for chunk in pending.records().take(CHANGES) {
         let mut chunk = chunk?;
         for at in chunk.indices(MessageState::Pending) {
             chunk.outcomes[at] = restored.clone();

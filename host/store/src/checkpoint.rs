@@ -17,11 +17,11 @@ use crate::chunk::Chunk;
 use crate::header::Header;
 use crate::keyspace::{Durability, Order};
 use crate::ledger::{self, Load};
-use crate::records::{ANY_RANK, Record, Tx, Walk};
+use crate::records::{Record, Tx, Walk};
 use crate::state::State;
 use crate::{
     ApplicationRow, AuditEvent, CheckpointStore, Entry, Queue, Request, SetAsideChange, Span,
-    Spool, Waiting, digest, edited, health, marks, now, time, waiting,
+    Spool, Waiting, digest, edited, health, job_prefix, marks, now, time, waiting,
 };
 
 /// The `parameters` of the default row, which applies to parameter sets without their own row.
@@ -154,7 +154,7 @@ impl Record for Sizes {
 
 impl Sizes {
     pub(crate) fn load(tx: &Tx) -> Result<Self> {
-        tx.get("").map(Option::unwrap_or_default)
+        tx.get_or_default("")
     }
 
     pub(crate) fn total(&self) -> u64 {
@@ -202,7 +202,7 @@ impl Row {
     }
 
     fn all_of(tx: &Tx, job: &JobName) -> Result<Vec<Self>> {
-        tx.under(&format!("{job} ")).records().collect()
+        tx.all(&job_prefix(job))
     }
 
     /// Makes any two transactions that call this conflict, even if they share no other record.
@@ -277,87 +277,55 @@ impl CheckpointStore {
     /// Reads a checkpoint. Fails if the store is not writable, so that the run hands nothing over.
     pub async fn get(&self, checkpoint_id: &CheckpointId) -> Result<CheckpointState> {
         let CheckpointId { job, parameters } = checkpoint_id.clone();
-        self.db
-            .read(move |tx: &Tx| {
-                Header::expect_writable(tx)?;
-                let (row, shared) = Row::of(tx, &job, &parameters)?;
-                Ok(CheckpointState { revision: row.revision + shared, ..row.load(tx)? })
-            })
-            .await
+        self.read(move |tx| {
+            Header::expect_writable(tx)?;
+            let (row, shared) = Row::of(tx, &job, &parameters)?;
+            Ok(CheckpointState { revision: row.revision + shared, ..row.load(tx)? })
+        })
+        .await
     }
 
     /// Returns the first of `ids` that has its own checkpoint or start.
     pub async fn first_known(&self, ids: Vec<CheckpointId>) -> Result<Option<CheckpointId>> {
-        self.db
-            .read(move |tx: &Tx| {
-                let known = |checkpoint_id: &CheckpointId| {
-                    tx.get::<Row>(&checkpoint_id.key())
-                        .map(|row| row.map(|_| checkpoint_id.clone()))
-                };
-                ids.iter().find_map(|checkpoint_id| known(checkpoint_id).transpose()).transpose()
-            })
-            .await
+        self.read(move |tx| {
+            for id in &ids {
+                if tx.get::<Row>(&id.key())?.is_some() {
+                    return Ok(Some(id.clone()));
+                }
+            }
+            Ok(None)
+        })
+        .await
     }
 
     /// Returns up to `most` checkpoints, the most recently updated first.
     pub async fn latest(&self, job: &JobName, most: usize) -> Result<Vec<CheckpointState>> {
         let job = job.to_string();
-        self.db
-            .read(move |tx: &Tx| {
-                let rows = tx.listed::<Row>(&job, ANY_RANK, Order::Descending).records();
-                rows.take(most).map(|row| row?.load(tx)).collect()
-            })
-            .await
+        self.read(move |tx| {
+            let rows = tx.list::<Row>(&job, Order::Descending).records();
+            rows.take(most).map(|row| row?.load(tx)).collect()
+        })
+        .await
     }
 
     /// Returns each format of a job's checkpoints, paired with the format kept for a rollback.
     pub async fn formats(&self, job: &JobName) -> Result<BTreeSet<(u32, Option<u32>)>> {
         let job = job.clone();
-        let rows = self.db.read(move |tx: &Tx| Row::all_of(tx, &job)).await?.into_iter();
+        let rows = self.read(move |tx| Row::all_of(tx, &job)).await?.into_iter();
         Ok(rows.filter_map(|row| Some((row.format?, row.former_format))).collect())
     }
 
     /// The sets of parameter values that have a checkpoint.
     pub async fn ids(&self, job: &JobName) -> Result<Vec<CheckpointId>> {
-        let job = job.clone();
-        self.db
-            .read(move |tx: &Tx| {
-                let rows = Row::all_of(tx, &job)?.into_iter().filter(|row| row.format.is_some());
-                Ok(rows
-                    .map(|row| CheckpointId { job: job.clone(), parameters: row.parameters })
-                    .collect())
-            })
-            .await
+        let prefix = job_prefix(job);
+        let rows = self.read(move |tx| tx.all::<Row>(&prefix)).await?.into_iter();
+        let id = |row: Row| CheckpointId { job: job.clone(), parameters: row.parameters };
+        Ok(rows.filter(|row| row.format.is_some()).map(id).collect())
     }
 
     pub async fn commit(&self, commit: Commit) -> Result<()> {
-        self.db
-            .write_under(&commit.spool.fence.clone(), Durability::Synced, move |tx: &Tx| {
-                let Commit {
-                    checkpoint_id: CheckpointId { job, .. }, spool, entries, request, ..
-                } = &commit;
-                for queue in &commit.queues {
-                    Load::of(tx, queue, 0, commit.quota)?.admit(queue, 0, commit.quota)?;
-                }
-                Entry::expect_space(tx, entries)?;
-                if !(commit.move_checkpoint(tx)? && spool.publish(tx)?) {
-                    return Err(problem!("job_busy-moved", job = job));
-                }
-                entries.iter().try_for_each(|entry| Chunk::new(tx, entry).publish(tx))?;
-                commit.marks.iter().try_for_each(|marks| marks::insert(tx, job, marks, None))?;
-                commit.waiting.iter().try_for_each(|marks| waiting::insert(tx, job, marks))?;
-                commit.set_aside.apply(tx, job)?;
-                commit
-                    .recollected
-                    .iter()
-                    .try_for_each(|key| edited::remove(tx, &commit.checkpoint_id, key))?;
-                commit
-                    .tick
-                    .iter()
-                    .try_for_each(|(at, count)| health::tick(tx, job, *at, *count))?;
-                request.iter().try_for_each(|(request, spans)| request.remember(tx, spans, true))
-            })
-            .await
+        let fence = commit.spool.fence.clone();
+        self.write_under(&fence, Durability::Synced, move |tx| commit.apply(tx)).await
     }
 
     /// Drops the checkpoint of one set of parameter values, or of all. A run in flight then fails
@@ -370,36 +338,26 @@ impl CheckpointStore {
         audit_event: AuditEvent,
     ) -> Result<()> {
         let job = job.clone();
-        self.db
-            .write_audited(audit_event, &Fence::NONE, move |tx: &Tx| {
-                health::invalidate(tx, &format!("{job} "))?;
-                let mut rows = vec![Row::of(tx, &job, parameters.as_deref().unwrap_or(ALL))?.0];
-                if parameters.is_none() {
-                    rows.extend(
-                        Row::all_of(tx, &job)?.into_iter().filter(|row| row.parameters != ALL),
-                    );
-                }
-                rows.into_iter().try_for_each(|mut row| {
-                    row.set_binding(None);
-                    row.clear(tx)?;
-                    row.set_start(start.clone());
-                    row.save(tx)
-                })
+        self.write_audited(audit_event, &Fence::NONE, move |tx| {
+            health::invalidate(tx, &job_prefix(&job))?;
+            let mut rows = vec![Row::of(tx, &job, parameters.as_deref().unwrap_or(ALL))?.0];
+            if parameters.is_none() {
+                let all = Row::all_of(tx, &job)?;
+                rows.extend(all.into_iter().filter(|row| row.parameters != ALL));
+            }
+            rows.into_iter().try_for_each(|mut row| {
+                row.set_binding(None);
+                row.clear(tx)?;
+                row.set_start(start.clone());
+                row.save(tx)
             })
-            .await
+        })
+        .await
     }
 
     /// Binds a checkpoint that has no source binding yet.
-    pub async fn set_binding(
-        &self,
-        checkpoint_id: CheckpointId,
-        binding: SourceBinding,
-    ) -> Result<()> {
-        self.db
-            .write(Durability::Synced, move |tx: &Tx| {
-                set_binding(tx, &checkpoint_id, Some(&binding))
-            })
-            .await
+    pub async fn set_binding(&self, id: CheckpointId, binding: SourceBinding) -> Result<()> {
+        self.write(Durability::Synced, move |tx| set_binding(tx, &id, Some(&binding))).await
     }
 
     /// Binds a job's checkpoints to a new source, and keeps their positions.
@@ -408,34 +366,47 @@ impl CheckpointStore {
         bindings: Vec<(CheckpointId, Option<SourceBinding>)>,
         audit_event: AuditEvent,
     ) -> Result<()> {
-        self.db
-            .write_audited(audit_event, &Fence::NONE, move |tx: &Tx| {
-                bindings.iter().try_for_each(|(checkpoint_id, binding)| {
-                    health::invalidate(tx, &format!("{} ", checkpoint_id.job))?;
-                    set_binding(tx, checkpoint_id, binding.as_ref())
-                })
+        self.write_audited(audit_event, &Fence::NONE, move |tx| {
+            bindings.iter().try_for_each(|(checkpoint_id, binding)| {
+                health::invalidate(tx, &job_prefix(&checkpoint_id.job))?;
+                set_binding(tx, checkpoint_id, binding.as_ref())
             })
-            .await
+        })
+        .await
     }
 }
 
-fn set_binding(
-    tx: &Tx,
-    CheckpointId { job, parameters }: &CheckpointId,
-    binding: Option<&SourceBinding>,
-) -> Result<()> {
-    let (mut row, _) = Row::of(tx, job, parameters)?;
+fn set_binding(tx: &Tx, id: &CheckpointId, binding: Option<&SourceBinding>) -> Result<()> {
+    let (mut row, _) = Row::of(tx, &id.job, &id.parameters)?;
     row.set_binding(binding);
     row.lineage = Lineage::default();
     tx.put(&row.key(), &row)
 }
 
 impl Commit {
+    fn apply(&self, tx: &Tx) -> Result<()> {
+        let job = &self.checkpoint_id.job;
+        for queue in &self.queues {
+            Load::of(tx, queue, 0, self.quota)?.admit(queue, 0, self.quota)?;
+        }
+        Entry::expect_space(tx, &self.entries)?;
+        if !(self.move_checkpoint(tx)? && self.spool.publish(tx)?) {
+            return Err(problem!("job_busy-moved", job = job));
+        }
+        self.entries.iter().try_for_each(|entry| Chunk::new(tx, entry).publish(tx))?;
+        self.marks.iter().try_for_each(|marks| marks::insert(tx, job, marks, None))?;
+        self.waiting.iter().try_for_each(|marks| waiting::insert(tx, job, marks))?;
+        self.set_aside.apply(tx, job)?;
+        self.recollected.iter().try_for_each(|key| edited::remove(tx, &self.checkpoint_id, key))?;
+        self.tick.iter().try_for_each(|(at, count)| health::tick(tx, job, *at, *count))?;
+        self.request.iter().try_for_each(|(request, spans)| request.remember(tx, spans, true))
+    }
+
     /// Returns false if the checkpoint has changed since the run read it.
     fn move_checkpoint(&self, tx: &Tx) -> Result<bool> {
         let Some(expected) = self.revision else { return Ok(true) };
-        let (mut row, shared) =
-            Row::of(tx, &self.checkpoint_id.job, &self.checkpoint_id.parameters)?;
+        let CheckpointId { job, parameters } = &self.checkpoint_id;
+        let (mut row, shared) = Row::of(tx, job, parameters)?;
         if row.revision + shared != expected {
             return Ok(false);
         }
@@ -444,7 +415,7 @@ impl Commit {
         new_format.iter().try_for_each(|format| self.expect_readable(tx, *format))?;
         // Force a conflict: a reset of all rows cannot see a new row, and a swap only reads rows.
         if row.revision == 0 || new_format.is_some() {
-            Row::force_conflict(tx, &self.checkpoint_id.job)?;
+            Row::force_conflict(tx, job)?;
         }
         if let Some((binding, format, state)) = &self.checkpoint {
             self.count_size(tx, &mut row, state)?;
@@ -456,8 +427,7 @@ impl Commit {
             tx.set_blob(&row.blob(*format), Some(state));
         }
         if !self.state.is_empty() {
-            let state = State::of(tx, &row.key());
-            row.keyed_bytes = state.apply(&self.state, row.keyed_bytes, &self.checkpoint_id.job)?;
+            row.keyed_bytes = State::of(tx, &row.key()).apply(&self.state, row.keyed_bytes, job)?;
         }
         row.save(tx).map(|()| true)
     }

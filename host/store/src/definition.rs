@@ -17,8 +17,8 @@ use crate::keyspace::Durability;
 use crate::ledger::Ledger;
 use crate::records::{Record, Tx};
 use crate::{
-    AuditEvent, DefinitionStore, FormatCheck, Pin, Queue, Swap, checkpoint, edited, health, ledger,
-    plugin, rate, set_aside, verification,
+    AuditEvent, DefinitionStore, FormatCheck, Pin, Queue, Swap, checkpoint, edited, health,
+    job_prefix, ledger, plugin, rate, set_aside, verification,
 };
 
 /// What is configured once for the whole store.
@@ -127,7 +127,7 @@ impl ApplicationRow {
 
 impl Settings {
     pub(crate) fn load(tx: &Tx) -> Result<Self> {
-        tx.get("").map(Option::unwrap_or_default)
+        tx.get_or_default("")
     }
 
     /// Saves the settings with the next revision, and returns that revision.
@@ -141,81 +141,73 @@ impl DefinitionStore {
     /// Increases with every change by any process. Fails if this process may no longer write.
     pub async fn revision(&self) -> Result<i64> {
         let settings = |tx: &Tx| Header::expect_writable(tx).and_then(|()| Settings::load(tx));
-        Ok(self.db.read(settings).await?.revision)
+        Ok(self.read(settings).await?.revision)
     }
 
     pub async fn load(&self) -> Result<Definitions> {
-        self.db
-            .read(|tx: &Tx| {
-                let connections = tx.under("").collect::<Result<_>>()?;
-                Ok(Definitions { connections, applications: tx.under("").collect::<Result<_>>()? })
-            })
-            .await
+        self.read(|tx| {
+            let connections = tx.under("").collect::<Result<_>>()?;
+            Ok(Definitions { connections, applications: tx.under("").collect::<Result<_>>()? })
+        })
+        .await
     }
 
     pub async fn connection(&self, name: &str) -> Result<Option<ConnectionRow>> {
-        let name = name.to_owned();
-        self.db.read(move |tx: &Tx| tx.get(&name)).await
+        self.fetch(name.to_owned()).await
     }
 
     /// An application, and its connection as it was at the same instant.
     pub async fn application(&self, name: &str) -> Result<Option<(ApplicationRow, ConnectionRow)>> {
         let name = name.to_owned();
-        self.db
-            .read(move |tx: &Tx| {
-                let Some(row) = tx.get::<ApplicationRow>(&name)? else { return Ok(None) };
-                Ok(tx.get(&row.connection)?.map(|connection| (row, connection)))
-            })
-            .await
+        self.read(move |tx| {
+            let Some(row) = tx.get::<ApplicationRow>(&name)? else { return Ok(None) };
+            Ok(tx.get(&row.connection)?.map(|connection| (row, connection)))
+        })
+        .await
     }
 
     pub async fn save(&self, change: Change, fence: &Fence) -> Result<()> {
-        self.db
-            .write_under(fence, Durability::Synced, move |tx: &Tx| {
-                let revision = Settings::load(tx)?.revise(tx)?;
-                for (name, row) in change.connections.iter().cloned() {
-                    match row {
-                        Some(row) => tx.put(&name, &ConnectionRow { revision, ..row })?,
-                        None => tx.remove::<ConnectionRow>(&name)?,
-                    }
-                }
-                let saved_at = Some(Timestamp::now());
-                for (name, row) in change.applications.iter().cloned() {
-                    match row {
-                        Some(row) => {
-                            tx.put(&name, &ApplicationRow { revision, saved_at, ..row })?
-                        }
-                        None => remove_application(tx, &name)?,
-                    }
-                }
-                change.swaps.iter().try_for_each(|(name, swap)| plugin::record(tx, name, swap))?;
-                for queue in &change.deleted {
-                    ledger::note_deleted(tx, |other| other == queue)?;
-                    if queue.role == Role::Collector {
-                        forget_jobs(tx, &format!("{} ", queue.job))?;
-                    }
-                }
-                change.audit_events.iter().try_for_each(|audit_event| audit_event.record(tx))?;
-                for name in &change.fixed {
-                    health::invalidate(
-                        tx,
-                        &format!("{name}{}", if name.contains('/') { " " } else { "/" }),
-                    )?;
-                }
-                change.unverified.iter().try_for_each(|job| verification::invalidate(tx, job))?;
-                change.recalled.iter().try_for_each(|job| set_aside::recall(tx, job).map(drop))?;
-                change
-                    .format_checks
-                    .iter()
-                    .try_for_each(|format_check| format_check.enforce(tx))?;
-                for (queue, failed) in &change.rollback_retries {
-                    let mut ledger = Ledger::of(tx, queue)?;
-                    ledger.rollback_retries.insert(failed.clone());
-                    ledger.save(tx)?;
-                }
-                Ok(())
-            })
-            .await
+        self.write_under(fence, Durability::Synced, move |tx| change.apply(tx)).await
+    }
+}
+
+impl Change {
+    fn apply(&self, tx: &Tx) -> Result<()> {
+        let revision = Settings::load(tx)?.revise(tx)?;
+        for (name, row) in self.connections.iter().cloned() {
+            match row {
+                Some(row) => tx.put(&name, &ConnectionRow { revision, ..row })?,
+                None => tx.remove::<ConnectionRow>(&name)?,
+            }
+        }
+        let saved_at = Some(Timestamp::now());
+        for (name, row) in self.applications.iter().cloned() {
+            match row {
+                Some(row) => tx.put(&name, &ApplicationRow { revision, saved_at, ..row })?,
+                None => remove_application(tx, &name)?,
+            }
+        }
+        self.swaps.iter().try_for_each(|(name, swap)| plugin::record(tx, name, swap))?;
+        for queue in &self.deleted {
+            ledger::note_deleted(tx, |other| other == queue)?;
+            if queue.role == Role::Collector {
+                forget_jobs(tx, &job_prefix(&queue.job))?;
+            }
+        }
+        self.audit_events.iter().try_for_each(|audit_event| audit_event.record(tx))?;
+        for name in &self.fixed {
+            let prefix = if name.contains('/') { job_prefix(name) } else { format!("{name}/") };
+            health::invalidate(tx, &prefix)?;
+        }
+        self.unverified.iter().try_for_each(|job| verification::invalidate(tx, job))?;
+        self.recalled.iter().try_for_each(|job| set_aside::recall(tx, job).map(drop))?;
+        self.format_checks.iter().try_for_each(|check| check.enforce(tx))?;
+        for (queue, failed) in &self.rollback_retries {
+            let mut ledger = Ledger::of(tx, queue)?;
+            ledger.rollback_retries.insert(failed.clone());
+            ledger.save(tx)?;
+        }
+        Ok(())
     }
 }
 

@@ -9,8 +9,8 @@ use eclusa_core::{JobName, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::keyspace::{Durability, Order};
-use crate::records::{ANY_RANK, Record, Tx, Walk};
-use crate::{CheckpointId, CheckpointStore, digest, millis, now};
+use crate::records::{Record, Tx, Walk};
+use crate::{CheckpointId, CheckpointStore, digest, job_prefix, millis, now};
 
 /// The longest that edited documents wait behind a backlog that does not end.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
@@ -53,44 +53,39 @@ impl CheckpointStore {
     /// The keys of up to `most` documents to read again, those that have waited longest first.
     pub async fn edited(&self, checkpoint_id: &CheckpointId, most: usize) -> Result<Vec<Vec<u8>>> {
         let list = checkpoint_id.key();
-        self.db
-            .read(move |tx: &Tx| {
-                let rows = tx.listed::<Edited>(&list, ANY_RANK, Order::Ascending).records();
-                rows.take(most).map(|row| Ok(row?.key)).collect()
-            })
-            .await
+        self.read(move |tx| {
+            let rows = tx.list::<Edited>(&list, Order::Ascending).records();
+            rows.take(most).map(|row| Ok(row?.key)).collect()
+        })
+        .await
     }
 
     /// The concatenated keys of the documents to skip.
     pub async fn deferred(&self, job: &JobName) -> Result<Vec<u8>> {
-        let name = format!("{job} ");
-        let deferred = self.db.read(move |tx: &Tx| tx.get::<Deferred>(&name)).await?;
+        let deferred = self.fetch::<Deferred>(job_prefix(job)).await?;
         Ok(deferred.map(|deferred| deferred.keys).unwrap_or_default())
     }
 
     /// Defers these documents too if the job `has_backlog`. Otherwise ends all its deferrals.
     pub async fn defer(&self, job: &JobName, keys: Vec<u8>, has_backlog: bool) -> Result<()> {
-        let name = format!("{job} ");
-        self.db
-            .write(Durability::Buffered, move |tx: &Tx| {
-                let mut deferred =
-                    tx.get(&name)?.unwrap_or(Deferred { keys: Vec::new(), since: now() });
-                deferred.keys.extend(&keys);
-                let is_recent = (now() - deferred.since).abs() < millis(LONGEST_DEFERRAL);
-                match has_backlog && is_recent && deferred.keys.len() <= MOST_DEFERRED {
-                    true => tx.put(&name, &deferred),
-                    false => tx.remove::<Deferred>(&name),
-                }
-            })
-            .await
+        let name = job_prefix(job);
+        self.write(Durability::Buffered, move |tx| {
+            let mut deferred =
+                tx.get(&name)?.unwrap_or(Deferred { keys: Vec::new(), since: now() });
+            deferred.keys.extend(&keys);
+            let is_recent = (now() - deferred.since).abs() < millis(LONGEST_DEFERRAL);
+            match has_backlog && is_recent && deferred.keys.len() <= MOST_DEFERRED {
+                true => tx.put(&name, &deferred),
+                false => tx.remove::<Deferred>(&name),
+            }
+        })
+        .await
     }
 }
 
 pub(crate) fn insert(tx: &Tx, checkpoint_id: &CheckpointId, key: &[u8]) -> Result<()> {
-    tx.put(
-        &name(checkpoint_id, key),
-        &Edited { checkpoint: checkpoint_id.key(), key: key.into(), at: now() },
-    )
+    let edited = Edited { checkpoint: checkpoint_id.key(), key: key.into(), at: now() };
+    tx.put(&name(checkpoint_id, key), &edited)
 }
 
 pub(crate) fn remove(tx: &Tx, checkpoint_id: &CheckpointId, key: &[u8]) -> Result<()> {
@@ -99,8 +94,8 @@ pub(crate) fn remove(tx: &Tx, checkpoint_id: &CheckpointId, key: &[u8]) -> Resul
 
 /// Removes the records of the jobs, or of the checkpoint, whose keys start with `prefix`.
 pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.under::<Deferred>(prefix).try_for_each(|found| tx.remove::<Deferred>(&found?.0))?;
-    tx.under::<Edited>(prefix).try_for_each(|found| tx.remove::<Edited>(&found?.0))
+    tx.remove_under::<Deferred>(prefix)?;
+    tx.remove_under::<Edited>(prefix)
 }
 
 fn name(checkpoint_id: &CheckpointId, key: &[u8]) -> String {

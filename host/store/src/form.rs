@@ -121,7 +121,8 @@ impl From<Receipt> for message::Receipt {
 #[derive(Serialize, Deserialize)]
 pub struct Queue {
     role: Role,
-    job: JobName,
+    #[serde(with = "JobName")]
+    job: eclusa_core::JobName,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -132,38 +133,37 @@ enum Role {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(remote = "eclusa_core::JobName")]
 struct JobName {
     application: String,
     job: String,
 }
 
 impl From<crate::Queue> for Queue {
-    fn from(
-        crate::Queue { role, job: eclusa_core::JobName { application, job } }: crate::Queue,
-    ) -> Self {
+    fn from(crate::Queue { role, job }: crate::Queue) -> Self {
         let role = match role {
             eclusa_core::Role::Collector => Role::Collector,
             _ => Role::Delivery,
         };
-        Self { role, job: JobName { application, job } }
+        Self { role, job }
     }
 }
 
 impl From<Queue> for crate::Queue {
-    fn from(Queue { role, job: JobName { application, job } }: Queue) -> Self {
+    fn from(Queue { role, job }: Queue) -> Self {
         let role = match role {
             Role::Collector => eclusa_core::Role::Collector,
             Role::Delivery => eclusa_core::Role::Delivery,
         };
-        Self { role, job: eclusa_core::JobName { application, job } }
+        Self { role, job }
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Marks {
     target: Target,
-    #[serde(with = "hex")]
-    changes: Vec<u8>,
+    #[serde(rename = "changes", with = "hex")]
+    update: Vec<u8>,
     /// The keys of format 1, which are bare `_id`s.
     #[serde(default, with = "hex", skip_serializing)]
     ids: Vec<u8>,
@@ -191,28 +191,20 @@ impl From<marks::Marks> for Marks {
         let marks::Marks { address, collection, collection_id, update, keys, .. } = marks;
         let marks::Marks { version_field, field_sets, parameters, .. } = marks;
         let target = Target { address, collection, collection_id };
-        Self {
-            target,
-            changes: update,
-            ids: Vec::new(),
-            keys,
-            version_field,
-            field_sets,
-            parameters,
-        }
+        Self { target, update, ids: Vec::new(), keys, version_field, field_sets, parameters }
     }
 }
 
 impl From<Marks> for marks::Marks {
     fn from(marks: Marks) -> Self {
-        let Marks { target, changes, ids, keys, version_field, field_sets, parameters } = marks;
+        let Marks { target, update, ids, keys, version_field, field_sets, parameters } = marks;
         let Target { address, collection, collection_id } = target;
         let keys = [ids, keys].concat();
         Self {
             address,
             collection,
             collection_id,
-            update: changes,
+            update,
             keys,
             version_field,
             field_sets,
@@ -246,14 +238,15 @@ pub struct Swap {
     plugin: String,
     from: String,
     to: String,
-    cause: SwapCause,
+    #[serde(with = "SwapCause")]
+    cause: crate::SwapCause,
     problem: Option<Problem>,
     #[serde(default)]
     warnings: Vec<Problem>,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(remote = "crate::SwapCause", rename_all = "kebab-case")]
 enum SwapCause {
     Use,
     Rollback,
@@ -264,13 +257,6 @@ enum SwapCause {
 
 impl From<crate::Swap> for Swap {
     fn from(crate::Swap { at, plugin, from, to, cause, problem, warnings }: crate::Swap) -> Self {
-        let cause = match cause {
-            crate::SwapCause::Use => SwapCause::Use,
-            crate::SwapCause::Rollback => SwapCause::Rollback,
-            crate::SwapCause::AutomaticRollback => SwapCause::AutomaticRollback,
-            crate::SwapCause::Upgrade => SwapCause::Upgrade,
-            crate::SwapCause::RollbackRefused => SwapCause::RollbackRefused,
-        };
         let warnings = warnings.into_iter().map(Into::into).collect();
         Self { at, plugin, from, to, cause, problem: problem.map(Into::into), warnings }
     }
@@ -278,13 +264,6 @@ impl From<crate::Swap> for Swap {
 
 impl From<Swap> for crate::Swap {
     fn from(Swap { at, plugin, from, to, cause, problem, warnings }: Swap) -> Self {
-        let cause = match cause {
-            SwapCause::Use => crate::SwapCause::Use,
-            SwapCause::Rollback => crate::SwapCause::Rollback,
-            SwapCause::AutomaticRollback => crate::SwapCause::AutomaticRollback,
-            SwapCause::Upgrade => crate::SwapCause::Upgrade,
-            SwapCause::RollbackRefused => crate::SwapCause::RollbackRefused,
-        };
         let warnings = warnings.into_iter().map(Into::into).collect();
         Self { at, plugin, from, to, cause, problem: problem.map(Into::into), warnings }
     }
@@ -322,23 +301,16 @@ pub struct Token {
 }
 
 impl From<crate::Token> for Token {
-    fn from(
-        crate::Token { name, role, scope, created_at, expires_at, confirmed }: crate::Token,
-    ) -> Self {
+    fn from(token: crate::Token) -> Self {
+        let crate::Token { name, role, scope, created_at, expires_at, confirmed } = token;
         Self { name, role, scope: scope.0, created_at, expires_at, is_unconfirmed: !confirmed }
     }
 }
 
 impl From<Token> for crate::Token {
     fn from(Token { name, role, scope, created_at, expires_at, is_unconfirmed }: Token) -> Self {
-        Self {
-            name,
-            role,
-            scope: access::Scope(scope),
-            created_at,
-            expires_at,
-            confirmed: !is_unconfirmed,
-        }
+        let scope = access::Scope(scope);
+        Self { name, role, scope, created_at, expires_at, confirmed: !is_unconfirmed }
     }
 }
 

@@ -105,7 +105,7 @@ impl Store {
             let header = tx.get("")?.unwrap_or(new).readable()?;
             tx.put("", &header).map(|()| header)
         };
-        match self.db.read(|tx: &Tx| tx.get::<Header>("")).await? {
+        match self.db.read(|tx| tx.get::<Header>("")).await? {
             Some(header) => header.readable(),
             None => self.db.transact(Access::DURABLE, create).await,
         }
@@ -145,11 +145,8 @@ impl Store {
             }
             ledger::note_posts(tx)?;
             let [before, after] = [header.format, FORMAT].map(|format| json!({ "format": format }));
-            AuditEvent::new(SYSTEM, "store.upgrade")
-                .of("store")
-                .before(before)
-                .after(after)
-                .record(tx)?;
+            let audit_event = AuditEvent::new(SYSTEM, "store.upgrade").of("store");
+            audit_event.before(before).after(after).record(tx)?;
             tx.put("", &Header { format: FORMAT, ..header }).map(|()| has_hidden)
         };
         if self.db.transact(Access::DURABLE, upgrade).await?

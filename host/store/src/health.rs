@@ -10,7 +10,7 @@ use serde_with::serde_as;
 use crate::form::{AsCheck, AsProblem};
 use crate::keyspace::Durability;
 use crate::records::{Record, Tx};
-use crate::{ApplicationRow, Queue, StatusStore, rate};
+use crate::{ApplicationRow, Queue, StatusStore, job_prefix, rate};
 
 /// The most checks in a keep-alive's history.
 const HISTORY: usize = 30;
@@ -100,13 +100,10 @@ pub struct Streak {
 impl Streak {
     /// Adds one run to the streak. A run that found nothing does not reset `set_aside`.
     fn continued(self, run: Self, messages: u64) -> Self {
+        let continues = run.set_aside > 0 || messages == 0;
         Self {
             refused_runs: if run.refused_runs > 0 { self.refused_runs + 1 } else { 0 },
-            set_aside: if run.set_aside > 0 || messages == 0 {
-                self.set_aside + run.set_aside
-            } else {
-                0
-            },
+            set_aside: if continues { self.set_aside + run.set_aside } else { 0 },
         }
     }
 }
@@ -173,37 +170,35 @@ impl StatusStore {
         tick: Option<Tick>,
         run_streak: Streak,
     ) -> Result<Streak> {
-        let key = key(job);
+        let key = job_prefix(job);
         let queue = Queue { role: Role::Collector, job: job.clone() };
-        self.db
-            .write(Durability::Buffered, move |tx: &Tx| {
-                let LastRun { started_at, ms, messages, caught_up_at, problem, warnings, .. } =
-                    run.clone();
-                if messages > 0 {
-                    rate::add(tx, &queue, messages)?;
-                }
-                let former: Run = tx.get(&key)?.unwrap_or_default();
-                let run_row = Run {
-                    started_at,
-                    ms,
-                    messages,
-                    caught_up_at: caught_up_at.or(former.caught_up_at),
-                    tick: tick.or(former.tick),
-                    failing_since: problem
-                        .as_ref()
-                        .map(|_| former.failing_since.unwrap_or(started_at)),
-                    is_outdated: false,
-                    problem,
-                    warnings,
-                    streak: former.streak.continued(run_streak, messages),
-                };
-                tx.put(&key, &run_row).map(|()| run_row.streak)
-            })
-            .await
+        self.write(Durability::Buffered, move |tx| {
+            let LastRun { started_at, ms, messages, caught_up_at, problem, warnings, .. } =
+                run.clone();
+            if messages > 0 {
+                rate::add(tx, &queue, messages)?;
+            }
+            let former: Run = tx.get_or_default(&key)?;
+            let failing_since = former.failing_since.unwrap_or(started_at);
+            let run_row = Run {
+                started_at,
+                ms,
+                messages,
+                caught_up_at: caught_up_at.or(former.caught_up_at),
+                tick: tick.or(former.tick),
+                failing_since: problem.is_some().then_some(failing_since),
+                is_outdated: false,
+                problem,
+                warnings,
+                streak: former.streak.continued(run_streak, messages),
+            };
+            tx.put(&key, &run_row).map(|()| run_row.streak)
+        })
+        .await
     }
 
     pub async fn last_run(&self, job: &JobName) -> Result<Option<LastRun>> {
-        Ok(self.run_row(job).await?.map(|run_row| LastRun {
+        Ok(self.fetch::<Run>(job_prefix(job)).await?.map(|run_row| LastRun {
             started_at: run_row.started_at,
             ms: run_row.ms,
             messages: run_row.messages,
@@ -216,7 +211,7 @@ impl StatusStore {
     }
 
     pub async fn last_tick(&self, job: &JobName) -> Result<Option<Tick>> {
-        Ok(self.run_row(job).await?.and_then(|run_row| run_row.tick))
+        Ok(self.fetch::<Run>(job_prefix(job)).await?.and_then(|run_row| run_row.tick))
     }
 
     /// Records why a delivery's keys match no document, or that they match again.
@@ -225,19 +220,17 @@ impl StatusStore {
         if former.as_ref().map(|(problem, _)| problem) == problem.as_ref() {
             return Ok(());
         }
-        let key = key(job);
+        let key = job_prefix(job);
         let since = former.map_or_else(Timestamp::now, |(_, since)| since);
-        self.db
-            .write(Durability::Buffered, move |tx: &Tx| match problem.clone() {
-                Some(problem) => tx.put(&key, &KeyMismatch { problem, since }),
-                None => tx.remove::<KeyMismatch>(&key),
-            })
-            .await
+        self.write(Durability::Buffered, move |tx| match problem.clone() {
+            Some(problem) => tx.put(&key, &KeyMismatch { problem, since }),
+            None => tx.remove::<KeyMismatch>(&key),
+        })
+        .await
     }
 
     pub async fn key_mismatch(&self, job: &JobName) -> Result<Option<(Problem, Timestamp)>> {
-        let key = key(job);
-        let found = self.db.read(move |tx: &Tx| tx.get(&key)).await?;
+        let found = self.fetch(job_prefix(job)).await?;
         Ok(found.map(|KeyMismatch { problem, since }| (problem, since)))
     }
 
@@ -251,29 +244,27 @@ impl StatusStore {
     ) -> Result<()> {
         let application = application.to_owned();
         let at = Timestamp::now();
-        self.db
-            .write(Durability::Buffered, move |tx: &Tx| {
-                if tx.get::<ApplicationRow>(&application)?.is_none() {
-                    return Ok(());
-                }
-                let mut checks: Checks = tx.get(&application)?.unwrap_or_default();
-                let ok = problem.is_none();
-                let code = problem.as_ref().map(|problem| problem.code().into());
-                if checks.history.first().is_none_or(|last| last.ok != ok) {
-                    checks.since = at;
-                }
-                checks.version = version.clone().or(checks.version);
-                checks.problem = problem.clone().or(checks.problem);
-                checks.history.insert(0, Check { at, ok, ms, code });
-                checks.history.truncate(HISTORY);
-                tx.put(&application, &checks)
-            })
-            .await
+        self.write(Durability::Buffered, move |tx| {
+            if tx.get::<ApplicationRow>(&application)?.is_none() {
+                return Ok(());
+            }
+            let mut checks: Checks = tx.get_or_default(&application)?;
+            let ok = problem.is_none();
+            let code = problem.as_ref().map(|problem| problem.code().into());
+            if checks.history.first().is_none_or(|last| last.ok != ok) {
+                checks.since = at;
+            }
+            checks.version = version.clone().or(checks.version);
+            checks.problem = problem.clone().or(checks.problem);
+            checks.history.insert(0, Check { at, ok, ms, code });
+            checks.history.truncate(HISTORY);
+            tx.put(&application, &checks)
+        })
+        .await
     }
 
     pub async fn keep_alive(&self, application: &str) -> Result<Option<KeepAlive>> {
-        let application = application.to_owned();
-        let checks = self.db.read(move |tx: &Tx| tx.get(&application)).await?;
+        let checks = self.fetch(application.to_owned()).await?;
         Ok(checks.map(|Checks { since, version, problem, history }| KeepAlive {
             state: if history.first().is_some_and(|last| last.ok) { "up" } else { "down" },
             since,
@@ -282,24 +273,15 @@ impl StatusStore {
             history,
         }))
     }
-
-    async fn run_row(&self, job: &JobName) -> Result<Option<Run>> {
-        let key = key(job);
-        self.db.read(move |tx: &Tx| tx.get(&key)).await
-    }
-}
-
-/// The key ends with a space, so as a prefix it matches no other job.
-fn key(job: &JobName) -> String {
-    format!("{job} ")
 }
 
 /// Records that the scheduled run which began at `at` has committed `messages`.
 pub(crate) fn tick(tx: &Tx, job: &JobName, at: Timestamp, messages: u64) -> Result<()> {
-    let Run { caught_up_at, .. } = tx.get(&key(job))?.unwrap_or_default();
+    let key = job_prefix(job);
+    let Run { caught_up_at, .. } = tx.get_or_default(&key)?;
     let ms = Timestamp::now().duration_since(at).as_millis().try_into().unwrap_or_default();
     let tick = Some(Tick::Done(at));
-    tx.put(&key(job), &Run { started_at: at, ms, messages, caught_up_at, tick, ..Run::default() })
+    tx.put(&key, &Run { started_at: at, ms, messages, caught_up_at, tick, ..Run::default() })
 }
 
 /// Records that the failures of the jobs whose names start with `prefix` may be fixed.
@@ -310,16 +292,12 @@ pub(crate) fn invalidate(tx: &Tx, prefix: &str) -> Result<()> {
             tx.put(&key, &Run { is_outdated: true, ..run_row })?;
         }
     }
-    forget_mismatches(tx, prefix)
-}
-
-fn forget_mismatches(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.under::<KeyMismatch>(prefix).try_for_each(|found| tx.remove::<KeyMismatch>(&found?.0))
+    tx.remove_under::<KeyMismatch>(prefix)
 }
 
 pub(crate) fn forget_runs(tx: &Tx, prefix: &str) -> Result<()> {
-    forget_mismatches(tx, prefix)?;
-    tx.under::<Run>(prefix).try_for_each(|found| tx.remove::<Run>(&found?.0))
+    tx.remove_under::<KeyMismatch>(prefix)?;
+    tx.remove_under::<Run>(prefix)
 }
 
 pub(crate) fn forget_checks(tx: &Tx, application: &str) -> Result<()> {

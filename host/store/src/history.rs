@@ -12,7 +12,7 @@ use crate::backup::restored;
 use crate::chunk::{Chunk, Outcome, Overwrite};
 use crate::keyspace::{Durability, Order};
 use crate::ledger::Ledger;
-use crate::records::{ANY_RANK, Tx, Walk};
+use crate::records::{Tx, Walk};
 use crate::search::{Budget, Matcher};
 use crate::waiting::Release;
 use crate::{AuditEvent, MessageFilter, OutboxStore, Span, time, waiting};
@@ -56,12 +56,11 @@ impl Discarded {
 
 impl OutboxStore {
     pub async fn message(&self, id: MessageId) -> Result<MessageRecord> {
-        self.db
-            .read(move |tx: &Tx| {
-                let (chunk, at) = locate(tx, id)?;
-                record(&chunk, at, &chunk.payloads(tx)?, stall(tx, &chunk)?)
-            })
-            .await
+        self.read(move |tx| {
+            let (chunk, at) = locate(tx, id)?;
+            record(&chunk, at, &chunk.payloads(tx)?, stall(tx, &chunk)?)
+        })
+        .await
     }
 
     /// Newest first.
@@ -71,45 +70,34 @@ impl OutboxStore {
 
     /// The messages of a span that have not expired.
     pub async fn payloads(&self, span: Span) -> Result<Vec<Message>> {
-        self.db
-            .read(move |tx: &Tx| {
-                let Some((chunk, first)) = Chunk::holding(tx, span.first)? else {
-                    return Ok(Vec::new());
-                };
-                let payloads = chunk.payloads(tx)?;
-                let live =
-                    (first..first + span.count).filter(|at| chunk.outcomes[*at].state().is_some());
-                live.map(|at| Message::new(chunk.id.nth(at), payloads.get(at))).collect()
-            })
-            .await
+        self.read(move |tx| {
+            let Some((chunk, first)) = Chunk::holding(tx, span.first)? else {
+                return Ok(Vec::new());
+            };
+            let payloads = chunk.payloads(tx)?;
+            let live =
+                (first..first + span.count).filter(|at| chunk.outcomes[*at].state().is_some());
+            live.map(|at| Message::new(chunk.id.nth(at), payloads.get(at))).collect()
+        })
+        .await
     }
 
     /// The receipt of each message of a span. `None` if a message has none yet, or is gone.
     pub async fn receipts(&self, span: Span) -> Result<Vec<Option<Receipt>>> {
-        self.db
-            .read(move |tx: &Tx| {
-                let found = Chunk::holding(tx, span.first)?;
-                let receipt = |at: usize| {
-                    found
-                        .as_ref()
-                        .and_then(|(chunk, first)| chunk.outcomes.get(first + at)?.receipt())
-                };
-                Ok((0..span.count).map(receipt).collect())
-            })
-            .await
+        self.read(move |tx| {
+            let found = Chunk::holding(tx, span.first)?;
+            let Some((chunk, first)) = found else { return Ok(vec![None; span.count]) };
+            Ok((first..first + span.count).map(|at| chunk.outcomes.get(at)?.receipt()).collect())
+        })
+        .await
     }
 
     /// How many messages of a span have expired or been discarded.
     pub async fn gone(&self, span: Span) -> Result<usize> {
-        self.db
-            .read(move |tx: &Tx| {
-                let Some((chunk, first)) = Chunk::holding(tx, span.first)? else {
-                    return Ok(span.count);
-                };
-                let outcomes = chunk.outcomes[first..].iter().take(span.count);
-                Ok(outcomes.filter(|outcome| outcome.state().is_none()).count())
-            })
-            .await
+        let found = self.read(move |tx| Chunk::holding(tx, span.first)).await?;
+        let Some((chunk, first)) = found else { return Ok(span.count) };
+        let outcomes = chunk.outcomes[first..].iter().take(span.count);
+        Ok(outcomes.filter(|outcome| outcome.state().is_none()).count())
     }
 
     /// Makes a dead or restored message pending again.
@@ -119,25 +107,18 @@ impl OutboxStore {
         overwrite: Overwrite,
         audit_event: AuditEvent,
     ) -> Result<()> {
-        self.db
-            .write(Durability::Synced, move |tx: &Tx| match locate(tx, id)? {
-                (chunk, at)
-                    if chunk.outcomes[at].state() == Some(MessageState::Dead)
-                        || *chunk.outcomes[at] == Outcome::Restored =>
-                {
-                    let overwrites = overwrite == Overwrite::Anything;
-                    about(
-                        &audit_event,
-                        &chunk,
-                        at,
-                        if overwrites { "pending to overwrite" } else { "pending" },
-                    )
-                    .record(tx)?;
-                    chunk.resend(tx, &[at], overwrite)
-                }
-                _ => Err(problem!("message_not_dead", id = id)),
-            })
-            .await
+        self.write(Durability::Synced, move |tx| {
+            let (chunk, at) = locate(tx, id)?;
+            let outcome = &*chunk.outcomes[at];
+            if outcome.state() != Some(MessageState::Dead) && *outcome != Outcome::Restored {
+                return Err(problem!("message_not_dead", id = id));
+            }
+            let overwrites = overwrite == Overwrite::Anything;
+            let state = if overwrites { "pending to overwrite" } else { "pending" };
+            audit(tx, &audit_event, &chunk, at, state)?;
+            chunk.resend(tx, &[at], overwrite)
+        })
+        .await
     }
 
     /// Makes a pending message dead, and returns its receipt.
@@ -147,26 +128,25 @@ impl OutboxStore {
         audit_event: AuditEvent,
         fence: &Fence,
     ) -> Result<Receipt> {
-        self.db
-            .write_under(fence, Durability::Synced, move |tx: &Tx| {
-                let (mut chunk, at) = locate(tx, id)?;
-                about(&audit_event, &chunk, at, "dead").record(tx)?;
-                let mut ledger = Ledger::of(tx, &chunk.queue)?;
-                let is_named = |stall: &mut Problem| stall.details().get("id") == Some(&json!(id));
-                let cause = ledger.stall.take_if(is_named);
-                let cause = cause.as_ref().and_then(|stall| stall.details().get("cause")?.as_str());
-                let receipt = Receipt::failed(match cause {
-                    Some(cause) => problem!("message_failed-held", cause = cause),
-                    None => problem!("message_failed-waiting"),
-                });
-                let outcome = Outcome::written(&receipt, chunk.attempts, "");
-                if !chunk.give_up(at, outcome.into()) {
-                    return Err(problem!("message_not_pending", id = id));
-                }
-                ledger.save(tx)?;
-                chunk.save(tx).map(|()| receipt)
-            })
-            .await
+        self.write_under(fence, Durability::Synced, move |tx| {
+            let (mut chunk, at) = locate(tx, id)?;
+            audit(tx, &audit_event, &chunk, at, "dead")?;
+            let mut ledger = Ledger::of(tx, &chunk.queue)?;
+            let is_named = |stall: &mut Problem| stall.details().get("id") == Some(&json!(id));
+            let cause = ledger.stall.take_if(is_named);
+            let cause = cause.as_ref().and_then(|stall| stall.details().get("cause")?.as_str());
+            let receipt = Receipt::failed(match cause {
+                Some(cause) => problem!("message_failed-held", cause = cause),
+                None => problem!("message_failed-waiting"),
+            });
+            let outcome = Outcome::written(&receipt, chunk.attempts, "");
+            if !chunk.give_up(at, outcome.into()) {
+                return Err(problem!("message_not_pending", id = id));
+            }
+            ledger.save(tx)?;
+            chunk.save(tx).map(|()| receipt)
+        })
+        .await
     }
 
     /// Removes a message in any state.
@@ -176,20 +156,14 @@ impl OutboxStore {
         marks: bool,
         audit_event: AuditEvent,
     ) -> Result<Discarded> {
-        self.db
-            .write(Durability::Synced, move |tx: &Tx| {
-                let (chunk, at) = locate(tx, id)?;
-                about(
-                    &audit_event,
-                    &chunk,
-                    at,
-                    if marks { "discarded and marked" } else { "discarded" },
-                )
-                .record(tx)?;
-                let mut done = Discarded { count: 1, ..Discarded::default() };
-                done.remove(tx, chunk, &[at], marks).map(|()| done)
-            })
-            .await
+        self.write(Durability::Synced, move |tx| {
+            let (chunk, at) = locate(tx, id)?;
+            let state = if marks { "discarded and marked" } else { "discarded" };
+            audit(tx, &audit_event, &chunk, at, state)?;
+            let mut done = Discarded { count: 1, ..Discarded::default() };
+            done.remove(tx, chunk, &[at], marks).map(|()| done)
+        })
+        .await
     }
 
     /// Retries or discards the matching messages, and counts them. It starts with the oldest, so
@@ -212,14 +186,16 @@ impl OutboxStore {
         let matcher = Matcher::new(filter);
         let mut done = Discarded::default();
         let (list, first) = matcher.list();
-        let Some(last) = self.last_on(list.clone()).await? else { return Ok(done) };
+        let name = list.clone();
+        let newest = self.read(move |tx| tx.list::<Chunk>(&name, Order::Descending).first());
+        let Some(last) = newest.await?.map(|chunk| chunk.sequence) else { return Ok(done) };
         let mut next = Some(first);
         while let Some(first) = next {
             let list = list.clone();
             let matcher = matcher.clone();
             let audit_event = audit_event.clone();
             let remedy = remedy.clone();
-            let part = self.db.write(Durability::Synced, move |tx: &Tx| {
+            let part = self.write(Durability::Synced, move |tx| {
                 let mut done = done;
                 let end = matcher.end(tx)?;
                 let mut budget = Budget::new();
@@ -237,44 +213,34 @@ impl OutboxStore {
                     if let BulkAction::Retry { except, .. } = &remedy {
                         indices.retain(|at| !except.contains(&chunk.id.nth(*at)));
                     }
-                    if !indices.is_empty() {
-                        *counts.entry(chunk.queue.job.clone()).or_default() += indices.len() as u64;
-                        match remedy {
-                            BulkAction::Retry { overwrite, .. } => {
-                                chunk.resend(tx, &indices, overwrite)?
-                            }
-                            BulkAction::Discard { marks } => {
-                                done.remove(tx, chunk, &indices, marks)?
-                            }
+                    if indices.is_empty() {
+                        continue;
+                    }
+                    *counts.entry(chunk.queue.job.clone()).or_default() += indices.len() as u64;
+                    match remedy {
+                        BulkAction::Retry { overwrite, .. } => {
+                            chunk.resend(tx, &indices, overwrite)?
                         }
+                        BulkAction::Discard { marks } => done.remove(tx, chunk, &indices, marks)?,
                     }
                 }
-                let counted = counts
-                    .into_iter()
-                    .map(|(job, count)| audit_event.clone().within(job).count(tx, count));
-                done.count += counted.sum::<Result<u64>>()?;
+                for (job, count) in counts {
+                    done.count += audit_event.clone().within(job).count(tx, count)?;
+                }
                 Ok((done, rest))
             });
             (done, next) = part.await?;
         }
         Ok(done)
     }
-
-    /// The sequence of the newest chunk on a list.
-    async fn last_on(&self, list: String) -> Result<Option<i64>> {
-        let last = move |tx: &Tx| tx.listed::<Chunk>(&list, ANY_RANK, Order::Descending).first();
-        Ok(self.db.read(last).await?.map(|chunk| chunk.sequence))
-    }
 }
 
-fn about(audit_event: &AuditEvent, chunk: &Chunk, at: usize, state: &str) -> AuditEvent {
+/// Writes the audit entry for a change of one message to `state`.
+fn audit(tx: &Tx, audit_event: &AuditEvent, chunk: &Chunk, at: usize, state: &str) -> Result<()> {
     let id = chunk.id.nth(at);
     let before = json!({ "id": id, "state": chunk.outcomes[at].state() });
-    audit_event
-        .clone()
-        .within(&chunk.queue.job)
-        .before(before)
-        .after(json!({ "id": id, "state": state }))
+    let after = json!({ "id": id, "state": state });
+    audit_event.clone().within(&chunk.queue.job).before(before).after(after).record(tx)
 }
 
 fn locate(tx: &Tx, id: MessageId) -> Result<(Chunk, usize)> {
@@ -303,11 +269,8 @@ pub(crate) fn record(
     let (attempts, plugin, problem) = match outcome {
         Outcome::Written { attempts, plugin, .. } => {
             let first = receipt.iter().flat_map(|receipt| &receipt.rejected).next();
-            (
-                *attempts,
-                Some(plugin.clone()).filter(|plugin| !plugin.is_empty()),
-                first.map(|rejection| rejection.problem.clone()),
-            )
+            let plugin = Some(plugin.clone()).filter(|plugin| !plugin.is_empty());
+            (*attempts, plugin, first.map(|rejection| rejection.problem.clone()))
         }
         Outcome::Acknowledged { attempts } => (*attempts, None, None),
         _ if chunk.queue.role == Role::Collector => (chunk.offers()[at].attempts, None, stall),

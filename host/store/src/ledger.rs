@@ -205,25 +205,44 @@ impl Ledger {
     }
 
     pub(crate) fn busy(tx: &Tx) -> Result<Vec<Self>> {
-        tx.listed(BUSY, ANY_RANK, Order::Ascending).records().collect()
+        tx.list(BUSY, Order::Ascending).records().collect()
+    }
+
+    fn backlog(self, tx: &Tx) -> Result<(Queue, Backlog)> {
+        let Self { queue, sums, stall, stalled_since, sequence, .. } = self;
+        let oldest = Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).first()?;
+        let dead = Chunk::list(Some(&queue.job.to_string()), Some(MessageState::Dead));
+        let dead = tx.list::<Chunk>(&dead, Order::Ascending).first()?;
+        let is_restored = oldest.as_ref().is_some_and(Chunk::has_restored);
+        let stall = if is_restored { Some(restored(&queue)) } else { stall };
+        let backlog = Backlog {
+            stalled_since: stalled_since.map(time),
+            dead_since: dead.map(|chunk| time(chunk.attempted_at.unwrap_or(chunk.changed_at))),
+            newest: Some(time(sequence / 1000)),
+            pending: sums.pending,
+            dead: sums.dead,
+            bytes: sums.held,
+            oldest: oldest.map(|chunk| time(chunk.created_at)),
+            problem: stall.filter(|_| sums.pending > 0),
+        };
+        Ok((queue, backlog))
     }
 }
 
 impl OutboxStore {
     pub async fn check_capacity(&self, queues: Vec<Queue>, bytes: u64, quota: u64) -> Result<()> {
-        self.db
-            .read(move |tx: &Tx| {
-                let admit = |queue| Load::of(tx, queue, bytes, quota)?.admit(queue, bytes, quota);
-                queues.iter().try_for_each(admit)?;
-                if bytes > 0 { tx.expect_space(bytes) } else { Ok(()) }
-            })
-            .await
+        self.read(move |tx| {
+            let admit = |queue| Load::of(tx, queue, bytes, quota)?.admit(queue, bytes, quota);
+            queues.iter().try_for_each(admit)?;
+            if bytes > 0 { tx.expect_space(bytes) } else { Ok(()) }
+        })
+        .await
     }
 
     /// Whether anything but a collector has ever given the queue a message.
     pub async fn has_taken_posts(&self, queue: &Queue) -> Result<bool> {
         let queue = queue.clone();
-        self.db.read(move |tx: &Tx| Ok(Ledger::of(tx, &queue)?.has_taken_posts)).await
+        self.read(move |tx| Ok(Ledger::of(tx, &queue)?.has_taken_posts)).await
     }
 
     /// Whether a problem blocks the queue's pending messages.
@@ -234,20 +253,20 @@ impl OutboxStore {
 
     /// The bytes of checkpoints that count towards the quota.
     pub async fn checkpoint_bytes(&self) -> Result<u64> {
-        Ok(self.db.read(checkpoint::Sizes::load).await?.total())
+        Ok(self.read(checkpoint::Sizes::load).await?.total())
     }
 
     pub async fn set_served_quota(&self, quota: u64) -> Result<()> {
-        self.db.write(Durability::Buffered, move |tx: &Tx| tx.put("", &Quota(quota))).await
+        self.write(Durability::Buffered, move |tx| tx.put("", &Quota(quota))).await
     }
 
     pub async fn served_quota(&self) -> Result<Option<u64>> {
-        Ok(self.db.read(|tx: &Tx| tx.get("")).await?.map(|Quota(quota)| quota))
+        Ok(self.read(|tx| tx.get("")).await?.map(|Quota(quota)| quota))
     }
 
     /// Every queue that has pending messages, or dead ones that await a retry after a rollback.
     pub async fn pending_queues(&self) -> Result<Vec<Queue>> {
-        let busy = self.db.read(Ledger::busy).await?.into_iter();
+        let busy = self.read(Ledger::busy).await?.into_iter();
         let has_work =
             |ledger: &Ledger| ledger.sums.pending > 0 || !ledger.rollback_retries.is_empty();
         Ok(busy.filter(has_work).map(|ledger| ledger.queue).collect())
@@ -255,30 +274,7 @@ impl OutboxStore {
 
     /// Every queue that has pending or dead messages.
     pub async fn backlogs(&self) -> Result<Vec<(Queue, Backlog)>> {
-        self.db
-            .read(|tx: &Tx| {
-                let backlog = |Ledger { queue, sums, stall, stalled_since, sequence, .. }| {
-                    let oldest = Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).first()?;
-                    let dead = Chunk::list(Some(&queue.job.to_string()), Some(MessageState::Dead));
-                    let dead = tx.listed::<Chunk>(&dead, ANY_RANK, Order::Ascending).first()?;
-                    let is_restored = oldest.as_ref().is_some_and(Chunk::has_restored);
-                    let stall = if is_restored { Some(restored(&queue)) } else { stall };
-                    let backlog = Backlog {
-                        stalled_since: stalled_since.map(time),
-                        dead_since: dead
-                            .map(|chunk| time(chunk.attempted_at.unwrap_or(chunk.changed_at))),
-                        newest: Some(time(sequence / 1000)),
-                        pending: sums.pending,
-                        dead: sums.dead,
-                        bytes: sums.held,
-                        oldest: oldest.map(|chunk| time(chunk.created_at)),
-                        problem: stall.filter(|_| sums.pending > 0),
-                    };
-                    Ok((queue, backlog))
-                };
-                Ledger::busy(tx)?.into_iter().map(backlog).collect()
-            })
-            .await
+        self.read(|tx| Ledger::busy(tx)?.into_iter().map(|busy| busy.backlog(tx)).collect()).await
     }
 }
 
@@ -311,11 +307,9 @@ impl Load {
 
 /// Sets `has_taken_posts` in a store of an older format, from the messages that are still there.
 pub(crate) fn note_posts(tx: &Tx) -> Result<()> {
-    for ledger in Vec::from_iter(tx.under::<Ledger>("").records()) {
-        let mut ledger = ledger?;
+    for mut ledger in tx.all::<Ledger>("")? {
         let all = Chunk::list(Some(&ledger.queue.job.to_string()), None);
-        let mut chunks =
-            tx.listed::<Chunk>(&all, ANY_RANK, Order::Descending).records().take(MAX_SCAN);
+        let mut chunks = tx.list::<Chunk>(&all, Order::Descending).records().take(MAX_SCAN);
         if chunks.any(|chunk| chunk.is_ok_and(|chunk| chunk.source.is_none())) {
             ledger.has_taken_posts = true;
             ledger.save(tx)?;
@@ -333,12 +327,10 @@ pub(crate) fn total(tx: &Tx) -> Result<u64> {
 impl Queue {
     /// Fails if the queue is full. `held` is the queue's bytes, and `total` the whole store's.
     pub fn expect_space(&self, held: u64, total: u64, quota: u64) -> Result<()> {
-        match is_exempt(held, quota) || total < quota {
-            true => Ok(()),
-            false => {
-                Err(problem!("outbox_full", job = self.job, limit = bytesize::ByteSize(quota)))
-            }
+        if is_exempt(held, quota) || total < quota {
+            return Ok(());
         }
+        Err(problem!("outbox_full", job = self.job, limit = bytesize::ByteSize(quota)))
     }
 }
 
@@ -350,8 +342,7 @@ pub(crate) fn is_exempt(held: u64, quota: u64) -> bool {
 
 /// Notes that the jobs of these queues were deleted.
 pub(crate) fn note_deleted(tx: &Tx, is_deleted: impl Fn(&Queue) -> bool) -> Result<()> {
-    for ledger in Vec::from_iter(tx.under::<Ledger>("").records()) {
-        let ledger = ledger?;
+    for ledger in tx.all::<Ledger>("")? {
         if is_deleted(&ledger.queue) {
             Ledger { is_deleted: true, ..ledger }.save(tx)?;
         }

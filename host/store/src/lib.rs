@@ -46,12 +46,14 @@ mod token;
 mod verification;
 mod waiting;
 
+use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use audit::{Audit, AuditEntry, AuditEvent, AuditFilter, SYSTEM};
+pub use backend::Handle;
 pub use backup::Restored;
 pub use checkpoint::{CheckpointId, CheckpointState, Commit, FormatCheck, SourceBinding};
 pub use chunk::Overwrite;
@@ -80,8 +82,7 @@ pub use token::Token;
 pub use verification::{Difference, Verification};
 pub use waiting::{Wait, Waiting};
 
-use self::backend::{Backend, Db};
-use self::records::Tx;
+use self::backend::Backend;
 use self::replica_set::ReplicaSet;
 use self::sqlite::Sqlite;
 
@@ -100,49 +101,39 @@ pub struct Store {
     pub tokens: TokenStore,
     pub status: StatusStore,
     pub leases: LeaseStore,
-    db: Db,
+    db: Handle<()>,
 }
 
 /// Messages and their receipts, in one queue for each job.
-#[derive(Clone)]
-pub struct OutboxStore {
-    db: Db,
-}
+pub type OutboxStore = Handle<area::Outbox>;
 
 /// Each collector's progress: its checkpoints, keyed state, marks and documents set aside.
-#[derive(Clone)]
-pub struct CheckpointStore {
-    db: Db,
-}
+pub type CheckpointStore = Handle<area::Checkpoints>;
 
 /// The configuration: connections and applications, with their encrypted secrets.
-#[derive(Clone)]
-pub struct DefinitionStore {
-    db: Db,
-}
+pub type DefinitionStore = Handle<area::Definitions>;
 
 /// The versions of plugins, the history of swaps, and the keys that are trusted.
-#[derive(Clone)]
-pub struct PluginStore {
-    db: Db,
-}
+pub type PluginStore = Handle<area::Plugins>;
 
 /// The audit log. An entry is written in the transaction of the change that it records.
-#[derive(Clone)]
-pub struct AuditStore {
-    db: Db,
-}
+pub type AuditStore = Handle<area::Audit>;
 
 /// The tokens of the HTTP API, by their hashes.
-#[derive(Clone)]
-pub struct TokenStore {
-    db: Db,
-}
+pub type TokenStore = Handle<area::Tokens>;
 
 /// What jobs last reported: runs, connection tests, rates and verifications.
-#[derive(Clone)]
-pub struct StatusStore {
-    db: Db,
+pub type StatusStore = Handle<area::Status>;
+
+/// The markers that make the handles different types.
+pub mod area {
+    pub enum Outbox {}
+    pub enum Checkpoints {}
+    pub enum Definitions {}
+    pub enum Plugins {}
+    pub enum Audit {}
+    pub enum Tokens {}
+    pub enum Status {}
 }
 
 /// Where a store is, and who opens it.
@@ -183,17 +174,16 @@ impl Store {
                 (Arc::new(sqlite), Some(lock))
             }
         };
-        let db = Db { backend };
         let store = Self {
-            outbox: OutboxStore { db: db.clone() },
-            checkpoints: CheckpointStore { db: db.clone() },
-            definitions: DefinitionStore { db: db.clone() },
-            plugins: PluginStore { db: db.clone() },
-            audit: AuditStore { db: db.clone() },
-            tokens: TokenStore { db: db.clone() },
-            status: StatusStore { db: db.clone() },
-            leases: LeaseStore::new(db.backend.clone()),
-            db,
+            outbox: Handle::new(&backend),
+            checkpoints: Handle::new(&backend),
+            definitions: Handle::new(&backend),
+            plugins: Handle::new(&backend),
+            audit: Handle::new(&backend),
+            tokens: Handle::new(&backend),
+            status: Handle::new(&backend),
+            db: Handle::new(&backend),
+            leases: LeaseStore::new(backend),
         };
         Ok((store.into(), OpenLock(lock)))
     }
@@ -205,7 +195,7 @@ impl Store {
 
     /// Fails if the data folder's disk is full. A replica set's disks are not checked.
     pub async fn expect_space(&self) -> Result<()> {
-        if self.is_shared() { Ok(()) } else { self.db.read(|tx: &Tx| tx.expect_space(0)).await }
+        if self.is_shared() { Ok(()) } else { self.db.read(|tx| tx.expect_space(0)).await }
     }
 
     /// Why the store is not safe in its location, if it is not.
@@ -222,6 +212,11 @@ impl Store {
 /// A short hash that replaces a user's text, of any length, in a key or a file name.
 fn digest(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..16])
+}
+
+/// Starts the keys of a job's records. It ends with a space, so it matches no other job.
+fn job_prefix(job: impl Display) -> String {
+    format!("{job} ")
 }
 
 /// Times are stored as milliseconds since 1970.

@@ -13,7 +13,7 @@ use serde_with::serde_as;
 use crate::form::{AsMarks, AsProblem};
 use crate::keyspace::Durability;
 use crate::records::{Record, Tx, Walk};
-use crate::{AuditEvent, CheckpointId, CheckpointStore, edited, health, waiting};
+use crate::{AuditEvent, CheckpointId, CheckpointStore, edited, health, job_prefix, waiting};
 
 /// The most parked documents that a status shows.
 const SHOWN: usize = 20;
@@ -91,7 +91,7 @@ impl Row {
 
     /// Adds the row's documents to the job's sums, or subtracts them if `sign` is -1.
     fn adjust_sums(&self, tx: &Tx, job: &JobName, sign: i64) -> Result<Sums> {
-        let mut sums: Sums = tx.get(&job.to_string())?.unwrap_or_default();
+        let mut sums: Sums = tx.get_or_default(&job.to_string())?;
         let sum = if self.refusal.is_some() { &mut sums.parked } else { &mut sums.owed };
         *sum = sum.saturating_add_signed(sign * self.marks.keys().count() as i64);
         sums.last += 1;
@@ -103,7 +103,7 @@ impl CheckpointStore {
     /// The oldest marks that are owed, and the name of their row.
     pub async fn next_marks(&self, job: &JobName) -> Result<Option<(String, Marks)>> {
         let owed = format!("{job} owed");
-        let found = self.db.read(move |tx: &Tx| tx.under::<Row>(&owed).next().transpose()).await?;
+        let found = self.read(move |tx| tx.under::<Row>(&owed).next().transpose()).await?;
         Ok(found.map(|(name, row)| (name, row.marks)))
     }
 
@@ -118,73 +118,59 @@ impl CheckpointStore {
         fence: &Fence,
     ) -> Result<()> {
         let job = job.clone();
-        self.db
-            .write_under(fence, Durability::Synced, move |tx: &Tx| {
-                take(tx, &job, &name)?;
-                edited.keys().try_for_each(|key| recollect(&edited, tx, &job, key))?;
-                refused
-                    .iter()
-                    .try_for_each(|(marks, problem)| insert(tx, &job, marks, Some(problem)))
-            })
-            .await
+        self.write_under(fence, Durability::Synced, move |tx| {
+            take(tx, &job, &name)?;
+            edited.keys().try_for_each(|key| recollect(&edited, tx, &job, key))?;
+            refused.iter().try_for_each(|(marks, problem)| insert(tx, &job, marks, Some(problem)))
+        })
+        .await
     }
 
     pub async fn marks(&self, job: &JobName) -> Result<Outstanding> {
         let job = job.clone();
-        self.db
-            .read(move |tx: &Tx| {
-                let due = tx.under::<Row>(&format!("{job} ")).records().map(|row| Ok(row?.marks));
-                Ok(Outstanding {
-                    due: due.collect::<Result<_>>()?,
-                    waiting: waiting::all(tx, &job)?,
-                })
-            })
-            .await
+        self.read(move |tx| {
+            let due = tx.all::<Row>(&job_prefix(&job))?.into_iter().map(|row| row.marks).collect();
+            Ok(Outstanding { due, waiting: waiting::all(tx, &job)? })
+        })
+        .await
     }
 
     pub async fn unmarked(&self, job: &JobName) -> Result<Unmarked> {
         let job = job.to_string();
-        self.db
-            .read(move |tx: &Tx| {
-                let Sums { owed, parked, .. } = tx.get(&job)?.unwrap_or_default();
-                let waits = waiting::Sums::of(tx, &job)?;
-                let refused = tx.under::<Row>(&format!("{job} parked")).records();
-                let refused: Vec<_> =
-                    refused.take(SHOWN.min(parked as usize)).collect::<Result<_>>()?;
-                let mut first_parked = Vec::from_iter(refused.into_iter().filter_map(Row::parked));
-                let wanted = (SHOWN - first_parked.len()).min(waits.parked as usize);
-                first_parked.extend(waiting::parked(tx, &job, wanted)?);
-                Ok(Unmarked {
-                    waiting: waits.waiting,
-                    owed,
-                    parked: parked + waits.parked,
-                    first_parked,
-                })
-            })
-            .await
+        self.read(move |tx| {
+            let Sums { owed, parked, .. } = tx.get_or_default(&job)?;
+            let waits: waiting::Sums = tx.get_or_default(&job)?;
+            let refused = tx.under::<Row>(&format!("{job} parked")).records();
+            let refused: Vec<_> =
+                refused.take(SHOWN.min(parked as usize)).collect::<Result<_>>()?;
+            let mut first_parked = Vec::from_iter(refused.into_iter().filter_map(Row::parked));
+            let wanted = (SHOWN - first_parked.len()).min(waits.parked as usize);
+            first_parked.extend(waiting::parked(tx, &job, wanted)?);
+            let parked = parked + waits.parked;
+            Ok(Unmarked { waiting: waits.waiting, owed, parked, first_parked })
+        })
+        .await
     }
 
     /// Makes the parked marks owed again, and counts them.
     pub async fn retry_parked(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
-        self.db
-            .write_counted(audit_event, move |tx: &Tx| {
-                let parked = take(tx, &job, &format!("{job} parked"))?;
-                parked.iter().try_for_each(|marks| insert(tx, &job, marks, None))?;
-                Ok(parked.len() as u64)
-            })
-            .await
+        self.write_counted(audit_event, move |tx| {
+            let parked = take(tx, &job, &format!("{job} parked"))?;
+            parked.iter().try_for_each(|marks| insert(tx, &job, marks, None))?;
+            Ok(parked.len() as u64)
+        })
+        .await
     }
 
     /// Forgets the owed and the parked marks, and counts them.
     pub async fn discard_marks(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
-        self.db
-            .write_counted(audit_event, move |tx: &Tx| {
-                health::invalidate(tx, &format!("{job} "))?;
-                Ok(take(tx, &job, &format!("{job} "))?.iter().flat_map(Marks::keys).count() as u64)
-            })
-            .await
+        self.write_counted(audit_event, move |tx| {
+            health::invalidate(tx, &job_prefix(&job))?;
+            Ok(take(tx, &job, &job_prefix(&job))?.iter().flat_map(Marks::keys).count() as u64)
+        })
+        .await
     }
 }
 

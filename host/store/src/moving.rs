@@ -9,11 +9,8 @@ use eclusa_core::{Result, problem};
 use crate::chunk::Chunk;
 use crate::header::{Header, State};
 use crate::keyspace::{Access, Changes, Order, Pair, after, prefixed};
-use crate::records::{Record, Tx, Walk, blob};
+use crate::records::{Record, Tx, VALUE_PAGE, Walk, blob};
 use crate::{ConnectionRow, Lease, PluginRow, Store, StoreLocation, plugin};
-
-/// The values that are read at a time. They are few, since each may be a whole message.
-pub(crate) const PAGE: u32 = 32;
 
 /// The approximate size of one transaction. Each key counts as [`KEY_COST`] extra bytes.
 pub(crate) const BATCH_BYTES: usize = 8 << 20;
@@ -59,7 +56,7 @@ impl Store {
         source.set_header(header(State::Leaving)).await?;
         let copy = async {
             target.clear().await?;
-            let bytes = source.write_each(target, |(key, value)| (key, Some(value))).await?;
+            let bytes = source.write_each(target, stored).await?;
             move_files(source, target).await.map(|()| bytes)
         };
         let copied = copy.await;
@@ -70,14 +67,12 @@ impl Store {
 
     /// Whether the store has no user data.
     pub(crate) async fn is_empty(&self) -> Result<bool> {
-        self.db
-            .read(|tx: &Tx| {
-                let plugins: Vec<PluginRow> = tx.under("").records().collect::<Result<_>>()?;
-                Ok(plugins.iter().all(|plugin| plugin.built_in)
-                    && tx.under::<ConnectionRow>("").first()?.is_none()
-                    && tx.under::<Chunk>("").first()?.is_none())
-            })
-            .await
+        let is_empty = |tx: &Tx| {
+            Ok(tx.all::<PluginRow>("")?.iter().all(|plugin| plugin.built_in)
+                && tx.under::<ConnectionRow>("").first()?.is_none()
+                && tx.under::<Chunk>("").first()?.is_none())
+        };
+        self.db.read(is_empty).await
     }
 
     pub(crate) async fn lock_exclusive(&self) -> Result<Lease> {
@@ -85,7 +80,7 @@ impl Store {
     }
 
     pub(crate) async fn set_header(&self, header: Header) -> Result<()> {
-        self.db.transact(Access::DURABLE, move |tx: &Tx| tx.put("", &header)).await
+        self.db.transact(Access::DURABLE, move |tx| tx.put("", &header)).await
     }
 
     /// Removes all [`copied_keys`].
@@ -123,7 +118,7 @@ impl Store {
         let mut bytes = 0;
         while bytes + batch.len() * KEY_COST < BATCH_BYTES {
             let rest = keys.clone();
-            let page = self.db.read(move |tx: &Tx| tx.scan(&rest, Order::Ascending, PAGE)).await?;
+            let page = self.db.read(move |tx| tx.scan(&rest, Order::Ascending, VALUE_PAGE)).await?;
             let Some((last, _)) = page.last() else { break };
             keys.start = after(last);
             bytes += page.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
@@ -131,6 +126,11 @@ impl Store {
         }
         Ok((batch, bytes))
     }
+}
+
+/// The change that stores an entry.
+pub(crate) fn stored((key, value): Pair) -> (String, Option<Vec<u8>>) {
+    (key, Some(value))
 }
 
 /// All keys except the header and the plugin files.

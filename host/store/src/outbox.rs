@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::chunk::{Chunk, EXPIRING};
 use crate::keyspace::{Durability, Order};
 use crate::ledger::{Ledger, Load};
-use crate::records::{ANY_RANK, Record, Tx, Walk};
+use crate::records::{Record, Tx, Walk};
 use crate::{OutboxStore, Queue, Request, audit, digest, ledger, millis, now, request};
 
 /// The most records of each kind that one sweep removes, so that it never blocks the store long.
@@ -129,27 +129,24 @@ impl OutboxStore {
         let first = spool.count;
         let deadline = now() + millis(spool.lifetime);
         spool.count += entries.len();
-        self.db
-            .write_under(&spool.fence, Durability::Buffered, move |tx: &Tx| {
-                Entry::expect_space(tx, &entries)?;
-                (first..).zip(&entries).try_for_each(|(at, entry)| {
-                    tx.insert(
-                        &format!("{run} {at:010}"),
-                        &Spooled { deadline, chunk: Chunk::new(tx, entry) },
-                    )
-                })
+        self.write_under(&spool.fence, Durability::Buffered, move |tx| {
+            Entry::expect_space(tx, &entries)?;
+            (first..).zip(&entries).try_for_each(|(at, entry)| {
+                let chunk = Chunk::new(tx, entry);
+                tx.insert(&format!("{run} {at:010}"), &Spooled { deadline, chunk })
             })
-            .await
+        })
+        .await
     }
 
     pub async fn unspool(&self, spool: &Spool) -> Result<()> {
         let run = spool.prefix();
         let prefix = run.clone();
-        if self.db.read(move |tx: &Tx| tx.under::<Spooled>(&prefix).first()).await?.is_none() {
+        if self.read(move |tx| tx.under::<Spooled>(&prefix).first()).await?.is_none() {
             return Ok(());
         }
         let unspool = move |tx: &Tx| remove_spooled(tx, tx.under(&run)).map(drop);
-        self.db.write_under(&spool.fence, Durability::Buffered, unspool).await
+        self.write_under(&spool.fence, Durability::Buffered, unspool).await
     }
 
     /// Adds several senders' messages to one queue with one disk sync, and returns each sender's
@@ -162,33 +159,31 @@ impl OutboxStore {
         quota: u64,
         fence: &Fence,
     ) -> Result<Vec<Result<Vec<Span>>>> {
-        self.db
-            .write_under(fence, Durability::Synced, move |tx: &Tx| {
-                let size = |lines: &Lines| lines.as_str().len() as u64;
-                let most = sent.iter().map(|(lines, _)| size(lines)).sum();
-                let mut load = Load::of(tx, &queue, most, quota)?;
-                let mut entries = Vec::new();
-                let answer = |(lines, request): &(Lines, Option<Request>)| {
-                    let earlier = request.as_ref().map(|request| request.recall(tx)).transpose()?;
-                    if let Some(earlier) = earlier.flatten() {
-                        return Ok(earlier.map(|(spans, _)| spans));
-                    }
-                    let spans = load
-                        .admit(&queue, size(lines), quota)
-                        .map(|()| pack(&mut entries, lines, &queue));
-                    if let (Some(request), Ok(spans)) = (request, &spans) {
-                        request.remember(tx, spans, false)?;
-                    }
-                    Ok(spans)
-                };
-                let answers = sent.iter().map(answer).collect::<Result<_>>()?;
-                Entry::expect_space(tx, &entries)?;
-                for entry in entries {
-                    Chunk::new(tx, &Entry { source: source.clone(), ..entry }).publish(tx)?;
+        self.write_under(fence, Durability::Synced, move |tx| {
+            let size = |lines: &Lines| lines.as_str().len() as u64;
+            let most = sent.iter().map(|(lines, _)| size(lines)).sum();
+            let mut load = Load::of(tx, &queue, most, quota)?;
+            let mut entries = Vec::new();
+            let answer = |(lines, request): &(Lines, Option<Request>)| {
+                let earlier = request.as_ref().map(|request| request.recall(tx)).transpose()?;
+                if let Some(earlier) = earlier.flatten() {
+                    return Ok(earlier.map(|(spans, _)| spans));
                 }
-                Ok(answers)
-            })
-            .await
+                let admitted = load.admit(&queue, size(lines), quota);
+                let spans = admitted.map(|()| pack(&mut entries, lines, &queue));
+                if let (Some(request), Ok(spans)) = (request, &spans) {
+                    request.remember(tx, spans, false)?;
+                }
+                Ok(spans)
+            };
+            let answers = sent.iter().map(answer).collect::<Result<_>>()?;
+            Entry::expect_space(tx, &entries)?;
+            for entry in entries {
+                Chunk::new(tx, &Entry { source: source.clone(), ..entry }).publish(tx)?;
+            }
+            Ok(answers)
+        })
+        .await
     }
 
     /// Removes some expired records, and delivered messages beyond `cap` bytes. Returns whether
@@ -199,18 +194,17 @@ impl OutboxStore {
         cap: u64,
         audit_retention: Duration,
     ) -> Result<bool> {
-        self.db
-            .write(Durability::Buffered, move |tx: &Tx| {
-                let abandoned = tx.listed(BY_DEADLINE, 0..=now(), Order::Ascending).take(SWEEP);
-                let counts = [
-                    remove_spooled(tx, abandoned)?,
-                    request::sweep(tx, SWEEP)?,
-                    expire(tx, retention, cap)?,
-                    audit::sweep(tx, audit_retention, SWEEP)?,
-                ];
-                Ok(counts.contains(&SWEEP))
-            })
-            .await
+        self.write(Durability::Buffered, move |tx| {
+            let abandoned = tx.listed(BY_DEADLINE, 0..=now(), Order::Ascending).take(SWEEP);
+            let counts = [
+                remove_spooled(tx, abandoned)?,
+                request::sweep(tx, SWEEP)?,
+                expire(tx, retention, cap)?,
+                audit::sweep(tx, audit_retention, SWEEP)?,
+            ];
+            Ok(counts.contains(&SWEEP))
+        })
+        .await
     }
 }
 
@@ -245,13 +239,13 @@ fn remove_spooled(tx: &Tx, spooled: impl Walk<Spooled>) -> Result<usize> {
 
 /// Removes the oldest delivered messages, and counts their chunks.
 fn expire(tx: &Tx, retention: Duration, cap: u64) -> Result<usize> {
-    let ledgers = tx.under::<Ledger>("").records().collect::<Result<Vec<_>>>()?;
+    let ledgers = tx.all::<Ledger>("")?;
     let mut retained: u64 = ledgers.iter().map(|ledger| ledger.sums.retained).sum();
     ledger::sweep(tx, ledgers)?;
     let mut count = 0;
     // On a small disk, delivered messages take at most half of the remaining space.
     let cap = tx.disk().map_or(cap, |disk| cap.min(disk.unused().midpoint(retained)));
-    for chunk in tx.listed::<Chunk>(EXPIRING, ANY_RANK, Order::Ascending).records().take(SWEEP) {
+    for chunk in tx.list::<Chunk>(EXPIRING, Order::Ascending).records().take(SWEEP) {
         let chunk = chunk?;
         if retained <= cap && chunk.changed_at >= now() - millis(retention) {
             break;

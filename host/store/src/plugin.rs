@@ -10,7 +10,7 @@ use serde_with::serde_as;
 use crate::definition::Settings;
 use crate::form::AsSwap;
 use crate::keyspace::{Access, Durability};
-use crate::records::{Record, Tx, Walk};
+use crate::records::{Record, Tx};
 use crate::{ApplicationRow, AuditEvent, PluginStore, SYSTEM};
 
 /// The most swaps in an application's history.
@@ -174,124 +174,115 @@ impl Record for Swaps {
 impl PluginStore {
     /// In order of name and version.
     pub async fn all(&self) -> Result<Vec<PluginRow>> {
-        let mut rows: Vec<PluginRow> =
-            self.db.read(|tx: &Tx| tx.under("").records().collect()).await?;
+        let mut rows = self.read(|tx| tx.all::<PluginRow>("")).await?;
         rows.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
         Ok(rows)
     }
 
     pub async fn get(&self, name: &str, version: &Version) -> Result<Option<PluginRow>> {
-        let key = format!("{name}@{version}");
-        self.db.read(move |tx: &Tx| tx.get(&key)).await
+        self.fetch(key(name, version)).await
     }
 
     /// Adds a plugin. Adding the same file again only updates its signature.
     pub async fn add(&self, row: PluginRow, who: &str) -> Result<()> {
-        let audit_event =
-            AuditEvent::new(who, "plugin.add").of(format!("{}@{}", row.name, row.version));
+        let audit_event = AuditEvent::new(who, "plugin.add").of(key(&row.name, &row.version));
         let audit_event =
             audit_event.after(json!({ "digest": row.digest, "signed": row.signature.is_some() }));
-        self.db.write_audited(audit_event, &Fence::NONE, move |tx: &Tx| insert(tx, &row)).await
+        self.write_audited(audit_event, &Fence::NONE, move |tx| insert(tx, &row)).await
     }
 
     /// The built-in plugin that the last upgrade moved the applications to.
     pub async fn built_in(&self, name: &'static str) -> Result<Option<PluginRow>> {
-        self.db
-            .read(move |tx: &Tx| match Settings::load(tx)?.built_in {
-                Some(version) => tx.get(&format!("{name}@{version}")),
-                None => Ok(None),
-            })
-            .await
+        self.read(move |tx| match Settings::load(tx)?.built_in {
+            Some(version) => tx.get(&key(name, &version)),
+            None => Ok(None),
+        })
+        .await
     }
 
     /// Moves applications to this built-in plugin if they use the previous one, or have rolled back
     /// to an older one. This version is not the one that failed for them.
     pub async fn set_built_in(&self, row: PluginRow) -> Result<()> {
-        self.db
-            .write(Durability::Synced, move |tx: &Tx| {
-                let mut settings = Settings::load(tx)?;
-                let former = settings.built_in.replace(row.version.clone());
-                let revision = settings.revise(tx)?;
-                tx.under::<ApplicationRow>("").try_for_each(|found| {
-                    let (name, mut application) = found?;
-                    let pin = application
-                        .pins
-                        .get_mut(&row.name)
-                        .filter(|pin| pin.version != row.version);
-                    let Some(pin) = pin else { return Ok(()) };
-                    if Some(&pin.version) != former.as_ref()
-                        && !has_fallen_behind(tx, &name, &row.name, pin)?
-                    {
-                        return Ok(());
-                    }
-                    let swap = pin.swap(&row.name, row.version.clone(), &[], SwapCause::Upgrade);
-                    tx.put(&name, &ApplicationRow { revision, ..application })?;
-                    swap.audit_event(SYSTEM, &name).record(tx)?;
-                    record(tx, &name, &swap)
-                })
+        self.write(Durability::Synced, move |tx| {
+            let mut settings = Settings::load(tx)?;
+            let former = settings.built_in.replace(row.version.clone());
+            let revision = settings.revise(tx)?;
+            tx.under::<ApplicationRow>("").try_for_each(|found| {
+                let (name, mut application) = found?;
+                let Some(pin) = application.pins.get_mut(&row.name) else { return Ok(()) };
+                let is_former = Some(&pin.version) == former.as_ref();
+                if pin.version == row.version
+                    || !(is_former || has_fallen_behind(tx, &name, &row.name, pin)?)
+                {
+                    return Ok(());
+                }
+                let swap = pin.swap(&row.name, row.version.clone(), &[], SwapCause::Upgrade);
+                tx.put(&name, &ApplicationRow { revision, ..application })?;
+                swap.audit_event(SYSTEM, &name).record(tx)?;
+                record(tx, &name, &swap)
             })
-            .await
+        })
+        .await
     }
 
     /// Removes a plugin. The caller must have checked, under this fence, that no pin names it.
     pub async fn remove(&self, row: &PluginRow, who: &str, fence: &Fence) -> Result<()> {
-        let key = format!("{}@{}", row.name, row.version);
+        let key = key(&row.name, &row.version);
         let audit_event =
             AuditEvent::new(who, "plugin.remove").of(&key).before(json!({ "digest": row.digest }));
-        self.db.write_audited(audit_event, fence, move |tx: &Tx| tx.remove::<PluginRow>(&key)).await
+        self.write_audited(audit_event, fence, move |tx| tx.remove::<PluginRow>(&key)).await
     }
 
     /// A plugin's file, which a shared store keeps for all its hosts.
     pub async fn file(&self, digest: &str) -> Result<Vec<u8>> {
         let name = file(digest);
-        self.db.read(move |tx: &Tx| tx.needed_blob(&name)).await
+        self.read(move |tx| tx.needed_blob(&name)).await
     }
 
     /// Stores a plugin file, or removes it for `None`. This also works during a move or a restore.
     pub async fn set_file(&self, digest: &str, content: Option<Vec<u8>>) -> Result<()> {
         let name = file(digest);
-        self.db
-            .transact(Access::DURABLE, move |tx: &Tx| {
-                tx.set_blob(&name, content.as_deref());
-                Ok(())
-            })
-            .await
+        self.transact(Access::DURABLE, move |tx| {
+            tx.set_blob(&name, content.as_deref());
+            Ok(())
+        })
+        .await
     }
 
     pub async fn trusted_keys(&self) -> Result<Vec<String>> {
-        Ok(self.db.read(Settings::load).await?.trusted_keys.into_iter().collect())
+        Ok(self.read(Settings::load).await?.trusted_keys.into_iter().collect())
     }
 
     /// Trusts or distrusts a key. Every application gets a new revision, to recheck its plugins.
     pub async fn set_trust(&self, key: String, is_trusted: bool, who: &str) -> Result<bool> {
         let audit_event =
             AuditEvent::new(who, if is_trusted { "key.trust" } else { "key.distrust" }).of(&key);
-        self.db
-            .write(Durability::Synced, move |tx: &Tx| {
-                let mut settings = Settings::load(tx)?;
-                let keys = &mut settings.trusted_keys;
-                let has_changed =
-                    if is_trusted { keys.insert(key.clone()) } else { keys.remove(&key) };
-                if has_changed {
-                    audit_event.record(tx)?;
-                }
-                let revision = settings.revise(tx)?;
-                for found in tx.under("") {
-                    let (name, application) = found?;
-                    tx.put(&name, &ApplicationRow { revision, ..application })?;
-                }
-                Ok(has_changed)
-            })
-            .await
+        self.write(Durability::Synced, move |tx| {
+            let mut settings = Settings::load(tx)?;
+            let keys = &mut settings.trusted_keys;
+            let has_changed = if is_trusted { keys.insert(key.clone()) } else { keys.remove(&key) };
+            if has_changed {
+                audit_event.record(tx)?;
+            }
+            let revision = settings.revise(tx)?;
+            for found in tx.under("") {
+                let (name, application) = found?;
+                tx.put(&name, &ApplicationRow { revision, ..application })?;
+            }
+            Ok(has_changed)
+        })
+        .await
     }
 
     /// Newest first.
     pub async fn swaps(&self, application: &str) -> Result<Vec<Swap>> {
-        let application = application.to_owned();
-        let Swaps(swaps) =
-            self.db.read(move |tx: &Tx| tx.get(&application)).await?.unwrap_or_default();
+        let Swaps(swaps) = self.fetch(application.to_owned()).await?.unwrap_or_default();
         Ok(swaps)
     }
+}
+
+fn key(name: &str, version: &Version) -> String {
+    format!("{name}@{version}")
 }
 
 /// The name of a plugin file's blob.
@@ -301,14 +292,14 @@ pub(crate) fn file(digest: &str) -> String {
 
 /// Whether a rollback, not a choice of version, left an application on an older built-in plugin.
 fn has_fallen_behind(tx: &Tx, application: &str, plugin: &str, pin: &Pin) -> Result<bool> {
-    let Swaps(swaps) = tx.get(application)?.unwrap_or_default();
+    let Swaps(swaps) = tx.get_or_default(application)?;
     let last = swaps.iter().find(|swap| swap.plugin == plugin);
-    let row = tx.get::<PluginRow>(&format!("{plugin}@{}", pin.version))?;
+    let row = tx.get::<PluginRow>(&key(plugin, &pin.version))?;
     Ok(last.is_some_and(Swap::is_rollback) && row.is_some_and(|row| row.built_in))
 }
 
 fn insert(tx: &Tx, row: &PluginRow) -> Result<()> {
-    let key = format!("{}@{}", row.name, row.version);
+    let key = key(&row.name, &row.version);
     let mut stored = tx.get(&key)?.unwrap_or_else(|| row.clone());
     if stored.digest != row.digest {
         return Err(problem!("plugin_invalid-taken", name = row.name, version = row.version));
@@ -318,7 +309,7 @@ fn insert(tx: &Tx, row: &PluginRow) -> Result<()> {
 }
 
 pub(crate) fn record(tx: &Tx, application: &str, swap: &Swap) -> Result<()> {
-    let Swaps(mut swaps) = tx.get(application)?.unwrap_or_default();
+    let Swaps(mut swaps) = tx.get_or_default(application)?;
     swaps.insert(0, swap.clone());
     swaps.truncate(HISTORY);
     tx.put(application, &Swaps(swaps))

@@ -107,9 +107,8 @@ impl ClaimRequest {
         let mut chunks = Vec::<Chunk>::new();
         let mut count = 0;
         let mut bytes = 0;
-        for chunk in
-            Chunk::pending(tx, queue, self.after + 1..=i64::MAX, Order::Ascending).records()
-        {
+        let pending = Chunk::pending(tx, queue, self.after + 1..=i64::MAX, Order::Ascending);
+        for chunk in pending.records() {
             let chunk = chunk?;
             match chunks.first() {
                 None if chunk.has_restored() => return Err(restored(queue)),
@@ -169,6 +168,52 @@ pub struct Settlement {
 }
 
 impl Settlement {
+    fn apply(&self, tx: &Tx, queue: &Queue) -> Result<()> {
+        let Self { ids, receipts, in_doubt, stall, .. } = self;
+        // Chunks that share this time are claimed together again.
+        let given_up_at = now();
+        let mut remaining = &receipts[..];
+        for ids in ids.chunk_by(|a, b| a.split().0 == b.split().0) {
+            let receipts =
+                remaining.split_off(..ids.len().min(remaining.len())).unwrap_or_default();
+            let Some((mut chunk, _)) = Chunk::holding(tx, ids[0])? else { continue };
+            let settled = receipts.iter().flatten().count();
+            chunk.is_unsettled = false;
+            if !in_doubt || settled == ids.len() {
+                chunk.in_doubt_since = None;
+            } else {
+                chunk.attempted_at = Some(given_up_at);
+            }
+            chunk.written_at = chunk.written_at.or((settled > 0).then_some(self.now));
+            self.set_outcome(tx, &mut chunk, ids, receipts)?;
+            chunk.save(tx)?;
+        }
+
+        let receipts = Vec::from_iter(receipts.iter().flatten().map(|(receipt, _)| receipt));
+        if !receipts.is_empty() {
+            rate::add(tx, queue, receipts.iter().map(|receipt| receipt.written()).sum())?;
+        }
+        let mut ledger = Ledger::of(tx, queue)?;
+        let has_succeeded =
+            receipts.last().map_or(ledger.has_succeeded, |last| last.rejected.is_empty());
+        let retry_after = self.retry_after(tx)?;
+        let is_over = !in_doubt || receipts.len() == ids.len();
+        let has_forgotten = is_over && ledger.forget_answers(tx, self.now);
+        let settings = self.settings.as_ref().filter(|_| !receipts.is_empty());
+        let is_edited = settings.map_or(Ok(false), |text| ledger.keep_settings(tx, text))?;
+        if !has_forgotten
+            && !is_edited
+            && (&ledger.stall, ledger.rest, ledger.has_succeeded)
+                == (stall, retry_after, has_succeeded)
+        {
+            return Ok(());
+        }
+        ledger.set_stall(stall.clone());
+        ledger.rest = retry_after;
+        ledger.has_succeeded = has_succeeded;
+        ledger.save(tx)
+    }
+
     /// Gives some messages of one chunk their receipts.
     fn set_outcome(
         &self,
@@ -199,11 +244,8 @@ impl Settlement {
 
     fn retry_after(&self, tx: &Tx) -> Result<Option<RetryAfter>> {
         let Some(until) = self.resume_at else { return Ok(None) };
-        Ok(Some(RetryAfter {
-            until: until.as_millisecond(),
-            since: now(),
-            revision: Settings::load(tx)?.revision,
-        }))
+        let (until, since) = (until.as_millisecond(), now());
+        Ok(Some(RetryAfter { until, since, revision: Settings::load(tx)?.revision }))
     }
 }
 
@@ -219,123 +261,73 @@ impl OutboxStore {
     ) -> Result<Claimed> {
         let queue = queue.clone();
         let claim_fence = fence.clone();
-        self.db
-            .write_under(fence, Durability::Synced, move |tx: &Tx| {
-                let Ledger { stall, rest, has_succeeded, resends, .. } = Ledger::of(tx, &queue)?;
-                if let Some((stall, RetryAfter { until, since, revision })) = stall.zip(rest)
-                    && now() < until
-                    && setback(since) == 0
-                    && revision == Settings::load(tx)?.revision
-                {
-                    return Err(stall);
-                }
-                let started = now().max(wanted.later_than + 1);
-                let chunks = wanted.choose(tx, &queue, started)?;
-                let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else {
-                    return Ok(Claimed::Nothing);
-                };
-                let bytes = chunks.iter().map(Chunk::payload_bytes).sum();
-                if bytes > wanted.bytes {
-                    return Ok(Claimed::Needs { bytes });
-                }
+        self.write_under(fence, Durability::Synced, move |tx| {
+            let Ledger { stall, rest, has_succeeded, resends, .. } = Ledger::of(tx, &queue)?;
+            if let Some((stall, RetryAfter { until, since, revision })) = stall.zip(rest)
+                && now() < until
+                && setback(since) == 0
+                && revision == Settings::load(tx)?.revision
+            {
+                return Err(stall);
+            }
+            let started = now().max(wanted.later_than + 1);
+            let chunks = wanted.choose(tx, &queue, started)?;
+            let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else {
+                return Ok(Claimed::Nothing);
+            };
+            let bytes = chunks.iter().map(Chunk::payload_bytes).sum();
+            if bytes > wanted.bytes {
+                return Ok(Claimed::Needs { bytes });
+            }
 
-                let ClaimProperties { now, in_doubt_at, is_of_format_1, late } =
-                    ClaimProperties::of(first, wanted, started);
-                let sequence = last.sequence;
-                let mut claim = Claim {
-                    now,
-                    in_doubt_at,
-                    is_of_format_1,
-                    late,
-                    resends,
-                    attempts: first.attempts + 1,
-                    follows_success: has_succeeded,
-                    fence: claim_fence.clone(),
-                    ..Claim::default()
-                };
-                if in_doubt_at.is_some() {
-                    claim.answers = answers::load(tx, &queue, now)?;
+            let ClaimProperties { now, in_doubt_at, is_of_format_1, late } =
+                ClaimProperties::of(first, wanted, started);
+            let sequence = last.sequence;
+            let mut claim = Claim {
+                now,
+                in_doubt_at,
+                is_of_format_1,
+                late,
+                resends,
+                attempts: first.attempts + 1,
+                follows_success: has_succeeded,
+                fence: claim_fence.clone(),
+                ..Claim::default()
+            };
+            if in_doubt_at.is_some() {
+                claim.answers = answers::load(tx, &queue, now)?;
+            }
+            for mut chunk in chunks {
+                let payloads = chunk.payloads(tx)?;
+                for at in chunk.indices(MessageState::Pending) {
+                    claim.push(&chunk, at, payloads.get(at));
                 }
-                for mut chunk in chunks {
-                    let payloads = chunk.payloads(tx)?;
-                    for at in chunk.indices(MessageState::Pending) {
-                        claim.push(&chunk, at, payloads.get(at));
-                    }
-                    chunk.in_doubt_since = Some(now);
-                    chunk.attempts += 1;
-                    chunk.attempted_at = Some(started);
-                    chunk.is_unsettled = true;
-                    chunk.save(tx)?;
-                }
-                Ok(Claimed::Batch(claim.into(), sequence))
-            })
-            .await
+                chunk.in_doubt_since = Some(now);
+                chunk.attempts += 1;
+                chunk.attempted_at = Some(started);
+                chunk.is_unsettled = true;
+                chunk.save(tx)?;
+            }
+            Ok(Claimed::Batch(claim.into(), sequence))
+        })
+        .await
     }
 
     /// Records the receipts, and the problem that blocks the queue, if any.
     pub async fn settle(&self, queue: &Queue, settlement: Settlement, fence: &Fence) -> Result<()> {
         let queue = queue.clone();
-        self.db
-            .write_under(fence, Durability::Buffered, move |tx: &Tx| {
-                let Settlement { ids, receipts, in_doubt, stall, .. } = &settlement;
-                // Chunks that share this time are claimed together again.
-                let given_up_at = now();
-                let mut remaining = &receipts[..];
-                for ids in ids.chunk_by(|a, b| a.split().0 == b.split().0) {
-                    let receipts =
-                        remaining.split_off(..ids.len().min(remaining.len())).unwrap_or_default();
-                    let Some((mut chunk, _)) = Chunk::holding(tx, ids[0])? else { continue };
-                    let settled = receipts.iter().flatten().count();
-                    chunk.is_unsettled = false;
-                    if !in_doubt || settled == ids.len() {
-                        chunk.in_doubt_since = None;
-                    } else {
-                        chunk.attempted_at = Some(given_up_at);
-                    }
-                    chunk.written_at = chunk.written_at.or((settled > 0).then_some(settlement.now));
-                    settlement.set_outcome(tx, &mut chunk, ids, receipts)?;
-                    chunk.save(tx)?;
-                }
-
-                let receipts =
-                    Vec::from_iter(receipts.iter().flatten().map(|(receipt, _)| receipt));
-                if !receipts.is_empty() {
-                    rate::add(tx, &queue, receipts.iter().map(|receipt| receipt.written()).sum())?;
-                }
-                let mut ledger = Ledger::of(tx, &queue)?;
-                let has_succeeded =
-                    receipts.last().map_or(ledger.has_succeeded, |last| last.rejected.is_empty());
-                let retry_after = settlement.retry_after(tx)?;
-                let is_over = !in_doubt || receipts.len() == ids.len();
-                let has_forgotten = is_over && ledger.forget_answers(tx, settlement.now);
-                let settings = settlement.settings.as_ref().filter(|_| !receipts.is_empty());
-                let is_edited =
-                    settings.map_or(Ok(false), |text| ledger.keep_settings(tx, text))?;
-                if !has_forgotten
-                    && !is_edited
-                    && (&ledger.stall, ledger.rest, ledger.has_succeeded)
-                        == (stall, retry_after, has_succeeded)
-                {
-                    return Ok(());
-                }
-                ledger.set_stall(stall.clone());
-                ledger.rest = retry_after;
-                ledger.has_succeeded = has_succeeded;
-                ledger.save(tx)
-            })
-            .await
+        self.write_under(fence, Durability::Buffered, move |tx| settlement.apply(tx, &queue)).await
     }
 
     /// The sequences of the queue's oldest and newest pending chunks.
     pub async fn pending_range(&self, queue: &Queue) -> Result<Option<(i64, i64)>> {
         let queue = queue.clone();
-        self.db
-            .read(move |tx: &Tx| {
-                let end = |order| Chunk::pending(tx, &queue, ANY_RANK, order).first();
-                let ends = end(Order::Ascending)?.zip(end(Order::Descending)?);
-                Ok(ends.map(|(oldest, newest)| (oldest.sequence, newest.sequence)))
-            })
-            .await
+        self.read(move |tx| {
+            let end = |order| Chunk::pending(tx, &queue, ANY_RANK, order).first();
+            let ends = end(Order::Ascending)?.zip(end(Order::Descending)?);
+            Ok(ends.map(|(oldest, newest)| (oldest.sequence, newest.sequence)))
+        })
+        .await
     }
 
     /// The pending messages and the sequence of the first chunk in `sequences`. Claims nothing.
@@ -348,20 +340,17 @@ impl OutboxStore {
         if sequences.is_empty() {
             return Ok(None);
         }
-        self.db
-            .read(move |tx: &Tx| {
-                let first =
-                    Chunk::pending(tx, &queue, sequences.clone(), Order::Ascending).first()?;
-                let Some(chunk) = first else { return Ok(None) };
-                let payloads = chunk.payloads(tx)?;
-                let mut lines = Lines::default();
-                chunk
-                    .indices(MessageState::Pending)
-                    .iter()
-                    .for_each(|at| lines.push(payloads.get(*at)));
-                Ok(Some((lines, chunk.sequence)))
-            })
-            .await
+        self.read(move |tx| {
+            let first = Chunk::pending(tx, &queue, sequences.clone(), Order::Ascending).first()?;
+            let Some(chunk) = first else { return Ok(None) };
+            let payloads = chunk.payloads(tx)?;
+            let mut lines = Lines::default();
+            for at in chunk.indices(MessageState::Pending) {
+                lines.push(payloads.get(at));
+            }
+            Ok(Some((lines, chunk.sequence)))
+        })
+        .await
     }
 }
 

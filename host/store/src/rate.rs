@@ -40,12 +40,11 @@ impl Record for Counts {
 
 impl StatusStore {
     pub async fn add_to_rate(&self, queue: Queue, count: u64) -> Result<()> {
-        self.db.write(Durability::Buffered, move |tx: &Tx| add(tx, &queue, count)).await
+        self.write(Durability::Buffered, move |tx| add(tx, &queue, count)).await
     }
 
     pub async fn rate(&self, queue: &Queue) -> Result<Rate> {
-        let key = key(queue);
-        let found = self.db.read(move |tx: &Tx| tx.get::<Counts>(&key)).await?;
+        let found = self.fetch::<Counts>(key(queue)).await?;
         let is_known = found.is_some();
         let Counts { seconds, minutes } = found.unwrap_or_default();
         let second = now() / 1000;
@@ -60,7 +59,7 @@ impl StatusStore {
 pub(crate) fn add(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
     let key = key(queue);
     let second = now() / 1000;
-    let mut counts: Counts = tx.get(&key)?.unwrap_or_default();
+    let mut counts: Counts = tx.get_or_default(&key)?;
     for (counts, at) in [(&mut counts.seconds, second), (&mut counts.minutes, second / 60)] {
         *counts.entry(at).or_default() += count;
         counts.retain(|period, count| *period > at - 60 && *count > 0);
@@ -70,7 +69,7 @@ pub(crate) fn add(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
 
 /// Removes the rates of the jobs whose names start with `prefix`.
 pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.under::<Counts>(prefix).try_for_each(|found| tx.remove::<Counts>(&found?.0))
+    tx.remove_under::<Counts>(prefix)
 }
 
 fn key(queue: &Queue) -> String {

@@ -9,7 +9,7 @@ use eclusa_core::{Problem, Result};
 
 use crate::chunk::{Chunk, Offer, Outcome};
 use crate::keyspace::{Durability, Order};
-use crate::records::{ANY_RANK, Tx, Walk};
+use crate::records::{ANY_RANK, Walk};
 use crate::{OutboxStore, Queue, millis, now};
 
 /// The most bytes of payloads in one offer, unless one message is larger.
@@ -24,45 +24,44 @@ impl OutboxStore {
         visibility: Duration,
     ) -> Result<Vec<Message>> {
         let queue = queue.clone();
-        self.db
-            .write(Durability::Buffered, move |tx: &Tx| {
-                let mut messages = Vec::new();
-                let mut bytes = 0;
-                let now = now();
-                for chunk in Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).records() {
-                    let mut chunk = chunk?;
-                    if chunk.adjust_to_clock() {
-                        chunk.clone().save(tx)?;
-                    }
-                    let mut offers = chunk.offers();
-                    let mut visible = chunk.indices(MessageState::Pending);
-                    visible.retain(|at| offers[*at].visible_at <= now);
-                    if visible.is_empty() {
-                        continue;
-                    }
-                    let payloads = chunk.payloads(tx)?;
-                    let mut is_full = false;
-                    for at in visible {
-                        let attempts = offers[at].attempts.saturating_add(1);
-                        offers[at] = Offer { attempts, visible_at: now + millis(visibility) };
-                        let mut message = Message::new(chunk.id.nth(at), payloads.get(at))?;
-                        message.attempts = Some(attempts);
-                        messages.push(message);
-                        bytes += payloads.get(at).len();
-                        is_full = messages.len() == most || bytes >= OFFER_BYTES;
-                        if is_full {
-                            break;
-                        }
-                    }
-                    chunk.set_offers(&offers);
-                    chunk.save(tx)?;
+        self.write(Durability::Buffered, move |tx| {
+            let mut messages = Vec::new();
+            let mut bytes = 0;
+            let now = now();
+            for chunk in Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).records() {
+                let mut chunk = chunk?;
+                if chunk.adjust_to_clock() {
+                    chunk.clone().save(tx)?;
+                }
+                let mut offers = chunk.offers();
+                let mut visible = chunk.indices(MessageState::Pending);
+                visible.retain(|at| offers[*at].visible_at <= now);
+                if visible.is_empty() {
+                    continue;
+                }
+                let payloads = chunk.payloads(tx)?;
+                let mut is_full = false;
+                for at in visible {
+                    let attempts = offers[at].attempts.saturating_add(1);
+                    offers[at] = Offer { attempts, visible_at: now + millis(visibility) };
+                    let mut message = Message::new(chunk.id.nth(at), payloads.get(at))?;
+                    message.attempts = Some(attempts);
+                    messages.push(message);
+                    bytes += payloads.get(at).len();
+                    is_full = messages.len() == most || bytes >= OFFER_BYTES;
                     if is_full {
                         break;
                     }
                 }
-                Ok(messages)
-            })
-            .await
+                chunk.set_offers(&offers);
+                chunk.save(tx)?;
+                if is_full {
+                    break;
+                }
+            }
+            Ok(messages)
+        })
+        .await
     }
 
     pub async fn acknowledge(&self, queue: &Queue, ids: &[MessageId]) -> Result<u64> {
@@ -108,27 +107,25 @@ impl OutboxStore {
         for (series, at) in ids.iter().map(|id| id.split()) {
             by_chunk.entry(series).or_default().insert(at);
         }
-        self.db
-            .write(Durability::Synced, move |tx: &Tx| {
-                let mut count = 0;
-                for (series, indices) in &by_chunk {
-                    let found =
-                        Chunk::holding(tx, *series)?.filter(|(chunk, _)| chunk.queue == queue);
-                    let Some((mut chunk, _)) = found else { continue };
-                    let mut offers = chunk.offers();
-                    for at in indices.iter().copied() {
-                        if chunk.is_pending(at) {
-                            count += 1;
-                            if let Some(outcome) = answer(&mut offers[at]) {
-                                chunk.set_outcome(at, Arc::new(outcome));
-                            }
+        self.write(Durability::Synced, move |tx| {
+            let mut count = 0;
+            for (series, indices) in &by_chunk {
+                let found = Chunk::holding(tx, *series)?.filter(|(chunk, _)| chunk.queue == queue);
+                let Some((mut chunk, _)) = found else { continue };
+                let mut offers = chunk.offers();
+                for at in indices.iter().copied() {
+                    if chunk.is_pending(at) {
+                        count += 1;
+                        if let Some(outcome) = answer(&mut offers[at]) {
+                            chunk.set_outcome(at, Arc::new(outcome));
                         }
                     }
-                    chunk.set_offers(&offers);
-                    chunk.save(tx)?;
                 }
-                Ok(count)
-            })
-            .await
+                chunk.set_offers(&offers);
+                chunk.save(tx)?;
+            }
+            Ok(count)
+        })
+        .await
     }
 }

@@ -22,6 +22,9 @@ use crate::sqlite::Disk;
 const FIRST_PAGE: u32 = 2;
 const LARGEST_PAGE: u32 = 512;
 
+/// The values of any kind that are read at a time. They are few, since each may have megabytes.
+pub(crate) const VALUE_PAGE: u32 = 32;
+
 pub(crate) const ANY_RANK: RangeInclusive<i64> = 0..=i64::MAX;
 
 pub(crate) trait Record: Serialize + DeserializeOwned {
@@ -56,6 +59,10 @@ impl<'a> Tx<'a> {
         self.load(&[&full::<R>(key)])?.pop().map(|found| Ok(self.decode(found)?.1)).transpose()
     }
 
+    pub(crate) fn get_or_default<R: Record + Default>(&self, key: &str) -> Result<R> {
+        self.get(key).map(Option::unwrap_or_default)
+    }
+
     pub(crate) fn put<R: Record>(&self, key: &str, record: &R) -> Result<()> {
         self.load_lists::<R>(key)?;
         self.insert(key, record)
@@ -75,6 +82,20 @@ impl<'a> Tx<'a> {
         Ok(())
     }
 
+    /// Removes the records of a walk, and counts them.
+    pub(crate) fn remove_each<R: Record>(&self, records: impl Walk<R>) -> Result<usize> {
+        records.map(|found| self.remove::<R>(&found?.0).map(|()| 1)).sum()
+    }
+
+    pub(crate) fn remove_under<R: Record>(&self, prefix: &str) -> Result<()> {
+        self.remove_each(self.under::<R>(prefix)).map(drop)
+    }
+
+    /// Reads all the records [`under`](Self::under) a prefix at once.
+    pub(crate) fn all<R: Record>(&self, prefix: &str) -> Result<Vec<R>> {
+        self.under(prefix).records().collect()
+    }
+
     /// The records whose keys start with `prefix`, in order and with their keys.
     pub(crate) fn under<R: Record>(&self, prefix: &str) -> impl Walk<R> + use<'_, 'a, R> {
         self.walk(prefixed(prefix), Order::Ascending)
@@ -86,6 +107,15 @@ impl<'a> Tx<'a> {
     }
 
     /// The records on a list, by rank and then by key.
+    pub(crate) fn list<R: Record>(
+        &self,
+        list: &str,
+        order: Order,
+    ) -> impl Walk<R> + use<'_, 'a, R> {
+        self.listed(list, ANY_RANK, order)
+    }
+
+    /// The part of a [`list`](Self::list) that has these ranks.
     pub(crate) fn listed<R: Record>(
         &self,
         list: &str,
@@ -137,6 +167,21 @@ impl<'a> Tx<'a> {
             self.flush()?;
         }
         self.keyspace.borrow_mut().scan(keys, order, most)
+    }
+
+    /// Visits every entry in `keys`, in order. `visit` may change the entry that it is given.
+    pub(crate) fn for_each(
+        &self,
+        mut keys: Range<String>,
+        visit: impl Fn(Pair) -> Result<()>,
+    ) -> Result<()> {
+        while let page = self.scan(&keys, Order::Ascending, VALUE_PAGE)?
+            && let Some((last, _)) = page.last()
+        {
+            keys.start = after(last);
+            page.into_iter().try_for_each(&visit)?;
+        }
+        Ok(())
     }
 
     fn pages(

@@ -63,17 +63,17 @@ impl Request {
 
 impl OutboxStore {
     pub async fn save_request(&self, request: Request, spans: Vec<Span>, more: bool) -> Result<()> {
-        self.db.write(Durability::Buffered, move |tx: &Tx| request.remember(tx, &spans, more)).await
+        self.write(Durability::Buffered, move |tx| request.remember(tx, &spans, more)).await
     }
 
     /// `None` unless this request is a repeat.
     pub async fn find_request(&self, request: Request) -> Result<Option<Earlier>> {
-        self.db.read(move |tx: &Tx| request.recall(tx)?.transpose()).await
+        self.read(move |tx| request.recall(tx)?.transpose()).await
     }
 }
 
 /// Removes up to `most` expired requests, and returns their number.
 pub(crate) fn sweep(tx: &Tx, most: usize) -> Result<usize> {
     let expired = tx.listed::<Answer>(BY_AGE, 0..=now() - millis(KEY_TTL), Order::Ascending);
-    expired.take(most).map(|found| tx.remove::<Answer>(&found?.0).map(|()| 1)).sum()
+    tx.remove_each(expired.take(most))
 }

@@ -148,7 +148,7 @@ impl MessageScan {
         let state = self.matcher.filter.state.filter(|_| !self.has_others);
         let list = Chunk::list(Some(&self.queue.job.to_string()), state);
         let mut chunks = tx.listed::<Chunk>(&list, self.sequences.clone(), self.order).records();
-        let mut found = Vec::new();
+        let mut found = Vec::<(Chunk, _, _, _)>::new();
         let mut size = Lines::default();
         let mut rest = None;
         for _ in 0..Lines::BATCH {
@@ -157,8 +157,7 @@ impl MessageScan {
                 break;
             };
             // A whole batch shares one value of `late`, so a different value ends the page.
-            if found.first().is_some_and(|(first, ..): &(Chunk, _, _, _)| first.late != chunk.late)
-            {
+            if found.first().is_some_and(|(first, ..)| first.late != chunk.late) {
                 break;
             }
             rest = Some(match self.order {
@@ -170,12 +169,10 @@ impl MessageScan {
                 continue;
             }
             let selected = self.selected(tx, &chunk)?;
-            let is_wanted = |at: &usize| {
-                selected.binary_search(at).is_ok()
-                    || self.has_others
-                        && chunk.has_written(*at)
-                        && chunk.outcomes[*at].state().is_some()
-            };
+            let is_other =
+                |at: usize| chunk.has_written(at) && chunk.outcomes[at].state().is_some();
+            let is_wanted =
+                |at: &usize| selected.binary_search(at).is_ok() || self.has_others && is_other(*at);
             let indices = Vec::from_iter((0..chunk.outcomes.len()).filter(is_wanted));
             if !indices.is_empty() {
                 let payloads = chunk.payloads(tx)?;
@@ -219,7 +216,7 @@ impl OutboxStore {
     pub async fn next_page(&self, scan: &mut MessageScan) -> Result<Option<Page>> {
         while !scan.sequences.is_empty() {
             let from = scan.clone();
-            let (page, rest) = self.db.read(move |tx: &Tx| from.page(tx)).await?;
+            let (page, rest) = self.read(move |tx| from.page(tx)).await?;
             scan.sequences = rest.unwrap_or(RangeInclusive::new(1, 0));
             if !page.histories.is_empty() {
                 return Ok(Some(page));
@@ -261,7 +258,7 @@ impl OutboxStore {
                 chunks.iter().try_for_each(|messages| resend(tx, messages, overwrite))?;
                 audit_event.count(tx, chunks.iter().map(Vec::len).sum::<usize>() as u64)
             };
-            self.db.write_under(fence, Durability::Synced, resend).await?;
+            self.write_under(fence, Durability::Synced, resend).await?;
         }
         Ok(())
     }
@@ -269,7 +266,7 @@ impl OutboxStore {
     /// The rolled-back versions whose dead messages in this queue still await a retry.
     pub async fn rollback_retries(&self, queue: &Queue) -> Result<BTreeSet<String>> {
         let queue = queue.clone();
-        self.db.read(move |tx: &Tx| Ok(Ledger::of(tx, &queue)?.rollback_retries)).await
+        self.read(move |tx| Ok(Ledger::of(tx, &queue)?.rollback_retries)).await
     }
 
     pub async fn end_rollback_retry(
@@ -300,15 +297,14 @@ impl OutboxStore {
         update_ledger: impl Fn(&mut Ledger) + Send + 'static,
     ) -> Result<()> {
         let queue = queue.clone();
-        self.db
-            .write_under(fence, Durability::Synced, move |tx: &Tx| {
-                let mut ledger = Ledger::of(tx, &queue)?;
-                let state = |l: &Ledger| (l.untraced, l.has_taken_posts, l.rollback_retries.len());
-                let before = state(&ledger);
-                update_ledger(&mut ledger);
-                if before == state(&ledger) { Ok(()) } else { ledger.save(tx) }
-            })
-            .await
+        self.write_under(fence, Durability::Synced, move |tx| {
+            let mut ledger = Ledger::of(tx, &queue)?;
+            let state = |l: &Ledger| (l.untraced, l.has_taken_posts, l.rollback_retries.len());
+            let before = state(&ledger);
+            update_ledger(&mut ledger);
+            if before == state(&ledger) { Ok(()) } else { ledger.save(tx) }
+        })
+        .await
     }
 }
 

@@ -248,7 +248,7 @@ impl OutboxStore {
             let matcher = matcher.clone();
             let wanted = limit - found.messages.len();
             let so_far = bytes;
-            let step = self.db.read(move |tx: &Tx| {
+            let step = self.read(move |tx| {
                 let mut records = Vec::new();
                 let mut bytes = so_far;
                 let end = matcher.step(tx, end, |chunk, indices| {
@@ -321,7 +321,7 @@ impl OutboxStore {
         let mut end = None;
         loop {
             let matcher = matcher.clone();
-            let step = self.db.read(move |tx: &Tx| {
+            let step = self.read(move |tx| {
                 let mut taken = Vec::new();
                 let visit = |chunk: &Chunk, indices| {
                     taken.extend(take(chunk, indices));
@@ -354,11 +354,9 @@ fn spellings(text: &str) -> Vec<String> {
     let quoted = Value::from(text).to_string();
     let escaped = &quoted[1..quoted.len() - 1];
     let in_ascii = |escape: fn(u16) -> String| {
-        let spell = |unit| {
-            u8::try_from(unit)
-                .ok()
-                .filter(u8::is_ascii)
-                .map_or_else(|| escape(unit), |byte| char::from(byte).into())
+        let spell = |unit| match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+            _ => escape(unit),
         };
         escaped.encode_utf16().map(spell).collect()
     };

@@ -9,8 +9,8 @@ use serde_with::serde_as;
 
 use crate::form::AsProblem;
 use crate::keyspace::Order;
-use crate::records::{ANY_RANK, Record, Tx, Walk};
-use crate::{AuditEvent, CheckpointId, CheckpointStore, digest, now, time};
+use crate::records::{Record, Tx, Walk};
+use crate::{AuditEvent, CheckpointId, CheckpointStore, digest, job_prefix, now, time};
 
 /// The limit for one job. So many documents mean that the job is wrong, not the documents. Also, a
 /// job that marks must list each of them in every query.
@@ -128,11 +128,11 @@ impl SetAsideChange {
         if self.is_empty() {
             return Ok(());
         }
-        let Count(mut count) = tx.get(&prefix(job))?.unwrap_or_default();
-        let is_stored = |name: &str| Ok(usize::from(tx.get::<SetAsideRow>(name)?.is_some()));
+        let Count(mut count) = tx.get_or_default(&job_prefix(job))?;
+        let is_stored =
+            |name: &str| tx.get::<SetAsideRow>(name).map(|row| usize::from(row.is_some()));
         for name in self.removed.iter().map(SetAsideRow::name) {
-            let stored: Result<usize> = is_stored(&name);
-            count = count.saturating_sub(stored?);
+            count = count.saturating_sub(is_stored(&name)?);
             tx.remove::<SetAsideRow>(&name)?;
         }
         for row in &self.added {
@@ -142,23 +142,20 @@ impl SetAsideChange {
         if count > MAX_SET_ASIDE {
             return Err(too_many(job));
         }
-        tx.put(&prefix(job), &Count(count))
+        tx.put(&job_prefix(job), &Count(count))
     }
 }
 
 impl CheckpointStore {
     /// How many documents a job has set aside, and up to `most` of them.
     pub async fn set_aside(&self, job: &JobName, most: usize) -> Result<(usize, Vec<SetAsideRow>)> {
-        let prefix = prefix(job);
-        self.db
-            .read(move |tx: &Tx| {
-                let Count(count) = tx.get(&prefix)?.unwrap_or_default();
-                Ok((
-                    count,
-                    tx.under(&prefix).records().take(most.min(count)).collect::<Result<_>>()?,
-                ))
-            })
-            .await
+        let prefix = job_prefix(job);
+        self.read(move |tx| {
+            let Count(count) = tx.get_or_default(&prefix)?;
+            let rows = tx.under(&prefix).records().take(most.min(count));
+            Ok((count, rows.collect::<Result<_>>()?))
+        })
+        .await
     }
 
     /// Up to `most` set-aside documents of this collection that the operator has recalled.
@@ -170,26 +167,25 @@ impl CheckpointStore {
     ) -> Result<Vec<SetAsideRow>> {
         let list = recalled_list(&checkpoint_id.job.to_string(), &checkpoint_id.parameters);
         let collection = collection.to_owned();
-        self.db
-            .read(move |tx: &Tx| {
-                let rows = tx.listed::<SetAsideRow>(&list, ANY_RANK, Order::Ascending).records();
-                let matching =
-                    rows.filter(|row| !row.as_ref().is_ok_and(|row| row.collection != collection));
-                matching.take(most).collect()
-            })
-            .await
+        self.read(move |tx| {
+            let rows = tx.list::<SetAsideRow>(&list, Order::Ascending).records();
+            let matching =
+                rows.filter(|row| !row.as_ref().is_ok_and(|row| row.collection != collection));
+            matching.take(most).collect()
+        })
+        .await
     }
 
     /// Makes the next runs try all set-aside documents again, and returns their number.
     pub async fn recall_set_aside(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
-        self.db.write_counted(audit_event, move |tx: &Tx| recall(tx, &job)).await
+        self.write_counted(audit_event, move |tx| recall(tx, &job)).await
     }
 
     /// Forgets all set-aside documents, and returns their number.
     pub async fn discard_set_aside(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
-        let prefix = prefix(job);
-        self.db.write_counted(audit_event, move |tx: &Tx| forget(tx, &prefix)).await
+        let prefix = job_prefix(job);
+        self.write_counted(audit_event, move |tx| forget(tx, &prefix)).await
     }
 }
 
@@ -202,18 +198,13 @@ pub(crate) fn recall(tx: &Tx, job: &JobName) -> Result<u64> {
         let (name, row) = found?;
         tx.put(&name, &SetAsideRow { recalled: true, ..row }).map(|()| 1)
     };
-    tx.under(&prefix(job)).map(recall).sum()
+    tx.under(&job_prefix(job)).map(recall).sum()
 }
 
 /// Removes the rows of the jobs whose names start with `prefix`, and counts them.
 pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<u64> {
-    tx.under::<Count>(prefix).try_for_each(|found| tx.remove::<Count>(&found?.0))?;
-    let rows = tx.under::<SetAsideRow>(prefix);
-    rows.map(|found| tx.remove::<SetAsideRow>(&found?.0).map(|()| 1)).sum()
-}
-
-fn prefix(job: &JobName) -> String {
-    format!("{job} ")
+    tx.remove_under::<Count>(prefix)?;
+    Ok(tx.remove_each(tx.under::<SetAsideRow>(prefix))? as u64)
 }
 
 fn recalled_list(job: &str, parameters: &str) -> String {

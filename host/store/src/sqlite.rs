@@ -66,10 +66,8 @@ impl Sqlite {
             .map(|kind| problem!("folder_shared", path = folder.display(), name = kind));
         let writer = Arc::new(Writer::new(connection).into());
         let file = Location::of(&path)?.into();
-        Ok((
-            Self { build, locks, file, writer, readers: Readers::new(path), warning, _presence },
-            opening,
-        ))
+        let readers = Readers::new(path);
+        Ok((Self { build, locks, file, writer, readers, warning, _presence }, opening))
     }
 }
 

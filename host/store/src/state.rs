@@ -4,15 +4,12 @@
 use eclusa_core::keyed_state::{Pair, StateChange, StateQuery};
 use eclusa_core::{JobName, Result, problem};
 
-use crate::keyspace::{Order, after, prefixed};
-use crate::records::{Tx, damaged};
+use crate::keyspace::{Order, prefixed};
+use crate::records::{Tx, VALUE_PAGE, damaged};
 use crate::{CheckpointId, CheckpointStore};
 
 /// The most bytes of state for one set of parameter values, so that no plugin fills the disk.
 const LIMIT: u64 = 2 << 30;
-
-/// The entries that are read at a time. Each may have several megabytes.
-const PAGE: u32 = 32;
 
 /// The state of one checkpoint.
 pub(crate) struct State<'t, 'k> {
@@ -48,12 +45,10 @@ impl<'t, 'k> State<'t, 'k> {
     }
 
     pub(crate) fn clear(&self) -> Result<()> {
-        let mut keys = prefixed(&self.prefix);
-        while let page @ [.., (last, _)] = &self.tx.scan(&keys, Order::Ascending, PAGE)?[..] {
-            page.iter().for_each(|(key, _)| self.tx.set(key.clone(), None));
-            keys.start = after(last);
-        }
-        Ok(())
+        self.tx.for_each(prefixed(&self.prefix), |(key, _)| {
+            self.tx.set(key, None);
+            Ok(())
+        })
     }
 
     fn read(&self, query: &StateQuery) -> Result<Vec<Pair>> {
@@ -61,7 +56,7 @@ impl<'t, 'k> State<'t, 'k> {
             StateQuery::Get(keys) => self.get(keys),
             StateQuery::Scan { first, most } => {
                 let keys = self.full(first)..prefixed(&self.prefix).end;
-                self.decode(self.tx.scan(&keys, Order::Ascending, PAGE.min(*most as u32))?)
+                self.decode(self.tx.scan(&keys, Order::Ascending, VALUE_PAGE.min(*most as u32))?)
             }
         }
     }
@@ -83,12 +78,8 @@ impl<'t, 'k> State<'t, 'k> {
 }
 
 impl CheckpointStore {
-    pub async fn state(
-        &self,
-        checkpoint_id: &CheckpointId,
-        query: StateQuery,
-    ) -> Result<Vec<Pair>> {
-        let checkpoint = checkpoint_id.key();
-        self.db.read(move |tx: &Tx| State::of(tx, &checkpoint).read(&query)).await
+    pub async fn state(&self, id: &CheckpointId, query: StateQuery) -> Result<Vec<Pair>> {
+        let checkpoint = id.key();
+        self.read(move |tx| State::of(tx, &checkpoint).read(&query)).await
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::form::Token as TokenRow;
 use crate::keyspace::Durability;
-use crate::records::{Record, Tx, Walk};
+use crate::records::{Record, Tx};
 use crate::{AuditEvent, TokenStore};
 
 /// A token of the HTTP API, without its secret.
@@ -82,14 +82,14 @@ impl Record for TokenRow {
 impl TokenStore {
     /// In order of name.
     pub async fn all(&self) -> Result<Vec<Token>> {
-        let rows: Vec<TokenRow> = self.db.read(|tx: &Tx| tx.under("").records().collect()).await?;
+        let rows = self.read(|tx| tx.all::<TokenRow>("")).await?;
         let mut tokens = Vec::from_iter(rows.into_iter().map(Token::from));
         tokens.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(tokens)
     }
 
     pub async fn get(&self, hash: String) -> Result<Option<Token>> {
-        Ok(self.db.read(move |tx: &Tx| tx.get::<TokenRow>(&hash)).await?.map(Into::into))
+        Ok(self.fetch::<TokenRow>(hash).await?.map(Into::into))
     }
 
     /// `fence` must be from the configuration's lease, so that no two tokens get the same name.
@@ -100,37 +100,34 @@ impl TokenStore {
         audit_event: AuditEvent,
         fence: &Fence,
     ) -> Result<()> {
-        self.db
-            .write_audited(audit_event.after(json!(token)), fence, move |tx: &Tx| {
-                if all(tx)?.iter().any(|(_, other)| other.name == token.name) {
-                    return Err(problem!("in_use-token", name = token.name));
-                }
-                tx.insert(&hash, &TokenRow::from(token.clone()))
-            })
-            .await
+        self.write_audited(audit_event.after(json!(token)), fence, move |tx| {
+            if all(tx)?.iter().any(|(_, other)| other.name == token.name) {
+                return Err(problem!("in_use-token", name = token.name));
+            }
+            tx.insert(&hash, &TokenRow::from(token.clone()))
+        })
+        .await
     }
 
     pub async fn remove(&self, name: &str, audit_event: AuditEvent) -> Result<()> {
         let name = name.to_owned();
-        self.db
-            .write(Durability::Synced, move |tx: &Tx| {
-                let (hash, token) = named(tx, &name)?;
-                audit_event.clone().before(json!(token)).record(tx)?;
-                tx.put(&hash, &Revoked)?;
-                tx.remove::<TokenRow>(&hash)
-            })
-            .await
+        self.write(Durability::Synced, move |tx| {
+            let (hash, token) = named(tx, &name)?;
+            audit_event.clone().before(json!(token)).record(tx)?;
+            tx.put(&hash, &Revoked)?;
+            tx.remove::<TokenRow>(&hash)
+        })
+        .await
     }
 
     pub async fn confirm(&self, name: &str, audit_event: AuditEvent) -> Result<Token> {
         let name = name.to_owned();
-        self.db
-            .write_audited(audit_event, &Fence::NONE, move |tx: &Tx| {
-                let (hash, token) = named(tx, &name)?;
-                let token = Token { confirmed: true, ..token };
-                tx.put(&hash, &TokenRow::from(token.clone())).map(|()| token)
-            })
-            .await
+        self.write_audited(audit_event, &Fence::NONE, move |tx| {
+            let (hash, token) = named(tx, &name)?;
+            let token = Token { confirmed: true, ..token };
+            tx.put(&hash, &TokenRow::from(token.clone())).map(|()| token)
+        })
+        .await
     }
 }
 

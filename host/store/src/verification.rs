@@ -11,7 +11,7 @@ use serde_with::serde_as;
 use crate::form::AsProblem;
 use crate::keyspace::Durability;
 use crate::records::{Record, Tx};
-use crate::{AuditEvent, StatusStore};
+use crate::{AuditEvent, StatusStore, job_prefix};
 
 /// A verification that has recorded no progress for this long has died with its process.
 const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -178,50 +178,43 @@ impl StatusStore {
         report: Verification,
         audit_event: AuditEvent,
     ) -> Result<()> {
-        let key = format!("{job} ");
-        self.db
-            .write_audited(audit_event, &Fence::NONE, move |tx: &Tx| {
-                let verified = tx.get::<Row>(&key)?.unwrap_or_default();
-                tx.put(&key, &Row { running: Some(report.clone().into()), ..verified })
-            })
-            .await
+        let key = job_prefix(job);
+        self.write_audited(audit_event, &Fence::NONE, move |tx| {
+            let verified = tx.get_or_default::<Row>(&key)?;
+            tx.put(&key, &Row { running: Some(report.clone().into()), ..verified })
+        })
+        .await
     }
 
     pub async fn record_verification(&self, job: &JobName, report: Verification) -> Result<()> {
-        let key = format!("{job} ");
-        self.db
-            .write(Durability::Buffered, move |tx: &Tx| {
-                let mut verified = tx.get::<Row>(&key)?.unwrap_or_default();
-                let found = report.clone().into();
-                match report.state {
-                    // A progress report can arrive after the final report.
-                    "running"
-                        if verified
-                            .last
-                            .as_ref()
-                            .is_some_and(|last| last.started_at == report.started_at) => {}
-                    "running" => verified.running = Some(found),
-                    state => {
-                        let unrepaired = match state {
-                            "failed" => verified.unrepaired,
-                            "differs" => {
-                                Some((report.started_at, report.differences() - report.repaired))
-                            }
-                            _ => None,
-                        };
-                        verified = Row { running: None, last: Some(found), unrepaired };
-                    }
+        let key = job_prefix(job);
+        self.write(Durability::Buffered, move |tx| {
+            let mut verified = tx.get_or_default::<Row>(&key)?;
+            let found = report.clone().into();
+            let last_start = verified.last.as_ref().map(|last| last.started_at);
+            match report.state {
+                // A progress report can arrive after the final report.
+                "running" if last_start == Some(report.started_at) => {}
+                "running" => verified.running = Some(found),
+                state => {
+                    let unrepaired = match state {
+                        "failed" => verified.unrepaired,
+                        "differs" => {
+                            Some((report.started_at, report.differences() - report.repaired))
+                        }
+                        _ => None,
+                    };
+                    verified = Row { running: None, last: Some(found), unrepaired };
                 }
-                tx.put(&key, &verified)
-            })
-            .await
+            }
+            tx.put(&key, &verified)
+        })
+        .await
     }
 
     /// The running verification, and the last one that has ended.
     pub async fn verifications(&self, job: &JobName) -> Result<[Option<Verification>; 2]> {
-        let key = format!("{job} ");
-        let Row { running, last, .. } =
-            self.db.read(move |tx: &Tx| tx.get(&key)).await?.unwrap_or_default();
+        let Row { running, last, .. } = self.fetch(job_prefix(job)).await?.unwrap_or_default();
         let running = running.map(Verification::from).map(|running| {
             let reported_at = running.started_at + Duration::from_millis(running.ms);
             match reported_at + PROGRESS_TIMEOUT < Timestamp::now() {
@@ -239,18 +232,17 @@ impl StatusStore {
     /// Since when documents are known to differ, and how many. A failed verification does not
     /// change this.
     pub async fn unrepaired(&self, job: &JobName) -> Result<Option<(Timestamp, u64)>> {
-        let key = format!("{job} ");
-        Ok(self.db.read(move |tx: &Tx| tx.get::<Row>(&key)).await?.and_then(|row| row.unrepaired))
+        Ok(self.fetch::<Row>(job_prefix(job)).await?.and_then(|row| row.unrepaired))
     }
 }
 
 /// Forgets the unrepaired differences of a collector that was changed.
 pub(crate) fn invalidate(tx: &Tx, job: &str) -> Result<()> {
-    let key = format!("{job} ");
+    let key = job_prefix(job);
     let Some(verified) = tx.get::<Row>(&key)? else { return Ok(()) };
     tx.put(&key, &Row { unrepaired: None, ..verified })
 }
 
 pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.under::<Row>(prefix).try_for_each(|found| tx.remove::<Row>(&found?.0))
+    tx.remove_under::<Row>(prefix)
 }

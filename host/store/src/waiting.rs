@@ -15,8 +15,8 @@ use crate::chunk::Chunk;
 use crate::form::AsMarks;
 use crate::keyspace::{Durability, Order};
 use crate::marks::recollect;
-use crate::records::{ANY_RANK, Record, Tx, Walk};
-use crate::{AuditEvent, CheckpointStore, Parked, SYSTEM, Span, marks};
+use crate::records::{Record, Tx, Walk};
+use crate::{AuditEvent, CheckpointStore, Parked, SYSTEM, Span, job_prefix, marks};
 
 /// The most superseded messages that one audit entry lists.
 const AUDITED: usize = 100;
@@ -89,11 +89,15 @@ impl Record for Sums {
     const KIND: &str = "waits";
 }
 
-impl Sums {
-    pub(crate) fn of(tx: &Tx, job: &str) -> Result<Self> {
-        tx.get(job).map(Option::unwrap_or_default)
+impl Row {
+    /// The marks for the documents of some groups.
+    fn marks_of(self, is_wanted: fn(&Group) -> bool) -> Marks {
+        let groups = self.groups.into_iter().filter(is_wanted);
+        self.marks.with_keys(groups.flat_map(|group| group.keys).collect())
     }
+}
 
+impl Sums {
     /// Adds a row's documents, or subtracts them if `sign` is -1.
     fn add(&mut self, row: &Row, sign: i64) {
         for group in &row.groups {
@@ -138,12 +142,9 @@ pub(crate) fn insert(tx: &Tx, job: &JobName, Waiting { marks, waits }: &Waiting)
         keys: keys.clone(),
         needs: spans.iter().map(|&span| AwaitedSpan { span, dead: None }).collect(),
     };
-    let row = Row {
-        job: job.to_string(),
-        marks: marks.clone(),
-        groups: waits.iter().map(group).collect(),
-    };
-    let mut sums = Sums::of(tx, &row.job)?;
+    let groups = waits.iter().map(group).collect();
+    let row = Row { job: job.to_string(), marks: marks.clone(), groups };
+    let mut sums: Sums = tx.get_or_default(&row.job)?;
     sums.add(&row, 1);
     sums.last += 1;
     tx.put(&row.job, &sums)?;
@@ -154,10 +155,10 @@ pub(crate) fn insert(tx: &Tx, job: &JobName, Waiting { marks, waits }: &Waiting)
 pub(crate) fn follow(tx: &Tx, chunk: &Chunk) -> Result<()> {
     change(tx, chunk, |row| {
         let is_dead = |at: &usize| chunk.outcomes[*at].state() == Some(MessageState::Dead);
+        let is_needed =
+            |need: &AwaitedSpan| need.chunk() != chunk.id || need.open(chunk).next().is_some();
         for group in &mut row.groups {
-            group
-                .needs
-                .retain(|need| need.chunk() != chunk.id || need.open(chunk).next().is_some());
+            group.needs.retain(is_needed);
             for need in group.needs.iter_mut().filter(|need| need.chunk() == chunk.id) {
                 need.dead = need.open(chunk).find(is_dead);
             }
@@ -207,16 +208,12 @@ impl CheckpointStore {
     /// The marks that wait for a dead message.
     pub async fn behind_dead(&self, job: &JobName) -> Result<Vec<Marks>> {
         let list = parked_list(&job.to_string());
-        let marks = |Row { marks, groups, .. }| {
-            let parked = groups.into_iter().filter(|group| group.dead().is_some());
-            marks.with_keys(parked.flat_map(|group| group.keys).collect())
-        };
-        self.db
-            .read(move |tx: &Tx| {
-                let rows = tx.listed::<Row>(&list, ANY_RANK, Order::Ascending).records();
-                rows.map(|row| row.map(marks)).collect()
-            })
-            .await
+
+        self.read(move |tx| {
+            let rows = tx.list::<Row>(&list, Order::Ascending).records();
+            rows.map(|row| Ok(row?.marks_of(|group| group.dead().is_some()))).collect()
+        })
+        .await
     }
 
     /// Removes the dead messages of documents edited since, so that the documents are read again.
@@ -228,46 +225,41 @@ impl CheckpointStore {
     ) -> Result<()> {
         let list = parked_list(&job.to_string());
         let audit_event = AuditEvent::new(SYSTEM, "message.supersede").within(job);
-        self.db
-            .write_under(fence, Durability::Synced, move |tx: &Tx| {
-                let mut spans = BTreeMap::<_, Vec<_>>::new();
-                for row in tx.listed::<Row>(&list, ANY_RANK, Order::Ascending).records() {
-                    let mut groups = row?.groups;
-                    groups.retain(|group| group.keys().any(|key| edited.contains(key)));
-                    for need in groups.into_iter().flat_map(|group| group.needs) {
-                        spans.entry(need.chunk()).or_default().push(need);
-                    }
+        self.write_under(fence, Durability::Synced, move |tx| {
+            let mut spans = BTreeMap::<_, Vec<_>>::new();
+            for row in tx.list::<Row>(&list, Order::Ascending).records() {
+                let mut groups = row?.groups;
+                groups.retain(|group| group.keys().any(|key| edited.contains(key)));
+                for need in groups.into_iter().flat_map(|group| group.needs) {
+                    spans.entry(need.chunk()).or_default().push(need);
                 }
-                let mut removed = Vec::new();
-                for (id, needs) in spans {
-                    let Some((chunk, _)) = Chunk::holding(tx, id)? else { continue };
-                    let open = BTreeSet::from_iter(needs.iter().flat_map(|need| need.open(&chunk)));
-                    let mut dead = chunk.indices(MessageState::Dead);
-                    dead.retain(|at| open.contains(at));
-                    removed.extend(dead.iter().map(|at| chunk.id.nth(*at)));
-                    abandon(tx, &chunk, &dead, Release::Recollect)?;
-                    chunk.remove(tx, &dead)?;
-                }
-                let ids = &removed[..removed.len().min(AUDITED)];
-                audit_event.clone().after(json!({ "count": removed.len(), "ids": ids })).record(tx)
-            })
-            .await
+            }
+            let mut removed = Vec::new();
+            for (id, needs) in spans {
+                let Some((chunk, _)) = Chunk::holding(tx, id)? else { continue };
+                let open = BTreeSet::from_iter(needs.iter().flat_map(|need| need.open(&chunk)));
+                let mut dead = chunk.indices(MessageState::Dead);
+                dead.retain(|at| open.contains(at));
+                removed.extend(dead.iter().map(|at| chunk.id.nth(*at)));
+                abandon(tx, &chunk, &dead, Release::Recollect)?;
+                chunk.remove(tx, &dead)?;
+            }
+            let ids = &removed[..removed.len().min(AUDITED)];
+            audit_event.clone().after(json!({ "count": removed.len(), "ids": ids })).record(tx)
+        })
+        .await
     }
 }
 
 /// All of a job's marks that wait, for a pending message or a dead one.
 pub(crate) fn all(tx: &Tx, job: &JobName) -> Result<Vec<Marks>> {
-    let marks = |row: Row| {
-        row.marks.with_keys(row.groups.into_iter().flat_map(|group| group.keys).collect())
-    };
-    tx.under(&format!("{job} ")).records().map(|row| row.map(marks)).collect()
+    tx.under::<Row>(&job_prefix(job)).records().map(|row| Ok(row?.marks_of(|_| true))).collect()
 }
 
 /// The first documents that wait for a dead message.
 pub(crate) fn parked(tx: &Tx, job: &str, most: usize) -> Result<Vec<Parked>> {
     let mut parked = Vec::new();
-    for row in tx.listed::<Row>(&parked_list(job), ANY_RANK, Order::Ascending).records().take(most)
-    {
+    for row in tx.list::<Row>(&parked_list(job), Order::Ascending).records().take(most) {
         for group in row?.groups {
             let Some(id) = group.dead() else { continue };
             let keys = group.keys().take(most - parked.len());
@@ -283,9 +275,9 @@ fn change(tx: &Tx, chunk: &Chunk, mut work: impl FnMut(&mut Row) -> Result<()>) 
     if !chunk.is_awaited {
         return Ok(());
     }
-    let rows = tx.listed::<Row>(&chunk.id.to_string(), ANY_RANK, Order::Ascending);
+    let rows = tx.list::<Row>(&chunk.id.to_string(), Order::Ascending);
     for (key, mut row) in rows.collect::<Result<Vec<_>>>()? {
-        let mut sums = Sums::of(tx, &row.job)?;
+        let mut sums: Sums = tx.get_or_default(&row.job)?;
         sums.add(&row, -1);
         work(&mut row)?;
         sums.add(&row, 1);

@@ -81,7 +81,7 @@ impl Archive {
     }
 
     /// Reads the first batch of entries in `keys`, and moves the start of `keys` past them.
-    pub(super) fn next_batch(&self, keys: &mut Range<String>) -> Result<Vec<Pair>> {
+    pub(super) fn next_batch(&self, keys: &mut Range<String>) -> Result<Option<Vec<Pair>>> {
         let read = || -> rusqlite::Result<_> {
             let connection = self.connection.lock();
             let mut select = connection
@@ -98,16 +98,14 @@ impl Archive {
             Ok(batch)
         };
         let batch = read().map_err(|_| damaged(&self.path))?;
-        if let Some((last, _)) = batch.last() {
-            keys.start = after(last);
-        }
-        Ok(batch)
+        let Some((last, _)) = batch.last() else { return Ok(None) };
+        keys.start = after(last);
+        Ok(Some(batch))
     }
 
     fn get(&self, key: &str) -> rusqlite::Result<Vec<u8>> {
-        self.connection
-            .lock()
-            .query_row("SELECT value FROM backup WHERE key = ?", [key], |row| row.get(0))
+        let select = "SELECT value FROM backup WHERE key = ?";
+        self.connection.lock().query_row(select, [key], |row| row.get(0))
     }
 
     fn checksum(&self) -> rusqlite::Result<Vec<u8>> {

@@ -54,8 +54,8 @@ impl Ticket {
         let position = detach(&membership.thread, async move {
             let join = doc! { "$addToSet": { "line": token.entry() } };
             let join = leases.find_one_and_update(token.line(), join).upsert(true);
-            Ok(token
-                .position_in(join.return_document(ReturnDocument::After).await.map_err(failed)?))
+            let line = join.return_document(ReturnDocument::After).await.map_err(failed)?;
+            Ok(token.position_in(line))
         });
         Ok((ticket, position.await?))
     }

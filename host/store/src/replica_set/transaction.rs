@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::ticket::FencingToken;
 use super::{ReplicaSet, TIMEOUT, failed};
+use crate::backend::{Body, Done};
 use crate::keyspace::{Changes, Keyspace, Order, Pair};
 use crate::records::damaged;
 
@@ -42,10 +43,9 @@ struct Attempt<'a> {
 }
 
 impl ReplicaSet {
-    pub(super) fn read<T>(&self, work: impl Fn(&mut dyn Keyspace) -> Result<T>) -> Result<T> {
+    pub(super) fn read(&self, work: Body) -> Result<Done> {
         retry(RETRY_TIMEOUT, || {
-            let session = self.wait(self.records.client().start_session().snapshot(true));
-            match session {
+            match self.wait(self.records.client().start_session().snapshot(true)) {
                 Ok(mut session) => {
                     let mut attempt = Attempt::new(self, &mut session);
                     (work(&mut attempt), attempt.may_retry)
@@ -55,11 +55,7 @@ impl ReplicaSet {
         })
     }
 
-    pub(super) fn write<T>(
-        &self,
-        fence: Option<&FencingToken>,
-        work: impl Fn(&mut dyn Keyspace) -> Result<T>,
-    ) -> Result<T> {
+    pub(super) fn write(&self, fence: Option<&FencingToken>, work: Body) -> Result<Done> {
         let session = self.sessions.lock().pop();
         let mut session = session.ok_or_else(|| damaged("no session"))?;
         let mut conflicts = vec![];

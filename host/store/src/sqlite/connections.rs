@@ -11,7 +11,8 @@ use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::Semaphore;
 
 use super::{Disk, failed};
-use crate::keyspace::{Durability, Keyspace};
+use crate::backend::{Body, Done};
+use crate::keyspace::Durability;
 
 /// How long a write waits for another process. No process holds the lock across a network call.
 pub(super) const BUSY: Duration = Duration::from_secs(30);
@@ -48,11 +49,7 @@ impl Writer {
         Self { connection, log_limit: 0, next_disk_check: Instant::now() }
     }
 
-    pub(super) fn write<T>(
-        &mut self,
-        durability: Durability,
-        work: impl Fn(&mut dyn Keyspace) -> Result<T>,
-    ) -> Result<T> {
+    pub(super) fn write(&mut self, durability: Durability, work: Body) -> Result<Done> {
         if self.next_disk_check <= Instant::now() {
             self.bound_log().map_err(failed)?;
         }
@@ -92,10 +89,7 @@ impl Readers {
         Arc::new(Self { path, idle: Mutex::default(), permits: Semaphore::new(READERS).into() })
     }
 
-    pub(super) async fn read<T: Send + 'static>(
-        self: Arc<Self>,
-        work: impl Fn(&mut dyn Keyspace) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    pub(super) async fn read(self: Arc<Self>, work: Body) -> Result<Done> {
         let permit = self.permits.clone().acquire_owned().await;
         blocking(move || {
             let idle = self.idle.lock().pop();
@@ -109,12 +103,8 @@ impl Readers {
     }
 }
 
-fn transact<T>(
-    connection: &mut Connection,
-    behavior: TransactionBehavior,
-    work: impl Fn(&mut dyn Keyspace) -> Result<T>,
-) -> Result<T> {
-    let mut transaction = connection.transaction_with_behavior(behavior).map_err(failed)?;
+fn transact(connection: &mut Connection, mode: TransactionBehavior, work: Body) -> Result<Done> {
+    let mut transaction = connection.transaction_with_behavior(mode).map_err(failed)?;
     let done = work(&mut transaction)?;
     transaction.commit().map(|()| done).map_err(failed)
 }

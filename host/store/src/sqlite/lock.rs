@@ -89,12 +89,8 @@ pub(super) fn open_private(path: &Path) -> Result<File> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
-        .create(true)
-        .read(true)
-        .append(true)
-        .open(path)
-        .map_err(|error| Problem::io(path, &error))
+    options.create(true).read(true).append(true);
+    options.open(path).map_err(|error| Problem::io(path, &error))
 }
 
 #[cfg(all(test, unix))]
