@@ -6,8 +6,9 @@ use eclusa_guard::Grants;
 use semver::Version;
 use serde_json::{Map, Value};
 
+use crate::job::check_collection;
 use crate::table::describe;
-use crate::{BUILT_IN, Job, Limits, Section, Table};
+use crate::{BUILT_IN, Job, Limits, Section, Table, Under};
 
 /// One connection, and the jobs that use it.
 #[derive(Clone, Debug)]
@@ -30,8 +31,7 @@ impl Application {
     /// Fails with the first problem in the application's keys, or with one problem per invalid job.
     pub fn read(name: &str, definition: &Value) -> Result<Self> {
         let field = format!("applications.{name}");
-        let (mut application, sections) =
-            Self::read_keys(name, definition).map_err(|p| p.under(&field))?;
+        let (mut application, sections) = Self::read_keys(name, definition).under(&field)?;
         let mut problems = Vec::new();
         for (section, jobs) in Section::ALL.into_iter().zip(sections) {
             for (job, definition) in jobs.into_iter().flatten() {
@@ -39,9 +39,7 @@ impl Application {
                 let field = section.field(&name);
                 let job = check_name(job)
                     .and_then(|()| Job::read(name, section, definition, &application.plugin));
-                if let Err(problem) = job.and_then(|job| application.add_job(job)) {
-                    problems.push(problem.under(&field));
-                }
+                problems.extend(job.and_then(|job| application.add_job(job)).under(&field).err());
             }
         }
         Problem::join(problems).map(|()| application)
@@ -60,15 +58,12 @@ impl Application {
         variables.retain(|_, value| !value.is_null());
         let read = table.names("read")?;
         let limits = table.table("limits")?.map(|limits| Limits::read(Table::new(limits)));
-        let limits =
-            limits.transpose().map_err(|problem| problem.under("limits"))?.unwrap_or_default();
+        let limits = limits.transpose().under("limits")?.unwrap_or_default();
         let sections =
             [table.table("collectors")?, table.table("deliveries")?, table.table("webhooks")?];
         table.finish()?;
 
-        if let Some(name) = read.iter().flatten().find(|name| !Grants::default().allows(name)) {
-            return Err(problem!("config_invalid-collection", name = name).under("read"));
-        }
+        read.iter().flatten().try_for_each(|name| check_collection(name)).under("read")?;
         let application = Self {
             name: name.to_owned(),
             connection: table.required("connection", connection)?.to_owned(),
@@ -88,17 +83,10 @@ impl Application {
         if job.webhook().is_some() && self.job(job.role, &job.name.job).is_some() {
             return Err(problem!("config_invalid-shared_name", name = job.name.job));
         }
-        if job.role == Role::Collector && !self.grants().allows(&job.collection) {
-            return Err(
-                problem!("config_invalid-ungranted", name = job.collection).under("collection")
-            );
+        if job.role == Role::Collector {
+            self.check_grant(&job.collection).under("collection")?;
         }
-        if let Some(name) = job.host.lookup.iter().find(|name| !self.grants().allows(name)) {
-            let is_name = Grants::default().allows(name);
-            let entry =
-                if is_name { "config_invalid-ungranted" } else { "config_invalid-collection" };
-            return Err(problem!(entry, name = name).under("host.lookup"));
-        }
+        job.host.lookup.iter().try_for_each(|name| self.check_grant(name)).under("host.lookup")?;
         let lacks_default = |name: &&String| !self.variables.contains_key(*name);
         if job.routing.schedule.is_some()
             && let Some(name) = job.routing.parameters.iter().find(lacks_default)
@@ -110,18 +98,22 @@ impl Application {
         Ok(())
     }
 
+    fn check_grant(&self, collection: &str) -> Result<()> {
+        if self.grants().allows(collection) {
+            return Ok(());
+        }
+        check_collection(collection)?;
+        Err(problem!("config_invalid-ungranted", name = collection))
+    }
+
     pub fn grants(&self) -> Grants {
         Grants::new(self.read.clone())
     }
 
     /// Each plugin that a job uses or that `versions` names.
     pub fn plugins(&self) -> BTreeSet<&String> {
-        self.jobs
-            .iter()
-            .flat_map(Job::steps)
-            .map(|step| &step.plugin)
-            .chain(self.versions.keys())
-            .collect()
+        let used = self.jobs.iter().flat_map(Job::steps).map(|step| &step.plugin);
+        used.chain(self.versions.keys()).collect()
     }
 
     pub fn job(&self, role: Role, name: &str) -> Option<&Job> {
@@ -134,10 +126,6 @@ type Sections<'a> = [Option<&'a Map<String, Value>>; Section::ALL.len()];
 
 fn version((plugin, version): (&String, &Value)) -> Result<(String, Version)> {
     let parsed = version.as_str().and_then(|text| text.trim().parse().ok());
-    let invalid = || {
-        problem!("config_invalid-version", found = describe(version))
-            .under(plugin)
-            .under("versions")
-    };
-    Ok((plugin.clone(), parsed.ok_or_else(invalid)?))
+    let invalid = || problem!("config_invalid-version", found = describe(version)).under(plugin);
+    Ok((plugin.clone(), parsed.ok_or_else(invalid).under("versions")?))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use croner::Cron;
 use croner::errors::CronError;
 use croner::parser::{CronParser, FixedTimeRule};
-use eclusa_core::{Result, excerpt, problem};
+use eclusa_core::{Result, excerpt, problem, time};
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
@@ -44,10 +44,8 @@ pub fn zone(name: &str) -> Result<TimeZone> {
 
 /// Reads `30s`, `1.5h` or `1d 12h`, from a millisecond up to ten years.
 pub(crate) fn duration(text: &str) -> Option<Duration> {
-    let span: jiff::Span = text.trim().to_lowercase().parse().ok()?;
-    let duration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
-    let is_sane = (1..=315_360_000_000).contains(&duration.as_millis());
-    is_sane.then(|| duration.unsigned_abs())
+    let duration = time::duration(&text.trim().to_lowercase()).ok()?;
+    (1..=315_360_000_000).contains(&duration.as_millis()).then_some(duration)
 }
 
 impl Calendar {
@@ -97,8 +95,7 @@ impl Calendar {
         if self.is_hourly() {
             return Timestamp::from_millisecond(next - offset).ok();
         }
-        let ticks = (0..).map_while(|n| self.first_at(next + n * length));
-        ticks.into_iter().find(|tick| *tick > instant)
+        (0..).map_while(|n| self.first_at(next + n * length)).find(|tick| *tick > instant)
     }
 
     /// The last tick up to an instant, and the first after it.
@@ -123,11 +120,7 @@ impl Calendar {
         let ambiguous = self.zone.to_ambiguous_timestamp(time);
         let is_skipped = matches!(ambiguous.offset(), AmbiguousOffset::Gap { .. });
         let earlier = ambiguous.earlier().ok()?;
-        if is_skipped {
-            Some(self.zone.following(earlier).next()?.timestamp())
-        } else {
-            Some(earlier)
-        }
+        Some(if is_skipped { self.zone.following(earlier).next()?.timestamp() } else { earlier })
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::tls::{Tls, TlsKeys};
 use crate::uri::Uri;
-use crate::{Table, secrets};
+use crate::{Table, Under, secrets};
 
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 const DEFAULT_POOL_SIZE: u32 = 32;
@@ -44,8 +44,8 @@ impl Connection {
     /// Reads a definition that has been through [`take_secrets`](crate::take_secrets).
     pub fn read(definition: &Value, warnings: &mut Vec<Problem>) -> Result<Self> {
         let mut table = Table::of(definition)?;
-        let uri = table.text("uri")?.map(|uri| Uri::parse(uri, warnings));
-        let uri = uri.transpose().map_err(|problem| problem.under("uri"))?;
+        let uri =
+            table.text("uri")?.map(|uri| Uri::parse(uri, warnings)).transpose().under("uri")?;
         let service = table.choice("service", &Service::ALL)?.unwrap_or(Service::SelfHosted);
         let database = table.text("database")?;
         let test_collection = table.text("test_collection")?;
@@ -56,11 +56,8 @@ impl Connection {
         let is_on = table.flag("tls")?;
         let tls = TlsKeys::read(&mut table, is_on)?;
         let mut retry_writes = table.flag("retry_writes")?;
-        let pool_size = table.integer("pool_size", 1..=10_000)?;
-        // These keys were already removed. Listing them gives a misspelt key its suggestion.
-        for taken in secrets::EXTRACTED_KEYS {
-            table.get(taken);
-        }
+        let pool_size = table.integer("pool_size", 1..=10_000)?.map(|size| size as u32);
+        table.add_known(&secrets::EXTRACTED_KEYS);
         table.finish()?;
 
         let uri = table.required("uri", uri)?;
@@ -75,16 +72,11 @@ impl Connection {
             return Err(problem!("config_invalid-atlas_uri").under("uri"));
         }
         if service.is_managed() {
-            let given = [
-                ("replica_set", replica_set.take().is_some()),
-                ("retry_writes", retry_writes.is_some()),
-            ];
             let ignored = |key: &str| {
                 problem!("setting_ignored-service", name = key, service = service.name()).under(key)
             };
-            warnings.extend(
-                given.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| ignored(key)),
-            );
+            warnings.extend(replica_set.take().map(|_| ignored("replica_set")));
+            warnings.extend(retry_writes.map(|_| ignored("retry_writes")));
             retry_writes = service.is_emulated().then_some(false);
         }
         let auth_database = auth_database.or(uri.auth_source.as_deref());
@@ -112,10 +104,7 @@ impl Connection {
             replica_set: replica_set.map(Into::into),
             timeout: Duration::from_millis(timeout),
             retry_writes,
-            pool_size: pool_size
-                .map(|size| size as u32)
-                .or(uri.pool_size)
-                .unwrap_or(DEFAULT_POOL_SIZE),
+            pool_size: pool_size.or(uri.pool_size).unwrap_or(DEFAULT_POOL_SIZE),
             uri,
         })
     }

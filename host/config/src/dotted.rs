@@ -16,11 +16,8 @@ type SpannedValue<'a> = Spanned<DeValue<'a>>;
 /// Joins the dotted keys in `root`, which was parsed from `text`.
 pub(crate) fn join_paths(root: &mut Map<String, Value>, text: &str) {
     let Ok(written) = DeTable::parse(text) else { return };
-    let (Some(all), Some(written)) =
-        (root.get_mut("applications"), written.get_ref().get("applications"))
-    else {
-        return;
-    };
+    let Some(written) = written.get_ref().get("applications") else { return };
+    let Some(all) = root.get_mut("applications") else { return };
     let applications = children(all, written);
     let sections = applications.flat_map(|(_, value, written)| children(value, written));
     let collectors = sections.filter(|(key, ..)| *key == "collectors");
@@ -63,10 +60,8 @@ fn visit_operands(operator: &str, value: &mut Value, written: &SpannedValue, tex
 
 fn visit(value: &mut Value, written: &SpannedValue, has_paths: bool, text: &str) {
     if let (Value::Array(items), Some(all)) = (&mut *value, written.get_ref().as_array()) {
-        return items
-            .iter_mut()
-            .zip(all.iter())
-            .for_each(|(item, span)| visit(item, span, has_paths, text));
+        let items = items.iter_mut().zip(all.iter());
+        return items.for_each(|(item, span)| visit(item, span, has_paths, text));
     }
     for (key, inner, written) in children(value, written).filter(|(key, ..)| *key != "$literal") {
         visit_operands(key, inner, written, text);
@@ -94,9 +89,8 @@ fn add(
         Value::Object(fields) if is_bare && !path.starts_with('$') && !fields.is_empty() => {
             for (name, inner) in fields {
                 if name.starts_with('$') {
-                    if let Some(operators) =
-                        out.entry(&path).or_insert(Map::new().into()).as_object_mut()
-                    {
+                    let operators = out.entry(&path).or_insert(Map::new().into());
+                    if let Some(operators) = operators.as_object_mut() {
                         operators.insert(name, inner);
                     }
                 } else {

@@ -36,18 +36,15 @@ fn write_sections(prefix: &str, table: &Map<String, Value>, sections: &[&str], o
 /// TOML has no null. In the [`TABLES`], null means "absent" and is omitted. Any other structure
 /// that contains a null is written as JSON text, which those keys also accept.
 fn assignment(name: &str, value: &Value) -> String {
-    let text = inline(value).unwrap_or_else(|| {
-        match value.as_object().filter(|_| TABLES.contains(&name)) {
-            Some(keys) => {
-                let given = keys
-                    .iter()
-                    .filter(|(_, value)| !value.is_null())
-                    .map(|(name, value)| assignment(name, value));
-                format!("{{ {} }}", given.collect::<Vec<_>>().join(", "))
-            }
-            None => string(&value.to_string()),
+    let text = match (inline(value), value) {
+        (Some(text), _) => text,
+        (None, Value::Object(keys)) if TABLES.contains(&name) => {
+            let given = keys.iter().filter(|(_, value)| !value.is_null());
+            let given = Vec::from_iter(given.map(|(name, value)| assignment(name, value)));
+            format!("{{ {} }}", given.join(", "))
         }
-    });
+        (None, _) => string(&value.to_string()),
+    };
     format!("{} = {text}", key(name))
 }
 

@@ -19,11 +19,9 @@ pub fn hide_webhook(definition: &mut Value) {
         definition["url"] = hide(&url).as_str().into();
     }
     let headers = definition.get_mut("headers").and_then(Value::as_object_mut);
-    headers
-        .into_iter()
-        .flatten()
-        .filter(|(_, value)| *value != "")
-        .for_each(|(_, value)| *value = HIDDEN.into());
+    for (_, value) in headers.into_iter().flatten().filter(|(_, value)| *value != "") {
+        *value = HIDDEN.into();
+    }
 }
 
 /// Restores the path of the full URL in a stored definition.

@@ -3,8 +3,8 @@ use eclusa_guard::Grants;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value};
 
-use crate::table::unknown_key;
-use crate::{HostKeys, Mark, Schedule, Table, Webhook};
+use crate::table::check_keys;
+use crate::{HostKeys, Mark, Schedule, Table, Under, Webhook};
 
 /// The name of the plugin that is embedded in the library.
 pub const BUILT_IN: &str = "mongodb";
@@ -113,10 +113,9 @@ impl Job {
             Role::Collector => (Routing::read(&mut table, &name.application)?, None),
             _ => (Routing::default(), table.get("transformer").map(Step::transformer)),
         };
-        let transformer =
-            transformer.transpose().map_err(|problem| problem.under("transformer"))?;
+        let transformer = transformer.transpose().under("transformer")?;
         let host = table.table("host")?.map(|keys| HostKeys::read(Table::new(keys), section));
-        let host = host.transpose().map_err(|problem| problem.under("host"))?.unwrap_or_default();
+        let host = host.transpose().under("host")?.unwrap_or_default();
         routing.check(&host)?;
         let (collection, work) = match section {
             Section::Webhooks => (String::new(), Work::Webhook(Webhook::read(table)?.into())),
@@ -163,11 +162,7 @@ impl Step {
         let plugin = table.text("plugin")?.unwrap_or(default_plugin).to_owned();
         let collection = table.text("collection")?;
         let collection = table.required("collection", collection)?.to_owned();
-        if !Grants::default().allows(&collection) {
-            return Err(
-                problem!("config_invalid-collection", name = collection).under("collection")
-            );
-        }
+        check_collection(&collection).under("collection")?;
         let host_keys = table.known().to_vec();
         Ok((collection, Self { role, plugin, settings: table.rest(), host_keys }))
     }
@@ -207,10 +202,7 @@ impl Step {
         let properties = schema["properties"].as_object().into_iter().flatten();
         let known: Vec<_> =
             properties.map(|(key, _)| key.as_str()).chain(self.host_keys.iter().copied()).collect();
-        match self.settings.keys().find(|key| !known.contains(&key.as_str())) {
-            Some(key) => Err(unknown_key(key, &known)),
-            None => Ok(()),
-        }
+        check_keys(&self.settings, &known)
     }
 }
 
@@ -238,10 +230,8 @@ impl Routing {
         let update: IndexMap<String, Map<String, Value>> = update.unwrap_or_default();
         let paths = update.iter().flat_map(|(operator, fields)| {
             let new_names = fields.values().filter_map(Value::as_str);
-            fields
-                .keys()
-                .map(String::as_str)
-                .chain(new_names.filter(move |_| operator == "$rename"))
+            let new_names = new_names.filter(move |_| operator == "$rename");
+            fields.keys().map(String::as_str).chain(new_names)
         });
         let is_name = |part: &&str| !part.starts_with('$') && part.parse::<u32>().is_err();
         let up_to_array = |path: &str| {
@@ -265,4 +255,10 @@ impl Routing {
         }
         Ok(())
     }
+}
+
+/// Refuses a name that no application may use for a collection.
+pub(crate) fn check_collection(name: &str) -> Result<()> {
+    let is_allowed = Grants::default().allows(name);
+    if is_allowed { Ok(()) } else { Err(problem!("config_invalid-collection", name = name)) }
 }

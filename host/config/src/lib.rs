@@ -20,7 +20,6 @@ mod host;
 mod job;
 mod limits;
 mod merge;
-
 mod schedule;
 mod secrets;
 mod table;
@@ -42,7 +41,7 @@ pub use limits::Limits;
 pub use schedule::Schedule;
 pub use secrets::{take_secrets, take_webhook_secrets};
 use serde_json::{Map, Value};
-pub use table::Table;
+pub use table::{Table, Under};
 pub use text::parse_object;
 pub use webhook::{Webhook, WebhookSecret, signing_key};
 

@@ -3,8 +3,8 @@ use std::time::Duration;
 use eclusa_core::{Result, problem};
 use jiff::Timestamp;
 
-use crate::Table;
 use crate::calendar::{self, Calendar};
+use crate::{Table, Under};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Schedule {
@@ -18,8 +18,7 @@ impl Schedule {
         let every = table.duration("every")?;
         let cron = table.text("cron")?;
         let name = table.text("time_zone")?;
-        let zone =
-            calendar::zone(name.unwrap_or("UTC")).map_err(|error| error.under("time_zone"))?;
+        let zone = calendar::zone(name.unwrap_or("UTC")).under("time_zone")?;
         let schedule = match (every, cron) {
             (Some(_), Some(_)) => {
                 Err(problem!("config_invalid-both", name = "every", other = "cron"))
@@ -27,7 +26,7 @@ impl Schedule {
             (None, Some(cron)) => Calendar::cron(cron, zone).map(|cron| Some(Self::Cron(cron))),
             (every, None) => Ok(every.map(Self::Every)),
         };
-        Ok((schedule.map_err(|problem| problem.under("cron"))?, name.map(Into::into)))
+        Ok((schedule.under("cron")?, name.map(Into::into)))
     }
 
     /// The first tick after a run that began at `last`. A past tick stands for all missed ticks.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::hidden::{self, HIDDEN};
 use crate::webhook::{self, header_name, plain_header};
-use crate::{Connection, Origin, Table, WebhookSecret, text, tls};
+use crate::{Connection, Origin, Table, Under, WebhookSecret, text, tls};
 
 /// Amazon's bundle for every region is under 200 KiB.
 const FILE_LIMIT: u64 = 2 << 20;
@@ -43,12 +43,9 @@ pub fn take_secrets(
     Table::of(definition)?;
     let mut extractor = Extractor { definition, origin, warnings };
     extractor.uri()?;
-    let password = extractor.password()?;
+    let password = extractor.password()?.map(Into::into);
     extractor.ca()?;
-    Ok(Given {
-        password: password.map(Into::into),
-        client_key: extractor.client_key()?.map(Into::into),
-    })
+    Ok(Given { password, client_key: extractor.client_key()?.map(Into::into) })
 }
 
 /// Like [`take_secrets`], for a webhook. Secret headers keep their names, with blank values. The
@@ -61,7 +58,7 @@ pub fn take_webhook_secrets(
     Table::of(definition)?;
     let mut extractor = Extractor { definition, origin, warnings };
     let signing = match extractor.local("secret_env", "secret")? {
-        Some(name) => Some(variable(&name).map_err(|problem| problem.under("secret_env"))?),
+        Some(name) => Some(variable(&name).under("secret_env")?),
         None => extractor.secret("secret", "password_in_file-secret")?,
     };
     extractor.ca()?;
@@ -84,9 +81,7 @@ impl Given {
     pub fn check(&self, connection: &Connection) -> Result<()> {
         let certificate = connection.tls.as_ref().and_then(|tls| tls.certificate.as_deref());
         match (&self.client_key, certificate) {
-            (Some(key), Some(certificate)) => {
-                tls::check_key(key, certificate).map_err(|problem| problem.under("client_key"))
-            }
+            (Some(key), Some(certificate)) => tls::check_key(key, certificate).under("client_key"),
             (Some(_), None) => {
                 Err(problem!("config_invalid-no_certificate").under("client_certificate"))
             }
@@ -98,9 +93,8 @@ impl Given {
 impl Extractor<'_> {
     fn uri(&mut self) -> Result<()> {
         let Some(name) = self.local("uri_env", "uri")? else { return Ok(()) };
-        let uri = std::env::var(name.trim()).ok().filter(|uri| !uri.trim().is_empty());
-        let uri = uri.ok_or_else(|| problem!("config_invalid-uri_environment").under("uri_env"))?;
-        self.definition["uri"] = uri.into();
+        let uri = variable(&name).map_err(|_| problem!("config_invalid-uri_environment"));
+        self.definition["uri"] = uri.under("uri_env")?.into();
         Ok(())
     }
 
@@ -124,9 +118,7 @@ impl Extractor<'_> {
 
     fn url(&mut self) -> Result<Option<(WebhookSecret, String)>> {
         let (secret, text) = match self.local("url_env", "secret_url")? {
-            Some(name) => {
-                (WebhookSecret::SecretUrl, variable(&name).map_err(|p| p.under("url_env"))?)
-            }
+            Some(name) => (WebhookSecret::SecretUrl, variable(&name).under("url_env")?),
             None => {
                 let mut table = Table::of(self.definition)?;
                 match (table.text("secret_url")?, table.text("url")?) {
@@ -137,7 +129,7 @@ impl Extractor<'_> {
             }
         };
         let key = secret.key();
-        let url = webhook::url(&text).map_err(|problem| problem.under(&key))?;
+        let url = webhook::url(&text).under(&key)?;
         let is_secret = secret == WebhookSecret::SecretUrl;
         let shown = if is_secret { hidden::hide_all(&url) } else { hidden::hide(&url) };
         if is_secret && !hidden::is_hidden(&url) && self.definition.get(&key).is_some() {
@@ -155,7 +147,7 @@ impl Extractor<'_> {
         let headers = self.definition.get_mut("headers").and_then(Value::as_object_mut);
         let mut given = Vec::new();
         for (written, value) in headers.into_iter().flatten() {
-            let (name, header) = plain_header((written, value)).map_err(|p| p.under("headers"))?;
+            let (name, header) = plain_header((written, value)).under("headers")?;
             if !header.is_empty() && header != HIDDEN {
                 let text = String::from_utf8_lossy(header.as_bytes()).into_owned();
                 given.push((WebhookSecret::Header(name), text));
@@ -181,14 +173,12 @@ impl Extractor<'_> {
                 return Err(problem!("config_invalid-local", name = key, key = INLINE).under(key));
             }
             for (written, value) in headers {
-                let name = header_name(&written).map_err(|problem| problem.under(key))?;
+                let name = header_name(&written).under(key)?;
                 let field = format!("{key}.{written}");
                 let secret = WebhookSecret::SecretHeader(name);
                 blanks.insert(written, "".into());
                 let text = match value {
-                    Value::String(text) if key == NAMED => {
-                        variable(&text).map_err(|problem| problem.under(&field))?
-                    }
+                    Value::String(text) if key == NAMED => variable(&text).under(&field)?,
                     Value::String(text) if !matches!(text.trim(), "" | HIDDEN) => {
                         self.warn_of_plain_text(&field, "password_in_file-secret");
                         text
@@ -250,8 +240,7 @@ impl Extractor<'_> {
         if path.contains("-----BEGIN") {
             return Err(problem!("config_invalid-not_a_path", key = instead_of).under(key));
         }
-        let read = text::read(&folder.join(path.trim()), FILE_LIMIT);
-        read.map(Some).map_err(|problem| problem.under(key))
+        text::read(&folder.join(path.trim()), FILE_LIMIT).map(Some).under(key)
     }
 
     /// Removes a key that names a local file or variable. Only a configuration file may have one.

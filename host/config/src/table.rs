@@ -7,6 +7,17 @@ use bytesize::ByteSize;
 use eclusa_core::{Problem, Result, nearest, problem};
 use serde_json::{Map, Value};
 
+/// [`Problem::under`], for the problem of a result.
+pub trait Under {
+    fn under(self, parent: &str) -> Self;
+}
+
+impl<T> Under for Result<T> {
+    fn under(self, parent: &str) -> Self {
+        self.map_err(|problem| problem.under(parent))
+    }
+}
+
 /// Remembers the keys that were asked for, so that any other is a typing error.
 ///
 /// A key that is absent, null or blank is `None`, because forms send blank fields.
@@ -21,10 +32,8 @@ impl<'a> Table<'a> {
     }
 
     pub fn of(value: &'a Value) -> Result<Self> {
-        let fields = value
-            .as_object()
-            .ok_or_else(|| problem!("config_invalid-table", found = describe(value)));
-        fields.map(Self::new)
+        let invalid = || problem!("config_invalid-table", found = describe(value));
+        value.as_object().map(Self::new).ok_or_else(invalid)
     }
 
     pub fn get(&mut self, key: &'static str) -> Option<&'a Value> {
@@ -36,7 +45,7 @@ impl<'a> Table<'a> {
     }
 
     /// Converts a value, or fails with the problem that `expected` makes from the value found.
-    pub(crate) fn read<T>(
+    fn read<T>(
         &mut self,
         key: &'static str,
         convert: impl FnOnce(&'a Value) -> Option<T>,
@@ -47,11 +56,8 @@ impl<'a> Table<'a> {
     }
 
     pub(crate) fn text(&mut self, key: &'static str) -> Result<Option<&'a str>> {
-        self.read(
-            key,
-            |value| value.as_str().map(str::trim),
-            |found| problem!("config_invalid-text", found = found),
-        )
+        let convert = |value: &'a Value| value.as_str().map(str::trim);
+        self.read(key, convert, |found| problem!("config_invalid-text", found = found))
     }
 
     pub(crate) fn flag(&mut self, key: &'static str) -> Result<Option<bool>> {
@@ -67,18 +73,11 @@ impl<'a> Table<'a> {
         range: RangeInclusive<u64>,
     ) -> Result<Option<u64>> {
         let number = |value: &Value| value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
-        self.read(
-            key,
-            |value| number(value).filter(|number| range.contains(number)),
-            |found| {
-                problem!(
-                    "config_invalid-integer",
-                    found = found,
-                    min = range.start(),
-                    max = range.end()
-                )
-            },
-        )
+        let (min, max) = (range.start(), range.end());
+        let convert = |value| number(value).filter(|number| range.contains(number));
+        self.read(key, convert, |found| {
+            problem!("config_invalid-integer", found = found, min = min, max = max)
+        })
     }
 
     /// From a millisecond to ten years.
@@ -95,13 +94,11 @@ impl<'a> Table<'a> {
         let bytes = |value: &Value| {
             value.as_u64().or_else(|| Some(value.as_str()?.trim().parse::<ByteSize>().ok()?.0))
         };
-        let min = ByteSize(*range.start());
-        let max = ByteSize(*range.end());
-        self.read(
-            key,
-            |value| bytes(value).filter(|bytes| range.contains(bytes))?.try_into().ok(),
-            |found| problem!("config_invalid-size", found = found, min = min, max = max),
-        )
+        let (min, max) = (ByteSize(*range.start()), ByteSize(*range.end()));
+        let convert = |value| bytes(value).filter(|bytes| range.contains(bytes))?.try_into().ok();
+        self.read(key, convert, |found| {
+            problem!("config_invalid-size", found = found, min = min, max = max)
+        })
     }
 
     /// One of `choices`, in any letter case and with `_` for `-`.
@@ -137,6 +134,11 @@ impl<'a> Table<'a> {
         self.read(key, Value::as_object, |found| problem!("config_invalid-table", found = found))
     }
 
+    /// Lists keys that were already removed, so that a misspelt key still gets its suggestion.
+    pub(crate) fn add_known(&mut self, keys: &[&'static str]) {
+        self.known.extend(keys);
+    }
+
     /// The keys that were never read.
     pub(crate) fn rest(&self) -> Map<String, Value> {
         let rest = self.fields.iter().filter(|(key, _)| !self.known.contains(&key.as_str()));
@@ -149,10 +151,7 @@ impl<'a> Table<'a> {
 
     /// Fails if the table has a key that was never read.
     pub fn finish(&self) -> Result<()> {
-        match self.fields.keys().find(|key| !self.known.contains(&key.as_str())) {
-            Some(key) => Err(unknown_key(key, &self.known)),
-            None => Ok(()),
-        }
+        check_keys(self.fields, &self.known)
     }
 
     /// Unwraps a required key. If the key is absent, a likely misspelling is reported first.
@@ -164,7 +163,13 @@ impl<'a> Table<'a> {
     }
 }
 
-pub(crate) fn unknown_key(key: &str, known: &[&str]) -> Problem {
+/// Fails on the first key that is not `known`.
+pub(crate) fn check_keys(fields: &Map<String, Value>, known: &[&str]) -> Result<()> {
+    let unknown = fields.keys().find(|key| !known.contains(&key.as_str()));
+    unknown.map_or(Ok(()), |key| Err(unknown_key(key, known)))
+}
+
+fn unknown_key(key: &str, known: &[&str]) -> Problem {
     let problem = match nearest(key, known.iter().copied()) {
         Some(near) => problem!("config_invalid-misspelt", name = key, near = near),
         None => problem!("config_invalid-unknown", name = key, known = known.join(", ")),

@@ -51,17 +51,15 @@ impl<'a> TlsKeys<'a> {
         let is_implied = service.is_managed() || uri.is_srv || ca.or(certificate).is_some();
         let is_on = is_on.unwrap_or(is_implied || uri.tls == Some(true));
         if service.is_managed() && !is_on {
-            return Err(
-                problem!("config_invalid-tls_required", service = service.name()).under("tls")
-            );
+            let problem = problem!("config_invalid-tls_required", service = service.name());
+            return Err(problem.under("tls"));
         }
         if certificate.is_some() && !is_on {
             return Err(problem!("config_invalid-tls_off").under("tls"));
         }
         if uri.tls.is_some_and(|in_uri| in_uri != is_on) {
-            return Err(
-                problem!("config_invalid-uri_instead", name = "tls", key = "tls").under("uri")
-            );
+            let problem = problem!("config_invalid-uri_instead", name = "tls", key = "tls");
+            return Err(problem.under("uri"));
         }
         if service.needs_ca() && ca.is_none() {
             return Err(problem!("config_invalid-ca_required").under("ca_certificate"));

@@ -78,6 +78,8 @@ impl Uri {
         let unknown = || problem!("config_invalid-uri_option", name = name);
         let instead =
             |key: &str| Err(problem!("config_invalid-uri_instead", name = name, key = key));
+        let unsupported = || Err(problem!("config_invalid-uri_unsupported", name = name));
+        let replaced_by = |key: &str| problem!("setting_ignored-uri", name = name, key = key);
         let mut ignore = |warning: Problem| warnings.push(warning.under("uri"));
         let lower = name.to_lowercase();
         match lower.strip_prefix("ssl").map_or(lower.clone(), |rest| format!("tls{rest}")).as_str()
@@ -103,7 +105,7 @@ impl Uri {
                     "SCRAM-SHA-256" => Some(AuthMechanism::ScramSha256),
                     "PLAIN" => Some(AuthMechanism::Plain),
                     "MONGODB-X509" => Some(AuthMechanism::MongoDbX509),
-                    _ => return Err(problem!("config_invalid-uri_unsupported", name = name)),
+                    _ => return unsupported(),
                 }
             }
             "sockettimeoutms"
@@ -111,20 +113,12 @@ impl Uri {
             | "serverselectiontimeoutms"
             | "waitqueuetimeoutms"
             | "serverselectiontryonce"
-            | "timeoutms" => {
-                ignore(problem!("setting_ignored-uri", name = name, key = "timeout_ms"))
-            }
-            "waitqueuemultiple" | "waitqueuesize" => {
-                ignore(problem!("setting_ignored-uri", name = name, key = "pool_size"));
-            }
+            | "timeoutms" => ignore(replaced_by("timeout_ms")),
+            "waitqueuemultiple" | "waitqueuesize" => ignore(replaced_by("pool_size")),
             // In the connection string specification, 0 means no limit.
-            "maxpoolsize" if decoded == "0" => {
-                ignore(problem!("setting_ignored-uri", name = name, key = "pool_size"));
-            }
+            "maxpoolsize" if decoded == "0" => ignore(replaced_by("pool_size")),
             "uuidrepresentation" => ignore(problem!("setting_ignored-uuid", name = name)),
-            "gssapiservicename" => {
-                return Err(problem!("config_invalid-uri_unsupported", name = name));
-            }
+            "gssapiservicename" => return unsupported(),
             "proxyhost" | "proxyport" => {
                 return Err(problem!("config_invalid-uri_proxy", name = name));
             }
@@ -156,7 +150,6 @@ impl Uri {
 
 fn is_secret(option: &str) -> bool {
     let option = percent_decode_str(option).decode_utf8_lossy().to_lowercase();
-    ["password", "pwd", "secret", "token", "username", "authmechanismproperties"]
-        .iter()
-        .any(|word| option.contains(word))
+    let words = ["password", "pwd", "secret", "token", "username", "authmechanismproperties"];
+    words.iter().any(|word| option.contains(word))
 }

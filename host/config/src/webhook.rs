@@ -10,9 +10,9 @@ use secrecy::zeroize::Zeroizing;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::Table;
 use crate::hidden::{HIDDEN, is_hidden};
 use crate::tls::{self, Tls, TlsKeys};
+use crate::{Table, Under};
 
 /// The most messages in one request, which is the size of one outbox record.
 const LARGEST_BATCH: u64 = 1000;
@@ -24,7 +24,7 @@ const DEFAULT_BATCH: usize = 100;
 /// The minimum key length in the Standard Webhooks specification.
 const KEY_BYTES: usize = 24;
 
-/// These keys were already removed. Listing them gives a misspelt key its suggestion.
+/// The keys that are removed before the definition is read.
 const EXTRACTED_KEYS: [&str; 8] = [
     "url_env",
     "secret",
@@ -79,7 +79,7 @@ pub enum WebhookSecret {
 impl Webhook {
     /// Reads the remaining keys, after the [secrets](crate::take_webhook_secrets) were removed.
     pub(crate) fn read(mut table: Table) -> Result<Self> {
-        let mut read_url = |key| table.text(key)?.map(url).transpose().map_err(|p| p.under(key));
+        let mut read_url = |key| table.text(key)?.map(url).transpose().under(key);
         let (url, secret_url) = (read_url("url")?, read_url("secret_url")?);
         if url.is_some() && secret_url.is_some() {
             return Err(problem!("config_invalid-both", name = "secret_url", other = "url")
@@ -92,14 +92,12 @@ impl Webhook {
         };
         let concurrency = table.integer("concurrency", 1..=64)?.unwrap_or(1) as usize;
         let headers = table.table("headers")?.into_iter().flatten().map(plain_header);
-        let headers = headers.collect::<Result<_>>().map_err(|p| p.under("headers"))?;
+        let headers = headers.collect::<Result<_>>().under("headers")?;
         let secret_headers = table.table("secret_headers")?.into_iter().flatten();
         let secret_headers = secret_headers.map(|(name, _)| header_name(name));
         let secret_headers = secret_headers.collect::<Result<_>>()?;
         let tls = TlsKeys::read(&mut table, None)?.check()?;
-        for taken in EXTRACTED_KEYS {
-            table.get(taken);
-        }
+        table.add_known(&EXTRACTED_KEYS);
         table.finish()?;
 
         let has_secret_url = secret_url.is_some();
@@ -149,12 +147,8 @@ impl Webhook {
         let headers = hidden.map(|(name, _)| WebhookSecret::Header(name.clone()));
         let secret_headers = self.secret_headers.iter().cloned().map(WebhookSecret::SecretHeader);
         let client_key = self.certificate().map(|_| WebhookSecret::ClientKey);
-        [WebhookSecret::Signing]
-            .into_iter()
-            .chain(url)
-            .chain(client_key)
-            .chain(headers)
-            .chain(secret_headers)
+        let single = [Some(WebhookSecret::Signing), url, client_key];
+        single.into_iter().flatten().chain(headers).chain(secret_headers)
     }
 
     /// The name that a secret is stored and encrypted under, so it never goes to another origin.
@@ -241,5 +235,5 @@ pub(crate) fn plain_header(
         Value::Number(_) | Value::Bool(_) => header_value(&value.to_string()),
         _ => Err(problem!("config_invalid-text", found = "…")),
     };
-    Ok((name, value.map_err(|problem| problem.under(written))?))
+    Ok((name, value.under(written)?))
 }

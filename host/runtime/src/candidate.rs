@@ -81,14 +81,9 @@ impl Runtime {
             Some((plugin, _)) => (plugin, Some(self.find_plugin(label).await?.version)),
             None => (label, None),
         };
-        let request = SwapRequest {
-            application,
-            plugin,
-            from: from.as_ref(),
-            action: SwapAction::RollBack { rewind },
-            who: &self.who,
-            dry_run,
-        };
+        let action = SwapAction::RollBack { rewind };
+        let (from, who) = (from.as_ref(), &self.who);
+        let request = SwapRequest { application, plugin, from, action, who, dry_run };
         self.host.swap(request).await?.ok_or_else(none)
     }
 }
@@ -143,21 +138,15 @@ impl Candidate<'_> {
     pub async fn swap(self) -> Result<Option<Swap>> {
         let Self { runtime, application, label, traffic, if_same, probation, dry_run } = self;
         let row = runtime.find_plugin(label).await?;
-        let plugin = &row.name;
-        let version = row.version;
+        let (plugin, version) = (&row.name, row.version);
+        let Runtime { host, who, .. } = runtime;
         let mut compared_with = None;
         if if_same {
-            let (trial, in_use) =
-                trial::run(&runtime.host, application, plugin, &version, traffic).await?;
+            let (trial, in_use) = trial::run(host, application, plugin, &version, traffic).await?;
             if !trial.is_same() && in_use != version {
-                let entry = if trial.compared == 0 {
-                    "plugin_differs-untried"
-                } else {
-                    "plugin_differs-found"
-                };
                 let Trial { different, compared, .. } = trial;
                 return Err(problem!(
-                    entry,
+                    if compared == 0 { "plugin_differs-untried" } else { "plugin_differs-found" },
                     application = application,
                     plugin = label,
                     different = different,
@@ -167,16 +156,7 @@ impl Candidate<'_> {
             compared_with = Some(in_use);
         }
         let action = SwapAction::Use { version, probation };
-        runtime
-            .host
-            .swap(SwapRequest {
-                application,
-                plugin,
-                from: compared_with.as_ref(),
-                action,
-                who: &runtime.who,
-                dry_run,
-            })
-            .await
+        let from = compared_with.as_ref();
+        host.swap(SwapRequest { application, plugin, from, action, who, dry_run }).await
     }
 }

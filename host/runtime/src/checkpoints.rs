@@ -68,7 +68,7 @@ pub struct Checkpoint {
 impl Runtime {
     /// A collector's checkpoints, and the post-collect updates that it owes.
     pub async fn checkpoints(&self, collector: &str) -> Result<Checkpoints> {
-        self.checkpoints_of(&self.checkpoint_id(collector, None).await?.0).await
+        self.checkpoints_of(&self.find_collector(collector).await?).await
     }
 
     /// Resets a collector's checkpoint, for one set of `parameters` or for all. Documents that were
@@ -115,27 +115,21 @@ impl Runtime {
     /// Makes the next run try again to mark the parked documents. Returns their number.
     pub async fn retry_owed(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("owed.retry").within(collector);
-        self.host
-            .store
-            .checkpoints
-            .retry_parked(&self.checkpoint_id(collector, None).await?.0, audit_event)
-            .await
+        let job = self.find_collector(collector).await?;
+        self.host.store.checkpoints.retry_parked(&job, audit_event).await
     }
 
     /// Drops the owed and parked post-collect updates, and returns the number of their documents.
     /// Documents that still match are collected again. Updates that wait for a message are kept.
     pub async fn discard_owed(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("owed.discard").within(collector);
-        self.host
-            .store
-            .checkpoints
-            .discard_marks(&self.checkpoint_id(collector, None).await?.0, audit_event)
-            .await
+        let job = self.find_collector(collector).await?;
+        self.host.store.checkpoints.discard_marks(&job, audit_event).await
     }
 
     /// Returns every document that a collector has set aside and skipped.
     pub async fn set_aside(&self, collector: &str) -> Result<Vec<SetAside>> {
-        let (job, _) = self.checkpoint_id(collector, None).await?;
+        let job = self.find_collector(collector).await?;
         let (_, rows) = self.host.store.checkpoints.set_aside(&job, MAX_SET_ASIDE).await?;
         Ok(rows.into_iter().map(SetAsideRow::show).collect())
     }
@@ -144,28 +138,22 @@ impl Runtime {
     /// Returns their number. A document that still fails is set aside again.
     pub async fn retry_set_aside(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("set_aside.retry").within(collector);
-        self.host
-            .store
-            .checkpoints
-            .recall_set_aside(&self.checkpoint_id(collector, None).await?.0, audit_event)
-            .await
+        let job = self.find_collector(collector).await?;
+        self.host.store.checkpoints.recall_set_aside(&job, audit_event).await
     }
 
     /// Forgets and counts the documents that were set aside. A later run may set them aside again.
     pub async fn discard_set_aside(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("set_aside.discard").within(collector);
-        self.host
-            .store
-            .checkpoints
-            .discard_set_aside(&self.checkpoint_id(collector, None).await?.0, audit_event)
-            .await
+        let job = self.find_collector(collector).await?;
+        self.host.store.checkpoints.discard_set_aside(&job, audit_event).await
     }
 
     pub(crate) async fn checkpoints_of(&self, job: &JobName) -> Result<Checkpoints> {
-        let latest = self.host.store.checkpoints.latest(job, MAX_SHOWN).await?;
-        let Unmarked { waiting, owed, parked, first_parked } =
-            self.host.store.checkpoints.unmarked(job).await?;
-        let (set_aside, rows) = self.host.store.checkpoints.set_aside(job, SHOWN_SET_ASIDE).await?;
+        let stored = &self.host.store.checkpoints;
+        let latest = stored.latest(job, MAX_SHOWN).await?;
+        let Unmarked { waiting, owed, parked, first_parked } = stored.unmarked(job).await?;
+        let (set_aside, rows) = stored.set_aside(job, SHOWN_SET_ASIDE).await?;
         Ok(Checkpoints {
             checkpoints: latest.into_iter().map(show).collect(),
             waiting,
@@ -219,12 +207,9 @@ fn summary(state: &[u8]) -> Value {
     let document =
         RawDocument::from_bytes(state).ok().filter(|document| eclusa_guard::data(document).is_ok());
     let Some(document) = document else { return json!(excerpt(&String::from_utf8_lossy(state))) };
-    let plain = document
-        .iter()
-        .flatten()
-        .filter(|(_, value)| value.as_array().is_none() && value.as_binary().is_none());
-    let fields: Document = plain
-        .filter_map(|(name, value)| Some((name.to_string(), value.try_into().ok()?)))
-        .collect();
-    Bson::from(fields).into_relaxed_extjson()
+    let fields = document.iter().flatten();
+    let plain =
+        fields.filter(|(_, value)| value.as_array().is_none() && value.as_binary().is_none());
+    let owned = plain.filter_map(|(name, value)| Some((name.to_string(), value.try_into().ok()?)));
+    Bson::from(owned.collect::<Document>()).into_relaxed_extjson()
 }

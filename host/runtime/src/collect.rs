@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use eclusa_config::Mark;
-use eclusa_core::message::Totals;
+use eclusa_core::message::{Receipt, Totals};
 use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_engine::collect::{self, Consumer, Options, Run};
 use eclusa_engine::deliver;
@@ -40,9 +40,8 @@ impl<'a> Collect<'a> {
         mut self,
         values: impl IntoIterator<Item = (impl Into<String>, impl Into<Value>)>,
     ) -> Self {
-        self.options
-            .parameters
-            .extend(values.into_iter().map(|(name, value)| (name.into(), value.into())));
+        let values = values.into_iter().map(|(name, value)| (name.into(), value.into()));
+        self.options.parameters.extend(values);
         self
     }
 
@@ -93,7 +92,6 @@ impl<'a> Collect<'a> {
         let routes = if self.options.dry_run { &[] } else { &job.routing.deliver_to[..] };
         let waits = job.host.mark == Mark::Delivered && !routes.is_empty();
         let mut earlier = Run::default();
-        let mut failures = Vec::new();
         // First deliver what an earlier run left pending, which frees space in the outbox.
         self.runtime.forward(routes, &mut earlier).await?;
 
@@ -110,7 +108,7 @@ impl<'a> Collect<'a> {
         let mut run = run?;
         run.delivered = earlier.delivered;
         run.warnings.splice(..0, earlier.warnings);
-        failures.extend(run.stopped.take());
+        let mut failures = Vec::from_iter(run.stopped.take());
         failures.extend(self.runtime.forward(routes, &mut run).await?);
         if waits {
             match collect::mark(host, &name).await {
@@ -155,7 +153,7 @@ impl Runtime {
         let mut stalls = Vec::new();
         let mut first_dead = None;
         let failed_before = totals.failed;
-        let mut count = |totals: &mut Totals, receipt: Option<&eclusa_core::message::Receipt>| {
+        let mut count = |totals: &mut Totals, receipt: Option<&Receipt>| {
             totals.add(receipt);
             first_dead =
                 first_dead.take().or_else(|| Some(receipt?.rejected.first()?.problem.clone()));
@@ -168,11 +166,9 @@ impl Runtime {
                     count(&mut totals, Some(receipt));
                 }
             });
-            stalls.extend(
-                drained.await.err().map(|stall| {
-                    stall.followed_by(problem!("delivery_stopped-pending", job = route))
-                }),
-            );
+            if let Err(stall) = drained.await {
+                stalls.push(stall.followed_by(problem!("delivery_stopped-pending", job = route)));
+            }
         }
         let mut gone = 0;
         for span in &run.spans {

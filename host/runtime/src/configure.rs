@@ -97,11 +97,9 @@ impl Runtime {
             }
             applications.insert(name.clone(), definition);
         }
-        let root = [
-            ("connections".into(), connections.into()),
-            ("applications".into(), applications.into()),
-        ];
-        Ok(Configuration { root: root.into_iter().collect(), origin: Origin::Caller })
+        let sections = [("connections", connections), ("applications", applications)];
+        let root = sections.into_iter().map(|(key, items)| (key.into(), items.into())).collect();
+        Ok(Configuration { root, origin: Origin::Caller })
     }
 
     /// Returns one item. In a webhook's URL, the query values are hidden.
@@ -300,10 +298,9 @@ fn as_requested(mut definition: Value, stored: Option<&ApplicationRow>) -> Value
 /// An application's definition with the plugin versions in use. This build's built-in plugin is
 /// left out, so that the export can be applied to another build.
 fn with_pins(row: &ApplicationRow) -> Value {
-    let pins = row
-        .pins
-        .iter()
-        .filter(|(plugin, pin)| *plugin != BUILT_IN || pin.version != Manifest::built_in_version());
+    let built_in = Manifest::built_in_version();
+    let pins =
+        row.pins.iter().filter(|(plugin, pin)| *plugin != BUILT_IN || pin.version != built_in);
     let versions: Map<_, _> =
         pins.map(|(plugin, pin)| (plugin.clone(), pin.version.to_string().into())).collect();
     let mut definition = row.definition.as_object().cloned().unwrap_or_default();

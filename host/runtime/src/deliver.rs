@@ -132,8 +132,7 @@ impl<'a> Deliver<'a> {
     /// ordered delivery cannot first write its pending messages.
     pub async fn read_from(self, input: impl Read + Send + 'static) -> Result<Delivered> {
         let Self { runtime, job, format, dry_run, observer } = self;
-        Direct { host: &runtime.host, name: job.parse()?, format, dry_run, observer }
-            .run(input)
-            .await
+        let name = job.parse()?;
+        Direct { host: &runtime.host, name, format, dry_run, observer }.run(input).await
     }
 }

@@ -11,7 +11,7 @@ mod webhook;
 use std::collections::{BTreeMap, BTreeSet};
 
 use eclusa_config as config;
-use eclusa_config::{Application, BUILT_IN, Configuration, Origin, Section, Table};
+use eclusa_config::{Application, BUILT_IN, Configuration, Origin, Section, Table, Under};
 use eclusa_core::{JobName, Problem, Result, Role};
 use eclusa_engine::application::{Host, Step};
 use eclusa_sandbox::{Severity, Validation};
@@ -20,6 +20,7 @@ use serde_json::Value;
 
 pub use self::changes::ItemChange;
 use self::secret::NewSecret;
+pub(crate) use self::secret::load_key;
 use crate::{Applied, Runtime};
 
 pub(crate) struct Draft<'a> {
@@ -61,7 +62,8 @@ impl<'a> Draft<'a> {
 
     /// Reports a problem for each connection and each job that has one.
     pub(crate) async fn apply(mut self, configuration: &Configuration) -> Result<Applied> {
-        let mut root = Table::new(&configuration.root);
+        let Configuration { root, origin } = configuration;
+        let mut root = Table::new(root);
         let connections = root.table("connections")?;
         let applications = root.table("applications")?;
         root.finish()?;
@@ -70,16 +72,13 @@ impl<'a> Draft<'a> {
         for (name, definition) in connections.into_iter().flatten() {
             let field = format!("connections.{name}");
             let mut warnings = Vec::new();
-            let put =
-                self.put_connection(name, definition.clone(), &configuration.origin, &mut warnings);
-            problems.extend(put.err().map(|problem| problem.under(&field)));
-            self.applied.warnings.extend(warnings.into_iter().map(|warning| warning.under(&field)));
+            let put = self.put_connection(name, definition.clone(), origin, &mut warnings);
+            problems.extend(put.under(&field).err());
+            self.warn_under(&field, warnings);
             self.applied.connections.push(name.clone());
         }
         for (name, definition) in applications.into_iter().flatten() {
-            problems.extend(
-                self.put_application(name, definition.clone(), &configuration.origin).await.err(),
-            );
+            problems.extend(self.put_application(name, definition.clone(), origin).await.err());
         }
         Problem::join(problems)?;
         self.warn_of_changed_services().await?;
@@ -104,7 +103,7 @@ impl<'a> Draft<'a> {
         {
             return Err(bad_reference(missing).under("connection").under(&field));
         }
-        let pins = self.pin(&application).await.map_err(|problem| problem.under(&field))?;
+        let pins = self.pin(&application).await.under(&field)?;
 
         let mut problems = Vec::new();
         for job in &application.jobs {
@@ -139,11 +138,8 @@ impl<'a> Draft<'a> {
                 let queue = Queue { role: Role::Collector, job: JobName::new(application, job) };
                 return !self.change.deleted.contains(&queue);
             };
-            if keys
-                .get("plugin")
-                .and_then(Value::as_str)
-                .is_some_and(|plugin| !["", BUILT_IN].contains(&plugin))
-            {
+            let plugin = keys.get("plugin").and_then(Value::as_str);
+            if plugin.is_some_and(|plugin| !["", BUILT_IN].contains(&plugin)) {
                 return false;
             }
             if Table::new(keys).get("format").is_none() {
@@ -163,18 +159,15 @@ impl<'a> Draft<'a> {
         pins: &BTreeMap<String, Pin>,
     ) -> Result<()> {
         let bound = Step::bind(self.host, application, job, step, pins).await?;
-        let refusal = bound
-            .validation
-            .warnings
-            .iter()
-            .find(|warning| Severity::of(warning) == Some(Severity::Refusal));
-        if let Some(refusal) = refusal.filter(|_| !self.is_saved_as(application, job)) {
+        let is_refusal = |warning: &&Problem| Severity::of(warning) == Some(Severity::Refusal);
+        let refusal = bound.validation.warnings.iter().find(is_refusal);
+        if let Some(refusal) = refusal.filter(|_| !self.is_saved_as(job)) {
             return Err(refusal.clone());
         }
         let is_match =
             |(of, swap): &(String, Swap)| *of == application.name && swap.plugin == step.plugin;
-        if let Some(at) =
-            self.change.swaps.iter().position(is_match).filter(|_| step.role == Role::Collector)
+        if step.role == Role::Collector
+            && let Some(at) = self.change.swaps.iter().position(is_match)
         {
             self.change.format_checks.push(self.host.format_check(&job.name, &bound, false).await?);
             let risk =
@@ -191,16 +184,16 @@ impl<'a> Draft<'a> {
     }
 
     /// Whether the job is already saved with the same step settings and the same collection.
-    fn is_saved_as(&self, application: &Application, job: &config::Job) -> bool {
-        let saved = self.before.applications.get(&application.name);
-        let saved =
-            saved.and_then(|row| Application::read(&application.name, &row.definition).ok());
-        let saved = saved.as_ref().and_then(|saved| saved.job(job.role, &job.name.job));
-        saved.is_some_and(|saved| {
+    fn is_saved_as(&self, job: &config::Job) -> bool {
+        find_job(&self.before, job.role, &job.name).is_some_and(|saved| {
             let settings =
-                [saved, job].map(|job| Vec::from_iter(job.steps().map(|step| &step.settings)));
+                [&saved, job].map(|job| Vec::from_iter(job.steps().map(|step| &step.settings)));
             saved.collection == job.collection && settings[0] == settings[1]
         })
+    }
+
+    fn warn_under(&mut self, field: &str, warnings: Vec<Problem>) {
+        self.applied.warnings.extend(warnings.into_iter().map(|warning| warning.under(field)));
     }
 
     pub(crate) fn remove_application(&mut self, name: &str) {
@@ -278,6 +271,12 @@ impl<'a> Draft<'a> {
     }
 }
 
+/// Reads a job from its application's definition. `None` if it is absent, or that is invalid.
+fn find_job(all: &Definitions, role: Role, name: &JobName) -> Option<config::Job> {
+    let row = all.applications.get(&name.application)?;
+    Application::read(&name.application, &row.definition).ok()?.job(role, &name.job).cloned()
+}
+
 /// Turns `not_found` into a `config_invalid` problem that names the missing item.
 fn bad_reference(missing: Problem) -> Problem {
     missing.within("config_invalid-reference", Vec::new())
@@ -291,10 +290,6 @@ fn differences<T: Clone + std::fmt::Debug>(
     let differs =
         |name: &&String| format!("{:?}", before.get(*name)) != format!("{:?}", after.get(*name));
     let removed = before.keys().filter(|name| !after.contains_key(*name));
-    after
-        .keys()
-        .filter(differs)
-        .chain(removed)
-        .map(|name| (name.clone(), after.get(name).cloned()))
-        .collect()
+    let changed = after.keys().filter(differs).chain(removed);
+    changed.map(|name| (name.clone(), after.get(name).cloned())).collect()
 }

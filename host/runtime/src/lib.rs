@@ -79,6 +79,7 @@ pub use eclusa_checks::doctor::suggest::{CollectBy, Suggestion, WatermarkField, 
 pub use eclusa_checks::trial::{Cost, Divergence, FieldChange, Trial};
 pub use eclusa_config::hidden::hide_webhook;
 pub use eclusa_config::{Configuration, parse_object};
+use eclusa_core::JobName;
 pub use eclusa_core::access::{Scope, TokenRole};
 use eclusa_core::budget::Budget;
 pub use eclusa_core::budget::{MemoryScope, Reservation};
@@ -211,6 +212,13 @@ impl Runtime {
     /// Closes the connections gracefully. No data is lost if the runtime is dropped instead.
     pub async fn close(self) {
         self.host.close().await;
+    }
+
+    /// Parses `application/job`, and fails unless that collector exists.
+    async fn find_collector(&self, collector: &str) -> Result<JobName> {
+        let name: JobName = collector.parse()?;
+        self.host.application(&name.application).await?.job(Role::Collector, &name)?;
+        Ok(name)
     }
 }
 

@@ -6,6 +6,7 @@ use eclusa_core::budget::Reservation;
 use eclusa_core::message::{Message, MessageId, MessageRecord, MessageState, Receipt};
 use eclusa_core::{JobName, Result, Role, excerpt, problem};
 use eclusa_engine::collect::VISIBILITY;
+use eclusa_engine::deliver;
 use eclusa_store::{BulkAction, Cause, Discarded, Found, MessageFilter, Queue, Span};
 use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, timeout_at};
@@ -52,12 +53,8 @@ impl Discard<'_> {
         let Self { runtime, marks } = self;
         runtime.check_job_names(&filter).await?;
         let audit_event = runtime.audit_event("message.discard");
-        runtime
-            .host
-            .store
-            .outbox
-            .apply_bulk(filter.or_dead(), BulkAction::Discard { marks }, audit_event)
-            .await
+        let action = BulkAction::Discard { marks };
+        runtime.host.store.outbox.apply_bulk(filter.or_dead(), action, audit_event).await
     }
 }
 
@@ -73,15 +70,11 @@ impl Runtime {
         visibility: Option<Duration>,
     ) -> Result<Vec<Message>> {
         let queue = self.collector_queue(collector).await?;
+        let visibility = visibility.unwrap_or(VISIBILITY);
         let mut watch = self.watch(wait);
         loop {
             let page = Reservation::estimate(PAGE_BYTES).await;
-            let messages = self
-                .host
-                .store
-                .outbox
-                .offer(&queue, most.max(1), visibility.unwrap_or(VISIBILITY))
-                .await?;
+            let messages = self.host.store.outbox.offer(&queue, most.max(1), visibility).await?;
             if !messages.is_empty() {
                 page.keep();
                 return Ok(messages);
@@ -189,13 +182,8 @@ impl Runtime {
         if (record.role, record.state) != (Role::Delivery, MessageState::Pending) {
             return Err(problem!("message_not_pending", id = id));
         }
-        eclusa_engine::deliver::fail(
-            &self.host,
-            &record.job.parse()?,
-            id,
-            self.audit_event("message.fail"),
-        )
-        .await?;
+        deliver::fail(&self.host, &record.job.parse()?, id, self.audit_event("message.fail"))
+            .await?;
         self.host.store.outbox.message(id).await
     }
 
@@ -210,7 +198,7 @@ impl Runtime {
     /// Fails with `job_disabled` if the delivery is paused, `job_busy` if it stays busy elsewhere,
     /// or the problem that stalls it, such as `server_unreachable`.
     pub async fn flush(&self, delivery: &str) -> Result<()> {
-        eclusa_engine::deliver::drain(&self.host, &delivery.parse()?, |_, _| {}).await
+        deliver::drain(&self.host, &delivery.parse()?, |_, _| {}).await
     }
 
     /// Fails if the filter names an unknown job, so that a typo does not look like an empty queue.
@@ -223,22 +211,15 @@ impl Runtime {
         any.job = Some(job.to_owned());
         any.limit = Some(1);
         let saved = self.host.application(&name.application).await.and_then(|application| {
-            application
-                .job(Role::Collector, &name)
-                .or_else(|_| application.job(Role::Delivery, &name))
-                .map(drop)
+            let find = |role| application.job(role, &name).map(drop);
+            find(Role::Collector).or_else(|_| find(Role::Delivery))
         });
-        if saved.is_ok() || self.host.store.outbox.messages(any).await?.is_empty() {
-            saved
-        } else {
-            Ok(())
-        }
+        let is_removed = saved.is_err() && !self.host.store.outbox.messages(any).await?.is_empty();
+        if is_removed { Ok(()) } else { saved }
     }
 
     async fn collector_queue(&self, collector: &str) -> Result<Queue> {
-        let job: JobName = collector.parse()?;
-        self.host.application(&job.application).await?.job(Role::Collector, &job)?;
-        Ok(Queue { role: Role::Collector, job })
+        Ok(Queue { role: Role::Collector, job: self.find_collector(collector).await? })
     }
 
     fn watch(&self, wait: Duration) -> Watch {

@@ -79,11 +79,9 @@ impl Runtime {
 
         let add = async {
             let plugin = plugins.load(&digest, async { Ok(file.clone()) }).await?;
-            let name = plugin.manifest.name.clone();
-            let version = plugin.manifest.version.clone();
             let row = PluginRow {
-                name,
-                version,
+                name: plugin.manifest.name.clone(),
+                version: plugin.manifest.version.clone(),
                 digest: digest.clone(),
                 built_in: false,
                 signature,
@@ -102,15 +100,8 @@ impl Runtime {
     /// Every version of every plugin, in order.
     pub async fn plugins(&self) -> Result<Vec<PluginSummary>> {
         let stored = self.host.store.definitions.load().await?;
-        Ok(self
-            .host
-            .store
-            .plugins
-            .all()
-            .await?
-            .into_iter()
-            .map(|row| summary(row, &stored))
-            .collect())
+        let rows = self.host.store.plugins.all().await?;
+        Ok(rows.into_iter().map(|row| summary(row, &stored)).collect())
     }
 
     /// Returns `name@version`. A bare `name` gives this build's version, or else the highest.

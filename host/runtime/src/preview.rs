@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use eclusa_config::Section;
+use eclusa_config::{Section, Under};
 use eclusa_core::{Code, JobName, Problem, Result};
 use eclusa_engine::application::{Job, Step, Work};
 use eclusa_engine::collect::{self, Consumer, Options};
@@ -120,13 +120,9 @@ impl Runtime {
     ) -> Result<Preview> {
         let (job, _) = self.unsaved_job(section, job, definition).await?;
         let lines = Payloads::Json(payload).split(job.application.limits.message);
-        let lines = lines.map_err(|problem| problem.under("payload"))?;
-        let (writes, problems) = deliver::preview(&self.host, job, lines).await?;
-        Ok(Preview {
-            queries: Vec::new(),
-            output: writes.into_iter().flat_map(RawValue::from_string).collect(),
-            problems,
-        })
+        let (writes, problems) = deliver::preview(&self.host, job, lines.under("payload")?).await?;
+        let output = writes.into_iter().flat_map(RawValue::from_string).collect();
+        Ok(Preview { queries: Vec::new(), output, problems })
     }
 
     /// Builds a job from a definition without saving it, and returns the definition's warnings too.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use eclusa_config::{Application, Section};
+use eclusa_config::{Application, Job, Section};
 use eclusa_core::message::{Items, Lines, MessageId};
-use eclusa_core::{Problem, Result, Role, extended_json, problem};
+use eclusa_core::{Result, Role, extended_json, problem};
 use eclusa_engine::application::Step;
 use eclusa_engine::collect::{RunStart, Shadow};
 use eclusa_sandbox::{
@@ -102,10 +102,7 @@ impl Runtime {
             answers: Default::default(),
         };
         match rehearsal.role {
-            Role::Collector => {
-                collect(&step, rehearsal, source, &job.collection, job.routing.post_collect.clone())
-                    .await
-            }
+            Role::Collector => collect(&step, job, rehearsal, source).await,
             Role::Delivery => {
                 deliver(&step, &lines, count, job.host.allow_delete, &lookups(source)).await
             }
@@ -132,13 +129,13 @@ fn encode(documents: &[Value]) -> Result<Vec<u8>> {
 
 async fn collect(
     step: &Step,
+    job: &Job,
     rehearsal: &Rehearsal,
     source: Source,
-    collection: &str,
-    post_collect: Option<String>,
 ) -> Result<Rehearsed> {
+    let post_collect = job.routing.post_collect.clone();
     let queries = Queries::default();
-    let marking = Marking { collection: collection.to_owned(), ..Marking::default() };
+    let marking = Marking { collection: job.collection.clone(), ..Marking::default() };
     let reader = Reader {
         source,
         queries: Some(queries.clone()),
@@ -149,26 +146,19 @@ async fn collect(
     let checkpoint =
         rehearsal.checkpoint.clone().map(|text| Checkpoint { format, state: text.into() });
     let run = Run::new(Value::from(rehearsal.parameters.clone()).to_string(), None, post_collect);
-    let mut shadow = Shadow::start(
-        step,
-        step.caller.clone(),
-        reader,
-        run,
-        RunStart { checkpoint, ..RunStart::default() },
-    );
+    let start = RunStart { checkpoint, ..RunStart::default() };
+    let mut shadow = Shadow::start(step, step.caller.clone(), reader, run, start);
 
     let mut output = Vec::new();
     while let Some(batch) = shadow.next().await? {
         output.extend(payloads(&batch.payloads.lines));
     }
+    let checkpoint = shadow.run_start.checkpoint;
     Ok(Rehearsed {
         output,
         rejected: shadow.set_aside.iter().map(|(_, problem)| problem.code().to_owned()).collect(),
         queries: queries.lock().clone(),
-        checkpoint: shadow
-            .run_start
-            .checkpoint
-            .map(|last| String::from_utf8_lossy(&last.state).into_owned()),
+        checkpoint: checkpoint.map(|last| String::from_utf8_lossy(&last.state).into_owned()),
     })
 }
 
@@ -180,33 +170,21 @@ async fn deliver(
     lookups: &Lookups,
 ) -> Result<Rehearsed> {
     let writer = Writer::new(vec![Items::new(MessageId::series(), 0); count], may_delete);
-    let queued = step
-        .plugin
-        .guest
-        .deliver(&step.caller, &step.description, lines.to_owned(), 0, writer, lookups)
-        .await?;
+    let Step { plugin, caller, description, .. } = step;
+    let queued =
+        plugin.guest.deliver(caller, description, lines.to_owned(), 0, writer, lookups).await?;
+    let output = queued.writes.iter().map(|write| write.preview()).collect();
     let rejected = queued.rejected.iter().map(|(_, problem)| problem.code().to_owned()).collect();
-    Ok(Rehearsed {
-        output: queued.writes.iter().map(|write| write.preview()).collect(),
-        rejected,
-        ..Rehearsed::default()
-    })
+    Ok(Rehearsed { output, rejected, ..Rehearsed::default() })
 }
 
 async fn transform(step: &Step, lines: &str, count: usize, lookups: &Lookups) -> Result<Rehearsed> {
     let outcomes =
         step.plugin.guest.transform(&step.caller, &step.description, lines, count, lookups).await?;
-    let rejected = outcomes
-        .iter()
-        .filter_map(|outcome| outcome.as_ref().err())
-        .map(Problem::code)
-        .map(Into::into)
-        .collect();
-    Ok(Rehearsed {
-        output: outcomes.iter().flatten().flat_map(payloads).collect(),
-        rejected,
-        ..Rehearsed::default()
-    })
+    let output = outcomes.iter().flatten().flat_map(payloads).collect();
+    let problems = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    let rejected = problems.map(|problem| problem.code().to_owned()).collect();
+    Ok(Rehearsed { output, rejected, ..Rehearsed::default() })
 }
 
 /// Parses each payload. A payload that is nested too deeply to parse is returned as text.

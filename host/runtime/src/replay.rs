@@ -86,7 +86,7 @@ impl Replay<'_> {
         self.run(ReplayMode::Deliver).await
     }
 
-    async fn run(self, extent: ReplayMode) -> Result<Replayed> {
+    async fn run(self, mode: ReplayMode) -> Result<Replayed> {
         // After a rollback, wait until other processes no longer cache the old plugin version.
         tokio::time::sleep(SNAPSHOT_TTL).await;
         let Selection { plugin, filter, .. } = &self.selection;
@@ -97,10 +97,8 @@ impl Replay<'_> {
         if self.overwrite != Overwrite::Nothing {
             request["overwrite"] = true.into();
         }
-        let audit_event =
-            self.runtime.audit_event("message.replay").within(self.job).after(request);
         let Self { runtime, job, selection, overwrite } = self;
-        deliver::replay(&runtime.host, &job.parse()?, selection, overwrite, extent, audit_event)
-            .await
+        let audit_event = runtime.audit_event("message.replay").within(job).after(request);
+        deliver::replay(&runtime.host, &job.parse()?, selection, overwrite, mode, audit_event).await
     }
 }

@@ -52,10 +52,8 @@ impl Runtime {
 impl Retry<'_> {
     /// Writes each message in full, even over later writes. A `newer_field` still applies.
     pub fn overwrite(self, overwrites: bool) -> Self {
-        Self {
-            overwrite: if overwrites { Overwrite::Anything } else { Overwrite::Nothing },
-            ..self
-        }
+        let overwrite = if overwrites { Overwrite::Anything } else { Overwrite::Nothing };
+        Self { overwrite, ..self }
     }
 
     /// Reports what would happen, and changes nothing.
@@ -95,16 +93,12 @@ impl Retry<'_> {
         let filter = self.retriable(filter).await?;
         let RetryPreview { superseded, refused: except, warnings } = self.forecast(&filter).await?;
         let refused = except.len() as u64;
-        let store = &runtime.host.store;
+        let outbox = &runtime.host.store.outbox;
         let count = if dry_run {
-            store.outbox.count(filter).await?.saturating_sub(refused)
+            outbox.count(filter).await?.saturating_sub(refused)
         } else {
-            let remedy = BulkAction::Retry { overwrite, except: except.into() };
-            store
-                .outbox
-                .apply_bulk(filter, remedy, runtime.audit_event("message.retry"))
-                .await?
-                .count
+            let action = BulkAction::Retry { overwrite, except: except.into() };
+            outbox.apply_bulk(filter, action, runtime.audit_event("message.retry")).await?.count
         };
         Ok(Retried { count, superseded, refused, warnings })
     }

@@ -208,21 +208,14 @@ impl Runtime {
         row: &ApplicationRow,
     ) -> Result<Option<Problem>> {
         let Some(pin) = row.pins.get(BUILT_IN) else { return Ok(None) };
-        let store = &self.host.store;
-        let Some(newest) =
-            store.plugins.built_in(BUILT_IN).await?.filter(|plugin| plugin.version != pin.version)
-        else {
-            return Ok(None);
-        };
-        let is_earlier = |plugin: &PluginRow| plugin.built_in && plugin.added_at <= newest.added_at;
-        let plugin = store.plugins.get(BUILT_IN, &pin.version).await?.filter(is_earlier);
-        Ok(plugin.map(|plugin| {
-            problem!(
-                "plugin_lags",
-                application = application,
-                version = plugin.version,
-                newest = newest.version
-            )
+        let plugins = &self.host.store.plugins;
+        let newest =
+            plugins.built_in(BUILT_IN).await?.filter(|plugin| plugin.version != pin.version);
+        let Some(PluginRow { version: newest, added_at, .. }) = newest else { return Ok(None) };
+        let is_earlier = |plugin: &PluginRow| plugin.built_in && plugin.added_at <= added_at;
+        let plugin = plugins.get(BUILT_IN, &pin.version).await?.filter(is_earlier);
+        Ok(plugin.map(|PluginRow { version, .. }| {
+            problem!("plugin_lags", application = application, version = version, newest = newest)
         }))
     }
 }
@@ -240,9 +233,6 @@ fn probation_failures(application: &str, row: &ApplicationRow, history: &[Swap])
         ];
         Some(swap.warnings.first()?.clone().within("probation_failed", facts))
     };
-    row.pins
-        .iter()
-        .filter(|(_, pin)| pin.has_failed)
-        .filter_map(|(plugin, _)| warning(plugin))
-        .collect()
+    let failed = row.pins.iter().filter(|(_, pin)| pin.has_failed);
+    failed.filter_map(|(plugin, _)| warning(plugin)).collect()
 }

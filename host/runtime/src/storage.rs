@@ -50,17 +50,15 @@ impl Builder {
             StoreKind::Sqlite => [Some(uri), None],
             StoreKind::MongoDb => [None, Some(uri)],
         };
-        Store::transfer(
-            ends.map(|uri| StoreLocation { uri, ..self.place() }),
-            async |source, target| {
-                let from = PluginFiles::open(&self.folder, source)?;
-                let to = PluginFiles::open(&self.folder, target)?;
-                for PluginRow { digest, .. } in source.plugins.all().await? {
-                    to.put(&digest, from.get(&digest).await?).await?;
-                }
-                Ok(())
-            },
-        )
+        let ends = ends.map(|uri| StoreLocation { uri, ..self.place() });
+        Store::transfer(ends, async |source, target| {
+            let from = PluginFiles::open(&self.folder, source)?;
+            let to = PluginFiles::open(&self.folder, target)?;
+            for PluginRow { digest, .. } in source.plugins.all().await? {
+                to.put(&digest, from.get(&digest).await?).await?;
+            }
+            Ok(())
+        })
         .await
     }
 }

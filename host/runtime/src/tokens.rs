@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use eclusa_config::Under;
 use eclusa_core::access::{Scope, TokenRole};
 use eclusa_core::{Result, check_name, problem};
 use eclusa_sandbox::plugin::digest;
@@ -59,7 +60,7 @@ impl Runtime {
         scope: Scope,
         lifetime: Option<Duration>,
     ) -> Result<NewToken> {
-        check_name(name).map_err(|problem| problem.under("name"))?;
+        check_name(name).under("name")?;
         if role == TokenRole::Admin && !scope.names().is_empty() {
             return Err(problem!("config_invalid-admin_scope").under("scope"));
         }
@@ -73,11 +74,8 @@ impl Runtime {
         let token = format!("{PREFIX}{}", hex::encode(eclusa_core::secret::random::<32>()?));
         let audit_event = self.audit_event("token.create").of(name);
         let editing = self.host.lock_config().await?;
-        self.host
-            .store
-            .tokens
-            .add(digest(token.as_bytes()), details.clone(), audit_event, &editing.fence())
-            .await?;
+        let hash = digest(token.as_bytes());
+        self.host.store.tokens.add(hash, details.clone(), audit_event, &editing.fence()).await?;
         Ok(NewToken { token, details })
     }
 

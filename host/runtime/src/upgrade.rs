@@ -66,10 +66,7 @@ async fn register(host: &Host) -> Result<PluginRow> {
 
 /// Whether `this_build` is newer. Of two builds of one version, the one stored later is newer.
 fn supersedes(this_build: &PluginRow, current: &PluginRow) -> bool {
+    let order = this_build.version.cmp_precedence(&current.version);
     this_build.version != current.version
-        && this_build
-            .version
-            .cmp_precedence(&current.version)
-            .then(this_build.added_at.cmp(&current.added_at))
-            .is_gt()
+        && order.then(this_build.added_at.cmp(&current.added_at)).is_gt()
 }

@@ -1,5 +1,5 @@
 use eclusa_checks::verify::{Observer, Verifier};
-use eclusa_core::{JobName, Result, Role};
+use eclusa_core::Result;
 use eclusa_store::Verification;
 use serde_json::{Map, Value};
 
@@ -24,8 +24,7 @@ impl Runtime {
 
     /// Returns the collector's running verification, on any host, or else its last one.
     pub async fn verification(&self, collector: &str) -> Result<Option<Verification>> {
-        let name: JobName = collector.parse()?;
-        self.host.application(&name.application).await?.job(Role::Collector, &name)?;
+        let name = self.find_collector(collector).await?;
         let [running, last] = self.host.store.status.verifications(&name).await?;
         Ok(running.or(last))
     }

@@ -1,6 +1,6 @@
 //! What a draft adds, changes and removes, and the consequences.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use eclusa_config::{Application, Connection, Job, Section};
 use eclusa_core::{JobName, Problem, Result, Role, problem};
@@ -10,8 +10,9 @@ use eclusa_store::{AuditEvent, Definitions, Queue};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::Draft;
 use super::secret::Place;
+use super::{Draft, find_job};
+use crate::Applied;
 
 /// The keys that only control when a collector runs.
 const SCHEDULE_KEYS: [&str; 4] = ["enabled", "every", "cron", "time_zone"];
@@ -48,11 +49,7 @@ impl Draft<'_> {
     pub(super) async fn list_changes(&mut self) -> Result<()> {
         let before = items(&self.before);
         let after = items(&self.stored);
-        let mut all = Vec::from_iter(
-            after.keys().chain(before.keys().filter(|item| !after.contains_key(*item))),
-        );
-        all.sort();
-        for item @ (kind, name) in all {
+        for item @ (kind, name) in BTreeSet::from_iter(before.keys().chain(after.keys())) {
             let old = before.get(item);
             let new = after.get(item);
             let mut secrets = self.changed_secrets(*kind, name);
@@ -74,10 +71,9 @@ impl Draft<'_> {
             let audit_event = AuditEvent::new(self.who, &format!("{}.{verb}", kind.name()))
                 .before(old.cloned().into())
                 .after(new.into());
-            self.change.audit_events.push(if *kind == Kind::Connection {
-                audit_event.of(name)
-            } else {
-                audit_event.within(name)
+            self.change.audit_events.push(match kind {
+                Kind::Connection => audit_event.of(name),
+                Kind::Application | Kind::Job(_) => audit_event.within(name),
             });
             if keys != ["enabled"] {
                 self.change.fixed.extend(self.affected(*kind, name));
@@ -87,15 +83,9 @@ impl Draft<'_> {
             {
                 self.change.unverified.push(name.clone());
             }
-            let kind = kind.name();
-            let name = name.clone();
-            self.applied.changes.push(ItemChange {
-                kind,
-                name,
-                change,
-                keys,
-                consequences: Vec::new(),
-            });
+            let (kind, name) = (kind.name(), name.clone());
+            let item = ItemChange { kind, name, change, keys, consequences: Vec::new() };
+            self.applied.changes.push(item);
         }
         self.warn_of_removals().await?;
         self.warn_of_collectors().await
@@ -108,11 +98,8 @@ impl Draft<'_> {
             Kind::Job(Section::Webhooks) => self.places_of_webhook(name).unwrap_or_default(),
             Kind::Application | Kind::Job(_) => Vec::new(),
         };
-        places
-            .into_iter()
-            .filter(|(_, place)| self.has_changed(place))
-            .map(|(key, _)| key)
-            .collect()
+        let changed = places.into_iter().filter(|(_, place)| self.has_changed(place));
+        changed.map(|(key, _)| key).collect()
     }
 
     /// The applications or the job whose runs depend on this item.
@@ -150,17 +137,15 @@ impl Draft<'_> {
 
     /// Checks each collector that changes, or whose application or connection changes.
     async fn warn_of_collectors(&mut self) -> Result<()> {
-        let mut found = Vec::new();
+        let Applied { changes, warnings, .. } = &mut self.applied;
         for (name, row) in &self.stored.applications {
             let prefix = format!("{name}/");
             if !self.change.fixed.iter().any(|item| item == name || item.starts_with(&prefix)) {
                 continue;
             }
             let application = Application::read(name, &row.definition)?;
-            let connection = Connection::read(
-                &self.stored.connection(&row.connection)?.definition,
-                &mut Vec::new(),
-            )?;
+            let connection = &self.stored.connection(&row.connection)?.definition;
+            let connection = Connection::read(connection, &mut Vec::new())?;
             for job in application.jobs.iter().filter(|job| job.role == Role::Collector) {
                 let job_name = job.name.to_string();
                 let causes = [
@@ -168,20 +153,13 @@ impl Draft<'_> {
                     ("application", name),
                     ("connection", &row.connection),
                 ];
-                let position = |(kind, name)| {
-                    self.applied
-                        .changes
-                        .iter()
-                        .position(|item| (item.kind, &item.name) == (kind, name))
-                };
+                let position =
+                    |cause| changes.iter().position(|item| (item.kind, &item.name) == cause);
                 let Some(at) = causes.into_iter().find_map(position) else { continue };
+                let ItemChange { kind, consequences, .. } = &mut changes[at];
                 let field = job.field();
-                if self.applied.changes[at].kind == "collector" && self.will_never_run(job) {
-                    found.push((
-                        at,
-                        problem!("job_never_runs", job = job.name).under(&field),
-                        false,
-                    ));
+                if *kind == "collector" && will_never_run(&self.before, job) {
+                    consequences.push(problem!("job_never_runs", job = job.name).under(&field));
                 }
                 // Skip a plugin that cannot be loaded: the job reports that problem itself.
                 if !self.host.store.checkpoints.latest(&job.name, 1).await?.is_empty()
@@ -192,33 +170,24 @@ impl Draft<'_> {
                         collect::predict_mismatch(self.host, &connection, &application, job, &step)
                             .await?
                 {
-                    found.push((
-                        at,
-                        mismatch
-                            .within("checkpoint_mismatch-foreseen", vec![("job", job_name)])
-                            .under(&field),
-                        true,
-                    ));
+                    let facts = vec![("job", job_name)];
+                    let warning =
+                        mismatch.within("checkpoint_mismatch-foreseen", facts).under(&field);
+                    warnings.push(warning.clone());
+                    consequences.push(warning);
                 }
             }
         }
-        for (at, problem, is_warning) in found {
-            self.applied.warnings.extend(is_warning.then(|| problem.clone()));
-            self.applied.changes[at].consequences.push(problem);
-        }
         Ok(())
     }
+}
 
-    /// Whether a collector has no schedule, although it feeds deliveries or had a schedule before.
-    /// Such a collector is probably not meant to run only on demand.
-    fn will_never_run(&self, job: &Job) -> bool {
-        let former = self.before.applications.get(&job.name.application);
-        let former =
-            former.and_then(|row| Application::read(&job.name.application, &row.definition).ok());
-        let former = former.as_ref().and_then(|former| former.job(job.role, &job.name.job));
-        let had_schedule = former.is_some_and(|job| job.routing.schedule.is_some());
-        job.routing.schedule.is_none() && (had_schedule || !job.routing.deliver_to.is_empty())
-    }
+/// Whether a collector has no schedule, although it feeds deliveries or had a schedule before.
+/// Such a collector is probably not meant to run only on demand.
+fn will_never_run(before: &Definitions, job: &Job) -> bool {
+    let former = find_job(before, job.role, &job.name);
+    let had_schedule = former.is_some_and(|job| job.routing.schedule.is_some());
+    job.routing.schedule.is_none() && (had_schedule || !job.routing.deliver_to.is_empty())
 }
 
 impl Kind {
@@ -233,10 +202,10 @@ impl Kind {
 
 fn items(all: &Definitions) -> Items {
     let keys = |definition: &Value| definition.as_object().cloned().unwrap_or_default();
-    let connections = all.connections.iter();
-    let mut items = Items::from_iter(
-        connections.map(|(name, row)| ((Kind::Connection, name.clone()), keys(&row.definition))),
-    );
+    let mut items = Items::new();
+    for (name, row) in &all.connections {
+        items.insert((Kind::Connection, name.clone()), keys(&row.definition));
+    }
     for (name, row) in &all.applications {
         let mut settings = keys(&row.definition);
         for section in Section::ALL {

@@ -1,6 +1,6 @@
 //! Connections, and their secrets.
 
-use eclusa_config::{Connection, Origin, SignIn, take_secrets};
+use eclusa_config::{Connection, Origin, SignIn, Under, take_secrets};
 use eclusa_core::{Problem, Result, check_name, problem};
 use eclusa_store::ConnectionRow;
 use secrecy::SecretString;
@@ -48,9 +48,8 @@ impl Draft<'_> {
     }
 
     pub(crate) fn remove_connection(&mut self, name: &str) -> Result<()> {
-        if let Some((user, _)) =
-            self.stored.applications.iter().find(|(_, row)| row.connection == name)
-        {
+        let user = self.stored.applications.iter().find(|(_, row)| row.connection == name);
+        if let Some((user, _)) = user {
             return Err(problem!("in_use-connection", name = name, application = user));
         }
         self.stored.connections.remove(name);
@@ -61,8 +60,7 @@ impl Draft<'_> {
     pub(crate) fn set_password(&mut self, name: &str, password: SecretString) -> Result<()> {
         let connection =
             Connection::read(&self.stored.connection(name)?.definition, &mut Vec::new())?;
-        self.add_password(name, &connection, password)
-            .map_err(|problem| problem.under(&format!("connections.{name}")))?;
+        self.add_password(name, &connection, password).under(&format!("connections.{name}"))?;
         self.applied.connections.push(name.to_owned());
         Ok(())
     }

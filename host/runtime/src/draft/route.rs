@@ -8,7 +8,7 @@ use eclusa_engine::application::Step;
 use eclusa_sandbox::{Capability, Validation};
 use eclusa_store::Definitions;
 
-use super::{Draft, bad_reference};
+use super::{Draft, bad_reference, find_job};
 
 impl Draft<'_> {
     /// Fails if a collector delivers to a delivery or a webhook that will not exist.
@@ -35,10 +35,12 @@ impl Draft<'_> {
 
     /// Warns if a collector and its delivery do not match, and this change saves either of them.
     pub(super) async fn warn_of_routes(&mut self) -> Result<()> {
+        if self.validations.is_empty() {
+            return Ok(());
+        }
         let is_saved = |role, name: &JobName| self.validations.contains_key(&(role, name.clone()));
         let mut warnings = Vec::new();
-        for (name, row) in self.stored.applications.iter().filter(|_| !self.validations.is_empty())
-        {
+        for (name, row) in &self.stored.applications {
             for job in Application::read(name, &row.definition).iter().flat_map(|app| &app.jobs) {
                 for route in &job.routing.deliver_to {
                     if (is_saved(Role::Collector, &job.name) || is_saved(Role::Delivery, route))
@@ -76,21 +78,17 @@ impl Draft<'_> {
         let row = self.stored.applications.get(&name.application)?;
         let application = Application::read(&name.application, &row.definition).ok()?;
         let job = application.job(role, &name.job)?;
-        Some((
-            job.clone(),
-            Step::bind(self.host, &application, job, job.step()?, &row.pins).await.ok()?,
-        ))
+        let step = Step::bind(self.host, &application, job, job.step()?, &row.pins).await.ok()?;
+        Some((job.clone(), step))
     }
 
     /// `None` for a webhook, and for a job that its plugin refuses: that job reports its own
     /// problem.
     async fn validated(&self, role: Role, name: &JobName) -> Option<(Job, Validation)> {
-        let Some(validation) = self.validations.get(&(role, name.clone())) else {
-            return self.bound(role, name).await.map(|(job, step)| (job, step.validation));
-        };
-        let row = self.stored.applications.get(&name.application)?;
-        let application = Application::read(&name.application, &row.definition).ok()?;
-        Some((application.job(role, &name.job)?.clone(), validation.clone()))
+        match self.validations.get(&(role, name.clone())) {
+            Some(validation) => Some((find_job(&self.stored, role, name)?, validation.clone())),
+            None => self.bound(role, name).await.map(|(job, step)| (job, step.validation)),
+        }
     }
 }
 

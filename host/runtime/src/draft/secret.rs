@@ -1,13 +1,13 @@
 //! Tracks and encrypts the secrets that a change provides.
 
-use eclusa_core::secret::{Key, Sealed};
+use eclusa_core::secret::{Key, KeySource, Sealed};
 use eclusa_core::{Result, problem};
 use eclusa_store::Definitions;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::Draft;
 
-pub(super) struct NewSecret {
+pub(crate) struct NewSecret {
     pub(super) place: Place,
     pub(super) text: SecretString,
     /// The account that the encrypted secret is bound to.
@@ -35,12 +35,7 @@ impl Draft<'_> {
         if self.secrets.is_empty() {
             return Ok(());
         }
-        // Create a key only if no old secret remains. Otherwise it would hide a lost key.
-        let is_kept = |place: &Place| self.secrets.iter().all(|new| new.place != *place);
-        let kept = Place::all(&self.stored).filter(is_kept);
-        let others = Vec::from_iter(kept.filter_map(|place| place.get(&self.stored)));
-        let key =
-            if others.is_empty() { self.host.key.load_or_create() } else { self.host.key.load() }?;
+        let (key, others) = load_key(&self.host.key, &self.stored, &self.secrets)?;
         if let Some(other) = others.iter().find(|other| other.key_id != key.id) {
             let warning =
                 problem!("secret_key_wrong-other", expected = other.key_id, found = key.id);
@@ -54,6 +49,18 @@ impl Draft<'_> {
         }
         Ok(())
     }
+}
+
+/// Returns the key, and the stored secrets that are not replaced by `new` ones. It creates a key
+/// only if no such secret remains. Otherwise it would hide a lost key.
+pub(crate) fn load_key<'a>(
+    source: &KeySource,
+    all: &'a Definitions,
+    new: &[NewSecret],
+) -> Result<(Key, Vec<&'a Sealed>)> {
+    let kept = Place::all(all).filter(|place| new.iter().all(|new| new.place != *place));
+    let kept = Vec::from_iter(kept.filter_map(|place| place.get(all)));
+    Ok((if kept.is_empty() { source.load_or_create() } else { source.load() }?, kept))
 }
 
 impl NewSecret {

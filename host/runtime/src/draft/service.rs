@@ -13,8 +13,7 @@ impl Draft<'_> {
         let Some(service) = service(&self.stored, &application.connection) else { return };
         // Assume the service's variant with the fewest features. Each warning names that variant.
         let objections = Server::assumed(service).objections(&step.validation.needs.features);
-        let field = job.field();
-        self.applied.warnings.extend(objections.into_iter().map(|one| one.under(&field)));
+        self.warn_under(&job.field(), objections);
     }
 
     /// Gives those warnings for unchanged jobs whose connection moves to another service.

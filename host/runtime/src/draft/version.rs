@@ -25,10 +25,10 @@ impl Draft<'_> {
                 Some(pin) => pin.clone(),
                 None => Pin::new(match asked {
                     Some(asked) => self.expect_added(plugin, asked).await?,
-                    None => self
-                        .choose(&application.name, plugin)
-                        .await
-                        .map_err(|problem| problem.under(&naming_key(application, plugin)))?,
+                    None => {
+                        let chosen = self.choose(&application.name, plugin).await;
+                        chosen.map_err(|problem| problem.under(&naming_key(application, plugin)))?
+                    }
                 }),
             };
             match asked.filter(|asked| **asked != pin.version) {
@@ -46,12 +46,8 @@ impl Draft<'_> {
                 Some(asked) => {
                     let version = self.expect_added(plugin, asked).await?;
                     let loaded = self.host.plugin(plugin, &version).await?;
-                    let swap = pin.swap(
-                        plugin,
-                        version,
-                        &loaded.manifest.checkpoint_formats,
-                        SwapCause::Use,
-                    );
+                    let formats = &loaded.manifest.checkpoint_formats;
+                    let swap = pin.swap(plugin, version, formats, SwapCause::Use);
                     self.change.swaps.push((application.name.clone(), swap));
                 }
                 None => {}
@@ -102,11 +98,7 @@ fn naming_key(application: &Application, plugin: &str) -> String {
     let of_job = |job: &Job| {
         let step = job.steps().find(|step| step.plugin == plugin)?;
         let key = if step.role == Role::Transformer { "transformer" } else { "plugin" };
-        let path = job.field();
-        Some(format!(
-            "{}.{key}",
-            path.strip_prefix(&format!("applications.{}.", application.name))?
-        ))
+        Some(format!("{}.{}.{key}", job.section().key(), job.name.job))
     };
     let is_default = application.plugin == plugin;
     application.jobs.iter().filter(|_| !is_default).find_map(of_job).unwrap_or("plugin".into())

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config as config;
-use eclusa_config::{Application, Origin, Section, WebhookSecret, hidden};
+use eclusa_config::{Application, Origin, Section, Under, WebhookSecret, hidden};
 use eclusa_core::secret::Sealed;
-use eclusa_core::{JobName, Problem, Result};
+use eclusa_core::{JobName, Result};
 use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::Draft;
 use super::secret::{NewSecret, Place};
+use super::{Draft, find_job};
 
 const URLS: [WebhookSecret; 2] = [WebhookSecret::Url, WebhookSecret::SecretUrl];
 
@@ -32,8 +32,8 @@ impl Draft<'_> {
             let field = Section::Webhooks.field(&JobName::new(application, name));
             let mut warnings = Vec::new();
             let secrets = config::take_webhook_secrets(definition, origin, &mut warnings);
-            given.insert(name.clone(), secrets.map_err(|problem| problem.under(&field))?);
-            self.applied.warnings.extend(warnings.into_iter().map(|warning| warning.under(&field)));
+            given.insert(name.clone(), secrets.under(&field)?);
+            self.warn_under(&field, warnings);
         }
         Ok(given)
     }
@@ -50,13 +50,13 @@ impl Draft<'_> {
         for job in &application.jobs {
             let Some(webhook) = job.webhook() else { continue };
             let mut given = given.remove(&job.name.job).unwrap_or_default();
+            let field = job.field();
             let mut lacks_part = false;
             if let Some(at) = given.iter().position(|(kind, _)| URLS.contains(kind)) {
                 // Only a `url` is ever shown in part, so hidden parts come from the stored `url`.
                 let account = webhook.account(&job.name, &WebhookSecret::Url);
                 let stored = stored.and_then(|stored| stored.get(&account));
-                let url = self.whole_url(&given[at].1, stored, &account);
-                match url.map_err(|problem| problem.under("url").under(&job.field()))? {
+                match self.whole_url(&given[at].1, stored, &account).under("url").under(&field)? {
                     Some(url) => given[at].1 = url,
                     None => lacks_part = true,
                 }
@@ -73,14 +73,13 @@ impl Draft<'_> {
                 }
             }
             for (secret, text) in given {
-                let locate = |problem: Problem| problem.under(&secret.key());
-                let checked = webhook.check(&secret, &text);
-                warnings.extend(checked.map_err(|p| locate(p).under(&job.field()))?.map(locate));
+                let warning = webhook.check(&secret, &text).under(&secret.key()).under(&field)?;
+                warnings.extend(warning.map(|warning| warning.under(&secret.key())));
                 let account = webhook.account(&job.name, &secret);
                 let place = Place::of_webhook(&job.name, account.clone());
                 self.secrets.push(NewSecret { place, text, account });
             }
-            self.applied.warnings.extend(warnings.into_iter().map(|w| w.under(&job.field())));
+            self.applied.warnings.extend(warnings.into_iter().map(|w| w.under(&field)));
         }
         Ok(kept)
     }
@@ -94,8 +93,8 @@ impl Draft<'_> {
     ) -> Result<Option<SecretString>> {
         let parse = |text: &SecretString| text.expose_secret().parse::<Url>().ok();
         let mut url = parse(given);
-        if let (Some(given), Some(sealed)) =
-            (url.as_mut().filter(|url| hidden::is_hidden(url)), stored)
+        if let Some(given) = url.as_mut().filter(|url| hidden::is_hidden(url))
+            && let Some(sealed) = stored
             && let Some(stored) = parse(&self.host.key.load()?.open(sealed, account)?)
         {
             *given = hidden::fill(given, &stored);
@@ -106,9 +105,8 @@ impl Draft<'_> {
     /// The key and place of each secret of the webhook `application/job`, after this change.
     pub(super) fn places_of_webhook(&self, name: &str) -> Option<Vec<(String, Place)>> {
         let name: JobName = name.parse().ok()?;
-        let row = self.stored.applications.get(&name.application)?;
-        let application = Application::read(&name.application, &row.definition).ok()?;
-        let webhook = application.job(Section::Webhooks.role(), &name.job)?.webhook()?;
+        let job = find_job(&self.stored, Section::Webhooks.role(), &name)?;
+        let webhook = job.webhook()?;
         let place = |secret: WebhookSecret| {
             (secret.key(), Place::of_webhook(&name, webhook.account(&name, &secret)))
         };
