@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use axum::Extension;
+use axum::extract::rejection::ExtensionRejection;
 use axum::extract::{FromRequestParts, RawPathParams, Request, State};
 use axum::http::Method;
 use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use eclusa::{Problem, Result, Runtime, Scope, TokenRole};
@@ -22,8 +24,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_millis(400);
 /// The name of the service's own token in the audit log. No other token can have this name.
 const SERVICE_TOKEN_NAME: &str = "(service)";
 
-pub(crate) type Auth = Extension<Caller>;
-
+/// Who makes a request. [`authenticate`] puts it in the request, and a handler extracts it.
 #[derive(Clone)]
 pub(crate) struct Caller {
     /// A runtime that names this caller in the audit log.
@@ -80,12 +81,16 @@ impl Caller {
     }
 
     pub(crate) fn lacks(&self, role: TokenRole) -> Problem {
-        problem!(
-            "forbidden-role",
-            name = self.name,
-            role = self.role.as_str(),
-            needed = role.as_str()
-        )
+        let (role, needed) = (self.role.as_str(), role.as_str());
+        problem!("forbidden-role", name = self.name, role = role, needed = needed)
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Caller {
+    type Rejection = ExtensionRejection;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Self::Rejection> {
+        Ok(Extension::<Self>::from_request_parts(parts, state).await?.0)
     }
 }
 
@@ -126,7 +131,7 @@ pub(crate) async fn authenticate(
 
 pub(crate) async fn authorize(
     State(rule): State<Rule>,
-    Extension(caller): Auth,
+    caller: Caller,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {

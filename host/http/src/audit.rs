@@ -1,9 +1,8 @@
-use axum::Extension;
 use eclusa::{Audit, AuditFilter, TokenRole};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::access::Auth;
+use crate::access::Caller;
 use crate::reply::{ApiResult, Json};
 use crate::request::{Query, parse_time};
 
@@ -29,10 +28,7 @@ pub(crate) struct Filter {
 
 /// Who changed what, newest first
 #[utoipa::path(get, path = "/v1/audit", params(Filter), responses((status = 200, body = Audit)))]
-pub(crate) async fn list_audit(
-    Extension(caller): Auth,
-    Query(query): Query<Filter>,
-) -> ApiResult<Audit> {
+pub(crate) async fn list_audit(caller: Caller, Query(query): Query<Filter>) -> ApiResult<Audit> {
     let Filter { who, action, subject, since, until, before, limit } = query;
     let mut filter = AuditFilter::default();
     filter.who = who;

@@ -1,12 +1,11 @@
 //! A collector's state: its checkpoints, the updates that it owes, and what it has set aside.
 
-use axum::Extension;
 use eclusa::{Checkpoints, SetAside};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::access::{Auth, Caller};
+use crate::access::Caller;
 use crate::redact;
 use crate::reply::{ApiResult, Json};
 use crate::request::{Job, Object, Path};
@@ -39,10 +38,7 @@ pub(crate) struct Reset {
     get, path = "/v1/applications/{application}/collectors/{job}/checkpoint",
     params(Job), responses((status = 200, body = Checkpoints)),
 )]
-pub(crate) async fn show_checkpoint(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
-) -> ApiResult<Checkpoints> {
+pub(crate) async fn show_checkpoint(caller: Caller, job: Path<Job>) -> ApiResult<Checkpoints> {
     state(&caller, &job).await
 }
 
@@ -52,8 +48,8 @@ pub(crate) async fn show_checkpoint(
     params(Job), request_body = Option<Reset>, responses((status = 200, body = Checkpoints)),
 )]
 pub(crate) async fn reset_checkpoint(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
+    caller: Caller,
+    job: Path<Job>,
     Object(Reset { to, parameters }): Object<Reset>,
 ) -> ApiResult<Checkpoints> {
     let to = to.map(|to| to.as_str().map_or_else(|| to.to_string(), str::to_owned));
@@ -66,10 +62,7 @@ pub(crate) async fn reset_checkpoint(
     post, path = "/v1/applications/{application}/collectors/{job}/checkpoint/keep",
     params(Job), responses((status = 200, body = Checkpoints)),
 )]
-pub(crate) async fn keep_checkpoint(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
-) -> ApiResult<Checkpoints> {
+pub(crate) async fn keep_checkpoint(caller: Caller, job: Path<Job>) -> ApiResult<Checkpoints> {
     caller.runtime.keep_checkpoint(&job.name()).await?;
     state(&caller, &job).await
 }
@@ -79,10 +72,7 @@ pub(crate) async fn keep_checkpoint(
     post, path = "/v1/applications/{application}/collectors/{job}/checkpoint/retry-owed",
     params(Job), responses((status = 200, body = DocumentCount)),
 )]
-pub(crate) async fn retry_owed(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
-) -> ApiResult<DocumentCount> {
+pub(crate) async fn retry_owed(caller: Caller, job: Path<Job>) -> ApiResult<DocumentCount> {
     Ok(Json(DocumentCount { count: caller.runtime.retry_owed(&job.name()).await? }))
 }
 
@@ -91,10 +81,7 @@ pub(crate) async fn retry_owed(
     post, path = "/v1/applications/{application}/collectors/{job}/checkpoint/discard-owed",
     params(Job), responses((status = 200, body = DocumentCount)),
 )]
-pub(crate) async fn discard_owed(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
-) -> ApiResult<DocumentCount> {
+pub(crate) async fn discard_owed(caller: Caller, job: Path<Job>) -> ApiResult<DocumentCount> {
     Ok(Json(DocumentCount { count: caller.runtime.discard_owed(&job.name()).await? }))
 }
 
@@ -104,10 +91,7 @@ pub(crate) async fn discard_owed(
     params(Job),
     responses((status = 200, body = SetAsideDocuments)),
 )]
-pub(crate) async fn list_set_aside(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
-) -> ApiResult<SetAsideDocuments> {
+pub(crate) async fn list_set_aside(caller: Caller, job: Path<Job>) -> ApiResult<SetAsideDocuments> {
     Ok(Json(SetAsideDocuments { documents: caller.runtime.set_aside(&job.name()).await? }))
 }
 
@@ -117,10 +101,7 @@ pub(crate) async fn list_set_aside(
     params(Job),
     responses((status = 200, body = DocumentCount)),
 )]
-pub(crate) async fn retry_set_aside(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
-) -> ApiResult<DocumentCount> {
+pub(crate) async fn retry_set_aside(caller: Caller, job: Path<Job>) -> ApiResult<DocumentCount> {
     Ok(Json(DocumentCount { count: caller.runtime.retry_set_aside(&job.name()).await? }))
 }
 
@@ -130,10 +111,7 @@ pub(crate) async fn retry_set_aside(
     params(Job),
     responses((status = 200, body = DocumentCount)),
 )]
-pub(crate) async fn discard_set_aside(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
-) -> ApiResult<DocumentCount> {
+pub(crate) async fn discard_set_aside(caller: Caller, job: Path<Job>) -> ApiResult<DocumentCount> {
     Ok(Json(DocumentCount { count: caller.runtime.discard_set_aside(&job.name()).await? }))
 }
 

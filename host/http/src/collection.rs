@@ -96,7 +96,7 @@ pub(crate) struct Refusing {
 )]
 pub(crate) async fn run(
     State(api): ApiState,
-    Path(job): Path<Job>,
+    job: Path<Job>,
     Query(mode): Query<Mode>,
     headers: HeaderMap,
     Object(request): Object<RunRequest>,
@@ -125,7 +125,7 @@ pub(crate) async fn run(
 )]
 pub(crate) async fn receive(
     State(api): ApiState,
-    Path(job): Path<Job>,
+    job: Path<Job>,
     Query(poll): Query<Poll>,
 ) -> Result<Response, ApiError> {
     let wait = parse_span("wait", poll.wait)?.unwrap_or(Duration::from_secs(5)).min(MAX_WAIT);
@@ -148,7 +148,7 @@ pub(crate) async fn receive(
 )]
 pub(crate) async fn acknowledge(
     State(api): ApiState,
-    Path(job): Path<Job>,
+    job: Path<Job>,
     Object(request): Object<Acknowledgement>,
 ) -> ApiResult<Acknowledged> {
     let ids = parse_ids(&request.ids);
@@ -164,7 +164,7 @@ pub(crate) async fn acknowledge(
 )]
 pub(crate) async fn give_back(
     State(api): ApiState,
-    Path(job): Path<Job>,
+    job: Path<Job>,
     Object(GivingBack { ids, after }): Object<GivingBack>,
 ) -> ApiResult<MessageCount> {
     let after = parse_span("after", after)?.unwrap_or_default();
@@ -180,7 +180,7 @@ pub(crate) async fn give_back(
 )]
 pub(crate) async fn refuse(
     State(api): ApiState,
-    Path(job): Path<Job>,
+    job: Path<Job>,
     Object(Refusing { ids, reason }): Object<Refusing>,
 ) -> ApiResult<MessageCount> {
     Ok(Json(MessageCount::from(api.runtime.refuse(&job.name(), &parse_ids(&ids), &reason).await?)))

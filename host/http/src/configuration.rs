@@ -1,6 +1,5 @@
 //! Connections, applications and jobs.
 
-use axum::Extension;
 use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
@@ -11,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::{Auth, Caller};
+use crate::access::Caller;
 use crate::body;
 use crate::redact::{self, application, connections, exported};
 use crate::reply::{ApiError, ApiResult, Json};
@@ -62,18 +61,15 @@ pub(crate) struct Collections {
     collections: Vec<String>,
 }
 
-/// The routes that read, put and delete one kind of item.
-macro_rules! item {
-    ($route:literal, |$path:ident: $kind:ty| $item:expr, $get:ident, $put:ident, $delete:ident) => {
+/// The routes that read, put and delete each kind of item.
+macro_rules! items {
+    ($($route:literal => $get:ident, $put:ident, $delete:ident: |$path:ident: $kind:ty| $item:expr;)*) => {$(
         /// Read it, without any secret
         #[utoipa::path(
             get, path = $route, params($kind),
             responses((status = 200, body = Keys, headers(("ETag" = String)))),
         )]
-        pub(crate) async fn $get(
-            Extension(caller): Auth,
-            Path($path): Path<$kind>,
-        ) -> Result<Response, ApiError> {
+        pub(crate) async fn $get(caller: Caller, Path($path): Path<$kind>) -> Result<Response, ApiError> {
             let found = redact::item(&caller, &$item).await?;
             Ok(([(ETAG, format!("\"{}\"", found.revision))], Json(found.value)).into_response())
         }
@@ -90,7 +86,7 @@ macro_rules! item {
             request_body = Keys, responses((status = 200, body = Applied)),
         )]
         pub(crate) async fn $put(
-            Extension(caller): Auth,
+            caller: Caller,
             Path($path): Path<$kind>,
             Query(mode): Query<Mode>,
             headers: HeaderMap,
@@ -105,58 +101,35 @@ macro_rules! item {
             responses((status = 200, body = Applied)),
         )]
         pub(crate) async fn $delete(
-            Extension(caller): Auth,
+            caller: Caller,
             Path($path): Path<$kind>,
             Query(mode): Query<Mode>,
             headers: HeaderMap,
         ) -> ApiResult<Applied> {
             Ok(Json(edit(&caller, $item, &mode, &headers).delete().await?))
         }
-    };
+    )*};
 }
 
-item!(
-    "/v1/connections/{connection}",
-    |path: Connection| Item::Connection(path.connection),
-    get_connection,
-    put_connection,
-    delete_connection
-);
-item!(
-    "/v1/applications/{application}",
-    |path: Application| Item::Application(path.application),
-    get_application,
-    put_application,
-    delete_application
-);
-item!(
-    "/v1/applications/{application}/collectors/{job}",
-    |path: Job| Item::Collector(path.name()),
-    get_collector,
-    put_collector,
-    delete_collector
-);
-item!(
-    "/v1/applications/{application}/deliveries/{job}",
-    |path: Job| Item::Delivery(path.name()),
-    get_delivery,
-    put_delivery,
-    delete_delivery
-);
-item!(
-    "/v1/applications/{application}/webhooks/{job}",
-    |path: Job| Item::Webhook(path.name()),
-    get_webhook,
-    put_webhook,
-    delete_webhook
-);
+items! {
+    "/v1/connections/{connection}" => get_connection, put_connection, delete_connection:
+        |path: Connection| Item::Connection(path.connection);
+    "/v1/applications/{application}" => get_application, put_application, delete_application:
+        |path: Application| Item::Application(path.application);
+    "/v1/applications/{application}/collectors/{job}" => get_collector, put_collector, delete_collector:
+        |path: Job| Item::Collector(path.name());
+    "/v1/applications/{application}/deliveries/{job}" => get_delivery, put_delivery, delete_delivery:
+        |path: Job| Item::Delivery(path.name());
+    "/v1/applications/{application}/webhooks/{job}" => get_webhook, put_webhook, delete_webhook:
+        |path: Job| Item::Webhook(path.name());
+}
 
 macro_rules! switch {
     (|$path:ident: $kind:ty| $item:expr, $($route:literal => $name:ident($is_enabled:literal)),*) => {$(
         /// Set its key `enabled`
         #[utoipa::path(post, path = $route, params($kind, Mode), responses((status = 200, body = Applied)))]
         pub(crate) async fn $name(
-            Extension(caller): Auth,
+            caller: Caller,
             Path($path): Path<$kind>,
             Query(mode): Query<Mode>,
         ) -> ApiResult<Applied> {
@@ -187,18 +160,16 @@ switch!(
 );
 
 fn edit<'a>(caller: &'a Caller, item: Item, mode: &Mode, headers: &HeaderMap) -> Edit<'a> {
-    let expected = headers
-        .get(IF_MATCH)
-        .map(|tag| String::from_utf8_lossy(tag.as_bytes()).trim_matches('"').to_owned());
-    let edit = expected
-        .into_iter()
-        .fold(caller.runtime.edit(item).dry_run(mode.dry_run), Edit::if_revision);
+    let mut edit = caller.runtime.edit(item).dry_run(mode.dry_run);
+    if let Some(tag) = headers.get(IF_MATCH) {
+        edit = edit.if_revision(String::from_utf8_lossy(tag.as_bytes()).trim_matches('"'));
+    }
     if headers.get(IF_NONE_MATCH).is_some_and(|tag| tag == "*") { edit.if_absent() } else { edit }
 }
 
 /// List the connections
 #[utoipa::path(get, path = "/v1/connections", responses((status = 200, body = Connections)))]
-pub(crate) async fn list_connections(Extension(caller): Auth) -> ApiResult<Connections> {
+pub(crate) async fn list_connections(caller: Caller) -> ApiResult<Connections> {
     Ok(Json(Connections { connections: connections(&caller).await? }))
 }
 
@@ -208,15 +179,15 @@ pub(crate) async fn list_connections(Extension(caller): Auth) -> ApiResult<Conne
     params(Connection), responses((status = 200, body = Collections)),
 )]
 pub(crate) async fn list_collections(
-    Extension(caller): Auth,
-    Path(path): Path<Connection>,
+    caller: Caller,
+    path: Path<Connection>,
 ) -> ApiResult<Collections> {
     Ok(Json(Collections { collections: caller.runtime.collections(&path.connection).await? }))
 }
 
 /// Every application's keys, by name, under `applications`
 #[utoipa::path(get, path = "/v1/applications", responses((status = 200, body = Keys)))]
-pub(crate) async fn list_applications(Extension(caller): Auth) -> ApiResult<Keys> {
+pub(crate) async fn list_applications(caller: Caller) -> ApiResult<Keys> {
     Ok(section(exported(&caller).await?, "applications"))
 }
 
@@ -226,11 +197,8 @@ pub(crate) async fn list_applications(Extension(caller): Auth) -> ApiResult<Keys
     params(Application),
     responses((status = 200, body = Keys)),
 )]
-pub(crate) async fn list_collectors(
-    Extension(caller): Auth,
-    Path(path): Path<Application>,
-) -> ApiResult<Keys> {
-    Ok(section(application(&caller, path.application).await?, "collectors"))
+pub(crate) async fn list_collectors(caller: Caller, path: Path<Application>) -> ApiResult<Keys> {
+    Ok(section(application(&caller, &path.application).await?, "collectors"))
 }
 
 /// Every delivery's keys, by name, under `deliveries`
@@ -239,11 +207,8 @@ pub(crate) async fn list_collectors(
     params(Application),
     responses((status = 200, body = Keys)),
 )]
-pub(crate) async fn list_deliveries(
-    Extension(caller): Auth,
-    Path(path): Path<Application>,
-) -> ApiResult<Keys> {
-    Ok(section(application(&caller, path.application).await?, "deliveries"))
+pub(crate) async fn list_deliveries(caller: Caller, path: Path<Application>) -> ApiResult<Keys> {
+    Ok(section(application(&caller, &path.application).await?, "deliveries"))
 }
 
 /// Every webhook's keys, by name, under `webhooks`
@@ -252,16 +217,13 @@ pub(crate) async fn list_deliveries(
     params(Application),
     responses((status = 200, body = Keys)),
 )]
-pub(crate) async fn list_webhooks(
-    Extension(caller): Auth,
-    Path(path): Path<Application>,
-) -> ApiResult<Keys> {
-    Ok(section(application(&caller, path.application).await?, "webhooks"))
+pub(crate) async fn list_webhooks(caller: Caller, path: Path<Application>) -> ApiResult<Keys> {
+    Ok(section(application(&caller, &path.application).await?, "webhooks"))
 }
 
 /// The whole configuration without its passwords, in a form that `eclusa apply` takes
 #[utoipa::path(get, path = "/v1/export", responses((status = 200, body = Keys)))]
-pub(crate) async fn export(Extension(caller): Auth) -> ApiResult<Value> {
+pub(crate) async fn export(caller: Caller) -> ApiResult<Value> {
     Ok(Json(exported(&caller).await?))
 }
 
@@ -272,7 +234,7 @@ pub(crate) async fn export(Extension(caller): Auth) -> ApiResult<Value> {
     responses((status = 200, body = Applied)),
 )]
 pub(crate) async fn apply(
-    Extension(caller): Auth,
+    caller: Caller,
     Query(mode): Query<Mode>,
     body: Body,
 ) -> ApiResult<Applied> {
@@ -292,8 +254,8 @@ pub(crate) async fn apply(
     params(Connection), request_body = Password, responses((status = 200, body = Applied)),
 )]
 pub(crate) async fn set_password(
-    Extension(caller): Auth,
-    Path(path): Path<Connection>,
+    caller: Caller,
+    path: Path<Connection>,
     Object(Password { password }): Object<Password>,
 ) -> ApiResult<Applied> {
     Ok(Json(caller.runtime.set_password(&path.connection, &password).await?))

@@ -25,9 +25,7 @@ pub(crate) async fn file(name: Option<Path<String>>) -> Result<Response, ApiErro
         Some("svg") => "image/svg+xml",
         _ => "text/html; charset=utf-8",
     };
-    Ok((
-        [(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY), (REFERRER_POLICY, "no-referrer")],
-        content,
-    )
-        .into_response())
+    let headers =
+        [(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY), (REFERRER_POLICY, "no-referrer")];
+    Ok((headers, content).into_response())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use eclusa::{MessageId, Payloads, Receipt, Reservation, Result};
 use eclusa_core::problem;
@@ -73,7 +73,7 @@ pub(crate) enum Outcome {
 )]
 pub(crate) async fn send(
     State(api): ApiState,
-    Path(job): Path<Job>,
+    job: Path<Job>,
     Query(sending): Query<Sending>,
     headers: HeaderMap,
     body: Body,
@@ -160,11 +160,9 @@ pub(crate) async fn send_to_webhook(
 }
 
 fn payloads<'a>(headers: &HeaderMap, body: &'a [u8]) -> Result<Payloads<'a>> {
-    let declared = headers
-        .get(CONTENT_TYPE)
-        .map(|kind| String::from_utf8_lossy(kind.as_bytes()).to_lowercase());
-    let declared = declared.as_deref().unwrap_or("application/json");
-    let (kind, parameters) = declared.split_once(';').unwrap_or((declared, ""));
+    let declared = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+    let declared = String::from_utf8_lossy(declared.unwrap_or(b"application/json")).to_lowercase();
+    let (kind, parameters) = declared.split_once(';').unwrap_or((&declared, ""));
     // ASCII reads the same in the character sets that clients name by default.
     let is_utf8 = !parameters.contains("charset")
         || parameters.contains("utf-8")

@@ -1,13 +1,14 @@
 //! Limits connections to leave file descriptors for jobs, and evicts idle ones to admit new ones.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use eclusa_core::problem;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -70,12 +71,10 @@ impl Limiter {
         let mut permit = self.connections.clone().try_acquire_owned().ok();
         while permit.is_none() {
             self.evict();
-            permit = timeout(EVICTION_WAIT, self.connections.clone().acquire_owned())
-                .await
-                .ok()
-                .and_then(Result::ok);
+            let freed = timeout(EVICTION_WAIT, self.connections.clone().acquire_owned()).await;
+            permit = freed.ok().and_then(Result::ok);
         }
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         let evicted = CancellationToken::new();
         idle.last_id += 1;
         let id = idle.last_id;
@@ -84,7 +83,7 @@ impl Limiter {
     }
 
     fn evict(&self) {
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         let rank = |(is_used, since, _): &(bool, Instant, _)| {
             (*is_used || since.elapsed() < EVICTION_WAIT, *since)
         };
@@ -93,29 +92,25 @@ impl Limiter {
             evicted.cancel();
         }
     }
-
-    fn idle(&self) -> MutexGuard<'_, Idle> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Permit {
     /// Runs `work`, during which the connection cannot be evicted.
     pub(crate) async fn busy<T>(&self, work: impl Future<Output = T>) -> T {
-        self.limiter.idle().all.remove(&self.id);
+        self.limiter.idle.lock().all.remove(&self.id);
         let done = work.await;
-        self.limiter.idle().all.insert(self.id, (true, Instant::now(), self.evicted.clone()));
+        self.limiter.idle.lock().all.insert(self.id, (true, Instant::now(), self.evicted.clone()));
         done
     }
 
     pub(crate) fn is_unused(&self) -> bool {
-        self.limiter.idle().all.get(&self.id).is_some_and(|(is_used, ..)| !is_used)
+        self.limiter.idle.lock().all.get(&self.id).is_some_and(|(is_used, ..)| !is_used)
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.limiter.idle().all.remove(&self.id);
+        self.limiter.idle.lock().all.remove(&self.id);
     }
 }
 

@@ -68,12 +68,9 @@ pub(crate) async fn accept(
     let connections = TaskTracker::new();
     let router = router.layer(from_fn(announce_closing));
     while let Some((socket, _)) = stop.run_until_cancelled(Listener::accept(&mut listener)).await {
-        let Some(permit) = stop.run_until_cancelled(limiter.acquire()).await.map(Arc::new) else {
-            break;
-        };
-        let tls = tls.clone();
-        let router = router.clone();
-        let stop = stop.clone();
+        let Some(permit) = stop.run_until_cancelled(limiter.acquire()).await else { break };
+        let permit = Arc::new(permit);
+        let (tls, router, stop) = (tls.clone(), router.clone(), stop.clone());
         socket.set_nodelay(true).ok();
         let mut socket = TimeoutWriter::new(socket);
         socket.set_timeout(Some(IDLE_TIMEOUT));

@@ -1,6 +1,5 @@
 //! One message of the outbox, and replays.
 
-use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use eclusa::{Discarded, MessageRecord, Replayed, Result, Role, TokenRole};
@@ -8,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::{Auth, Caller};
+use crate::access::Caller;
 use crate::configuration::Mode;
 use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{Job, Object, Path, Query, parse_time};
@@ -67,11 +66,8 @@ pub(crate) struct Replaying {
     params(Id),
     responses((status = 200, body = MessageRecord)),
 )]
-pub(crate) async fn show(
-    Extension(caller): Auth,
-    Path(Id { id }): Path<Id>,
-) -> ApiResult<MessageRecord> {
-    let mut record = in_scope(&caller, &id).await?;
+pub(crate) async fn show(caller: Caller, path: Path<Id>) -> ApiResult<MessageRecord> {
+    let mut record = in_scope(&caller, &path.id).await?;
     if !caller.may(TokenRole::Operate) {
         if record.role != Role::Delivery || record.source.is_some() {
             return Err(caller.lacks(TokenRole::Operate).into());
@@ -88,11 +84,11 @@ pub(crate) async fn show(
     responses((status = 200, body = MessageRecord)),
 )]
 pub(crate) async fn retry(
-    Extension(caller): Auth,
-    Path(Id { id }): Path<Id>,
+    caller: Caller,
+    path: Path<Id>,
     Query(Overwriting { overwrite }): Query<Overwriting>,
 ) -> ApiResult<MessageRecord> {
-    let id = in_scope(&caller, &id).await?.message.id;
+    let id = in_scope(&caller, &path.id).await?.message.id;
     caller.runtime.retrying().overwrite(overwrite).one(id).await?;
     Ok(Json(caller.runtime.message(id).await?))
 }
@@ -103,11 +99,8 @@ pub(crate) async fn retry(
     params(Id),
     responses((status = 200, body = MessageRecord)),
 )]
-pub(crate) async fn fail(
-    Extension(caller): Auth,
-    Path(Id { id }): Path<Id>,
-) -> ApiResult<MessageRecord> {
-    Ok(Json(caller.runtime.fail(in_scope(&caller, &id).await?.message.id).await?))
+pub(crate) async fn fail(caller: Caller, path: Path<Id>) -> ApiResult<MessageRecord> {
+    Ok(Json(caller.runtime.fail(in_scope(&caller, &path.id).await?.message.id).await?))
 }
 
 /// Remove a message for good
@@ -120,11 +113,11 @@ pub(crate) async fn fail(
     ),
 )]
 pub(crate) async fn discard(
-    Extension(caller): Auth,
-    Path(Id { id }): Path<Id>,
+    caller: Caller,
+    path: Path<Id>,
     Query(Discarding { dry_run, mark }): Query<Discarding>,
 ) -> Result<Response, ApiError> {
-    let record = in_scope(&caller, &id).await?;
+    let record = in_scope(&caller, &path.id).await?;
     if !dry_run {
         let done = caller.runtime.discarding().mark(mark).one(record.message.id).await?;
         if done.marked + done.collected_again > 0 {
@@ -142,8 +135,8 @@ pub(crate) async fn discard(
     responses((status = 200, body = Replayed)),
 )]
 pub(crate) async fn replay(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
+    caller: Caller,
+    job: Path<Job>,
     Query(Mode { dry_run }): Query<Mode>,
     Object(body): Object<Replaying>,
 ) -> ApiResult<Replayed> {
@@ -164,7 +157,7 @@ pub(crate) async fn replay(
     responses((status = 200, body = Replayed)),
 )]
 pub(crate) async fn replay_webhook(
-    caller: Auth,
+    caller: Caller,
     job: Path<Job>,
     mode: Query<Mode>,
     body: Object<Replaying>,

@@ -2,14 +2,13 @@
 
 use std::num::NonZero;
 
-use axum::Extension;
 use axum::body::Body;
 use axum::http::StatusCode;
 use eclusa::{PluginDetails, PluginSummary, Swap, Trial};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::Auth;
+use crate::access::Caller;
 use crate::configuration::{Application, Mode};
 use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{self, Object, Path, Query};
@@ -82,7 +81,7 @@ pub(crate) struct Swapped {
 
 /// List every version of every plugin
 #[utoipa::path(get, path = "/v1/plugins", responses((status = 200, body = Plugins)))]
-pub(crate) async fn list_plugins(Extension(caller): Auth) -> ApiResult<Plugins> {
+pub(crate) async fn list_plugins(caller: Caller) -> ApiResult<Plugins> {
     let mut plugins = caller.runtime.plugins().await?;
     plugins.iter_mut().for_each(|row| row.applications.retain(|name| caller.scope.touches(name)));
     Ok(Json(Plugins { plugins }))
@@ -95,7 +94,7 @@ pub(crate) async fn list_plugins(Extension(caller): Auth) -> ApiResult<Plugins> 
     responses((status = 201, body = PluginDetails)),
 )]
 pub(crate) async fn add(
-    Extension(caller): Auth,
+    caller: Caller,
     body: Body,
 ) -> Result<(StatusCode, Json<PluginDetails>), ApiError> {
     let file = crate::body::read(body, caller.runtime.plugin_limit()).await?;
@@ -108,10 +107,7 @@ pub(crate) async fn add(
     params(Label),
     responses((status = 200, body = PluginDetails)),
 )]
-pub(crate) async fn inspect(
-    Extension(caller): Auth,
-    Path(label): Path<Label>,
-) -> ApiResult<PluginDetails> {
+pub(crate) async fn inspect(caller: Caller, label: Path<Label>) -> ApiResult<PluginDetails> {
     let mut plugin = caller.runtime.plugin(&label.plugin).await?;
     plugin.summary.applications.retain(|name| caller.scope.touches(name));
     Ok(Json(plugin))
@@ -123,10 +119,7 @@ pub(crate) async fn inspect(
     params(Label),
     responses((status = 204, description = "Removed")),
 )]
-pub(crate) async fn remove(
-    Extension(caller): Auth,
-    Path(label): Path<Label>,
-) -> Result<StatusCode, ApiError> {
+pub(crate) async fn remove(caller: Caller, label: Path<Label>) -> Result<StatusCode, ApiError> {
     Ok(caller.runtime.remove_plugin(&label.plugin).await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
@@ -138,8 +131,8 @@ pub(crate) async fn remove(
     responses((status = 200, body = Trial)),
 )]
 pub(crate) async fn try_plugin(
-    Extension(caller): Auth,
-    Path(path): Path<Application>,
+    caller: Caller,
+    path: Path<Application>,
     Object(request): Object<Trying>,
 ) -> ApiResult<Trial> {
     let candidate = caller.runtime.candidate(&path.application, &request.plugin);
@@ -155,12 +148,11 @@ pub(crate) async fn try_plugin(
     responses((status = 200, body = Swapped)),
 )]
 pub(crate) async fn use_plugin(
-    Extension(caller): Auth,
-    Path(path): Path<Application>,
+    caller: Caller,
+    path: Path<Application>,
     Query(mode): Query<Mode>,
-    Object(request): Object<Using>,
+    Object(Using { plugin, if_same, last, since, probation }): Object<Using>,
 ) -> ApiResult<Swapped> {
-    let Using { plugin, if_same, last, since, probation } = request;
     let candidate =
         caller.runtime.candidate(&path.application, &plugin).if_same(if_same).dry_run(mode.dry_run);
     let candidate = candidate.last(last.map(u64::from)).since(request::parse_time("since", since)?);
@@ -175,12 +167,11 @@ pub(crate) async fn use_plugin(
     responses((status = 200, body = Swapped)),
 )]
 pub(crate) async fn roll_back(
-    Extension(caller): Auth,
-    Path(path): Path<Application>,
+    caller: Caller,
+    path: Path<Application>,
     Query(mode): Query<Mode>,
-    Object(request): Object<Rollback>,
+    Object(Rollback { plugin, rewind }): Object<Rollback>,
 ) -> ApiResult<Swapped> {
-    let Rollback { plugin, rewind } = request;
     let runtime = &caller.runtime;
     let plugin = plugin.as_deref();
     let swap = match mode.dry_run {

@@ -1,12 +1,11 @@
 //! Previews a job from its definition, which does not have to be saved.
 
-use axum::Extension;
 use eclusa::Preview;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::access::Auth;
+use crate::access::Caller;
 use crate::configuration::Keys;
 use crate::reply::{ApiResult, Json};
 use crate::request::{Job, Object, Path};
@@ -36,8 +35,8 @@ pub(crate) struct DeliveryTrial {
     responses((status = 200, body = Preview)),
 )]
 pub(crate) async fn preview_collector(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
+    caller: Caller,
+    job: Path<Job>,
     Object(trial): Object<CollectorTrial>,
 ) -> ApiResult<Preview> {
     let keys = trial.definition.0.into();
@@ -53,8 +52,8 @@ pub(crate) async fn preview_collector(
     responses((status = 200, body = Preview)),
 )]
 pub(crate) async fn preview_delivery(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
+    caller: Caller,
+    job: Path<Job>,
     Object(trial): Object<DeliveryTrial>,
 ) -> ApiResult<Preview> {
     let keys = trial.definition.0.into();
@@ -69,8 +68,8 @@ pub(crate) async fn preview_delivery(
     responses((status = 200, body = Preview)),
 )]
 pub(crate) async fn preview_webhook(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
+    caller: Caller,
+    job: Path<Job>,
     Object(trial): Object<DeliveryTrial>,
 ) -> ApiResult<Preview> {
     let keys = trial.definition.0.into();

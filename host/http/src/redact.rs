@@ -42,9 +42,9 @@ pub(crate) async fn exported(caller: &Caller) -> Result<Value> {
     Ok(whole)
 }
 
-pub(crate) async fn application(caller: &Caller, name: String) -> Result<Value> {
-    let mut keys = item(caller, &Item::Application(name.clone())).await?.value;
-    jobs(caller, &name, &mut keys);
+pub(crate) async fn application(caller: &Caller, name: &str) -> Result<Value> {
+    let mut keys = item(caller, &Item::Application(name.into())).await?.value;
+    jobs(caller, name, &mut keys);
     Ok(keys)
 }
 
@@ -79,10 +79,9 @@ fn jobs(caller: &Caller, application: &str, keys: &mut Value) {
 }
 
 fn retain(table: &mut Value, mut keeps: impl FnMut(&str, &mut Value) -> bool) {
-    table
-        .as_object_mut()
-        .into_iter()
-        .for_each(|table: &mut Map<_, _>| table.retain(|key, value| keeps(key, value)));
+    if let Some(table) = table.as_object_mut() {
+        table.retain(|key, value| keeps(key, value));
+    }
 }
 
 pub(crate) fn status(caller: &Caller, status: ApplicationStatus) -> ApplicationStatus {

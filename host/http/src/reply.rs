@@ -1,7 +1,7 @@
 //! Responses, as JSON in the request's language.
 
+use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LANGUAGE, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use eclusa::{Language, Party, Problem};
 use eclusa_core::Code;
@@ -84,19 +84,15 @@ impl IntoResponse for ApiError {
         }
         let mut body = to_json(&self.problem);
         self.details.into_iter().for_each(|(name, value)| body["details"][name] = value);
-        let mut response =
-            (self.status, [(CONTENT_LANGUAGE, LANGUAGE.get().tag())], axum::Json(body))
-                .into_response();
-        response.headers_mut().extend(match self.status {
-            StatusCode::UNAUTHORIZED => {
-                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
-            }
+        let language = [(CONTENT_LANGUAGE, LANGUAGE.get().tag())];
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                Some((RETRY_AFTER, HeaderValue::from(5)))
+                Some([(RETRY_AFTER, "5")])
             }
             _ => None,
-        });
-        response
+        };
+        (self.status, language, advice, axum::Json(body)).into_response()
     }
 }
 

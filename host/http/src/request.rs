@@ -1,5 +1,6 @@
 //! Request extractors. Each reports invalid input as a problem.
 
+use std::ops::Deref;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -7,7 +8,6 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use eclusa::{Problem, Result, parse_object};
 use eclusa_core::cores::block_if_large;
-use eclusa_core::time::duration;
 use eclusa_core::{problem, time};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -43,6 +43,14 @@ pub(crate) struct Job {
 impl Job {
     pub(crate) fn name(&self) -> String {
         format!("{}/{}", self.application, self.job)
+    }
+}
+
+impl<T> Deref for Path<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
     }
 }
 
@@ -82,7 +90,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Object<T> {
 /// wrong type, which could be a password.
 fn deserialize_fields<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) -> Result<T> {
     serde_path_to_error::deserialize(source).map_err(|error| {
-        let name = error.path().to_string();
+        let name = excerpt(&error.path().to_string());
         let cause = error.inner().to_string();
         let expected = cause.rsplit_once(", expected ").filter(|_| cause.starts_with("invalid "));
         let wanted = match expected.map(|(_, expected)| expected) {
@@ -97,10 +105,9 @@ fn deserialize_fields<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) 
                 "number"
             }
             None if name == "." => return malformed(cause),
-            None => return malformed(cause).under(&excerpt(&name)),
+            None => return malformed(cause).under(&name),
         };
-        problem!("request_invalid-field", name = excerpt(&name), wanted = wanted)
-            .under(&excerpt(&name))
+        problem!("request_invalid-field", name = name, wanted = wanted).under(&name)
     })
 }
 
@@ -131,7 +138,7 @@ pub(crate) fn parse_time(name: &str, text: Option<String>) -> Result<Option<Time
 /// Parses the optional field `name` as a duration or a number of seconds.
 pub(crate) fn parse_span(name: &str, text: Option<String>) -> Result<Option<Duration>> {
     let parse = |text: String| {
-        let parsed = text.parse().map(Duration::from_secs).or_else(|_| duration(&text));
+        let parsed = text.parse().map(Duration::from_secs).or_else(|_| time::duration(&text));
         parsed.map_err(|_| problem!("request_invalid-span", found = excerpt(&text)).under(name))
     };
     text.map(parse).transpose()

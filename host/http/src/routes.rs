@@ -91,10 +91,8 @@ fn guard(mut rule: Rule, (schemas, mut paths, handler): Route) -> Route {
     for operation in paths.paths.values_mut().flat_map(openapi::operations) {
         let mut parameters = operation.parameters.iter().flatten();
         rule.takes_dry_run |= parameters.any(|param| serde_json::json!(param)["name"] == "dry_run");
-        operation
-            .extensions
-            .get_or_insert_default()
-            .insert("x-role".into(), rule.role.as_str().into());
+        let extensions = operation.extensions.get_or_insert_default();
+        extensions.insert("x-role".into(), rule.role.as_str().into());
     }
     (schemas, paths, handler.route_layer(from_fn_with_state(rule, access::authorize)))
 }

@@ -2,7 +2,6 @@
 
 use std::num::NonZero;
 
-use axum::Extension;
 use eclusa::{
     Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Problem, Result, Retried,
 };
@@ -10,7 +9,7 @@ use eclusa_core::problem;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::{Auth, Caller};
+use crate::access::Caller;
 use crate::messages::Discarding;
 use crate::reply::{ApiResult, Json};
 use crate::request::{Object, Query, parse_time};
@@ -141,29 +140,23 @@ impl Filter {
 
 /// List messages
 #[utoipa::path(get, path = "/v1/messages", params(Filter), responses((status = 200, body = Page)))]
-pub(crate) async fn list_messages(
-    Extension(caller): Auth,
-    Query(request): Query<Filter>,
-) -> ApiResult<Page> {
-    Ok(Json(Page { messages: caller.runtime.messages(request.filter(&caller)?).await? }))
+pub(crate) async fn list_messages(caller: Caller, Query(query): Query<Filter>) -> ApiResult<Page> {
+    Ok(Json(Page { messages: caller.runtime.messages(query.filter(&caller)?).await? }))
 }
 
 /// Search the messages for up to 10 seconds, and say where to go on
 #[utoipa::path(get, path = "/v1/messages/search", params(Filter), responses((status = 200, body = Found)))]
 pub(crate) async fn search_messages(
-    Extension(caller): Auth,
-    Query(request): Query<Filter>,
+    caller: Caller,
+    Query(query): Query<Filter>,
 ) -> ApiResult<Found> {
-    Ok(Json(caller.runtime.search(request.filter(&caller)?).await?))
+    Ok(Json(caller.runtime.search(query.filter(&caller)?).await?))
 }
 
 /// Count the dead messages, by job and problem code
 #[utoipa::path(get, path = "/v1/messages/causes", params(Filter), responses((status = 200, body = Causes)))]
-pub(crate) async fn count_causes(
-    Extension(caller): Auth,
-    Query(request): Query<Filter>,
-) -> ApiResult<Causes> {
-    Ok(Json(Causes { causes: caller.runtime.causes(request.filter(&caller)?).await? }))
+pub(crate) async fn count_causes(caller: Caller, Query(query): Query<Filter>) -> ApiResult<Causes> {
+    Ok(Json(Causes { causes: caller.runtime.causes(query.filter(&caller)?).await? }))
 }
 
 /// Make the dead messages that pass a filter pending again
@@ -172,7 +165,7 @@ pub(crate) async fn count_causes(
     request_body = Option<Conditions>, responses((status = 200, body = MessageCount)),
 )]
 pub(crate) async fn retry_messages(
-    Extension(caller): Auth,
+    caller: Caller,
     Query(Retrying { dry_run, overwrite }): Query<Retrying>,
     Object(request): Object<Conditions>,
 ) -> ApiResult<MessageCount> {
@@ -189,7 +182,7 @@ pub(crate) async fn retry_messages(
     request_body = Conditions, responses((status = 200, body = MessageCount)),
 )]
 pub(crate) async fn discard_messages(
-    Extension(caller): Auth,
+    caller: Caller,
     Query(Discarding { dry_run, mark }): Query<Discarding>,
     Object(mut request): Object<Conditions>,
 ) -> ApiResult<MessageCount> {

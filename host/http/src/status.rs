@@ -1,6 +1,5 @@
 //! Connection tests, status, the doctor, metrics and health.
 
-use axum::Extension;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -9,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::{Auth, Caller};
+use crate::access::Caller;
 use crate::configuration::{Application, Connection, Keys};
 use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{Object, Path, Query};
@@ -47,8 +46,8 @@ pub(crate) struct Health {
     responses((status = 200, body = ConnectionTest)),
 )]
 pub(crate) async fn test_connection(
-    Extension(caller): Auth,
-    Path(path): Path<Connection>,
+    caller: Caller,
+    path: Path<Connection>,
 ) -> ApiResult<ConnectionTest> {
     redact::check_connection(&caller, &path.connection).await?;
     Ok(Json(caller.runtime.test_connection(&path.connection).await?))
@@ -62,7 +61,7 @@ pub(crate) async fn test_connection(
     responses((status = 200, body = ConnectionTest)),
 )]
 pub(crate) async fn test_definition(
-    Extension(caller): Auth,
+    caller: Caller,
     Query(Like { like }): Query<Like>,
     Object(Keys(keys)): Object<Keys>,
 ) -> ApiResult<ConnectionTest> {
@@ -76,15 +75,15 @@ pub(crate) async fn test_definition(
     responses((status = 200, body = ApplicationStatus)),
 )]
 pub(crate) async fn application_status(
-    Extension(caller): Auth,
-    Path(path): Path<Application>,
+    caller: Caller,
+    path: Path<Application>,
 ) -> ApiResult<ApplicationStatus> {
     Ok(Json(redact::status(&caller, caller.runtime.status(&path.application).await?)))
 }
 
 /// The status of every application
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Statuses)))]
-pub(crate) async fn all(Extension(caller): Auth) -> ApiResult<Statuses> {
+pub(crate) async fn all(caller: Caller) -> ApiResult<Statuses> {
     let all = caller.runtime.statuses().await?.into_iter();
     let seen = all.filter(|status| caller.scope.touches(&status.name));
     let applications = seen.map(|status| redact::status(&caller, status)).collect();
@@ -98,23 +97,19 @@ pub(crate) async fn all(Extension(caller): Auth) -> ApiResult<Statuses> {
     params(Application),
     responses((status = 200, body = Findings)),
 )]
-pub(crate) async fn examine(
-    Extension(caller): Auth,
-    Path(path): Path<Application>,
-) -> ApiResult<Findings> {
+pub(crate) async fn examine(caller: Caller, path: Path<Application>) -> ApiResult<Findings> {
     Ok(findings(&caller, caller.runtime.doctor(Some(&path.application)).await?))
 }
 
 /// Check every application's jobs
 #[utoipa::path(get, path = "/v1/doctor", responses((status = 200, body = Findings)))]
-pub(crate) async fn examine_all(Extension(caller): Auth) -> ApiResult<Findings> {
+pub(crate) async fn examine_all(caller: Caller) -> ApiResult<Findings> {
     if !caller.is_scoped() {
         return Ok(findings(&caller, caller.runtime.doctor(None).await?));
     }
     let mut all = Vec::new();
-    for name in
-        redact::exported(&caller).await?["applications"].as_object().into_iter().flat_map(Map::keys)
-    {
+    let visible = redact::exported(&caller).await?;
+    for name in visible["applications"].as_object().into_iter().flat_map(Map::keys) {
         all.extend(caller.runtime.doctor(Some(name)).await?);
     }
     Ok(findings(&caller, all))
@@ -130,11 +125,9 @@ fn findings(caller: &Caller, mut findings: Vec<Finding>) -> Json<Findings> {
     get, path = "/metrics",
     responses((status = 200, body = String, content_type = "application/openmetrics-text")),
 )]
-pub(crate) async fn metrics(Extension(caller): Auth) -> Result<impl IntoResponse, ApiError> {
-    Ok((
-        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        redact::metrics(&caller, caller.runtime.metrics().await?),
-    ))
+pub(crate) async fn metrics(caller: Caller) -> Result<impl IntoResponse, ApiError> {
+    let kind = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+    Ok((kind, redact::metrics(&caller, caller.runtime.metrics().await?)))
 }
 
 /// Whether the process answers

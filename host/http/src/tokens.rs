@@ -1,10 +1,9 @@
-use axum::Extension;
 use axum::http::StatusCode;
 use eclusa::{NewToken, Scope, Token, TokenRole};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::access::Auth;
+use crate::access::Caller;
 use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{Object, Path, parse_span};
 
@@ -40,20 +39,20 @@ pub(crate) struct Bearer {
 
 /// The name, the role and the scope of the token that asks
 #[utoipa::path(get, path = "/v1/caller", responses((status = 200, body = Bearer)))]
-pub(crate) async fn show_caller(Extension(caller): Auth) -> Json<Bearer> {
+pub(crate) async fn show_caller(caller: Caller) -> Json<Bearer> {
     Json(Bearer { name: caller.name, role: caller.role, scope: caller.scope })
 }
 
 /// List the tokens, without their secrets
 #[utoipa::path(get, path = "/v1/tokens", responses((status = 200, body = Tokens)))]
-pub(crate) async fn list_tokens(Extension(caller): Auth) -> ApiResult<Tokens> {
+pub(crate) async fn list_tokens(caller: Caller) -> ApiResult<Tokens> {
     Ok(Json(Tokens { tokens: caller.runtime.tokens().await? }))
 }
 
 /// Make a token; its secret is in this answer alone
 #[utoipa::path(post, path = "/v1/tokens", request_body = TokenRequest, responses((status = 201, body = NewToken)))]
 pub(crate) async fn create_token(
-    Extension(caller): Auth,
+    caller: Caller,
     Object(TokenRequest { name, role, scope, expires }): Object<TokenRequest>,
 ) -> Result<(StatusCode, Json<NewToken>), ApiError> {
     let (scope, expires) = (Scope::new(scope)?, parse_span("expires", expires)?);
@@ -63,11 +62,8 @@ pub(crate) async fn create_token(
 
 /// Let a token work again that was restored from a backup
 #[utoipa::path(post, path = "/v1/tokens/{name}/confirm", params(Name), responses((status = 200, body = Token)))]
-pub(crate) async fn confirm_token(
-    Extension(caller): Auth,
-    Path(Name { name }): Path<Name>,
-) -> ApiResult<Token> {
-    Ok(Json(caller.runtime.confirm_token(&name).await?))
+pub(crate) async fn confirm_token(caller: Caller, path: Path<Name>) -> ApiResult<Token> {
+    Ok(Json(caller.runtime.confirm_token(&path.name).await?))
 }
 
 /// Revoke a token; every host refuses it within a second
@@ -75,9 +71,6 @@ pub(crate) async fn confirm_token(
     delete, path = "/v1/tokens/{name}", params(Name),
     responses((status = 204, description = "Revoked")),
 )]
-pub(crate) async fn revoke_token(
-    Extension(caller): Auth,
-    Path(Name { name }): Path<Name>,
-) -> Result<StatusCode, ApiError> {
-    Ok(caller.runtime.revoke_token(&name).await.map(|()| StatusCode::NO_CONTENT)?)
+pub(crate) async fn revoke_token(caller: Caller, path: Path<Name>) -> Result<StatusCode, ApiError> {
+    Ok(caller.runtime.revoke_token(&path.name).await.map(|()| StatusCode::NO_CONTENT)?)
 }

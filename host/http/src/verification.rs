@@ -1,6 +1,5 @@
 //! Comparing a collector's source with its deliveries.
 
-use axum::Extension;
 use axum::http::StatusCode;
 use eclusa::Verification;
 use eclusa_core::problem;
@@ -8,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::access::Auth;
+use crate::access::Caller;
 use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{Job, Object, Path};
 
@@ -30,8 +29,8 @@ pub(crate) struct VerifyRequest {
     request_body = Option<VerifyRequest>, responses((status = 202, body = Verification)),
 )]
 pub(crate) async fn start_verification(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
+    caller: Caller,
+    job: Path<Job>,
     Object(request): Object<VerifyRequest>,
 ) -> Result<(StatusCode, Json<Verification>), ApiError> {
     let name = job.name();
@@ -45,13 +44,9 @@ pub(crate) async fn start_verification(
     params(Job),
     responses((status = 200, body = Verification)),
 )]
-pub(crate) async fn show_verification(
-    Extension(caller): Auth,
-    Path(job): Path<Job>,
-) -> ApiResult<Verification> {
-    let mut found = caller.runtime.verification(&job.name()).await?;
-    if let Some(found) = &mut found {
-        crate::redact::verification(&caller, found);
-    }
-    Ok(Json(found.ok_or_else(|| problem!("not_found-verification", job = job.name()))?))
+pub(crate) async fn show_verification(caller: Caller, job: Path<Job>) -> ApiResult<Verification> {
+    let found = caller.runtime.verification(&job.name()).await?;
+    let mut found = found.ok_or_else(|| problem!("not_found-verification", job = job.name()))?;
+    crate::redact::verification(&caller, &mut found);
+    Ok(Json(found))
 }
