@@ -4,7 +4,6 @@
 //! plugin registries. It must not use the store, the sandbox or MongoDB except through `eclusa`.
 
 mod command;
-
 mod options;
 mod registry;
 mod terminal;
@@ -16,7 +15,7 @@ use eclusa_core::problem;
 
 use crate::command::{Command, Task};
 use crate::options::Options;
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, output_failed};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -48,31 +47,20 @@ struct Arguments {
 fn main() -> ExitCode {
     let Arguments { options, command } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
-        Err(error)
-            if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") =>
-        {
-            let cause = error.to_string();
-            let cause =
-                cause.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-            return Terminal::new(true, Default::default())
-                .fail(&problem!("usage_invalid-arguments", cause = cause));
-        }
-        Err(error) => error.exit(),
+        Err(error) => return invalid_arguments(&error),
     };
-    let terminal = Terminal::new(options.json, options.language());
+    let terminal = Terminal { json: options.json, language: options.language() };
     let result = match command {
         Command::Compile => Ok(eclusa::compile()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "eclusa", &mut script);
-            terminal.print(String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+            terminal.print(String::from_utf8_lossy(&script))
         }
         Command::ManualPages { folder } => clap_mangen::generate_to(Arguments::command(), folder)
             .map(|()| ExitCode::SUCCESS)
-            .map_err(|error| problem!("io_failed-output", cause = error)),
-        Command::Openapi => terminal
-            .print(format!("{:#}\n", eclusa_http::description()))
-            .map(|()| ExitCode::SUCCESS),
+            .map_err(output_failed),
+        Command::Openapi => terminal.print(format!("{:#}\n", eclusa_http::description())),
         Command::Task(task) => {
             if matches!(task, Task::Serve(_)) {
                 free_memory_at_once();
@@ -86,6 +74,17 @@ fn main() -> ExitCode {
         }
     };
     result.unwrap_or_else(|problem| terminal.fail(&problem))
+}
+
+/// With `--json`, reports a usage error as a problem. Otherwise clap prints it, or the help, and exits.
+fn invalid_arguments(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || !std::env::args_os().any(|argument| argument == "--json") {
+        error.exit();
+    }
+    let cause = error.to_string();
+    let cause = cause.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    let terminal = Terminal { json: true, language: Default::default() };
+    terminal.fail(&problem!("usage_invalid-arguments", cause = cause))
 }
 
 /// By default the allocator keeps freed pages until it is next busy. A service would then pass its

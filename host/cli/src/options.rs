@@ -27,32 +27,16 @@ pub(crate) struct Options {
     #[arg(value_parser = language)]
     lang: Option<Language>,
     /// The size at which the outbox is full [default: 2GiB]
-    #[arg(
-        long,
-        global = true,
-        env = "ECLUSA_OUTBOX_LIMIT",
-        value_name = "SIZE",
-        hide_short_help = true
-    )]
+    #[arg(long, global = true, env = "ECLUSA_OUTBOX_LIMIT", value_name = "SIZE")]
+    #[arg(hide_short_help = true)]
     outbox_limit: Option<ByteSize>,
     /// The memory at which work waits [default: half of the machine's, or of its control group's]
-    #[arg(
-        long,
-        global = true,
-        env = "ECLUSA_MEMORY_LIMIT",
-        value_name = "SIZE",
-        value_parser = memory,
-        hide_short_help = true
-    )]
+    #[arg(long, global = true, env = "ECLUSA_MEMORY_LIMIT", value_name = "SIZE")]
+    #[arg(value_parser = memory, hide_short_help = true)]
     memory_limit: Option<ByteSize>,
     /// The largest plugin file [default: 64MiB]
-    #[arg(
-        long,
-        global = true,
-        env = "ECLUSA_PLUGIN_LIMIT",
-        value_name = "SIZE",
-        hide_short_help = true
-    )]
+    #[arg(long, global = true, env = "ECLUSA_PLUGIN_LIMIT", value_name = "SIZE")]
+    #[arg(hide_short_help = true)]
     plugin_limit: Option<ByteSize>,
 }
 
@@ -64,13 +48,9 @@ impl Options {
     pub(crate) fn data(&self) -> Result<PathBuf> {
         let default =
             || Some(directories::ProjectDirs::from("", "", "eclusa")?.data_dir().to_owned());
-        let none = || {
-            problem!(
-                "usage_invalid-arguments",
-                cause = "there is no home directory, so --data is needed"
-            )
-        };
-        self.data.clone().or_else(default).ok_or_else(none)
+        let cause = "there is no home directory, so --data is needed";
+        let folder = self.data.clone().or_else(default);
+        folder.ok_or_else(|| problem!("usage_invalid-arguments", cause = cause))
     }
 
     pub(crate) fn builder(&self) -> Result<Builder> {

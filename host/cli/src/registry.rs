@@ -32,10 +32,9 @@ impl Artefact {
     pub(crate) fn new(reference: &str, plain_http: bool) -> Result<Self> {
         let reference = reference.trim();
         // The text is not shown, since a password may have been typed into it.
-        let reference: Reference = (reference.strip_prefix(SCHEME).unwrap_or(reference).parse())
-            .map_err(|cause: oci_client::ParseError| {
-                problem!("usage_invalid-reference", cause = cause)
-            })?;
+        let reference = reference.strip_prefix(SCHEME).unwrap_or(reference).parse::<Reference>();
+        let reference =
+            reference.map_err(|cause| problem!("usage_invalid-reference", cause = cause))?;
         let is_plain = plain_http || is_loopback(reference.registry());
         let client = Client::try_from(ClientConfig {
             protocol: if is_plain { ClientProtocol::Http } else { ClientProtocol::Https },
@@ -87,9 +86,8 @@ fn is_loopback(registry: &str) -> bool {
 
 /// What `docker login` or `podman login` has stored for a registry, if anything.
 fn credential(registry: &str) -> Result<RegistryAuth> {
-    use CredentialRetrievalError::{
-        ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured,
-    };
+    use CredentialRetrievalError::*;
+    use DockerCredential::{IdentityToken, UsernamePassword};
 
     let is_absent = |error: &CredentialRetrievalError| match error {
         HelperFailure { stdout, .. } => stdout.contains("credentials not found"),
@@ -101,12 +99,8 @@ fn credential(registry: &str) -> Result<RegistryAuth> {
         stored => stored,
     };
     match stored {
-        Ok(DockerCredential::UsernamePassword(user, password)) => {
-            Ok(RegistryAuth::Basic(user, password))
-        }
-        Ok(DockerCredential::IdentityToken(token)) => {
-            Ok(RegistryAuth::Basic("<token>".into(), token))
-        }
+        Ok(UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
+        Ok(IdentityToken(token)) => Ok(RegistryAuth::Basic("<token>".into(), token)),
         Err(error) if is_absent(&error) => Ok(RegistryAuth::Anonymous),
         // A credential helper's output may contain the secret, so it is not shown.
         Err(HelperFailure { helper, .. }) => Err(problem!("registry_failed-login", cause = helper)),

@@ -17,7 +17,7 @@ use tracing_subscriber::EnvFilter;
 
 pub(crate) use self::rejections::{Location, Rejections};
 use self::text::escape;
-pub(crate) use self::text::{counted, table, totals};
+pub(crate) use self::text::{counted, counts, or_say, table, totals};
 
 /// In English and in Portuguese.
 type Phrase = [&'static str; 2];
@@ -28,10 +28,6 @@ pub(crate) struct Terminal {
 }
 
 impl Terminal {
-    pub(crate) fn new(json: bool, language: Language) -> Self {
-        Self { json, language }
-    }
-
     /// `ECLUSA_LOG` overrides `level`.
     pub(crate) fn start_logs(&self, level: &str) {
         let default = || EnvFilter::new(format!("warn,eclusa={level},eclusa::guest=info"));
@@ -46,11 +42,10 @@ impl Terminal {
         }
     }
 
-    pub(crate) fn print(&self, text: impl Display) -> Result<()> {
+    pub(crate) fn print(&self, text: impl Display) -> Result<ExitCode> {
         let mut out = io::stdout().lock();
-        write!(out, "{text}")
-            .and_then(|()| out.flush())
-            .map_err(|error| problem!("io_failed-output", cause = error))
+        write!(out, "{text}").and_then(|()| out.flush()).map_err(output_failed)?;
+        Ok(ExitCode::SUCCESS)
     }
 
     /// Prints a result as JSON, or else as the lines that `to_lines` makes of it.
@@ -59,11 +54,25 @@ impl Terminal {
         result: &T,
         to_lines: impl FnOnce(&T) -> Vec<String>,
     ) -> Result<ExitCode> {
-        let lines = if self.json { vec![self.to_json(result)] } else { to_lines(result) };
-        let shown = |line: &String| {
-            if self.json { format!("{line}\n") } else { escape(line) + "\n" }
-        };
-        self.print(lines.iter().map(shown).collect::<String>()).map(|()| ExitCode::SUCCESS)
+        self.print(match self.json {
+            true => self.to_json(result) + "\n",
+            false => to_lines(result).iter().map(|line| escape(line) + "\n").collect(),
+        })
+    }
+
+    /// Prints a result as JSON, or else as one line.
+    pub(crate) fn show_line(&self, result: &impl Serialize, line: String) -> Result<ExitCode> {
+        self.show(result, |_| vec![line])
+    }
+
+    /// Prints a list as JSON, or else as a table with a row for each item.
+    pub(crate) fn show_table<T: Serialize, const N: usize>(
+        &self,
+        items: &[T],
+        heading: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<ExitCode> {
+        self.show(&items, |items| table(heading, items.iter().map(row)))
     }
 
     pub(crate) fn to_json(&self, value: &impl Serialize) -> String {
@@ -153,4 +162,8 @@ impl Terminal {
             .with_style(style)
             .with_finish(ProgressFinish::AndClear)
     }
+}
+
+pub(crate) fn output_failed(error: io::Error) -> Problem {
+    problem!("io_failed-output", cause = error)
 }

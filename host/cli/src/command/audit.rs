@@ -47,12 +47,9 @@ impl Audit {
         filter.before = before;
         filter.limit = Some(limit);
         terminal.show(&runtime.audit(filter).await?, |page| {
-            let mut lines =
-                table(["WHEN", "WHO", "ACTION", "SUBJECT", "CHANGE"], page.entries.iter().map(row));
-            lines.extend(
-                page.next.iter().map(|next| format!("for older ones, add --before {next}")),
-            );
-            lines
+            let heading = ["WHEN", "WHO", "ACTION", "SUBJECT", "CHANGE"];
+            let older = page.next.iter().map(|next| format!("for older ones, add --before {next}"));
+            table(heading, page.entries.iter().map(row)).into_iter().chain(older).collect()
         })
     }
 }

@@ -3,10 +3,10 @@
 mod new;
 mod test;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use eclusa::{Result, SigningKey};
+use eclusa::{Problem, Result, SigningKey};
 use eclusa_core::problem;
 use serde_json::json;
 
@@ -58,26 +58,26 @@ impl Command {
             Self::New(command) => command.run(terminal),
             Self::Test(command) => command.run(options, terminal).await,
             Self::Push { file, reference, plain_http } => {
-                let pushed =
-                    Artefact::new(&reference, plain_http)?.push(read(&file, u64::MAX)?).await?;
-                terminal
-                    .show(&json!({ "reference": pushed }), |_| vec![format!("{pushed}: pushed")])
+                let artefact = Artefact::new(&reference, plain_http)?;
+                let pushed = artefact.push(read(&file, u64::MAX)?).await?;
+                terminal.show_line(&json!({ "reference": pushed }), format!("{pushed}: pushed"))
             }
             Self::Keygen { file } => {
                 let public = SigningKey::open_or_create(file)?.public();
-                terminal.show(&json!({ "public_key": public }), |_| vec![public.clone()])
+                terminal.show_line(&json!({ "public_key": public }), public)
             }
             Self::Sign { file, key, output } => {
                 let key = SigningKey::open(key)?;
                 let output = output.as_ref().unwrap_or(&file);
                 let signed = key.sign(&read(&file, u64::MAX)?)?;
-                std::fs::write(output, signed).map_err(|error| {
-                    problem!("io_failed-file", path = output.display(), cause = error)
-                })?;
-                terminal.show(&json!({ "public_key": key.public() }), |_| {
-                    vec![format!("{}: signed", output.display())]
-                })
+                std::fs::write(output, signed).map_err(|error| file_failed(output, error))?;
+                let line = format!("{}: signed", output.display());
+                terminal.show_line(&json!({ "public_key": key.public() }), line)
             }
         }
     }
+}
+
+fn file_failed(path: &Path, error: std::io::Error) -> Problem {
+    problem!("io_failed-file", path = path.display(), cause = error)
 }

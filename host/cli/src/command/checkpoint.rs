@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use eclusa::{Checkpoint, Checkpoints, Result, Runtime, SetAside};
 
 use super::collect::Parameters;
-use crate::terminal::{Terminal, table};
+use crate::terminal::{Terminal, or_say, table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -62,10 +62,10 @@ impl Command {
             Self::DiscardOwed(Job { job }) => runtime.discard_owed(&job).await.map(|_| job)?,
             Self::SetAside(Job { job }) => {
                 return terminal.show(&runtime.set_aside(&job).await?, |all| {
-                    match all.is_empty() {
-                        true => vec!["no document is set aside".into()],
-                        false => all.iter().map(|document| set_aside(document, terminal)).collect(),
-                    }
+                    or_say(
+                        "no document is set aside",
+                        all.iter().map(|one| set_aside(one, terminal)),
+                    )
                 });
             }
             Self::RetrySetAside(Job { job }) => runtime.retry_set_aside(&job).await.map(|_| job)?,

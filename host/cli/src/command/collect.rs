@@ -2,6 +2,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use eclusa::{Result, Runtime, parse_object};
+use eclusa_core::problem;
 use indicatif::ProgressBar;
 use serde_json::{Map, Value};
 
@@ -42,14 +43,11 @@ impl Parameters {
     pub(super) fn values(self) -> Result<Option<Map<String, Value>>> {
         let parsed = self.params.as_deref().map(parse_object).transpose();
         let mut values = parsed.map_err(|problem| {
-            eclusa_core::problem!(
-                "parameter_invalid-json",
-                cause = problem.message(Default::default())
-            )
+            problem!("parameter_invalid-json", cause = problem.message(Default::default()))
         })?;
         for (name, value) in self.param {
             if values.get_or_insert_default().insert(name.clone(), value.into()).is_some() {
-                return Err(eclusa_core::problem!("parameter_invalid-repeated", name = name));
+                return Err(problem!("parameter_invalid-repeated", name = name));
             }
         }
         Ok(values)
@@ -59,20 +57,15 @@ impl Parameters {
 impl Collect {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
         // On the same terminal, the progress bar would mix with the payloads.
-        let bar = if std::io::stdout().is_terminal() {
-            ProgressBar::hidden()
-        } else {
-            terminal.progress(None)
-        };
-        let collect = runtime
-            .collect(&self.job)
-            .parameters(self.parameters.values()?.unwrap_or_default())
-            .dry_run(self.dry_run);
+        let is_shared = std::io::stdout().is_terminal();
+        let bar = if is_shared { ProgressBar::hidden() } else { terminal.progress(None) };
+        let parameters = self.parameters.values()?.unwrap_or_default();
+        let collect = runtime.collect(&self.job).parameters(parameters).dry_run(self.dry_run);
         let run =
             collect.on_progress(move |count| bar.inc(count)).write_to(tokio::io::stdout()).await?;
         terminal.warn(&run.warnings);
         if let Some(delivered) = &run.delivered {
-            terminal.show(delivered, |delivered| vec![totals(delivered)])?;
+            terminal.show_line(delivered, totals(delivered))?;
         }
         terminal.report(run.stopped.as_ref());
         let failed = run.set_aside + run.delivered.map_or(0, |delivered| delivered.failed);
@@ -81,7 +74,6 @@ impl Collect {
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or("write NAME=VALUE")
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }

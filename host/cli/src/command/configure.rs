@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use eclusa::{Applied, Configuration, Item, ItemChange, Result, Runtime};
 use eclusa_core::Code;
 
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, or_say};
 
 /// Check a configuration file, then save all of it or none
 ///
@@ -122,20 +122,17 @@ impl Switch {
             },
             false => switch(Item::Application).await?,
         };
-        terminal.show(&applied, |_| {
-            vec![format!("{}: {}", self.name, if is_enabled { "resumed" } else { "paused" })]
-        })
+        let state = if is_enabled { "resumed" } else { "paused" };
+        terminal.show_line(&applied, format!("{}: {state}", self.name))
     }
 }
 
 pub(super) async fn export(runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
     let configuration = runtime.export().await?;
-    let text = if terminal.json {
-        format!("{:#}\n", configuration.to_json())
-    } else {
-        configuration.to_toml()
-    };
-    terminal.print(text).map(|()| ExitCode::SUCCESS)
+    match terminal.json {
+        true => terminal.print(format!("{:#}\n", configuration.to_json())),
+        false => terminal.print(configuration.to_toml()),
+    }
 }
 
 pub(super) fn report(applied: &Applied, state: &str, terminal: &Terminal) -> Result<ExitCode> {
@@ -146,16 +143,11 @@ pub(super) fn report(applied: &Applied, state: &str, terminal: &Terminal) -> Res
         let chosen = |(name, plugins): (_, &Vec<_>)| {
             format!("application {name}: uses {}", plugins.join(", "))
         };
-        let lines: Vec<_> = connections
+        let lines = connections
             .chain(applied.applications.iter().map(|name| format!("application {name}: {state}")))
             .chain(applied.plugins.iter().map(chosen))
-            .chain(changes(applied, terminal))
-            .collect();
-        if lines.is_empty() {
-            vec!["the file names no connection and no application".into()]
-        } else {
-            lines
-        }
+            .chain(changes(applied, terminal));
+        or_say("the file names no connection and no application", lines)
     })
 }
 

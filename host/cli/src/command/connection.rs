@@ -1,7 +1,7 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use eclusa::{ConnectionSummary, ConnectionTest, Result, Runtime};
+use eclusa::{ConnectionSummary, ConnectionTest, Problem, Result, Runtime};
 use eclusa_core::problem;
 
 use crate::terminal::{Terminal, counted, table};
@@ -38,28 +38,31 @@ impl Command {
                 terminal.report(test.problem.as_ref());
                 Ok(super::success_if(test.ok))
             }
-            Self::List => terminal.show(&runtime.connections().await?, |connections| {
-                table(["NAME", "SERVICE", "URI", "DATABASE", "USER"], connections.iter().map(row))
-            }),
+            Self::List => {
+                let heading = ["NAME", "SERVICE", "URI", "DATABASE", "USER"];
+                terminal.show_table(&runtime.connections().await?, heading, row)
+            }
             Self::Collections { name } => {
                 terminal.show(&runtime.collections(&name).await?, Clone::clone)
             }
             Self::SetPassword { name } => {
-                let password =
-                    read_password().map_err(|error| problem!("io_failed-input", cause = error))?;
-                let applied = runtime.set_password(&name, &password).await?;
+                let applied = runtime.set_password(&name, &read_password()?).await?;
                 super::configure::report(&applied, "saved", terminal)
             }
         }
     }
 }
 
-pub(super) fn read_password() -> io::Result<String> {
+pub(super) fn read_password() -> Result<String> {
     if io::stdin().is_terminal() {
-        return rpassword::prompt_password("Password: ");
+        return rpassword::prompt_password("Password: ").map_err(input_failed);
     }
-    let line = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    let line = io::stdin().lines().next().transpose().map_err(input_failed)?.unwrap_or_default();
     Ok(line.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub(super) fn input_failed(error: io::Error) -> Problem {
+    problem!("io_failed-input", cause = error)
 }
 
 fn row(connection: &ConnectionSummary) -> [String; 5] {
@@ -77,12 +80,8 @@ fn stages(test: &ConnectionTest) -> Vec<String> {
             ("read", _, Some(count)) => format!("about {}", counted(count, "document")),
             _ => String::new(),
         };
-        [
-            stage.name.into(),
-            if stage.ok { "ok" } else { "failed" }.into(),
-            format!("{} ms", stage.ms),
-            found,
-        ]
+        let result = if stage.ok { "ok" } else { "failed" };
+        [stage.name.into(), result.into(), format!("{} ms", stage.ms), found]
     });
     table(["STAGE", "RESULT", "TIME", ""], rows)
 }

@@ -7,7 +7,7 @@ use eclusa::{Report, Result, Runtime};
 use eclusa_core::problem;
 use serde_json::json;
 
-use crate::terminal::{Location, Rejections, Terminal, counted, totals};
+use crate::terminal::{Location, Rejections, Terminal, counted, output_failed, totals};
 
 /// Write messages with a delivery, and print the totals
 ///
@@ -58,7 +58,7 @@ impl Deliver {
             if self.receipts {
                 let receipt = terminal.language.localize(receipt);
                 let mut entry = json!({ "line": line, "receipt": receipt });
-                if let Some(item) = &item {
+                if let Some(item) = item {
                     entry["item"] = json!(item);
                 }
                 list.push(&entry.to_string());
@@ -83,7 +83,7 @@ impl Deliver {
             }
             sums => totals(&sums),
         };
-        list.finish(&summary).map_err(|error| problem!("io_failed-output", cause = error))?;
+        list.finish(&summary).map_err(output_failed)?;
         terminal.warn(&delivered.warnings);
         terminal.report(delivered.stopped.as_ref());
         Ok(super::success_if(delivered.stopped.is_none() && delivered.totals.failed == 0))
@@ -116,12 +116,8 @@ struct List {
 
 impl List {
     fn new(terminal: &Terminal, key: &'static str) -> Self {
-        Self {
-            out: BufWriter::new(io::stdout()),
-            key: terminal.json.then_some(key),
-            count: 0,
-            written: Ok(()),
-        }
+        let key = terminal.json.then_some(key);
+        Self { out: BufWriter::new(io::stdout()), key, count: 0, written: Ok(()) }
     }
 
     /// A closed output does not stop the delivery; it is reported at the end.

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use eclusa::{Finding, Result, Runtime};
 
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, or_say};
 
 /// Check each job against its server: indexes, watermark types, privileges and the clock
 ///
@@ -26,14 +26,9 @@ impl Doctor {
             Vec::from_iter([title].into_iter().chain(hint))
         };
         // A collector and a delivery may share a name, and so produce identical findings.
-        let distinct = |findings: &[Finding]| {
-            let mut seen = HashSet::new();
-            findings.iter().map(lines).filter(|item| seen.insert(item.clone())).flatten().collect()
-        };
-        terminal.show(&findings, |findings| match findings.is_empty() {
-            true => vec!["nothing to mend".into()],
-            false => distinct(findings),
-        })?;
+        let mut seen = HashSet::new();
+        let distinct = findings.iter().map(lines).filter(|item| seen.insert(item.clone()));
+        terminal.show(&findings, |_| or_say("nothing to mend", distinct.flatten()))?;
         Ok(super::success_if(findings.is_empty()))
     }
 }

@@ -3,10 +3,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use eclusa::{CollectBy, Result, Suggestion, WatermarkField, suggest};
-use eclusa_core::problem;
 use serde_json::{Map, Value, json};
 
-use super::connection::read_password;
+use super::connection::{input_failed, read_password};
 use crate::terminal::Terminal;
 
 /// Test a connection, and print a configuration with a collector for each collection
@@ -56,11 +55,9 @@ impl Init {
     }
 
     fn keys(self) -> Result<Map<String, Value>> {
-        let input_error = |error: std::io::Error| problem!("io_failed-input", cause = error);
-        let password =
-            self.username.as_ref().map(|_| read_password()).transpose().map_err(input_error)?;
+        let password = self.username.as_ref().map(|_| read_password()).transpose()?;
         // The configuration may be saved in any folder.
-        let ca_file = self.ca_file.map(std::path::absolute).transpose().map_err(input_error)?;
+        let ca_file = self.ca_file.map(std::path::absolute).transpose().map_err(input_failed)?;
         let given = [
             ("uri", Some(self.uri)),
             ("database", self.database),
@@ -77,12 +74,9 @@ fn tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
     let Suggestion { connection, test, collections, .. } = suggestion;
     let application = name(connection["database"].as_str().unwrap_or_default());
     let conn = format!("{application}-db");
+    let passed = terminal.translate(["The test has passed, with", "O teste passou, com"]);
     let mut comments = vec![
-        format!(
-            "{} MongoDB {}",
-            terminal.translate(["The test has passed, with", "O teste passou, com"]),
-            test.version.unwrap_or_default()
-        ),
+        format!("{passed} MongoDB {}", test.version.unwrap_or_default()),
         format!("{}: eclusa apply FILE", terminal.translate(["To save this", "Para salvar"])),
     ];
     if connection.contains_key("username") {

@@ -4,14 +4,13 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use eclusa::{
-    Cause, Discard, Discarded, MessageFilter, MessageRecord, MessageState, Receipt, Result,
-    Retried, Retry, Runtime,
+    Cause, Discarded, MessageFilter, MessageRecord, MessageState, Receipt, Result, Retried, Runtime,
 };
 use eclusa_core::time;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::terminal::{Terminal, counted, table};
+use crate::terminal::{Terminal, counted};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -110,48 +109,56 @@ pub(crate) struct Which {
 
 impl Command {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
-        let (done, count) = match self {
+        let show_count = |done: &str, count: u64| {
+            terminal.show_line(&json!({ done: count }), format!("{count} {done}"))
+        };
+        match self {
             Self::List { filter, before, limit } => {
                 let mut filter = MessageFilter::from(filter);
                 filter.before = before.map(|id| id.parse()).transpose()?;
                 filter.limit = Some(limit);
-                return terminal.show(&runtime.messages(filter).await?, |records| list(records));
+                let heading = ["ID", "JOB", "STATE", "PROBLEM", "PAYLOAD"];
+                terminal.show_table(&runtime.messages(filter).await?, heading, row)
             }
             Self::Causes { filter } => {
                 let row = |cause: &Cause| {
                     [cause.count.to_string(), cause.job.clone(), terminal.brief(&cause.problem)]
                 };
                 let causes = runtime.causes(filter.into()).await?;
-                return terminal.show(&causes, |all| {
-                    table(["DEAD", "JOB", "THE NEWEST"], all.iter().map(row))
-                });
+                terminal.show_table(&causes, ["DEAD", "JOB", "THE NEWEST"], row)
             }
             Self::Show { id } => {
-                let record = runtime.message(id.parse()?).await?;
-                return terminal.show(&record, |record| detail(record, terminal));
+                terminal.show(&runtime.message(id.parse()?).await?, |found| detail(found, terminal))
             }
-            Self::Replay(command) => return command.run(runtime, terminal).await,
+            Self::Replay(command) => command.run(runtime, terminal).await,
             Self::Retry { which, overwrite } => {
-                let dry_run = which.dry_run;
-                let done =
-                    which.retry(runtime.retrying().overwrite(overwrite).dry_run(dry_run)).await?;
+                let Which { id, filter, dry_run } = which;
+                let retry = runtime.retrying().overwrite(overwrite).dry_run(dry_run);
+                let done = match id {
+                    Some(id) => retry.one(id.parse()?).await?,
+                    None => retry.matching(filter.into()).await?,
+                };
                 terminal.warn(&done.warnings);
-                return show_retried(&done, dry_run, terminal);
+                show_retried(&done, dry_run, terminal)
             }
-            Self::Discard { which, .. } if which.dry_run => {
-                let filter = which.into_filter()?;
+            Self::Discard { which: Which { id, filter, dry_run: true }, .. } => {
+                let mut filter = MessageFilter::from(filter);
+                filter.id = id.map(|id| id.parse()).transpose()?;
                 // A message that is named by id is discarded in any state.
                 let filter = if filter.id.is_some() { filter } else { filter.or_dead() };
-                ("found", runtime.count(filter).await?)
+                show_count("found", runtime.count(filter).await?)
             }
-            Self::Fail { id } => ("failed", runtime.fail(id.parse()?).await.map(|_| 1)?),
+            Self::Fail { id } => show_count("failed", runtime.fail(id.parse()?).await.map(|_| 1)?),
             Self::Discard { which, mark } => {
-                let done = which.discard(runtime.discarding().mark(mark)).await?;
+                let discard = runtime.discarding().mark(mark);
+                let done = match which.id {
+                    Some(id) => discard.one(id.parse()?).await?,
+                    None => discard.matching(which.filter.into()).await?,
+                };
                 let shown = json!({ "discarded": done.count, "marked": done.marked, "collected_again": done.collected_again });
-                return terminal.show(&shown, |_| discarded(done));
+                terminal.show(&shown, |_| discarded(done))
             }
-        };
-        terminal.show(&json!({ done: count }), |_| vec![format!("{count} {done}")])
+        }
     }
 }
 
@@ -166,28 +173,6 @@ impl From<Filter> for MessageFilter {
         filter.since = since;
         filter.until = until;
         filter
-    }
-}
-
-impl Which {
-    fn into_filter(self) -> Result<MessageFilter> {
-        let mut filter = MessageFilter::from(self.filter);
-        filter.id = self.id.map(|id| id.parse()).transpose()?;
-        Ok(filter)
-    }
-
-    async fn retry(self, retry: Retry<'_>) -> Result<Retried> {
-        match self.id {
-            Some(id) => retry.one(id.parse()?).await,
-            None => retry.matching(self.filter.into()).await,
-        }
-    }
-
-    async fn discard(self, discard: Discard<'_>) -> Result<Discarded> {
-        match self.id {
-            Some(id) => discard.one(id.parse()?).await,
-            None => discard.matching(self.filter.into()).await,
-        }
     }
 }
 
@@ -221,23 +206,10 @@ fn state(name: &str) -> Result<MessageState, &'static str> {
     serde_json::from_value(name.to_lowercase().into()).map_err(|_| "use pending, delivered or dead")
 }
 
-fn name(state: MessageState) -> String {
-    format!("{state:?}").to_lowercase()
-}
-
-fn list(records: &[MessageRecord]) -> Vec<String> {
-    let row = |record: &MessageRecord| {
-        let code = record.problem.as_ref().map(|problem| problem.code().to_owned());
-        let payload = record.message.payload.get().chars().take(60).collect();
-        [
-            record.message.id.to_string(),
-            record.job.clone(),
-            name(record.state),
-            code.unwrap_or_default(),
-            payload,
-        ]
-    };
-    table(["ID", "JOB", "STATE", "PROBLEM", "PAYLOAD"], records.iter().map(row))
+fn row(MessageRecord { message, job, state, problem, .. }: &MessageRecord) -> [String; 5] {
+    let code = problem.as_ref().map(|problem| problem.code().to_owned()).unwrap_or_default();
+    let payload = message.payload.get().chars().take(60).collect();
+    [message.id.to_string(), job.clone(), state.as_str().into(), code, payload]
 }
 
 fn detail(record: &MessageRecord, terminal: &Terminal) -> Vec<String> {
@@ -249,7 +221,7 @@ fn detail(record: &MessageRecord, terminal: &Terminal) -> Vec<String> {
         add("source", source);
     }
     add("created", &record.created_at);
-    add("state", &name(record.state));
+    add("state", &record.state.as_str());
     add("attempts", &record.attempts);
     if let Some(plugin) = &record.plugin {
         add("plugin", plugin);
@@ -257,19 +229,14 @@ fn detail(record: &MessageRecord, terminal: &Terminal) -> Vec<String> {
     if record.plugins.len() > 1 {
         add("versions", &record.plugins.join(", "));
     }
-    match &record.receipt {
-        Some(receipt) => {
-            add("receipt", &effects(receipt));
-            for item in &receipt.rejected {
-                let problem = terminal.brief(&item.problem);
-                add("rejected", &format!("index {}: {problem}", item.index));
-            }
+    if let Some(receipt) = &record.receipt {
+        add("receipt", &effects(receipt));
+        for item in &receipt.rejected {
+            let problem = terminal.brief(&item.problem);
+            add("rejected", &format!("index {}: {problem}", item.index));
         }
-        None => {
-            if let Some(problem) = &record.problem {
-                add("problem", &terminal.brief(problem));
-            }
-        }
+    } else if let Some(problem) = &record.problem {
+        add("problem", &terminal.brief(problem));
     }
     if let Some(hint) = record.problem.as_ref().and_then(|it| it.hint(terminal.language)) {
         add("hint", &hint);

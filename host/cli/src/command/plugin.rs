@@ -7,11 +7,11 @@ use std::process::ExitCode;
 
 use eclusa::{PluginDetails, PluginSummary, Result, Runtime, Swap, SwapCause};
 use eclusa_core::problem;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::trial::Traffic;
 use crate::registry::{self, Artefact};
-use crate::terminal::{Terminal, table};
+use crate::terminal::{Terminal, or_say};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -124,11 +124,12 @@ impl Command {
                 let spinner = terminal.spinner(["compiling the plugin", "compilando o plugin"]);
                 let added = runtime.add_plugin(file).await?;
                 drop(spinner);
-                terminal.show(&added, |added| vec![format!("{}: added", label(&added.summary))])
+                terminal.show_line(&added, format!("{}: added", label(&added.summary)))
             }
-            Self::List => terminal.show(&runtime.plugins().await?, |plugins| {
-                table(["PLUGIN", "DIGEST", "ORIGIN", "USED BY"], plugins.iter().map(row))
-            }),
+            Self::List => {
+                let heading = ["PLUGIN", "DIGEST", "ORIGIN", "USED BY"];
+                terminal.show_table(&runtime.plugins().await?, heading, row)
+            }
             Self::Inspect { plugin } => terminal.show(&runtime.plugin(&plugin).await?, details),
             Self::Try { application, plugin, traffic } => {
                 let candidate = traffic.apply_to(runtime.candidate(&application, &plugin));
@@ -136,45 +137,36 @@ impl Command {
             }
             Self::Use { application, plugin, if_same, traffic, no_probation, dry_run } => {
                 let candidate = traffic.apply_to(runtime.candidate(&application, &plugin));
-                let swap = candidate
-                    .if_same(if_same)
-                    .probation(!no_probation)
-                    .dry_run(dry_run)
-                    .swap()
-                    .await?;
-                if let Some(swap) = &swap {
-                    terminal.warn(&swap.warnings);
-                }
-                let unchanged = || format!("{plugin} is in use already");
-                terminal.show(&swap, |swap| {
-                    vec![swap.as_ref().map_or_else(unchanged, |swap| describe_swap(swap, dry_run))]
-                })
+                let candidate = candidate.if_same(if_same).probation(!no_probation);
+                let Some(swap) = candidate.dry_run(dry_run).swap().await? else {
+                    return terminal.show_line(&Value::Null, format!("{plugin} is in use already"));
+                };
+                terminal.warn(&swap.warnings);
+                terminal.show_line(&swap, describe_swap(&swap, dry_run))
             }
             Self::Rollback { application, plugin, rewind, dry_run } => {
+                let plugin = plugin.as_deref();
                 let swap = match dry_run {
-                    true => {
-                        runtime.check_roll_back(&application, plugin.as_deref(), rewind).await?
-                    }
-                    false => runtime.roll_back(&application, plugin.as_deref(), rewind).await?,
+                    true => runtime.check_roll_back(&application, plugin, rewind).await?,
+                    false => runtime.roll_back(&application, plugin, rewind).await?,
                 };
-                terminal.show(&swap, |swap| vec![describe_swap(swap, dry_run)])
+                terminal.show_line(&swap, describe_swap(&swap, dry_run))
             }
             Self::History { application } => {
                 let swaps = runtime.status(&application).await?.swaps;
-                terminal.show(&swaps, |swaps| history(swaps, terminal))
+                terminal
+                    .show_table(&swaps, ["WHEN", "WHAT", "WHY"], |swap| swap_row(swap, terminal))
             }
             Self::Remove { plugin } => {
                 runtime.remove_plugin(&plugin).await?;
-                terminal.show(&json!({ "removed": plugin }), |_| vec![format!("{plugin}: removed")])
+                terminal.show_line(&json!({ "removed": plugin }), format!("{plugin}: removed"))
             }
             Self::Trust { key, remove } => {
                 if let Some(key) = key {
                     runtime.set_trust(&key, !remove).await?;
                 }
-                let none = || vec!["no key is trusted, so unsigned plugins run".into()];
-                terminal.show(&runtime.trusted_keys().await?, |keys| {
-                    if keys.is_empty() { none() } else { keys.clone() }
-                })
+                let none = "no key is trusted, so unsigned plugins run";
+                terminal.show(&runtime.trusted_keys().await?, |keys| or_say(none, keys.clone()))
             }
         }
     }
@@ -220,12 +212,9 @@ fn row(plugin: &PluginSummary) -> [String; 4] {
     [label(plugin), plugin.digest[..12].into(), origin.into(), plugin.applications.join(", ")]
 }
 
-fn history(swaps: &[Swap], terminal: &Terminal) -> Vec<String> {
-    let row = |swap: &Swap| {
-        let why = swap.problem.iter().chain(&swap.warnings).map(|problem| terminal.brief(problem));
-        [format!("{:.0}", swap.at), swapped(swap), Vec::from_iter(why).join("; ")]
-    };
-    table(["WHEN", "WHAT", "WHY"], swaps.iter().map(row))
+fn swap_row(swap: &Swap, terminal: &Terminal) -> [String; 3] {
+    let why = swap.problem.iter().chain(&swap.warnings).map(|problem| terminal.brief(problem));
+    [format!("{:.0}", swap.at), swapped(swap), Vec::from_iter(why).join("; ")]
 }
 
 fn details(plugin: &PluginDetails) -> Vec<String> {

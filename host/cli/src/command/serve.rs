@@ -3,7 +3,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use eclusa::{Builder, Problem, Result, Runtime};
+use eclusa::{Builder, Result, Runtime};
+use eclusa_core::problem;
 use eclusa_core::secret::read_or_generate;
 use eclusa_core::time::duration;
 use eclusa_http as http;
@@ -12,7 +13,6 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::options::{Options, With};
-use crate::problem;
 
 /// Run the schedules, the keep-alives, the outbox and the HTTP API
 ///
@@ -57,12 +57,11 @@ impl Serve {
 
     pub(super) async fn run(self, runtime: &Runtime, options: &Options) -> Result<ExitCode> {
         // The service must start on a full disk, so that it can report that and free space.
-        let is_full =
-            |problem: &Problem| problem.details().get("reason").is_some_and(|why| why == "full");
-        runtime
-            .ready()
-            .await
-            .or_else(|problem| if is_full(&problem) { Ok(()) } else { Err(problem) })?;
+        if let Err(problem) = runtime.ready().await
+            && problem.details().get("reason").is_none_or(|why| why != "full")
+        {
+            return Err(problem);
+        }
         let tls = self.tls_certificate.zip(self.tls_key);
         let tls = tls.map(|(chain, key)| http::acceptor(&chain, &key)).transpose()?;
         let (token, token_in) = token(options)?;
@@ -77,11 +76,8 @@ impl Serve {
                 "without TLS, the token and any password cross the network in the clear"
             );
         }
-        tracing::info!(
-            url = format!("http{}://{address}", if tls.is_some() { "s" } else { "" }),
-            token_in,
-            "listening"
-        );
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        tracing::info!(url = format!("{scheme}://{address}"), token_in, "listening");
 
         let api = http::Api {
             runtime: runtime.clone(),

@@ -5,7 +5,7 @@ use eclusa::{ApplicationStatus, Backlog, CollectorStatus, Health, Problem, Rate,
 use super::checkpoint::set_aside;
 use super::plugin::swapped;
 use super::verify::summary;
-use crate::terminal::{Terminal, counted};
+use crate::terminal::{Terminal, counted, counts, or_say};
 
 /// Show each application's connection, last runs, backlog and plugins
 #[derive(clap::Args)]
@@ -30,10 +30,8 @@ impl Status {
             None => {
                 let all = runtime.statuses().await?;
                 let host = runtime.health().await?;
-                terminal.show(&all, |all| match all.is_empty() {
-                    true => vec!["no application is saved".into()],
-                    false => all.iter().flat_map(|status| lines(status, terminal)).collect(),
-                })?;
+                let lines = all.iter().flat_map(|status| lines(status, terminal));
+                terminal.show(&all, |_| or_say("no application is saved", lines))?;
                 terminal.warn(host.problem.as_slice());
                 host.is_wrong() || all.iter().any(|status| status.health.is_wrong())
             }
@@ -45,13 +43,9 @@ impl Status {
 fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
     let plugins = status.plugins.iter().map(|(name, version)| format!(", {name}@{version}"));
     let plugins: String = plugins.collect();
-    let mut lines = vec![format!(
-        "{}{}: connection {}{plugins}; {}",
-        status.name,
-        flag(status.enabled),
-        status.connection,
-        health_text(&status.health)
-    )];
+    let ApplicationStatus { name, enabled, connection, health, .. } = status;
+    let title = format!("{name}{}: connection {connection}{plugins}", flag(*enabled));
+    let mut lines = vec![with_health(title, health)];
     let mut add = |line: String, problems: Vec<&Problem>| {
         lines.push(format!("  {line}"));
         for problem in problems {
@@ -64,8 +58,8 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
     let sinks = deliveries.chain(status.webhooks.iter().map(|job| (job, "webhook", "payload")));
     let mut job_problems =
         collectors.chain(sinks.clone().map(|(job, ..)| &job.health)).map(|health| &health.problem);
-    if status.health.is_wrong() && !job_problems.any(|problem| *problem == status.health.problem) {
-        add("application:".into(), status.health.problem.iter().collect());
+    if health.is_wrong() && !job_problems.any(|problem| *problem == health.problem) {
+        add("application:".into(), health.problem.iter().collect());
     }
     if let Some(alive) = &status.keep_alive {
         let line = format!("keep-alive: {} since {:.0}", alive.state, alive.since);
@@ -75,37 +69,23 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
         add("plugins:".into(), status.warnings.iter().collect());
     }
     for job in &status.collectors {
-        let line = format!(
-            "collector {}{}: {}{}; {}",
-            job.name,
-            flag(job.enabled),
-            collector(job),
-            rate(&job.rate, "message"),
-            health_text(&job.health)
-        );
+        let work = collector(job) + &rate(&job.rate, "message");
+        let line = format!("collector {}{}: {work}", job.name, flag(job.enabled));
         let warnings = job.last_run.iter().flat_map(|run| &run.warnings);
-        add(line, job.health.problem.iter().chain(warnings).collect());
+        add(with_health(line, &job.health), job.health.problem.iter().chain(warnings).collect());
         if let Some(last) = &job.verification {
             let found = if last.problem.is_some() { "failed".into() } else { summary(last) };
-            add(
-                format!("  verified at {:.0}: {found}", last.started_at),
-                last.problem.iter().collect(),
-            );
+            let line = format!("  verified at {:.0}: {found}", last.started_at);
+            add(line, last.problem.iter().collect());
         }
         for document in job.state.set_aside_documents.iter().take(5) {
             add(format!("  set aside {}", set_aside(document, terminal)), Vec::new());
         }
     }
     for (job, kind, noun) in sinks {
-        let line = format!(
-            "{kind} {}{}: {}{}; {}",
-            job.name,
-            flag(job.enabled),
-            backlog(&job.backlog),
-            rate(&job.rate, noun),
-            health_text(&job.health)
-        );
-        add(line, job.health.problem.iter().collect());
+        let work = backlog(&job.backlog) + &rate(&job.rate, noun);
+        let line = format!("{kind} {}{}: {work}", job.name, flag(job.enabled));
+        add(with_health(line, &job.health), job.health.problem.iter().collect());
     }
     for swap in status.swaps.iter().take(5) {
         add(format!("{:.0}: {}", swap.at, swapped(swap)), swap.problem.iter().collect());
@@ -113,9 +93,9 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
     lines
 }
 
-fn health_text(health: &Health) -> String {
+fn with_health(line: String, health: &Health) -> String {
     let since = health.since.map(|since| format!(" since {since:.0}")).unwrap_or_default();
-    health.state.replace('-', " ") + &since
+    format!("{line}; {}{since}", health.state.replace('-', " "))
 }
 
 fn rate(rate: &Rate, noun: &str) -> String {
@@ -137,7 +117,7 @@ fn collector(job: &CollectorStatus) -> String {
         let messages = counted(run.messages, "message");
         format!("{outcome} at {:.0}, {messages} in {} ms", run.started_at, run.ms)
     });
-    let counts = [
+    let rare = [
         (job.backlog.pending, "not acknowledged"),
         (job.backlog.dead, "dead"),
         (job.state.waiting, "waiting to be marked"),
@@ -145,10 +125,7 @@ fn collector(job: &CollectorStatus) -> String {
         (job.state.parked, "parked"),
         (job.state.set_aside, "set aside"),
     ];
-    counts
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .fold(ran, |line, (count, what)| format!("{line}; {count} {what}"))
+    counts(rare).fold(ran, |line, count| format!("{line}; {count}"))
 }
 
 fn backlog(backlog: &Backlog) -> String {

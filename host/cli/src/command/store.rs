@@ -59,36 +59,38 @@ pub(crate) enum Kind {
 
 impl Command {
     pub(super) async fn run(self, builder: Builder, terminal: &Terminal) -> Result<ExitCode> {
-        let (to, next) = match self {
+        match self {
             Self::Backup { file } => {
                 let bytes = builder.back_up_store(&file).await?;
                 let line = format!("wrote {} to {}", ByteSize(bytes), file.display());
-                return terminal.show(&json!({ "bytes": bytes }), |_| vec![line.clone()]);
+                terminal.show_line(&json!({ "bytes": bytes }), line)
             }
             Self::Restore { file, replace } => {
                 let done = builder.restore_store(file, replace).await?;
                 terminal.warn(&done.warnings);
                 let in_doubt = counted(done.in_doubt, "message");
                 let line = format!("restored {}; {in_doubt} in doubt", ByteSize(done.bytes));
-                return terminal.show(&done, |_| vec![line.clone()]);
+                terminal.show_line(&done, line)
             }
-            Self::Upgrade => return upgrade(builder, terminal).await,
-            Self::Move { to: Kind::Mongodb } => {
-                (StoreKind::MongoDb, "give every host --store and this one's key")
+            Self::Move { to } => {
+                let (to, next) = match to {
+                    Kind::Mongodb => {
+                        (StoreKind::MongoDb, "give every host --store and this one's key")
+                    }
+                    Kind::Sqlite => (StoreKind::Sqlite, "leave --store out from now on"),
+                };
+                let bytes = builder.move_store(to).await?;
+                let line = format!("moved {}; {next}", ByteSize(bytes));
+                terminal.show_line(&json!({ "bytes": bytes }), line)
             }
-            Self::Move { to: Kind::Sqlite } => (StoreKind::Sqlite, "leave --store out from now on"),
-        };
-        let bytes = builder.move_store(to).await?;
-        terminal.show(&json!({ "bytes": bytes }), |_| {
-            vec![format!("moved {}; {next}", ByteSize(bytes))]
-        })
+            Self::Upgrade => {
+                builder.upgrade_store().await?.close().await;
+                let version = env!("CARGO_PKG_VERSION");
+                let line = format!(
+                    "the store is that of this release, {version}; restart any older process"
+                );
+                terminal.show_line(&json!({ "version": version }), line)
+            }
+        }
     }
-}
-
-async fn upgrade(builder: Builder, terminal: &Terminal) -> Result<ExitCode> {
-    builder.upgrade_store().await?.close().await;
-    let version = env!("CARGO_PKG_VERSION");
-    terminal.show(&json!({ "version": version }), |_| {
-        vec![format!("the store is that of this release, {version}; restart any older process")]
-    })
 }

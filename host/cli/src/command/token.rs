@@ -6,7 +6,7 @@ use eclusa_core::time::duration;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::terminal::{Terminal, table};
+use crate::terminal::Terminal;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -47,11 +47,12 @@ impl Command {
         match self {
             Self::Create { name, role, scope, expires } => {
                 let made = runtime.create_token(&name, role, Scope::new(scope)?, expires).await?;
-                terminal.show(&made, |made| vec![made.token.clone()])
+                terminal.show_line(&made, made.token.clone())
             }
-            Self::List => terminal.show(&runtime.tokens().await?, |tokens| {
-                table(["NAME", "ROLE", "SCOPE", "EXPIRES"], tokens.iter().map(row))
-            }),
+            Self::List => {
+                let heading = ["NAME", "ROLE", "SCOPE", "EXPIRES"];
+                terminal.show_table(&runtime.tokens().await?, heading, row)
+            }
             Self::Confirm { names } => {
                 for name in &names {
                     runtime.confirm_token(name).await?;
@@ -61,7 +62,7 @@ impl Command {
             }
             Self::Revoke { name } => {
                 runtime.revoke_token(&name).await?;
-                terminal.show(&json!({ "revoked": name }), |_| vec![format!("{name}: revoked")])
+                terminal.show_line(&json!({ "revoked": name }), format!("{name}: revoked"))
             }
         }
     }

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use eclusa::{Difference, Result, Runtime, Verification};
 
 use super::collect::Parameters;
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, counts};
 
 /// Compare a collector's source with what its deliveries hold
 ///
@@ -53,8 +53,7 @@ impl Verify {
 pub(super) fn summary(report: &Verification) -> String {
     let Verification { checked, missing, different, extra, .. } = report;
     let rare = [(report.waiting, "on their way"), (report.repaired, "repaired")];
-    let rare = rare.iter().filter(|(count, _)| *count > 0);
-    let rare: String = rare.map(|(count, what)| format!("; {count} {what}")).collect();
+    let rare: String = counts(rare).map(|count| format!("; {count}")).collect();
     format!("{checked} checked: {missing} missing, {different} different, {extra} extra{rare}")
 }
 

@@ -62,12 +62,8 @@ impl<'a> Rejections<'a> {
     }
 
     /// `others` is the number of similar rejections, and the line of the last one.
-    fn emit(
-        &self,
-        problem: &Problem,
-        Location { line, item, index }: Location,
-        others: Option<(u64, u64)>,
-    ) {
+    fn emit(&self, problem: &Problem, location: Location, others: Option<(u64, u64)>) {
+        let Location { line, item, index } = location;
         let translate = |phrase| self.terminal.translate(phrase);
         let mut subject = format!("{} {line}", translate(["line", "linha"]));
         let mut details = json!({ "line": line, "index": index });

@@ -12,6 +12,17 @@ pub(crate) fn counted(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Each number with its label, except those that are 0.
+pub(crate) fn counts<const N: usize>(all: [(u64, &str); N]) -> impl Iterator<Item = String> {
+    all.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"))
+}
+
+/// The lines or, if there are none, a line that says so.
+pub(crate) fn or_say(none: &str, lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    let lines = Vec::from_iter(lines);
+    if lines.is_empty() { vec![none.into()] } else { lines }
+}
+
 pub(crate) fn totals(totals: &Totals) -> String {
     let Totals { failed, inserted, matched, modified, upserted, rejected, .. } = totals;
     let messages = counted(totals.messages, "message");
@@ -24,8 +35,7 @@ pub(crate) fn totals(totals: &Totals) -> String {
         (totals.coalesced, "coalesced"),
         (totals.sent, "sent"),
     ];
-    let rare = rare.iter().filter(|(count, _)| *count > 0);
-    let rare: String = rare.map(|(count, effect)| format!("{count} {effect}, ")).collect();
+    let rare: String = counts(rare).map(|count| count + ", ").collect();
     format!(
         "{messages}, {failed} failed: {inserted} inserted, {matched} matched, \
          {modified} modified, {upserted} upserted, {rare}{rejected} rejected"

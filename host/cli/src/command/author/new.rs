@@ -134,9 +134,8 @@ impl New {
         } else {
             copy(&WIT, &folder.join("wit"))?;
         }
-        terminal.show(&json!({ "name": name }), |_| {
-            vec![format!("{}: made; its README.md says how to build and test it", folder.display())]
-        })
+        let next = "its README.md says how to build and test it";
+        terminal.show_line(&json!({ "name": name }), format!("{}: made; {next}", folder.display()))
     }
 }
 
@@ -155,7 +154,6 @@ fn copy(files: &Dir, to: &Path) -> Result<()> {
 }
 
 fn write(path: &Path, content: &[u8]) -> Result<()> {
-    let written =
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content));
-    written.map_err(|error| problem!("io_failed-file", path = path.display(), cause = error))
+    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+    folder.and_then(|()| fs::write(path, content)).map_err(|error| super::file_failed(path, error))
 }

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use eclusa::{Rehearsal, Rehearsed, Result, Runtime};
-use eclusa_core::problem;
 use serde::Serialize;
 
 use self::case::Case;
@@ -48,9 +47,8 @@ impl Test {
         for path in &self.cases {
             cases.extend(Case::read_all(path)?);
         }
-        let scratch = tempfile::tempdir().map_err(|error| {
-            problem!("io_failed-file", path = std::env::temp_dir().display(), cause = error)
-        })?;
+        let scratch = tempfile::tempdir();
+        let scratch = scratch.map_err(|error| super::file_failed(&std::env::temp_dir(), error))?;
         let runtime = options.builder_in(scratch.path().join("data")).open().await?;
         let added = runtime.add_plugin(read(&self.file, runtime.plugin_limit())?).await?;
         let plugin = TestPlugin { runtime: &runtime, terminal, label: label(&added.summary) };

@@ -4,7 +4,7 @@ use eclusa::{Replayed, Result, Runtime};
 use eclusa_core::time;
 use jiff::Timestamp;
 
-use crate::terminal::{Terminal, counted};
+use crate::terminal::{Terminal, counted, counts};
 
 /// Write delivered messages again, through the present version of their job's plugins
 ///
@@ -66,7 +66,6 @@ fn lines(report: &Replayed, dry_run: bool) -> Vec<String> {
         (report.inserts, "inserts each take the place of the document with the same _id"),
         (report.dead.unwrap_or(0), "are now dead"),
     ];
-    let parts = parts.iter().filter(|(count, _)| *count > 0);
     let first = format!("{} of {} {verb}", report.replayed, counted(report.messages, "message"));
-    [first].into_iter().chain(parts.map(|(count, what)| format!("  {count} {what}"))).collect()
+    [first].into_iter().chain(counts(parts).map(|count| format!("  {count}"))).collect()
 }

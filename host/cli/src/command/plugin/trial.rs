@@ -43,13 +43,10 @@ pub(super) fn report(trial: &Trial, terminal: &Terminal) -> Result<ExitCode> {
 fn example(example: &Divergence, terminal: &Terminal) -> Vec<String> {
     let id = example.id.map(|id| format!(", message {id}")).unwrap_or_default();
     let mut lines = vec![format!("{}{id}", example.job)];
-    for (who, problem) in
-        [("version in use", &example.current_problem), ("candidate", &example.problem)]
-    {
-        lines.extend(
-            problem.iter().map(|problem| format!("  the {who} fails: {}", terminal.brief(problem))),
-        );
-    }
+    let problems = [("version in use", &example.current_problem), ("candidate", &example.problem)];
+    lines.extend(problems.into_iter().filter_map(|(who, problem)| {
+        Some(format!("  the {who} fails: {}", terminal.brief(problem.as_ref()?)))
+    }));
     let shown = |value: &Option<Value>| value.as_ref().map_or("nothing".into(), Value::to_string);
     lines.extend(example.fields.iter().map(|field| {
         let path = if field.path.is_empty() { "all of it" } else { &field.path };
