@@ -103,10 +103,8 @@ impl Budget {
         application: &str,
         work: F,
     ) -> impl Future<Output = F::Output> + use<F> {
-        CURRENT.scope(
-            Some(MemoryScope::current().unwrap_or_else(|| self.new_scope(application))),
-            work,
-        )
+        let scope = MemoryScope::current().unwrap_or_else(|| self.new_scope(application));
+        CURRENT.scope(Some(scope), work)
     }
 
     /// The number of reserved bytes, and the number of waiters.

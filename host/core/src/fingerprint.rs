@@ -133,7 +133,7 @@ impl Fingerprint {
     pub fn of(key: &[u8]) -> Option<Self> {
         let (words, _) = raw::field(key, FIELD)?.bytes.get(5..)?.as_chunks();
         let [fields, updated, rest] = <[_; 3]>::try_from(words).ok()?.map(u64::from_le_bytes);
-        Some(Self { fields, updated: updated, rest })
+        Some(Self { fields, updated, rest })
     }
 
     pub fn strip(key: &[u8]) -> Cow<'_, [u8]> {

@@ -15,10 +15,8 @@ pub fn nearest<'a>(
     let written: String = written.chars().take(100).flat_map(char::to_lowercase).collect();
     let score = |name: &str| strsim::jaro_winkler(&written, &name.to_lowercase());
     let scored = candidates.into_iter().map(|name| (score(name), name));
-    scored
-        .filter(|(score, _)| *score > 0.84)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
+    let best = scored.filter(|(score, _)| *score > 0.84).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, name)| name)
 }
 
 /// A name must fit in `application/job`, in a route and on a command line.

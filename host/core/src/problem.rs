@@ -72,11 +72,10 @@ impl Problem {
         fallback: &Text,
     ) -> Self {
         let entry = Self::entry(code, &details);
-        let text = |language| {
-            catalogue.text(language, &entry, &details).unwrap_or_else(|| fallback.clone())
-        };
-        let texts = Language::ALL.map(text);
-        Self::from_parts(code.into(), |language| texts[language as usize].clone(), None, details)
+        let text = |language| catalogue.text(language, &entry, &details);
+        let texts =
+            Language::ALL.map(|language| text(language).unwrap_or_else(|| fallback.clone()));
+        Self(Box::new(Parts { code: code.into(), texts, field: None, details, others: Vec::new() }))
     }
 
     fn entry(code: &str, details: &Map<String, Value>) -> String {
@@ -136,13 +135,9 @@ impl Problem {
     #[doc(hidden)]
     pub fn within(self, entry: &str, variables: Vec<(&str, String)>) -> Self {
         let in_language = |language: Language| {
-            let quoted = [
-                ("cause", self.message(language)),
-                ("advice", self.hint(language).unwrap_or_default()),
-            ];
-            let mut variables = variables.clone();
-            variables.extend(quoted.map(|(name, text)| (name, text.to_owned())));
-            Self::of(entry, variables)
+            let advice = self.hint(language).unwrap_or_default();
+            let quoted = vec![("cause", self.message(language).into()), ("advice", advice.into())];
+            Self::of(entry, [variables.clone(), quoted].concat())
         };
         let mut outer = in_language(Language::English).with("cause_code", self.code());
         outer.0.texts =

@@ -72,11 +72,8 @@ impl Key {
 
     pub fn open(&self, sealed: &Sealed, account: &str) -> Result<SecretString> {
         if sealed.key_id != self.id {
-            return Err(problem!(
-                "secret_key_wrong-other",
-                expected = sealed.key_id,
-                found = self.id
-            ));
+            let (expected, found) = (&sealed.key_id, &self.id);
+            return Err(problem!("secret_key_wrong-other", expected = expected, found = found));
         }
         let open = || {
             let (nonce, msg) = sealed.bytes.split_first_chunk::<NONCE>()?;

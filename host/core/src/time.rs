@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp, civil};
+use jiff::{Span, SpanRelativeTo, Timestamp, civil};
 
 /// An instant, a date and time in UTC, or a span of time before now.
 pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
@@ -20,13 +20,10 @@ pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
 
 /// A span of time with its unit. A day has 24 hours.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text
-        .parse::<jiff::Span>()
-        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    duration
-        .ok()
-        .and_then(|duration| duration.try_into().ok())
-        .ok_or("write a number and its unit, such as 12h or 7d")
+    let span = text.parse::<Span>();
+    let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = signed.ok().and_then(|signed| signed.try_into().ok());
+    duration.ok_or("write a number and its unit, such as 12h or 7d")
 }
 
 #[cfg(test)]

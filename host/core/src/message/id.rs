@@ -27,11 +27,7 @@ impl MessageId {
     pub fn derived(digest: Sha256) -> Self {
         let mut bytes = [0; 16];
         bytes.copy_from_slice(&digest.finalize()[..16]);
-        Self::from_uuid(uuid::Builder::from_custom_bytes(bytes).into_uuid())
-    }
-
-    pub(crate) fn from_uuid(id: Uuid) -> Self {
-        Self(id.as_u128())
+        Self(uuid::Builder::from_custom_bytes(bytes).into_uuid().as_u128())
     }
 
     #[doc(hidden)]
@@ -73,9 +69,8 @@ impl FromStr for MessageId {
 
     /// Fails with `not_found` if the text is not a UUID.
     fn from_str(text: &str) -> Result<Self> {
-        let id = Uuid::try_parse(text.trim())
-            .map_err(|_| problem!("not_found-message", id = excerpt(text)))?;
-        Ok(Self::from_uuid(id))
+        let id = Uuid::try_parse(text.trim()).map(|id| Self(id.as_u128()));
+        id.map_err(|_| problem!("not_found-message", id = excerpt(text)))
     }
 }
 

@@ -66,7 +66,7 @@ impl Numbering {
     pub fn assign<'a>(&self, payloads: impl Iterator<Item = &'a str>) -> Vec<Number> {
         let mut stored = HashMap::<_, VecDeque<_>>::new();
         for (number, digest) in self.0.iter().enumerate() {
-            if let Some(digest) = &digest {
+            if let Some(digest) = digest {
                 stored.entry(*digest).or_default().push_back(number);
             }
         }

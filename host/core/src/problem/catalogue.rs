@@ -2,6 +2,7 @@
 
 use std::sync::{LazyLock, OnceLock};
 
+use eclusa_guard::{CATALOGUE_EN, CATALOGUE_PT_BR};
 use fluent_bundle::concurrent::FluentBundle;
 use fluent_bundle::{FluentArgs, FluentResource};
 use serde_json::{Map, Value};
@@ -24,12 +25,9 @@ impl Catalogue {
     pub(crate) fn host() -> &'static Self {
         static HOST: LazyLock<Catalogue> = LazyLock::new(|| {
             Catalogue::new(|language| match language {
-                Language::English => {
-                    [eclusa_guard::CATALOGUE_EN, include_str!("../../locales/en.ftl")].concat()
-                }
+                Language::English => [CATALOGUE_EN, include_str!("../../locales/en.ftl")].concat(),
                 Language::Portuguese => {
-                    [eclusa_guard::CATALOGUE_PT_BR, include_str!("../../locales/pt-BR.ftl")]
-                        .concat()
+                    [CATALOGUE_PT_BR, include_str!("../../locales/pt-BR.ftl")].concat()
                 }
             })
         });

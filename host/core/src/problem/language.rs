@@ -24,7 +24,7 @@ thread_local! {
 /// Adapts serialised problems to a reader who does not use the `eclusa` command.
 ///
 /// Hints normally quote commands and mention configuration files. To show problems in your own API
-/// or user interface, serialise them inside [`serve`](Self::serve).
+/// or user interface, serialise them inside [`apply`](Self::apply).
 #[derive(Clone, Copy, Debug)]
 pub struct Audience {
     /// Returns the text that replaces a remedy's `eclusa` command in a hint.

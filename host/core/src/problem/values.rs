@@ -1,6 +1,6 @@
 //! Redacts a problem for a reader who may not see the values of documents and payloads.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{Catalogue, Code, Language, Problem, Text};
 
@@ -59,8 +59,8 @@ impl Problem {
         if hidden == *details {
             return None;
         }
-        let advice = Map::from_iter([("advice".to_owned(), Value::from(REDACTED))]);
-        let all = hidden.clone().into_iter().chain(advice).collect();
+        let mut all = hidden.clone();
+        all.insert("advice".into(), REDACTED.into());
         let mut problem = Self::from_catalogue(Catalogue::host(), code, all, &Text::default());
         problem.0.details = hidden;
         problem.0.field = self.0.field.clone();

@@ -123,10 +123,8 @@ fn classify_atlas(message: &str) -> ErrorClass {
         (&["quota", "already using"], ErrorClass::Quota),
         (&["not allowed", "not_allowed", "disallowed", "nsinfo"], ErrorClass::Unsupported),
     ];
-    known
-        .into_iter()
-        .find(|(phrases, _)| mentions(phrases))
-        .map_or(ErrorClass::Unknown, |(_, class)| class)
+    let found = known.into_iter().find(|(phrases, _)| mentions(phrases));
+    found.map_or(ErrorClass::Unknown, |(_, class)| class)
 }
 
 /// Cosmos DB says how long to wait in its message.
