@@ -63,9 +63,8 @@ pub async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
             }
             Err(unbound) => vec![unbound],
         };
-        findings.extend(
-            problems.into_iter().map(|problem| finding(Some(config.name.to_string()), problem)),
-        );
+        let of_job = |problem| finding(Some(config.name.to_string()), problem);
+        findings.extend(problems.into_iter().map(of_job));
     }
     Ok(findings)
 }
@@ -133,9 +132,8 @@ async fn check_collection(job: &Job, problems: &mut Vec<Problem>) -> Result<()> 
     if job.config.role == Role::Collector {
         check_reading(job, problems).await?;
     }
-    problems.extend(
-        index::check(database, collection, kind.as_deref(), &validation.needs.indexes).await?,
-    );
+    let searches = &validation.needs.indexes;
+    problems.extend(index::check(database, collection, kind.as_deref(), searches).await?);
     check_lookups(job, problems).await?;
     if validation.has(Capability::Continuous) && has_streams {
         database.try_stream(collection).await?;
@@ -161,9 +159,9 @@ async fn check_lookups(job: &Job<impl Work>, problems: &mut Vec<Problem>) -> Res
 fn check_kind(job: &Job, kind: Option<&str>) -> Result<()> {
     let name = &job.config.collection;
     let needs = |action| job.step.validation.needs_action(name, action);
-    let changes = job.config.routing.post_collect.is_some() || needs("update") || needs("remove");
+    let changes = job.has_post_collect() || needs("update") || needs("remove");
     match kind {
-        Some("view" | "timeseries") if job.step.validation.has(Capability::Continuous) => {
+        Some("view" | "timeseries") if job.step.has(Capability::Continuous) => {
             Err(problem!("watch_unsupported-kind", name = name))
         }
         Some("view") if changes || job.config.role == Role::Delivery => {
@@ -178,8 +176,7 @@ fn check_kind(job: &Job, kind: Option<&str>) -> Result<()> {
 async fn check_reading(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
     let reading = collect::reading(job);
     let collection = &job.config.collection;
-    let needs_key = job.config.routing.post_collect.is_some()
-        || job.step.validation.has(Capability::Continuous);
+    let needs_key = job.has_post_collect() || job.step.has(Capability::Continuous);
     if needs_key && reading.layout(collection).await?.identity == Identity::UnknownShardKey {
         problems.push(problem!("shard_key_needed-unknown", name = collection));
     }
@@ -191,11 +188,8 @@ async fn check_reading(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {
     {
         let keep =
             json!({ "collMod": collection, "changeStreamPreAndPostImages": { "enabled": true } });
-        problems.push(problem!(
-            "post_images_advised",
-            name = collection,
-            command = format!("db.runCommand({keep})")
-        ));
+        let command = format!("db.runCommand({keep})");
+        problems.push(problem!("post_images_advised", name = collection, command = command));
     }
     let stall = reading.catch_up().await.err().or_else(|| reading.stall());
     if stall.is_none()
@@ -229,12 +223,9 @@ fn lacking_privileges(job: &Job, privileges: &Privileges) -> Vec<Problem> {
         let user = Value::from(connection.username.clone());
         let command = format!("db.getSiblingDB({source}).grantRolesToUser({user}, [{role}])");
         (!actions.is_empty()).then(|| {
-            problem!(
-                "permission_denied-actions",
-                actions = actions.join(", "),
-                name = collection,
-                command = command
-            )
+            let actions = actions.join(", ");
+            let entry = "permission_denied-actions";
+            problem!(entry, actions = actions, name = collection, command = command)
         })
     };
     needed.into_iter().filter_map(lacking).collect()

@@ -106,6 +106,13 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
+    async fn compare(&self, job: &config::Job, traffic: Traffic, trial: &mut Trial) -> Result<()> {
+        match job.role {
+            Role::Collector => collector::compare(self.host, &self.bind(job).await?, trial).await,
+            _ => compare_deliveries(self.host, &self.bind(job).await?, traffic, trial).await,
+        }
+    }
+
     async fn bind<S: Work>(&self, job: &config::Job) -> Result<Pair<Arc<Job<S>>>> {
         let Self { host, application, plugin, version, usage } = *self;
         let current = Job::bind(host, application, job).await?;
@@ -144,17 +151,7 @@ pub async fn run(
     };
     for config in snapshot.config.jobs.iter().filter(|job| job.uses(plugin)) {
         let before = (trial.compared, trial.warnings.len());
-        let compare = async {
-            match config.role {
-                Role::Collector => {
-                    collector::compare(host, &comparison.bind(config).await?, &mut trial).await
-                }
-                _ => {
-                    compare_deliveries(host, &comparison.bind(config).await?, traffic, &mut trial)
-                        .await
-                }
-            }
-        };
+        let compare = comparison.compare(config, traffic, &mut trial);
         host.budget.within(application, compare).await?;
         if before == (trial.compared, trial.warnings.len()) {
             trial.warnings.push(problem!("trial_partial-empty", job = config.name));
@@ -199,12 +196,8 @@ impl Trial {
         self.compared > 0 && self.different == 0
     }
 
-    fn add(
-        &mut self,
-        job: &JobName,
-        id: Option<MessageId>,
-        Pair { current, candidate }: Pair<Output>,
-    ) {
+    fn add(&mut self, job: &JobName, id: Option<MessageId>, outputs: Pair<Output>) {
+        let Pair { current, candidate } = outputs;
         self.compared += 1;
         if current == candidate {
             return;

@@ -63,13 +63,13 @@ impl Verifier {
         let objections = [
             ("verify_unsupported-no_route", config.routing.deliver_to.is_empty()),
             ("verify_unsupported-post_collect", config.routing.post_collect.is_some()),
-            ("verify_unsupported-collector", !collector.step.validation.has(Capability::Rereads)),
+            ("verify_unsupported-collector", !collector.step.has(Capability::Rereads)),
         ];
         if let Some((entry, _)) = objections.into_iter().find(|(_, holds)| *holds) {
             return Err(problem!(entry, job = name));
         }
         let lease = host.store.leases.acquire(&format!("verification {name}"), TICK).await?;
-        let lease = lease.ok_or_else(|| problem!("job_busy-verifying", job = name))?;
+        let _lease = lease.ok_or_else(|| problem!("job_busy-verifying", job = name))?;
 
         let mut destinations = Vec::new();
         let mut report = Verification::begun();
@@ -96,25 +96,14 @@ impl Verifier {
         }
         let forms = collect::forms(&host, &collector).await?;
         let repairs = repair.is_some();
-        if repairs {
+        if let Some(audit_event) = repair {
             repair::expect_running(&host, &collector, parameters).await?;
+            host.store.status.begin_repair(name, report.clone(), audit_event).await?;
+        } else {
+            host.store.status.record_verification(name, report.clone()).await?;
         }
-        match repair {
-            Some(audit_event) => {
-                host.store.status.begin_repair(name, report.clone(), audit_event).await?
-            }
-            None => host.store.status.record_verification(name, report.clone()).await?,
-        }
-        Ok(Self {
-            host,
-            collector,
-            checkpoint_id,
-            forms,
-            destinations,
-            repairs,
-            report: report.into(),
-            _lease: lease,
-        })
+        let report = Mutex::new(report);
+        Ok(Self { host, collector, checkpoint_id, forms, destinations, repairs, report, _lease })
     }
 
     pub fn report(&self) -> Verification {
@@ -148,9 +137,7 @@ impl Verifier {
     }
 
     async fn compare(&self) -> Result<()> {
-        let database = &self.collector.database;
-        let collection = &self.collector.config.collection;
-        let documents = database.count(collection).await?;
+        let documents = self.collector.database.count(&self.collector.config.collection).await?;
         self.report.lock().total = documents.map(|count| count * self.destinations.len() as u64);
         let suspects = self.scan().await?;
         if self.repairs && self.report.lock().checked == 0 {
@@ -174,10 +161,9 @@ impl Verifier {
     }
 
     async fn record(&self, report: Verification) {
-        if let Err(problem) =
-            self.host.store.status.record_verification(&self.checkpoint_id.job, report).await
-        {
-            tracing::debug!(job = %self.checkpoint_id.job, %problem, "the verification could not be recorded");
+        let job = &self.checkpoint_id.job;
+        if let Err(problem) = self.host.store.status.record_verification(job, report).await {
+            tracing::debug!(%job, %problem, "the verification could not be recorded");
         }
     }
 
@@ -225,9 +211,8 @@ async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Res
                 && job.name != mirror.config.name
                 && job.collection == mirror.config.collection
                 && database.may_be_same(&mirror.database).await;
-            writers += usize::from(
-                is_other_writer || job.routing.deliver_to.contains(&mirror.config.name),
-            );
+            let feeds_mirror = job.routing.deliver_to.contains(&mirror.config.name);
+            writers += usize::from(is_other_writer || feeds_mirror);
         }
     }
     Ok(writers == 1

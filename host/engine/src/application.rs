@@ -5,7 +5,6 @@ mod job;
 mod marked_paths;
 mod probation;
 mod settings;
-
 mod swap;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -22,7 +21,7 @@ use eclusa_sandbox::plugin::{BUILT_IN_DIGEST, BUILT_IN_FILE, Plugin, Plugins, ch
 use eclusa_store::{ApplicationRow, ConnectionRow, Lease, Pin, Queue, Store};
 pub use job::{Job, Step, Work};
 use parking_lot::Mutex;
-pub(crate) use probation::{CanaryResult, CanarySample, MIN_REFUSALS, too_many_refusals};
+pub(crate) use probation::{CanaryResult, MIN_REFUSALS, too_many_refusals};
 use semver::Version;
 pub use swap::{SwapAction, SwapRequest, refusal};
 use tokio::sync::{Semaphore, broadcast};
@@ -99,8 +98,6 @@ impl Host {
         outbox: OutboxLimits,
         budget: Arc<Budget>,
     ) -> Self {
-        let changes = broadcast::Sender::new(1024);
-        let metrics = Metrics::default();
         Self {
             store,
             plugins,
@@ -108,8 +105,8 @@ impl Host {
             key,
             outbox,
             budget,
-            metrics,
-            changes,
+            metrics: Metrics::default(),
+            changes: broadcast::Sender::new(1024),
             marked_paths: MarkedPaths::default(),
             snapshots: Mutex::default(),
             databases: Mutex::default(),
@@ -182,16 +179,15 @@ impl Host {
     /// Returns the connection's client, which is reused until the connection changes.
     pub fn database(&self, name: &str, row: ConnectionRow) -> Result<Arc<Database>> {
         let mut databases = self.databases.lock();
-        if let Some((_, database)) =
-            databases.get(name).filter(|(revision, _)| *revision == row.revision)
-        {
+        let known = databases.get(name);
+        if let Some((_, database)) = known.filter(|(revision, _)| *revision == row.revision) {
             return Ok(database.clone());
         }
         let connection = Connection::read(&row.definition, &mut Vec::new())?;
         let stored = |sealed| Secret::Stored(sealed, self.key.clone());
         let secrets =
             Secrets { password: row.password.map(stored), client_key: row.client_key.map(stored) };
-        let updates = databases.get(name).map(|(_, former)| former.updates.clone());
+        let updates = known.map(|(_, former)| former.updates.clone());
         let database = Database::new(connection, secrets, updates.unwrap_or_default());
         database.pool.set_shared(self.shared.lock().contains(name));
         databases.insert(name.to_owned(), (row.revision, database.clone()));
@@ -203,11 +199,8 @@ impl Host {
         let row =
             row.ok_or_else(|| problem!("not_found-plugin", name = format!("{name}@{version}")))?;
         if !row.built_in && row.digest != BUILT_IN_DIGEST {
-            check_signature(
-                &row.digest,
-                row.signature.as_deref(),
-                &self.store.plugins.trusted_keys().await?,
-            )?;
+            let keys = self.store.plugins.trusted_keys().await?;
+            check_signature(&row.digest, row.signature.as_deref(), &keys)?;
         }
         self.load_plugin(&row.digest).await
     }
@@ -226,11 +219,14 @@ impl Host {
     /// Takes the lease that a change to the configuration or plugins holds from read to save.
     pub async fn lock_config(&self) -> Result<Lease> {
         self.store.expect_writable().await?;
-        self.store
-            .leases
-            .acquire("configuration", EDIT_LOCK_TIMEOUT)
-            .await?
-            .ok_or_else(|| problem!("job_busy-configuration"))
+        let lease = self.store.leases.acquire("configuration", EDIT_LOCK_TIMEOUT).await?;
+        lease.ok_or_else(|| problem!("job_busy-configuration"))
+    }
+
+    /// Takes one of a job's leases. Fails if its holder keeps it for longer than `timeout`.
+    pub async fn lock_job(&self, job: &JobName, lease: &str, timeout: Duration) -> Result<Lease> {
+        let lease = self.store.leases.acquire(lease, timeout).await?;
+        lease.ok_or_else(|| problem!("job_busy-running", job = job))
     }
 
     /// Marks all snapshots as stale, so that this process sees its own change at once.
@@ -273,10 +269,9 @@ impl Snapshots {
     /// A snapshot, and whether it is fresh.
     fn find(&self, name: &str) -> Option<(bool, Arc<Application>)> {
         let (confirmed_at, application) = self.by_name.get(name)?;
-        Some((
-            confirmed_at.elapsed() < SNAPSHOT_TTL && Some(*confirmed_at) > self.edited_at,
-            application.clone(),
-        ))
+        let is_fresh =
+            confirmed_at.elapsed() < SNAPSHOT_TTL && Some(*confirmed_at) > self.edited_at;
+        Some((is_fresh, application.clone()))
     }
 }
 

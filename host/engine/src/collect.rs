@@ -38,6 +38,7 @@ pub use start::start;
 use self::canary::RunEnd;
 use self::deferral::Deferral;
 use self::emitter::Emitter;
+use self::marks::Marker;
 use self::runner::Runner;
 use self::set_aside::SetAsides;
 use self::source::Source;
@@ -160,8 +161,9 @@ async fn run_in_memory_scope(
     let started_at = Timestamp::now();
     let clock = Instant::now();
     let is_continuous = options.schedule.is_some()
-        && job.step.validation.has(Capability::Continuous)
+        && job.step.has(Capability::Continuous)
         && matches!(job.config.routing.schedule, Some(Schedule::Every(_)));
+    let reading = Arc::new(reading(&job));
     let mut runner = Runner {
         host,
         job: &job,
@@ -172,8 +174,8 @@ async fn run_in_memory_scope(
         deferral: Deferral::default(),
         options,
         request,
-        fence,
-        reading: reading(&job).into(),
+        marker: Marker { host, job: &job, reading: &reading, fence },
+        reading: &reading,
         started_at,
         stored: CheckpointState::default(),
         scope: String::new(),
@@ -202,15 +204,8 @@ async fn run_in_memory_scope(
         }
     }
     let is_scheduled = options.schedule.is_some();
-    let streak = record(
-        host,
-        &job.config.name,
-        &run,
-        (started_at, clock.elapsed()),
-        is_scheduled,
-        failure_cause,
-    )
-    .await;
+    let timing = (started_at, clock.elapsed());
+    let streak = record(host, &job.config.name, &run, timing, is_scheduled, failure_cause).await;
     let ended = RunEnd {
         checkpoint_id: &checkpoint_id,
         run_start: RunStart::new(stored, state),
@@ -219,7 +214,7 @@ async fn run_in_memory_scope(
         streak,
         first_set_aside,
     };
-    canary::judge(host, &job, ended).await;
+    ended.judge(host, &job).await;
     match run.stopped {
         Some(problem) if !run.has_moved => Err(problem),
         // A change stream has only saved its start position, which is not progress.
@@ -236,22 +231,15 @@ pub async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
     }
     let job = host.job(Role::Collector, name).await?;
     let checkpoint_id = CheckpointId { job: name.clone(), parameters: String::new() };
-    let Some(lease) =
-        host.store.leases.acquire(&lease_name(&job, &checkpoint_id), LEASE_TIMEOUT).await?
-    else {
-        return Ok(None);
-    };
-    let reading = reading(&job);
-    let fence = lease.fence();
-    host.budget
-        .within(&name.application, marks::settle(host, &job, &reading, &fence))
-        .await
-        .map(|settled| settled.parked)
+    let lease = host.store.leases.acquire(&lease_name(&job, &checkpoint_id), LEASE_TIMEOUT).await?;
+    let Some(lease) = &lease else { return Ok(None) };
+    let marker = Marker { host, job: &job, reading: &reading(&job), fence: lease.fence() };
+    Ok(host.budget.within(&name.application, marker.settle()).await?.parked)
 }
 
 /// Whether a run can change state that the next run depends on.
 fn keeps_state(job: &Job) -> bool {
-    !job.step.validation.has(Capability::Stateless) || job.config.routing.post_collect.is_some()
+    !job.step.has(Capability::Stateless) || job.has_post_collect()
 }
 
 fn expect_readable(job: &Job, format: u32) -> Result<()> {
@@ -259,12 +247,8 @@ fn expect_readable(job: &Job, format: u32) -> Result<()> {
         return Ok(());
     }
     let plugin = &job.step.caller.plugin;
-    Err(problem!(
-        "plugin_incompatible-checkpoint",
-        plugin = plugin,
-        job = job.config.name,
-        format = format
-    ))
+    let job = &job.config.name;
+    Err(problem!("plugin_incompatible-checkpoint", plugin = plugin, job = job, format = format))
 }
 
 pub fn reading(job: &Job) -> ReadSession {
@@ -277,8 +261,7 @@ pub(crate) fn rereading(job: &Job) -> ReadSession {
 }
 
 fn needs(job: &Job) -> Needs {
-    if job.step.validation.has(Capability::Continuous) || job.config.routing.post_collect.is_some()
-    {
+    if job.step.has(Capability::Continuous) || job.has_post_collect() {
         Needs::AllWrites
     } else if keeps_state(job) {
         Needs::Order
@@ -300,14 +283,12 @@ async fn take_lease(
         Some(key) => format!("request {} {key}", checkpoint_id.job),
         None => return Ok(None),
     };
-    let lease = host.store.leases.acquire(&name, LEASE_TIMEOUT).await?;
-    lease.map(Some).ok_or_else(|| problem!("job_busy-running", job = checkpoint_id.job))
+    host.lock_job(&checkpoint_id.job, &name, LEASE_TIMEOUT).await.map(Some)
 }
 
 /// A job that marks has one lease for all parameter values, or a run could read unmarked rows.
 pub fn lease_name(job: &Job, checkpoint_id: &CheckpointId) -> String {
-    let parameters =
-        if job.config.routing.post_collect.is_some() { "" } else { &checkpoint_id.parameters };
+    let parameters = if job.has_post_collect() { "" } else { &checkpoint_id.parameters };
     format!("collector {} {parameters}", checkpoint_id.job)
 }
 

@@ -11,18 +11,17 @@ mod intake;
 mod key_types;
 mod outcome;
 mod plan;
+mod plan_each;
 mod precedence;
 mod replay;
 mod retry;
 mod rollback_retry;
 
-mod plan_each;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use direct::{Delivered, Direct, Observer, Report};
-pub use drain::{drain, fail, step};
+pub use drain::{drain, drain_resent, fail, step};
 use eclusa_core::message::Lines;
 use eclusa_core::{Fence, Problem, Result};
 use eclusa_store::Claim;
@@ -52,6 +51,14 @@ enum Mode {
     Outbox,
 }
 
+/// A batch, and the version of its job that handles it.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    host: &'a Host,
+    job: &'a Job<Sink>,
+    batch: &'a Claim,
+}
+
 /// What some messages would write, and what would be rejected.
 pub async fn preview(
     host: &Host,
@@ -61,11 +68,7 @@ pub async fn preview(
     let batch = Claim::new(lines, Fence::NONE);
     let preview = deliver(host, job.clone(), &batch, Mode::DryRun);
     let outcome = host.budget.within(&job.application.name, preview).await;
-    let rejected = outcome
-        .receipts
-        .into_iter()
-        .flatten()
-        .flat_map(|(receipt, _)| receipt.rejected)
-        .map(|item| item.problem);
+    let receipts = outcome.receipts.into_iter().flatten();
+    let rejected = receipts.flat_map(|(receipt, _)| receipt.rejected).map(|item| item.problem);
     outcome.stall.map_or(Ok((outcome.previews.concat(), rejected.collect())), Err)
 }

@@ -99,7 +99,7 @@ impl Deref for Sink {
 
 impl Sink {
     pub fn has(&self, capability: Capability) -> bool {
-        self.plugin().is_some_and(|step| step.validation.has(capability))
+        self.plugin().is_some_and(|step| step.has(capability))
     }
 }
 

@@ -34,9 +34,11 @@ impl PluginFiles {
         };
         let (found, file) =
             blocking(move || Ok((eclusa_sandbox::plugin::digest(&file), file))).await?;
-        (found == digest)
-            .then_some(file)
-            .ok_or_else(|| problem!("plugin_invalid-damaged", digest = digest))
+        if found == digest {
+            Ok(file)
+        } else {
+            Err(problem!("plugin_invalid-damaged", digest = digest))
+        }
     }
 
     pub async fn put(&self, digest: &str, file: Vec<u8>) -> Result<()> {

@@ -35,11 +35,8 @@ pub(super) async fn check(
         // The indexes of a view or a time series belong to the underlying collection.
         Some(_) => return Ok(Vec::new()),
     };
-    let target = format!(
-        "db.getSiblingDB({}).getCollection({})",
-        json!(database.connection.database),
-        json!(collection)
-    );
+    let name = json!(database.connection.database);
+    let target = format!("db.getSiblingDB({name}).getCollection({})", json!(collection));
     let advise = |keys: Keys| {
         let (entry, call) = remedy(&keys, &indexes);
         problem!(entry, name = collection, command = format!("{target}.{call}")).with("keys", keys)

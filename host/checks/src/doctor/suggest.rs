@@ -19,6 +19,9 @@ use super::index;
 
 const SAMPLE_SIZE: i32 = 200;
 
+/// The most databases that a problem lists.
+const MAX_NAMES: usize = 20;
+
 const CONCURRENCY: usize = 8;
 
 /// A tested connection, and how to collect each of its collections.
@@ -95,13 +98,11 @@ fn open(
 
 fn only_database(mut names: Vec<String>) -> Result<String> {
     names.retain(|name| !matches!(name.as_str(), "admin" | "config" | "local"));
+    names.truncate(MAX_NAMES);
     match &names[..] {
         [name] => Ok(name.clone()),
         [] => Err(problem!("usage_invalid-no_database")),
-        _ => Err(problem!(
-            "usage_invalid-databases",
-            names = names[..names.len().min(20)].join(", ")
-        )),
+        _ => Err(problem!("usage_invalid-databases", names = names.join(", "))),
     }
 }
 

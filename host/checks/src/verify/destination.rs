@@ -72,9 +72,8 @@ impl Destination {
         let mut stored = HashMap::with_capacity(targets.len());
         let mut distinct = targets.to_vec();
         distinct.retain(|target| stored.insert(target.hash, Vec::new()).is_none());
-        for alike in
-            distinct.chunk_by(|a, b| a.paths().eq(b.paths())).flat_map(|all| all.chunks(KEYS))
-        {
+        let by_paths = distinct.chunk_by(|a, b| a.paths().eq(b.paths()));
+        for alike in by_paths.flat_map(|all| all.chunks(KEYS)) {
             let paths =
                 Vec::from_iter(alike[0].paths().map(|path| String::from_utf8_lossy(path).into()));
             let wanted = HashSet::<_>::from_iter(alike.iter().map(|target| target.hash));
@@ -107,13 +106,12 @@ impl Destination {
     ) -> Result<()> {
         let collection = &self.job.config.collection;
         let mut cursor = self.job.database.written(collection, filter, projection).await?;
-        loop {
-            let documents = cursor.next().await?;
-            if documents.is_empty() {
-                return Ok(());
-            }
+        while let documents = cursor.next().await?
+            && !documents.is_empty()
+        {
             eclusa_guard::split(&documents).try_for_each(|document| visit(document?.as_bytes()))?;
         }
+        Ok(())
     }
 }
 

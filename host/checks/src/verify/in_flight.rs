@@ -37,9 +37,9 @@ impl Verifier {
         &self,
         destination: &Destination,
     ) -> Result<HashMap<u64, Progress>> {
-        let store = &self.host.store;
+        let outbox = &self.host.store.outbox;
         let job = &destination.job;
-        let is_served = store.leases.is_served().await?;
+        let is_served = self.host.store.leases.is_served().await?;
         if self.repairs && !is_served && job.config.enabled {
             // A failure is recorded as the queue's stall.
             Box::pin(deliver::drain(&self.host, &job.config.name, |_, _| {})).await.ok();
@@ -47,28 +47,24 @@ impl Verifier {
         let is_scheduled = is_served && self.is_scheduled().await?;
         // If a repair inserted a document early, the collector's own message would be a duplicate.
         let could_repeat = self.repairs && job.step.has(Capability::Unordered);
+        let is_stateless = self.collector.step.has(Capability::Stateless);
         let mut uncollected = HashSet::new();
-        match (self.collector.step.validation.has(Capability::Stateless), is_scheduled) {
-            (true, true) => self.await_next_run().await?,
-            (false, _) if is_scheduled || could_repeat => {
-                self.add_uncollected(destination, &mut uncollected).await?;
-            }
-            _ => {}
+        if is_stateless && is_scheduled {
+            self.await_next_run().await?;
+        } else if !is_stateless && (is_scheduled || could_repeat) {
+            uncollected = self.uncollected(destination).await?;
         }
         let queue = job.queue();
-        let is_moving = job.config.enabled && !store.outbox.is_stalled(&queue).await?;
+        let is_moving = job.config.enabled && !outbox.is_stalled(&queue).await?;
         let queued =
             if is_moving { Progress::InFlight } else { Progress::Blocked("verify_unmended-held") };
         let state =
             if is_scheduled { queued } else { Progress::Blocked("verify_unmended-uncollected") };
         let mut targets = HashMap::from_iter(uncollected.into_iter().map(|hash| (hash, state)));
-        let Some((first, last)) = store.outbox.pending_range(&queue).await? else {
+        let Some((mut next, last)) = outbox.pending_range(&queue).await? else {
             return Ok(targets);
         };
-        let mut next = first;
-        while let Some((messages, sequence)) =
-            store.outbox.first_pending(&queue, next..=last).await?
-        {
+        while let Some((messages, sequence)) = outbox.first_pending(&queue, next..=last).await? {
             targets.extend(destination.targets(messages).await?.map(|hash| (hash, queued)));
             next = sequence + 1;
         }
@@ -78,28 +74,21 @@ impl Verifier {
     /// Whether a serving host runs the collector with these parameters, and its last run worked.
     async fn is_scheduled(&self) -> Result<bool> {
         let job = &self.collector;
-        let store = &self.host.store;
+        let status = &self.host.store.status;
         let default_id = collect::checkpoint_id(&self.host, job, &Default::default()).await;
         Ok(job.config.enabled
             && job.config.routing.schedule.is_some()
             && default_id.is_ok_and(|id| id.parameters == self.checkpoint_id.parameters)
-            && store
-                .status
-                .last_run(&self.checkpoint_id.job)
-                .await?
-                .is_none_or(|run| run.problem.is_none()))
+            && status.last_run(&job.config.name).await?.is_none_or(|run| run.problem.is_none()))
     }
 
-    async fn add_uncollected(
-        &self,
-        destination: &Destination,
-        targets: &mut HashSet<u64>,
-    ) -> Result<()> {
-        let is_stream = self.collector.step.validation.has(Capability::Continuous);
+    async fn uncollected(&self, destination: &Destination) -> Result<HashSet<u64>> {
+        let is_stream = self.collector.step.has(Capability::Continuous);
         if is_stream && self.collector.database.server().await?.merges_streams() {
             sleep(SHARD_LAG).await;
         }
         let mut run_start = RunStart::load(&self.host, &self.checkpoint_id).await?;
+        let mut targets = HashSet::new();
         let until = Instant::now() + BACKLOG_TIMEOUT;
         while Instant::now() < until {
             let mut source =
@@ -108,7 +97,7 @@ impl Verifier {
                 targets.extend(destination.targets(destination.messages(&batch).clone()).await?);
             }
             if !source.has_more {
-                return Ok(());
+                return Ok(targets);
             }
             run_start = source.run_start;
         }

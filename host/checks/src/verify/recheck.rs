@@ -36,6 +36,8 @@ impl Verifier {
         destination: &Destination,
         mut all: [Suspects; 2],
     ) -> Result<()> {
+        let job = &self.checkpoint_id.job;
+        let name = &destination.job.config.name;
         for is_last in [false, true] {
             if all.iter().all(Suspects::is_empty) {
                 break;
@@ -51,36 +53,25 @@ impl Verifier {
                 {
                     let mut repairable = Vec::new();
                     for (suspect, outcome) in self.recheck(destination, group).await? {
-                        match (outcome, in_flight.get(&suspect.target.hash)) {
-                            (_, Some(Progress::InFlight)) => {
-                                self.report.lock().waiting += u64::from(is_of_source)
-                            }
-                            _ if !is_last => suspects.add(&suspect)?,
-                            (Outcome::Changing, _) => {
-                                self.report.lock().waiting += u64::from(is_of_source)
-                            }
-                            (Outcome::Wrong(fault, _), Some(Progress::Blocked(entry))) => {
-                                let problem = problem!(
-                                    entry,
-                                    job = self.checkpoint_id.job,
-                                    name = destination.job.config.name
-                                );
-                                self.add_fault(
-                                    destination,
-                                    &suspect.target.key,
-                                    fault,
-                                    Some(problem),
-                                );
-                            }
-                            (Outcome::Wrong(fault, obstacle), None) => {
-                                let obstacle = obstacle.filter(|_| self.repairs);
+                        let progress = in_flight.get(&suspect.target.hash);
+                        let is_in_flight = progress == Some(&Progress::InFlight);
+                        match outcome {
+                            _ if !is_in_flight && !is_last => suspects.add(&suspect)?,
+                            Outcome::Wrong(fault, obstacle) if !is_in_flight => {
+                                let obstacle = match progress {
+                                    Some(Progress::Blocked(entry)) => {
+                                        Some(problem!(entry, job = job, name = name))
+                                    }
+                                    _ => obstacle.filter(|_| self.repairs),
+                                };
                                 let can_repair = self.repairs && obstacle.is_none();
                                 self.add_fault(destination, &suspect.target.key, fault, obstacle);
                                 repairable.extend(can_repair.then_some(suspect));
                             }
+                            _ => self.report.lock().waiting += u64::from(is_of_source),
                         }
                     }
-                    self.repair(destination, repairable).await?;
+                    self.repair(destination, &repairable).await?;
                 }
             }
         }
@@ -104,8 +95,8 @@ impl Verifier {
             for (_, entry) in planned.expected {
                 expected.entry(entry.target.hash).or_insert(entry.content);
             }
-            refused
-                .extend(planned.rejected.iter().map(|(message, _)| batch.keys[*message].clone()));
+            let rejected = planned.rejected.iter();
+            refused.extend(rejected.map(|(message, _)| batch.keys[*message].clone()));
         }
         refused.extend(source.set_aside.into_iter().map(|(key, _)| key));
 
@@ -134,7 +125,6 @@ impl Verifier {
 
 /// The distinct source keys of the suspects.
 pub(super) fn keys(suspects: &[Suspect]) -> Vec<Vec<u8>> {
-    IndexSet::<_>::from_iter(suspects.iter().map(|suspect| suspect.key.clone()))
-        .into_iter()
-        .collect()
+    let keys = IndexSet::<_>::from_iter(suspects.iter().map(|suspect| &suspect.key));
+    keys.into_iter().cloned().collect()
 }

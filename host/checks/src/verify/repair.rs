@@ -40,29 +40,20 @@ pub(super) async fn expect_running(
 
 impl Verifier {
     /// Returns when the repairs have been written.
-    pub(super) async fn repair(
-        &self,
-        destination: &Destination,
-        wrong: Vec<Suspect>,
-    ) -> Result<()> {
+    pub(super) async fn repair(&self, destination: &Destination, wrong: &[Suspect]) -> Result<()> {
         if wrong.is_empty() {
             return Ok(());
         }
-        let sent = self.send(destination, &wrong).await?;
-        let route = &destination.job.config.name;
-        let drained = Box::pin(deliver::drain(&self.host, route, |_, _| {})).await;
-        drained.map_err(|stall| {
-            stall.followed_by(problem!("delivery_stopped-pending", job = route))
-        })?;
+        let sent = self.send(destination, wrong).await?;
+        Box::pin(deliver::drain_resent(&self.host, &destination.job.config.name)).await?;
         for (spans, counts) in sent {
             let mut receipts = Vec::new();
             for span in spans {
                 receipts.extend(self.host.store.outbox.receipts(span).await?);
             }
-            receipts
-                .into_iter()
-                .zip(counts)
-                .for_each(|(receipt, count)| self.count_receipt(receipt, count));
+            for (receipt, count) in receipts.into_iter().zip(counts) {
+                self.count_receipt(receipt, count);
+            }
         }
         Ok(())
     }
@@ -76,14 +67,11 @@ impl Verifier {
         destination: &Destination,
         wrong: &[Suspect],
     ) -> Result<Vec<(Vec<Span>, Vec<u64>)>> {
-        let store = &self.host.store;
+        let host = &self.host;
+        let job = &self.checkpoint_id.job;
         let queue = destination.job.queue();
-        let lease = store
-            .leases
-            .acquire(&collect::lease_name(&self.collector, &self.checkpoint_id), LEASE_TIMEOUT)
-            .await?;
-        let lease =
-            lease.ok_or_else(|| problem!("job_busy-running", job = self.checkpoint_id.job))?;
+        let lease_name = collect::lease_name(&self.collector, &self.checkpoint_id);
+        let lease = host.lock_job(job, &lease_name, LEASE_TIMEOUT).await?;
         let mut wanted = HashSet::<_>::from_iter(wrong.iter().map(|suspect| suspect.target.hash));
         let mut source = self.reread(Some(keys(wrong)), Timestamp::now().as_millisecond());
         let mut sent = Vec::new();
@@ -97,19 +85,16 @@ impl Verifier {
                 destination.messages(&batch).iter().zip(&counts).filter(|(_, count)| **count > 0);
             chosen.for_each(|(payload, _)| messages.push(payload));
             counts.retain(|count| *count > 0);
-            let quota = self.host.outbox.quota;
+            let quota = host.outbox.quota;
             let fence = lease.fence();
-            let producer =
-                Some((self.checkpoint_id.job.clone(), self.collector.step.caller.plugin.clone()));
-            for spans in store
-                .outbox
-                .enqueue(queue.clone(), producer, vec![(messages, None)], quota, &fence)
-                .await?
-            {
+            let producer = Some((job.clone(), self.collector.step.caller.plugin.clone()));
+            let sends = vec![(messages, None)];
+            let enqueue = host.store.outbox.enqueue(queue.clone(), producer, sends, quota, &fence);
+            for spans in enqueue.await? {
                 sent.push((spans?, std::mem::take(&mut counts)));
             }
         }
-        self.host.announce(&queue);
+        host.announce(&queue);
         Ok(sent)
     }
 

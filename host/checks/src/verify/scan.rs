@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use eclusa_core::{Problem, Result, problem};
+use eclusa_core::{Problem, Result, budget, problem};
 use eclusa_engine::collect::Batch;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
@@ -50,21 +50,16 @@ impl Verifier {
             Ok(source.next_keyed().await?.map(|batch| (batch, source)))
         });
         let compare = |batch| {
-            let compare =
-                eclusa_core::budget::inherit(compare_all(self.destinations.clone(), batch));
+            let compare = budget::inherit(compare_all(self.destinations.clone(), batch));
             let task = AbortOnDropHandle::new(tokio::spawn(compare));
             async { task.await.map_err(|panic| problem!("internal", cause = panic))? }
         };
         let mut compared = batches.map_ok(compare).try_buffered(CONCURRENCY).boxed();
         while let Some(all) = compared.try_next().await? {
-            for ((destination, tally), result) in
-                self.destinations.iter().zip(&mut tallies).zip(all)
-            {
+            let destinations = self.destinations.iter().zip(&mut tallies);
+            for ((destination, tally), result) in destinations.zip(all) {
                 self.report.lock().checked += result.claims.len() as u64;
-                result
-                    .rejected
-                    .iter()
-                    .for_each(|(key, problem)| self.count_rejected(destination, key, problem));
+                self.count_rejected(destination, &result.rejected);
                 tally.add(destination, result)?;
             }
         }
@@ -73,26 +68,23 @@ impl Verifier {
         source.warnings.into_iter().for_each(|warning| self.warn(warning));
         let mut all = Vec::new();
         for (destination, mut tally) in self.destinations.iter().zip(tallies) {
-            source
-                .set_aside
-                .iter()
-                .for_each(|(key, problem)| self.count_rejected(destination, key, problem));
+            self.count_rejected(destination, &source.set_aside);
             tally.expect_distinct_targets(destination)?;
             if self.repairs && !tally.existing.is_empty() && !tally.is_seen.contains(&true) {
-                return Err(problem!(
-                    "verify_unsupported-unrelated",
-                    name = destination.job.config.name
-                ));
+                let name = &destination.job.config.name;
+                return Err(problem!("verify_unsupported-unrelated", name = name));
             }
             all.push([tally.unseen(destination).await?, tally.suspects]);
         }
         Ok(all)
     }
 
-    /// Counts a document that a plugin rejected as missing from the destination.
-    fn count_rejected(&self, destination: &Destination, key: &[u8], problem: &Problem) {
-        self.report.lock().checked += 1;
-        self.add_fault(destination, key, Fault::Missing, Some(problem.clone()));
+    /// Counts the documents that a plugin rejected as missing from the destination.
+    fn count_rejected(&self, destination: &Destination, rejected: &[(Vec<u8>, Problem)]) {
+        for (key, problem) in rejected {
+            self.report.lock().checked += 1;
+            self.add_fault(destination, key, Fault::Missing, Some(problem.clone()));
+        }
     }
 }
 
@@ -106,9 +98,8 @@ async fn compare_all(destinations: Vec<Arc<Destination>>, batch: Batch) -> Resul
         for (message, entry) in planned.expected {
             let key = &batch.keys[message];
             let found = stored.at(&entry.target);
-            compared
-                .claims
-                .push((entry.target.hash.to_le_bytes(), (hash(key) as u16).to_le_bytes()));
+            let claim = (entry.target.hash.to_le_bytes(), (hash(key) as u16).to_le_bytes());
+            compared.claims.push(claim);
             if let Some(paths) = &destination.source_key {
                 compared.seen.extend(found.iter().map(|document| Target::of(document, paths).hash));
             }
@@ -132,12 +123,11 @@ impl Tally {
     async fn of(destination: &Destination) -> Result<Self> {
         let mut existing = Vec::new();
         if let Some(paths) = &destination.source_key {
-            destination
-                .visit_keys(paths, |key| {
-                    existing.push(key.hash);
-                    Ok(())
-                })
-                .await?;
+            let note = |key: Target| {
+                existing.push(key.hash);
+                Ok(())
+            };
+            destination.visit_keys(paths, note).await?;
         }
         existing.sort_unstable();
         existing.dedup();

@@ -130,13 +130,13 @@ impl<S: Work> Job<S> {
             sinks: Default::default(),
             jobs: Default::default(),
         };
-        Self::bind(host, &application, job).await
+        // The box keeps the futures of the callers within the compiler's limit on nesting.
+        Box::pin(Self::bind(host, &application, job)).await
     }
 
     /// Counts the usage of `plugin` in `usage`. No step of the job is counted in the metrics.
     pub fn metered(mut self, plugin: &str, usage: &Usage) -> Self {
-        let steps = self.transformer.iter_mut().chain(self.step.step_mut());
-        for step in steps {
+        for step in self.transformer.iter_mut().chain(self.step.step_mut()) {
             let usage = if step.name == plugin { usage.clone() } else { Usage::default() };
             step.caller = Arc::new(Caller { usage, ..Caller::clone(&step.caller) });
         }
@@ -165,16 +165,21 @@ impl<S: Work> Job<S> {
         Queue { role: self.config.role, job: self.config.name.clone() }
     }
 
+    pub fn has_post_collect(&self) -> bool {
+        self.config.routing.post_collect.is_some()
+    }
+
     pub(crate) fn check_enabled(&self) -> Result<()> {
-        if self.config.enabled {
-            Ok(())
-        } else {
-            Err(problem!("job_disabled", job = self.config.name))
-        }
+        let config::Job { enabled, name, .. } = &self.config;
+        if *enabled { Ok(()) } else { Err(problem!("job_disabled", job = name)) }
     }
 }
 
 impl Step {
+    pub fn has(&self, capability: Capability) -> bool {
+        self.validation.has(capability)
+    }
+
     /// The job's description for late messages. `order` is the order of their collector.
     pub fn description_for_late(&self, order: &Value) -> String {
         let mut description: Value = serde_json::from_str(&self.description).unwrap_or_default();
@@ -233,9 +238,8 @@ impl Step {
             let key = format!("{}.host.allow_delete", job.field());
             return Err(problem!("config_invalid-allow_delete").under(&key));
         }
-        if let Some(name) =
-            validation.needs.lookups.keys().find(|name| !job.host.lookup.contains(name))
-        {
+        let mut lookups = validation.needs.lookups.keys();
+        if let Some(name) = lookups.find(|name| !job.host.lookup.contains(name)) {
             let key = format!("{}.host.lookup", job.field());
             return Err(problem!("config_invalid-lookup", name = name).under(&key));
         }

@@ -38,20 +38,15 @@ impl MarkedPaths {
 fn index(stored: &Definitions) -> Index {
     let mut index = Index::new();
     for (name, row) in &stored.applications {
-        let connection = stored
-            .connection(&row.connection)
-            .and_then(|stored| Connection::read(&stored.definition, &mut Vec::new()));
-        let (Ok(connection), Ok(application)) =
-            (connection, Application::read(name, &row.definition))
-        else {
+        let Ok(connection) = stored.connection(&row.connection) else { continue };
+        let Ok(connection) = Connection::read(&connection.definition, &mut Vec::new()) else {
             continue;
         };
+        let Ok(application) = Application::read(name, &row.definition) else { continue };
         for job in application.jobs.into_iter().filter(|job| job.routing.post_collect.is_some()) {
             let paths = job.routing.marked_paths();
-            index
-                .entry((connection.address(), job.collection))
-                .or_default()
-                .push((job.name, paths));
+            let place = (connection.address(), job.collection);
+            index.entry(place).or_default().push((job.name, paths));
         }
     }
     index

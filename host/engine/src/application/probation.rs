@@ -1,15 +1,15 @@
 //! Probation: checks a newly swapped-in plugin version, in any role.
 //!
 //! The version is rolled back only if the previous (baseline) version does better on the same
-//! input. The caller's [`CanarySample`] holds that input and runs it without side effects.
+//! input. The caller holds that input, the canary sample, and runs it without side effects.
 
 use std::sync::Arc;
 
 use eclusa_core::Problem;
-use eclusa_store::{SYSTEM, Swap, SwapCause};
+use eclusa_store::{Pin, SYSTEM, Swap, SwapCause};
 use indexmap::IndexSet;
 
-use super::{Host, Job, Step, SwapAction, SwapRequest, Work};
+use super::{Host, Job, SwapAction, SwapRequest, Work};
 
 /// A new version may rightly refuse more than the baseline. It fails probation only if it refuses
 /// at least this many inputs that the baseline accepts, and they are most of its work.
@@ -17,12 +17,6 @@ pub(crate) const MIN_REFUSALS: usize = 10;
 
 pub(crate) fn too_many_refusals(refusals: usize, of: usize) -> bool {
     refusals >= MIN_REFUSALS && refusals * 2 > of
-}
-
-/// Input on which a job has done badly.
-pub(crate) trait CanarySample<S = Step> {
-    /// Runs the input on `former`. If `former` does better, returns the current version's problem.
-    fn compare_with(&self, former: &Arc<Job<S>>) -> impl Future<Output = Option<Problem>> + Send;
 }
 
 /// The result of a comparison in which the baseline version did better.
@@ -33,17 +27,17 @@ pub(crate) struct CanaryResult<S> {
 }
 
 impl<S> Job<S> {
+    fn used_pins(&self) -> impl Iterator<Item = &Pin> {
+        self.config.steps().filter_map(|step| self.pins.get(&step.plugin))
+    }
+
     pub(crate) fn is_on_probation(&self) -> bool {
-        self.config
-            .steps()
-            .any(|step| self.pins.get(&step.plugin).is_some_and(|pin| pin.baseline().is_some()))
+        self.used_pins().any(|pin| pin.baseline().is_some())
     }
 
     /// Whether one of the job's plugins has failed probation but is still in use.
     pub(crate) fn has_failed(&self) -> bool {
-        self.config
-            .steps()
-            .any(|step| self.pins.get(&step.plugin).is_some_and(|pin| pin.has_failed))
+        self.used_pins().any(|pin| pin.has_failed)
     }
 }
 
@@ -59,14 +53,17 @@ impl Host {
     }
 
     /// Rolls back the first of the job's plugins whose former version does better.
-    pub(crate) async fn judge<S: Work>(
+    ///
+    /// `compare_with` gets a baseline, and runs the canary sample on it. If the baseline does
+    /// better, it returns the current version's problem.
+    pub(crate) async fn judge<S: Work, F: Future<Output = Option<Problem>>>(
         &self,
         job: &Job<S>,
-        canary: &(impl CanarySample<S> + Sync),
+        compare_with: impl Fn(Arc<Job<S>>) -> F,
     ) -> Option<CanaryResult<S>> {
         for plugin in IndexSet::<_>::from_iter(job.config.steps().map(|step| &step.plugin)) {
             if let Some(former) = self.baseline(job, plugin).await
-                && let Some(failure) = canary.compare_with(&former).await
+                && let Some(failure) = compare_with(former.clone()).await
             {
                 let is_job_stale = self.fail_probation(job, plugin, failure).await;
                 return Some(CanaryResult { former, is_job_stale });
@@ -84,10 +81,9 @@ impl Host {
         let problem = failure.to_string();
         let action = SwapAction::FailProbation(failure);
         let from = Some(&pin.version);
-        match self
-            .swap(SwapRequest { application, plugin, from, action, who: SYSTEM, dry_run: false })
-            .await
-        {
+        let request =
+            SwapRequest { application, plugin, from, action, who: SYSTEM, dry_run: false };
+        match self.swap(request).await {
             Ok(Some(Swap { cause: SwapCause::AutomaticRollback, from, to, .. })) => {
                 self.metrics.rolled_back(application, plugin);
                 tracing::warn!(

@@ -18,11 +18,9 @@ impl Job<Sink> {
         job["plugin"] = json!(step.plugin);
         job["collection"] = json!(collection);
         job["host"] = json!({ "lookup": host.lookup, "allow_delete": host.allow_delete });
-        job["transformer"] = json!(
-            transformer
-                .as_ref()
-                .map(|step| json!({ "plugin": step.plugin, "settings": step.settings }))
-        );
+        let describe =
+            |step: &config::Step| json!({ "plugin": step.plugin, "settings": step.settings });
+        job["transformer"] = json!(transformer.as_ref().map(describe));
         let config::Application { connection, variables, .. } = &*self.application;
         let application = json!({ "connection": connection, "variables": variables, "deliveries": { &name.job: job } });
         Some(json!([self.database.connection.database, application]).to_string())

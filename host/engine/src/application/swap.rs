@@ -1,13 +1,13 @@
 //! Changes the version of a plugin that an application uses, and undoes the change.
 
-use eclusa_config::Section;
+use eclusa_config::{Application, Section};
 use eclusa_core::{Code, JobName, Party, Problem, Result, Role, not_found, problem};
 use eclusa_sandbox::Capability;
 use eclusa_store::{AuditEvent, Change, FormatCheck, Pin, Queue, Swap, SwapCause, was_rolled_back};
 use semver::Version;
 use serde_json::json;
 
-use super::{Application, Host, Step};
+use super::{Host, Step};
 
 pub struct SwapRequest<'a> {
     pub application: &'a str,
@@ -43,7 +43,7 @@ impl Host {
         }
         let editing = self.lock_config().await?;
         self.invalidate_snapshots();
-        let application = self.application(name).await?;
+        let snapshot = self.application(name).await?;
         let gone = || not_found("application", name, None::<&str>);
         let (mut row, _) = self.store.definitions.application(name).await?.ok_or_else(gone)?;
         let pin = row.pins.get_mut(plugin).ok_or_else(|| {
@@ -52,47 +52,41 @@ impl Host {
         let has_moved = from.filter(|from| **from != pin.version);
 
         let mut change = Change::default();
+        let application = &snapshot.config;
+        let mut repin = Repin { host: self, application, plugin, pin, change: &mut change };
         let swap = match (action, has_moved) {
-            (SwapAction::FailProbation(_), _) if has_moved.is_some() || pin.has_failed => {
+            (SwapAction::FailProbation(_), _) if has_moved.is_some() || repin.pin.has_failed => {
                 return Ok(None);
             }
             (_, Some(from)) => {
-                let asked = format!("{plugin}@{from}");
-                let found = &pin.version;
                 return Err(problem!(
                     "plugin_incompatible-left",
                     application = name,
-                    asked = asked,
-                    found = found
+                    asked = format!("{plugin}@{from}"),
+                    found = pin.version
                 ));
             }
             (SwapAction::Use { version, probation }, None) => {
-                let swap = match version == pin.version {
+                let swap = match version == repin.pin.version {
                     true if probation => return Ok(None),
                     true => None,
-                    false => {
-                        let step =
-                            Repin { plugin, to: version, cause: SwapCause::Use, may_rewind: false };
-                        Some(self.move_pin(step, &application, pin, &mut change).await?)
-                    }
+                    false => Some(repin.move_to(version, SwapCause::Use, false).await?),
                 };
                 if !probation {
                     pin.probation_ends_at = None;
                     pin.has_failed = false;
                     let after = json!({ "plugin": format!("{plugin}@{}", pin.version) });
-                    change.audit_events.push(
-                        AuditEvent::new(who, "plugin.end_probation").within(name).after(after),
-                    );
+                    let ended = AuditEvent::new(who, "plugin.end_probation").within(name);
+                    change.audit_events.push(ended.after(after));
                 }
                 swap
             }
             (SwapAction::RollBack { rewind }, None) => {
-                let to = self.former(name, plugin, pin).await?;
-                let step = Repin { plugin, to, cause: SwapCause::Rollback, may_rewind: rewind };
-                Some(self.move_pin(step, &application, pin, &mut change).await?)
+                let to = repin.former().await?;
+                Some(repin.move_to(to, SwapCause::Rollback, rewind).await?)
             }
             (SwapAction::FailProbation(failure), None) => {
-                Some(self.roll_back_failed(plugin, failure, &application, pin, &mut change).await?)
+                Some(repin.roll_back_failed(failure).await?)
             }
         };
         if dry_run {
@@ -104,79 +98,6 @@ impl Host {
         change.applications.push((name.to_owned(), Some(row)));
         self.store.definitions.save(change, &editing.fence()).await?;
         self.invalidate_snapshots();
-        Ok(swap)
-    }
-
-    /// The version to roll back to. In store format 1, `pin.previous` may be a rolled-back version.
-    async fn former(&self, application: &str, plugin: &str, pin: &Pin) -> Result<Version> {
-        let history = self.store.plugins.swaps(application).await?;
-        let previous = pin.previous.clone().filter(|old| !was_rolled_back(&history, plugin, old));
-        previous.ok_or_else(|| problem!("not_found-previous", application = application))
-    }
-
-    async fn roll_back_failed(
-        &self,
-        plugin: &str,
-        failure: Problem,
-        application: &Application,
-        pin: &mut Pin,
-        change: &mut Change,
-    ) -> Result<Swap> {
-        let config = &application.config;
-        let from = pin.version.clone();
-        let to = self.former(&config.name, plugin, pin).await?;
-        let step = Repin {
-            plugin,
-            to: to.clone(),
-            cause: SwapCause::AutomaticRollback,
-            may_rewind: false,
-        };
-        let mut swap = match self.move_pin(step, application, pin, change).await {
-            Err(refusal) if refusal.is(Code::PluginIncompatible) => {
-                pin.has_failed = true;
-                let mut refused = Swap::new(plugin, &from, &to, SwapCause::RollbackRefused);
-                refused.warnings.push(refusal);
-                refused
-            }
-            made => made?,
-        };
-        for job in config.jobs.iter().filter(|job| job.role == Role::Delivery && job.uses(plugin)) {
-            let queue = Queue { role: job.role, job: job.name.clone() };
-            change.rollback_retries.push((queue, format!("{plugin}@{from}")));
-        }
-        change
-            .recalled
-            .extend(change.format_checks.iter().map(|format_check| format_check.job.clone()));
-        swap.problem = Some(failure);
-        Ok(swap)
-    }
-
-    /// Checks that the version accepts every job and checkpoint, and only then moves the pin.
-    async fn move_pin(
-        &self,
-        Repin { plugin, to, cause, may_rewind }: Repin<'_>,
-        application: &Application,
-        pin: &mut Pin,
-        change: &mut Change,
-    ) -> Result<Swap> {
-        let label = format!("{plugin}@{to}");
-        let mut moved = pin.clone();
-        let mut format_checks = Vec::new();
-        let formats = self.plugin(plugin, &to).await?.manifest.checkpoint_formats.clone();
-        let mut swap = moved.swap(plugin, to, &formats, cause);
-        let pins = [(plugin.to_owned(), moved.clone())].into();
-        for job in &application.config.jobs {
-            for step in job.steps().filter(|step| step.plugin == plugin) {
-                let bound = Step::bind(self, &application.config, job, step, &pins).await;
-                let bound = bound.map_err(|problem| refusal(problem, &label))?;
-                if step.role == Role::Collector {
-                    format_checks.push(self.format_check(&job.name, &bound, may_rewind).await?);
-                    swap.warnings.extend(self.format_risk(&job.name, &bound, plugin, &moved).await);
-                }
-            }
-        }
-        *pin = moved;
-        change.format_checks = format_checks;
         Ok(swap)
     }
 
@@ -195,19 +116,14 @@ impl Host {
         let Some((format, _)) = stored.first().filter(|_| !(can_rewind && may_rewind)) else {
             return Ok(FormatCheck { job: job.clone(), formats, may_rewind });
         };
-        let entry = if can_rewind {
-            "plugin_incompatible-rewind"
-        } else {
-            "plugin_incompatible-checkpoint"
+        let entry = match can_rewind {
+            true => "plugin_incompatible-rewind",
+            false => "plugin_incompatible-checkpoint",
         };
         let plugin = &step.caller.plugin;
-        let problem = problem!(
-            entry,
-            plugin = plugin,
-            job = job,
-            format = format,
-            application = job.application
-        );
+        let application = &job.application;
+        let problem =
+            problem!(entry, plugin = plugin, job = job, format = format, application = application);
         Err(problem.under(&Section::Collectors.field(job)))
     }
 
@@ -219,8 +135,7 @@ impl Host {
         plugin: &str,
         pin: &Pin,
     ) -> Option<Problem> {
-        let previous =
-            pin.previous.as_ref().filter(|_| !step.validation.has(Capability::Stateless))?;
+        let previous = pin.previous.as_ref().filter(|_| !step.has(Capability::Stateless))?;
         let former = self.plugin(plugin, previous).await.ok()?;
         let format =
             pin.formats.iter().find(|new| !former.manifest.checkpoint_formats.contains(new))?;
@@ -232,11 +147,72 @@ impl Host {
     }
 }
 
+/// A plugin's pin that is being moved, and the change that will save it.
 struct Repin<'a> {
+    host: &'a Host,
+    application: &'a Application,
     plugin: &'a str,
-    to: Version,
-    cause: SwapCause,
-    may_rewind: bool,
+    pin: &'a mut Pin,
+    change: &'a mut Change,
+}
+
+impl Repin<'_> {
+    /// The version to roll back to. In store format 1, `pin.previous` may be a rolled-back version.
+    async fn former(&self) -> Result<Version> {
+        let name = &self.application.name;
+        let history = self.host.store.plugins.swaps(name).await?;
+        let previous = self.pin.previous.clone();
+        let previous = previous.filter(|old| !was_rolled_back(&history, self.plugin, old));
+        previous.ok_or_else(|| problem!("not_found-previous", application = name))
+    }
+
+    async fn roll_back_failed(&mut self, failure: Problem) -> Result<Swap> {
+        let Self { application, plugin, .. } = *self;
+        let from = self.pin.version.clone();
+        let to = self.former().await?;
+        let mut swap = match self.move_to(to.clone(), SwapCause::AutomaticRollback, false).await {
+            Err(refusal) if refusal.is(Code::PluginIncompatible) => {
+                self.pin.has_failed = true;
+                let mut refused = Swap::new(plugin, &from, &to, SwapCause::RollbackRefused);
+                refused.warnings.push(refusal);
+                refused
+            }
+            made => made?,
+        };
+        let deliveries = application.jobs.iter().filter(|job| job.role == Role::Delivery);
+        for job in deliveries.filter(|job| job.uses(plugin)) {
+            let queue = Queue { role: job.role, job: job.name.clone() };
+            self.change.rollback_retries.push((queue, format!("{plugin}@{from}")));
+        }
+        let collectors = self.change.format_checks.iter().map(|check| check.job.clone());
+        self.change.recalled.extend(collectors);
+        swap.problem = Some(failure);
+        Ok(swap)
+    }
+
+    /// Checks that the version accepts every job and checkpoint, and only then moves the pin.
+    async fn move_to(&mut self, to: Version, cause: SwapCause, may_rewind: bool) -> Result<Swap> {
+        let Self { host, application, plugin, .. } = *self;
+        let label = format!("{plugin}@{to}");
+        let mut moved = self.pin.clone();
+        let mut format_checks = Vec::new();
+        let formats = host.plugin(plugin, &to).await?.manifest.checkpoint_formats.clone();
+        let mut swap = moved.swap(plugin, to, &formats, cause);
+        let pins = [(plugin.to_owned(), moved.clone())].into();
+        for job in &application.jobs {
+            for step in job.steps().filter(|step| step.plugin == plugin) {
+                let bound = Step::bind(host, application, job, step, &pins).await;
+                let bound = bound.map_err(|problem| refusal(problem, &label))?;
+                if step.role == Role::Collector {
+                    format_checks.push(host.format_check(&job.name, &bound, may_rewind).await?);
+                    swap.warnings.extend(host.format_risk(&job.name, &bound, plugin, &moved).await);
+                }
+            }
+        }
+        *self.pin = moved;
+        self.change.format_checks = format_checks;
+        Ok(swap)
+    }
 }
 
 /// Blames the plugin version `label`, not the job, when it refuses a job that was valid.

@@ -24,12 +24,8 @@ fn source(connection: &Connection, job: &config::Job, step: &Step) -> String {
 
 pub(super) fn expect_same(job: &JobName, was: &SourceBinding, is: &SourceBinding) -> Result<()> {
     let parts = [(&was.source, &is.source), (&was.scope, &is.scope)];
-    match parts.into_iter().find(|(was, is)| was != is) {
-        Some((was, is)) => {
-            Err(problem!("checkpoint_mismatch-moved", job = job, was = was, is = is))
-        }
-        None => Ok(()),
-    }
+    let Some((was, is)) = parts.into_iter().find(|(was, is)| was != is) else { return Ok(()) };
+    Err(problem!("checkpoint_mismatch-moved", job = job, was = was, is = is))
 }
 
 /// Binds the job's checkpoints to its current source, and keeps their positions.
@@ -59,11 +55,8 @@ pub async fn predict_mismatch(
         let checkpoint_id = CheckpointId { job: job.name.clone(), parameters: stored.parameters };
         if let Some(was) = stored.binding
             && let Some(scope) = scope(application, job, step, &checkpoint_id).await
-            && let Err(mismatch) = expect_same(
-                &job.name,
-                &was,
-                &SourceBinding { source: source(connection, job, step), scope },
-            )
+            && let source = source(connection, job, step)
+            && let Err(mismatch) = expect_same(&job.name, &was, &SourceBinding { source, scope })
         {
             return Ok(Some(mismatch));
         }

@@ -53,7 +53,6 @@ impl Call {
             let (emitted, keys) = match event {
                 Event::Emit(emitted) => (emitted, Vec::new()),
                 Event::EmitKeyed(emitted, keys) => (emitted, keys),
-
                 Event::EmitTyped(emitted) => {
                     self.typed = Some(emitted);
                     continue;

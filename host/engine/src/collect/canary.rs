@@ -7,7 +7,7 @@ use eclusa_sandbox::{FailureCause, Forms, is_intended};
 use eclusa_store::{CheckpointId, Streak};
 
 use super::{Run, RunStart, Shadow};
-use crate::application::{CanarySample, Host, Job, MIN_REFUSALS};
+use crate::application::{Host, Job, MIN_REFUSALS};
 
 pub(super) struct RunEnd<'a> {
     pub(super) checkpoint_id: &'a CheckpointId,
@@ -19,74 +19,52 @@ pub(super) struct RunEnd<'a> {
     pub(super) first_set_aside: Option<Problem>,
 }
 
-struct Failure<'a> {
-    checkpoint_id: &'a CheckpointId,
-    /// The checkpoint and state at the time of the failure.
-    run_start: RunStart,
-    problem: &'a Problem,
-    /// A crash is reported to the operator even if the versions cannot be compared.
-    is_crash: bool,
-}
-
-struct Refusals<'a> {
-    checkpoint_id: &'a CheckpointId,
-    run_start: RunStart,
-    count: usize,
-    total: usize,
-    first: Problem,
-}
-
-pub(super) async fn judge(host: &Host, job: &Arc<Job>, ended: RunEnd<'_>) -> Option<()> {
-    let RunEnd { checkpoint_id, run_start, run, failure_cause, streak, first_set_aside } = ended;
-    if !job.is_on_probation() || job.has_failed() {
-        return None;
+impl RunEnd<'_> {
+    pub(super) async fn judge(self, host: &Host, job: &Arc<Job>) {
+        if !job.is_on_probation() || job.has_failed() {
+            return;
+        }
+        let is_crash =
+            matches!(self.failure_cause, Some(FailureCause::Trapped | FailureCause::OverLimit));
+        if is_crash || self.streak.refused_runs >= MIN_REFUSALS {
+            self.judge_failure(host, job, is_crash).await;
+        } else if self.streak.set_aside >= MIN_REFUSALS
+            && let Some(first) = &self.first_set_aside
+        {
+            host.judge(job, |former| self.compare_refusals(former, first)).await;
+        }
     }
-    let is_crash = matches!(failure_cause, Some(FailureCause::Trapped | FailureCause::OverLimit));
-    if is_crash || streak.refused_runs >= MIN_REFUSALS {
-        let run_start = RunStart::load(host, checkpoint_id).await.ok()?;
+
+    /// A crash is reported to the operator even if the versions cannot be compared.
+    async fn judge_failure(&self, host: &Host, job: &Arc<Job>, is_crash: bool) -> Option<()> {
+        let run_start = RunStart::load(host, self.checkpoint_id).await.ok()?;
         let forms = super::forms(host, job).await.ok()?;
-        let problem = run.stopped.as_ref().filter(|problem| is_crash || !is_intended(problem))?;
+        let problem = self.run.stopped.as_ref().filter(|cause| is_crash || !is_intended(cause))?;
+        let shadow =
+            |job: &Arc<Job>, forms| Shadow::run(job, self.checkpoint_id, run_start.clone(), forms);
         // The baseline starts where the run ended, with no consumer. That is a fair comparison only
         // if this version fails there too. A shadow run cannot repeat a denied commit.
-        if !problem.is(Code::PluginDenied)
-            && finish(Shadow::run(job, checkpoint_id, run_start.clone(), forms).ok()?)
-                .await
-                .is_some()
-        {
+        if !problem.is(Code::PluginDenied) && finish(shadow(job, forms).ok()?).await.is_some() {
             return None;
         }
-        return host
-            .judge(job, &Failure { checkpoint_id, run_start, problem, is_crash })
-            .await
-            .map(drop);
-    }
-    let count = run.set_aside as usize;
-    let total = (run.set_aside + run.count) as usize;
-    let first = first_set_aside.filter(|_| streak.set_aside >= MIN_REFUSALS)?;
-    host.judge(job, &Refusals { checkpoint_id, run_start, count, total, first }).await.map(drop)
-}
-
-impl CanarySample for Failure<'_> {
-    async fn compare_with(&self, former: &Arc<Job>) -> Option<Problem> {
-        let does_better =
-            match Shadow::run(former, self.checkpoint_id, self.run_start.clone(), Forms::Plain) {
+        let compare_with = |former| async move {
+            let does_better = match shadow(&former, Forms::Plain) {
                 Ok(shadow) => finish(shadow).await.is_some(),
                 // The baseline cannot read the checkpoint, so the rollback is refused and recorded.
-                Err(_) => self.is_crash,
+                Err(_) => is_crash,
             };
-        does_better.then(|| self.problem.clone())
+            does_better.then(|| problem.clone())
+        };
+        host.judge(job, compare_with).await.map(drop)
     }
-}
 
-impl CanarySample for Refusals<'_> {
-    async fn compare_with(&self, former: &Arc<Job>) -> Option<Problem> {
-        let shadow = finish(
-            Shadow::run(former, self.checkpoint_id, self.run_start.clone(), Forms::Plain).ok()?,
-        )
-        .await?;
-        let worse = self.count.saturating_sub(shadow.set_aside.len());
-        let facts = vec![("count", worse.to_string()), ("total", self.total.to_string())];
-        (worse * 2 > self.total).then(|| self.first.clone().within("plugin_refuses", facts))
+    async fn compare_refusals(&self, former: Arc<Job>, first: &Problem) -> Option<Problem> {
+        let shadow = Shadow::run(&former, self.checkpoint_id, self.run_start.clone(), Forms::Plain);
+        let shadow = finish(shadow.ok()?).await?;
+        let worse = self.run.set_aside.saturating_sub(shadow.set_aside.len() as u64);
+        let total = self.run.set_aside + self.run.count;
+        let facts = vec![("count", worse.to_string()), ("total", total.to_string())];
+        (worse * 2 > total).then(|| first.clone().within("plugin_refuses", facts))
     }
 }
 

@@ -22,21 +22,16 @@ impl Deferral {
     pub(super) async fn begin(&mut self, host: &Host, job: &Job) -> Result<Vec<Document>> {
         let keys = host.store.checkpoints.deferred(&job.config.name).await?;
         self.has_left_out = !keys.is_empty();
-        Ok(eclusa_guard::split(&keys)
-            .flatten()
-            .filter_map(|raw| key::decode(raw.as_bytes()))
-            .collect())
+        let keys = eclusa_guard::split(&keys).flatten();
+        Ok(keys.filter_map(|raw| key::decode(raw.as_bytes())).collect())
     }
 
     /// When the backlog ends, asks for another run at once to collect the excluded documents.
     pub(super) async fn end(&mut self, host: &Host, job: &Job, run: &mut Run) -> Result<()> {
-        let starts =
-            run.more && !self.edited.is_empty() && job.step.validation.has(Capability::Stateless);
+        let starts = run.more && !self.edited.is_empty() && job.step.has(Capability::Stateless);
         if starts || self.has_left_out {
-            host.store
-                .checkpoints
-                .defer(&job.config.name, std::mem::take(&mut self.edited), run.more)
-                .await?;
+            let edited = std::mem::take(&mut self.edited);
+            host.store.checkpoints.defer(&job.config.name, edited, run.more).await?;
             run.more = true;
         }
         Ok(())

@@ -42,7 +42,7 @@ pub(super) struct Emitter<'h, 'a> {
     job: &'h Job,
     consumer: Consumer<'a>,
     /// Each queue gets every message, under separate ids.
-    queues: Vec<Queue>,
+    pub(super) queues: Vec<Queue>,
     /// For each queue, and then for the caller, whether it gets Extended JSON.
     typed: Vec<bool>,
     spool: Spool,
@@ -133,10 +133,6 @@ impl<'h, 'a> Emitter<'h, 'a> {
         !self.queues.is_empty()
     }
 
-    pub(super) fn queues(&self) -> &[Queue] {
-        &self.queues
-    }
-
     /// Whether the marks wait for delivery. Messages written to a stream count as delivered.
     pub(super) fn is_awaited(&self) -> bool {
         self.is_stored() && self.job.config.host.mark == Mark::Delivered
@@ -186,11 +182,8 @@ impl<'h, 'a> Emitter<'h, 'a> {
             }
         }
         if Entry::bytes(&self.entries) >= SPOOL_THRESHOLD {
-            self.host
-                .store
-                .outbox
-                .spool(&mut self.spool, std::mem::take(&mut self.entries))
-                .await?;
+            let entries = std::mem::take(&mut self.entries);
+            self.host.store.outbox.spool(&mut self.spool, entries).await?;
         }
         Ok(())
     }
@@ -290,11 +283,9 @@ impl<'h, 'a> Emitter<'h, 'a> {
         if is_for_caller {
             let lines = batch.for_consumer(self.typed.last() == Some(&true));
             self.answer_bytes += lines.as_str().len() - lines.len();
-            if self.answer_bytes > self.job.application.limits.message {
-                return Err(problem!(
-                    "limit_exceeded-answer",
-                    bytes = self.job.application.limits.message
-                ));
+            let limit = self.job.application.limits.message;
+            if self.answer_bytes > limit {
+                return Err(problem!("limit_exceeded-answer", bytes = limit));
             }
             let id = self.entries.get(first).map_or_else(MessageId::series, |entry| entry.id);
             for (at, payload) in lines.iter().enumerate() {

@@ -39,7 +39,7 @@ impl Job<Sink> {
 pub(super) async fn typed_routes(host: &Host, collector: &Job) -> Result<Vec<bool>> {
     let mut typed = Vec::new();
     for route in &collector.config.routing.deliver_to {
-        let may_be_same = collector.step.validation.has(Capability::Typed) && {
+        let may_be_same = collector.step.has(Capability::Typed) && {
             let application = host.application(&route.application).await?;
             let job = application.job(Role::Delivery, route)?;
             job.webhook().is_none() && job.transformer.is_none()

@@ -43,7 +43,7 @@ pub(super) fn waiting(
     batches: &[&[Span]],
 ) -> Vec<Waiting> {
     let messages: usize = batches.iter().map(|spans| spans[0].count).sum();
-    if !job.step.validation.has(Capability::Paired) || keys(sources).count() != messages {
+    if !job.step.has(Capability::Paired) || keys(sources).count() != messages {
         let wait = |marks: Marks| Wait { keys: marks.keys, spans: batches.concat() };
         let waiting = |marks| Waiting { marks: template.clone(), waits: vec![wait(marks)] };
         return owed(template, sources, set_aside).into_iter().map(waiting).collect();
@@ -61,31 +61,6 @@ pub(super) fn waiting(
     let waits = by_key.into_iter().map(|(key, spans)| Wait { keys: key.into(), spans });
     let commands = commands(waits, |wait| wait.keys.len());
     commands.into_iter().map(|waits| Waiting { marks: template.clone(), waits }).collect()
-}
-
-pub(super) async fn template(
-    job: &Job,
-    checkpoint_id: &CheckpointId,
-    reading: &ReadSession,
-    sources: &Sources,
-) -> Result<Marks> {
-    let collection = job.config.collection.clone();
-    let layout = reading.layout(&collection).await?;
-    // A version field that is part of the key, such as `_id`, cannot detect an edit.
-    let is_in_key = |path: &String| {
-        path == "_id" || matches!(&layout.identity, Identity::Key(paths) if paths.contains(path))
-    };
-    Ok(Marks {
-        address: job.database.connection.address(),
-        collection,
-        update: sources.update.as_document().to_vec().map_err(Violation::from)?,
-        keys: Vec::new(),
-        version_field: job.config.host.version_field.clone().filter(|path| !is_in_key(path)),
-        field_sets: sources.field_sets.clone(),
-        parameters: (!job.step.validation.has(Capability::Stateless))
-            .then(|| checkpoint_id.parameters.clone()),
-        collection_id: layout.id,
-    })
 }
 
 fn keys(sources: &Sources) -> impl Iterator<Item = &[u8]> {
@@ -130,128 +105,146 @@ pub(super) struct Settled {
     pub(super) edited: Vec<u8>,
 }
 
-pub(super) async fn settle(
-    host: &Host,
-    job: &Job,
-    reading: &ReadSession,
-    fence: &Fence,
-) -> Result<Settled> {
-    let name = &job.config.name;
-    let failed = |problem: Problem| {
-        problem.within("post_collect_owed-failed", vec![("job", name.to_string())])
-    };
-    let mut settled = Settled::default();
-    let mut parked = Vec::new();
-    while let Some((row, marks)) = host.store.checkpoints.next_marks(name).await? {
-        if marks.address != job.database.connection.address() {
-            return Err(problem!("post_collect_owed-elsewhere", job = name, place = marks.address));
-        }
-        if is_of_former_collection(&marks, reading).await.map_err(failed)? {
-            return Err(problem!("source_replaced-marks", job = name, name = marks.collection));
-        }
-        let MarkOutcome { refused, edited } = reading.mark(&marks, fence).await.map_err(failed)?;
-        parked.extend(refused.iter().map(|(_, problem)| problem.clone()));
-        settled.edited.extend(edited.iter().flat_map(|key| marks.identity(key)));
-        let refused =
-            refused.into_iter().map(|(key, problem)| (marks.with_keys(key.into()), problem));
-        host.store
-            .checkpoints
-            .finish_marks(name, row, refused.collect(), marks.with_keys(edited.concat()), fence)
-            .await?;
-    }
-    let facts = vec![("job", name.to_string()), ("count", parked.len().to_string())];
-    settled.parked =
-        parked.into_iter().next().map(|first| first.within("post_collect_parked-some", facts));
-    Ok(settled)
+/// Applies a job's marks to its collection, and finds the marks that are not yet applied.
+pub(super) struct Marker<'a> {
+    pub(super) host: &'a Host,
+    pub(super) job: &'a Job,
+    pub(super) reading: &'a ReadSession,
+    pub(super) fence: Fence,
 }
 
-/// Lets a document that was edited after its message died be collected again, to replace it.
-pub(super) async fn supersede(
-    host: &Host,
-    job: &Job,
-    reading: &ReadSession,
-    fence: &Fence,
-) -> Result<()> {
-    if job.config.host.mark != Mark::Delivered {
-        return Ok(());
+impl Marker<'_> {
+    pub(super) async fn template(&self, id: &CheckpointId, sources: &Sources) -> Result<Marks> {
+        let job = self.job;
+        let collection = job.config.collection.clone();
+        let layout = self.reading.layout(&collection).await?;
+        // A version field that is part of the key, such as `_id`, cannot detect an edit.
+        let is_in_key = |path: &String| {
+            path == "_id"
+                || matches!(&layout.identity, Identity::Key(paths) if paths.contains(path))
+        };
+        Ok(Marks {
+            address: job.database.connection.address(),
+            collection,
+            update: sources.update.as_document().to_vec().map_err(Violation::from)?,
+            keys: Vec::new(),
+            version_field: job.config.host.version_field.clone().filter(|path| !is_in_key(path)),
+            field_sets: sources.field_sets.clone(),
+            parameters: (!job.step.has(Capability::Stateless)).then(|| id.parameters.clone()),
+            collection_id: layout.id,
+        })
     }
-    let mut edited = HashSet::new();
-    for marks in
-        of_source(host.store.checkpoints.behind_dead(&job.config.name).await?, job, reading).await?
-    {
-        edited.extend(reading.edited(&marks).await?.into_iter().map(Vec::from));
+
+    pub(super) async fn settle(&self) -> Result<Settled> {
+        let Self { host, job, reading, fence } = self;
+        let checkpoints = &host.store.checkpoints;
+        let name = &job.config.name;
+        let failed = |problem: Problem| {
+            problem.within("post_collect_owed-failed", vec![("job", name.to_string())])
+        };
+        let mut settled = Settled::default();
+        let mut parked = Vec::new();
+        while let Some((row, marks)) = checkpoints.next_marks(name).await? {
+            if marks.address != job.database.connection.address() {
+                let place = &marks.address;
+                return Err(problem!("post_collect_owed-elsewhere", job = name, place = place));
+            }
+            if self.is_of_former_collection(&marks).await.map_err(failed)? {
+                return Err(problem!("source_replaced-marks", job = name, name = marks.collection));
+            }
+            let MarkOutcome { refused, edited } =
+                reading.mark(&marks, fence).await.map_err(failed)?;
+            parked.extend(refused.iter().map(|(_, problem)| problem.clone()));
+            settled.edited.extend(edited.iter().flat_map(|key| marks.identity(key)));
+            let refused =
+                refused.into_iter().map(|(key, problem)| (marks.with_keys(key.into()), problem));
+            let edited = marks.with_keys(edited.concat());
+            checkpoints.finish_marks(name, row, refused.collect(), edited, fence).await?;
+        }
+        let facts = vec![("job", name.to_string()), ("count", parked.len().to_string())];
+        settled.parked =
+            parked.into_iter().next().map(|first| first.within("post_collect_parked-some", facts));
+        Ok(settled)
     }
-    if edited.is_empty() {
-        Ok(())
-    } else {
+
+    /// Lets a document that was edited after its message died be collected again, to replace it.
+    pub(super) async fn supersede(&self) -> Result<()> {
+        let Self { host, job, reading, fence } = self;
+        if job.config.host.mark != Mark::Delivered {
+            return Ok(());
+        }
+        let mut edited = HashSet::new();
+        let behind_dead = host.store.checkpoints.behind_dead(&job.config.name).await?;
+        for marks in self.of_source(behind_dead).await? {
+            edited.extend(reading.edited(&marks).await?.into_iter().map(Vec::from));
+        }
+        if edited.is_empty() {
+            return Ok(());
+        }
         host.store.checkpoints.supersede(&job.config.name, edited, fence).await
     }
-}
 
-/// The keys of the documents that were collected but are not yet marked.
-pub(super) async fn outstanding(
-    host: &Host,
-    job: &Job,
-    reading: &ReadSession,
-) -> Result<Vec<Document>> {
-    let name = &job.config.name;
-    let keys = |marks: Vec<Marks>| {
-        let keys = marks.iter().flat_map(Marks::keys);
-        Vec::from_iter(keys.filter_map(|key| key::decode(&Fingerprint::strip(key))))
-    };
-    let marks = host.store.checkpoints.marks(name).await?;
-    let due = keys(of_source(marks.due, job, reading).await?);
-    let mut waiting = keys(of_source(marks.waiting, job, reading).await?);
-    if due.len() > MAX_UNMARKED {
-        return Err(problem!("post_collect_parked-many", job = name, count = due.len()));
-    }
-    if due.len() + waiting.len() > MAX_UNMARKED {
-        return Err(problem!("post_collect_waiting", job = name, count = waiting.len()));
-    }
-    // A document that is edited while it waits is collected again only after its delivery.
-    if let Some(version) = job.config.host.version_field.as_ref().filter(|path| *path != "_id") {
-        for key in &mut waiting {
-            key.remove(version);
+    /// The keys of the documents that were collected but are not yet marked.
+    pub(super) async fn outstanding(&self) -> Result<Vec<Document>> {
+        let Self { host, job, .. } = self;
+        let name = &job.config.name;
+        let keys = |marks: Vec<Marks>| {
+            let keys = marks.iter().flat_map(Marks::keys);
+            Vec::from_iter(keys.filter_map(|key| key::decode(&Fingerprint::strip(key))))
+        };
+        let marks = host.store.checkpoints.marks(name).await?;
+        let due = keys(self.of_source(marks.due).await?);
+        let mut waiting = keys(self.of_source(marks.waiting).await?);
+        if due.len() > MAX_UNMARKED {
+            return Err(problem!("post_collect_parked-many", job = name, count = due.len()));
         }
+        if due.len() + waiting.len() > MAX_UNMARKED {
+            return Err(problem!("post_collect_waiting", job = name, count = waiting.len()));
+        }
+        // A document that is edited while it waits is collected again only after its delivery.
+        let version_field = job.config.host.version_field.as_ref();
+        if let Some(version) = version_field.filter(|path| *path != "_id") {
+            for key in &mut waiting {
+                key.remove(version);
+            }
+        }
+        Ok([due, waiting].concat())
     }
-    Ok([due, waiting].concat())
-}
 
-/// Keeps only the marks for the collection that the job reads now.
-async fn of_source(all: Vec<Marks>, job: &Job, reading: &ReadSession) -> Result<Vec<Marks>> {
-    let mut kept = Vec::new();
-    for marks in all {
-        if marks.address == job.database.connection.address()
-            && marks.collection == job.config.collection
-            && !is_of_former_collection(&marks, reading).await?
+    /// Keeps only the marks for the collection that the job reads now.
+    async fn of_source(&self, all: Vec<Marks>) -> Result<Vec<Marks>> {
+        let mut kept = Vec::new();
+        for marks in all {
+            if marks.address == self.job.database.connection.address()
+                && marks.collection == self.job.config.collection
+                && !self.is_of_former_collection(&marks).await?
+            {
+                kept.push(marks);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Whether the collection was dropped and recreated, so the marks' keys may name other data.
+    async fn is_of_former_collection(&self, marks: &Marks) -> Result<bool> {
+        let present = self.reading.layout(&marks.collection).await?.id;
+        Ok(marks.collection_id.as_ref().zip(present).is_some_and(|(old, present)| *old != present))
+    }
+
+    /// Warns if these marks may update a document that was not collected.
+    pub(super) async fn warnings(&self, sources: &Sources) -> Result<Vec<Problem>> {
+        let Self { job, reading, .. } = self;
+        let collection = &job.config.collection;
+        let mut warnings = Vec::new();
+        if reading.layout(collection).await?.identity == Identity::UnknownShardKey {
+            warnings.push(problem!("shard_key_needed-unknown", name = collection));
+        }
+        if let Some(field) = &job.config.host.version_field
+            && keys(sources).all(|key| raw::field(key, field) == Some(raw::Value::NULL))
         {
-            kept.push(marks);
+            let missing = problem!("version_field_missing", name = field);
+            warnings.push(missing.under("host.version_field"));
         }
+        Ok(warnings)
     }
-    Ok(kept)
-}
-
-/// Whether the marks' collection was dropped and recreated, so their keys may name other data.
-async fn is_of_former_collection(marks: &Marks, reading: &ReadSession) -> Result<bool> {
-    let present = reading.layout(&marks.collection).await?.id;
-    Ok(marks.collection_id.as_ref().zip(present).is_some_and(|(old, present)| *old != present))
-}
-
-/// Warns if these marks may update a document that was not collected.
-pub(super) async fn warnings(
-    job: &Job,
-    reading: &ReadSession,
-    sources: &Sources,
-) -> Result<Vec<Problem>> {
-    let collection = &job.config.collection;
-    let mut warnings = Vec::new();
-    if reading.layout(collection).await?.identity == Identity::UnknownShardKey {
-        warnings.push(problem!("shard_key_needed-unknown", name = collection));
-    }
-    if let Some(field) = &job.config.host.version_field
-        && keys(sources).all(|key| raw::field(key, field) == Some(raw::Value::NULL))
-    {
-        warnings.push(problem!("version_field_missing", name = field).under("host.version_field"));
-    }
-    Ok(warnings)
 }

@@ -59,11 +59,9 @@ fn values<'a>(
 ) -> Result<BTreeMap<&'a String, &'a Value>> {
     let declared = &job.routing.parameters;
     if let Some(name) = given.keys().find(|name| !declared.contains(name)) {
-        return Err(problem!(
-            "parameter_invalid-undeclared",
-            name = excerpt(name),
-            declared = declared.join(", ")
-        ));
+        let name = excerpt(name);
+        let declared = declared.join(", ");
+        return Err(problem!("parameter_invalid-undeclared", name = name, declared = declared));
     }
     let value = |name: &String| {
         given.get(name).or(application.variables.get(name)).filter(|value| !value.is_null())
@@ -87,9 +85,7 @@ fn id_of(job: &config::Job, values: &impl serde::Serialize) -> Result<Checkpoint
 fn canonical(value: &Value, kind: ParameterType) -> Option<Value> {
     let text = match value {
         Value::Array(_) if kind == ParameterType::Text => return None,
-        Value::Array(items) => {
-            return items.iter().map(|item| canonical(item, kind)).collect();
-        }
+        Value::Array(items) => return items.iter().map(|item| canonical(item, kind)).collect(),
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };

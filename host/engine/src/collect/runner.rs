@@ -4,31 +4,31 @@ use std::sync::Arc;
 
 use eclusa_core::fingerprint::Fingerprint;
 use eclusa_core::lineage::Lineage;
-use eclusa_core::marks::Marks;
-use eclusa_core::{Fence, Problem, Result, problem};
+use eclusa_core::{Problem, Result, problem};
 use eclusa_mongo::ReadSession;
 use eclusa_sandbox as sandbox;
 use eclusa_sandbox::{CallError, Capability, Checkpoint, Event, Marking, Reader, Source, Sources};
-use eclusa_store::{CheckpointId, CheckpointState, Commit, Request, SetAsideRow, Waiting};
+use eclusa_store::{CheckpointId, CheckpointState, Commit, Request, SetAsideRow};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::call::{Batch, Call, Output};
 use super::deferral::Deferral;
 use super::emitter::Emitter;
+use super::marks::{self, Marker};
 use super::set_aside::SetAsides;
 use super::state::KeyedState;
-use super::{Options, Run, binding, expect_readable, keeps_state, lease_name, marks, source};
+use super::{Options, Run, binding, expect_readable, keeps_state, lease_name, source};
 use crate::application::{Host, Job};
 
 pub(super) struct Runner<'a, 'p> {
     pub(super) host: &'a Host,
-    pub(super) job: &'a Arc<Job>,
-    pub(super) reading: Arc<ReadSession>,
+    pub(super) job: &'a Job,
+    pub(super) reading: &'a Arc<ReadSession>,
     pub(super) checkpoint_id: CheckpointId,
     pub(super) options: Options<'p>,
     pub(super) request: Option<Request>,
-    pub(super) fence: Fence,
+    pub(super) marker: Marker<'a>,
     pub(super) started_at: Timestamp,
     pub(super) is_one_off: bool,
     pub(super) stored: CheckpointState,
@@ -43,15 +43,14 @@ pub(super) struct Runner<'a, 'p> {
 
 impl Runner<'_, '_> {
     pub(super) async fn drive(&mut self, emitter: &mut Emitter<'_, '_>) -> Result<(), CallError> {
-        let host = self.host;
-        let job = self.job.clone();
-        if keeps_state(&job) {
+        let Self { host, job, .. } = *self;
+        if keeps_state(job) {
             self.stored = host.store.checkpoints.get(&self.checkpoint_id).await?;
         }
         if !self.options.dry_run {
             self.settle_marks().await?;
-            marks::supersede(host, &job, &self.reading, &self.fence).await?;
-            emitter.open(keeps_state(&job).then(|| lease_name(&job, &self.checkpoint_id))).await?;
+            self.marker.supersede().await?;
+            emitter.open(keeps_state(job).then(|| lease_name(job, &self.checkpoint_id))).await?;
         }
         let reader = self.reader().await?;
         let parameters = self.checkpoint_id.parameters.clone();
@@ -78,32 +77,26 @@ impl Runner<'_, '_> {
         let ended = call.finish().await;
         ended.map_err(|failed| CallError { problem: self.locate(failed.problem), ..failed })?;
         if !self.options.dry_run {
-            self.deferral.end(host, self.job, &mut self.run).await?;
+            self.deferral.end(host, job, &mut self.run).await?;
         }
         Ok(self.reading.stall().map_or(Ok(()), Err)?)
     }
 
     async fn reader(&mut self) -> Result<Reader> {
-        let host = self.host;
-        let job = self.job;
+        let Self { host, job, .. } = *self;
         let (set_aside, mut excluded) = SetAsides::open(host, job, &self.checkpoint_id).await?;
         self.set_aside = set_aside;
         let mut marking = None;
-        if job.config.routing.post_collect.is_some() {
-            excluded.extend(marks::outstanding(host, job, &self.reading).await?);
+        if job.has_post_collect() {
+            excluded.extend(self.marker.outstanding().await?);
             excluded.extend(self.deferral.begin(host, job).await?);
             let other_paths = host.marked_paths.of_others(&host.store, job).await?;
             marking = Some(Marking { excluded, other_paths, ..Marking::new(&job.config) }.into());
         }
-        Ok(Reader {
-            source: Source::Database {
-                reading: self.reading.clone(),
-                listens: self.run.is_continuous,
-            },
-            queries: self.options.queries.take(),
-            grants: job.application.grants(),
-            marking,
-        })
+        let source =
+            Source::Database { reading: self.reading.clone(), listens: self.run.is_continuous };
+        let queries = self.options.queries.take();
+        Ok(Reader { source, queries, grants: job.application.grants(), marking })
     }
 
     async fn handle(
@@ -114,17 +107,16 @@ impl Runner<'_, '_> {
         match event {
             Event::Checkpoint { scope, reply } => {
                 let checkpoint = self.checkpoint(scope).await?;
-                let former = checkpoint.as_ref().map(|_| self.stored.lineage.clone());
-                self.source =
-                    source::Source::check(self.job, &self.reading, &former.unwrap_or_default())
-                        .await?;
+                let former =
+                    if checkpoint.is_some() { &self.stored.lineage } else { &Lineage::default() };
+                self.source = source::Source::check(self.job, self.reading, former).await?;
                 reply.send(checkpoint).ok();
             }
             Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) => {}
             Event::Late(is_late) => {
                 // Check now: a stream would receive the messages before their commit could fail.
                 if is_late {
-                    self.source.expect_same(self.job, &self.reading).await?;
+                    self.source.expect_same(self.job, self.reading).await?;
                 }
                 emitter.set_late(is_late)?;
             }
@@ -136,11 +128,8 @@ impl Runner<'_, '_> {
             Event::State { query, reply } => drop(reply.send(self.state.read(query).await?)),
             Event::SourceReplaced { reply } => drop(reply.send(self.source.replaced.clone())),
             Event::SetAsideCount { reply } => {
-                reply
-                    .send(
-                        self.host.store.checkpoints.set_aside(&self.checkpoint_id.job, 0).await?.0,
-                    )
-                    .ok();
+                let job = &self.checkpoint_id.job;
+                reply.send(self.host.store.checkpoints.set_aside(job, 0).await?.0).ok();
             }
             Event::SetAside { key, note, problem } => {
                 let collection = &self.job.config.collection;
@@ -176,11 +165,8 @@ impl Runner<'_, '_> {
             None if self.options.dry_run => {}
             None => {
                 self.stored.binding = Some(binding.clone());
-                self.host
-                    .store
-                    .checkpoints
-                    .set_binding(self.checkpoint_id.clone(), binding)
-                    .await?;
+                let checkpoints = &self.host.store.checkpoints;
+                checkpoints.set_binding(self.checkpoint_id.clone(), binding).await?;
             }
         }
         expect_readable(self.job, format)?;
@@ -196,7 +182,7 @@ impl Runner<'_, '_> {
         let pending = emitter.flush().await?;
         let (set_aside, recollected) = self.set_aside.take();
         if pending.messages > 0 || !set_aside.added.is_empty() {
-            self.source.expect_same(self.job, &self.reading).await?;
+            self.source.expect_same(self.job, self.reading).await?;
         }
         let newly_set_aside = set_aside.added.len() as u64;
         let moves_state = checkpoint.is_some()
@@ -207,10 +193,21 @@ impl Runner<'_, '_> {
         let is_stored =
             !self.options.dry_run && (moves_state || has_messages || !set_aside.is_empty());
         if is_stored {
-            if checkpoint.is_none() && self.job.config.routing.post_collect.is_some() {
+            if checkpoint.is_none() && self.job.has_post_collect() {
                 self.run.taken = Some(digest(sources.as_ref(), &set_aside.added));
             }
-            let (marks, waiting) = self.marks(sources.as_ref(), &set_aside.added, emitter).await?;
+            let mut marks = Vec::new();
+            let mut waiting = Vec::new();
+            if let Some(sources) = &sources {
+                let template = self.marker.template(&self.checkpoint_id, sources).await?;
+                let added = &set_aside.added;
+                if emitter.is_awaited() {
+                    let batches = emitter.uncommitted_batches();
+                    waiting = marks::waiting(self.job, &template, sources, added, &batches);
+                } else {
+                    marks = marks::owed(&template, sources, added);
+                }
+            }
             let last_event = self.reading.last_event().or(self.source.lineage.last_event);
             let binding = binding::of(self.job, self.scope.clone());
             let counts_on_tick = self.options.schedule.is_some() && !keeps_state(self.job);
@@ -225,7 +222,7 @@ impl Runner<'_, '_> {
                 author: (plugin.clone(), self.job.pins[plugin].version.clone()),
                 marks,
                 waiting,
-                queues: if has_messages { emitter.queues().to_vec() } else { Vec::new() },
+                queues: if has_messages { emitter.queues.clone() } else { Vec::new() },
                 quota: self.host.outbox.quota,
                 set_aside,
                 spool: pending.spool,
@@ -245,33 +242,15 @@ impl Runner<'_, '_> {
         emitter.committed(&mut self.run);
         if let Some(sources) = sources.filter(|_| is_stored) {
             self.settle_marks().await?;
-            let warnings = marks::warnings(self.job, &self.reading, &sources).await?;
+            let warnings = self.marker.warnings(&sources).await?;
             warnings.into_iter().for_each(|warning| self.warn(warning));
         }
         Ok(())
     }
 
-    /// The marks of a commit: first the marks owed at once, then the marks that await delivery.
-    async fn marks(
-        &mut self,
-        sources: Option<&Sources>,
-        set_aside: &[SetAsideRow],
-        emitter: &mut Emitter<'_, '_>,
-    ) -> Result<(Vec<Marks>, Vec<Waiting>)> {
-        let Some(sources) = sources else { return Ok(Default::default()) };
-        let template =
-            marks::template(self.job, &self.checkpoint_id, &self.reading, sources).await?;
-        Ok(if emitter.is_awaited() {
-            let batches = emitter.uncommitted_batches();
-            (Vec::new(), marks::waiting(self.job, &template, sources, set_aside, &batches))
-        } else {
-            (marks::owed(&template, sources, set_aside), Vec::new())
-        })
-    }
-
     fn expect_declared(&self, commit: &sandbox::Commit) -> Result<()> {
         let step = &self.job.step;
-        let is_stateless = step.validation.has(Capability::Stateless);
+        let is_stateless = step.has(Capability::Stateless);
         let formats = &step.plugin.manifest.checkpoint_formats;
         match commit.checkpoint.as_ref().map(|checkpoint| checkpoint.format) {
             Some(format) if is_stateless || !formats.contains(&format) => {
@@ -283,7 +262,7 @@ impl Runner<'_, '_> {
     }
 
     async fn settle_marks(&mut self) -> Result<()> {
-        let settled = marks::settle(self.host, self.job, &self.reading, &self.fence).await?;
+        let settled = self.marker.settle().await?;
         self.run.warnings.extend(settled.parked);
         self.deferral.edited.extend(settled.edited);
         Ok(())

@@ -36,7 +36,7 @@ impl SetAsides {
         checkpoint_id: &CheckpointId,
     ) -> Result<(Self, Vec<Document>)> {
         let mut set_asides = Self::default();
-        if keeps_state(job) && job.config.routing.post_collect.is_none() {
+        if keeps_state(job) && !job.has_post_collect() {
             return Ok((set_asides, Vec::new()));
         }
         let (_, mut rows) =
@@ -69,16 +69,12 @@ impl SetAsides {
         if std::mem::replace(&mut self.has_recalled, true) {
             return Ok((Vec::new(), false));
         }
-        let mut rows = host
-            .store
-            .checkpoints
-            .recalled(checkpoint_id, &job.config.collection, MAX_RECALLED + 1)
-            .await?;
-        let marks = job.config.routing.post_collect.is_some();
-        let mut edited = if marks {
-            host.store.checkpoints.edited(checkpoint_id, MAX_RECALLED + 1).await?
-        } else {
-            Vec::new()
+        let checkpoints = &host.store.checkpoints;
+        let collection = &job.config.collection;
+        let mut rows = checkpoints.recalled(checkpoint_id, collection, MAX_RECALLED + 1).await?;
+        let mut edited = match job.has_post_collect() {
+            true => checkpoints.edited(checkpoint_id, MAX_RECALLED + 1).await?,
+            false => Vec::new(),
         };
         let has_more = rows.len() + edited.len() > MAX_RECALLED;
         rows.truncate(MAX_RECALLED);

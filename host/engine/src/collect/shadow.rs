@@ -21,8 +21,6 @@ const WALL_TIME: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Shadow {
     call: Call,
-    stops_at_checkpoint: bool,
-    scope: Option<String>,
     /// The checkpoint and state, as the call last committed them in memory.
     pub run_start: RunStart,
     pub has_more: bool,
@@ -41,18 +39,13 @@ pub struct RunStart {
 
 impl RunStart {
     pub async fn load(host: &Host, checkpoint_id: &CheckpointId) -> Result<Self> {
-        Ok(Self::new(
-            host.store.checkpoints.get(checkpoint_id).await?,
-            KeyedState::new(&host.store, checkpoint_id),
-        ))
+        let stored = host.store.checkpoints.get(checkpoint_id).await?;
+        Ok(Self::new(stored, KeyedState::new(&host.store, checkpoint_id)))
     }
 
-    pub(super) fn new(
-        CheckpointState { checkpoint, start, .. }: CheckpointState,
-        state: KeyedState,
-    ) -> Self {
-        let checkpoint = checkpoint.map(|(format, state)| Checkpoint { format, state });
-        Self { checkpoint, state, start }
+    pub(super) fn new(stored: CheckpointState, state: KeyedState) -> Self {
+        let checkpoint = stored.checkpoint.map(|(format, state)| Checkpoint { format, state });
+        Self { checkpoint, state, start: stored.start }
     }
 }
 
@@ -64,10 +57,9 @@ impl Shadow {
         run_start: RunStart,
         forms: Forms,
     ) -> Result<Self> {
-        run_start
-            .checkpoint
-            .iter()
-            .try_for_each(|saved| super::expect_readable(job, saved.format))?;
+        if let Some(saved) = &run_start.checkpoint {
+            super::expect_readable(job, saved.format)?;
+        }
         Ok(Self::call(job, checkpoint_id, run_start, forms, None))
     }
 
@@ -105,7 +97,7 @@ impl Shadow {
         run.rereading = rereading;
         run.is_one_off = true;
         // A version without the `Typed` capability is asked only for plain JSON.
-        run.forms = if job.step.validation.has(Capability::Typed) { forms } else { Forms::Plain };
+        run.forms = if job.step.has(Capability::Typed) { forms } else { Forms::Plain };
         Self::start(&job.step, caller.into(), reader, (run, events), run_start)
     }
 
@@ -119,8 +111,6 @@ impl Shadow {
     ) -> Self {
         Self {
             call: Call::start(step, caller, reader, run),
-            stops_at_checkpoint: false,
-            scope: None,
             run_start,
             has_more: false,
             set_aside: Vec::new(),
@@ -130,44 +120,46 @@ impl Shadow {
 
     pub async fn next(&mut self) -> Result<Option<Batch>, CallError> {
         while let Some(output) = self.call.next().await? {
-            let event = match output {
+            match output {
                 Output::Messages(batch) => return Ok(Some(batch)),
-                Output::Request(event) => event,
-            };
-            match event {
-                Event::Checkpoint { scope, .. } if self.stops_at_checkpoint => {
-                    self.scope = Some(scope);
-                    return Ok(None);
-                }
-                Event::Checkpoint { reply, .. } => {
-                    drop(reply.send(self.run_start.checkpoint.clone()))
-                }
-                Event::State { query, reply } => {
-                    drop(reply.send(self.run_start.state.read(query).await?))
-                }
-                Event::SourceReplaced { reply } => drop(reply.send(None)),
-                Event::SetAsideCount { reply } => drop(reply.send(0)),
-                Event::Late(_) | Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) => {}
-                Event::Commit { commit, done } => {
-                    self.run_start.checkpoint =
-                        commit.checkpoint.or(self.run_start.checkpoint.take());
-                    self.run_start.state.apply_in_memory(commit.state);
-                    done.send(()).ok();
-                }
-                Event::SetAside { key, problem, .. } => self.set_aside.push((key, problem)),
-                Event::Recalled { reply } => drop(reply.send(Vec::new())),
-                Event::Warn(warning) => self.warnings.push(warning),
-                Event::More => self.has_more = true,
+                Output::Request(event) => self.handle(event).await?,
             }
         }
         self.call.finish().await.map(|()| None)
     }
 
+    async fn handle(&mut self, event: Event) -> Result<()> {
+        let RunStart { checkpoint, state, .. } = &mut self.run_start;
+        match event {
+            Event::Checkpoint { reply, .. } => drop(reply.send(checkpoint.clone())),
+            Event::State { query, reply } => drop(reply.send(state.read(query).await?)),
+            Event::SourceReplaced { reply } => drop(reply.send(None)),
+            Event::SetAsideCount { reply } => drop(reply.send(0)),
+            Event::Late(_) | Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) => {}
+            Event::Commit { commit, done } => {
+                *checkpoint = commit.checkpoint.or(checkpoint.take());
+                state.apply_in_memory(commit.state);
+                done.send(()).ok();
+            }
+            Event::SetAside { key, problem, .. } => self.set_aside.push((key, problem)),
+            Event::Recalled { reply } => drop(reply.send(Vec::new())),
+            Event::Warn(warning) => self.warnings.push(warning),
+            Event::More => self.has_more = true,
+        }
+        Ok(())
+    }
+
     /// Runs until the plugin asks for its checkpoint, and returns the scope that it names.
     pub(super) async fn scope(mut self) -> Option<String> {
-        self.stops_at_checkpoint = true;
-        while self.next().await.ok()?.is_some() {}
-        self.scope
+        while let Some(output) = self.call.next().await.ok()? {
+            match output {
+                Output::Request(Event::Checkpoint { scope, .. }) => return Some(scope),
+                Output::Request(event) => self.handle(event).await.ok()?,
+                Output::Messages(_) => {}
+            }
+        }
+        self.call.finish().await.ok();
+        None
     }
 
     /// As [`next`](Self::next), for a rereading.

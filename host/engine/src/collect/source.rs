@@ -22,7 +22,7 @@ impl Source {
         let (lineage, replacement) = reading.lineage(collection, former).await?;
         let named = |entry| problem!(entry, name = collection, job = job.config.name);
         let replaced = match replacement {
-            Some(Replacement::Restored) if job.step.validation.has(Capability::Continuous) => {
+            Some(Replacement::Restored) if job.step.has(Capability::Continuous) => {
                 return Err(named("source_replaced-stream"));
             }
             Some(Replacement::Restored) => Some(named("source_replaced-restored")),
@@ -36,7 +36,7 @@ impl Source {
     /// look-back would treat the new rows as late rows, if they have new `_id`s.
     pub(super) async fn expect_same(&self, job: &Job, reading: &ReadSession) -> Result<()> {
         let collection = &job.config.collection;
-        if job.step.validation.has(Capability::LooksBack)
+        if job.step.has(Capability::LooksBack)
             && reading.is_superseded(collection, &self.lineage).await?
         {
             return Err(problem!("job_busy-replaced", name = collection));

@@ -16,10 +16,7 @@ pub struct KeyedState {
 
 impl KeyedState {
     pub(super) fn new(store: &Arc<Store>, checkpoint_id: &CheckpointId) -> Self {
-        Self {
-            stored: Some((store.clone(), checkpoint_id.clone())),
-            unstored: StateChange::default(),
-        }
+        Self { stored: Some((store.clone(), checkpoint_id.clone())), ..Self::default() }
     }
 
     pub(super) async fn read(&self, query: StateQuery) -> Result<Vec<Pair>> {

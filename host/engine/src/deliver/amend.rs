@@ -7,8 +7,9 @@ use eclusa_core::message::{Effect, MessageId};
 use eclusa_core::{Result, problem};
 use eclusa_mongo::{Guard, Write};
 use eclusa_sandbox::Capability;
-use eclusa_store::{Claim, Overwrite, Selection};
+use eclusa_store::{Overwrite, Selection};
 
+use super::Context;
 use super::plan::Plan;
 use super::precedence::review;
 use crate::application::{Host, Job};
@@ -17,13 +18,8 @@ use crate::destination::Sink;
 
 impl Plan {
     /// `ids` are the ids of the plan's messages.
-    pub(super) async fn amend(
-        &mut self,
-        host: &Host,
-        job: &Job<Sink>,
-        batch: &Claim,
-        ids: &[MessageId],
-    ) -> Result<()> {
+    pub(super) async fn amend(&mut self, context: Context<'_>, ids: &[MessageId]) -> Result<()> {
+        let Context { host, job, batch } = context;
         let overwrite = |message: usize| batch.resent.get(&ids[message]).copied();
         let mut decisions = job.decisions.lock().await;
         if batch.resent.is_empty() {

@@ -11,7 +11,7 @@ use eclusa_store::Claim;
 
 use super::canary::judge;
 use super::plan::{Plan, plan};
-use super::{ISOLATION_TIMEOUT, Mode, Outcome};
+use super::{Context, ISOLATION_TIMEOUT, Mode, Outcome};
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
@@ -32,8 +32,6 @@ struct Delivery<'a> {
     outcome: Outcome,
     isolation: Isolation,
     wasted: Duration,
-    /// When an ordered batch from the outbox should be settled, even if it has not ended.
-    settle_at: Option<Instant>,
 }
 
 enum Next {
@@ -53,7 +51,12 @@ pub(super) async fn deliver(
     mode: Mode,
 ) -> Outcome {
     let _copies = Reservation::of(COPIES * batch.lines.as_str().len()).await;
-    let mut delivery = Delivery::new(host, job, batch, mode);
+    let is_ordered = job.step.batching().concurrency == 1;
+    let settle_at = (mode == Mode::Outbox && is_ordered).then(|| Instant::now() + SETTLE_AFTER);
+    let outcome = Outcome::new(batch, mode, settle_at);
+    let isolation = Isolation::new(0..batch.ids.len());
+    let mut delivery =
+        Delivery { host, job, batch, mode, outcome, isolation, wasted: Duration::ZERO };
     while let Some(part) = delivery.next_part() {
         let started = Instant::now();
         match delivery.plan(part, started).await {
@@ -62,27 +65,17 @@ pub(super) async fn deliver(
             Next::Settle => break,
         }
     }
-    delivery.finish()
+    if mode != Mode::DryRun {
+        let receipts = delivery.outcome.receipts.iter().flatten();
+        host.metrics.delivered(&delivery.job.config.name, receipts.map(|(receipt, _)| receipt));
+    }
+    delivery.outcome
 }
 
-impl<'a> Delivery<'a> {
-    fn new(host: &'a Host, job: Arc<Job<Sink>>, batch: &'a Claim, mode: Mode) -> Self {
-        let is_ordered = job.step.batching().concurrency == 1;
-        Self {
-            host,
-            job,
-            batch,
-            mode,
-            outcome: Outcome::new(batch, mode),
-            isolation: Isolation::new(0..batch.ids.len()),
-            wasted: Duration::ZERO,
-            settle_at: (mode == Mode::Outbox && is_ordered).then(|| Instant::now() + SETTLE_AFTER),
-        }
-    }
-
+impl Delivery<'_> {
     /// `None` once the batch has ended or stalled, or should be settled.
     fn next_part(&mut self) -> Option<Range<usize>> {
-        let is_sized = self.settle_at.is_some() && !self.job.step.batching().meets_deadline;
+        let is_sized = self.outcome.settle_at.is_some() && !self.job.step.batching().meets_deadline;
         let max_size = if is_sized { self.job.batch_size.size() } else { usize::MAX };
         let part = self.isolation.next_part(max_size).filter(|_| self.outcome.should_continue())?;
         if part.start > 0 && self.batch.answers.are_too_large(self.job.application.limits.memory) {
@@ -109,11 +102,12 @@ impl<'a> Delivery<'a> {
         if is_broken {
             part.end = part.start;
         }
+        let context = Context { host, job: &planned_by, batch };
         if self.mode != Mode::DryRun
-            && let Some(canary) = judge(host, &planned_by, batch, &part, &planned, is_intact).await
+            && let Some(canary) = judge(context, &part, &planned, is_intact).await
         {
             // The dead messages that a rollback retries are older, so they go first.
-            if canary.is_job_stale && self.settle_at.is_some() {
+            if canary.is_job_stale && self.outcome.settle_at.is_some() {
                 return Next::Settle;
             }
             if !planned_by.has_failed() || is_broken {
@@ -153,21 +147,12 @@ impl<'a> Delivery<'a> {
 
     async fn write(&mut self, planned_by: &Job<Sink>, plan: Plan, started: Instant) {
         let count = plan.receipts.len();
-        self.outcome.write(self.host, planned_by, self.batch, plan, self.settle_at).await;
+        let context = Context { host: self.host, job: planned_by, batch: self.batch };
+        self.outcome.write(context, plan).await;
         self.isolation.succeeded(count);
-        if let Some(settle_at) = self.settle_at.filter(|_| self.outcome.stall.is_none()) {
+        if let Some(settle_at) = self.outcome.settle_at.filter(|_| self.outcome.stall.is_none()) {
             self.job.batch_size.took(count, started.elapsed());
             self.outcome.should_settle = settle_at < Instant::now();
         }
-    }
-
-    fn finish(self) -> Outcome {
-        if self.mode != Mode::DryRun {
-            let receipts = self.outcome.receipts.iter().flatten();
-            self.host
-                .metrics
-                .delivered(&self.job.config.name, receipts.map(|(receipt, _)| receipt));
-        }
-        self.outcome
     }
 }

@@ -8,25 +8,14 @@ use eclusa_core::{Fence, Problem, Role};
 use eclusa_sandbox::{CallError, FailureCause, is_intended};
 use eclusa_store::{Claim, MessageFilter};
 
+use super::Context;
 use super::plan::{Plan, plan};
 use super::plan_each::{MessagePlan, plan_each};
-use crate::application::{CanaryResult, CanarySample, Host, Job, too_many_refusals};
+use crate::application::{CanaryResult, Job, too_many_refusals};
 use crate::destination::Sink;
 
 /// Refusals are counted among at least this many messages, if the version has handled as many.
 const SAMPLE: usize = 100;
-
-struct Crash<'a> {
-    batch: &'a Claim,
-    range: Range<usize>,
-    problem: &'a Problem,
-}
-
-impl CanarySample<Sink> for Crash<'_> {
-    async fn compare_with(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
-        plan(former, self.batch, self.range.clone()).await.ok().map(|_| self.problem.clone())
-    }
-}
 
 struct Refusals {
     sample: Claim,
@@ -37,18 +26,13 @@ struct Refusals {
 
 impl Refusals {
     /// `None` if there are too few refusals to judge. The range has at most `suspected` of them.
-    async fn gather(
-        host: &Host,
-        job: &Job<Sink>,
-        batch: &Claim,
-        range: Range<usize>,
-        suspected: usize,
-    ) -> Option<Self> {
+    async fn gather(context: Context<'_>, range: Range<usize>, suspected: usize) -> Option<Self> {
+        let Context { job, batch, .. } = context;
         if suspected == 0 || !job.is_on_probation() {
             return None;
         }
         let has_failed = job.has_failed();
-        let recent = if has_failed { Vec::new() } else { recent(host, job, batch).await };
+        let recent = if has_failed { Vec::new() } else { recent(context).await };
         let dead = recent.iter().filter(|record| record.state == MessageState::Dead).count();
         if !has_failed && !too_many_refusals(dead + suspected, recent.len() + range.len()) {
             return None;
@@ -62,11 +46,9 @@ impl Refusals {
         let problems = plans.iter().map(|planned| planned.problem().cloned()).collect();
         Some(Self { sample, problems, has_failed })
     }
-}
 
-impl CanarySample<Sink> for Refusals {
-    async fn compare_with(&self, former: &Arc<Job<Sink>>) -> Option<Problem> {
-        let plans = plan_each(former, &self.sample, 0..self.problems.len()).await.ok()?;
+    async fn compare_with(&self, former: Arc<Job<Sink>>) -> Option<Problem> {
+        let plans = plan_each(&former, &self.sample, 0..self.problems.len()).await.ok()?;
         let pairs = || self.problems.iter().zip(plans.iter().map(MessagePlan::problem));
         let worse = Vec::from_iter(pairs().filter_map(|(new, old)| {
             new.as_ref().filter(|new| old.is_none() && !is_intended(new))
@@ -80,7 +62,7 @@ impl CanarySample<Sink> for Refusals {
 }
 
 /// The last messages before the batch that these same versions have settled.
-async fn recent(host: &Host, job: &Job<Sink>, batch: &Claim) -> Vec<MessageRecord> {
+async fn recent(Context { host, job, batch }: Context<'_>) -> Vec<MessageRecord> {
     let limit = SAMPLE.saturating_sub(batch.ids.len());
     if limit == 0 {
         return Vec::new();
@@ -99,9 +81,7 @@ async fn recent(host: &Host, job: &Job<Sink>, batch: &Claim) -> Vec<MessageRecor
 /// Compares a version on probation with the baseline, if it has done badly on these messages.
 /// Refusals are judged only while the batch `is_intact`, and not again while it is being split.
 pub(super) async fn judge(
-    host: &Host,
-    job: &Job<Sink>,
-    batch: &Claim,
+    context @ Context { host, job, batch }: Context<'_>,
     range: &Range<usize>,
     planned: &Result<Plan, CallError>,
     is_intact: bool,
@@ -113,11 +93,15 @@ pub(super) async fn judge(
             range.len()
         }
         Err(CallError { problem, .. }) => {
-            return host.judge(job, &Crash { batch, range: range.clone(), problem }).await;
+            let compare_with = |former: Arc<_>| async move {
+                plan(&former, batch, range.clone()).await.ok().map(|_| problem.clone())
+            };
+            return host.judge(job, compare_with).await;
         }
     };
     if !is_intact && !job.has_failed() {
         return None;
     }
-    host.judge(job, &Refusals::gather(host, job, batch, range.clone(), suspected).await?).await
+    let refusals = Refusals::gather(context, range.clone(), suspected).await?;
+    host.judge(job, |former| refusals.compare_with(former)).await
 }

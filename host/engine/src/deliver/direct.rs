@@ -17,6 +17,7 @@ use super::drain::{drain, take_lease};
 use super::input::{Format, Piece, Splitter, Start};
 use super::{Mode, Outcome, deliver};
 use crate::application::Host;
+use crate::destination::Batching;
 
 /// What became of one message of the input.
 #[derive(Debug)]
@@ -55,12 +56,11 @@ pub struct Direct<'a> {
 }
 
 impl Direct<'_> {
-    pub async fn run(mut self, input: impl Read + Send + 'static) -> Result<Delivered> {
-        let host = self.host;
-        let name = self.name.clone();
-        let dry_run = self.dry_run;
+    pub async fn run(self, input: impl Read + Send + 'static) -> Result<Delivered> {
+        let Self { host, name, format, dry_run, mut observer } = self;
         let job = host.sink(&name).await?;
-        let is_ordered = job.step.batching().concurrency == 1 && !dry_run;
+        let Batching { concurrency, batches: max_batches, .. } = job.step.batching();
+        let is_ordered = concurrency == 1 && !dry_run;
         if !dry_run {
             job.check_enabled()?;
         }
@@ -70,23 +70,16 @@ impl Direct<'_> {
         }
 
         let takes_objects = job.transformer.is_none() && job.step.has(Capability::Objects);
-        let format =
-            if self.format == Format::Json && takes_objects { Format::Items } else { self.format };
-        let pieces =
-            read(input, format, job.application.limits.message, job.step.batching().batches)?;
+        let format = if format == Format::Json && takes_objects { Format::Items } else { format };
+        let pieces = read(input, format, job.application.limits.message, max_batches)?;
         let halt = CancellationToken::new();
-        let batches =
-            stream::unfold(pieces, |pieces| next_batch(pieces, job.step.batching().batches));
+        let batches = stream::unfold(pieces, |pieces| next_batch(pieces, max_batches));
         let attempt = |piece| {
             let attempt = attempt(host.clone(), name.clone(), piece, is_ordered, dry_run);
             AbortOnDropHandle::new(tokio::spawn(attempt))
         };
-        let mut outcomes = Box::pin(
-            batches
-                .take_until(halt.cancelled())
-                .map(attempt)
-                .buffered(job.step.batching().concurrency),
-        );
+        let attempts = batches.take_until(halt.cancelled()).map(attempt);
+        let mut outcomes = Box::pin(attempts.buffered(concurrency));
 
         let mut totals = Totals::default();
         let mut stall = None;
@@ -100,25 +93,18 @@ impl Direct<'_> {
             if !dry_run {
                 meter.add(&outcome).await;
             }
-            let mut receipts = outcome.receipts.into_iter();
+            let mut receipts = outcome.receipts.into_iter().map(|settled| Some(settled?.0));
             let mut previews = outcome.previews.into_iter();
             for (start, fault) in piece.entries {
                 let (receipt, writes) = match fault {
                     Some(problem) => (Some(Receipt::failed(problem)), None),
-                    None => {
-                        (receipts.next().flatten().map(|(receipt, _)| receipt), previews.next())
-                    }
+                    None => (receipts.next().flatten(), previews.next()),
                 };
                 totals.add(receipt.as_ref());
-                match (&receipt, &mut self.observer, unconfirmed.last_mut()) {
+                match (&receipt, &mut observer, unconfirmed.last_mut()) {
                     (Some(receipt), Some(observer), _) => {
-                        let Start { line, item } = start;
-                        observer(Report {
-                            line,
-                            item,
-                            receipt,
-                            writes: &writes.unwrap_or_default(),
-                        })
+                        let writes = &writes.unwrap_or_default();
+                        observer(Report { line: start.line, item: start.item, receipt, writes });
                     }
                     (Some(_), None, _) => {}
                     (None, _, Some((_, end))) if *end == last => *end = start,
@@ -201,10 +187,8 @@ fn read(
             .build(input);
         Splitter::new(decoded, format, limit).try_for_each(|piece| sender.blocking_send(piece).ok())
     };
-    std::thread::Builder::new()
-        .name("eclusa-input".into())
-        .spawn(work)
-        .map_err(|error| problem!("internal", cause = error))?;
+    let thread = std::thread::Builder::new().name("eclusa-input".into());
+    thread.spawn(work).map_err(|error| problem!("internal", cause = error))?;
     Ok(pieces)
 }
 

@@ -25,11 +25,7 @@ const UNORDERED_BATCHES: usize = 48;
 const CLAIM_BYTES: usize = 2 * Lines::BATCH_BYTES;
 
 pub(super) async fn take_lease(host: &Host, job: &JobName) -> Result<Lease> {
-    host.store
-        .leases
-        .acquire(&format!("delivery {job}"), LEASE_TIMEOUT)
-        .await?
-        .ok_or_else(|| problem!("job_busy-running", job = job))
+    host.lock_job(job, &format!("delivery {job}"), LEASE_TIMEOUT).await
 }
 
 /// Delivers everything that is pending now, and calls `on_receipt` with each receipt.
@@ -48,6 +44,12 @@ pub async fn drain(
     {
     }
     Ok(())
+}
+
+/// Drains a queue to which messages were just sent again. A failure says that they stay pending.
+pub async fn drain_resent(host: &Arc<Host>, name: &JobName) -> Result<()> {
+    let drained = drain(host, name, |_, _| {}).await;
+    drained.map_err(|stall| stall.followed_by(problem!("delivery_stopped-pending", job = name)))
 }
 
 /// Delivers the oldest pending messages, and returns whether there were any.
@@ -72,32 +74,27 @@ pub async fn step(
             return host.store.outbox.settle(&queue, stalled, &fence).await.and(Err(problem));
         }
     };
+    let batching = job.step.batching();
     let mut in_flight = JoinSet::new();
     let mut after = 0;
     let mut stall = None;
     let mut last_now = 0;
-    let mut left = if job.step.batching().concurrency > 1 { UNORDERED_BATCHES } else { 1 };
+    let mut left = if batching.concurrency > 1 { UNORDERED_BATCHES } else { 1 };
     loop {
-        while left > 0 && stall.is_none() && in_flight.len() < job.step.batching().concurrency {
+        while left > 0 && stall.is_none() && in_flight.len() < batching.concurrency {
             let wanted = ClaimRequest {
                 after,
                 later_than: last_now,
-                min_messages: job.step.batching().min_messages,
-                batches: job.step.batching().batches,
+                min_messages: batching.min_messages,
+                batches: batching.batches,
                 bytes: CLAIM_BYTES,
-                keeps_time: job.step.batching().writes_time,
+                keeps_time: batching.writes_time,
             };
             let memory = host.budget.new_scope(&name.application);
-            let (claim, sequence, reservation) =
-                match memory.scope(claim(host, &queue, wanted, &fence)).await {
-                    Ok(Some(claimed)) => claimed,
-                    Ok(None) => break,
-                    // The batches in flight still get their receipts.
-                    Err(problem) => {
-                        stall = Some(problem);
-                        break;
-                    }
-                };
+            let claimed = memory.scope(claim(host, &queue, wanted, &fence)).await;
+            // After a failure, the batches in flight still get their receipts.
+            stall = claimed.as_ref().err().cloned();
+            let Ok(Some((claim, sequence, reservation))) = claimed else { break };
             // A batch that is not full was the last one, or is followed by a batch in doubt.
             left = if claim.lines.is_full() { left - 1 } else { 0 };
             after = sequence;
@@ -177,12 +174,9 @@ pub async fn fail(
 /// A write of an earlier attempt may still be in transit. If order matters, waits one timeout for
 /// that write to arrive before anything newer is sent.
 async fn wait_for_in_doubt_writes(job: &Job<Sink>, claim: &Claim) {
-    if let Some(attempted_at) =
-        claim.in_doubt_at.filter(|_| !job.step.batching().max_delay.is_zero())
-    {
-        let since = Duration::from_millis(
-            (Timestamp::now().as_millisecond() - attempted_at).max(0).unsigned_abs(),
-        );
-        tokio::time::sleep(job.step.batching().max_delay.saturating_sub(since)).await;
+    let max_delay = job.step.batching().max_delay;
+    if let Some(attempted_at) = claim.in_doubt_at.filter(|_| !max_delay.is_zero()) {
+        let millis = (Timestamp::now().as_millisecond() - attempted_at).max(0).unsigned_abs();
+        tokio::time::sleep(max_delay.saturating_sub(Duration::from_millis(millis))).await;
     }
 }

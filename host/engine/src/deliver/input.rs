@@ -196,10 +196,7 @@ impl<R: Read> Splitter<R> {
             }
             Err(self.too_long())
         } else {
-            let text = String::from_utf8(bytes)
-                .ok()
-                .filter(|text| memchr::memchr(0, text.as_bytes()).is_none());
-            text.ok_or_else(|| problem!("payload_invalid-encoding"))
+            decode(bytes)
         };
         // Concatenated files have byte-order marks in the middle.
         let text =
@@ -261,13 +258,10 @@ impl<R: Read> Splitter<R> {
             }
             Ok(values) => self.piece.accept_values(number.into(), &values),
             Err(error) => {
-                let unreadable = rest
-                    .last()
-                    .filter(|_| whole.lines().count() == rest.len())
-                    .and_then(|line| line.text.clone().err());
-                let problem = unreadable
-                    .filter(|_| rest.len() > 1)
-                    .unwrap_or_else(|| syntax(number, &whole, &error));
+                let unreadable =
+                    rest.last().filter(|_| rest.len() > 1 && whole.lines().count() == rest.len());
+                let problem = unreadable.and_then(|line| line.text.clone().err());
+                let problem = problem.unwrap_or_else(|| syntax(number, &whole, &error));
                 match rest.last().filter(|_| nesting.depth == 0) {
                     // The brackets show where the value ends, whatever its layout.
                     Some(last) => {
@@ -339,6 +333,12 @@ impl Nesting {
     fn admits(&self, line: &str) -> bool {
         !line.trim_start().starts_with(['{', '[']) || b"[,:".contains(&self.last)
     }
+}
+
+fn decode(bytes: Vec<u8>) -> Result<String> {
+    let text = String::from_utf8(bytes).ok();
+    let text = text.filter(|text| memchr::memchr(0, text.as_bytes()).is_none());
+    text.ok_or_else(|| problem!("payload_invalid-encoding"))
 }
 
 /// Whether a line is laid out as the first of several.

@@ -42,13 +42,8 @@ impl Intake {
     async fn write(self, host: Arc<Host>, queue: Queue) {
         while let Some(group) = self.take(&queue) {
             let (sent, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-            let enqueue = host.store.outbox.enqueue(
-                queue.clone(),
-                None,
-                sent,
-                host.outbox.quota,
-                &Fence::NONE,
-            );
+            let quota = host.outbox.quota;
+            let enqueue = host.store.outbox.enqueue(queue.clone(), None, sent, quota, &Fence::NONE);
             // If this task panicked, the queue's later senders would wait for it forever.
             let answers = host.metrics.catch_panic("intake", enqueue).await.flatten();
             let answers = answers.unwrap_or_else(|problem| vec![Err(problem); replies.len()]);

@@ -55,9 +55,8 @@ async fn mismatch(job: &Job<Sink>, statement: &Statement) -> Option<Problem> {
     let collection = &job.config.collection;
     for (path, value) in key::values(statement) {
         let name = str::from_utf8(path).ok()?;
-        if let Some((sent, found)) =
-            job.database.other_type(collection, name, value.kind).await.ok()?
-        {
+        let other_type = job.database.other_type(collection, name, value.kind).await.ok()?;
+        if let Some((sent, found)) = other_type {
             let problem = problem!(
                 "key_type_mismatch",
                 name = name,

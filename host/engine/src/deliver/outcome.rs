@@ -12,8 +12,8 @@ use eclusa_store::Claim;
 use jiff::Timestamp;
 
 use super::plan::Plan;
-use super::{Mode, key_types};
-use crate::application::{Host, Job};
+use super::{Context, Mode, key_types};
+use crate::application::Job;
 use crate::destination::{Attempt, Sink};
 
 #[derive(Default)]
@@ -40,6 +40,8 @@ pub(super) struct Outcome {
     /// Whether to plan the rest without writing it, to fail the messages that crash a plugin. Such
     /// a message would block the later messages by which a webhook judges a suspect.
     plan_only: bool,
+    /// When an ordered batch from the outbox should be settled, even if it has not ended.
+    pub(super) settle_at: Option<Instant>,
     /// Whether the receipts so far should be recorded before anything more is written.
     pub(super) should_settle: bool,
     /// The size of the batch's lookup answers when they were last stored.
@@ -47,9 +49,10 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn new(batch: &Claim, mode: Mode) -> Self {
+    pub(super) fn new(batch: &Claim, mode: Mode, settle_at: Option<Instant>) -> Self {
         Self {
             mode,
+            settle_at,
             numberings: batch.numberings.clone(),
             in_doubt: batch.in_doubt_at.is_some(),
             stored_answer_bytes: batch.answers.bytes(),
@@ -81,20 +84,13 @@ impl Outcome {
     }
 
     /// Writes the plan for the next messages, and records their receipts.
-    pub(super) async fn write(
-        &mut self,
-        host: &Host,
-        job: &Job<Sink>,
-        batch: &Claim,
-        mut plan: Plan,
-        yield_at: Option<Instant>,
-    ) {
+    pub(super) async fn write(&mut self, context: Context<'_>, mut plan: Plan) {
+        let Context { host, job, batch } = context;
         if self.plan_only {
             return self.receipts.extend(plan.receipts.iter().map(|_| None));
         }
         if self.mode != Mode::DryRun
-            && let Err(problem) =
-                plan.amend(host, job, batch, &batch.ids[self.receipts.len()..]).await
+            && let Err(problem) = plan.amend(context, &batch.ids[self.receipts.len()..]).await
         {
             return self.stop(problem);
         }
@@ -108,7 +104,7 @@ impl Outcome {
                 self.previews.extend(plan.previews());
                 plan.receipts.into_iter().map(Some).collect()
             }
-            Mode::Direct | Mode::Outbox => self.send(host, job, batch, plan, yield_at).await,
+            Mode::Direct | Mode::Outbox => self.send(context, plan).await,
         };
         for receipt in receipts.iter_mut().flatten() {
             receipt.rejected.sort_by_key(|rejection| rejection.index);
@@ -117,18 +113,10 @@ impl Outcome {
         self.receipts.extend(receipts.into_iter().map(|receipt| Some((receipt?, label.clone()))));
     }
 
-    async fn send(
-        &mut self,
-        host: &Host,
-        job: &Job<Sink>,
-        batch: &Claim,
-        plan: Plan,
-        yield_at: Option<Instant>,
-    ) -> Vec<Option<Receipt>> {
-        let written = job
-            .step
-            .send(&plan, Attempt { claim: batch, in_doubt: self.in_doubt, deadline: yield_at })
-            .await;
+    async fn send(&mut self, context: Context<'_>, plan: Plan) -> Vec<Option<Receipt>> {
+        let Context { host, job, batch } = context;
+        let attempt = Attempt { claim: batch, in_doubt: self.in_doubt, deadline: self.settle_at };
+        let written = job.step.send(&plan, attempt).await;
         self.in_doubt = written.in_doubt;
         self.has_suspect = written.has_suspect;
         self.plan_only = written.has_suspect && !written.rewinds && self.mode == Mode::Outbox;

@@ -83,14 +83,8 @@ pub(super) async fn plan(
     let Some(step) = job.step.plugin() else {
         let posts = payloads.posts(text.slice(range), batch, ids);
         let provenances = (0..posts.len()).map(|payload| payloads.provenance(payload, 0)).collect();
-        return Ok(Plan {
-            writes: Vec::new(),
-            posts,
-            provenances,
-            receipts,
-            payloads,
-            _memory: Reservation::new(),
-        });
+        let _memory = Reservation::new();
+        return Ok(Plan { writes: Vec::new(), posts, provenances, receipts, payloads, _memory });
     };
 
     let items = |line: &Line| match batch.is_of_format_1 {
@@ -174,10 +168,8 @@ impl Payloads {
         numberings: &mut HashMap<MessageId, Numbering>,
     ) {
         if let Some(text) = &self.text {
-            numberings
-                .entry(id)
-                .or_default()
-                .note(self.lines[payload].number.value, text.get(payload));
+            let number = self.lines[payload].number.value;
+            numberings.entry(id).or_default().note(number, text.get(payload));
         }
     }
 }

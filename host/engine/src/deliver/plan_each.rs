@@ -25,6 +25,10 @@ pub struct MessagePlan {
 }
 
 impl MessagePlan {
+    fn new(receipt: Receipt) -> Self {
+        Self { rejected: receipt.rejected, ..Self::default() }
+    }
+
     pub(crate) fn problem(&self) -> Option<&Problem> {
         self.rejected.first().map(|rejection| &rejection.problem)
     }
@@ -48,11 +52,7 @@ pub async fn plan_each(
         let first = plans.len();
         match plan(job, batch, part.clone()).await {
             Ok(Plan { writes, posts, provenances, receipts, .. }) => {
-                let planned = |receipt: Receipt| MessagePlan {
-                    rejected: receipt.rejected,
-                    ..MessagePlan::default()
-                };
-                plans.extend(receipts.into_iter().map(planned));
+                plans.extend(receipts.into_iter().map(MessagePlan::new));
                 for (write, provenance) in writes.into_iter().zip(&provenances) {
                     plans[first + provenance.message].writes.push(write);
                     plans[first + provenance.message].items.push(provenance.item);
@@ -64,17 +64,10 @@ pub async fn plan_each(
             }
             Err(failed) if !failed.is_guest_fault() => return Err(failed.problem),
             Err(failed) => {
-                let count = match part.len() {
-                    count if count == 1 || wasted >= ISOLATION_TIMEOUT => count,
-                    _ => 0,
-                };
-                let rejected = Receipt::failed(failed.problem).rejected;
-                plans.extend(
-                    (0..count).map(|_| MessagePlan {
-                        rejected: rejected.clone(),
-                        ..MessagePlan::default()
-                    }),
-                );
+                let is_final = part.len() == 1 || wasted >= ISOLATION_TIMEOUT;
+                let count = if is_final { part.len() } else { 0 };
+                let receipts = std::iter::repeat_n(Receipt::failed(failed.problem), count);
+                plans.extend(receipts.map(MessagePlan::new));
                 isolation.failed(count);
                 wasted += started.elapsed();
             }

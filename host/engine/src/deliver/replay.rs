@@ -10,7 +10,7 @@ use eclusa_mongo::Write;
 use eclusa_store::{AuditEvent, MessageScan, Overwrite, Selection, Span};
 use serde::Serialize;
 
-use super::drain::{drain, take_lease};
+use super::drain::{drain_resent, take_lease};
 use super::plan_each::MessagePlan;
 use super::precedence::{Reviewed, next_page, review, statement};
 use crate::application::{Host, Job};
@@ -112,9 +112,7 @@ pub async fn replay(
     host.metrics.replayed(name, chosen.len() as u64);
     host.announce(&job.queue());
     if extent == ReplayMode::Deliver {
-        let drained = drain(host, name, |_, _| {}).await;
-        drained
-            .map_err(|stall| stall.followed_by(problem!("delivery_stopped-pending", job = name)))?;
+        drain_resent(host, name).await?;
         chosen.reverse();
         report.dead = Some(count_dead(host, &chosen).await?);
     }
@@ -194,9 +192,8 @@ impl Replay<'_> {
         let kind =
             (cause.code().to_owned(), cause.details().get("reason").map(ToString::to_string));
         if self.causes.len() < MAX_CAUSES && self.causes.insert(kind) {
-            self.report
-                .warnings
-                .push(cause.within("replay_partial-left", vec![("id", id.to_string())]));
+            let facts = vec![("id", id.to_string())];
+            self.report.warnings.push(cause.within("replay_partial-left", facts));
         }
         self.report.refused += 1;
     }

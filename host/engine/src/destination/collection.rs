@@ -44,7 +44,7 @@ impl Destination for Collection {
     }
 
     fn batching(&self) -> Batching {
-        let has = |capability| self.step.validation.has(capability);
+        let has = |capability| self.step.has(capability);
         let is_ordered = !has(Capability::Unordered);
         // Large claims help if writes are coalesced by key, or for the backlog of a mirror's first
         // copy. They are safe if the newest wins, since a repeat is harmless.
@@ -61,16 +61,14 @@ impl Destination for Collection {
     }
 
     async fn send(&self, plan: &Plan, Attempt { claim, in_doubt, .. }: Attempt<'_>) -> Reply {
-        let coalesces = self.step.validation.has(Capability::Coalesces);
+        let coalesces = self.step.has(Capability::Coalesces);
         let target = Target { coalesces, keeps_order: true, ..Target::new(&self.name) };
         let written = self.database.write(&target, &plan.writes, in_doubt, &claim.fence).await;
+        let disposition = written.stall.as_ref().map(|stall| &stall.disposition);
         Reply {
             effects: written.effects,
             rewinds: true,
-            has_suspect: written
-                .stall
-                .as_ref()
-                .is_some_and(|stall| stall.disposition == Disposition::Unexplained),
+            has_suspect: disposition == Some(&Disposition::Unexplained),
             stall: written.stall.map(Into::into),
             resume_at: None,
             in_doubt: written.in_doubt,

@@ -22,12 +22,8 @@ pub(super) fn open(
     job: &config::Job,
     config: &config::Webhook,
 ) -> Webhook {
-    Webhook::new(
-        job.name.clone(),
-        config.clone(),
-        BTreeMap::clone(&application.secrets),
-        host.key.clone(),
-    )
+    let secrets = BTreeMap::clone(&application.secrets);
+    Webhook::new(job.name.clone(), config.clone(), secrets, host.key.clone())
 }
 
 #[async_trait]

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, Read};
 use eclusa_core::{Problem, problem};
 
 use super::syntax::syntax;
-use super::{Format, MAX_DEPTH, Splitter, Start, values};
+use super::{Format, MAX_DEPTH, Splitter, Start, decode, values};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -50,21 +50,19 @@ impl<R: Read> Splitter<R> {
             Some(b']') => self.input.consume(1),
             None => self.piece.refuse((self.lines_read + 1).into(), unclosed(line)),
             Some(_) => {
-                let start = Start { line: self.lines_read + 1, item: Some(items + 1) };
+                let item = items + 1;
+                let start = Start { line: self.lines_read + 1, item: Some(item) };
                 match self.read_item(start.line, indent)? {
                     Some(Ok(text)) => self.piece.accept_values(start, &[text.trim_end()]),
                     Some(Err(problem)) => self.piece.refuse(start, problem),
                     None => {
-                        let cut = problem!(
-                            "payload_invalid-unclosed_item",
-                            at_line = start.line,
-                            item = items + 1
-                        );
+                        let entry = "payload_invalid-unclosed_item";
+                        let cut = problem!(entry, at_line = start.line, item = item);
                         self.piece.refuse(start, cut.with("last_line", self.lines_read + 1));
                         return Ok(true);
                     }
                 }
-                self.array = Some(Array { line, items: items + 1 });
+                self.array = Some(Array { line, items: item });
             }
         }
         Ok(true)
@@ -98,9 +96,8 @@ impl<R: Read> Splitter<R> {
         let mut bytes = Vec::new();
         let limit = self.limit;
         let keep = |part: &[u8]| {
-            bytes.extend_from_slice(
-                &part[..part.len().min((limit + 1).saturating_sub(bytes.len()))],
-            );
+            let free = (limit + 1).saturating_sub(bytes.len());
+            bytes.extend_from_slice(&part[..part.len().min(free)]);
         };
         if self.read_while(|byte| item.takes(byte), keep)?.is_none() && !item.is_closed() {
             return Ok(None);
@@ -108,12 +105,11 @@ impl<R: Read> Splitter<R> {
         if bytes.len() > limit {
             return Ok(Some(Err(self.too_long().with("last_line", self.lines_read + 1))));
         }
-        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let check = |text: String| match values(&text) {
             Ok(_) => Ok(text),
             Err(error) => Err(syntax(line, &text, &error).with("last_line", self.lines_read + 1)),
         };
-        Ok(Some(text.ok_or_else(|| problem!("payload_invalid-encoding")).and_then(check)))
+        Ok(Some(decode(bytes).and_then(check)))
     }
 
     /// Reads while `takes` returns true, and returns the byte that it stopped at.

@@ -38,12 +38,8 @@ pub(super) fn syntax(first_line: u64, text: &str, error: &serde_json::Error) -> 
     } else {
         "payload_invalid-json"
     };
-    problem!(
-        entry,
-        at_line = first_line + error.line().max(1) as u64 - 1,
-        column = error.column(),
-        cause = cause
-    )
+    let line = first_line + error.line().max(1) as u64 - 1;
+    problem!(entry, at_line = line, column = error.column(), cause = cause)
 }
 
 fn has_constructor(text: &str) -> bool {

@@ -78,9 +78,7 @@ fn add_stamps(history: &mut MessageHistory, then: &MessagePlan, now: &MessagePla
     });
     for (write, item) in then.writes.iter().zip(&then.items) {
         let statement = super::statement(write).filter(|statement| statement.newer().is_none());
-        let stamp = statement
-            .zip(path)
-            .and_then(|(write, path)| Guard::stored_by(&write, path)?.to_raw_bson());
+        let stamp = statement.and_then(|write| Guard::stored_by(&write, path?)?.to_raw_bson());
         history.stamps.extend(stamp.map(|stamp| (*item, stamp)));
     }
 }

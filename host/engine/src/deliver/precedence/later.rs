@@ -140,8 +140,8 @@ impl LaterWrites {
             let Some(statement) = statement(write) else { continue };
             let key = Key::of_statement(&statement, &self.collation);
             if let Some(document) = self.documents.get_mut(&key) {
-                if is_resent { &mut document.resent } else { &mut document.settled }
-                    .add(&statement);
+                let writes = if is_resent { &mut document.resent } else { &mut document.settled };
+                writes.add(&statement);
                 document.later_stamp =
                     document.later_stamp.take().or_else(|| history.stamps.get(item).cloned());
             }
@@ -178,12 +178,8 @@ impl LaterWrites {
             }
             Some(decision)
         };
-        planned
-            .writes
-            .iter()
-            .zip(&planned.items)
-            .map(|pair| decision(pair).unwrap_or_default())
-            .collect()
+        let writes = planned.writes.iter().zip(&planned.items);
+        writes.map(|pair| decision(pair).unwrap_or_default()).collect()
     }
 
     fn has_similar(&self, key: &Key) -> bool {
@@ -208,10 +204,8 @@ impl Document {
     /// or a later message's value if the write keeps only paths that no later message wrote.
     fn ignored_stamp(&self, is_partial: bool) -> Option<RawBson> {
         let wrong = self.selected_stamp.as_ref().filter(|stamp| stamp.is_wrong);
-        wrong
-            .map(|stamp| &stamp.value)
-            .or(self.later_stamp.as_ref().filter(|_| is_partial))
-            .cloned()
+        let later = self.later_stamp.as_ref().filter(|_| is_partial);
+        wrong.map(|stamp| &stamp.value).or(later).cloned()
     }
 }
 

@@ -79,10 +79,8 @@ impl<'a> Remainder<'a> {
         {
             return Precedence::Superseded.into();
         }
-        Decision {
-            covered: self.covered.into_iter().map(Into::into).collect(),
-            ..Decision::default()
-        }
+        let covered = self.covered.into_iter().map(Into::into).collect();
+        Decision { covered, ..Decision::default() }
     }
 }
 
