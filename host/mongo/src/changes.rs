@@ -11,6 +11,7 @@ use mongodb::options::ReadPreference;
 use mongodb::raw_batch_cursor::RawBatchCursor;
 use serde_json::json;
 
+use crate::failure::cause;
 use crate::read::Batch;
 use crate::{Database, Failure};
 
@@ -135,9 +136,8 @@ impl Database {
         let fields = doc! { "_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1 };
         let query = doc! { "pipeline": [{ "$match": of_documents }, { "$project": fields }] };
         let query = query.to_vec().map_err(Violation::from)?;
-        self.watch(Watch::parse(collection, &query, &Grants::new(None))?, false, false)
-            .await
-            .map(drop)
+        let watch = Watch::parse(collection, &query, &Grants::new(None))?;
+        self.watch(watch, false, false).await.map(drop)
     }
 
     /// Turns a server error about change streams into a specific problem.
@@ -165,7 +165,7 @@ impl Database {
             }
             _ => return failure.problem,
         };
-        problem!(entry, name = collection, cause = failure.cause())
+        problem!(entry, name = collection, cause = cause(&failure.problem))
     }
 }
 

@@ -15,7 +15,7 @@ use mongodb::options::{AuthMechanism, ClientOptions, Credential, Tls, TlsOptions
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
-use crate::{Database, Disposition, Failure};
+use crate::{Database, Failure};
 
 /// How long closing may wait for the server, which later expires any sessions that are left.
 pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -37,13 +37,12 @@ struct PemFile(File);
 impl Database {
     pub(crate) async fn connect(&self) -> Result<Client, Failure> {
         let connection = &self.connection;
-        let blocked = |problem| Failure::new(problem, Disposition::Blocked);
-        let credential = self.credential().map_err(blocked)?;
+        let credential = self.credential().map_err(Failure::blocked)?;
 
         // For `mongodb+srv://` this looks the hosts up.
         let options = timeout(connection.timeout, ClientOptions::parse(&connection.uri.text)).await;
         let options = options
-            .map_err(|_| self.timed_out("server_unreachable-dns_timeout", Disposition::Blocked))?;
+            .map_err(|_| Failure::blocked(self.timed_out("server_unreachable-dns_timeout")))?;
         let mut options = options.map_err(|error| self.explain_settings(&error))?;
 
         // Server selection times out first, because its error gives a cause and ours does not.
@@ -58,7 +57,7 @@ impl Database {
         options.app_name.get_or_insert_with(|| "eclusa".into());
 
         // The driver reads these files once, in `with_options`.
-        let (ca, identity) = self.pem_files().map_err(blocked)?;
+        let (ca, identity) = self.pem_files().map_err(Failure::blocked)?;
         options.tls = Some(connection.tls.as_ref().map_or(Tls::Disabled, |tls| {
             let mut options = TlsOptions::default();
             options.allow_invalid_certificates = Some(!tls.verify);
@@ -71,13 +70,12 @@ impl Database {
 
     /// Explains an error in the settings. The operation that was about to be sent is not at fault.
     fn explain_settings(&self, error: &mongodb::error::Error) -> Failure {
-        let problem = match &*error.kind {
+        Failure::blocked(match &*error.kind {
             ErrorKind::InvalidArgument { message, .. } => {
                 problem!("config_invalid-uri_options", cause = message)
             }
             _ => self.explain(error).problem,
-        };
-        Failure::new(problem, Disposition::Blocked)
+        })
     }
 
     fn credential(&self) -> Result<Option<Credential>> {

@@ -4,14 +4,14 @@ mod merger;
 
 use std::collections::HashMap;
 
-use eclusa_core::Fence;
 use eclusa_core::key::{self, Collation, Equality, Key};
 use eclusa_core::message::Effect;
 use eclusa_guard::Statement;
 
 use self::merger::{Admission, Merger};
+use crate::Failure;
 use crate::write::Pending;
-use crate::{Database, Failure, Target};
+use crate::writer::Writer;
 
 /// The last statements for one key, by position. No later statement has that key, so they can still
 /// be sent one by one if the server refuses the merged statement.
@@ -25,19 +25,18 @@ struct Group<'a> {
     stale: Vec<usize>,
 }
 
-impl Database {
+impl Writer<'_> {
     pub(crate) async fn update_coalesced(
         &self,
-        target: &Target<'_>,
         mut pending: Vec<Pending<'_, Statement>>,
-        fence: &Fence,
     ) -> Result<(), Failure> {
-        let collation = match self.ordering_constraint(target, &pending).await {
-            None => return self.update_unless_newer(target, pending, fence).await,
+        let collation = match self.ordering_constraint(&pending).await {
+            None => return self.update_unless_newer(pending).await,
             Some(Collation::Unknown) => {
                 let values = pending.iter().flat_map(|(statement, _)| key::values(statement));
                 let texts = values.flat_map(|(_, value)| key::texts(value)).collect();
-                self.collation_of(target.collection, &texts).await.unwrap_or(Collation::Unknown)
+                let collation = self.database.collation_of(self.target.collection, &texts).await;
+                collation.unwrap_or(Collation::Unknown)
             }
             Some(known) => known,
         };
@@ -52,7 +51,7 @@ impl Database {
         let effects = pending.iter_mut().map(|(_, effect)| &mut **effect);
         let first =
             writes.into_iter().zip(effects).filter_map(|(write, effect)| Some((write?, effect)));
-        let sent = self.update_unless_newer(target, first.collect(), fence).await;
+        let sent = self.update_unless_newer(first.collect()).await;
 
         for (_, Group { carrier, superseded, stale, .. }) in groups {
             pending[carrier].1.take_if(|effect| matches!(effect, Effect::Rejected(_)));
@@ -68,7 +67,7 @@ impl Database {
         }
         sent?;
         pending.retain(|(_, effect)| effect.is_none());
-        self.update_unless_newer(target, pending, fence).await
+        self.update_unless_newer(pending).await
     }
 }
 
@@ -91,13 +90,8 @@ fn groups<'a>(
             }
             None => {
                 by_key.remove(&hash);
-                let group = |merger| Group {
-                    key,
-                    merger,
-                    carrier: at,
-                    superseded: Vec::new(),
-                    stale: Vec::new(),
-                };
+                let (superseded, stale) = Default::default();
+                let group = |merger| Group { key, merger, carrier: at, superseded, stale };
                 by_key.extend(Merger::new(statement).map(|merger| (hash, group(merger))));
             }
         }

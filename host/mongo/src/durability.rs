@@ -5,20 +5,21 @@ use eclusa_core::server::{Feature, Members, Server, Topology};
 use eclusa_core::{Problem, Result, problem};
 use mongodb::options::{Acknowledgment, WriteConcern};
 
-use crate::{Database, Failure, Target};
+use crate::writer::Writer;
+use crate::{Database, Failure};
 
-impl Database {
+impl Writer<'_> {
     /// The write concern for the target. `None` leaves the choice to the URI and the server.
-    pub(crate) async fn concern_for(
-        &self,
-        target: &Target<'_>,
-    ) -> Result<Option<WriteConcern>, Failure> {
-        if target.concern.is_some() || !self.has(Feature::Journal) {
+    pub(crate) async fn concern(&self) -> Result<Option<WriteConcern>, Failure> {
+        let Self { database, target, .. } = self;
+        if target.concern.is_some() || !database.has(Feature::Journal) {
             return Ok(target.concern.clone());
         }
-        self.concern.get_or_try_init(|| self.durable_concern()).await.cloned()
+        database.concern.get_or_try_init(|| database.durable_concern()).await.cloned()
     }
+}
 
+impl Database {
     pub(crate) fn uri_concern(&self) -> WriteConcern {
         self.connection.uri.write_concern.clone().unwrap_or_default()
     }

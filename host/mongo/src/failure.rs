@@ -46,12 +46,21 @@ impl Failure {
         Self { problem, disposition, class: None, is_unanswered: false }
     }
 
+    pub(crate) fn blocked(problem: Problem) -> Self {
+        Self::new(problem, Disposition::Blocked)
+    }
+
     pub(crate) fn is_class(&self, class: ErrorClass) -> bool {
         self.class == Some(class)
     }
 
-    pub(crate) fn cause(&self) -> &str {
-        self.problem.details().get("cause").and_then(|cause| cause.as_str()).unwrap_or_default()
+    pub(crate) fn is_throttled(&self) -> bool {
+        matches!(self.disposition, Disposition::Throttled(_))
+    }
+
+    /// Whether the operation's content is at fault, or may be.
+    pub(crate) fn may_blame_content(&self) -> bool {
+        matches!(self.disposition, Disposition::Refused | Disposition::Unexplained)
     }
 }
 
@@ -70,10 +79,11 @@ impl From<Failure> for Problem {
 impl Database {
     /// Explains the failure of a whole operation.
     pub(crate) fn explain(&self, error: &Error) -> Failure {
-        let blocked = |problem| Failure::new(problem, Disposition::Blocked);
+        let blocked = Failure::blocked;
         let interrupted = |cause: &dyn ToString| {
+            let cause = excerpt(&cause.to_string());
             Failure::new(
-                problem!("server_unreachable-interrupted", cause = excerpt(&cause.to_string())),
+                problem!("server_unreachable-interrupted", cause = cause),
                 Disposition::Unknown,
             )
         };
@@ -89,14 +99,12 @@ impl Database {
             ErrorKind::InvalidTlsConfig { message, .. } => {
                 blocked(problem!("certificate_invalid-other", cause = message))
             }
-            ErrorKind::Authentication { .. } => {
-                match error.source().and_then(|source| source.downcast_ref::<Box<Error>>()) {
-                    Some(source) if matches!(*source.kind, ErrorKind::Io(_)) => {
-                        interrupted(&source.kind)
-                    }
-                    _ => blocked(self.note_refusal()),
+            ErrorKind::Authentication { .. } => match source(error) {
+                Some(source) if matches!(*source.kind, ErrorKind::Io(_)) => {
+                    interrupted(&source.kind)
                 }
-            }
+                _ => blocked(self.note_refusal()),
+            },
             // Another operation has failed to connect, while this one waited for a connection.
             ErrorKind::ConnectionPoolCleared { message, .. } => match quoted_error(message) {
                 Some(cause) if refuses_credential(cause) => blocked(self.note_refusal()),
@@ -104,12 +112,11 @@ impl Database {
             },
             // For a whole command, these codes may be about an option, such as the write concern.
             ErrorKind::Command(error) if matches!(error.code, 2 | 9 | 14) => {
-                match self.explain_code(error.code, &error.message) {
-                    failure if failure.disposition == Disposition::Refused => {
-                        Failure { disposition: Disposition::Unexplained, ..failure }
-                    }
-                    failure => failure,
+                let mut failure = self.explain_code(error.code, &error.message);
+                if failure.disposition == Disposition::Refused {
+                    failure.disposition = Disposition::Unexplained;
                 }
+                failure
             }
             ErrorKind::Command(error) => self.explain_code(error.code, &error.message),
             ErrorKind::Write(WriteFailure::WriteError(error)) => {
@@ -130,12 +137,11 @@ impl Database {
     /// driver then avoids the node, and every operation waits for it.
     pub(crate) fn explain_timeout(&self, entry: &str, disposition: Disposition) -> Failure {
         let is_recent = |at: Instant| at.elapsed() < self.connection.timeout + DRIVER_HEARTBEAT;
-        match self.refused_at.lock().is_some_and(is_recent) {
-            true => Failure::new(self.credential_refused(), disposition),
-            false => {
-                Failure { class: Some(ErrorClass::TimedOut), ..self.timed_out(entry, disposition) }
-            }
+        if self.refused_at.lock().is_some_and(is_recent) {
+            return Failure::new(self.credential_refused(), disposition);
         }
+        let class = Some(ErrorClass::TimedOut);
+        Failure { class, ..Failure::new(self.timed_out(entry), disposition) }
     }
 
     /// Explains the failure of one document or statement.
@@ -167,45 +173,39 @@ impl Database {
     }
 
     fn explain_code(&self, code: i32, message: &str) -> Failure {
-        let server = self.known();
-        let class = server.classify(code, message);
+        use Disposition::{Blocked, Refused, Throttled, Unexplained, Unknown};
+
+        let class = self.known().classify(code, message);
         let said = |entry| from_server(entry, code, message);
         let (problem, disposition) = match class {
-            ErrorClass::Throttled(pause) => (said("throttled"), Disposition::Throttled(pause)),
-            ErrorClass::TimedOut => (
-                self.timed_out("timeout-operation", Disposition::Unknown).problem,
-                Disposition::Unknown,
-            ),
-            ErrorClass::Interrupted => {
-                (said("server_unreachable-interrupted"), Disposition::Unknown)
-            }
-            ErrorClass::Unavailable => (said("server_failed"), Disposition::Blocked),
-            ErrorClass::Quota => (said("server_failed-quota"), Disposition::Blocked),
-            ErrorClass::Credential => (self.note_refusal(), Disposition::Blocked),
-            ErrorClass::Permission => (self.permission_denied(message), Disposition::Blocked),
-            ErrorClass::Unsupported => (said("query_refused-unsupported"), Disposition::Blocked),
-            ErrorClass::NoRetryableWrites => {
-                (problem!("retryable_writes_unsupported"), Disposition::Blocked)
-            }
-            ErrorClass::UnfitCollection => (said("server_failed-collection"), Disposition::Blocked),
+            ErrorClass::Throttled(pause) => (said("throttled"), Throttled(pause)),
+            ErrorClass::TimedOut => (self.timed_out("timeout-operation"), Unknown),
+            ErrorClass::Interrupted => (said("server_unreachable-interrupted"), Unknown),
+            ErrorClass::Unavailable => (said("server_failed"), Blocked),
+            ErrorClass::Quota => (said("server_failed-quota"), Blocked),
+            ErrorClass::Credential => (self.note_refusal(), Blocked),
+            ErrorClass::Permission => (self.permission_denied(message), Blocked),
+            ErrorClass::Unsupported => (said("query_refused-unsupported"), Blocked),
+            ErrorClass::NoRetryableWrites => (problem!("retryable_writes_unsupported"), Blocked),
+            ErrorClass::UnfitCollection => (said("server_failed-collection"), Blocked),
             ErrorClass::NoJournal => {
                 self.server.lock().mark_unsupported(Feature::Journal);
-                (said("server_failed"), Disposition::Throttled(Duration::ZERO))
+                (said("server_failed"), Throttled(Duration::ZERO))
             }
             ErrorClass::NoMajorityReads
             | ErrorClass::NoCollection
             | ErrorClass::StreamsDisabled
             | ErrorClass::StreamsNeedOplog
             | ErrorClass::NoImage
-            | ErrorClass::HistoryLost => (said("query_refused"), Disposition::Blocked),
+            | ErrorClass::HistoryLost => (said("query_refused"), Blocked),
             ErrorClass::Faulty(Fault::ShardKeyMissing) => {
-                (said("write_refused-shard_key"), Disposition::Refused)
+                (said("write_refused-shard_key"), Refused)
             }
             ErrorClass::NeedsSeparateCommand | ErrorClass::Faulty(Fault::ShardKeyChanged) => {
-                (said("write_refused-shard_key_changed"), Disposition::Refused)
+                (said("write_refused-shard_key_changed"), Refused)
             }
-            ErrorClass::Faulty(_) => (said("query_refused"), Disposition::Refused),
-            ErrorClass::Unknown => (said("query_refused"), Disposition::Unexplained),
+            ErrorClass::Faulty(_) => (said("query_refused"), Refused),
+            ErrorClass::Unknown => (said("query_refused"), Unexplained),
         };
         Failure { class: Some(class), ..Failure::new(problem, disposition) }
     }
@@ -240,6 +240,16 @@ impl Database {
 /// The write was applied, but not by as many nodes as the write concern asks.
 pub(crate) fn unconfirmed(message: &str) -> Failure {
     Failure::new(problem!("timeout-write_concern", cause = excerpt(message)), Disposition::Unknown)
+}
+
+/// The driver's error that this one wraps.
+pub(crate) fn source(error: &Error) -> Option<&Error> {
+    error.source()?.downcast_ref::<Box<Error>>().map(Box::as_ref)
+}
+
+/// What the server said, if the problem quotes it.
+pub(crate) fn cause(problem: &Problem) -> &str {
+    problem.details().get("cause").and_then(|cause| cause.as_str()).unwrap_or_default()
 }
 
 /// The index named in a duplicate key error. The name comes before the key, which is user data.

@@ -2,35 +2,34 @@
 
 use std::collections::HashSet;
 
-use bson::{Bson, RawDocument, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
 use eclusa_core::isolation::Isolation;
 use eclusa_core::message::Effect;
-use eclusa_core::{Code, Fence, Problem, problem};
+use eclusa_core::{Code, Problem, problem};
 use futures_util::TryStreamExt;
-use mongodb::error::ErrorKind;
+use mongodb::options::ReadPreference;
 
-use crate::failure::{duplicate_index, unconfirmed};
-use crate::write::{Pending, check_fence, fenced};
-use crate::{Database, Disposition, Failure, Insert, Target, batching};
+use crate::failure::{cause, duplicate_index};
+use crate::write::Pending;
+use crate::writer::Writer;
+use crate::{Disposition, Failure, Insert, batching};
 
 const COMMAND_BYTES: usize = 8 << 20;
 
-impl Database {
+impl Writer<'_> {
     pub(crate) async fn insert(
         &self,
-        target: &Target<'_>,
         writes: &mut Vec<Pending<'_, Insert>>,
         in_doubt: &mut bool,
-        fence: &Fence,
     ) -> Result<(), Failure> {
-        if *in_doubt && !writes.is_empty() && self.find_stored_readings(target, writes).await? {
+        if *in_doubt && !writes.is_empty() && self.find_stored_readings(writes).await? {
             writes.retain(|(_, effect)| effect.is_none());
         }
-        let batch_size = &self.batch_sizes.of(target.collection).inserts;
+        let batch_size = &self.batch_sizes().inserts;
         let mut isolation = Isolation::new(0..writes.len());
         let mut credited = HashSet::new();
         while let Some(part) = isolation.next_part(batch_size.size()) {
-            check_fence(fence)?;
+            self.check_fence()?;
             let writes = &mut writes[part];
             let mut bytes = 0;
             let fits = |(insert, _): &&Pending<Insert>| {
@@ -38,23 +37,19 @@ impl Database {
                 bytes <= COMMAND_BYTES
             };
             let count = writes.iter().take_while(fits).count().max(1);
-            let sent =
-                self.insert_once(target, &mut writes[..count], *in_doubt, &mut credited, fence);
+            let sent = self.insert_once(&mut writes[..count], *in_doubt, &mut credited);
             let sent = batching::measure(batch_size, count, sent).await;
             let is_untouched = writes[..count].iter().all(|(_, effect)| effect.is_none());
             match sent {
                 // A time series accepts duplicates, so a retry must first check what is stored.
                 Err(failure @ Failure { disposition: Disposition::Unexplained, .. })
-                    if self.time_series(target).await?.is_some() =>
+                    if self.time_series().await?.is_some() =>
                 {
                     return Err(failure);
                 }
                 // One document may have made the server refuse the whole command.
-                Err(Failure {
-                    disposition: disposition @ (Disposition::Refused | Disposition::Unexplained),
-                    ..
-                }) if count > 1 && is_untouched => {
-                    *in_doubt |= disposition.is_in_doubt();
+                Err(failure) if failure.may_blame_content() && count > 1 && is_untouched => {
+                    *in_doubt |= failure.disposition.is_in_doubt();
                     isolation.failed(0);
                     continue;
                 }
@@ -70,60 +65,42 @@ impl Database {
 
     async fn insert_once(
         &self,
-        target: &Target<'_>,
         writes: &mut [Pending<'_, Insert>],
         in_doubt: bool,
         credited: &mut HashSet<Vec<u8>>,
-        fence: &Fence,
     ) -> Result<(), Failure> {
-        let documents: Vec<_> = writes.iter().map(|(insert, _)| insert.document.clone()).collect();
-        let concern = self.concern_for(target).await?;
-        let sent = self.attempt(|database| {
-            let collection = target.within(&database, concern).clone_with_type::<RawDocumentBuf>();
-            fenced(fence, async move {
-                collection.insert_many(documents).ordered(false).await.map(drop)
-            })
-        });
-        let errors = match sent.await? {
-            Ok(()) => Vec::new(),
-            Err(error) => match *error.kind {
-                ErrorKind::InsertMany(failed) => match failed.write_concern_error {
-                    Some(error) => return Err(unconfirmed(&error.message)),
-                    None => failed.write_errors.unwrap_or_default(),
-                },
-                _ => return Err(self.explain(&error)),
-            },
-        };
+        let documents = writes.iter().map(|(insert, _)| insert.document.clone()).collect();
+        let errors = self.insert_many(documents).await?;
 
         let mut effects = vec![Some(Effect::Inserted); writes.len()];
         let mut stall = None::<Failure>;
         let mut suspects = Vec::new();
         for error in errors.iter().filter(|error| error.index < writes.len()) {
-            let failure = self.explain_write(error.code, &error.message, error.details.as_ref());
+            let failure =
+                self.database.explain_write(error.code, &error.message, error.details.as_ref());
             if failure.problem.is(Code::DuplicateKey)
                 && (in_doubt || writes[error.index].0.is_derived)
             {
                 suspects.push(error.index);
             }
-            effects[error.index] = (failure.disposition == Disposition::Refused)
-                .then(|| Effect::Rejected(failure.problem.clone()));
-            if failure.disposition != Disposition::Refused
-                && stall.as_ref().is_none_or(|stall| !stall.disposition.is_in_doubt())
-            {
-                stall = Some(failure);
+            if failure.disposition == Disposition::Refused {
+                effects[error.index] = Some(Effect::Rejected(failure.problem));
+            } else {
+                effects[error.index] = None;
+                stall = stall.filter(|stall| stall.disposition.is_in_doubt()).or(Some(failure));
             }
         }
         if in_doubt {
             // If this command inserted a document, another with its `_id` is a true duplicate.
-            let fresh = writes
-                .iter()
-                .zip(&effects)
-                .filter(|(_, effect)| matches!(effect, Some(Effect::Inserted)));
-            credited.extend(fresh.map(|((insert, _), _)| identity(&insert.document, true)));
+            for ((insert, _), effect) in writes.iter().zip(&effects) {
+                if matches!(effect, Some(Effect::Inserted)) {
+                    credited.insert(identity(&insert.document, true));
+                }
+            }
         }
         if !suspects.is_empty() {
             let inserts: Vec<_> = suspects.iter().map(|at| writes[*at].0).collect();
-            match self.stored(target.collection, &inserts).await {
+            match self.stored(&inserts).await {
                 Ok(stored) => {
                     for (at, insert) in suspects.into_iter().zip(inserts) {
                         let is_ours =
@@ -136,8 +113,7 @@ impl Database {
                 // The user may write but not read, so only the error message can decide.
                 Err(failure) if failure.problem.is(Code::PermissionDenied) => {
                     for at in suspects.into_iter().filter(|at| writes[*at].0.is_derived) {
-                        if matches!(&effects[at], Some(Effect::Rejected(problem)) if blames_id(problem))
-                        {
+                        if effects[at].as_ref().is_some_and(blames_id) {
                             effects[at] = Some(Effect::Inserted);
                         }
                     }
@@ -153,20 +129,14 @@ impl Database {
     }
 
     /// Both digests (see `identity`) of each stored document with the `_id` of one of `inserts`.
-    async fn stored(
-        &self,
-        collection: &str,
-        inserts: &[&Insert],
-    ) -> Result<HashSet<Vec<u8>>, Failure> {
-        let id = |insert: &&Insert| Bson::try_from(insert.document.get("_id").ok()??).ok();
-        let filter = doc! { "_id": { "$in": inserts.iter().filter_map(id).collect::<Vec<_>>() } };
-        let primary = || mongodb::options::ReadPreference::Primary.into();
-        self.run_read(|database| {
-            let collection = database.collection::<RawDocumentBuf>(collection);
-            let filter = filter.clone();
+    async fn stored(&self, inserts: &[&Insert]) -> Result<HashSet<Vec<u8>>, Failure> {
+        let filter = Insert::id_filter(inserts.iter().copied());
+        let stored = self.database.run_read(|database| {
+            let collection = database.collection::<RawDocumentBuf>(self.target.collection);
             async move {
-                let mut batches =
-                    collection.find(filter).selection_criteria(primary()).batch().await?;
+                let find =
+                    collection.find(filter).selection_criteria(ReadPreference::Primary.into());
+                let mut batches = find.batch().await?;
                 let mut stored = HashSet::new();
                 while let Some(batch) = batches.try_next().await? {
                     let values = batch.doc_slices()?.into_iter().flatten();
@@ -176,8 +146,8 @@ impl Database {
                 }
                 Ok(stored)
             }
-        })
-        .await
+        });
+        stored.await
     }
 }
 
@@ -191,19 +161,12 @@ fn identity(document: &RawDocument, id_only: bool) -> Vec<u8> {
     for (name, value) in id.into_iter().chain(others.into_iter().filter(|_| !id_only)) {
         ordered.append(name, value);
     }
-    Sha256::new()
-        .chain_update([u8::from(id_only)])
-        .chain_update(ordered.as_bytes())
-        .finalize()
-        .to_vec()
+    let digest = Sha256::new_with_prefix([u8::from(id_only)]).chain_update(ordered.as_bytes());
+    digest.finalize().to_vec()
 }
 
-fn blames_id(duplicate: &Problem) -> bool {
-    duplicate
-        .details()
-        .get("cause")
-        .and_then(|cause| cause.as_str())
-        .is_some_and(|cause| duplicate_index(cause) == Some("_id_"))
+fn blames_id(effect: &Effect) -> bool {
+    matches!(effect, Effect::Rejected(problem) if duplicate_index(cause(problem)) == Some("_id_"))
 }
 
 impl Insert {
@@ -212,5 +175,12 @@ impl Insert {
 
     pub fn too_large(bytes: usize) -> Problem {
         problem!("limit_exceeded-document", found = bytes, bytes = Self::MAX_BYTES)
+    }
+
+    /// Matches the stored documents that have the `_id` of one of `inserts`.
+    pub(crate) fn id_filter<'a>(inserts: impl Iterator<Item = &'a Self>) -> Document {
+        let ids =
+            inserts.filter_map(|insert| Bson::try_from(insert.document.get("_id").ok()??).ok());
+        doc! { "_id": { "$in": Vec::from_iter(ids) } }
     }
 }

@@ -77,13 +77,11 @@ impl Database {
         }
         let status =
             self.admin_command(doc! { "connectionStatus": 1, "showPrivileges": true }).await?;
-        let known = status.get_document("authInfo").ok();
-        let known = known.filter(|info| {
-            info.get_array("authenticatedUsers").is_ok_and(|users| !users.is_empty())
-        });
-        Ok(known.and_then(|info| {
-            bson::deserialize_from_bson(info.get("authenticatedUserPrivileges")?.clone()).ok()
-        }))
+        let Ok(info) = status.get_document("authInfo") else { return Ok(None) };
+        let is_signed_in =
+            info.get_array("authenticatedUsers").is_ok_and(|users| !users.is_empty());
+        let privileges = info.get("authenticatedUserPrivileges").filter(|_| is_signed_in);
+        Ok(privileges.and_then(|all| bson::deserialize_from_bson(all.clone()).ok()))
     }
 
     /// `collection`, `view` or `timeseries`; `None` if it does not exist.
@@ -93,13 +91,10 @@ impl Database {
     }
 
     pub async fn indexes(&self, collection: &str) -> Result<Vec<Index>> {
-        let listed =
-            self.run_read(|database| {
-                let command = doc! { "listIndexes": collection };
-                async move {
-                    database.run_cursor_command(command).await?.with_type().try_collect().await
-                }
-            });
+        let command = doc! { "listIndexes": collection };
+        let listed = self.run_read(|database| async move {
+            database.run_cursor_command(command).await?.with_type().try_collect().await
+        });
         listed.await.map_err(|failure| match failure.problem.kind() {
             Code::PermissionDenied => problem!("permission_denied-indexes", name = collection),
             _ => failure.problem,
@@ -116,7 +111,7 @@ impl Database {
         sample: i32,
     ) -> Result<Vec<(String, Option<String>)>> {
         let value = format!("${path}");
-        let kind = doc! { "$type": format!("${path}") };
+        let kind = doc! { "$type": &value };
         let text = doc! { "$cond": [{ "$eq": [&kind, "string"] }, value, null] };
         let sampling = [
             doc! { "$limit": sample },
@@ -203,7 +198,6 @@ impl Database {
         let timeout = self.connection.timeout.min(self.known().longest_aggregate());
         let rows = self.run_read(|database| {
             let collection = database.collection::<Document>(collection);
-            let stages = stages.clone();
             async move {
                 let rows =
                     collection.aggregate(stages).selection_criteria(ReadPreference::Primary.into());
@@ -238,9 +232,8 @@ impl Database {
         if self.has(Feature::Privileges) {
             command.insert("authorizedCollections", true);
         }
-        self.run_read(|database| {
-            let command = command.clone();
-            async move { database.run_cursor_command(command).await?.take(limit).try_collect().await }
+        self.run_read(|database| async move {
+            database.run_cursor_command(command).await?.take(limit).try_collect().await
         })
         .await
     }

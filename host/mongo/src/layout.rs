@@ -46,7 +46,8 @@ impl Layout {
 }
 
 fn id_of(listing: &Document) -> Option<String> {
-    hexadecimal(listing.get_document("info").ok()?.get("uuid")?)
+    let Bson::Binary(uuid) = listing.get_document("info").ok()?.get("uuid")? else { return None };
+    Some(hex::encode(&uuid.bytes))
 }
 
 impl Database {
@@ -75,9 +76,8 @@ impl Database {
     pub(crate) async fn listing(&self, collection: &str) -> Result<Option<Document>> {
         let filter = doc! { "name": collection };
         if self.can_list_options.load(Relaxed) && self.server().await?.has(Feature::Privileges) {
-            match unless_refused(
-                self.command(doc! { "listCollections": 1, "filter": &filter }).await,
-            )? {
+            let listed = self.command(doc! { "listCollections": 1, "filter": &filter }).await;
+            match unless_refused(listed)? {
                 Some(reply) => return Ok(first_result(&reply).cloned()),
                 // Do not ask again: each refusal adds a line to the server's logs.
                 None => self.can_list_options.store(false, Relaxed),
@@ -148,28 +148,18 @@ impl Database {
 
 /// `None` if the server lacks the command, or refuses it for this user.
 fn unless_refused(reply: Result<Document, Failure>) -> Result<Option<Document>> {
+    use ErrorClass::{Faulty, Permission, Unknown, Unsupported};
+
     match reply {
-        Ok(reply) => Ok(Some(reply)),
-        Err(Failure {
-            class:
-                Some(
-                    ErrorClass::Permission
-                    | ErrorClass::Unsupported
-                    | ErrorClass::Faulty(_)
-                    | ErrorClass::Unknown,
-                ),
-            ..
-        }) => Ok(None),
-        Err(failure) => Err(failure.problem),
+        Err(Failure { class: Some(Permission | Unsupported | Faulty(_) | Unknown), .. }) => {
+            Ok(None)
+        }
+        reply => Ok(Some(reply?)),
     }
 }
 
 pub(crate) fn first_result(reply: &Document) -> Option<&Document> {
     reply.get_document("cursor").ok()?.get_array("firstBatch").ok()?.first()?.as_document()
-}
-
-fn hexadecimal(uuid: &Bson) -> Option<String> {
-    if let Bson::Binary(uuid) = uuid { Some(hex::encode(&uuid.bytes)) } else { None }
 }
 
 fn paths(entry: Option<&Document>, field: &str) -> Vec<String> {

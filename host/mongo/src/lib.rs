@@ -35,6 +35,7 @@ mod time_series;
 mod unreachable;
 mod update;
 mod write;
+mod writer;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -45,8 +46,8 @@ pub use changes::{Changes, LISTEN_TIME, SHARD_LAG};
 pub use client::{Secret, Secrets};
 use eclusa_config::Connection;
 use eclusa_core::keyed_mutex::KeyedMutex;
-use eclusa_core::problem;
 use eclusa_core::server::Server;
+use eclusa_core::{Problem, problem};
 pub use failure::Disposition;
 pub(crate) use failure::Failure;
 pub use inspect::{Index, Privileges};
@@ -113,30 +114,28 @@ impl Database {
     }
 
     async fn command(&self, command: Document) -> Result<Document, Failure> {
-        self.run_read(|database| {
-            let command = command.clone();
-            async move { database.run_command(command).await }
-        })
-        .await
+        self.run_read(|database| async move { database.run_command(command).await }).await
     }
 
     async fn admin_command(&self, command: Document) -> Result<Document, Failure> {
-        self.run_read(|database| {
-            let command = command.clone();
-            async move { database.client().database("admin").run_command(command).await }
+        self.run_read(|database| async move {
+            database.client().database("admin").run_command(command).await
         })
         .await
     }
 
     /// Like [`run`](Self::run), but retries after throttling. For read-only operations.
-    async fn run_read<T, F>(&self, operation: impl Fn(mongodb::Database) -> F) -> Result<T, Failure>
+    async fn run_read<T, F>(
+        &self,
+        operation: impl FnOnce(mongodb::Database) -> F + Clone,
+    ) -> Result<T, Failure>
     where
         T: Send + 'static,
         F: Future<Output = mongodb::error::Result<T>> + Send + 'static,
     {
         let deadline = self.throttle_deadline();
         loop {
-            match self.run(&operation).await {
+            match self.run(operation.clone()).await {
                 Err(failure) => deadline.wait_out(failure).await?,
                 done => return done,
             }
@@ -182,8 +181,8 @@ impl Database {
         }
     }
 
-    fn timed_out(&self, entry: &str, disposition: Disposition) -> Failure {
-        Failure::new(problem!(entry, ms = self.connection.timeout.as_millis()), disposition)
+    fn timed_out(&self, entry: &str) -> Problem {
+        problem!(entry, ms = self.connection.timeout.as_millis())
     }
 
     /// Ends the server's sessions and cursors, unless the server is slow to answer.

@@ -19,6 +19,7 @@ use eclusa_guard::{Update, key};
 use self::check::{Checker, Finding, Pending};
 use self::send::{Candidate, Sender};
 use crate::majority::stalled;
+use crate::writer::Writer;
 use crate::{Identity, ReadSession, Target};
 
 /// How often to read a document again when changes that are not edits make its update miss.
@@ -45,11 +46,10 @@ impl ReadSession {
             ReadConcern::Local => Some(self.database.uri_concern()),
             ReadConcern::Majority => None,
         };
+        let target = Target { concern, ..Target::new(&marks.collection) };
         let sender = Sender {
-            database: &self.database,
-            target: Target { concern, ..Target::new(&marks.collection) },
+            writer: Writer { database: &self.database, target: &target, fence, lock: None },
             update: &update,
-            fence,
             identity,
             is_sharded: server.topology() == Topology::Sharded,
             compares_documents: server.has(Feature::ExpressionFilters),
@@ -95,11 +95,11 @@ impl ReadSession {
         };
         let partial_ids = pending.iter().filter_map(partial_id).collect();
         let repeated = self.repeated_ids(&marks.collection, partial_ids).await?;
-        let ambiguous = pending
-            .extract_if(.., |item| partial_id(item).is_some_and(|id| repeated.contains(&id)));
-        marked
-            .refused
-            .extend(ambiguous.map(|item| (item.raw_key, problem!("shard_key_needed-mark"))));
+        let is_ambiguous =
+            |item: &mut Pending| partial_id(item).is_some_and(|id| repeated.contains(&id));
+        for item in pending.extract_if(.., is_ambiguous) {
+            marked.refused.push((item.raw_key, problem!("shard_key_needed-mark")));
+        }
         Ok(pending)
     }
 
@@ -141,7 +141,7 @@ async fn update_unedited<'a>(
                         candidates.push(Candidate { pending: item, content })
                     }
                     Finding::Edited => marked.edited.push(item.raw_key),
-                    Finding::MarkOutcome => {}
+                    Finding::Marked => {}
                 }
             }
             pending.extend(sender.send(candidates, marked).await?);

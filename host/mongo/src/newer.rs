@@ -5,33 +5,31 @@ mod guard;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use eclusa_core::Fence;
 use eclusa_core::message::Effect;
 use eclusa_guard::Statement;
 
 pub(crate) use self::condition::Comparison;
 pub use self::guard::Guard;
+use crate::Failure;
 use crate::write::Pending;
-use crate::{Database, Failure, Target};
+use crate::writer::Writer;
 
 /// After this many two-step statements, check again whether one step would be enough.
 const RECHECK_AFTER: usize = 1000;
 
-impl Database {
+impl Writer<'_> {
     /// Like [`update`](Self::update), but some statements may have two steps.
     ///
     /// If most documents exist and are older, the second step alone is nearly always enough. So it
     /// is tried first, and only the statements that do not match are sent again with both steps.
     pub(crate) async fn update_unless_newer(
         &self,
-        target: &Target<'_>,
         mut writes: Vec<Pending<'_, Statement>>,
-        fence: &Fence,
     ) -> Result<(), Failure> {
         if !writes.iter().any(|(statement, _)| statement.has_steps()) {
-            return self.update(target, writes, fence).await;
+            return self.update(writes).await;
         }
-        let mostly_matches = &self.batch_sizes.of(target.collection).mostly_matches;
+        let mostly_matches = &self.batch_sizes().mostly_matches;
         let mut rest = &mut writes[..];
         while !rest.is_empty() {
             let expects_matches = mostly_matches.load(Relaxed);
@@ -39,11 +37,11 @@ impl Database {
             let part = rest.split_off_mut(..count).unwrap_or_default();
             if expects_matches
                 && is_monotonic(part)
-                && self.ordering_constraint(target, part).await.is_some()
+                && self.ordering_constraint(part).await.is_some()
             {
-                self.update_existing(target, part, fence).await?;
+                self.update_existing(part).await?;
             }
-            self.update_in_steps(target, part, fence).await?;
+            self.update_in_steps(part).await?;
             let has_matched =
                 |entry: &&Pending<_>| matches!(entry.1, Some(Effect::Updated { matched: 1.., .. }));
             mostly_matches.store(2 * part.iter().filter(has_matched).count() > count, Relaxed);
@@ -52,17 +50,12 @@ impl Database {
     }
 
     /// Sends each statement's second step. A statement that matches nothing gets no effect.
-    async fn update_existing(
-        &self,
-        target: &Target<'_>,
-        writes: &mut [Pending<'_, Statement>],
-        fence: &Fence,
-    ) -> Result<(), Failure> {
+    async fn update_existing(&self, writes: &mut [Pending<'_, Statement>]) -> Result<(), Failure> {
         let updates = Vec::from_iter(writes.iter().map(|(statement, _)| statement.second_step()));
         let effects = writes.iter_mut().map(|(_, effect)| &mut **effect);
         let steps =
             updates.iter().zip(effects).filter_map(|(step, effect)| Some((step.as_ref()?, effect)));
-        let sent = self.update(target, steps.collect(), fence).await;
+        let sent = self.update(steps.collect()).await;
         for (_, effect) in writes {
             effect.take_if(|effect| matches!(effect, Effect::Updated { matched: 0, .. }));
         }
@@ -70,12 +63,7 @@ impl Database {
     }
 
     /// Sends the statements that have no effect yet, with all their steps.
-    async fn update_in_steps(
-        &self,
-        target: &Target<'_>,
-        writes: &mut [Pending<'_, Statement>],
-        fence: &Fence,
-    ) -> Result<(), Failure> {
+    async fn update_in_steps(&self, writes: &mut [Pending<'_, Statement>]) -> Result<(), Failure> {
         let steps_of = |(statement, effect): &Pending<Statement>| match effect {
             Some(_) => None,
             None => statement.guarded(),
@@ -91,7 +79,7 @@ impl Database {
                 Some(steps) => commands.extend(steps.iter().zip(halves)),
             }
         }
-        let sent = self.update(target, commands, fence).await;
+        let sent = self.update(commands).await;
         for ((_, effect), halves) in writes.iter_mut().zip(halves) {
             if let [Some(found), Some(changed)] = halves {
                 **effect = Some(combine(found, changed));

@@ -48,21 +48,16 @@ impl ConnectionTest {
     ) -> Result<T> {
         let started = Instant::now();
         let outcome = work.await;
-        self.stages.push(Stage {
-            name,
-            ok: outcome.is_ok(),
-            ms: started.elapsed().as_millis() as u64,
-        });
+        let ms = started.elapsed().as_millis() as u64;
+        self.stages.push(Stage { name, ok: outcome.is_ok(), ms });
         outcome
     }
 }
 
 impl Database {
     pub async fn test(&self) -> ConnectionTest {
-        let mut test = ConnectionTest {
-            emulated: self.connection.service.is_emulated(),
-            ..Default::default()
-        };
+        let emulated = self.connection.service.is_emulated();
+        let mut test = ConnectionTest { emulated, ..Default::default() };
         let stages = async {
             test.version = test.stage("ping", self.ping()).await?;
             test.stage("list-collections", self.expect_database()).await?;
@@ -82,10 +77,8 @@ impl Database {
     }
 
     async fn expect_database(&self) -> Result<()> {
-        let found = self.first_listed(doc! {}).await?;
-        found
-            .map(drop)
-            .ok_or_else(|| problem!("database_not_found", database = self.connection.database))
+        let missing = || problem!("database_not_found", database = self.connection.database);
+        self.first_listed(doc! {}).await?.map(drop).ok_or_else(missing)
     }
 
     /// The estimated document count. `None` for a view or a time series, which need a scan.

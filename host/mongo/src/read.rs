@@ -9,12 +9,14 @@ use eclusa_core::server::{ErrorClass, Feature};
 use eclusa_core::{Code, Problem, Result, problem};
 use eclusa_guard::Operation;
 use futures_util::TryStreamExt;
-use mongodb::options::{AggregateOptions, CollectionOptions, FindOptions, ReadPreference};
+use mongodb::options::{
+    AggregateOptions, CollectionOptions, FindOptions, ReadConcern, ReadPreference,
+};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use tokio::task::JoinHandle;
 
 use crate::batching::READ;
-use crate::{Database, Disposition, Failure};
+use crate::{Database, Failure};
 
 /// The number of batches that is assumed for a query without a limit.
 const UNLIMITED_BATCHES: u32 = 64;
@@ -65,15 +67,12 @@ impl Database {
         let (first, memory, rest) = self.fetch(cursor, memory).await?;
         // The server treats a missing collection as an empty one, of which a pipeline can still
         // make rows.
-        if first.is_empty() || matches!(operation, Operation::Aggregate(_)) {
-            self.expect_collection(collection).await?;
+        let may_be_missing = first.is_empty() || matches!(operation, Operation::Aggregate(_));
+        if may_be_missing && !self.has_collection(collection).await? {
+            return Err(Failure::blocked(self.collection_not_found(collection)));
         }
-        Ok(Cursor {
-            first: Some(first),
-            memory,
-            failure: None,
-            prefetch: rest.map(|rest| self.start_prefetch(rest)),
-        })
+        let prefetch = rest.map(|rest| self.start_prefetch(rest));
+        Ok(Cursor { first: Some(first), memory, prefetch, failure: None })
     }
 
     /// Reads a destination collection from the primary, which has every write. A collection that
@@ -84,11 +83,9 @@ impl Database {
         filter: Document,
         projection: Option<Document>,
     ) -> Result<Cursor> {
-        let primary =
-            CollectionOptions::builder().selection_criteria(Some(ReadPreference::Primary.into()));
         // A query with no limit would time out after a few minutes.
         let find = Operation::Find { filter, projection, sort: None, limit: Some(1 << 40) };
-        match self.open(collection, find, primary.build()).await {
+        match self.open(collection, find, on_primary(None)).await {
             Err(failure) if failure.problem.is(Code::CollectionNotFound) => {
                 Ok(Cursor::of(Vec::new()))
             }
@@ -114,7 +111,7 @@ impl Database {
                 }
                 Err(failure) => failure,
             };
-            if matches!(failure.disposition, Disposition::Throttled(_)) && size > 1 {
+            if failure.is_throttled() && size > 1 {
                 batch_size.throttled(size);
                 deadline = self.throttle_deadline();
             }
@@ -214,13 +211,6 @@ impl Database {
         }
     }
 
-    async fn expect_collection(&self, name: &str) -> Result<(), Failure> {
-        match self.has_collection(name).await? {
-            true => Ok(()),
-            false => Err(Failure::new(self.collection_not_found(name), Disposition::Blocked)),
-        }
-    }
-
     pub(crate) async fn has_collection(&self, name: &str) -> Result<bool, Failure> {
         match self.first_listed(doc! { "name": name }).await {
             // Reading does not need the right to list.
@@ -238,12 +228,7 @@ impl Cursor {
 
     /// Makes every later call of `next` fail with this problem.
     pub fn fail(&mut self, problem: &Problem) {
-        *self = Self {
-            first: None,
-            memory: Reservation::new(),
-            prefetch: None,
-            failure: Some(problem.clone()),
-        };
+        *self = Self { first: None, failure: Some(problem.clone()), ..Self::of(Vec::new()) };
     }
 
     /// The next documents, concatenated; empty at the end. After a failure, every call fails.
@@ -255,10 +240,8 @@ impl Cursor {
         let Some(Prefetch(database, fetching)) = self.prefetch.take() else {
             return self.failure.clone().map_or(Ok(Vec::new()), Err);
         };
-        let fetched = fetching
-            .await
-            .map_err(|panic| problem!("internal", cause = panic))
-            .and_then(|fetched| Ok(fetched?));
+        let fetched = fetching.await.map_err(|panic| problem!("internal", cause = panic));
+        let fetched = fetched.and_then(|fetched| Ok(fetched?));
         let (documents, memory, rest) =
             fetched.inspect_err(|problem| self.failure = Some(problem.clone()))?;
         self.memory = memory;
@@ -277,6 +260,11 @@ impl Batch {
         }
         Ok(Self { documents, reply })
     }
+}
+
+pub(crate) fn on_primary(concern: Option<ReadConcern>) -> CollectionOptions {
+    let primary = Some(ReadPreference::Primary.into());
+    CollectionOptions::builder().selection_criteria(primary).read_concern(concern).build()
 }
 
 fn limit(operation: &Operation) -> Option<i64> {

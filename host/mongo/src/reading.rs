@@ -9,11 +9,12 @@ use eclusa_config::ReadConcern;
 use eclusa_core::server::{ErrorClass, Feature, Server};
 use eclusa_core::{Problem, Result};
 use eclusa_guard::{Operation, Watch};
-use mongodb::options::{self, CollectionOptions, ReadPreference};
+use mongodb::options;
 use parking_lot::Mutex;
 
 use crate::hello::Hello;
 use crate::majority::{Majority, stalled};
+use crate::read::on_primary;
 use crate::{Changes, Cursor, Database, Failure, Layout};
 
 pub struct ReadSession {
@@ -140,13 +141,7 @@ impl ReadSession {
         if uses_majority && !self.cache.lock().has_waited {
             self.catch_up().await?;
         }
-        let open = async |concern| {
-            let primary = CollectionOptions::builder()
-                .selection_criteria(Some(ReadPreference::Primary.into()));
-            self.database
-                .open(collection, operation.clone(), primary.read_concern(concern).build())
-                .await
-        };
+        let open = |concern| self.database.open(collection, operation.clone(), on_primary(concern));
         if uses_majority {
             match open(Some(options::ReadConcern::majority())).await {
                 Err(failure) if failure.is_class(ErrorClass::NoMajorityReads) => {

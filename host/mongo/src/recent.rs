@@ -12,7 +12,7 @@ use eclusa_core::{Result, problem};
 use eclusa_guard::Violation;
 use mongodb::options::ReadPreference;
 
-use crate::{Disposition, Failure, ReadSession};
+use crate::{Failure, ReadSession};
 
 /// The most `_id`s in one answer, so that a query can name them all.
 const MAX_IDS: i32 = 10_000;
@@ -211,7 +211,7 @@ pub(crate) fn unless_refused<T>(answer: Result<Option<T>, Failure>) -> Result<Op
         Some(ErrorClass::TimedOut | ErrorClass::Interrupted | ErrorClass::Credential) | None => {
             Err(failure.problem)
         }
-        _ if matches!(failure.disposition, Disposition::Throttled(_)) => Err(failure.problem),
+        _ if failure.is_throttled() => Err(failure.problem),
         _ => Ok(None),
     }
 }

@@ -10,10 +10,9 @@ use std::sync::{Arc, OnceLock};
 
 use bson::{Document, doc};
 use eclusa_core::isolation::Isolation;
-use eclusa_core::keyed_mutex::KeyedGuard;
 use eclusa_core::message::Effect;
 use eclusa_core::server::{ErrorClass, Fault, Feature};
-use eclusa_core::{Code, Fence, Result, problem};
+use eclusa_core::{Code, Result, problem};
 use eclusa_guard::Statement;
 use futures_util::future::join_all;
 use mongodb::Namespace;
@@ -23,9 +22,10 @@ use tokio::time::{sleep, timeout};
 
 use self::command::{effects, model};
 use self::lanes::lanes;
-use crate::failure::unconfirmed;
-use crate::write::{Pending, check_fence, fenced};
-use crate::{Database, Disposition, Failure, Target, batching};
+use crate::failure::{cause, source, unconfirmed};
+use crate::write::Pending;
+use crate::writer::Writer;
+use crate::{Disposition, Failure, batching};
 
 /// A batch is split into up to `BULK_LANES` parallel `bulkWrite`s, of about `BULK_LANE` or more.
 const BULK_LANES: usize = 4;
@@ -34,106 +34,75 @@ const BULK_LANE: usize = 100;
 /// Single commands in flight on a server without `bulkWrite`.
 const LANES: usize = 8;
 
-impl Database {
-    pub(crate) async fn update(
-        &self,
-        target: &Target<'_>,
-        writes: Vec<Pending<'_, Statement>>,
-        fence: &Fence,
-    ) -> Result<(), Failure> {
+impl Writer<'_> {
+    pub(crate) async fn update(&self, writes: Vec<Pending<'_, Statement>>) -> Result<(), Failure> {
         if writes.is_empty() {
             return Ok(());
         }
-        // Each command holds the lock until it really ends. Otherwise a command that timed out
-        // could arrive later and overwrite a newer write.
-        let lock = timeout(self.connection.timeout, self.updates.take(target.collection)).await;
-        let lock =
-            Arc::new(lock.map_err(|_| self.timed_out("timeout-earlier", Disposition::Blocked))?);
-        let sent = self.update_locked(target, writes, &lock, fence).await;
+        let database = self.database;
+        let lock = database.updates.take(self.target.collection);
+        let lock = timeout(database.connection.timeout, lock).await;
+        let lock = lock.map_err(|_| Failure::blocked(database.timed_out("timeout-earlier")))?;
+        let locked = Writer { lock: Some(Arc::new(lock)), ..*self };
+        let sent = locked.update_locked(writes).await;
         // A command whose connection broke may still arrive, and cannot be cancelled.
-        if target.keeps_order && sent.as_ref().is_err_and(|failure| failure.is_unanswered) {
-            sleep(self.connection.timeout).await;
+        if self.target.keeps_order && sent.as_ref().is_err_and(|failure| failure.is_unanswered) {
+            sleep(database.connection.timeout).await;
         }
         sent
     }
 
-    async fn update_locked(
-        &self,
-        target: &Target<'_>,
-        mut writes: Vec<Pending<'_, Statement>>,
-        lock: &Arc<KeyedGuard>,
-        fence: &Fence,
-    ) -> Result<(), Failure> {
-        let mostly_creates = &self.batch_sizes.of(target.collection).mostly_creates;
+    async fn update_locked(&self, mut writes: Vec<Pending<'_, Statement>>) -> Result<(), Failure> {
+        let mostly_creates = &self.batch_sizes().mostly_creates;
         if mostly_creates.load(Relaxed) {
-            self.create(target, &mut writes, lock, fence).await?;
+            self.create(&mut writes).await?;
         }
         let rest = writes.iter_mut().filter(|(_, effect)| effect.is_none());
         let rest = rest.map(|(statement, effect)| (*statement, &mut **effect));
-        self.update_in_lanes(target, rest.collect(), lock, fence).await?;
+        self.update_in_lanes(rest.collect()).await?;
         let has_created =
             |entry: &&Pending<_>| matches!(entry.1, Some(Effect::Updated { upserted: true, .. }));
         mostly_creates.store(2 * writes.iter().filter(has_created).count() > writes.len(), Relaxed);
         Ok(())
     }
 
-    async fn update_in_lanes(
-        &self,
-        target: &Target<'_>,
-        writes: Vec<Pending<'_, Statement>>,
-        lock: &Arc<KeyedGuard>,
-        fence: &Fence,
-    ) -> Result<(), Failure> {
+    async fn update_in_lanes(&self, writes: Vec<Pending<'_, Statement>>) -> Result<(), Failure> {
         if writes.is_empty() {
             return Ok(());
         }
-        let count = if self.has(Feature::BulkWrite) {
+        let count = if self.database.has(Feature::BulkWrite) {
             writes.len().div_ceil(BULK_LANE).min(BULK_LANES)
         } else {
             LANES
         };
         let ordering_constraint = match count {
             1 => None,
-            _ => self.ordering_constraint(target, &writes).await,
+            _ => self.ordering_constraint(&writes).await,
         };
-        let lanes = lanes(writes, count, ordering_constraint)
-            .into_iter()
-            .map(|lane| self.update_in_order(target, lane, lock, fence));
-        worst_failure(join_all(lanes.collect::<Vec<_>>()).await)
+        let lanes = lanes(writes, count, ordering_constraint).into_iter();
+        worst_failure(join_all(Vec::from_iter(lanes.map(|lane| self.update_in_order(lane)))).await)
     }
 
-    async fn update_in_order(
-        &self,
-        target: &Target<'_>,
-        mut lane: Vec<Pending<'_, Statement>>,
-        lock: &Arc<KeyedGuard>,
-        fence: &Fence,
-    ) -> Result<(), Failure> {
-        let batch_size = &self.batch_sizes.of(target.collection).updates;
+    async fn update_in_order(&self, mut lane: Vec<Pending<'_, Statement>>) -> Result<(), Failure> {
+        let batch_size = &self.batch_sizes().updates;
         let mut isolation = Isolation::new(0..lane.len());
         while let Some(part) = isolation.next_part(batch_size.size()) {
-            check_fence(fence)?;
+            self.check_fence()?;
             let writes = &mut lane[part];
             let count = writes.len();
-            let outcome = if self.has(Feature::BulkWrite) {
-                batching::measure(
-                    batch_size,
-                    count,
-                    self.update_in_bulk(target, writes, lock, fence),
-                )
-                .await
+            let outcome = if self.database.has(Feature::BulkWrite) {
+                batching::measure(batch_size, count, self.update_in_bulk(writes)).await
             } else {
-                self.update_one(target, &mut writes[0], lock, fence).await
+                self.update_one(&mut writes[0]).await
             };
             let mut done = writes.iter().take_while(|(_, effect)| effect.is_some()).count();
             match outcome {
                 // The next statement may be the cause. Sending it alone shows whether it is.
-                Err(Failure {
-                    disposition: Disposition::Refused | Disposition::Unexplained,
-                    ..
-                }) if self.has(Feature::BulkWrite) => {
-                    check_fence(fence)?;
-                    self.update_one(target, &mut writes[done], lock, fence).await?;
+                Err(failure)
+                    if failure.may_blame_content() && self.database.has(Feature::BulkWrite) =>
+                {
+                    self.check_fence()?;
+                    self.update_one(&mut writes[done]).await?;
                     done += 1;
                 }
                 outcome => outcome?,
@@ -144,34 +113,23 @@ impl Database {
         Ok(())
     }
 
-    async fn update_in_bulk(
-        &self,
-        target: &Target<'_>,
-        writes: &mut [Pending<'_, Statement>],
-        lock: &Arc<KeyedGuard>,
-        fence: &Fence,
-    ) -> Result<(), Failure> {
-        let namespace = Namespace::new(&self.connection.database, target.collection);
+    async fn update_in_bulk(&self, writes: &mut [Pending<'_, Statement>]) -> Result<(), Failure> {
+        let namespace = Namespace::new(&self.database.connection.database, self.target.collection);
         let statements: Vec<_> = writes.iter().map(|(statement, _)| (*statement).clone()).collect();
-        let lock = lock.clone();
-        let concern = self.concern_for(target).await?;
-        let comparison = self.comparison().await?;
+        let concern = self.concern().await?;
+        let comparison = self.database.comparison().await?;
         let session_id = Arc::new(OnceLock::new());
         let started = session_id.clone();
         // The driver needs parsed documents, which each lane builds in its own task.
-        let sent = self.attempt(|database| {
-            fenced(fence, async move {
-                let _lock = lock;
+        let sent = self.database.attempt(|database| {
+            self.fenced(async move {
                 let models =
                     statements.iter().map(|statement| model(statement, comparison, &namespace));
                 let models: Vec<_> = models.collect::<Result<_, Error>>()?;
-                let mut session =
-                    database.client().start_session().causal_consistency(false).await?;
+                let client = database.client();
+                let mut session = client.start_session().causal_consistency(false).await?;
                 started.get_or_init(|| session.id().clone());
-                let bulk = database
-                    .client()
-                    .bulk_write(models)
-                    .optional(concern, BulkWrite::write_concern);
+                let bulk = client.bulk_write(models).optional(concern, BulkWrite::write_concern);
                 bulk.session(&mut session).verbose_results().await
             })
         });
@@ -183,12 +141,12 @@ impl Database {
         let (mut results, errors, cause) = match sent? {
             Ok(results) => (effects(&results), Default::default(), None),
             Err(error) if self.lacks_bulk_write(&error) => {
-                self.server.lock().mark_unsupported(Feature::BulkWrite);
+                self.database.server.lock().mark_unsupported(Feature::BulkWrite);
                 return Ok(());
             }
             Err(error) => {
                 let ErrorKind::BulkWrite(failed) = &*error.kind else {
-                    return Err(self.explain(&error));
+                    return Err(self.database.explain(&error));
                 };
                 if let Some(error) = failed.write_concern_errors.first() {
                     return Err(unconfirmed(&error.message));
@@ -197,19 +155,14 @@ impl Database {
                     Some(PartialBulkWriteResult::Verbose(partial)) => effects(partial),
                     _ => Default::default(),
                 };
-                let cause = std::error::Error::source(&error)
-                    .and_then(|cause| cause.downcast_ref::<Box<Error>>());
-                (
-                    results,
-                    failed.write_errors.clone(),
-                    Some(self.explain(cause.map_or(&error, |cause| cause))),
-                )
+                let cause = self.database.explain(source(&error).unwrap_or(&error));
+                (results, failed.write_errors.clone(), Some(cause))
             }
         };
         for (at, (statement, effect)) in writes.iter_mut().enumerate() {
             if let Some(error) = errors.get(&at) {
                 let failure =
-                    self.explain_write(error.code, &error.message, error.details.as_ref());
+                    self.database.explain_write(error.code, &error.message, error.details.as_ref());
                 if failure.is_class(ErrorClass::NeedsSeparateCommand)
                     || needs_parents(statement, &failure)
                 {
@@ -228,21 +181,16 @@ impl Database {
 
     async fn update_one(
         &self,
-        target: &Target<'_>,
         (statement, effect): &mut Pending<'_, Statement>,
-        lock: &Arc<KeyedGuard>,
-        fence: &Fence,
     ) -> Result<(), Failure> {
-        let concern = self.concern_for(target).await?;
-        let comparison = self.comparison().await?;
+        let concern = self.concern().await?;
+        let comparison = self.database.comparison().await?;
         let send = |with_parents: bool| {
             let statement = (*statement).clone();
-            let lock = lock.clone();
             let concern = concern.clone();
-            self.run(move |database| {
-                let collection = target.within(&database, concern);
-                fenced(fence, async move {
-                    let _lock = lock;
+            self.database.run(move |database| {
+                let collection = self.collection(&database, concern);
+                self.fenced(async move {
                     match with_parents {
                         true => parents::send(&statement, comparison, &collection).await,
                         false => command::send(&statement, comparison, &collection).await,
@@ -266,15 +214,15 @@ impl Database {
     /// Kills a command that has timed out, which would otherwise hold the lock until all its
     /// statements end. If the kill fails, the command still ends by itself.
     async fn interrupt(&self, session: &Document) {
-        if self.has(Feature::KillSessions) {
-            self.admin_command(doc! { "killSessions": [session] }).await.ok();
+        if self.database.has(Feature::KillSessions) {
+            self.database.admin_command(doc! { "killSessions": [session] }).await.ok();
         }
     }
 
     /// True for a server before 8.0, or one with an older feature compatibility version.
     fn lacks_bulk_write(&self, error: &Error) -> bool {
         matches!(*error.kind, ErrorKind::IncompatibleServer { .. })
-            || self.explain(error).is_class(ErrorClass::Unsupported)
+            || self.database.explain(error).is_class(ErrorClass::Unsupported)
     }
 }
 
@@ -295,7 +243,7 @@ fn rejection(failure: Failure) -> Result<Effect, Failure> {
     match (failure.disposition, failure.problem.kind()) {
         // The hint for an insert, to upsert instead, would not help here.
         (Disposition::Refused, Code::DuplicateKey) => {
-            let problem = problem!("duplicate_key-update", cause = failure.cause());
+            let problem = problem!("duplicate_key-update", cause = cause(&failure.problem));
             let code = failure.problem.details().get("server_code").cloned();
             Ok(Effect::Rejected(problem.with("server_code", code)))
         }

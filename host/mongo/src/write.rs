@@ -1,8 +1,5 @@
 //! Sends a batch of writes until each has an effect, or the server stops taking them.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
@@ -11,13 +8,13 @@ use eclusa_core::extended_json::show_key;
 use eclusa_core::message::Effect;
 use eclusa_core::{Fence, key, problem};
 use eclusa_guard::{Action, Statement};
-use mongodb::Collection;
-use mongodb::options::{CollectionOptions, WriteConcern};
+use mongodb::options::WriteConcern;
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
 use crate::time_series::TimeSeries;
-use crate::{Database, Disposition, Failure, Index};
+use crate::writer::Writer;
+use crate::{Database, Failure, Index};
 
 /// The pauses before retrying a write of unknown outcome, while there is no progress. They cover a
 /// dropped connection or an election; the caller handles a longer outage.
@@ -72,15 +69,6 @@ impl<'a> Target<'a> {
             indexes: OnceCell::new(),
             time_series: OnceCell::new(),
         }
-    }
-
-    pub(crate) fn within(
-        &self,
-        database: &mongodb::Database,
-        concern: Option<WriteConcern>,
-    ) -> Collection<Document> {
-        let options = CollectionOptions::builder().write_concern(concern);
-        database.collection_with_options(self.collection, options.build())
     }
 }
 
@@ -148,14 +136,14 @@ impl Database {
         mut in_doubt: bool,
         fence: &Fence,
     ) -> Written {
+        let writer = Writer { database: self, target, fence, lock: None };
         let mut effects = vec![None; writes.len()];
         let mut pauses = PAUSES.into_iter();
         let mut deadline = self.throttle_deadline();
         let count_done = |effects: &[Option<Effect>]| effects.iter().flatten().count();
         let stall = loop {
             let done = count_done(&effects);
-            let Err(failure) =
-                self.write_pending(target, writes, &mut effects, &mut in_doubt, fence).await
+            let Err(failure) = writer.write_pending(writes, &mut effects, &mut in_doubt).await
             else {
                 break None;
             };
@@ -178,14 +166,14 @@ impl Database {
         }
         Written { effects, stall, in_doubt }
     }
+}
 
+impl Writer<'_> {
     async fn write_pending(
         &self,
-        target: &Target<'_>,
         writes: &[Write],
         effects: &mut [Option<Effect>],
         in_doubt: &mut bool,
-        fence: &Fence,
     ) -> Result<(), Failure> {
         let pending: Vec<_> =
             writes.iter().zip(effects).filter(|(_, effect)| effect.is_none()).collect();
@@ -203,10 +191,10 @@ impl Database {
             {
                 updates.push((update, effect));
             }
-            self.insert(target, &mut inserts, in_doubt, fence).await?;
-            match target.coalesces {
-                true => self.update_coalesced(target, updates, fence).await?,
-                false => self.update_unless_newer(target, updates, fence).await?,
+            self.insert(&mut inserts, in_doubt).await?;
+            match self.target.coalesces {
+                true => self.update_coalesced(updates).await?,
+                false => self.update_unless_newer(updates).await?,
             }
         }
         Ok(())
@@ -227,27 +215,5 @@ fn finalize_effect(statement: &Statement, effect: &mut Effect, in_doubt: bool) {
             *effect = Effect::Rejected(problem!("no_match", key = key));
         }
         _ => {}
-    }
-}
-
-/// Called before each command, so that a host that has lost its lease sends no more.
-pub(crate) fn check_fence(fence: &Fence) -> Result<(), Failure> {
-    fence.check().map_err(|problem| Failure::new(problem, Disposition::Blocked))
-}
-
-/// Checks the fence each time the write is polled. The driver may wait long for a server or a
-/// connection before it sends or retries a write, and the lease may be lost during that wait.
-pub(crate) fn fenced<T, F>(fence: &Fence, write: F) -> impl Future<Output = F::Output> + use<T, F>
-where
-    F: Future<Output = mongodb::error::Result<T>>,
-{
-    let fence = fence.clone();
-    async move {
-        let mut write = pin!(write);
-        poll_fn(|context| match fence.check() {
-            Ok(()) => write.as_mut().poll(context),
-            Err(lost) => Poll::Ready(Err(mongodb::error::Error::custom(lost))),
-        })
-        .await
     }
 }

@@ -82,16 +82,16 @@ pub(crate) struct Timer {
     waits: Waits,
 }
 
-/// A trap, or else the guest's answer.
-pub(crate) type CallResult<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
+/// A trap, or else a value or a problem. Both the guest and the host answer in this form.
+pub(crate) type Answer<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
 
 impl Caller {
     /// Bounds a call's wall time, and counts the time that it spends running rather than waiting.
     pub(crate) async fn watch<T>(
         &self,
         Timer { deadline, waits }: Timer,
-        call: impl Future<Output = CallResult<T>>,
-    ) -> CallResult<T> {
+        call: impl Future<Output = Answer<T>>,
+    ) -> Answer<T> {
         let mut call = pin!(call);
         let mut cores = PollSemaphore::new(self.cores.clone());
         let mut queued = None;
@@ -150,7 +150,7 @@ impl Call {
         Timer { deadline: self.deadline, waits: self.meter.waits.clone() }
     }
 
-    pub(crate) fn finish<T>(&self, result: CallResult<T>) -> Result<T, CallError> {
+    pub(crate) fn finish<T>(&self, result: Answer<T>) -> Result<T, CallError> {
         let output = self.log.finish();
         let CallError { failure_cause, mut problem } = match result {
             Ok(Ok(answer)) => return Ok(answer),
@@ -161,10 +161,8 @@ impl Call {
             self.caller.usage.traps.inc();
             problem = problem.with("plugin", self.caller.plugin.as_str()).with(TRAPPED, true);
         }
-        Err(CallError {
-            failure_cause: if self.server_failed { FailureCause::Waiting } else { failure_cause },
-            problem,
-        })
+        let failure_cause = if self.server_failed { FailureCause::Waiting } else { failure_cause };
+        Err(CallError { failure_cause, problem })
     }
 
     /// A language that catches its own crashes reports one as `plugin_trapped`.
@@ -184,10 +182,9 @@ impl Call {
         match (trap.downcast_ref::<Problem>(), trap.downcast_ref::<Trap>()) {
             (Some(problem), _) => CallError::refused(problem.clone()),
             (_, Some(Trap::StackOverflow)) => CallError::refused(problem!("limit_exceeded-stack")),
-            _ if is_out_of_resources(trap) => CallError {
-                failure_cause: FailureCause::Starved,
-                problem: problem!("host_starved", cause = cause),
-            },
+            _ if is_out_of_resources(trap) => {
+                CallError::starved(problem!("host_starved", cause = cause))
+            }
             _ if cause.contains("fuel") => CallError::refused(problem!("limit_exceeded-transfer")),
             _ if output.is_empty() => self.crashed(excerpt(&cause)),
             // A panic prints its message and its location just before it traps.
@@ -201,10 +198,9 @@ impl Call {
         match interruption {
             Interruption::Abandoned => problem!("internal", cause = interruption).into(),
             Interruption::LookupFailed(problem) => problem.clone().into(),
-            Interruption::WallTime if self.meter.is_starved => CallError {
-                failure_cause: FailureCause::Starved,
-                problem: problem!("host_starved-budget"),
-            },
+            Interruption::WallTime if self.meter.is_starved => {
+                CallError::starved(problem!("host_starved-budget"))
+            }
             Interruption::WallTime if self.meter.waits.total() > wall_time / 2 => {
                 problem!("limit_exceeded-waiting", limit = limit).into()
             }
@@ -251,12 +247,8 @@ impl Call {
             details.shift_remove(TRAPPED);
             let message = excerpt(if message.is_empty() { &code } else { &message });
             let fallback = Text { message, hint: hint.as_deref().map(excerpt) };
-            Problem::from_catalogue(
-                &self.caller.catalogue,
-                if is_name { &code } else { "plugin_failed" },
-                details,
-                &fallback,
-            )
+            let code = if is_name { &code } else { "plugin_failed" };
+            Problem::from_catalogue(&self.caller.catalogue, code, details, &fallback)
         });
         lifted.under(&excerpt(&field.unwrap_or_default()))
     }

@@ -3,8 +3,7 @@ use eclusa_guard::Watch;
 use eclusa_mongo::Changes;
 use wasmtime::component::Resource;
 
-use crate::call::Call;
-use crate::reader::Answer;
+use crate::call::{Answer, Call};
 use crate::{Reader, Source, wit};
 
 #[expect(unreachable_pub, reason = "the generated bindings export it")]

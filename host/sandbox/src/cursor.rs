@@ -11,8 +11,7 @@ use eclusa_mongo as database;
 use eclusa_mongo::ReadSession;
 use wasmtime::component::Resource;
 
-use crate::call::Call;
-use crate::reader::Answer;
+use crate::call::{Answer, Call};
 use crate::wit;
 
 #[expect(unreachable_pub, reason = "the generated bindings export it")]
@@ -88,11 +87,9 @@ impl Cursor {
 
     /// Fails unless the guest was given these documents.
     pub(crate) fn check(&self, first: u64, count: u64) -> Result<()> {
-        let is_read = first.checked_add(count).is_some_and(|end| end <= self.count);
-        if is_read {
-            Ok(())
-        } else {
-            Err(problem!("plugin_denied-position", first = first, count = count))
+        match first.checked_add(count) {
+            Some(end) if end <= self.count => Ok(()),
+            _ => Err(problem!("plugin_denied-position", first = first, count = count)),
         }
     }
 

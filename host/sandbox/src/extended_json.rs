@@ -3,15 +3,12 @@
 use bson::{Bson, Document};
 use eclusa_config::parse_object;
 use eclusa_core::{Result, extended_json};
-use serde_json::Value;
 
-use crate::call::Call;
+use crate::call::{Answer, Call};
 use crate::wit;
 
 /// A parsed value takes up to this many times the bytes of its text.
 pub(crate) const PARSE_COST: usize = 16;
-
-type Answer<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
 
 impl Call {
     /// Converts one document at a time, within the call's memory and wall time.
@@ -63,7 +60,7 @@ fn to_bson(line: &str) -> Result<Vec<u8>> {
 fn from_bson(document: &bson::RawDocument, canonical: bool) -> Result<String> {
     eclusa_guard::data(document)?;
     let document = Bson::from(Document::try_from(document).map_err(eclusa_guard::Violation::from)?);
-    let json: Value =
+    let json =
         if canonical { document.into_canonical_extjson() } else { document.into_relaxed_extjson() };
     Ok(json.to_string())
 }

@@ -28,11 +28,14 @@ pub struct CallError {
 impl CallError {
     /// The error for a guest's action that the host has refused.
     pub fn refused(problem: Problem) -> Self {
-        let is_limit = problem.is(Code::LimitExceeded);
-        Self {
-            failure_cause: if is_limit { FailureCause::OverLimit } else { FailureCause::Trapped },
-            problem,
+        match problem.is(Code::LimitExceeded) {
+            true => Self { failure_cause: FailureCause::OverLimit, problem },
+            false => Self { failure_cause: FailureCause::Trapped, problem },
         }
+    }
+
+    pub(crate) fn starved(problem: Problem) -> Self {
+        Self { failure_cause: FailureCause::Starved, problem }
     }
 
     /// Whether the guest, or its input, is the cause. If not, the same call may work later.

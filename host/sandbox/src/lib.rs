@@ -113,41 +113,36 @@ impl Sandbox {
     }
 
     pub(crate) fn link(&self, component: &Component) -> Result<Guest> {
-        let incompatible = |error: wasmtime::Error| {
-            problem!("plugin_incompatible-interface", cause = excerpt(&format!("{error:#}")))
-        };
         let kind = component.component_type();
         let exports: Vec<_> = kind.exports(self.engine()).map(|(name, _)| name).collect();
         let exports_a = |name: &str| {
             exports.iter().any(|export| export.starts_with(&format!("eclusa:connector/{name}@1.")))
         };
         if !exports_a("plugin") {
-            let is_other_major =
-                exports.iter().any(|export| export.starts_with("eclusa:connector/"));
-            let entry = if is_other_major {
-                "plugin_incompatible-version"
-            } else {
-                "plugin_invalid-exports"
+            let entry = match exports.iter().any(|export| export.starts_with("eclusa:connector/")) {
+                // The plugin has another major version of the interface.
+                true => "plugin_incompatible-version",
+                false => "plugin_invalid-exports",
             };
             return Err(problem!(entry, found = excerpt(&exports.join(", "))));
         }
-        let prepared = self.linker.instantiate_pre(component).map_err(incompatible)?;
-        Ok(Guest {
-            plugin: manifest::GuestIndices::new(&prepared).map_err(incompatible)?,
-            collector: exports_a("collector")
-                .then(|| collector::GuestIndices::new(&prepared))
-                .transpose()
-                .map_err(incompatible)?,
-            delivery: exports_a("delivery")
-                .then(|| delivery::GuestIndices::new(&prepared))
-                .transpose()
-                .map_err(incompatible)?,
-            transformer: exports_a("transformer")
-                .then(|| transformer::GuestIndices::new(&prepared))
-                .transpose()
-                .map_err(incompatible)?,
-            prepared,
-            clock: self.clock.clone(),
+        let link = || {
+            let prepared = self.linker.instantiate_pre(component)?;
+            let collector = exports_a("collector").then(|| collector::GuestIndices::new(&prepared));
+            let delivery = exports_a("delivery").then(|| delivery::GuestIndices::new(&prepared));
+            let transformer =
+                exports_a("transformer").then(|| transformer::GuestIndices::new(&prepared));
+            wasmtime::Result::<_>::Ok(Guest {
+                plugin: manifest::GuestIndices::new(&prepared)?,
+                collector: collector.transpose()?,
+                delivery: delivery.transpose()?,
+                transformer: transformer.transpose()?,
+                prepared,
+                clock: self.clock.clone(),
+            })
+        };
+        link().map_err(|error| {
+            problem!("plugin_incompatible-interface", cause = excerpt(&format!("{error:#}")))
         })
     }
 }
@@ -203,22 +198,16 @@ impl Guest {
         let call = async {
             match role {
                 Role::Collector => {
-                    exported(&self.collector)?
-                        .load(&mut store, &instance)?
-                        .call_validate(&mut store, job)
-                        .await
+                    let guest = exported(&self.collector)?.load(&mut store, &instance)?;
+                    guest.call_validate(&mut store, job).await
                 }
                 Role::Delivery => {
-                    exported(&self.delivery)?
-                        .load(&mut store, &instance)?
-                        .call_validate(&mut store, job)
-                        .await
+                    let guest = exported(&self.delivery)?.load(&mut store, &instance)?;
+                    guest.call_validate(&mut store, job).await
                 }
                 _ => {
-                    exported(&self.transformer)?
-                        .load(&mut store, &instance)?
-                        .call_validate(&mut store, job)
-                        .await
+                    let guest = exported(&self.transformer)?.load(&mut store, &instance)?;
+                    guest.call_validate(&mut store, job).await
                 }
             }
         };
@@ -271,7 +260,7 @@ impl Guest {
             let writer = store.data_mut().table.push(writer)?;
             let answer =
                 guest.call_deliver(&mut store, job, &lines, now, call::lend(&writer)).await?;
-            let writes = store.data_mut().table.delete(writer)?.into_writes();
+            let writes = store.data_mut().table.delete(writer)?.queued;
             let held = std::mem::take(&mut store.data_mut().meter.host);
             Ok(answer.map(|()| Writes { held, ..writes }))
         };
@@ -294,22 +283,17 @@ impl Guest {
         store.data_mut().lookups = Some(lookups.clone());
         let timer = store.data().timer();
         let call = async {
-            match exported(&self.transformer)?
-                .load(&mut store, &instance)?
-                .call_transform(&mut store, job, &lines.to_owned())
-                .await?
-            {
+            let guest = exported(&self.transformer)?.load(&mut store, &instance)?;
+            let problem = match guest.call_transform(&mut store, job, &lines.to_owned()).await? {
                 Ok(outcomes) if outcomes.len() != count => {
-                    Err(problem!("plugin_denied-outcomes", found = outcomes.len(), count = count)
-                        .into())
+                    problem!("plugin_denied-outcomes", found = outcomes.len(), count = count)
                 }
-                Ok(outcomes)
-                    if outcomes.iter().flatten().map(count_lines).sum::<usize>() > most =>
-                {
-                    Err(problem!("limit_exceeded-payloads", count = most).into())
+                Ok(all) if all.iter().flatten().map(count_lines).sum::<usize>() > most => {
+                    problem!("limit_exceeded-payloads", count = most)
                 }
-                answer => Ok(answer),
-            }
+                answer => return Ok(answer),
+            };
+            Err(problem.into())
         };
         let result = caller.watch(timer, call).await;
         let outcomes = store.data().finish(result)?.into_iter().map(|outcome| {

@@ -42,13 +42,8 @@ struct State {
 
 impl Log {
     pub(crate) fn new(caller: &Arc<Caller>) -> Self {
-        let state = State {
-            caller: caller.clone(),
-            remaining: caller.limits.log,
-            dropped: 0,
-            printed: vec![],
-            tail: vec![],
-        };
+        let (caller, remaining) = (caller.clone(), caller.limits.log);
+        let state = State { caller, remaining, dropped: 0, printed: vec![], tail: vec![] };
         Self { state: Arc::new(Mutex::new(state)), is_standard_error: false }
     }
 
@@ -98,11 +93,8 @@ impl Log {
             );
         }
         let tail = String::from_utf8_lossy(&state.tail);
-        let lines = tail
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.contains("RUST_BACKTRACE"));
-        lines.collect::<Vec<_>>().join(" ")
+        let is_useful = |line: &&str| !line.is_empty() && !line.contains("RUST_BACKTRACE");
+        Vec::from_iter(tail.lines().map(str::trim).filter(is_useful)).join(" ")
     }
 }
 

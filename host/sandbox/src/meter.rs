@@ -20,6 +20,7 @@ const MAX_INSTANCES: usize = 100;
 /// Memory is reserved from the budget in multiples of this size.
 const RESERVE_STEP: usize = 256 << 10;
 
+#[derive(Default)]
 pub(crate) struct Meter {
     limits: Limits,
     /// Bytes in the guest's memories and tables.
@@ -63,18 +64,9 @@ impl Drop for Wait {
 
 impl Meter {
     pub(crate) fn new(limits: Limits, peak: Arc<AtomicUsize>) -> Self {
-        Self {
-            limits,
-            guest_bytes: 0,
-            host_bytes: 0,
-            guest: Reservation::new(),
-            host: Reservation::new(),
-            is_starved: false,
-            ticks: 0,
-            cursors: 0,
-            waits: Waits::default(),
-            peak,
-        }
+        // Unlike the default, a new reservation belongs to the current memory scope.
+        let (guest, host) = (Reservation::new(), Reservation::new());
+        Self { limits, guest, host, peak, ..Self::default() }
     }
 
     pub(crate) fn tick(&mut self) -> Result<()> {

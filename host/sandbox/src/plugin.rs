@@ -1,9 +1,7 @@
 //! Loads a plugin's file, through the compile cache, into a guest that is ready to call.
 
 mod compile;
-
 mod manifest;
-
 mod signature;
 
 use std::collections::HashMap;

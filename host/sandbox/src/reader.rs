@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use wasmtime::component::Resource;
 
-use crate::call::Call;
+use crate::call::{Answer, Call};
 use crate::change_stream::ChangeStream;
 use crate::cursor::{Cursor, Keys};
 use crate::wit;
@@ -105,8 +105,6 @@ impl Marking {
 
 /// A record of a call's queries, in Extended JSON.
 pub type Queries = Arc<Mutex<Vec<Value>>>;
-
-pub(crate) type Answer<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
 
 impl Reader {
     fn source_of(&self, collection: &str) -> Result<Source> {

@@ -11,11 +11,10 @@ use jiter::Jiter;
 use tokio::sync::{mpsc, oneshot};
 use wasmtime::component::Resource;
 
-use crate::call::{Call, TRAPPED};
+use crate::call::{Answer, Call, TRAPPED};
 use crate::failure_cause::Interruption::Abandoned;
 use crate::meter::Waits;
-use crate::reader::Answer;
-pub use crate::wit::runtime::{Forms, Rereading};
+pub use crate::wit::runtime::{Checkpoint, Forms, Rereading};
 use crate::{date, post_collect, wit};
 
 /// The most warnings that one call may give; the rest are dropped.
@@ -70,12 +69,6 @@ pub struct Emitted {
     pub(crate) text: String,
     /// The most bytes in one message.
     pub(crate) limit: usize,
-}
-
-#[derive(Clone, Debug)]
-pub struct Checkpoint {
-    pub format: u32,
-    pub state: Vec<u8>,
 }
 
 /// What a guest makes durable together with its messages.
@@ -205,10 +198,8 @@ impl wit::runtime::HostRun for Call {
         &mut self,
         run: Resource<Run>,
         scope: String,
-    ) -> wasmtime::Result<Option<wit::runtime::Checkpoint>> {
-        let found =
-            self.table.get_mut(&run)?.request(|reply| Event::Checkpoint { scope, reply }).await?;
-        Ok(found.map(|Checkpoint { format, state }| wit::runtime::Checkpoint { format, state }))
+    ) -> wasmtime::Result<Option<Checkpoint>> {
+        self.table.get_mut(&run)?.request(|reply| Event::Checkpoint { scope, reply }).await
     }
 
     async fn start(&mut self, run: Resource<Run>) -> wasmtime::Result<Option<i64>> {
@@ -339,11 +330,9 @@ impl wit::runtime::HostRun for Call {
     async fn commit(
         &mut self,
         run: Resource<Run>,
-        checkpoint: Option<wit::runtime::Checkpoint>,
+        checkpoint: Option<Checkpoint>,
         post_collect: Option<Vec<u8>>,
     ) -> wasmtime::Result<()> {
-        let checkpoint = checkpoint
-            .map(|wit::runtime::Checkpoint { format, state }| Checkpoint { format, state });
         let run = self.table.get_mut(&run)?;
         self.meter.release(std::mem::take(&mut run.held_bytes));
         run.commit(checkpoint, post_collect.as_deref()).await

@@ -116,10 +116,8 @@ impl Validation {
 
     pub(crate) fn lift(call: &Call, validation: wit::types::Verdict) -> Result<Self> {
         let wit::types::Verdict { warnings, traits, needs } = validation;
-        let mut capabilities: Vec<Capability> = traits
-            .into_iter()
-            .filter_map(|name| serde_json::from_value(name.into()).ok())
-            .collect();
+        let known = traits.into_iter().filter_map(|name| serde_json::from_value(name.into()).ok());
+        let mut capabilities: Vec<Capability> = known.collect();
         capabilities.dedup();
         let needs = match needs.len() {
             0 => Ok(Needs::default()),
@@ -132,14 +130,7 @@ impl Validation {
         needs.features.extend(
             capabilities.contains(&Capability::Continuous).then(|| "change-streams".into()),
         );
-        Ok(Self {
-            warnings: warnings
-                .into_iter()
-                .take(MAX_WARNINGS)
-                .map(|warning| call.lift(warning))
-                .collect(),
-            capabilities,
-            needs,
-        })
+        let warnings = warnings.into_iter().take(MAX_WARNINGS).map(|warning| call.lift(warning));
+        Ok(Self { warnings: warnings.collect(), capabilities, needs })
     }
 }

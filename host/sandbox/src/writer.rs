@@ -25,7 +25,7 @@ pub struct Writer {
     /// The origins used by inserts. Two inserts with the same origin would get the same `_id`.
     used_origins: HashSet<(u32, u32)>,
     may_delete: bool,
-    queued: Writes,
+    pub(crate) queued: Writes,
 }
 
 #[derive(Default)]
@@ -50,16 +50,8 @@ impl Writes {
 
 impl Writer {
     pub fn new(items: Vec<Items>, may_delete: bool) -> Self {
-        Self {
-            used_origins: HashSet::with_capacity(items.len()),
-            items,
-            may_delete,
-            queued: Writes::default(),
-        }
-    }
-
-    pub(crate) fn into_writes(self) -> Writes {
-        self.queued
+        let used_origins = HashSet::with_capacity(items.len());
+        Self { items, used_origins, may_delete, queued: Writes::default() }
     }
 
     /// The `_id` that belongs to an origin, unless the origin is forged.

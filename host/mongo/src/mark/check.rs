@@ -30,7 +30,7 @@ pub(super) enum Finding {
     Unchanged(Option<Content>),
     Edited,
     /// An earlier attempt has updated the document.
-    MarkOutcome,
+    Marked,
 }
 
 /// A stored document, or only its collected fields if not all were collected.
@@ -96,8 +96,8 @@ impl<'m> Checker<'m> {
             let version = self.marks.version_field.as_deref().unwrap_or_default();
             let updates_version = self.update.changes().any(|(_, path, _)| path == version);
             return match holds(stored, pending.raw_key, version) {
-                true => Finding::MarkOutcome,
-                false if updates_version && looks_marked() => Finding::MarkOutcome,
+                true => Finding::Marked,
+                false if updates_version && looks_marked() => Finding::Marked,
                 false => Finding::Edited,
             };
         };
@@ -109,7 +109,7 @@ impl<'m> Checker<'m> {
             .fingerprint(0, stored);
         let has_moved = pending.before.replace(updated).is_some_and(|before| before != updated);
         match now.updated != read.updated {
-            is_changed if (is_changed || has_moved) && looks_marked() => Finding::MarkOutcome,
+            is_changed if (is_changed || has_moved) && looks_marked() => Finding::Marked,
             true => Finding::Edited,
             false => Finding::Unchanged(Content::of(stored, fields)),
         }

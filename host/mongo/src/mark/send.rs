@@ -1,16 +1,14 @@
 //! Sends a post-collect update: for many documents at once if that is safe, else one by one.
 
-use std::sync::Arc;
-
 use bson::{Bson, Document, doc};
+use eclusa_core::Result;
 use eclusa_core::message::Effect;
-use eclusa_core::{Fence, Result};
 use eclusa_guard::{Statement, Update, Violation, key};
 
 use super::check::{Content, MAX_CONTENT_BYTES, Pending};
 use super::{MarkOutcome, is_partial};
-use crate::write::{check_fence, fenced};
-use crate::{Database, Disposition, Failure, Identity, Target, Write};
+use crate::writer::Writer;
+use crate::{Identity, Write};
 
 pub(super) struct Candidate<'a> {
     pub(super) pending: Pending<'a>,
@@ -19,10 +17,8 @@ pub(super) struct Candidate<'a> {
 }
 
 pub(super) struct Sender<'s> {
-    pub(super) database: &'s Arc<Database>,
-    pub(super) target: Target<'s>,
+    pub(super) writer: Writer<'s>,
     pub(super) update: &'s Update,
-    pub(super) fence: &'s Fence,
     pub(super) identity: Identity,
     pub(super) is_sharded: bool,
     /// Whether a filter can compare whole documents.
@@ -62,7 +58,7 @@ impl Sender<'_> {
     /// Returns the number of matches. `None` if the server stopped at some document; it does not
     /// say which.
     async fn update_many(&self, command: &[Candidate<'_>]) -> Result<Option<u64>> {
-        check_fence(self.fence)?;
+        self.writer.check_fence()?;
         let mut filter = key::any_of(command.iter().map(|candidate| &candidate.pending.key));
         let contents = Vec::from_iter(command.iter().filter_map(|item| item.content.as_ref()));
         if let Some(first) = contents.first() {
@@ -72,18 +68,14 @@ impl Sender<'_> {
             filter.insert("$expr", doc! { "$gte": [position, 0] });
         }
         let changes = self.update.as_document().clone();
-        let concern = self.database.concern_for(&self.target).await?;
-        let sent = self.database.run(|database| {
-            let collection = self.target.within(&database, concern);
-            fenced(self.fence, async move { collection.update_many(filter, changes).await })
+        let concern = self.writer.concern().await?;
+        let sent = self.writer.database.run(|database| {
+            let collection = self.writer.collection(&database, concern);
+            self.writer.fenced(async move { collection.update_many(filter, changes).await })
         });
         match sent.await {
             Ok(result) => Ok(Some(result.matched_count)),
-            Err(Failure {
-                disposition:
-                    Disposition::Refused | Disposition::Unexplained | Disposition::Throttled(_),
-                ..
-            }) => Ok(None),
+            Err(failure) if failure.may_blame_content() || failure.is_throttled() => Ok(None),
             Err(failure) => Err(failure.problem),
         }
     }
@@ -96,7 +88,8 @@ impl Sender<'_> {
     ) -> Result<Vec<Candidate<'a>>> {
         let writes = candidates.iter().map(|candidate| self.statement(candidate).map(Write::Keyed));
         let writes: Vec<_> = writes.collect::<Result<_, _>>()?;
-        let written = self.database.write(&self.target, &writes, false, self.fence).await;
+        let Writer { database, target, fence, .. } = self.writer;
+        let written = database.write(target, &writes, false, fence).await;
         let mut unmatched = Vec::new();
         for (candidate, effect) in candidates.into_iter().zip(written.effects) {
             match effect {

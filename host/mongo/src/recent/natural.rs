@@ -12,6 +12,7 @@ use eclusa_guard::Operation;
 
 use super::{Missed, RecentQuery, RecentWrites, unless_refused};
 use crate::ReadSession;
+use crate::layout::first_result;
 
 /// How many of the newest documents are checked for gaps left by uncommitted inserts.
 const NEWEST: i64 = 1000;
@@ -112,10 +113,7 @@ impl ReadSession {
             doc! { "$project": { "count": "$latencyStats.writes.ops" } },
         ];
         let command = doc! { "aggregate": collection, "pipeline": stages.to_vec(), "cursor": {} };
-        let count = |reply: Document| {
-            let rows = reply.get_document("cursor").ok()?.get_array("firstBatch").ok()?;
-            rows.first()?.as_document()?.get_i64("count").ok()
-        };
+        let count = |reply: Document| first_result(&reply)?.get_i64("count").ok();
         unless_refused(self.database.command(command).await.map(count))
     }
 }
@@ -215,17 +213,12 @@ impl Token {
     fn decode(token: &Document) -> Option<Self> {
         let number =
             |value: &Bson| value.as_i64().filter(|number| (0..i64::MAX / 2).contains(number));
+        let gaps = token.get_array("gaps").ok()?.iter().take(NEWEST as usize);
         Some(Self {
             numbering: token.get_str("numbering").ok()?.into(),
             last: number(token.get("last")?)?,
             anchor: token.get("anchor")?.clone(),
-            gaps: token
-                .get_array("gaps")
-                .ok()?
-                .iter()
-                .take(NEWEST as usize)
-                .map(number)
-                .collect::<Option<_>>()?,
+            gaps: gaps.map(number).collect::<Option<_>>()?,
             writes: token.get_str("writes").ok().map(Into::into),
         })
     }

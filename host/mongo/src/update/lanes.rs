@@ -3,15 +3,15 @@
 use eclusa_core::key::{self, Collation, Key};
 use eclusa_guard::Statement;
 
+use crate::Index;
 use crate::write::Pending;
-use crate::{Database, Index, Target};
+use crate::writer::Writer;
 
-impl Database {
+impl Writer<'_> {
     /// The collation that separates keys, if statements with different keys may be reordered.
     /// `None` if they may not: one could free a value of another unique index for a later one.
     pub(crate) async fn ordering_constraint(
         &self,
-        target: &Target<'_>,
         writes: &[Pending<'_, Statement>],
     ) -> Option<Collation> {
         let [(statement, _), _, ..] = writes else { return Some(Collation::Simple) };
@@ -21,14 +21,15 @@ impl Database {
         };
         // The index on `_id` has the collection's collation.
         let is_plain = |index: &Index| index.name == "_id_" && index.collation.is_empty();
-        let list = async || match self.indexes(target.collection).await {
+        let list = async || match self.database.indexes(self.target.collection).await {
             Ok(indexes) => Some(indexes),
             Err(_) => {
-                let is_absent = matches!(self.has_collection(target.collection).await, Ok(false));
+                let is_absent =
+                    matches!(self.database.has_collection(self.target.collection).await, Ok(false));
                 is_absent.then(|| vec![Index::on_id()])
             }
         };
-        let indexes = target.indexes.get_or_init(list).await.as_ref()?;
+        let indexes = self.target.indexes.get_or_init(list).await.as_ref()?;
         let collation =
             if indexes.iter().any(is_plain) { Collation::Simple } else { Collation::Unknown };
         let has_same_paths = |(other, _): &Pending<Statement>| {

@@ -69,11 +69,8 @@ pub fn compile() -> ExitCode {
         use rustix::process::{Resource, Rlimit, nice, setrlimit};
 
         nice(10).ok();
-        setrlimit(
-            Resource::Data,
-            Rlimit { current: Some(MEMORY_LIMIT), maximum: Some(MEMORY_LIMIT) },
-        )
-        .ok();
+        let limit = Some(MEMORY_LIMIT);
+        setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit }).ok();
     }
     let work = || {
         let mut file = Vec::new();
@@ -82,13 +79,9 @@ pub fn compile() -> ExitCode {
         io::stdout().write_all(&code)?;
         wasmtime::Result::<_>::Ok(io::stdout().flush()?)
     };
-    work().map_or_else(
-        |error| {
-            eprintln!("{error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = work() else { return ExitCode::SUCCESS };
+    eprintln!("{error:#}");
+    ExitCode::FAILURE
 }
 
 pub(super) async fn precompile(
@@ -97,16 +90,14 @@ pub(super) async fn precompile(
     file: Vec<u8>,
 ) -> Result<Vec<u8>> {
     expect_component(&file)?;
-    let engine = engine.clone();
-    match compiler {
-        Some(compiler) => compiler.run(file).await,
-        None => {
-            blocking(move || {
-                engine.precompile_component(&file).map_err(|error| malformed(&format!("{error:#}")))
-            })
-            .await
-        }
+    if let Some(compiler) = compiler {
+        return compiler.run(file).await;
     }
+    let engine = engine.clone();
+    let compile = move || {
+        engine.precompile_component(&file).map_err(|error| malformed(&format!("{error:#}")))
+    };
+    blocking(compile).await
 }
 
 pub(super) fn expect_component(file: &[u8]) -> Result<()> {
