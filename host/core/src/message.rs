@@ -4,14 +4,16 @@ mod effect;
 mod id;
 mod items;
 mod lines;
+mod metadata;
 
 pub use answers::LookupCache;
 pub use compact::is_compact_json;
 pub use effect::Effect;
 pub use id::MessageId;
-pub use items::{Items, Number, Numbering};
+pub use items::{IdScheme, Items, Number, Numbering};
 use jiff::Timestamp;
 pub use lines::Lines;
+pub use metadata::Metadata;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

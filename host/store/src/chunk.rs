@@ -11,7 +11,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use eclusa_core::Result;
-use eclusa_core::message::{Lines, MessageId, MessageState};
+use eclusa_core::message::{IdScheme, Lines, MessageId, MessageState, Metadata};
 use jiff::Timestamp;
 pub(crate) use offer::Offer;
 pub(crate) use outcome::Outcome;
@@ -50,9 +50,6 @@ pub(crate) struct Chunk {
     /// Whether marks [wait](crate::waiting) for its messages.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_awaited: bool,
-    /// For late messages: the value by which their collector says they can be compared.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) late: Option<Value>,
     pub(crate) created_at: i64,
     pub(crate) attempts: u32,
     pub(crate) attempted_at: Option<i64>,
@@ -88,9 +85,11 @@ pub(crate) struct Chunk {
     /// Whether the chunk has [stamps].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_stamps: bool,
-    /// False in format 1, which derives `_id`s in another way.
+    /// These two are the stored form of the [`Metadata`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    late: Option<Value>,
     #[serde(default)]
-    pub(crate) numbers_payloads: bool,
+    numbers_payloads: bool,
     /// The item numbers of each message that a transformer split and that was only partly stored.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) numberings: BTreeMap<usize, Vec<Option<u64>>>,
@@ -132,7 +131,7 @@ impl Chunk {
             source: entry.source.as_ref().map(|(job, _)| job.to_string()),
             collected_by: entry.source.as_ref().map(|(_, plugin)| plugin.clone()),
             is_awaited: entry.is_awaited,
-            late: entry.late.clone(),
+            late: entry.metadata.late.clone(),
             created_at: now(),
             attempts: is_offered.into(),
             attempted_at: None,
@@ -149,13 +148,18 @@ impl Chunk {
             overwrites: BTreeMap::new(),
             written_under: WrittenUnder::default(),
             has_stamps: false,
-            numbers_payloads: true,
+            numbers_payloads: entry.metadata.id_scheme == IdScheme::Numbered,
             numberings: BTreeMap::new(),
             bytes: 0,
             sums: Sums::default(),
         };
         chunk.set_payloads(tx, Some(&entry.lines));
         chunk
+    }
+
+    pub(crate) fn metadata(&self) -> Metadata {
+        let id_scheme = if self.numbers_payloads { IdScheme::Numbered } else { IdScheme::Shared };
+        Metadata { late: self.late.clone(), id_scheme }
     }
 
     /// Appends the chunk to its queue. The visibility timeout of offered messages starts now.

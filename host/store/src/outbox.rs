@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use eclusa_core::message::{Lines, MessageId, MessageState};
+use eclusa_core::message::{Lines, MessageId, MessageState, Metadata};
 use eclusa_core::{Fence, JobName, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::chunk::{Chunk, EXPIRING};
 use crate::keyspace::{Durability, Order};
@@ -30,8 +29,7 @@ pub struct Entry {
     pub offered_for: Option<Duration>,
     /// Whether marks wait for the delivery of these messages.
     pub is_awaited: bool,
-    /// For late messages: the value by which their collector says they can be compared.
-    pub late: Option<Value>,
+    pub metadata: Metadata,
 }
 
 /// Consecutive messages of one chunk. This type is stored: do not rename its fields.
@@ -87,7 +85,7 @@ impl Entry {
             lines: Lines::default(),
             offered_for: None,
             is_awaited: false,
-            late: None,
+            metadata: Metadata::default(),
         }
     }
 

@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bson::RawBson;
-use eclusa_core::message::{Lines, LookupCache, MessageId, MessageState, Numbering, Receipt};
+use eclusa_core::message::{
+    Lines, LookupCache, MessageId, MessageState, Metadata, Numbering, Receipt,
+};
 use eclusa_core::{Fence, Problem, Result};
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::backup::restored;
 use crate::chunk::{Chunk, Outcome, Overwrite};
@@ -30,10 +31,7 @@ pub struct Claim {
     /// The fence of the delivery's lease.
     pub fence: Fence,
     pub answers: LookupCache,
-    /// The messages were stored in format 1, and keep its way of deriving `_id`s.
-    pub is_of_format_1: bool,
-    /// For late messages: the value by which their collector says they can be compared.
-    pub late: Option<Value>,
+    pub metadata: Metadata,
     pub numberings: HashMap<MessageId, Numbering>,
     /// The messages that were delivered before, and how often.
     pub replays: HashMap<MessageId, usize>,
@@ -79,8 +77,7 @@ pub enum Claimed {
 struct ClaimProperties {
     now: i64,
     in_doubt_at: Option<i64>,
-    is_of_format_1: bool,
-    late: Option<Value>,
+    metadata: Metadata,
 }
 
 impl ClaimProperties {
@@ -95,8 +92,7 @@ impl ClaimProperties {
         Self {
             now: doubt.or(first_time).unwrap_or(started),
             in_doubt_at: doubt.and(given_up_at),
-            is_of_format_1: !chunk.numbers_payloads,
-            late: chunk.late.clone(),
+            metadata: chunk.metadata(),
         }
     }
 }
@@ -280,14 +276,13 @@ impl OutboxStore {
                 return Ok(Claimed::Needs { bytes });
             }
 
-            let ClaimProperties { now, in_doubt_at, is_of_format_1, late } =
+            let ClaimProperties { now, in_doubt_at, metadata } =
                 ClaimProperties::of(first, wanted, started);
             let sequence = last.sequence;
             let mut claim = Claim {
                 now,
                 in_doubt_at,
-                is_of_format_1,
-                late,
+                metadata,
                 resends,
                 attempts: first.attempts + 1,
                 follows_success: has_succeeded,

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bson::RawBson;
-use eclusa_core::message::{Lines, MessageId, MessageState};
+use eclusa_core::message::{IdScheme, Lines, MessageId, MessageState};
 use eclusa_core::{Fence, Result};
 
 use crate::chunk::{Chunk, Outcome, Overwrite, versions};
@@ -69,7 +69,7 @@ pub struct MessageHistory {
     pub is_traced: bool,
     /// The number of documents that the last attempt stored or found.
     pub documents: u64,
-    pub is_of_format_1: bool,
+    pub id_scheme: IdScheme,
 }
 
 impl MessageHistory {
@@ -86,7 +86,7 @@ impl MessageHistory {
             has_written: is_resent || chunk.has_written(at) && !was_only_skipped,
             rejected: rejected.map(|rejection| rejection.index).collect(),
             documents,
-            is_of_format_1: !chunk.numbers_payloads,
+            id_scheme: chunk.metadata().id_scheme,
             ..Self::default()
         }
     }
@@ -156,8 +156,7 @@ impl MessageScan {
                 rest = None;
                 break;
             };
-            // A whole batch shares one value of `late`, so a different value ends the page.
-            if found.first().is_some_and(|(first, ..)| first.late != chunk.late) {
+            if found.first().is_some_and(|(first, ..)| first.metadata() != chunk.metadata()) {
                 break;
             }
             rest = Some(match self.order {
@@ -193,7 +192,7 @@ impl MessageScan {
         };
         let mut settings = BTreeMap::new();
         for (chunk, indices, selected, payloads) in &found {
-            page.batch.late.clone_from(&chunk.late);
+            page.batch.metadata = chunk.metadata();
             let stamps = chunk.stamps(tx)?;
             for at in indices.iter().copied() {
                 page.batch.ids.push(chunk.id.nth(at));

@@ -10,6 +10,17 @@ use super::MessageId;
 /// The most items in one payload.
 const ITEMS: u64 = 1 << 25;
 
+/// How a message's `_id`s are divided among the payloads that a transformer makes of it. A message
+/// keeps its scheme for life, since it may already have stored documents under those `_id`s.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum IdScheme {
+    /// Each payload has a range of its own. See [`Items::new`].
+    #[default]
+    Numbered,
+    /// The payloads share one range equally. Messages that were stored in format 1 have this.
+    Shared,
+}
+
 /// The `_id`s that belong to one payload of a message. They rise with the message, the payload and
 /// the item, in that order.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +40,7 @@ impl Items {
         Self { id, first: payload as u64 * ITEMS, count: ITEMS }
     }
 
-    /// For a message of store format 1, whose payloads share the id range of one payload.
+    /// The ids under [`IdScheme::Shared`], which change with the number of payloads.
     pub fn shared(id: MessageId, number: usize, payloads: usize) -> Self {
         let count = ITEMS / payloads as u64;
         Self { id, first: id.split().1 as u64 * ITEMS + number as u64 * count, count }
@@ -103,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_1_keeps_its_derivation() {
+    fn a_shared_range_is_divided_equally() {
         let id: MessageId = "019b6a00-0000-7000-8000-000000000003".parse().unwrap();
         let derived = Items::shared(id, 1, 2).object_id(5).unwrap();
         assert_eq!(derived, id.object_id(3 * (1 << 25) + (1 << 24) + 5));

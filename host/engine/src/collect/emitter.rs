@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use eclusa_config::Mark;
 use eclusa_core::budget::Reservation;
-use eclusa_core::message::{Lines, Message, MessageId};
+use eclusa_core::message::{Lines, Message, MessageId, Metadata};
 use eclusa_core::{Fence, Problem, Result, Role, problem};
 use eclusa_sandbox::{Capability, Forms};
 use eclusa_store::{Entry, Queue, Span, Spool};
@@ -258,6 +258,7 @@ impl<'h, 'a> Emitter<'h, 'a> {
         let validation = &self.job.step.validation;
         // If the collector reads the newest first, every message follows a newer one and is late.
         let is_late = self.is_late || validation.has(Capability::NewestFirst);
+        let late = validation.needs.order.clone().filter(|_| is_late);
         for (queue, is_typed) in self.queues.iter().zip(&self.typed) {
             let lines = batch.for_consumer(*is_typed);
             let offered_for =
@@ -267,7 +268,7 @@ impl<'h, 'a> Emitter<'h, 'a> {
                 lines: lines.clone(),
                 offered_for,
                 is_awaited: self.is_awaited(),
-                late: validation.needs.order.clone().filter(|_| is_late),
+                metadata: Metadata { late: late.clone(), ..Metadata::default() },
                 ..Entry::new(queue)
             };
             self.uncommitted.bytes += lines.as_str().len() as u64;

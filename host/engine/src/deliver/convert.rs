@@ -29,7 +29,7 @@ pub(super) async fn convert(
         let lookups = job.lookups(&batch.answers);
         let plugin = step.plugin.clone();
         let caller = step.caller.clone();
-        let late = batch.late.as_ref().map(|order| step.description_for_late(order));
+        let late = batch.metadata.late.as_ref().map(|order| step.description_for_late(order));
         let description = late.unwrap_or_else(|| step.description.clone());
         let now = batch.now;
         async move { plugin.guest.deliver(&caller, &description, text, now, writer, &lookups).await }

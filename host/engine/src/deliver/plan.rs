@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use eclusa_core::budget::Reservation;
-use eclusa_core::message::{Effect, Items, Lines, MessageId, Number, Numbering, Receipt};
+use eclusa_core::message::{Effect, IdScheme, Items, Lines, MessageId, Number, Numbering, Receipt};
 use eclusa_core::{Fence, Problem};
 use eclusa_mongo::Write;
 use eclusa_sandbox::{CallError, Origin, Writes};
@@ -87,9 +87,9 @@ pub(super) async fn plan(
         return Ok(Plan { writes: Vec::new(), posts, provenances, receipts, payloads, _memory });
     };
 
-    let items = |line: &Line| match batch.is_of_format_1 {
-        true => Items::shared(ids[line.message], line.position, line.count),
-        false => Items::new(ids[line.message], line.number.value),
+    let items = |line: &Line| match batch.metadata.id_scheme {
+        IdScheme::Shared => Items::shared(ids[line.message], line.position, line.count),
+        IdScheme::Numbered => Items::new(ids[line.message], line.number.value),
     };
     let items = Vec::from_iter(payloads.lines.iter().map(items));
     let Writes { mut writes, origins, rejected, held } =

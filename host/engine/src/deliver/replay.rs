@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use eclusa_core::key::{Collation, Key};
-use eclusa_core::message::MessageId;
+use eclusa_core::message::{IdScheme, MessageId};
 use eclusa_core::{JobName, Problem, Result, problem};
 use eclusa_mongo::Write;
 use eclusa_store::{AuditEvent, MessageScan, Overwrite, Selection, Span};
@@ -180,8 +180,8 @@ impl Replay<'_> {
         // With another count of writes, the derived `_id`s would not match the stored documents.
         let count = planned.writes.len() as u64;
         let stored = history.documents;
-        let has_shifted = count < stored
-            || count > stored && history.is_of_format_1 && self.job.transformer.is_some();
+        let is_shared = history.id_scheme == IdScheme::Shared && self.job.transformer.is_some();
+        let has_shifted = count < stored || count > stored && is_shared;
         let is_unfit = has_shifted && planned.writes.iter().any(Write::has_derived_id);
         let shifted = || problem!("replay_partial-count", count = count, stored = stored);
         planned.problem().cloned().or_else(|| is_unfit.then(shifted))
