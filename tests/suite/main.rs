@@ -1,6 +1,10 @@
 //! End-to-end tests, on real servers and compiled guests. Each gets a database and a data folder of
 //! its own.
 
+// The compiler's default is 128, and each nested future counts towards it. A lower limit here shows
+// that the library leaves room for the futures of an embedding program. A boxed future ends a chain.
+#![recursion_limit = "96"]
+
 mod access;
 mod audit;
 mod backup;

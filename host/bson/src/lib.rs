@@ -6,6 +6,8 @@
 //! All of it is pure functions. It does no I/O, and it refuses nothing: the rules on what a guest
 //! may ask are in `eclusa-guard`.
 
+#![warn(missing_docs)]
+
 mod projection;
 pub mod raw;
 mod text_date;

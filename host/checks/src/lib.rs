@@ -6,11 +6,6 @@
 //!
 //! This crate builds on the engine. It may not use the scheduler, the runtime or a front end.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 pub mod doctor;
 pub mod trial;
 pub mod verify;

@@ -5,11 +5,6 @@
 //!
 //! This layer is just above `core`. It may not use the network, the store or a plugin.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 mod application;
 pub mod calendar;
 mod connection;

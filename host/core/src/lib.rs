@@ -5,11 +5,6 @@
 //!
 //! This is the bottom layer. It may not use the network, the store or a plugin.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 pub mod access;
 pub mod backoff;
 pub mod batch_size;

@@ -171,7 +171,8 @@ impl Host {
         if let Some(job) = cache(&application).lock().get(&key) {
             return Ok(job.clone());
         }
-        let job = Arc::new(Job::bind(self, &application, application.job(role, name)?).await?);
+        let bind = Job::bind(self, &application, application.job(role, name)?);
+        let job = Arc::new(Box::pin(bind).await?);
         cache(&application).lock().insert(key, job.clone());
         Ok(job)
     }

@@ -129,7 +129,7 @@ pub async fn run_job(
     options: Options<'_>,
     consumer: Consumer<'_>,
 ) -> Result<Run> {
-    let run = run_in_memory_scope(host, job.clone(), options, consumer);
+    let run = Box::pin(run_in_memory_scope(host, job.clone(), options, consumer));
     host.budget.within(&job.application.name, run).await
 }
 

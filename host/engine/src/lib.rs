@@ -8,11 +8,6 @@
 //! It builds on `store`, `mongo`, `webhook` and `sandbox`, and may not use `checks` or any higher
 //! layer. It runs nothing on a schedule, and checks no user's role.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 pub mod application;
 pub mod collect;
 mod decision;

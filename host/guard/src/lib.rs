@@ -15,6 +15,8 @@
 //! assert_eq!(refused.code(), "operator_forbidden");
 //! ```
 
+#![warn(missing_docs)]
+
 mod document;
 mod grants;
 mod identity;

@@ -6,11 +6,6 @@
 //!
 //! This crate must not use the store, the sandbox or MongoDB except through [`Runtime`].
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 mod access;
 mod audit;
 mod body;

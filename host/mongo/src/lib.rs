@@ -6,11 +6,6 @@
 //!
 //! This crate builds on `core` and `config`. It may not use the store or run plugins.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 mod batching;
 mod changes;
 mod client;

@@ -41,6 +41,8 @@
 //! that loads a plugin or uses a secret can fail with that plugin's or key's problem, such as
 //! `plugin_denied` or `secret_key_missing`. Each method lists its other failures.
 
+#![warn(missing_docs)]
+
 mod candidate;
 mod checkpoints;
 mod collect;

@@ -1,7 +1,6 @@
 //! The state of one call to a guest, and how its result is interpreted.
 
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::task::ready;
@@ -9,6 +8,7 @@ use std::time::Instant;
 
 use eclusa_config::Limits;
 use eclusa_core::{Catalogue, Code, Problem, Result, Text, excerpt, problem};
+use futures_util::future::BoxFuture;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
@@ -87,12 +87,14 @@ pub(crate) type Answer<T> = wasmtime::Result<Result<T, wit::types::Problem>>;
 
 impl Caller {
     /// Bounds a call's wall time, and counts the time that it spends running rather than waiting.
+    ///
+    /// Wasmtime's futures are deeply nested. Unboxed, they would take most of the compiler's
+    /// recursion limit in every program that awaits the host.
     pub(crate) async fn watch<T>(
         &self,
         Timer { deadline, waits }: Timer,
-        call: impl Future<Output = Answer<T>>,
+        mut call: BoxFuture<'_, Answer<T>>,
     ) -> Answer<T> {
-        let mut call = pin!(call);
         let mut cores = PollSemaphore::new(self.cores.clone());
         let mut queued = None;
         let timed = poll_fn(|context| {

@@ -5,11 +5,6 @@
 //!
 //! This crate may not use the store or send writes: it passes a guest's output up to `engine`.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 mod call;
 mod change_stream;
 mod clock;
@@ -36,6 +31,7 @@ pub use call::{Caller, Usage};
 use eclusa_core::message::{Items, Lines};
 use eclusa_core::{Result, Role, budget, excerpt, problem};
 pub use failure_cause::{CallError, FailureCause};
+use futures_util::FutureExt;
 pub use lookup::Lookups;
 pub use reader::{Marking, MockData, Queries, Reader, Source};
 pub use run::{Checkpoint, Commit, Emitted, Event, Forms, Rereading, Run, Sources};
@@ -162,7 +158,7 @@ impl Guest {
             let mut store = Call::store(self, caller);
             let timer = store.data().timer();
             let start = async { self.prepared.instantiate_async(&mut store).await.map(Ok) };
-            let started = match caller.watch(timer, start).await {
+            let started = match caller.watch(timer, start.boxed()).await {
                 Ok(Ok(instance)) => Ok(instance),
                 result => store.data().finish(result),
             };
@@ -182,7 +178,7 @@ impl Guest {
         let call = async {
             self.plugin.load(&mut store, &instance)?.call_describe(&mut store).await.map(Ok)
         };
-        let result = caller.watch(timer, call).await;
+        let result = caller.watch(timer, call.boxed()).await;
         Ok(store.data().finish(result)?)
     }
 
@@ -211,7 +207,7 @@ impl Guest {
                 }
             }
         };
-        let result = caller.watch(timer, call).await;
+        let result = caller.watch(timer, call.boxed()).await;
         Validation::lift(store.data(), store.data().finish(result)?)
     }
 
@@ -238,7 +234,7 @@ impl Guest {
             }
             Ok(answer)
         };
-        let result = caller.watch(timer, call).await;
+        let result = caller.watch(timer, call.boxed()).await;
         store.data().finish(result)
     }
 
@@ -264,7 +260,7 @@ impl Guest {
             let held = std::mem::take(&mut store.data_mut().meter.host);
             Ok(answer.map(|()| Writes { held, ..writes }))
         };
-        let result = caller.watch(timer, call).await;
+        let result = caller.watch(timer, call.boxed()).await;
         store.data().finish(result)
     }
 
@@ -295,7 +291,7 @@ impl Guest {
             };
             Err(problem.into())
         };
-        let result = caller.watch(timer, call).await;
+        let result = caller.watch(timer, call.boxed()).await;
         let outcomes = store.data().finish(result)?.into_iter().map(|outcome| {
             let text = outcome.map_err(|problem| store.data().lift(problem))?;
             run::Emitted { text, limit: caller.limits.message }.check()

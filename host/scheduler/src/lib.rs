@@ -4,11 +4,6 @@
 //! change. A task that panics is restarted, and a task that is aborted is as safe as after a crash.
 //! This crate decides only when and where work runs. It may not use `runtime` or any higher layer.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 mod collector;
 mod keep_alive;
 mod marker;

@@ -7,11 +7,6 @@
 //! Old records must stay readable: never rename a serialised field or variant (see [`form`]). The
 //! crate uses only `core`, `config` and `guard`. It runs no plugin and calls no job's server.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 mod answers;
 mod audit;
 mod backend;

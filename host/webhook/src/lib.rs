@@ -5,11 +5,6 @@
 //!
 //! This crate builds on `core` and `config`. It may not use the store, MongoDB or plugins.
 
-#![allow(
-    missing_docs,
-    reason = "the crate is private to the host, and documents what is not plain"
-)]
-
 mod answer;
 mod dispatch;
 mod post;

@@ -30,7 +30,7 @@ pub(super) async fn expect_running(
         collect::Options { parameters: parameters.clone(), dry_run: true, ..Default::default() };
     let mut sample = Vec::new();
     let sample = collect::Consumer::Sample(&mut sample);
-    let run = Box::pin(collect::run_job(host, collector.clone(), options, sample)).await;
+    let run = collect::run_job(host, collector.clone(), options, sample).await;
     let job = vec![("job", collector.config.name.to_string())];
     match run.map_or_else(Some, |run| run.stopped) {
         Some(cause) => Err(cause.within("verify_unsupported-stopped", job)),
