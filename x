@@ -9,6 +9,7 @@ Usage:
   ./x demo             watch readings flow from one collection to another
   ./x demo --serve     then open the console on live data
   ./x test [FILTER]    run the tests against a real mongod
+  ./x test --quick     only the unit tests and the quick end-to-end tests, in under two minutes
   ./x test --all       also those that need Python, Node.js, Chromium, promtool, buildah and a registry
   ./x lint             check formatting and lints, and that the Rust API only grows
   ./x bench [FILTER]   measure against mongoexport and mongoimport
@@ -33,6 +34,9 @@ has() { command -v "$1" >/dev/null; }
 tools="${XDG_CACHE_HOME:-$HOME/.cache}/eclusa"
 target="${CARGO_TARGET_DIR:-target}"
 guests=(-p eclusa-mongodb -p eclusa-probe -p eclusa-rogue -p eclusa-stopwatch -p products)
+# The suite's modules that share their servers and wait for no long timeout.
+quick=(catalogue changes collection command configuration delivery edits files health http init keyed_state keys leaks
+    meaning modes placeholders post_collect precedence readers recipes repairs sandbox text_dates trial)
 libraries=(eclusa eclusa_bson eclusa_guard eclusa_sdk)
 
 need_rust() {
@@ -118,6 +122,18 @@ snapshot() {
     done
 }
 
+run_tests() {
+    local cargo_test=(cargo test --locked --workspace --no-fail-fast)
+    # Most tests wait for a server, so one thread for each core would leave cores idle.
+    export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
+    cargo build --locked --workspace --bins
+    if [[ ${1:-} == --quick ]]; then
+        "${cargo_test[@]}" --lib --bins --test conversions --test documents --test rules --test usage
+        exec "${cargo_test[@]}" --test suite -- "${quick[@]/%/::}"
+    fi
+    exec "${cargo_test[@]}" -- "${@/#--all/--include-ignored}"
+}
+
 # With --break, the hosts are built with a patch that the oracle must catch.
 soak() {
     if [[ ${1:-} == --break ]]; then
@@ -172,8 +188,7 @@ demo)
 test)
     need_rust
     need_mongod
-    cargo build --locked --workspace --bins
-    exec cargo test --locked --workspace --no-fail-fast -- "${@/#--all/--include-ignored}"
+    run_tests "$@"
     ;;
 lint)
     need_rust

@@ -14,7 +14,7 @@ import { MongoClient } from "mongodb";
 import { chromium } from "playwright-core";
 
 const { ECLUSA, MONGODB, PLUGINS, ECLUSA_CHROMIUM, ECLUSA_CONSOLE_FILES, PATH } = process.env;
-const PATIENCE = 30_000;
+const TIMEOUT = 30_000;
 
 export const TOKEN = "a-token-for-the-console";
 export const SINCE = '{"at": {"$gt": {"$date": "{{last_run}}"}}}';
@@ -38,7 +38,7 @@ after(() => Promise.all([browser.close(), mongodb.close()]));
 
 /** Waits until a check stops failing, for what the service does in its own time. */
 export async function eventually(check) {
-  for (const end = Date.now() + PATIENCE; Date.now() < end; await sleep(100)) {
+  for (const end = Date.now() + TIMEOUT; Date.now() < end; await sleep(100)) {
     try {
       return await check();
     } catch {
@@ -133,7 +133,7 @@ export function scenario(name, { plant, probes = [], flags = [] }, run) {
     });
     const faults = [];
     police(page, origin, faults);
-    page.setDefaultTimeout(PATIENCE);
+    page.setDefaultTimeout(TIMEOUT);
     if (ECLUSA_CONSOLE_FILES) {
       const fileOf = (url) => ECLUSA_CONSOLE_FILES + url.slice(`${origin}/console`.length);
       await page.route(`${origin}/console/**`, (own) =>

@@ -9,7 +9,7 @@ use std::time::Duration;
 use eclusa::{Configuration, Payloads, Runtime};
 use serde_json::json;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -44,13 +44,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
 async fn exchange(runtime: &Runtime) -> Result<(), Box<dyn Error>> {
     let orders = Payloads::JsonLines(r#"{"order": 1} {"order": 2} {"order": 3}"#);
     let ids = runtime.send("orders/store", orders, None).await?;
-    for receipt in runtime.receipts("orders/store", &ids, PATIENCE).await? {
+    for receipt in runtime.receipts("orders/store", &ids, TIMEOUT).await? {
         println!("stored: {}", json!(receipt.ok_or("the database is not taking messages")?));
     }
 
     let mut taken = 0;
     while taken < ids.len() {
-        let messages = runtime.receive("orders/unsent", 100, PATIENCE, None).await?;
+        let messages = runtime.receive("orders/unsent", 100, TIMEOUT, None).await?;
         if messages.is_empty() {
             return Err(json!(runtime.status("orders").await?).to_string().into());
         }

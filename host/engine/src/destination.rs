@@ -5,6 +5,7 @@
 mod collection;
 mod webhook;
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use eclusa_core::message::Effect;
 use eclusa_core::{Problem, Result};
 use eclusa_sandbox::Capability;
 use eclusa_store::Claim;
+use eclusa_webhook::Webhook;
 use jiff::Timestamp;
 
 use self::collection::Collection;
@@ -106,8 +108,15 @@ impl Sink {
 impl Work for Sink {
     async fn prepare(host: &Host, application: &Application, job: &config::Job) -> Result<Self> {
         Ok(Self(match job.webhook() {
-            Some(config) => Box::new(webhook::open(host, application, job, config)),
-            None => Box::new(Collection::open(host, application, job).await?),
+            Some(config) => {
+                let secrets = BTreeMap::clone(&application.secrets);
+                Box::new(Webhook::new(job.name.clone(), config.clone(), secrets, host.key.clone()))
+            }
+            None => Box::new(Collection {
+                database: application.database.clone(),
+                name: job.collection.clone(),
+                step: Step::prepare(host, application, job).await?,
+            }),
         }))
     }
 

@@ -40,7 +40,7 @@ export const stalest = () =>
 /** @template T */
 export class Live {
   #load;
-  #patience;
+  #maxAge;
   /** Numbers the requests, so that a late answer never replaces a newer one. */
   #asked = 0;
   #shown = 0;
@@ -48,11 +48,11 @@ export class Live {
   /**
    * @param {T} value
    * @param {() => Promise<T>} load
-   * @param {number} patience
+   * @param {number} maxAge
    */
-  constructor(value, load, patience) {
+  constructor(value, load, maxAge) {
     this.#load = load;
-    this.#patience = patience;
+    this.#maxAge = maxAge;
     this.value = value;
     /** When the server was asked for that. */
     this.at = Date.now();
@@ -61,7 +61,7 @@ export class Live {
   }
 
   get isStale() {
-    return this.problem !== null || Date.now() - this.at > this.#patience;
+    return this.problem !== null || Date.now() - this.at > this.#maxAge;
   }
 
   async refresh() {

@@ -38,7 +38,7 @@ export type Job = JobPath & { section: Section; name: string; keys: Keys };
 /** What a problem is about, as far as whoever shows it knows. */
 export type Subject = Partial<JobPath> & {
   connection?: string;
-  /** It is about a change that is not made yet, so there is nothing to mend. */
+  /** It is about a change that is not made yet, so there is nothing to fix. */
   isForeseen?: boolean;
 };
 

@@ -169,9 +169,9 @@ impl<'a> Draft<'a> {
         if step.role == Role::Collector
             && let Some(at) = self.change.swaps.iter().position(is_match)
         {
-            self.change.format_checks.push(self.host.format_check(&job.name, &bound, false).await?);
-            let risk =
-                self.host.format_risk(&job.name, &bound, &step.plugin, &pins[&step.plugin]).await;
+            let pin = &pins[&step.plugin];
+            let (check, risk) = self.host.check_checkpoints(&job.name, &bound, pin, false).await?;
+            self.change.format_checks.push(check);
             self.change.swaps[at].1.warnings.extend(risk.clone());
             self.applied.warnings.extend(risk);
         }

@@ -21,11 +21,11 @@ use eclusa_core::{JobName, Result, Role};
 use eclusa_engine::application::Host;
 use eclusa_store::{Definitions, Lease, Share};
 use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
 
-use self::timer::{Timer, restart_on_panic};
+use self::timer::{FailureLog, Timer, restart_on_panic};
 use self::worker::Wakeup;
 
 /// How often the store is polled for changes by other processes.
@@ -47,10 +47,9 @@ enum Task {
 
 struct Supervisor {
     host: Arc<Host>,
-    tasks: TaskTracker,
-    /// `stop` asks every task to end after its current work. `abort` ends the tasks at once.
+    /// Dropping the set ends the tasks at once, while `stop` lets each finish its current work.
+    tasks: JoinSet<Option<()>>,
     stop: CancellationToken,
-    abort: CancellationToken,
     /// The configuration's revision, once it has been acted on.
     revision: watch::Sender<i64>,
     /// The running tasks, by key. Dropping the guard stops the task.
@@ -67,17 +66,11 @@ struct Supervisor {
 }
 
 pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
-    let stop = CancellationToken::new();
-    let abort = CancellationToken::new();
-    let _abort = abort.clone().drop_guard();
-    let tasks = TaskTracker::new();
-    let revision = watch::Sender::new(-1);
     let mut supervisor = Supervisor {
         host,
-        tasks,
-        stop,
-        abort,
-        revision,
+        tasks: JoinSet::new(),
+        stop: CancellationToken::new(),
+        revision: watch::Sender::new(-1),
         assigned: HashMap::new(),
         membership: None,
         share: None,
@@ -95,8 +88,8 @@ pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
     if supervisor.host.store.is_shared() {
         supervisor.membership = None;
     }
-    supervisor.tasks.close();
-    if timeout(GRACE, supervisor.tasks.wait()).await.is_err() {
+    let ended = async { while supervisor.tasks.join_next().await.is_some() {} };
+    if timeout(GRACE, ended).await.is_err() {
         tracing::warn!(
             tasks = supervisor.tasks.len(),
             "work was still in flight at shutdown; it resumes at the next start"
@@ -109,7 +102,7 @@ impl Supervisor {
         let mut changes = self.host.changes.subscribe();
         let mut poll = interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut failures = timer::FailureLog::default();
+        let mut failures = FailureLog::default();
         loop {
             tokio::select! {
                 _ = poll.tick() => {
@@ -136,26 +129,11 @@ impl Supervisor {
                 store.outbox.set_served_quota(self.host.outbox.quota).await.ok();
             }
             let stored = store.definitions.load().await?;
-            self.host.retain(&stored);
-            let applications = readable(&stored);
             self.share = share;
-            let deliveries = deliveries(&applications);
-            let names = Vec::from_iter(deliveries.iter().map(JobName::to_string));
-            self.deliveries = zip(deliveries, self.assign(&names)).collect();
-            let mut wanted = HashMap::new();
-            // Each kind is balanced separately, since a collector is far more work than a sweep.
-            let all = Vec::from_iter(repeating_tasks(applications));
-            for tasks in all.chunk_by(|(_, a), (_, b)| a.kind() == b.kind()) {
-                let names = Vec::from_iter(tasks.iter().map(|(name, _)| name.clone()));
-                wanted.extend(
-                    zip(tasks, self.assign(&names))
-                        .filter(|(_, is_assigned)| *is_assigned)
-                        .map(|(task, _)| task.clone()),
-                );
-            }
-            self.update_tasks(wanted);
+            self.reassign(&stored);
             self.revision.send_replace(revision);
         }
+        while self.tasks.try_join_next().is_some() {}
         let pending = store.outbox.pending_queues().await?;
         let has_work = |job: &JobName| pending.iter().any(|queue| queue.job == *job);
         self.workers.retain(|job, _| self.deliveries.contains_key(job) || has_work(job));
@@ -168,11 +146,25 @@ impl Supervisor {
         Ok(())
     }
 
-    fn assign(&self, names: &[String]) -> Vec<bool> {
-        self.share.as_ref().map(|share| share.assign(names)).unwrap_or_default()
+    /// Pairs each item with whether it is in this host's share.
+    fn assign<T>(&self, items: Vec<(String, T)>) -> impl Iterator<Item = ((String, T), bool)> {
+        let names = Vec::from_iter(items.iter().map(|(name, _)| name.clone()));
+        zip(items, self.share.as_ref().map(|share| share.assign(&names)).unwrap_or_default())
     }
 
-    fn update_tasks(&mut self, mut wanted: HashMap<String, Task>) {
+    /// Stops the tasks that have changed or left this host's share, and starts the new ones.
+    fn reassign(&mut self, stored: &Definitions) {
+        self.host.retain(stored);
+        let applications = readable(stored);
+        let deliveries = self.assign(deliveries(&applications));
+        self.deliveries = deliveries.map(|((_, job), is_assigned)| (job, is_assigned)).collect();
+
+        // Each kind is balanced separately, since a collector is far more work than a sweep.
+        let all = Vec::from_iter(repeating_tasks(applications));
+        let kinds = all.chunk_by(|(_, a), (_, b)| a.kind() == b.kind());
+        let mut wanted: HashMap<_, _> = (kinds.flat_map(|tasks| self.assign(tasks.to_vec())))
+            .filter_map(|(task, is_assigned)| is_assigned.then_some(task))
+            .collect();
         self.assigned.retain(|key, (task, _)| wanted.get(key) == Some(task));
         wanted.retain(|key, _| !self.assigned.contains_key(key));
         for (key, task) in wanted {
@@ -207,17 +199,16 @@ impl Supervisor {
     }
 
     fn spawn<F: Future<Output = Option<()>> + Send + 'static>(
-        &self,
+        &mut self,
         kind: &'static str,
         stop: &CancellationToken,
         start: impl Fn(Arc<Host>, Timer) -> F + Send + Sync + 'static,
     ) {
         let host = self.host.clone();
         let timer = Timer::new(stop.clone(), self.revision.subscribe());
-        let task = async move {
+        self.tasks.spawn(async move {
             restart_on_panic(&host.metrics, kind, timer, |timer| start(host.clone(), timer)).await
-        };
-        self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(task));
+        });
     }
 }
 
@@ -257,10 +248,10 @@ fn readable(stored: &Definitions) -> Vec<Application> {
     applications
 }
 
-fn deliveries(applications: &[Application]) -> Vec<JobName> {
+fn deliveries(applications: &[Application]) -> Vec<(String, JobName)> {
     let jobs = applications.iter().flat_map(|application| &application.jobs);
     let deliveries = jobs.filter(|job| job.role == Role::Delivery);
-    let mut names = Vec::from_iter(deliveries.map(|job| job.name.clone()));
+    let mut names = Vec::from_iter(deliveries.map(|job| (job.name.to_string(), job.name.clone())));
     names.sort();
     names
 }
@@ -290,13 +281,10 @@ fn repeating_tasks(applications: Vec<Application>) -> BTreeMap<String, Task> {
 }
 
 async fn sweep(host: Arc<Host>, timer: Timer) -> Option<()> {
-    let mut failures = timer::FailureLog::default();
+    let (outbox, limits) = (&host.store.outbox, &host.outbox);
+    let mut failures = FailureLog::default();
     loop {
-        let swept = host
-            .store
-            .outbox
-            .sweep(host.outbox.retention, host.outbox.retained, host.outbox.audit_retention)
-            .await;
+        let swept = outbox.sweep(limits.retention, limits.retained, limits.audit_retention).await;
         failures.note("sweep", swept.as_ref().err());
         timer.sleep(if swept == Ok(true) { Duration::from_millis(10) } else { SWEEP }).await?;
     }

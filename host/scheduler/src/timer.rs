@@ -121,13 +121,8 @@ mod tests {
             assert!(starts.fetch_add(1, Ordering::Relaxed) >= 2);
             Some(())
         };
-        restart_on_panic(
-            &metrics,
-            "timetable",
-            Timer::new(CancellationToken::new(), revision),
-            task,
-        )
-        .await;
+        let timer = Timer::new(CancellationToken::new(), revision);
+        restart_on_panic(&metrics, "timetable", timer, task).await;
         assert_eq!(starts.into_inner(), 3);
         assert!(metrics.encode([]).contains(r#"eclusa_task_panics_total{task="timetable"} 2"#));
     }

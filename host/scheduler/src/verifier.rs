@@ -57,7 +57,8 @@ pub(crate) async fn run(
 
 /// `None` until the collector has caught up once. Before that, the data is still in transit.
 async fn due(host: &Host, name: &JobName, every: Duration) -> Result<Option<Timestamp>> {
-    Ok(match host.store.status.verifications(name).await? {
+    let status = &host.store.status;
+    Ok(match status.verifications(name).await? {
         [_, Some(last)] => {
             let pause = if last.problem.is_some() { every.min(AFTER_FAILURE) } else { every };
             // A start in the future shows that the clock was set back.
@@ -68,12 +69,9 @@ async fn due(host: &Host, name: &JobName, every: Duration) -> Result<Option<Time
                 last.started_at.checked_add(pause).ok()
             }
         }
-        [_, None] => host
-            .store
-            .status
-            .last_run(name)
-            .await?
-            .and_then(|run| run.caught_up_at)
-            .map(|at| at.min(Timestamp::now())),
+        [_, None] => {
+            let caught_up_at = status.last_run(name).await?.and_then(|run| run.caught_up_at);
+            caught_up_at.map(|at| at.min(Timestamp::now()))
+        }
     })
 }

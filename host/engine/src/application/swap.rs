@@ -101,20 +101,23 @@ impl Host {
         Ok(swap)
     }
 
-    /// Fails unless the plugin can read the job's checkpoints.
-    pub async fn format_check(
+    /// Fails unless a collector's new version, at `pin`, can read the job's checkpoints. Returns the
+    /// check that the save must repeat, and a warning if the former version may not read new ones.
+    pub async fn check_checkpoints(
         &self,
         job: &JobName,
         step: &Step,
+        pin: &Pin,
         may_rewind: bool,
-    ) -> Result<FormatCheck> {
+    ) -> Result<(FormatCheck, Option<Problem>)> {
         let formats = step.plugin.manifest.checkpoint_formats.clone();
         let mut stored = self.store.checkpoints.formats(job).await?;
         stored.retain(|(format, _)| !formats.contains(format));
         let can_rewind =
             stored.iter().all(|(_, former)| former.is_some_and(|format| formats.contains(&format)));
         let Some((format, _)) = stored.first().filter(|_| !(can_rewind && may_rewind)) else {
-            return Ok(FormatCheck { job: job.clone(), formats, may_rewind });
+            let risk = self.rollback_risk(job, step, pin).await;
+            return Ok((FormatCheck { job: job.clone(), formats, may_rewind }, risk));
         };
         let entry = match can_rewind {
             true => "plugin_incompatible-rewind",
@@ -127,20 +130,13 @@ impl Host {
         Err(problem.under(&Section::Collectors.field(job)))
     }
 
-    /// Warns if a collector's new version may write a checkpoint that the former one cannot read.
-    pub async fn format_risk(
-        &self,
-        job: &JobName,
-        step: &Step,
-        plugin: &str,
-        pin: &Pin,
-    ) -> Option<Problem> {
+    async fn rollback_risk(&self, job: &JobName, step: &Step, pin: &Pin) -> Option<Problem> {
         let previous = pin.previous.as_ref().filter(|_| !step.has(Capability::Stateless))?;
-        let former = self.plugin(plugin, previous).await.ok()?;
+        let former = self.plugin(&step.name, previous).await.ok()?;
         let format =
             pin.formats.iter().find(|new| !former.manifest.checkpoint_formats.contains(new))?;
         let new = &step.caller.plugin;
-        let former = format!("{plugin}@{previous}");
+        let former = format!("{}@{previous}", step.name);
         let warning =
             problem!("rollback_at_risk", plugin = new, former = former, job = job, format = format);
         Some(warning.under(&Section::Collectors.field(job)))
@@ -204,8 +200,10 @@ impl Repin<'_> {
                 let bound = Step::bind(host, application, job, step, &pins).await;
                 let bound = bound.map_err(|problem| refusal(problem, &label))?;
                 if step.role == Role::Collector {
-                    format_checks.push(host.format_check(&job.name, &bound, may_rewind).await?);
-                    swap.warnings.extend(host.format_risk(&job.name, &bound, plugin, &moved).await);
+                    let (check, risk) =
+                        host.check_checkpoints(&job.name, &bound, &moved, may_rewind).await?;
+                    format_checks.push(check);
+                    swap.warnings.extend(risk);
                 }
             }
         }

@@ -4,33 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use eclusa_config as config;
-use eclusa_core::Result;
 use eclusa_mongo::{Database, Disposition, Target};
 use eclusa_sandbox::Capability;
 
 use super::{Attempt, Batching, Destination, LARGE_CLAIM, Reply};
-use crate::application::{Application, Host, Step, Work};
+use crate::application::Step;
 use crate::deliver::Plan;
 
 /// The batches that are written at once where their order does not matter.
 const UNORDERED_CONCURRENCY: usize = 4;
 
 pub(super) struct Collection {
-    database: Arc<Database>,
-    name: String,
-    step: Step,
-}
-
-impl Collection {
-    pub(super) async fn open(
-        host: &Host,
-        application: &Application,
-        job: &config::Job,
-    ) -> Result<Self> {
-        let step = Step::prepare(host, application, job).await?;
-        Ok(Self { database: application.database.clone(), name: job.collection.clone(), step })
-    }
+    pub(super) database: Arc<Database>,
+    pub(super) name: String,
+    pub(super) step: Step,
 }
 
 #[async_trait]

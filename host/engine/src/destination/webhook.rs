@@ -1,30 +1,17 @@
 //! The webhook destination.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use eclusa_config as config;
 use eclusa_core::Result;
 use eclusa_store::Claim;
 use eclusa_webhook::{Dispatched, Round, Webhook};
 
 use super::{Attempt, Batching, Destination, LARGE_CLAIM, Reply};
-use crate::application::{Application, Host};
 use crate::deliver::Plan;
 
 /// The fewest messages in a claim, since a refused message is judged by the messages after it.
 const LOOK_AHEAD: usize = 4;
-
-pub(super) fn open(
-    host: &Host,
-    application: &Application,
-    job: &config::Job,
-    config: &config::Webhook,
-) -> Webhook {
-    let secrets = BTreeMap::clone(&application.secrets);
-    Webhook::new(job.name.clone(), config.clone(), secrets, host.key.clone())
-}
 
 #[async_trait]
 impl Destination for Webhook {

@@ -140,11 +140,8 @@ async fn one_that_was_stored_in_part_is_too_though_a_neighbour_was_in_flight() {
 #[tokio::test]
 async fn a_batch_that_the_caller_has_no_room_for_is_not_claimed() {
     let outbox = Outbox::of(Role::Delivery, "12").await;
-    let claimed = outbox
-        .store
-        .outbox
-        .claim(&outbox.queue, ClaimRequest { bytes: 1, ..ANY }, &Fence::NONE)
-        .await;
+    let too_small = ClaimRequest { bytes: 1, ..ANY };
+    let claimed = outbox.store.outbox.claim(&outbox.queue, too_small, &Fence::NONE).await;
     assert!(matches!(claimed, Ok(Claimed::Needs { bytes: 2.. })));
     assert_eq!(outbox.claim().await.unwrap().in_doubt_at, None);
 }
