@@ -53,11 +53,11 @@ const LEASE_TIMEOUT: Duration = Duration::from_secs(3);
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Run {
-    /// The messages themselves, if they were asked for with [`fetch`](crate::Collect::fetch).
+    /// The messages themselves, if they were asked for with `fetch`.
     pub messages: Vec<Message>,
     /// How many messages were handed over.
     pub count: u64,
-    /// How many documents could not be handed over, and were [set aside](crate::Runtime::set_aside).
+    /// How many documents could not be handed over, and were set aside.
     pub set_aside: u64,
     /// Whether documents were left waiting, so that the next run may start at once.
     pub more: bool,

@@ -83,7 +83,11 @@ const remedies = (asked) => ({
     page: (_, keys) => messagesOf({ ...texts(keys), state: "dead" }),
   },
   "message discard": { text: t("Discard"), run: (_, keys) => discard(keys) },
-  "message retry": { text: t("Retry"), run: ({ name }, keys) => retry(name ? { id: name } : { ...keys, overwrite: undefined }) },
+  "message retry": {
+    text: t("Retry"),
+    // The dialog asks whether to overwrite.
+    run: ({ name }, { overwrite: _asked, ...filter }) => retry(name ? { id: name } : filter),
+  },
   "message fail": { text: t("Mark as failed"), run: ({ name }) => fail(name) },
   "plugin list": { text: t("Plugins"), role: "view", page: () => "plugins" },
   "plugin add": { text: t("Plugins"), role: "admin", page: () => "plugins" },

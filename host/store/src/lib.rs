@@ -2,9 +2,9 @@
 //!
 //! An operation runs in one transaction, so a crash leaves all of it or none. Bulk operations, such
 //! as a restore or a retry of many messages, use several. Each operation is written once, on the
-//! typed [`records`], which need only an ordered keyspace from a backend.
+//! typed records, which need only an ordered keyspace from a backend.
 //!
-//! Old records must stay readable: never rename a serialised field or variant (see [`form`]). The
+//! Old records must stay readable: never rename a serialised field or variant (see `form.rs`). The
 //! crate uses only `core`, `config` and `guard`. It runs no plugin and calls no job's server.
 
 mod answers;
