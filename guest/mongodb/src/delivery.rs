@@ -69,7 +69,8 @@ impl eclusa_sdk::Delivery for Delivery {
             "update" => (keyed(WriteKind::Merge { creates: false, is_deep })?, &["update"]),
             "replace" => (keyed(WriteKind::Replace)?, &["update", "insert"]),
             "delete" => (keyed(WriteKind::Delete)?, &["remove"]),
-            _ => (Mode::Mirror, &["update", "insert", "remove"]),
+            "mirror" => (Mode::Mirror, &["update", "insert", "remove"]),
+            _ => unreachable!("every name in MODES has an arm"),
         };
         actions.iter().for_each(|action| verdict.needs_action(&job.collection, action));
         let is_plain = !builder.has_template();

@@ -7,10 +7,9 @@ mod watermark;
 use std::sync::Arc;
 
 use eclusa_config as config;
-use eclusa_config::Section;
 use eclusa_core::server::Feature;
 use eclusa_core::{Code, Problem, Result, Role, problem};
-use eclusa_engine::application::{Host, Job, Work};
+use eclusa_engine::application::{Host, Job, MainStep};
 use eclusa_engine::collect;
 use eclusa_mongo::{Database, Identity, Privileges, RecentQuery};
 use eclusa_sandbox::{Capability, Search, Severity};
@@ -41,8 +40,8 @@ pub async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
     let finding = |job, problem| Finding { application: name.to_owned(), job, problem };
     let privileges = connection(&application.database, &mut problems).await;
     problems.extend(privileges.as_ref().err().cloned());
-    let writes = application.config.jobs.iter().any(|job| job.section() == Section::Deliveries);
-    if writes && privileges.is_ok() {
+    let writes = |job: &config::Job| job.role == Role::Delivery && job.uses_database();
+    if application.config.jobs.iter().any(writes) && privileges.is_ok() {
         problems.extend(application.database.write_risk().await.unwrap_or_else(Some));
     }
     let field = format!("connections.{}", application.config.connection);
@@ -51,10 +50,10 @@ pub async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
 
     findings.extend(host.store.warning().map(|warning| finding(None, warning.clone())));
     for config in &application.config.jobs {
-        let checked = match (config.section(), &privileges) {
-            (Section::Webhooks, _) => check_webhook(host, config, privileges.is_ok()).await,
-            (_, Ok(privileges)) => check(host, config, privileges.as_ref()).await,
-            (_, Err(_)) => continue,
+        let checked = match &privileges {
+            _ if !config.uses_database() => probe(host, config, privileges.is_ok()).await,
+            Ok(privileges) => check(host, config, privileges.as_ref()).await,
+            Err(_) => continue,
         };
         let problems = match checked {
             Ok(problems) => {
@@ -90,7 +89,7 @@ async fn connection(
     Ok(privileges)
 }
 
-async fn check_webhook(host: &Host, job: &config::Job, has_server: bool) -> Result<Vec<Problem>> {
+async fn probe(host: &Host, job: &config::Job, has_server: bool) -> Result<Vec<Problem>> {
     let job = host.sink(&job.name).await?;
     let mut problems = Vec::from_iter(job.step.probe().await.err());
     if has_server && let Err(failure) = check_lookups(&job, &mut problems).await {
@@ -141,7 +140,7 @@ async fn check_collection(job: &Job, problems: &mut Vec<Problem>) -> Result<()> 
     Ok(())
 }
 
-async fn check_lookups(job: &Job<impl Work>, problems: &mut Vec<Problem>) -> Result<()> {
+async fn check_lookups(job: &Job<impl MainStep>, problems: &mut Vec<Problem>) -> Result<()> {
     for collection in &job.config.host.lookup {
         let Some(kind) = job.database.kind(collection).await? else {
             problems.push(job.database.collection_not_found(collection));

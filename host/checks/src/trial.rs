@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use eclusa_config as config;
 use eclusa_core::message::MessageId;
 use eclusa_core::{JobName, Problem, Result, Role, problem};
-use eclusa_engine::application::{Application, Host, Job, Work, refusal};
+use eclusa_engine::application::{Application, Host, Job, MainStep, refusal};
 use eclusa_engine::deliver::{MessagePlan, plan_each};
 use eclusa_engine::destination::Sink;
 use eclusa_sandbox::Usage;
@@ -113,7 +113,7 @@ impl Comparison<'_> {
         }
     }
 
-    async fn bind<S: Work>(&self, job: &config::Job) -> Result<Pair<Arc<Job<S>>>> {
+    async fn bind<S: MainStep>(&self, job: &config::Job) -> Result<Pair<Arc<Job<S>>>> {
         let Self { host, application, plugin, version, usage } = *self;
         let current = Job::bind(host, application, job).await?;
         let candidate = current.on_version(host, plugin, version).await;

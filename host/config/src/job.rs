@@ -10,7 +10,8 @@ use crate::{HostKeys, Mark, Schedule, Table, Under, Webhook};
 pub const BUILT_IN: &str = "mongodb";
 
 /// A table of jobs in an application. Deliveries and webhooks share one namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Section {
     Collectors,
     Deliveries,
@@ -34,11 +35,7 @@ impl Section {
     }
 
     pub fn key(self) -> &'static str {
-        match self {
-            Self::Collectors => "collectors",
-            Self::Deliveries => "deliveries",
-            Self::Webhooks => "webhooks",
-        }
+        self.into()
     }
 
     /// The word for a job of this section, for messages.
@@ -67,12 +64,12 @@ pub struct Job {
     pub collection: String,
     pub routing: Routing,
     pub host: HostKeys,
-    work: Work,
+    kind: Kind,
     pub transformer: Option<Step>,
 }
 
 #[derive(Clone, Debug)]
-enum Work {
+enum Kind {
     Plugin(Step),
     Webhook(Box<Webhook>),
 }
@@ -117,20 +114,20 @@ impl Job {
         let host = table.table("host")?.map(|keys| HostKeys::read(Table::new(keys), section));
         let host = host.transpose().under("host")?.unwrap_or_default();
         routing.check(&host)?;
-        let (collection, work) = match section {
-            Section::Webhooks => (String::new(), Work::Webhook(Webhook::read(table)?.into())),
+        let (collection, kind) = match section {
+            Section::Webhooks => (String::new(), Kind::Webhook(Webhook::read(table)?.into())),
             Section::Collectors | Section::Deliveries => {
                 let (collection, step) = Step::read(table, role, default_plugin)?;
-                (collection, Work::Plugin(step))
+                (collection, Kind::Plugin(step))
             }
         };
-        Ok(Self { name, role, enabled, collection, routing, host, work, transformer })
+        Ok(Self { name, role, enabled, collection, routing, host, kind, transformer })
     }
 
     pub fn section(&self) -> Section {
-        match self.work {
-            Work::Plugin(_) => Section::of(self.role),
-            Work::Webhook(_) => Section::Webhooks,
+        match self.kind {
+            Kind::Plugin(_) => Section::of(self.role),
+            Kind::Webhook(_) => Section::Webhooks,
         }
     }
 
@@ -140,11 +137,16 @@ impl Job {
 
     /// The job's main step. A webhook has none.
     pub fn step(&self) -> Option<&Step> {
-        if let Work::Plugin(step) = &self.work { Some(step) } else { None }
+        if let Kind::Plugin(step) = &self.kind { Some(step) } else { None }
+    }
+
+    /// Whether the main step reads or writes the application's database. Only a plugin's does.
+    pub fn uses_database(&self) -> bool {
+        self.step().is_some()
     }
 
     pub fn webhook(&self) -> Option<&Webhook> {
-        if let Work::Webhook(webhook) = &self.work { Some(webhook) } else { None }
+        if let Kind::Webhook(webhook) = &self.kind { Some(webhook) } else { None }
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {

@@ -43,7 +43,8 @@ enum Product {
     DocumentDb8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Topology {
     Standalone,
     ReplicaSet,
@@ -186,16 +187,6 @@ impl Server {
         let majority = (with_data + arbiters) / 2 + 1;
         self.product == Product::Atlas
             || self.wire_version >= MAJORITY_BY_DEFAULT && (arbiters == 0 || with_data > majority)
-    }
-}
-
-impl Topology {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Standalone => "standalone",
-            Self::ReplicaSet => "replica-set",
-            Self::Sharded => "sharded",
-        }
     }
 }
 

@@ -19,7 +19,7 @@ use eclusa_core::{JobName, Result, Role, cores, not_found, problem};
 use eclusa_mongo::{Database, Secret, Secrets};
 use eclusa_sandbox::plugin::{BUILT_IN_DIGEST, BUILT_IN_FILE, Plugin, Plugins, check_signature};
 use eclusa_store::{ApplicationRow, ConnectionRow, Lease, Pin, Queue, Store};
-pub use job::{Job, Step, Work};
+pub use job::{Job, MainStep, Step};
 use parking_lot::Mutex;
 pub(crate) use probation::{CanaryResult, MIN_REFUSALS, too_many_refusals};
 use semver::Version;
@@ -160,7 +160,7 @@ impl Host {
         self.load_job(Role::Delivery, name, |application| &application.sinks).await
     }
 
-    async fn load_job<S: Work>(
+    async fn load_job<S: MainStep>(
         &self,
         role: Role,
         name: &JobName,

@@ -1,6 +1,6 @@
 //! Where a delivery's messages are sent. The delivery loop uses only the [`Destination`] trait.
 //!
-//! To add a destination, implement the trait in a module here, and choose it in [`Work::prepare`].
+//! To add a destination, implement the trait in a module here, and choose it in [`MainStep::prepare`].
 
 mod collection;
 mod webhook;
@@ -19,7 +19,7 @@ use eclusa_webhook::Webhook;
 use jiff::Timestamp;
 
 use self::collection::Collection;
-use crate::application::{Application, Host, Step, Work};
+use crate::application::{Application, Host, MainStep, Step};
 use crate::deliver::Plan;
 
 pub struct Sink(Box<dyn Destination>);
@@ -105,7 +105,7 @@ impl Sink {
     }
 }
 
-impl Work for Sink {
+impl MainStep for Sink {
     async fn prepare(host: &Host, application: &Application, job: &config::Job) -> Result<Self> {
         Ok(Self(match job.webhook() {
             Some(config) => {

@@ -175,7 +175,7 @@ impl HealthContext {
         let stall = backlog.problem.clone().filter(|stall| !stall.is(Code::JobDisabled));
         let stopped = || {
             (stall.map(|stall| Health::wrong(stall, backlog.stalled_since)))
-                .or_else(|| down(keep_alive.filter(|_| job.webhook().is_none())))
+                .or_else(|| down(keep_alive.filter(|_| job.uses_database())))
                 .or_else(|| self.overdue(job, backlog.oldest?))
         };
         // Even a paused delivery refuses new messages once its queue is full.

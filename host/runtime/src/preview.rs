@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use eclusa_config::{Section, Under};
 use eclusa_core::{Code, JobName, Problem, Result};
-use eclusa_engine::application::{Job, Step, Work};
+use eclusa_engine::application::{Job, MainStep, Step};
 use eclusa_engine::collect::{self, Consumer, Options};
 use eclusa_engine::deliver;
 use eclusa_sandbox::Queries;
@@ -126,7 +126,7 @@ impl Runtime {
     }
 
     /// Builds a job from a definition without saving it, and returns the definition's warnings too.
-    async fn unsaved_job<S: Work>(
+    async fn unsaved_job<S: MainStep>(
         &self,
         section: Section,
         name: &str,

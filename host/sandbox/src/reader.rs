@@ -281,7 +281,7 @@ impl wit::mongodb::HostReader for Call {
                 "now": now,
                 "name": server.name(),
                 "database": database,
-                "topology": server.topology().name(),
+                "topology": <&str>::from(server.topology()),
                 "metered": server.is_metered(),
                 "lacks": RawArrayBuf::from_iter(server.lacks()),
             }

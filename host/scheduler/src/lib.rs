@@ -13,6 +13,7 @@ mod worker;
 
 use std::collections::{BTreeMap, HashMap};
 use std::iter::zip;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,13 +37,15 @@ const SWEEP: Duration = Duration::from_secs(5);
 const GRACE: Duration = Duration::from_secs(20);
 
 /// A repeating task. If any field changes, the task is stopped and a new one is started.
-#[derive(Clone, PartialEq)]
+/// A variant's name is its label in the metrics.
+#[derive(Clone, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 enum Task {
-    Collect(JobName, Schedule),
+    Timetable(JobName, Schedule),
     KeepAlive(String, Duration),
-    Mark(JobName),
-    Verify(JobName, Duration),
-    Sweep,
+    Marks(JobName),
+    Verification(JobName, Duration),
+    Retention,
 }
 
 struct Supervisor {
@@ -161,7 +164,7 @@ impl Supervisor {
 
         // Each kind is balanced separately, since a collector is far more work than a sweep.
         let all = Vec::from_iter(repeating_tasks(applications));
-        let kinds = all.chunk_by(|(_, a), (_, b)| a.kind() == b.kind());
+        let kinds = all.chunk_by(|(_, a), (_, b)| discriminant(a) == discriminant(b));
         let mut wanted: HashMap<_, _> = (kinds.flat_map(|tasks| self.assign(tasks.to_vec())))
             .filter_map(|(task, is_assigned)| is_assigned.then_some(task))
             .collect();
@@ -170,7 +173,7 @@ impl Supervisor {
         for (key, task) in wanted {
             let stop = self.stop.child_token();
             let to_run = task.clone();
-            self.spawn(task.kind(), &stop, move |host, timer| to_run.clone().run(host, timer));
+            self.spawn((&task).into(), &stop, move |host, timer| to_run.clone().run(host, timer));
             self.assigned.insert(key, (task, stop.drop_guard()));
         }
     }
@@ -213,23 +216,13 @@ impl Supervisor {
 }
 
 impl Task {
-    fn kind(&self) -> &'static str {
-        match self {
-            Self::Collect(..) => "timetable",
-            Self::KeepAlive(..) => "keep-alive",
-            Self::Mark(_) => "marks",
-            Self::Verify(..) => "verification",
-            Self::Sweep => "retention",
-        }
-    }
-
     async fn run(self, host: Arc<Host>, timer: Timer) -> Option<()> {
         match self {
-            Self::Collect(job, schedule) => collector::run(host, job, schedule, timer).await,
+            Self::Timetable(job, schedule) => collector::run(host, job, schedule, timer).await,
             Self::KeepAlive(name, every) => keep_alive::run(host, name, every, timer).await,
-            Self::Mark(job) => marker::run(host, job, timer).await,
-            Self::Verify(job, every) => verifier::run(host, job, every, timer).await,
-            Self::Sweep => sweep(host, timer).await,
+            Self::Marks(job) => marker::run(host, job, timer).await,
+            Self::Verification(job, every) => verifier::run(host, job, every, timer).await,
+            Self::Retention => sweep(host, timer).await,
         }
     }
 }
@@ -258,22 +251,22 @@ fn deliveries(applications: &[Application]) -> Vec<(String, JobName)> {
 
 /// Every task with its key, in the order in which tasks are assigned to the hosts.
 fn repeating_tasks(applications: Vec<Application>) -> BTreeMap<String, Task> {
-    let mut assigned = BTreeMap::from([("sweep".to_owned(), Task::Sweep)]);
+    let mut assigned = BTreeMap::from([("sweep".to_owned(), Task::Retention)]);
     for application in applications {
         let name = &application.name;
         if let Some(every) = application.keep_alive {
             assigned.insert(format!("keep-alive {name}"), Task::KeepAlive(name.clone(), every));
         }
         for job in application.jobs.into_iter().filter(|job| job.enabled) {
+            let name = job.name;
             if let Some(every) = job.host.verify_every {
-                assigned
-                    .insert(format!("verify {}", job.name), Task::Verify(job.name.clone(), every));
+                assigned.insert(format!("verify {name}"), Task::Verification(name.clone(), every));
             }
             if job.host.mark == Mark::Delivered {
-                assigned.insert(format!("mark {}", job.name), Task::Mark(job.name.clone()));
+                assigned.insert(format!("mark {name}"), Task::Marks(name.clone()));
             }
             if let Some(schedule) = job.routing.schedule {
-                assigned.insert(format!("collect {}", job.name), Task::Collect(job.name, schedule));
+                assigned.insert(format!("collect {name}"), Task::Timetable(name, schedule));
             }
         }
     }

@@ -84,8 +84,8 @@ pub(crate) struct Ledger {
     pub(crate) stall: Option<Problem>,
     #[serde(default)]
     stalled_since: Option<i64>,
-    #[serde(default)]
-    pub(crate) rest: Option<RetryAfter>,
+    #[serde(rename = "rest", default)]
+    pub(crate) retry_after: Option<RetryAfter>,
     /// Whether the last message that was settled was delivered.
     #[serde(default)]
     pub(crate) has_succeeded: bool,
@@ -163,7 +163,7 @@ impl Ledger {
             sums: Sums::default(),
             stall: None,
             stalled_since: None,
-            rest: None,
+            retry_after: None,
             has_succeeded: false,
             rollback_retries: BTreeSet::new(),
             untraced: 0,

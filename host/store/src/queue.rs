@@ -199,13 +199,13 @@ impl Settlement {
         let is_edited = settings.map_or(Ok(false), |text| ledger.keep_settings(tx, text))?;
         if !has_forgotten
             && !is_edited
-            && (&ledger.stall, ledger.rest, ledger.has_succeeded)
+            && (&ledger.stall, ledger.retry_after, ledger.has_succeeded)
                 == (stall, retry_after, has_succeeded)
         {
             return Ok(());
         }
         ledger.set_stall(stall.clone());
-        ledger.rest = retry_after;
+        ledger.retry_after = retry_after;
         ledger.has_succeeded = has_succeeded;
         ledger.save(tx)
     }
@@ -258,8 +258,8 @@ impl OutboxStore {
         let queue = queue.clone();
         let claim_fence = fence.clone();
         self.write_under(fence, Durability::Synced, move |tx| {
-            let Ledger { stall, rest, has_succeeded, resends, .. } = Ledger::of(tx, &queue)?;
-            if let Some((stall, RetryAfter { until, since, revision })) = stall.zip(rest)
+            let Ledger { stall, retry_after, has_succeeded, resends, .. } = Ledger::of(tx, &queue)?;
+            if let Some((stall, RetryAfter { until, since, revision })) = stall.zip(retry_after)
                 && now() < until
                 && setback(since) == 0
                 && revision == Settings::load(tx)?.revision

@@ -58,7 +58,7 @@ pub struct Step {
 }
 
 /// The part of a job that does its main work: a plugin step or a destination.
-pub trait Work: Sized + Send + Sync {
+pub trait MainStep: Sized + Send + Sync {
     fn prepare(
         host: &Host,
         application: &Application,
@@ -70,7 +70,7 @@ pub trait Work: Sized + Send + Sync {
     fn step_mut(&mut self) -> Option<&mut Step>;
 }
 
-impl Work for Step {
+impl MainStep for Step {
     async fn prepare(host: &Host, application: &Application, job: &config::Job) -> Result<Self> {
         let step = job.step().ok_or_else(|| problem!("internal", cause = "no plugin"))?;
         Self::bind(host, &application.config, job, step, &application.pins).await
@@ -85,7 +85,7 @@ impl Work for Step {
     }
 }
 
-impl<S: Work> Job<S> {
+impl<S: MainStep> Job<S> {
     pub async fn bind(host: &Host, application: &Application, job: &config::Job) -> Result<Self> {
         let pins = &application.pins;
         Ok(Self {

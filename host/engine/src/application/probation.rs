@@ -9,7 +9,7 @@ use eclusa_core::Problem;
 use eclusa_store::{Pin, SYSTEM, Swap, SwapCause};
 use indexmap::IndexSet;
 
-use super::{Host, Job, SwapAction, SwapRequest, Work};
+use super::{Host, Job, MainStep, SwapAction, SwapRequest};
 
 /// A new version may rightly refuse more than the baseline. It fails probation only if it refuses
 /// at least this many inputs that the baseline accepts, and they are most of its work.
@@ -43,7 +43,7 @@ impl<S> Job<S> {
 
 impl Host {
     /// The job on a plugin's previous version, if the current version is on probation.
-    pub(crate) async fn baseline<S: Work>(
+    pub(crate) async fn baseline<S: MainStep>(
         &self,
         job: &Job<S>,
         plugin: &str,
@@ -56,7 +56,7 @@ impl Host {
     ///
     /// `compare_with` gets a baseline, and runs the canary sample on it. If the baseline does
     /// better, it returns the current version's problem.
-    pub(crate) async fn judge<S: Work, F: Future<Output = Option<Problem>>>(
+    pub(crate) async fn judge<S: MainStep, F: Future<Output = Option<Problem>>>(
         &self,
         job: &Job<S>,
         compare_with: impl Fn(Arc<Job<S>>) -> F,

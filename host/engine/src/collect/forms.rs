@@ -42,7 +42,7 @@ pub(super) async fn typed_routes(host: &Host, collector: &Job) -> Result<Vec<boo
         let may_be_same = collector.step.has(Capability::Typed) && {
             let application = host.application(&route.application).await?;
             let job = application.job(Role::Delivery, route)?;
-            job.webhook().is_none() && job.transformer.is_none()
+            job.uses_database() && job.transformer.is_none()
         };
         typed.push(may_be_same && host.sink(route).await?.is_typed());
     }
