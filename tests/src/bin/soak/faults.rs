@@ -25,7 +25,7 @@ use crate::{Counts, depot};
 const PAST_TAKEOVER: Duration = Duration::from_secs(16);
 
 /// How long a fault that never strikes is tried.
-const RECOVERY_TIMEOUT: Duration = Duration::from_secs(300);
+const FAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What the requests hold that are worth a trap: those that write, commit, read and push.
 const SIGNS: [&[&str]; 4] = [
@@ -131,7 +131,7 @@ pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Resul
 async fn lane(site: &Site, faults: Vec<Fault>, gap: u64, mut random: Rng) -> Result<Injected> {
     let mut injected = Injected::default();
     for (number, fault) in faults.into_iter().enumerate() {
-        let deadline = Instant::now() + RECOVERY_TIMEOUT;
+        let deadline = Instant::now() + FAULT_TIMEOUT;
         loop {
             sleep(Duration::from_millis(random.u64(gap / 4..gap))).await;
             if strike(site, fault, number, &mut random).await? {
