@@ -69,6 +69,7 @@ mod services;
 mod set_aside;
 mod sharded;
 mod soak;
+mod stopping;
 mod store;
 mod templates;
 mod text_dates;

@@ -448,6 +448,8 @@ job_busy-configuration = Another change to the configuration has not ended
     .hint = Try again shortly.
 job_disabled = { $job } is disabled
     .hint = Set enabled = true in the job and its application, as "eclusa resume" does. A dry run works meanwhile.
+job_disabled-meanwhile = { $job } was paused or removed while it was working, so that work has stopped
+    .hint = Nothing is lost. A paused job goes on from there after "eclusa resume".
 
 ## Delivering
 

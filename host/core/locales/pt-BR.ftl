@@ -456,6 +456,8 @@ job_busy-configuration = Outra alteração da configuração ainda não terminou
     .hint = Tente de novo em instantes.
 job_disabled = { $job } está desativada
     .hint = Defina enabled = true na tarefa e na aplicação, como faz "eclusa resume". Enquanto isso, a simulação (dry run) funciona.
+job_disabled-meanwhile = { $job } foi pausada ou removida enquanto trabalhava, e por isso o trabalho parou
+    .hint = Nada se perdeu. Uma tarefa pausada continua desse ponto depois de "eclusa resume".
 
 ## Entrega
 

@@ -1,10 +1,10 @@
-//! Fencing: work that is done under a lease stops as soon as the lease is lost.
+//! Fencing: work stops as soon as its lease is lost, or its job is paused or removed.
 
 use std::any::Any;
 use std::fmt::Debug;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
-use crate::{Result, problem};
+use crate::{Problem, Result, problem};
 
 /// The right to write under a lease. Every write that the lease protects carries one.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +12,8 @@ pub struct Fence {
     /// Only a lease that can expire has a token.
     token: Option<Arc<dyn Token>>,
     lease: Option<Weak<()>>,
+    /// Why nothing more may be sent. The clones of a fence share it.
+    stopped: Option<Arc<OnceLock<Problem>>>,
 }
 
 /// A store's proof that a host holds a lease that can expire.
@@ -22,11 +24,29 @@ pub trait Token: Any + Debug + Send + Sync {
 
 impl Fence {
     /// For work that needs no lease.
-    pub const NONE: Self = Self { token: None, lease: None };
+    pub const NONE: Self = Self { token: None, lease: None, stopped: None };
 
     /// The fence is valid until `lease` is dropped or the token expires.
     pub fn new(lease: &Arc<()>, token: Option<Arc<dyn Token>>) -> Self {
-        Self { token, lease: Some(Arc::downgrade(lease)) }
+        Self { token, lease: Some(Arc::downgrade(lease)), stopped: None }
+    }
+
+    /// The same right, for one piece of work that can be [stopped](Self::stop).
+    pub fn stoppable(self) -> Self {
+        Self { stopped: Some(Arc::default()), ..self }
+    }
+
+    /// Makes [`check_may_send`](Self::check_may_send) fail from now on. The lease is still held.
+    pub fn stop(&self, why: Problem) {
+        if let Some(stopped) = &self.stopped {
+            stopped.get_or_init(|| why);
+        }
+    }
+
+    /// Fails if the lease may be lost, or the work was stopped. Call it before each new request.
+    pub fn check_may_send(&self) -> Result<()> {
+        self.check()?;
+        self.stopped.as_ref().and_then(|stopped| stopped.get().cloned()).map_or(Ok(()), Err)
     }
 
     /// The token, for the store that issued it.

@@ -1,6 +1,7 @@
 //! Applications as immutable snapshots. A call holds one from start to end, so a
 //! change to the configuration or a plugin takes effect between calls.
 
+mod activation;
 mod job;
 mod marked_paths;
 mod probation;

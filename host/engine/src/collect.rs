@@ -146,6 +146,7 @@ async fn run_in_memory_scope(
         take_lease(host, &job, &checkpoint_id, options.idempotency_key.as_deref()).await?
     };
     let fence = lease.as_ref().map(Lease::fence).or(options.schedule.clone()).unwrap_or_default();
+    let fence = fence.stoppable();
     let is_one_off = matches!(consumer, Consumer::Stream(_));
     let typed = forms::typed_routes(host, &job).await?;
     let mut emitter = Emitter::new(host, &job, consumer, &options, typed, fence.clone());
@@ -174,7 +175,7 @@ async fn run_in_memory_scope(
         deferral: Deferral::default(),
         options,
         request,
-        marker: Marker { host, job: &job, reading: &reading, fence },
+        marker: Marker { host, job: &job, reading: &reading, fence: fence.clone() },
         reading: &reading,
         started_at,
         stored: CheckpointState::default(),
@@ -182,7 +183,10 @@ async fn run_in_memory_scope(
         set_aside: SetAsides::default(),
         run: Run { is_continuous, ..Run::default() },
     };
-    let outcome = runner.drive(&mut emitter).await;
+    let outcome = match runner.options.dry_run {
+        true => runner.drive(&mut emitter).await,
+        false => job.while_active(host, &fence, runner.drive(&mut emitter)).await,
+    };
     let Runner { checkpoint_id, options, request, stored, state, set_aside, mut run, .. } = runner;
     let first_set_aside = set_aside.first_problem();
     run.set_aside = set_aside.committed;
@@ -202,6 +206,11 @@ async fn run_in_memory_scope(
             let ids: Vec<_> = run.messages.iter().map(|message| message.id).collect();
             host.store.outbox.acknowledge(&job.queue(), &ids).await?;
         }
+    }
+    // Such a run has not failed, and the job's name may now belong to another job.
+    if let Some(stopped) = run.stopped.clone().filter(|problem| problem.is(Code::JobDisabled)) {
+        host.metrics.ran(&job.config.name, run.count, true);
+        return if run.has_moved { Ok(run) } else { Err(stopped) };
     }
     let is_scheduled = options.schedule.is_some();
     let timing = (started_at, clock.elapsed());
@@ -230,11 +239,14 @@ pub async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
         return Ok(None);
     }
     let job = host.job(Role::Collector, name).await?;
+    job.check_enabled()?;
     let checkpoint_id = CheckpointId { job: name.clone(), parameters: String::new() };
     let lease = host.store.leases.acquire(&lease_name(&job, &checkpoint_id), LEASE_TIMEOUT).await?;
     let Some(lease) = &lease else { return Ok(None) };
-    let marker = Marker { host, job: &job, reading: &reading(&job), fence: lease.fence() };
-    Ok(host.budget.within(&name.application, marker.settle()).await?.parked)
+    let fence = lease.fence().stoppable();
+    let marker = Marker { host, job: &job, reading: &reading(&job), fence: fence.clone() };
+    let settle = job.while_active(host, &fence, marker.settle());
+    Ok(host.budget.within(&name.application, settle).await?.parked)
 }
 
 /// Whether a run can change state that the next run depends on.

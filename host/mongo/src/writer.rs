@@ -40,9 +40,9 @@ impl Writer<'_> {
         database.collection_with_options(self.target.collection, options.build())
     }
 
-    /// Called before each command, so that a host that has lost its lease sends no more.
+    /// Called before each command, so that a lost lease or a paused job sends no more.
     pub(crate) fn check_fence(&self) -> Result<(), Failure> {
-        self.fence.check().map_err(Failure::blocked)
+        self.fence.check_may_send().map_err(Failure::blocked)
     }
 
     /// Checks the fence each time the write is polled. The driver may wait long for a server or a

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use eclusa_config::calendar::Calendar;
-use eclusa_core::Problem;
 use eclusa_core::backoff::Backoff;
+use eclusa_core::{Code, Problem};
 use eclusa_engine::metrics::Metrics;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
@@ -93,6 +93,7 @@ impl FailureLog {
         let code = problem.map(|problem| problem.code().to_owned());
         match problem {
             _ if code == self.0 => {}
+            Some(problem) if problem.is(Code::JobDisabled) => tracing::info!(job, "stopped"),
             Some(problem) => tracing::error!(
                 job,
                 code,

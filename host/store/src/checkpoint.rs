@@ -20,8 +20,9 @@ use crate::ledger::{self, Load};
 use crate::records::{Record, Tx, Walk};
 use crate::state::State;
 use crate::{
-    ApplicationRow, AuditEvent, CheckpointStore, Entry, Queue, Request, SetAsideChange, Span,
-    Spool, Waiting, digest, edited, health, job_prefix, marks, now, time, waiting,
+    ApplicationRow, AuditEvent, CheckpointStore, Entry, JobRevision, Queue, Request,
+    SetAsideChange, Span, Spool, Waiting, digest, edited, health, job_prefix, marks, now, time,
+    waiting,
 };
 
 /// The `parameters` of the default row, which applies to parameter sets without their own row.
@@ -79,6 +80,7 @@ pub struct SourceBinding {
 
 /// All that one commit makes durable.
 pub struct Commit {
+    pub job: JobRevision,
     pub checkpoint_id: CheckpointId,
     /// The revision that the run read, if it keeps state.
     pub revision: Option<i64>,
@@ -386,6 +388,7 @@ fn set_binding(tx: &Tx, id: &CheckpointId, binding: Option<&SourceBinding>) -> R
 impl Commit {
     fn apply(&self, tx: &Tx) -> Result<()> {
         let job = &self.checkpoint_id.job;
+        self.job.expect_active(tx)?;
         for queue in &self.queues {
             Load::of(tx, queue, 0, self.quota)?.admit(queue, 0, self.quota)?;
         }
@@ -413,9 +416,10 @@ impl Commit {
         let format = self.checkpoint.as_ref().map(|(_, format, _)| *format);
         let new_format = format.filter(|format| row.format != Some(*format));
         new_format.iter().try_for_each(|format| self.expect_readable(tx, *format))?;
-        // Force a conflict: a reset of all rows cannot see a new row, and a swap only reads rows.
+        // Force a conflict: a reset or a deletion cannot see a new row, and a swap only reads rows.
         if row.revision == 0 || new_format.is_some() {
             Row::force_conflict(tx, job)?;
+            self.job.force_conflict(tx)?;
         }
         if let Some((binding, format, state)) = &self.checkpoint {
             self.count_size(tx, &mut row, state)?;

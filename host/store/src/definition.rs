@@ -17,8 +17,8 @@ use crate::keyspace::Durability;
 use crate::ledger::Ledger;
 use crate::records::{Record, Tx};
 use crate::{
-    AuditEvent, DefinitionStore, FormatCheck, Pin, Queue, Swap, checkpoint, edited, health,
-    job_prefix, ledger, plugin, rate, set_aside, verification,
+    AuditEvent, DefinitionStore, FormatCheck, Pin, Queue, Swap, activation, checkpoint, edited,
+    health, job_prefix, ledger, plugin, rate, set_aside, verification,
 };
 
 /// What is configured once for the whole store.
@@ -182,8 +182,10 @@ impl Change {
         }
         let saved_at = Some(Timestamp::now());
         for (name, row) in self.applications.iter().cloned() {
+            let row = row.map(|row| ApplicationRow { revision, saved_at, ..row });
+            activation::update(tx, &name, row.as_ref())?;
             match row {
-                Some(row) => tx.put(&name, &ApplicationRow { revision, saved_at, ..row })?,
+                Some(row) => tx.put(&name, &row)?,
                 None => remove_application(tx, &name)?,
             }
         }

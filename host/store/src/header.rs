@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::keyspace::Access;
 use crate::records::{Record, Tx};
-use crate::{ApplicationRow, AuditEvent, SYSTEM, Store, audit, ledger};
+use crate::{ApplicationRow, AuditEvent, SYSTEM, Store, activation, audit, ledger};
 
 /// The format version. Raise it whenever an older release would misread what this release writes.
 /// Records that this one cannot read as they are must be converted in [`Store::upgrade`].
@@ -18,7 +18,7 @@ use crate::{ApplicationRow, AuditEvent, SYSTEM, Store, audit, ledger};
 /// |--------|-----------------------------------------------------------------------------|
 /// | 3      | Keyed state, late messages, and marks that hold a fingerprint               |
 /// |        | Retries that keep their place, and tokens that await confirmation           |
-/// |        | Webhooks whose path, query and headers are encrypted                        |
+/// |        | Webhooks whose path, query and headers are encrypted, and jobs' activations |
 /// | 2      | Marks by whole keys, documents that are set aside, and starts at any value  |
 /// |        | Derived `_id`s by a payload's number, replays, and refused rollbacks        |
 /// |        | Marks that wait, webhooks, and messages that a restore has left in doubt    |
@@ -142,6 +142,7 @@ impl Store {
                 let (name, mut row) = found?;
                 has_hidden |= convert(&name, &mut row)?;
                 tx.put(&name, &row)?;
+                activation::update(tx, &name, Some(&row))?;
             }
             ledger::note_posts(tx)?;
             let [before, after] = [header.format, FORMAT].map(|format| json!({ "format": format }));

@@ -7,6 +7,7 @@
 //! Old records must stay readable: never rename a serialised field or variant (see `form.rs`). The
 //! crate uses only `core`, `config` and `guard`. It runs no plugin and calls no job's server.
 
+mod activation;
 mod answers;
 mod audit;
 mod backend;
@@ -47,6 +48,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use activation::JobRevision;
 pub use audit::{Audit, AuditEntry, AuditEvent, AuditFilter, SYSTEM};
 pub use backend::Handle;
 pub use backup::Restored;

@@ -119,8 +119,8 @@ impl<'a> Dispatch<'a> {
         {
             return None;
         }
-        if let Err(lost) = self.round.fence.check() {
-            self.done.stall = Some(lost);
+        if let Err(stopped) = self.round.fence.check_may_send() {
+            self.done.stall = Some(stopped);
             return None;
         }
         self.sent += 1;

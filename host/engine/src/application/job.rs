@@ -31,6 +31,8 @@ const MAX_PART_SIZE: usize = 1 << 16;
 pub struct Job<S = Step> {
     pub application: Arc<config::Application>,
     pub config: config::Job,
+    /// The revision of the application that the job was loaded from.
+    pub(super) revision: i64,
     pub database: Arc<Database>,
     pub(crate) pins: BTreeMap<String, Pin>,
     secrets: Arc<BTreeMap<String, Sealed>>,
@@ -96,6 +98,7 @@ impl<S: MainStep> Job<S> {
             step: S::prepare(host, application, job).await?,
             application: application.config.clone(),
             config: job.clone(),
+            revision: application.revisions.0,
             database: application.database.clone(),
             pins: pins.clone(),
             secrets: application.secrets.clone(),
@@ -126,7 +129,7 @@ impl<S: MainStep> Job<S> {
             database: self.database.clone(),
             pins,
             secrets: self.secrets.clone(),
-            revisions: Default::default(),
+            revisions: (self.revision, 0),
             sinks: Default::default(),
             jobs: Default::default(),
         };

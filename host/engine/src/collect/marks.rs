@@ -8,7 +8,7 @@ use eclusa_bson::raw;
 use eclusa_config::Mark;
 use eclusa_core::fingerprint::Fingerprint;
 use eclusa_core::marks::Marks;
-use eclusa_core::{Fence, Problem, Result, problem};
+use eclusa_core::{Code, Fence, Problem, Result, problem};
 use eclusa_guard::{Violation, key};
 use eclusa_mongo::{Identity, MarkOutcome, ReadSession};
 use eclusa_sandbox::{Capability, Sources};
@@ -140,6 +140,9 @@ impl Marker<'_> {
         let checkpoints = &host.store.checkpoints;
         let name = &job.config.name;
         let failed = |problem: Problem| {
+            if problem.is(Code::JobDisabled) {
+                return problem;
+            }
             problem.within("post_collect_owed-failed", vec![("job", name.to_string())])
         };
         let mut settled = Settled::default();

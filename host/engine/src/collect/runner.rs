@@ -61,6 +61,7 @@ impl Runner<'_, '_> {
         run.forms = emitter.forms();
         let mut call = Call::start(&job.step, job.step.caller.clone(), reader, (run, events));
         while let Some(output) = call.next().await? {
+            self.marker.fence.check_may_send()?;
             match output {
                 Output::Messages(Batch { payloads, .. }) => {
                     if let Some(progress) = &mut self.options.progress {
@@ -213,6 +214,7 @@ impl Runner<'_, '_> {
             let counts_on_tick = self.options.schedule.is_some() && !keeps_state(self.job);
             let plugin = &self.job.step.name;
             let commit = Commit {
+                job: self.job.revision(),
                 checkpoint_id: self.checkpoint_id.clone(),
                 revision: moves_state.then_some(self.stored.revision),
                 checkpoint: checkpoint.map(|Checkpoint { format, state }| (binding, format, state)),

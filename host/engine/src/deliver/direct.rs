@@ -161,13 +161,18 @@ async fn attempt(
     let lines = std::mem::take(&mut piece.lines);
     let work = async {
         let lease = if is_ordered { Some(take_lease(&host, &name).await?) } else { None };
-        let batch = Claim::new(lines, lease.as_ref().map_or(Fence::NONE, Lease::fence));
-        let mode = if dry_run { Mode::DryRun } else { Mode::Direct };
+        let batch = Claim::new(lines, lease.as_ref().map_or(Fence::NONE, Lease::fence).stoppable());
+        let memory = host.budget.new_scope(&name.application);
         let job = host.sink(&name).await?;
+        if dry_run {
+            return Ok(memory.scope(deliver(&host, job, &batch, Mode::DryRun)).await);
+        }
+        job.check_enabled()?;
         if is_ordered {
             host.store.outbox.bypass(&job.queue(), &batch.fence).await?;
         }
-        Ok(host.budget.new_scope(&name.application).scope(deliver(&host, job, &batch, mode)).await)
+        let work = memory.scope(deliver(&host, job.clone(), &batch, Mode::Direct));
+        Ok(job.while_active(&host, &batch.fence, work).await)
     };
     (piece, work.await.unwrap_or_else(Outcome::stalled))
 }

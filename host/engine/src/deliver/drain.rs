@@ -57,11 +57,11 @@ pub async fn drain_resent(host: &Arc<Host>, name: &JobName) -> Result<()> {
 pub async fn step(
     host: &Arc<Host>,
     name: &JobName,
-    mut on_receipt: impl FnMut(MessageId, &Receipt) + Send,
+    on_receipt: impl FnMut(MessageId, &Receipt) + Send,
 ) -> Result<bool> {
     let lease = take_lease(host, name).await?;
     let queue = Queue { role: Role::Delivery, job: name.clone() };
-    let fence = lease.fence();
+    let fence = lease.fence().stoppable();
     let ready = async {
         let job = host.sink(name).await?;
         job.check_enabled()?;
@@ -74,6 +74,17 @@ pub async fn step(
             return host.store.outbox.settle(&queue, stalled, &fence).await.and(Err(problem));
         }
     };
+    job.while_active(host, &fence, deliver_oldest(host, &job, &fence, on_receipt)).await
+}
+
+/// Claims, delivers and settles batches, as many at once as the destination takes.
+async fn deliver_oldest(
+    host: &Arc<Host>,
+    job: &Arc<Job<Sink>>,
+    fence: &Fence,
+    mut on_receipt: impl FnMut(MessageId, &Receipt) + Send,
+) -> Result<bool> {
+    let queue = job.queue();
     let batching = job.step.batching();
     let mut in_flight = JoinSet::new();
     let mut after = 0;
@@ -90,8 +101,8 @@ pub async fn step(
                 bytes: CLAIM_BYTES,
                 keeps_time: batching.writes_time,
             };
-            let memory = host.budget.new_scope(&name.application);
-            let claimed = memory.scope(claim(host, &queue, wanted, &fence)).await;
+            let memory = host.budget.new_scope(&job.application.name);
+            let claimed = memory.scope(claim(host, &queue, wanted, fence)).await;
             // After a failure, the batches in flight still get their receipts.
             stall = claimed.as_ref().err().cloned();
             let Ok(Some((claim, sequence, reservation))) = claimed else { break };
@@ -112,7 +123,7 @@ pub async fn step(
         }
         stall = stall.or(settlement.stall);
         settlement.stall = stall.clone();
-        host.store.outbox.settle(&queue, settlement, &fence).await?;
+        host.store.outbox.settle(&queue, settlement, fence).await?;
         host.announce(&queue);
     }
 }
@@ -125,6 +136,7 @@ async fn claim(
     fence: &Fence,
 ) -> Result<Option<(Claim, i64, Reservation)>> {
     loop {
+        fence.check_may_send()?;
         // Two copies: the record that is read from the store, and the batch made from it.
         let mut reservation = Reservation::of(2 * wanted.bytes).await;
         match host.store.outbox.claim(queue, wanted, fence).await? {
