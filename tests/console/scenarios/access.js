@@ -1,7 +1,7 @@
 // Tokens, what each role is shown, and the record of changes.
 
 import assert from "node:assert/strict";
-import { scenario } from "../plant.js";
+import { eventually, scenario } from "../plant.js";
 
 const plant = { collectors: { c: { collection: "in" } }, deliveries: { d: { collection: "out" } } };
 const menu = (page) => page.locator("nav a").allInnerTexts();
@@ -34,7 +34,9 @@ scenario("a token is made, used and revoked, and the audit has that", { plant },
   await it.type({ Subject: "line-1" });
   await it.press("Search");
   await it.page.locator("td", { hasText: "connection.add" }).waitFor({ state: "hidden" });
-  assert.match(await it.page.locator("tbody").innerText(), /token\.revoke[\s\S]*token\.create/);
+  await eventually(async () =>
+    assert.match(await it.page.locator("tbody").innerText(), /token\.revoke[\s\S]*token\.create/),
+  );
 });
 
 scenario("screens follow the role and the scope", { plant }, async (it) => {

@@ -45,8 +45,10 @@ scenario("an operator goes from an empty store to a written document", {}, async
   await eventually(async () => assert.equal((await it.stored("copy"))[0].note, MARKUP));
   await follow("Messages");
   await page.locator("td a").first().click();
+  await eventually(async () =>
+    assert.match(await page.locator("main").innerText(), /Upserted\s+1/),
+  );
   await see(MARKUP);
-  assert.match(await page.locator("main").innerText(), /Upserted\s+1/);
 });
 
 scenario("a password is tested and stored, and never comes back", {}, async (it) => {
