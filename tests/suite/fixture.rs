@@ -235,8 +235,11 @@ impl Plant {
         payloads
     }
 
-    /// One run, with something done after its read and before its commit. Returns its payloads.
-    pub(crate) async fn interrupted(&self, meanwhile: impl AsyncFnOnce()) -> Vec<Value> {
+    /// One run, with something done after its read and before its commit, and the text that it wrote.
+    pub(crate) async fn try_interrupted(
+        &self,
+        meanwhile: impl AsyncFnOnce(),
+    ) -> Result<(Run, Vec<u8>)> {
         let (out, mut reader) = tokio::io::duplex(1);
         let read = async {
             let mut text = vec![reader.read_u8().await.unwrap()];
@@ -244,7 +247,13 @@ impl Plant {
             reader.read_to_end(&mut text).await.map(|_| text).unwrap()
         };
         let (run, text) = tokio::join!(self.runtime.collect("app/c").write_to(out), read);
-        assert_eq!(run.unwrap().stopped, None);
+        Ok((run?, text))
+    }
+
+    /// The payloads of such a run, which must succeed.
+    pub(crate) async fn interrupted(&self, meanwhile: impl AsyncFnOnce()) -> Vec<Value> {
+        let (run, text) = self.try_interrupted(meanwhile).await.unwrap();
+        assert_eq!(run.stopped, None);
         serde_json::Deserializer::from_slice(&text).into_iter().map(Result::unwrap).collect()
     }
 

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use bson::doc;
-use eclusa::{Item, Payloads, Result, Run};
+use eclusa::{Item, Payloads};
 use eclusa_tests::{Receiver, Server};
 use serde_json::json;
-use tokio::io::AsyncReadExt;
 
 use crate::fixture::{
     Plant, SINCE, UNDONE, eventually, expect, numbers, on_both_stores, queue, readings, saw,
 };
+use crate::webhooks::taken;
 
 on_both_stores!(
     a_run_commits_and_marks_nothing_after_a_pause,
@@ -18,17 +18,6 @@ on_both_stores!(
     another_edit_or_another_jobs_pause_lets_a_run_commit,
     a_backlog_stops_and_then_goes_on_in_order,
 );
-
-/// One run, with something done after its read and before its commit.
-async fn run_around(plant: &Plant, meanwhile: impl AsyncFnOnce()) -> Result<Run> {
-    let (out, mut reader) = tokio::io::duplex(1);
-    let read = async {
-        reader.read_u8().await.unwrap();
-        meanwhile().await;
-        reader.read_to_end(&mut Vec::new()).await.unwrap();
-    };
-    tokio::join!(plant.runtime.collect("app/c").write_to(out), read).0
-}
 
 async fn enable(plant: &Plant, item: Item, is_enabled: bool) {
     plant.runtime.edit(item).enable(is_enabled).await.unwrap();
@@ -38,7 +27,7 @@ async fn a_run_commits_and_marks_nothing_after_a_pause(plant: Plant) {
     plant.insert(readings(0..3)).await;
     plant.collector(queue(json!({ "filter": UNDONE, "sort": { "n": 1 } }))).await;
     for item in [Item::Collector("app/c".into()), Item::Application("app".into())] {
-        let run = run_around(&plant, async || enable(&plant, item.clone(), false).await).await;
+        let run = plant.try_interrupted(async || enable(&plant, item.clone(), false).await).await;
         expect(&run.unwrap_err(), "job_disabled", &["app/c", "paused or removed"]);
         assert_eq!(plant.count("in", doc! { "done": true }).await, 0);
         enable(&plant, item, true).await;
@@ -58,7 +47,7 @@ async fn a_run_commits_nothing_to_a_new_job_of_its_name(plant: Plant) {
             delete().await.unwrap();
             plant.collector(keys.clone()).await;
         };
-        expect(&run_around(&plant, replace).await.unwrap_err(), "job_disabled", &[]);
+        expect(&plant.try_interrupted(replace).await.unwrap_err(), "job_disabled", &[]);
         assert_eq!(plant.trouble().await, None);
         assert_eq!(plant.numbers().await, [0, 1, 2]);
         delete().await.unwrap();
@@ -90,10 +79,6 @@ async fn pause_webhook(plant: &Plant, receiver: &Receiver) {
     eventually("it sends", async || saw(receiver.arrivals().len()) > 0).await;
     let mut command = tokio::process::Command::from(plant.eclusa.command(&["pause", "app/w"]));
     assert!(command.output().await.unwrap().status.success());
-}
-
-fn taken(receiver: &Receiver) -> Vec<i64> {
-    numbers(&Vec::from_iter(receiver.taken().into_iter().map(|(_, payload)| payload)))
 }
 
 async fn a_backlog_stops_and_then_goes_on_in_order(plant: Plant) {

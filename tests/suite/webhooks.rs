@@ -27,7 +27,7 @@ async fn stall(plant: &Plant) -> Problem {
     plant.runtime.flush("app/w").await.unwrap_err()
 }
 
-fn taken(receiver: &Receiver) -> Vec<i64> {
+pub(crate) fn taken(receiver: &Receiver) -> Vec<i64> {
     numbers(&Vec::from_iter(receiver.taken().into_iter().map(|(_, payload)| payload)))
 }
 
