@@ -7,5 +7,6 @@ import "./scenarios/truth.js";
 import "./scenarios/messages.js";
 import "./scenarios/jobs.js";
 import "./scenarios/plugins.js";
+import "./scenarios/revisions.js";
 import "./scenarios/access.js";
 import "./scenarios/looks.js";

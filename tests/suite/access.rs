@@ -20,7 +20,7 @@ const RULES: [(&str, &str); 6] = [
     (
         "view",
         "GET A, GET C, GET D, GET A/collectors, GET A/deliveries, GET A/webhooks, \
-         GET A/status, GET A/doctor, \
+         GET A/status, GET A/doctor, GET A/history, \
          GET C/checkpoint, GET C/verify, GET /v1/applications, GET /v1/connections, \
          GET /v1/connections/{connection}, GET /v1/export, GET /v1/status, GET /v1/doctor, \
          GET /metrics, GET /v1/caller, GET /v1/plugins, GET /v1/plugins/{plugin}",
@@ -34,11 +34,13 @@ const RULES: [(&str, &str); 6] = [
          POST A/plugin/try, GET /v1/messages, GET /v1/messages/search, GET /v1/messages/causes, \
          POST /v1/messages/retry, POST /v1/messages/discard, POST /v1/messages/{id}/retry, \
          POST /v1/messages/{id}/fail, DELETE /v1/messages/{id}, GET /v1/audit, \
-         POST /v1/connections/{connection}/test",
+         POST /v1/connections/{connection}/test, \
+         POST /v1/rollout, POST /v1/rollout/try, POST /v1/rollout/rollback",
     ),
     (
         "admin",
         "PUT A, DELETE A, PUT C, DELETE C, PUT D, DELETE D, POST C/preview, POST D/preview, \
+         POST A/rename, POST C/rename, POST D/rename, POST A/rollback, POST /v1/apply/try, \
          POST /v1/apply, PUT /v1/connections/{connection}, DELETE /v1/connections/{connection}, \
          PUT /v1/connections/{connection}/password, POST /v1/connection-tests, POST /v1/plugins, \
          GET /v1/connections/{connection}/collections, \
@@ -138,8 +140,8 @@ async fn every_route_has_a_rule_and_keeps_it_for_every_role_and_scope() {
                 .any(|own| path.ends_with(own));
             let needs_whole = !(path.contains("{job}") || path.contains("{id}") || is_sifted);
             let is_in_scope = scope.is_empty()
-                || !names_one
-                || application == "app" && !(needs_whole && scope == "app/j");
+                || !names_one && !path.starts_with("/v1/rollout")
+                || names_one && application == "app" && !(needs_whole && scope == "app/j");
             let about = format!(
                 "{role} of {scope:?}: {method} {filled} gave {} {}",
                 reply.status, reply.body

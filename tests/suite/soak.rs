@@ -27,6 +27,11 @@ async fn three_hosts_keep_theirs_on_replica_sets() {
         report.contains("10 retries") && report.contains("4 requests that outlived"),
         "{report}"
     );
+    for change in
+        ["changes of settings", "pauses of a job", "renames by", "renames in", "rollbacks"]
+    {
+        assert!(report.contains(&format!(" 5 {change}")), "{report}");
+    }
 }
 
 #[test]

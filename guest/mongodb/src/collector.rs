@@ -14,6 +14,7 @@ mod look_back;
 mod loop_guard;
 mod output;
 mod paged;
+mod payload;
 mod plain;
 mod position;
 mod post_collect;
@@ -22,6 +23,7 @@ mod recall;
 mod requirements;
 mod reread;
 mod sample;
+mod selection;
 mod session;
 mod stamp;
 mod start;
@@ -204,7 +206,7 @@ impl Collector {
             (Trait::Paired, self.post_collect.is_some() && !self.single),
         ];
         promise_each(verdict, &traits);
-        Ok(())
+        self.declare_selection(&unknown, verdict)
     }
 
     /// Warns of each variable that is used as a list but does not hold one. Returns their names.

@@ -9,11 +9,11 @@ mod mirror;
 mod version;
 
 use eclusa_sdk::bson::DateTime;
-use eclusa_sdk::{Job, Message, Problem, Trait, Verdict, Writes, json, problem};
+use eclusa_sdk::{Job, Message, Problem, Trait, Verdict, Writes, json, problem, serde_json};
 
 use self::builder::DocumentBuilder;
 use self::keyed::{Keyed, WriteKind};
-use crate::promise_each;
+use crate::{promise_each, shape};
 
 pub(crate) struct Delivery {
     mode: Mode,
@@ -84,6 +84,13 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Coalesces, coalesces),
         ];
         promise_each(verdict, &traits);
+        let (kind, keys, document) = match mode {
+            Mode::Insert | Mode::InsertMany => ("insert", Vec::new(), builder.shape()),
+            Mode::Keyed(_) => (name, keys, builder.shape()),
+            Mode::Mirror => ("replace", vec!["_id".into()], mirror::shape(builder.shape())),
+        };
+        let writes = serde_json::json!({ "kind": kind, "keys": keys, "document": document });
+        shape::declare(verdict, "writes", writes);
         Ok(Self { mode, builder })
     }
 

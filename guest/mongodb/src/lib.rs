@@ -11,6 +11,7 @@ mod collector;
 mod delivery;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod shape;
 mod template;
 
 use eclusa_sdk::{Manifest, Problem, Trait, Verdict, serde_json};

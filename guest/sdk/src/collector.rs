@@ -149,6 +149,12 @@ impl Run<'_> {
         self.0.is_one_off()
     }
 
+    /// An opaque name for each mirror that gets the messages of a collector that has promised
+    /// [`Trait::Copies`](crate::Trait::Copies). A name changes when its mirror is pointed elsewhere.
+    pub fn mirrors(&self) -> Vec<String> {
+        self.0.mirrors()
+    }
+
     /// The verification request, or `None` for an ordinary run. Only a collector that has promised
     /// [`Trait::Rereads`](crate::Trait::Rereads) gets such requests.
     ///

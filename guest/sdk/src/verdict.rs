@@ -50,6 +50,9 @@ pub enum Trait {
     /// The delivery stores the wrappers of Extended JSON as their types. The collector gives the
     /// [forms](crate::Run::forms) that its run asks for.
     Typed,
+    /// The collector hands over all stored documents again if its last run lacked this trait, or
+    /// lacked one of this run's [mirrors](crate::Run::mirrors).
+    Copies,
 }
 
 /// A query on the job's collection that needs an index.
@@ -88,6 +91,8 @@ struct Needs {
     lookups: BTreeMap<String, Vec<String>>,
     order: Option<Order>,
     parameters: BTreeMap<String, String>,
+    #[serde(flatten)]
+    declared: Map<String, Value>,
 }
 
 impl Verdict {
@@ -127,6 +132,12 @@ impl Verdict {
     /// `text`. All spellings of a value then share one checkpoint.
     pub fn reads_parameter(&mut self, name: &str, kind: &str) {
         self.needs.parameters.insert(name.to_owned(), kind.to_owned());
+    }
+
+    /// Declares a fact from which saving can say what an edit will do. The WIT package describes
+    /// each `key`: `selection`, `post_collect`, `reads` and `writes`.
+    pub fn declare(&mut self, key: &str, fact: Value) {
+        self.needs.declared.insert(key.to_owned(), fact);
     }
 
     /// Makes a promise about the job.
@@ -192,6 +203,7 @@ impl From<Verdict> for types::Verdict {
             Trait::LooksBack => "looks-back",
             Trait::Zoned => "zoned",
             Trait::Typed => "typed",
+            Trait::Copies => "copies",
         };
         let Verdict { warnings, traits, needs } = verdict;
         Self {

@@ -1,4 +1,5 @@
-//! Runs the version in use and a candidate side by side on real traffic, and writes nothing.
+//! Runs an application's revision and a candidate side by side on real traffic, and writes nothing.
+//! The candidate has another version of a plugin, other settings, or both.
 
 mod collector;
 mod fields;
@@ -13,24 +14,26 @@ use eclusa_engine::application::{Application, Host, Job, MainStep, refusal};
 use eclusa_engine::deliver::{MessagePlan, plan_each};
 use eclusa_engine::destination::Sink;
 use eclusa_sandbox::Usage;
-use eclusa_store::{MessageFilter, MessageScan, Page};
+use eclusa_store::{CheckpointMove, MessageFilter, MessageScan, Page};
 pub use fields::FieldChange;
 use jiff::Timestamp;
 use semver::Version;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const MAX_EXAMPLES: usize = 10;
 
 /// How many of each delivery's latest messages are tried by default.
 const LAST: u64 = 1000;
 
-/// How a candidate compares with the version in use.
+/// How a candidate compares with the version, or the revision, in use.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Trial {
-    /// The plugin's name.
+    /// The application's name.
+    pub application: String,
+    /// The plugin's name. It is empty in the trial of a configuration.
     pub plugin: String,
     /// The messages that both versions were given, or that a collector produced.
     pub compared: u64,
@@ -53,7 +56,7 @@ pub struct Trial {
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Cost {
-    /// The version.
+    /// The version. In the trial of a configuration it is `revision N`, or `new`.
     pub version: String,
     /// The time that it ran, without waits, in milliseconds.
     pub ms: f64,
@@ -99,67 +102,116 @@ struct Output {
 
 struct Comparison<'a> {
     host: &'a Host,
-    application: &'a Application,
-    plugin: &'a str,
-    version: &'a Version,
-    usage: &'a Pair<Usage>,
+    applications: Pair<&'a Application>,
+    /// The one plugin whose jobs are compared, if the settings are the same.
+    plugin: Option<&'a str>,
+    /// What each side is called in the result.
+    versions: Pair<String>,
+    moves: &'a [CheckpointMove],
+    traffic: Traffic,
+    usage: Pair<Usage>,
 }
 
 impl Comparison<'_> {
-    async fn compare(&self, job: &config::Job, traffic: Traffic, trial: &mut Trial) -> Result<()> {
-        match job.role {
-            Role::Collector => collector::compare(self.host, &self.bind(job).await?, trial).await,
-            _ => compare_deliveries(self.host, &self.bind(job).await?, traffic, trial).await,
+    async fn run(self) -> Result<Trial> {
+        let Self { host, applications: Pair { current, candidate }, plugin, .. } = self;
+        let name = &current.config.name;
+        let mut trial = Trial {
+            application: name.clone(),
+            plugin: plugin.unwrap_or_default().to_owned(),
+            compared: 0,
+            different: 0,
+            failed: 0,
+            examples: Vec::new(),
+            current: Cost::of(&self.versions.current, &self.usage.current),
+            candidate: Cost::of(&self.versions.candidate, &self.usage.candidate),
+            warnings: Vec::new(),
+        };
+        for new in
+            candidate.config.jobs.iter().filter(|job| plugin.is_none_or(|name| job.uses(name)))
+        {
+            let before = (trial.compared, trial.warnings.len());
+            if let Some(old) = current.job_of(&candidate.ids.queue(new.role, &new.name)) {
+                let jobs = Pair { current: old, candidate: new };
+                host.budget.within(name, self.compare(jobs, &mut trial)).await?;
+            }
+            if before == (trial.compared, trial.warnings.len()) {
+                trial.warnings.push(problem!("trial_partial-empty", job = new.name));
+            }
+        }
+        trial.current = Cost::of(&self.versions.current, &self.usage.current);
+        trial.candidate = Cost::of(&self.versions.candidate, &self.usage.candidate);
+        Ok(trial)
+    }
+
+    async fn compare(&self, jobs: Pair<&config::Job>, trial: &mut Trial) -> Result<()> {
+        let Self { host, moves, traffic, .. } = *self;
+        match jobs.current.role {
+            Role::Collector => {
+                collector::compare(host, &self.bind(jobs).await?, moves, trial).await
+            }
+            _ => compare_deliveries(host, &self.bind(jobs).await?, traffic, trial).await,
         }
     }
 
-    async fn bind<S: MainStep>(&self, job: &config::Job) -> Result<Pair<Arc<Job<S>>>> {
-        let Self { host, application, plugin, version, usage } = *self;
-        let current = Job::bind(host, application, job).await?;
-        let candidate = current.on_version(host, plugin, version).await;
-        let candidate = candidate.map_err(|p| refusal(p, &format!("{plugin}@{version}")))?;
+    async fn bind<S: MainStep>(&self, jobs: Pair<&config::Job>) -> Result<Pair<Arc<Job<S>>>> {
+        let Self { host, applications, plugin, versions, usage, .. } = self;
+        let current = Box::pin(Job::bind(host, applications.current, jobs.current)).await?;
+        let candidate = Box::pin(Job::bind(host, applications.candidate, jobs.candidate)).await;
+        let candidate = candidate.map_err(|problem| match plugin {
+            Some(plugin) => refusal(problem, &format!("{plugin}@{}", versions.candidate)),
+            None => problem,
+        })?;
         Ok(Pair {
-            current: current.metered(plugin, &usage.current).into(),
-            candidate: candidate.metered(plugin, &usage.candidate).into(),
+            current: current.metered(*plugin, &usage.current).into(),
+            candidate: candidate.metered(*plugin, &usage.candidate).into(),
         })
     }
 }
 
 /// Runs a trial of `version`. Also returns the version that was in use.
-pub async fn run(
+pub async fn of_version(
     host: &Host,
     application: &str,
     plugin: &str,
     version: &Version,
     traffic: Traffic,
 ) -> Result<(Trial, Version)> {
-    let snapshot = host.application(application).await?;
+    let current = host.application(application).await?;
     let unused =
         || problem!("plugin_incompatible-unused", application = application, plugin = plugin);
-    let in_use = &snapshot.pins.get(plugin).ok_or_else(unused)?.version;
-    let usage = Pair::<Usage>::default();
-    let comparison = Comparison { host, application: &snapshot, plugin, version, usage: &usage };
-    let mut trial = Trial {
-        plugin: plugin.to_owned(),
-        compared: 0,
-        different: 0,
-        failed: 0,
-        examples: Vec::new(),
-        current: Cost::of(in_use, &usage.current),
-        candidate: Cost::of(version, &usage.candidate),
-        warnings: Vec::new(),
+    let in_use = &current.pins.get(plugin).ok_or_else(unused)?.version;
+    let comparison = Comparison {
+        host,
+        applications: Pair { current: &current, candidate: &current.on_version(plugin, version) },
+        plugin: Some(plugin),
+        versions: Pair { current: in_use.to_string(), candidate: version.to_string() },
+        moves: &[],
+        traffic,
+        usage: Pair::default(),
     };
-    for config in snapshot.config.jobs.iter().filter(|job| job.uses(plugin)) {
-        let before = (trial.compared, trial.warnings.len());
-        let compare = comparison.compare(config, traffic, &mut trial);
-        host.budget.within(application, compare).await?;
-        if before == (trial.compared, trial.warnings.len()) {
-            trial.warnings.push(problem!("trial_partial-empty", job = config.name));
-        }
-    }
-    trial.current = Cost::of(in_use, &usage.current);
-    trial.candidate = Cost::of(version, &usage.candidate);
-    Ok((trial, in_use.clone()))
+    Ok((Box::pin(comparison.run()).await?, in_use.clone()))
+}
+
+/// Runs a trial of an application that is not saved. `moves` are those that its save would make.
+pub async fn of_revision(
+    host: &Host,
+    candidate: &Application,
+    moves: &[CheckpointMove],
+    traffic: Traffic,
+) -> Result<Trial> {
+    let current = host.application(&candidate.config.name).await?;
+    let number = current.number.unwrap_or_default();
+    let comparison = Comparison {
+        host,
+        applications: Pair { current: &current, candidate },
+        plugin: None,
+        versions: Pair { current: format!("revision {number}"), candidate: "new".into() },
+        moves,
+        traffic,
+        usage: Pair::default(),
+    };
+    Box::pin(comparison.run()).await
 }
 
 /// Both versions get the same ids, the same time of writing and the same lookup results.
@@ -169,6 +221,7 @@ async fn compare_deliveries(
     traffic: Traffic,
     trial: &mut Trial,
 ) -> Result<()> {
+    let places = Pair { current: place(&jobs.current), candidate: place(&jobs.candidate) };
     let mut filter = MessageFilter::default();
     filter.since = traffic.since;
     let mut scan = MessageScan::new(jobs.current.queue(), filter.into());
@@ -182,12 +235,32 @@ async fn compare_deliveries(
         let candidate = plan_each(&jobs.candidate, &batch, newest.clone()).await?;
         for ((id, current), candidate) in batch.ids[newest].iter().zip(current).zip(candidate).rev()
         {
-            let outputs = Pair { current: current.into(), candidate: candidate.into() };
-            trial.add(&jobs.current.config.name, Some(*id), outputs);
+            let mut outputs =
+                Pair::<Output> { current: current.into(), candidate: candidate.into() };
+            if places.current != places.candidate {
+                outputs.current.place(&places.current);
+                outputs.candidate.place(&places.candidate);
+            }
+            trial.add(&jobs.candidate.config.name, Some(*id), outputs);
         }
         left -= count;
     }
     Ok(())
+}
+
+/// Where a delivery writes.
+fn place(job: &Job<Sink>) -> String {
+    match job.config.webhook() {
+        Some(webhook) => webhook.origin(),
+        None => format!("{}/{}", job.database.connection.address(), job.config.collection),
+    }
+}
+
+impl Output {
+    fn place(&mut self, destination: &str) {
+        let write = self.value.take();
+        self.value = write.map(|write| json!({ "destination": destination, "write": write }));
+    }
 }
 
 impl Trial {
@@ -218,7 +291,7 @@ impl Trial {
 }
 
 impl Cost {
-    fn of(version: &Version, usage: &Usage) -> Self {
+    fn of(version: &str, usage: &Usage) -> Self {
         Self {
             version: version.to_string(),
             ms: (usage.seconds.get() * 1e6).round() / 1e3,
@@ -231,7 +304,7 @@ impl From<MessagePlan> for Output {
     fn from(MessagePlan { writes, posts, rejected, .. }: MessagePlan) -> Self {
         let mut writes = Vec::from_iter(writes.iter().map(|write| write.canonical_preview()));
         let posted = posts.iter().flat_map(|post| serde_json::from_str::<Value>(&post.payload));
-        writes.extend(posted.map(|payload| serde_json::json!({ "post": payload })));
+        writes.extend(posted.map(|payload| json!({ "post": payload })));
         let value = if writes.len() > 1 { Some(writes.into()) } else { writes.pop() };
         Self { value, problems: rejected.into_iter().map(|rejection| rejection.problem).collect() }
     }

@@ -68,7 +68,8 @@ impl Verifier {
         if let Some((entry, _)) = objections.into_iter().find(|(_, holds)| *holds) {
             return Err(problem!(entry, job = name));
         }
-        let lease = host.store.leases.acquire(&format!("verification {name}"), TICK).await?;
+        let lease =
+            host.store.leases.acquire(&format!("verification {}", collector.id), TICK).await?;
         let _lease = lease.ok_or_else(|| problem!("job_busy-verifying", job = name))?;
 
         let mut destinations = Vec::new();
@@ -98,9 +99,9 @@ impl Verifier {
         let repairs = repair.is_some();
         if let Some(audit_event) = repair {
             repair::expect_running(&host, &collector, parameters).await?;
-            host.store.status.begin_repair(name, report.clone(), audit_event).await?;
+            host.store.status.begin_repair(&collector.id, report.clone(), audit_event).await?;
         } else {
-            host.store.status.record_verification(name, report.clone()).await?;
+            host.store.status.record_verification(&collector.id, report.clone()).await?;
         }
         let report = Mutex::new(report);
         Ok(Self { host, collector, checkpoint_id, forms, destinations, repairs, report, _lease })
@@ -114,7 +115,7 @@ impl Verifier {
 
     /// Runs the verification, and records any outcome as the job's last verification.
     pub async fn run(self, mut observer: Option<Observer<'_>>) -> Verification {
-        let memory = self.host.budget.new_scope(&self.checkpoint_id.job.application);
+        let memory = self.host.budget.new_scope(&self.collector.application.name);
         let report_progress = async {
             for tick in (0..TICKS_PER_RECORD).cycle() {
                 tokio::time::sleep(TICK).await;
@@ -161,8 +162,10 @@ impl Verifier {
     }
 
     async fn record(&self, report: Verification) {
-        let job = &self.checkpoint_id.job;
-        if let Err(problem) = self.host.store.status.record_verification(job, report).await {
+        let job = &self.collector.config.name;
+        if let Err(problem) =
+            self.host.store.status.record_verification(&self.collector.id, report).await
+        {
             tracing::debug!(%job, %problem, "the verification could not be recorded");
         }
     }

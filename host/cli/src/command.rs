@@ -10,11 +10,14 @@ mod deliver;
 mod doctor;
 mod init;
 mod message;
+mod plan;
 mod plugin;
+mod revision;
 mod serve;
 mod status;
 mod store;
 mod token;
+mod trial;
 mod verify;
 
 use std::process::ExitCode;
@@ -67,11 +70,14 @@ pub(crate) enum Operation {
     /// Print the whole configuration, without passwords, in a form that apply takes back
     #[command(after_help = "Examples:\n  eclusa export > backup.toml\n  eclusa export --json")]
     Export,
+    History(revision::History),
+    Rollback(revision::Rollback),
+    Rename(configure::Rename),
     Delete(configure::Delete),
     /// Stop an application or a job until it is resumed, or applied again without enabled = false
     #[command(after_help = "Example:\n  eclusa pause plant/state")]
     Pause(configure::Switch),
-    /// Let an application or a job go on
+    /// Let an application or a job go on, after a pause or after new settings have held its queue
     Resume(configure::Switch),
     /// Test and list connections, and set their passwords
     #[command(subcommand)]
@@ -127,6 +133,9 @@ impl Operation {
         match self {
             Self::Apply(command) => command.run(runtime, terminal).await,
             Self::Export => configure::export(runtime, terminal).await,
+            Self::History(command) => command.run(runtime, terminal).await,
+            Self::Rollback(command) => command.run(runtime, terminal).await,
+            Self::Rename(command) => command.run(runtime, terminal).await,
             Self::Delete(command) => command.run(runtime, terminal).await,
             Self::Pause(command) => command.run(false, runtime, terminal).await,
             Self::Resume(command) => command.run(true, runtime, terminal).await,

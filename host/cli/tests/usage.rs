@@ -8,7 +8,9 @@ fn eclusa(arguments: &[&str]) -> Output {
 
 #[test]
 fn help_has_examples() {
-    for command in ["apply", "export", "delete", "collect", "deliver", "serve", "status"] {
+    for command in
+        "apply export history rollback rename delete collect deliver serve status".split(' ')
+    {
         let help = String::from_utf8(eclusa(&[command, "--help"]).stdout).unwrap();
         assert!(help.contains(&format!("  eclusa {command}")), "{help}");
     }

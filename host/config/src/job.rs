@@ -153,6 +153,14 @@ impl Job {
         self.transformer.iter().chain(self.step())
     }
 
+    /// Replaces the settings of the step that has this role.
+    pub fn set_settings(&mut self, role: Role, settings: Map<String, Value>) {
+        let main = if let Kind::Plugin(step) = &mut self.kind { Some(step) } else { None };
+        if let Some(step) = self.transformer.iter_mut().chain(main).find(|step| step.role == role) {
+            step.settings = settings;
+        }
+    }
+
     pub fn uses(&self, plugin: &str) -> bool {
         self.steps().any(|step| step.plugin == plugin)
     }

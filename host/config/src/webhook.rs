@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use eclusa_core::{JobName, Problem, Result, problem};
+use eclusa_core::{JobId, Problem, Result, problem};
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::zeroize::Zeroizing;
@@ -152,7 +152,7 @@ impl Webhook {
     }
 
     /// The name that a secret is stored and encrypted under, so it never goes to another origin.
-    pub fn account(&self, job: &JobName, secret: &WebhookSecret) -> String {
+    pub fn account(&self, job: &JobId, secret: &WebhookSecret) -> String {
         let certificate = self.certificate().filter(|_| *secret == WebhookSecret::ClientKey);
         format!("{job} {} {} {}", secret.key(), self.origin(), certificate.unwrap_or_default())
     }

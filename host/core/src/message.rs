@@ -73,6 +73,8 @@ pub struct MessageRecord {
     /// Every version that has collected, transformed or delivered it, in order. A retry and a
     /// replay add theirs.
     pub plugins: Vec<String>,
+    /// The revision of its application that last delivered or rejected it.
+    pub revision: Option<u64>,
 }
 
 impl MessageRecord {
@@ -90,6 +92,7 @@ impl MessageRecord {
             problem: None,
             plugin: None,
             plugins: Vec::new(),
+            revision: None,
         }
     }
 }

@@ -70,7 +70,7 @@ impl Role {
 }
 
 /// `application/job`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobName {
     pub application: String,
     pub job: String,
@@ -95,5 +95,34 @@ impl FromStr for JobName {
 impl fmt::Display for JobName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.application, self.job)
+    }
+}
+
+/// What a job's state belongs to. It outlives a rename, and is never given to another job.
+///
+/// It is the job's first name with a random suffix. A job from store format 1 or 2 has no suffix.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId(String);
+
+impl JobId {
+    pub fn new(name: &JobName) -> Self {
+        Self(format!("{name}#{:016x}", uuid::Uuid::now_v7().as_u64_pair().1))
+    }
+
+    /// The name that the job was made with.
+    pub fn first_name(&self) -> JobName {
+        self.0.split('#').next().and_then(|name| name.parse().ok()).unwrap_or_default()
+    }
+}
+
+impl From<String> for JobId {
+    fn from(stored: String) -> Self {
+        Self(stored)
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }

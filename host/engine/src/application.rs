@@ -2,6 +2,7 @@
 //! change to the configuration or a plugin takes effect between calls.
 
 mod activation;
+mod former_settings;
 mod job;
 mod marked_paths;
 mod probation;
@@ -16,10 +17,10 @@ use eclusa_config as config;
 use eclusa_config::Connection;
 use eclusa_core::budget::Budget;
 use eclusa_core::secret::{KeySource, Sealed};
-use eclusa_core::{JobName, Result, Role, cores, not_found, problem};
+use eclusa_core::{JobId, JobName, Result, Role, cores, not_found, problem};
 use eclusa_mongo::{Database, Secret, Secrets};
 use eclusa_sandbox::plugin::{BUILT_IN_DIGEST, BUILT_IN_FILE, Plugin, Plugins, check_signature};
-use eclusa_store::{ApplicationRow, ConnectionRow, Lease, Pin, Queue, Store};
+use eclusa_store::{ApplicationRow, ConnectionRow, JobIds, Lease, Pin, Probation, Queue, Store};
 pub use job::{Job, MainStep, Step};
 use parking_lot::Mutex;
 pub(crate) use probation::{CanaryResult, MIN_REFUSALS, too_many_refusals};
@@ -81,7 +82,11 @@ pub struct Application {
     pub config: Arc<config::Application>,
     pub pins: BTreeMap<String, Pin>,
     pub database: Arc<Database>,
-    /// The revisions of the application and of its connection.
+    pub ids: Arc<JobIds>,
+    /// The number of its revision. `None` for settings and versions that were not saved together.
+    pub number: Option<u64>,
+    probations: BTreeMap<JobId, Probation>,
+    /// The revisions of the store at which the application and its connection were last written.
     revisions: (i64, i64),
     pub(crate) secrets: Arc<BTreeMap<String, Sealed>>,
     jobs: JobCache<Step>,
@@ -141,15 +146,14 @@ impl Host {
         row: ApplicationRow,
         connection: ConnectionRow,
     ) -> Result<Application> {
-        Ok(Application {
-            config: config::Application::read(name, &row.definition)?.into(),
-            revisions: (row.revision, connection.revision),
-            database: self.database(&row.connection, connection)?,
-            pins: row.pins,
-            secrets: row.secrets.into(),
-            jobs: Mutex::default(),
-            sinks: Mutex::default(),
-        })
+        let revisions = (row.revision, connection.revision);
+        let database = self.database(&row.connection, connection)?;
+        Ok(Application { revisions, ..Application::new(name, row, database)? })
+    }
+
+    /// The queue of a job. Fails with `not_found` unless the job is saved.
+    pub async fn queue(&self, role: Role, name: &JobName) -> Result<Queue> {
+        self.application(&name.application).await?.queue(role, name)
     }
 
     /// Returns a job with its plugins loaded and its settings validated.
@@ -278,6 +282,49 @@ impl Snapshots {
 }
 
 impl Application {
+    /// An application that cannot commit, since it is not known to be saved.
+    pub fn new(name: &str, row: ApplicationRow, database: Arc<Database>) -> Result<Self> {
+        Ok(Self {
+            config: config::Application::read(name, &row.definition)?.into(),
+            database,
+            pins: row.pins,
+            ids: row.ids.into(),
+            number: Some(row.number),
+            probations: row.probations,
+            revisions: (0, 0),
+            secrets: row.secrets.into(),
+            jobs: Mutex::default(),
+            sinks: Mutex::default(),
+        })
+    }
+
+    /// The same settings on another version of a plugin.
+    pub fn on_version(&self, plugin: &str, version: &Version) -> Self {
+        let mut pins = self.pins.clone();
+        pins.insert(plugin.to_owned(), Pin::new(version.clone()));
+        Self {
+            config: self.config.clone(),
+            database: self.database.clone(),
+            pins,
+            ids: self.ids.clone(),
+            number: None,
+            probations: BTreeMap::new(),
+            revisions: self.revisions,
+            secrets: self.secrets.clone(),
+            jobs: Mutex::default(),
+            sinks: Mutex::default(),
+        }
+    }
+
+    pub fn queue(&self, role: Role, name: &JobName) -> Result<Queue> {
+        self.job(role, name).map(|_| self.ids.queue(role, name))
+    }
+
+    /// The job that has this queue, whatever its name.
+    pub fn job_of(&self, queue: &Queue) -> Option<&config::Job> {
+        self.config.job(queue.role, self.ids.name_of(queue)?)
+    }
+
     pub fn job(&self, role: Role, name: &JobName) -> Result<&config::Job> {
         self.config.job(role, &name.job).ok_or_else(|| {
             let known = self.config.jobs.iter().filter(|job| job.role == role);

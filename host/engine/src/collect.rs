@@ -7,7 +7,9 @@ mod deferral;
 mod emitter;
 mod forms;
 mod marks;
+mod mirrors;
 mod parameters;
+mod routes;
 mod runner;
 mod set_aside;
 mod shadow;
@@ -18,11 +20,11 @@ mod state;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use binding::{keep, predict_mismatch};
+pub use binding::{Reading, checkpoint_moves, keep, predict_mismatch};
 pub use call::Batch;
 use eclusa_config::Schedule;
 use eclusa_core::message::{Message, Totals};
-use eclusa_core::{Code, Fence, JobName, Problem, Result, Role, problem};
+use eclusa_core::{Code, Fence, JobId, JobName, Problem, Result, Role, problem};
 use eclusa_mongo::{Needs, ReadSession};
 use eclusa_sandbox::{Capability, FailureCause, Queries};
 use eclusa_store::{CheckpointId, CheckpointState, LastRun, Lease, Request, Span, Streak, Tick};
@@ -30,6 +32,7 @@ pub use emitter::{Consumer, VISIBILITY};
 pub use forms::forms;
 use jiff::Timestamp;
 pub use parameters::{checkpoint_id, checkpoint_id_as_given};
+pub use routes::forward;
 use serde::Serialize;
 use serde_json::{Map, Value};
 pub use shadow::{RunStart, Shadow};
@@ -39,6 +42,7 @@ use self::canary::RunEnd;
 use self::deferral::Deferral;
 use self::emitter::Emitter;
 use self::marks::Marker;
+use self::routes::Routes;
 use self::runner::Runner;
 use self::set_aside::SetAsides;
 use self::source::Source;
@@ -114,11 +118,13 @@ pub async fn run(
         Err(problem) => problem,
     };
     // A job that exists but cannot be loaded has failed, and its status must say so.
-    let application = host.application(&name.application).await;
-    if !options.dry_run && application.is_ok_and(|app| app.job(Role::Collector, name).is_ok()) {
+    if !options.dry_run
+        && let Ok(queue) = host.queue(Role::Collector, name).await
+    {
         let run = Run { stopped: Some(problem.clone()), ..Run::default() };
         let is_scheduled = options.schedule.is_some();
-        record(host, name, &run, (started_at, Duration::ZERO), is_scheduled, None).await;
+        record(host, (&queue.id, name), &run, (started_at, Duration::ZERO), is_scheduled, None)
+            .await;
     }
     Err(problem)
 }
@@ -148,8 +154,9 @@ async fn run_in_memory_scope(
     let fence = lease.as_ref().map(Lease::fence).or(options.schedule.clone()).unwrap_or_default();
     let fence = fence.stoppable();
     let is_one_off = matches!(consumer, Consumer::Stream(_));
-    let typed = forms::typed_routes(host, &job).await?;
-    let mut emitter = Emitter::new(host, &job, consumer, &options, typed, fence.clone());
+    let routes = Routes::of(host, &job).await?;
+    let mirrors = routes.mirrors.clone();
+    let mut emitter = Emitter::new(host, &job, consumer, &options, routes, fence.clone());
 
     let request = options.idempotency_key.take().filter(|_| emitter.is_stored());
     let request = request.map(|key| Request::new(&job.queue(), &key, &checkpoint_id.parameters));
@@ -171,6 +178,7 @@ async fn run_in_memory_scope(
         state: KeyedState::new(&host.store, &checkpoint_id),
         checkpoint_id,
         is_one_off,
+        mirrors,
         source: Source::default(),
         deferral: Deferral::default(),
         options,
@@ -190,7 +198,7 @@ async fn run_in_memory_scope(
     let Runner { checkpoint_id, options, request, stored, state, set_aside, mut run, .. } = runner;
     let first_set_aside = set_aside.first_problem();
     run.set_aside = set_aside.committed;
-    run.warnings.extend(set_aside.warning(&checkpoint_id));
+    run.warnings.extend(set_aside.warning(&job.config.name));
     emitter.close().await;
     if options.dry_run {
         return Ok(outcome.map(|()| run)?);
@@ -207,14 +215,15 @@ async fn run_in_memory_scope(
             host.store.outbox.acknowledge(&job.queue(), &ids).await?;
         }
     }
-    // Such a run has not failed, and the job's name may now belong to another job.
+    // Such a run has not failed.
     if let Some(stopped) = run.stopped.clone().filter(|problem| problem.is(Code::JobDisabled)) {
         host.metrics.ran(&job.config.name, run.count, true);
         return if run.has_moved { Ok(run) } else { Err(stopped) };
     }
     let is_scheduled = options.schedule.is_some();
     let timing = (started_at, clock.elapsed());
-    let streak = record(host, &job.config.name, &run, timing, is_scheduled, failure_cause).await;
+    let streak =
+        record(host, (&job.id, &job.config.name), &run, timing, is_scheduled, failure_cause).await;
     let ended = RunEnd {
         checkpoint_id: &checkpoint_id,
         run_start: RunStart::new(stored, state),
@@ -235,12 +244,13 @@ async fn run_in_memory_scope(
 /// Applies the marks that have become owed since the job last ran, and returns a warning if any are
 /// parked. If a run is in progress, the marks are left for later.
 pub async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
-    if host.store.checkpoints.next_marks(name).await?.is_none() {
+    let queue = host.queue(Role::Collector, name).await?;
+    if host.store.checkpoints.next_marks(&queue.id).await?.is_none() {
         return Ok(None);
     }
     let job = host.job(Role::Collector, name).await?;
     job.check_enabled()?;
-    let checkpoint_id = CheckpointId { job: name.clone(), parameters: String::new() };
+    let checkpoint_id = CheckpointId { job: job.id.clone(), parameters: String::new() };
     let lease = host.store.leases.acquire(&lease_name(&job, &checkpoint_id), LEASE_TIMEOUT).await?;
     let Some(lease) = &lease else { return Ok(None) };
     let fence = lease.fence().stoppable();
@@ -295,7 +305,7 @@ async fn take_lease(
         Some(key) => format!("request {} {key}", checkpoint_id.job),
         None => return Ok(None),
     };
-    host.lock_job(&checkpoint_id.job, &name, LEASE_TIMEOUT).await.map(Some)
+    host.lock_job(&job.config.name, &name, LEASE_TIMEOUT).await.map(Some)
 }
 
 /// A job that marks has one lease for all parameter values, or a run could read unmarked rows.
@@ -314,7 +324,7 @@ async fn repeat(host: &Host, spans: Vec<Span>, more: bool) -> Result<Run> {
 
 async fn record(
     host: &Host,
-    job: &JobName,
+    (id, job): (&JobId, &JobName),
     run: &Run,
     (started_at, took): (Timestamp, Duration),
     is_scheduled: bool,
@@ -332,7 +342,7 @@ async fn record(
         refused_runs: usize::from(failure_cause == Some(FailureCause::Answered)),
         set_aside: if run.set_aside > run.count { run.set_aside as usize } else { 0 },
     };
-    let recorded = host.store.status.record_run(job, last, tick, streak).await;
+    let recorded = host.store.status.record_run(id, last, tick, streak).await;
     recorded
         .inspect_err(|problem| tracing::debug!(%job, %problem, "the run could not be recorded"))
         .unwrap_or_default()

@@ -9,6 +9,7 @@ mod drain;
 mod input;
 mod intake;
 mod key_types;
+mod leftovers;
 mod outcome;
 mod plan;
 mod plan_each;

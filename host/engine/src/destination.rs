@@ -110,7 +110,8 @@ impl MainStep for Sink {
         Ok(Self(match job.webhook() {
             Some(config) => {
                 let secrets = BTreeMap::clone(&application.secrets);
-                Box::new(Webhook::new(job.name.clone(), config.clone(), secrets, host.key.clone()))
+                let id = application.ids.queue(job.role, &job.name).id;
+                Box::new(Webhook::new(id, config.clone(), secrets, host.key.clone()))
             }
             None => Box::new(Collection {
                 database: application.database.clone(),

@@ -1,12 +1,14 @@
 // The form of a connection, an application or a job: naming it, following what is saved, and saving.
 
 import { announce, ask, button, go } from "./action.js";
+import { rename } from "./actions/applications.js";
 import { call, may, request } from "./api.js";
 import { h } from "./dom.js";
 import { Form, mistake } from "./form.js";
 import { stringify } from "./json.js";
 import { watch } from "./live.js";
 import { link, notice, soft } from "./parts.js";
+import { consequences, listOf } from "./plan.js";
 import { problem } from "./problem.js";
 import { t } from "./words.js";
 
@@ -180,6 +182,16 @@ export class ItemForm extends Form {
     });
   }
 
+  /** A connection cannot be renamed, and unsaved edits would be lost. */
+  #renaming() {
+    const { section, application = this.name } = this.kind;
+    if (section === "connections" || !this.savedName || this.isDirty) {
+      return null;
+    }
+    const job = section === "applications" ? {} : { section, job: this.name };
+    return button(t("Rename"), () => rename({ application, ...job }));
+  }
+
   /**
    * @param {() => Child} content
    * @param {Child[]} buttons Those beside Save.
@@ -197,6 +209,7 @@ export class ItemForm extends Form {
       buttons,
       link(t("Cancel"), this.kind.list, "button"),
       h("small.grow", null, this.isDirty && t("There are unsaved changes.")),
+      this.#renaming(),
       this.savedName && button(t("Delete"), () => this.#remove(), "danger"),
     );
     return h(
@@ -217,40 +230,3 @@ export class ItemForm extends Form {
 /** A name is no key of its item.
  * @returns {Field} */
 const nameField = () => ({ key: "(name)", label: t("Name"), write: (keys) => keys });
-
-/** @type {(changes: Schemas["ItemChange"][]) => Child[]} */
-const consequences = (changes) =>
-  changes.flatMap((change) => change.consequences).map(Form.foresee);
-
-/**
- * What a dry run says will be added, changed and removed.
- * @param {Schemas["ItemChange"][]} changes
- * @returns {Child}
- */
-export function listOf(changes) {
-  /** @type {Record<string, string>} */
-  const words = {
-    added: t("Adds"),
-    changed: t("Changes"),
-    removed: t("Removes"),
-    connection: t("the connection"),
-    application: t("the application"),
-    collector: t("the collector"),
-    delivery: t("the delivery"),
-    webhook: t("the webhook"),
-  };
-  const items = changes.map(({ change, kind, name, keys }) =>
-    h(
-      "li",
-      null,
-      `${words[change]} ${words[kind]} `,
-      h("strong", null, name),
-      keys.length > 0 && [": ", h("code", null, keys.join(", "))],
-    ),
-  );
-  const following = consequences(changes);
-  return [
-    h("ul", null, items),
-    following.length > 0 && [h("h3", null, t("Afterwards")), following],
-  ];
-}

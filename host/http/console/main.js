@@ -12,6 +12,7 @@ import { application, applications } from "./screens/applications.js";
 import { audit } from "./screens/audit.js";
 import { connection, connections } from "./screens/connections.js";
 import { doctor } from "./screens/doctor.js";
+import { revisions } from "./screens/history.js";
 import { job } from "./screens/job.js";
 import { message } from "./screens/message.js";
 import { messages } from "./screens/messages.js";
@@ -31,7 +32,7 @@ import { age, language, switchLanguage, t } from "./words.js";
 const entries = () => [
   { text: t("Overview"), screens: { overview } },
   { text: t("Connections"), screens: { connections, connection } },
-  { text: t("Applications"), screens: { applications, application, job } },
+  { text: t("Applications"), screens: { applications, application, history: revisions, job } },
   { text: t("Messages"), role: "operate", screens: { messages, message } },
   { text: t("Mirrors"), screens: { mirrors } },
   { text: t("Plugins"), screens: { plugins, plugin } },

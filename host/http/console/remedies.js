@@ -2,10 +2,10 @@
 
 import { button } from "./action.js";
 import { call, may } from "./api.js";
-import { enable, rollBack, swap, trySwap } from "./actions/applications.js";
+import { enable, rename, restore, rollBack, swap, trySwap } from "./actions/applications.js";
 import * as collectors from "./actions/collectors.js";
-import { discard, fail, retry } from "./actions/messages.js";
-import { SECTIONS, messagesOf, pageOf } from "./jobs.js";
+import { discard, fail, move, replay, retry } from "./actions/messages.js";
+import { SECTIONS, loadConfiguration, messagesOf, pageOf } from "./jobs.js";
 import { tableOf, textOf } from "./json.js";
 import { address, link } from "./parts.js";
 import { t } from "./words.js";
@@ -26,6 +26,9 @@ const BLANK = /^(APP|JOB|NAME)$/;
 /** @type {(path: Path) => string} */
 const collectorPage = (path) => pageOf({ ...path, section: "collectors" });
 
+/** @type {(path: Path) => string} */
+const historyPage = ({ application }) => address`history/${application}`;
+
 /** @type {(keys: Keys) => Record<string, string>} */
 const texts = (keys) =>
   Object.fromEntries(Object.entries(keys).map(([key, own]) => [key, textOf(own)]));
@@ -33,9 +36,10 @@ const texts = (keys) =>
 /**
  * By action.
  * @param {Keys} asked The remedy's options.
+ * @param {Partial<Path>} named What the remedy itself names.
  * @returns {Record<string, Remedy>}
  */
-const remedies = (asked) => ({
+const remedies = (asked, named) => ({
   "checkpoint discard-owed": {
     text: t("Give the updates up"),
     run: collectors.discardOwed,
@@ -49,10 +53,37 @@ const remedies = (asked) => ({
   "checkpoint retry-set-aside": { text: t("Collect them again"), run: collectors.retrySetAside },
   collect: { text: t("Run now"), run: collectors.run },
   verify: { text: asked.repair ? t("Repair") : t("Verify"), run: collectors.verify },
-  "message replay": {
-    text: t("Replay"),
-    page: ({ application, job }) =>
-      messagesOf({ job: `${application}/${job}`, state: "delivered" }),
+  "message replay":
+    typeof asked.revision === "number"
+      ? {
+          text: t("Replay"),
+          run: ({ application, job }, keys) =>
+            replay(`${application}/${job}`, { revision: Number(keys.revision) }),
+        }
+      : {
+          text: t("Replay"),
+          page: ({ application, job }) =>
+            messagesOf({ job: `${application}/${job}`, state: "delivered" }),
+        },
+  history: { text: t("History"), role: "view", page: historyPage },
+  rollback:
+    typeof asked.to === "string"
+      ? { text: t("History"), role: "view", page: historyPage }
+      : {
+          text: t("Roll back"),
+          role: "admin",
+          run: ({ application }, keys) => restore(application, keys),
+        },
+  rename: {
+    text: t("Rename"),
+    role: "admin",
+    run: async ({ application }, keys) => {
+      const { jobs } = await loadConfiguration();
+      const { job } = named;
+      const found = jobs.find((own) => own.application === application && own.job === job);
+      const section = job ? (found?.section ?? "collectors") : undefined;
+      return rename({ application, section, job }, textOf(keys.name));
+    },
   },
   resume: { text: t("Resume"), run: resume },
   "plugin history": { text: t("Plugins"), role: "view", page: () => "plugins" },
@@ -83,11 +114,13 @@ const remedies = (asked) => ({
     page: (_, keys) => messagesOf({ ...texts(keys), state: "dead" }),
   },
   "message discard": { text: t("Discard"), run: (_, keys) => discard(keys) },
-  "message retry": {
-    text: t("Retry"),
-    // The dialog asks whether to overwrite.
-    run: ({ name }, { overwrite: _asked, ...filter }) => retry(name ? { id: name } : filter),
-  },
+  "message retry": asked.to
+    ? { text: t("Move to a delivery"), run: (_, { to: _blank, ...filter }) => move(filter) }
+    : {
+        text: t("Retry"),
+        // The dialog asks whether to overwrite.
+        run: ({ name }, { overwrite: _asked, ...filter }) => retry(name ? { id: name } : filter),
+      },
   "message fail": { text: t("Mark as failed"), run: ({ name }) => fail(name) },
   "plugin list": { text: t("Plugins"), role: "view", page: () => "plugins" },
   "plugin add": { text: t("Plugins"), role: "admin", page: () => "plugins" },
@@ -96,7 +129,7 @@ const remedies = (asked) => ({
   "token revoke": { text: t("Tokens"), role: "admin", page: () => "tokens" },
 });
 
-/** Lets a job go on, whether it or its application was paused.
+/** Lets a job go on, whether it or its application was paused, or new settings hold its queue.
  * @param {Partial<Path> & { application: string }} path */
 async function resume({ application, job }) {
   const status = await call("get", "/v1/applications/{application}/status", {
@@ -106,7 +139,10 @@ async function resume({ application, job }) {
     return enable({ application }, true);
   }
   const section = SECTIONS.find((own) =>
-    status[own].some((one) => one.name === job && !one.enabled),
+    status[own].some(
+      ({ name, enabled, health }) =>
+        name === job && (!enabled || health.problem?.code === "settings_reject"),
+    ),
   );
   return enable({ application, section, job: section && job }, true);
 }
@@ -117,7 +153,7 @@ function needs(action) {
   if (/^(checkpoint|collect|verify|message replay)/.test(action)) {
     return ["application", "job"];
   }
-  if (/^(resume|plugin (history|rollback|try|use))/.test(action)) {
+  if (/^(history|rename|resume|rollback|plugin (history|rollback|try|use))/.test(action)) {
     return ["application"];
   }
   return /^(connection|token|message fail)/.test(action) ? ["name"] : [];
@@ -131,7 +167,7 @@ function needs(action) {
  * @returns {Child}
  */
 export function remedy({ action, text: request, subject: named, options }, subject) {
-  const shown = remedies(options)[action];
+  const shown = remedies(options, named)[action];
   if (!shown) {
     return request;
   }

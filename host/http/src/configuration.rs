@@ -1,20 +1,17 @@
 //! Connections, applications and jobs.
 
-use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use axum::response::{IntoResponse, Response};
-use eclusa::{Applied, Configuration, ConnectionSummary, Edit, Item};
-use eclusa_core::cores::block_if_large;
+use eclusa::{Applied, ConnectionSummary, Edit, Item};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::access::Caller;
-use crate::body;
 use crate::redact::{self, application, connections, exported};
 use crate::reply::{ApiError, ApiResult, Json};
-use crate::request::{self, Job, Object, Path, Query};
+use crate::request::{ConfigurationFile, Job, Object, Path, Query};
 
 /// The keys of a connection, an application or a job, as in a configuration file.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -48,6 +45,13 @@ pub(crate) struct Application {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Password {
     password: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Renaming {
+    /// The new name. A job stays in its application.
+    name: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -159,6 +163,38 @@ switch!(
     "/v1/applications/{application}/webhooks/{job}/resume" => resume_webhook(true)
 );
 
+macro_rules! renames {
+    ($($route:literal => $name:ident: |$path:ident: $kind:ty| $item:expr;)*) => {$(
+        /// Give it another name
+        ///
+        /// Its messages and checkpoints follow it, and so does its name in `deliver_to` and in scopes.
+        #[utoipa::path(
+            post, path = $route, params($kind, Mode, ("If-Match" = Option<String>, Header)),
+            request_body = Renaming, responses((status = 200, body = Applied)),
+        )]
+        pub(crate) async fn $name(
+            caller: Caller,
+            Path($path): Path<$kind>,
+            Query(mode): Query<Mode>,
+            headers: HeaderMap,
+            Object(Renaming { name }): Object<Renaming>,
+        ) -> ApiResult<Applied> {
+            Ok(Json(edit(&caller, $item, &mode, &headers).rename(&name).await?))
+        }
+    )*};
+}
+
+renames! {
+    "/v1/applications/{application}/rename" => rename_application:
+        |path: Application| Item::Application(path.application);
+    "/v1/applications/{application}/collectors/{job}/rename" => rename_collector:
+        |path: Job| Item::Collector(path.name());
+    "/v1/applications/{application}/deliveries/{job}/rename" => rename_delivery:
+        |path: Job| Item::Delivery(path.name());
+    "/v1/applications/{application}/webhooks/{job}/rename" => rename_webhook:
+        |path: Job| Item::Webhook(path.name());
+}
+
 fn edit<'a>(caller: &'a Caller, item: Item, mode: &Mode, headers: &HeaderMap) -> Edit<'a> {
     let mut edit = caller.runtime.edit(item).dry_run(mode.dry_run);
     if let Some(tag) = headers.get(IF_MATCH) {
@@ -236,11 +272,8 @@ pub(crate) async fn export(caller: Caller) -> ApiResult<Value> {
 pub(crate) async fn apply(
     caller: Caller,
     Query(mode): Query<Mode>,
-    body: Body,
+    ConfigurationFile(configuration): ConfigurationFile,
 ) -> ApiResult<Applied> {
-    let body = body::read(body, request::JSON_LIMIT).await?;
-    let text = request::text(&body.bytes)?;
-    let configuration = block_if_large(text.len(), || Configuration::parse(text))?;
     let runtime = &caller.runtime;
     Ok(Json(match mode.dry_run {
         true => runtime.check(&configuration).await?,

@@ -24,6 +24,8 @@ mod redact;
 mod remedies;
 mod reply;
 mod request;
+mod revisions;
+mod rollout;
 mod routes;
 mod search;
 mod status;

@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use eclusa::{Discarded, MessageRecord, Replayed, Result, Role, TokenRole};
+use eclusa::{Discarded, MessageRecord, Replayed, Result, Retry, Role, TokenRole};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -33,10 +33,12 @@ pub(crate) struct Discarding {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct Overwriting {
+pub(crate) struct RetryingOne {
     /// Write it whole, even over what later messages have written. A `newer_field` still holds.
     #[serde(default)]
     overwrite: bool,
+    /// Move it from its removed job to this delivery, as `application/job`. It may be pending.
+    to: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -44,6 +46,8 @@ pub(crate) struct Overwriting {
 pub(crate) struct Replaying {
     /// Only the messages that this `NAME@VERSION` has touched, or any version of `NAME`.
     plugin: Option<String>,
+    /// Only the messages that this revision of the application handled.
+    revision: Option<u64>,
     /// Only those since a time, or since a span of time ago, such as `24h`.
     since: Option<String>,
     /// Only those from before a time.
@@ -80,16 +84,16 @@ pub(crate) async fn show(caller: Caller, path: Path<Id>) -> ApiResult<MessageRec
 /// Make a dead message pending again
 #[utoipa::path(
     post, path = "/v1/messages/{id}/retry",
-    params(Id, Overwriting),
+    params(Id, RetryingOne),
     responses((status = 200, body = MessageRecord)),
 )]
 pub(crate) async fn retry(
     caller: Caller,
     path: Path<Id>,
-    Query(Overwriting { overwrite }): Query<Overwriting>,
+    Query(RetryingOne { overwrite, to }): Query<RetryingOne>,
 ) -> ApiResult<MessageRecord> {
     let id = in_scope(&caller, &path.id).await?.message.id;
-    caller.runtime.retrying().overwrite(overwrite).one(id).await?;
+    retrying(&caller, to.as_deref())?.overwrite(overwrite).one(id).await?;
     Ok(Json(caller.runtime.message(id).await?))
 }
 
@@ -127,7 +131,7 @@ pub(crate) async fn discard(
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-/// Make a delivery's delivered messages pending again, for its present plugins to write
+/// Make a delivery's delivered messages pending again, for its present revision to write
 #[utoipa::path(
     post, path = "/v1/applications/{application}/deliveries/{job}/replay",
     params(Job, Mode),
@@ -143,7 +147,8 @@ pub(crate) async fn replay(
     let job = job.name();
     let replay =
         caller.runtime.replay(&job).plugin(body.plugin.as_deref()).overwrite(body.overwrite);
-    let replay = replay.text(body.text.as_deref()).source(body.source.as_deref());
+    let replay =
+        replay.text(body.text.as_deref()).source(body.source.as_deref()).revision(body.revision);
     let replay =
         replay.since(parse_time("since", body.since)?).until(parse_time("until", body.until)?);
     Ok(Json(if dry_run { replay.dry_run().await } else { replay.enqueue().await }?))
@@ -163,6 +168,12 @@ pub(crate) async fn replay_webhook(
     body: Object<Replaying>,
 ) -> ApiResult<Replayed> {
     replay(caller, job, mode, body).await
+}
+
+/// A caller may move messages only to a delivery that it could post them to.
+pub(crate) fn retrying<'a>(caller: &'a Caller, to: Option<&'a str>) -> Result<Retry<'a>> {
+    to.iter().try_for_each(|delivery| caller.check_scope(delivery))?;
+    Ok(caller.runtime.retrying().to(to))
 }
 
 async fn in_scope(caller: &Caller, id: &str) -> Result<MessageRecord> {

@@ -26,12 +26,12 @@ pub(crate) struct Label {
 pub(crate) struct Trying {
     /// `NAME@VERSION`
     #[schema(example = "mongodb")]
-    plugin: String,
+    pub(crate) plugin: String,
     /// Each delivery's last so many messages; by default 1,000, or all with `since`.
     #[schema(value_type = Option<u64>, minimum = 1)]
-    last: Option<NonZero<u64>>,
+    pub(crate) last: Option<NonZero<u64>>,
     /// Each delivery's messages since a time, or since a span of time ago, such as `24h`.
-    since: Option<String>,
+    pub(crate) since: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -39,17 +39,17 @@ pub(crate) struct Trying {
 #[schema(as = Label)]
 pub(crate) struct Using {
     /// `NAME@VERSION`
-    plugin: String,
+    pub(crate) plugin: String,
     /// Try it first, and swap only if something was compared and nothing differs.
     #[serde(default)]
-    if_same: bool,
+    pub(crate) if_same: bool,
     /// For `if_same`, as in a trial.
     #[schema(value_type = Option<u64>, minimum = 1)]
-    last: Option<NonZero<u64>>,
+    pub(crate) last: Option<NonZero<u64>>,
     /// For `if_same`, as in a trial.
-    since: Option<String>,
+    pub(crate) since: Option<String>,
     /// False never undoes the swap by itself.
-    probation: Option<bool>,
+    pub(crate) probation: Option<bool>,
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -1,8 +1,8 @@
 //! Removes from a response what the caller's scope or role may not see.
 
 use eclusa::{
-    ApplicationStatus, Checkpoints, ConnectionSummary, Definition, Item, Result, TokenRole,
-    Verification, hide_webhook,
+    ApplicationStatus, Checkpoints, ConnectionSummary, Definition, Item, Result, Revision,
+    TokenRole, Verification, hide_webhook,
 };
 use eclusa_core::Code;
 use serde_json::{Map, Value};
@@ -66,6 +66,25 @@ fn webhooks(caller: &Caller, application: &mut Value) {
     let all = application.get_mut("webhooks").and_then(Value::as_object_mut);
     let all = all.filter(|_| !caller.may(TokenRole::Admin));
     all.into_iter().flat_map(Map::values_mut).for_each(hide_webhook);
+}
+
+/// Authors and former values belong to the record of changes, which takes the role `operate`.
+pub(crate) fn revision(caller: &Caller, revision: &mut Revision) {
+    let may_read = caller.may(TokenRole::Operate);
+    if !may_read {
+        revision.who.clear();
+    }
+    for change in &mut revision.changes {
+        for values in [&mut change.before, &mut change.after] {
+            if !may_read {
+                values.clear();
+            } else if change.kind == "webhook" && !caller.may(TokenRole::Admin) {
+                let mut definition = Value::from(std::mem::take(values));
+                hide_webhook(&mut definition);
+                *values = definition.as_object().cloned().unwrap_or_default();
+            }
+        }
+    }
 }
 
 /// If the scope covers only some jobs of the application, removes everything but those jobs.

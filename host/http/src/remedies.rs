@@ -1,14 +1,15 @@
 //! Turns the command that a hint suggests into the equivalent HTTP request.
 
 use eclusa::Remedy;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Returns the method and path, with any query or body. Unknown path parameters stay in braces.
 pub(crate) fn route(remedy: &Remedy) -> String {
     let Remedy { subject, .. } = remedy;
-    let mut options = remedy.options.clone();
     let (method, path) = match remedy.action {
         "message retry" if subject.is_empty() => ("POST", "/v1/messages/retry"),
+        "rename" if subject.contains_key("job") => ("POST", "A/{kind}/{job}/rename"),
+        "resume" if subject.contains_key("job") => ("POST", "D/resume"),
         "checkpoint discard-owed" => ("POST", "C/checkpoint/discard-owed"),
         "checkpoint discard-set-aside" => ("DELETE", "C/set-aside"),
         "checkpoint keep" => ("POST", "C/checkpoint/keep"),
@@ -20,6 +21,7 @@ pub(crate) fn route(remedy: &Remedy) -> String {
         "collect" => ("POST", "C/runs"),
         "connection set-password" => ("PUT", "/v1/connections/{name}/password"),
         "doctor" => ("GET", "/v1/doctor"),
+        "history" => ("GET", "A/history"),
         "message causes" => ("GET", "/v1/messages/causes"),
         "message discard" => ("POST", "/v1/messages/discard"),
         "message fail" => ("POST", "/v1/messages/{name}/fail"),
@@ -33,7 +35,9 @@ pub(crate) fn route(remedy: &Remedy) -> String {
         "plugin rollback" => ("POST", "A/plugin/rollback"),
         "plugin try" => ("POST", "A/plugin/try"),
         "plugin use" => ("PUT", "A/plugin"),
+        "rename" => ("POST", "A/rename"),
         "resume" => ("POST", "A/resume"),
+        "rollback" => ("POST", "A/rollback"),
         "status" => ("GET", "/v1/status"),
         "token confirm" => ("POST", "/v1/tokens/{name}/confirm"),
         "token revoke" => ("DELETE", "/v1/tokens/{name}"),
@@ -45,21 +49,26 @@ pub(crate) fn route(remedy: &Remedy) -> String {
     for (name, value) in subject {
         path = path.replace(&format!("{{{name}}}"), value.as_str().unwrap_or_default());
     }
-    if path.ends_with("/retry") && options.shift_remove("overwrite").is_some() {
-        path += "?overwrite=true";
+    let is_in_query = |option: &str| {
+        method == "GET" || remedy.action == "message retry" && ["overwrite", "to"].contains(&option)
+    };
+    let (query, body): (Map<_, _>, Map<_, _>) =
+        remedy.options.clone().into_iter().partition(|(option, _)| is_in_query(option));
+    let mut request = format!("{method} {path}");
+    if !query.is_empty() {
+        request += &format!("?{}", serde_urlencoded::to_string(query).unwrap_or_default());
     }
-    match method {
-        _ if options.is_empty() => format!("{method} {path}"),
-        "GET" => format!("GET {path}?{}", serde_urlencoded::to_string(options).unwrap_or_default()),
-        _ => format!("{method} {path} {}", Value::from(options)),
+    if !body.is_empty() {
+        request += &format!(" {}", Value::from(body));
     }
+    request
 }
 
 #[cfg(test)]
 mod tests {
     use eclusa::{Language, Problem};
     use eclusa_core::Text;
-    use serde_json::{Map, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -90,6 +99,21 @@ mod tests {
             (
                 "have eclusa verify --repair remove",
                 r#"have POST /v1/applications/{application}/collectors/{job}/verify {"repair":true} remove"#,
+            ),
+            ("eclusa history a.", "GET /v1/applications/a/history."),
+            (
+                "eclusa rollback a --to 3, or eclusa resume a/b",
+                r#"POST /v1/applications/a/rollback {"to":3}, or POST /v1/applications/a/deliveries/b/resume"#,
+            ),
+            ("eclusa rename a b", r#"POST /v1/applications/a/rename {"name":"b"}"#),
+            ("eclusa rename a/b c", r#"POST /v1/applications/a/{kind}/b/rename {"name":"c"}"#),
+            (
+                "eclusa message replay --job a/b --revision 2",
+                r#"POST /v1/applications/a/deliveries/b/replay {"revision":2}"#,
+            ),
+            (
+                "eclusa message retry --job a~1/b --to JOB",
+                r#"POST /v1/messages/retry?to=JOB {"job":"a~1/b"}"#,
             ),
             (
                 "Give password (or password_env), once (or twice).",

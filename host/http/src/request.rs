@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use eclusa::{Problem, Result, parse_object};
+use eclusa::{Configuration, Problem, Result, parse_object};
 use eclusa_core::cores::block_if_large;
 use eclusa_core::{problem, time};
 use jiff::Timestamp;
@@ -29,6 +29,9 @@ pub(crate) struct Query<T>(pub(crate) T);
 
 /// A JSON object, read as strictly as a configuration file. An empty body is `{}`.
 pub(crate) struct Object<T>(pub(crate) T);
+
+/// A whole configuration, in JSON or TOML.
+pub(crate) struct ConfigurationFile(pub(crate) Configuration);
 
 /// A job, as its route names it.
 #[derive(Deserialize, IntoParams)]
@@ -83,6 +86,16 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Object<T> {
                 .map_err(|problem| malformed(problem.message(Default::default())))?;
             Ok(Self(deserialize_fields(Value::Object(object))?))
         })
+    }
+}
+
+impl<S: Send + Sync> FromRequest<S> for ConfigurationFile {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let Received { bytes, reservation } = body::read(request.into_body(), JSON_LIMIT).await?;
+        reservation.keep();
+        Ok(Self(block_if_large(bytes.len(), || Configuration::parse(text(&bytes)?))?))
     }
 }
 

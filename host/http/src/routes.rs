@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 use crate::access::{self, Rule};
 use crate::{
     Api, audit, checkpoint, collection, configuration, delivery, messages, openapi, plugins,
-    preview, search, status, tokens, verification,
+    preview, revisions, rollout, search, status, tokens, verification,
 };
 
 type Router = OpenApiRouter<Arc<Api>>;
@@ -40,7 +40,8 @@ pub(crate) fn guarded() -> Router {
 
         Rule::covering(View) =>
             configuration::get_application, configuration::get_collector, configuration::get_delivery,
-            configuration::get_webhook, checkpoint::show_checkpoint, verification::show_verification;
+            configuration::get_webhook, checkpoint::show_checkpoint, verification::show_verification,
+            revisions::list_revisions;
         Rule::filtered(View) =>
             configuration::list_connections, configuration::get_connection, configuration::list_applications,
             configuration::list_collectors, configuration::list_deliveries, configuration::list_webhooks,
@@ -56,8 +57,9 @@ pub(crate) fn guarded() -> Router {
             checkpoint::reset_checkpoint, checkpoint::keep_checkpoint,
             checkpoint::retry_owed, checkpoint::discard_owed,
             checkpoint::list_set_aside, checkpoint::retry_set_aside, checkpoint::discard_set_aside,
-            verification::start_verification, messages::replay, plugins::use_plugin, plugins::roll_back;
-        Rule::covering(Operate).read_only() => plugins::try_plugin;
+            verification::start_verification, messages::replay, plugins::use_plugin, plugins::roll_back,
+            rollout::roll_out, rollout::roll_back_all;
+        Rule::covering(Operate).read_only() => plugins::try_plugin, rollout::try_rollout;
         Rule::filtered(Operate) =>
             messages::retry, messages::fail, messages::discard,
             search::list_messages, search::search_messages, search::count_causes,
@@ -71,10 +73,13 @@ pub(crate) fn guarded() -> Router {
             configuration::put_collector, configuration::delete_collector,
             configuration::put_delivery, configuration::delete_delivery,
             configuration::put_webhook, configuration::delete_webhook,
+            configuration::rename_application, configuration::rename_collector,
+            configuration::rename_delivery, configuration::rename_webhook, revisions::roll_back_application,
             plugins::add, plugins::remove, tokens::list_tokens, tokens::create_token,
             tokens::confirm_token, tokens::revoke_token;
         Rule::covering(Admin).read_only() =>
-            preview::preview_collector, preview::preview_delivery, preview::preview_webhook, status::test_definition;
+            preview::preview_collector, preview::preview_delivery, preview::preview_webhook, status::test_definition,
+            revisions::try_configuration;
     }
 }
 

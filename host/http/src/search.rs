@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::access::Caller;
-use crate::messages::Discarding;
+use crate::messages::{Discarding, retrying};
 use crate::reply::{ApiResult, Json};
 use crate::request::{Object, Query, parse_time};
 
@@ -49,6 +49,8 @@ pub(crate) struct Retrying {
     /// Write each message whole, even over what later ones have written. A `newer_field` still holds.
     #[serde(default)]
     overwrite: bool,
+    /// Move the pending and dead messages of removed jobs to this delivery, as `application/job`.
+    to: Option<String>,
 }
 
 /// The keys are those of a search, and `id` for one message.
@@ -166,11 +168,11 @@ pub(crate) async fn count_causes(caller: Caller, Query(query): Query<Filter>) ->
 )]
 pub(crate) async fn retry_messages(
     caller: Caller,
-    Query(Retrying { dry_run, overwrite }): Query<Retrying>,
+    Query(Retrying { dry_run, overwrite, to }): Query<Retrying>,
     Object(request): Object<Conditions>,
 ) -> ApiResult<MessageCount> {
     let filter = request.filter(&caller)?;
-    let retry = caller.runtime.retrying().overwrite(overwrite).dry_run(dry_run);
+    let retry = retrying(&caller, to.as_deref())?.overwrite(overwrite).dry_run(dry_run);
     let Retried { count, superseded, refused, warnings, .. } = retry.matching(filter).await?;
     let [superseded, refused] = [superseded, refused].map(NonZero::new);
     Ok(Json(MessageCount { superseded, refused, warnings, ..count.into() }))

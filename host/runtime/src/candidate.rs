@@ -36,13 +36,15 @@ impl Runtime {
     }
 
     /// Undoes an application's last swap, or its last swap of `plugin`. If `plugin` is given as
-    /// `name@version`, that version must be in use. A rollback cannot itself be rolled back.
+    /// `name@version`, that version must be in use. A rollback cannot itself be rolled back. The
+    /// plugin's settings from the same save as the swap go back too.
     ///
     /// With `rewind`, a checkpoint that the former version cannot read is reset to the last
     /// checkpoint that it can read.
     ///
     /// Fails with `not_found` if there is no swap to undo, or with `plugin_incompatible` if
-    /// `plugin` is not in use or the former version refuses a job or a checkpoint.
+    /// `plugin` is not in use, if its settings were changed after the swap, or if the former version
+    /// refuses a job or a checkpoint.
     pub async fn roll_back(
         &self,
         application: &str,
@@ -64,7 +66,7 @@ impl Runtime {
         self.undo_swap(application, plugin, rewind, true).await
     }
 
-    async fn undo_swap(
+    pub(crate) async fn undo_swap(
         &self,
         application: &str,
         plugin: Option<&str>,
@@ -126,7 +128,9 @@ impl Candidate<'_> {
     pub async fn compare(self) -> Result<Trial> {
         let row = self.runtime.find_plugin(self.label).await?;
         let host = &self.runtime.host;
-        Ok(trial::run(host, self.application, &row.name, &row.version, self.traffic).await?.0)
+        Ok(trial::of_version(host, self.application, &row.name, &row.version, self.traffic)
+            .await?
+            .0)
     }
 
     /// Swaps to the candidate. Running calls finish on the old version. Returns `None` if the
@@ -142,7 +146,8 @@ impl Candidate<'_> {
         let Runtime { host, who, .. } = runtime;
         let mut compared_with = None;
         if if_same {
-            let (trial, in_use) = trial::run(host, application, plugin, &version, traffic).await?;
+            let (trial, in_use) =
+                trial::of_version(host, application, plugin, &version, traffic).await?;
             if !trial.is_same() && in_use != version {
                 let Trial { different, compared, .. } = trial;
                 return Err(problem!(

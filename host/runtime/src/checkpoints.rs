@@ -1,7 +1,7 @@
 //! Shows and repairs a collector's state.
 
 use bson::{Bson, Document, RawDocument};
-use eclusa_core::{JobName, Result, Role, excerpt};
+use eclusa_core::{JobId, JobName, Result, Role, excerpt};
 use eclusa_engine::collect;
 use eclusa_store::{CheckpointState, MAX_SET_ASIDE, Parked, SetAside, SetAsideRow, Unmarked};
 use jiff::Timestamp;
@@ -68,7 +68,7 @@ pub struct Checkpoint {
 impl Runtime {
     /// A collector's checkpoints, and the post-collect updates that it owes.
     pub async fn checkpoints(&self, collector: &str) -> Result<Checkpoints> {
-        self.checkpoints_of(&self.find_collector(collector).await?).await
+        self.checkpoints_of(&self.find_collector(collector).await?.id).await
     }
 
     /// Resets a collector's checkpoint, for one set of `parameters` or for all. Documents that were
@@ -87,9 +87,10 @@ impl Runtime {
     ) -> Result<()> {
         let (job, parameters) = self.checkpoint_id(collector, parameters).await?;
         let start = match start.into() {
-            Some(text) => {
-                Some(collect::start(&*self.host.job(Role::Collector, &job).await?, text)?)
-            }
+            Some(text) => Some(collect::start(
+                &*self.host.job(Role::Collector, &collector.parse()?).await?,
+                text,
+            )?),
             None => None,
         };
         let mut before = self.host.store.checkpoints.latest(&job, MAX_SHOWN).await?;
@@ -100,7 +101,7 @@ impl Runtime {
             json!({ "parameters": values, "to": start.clone().map(Bson::into_relaxed_extjson) });
         let before = json!({ "checkpoints": Vec::from_iter(before.into_iter().map(show)) });
         let audit_event =
-            self.audit_event("checkpoint.reset").within(&job).before(before).after(after);
+            self.audit_event("checkpoint.reset").within(collector).before(before).after(after);
         self.host.store.checkpoints.reset(&job, parameters, start, audit_event).await
     }
 
@@ -115,7 +116,7 @@ impl Runtime {
     /// Makes the next run try again to mark the parked documents. Returns their number.
     pub async fn retry_owed(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("owed.retry").within(collector);
-        let job = self.find_collector(collector).await?;
+        let job = self.find_collector(collector).await?.id;
         self.host.store.checkpoints.retry_parked(&job, audit_event).await
     }
 
@@ -123,13 +124,13 @@ impl Runtime {
     /// Documents that still match are collected again. Updates that wait for a message are kept.
     pub async fn discard_owed(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("owed.discard").within(collector);
-        let job = self.find_collector(collector).await?;
+        let job = self.find_collector(collector).await?.id;
         self.host.store.checkpoints.discard_marks(&job, audit_event).await
     }
 
     /// Returns every document that a collector has set aside and skipped.
     pub async fn set_aside(&self, collector: &str) -> Result<Vec<SetAside>> {
-        let job = self.find_collector(collector).await?;
+        let job = self.find_collector(collector).await?.id;
         let (_, rows) = self.host.store.checkpoints.set_aside(&job, MAX_SET_ASIDE).await?;
         Ok(rows.into_iter().map(SetAsideRow::show).collect())
     }
@@ -138,18 +139,18 @@ impl Runtime {
     /// Returns their number. A document that still fails is set aside again.
     pub async fn retry_set_aside(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("set_aside.retry").within(collector);
-        let job = self.find_collector(collector).await?;
+        let job = self.find_collector(collector).await?.id;
         self.host.store.checkpoints.recall_set_aside(&job, audit_event).await
     }
 
     /// Forgets and counts the documents that were set aside. A later run may set them aside again.
     pub async fn discard_set_aside(&self, collector: &str) -> Result<u64> {
         let audit_event = self.audit_event("set_aside.discard").within(collector);
-        let job = self.find_collector(collector).await?;
+        let job = self.find_collector(collector).await?.id;
         self.host.store.checkpoints.discard_set_aside(&job, audit_event).await
     }
 
-    pub(crate) async fn checkpoints_of(&self, job: &JobName) -> Result<Checkpoints> {
+    pub(crate) async fn checkpoints_of(&self, job: &JobId) -> Result<Checkpoints> {
         let stored = &self.host.store.checkpoints;
         let latest = stored.latest(job, MAX_SHOWN).await?;
         let Unmarked { waiting, owed, parked, first_parked } = stored.unmarked(job).await?;
@@ -169,16 +170,17 @@ impl Runtime {
         &self,
         collector: &str,
         parameters: Option<&Map<String, Value>>,
-    ) -> Result<(JobName, Option<String>)> {
+    ) -> Result<(JobId, Option<String>)> {
         let name: JobName = collector.parse()?;
         let application = self.host.application(&name.application).await?;
         let job = application.job(Role::Collector, &name)?;
-        let Some(given) = parameters else { return Ok((name, None)) };
+        let id = application.ids.queue(Role::Collector, &name).id;
+        let Some(given) = parameters else { return Ok((id, None)) };
         let checkpoint_id = match self.host.job(Role::Collector, &name).await {
             Ok(bound) => collect::checkpoint_id(&self.host, &bound, given).await?,
-            Err(_) => collect::checkpoint_id_as_given(&application.config, job, given)?,
+            Err(_) => collect::checkpoint_id_as_given(&id, &application.config, job, given)?,
         };
-        Ok((name, Some(checkpoint_id.parameters)))
+        Ok((id, Some(checkpoint_id.parameters)))
     }
 }
 

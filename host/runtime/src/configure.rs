@@ -11,8 +11,8 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::Runtime;
-use crate::draft::{Draft, ItemChange};
+use crate::draft::Draft;
+use crate::{ItemChange, Runtime};
 
 /// A part of the configuration, by name. A job's name is `application/job`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,11 +45,14 @@ pub struct Applied {
     pub connections: Vec<String>,
     /// The applications that the change names.
     pub applications: Vec<String>,
-    /// Each connection, application and job that is added, changed or removed.
+    /// Each connection, application and job that is added, changed, renamed or removed.
     pub changes: Vec<ItemChange>,
     /// By application, the `name@version` chosen for each plugin that the application starts to use
     /// without naming a version. This build's built-in plugin is left out.
     pub plugins: BTreeMap<String, Vec<String>>,
+    /// By application, the number of the revision that the change has made. A dry run makes none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub revisions: BTreeMap<String, u64>,
     /// Problems that do not prevent saving, but should be reviewed.
     pub warnings: Vec<Problem>,
 }
@@ -73,14 +76,14 @@ impl Runtime {
     /// if a removed delivery is still in a `deliver_to`, or with `plugin_incompatible` if a plugin
     /// cannot take its job or read the job's checkpoints.
     pub async fn apply(&self, configuration: &Configuration) -> Result<Applied> {
-        Draft::open(self, false).await?.apply(configuration).await
+        Draft::of(self, configuration, false).await?.save().await
     }
 
     /// Runs every check of [`apply`](Self::apply), and saves nothing.
     ///
     /// Fails if `apply` would refuse the configuration.
     pub async fn check(&self, configuration: &Configuration) -> Result<Applied> {
-        Draft::open(self, true).await?.apply(configuration).await
+        Draft::of(self, configuration, true).await?.save().await
     }
 
     /// Returns the whole configuration without secrets, in a form that `apply` accepts. It hides
@@ -127,7 +130,8 @@ impl Runtime {
             (!row.secrets.is_empty()).then(|| Application::read(application, &row.definition));
         let jobs = saved.into_iter().flatten().flat_map(|application| application.jobs);
         jobs.filter_map(move |job| {
-            let account = job.webhook()?.account(&job.name, &WebhookSecret::Url);
+            let account =
+                job.webhook()?.account(&row.queue(job.role, &job.name).id, &WebhookSecret::Url);
             let url = self.host.key.load().ok()?.open(row.secrets.get(&account)?, &account).ok()?;
             Some((job.name.job, url.expose_secret().parse().ok()?))
         })
@@ -172,10 +176,31 @@ impl Edit<'_> {
             }
         };
         let root = Map::from_iter([(section.to_owned(), json!({ name: definition }))]);
-        draft.apply(&Configuration { root, origin: Origin::Caller }).await
+        draft.put(&Configuration { root, origin: Origin::Caller }).await?;
+        draft.save().await
     }
 
-    /// Removes the item, and its collectors' checkpoints. Messages in the outbox stay.
+    /// Gives an application or a job another name. Its messages, checkpoints, secrets and revisions
+    /// follow it, and so do every `deliver_to` and token's scope that name it. A job stays in its
+    /// application, and its new name is `job` or `application/job`.
+    ///
+    /// Fails with `in_use` if the name is taken, or with `config_invalid` if it is not valid or the
+    /// item is a connection.
+    pub async fn rename(self, new_name: &str) -> Result<Applied> {
+        let mut draft = self.draft().await?;
+        self.item.find(&draft.stored)?;
+        match (&self.item, self.item.job()?) {
+            (Item::Connection(name), _) => {
+                return Err(problem!("config_invalid-rename", name = name));
+            }
+            (_, Some((section, job))) => draft.rename_job(section, &job, new_name.trim())?,
+            (item, None) => draft.rename_application(item.name(), new_name.trim())?,
+        }
+        draft.save().await
+    }
+
+    /// Removes the item for good, with its collectors' checkpoints and marks. Messages in the outbox
+    /// stay, stranded. A later item of the same name starts clean, and is in no former token's scope.
     ///
     /// Fails with `in_use` if an application uses the connection, or a collector delivers to the
     /// job.
@@ -191,7 +216,8 @@ impl Edit<'_> {
         draft.save().await
     }
 
-    /// Pauses or resumes an application or a job, by setting its key `enabled`.
+    /// Pauses or resumes an application or a job, by setting its key `enabled`. Resuming a delivery
+    /// that waits with `settings_reject` says that its settings were meant.
     ///
     /// Fails with `config_invalid` if the item is a connection.
     pub async fn enable(self, is_enabled: bool) -> Result<Applied> {
@@ -202,9 +228,9 @@ impl Edit<'_> {
                 return Err(problem!("config_invalid-pause", name = name));
             }
             (_, Some((section, job))) => {
-                draft.enable(&job.application, Some((section, &job.job)), is_enabled)
+                draft.enable(&job.application, Some((section, &job.job)), is_enabled).await?
             }
-            (item, None) => draft.enable(item.name(), None, is_enabled),
+            (item, None) => draft.enable(item.name(), None, is_enabled).await?,
         }
         draft.save().await
     }
@@ -261,10 +287,10 @@ impl Item {
             (_, None) => with_pins(stored.application(self.name())?),
         };
         // The revision also covers the secrets, in their encrypted form, which reveals nothing.
-        let prefixes = [format!("{} ", self.name()), format!("{}/", self.name())];
+        let queue = self.job()?.and_then(|(section, job)| stored.queue(section.role(), &job));
+        let prefix = queue.map(|queue| format!("{} ", queue.id)).unwrap_or_default();
         let secrets = self.application(stored).into_iter().flat_map(|(_, row)| &row.secrets);
-        let secrets =
-            secrets.filter(|(account, _)| prefixes.iter().any(|p| account.starts_with(p)));
+        let secrets = secrets.filter(|(account, _)| account.starts_with(&prefix));
         let mut bytes = value.to_string().into_bytes();
         secrets.for_each(|(_, sealed)| bytes.extend(&sealed.bytes));
         let revision = digest(&bytes)[..16].to_owned();

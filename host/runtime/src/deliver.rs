@@ -4,7 +4,7 @@ use eclusa_core::cores::block_if_large;
 use eclusa_core::message::{Lines, MessageId};
 use eclusa_core::{JobName, Result, Role, problem};
 use eclusa_engine::deliver::{Delivered, Direct, Format, Observer, Report, parse_all};
-use eclusa_store::{Queue, Request, Span};
+use eclusa_store::{Request, Span};
 
 use crate::Runtime;
 
@@ -41,7 +41,7 @@ impl Runtime {
     /// Fails with `outbox_full` if the delivery's outbox would refuse this many bytes now. A caller
     /// can check this before it receives a large payload.
     pub async fn check_capacity(&self, delivery: &str, bytes: u64) -> Result<()> {
-        let queue = Queue { role: Role::Delivery, job: delivery.parse()? };
+        let queue = self.host.queue(Role::Delivery, &delivery.parse()?).await?;
         self.host.store.outbox.check_capacity(vec![queue], bytes, self.host.outbox.quota).await
     }
 
@@ -62,9 +62,8 @@ impl Runtime {
     ) -> Result<Vec<MessageId>> {
         let job: JobName = job.parse()?;
         let application = self.host.application(&job.application).await?;
-        application.job(Role::Delivery, &job)?;
+        let queue = application.queue(Role::Delivery, &job)?;
         let lines = payloads.split(application.config.limits.message)?;
-        let queue = Queue { role: Role::Delivery, job };
         let digest = || idempotency_key.map(|key| Request::new(&queue, key, lines.as_str()));
         let request = block_if_large(lines.as_str().len(), digest);
         let spans = self.intake.send(&self.host, queue, lines, request).await?;

@@ -2,43 +2,64 @@
 
 mod changes;
 mod connection;
+mod consequences;
+mod edited;
+mod identity;
+mod loops;
+mod overlaps;
+mod probation;
+mod rollback;
 mod route;
 mod secret;
 mod service;
 mod version;
 mod webhook;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use eclusa_config as config;
 use eclusa_config::{Application, BUILT_IN, Configuration, Origin, Section, Table, Under};
-use eclusa_core::{JobName, Problem, Result, Role};
+use eclusa_core::{JobId, JobName, Problem, Result, Role};
 use eclusa_engine::application::{Host, Step};
+use eclusa_engine::collect;
 use eclusa_sandbox::{Severity, Validation};
-use eclusa_store::{ApplicationRow, Change, Definitions, Lease, Pin, Queue, Swap};
+use eclusa_store::{ApplicationRow, Change, Definitions, JobIds, Lease, Pin, Queue, Swap};
+use jiff::Timestamp;
 use serde_json::Value;
 
-pub use self::changes::ItemChange;
+use self::edited::EditedJob;
+use self::rollback::Restoring;
 use self::secret::NewSecret;
 pub(crate) use self::secret::load_key;
 use crate::{Applied, Runtime};
 
 pub(crate) struct Draft<'a> {
     host: &'a Host,
-    who: &'a str,
+    runtime: &'a Runtime,
     /// Whether the caller asked for a removal, and did not only leave an item out.
     pub(crate) is_removal: bool,
+    /// Whether the change only renames.
+    is_rename: bool,
+    /// Whether the caller gave a whole configuration, and not a change to what is saved.
+    is_whole: bool,
+    /// Set in a rollback.
+    restoring: Option<Restoring>,
     /// The lease on the configuration. `None` in a dry run.
     editing: Option<Lease>,
     /// The configuration with the changes so far.
     pub(crate) stored: Definitions,
     before: Definitions,
-    change: Change,
+    pub(crate) change: Change,
     /// The secrets that were given, and are not yet encrypted.
     secrets: Vec<NewSecret>,
     /// The plugins' validation of each job that this change saves.
     validations: BTreeMap<(Role, JobName), Validation>,
-    applied: Applied,
+    pub(crate) applied: Applied,
+    /// Where each item is among the changes, by its kind and name.
+    positions: HashMap<(&'static str, String), usize>,
+    edited: Vec<EditedJob>,
+    /// The collectors whose pending messages go to their routes.
+    forwarded: Vec<JobName>,
 }
 
 impl<'a> Draft<'a> {
@@ -48,20 +69,35 @@ impl<'a> Draft<'a> {
         let stored = host.store.definitions.load().await?;
         Ok(Self {
             host,
-            who: &runtime.who,
+            runtime,
             is_removal: false,
+            is_rename: false,
+            is_whole: false,
+            restoring: None,
             editing,
             before: stored.clone(),
             stored,
-            change: Change::default(),
+            change: Change { who: runtime.who.to_string(), ..Change::default() },
             secrets: Vec::new(),
             validations: BTreeMap::new(),
             applied: Applied::default(),
+            positions: HashMap::new(),
+            edited: Vec::new(),
+            forwarded: Vec::new(),
         })
     }
 
+    pub(crate) async fn of(
+        runtime: &'a Runtime,
+        configuration: &Configuration,
+        dry_run: bool,
+    ) -> Result<Self> {
+        let mut draft = Self { is_whole: true, ..Self::open(runtime, dry_run).await? };
+        Box::pin(draft.put(configuration)).await.map(|()| draft)
+    }
+
     /// Reports a problem for each connection and each job that has one.
-    pub(crate) async fn apply(mut self, configuration: &Configuration) -> Result<Applied> {
+    pub(crate) async fn put(&mut self, configuration: &Configuration) -> Result<()> {
         let Configuration { root, origin } = configuration;
         let mut root = Table::new(root);
         let connections = root.table("connections")?;
@@ -81,8 +117,7 @@ impl<'a> Draft<'a> {
             problems.extend(self.put_application(name, definition.clone(), origin).await.err());
         }
         Problem::join(problems)?;
-        self.warn_of_changed_services().await?;
-        self.save().await
+        self.warn_of_changed_services().await
     }
 
     async fn put_application(
@@ -92,9 +127,7 @@ impl<'a> Draft<'a> {
         origin: &Origin,
     ) -> Result<()> {
         let given = self.take_webhook_secrets(name, &mut definition, origin)?;
-        let kept_formats = self.keep_formats(name, &mut definition);
-        let application = Application::read(name, &definition)?;
-        let secrets = self.put_webhook_secrets(&application, given)?;
+        let mut application = Application::read(name, &definition)?;
         let field = format!("applications.{name}");
         let connection = application.connection.clone();
         // A connection that this change names but could not save has a problem of its own.
@@ -104,24 +137,29 @@ impl<'a> Draft<'a> {
             return Err(bad_reference(missing).under("connection").under(&field));
         }
         let pins = self.pin(&application).await.under(&field)?;
+        let ids = self.identify(&application, &pins, &given).await;
+        let kept_formats = self.keep_formats(name, &mut definition, &ids);
+        if !kept_formats.is_empty() {
+            application = Application::read(name, &definition)?;
+        }
+        let secrets = self.put_webhook_secrets(&application, &ids, given)?;
 
-        let mut problems = Vec::new();
+        let mut problems =
+            Vec::from_iter(self.check_asked_versions(&application, &ids, &pins).await.err());
         for job in &application.jobs {
+            let queue = ids.queue(job.role, &job.name);
             for step in job.steps() {
-                problems.extend(self.check_step(&application, job, step, &pins).await.err());
+                problems
+                    .extend(self.check_step(&application, &queue, job, step, &pins).await.err());
             }
         }
-        let former = self.before.applications.get(name);
-        let (revision, saved_at) = former.map_or((0, None), |row| (row.revision, row.saved_at));
-        let row = ApplicationRow {
-            definition,
-            connection,
-            pins,
-            revision,
-            saved_at,
-            secrets,
-            kept_formats,
-        };
+        let new = || ApplicationRow { named_at: Some(Timestamp::now()), ..Default::default() };
+        let mut former = self.before.applications.get(name).cloned().unwrap_or_else(new);
+        former
+            .probations
+            .retain(|id, _| ids.name_of(&Queue { role: Role::Delivery, id: id.clone() }).is_some());
+        let row =
+            ApplicationRow { definition, connection, pins, ids, secrets, kept_formats, ..former };
         self.stored.applications.insert(name.to_owned(), row);
         self.applied.applications.push(name.to_owned());
         Problem::join(problems)
@@ -129,14 +167,19 @@ impl<'a> Draft<'a> {
 
     /// Restores each `format` that a store upgrade set and the definition leaves out. Returns the
     /// collectors that still have the `format` from the upgrade.
-    fn keep_formats(&self, application: &str, definition: &mut Value) -> BTreeSet<String> {
+    fn keep_formats(
+        &self,
+        application: &str,
+        definition: &mut Value,
+        ids: &JobIds,
+    ) -> BTreeSet<JobId> {
         let former = self.before.applications.get(application);
         let mut kept = former.map(|row| row.kept_formats.clone()).unwrap_or_default();
-        kept.retain(|job| {
+        kept.retain(|id| {
+            let Some(job) = ids.name_of(&Queue::collector(id)) else { return false };
             let collectors = definition.get_mut(Section::Collectors.key());
             let Some(keys) = collectors.and_then(|all| all.get_mut(job)?.as_object_mut()) else {
-                let queue = Queue { role: Role::Collector, job: JobName::new(application, job) };
-                return !self.change.deleted.contains(&queue);
+                return true;
             };
             let plugin = keys.get("plugin").and_then(Value::as_str);
             if plugin.is_some_and(|plugin| !["", BUILT_IN].contains(&plugin)) {
@@ -154,6 +197,7 @@ impl<'a> Draft<'a> {
     async fn check_step(
         &mut self,
         application: &Application,
+        queue: &Queue,
         job: &config::Job,
         step: &config::Step,
         pins: &BTreeMap<String, Pin>,
@@ -161,7 +205,7 @@ impl<'a> Draft<'a> {
         let bound = Step::bind(self.host, application, job, step, pins).await?;
         let is_refusal = |warning: &&Problem| Severity::of(warning) == Some(Severity::Refusal);
         let refusal = bound.validation.warnings.iter().find(is_refusal);
-        if let Some(refusal) = refusal.filter(|_| !self.is_saved_as(job)) {
+        if let Some(refusal) = refusal.filter(|_| !self.was_saved_as(queue, job)) {
             return Err(refusal.clone());
         }
         let is_match =
@@ -170,7 +214,9 @@ impl<'a> Draft<'a> {
             && let Some(at) = self.change.swaps.iter().position(is_match)
         {
             let pin = &pins[&step.plugin];
-            let (check, risk) = self.host.check_checkpoints(&job.name, &bound, pin, false).await?;
+            let may_rewind = self.restoring.as_ref().is_some_and(|rollback| rollback.may_rewind);
+            let (check, risk) =
+                self.host.check_checkpoints(&queue.id, job, &bound, pin, may_rewind).await?;
             self.change.format_checks.push(check);
             self.change.swaps[at].1.warnings.extend(risk.clone());
             self.applied.warnings.extend(risk);
@@ -183,13 +229,18 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Whether the job is already saved with the same step settings and the same collection.
-    fn is_saved_as(&self, job: &config::Job) -> bool {
-        find_job(&self.before, job.role, &job.name).is_some_and(|saved| {
-            let settings =
-                [&saved, job].map(|job| Vec::from_iter(job.steps().map(|step| &step.settings)));
-            saved.collection == job.collection && settings[0] == settings[1]
-        })
+    /// Whether the job has been saved before with the same step settings and the same collection.
+    fn was_saved_as(&self, queue: &Queue, job: &config::Job) -> bool {
+        let application = &job.name.application;
+        let name = self.before.applications.get(application).and_then(|row| row.ids.name_of(queue));
+        let saved = name
+            .and_then(|name| find_job(&self.before, job.role, &JobName::new(application, name)));
+        self.restoring.is_some()
+            || saved.is_some_and(|saved| {
+                let settings =
+                    [&saved, job].map(|job| Vec::from_iter(job.steps().map(|step| &step.settings)));
+                saved.collection == job.collection && settings[0] == settings[1]
+            })
     }
 
     fn warn_under(&mut self, field: &str, warnings: Vec<Problem>) {
@@ -214,7 +265,9 @@ impl<'a> Draft<'a> {
             Some(definition) => drop(jobs.insert(job.job.clone(), definition)),
             None => {
                 jobs.shift_remove(&job.job);
-                self.change.deleted.push(Queue { role: section.role(), job: job.clone() });
+                if let Some(row) = self.stored.applications.get_mut(&job.application) {
+                    row.ids.remove(section.role(), &job.job);
+                }
             }
         }
         application[section.key()] = jobs.into();
@@ -230,13 +283,13 @@ impl<'a> Draft<'a> {
 
     /// Sets `enabled` in an application or a job. No plugin is called, so a broken job can be
     /// paused.
-    pub(crate) fn enable(
+    pub(crate) async fn enable(
         &mut self,
         application: &str,
         job: Option<(Section, &str)>,
         is_enabled: bool,
-    ) {
-        let Some(row) = self.stored.applications.get_mut(application) else { return };
+    ) -> Result<()> {
+        let Some(row) = self.stored.applications.get_mut(application) else { return Ok(()) };
         let keys = match job {
             Some((section, job)) => &mut row.definition[section.key()][job],
             None => &mut row.definition,
@@ -247,26 +300,46 @@ impl<'a> Draft<'a> {
             None => {}
         }
         self.applied.applications.push(application.to_owned());
+        if is_enabled { self.confirm_settings(application, job).await } else { Ok(()) }
     }
 
     /// Checks the collectors' `deliver_to` routes, and returns all warnings so far.
     pub(crate) async fn route(&mut self) -> Result<&[Problem]> {
+        self.follow_renames();
         self.check_routes()?;
         self.warn_of_routes().await?;
         Ok(&self.applied.warnings)
     }
 
-    pub(crate) async fn save(mut self) -> Result<Applied> {
+    /// Makes the last checks, and lists the changes with their consequences.
+    pub(crate) async fn plan(&mut self) -> Result<()> {
         self.route().await?;
-        self.list_changes().await?;
+        Box::pin(self.list_changes()).await?;
+        if self.restoring.is_some() {
+            self.note_undone_deliveries();
+        }
+        Box::pin(self.check_loops()).await?;
+        Box::pin(self.warn_of_overlaps()).await
+    }
+
+    pub(crate) async fn save(mut self) -> Result<Applied> {
+        Box::pin(self.plan()).await?;
         let Some(editing) = self.editing.take() else { return Ok(self.applied) };
         self.seal_secrets()?;
         self.change.connections = differences(&self.before.connections, &self.stored.connections);
         self.change.applications =
             differences(&self.before.applications, &self.stored.applications);
-        self.host.store.definitions.save(self.change, &editing.fence()).await?;
+        self.applied.revisions =
+            self.host.store.definitions.save(self.change, &editing.fence()).await?;
+        drop(editing);
         self.host.invalidate_snapshots();
         self.host.retain(&self.stored);
+        self.runtime.tokens.clear();
+        for job in &self.forwarded {
+            if let Err(problem) = Box::pin(collect::forward(self.host, job)).await {
+                tracing::warn!(%job, %problem, "its waiting messages move at its next run");
+            }
+        }
         Ok(self.applied)
     }
 }

@@ -22,6 +22,8 @@ enum Gauge {
     HostHealth,
     /// The verdict on an application, 1 for its state
     ApplicationHealth,
+    /// The number of the revision that an application has
+    ApplicationRevision,
     /// The verdict on a job, 1 for its state
     JobHealth,
     /// Messages handed over or documents written in the last minute, on all hosts
@@ -75,6 +77,7 @@ impl Readings {
     fn add(&self, status: &ApplicationStatus) {
         let labels = vec![("application", status.name.clone())];
         self.set_health(Gauge::ApplicationHealth, &labels, &status.health);
+        self.set(Gauge::ApplicationRevision, &labels, status.revision as f64);
         self.set(Gauge::PluginWarnings, &labels, status.warnings.len() as f64);
         if let Some(keep_alive) = &status.keep_alive {
             self.set(Gauge::KeepAliveUp, &labels, f64::from(keep_alive.state == "up"));

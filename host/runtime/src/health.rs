@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use eclusa_config::{Job, Schedule};
 use eclusa_core::{Code, JobName, Problem, Result, Role, problem};
-use eclusa_store::{Backlog, Definitions, KeepAlive, LastRun, Queue};
+use eclusa_store::{Backlog, Definitions, KeepAlive, LastRun, Queue, expect_space};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
@@ -128,12 +128,11 @@ impl HealthContext {
         keep_alive: Option<&KeepAlive>,
     ) -> Health {
         let CollectorStatus { last_run, state, .. } = status;
-        let queue = Queue { role: Role::Collector, job: job.name.clone() };
-        let route = |job: &JobName| Queue { role: Role::Delivery, job: job.clone() };
         let stopped = || {
-            let mut queues = job.routing.deliver_to.iter().map(route).chain([queue.clone()]);
+            let mut routes = job.routing.deliver_to.iter();
             (self.store.clone())
-                .or_else(|| queues.find_map(|queue| self.full(&queue)))
+                .or_else(|| routes.find_map(|route| self.full(Role::Delivery, route)))
+                .or_else(|| self.full(job.role, &job.name))
                 .or_else(|| failure(job, last_run.as_ref()?, keep_alive))
                 .or_else(|| down(keep_alive))
                 .or_else(|| self.overdue(job, self.due(job, last_run.as_ref())?))
@@ -180,16 +179,16 @@ impl HealthContext {
         };
         // Even a paused delivery refuses new messages once its queue is full.
         let wrong = (self.store.clone())
-            .or_else(|| self.full(&Queue { role: Role::Delivery, job: job.name.clone() }))
+            .or_else(|| self.full(job.role, &job.name))
             .or_else(|| job.enabled.then(stopped).flatten())
             .or_else(|| mismatch.map(|(problem, since)| Health::wrong(problem, Some(since))))
             .or_else(|| dead(job, backlog));
         wrong.unwrap_or(Health::healthy(job.enabled && rate.is_known))
     }
 
-    fn full(&self, queue: &Queue) -> Option<Health> {
-        let backlog = self.backlogs.get(queue)?;
-        let full = queue.expect_space(backlog.bytes, self.used_bytes, self.quota).err()?;
+    fn full(&self, role: Role, job: &JobName) -> Option<Health> {
+        let backlog = self.backlogs.get(&self.stored.queue(role, job)?)?;
+        let full = expect_space(backlog, self.used_bytes, self.quota).err()?;
         Some(Health::wrong(full, backlog.newest))
     }
 
@@ -210,12 +209,11 @@ impl HealthContext {
 
     /// Reports the messages that a removed job has left, among the jobs that pass `is_wanted`.
     fn stranded(&self, is_wanted: impl Fn(&JobName) -> bool) -> Option<Health> {
-        let exists = |queue: &Queue| {
-            self.stored.applications.get(&queue.job.application).is_some_and(|row| row.has(queue))
-        };
-        let all = self.backlogs.iter().filter(|(queue, _)| is_wanted(&queue.job) && !exists(queue));
-        let (queue, backlog) = all.min_by_key(|(queue, _)| &queue.job)?;
-        Some(Health::wrong(backlog.stranded(&queue.job), backlog.oldest.or(backlog.dead_since)))
+        let all = self.backlogs.iter().filter(|(queue, backlog)| {
+            is_wanted(&backlog.job) && self.stored.is_removed(queue, &backlog.job)
+        });
+        let (_, backlog) = all.min_by_key(|(_, backlog)| &backlog.job)?;
+        Some(Health::wrong(backlog.stranded(), backlog.oldest.or(backlog.dead_since)))
     }
 }
 

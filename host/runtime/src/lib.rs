@@ -52,12 +52,16 @@ mod deliver;
 mod draft;
 mod gauges;
 mod health;
+mod history;
 mod messages;
+mod outline;
 mod plugins;
 mod preview;
+mod proposal;
 mod rehearsal;
 mod replay;
 mod retry;
+mod rollout;
 mod status;
 mod storage;
 mod tokens;
@@ -75,13 +79,11 @@ pub use collect::Collect;
 pub use configure::{Applied, Definition, Edit, Item};
 pub use connections::ConnectionSummary;
 pub use deliver::{Deliver, Payloads};
-pub use draft::ItemChange;
 pub use eclusa_checks::doctor::Finding;
 pub use eclusa_checks::doctor::suggest::{CollectBy, Suggestion, WatermarkField, suggest};
 pub use eclusa_checks::trial::{Cost, Divergence, FieldChange, Trial};
 pub use eclusa_config::hidden::hide_webhook;
 pub use eclusa_config::{Configuration, parse_object};
-use eclusa_core::JobName;
 pub use eclusa_core::access::{Scope, TokenRole};
 use eclusa_core::budget::Budget;
 pub use eclusa_core::budget::{MemoryScope, Reservation};
@@ -103,16 +105,20 @@ pub use eclusa_store::{
     Audit, AuditEntry, AuditFilter, Backlog, Cause, Check, Difference, Discarded, Found, KeepAlive,
     LastRun, MessageFilter, Parked, Rate, Restored, SetAside, Swap, SwapCause, Token, Verification,
 };
-use eclusa_store::{Store, StoreLocation};
+use eclusa_store::{Queue, Store, StoreLocation};
 pub use health::Health;
+pub use history::{Revision, Rollback, RolledBack};
 use jiff::Timestamp;
 pub use messages::Discard;
+pub use outline::ItemChange;
 use parking_lot::Mutex;
 pub use plugins::{PluginDetails, PluginSummary};
 pub use preview::Preview;
+pub use proposal::{Proposal, Tried};
 pub use rehearsal::{Rehearsal, Rehearsed};
 pub use replay::Replay;
 pub use retry::{Retried, Retry};
+pub use rollout::{RolledOut, Rollout};
 use secrecy::SecretString;
 pub use status::{ApplicationStatus, CollectorStatus, DeliveryStatus};
 pub use tokens::NewToken;
@@ -216,11 +222,9 @@ impl Runtime {
         self.host.close().await;
     }
 
-    /// Parses `application/job`, and fails unless that collector exists.
-    async fn find_collector(&self, collector: &str) -> Result<JobName> {
-        let name: JobName = collector.parse()?;
-        self.host.application(&name.application).await?.job(Role::Collector, &name)?;
-        Ok(name)
+    /// The queue of the collector `application/job`. Fails unless it exists.
+    async fn find_collector(&self, collector: &str) -> Result<Queue> {
+        self.host.queue(Role::Collector, &collector.parse()?).await
     }
 }
 

@@ -69,7 +69,7 @@ impl Runtime {
         wait: Duration,
         visibility: Option<Duration>,
     ) -> Result<Vec<Message>> {
-        let queue = self.collector_queue(collector).await?;
+        let queue = self.find_collector(collector).await?;
         let visibility = visibility.unwrap_or(VISIBILITY);
         let mut watch = self.watch(wait);
         loop {
@@ -80,7 +80,7 @@ impl Runtime {
                 return Ok(messages);
             }
             drop(page);
-            if !watch.changed(&queue).await {
+            if !watch.changed(Some(&queue)).await {
                 return Ok(messages);
             }
         }
@@ -88,7 +88,7 @@ impl Runtime {
 
     /// Confirms that the consumer has a collector's messages. Returns how many were pending.
     pub async fn acknowledge(&self, collector: &str, ids: &[MessageId]) -> Result<u64> {
-        self.host.store.outbox.acknowledge(&self.collector_queue(collector).await?, ids).await
+        self.host.store.outbox.acknowledge(&self.find_collector(collector).await?, ids).await
     }
 
     /// Offers a collector's messages again `after` this delay, whatever `visibility` they were
@@ -99,7 +99,7 @@ impl Runtime {
         ids: &[MessageId],
         after: Duration,
     ) -> Result<u64> {
-        let queue = self.collector_queue(collector).await?;
+        let queue = self.find_collector(collector).await?;
         let count = self.host.store.outbox.give_back(&queue, ids, after).await?;
         self.host.announce(&queue);
         Ok(count)
@@ -110,7 +110,7 @@ impl Runtime {
     ///
     /// Fails with `request_invalid` if `reason` is blank.
     pub async fn refuse(&self, collector: &str, ids: &[MessageId], reason: &str) -> Result<u64> {
-        let queue = self.collector_queue(collector).await?;
+        let queue = self.find_collector(collector).await?;
         if reason.trim().is_empty() {
             return Err(problem!("request_invalid-no_reason").under("reason"));
         }
@@ -130,12 +130,13 @@ impl Runtime {
         ids: &[MessageId],
         wait: Duration,
     ) -> Result<Vec<Option<Receipt>>> {
-        let queue = Queue { role: Role::Delivery, job: delivery.parse()? };
+        // The job may have been renamed since. Polling then finds the receipts.
+        let queue = self.host.queue(Role::Delivery, &delivery.parse()?).await.ok();
         let mut watch = self.watch(wait);
         let mut receipts = Vec::new();
         for span in Span::over(ids) {
             let mut found = self.host.store.outbox.receipts(span).await?;
-            while found.contains(&None) && watch.changed(&queue).await {
+            while found.contains(&None) && watch.changed(queue.as_ref()).await {
                 found = self.host.store.outbox.receipts(span).await?;
             }
             receipts.extend(found);
@@ -218,10 +219,6 @@ impl Runtime {
         if is_removed { Ok(()) } else { saved }
     }
 
-    async fn collector_queue(&self, collector: &str) -> Result<Queue> {
-        Ok(Queue { role: Role::Collector, job: self.find_collector(collector).await? })
-    }
-
     fn watch(&self, wait: Duration) -> Watch {
         Watch { changes: self.host.changes.subscribe(), deadline: Instant::now().checked_add(wait) }
     }
@@ -234,11 +231,12 @@ struct Watch {
 
 impl Watch {
     /// Waits until the queue may have changed. Returns `false` once the deadline has passed.
-    async fn changed(&mut self, queue: &Queue) -> bool {
+    async fn changed(&mut self, queue: Option<&Queue>) -> bool {
         let now = Instant::now();
         let poll = Instant::now() + POLL_INTERVAL;
-        let change =
-            async { while self.changes.recv().await.is_ok_and(|changed| changed != *queue) {} };
+        let change = async {
+            while self.changes.recv().await.is_ok_and(|changed| Some(&changed) != queue) {}
+        };
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             return false;
         }

@@ -1,5 +1,5 @@
-use eclusa_core::Result;
 use eclusa_core::message::MessageState;
+use eclusa_core::{JobName, Result};
 use eclusa_engine::application::SNAPSHOT_TTL;
 use eclusa_engine::deliver::{self, ReplayMode, Replayed};
 use eclusa_store::{Overwrite, Selection};
@@ -32,6 +32,13 @@ impl Replay<'_> {
     /// Selects only messages that the plugin `name@version`, or any version of `name`, processed.
     pub fn plugin<'l>(mut self, label: impl Into<Option<&'l str>>) -> Self {
         self.selection.plugin = label.into().map(Into::into);
+        self
+    }
+
+    /// Selects only messages that this revision of the application has handled. The result then
+    /// names the fields that only that revision wrote, since they stay.
+    pub fn revision(mut self, number: impl Into<Option<u64>>) -> Self {
+        self.selection.revision = number.into();
         self
     }
 
@@ -89,16 +96,25 @@ impl Replay<'_> {
     async fn run(self, mode: ReplayMode) -> Result<Replayed> {
         // After a rollback, wait until other processes no longer cache the old plugin version.
         tokio::time::sleep(SNAPSHOT_TTL).await;
-        let Selection { plugin, filter, .. } = &self.selection;
+        let Selection { plugin, filter, revision, .. } = &self.selection;
         let mut filter = filter.clone();
         filter.state = None;
         let mut request = filter.describe();
         request["plugin"] = plugin.as_deref().into();
+        let name: JobName = self.job.parse()?;
+        let mut alike = None;
+        if let Some(number) = *revision {
+            request["revision"] = number.into();
+            alike = self.runtime.warn_of_alike_revisions(&name, number).await?;
+        }
         if self.overwrite != Overwrite::Nothing {
             request["overwrite"] = true.into();
         }
         let Self { runtime, job, selection, overwrite } = self;
         let audit_event = runtime.audit_event("message.replay").within(job).after(request);
-        deliver::replay(&runtime.host, &job.parse()?, selection, overwrite, mode, audit_event).await
+        let replay = deliver::replay(&runtime.host, &name, selection, overwrite, mode, audit_event);
+        let mut replayed = replay.await?;
+        replayed.warnings.extend(alike);
+        Ok(replayed)
     }
 }

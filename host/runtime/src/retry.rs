@@ -1,9 +1,9 @@
 //! Makes dead messages pending again, in their original order.
 
-use eclusa_core::message::{MessageId, MessageRecord};
-use eclusa_core::{Problem, Result, Role};
+use eclusa_core::message::{MessageId, MessageRecord, MessageState};
+use eclusa_core::{Problem, Result, Role, problem};
 use eclusa_engine::deliver::RetryPreview;
-use eclusa_store::{BulkAction, MessageFilter, Overwrite, Queue};
+use eclusa_store::{Backlog, BulkAction, MessageFilter, Overwrite, Queue};
 use serde::Serialize;
 
 use crate::Runtime;
@@ -31,12 +31,13 @@ pub struct Retry<'a> {
     runtime: &'a Runtime,
     overwrite: Overwrite,
     dry_run: bool,
+    to: Option<&'a str>,
 }
 
 impl Runtime {
     /// Prepares a retry with more options and a fuller result than [`retry`](Self::retry).
     pub fn retrying(&self) -> Retry<'_> {
-        Retry { runtime: self, overwrite: Overwrite::Nothing, dry_run: false }
+        Retry { runtime: self, overwrite: Overwrite::Nothing, dry_run: false, to: None }
     }
 
     /// Makes a dead message pending again, or releases a message that a restore has left in doubt.
@@ -49,7 +50,14 @@ impl Runtime {
     }
 }
 
-impl Retry<'_> {
+impl<'a> Retry<'a> {
+    /// Gives the messages to the delivery or webhook `application/job`. Only the messages of a
+    /// removed job can move, and its pending ones move too. They write over none of that job's
+    /// later messages.
+    pub fn to(self, job: impl Into<Option<&'a str>>) -> Self {
+        Self { to: job.into(), ..self }
+    }
+
     /// Writes each message in full, even over later writes. A `newer_field` still applies.
     pub fn overwrite(self, overwrites: bool) -> Self {
         let overwrite = if overwrites { Overwrite::Anything } else { Overwrite::Nothing };
@@ -65,22 +73,22 @@ impl Retry<'_> {
     ///
     /// Fails as [`Runtime::retry`] does, except that a dry run counts a refusal in its result.
     pub async fn one(self, id: MessageId) -> Result<Retried> {
-        let Self { runtime, overwrite, dry_run } = self;
+        let Self { runtime, overwrite, dry_run, to } = self;
         let record = runtime.message(id).await?;
         let mut filter = MessageFilter::default();
         filter.id = Some(id);
         filter.job = Some(record.job.clone());
-        let filter = self.retriable(filter).await?;
-        if dry_run {
+        if dry_run || to.is_some() {
             return self.matching(filter).await;
         }
+        let filter = self.retriable(filter).await?;
         let RetryPreview { superseded, refused, mut warnings } = self.forecast(&filter).await?;
         if let Some(refusal) = warnings.pop_if(|_| !refused.is_empty()) {
             return Err(refusal.with("id", id.to_string()));
         }
         let audit_event = runtime.audit_event("message.retry");
         runtime.host.store.outbox.retry(id, overwrite, audit_event).await?;
-        runtime.host.announce(&Queue { role: record.role, job: record.job.parse()? });
+        runtime.host.announce(&runtime.host.store.outbox.queue_of(id).await?);
         Ok(Retried { count: 1, superseded, refused: 0, warnings })
     }
 
@@ -89,7 +97,10 @@ impl Retry<'_> {
     ///
     /// Fails with `message_not_dead` if the filter asks for any other state.
     pub async fn matching(self, filter: MessageFilter) -> Result<Retried> {
-        let Self { runtime, overwrite, dry_run } = self;
+        let Self { runtime, overwrite, dry_run, to } = self;
+        if let Some(to) = to {
+            return self.move_stranded(filter, to).await;
+        }
         let filter = self.retriable(filter).await?;
         let RetryPreview { superseded, refused: except, warnings } = self.forecast(&filter).await?;
         let refused = except.len() as u64;
@@ -101,6 +112,53 @@ impl Retry<'_> {
             outbox.apply_bulk(filter, action, runtime.audit_event("message.retry")).await?.count
         };
         Ok(Retried { count, superseded, refused, warnings })
+    }
+
+    async fn move_stranded(self, filter: MessageFilter, to: &str) -> Result<Retried> {
+        let Self { runtime, overwrite, dry_run, .. } = self;
+        let store = &runtime.host.store;
+        runtime.check_job_names(&filter).await?;
+        let to = runtime.host.queue(Role::Delivery, &to.parse()?).await?;
+        let stored = store.definitions.load().await?;
+        let mut stranded = store.outbox.backlogs().await?;
+        stranded.retain(|(queue, backlog)| {
+            let name = backlog.job.to_string();
+            stored.is_removed(queue, &backlog.job)
+                && filter.job.as_ref().is_none_or(|job| *job == name)
+                && filter.scope.covers(&name)
+        });
+        if stranded.is_empty() {
+            return Err(problem!("message_not_dead-stranded"));
+        }
+        if filter.job.is_none() && stranded.len() > 1 {
+            let jobs = Vec::from_iter(stranded.iter().map(|(_, backlog)| backlog.job.to_string()));
+            return Err(problem!("usage_invalid-stranded", jobs = jobs.join(", ")));
+        }
+        let mut count = 0;
+        for (from, backlog) in stranded {
+            let mut filter = filter.clone();
+            filter.job = Some(backlog.job.to_string());
+            if dry_run {
+                count += self.count_undelivered(filter).await?.min(backlog.pending + backlog.dead);
+                continue;
+            }
+            let action = BulkAction::Move { from, to: to.clone(), overwrite };
+            let audit_event = runtime.audit_event("message.retry");
+            count += store.outbox.apply_bulk(filter, action, audit_event).await?.count;
+            runtime.host.announce(&to);
+        }
+        Ok(Retried { count, ..Retried::default() })
+    }
+
+    async fn count_undelivered(self, mut filter: MessageFilter) -> Result<u64> {
+        let (wanted, mut count) = (filter.state, 0);
+        for state in [MessageState::Pending, MessageState::Dead] {
+            if wanted.is_none_or(|wanted| wanted == state) {
+                filter.state = Some(state);
+                count += self.runtime.host.store.outbox.count(filter.clone()).await?;
+            }
+        }
+        Ok(count)
     }
 
     /// Restricts the filter to the message state that can be retried.
@@ -122,14 +180,16 @@ impl Retry<'_> {
         if overwrites && !self.dry_run {
             return Ok(forecast);
         }
-        for (Queue { role, job: name }, _) in host.store.outbox.backlogs().await? {
+        for (Queue { role, id }, Backlog { job: name, .. }) in host.store.outbox.backlogs().await? {
             let text = name.to_string();
             let is_selected = filter.job.as_ref().is_none_or(|job| *job == text);
             if role != Role::Delivery || !is_selected || !filter.scope.covers(&text) {
                 continue;
             }
             // If the job is gone or fails to load, its messages are checked only when written.
-            let Ok(job) = host.sink(&name).await else { continue };
+            let Some(job) = host.sink(&name).await.ok().filter(|job| job.id == id) else {
+                continue;
+            };
             let review = forecast.add(host, &job, filter.clone(), overwrites);
             if let Err(problem) = host.budget.within(&name.application, review).await {
                 tracing::debug!(job = %name, %problem, "a retry could not be reviewed beforehand");

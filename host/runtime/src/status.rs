@@ -5,8 +5,7 @@ use eclusa_config::{Application, BUILT_IN};
 use eclusa_core::access::Scope;
 use eclusa_core::{Problem, Result, Role, problem};
 use eclusa_store::{
-    ApplicationRow, Backlog, KeepAlive, LastRun, PluginRow, Queue, Rate, Swap, SwapCause,
-    Verification,
+    ApplicationRow, Backlog, KeepAlive, LastRun, PluginRow, Rate, Swap, SwapCause, Verification,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -26,6 +25,8 @@ pub struct ApplicationStatus {
     pub name: String,
     /// Whether its jobs may run.
     pub enabled: bool,
+    /// The number of its revision.
+    pub revision: u64,
     /// Its overall health.
     pub health: Health,
     /// Its connection's name.
@@ -149,16 +150,16 @@ impl Runtime {
         let mut deliveries = Vec::new();
         let mut webhooks = Vec::new();
         for job in &application.jobs {
-            let queue = Queue { role: job.role, job: job.name.clone() };
+            let queue = row.queue(job.role, &job.name);
             let name = job.name.job.clone();
             let enabled = job.enabled;
             let health = Health::healthy(false);
             let backlog = cx.backlog(&queue);
             let rate = store.status.rate(&queue).await?;
             if job.role == Role::Collector {
-                let last_run = store.status.last_run(&job.name).await?;
-                let state = self.checkpoints_of(&job.name).await?;
-                let [_, verification] = store.status.verifications(&job.name).await?;
+                let last_run = store.status.last_run(&queue.id).await?;
+                let state = self.checkpoints_of(&queue.id).await?;
+                let [_, verification] = store.status.verifications(&queue.id).await?;
                 let mut status = CollectorStatus {
                     name,
                     enabled,
@@ -169,12 +170,12 @@ impl Runtime {
                     backlog,
                     verification,
                 };
-                let unrepaired = store.status.unrepaired(&job.name).await?;
+                let unrepaired = store.status.unrepaired(&queue.id).await?;
                 status.health = cx.of_collector(job, &status, unrepaired, keep_alive.as_ref());
                 collectors.push(status);
             } else {
                 let mut status = DeliveryStatus { name, enabled, health, rate, backlog };
-                let mismatch = store.status.key_mismatch(&job.name).await?;
+                let mismatch = store.status.key_mismatch(&queue.id).await?;
                 status.health = cx.of_delivery(job, &status, mismatch, keep_alive.as_ref());
                 if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }.push(status);
             }
@@ -186,6 +187,7 @@ impl Runtime {
         let mut status = ApplicationStatus {
             health: Health::healthy(false),
             enabled: application.enabled,
+            revision: row.number,
             keep_alive,
             swaps,
             warnings,

@@ -37,6 +37,12 @@ pub struct NewToken {
 #[derive(Clone, Default)]
 pub(crate) struct TokenCache(Arc<Mutex<HashMap<String, (Instant, Token)>>>);
 
+impl TokenCache {
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
+
 impl Runtime {
     /// Returns a handle whose changes the audit log attributes to `who`, instead of to `library`.
     pub fn on_behalf_of(&self, who: &str) -> Self {
@@ -87,7 +93,7 @@ impl Runtime {
     /// Removes a token. Every host refuses it within a second.
     pub async fn revoke_token(&self, name: &str) -> Result<()> {
         self.host.store.tokens.remove(name, self.audit_event("token.revoke").of(name)).await?;
-        self.tokens.0.lock().clear();
+        self.tokens.clear();
         Ok(())
     }
 

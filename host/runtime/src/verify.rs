@@ -24,8 +24,8 @@ impl Runtime {
 
     /// Returns the collector's running verification, on any host, or else its last one.
     pub async fn verification(&self, collector: &str) -> Result<Option<Verification>> {
-        let name = self.find_collector(collector).await?;
-        let [running, last] = self.host.store.status.verifications(&name).await?;
+        let job = self.find_collector(collector).await?.id;
+        let [running, last] = self.host.store.status.verifications(&job).await?;
         Ok(running.or(last))
     }
 }

@@ -94,6 +94,8 @@ pub struct Run {
     pub rereading: Option<Rereading>,
     pub is_one_off: bool,
     pub forms: Forms,
+    /// A digest of the destination of each mirror that the collector delivers to.
+    pub mirrors: Vec<String>,
     /// The job's post-collect update, as JSON text.
     post_collect: Option<String>,
     /// The keys of the documents that were emitted since the last commit.
@@ -122,6 +124,7 @@ impl Run {
             rereading: None,
             is_one_off: false,
             forms: Forms::Plain,
+            mirrors: Vec::new(),
             post_collect,
             keys: Vec::new(),
             field_sets: Vec::new(),
@@ -307,6 +310,10 @@ impl wit::runtime::HostRun for Call {
 
     async fn is_one_off(&mut self, run: Resource<Run>) -> wasmtime::Result<bool> {
         Ok(self.table.get(&run)?.is_one_off)
+    }
+
+    async fn mirrors(&mut self, run: Resource<Run>) -> wasmtime::Result<Vec<String>> {
+        Ok(self.table.get(&run)?.mirrors.clone())
     }
 
     async fn rereading(&mut self, run: Resource<Run>) -> wasmtime::Result<Option<Rereading>> {

@@ -28,6 +28,7 @@ pub enum Capability {
     Stateless,
     NewestFirst,
     Continuous,
+    Copies,
     Rereads,
     Paired,
     LooksBack,
@@ -58,6 +59,14 @@ pub struct Needs {
     /// How to order late messages. Only guests read this value.
     pub order: Option<serde_json::Value>,
     pub parameters: IndexMap<String, ParameterType>,
+    /// A digest of what selects a collector's documents. The host only compares it.
+    pub selection: Option<String>,
+    /// A digest of a collector's post-collect update.
+    pub post_collect: Option<String>,
+    /// Which documents a collector takes. Only saving reads it, and ignores a form it does not know.
+    pub reads: Option<serde_json::Value>,
+    /// As `reads`, for what a delivery writes.
+    pub writes: Option<serde_json::Value>,
 }
 
 /// The one type that a job reads a parameter as.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use eclusa_config::Schedule;
 use eclusa_config::calendar::Calendar;
-use eclusa_core::{Fence, JobName, problem};
+use eclusa_core::{Fence, JobId, JobName, problem};
 use eclusa_engine::application::Host;
 use eclusa_engine::collect::{self, Consumer, Options};
 use eclusa_mongo::LISTEN_TIME;
@@ -41,16 +41,17 @@ impl<'a> Due<'a> {
 
 pub(crate) async fn run(
     host: Arc<Host>,
+    id: JobId,
     name: JobName,
     schedule: Schedule,
     mut timer: Timer,
 ) -> Option<()> {
-    let task = format!("timetable {name}");
+    let task = format!("timetable {id}");
     loop {
         // The job's previous host, or the task of its previous schedule, may still be running it.
         if let Ok(lease) = timer.wait(host.store.leases.acquire_assigned(&task)).await? {
             tracing::debug!(job = %name, "took the job on");
-            run_schedule(&host, &name, &schedule, lease.fence(), &mut timer).await?;
+            run_schedule(&host, &id, &name, &schedule, lease.fence(), &mut timer).await?;
         }
         timer.back_off(Duration::MAX).await?;
     }
@@ -59,6 +60,7 @@ pub(crate) async fn run(
 /// Runs the schedule until this host may have lost the lease, or cannot read the last tick.
 async fn run_schedule(
     host: &Host,
+    id: &JobId,
     name: &JobName,
     schedule: &Schedule,
     fence: Fence,
@@ -67,7 +69,7 @@ async fn run_schedule(
     let job = name.to_string();
     let mut failures = FailureLog::default();
     let mut warned = Vec::new();
-    let Ok(last) = host.store.status.last_tick(name).await else { return Some(()) };
+    let Ok(last) = host.store.status.last_tick(id).await else { return Some(()) };
     let mut due = match (last, schedule) {
         (Some(Tick::Done(last)), _) => Due::after(schedule, last.min(Timestamp::now()))?,
         (Some(Tick::Due), _) | (None, Schedule::Every(_)) => Due::At(Instant::now()),

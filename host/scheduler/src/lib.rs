@@ -2,6 +2,9 @@
 //!
 //! Tasks are shared among the serving hosts, and reassigned when the hosts or the configuration
 //! change. A task that panics is restarted, and a task that is aborted is as safe as after a crash.
+//! Only the supervisor polls the store, once for all jobs. A task at rest waits for its timer or for
+//! the supervisor, and touches no file.
+//!
 //! This crate decides only when and where work runs. It may not use `runtime` or any higher layer.
 
 mod collector;
@@ -11,21 +14,22 @@ mod timer;
 mod verifier;
 mod worker;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::iter::zip;
 use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
 use eclusa_config::{Application, Mark, Schedule};
-use eclusa_core::{JobName, Result, Role};
+use eclusa_core::{JobId, JobName, Result, Role};
 use eclusa_engine::application::Host;
-use eclusa_store::{Definitions, Lease, Share};
+use eclusa_store::{Definitions, JobIds, Lease, Share};
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::marker::Owing;
 use self::timer::{FailureLog, Timer, restart_on_panic};
 use self::worker::Wakeup;
 
@@ -41,10 +45,10 @@ const GRACE: Duration = Duration::from_secs(20);
 #[derive(Clone, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 enum Task {
-    Timetable(JobName, Schedule),
+    Timetable(JobId, JobName, Schedule),
     KeepAlive(String, Duration),
-    Marks(JobName),
-    Verification(JobName, Duration),
+    Marks(JobId, JobName),
+    Verification(JobId, JobName, Duration),
     Retention,
 }
 
@@ -60,12 +64,14 @@ struct Supervisor {
     /// This host's membership among the serving hosts, and its share of the tasks.
     membership: Option<Lease>,
     share: Option<Share>,
-    /// For every delivery and webhook, whether it is in this host's share.
-    deliveries: HashMap<JobName, bool>,
+    /// The name of every delivery and webhook, and whether it is in this host's share.
+    deliveries: HashMap<JobId, (JobName, bool)>,
     /// Each worker is woken with whether its delivery is in this host's share. Dropping the guard
     /// stops the worker.
     workers: HashMap<JobName, (watch::Sender<bool>, DropGuard)>,
     steal_lock: Arc<Mutex<()>>,
+    /// The collectors that owed marks at the last poll.
+    owing: watch::Sender<HashSet<JobId>>,
 }
 
 pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
@@ -80,6 +86,7 @@ pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
         deliveries: HashMap::new(),
         workers: HashMap::new(),
         steal_lock: Arc::default(),
+        owing: watch::Sender::default(),
     };
 
     tokio::select! {
@@ -114,8 +121,9 @@ impl Supervisor {
                     failures.note("store", polled.flatten().err().as_ref());
                 }
                 Ok(queue) = changes.recv() => {
-                    if queue.role == Role::Delivery {
-                        self.wake(queue.job);
+                    // A delivery that is not known yet was saved since the last poll.
+                    if queue.role == Role::Delivery && !self.wake(&queue.id) {
+                        poll.reset_immediately();
                     }
                 }
             }
@@ -137,13 +145,19 @@ impl Supervisor {
             self.revision.send_replace(revision);
         }
         while self.tasks.try_join_next().is_some() {}
+        if self.assigned.values().any(|(task, _)| matches!(task, Task::Marks(..))) {
+            let owing = store.checkpoints.owing().await?;
+            if !(owing.is_empty() && self.owing.borrow().is_empty()) {
+                self.owing.send_replace(owing);
+            }
+        }
         let pending = store.outbox.pending_queues().await?;
-        let has_work = |job: &JobName| pending.iter().any(|queue| queue.job == *job);
-        self.workers.retain(|job, _| self.deliveries.contains_key(job) || has_work(job));
         // The host that stored a message may have stopped, or be too busy to deliver it.
         for queue in pending {
-            if queue.role == Role::Delivery && self.is_assigned(&queue.job) {
-                self.wake(queue.job);
+            if queue.role == Role::Delivery
+                && matches!(self.deliveries.get(&queue.id), Some((_, true)))
+            {
+                self.wake(&queue.id);
             }
         }
         Ok(())
@@ -160,7 +174,10 @@ impl Supervisor {
         self.host.retain(stored);
         let applications = readable(stored);
         let deliveries = self.assign(deliveries(&applications));
-        self.deliveries = deliveries.map(|((_, job), is_assigned)| (job, is_assigned)).collect();
+        self.deliveries =
+            deliveries.map(|((_, (id, name)), is_assigned)| (id, (name, is_assigned))).collect();
+        let names = HashSet::<_>::from_iter(self.deliveries.values().map(|(name, _)| name));
+        self.workers.retain(|name, _| names.contains(name));
 
         // Each kind is balanced separately, since a collector is far more work than a sweep.
         let all = Vec::from_iter(repeating_tasks(applications));
@@ -172,25 +189,21 @@ impl Supervisor {
         wanted.retain(|key, _| !self.assigned.contains_key(key));
         for (key, task) in wanted {
             let stop = self.stop.child_token();
-            let to_run = task.clone();
-            self.spawn((&task).into(), &stop, move |host, timer| to_run.clone().run(host, timer));
+            let (to_run, owing) = (task.clone(), self.owing.subscribe());
+            self.spawn((&task).into(), &stop, move |host, timer| {
+                to_run.clone().run(host, owing.clone(), timer)
+            });
             self.assigned.insert(key, (task, stop.drop_guard()));
         }
     }
 
-    /// A delivery that is no longer configured also gets a host, which records why it is stalled.
-    fn is_assigned(&self, delivery: &JobName) -> bool {
-        let is_unlisted_here =
-            || self.share.as_ref().is_some_and(|share| share.has_unlisted(&delivery.to_string()));
-        self.deliveries.get(delivery).copied().unwrap_or_else(is_unlisted_here)
-    }
-
     /// Wakes or starts a delivery's worker. Each has its own task, so a stall blocks no other.
-    fn wake(&mut self, job: JobName) {
-        let is_assigned = self.is_assigned(&job);
+    /// Returns false if there is no such delivery.
+    fn wake(&mut self, id: &JobId) -> bool {
+        let Some((job, is_assigned)) = self.deliveries.get(id).cloned() else { return false };
         if let Some((sender, _)) = self.workers.get(&job) {
             sender.send_replace(is_assigned);
-            return;
+            return true;
         }
         let (sender, receiver) = watch::channel(is_assigned);
         let wakeup = Wakeup { receiver, steal_lock: self.steal_lock.clone() };
@@ -199,6 +212,7 @@ impl Supervisor {
         let stop = self.stop.child_token();
         self.spawn("delivery", &stop, run);
         self.workers.insert(job, (sender, stop.drop_guard()));
+        true
     }
 
     fn spawn<F: Future<Output = Option<()>> + Send + 'static>(
@@ -216,23 +230,25 @@ impl Supervisor {
 }
 
 impl Task {
-    async fn run(self, host: Arc<Host>, timer: Timer) -> Option<()> {
+    async fn run(self, host: Arc<Host>, owing: Owing, timer: Timer) -> Option<()> {
         match self {
-            Self::Timetable(job, schedule) => collector::run(host, job, schedule, timer).await,
+            Self::Timetable(id, job, schedule) => {
+                collector::run(host, id, job, schedule, timer).await
+            }
             Self::KeepAlive(name, every) => keep_alive::run(host, name, every, timer).await,
-            Self::Marks(job) => marker::run(host, job, timer).await,
-            Self::Verification(job, every) => verifier::run(host, job, every, timer).await,
+            Self::Marks(id, job) => marker::run(host, id, job, owing, timer).await,
+            Self::Verification(id, job, every) => verifier::run(host, id, job, every, timer).await,
             Self::Retention => sweep(host, timer).await,
         }
     }
 }
 
 /// The applications that can run. The others are logged.
-fn readable(stored: &Definitions) -> Vec<Application> {
+fn readable(stored: &Definitions) -> Vec<(Application, &JobIds)> {
     let mut applications = Vec::new();
     for (name, row) in &stored.applications {
         match Application::read(name, &row.definition) {
-            Ok(application) => applications.push(application),
+            Ok(application) => applications.push((application, &row.ids)),
             Err(problem) => {
                 tracing::error!(application = name, %problem, "the application cannot run");
             }
@@ -241,32 +257,40 @@ fn readable(stored: &Definitions) -> Vec<Application> {
     applications
 }
 
-fn deliveries(applications: &[Application]) -> Vec<(String, JobName)> {
-    let jobs = applications.iter().flat_map(|application| &application.jobs);
-    let deliveries = jobs.filter(|job| job.role == Role::Delivery);
-    let mut names = Vec::from_iter(deliveries.map(|job| (job.name.to_string(), job.name.clone())));
-    names.sort();
-    names
+fn deliveries(applications: &[(Application, &JobIds)]) -> Vec<(String, (JobId, JobName))> {
+    let mut deliveries = Vec::new();
+    for (application, ids) in applications {
+        for job in application.jobs.iter().filter(|job| job.role == Role::Delivery) {
+            let id = ids.queue(job.role, &job.name).id;
+            deliveries.push((job.name.to_string(), (id, job.name.clone())));
+        }
+    }
+    deliveries.sort();
+    deliveries
 }
 
 /// Every task with its key, in the order in which tasks are assigned to the hosts.
-fn repeating_tasks(applications: Vec<Application>) -> BTreeMap<String, Task> {
+fn repeating_tasks(applications: Vec<(Application, &JobIds)>) -> BTreeMap<String, Task> {
     let mut assigned = BTreeMap::from([("sweep".to_owned(), Task::Retention)]);
-    for application in applications {
+    for (application, ids) in applications {
         let name = &application.name;
         if let Some(every) = application.keep_alive {
             assigned.insert(format!("keep-alive {name}"), Task::KeepAlive(name.clone(), every));
         }
         for job in application.jobs.into_iter().filter(|job| job.enabled) {
+            let id = ids.queue(job.role, &job.name).id;
             let name = job.name;
             if let Some(every) = job.host.verify_every {
-                assigned.insert(format!("verify {name}"), Task::Verification(name.clone(), every));
+                assigned.insert(
+                    format!("verify {name}"),
+                    Task::Verification(id.clone(), name.clone(), every),
+                );
             }
             if job.host.mark == Mark::Delivered {
-                assigned.insert(format!("mark {name}"), Task::Marks(name.clone()));
+                assigned.insert(format!("mark {name}"), Task::Marks(id.clone(), name.clone()));
             }
             if let Some(schedule) = job.routing.schedule {
-                assigned.insert(format!("collect {name}"), Task::Timetable(name, schedule));
+                assigned.insert(format!("collect {name}"), Task::Timetable(id, name, schedule));
             }
         }
     }

@@ -1,19 +1,30 @@
 //! Marks a collector's documents as their messages are delivered, without waiting for its next run.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eclusa_core::JobName;
+use eclusa_core::{JobId, JobName};
 use eclusa_engine::application::Host;
 use eclusa_engine::collect;
+use tokio::sync::watch;
 
-use crate::POLL;
 use crate::timer::{FailureLog, Timer};
 
-pub(crate) async fn run(host: Arc<Host>, name: JobName, mut timer: Timer) -> Option<()> {
+/// The collectors that owe marks. It changes at each of the supervisor's polls while there are any.
+pub(crate) type Owing = watch::Receiver<HashSet<JobId>>;
+
+pub(crate) async fn run(
+    host: Arc<Host>,
+    id: JobId,
+    name: JobName,
+    mut owing: Owing,
+    mut timer: Timer,
+) -> Option<()> {
     let job = name.to_string();
     let mut failures = FailureLog::default();
     loop {
+        timer.wait(owing.wait_for(|jobs| jobs.contains(&id))).await?.map(drop).ok()?;
         let marked = collect::mark(&host, &name).await;
         failures.note(&job, marked.as_ref().err());
         let Ok(parked) = marked else {
@@ -24,6 +35,6 @@ pub(crate) async fn run(host: Arc<Host>, name: JobName, mut timer: Timer) -> Opt
             tracing::warn!(job, code = parked.code(), problem = parked.to_string(), "warning");
         }
         timer.reset_backoff();
-        timer.sleep(POLL).await?;
+        timer.wait(owing.changed()).await?.ok()?;
     }
 }

@@ -93,7 +93,7 @@ impl FailureLog {
         let code = problem.map(|problem| problem.code().to_owned());
         match problem {
             _ if code == self.0 => {}
-            Some(problem) if problem.is(Code::JobDisabled) => tracing::info!(job, "stopped"),
+            Some(problem) if is_stop(problem) => tracing::info!(job, "stopped"),
             Some(problem) => tracing::error!(
                 job,
                 code,
@@ -105,6 +105,12 @@ impl FailureLog {
         }
         self.0 = code;
     }
+}
+
+/// Whether the task's job was paused, renamed or removed. Its supervisor will soon end the task.
+fn is_stop(problem: &Problem) -> bool {
+    problem.is(Code::JobDisabled)
+        || problem.is(Code::NotFound) && problem.details().contains_key("kind")
 }
 
 #[cfg(test)]

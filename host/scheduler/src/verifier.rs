@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eclusa_checks::verify::Verifier;
-use eclusa_core::{Code, JobName, Result};
+use eclusa_core::{Code, JobId, JobName, Result};
 use eclusa_engine::application::Host;
 use eclusa_store::{CLOCK_TOLERANCE, Verification};
 use jiff::Timestamp;
@@ -17,6 +17,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(15 * 60);
 
 pub(crate) async fn run(
     host: Arc<Host>,
+    id: JobId,
     name: JobName,
     every: Duration,
     mut timer: Timer,
@@ -24,7 +25,7 @@ pub(crate) async fn run(
     let job = format!("{name} verification");
     let mut failures = FailureLog::default();
     loop {
-        match due(&host, &name, every).await {
+        match due(&host, &id, every).await {
             Ok(Some(due)) if due <= Timestamp::now() => {}
             // Somebody may verify the job meanwhile, so the due time is computed again.
             Ok(Some(due)) => {
@@ -42,7 +43,7 @@ pub(crate) async fn run(
                 let is_busy = problem.is(Code::JobBusy);
                 let failed = Verification::begun().ended(Some(problem));
                 if !is_busy {
-                    host.store.status.record_verification(&name, failed.clone()).await.ok();
+                    host.store.status.record_verification(&id, failed.clone()).await.ok();
                 }
                 failed
             }
@@ -56,9 +57,9 @@ pub(crate) async fn run(
 }
 
 /// `None` until the collector has caught up once. Before that, the data is still in transit.
-async fn due(host: &Host, name: &JobName, every: Duration) -> Result<Option<Timestamp>> {
+async fn due(host: &Host, id: &JobId, every: Duration) -> Result<Option<Timestamp>> {
     let status = &host.store.status;
-    Ok(match status.verifications(name).await? {
+    Ok(match status.verifications(id).await? {
         [_, Some(last)] => {
             let pause = if last.problem.is_some() { every.min(AFTER_FAILURE) } else { every };
             // A start in the future shows that the clock was set back.
@@ -70,7 +71,7 @@ async fn due(host: &Host, name: &JobName, every: Duration) -> Result<Option<Time
             }
         }
         [_, None] => {
-            let caught_up_at = status.last_run(name).await?.and_then(|run| run.caught_up_at);
+            let caught_up_at = status.last_run(id).await?.and_then(|run| run.caught_up_at);
             caught_up_at.map(|at| at.min(Timestamp::now()))
         }
     })

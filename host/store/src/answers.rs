@@ -6,10 +6,10 @@ use bson::{RawBinaryRef, rawdoc};
 use eclusa_core::Result;
 use eclusa_core::message::LookupCache;
 
-use crate::keyspace::Durability;
 use crate::ledger::Ledger;
 use crate::records::{Tx, damaged};
 use crate::{Claim, OutboxStore, Queue};
+use eclusa_keyspace::Durability;
 
 impl OutboxStore {
     /// Stores the answers. Call this before sending any write that was made from them.

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::backend::{Handle, Work};
-use crate::keyspace::{Durability, Order};
+use crate::handle::{Handle, Work};
 use crate::records::{Record, Tx};
-use crate::{AuditStore, digest};
+use crate::{ApplicationRow, AuditStore, digest};
+use eclusa_keyspace::{Durability, Order};
 
 /// The most entries that one transaction reads, and the most transactions for one page.
 const STEP: usize = 500;
@@ -156,6 +156,15 @@ impl AuditEvent {
 }
 
 impl AuditFilter {
+    /// A scope does not cover what happened to a former application of the same name.
+    fn may_see(&self, tx: &Tx, event: &AuditEvent) -> Result<bool> {
+        let Some(name) = event.application.as_ref().filter(|_| !self.scope.names().is_empty())
+        else {
+            return Ok(true);
+        };
+        Ok(tx.get::<ApplicationRow>(name)?.is_some_and(|row| row.named_at <= Some(event.at)))
+    }
+
     fn has(&self, event: &AuditEvent) -> bool {
         let AuditEvent { who, action, subject, application, .. } = event;
         let noun = action.split('.').next().unwrap_or_default();
@@ -194,7 +203,9 @@ impl AuditStore {
                         return Ok((entries, last));
                     }
                     let (key, audit_event) = found?;
-                    entries.extend(filter.has(&audit_event).then(|| audit_event.show(key.clone())));
+                    if filter.has(&audit_event) && filter.may_see(tx, &audit_event)? {
+                        entries.push(audit_event.show(key.clone()));
+                    }
                     last = Some(key);
                 }
                 Ok((entries, None))

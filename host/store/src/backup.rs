@@ -10,19 +10,19 @@ use std::sync::Arc;
 
 use eclusa_core::cores::blocking;
 use eclusa_core::message::MessageState;
-use eclusa_core::{Problem, Result, Role, problem};
+use eclusa_core::{JobName, Problem, Result, Role, problem};
 use serde::Serialize;
 use serde_json::json;
 
 use self::archive::Archive;
 use crate::chunk::{Chunk, Outcome};
 use crate::header::{FORMAT, Header, State};
-use crate::keyspace::{Access, Order, prefixed};
 use crate::ledger::Ledger;
 use crate::moving::{copied_keys, stored};
 use crate::records::{ANY_RANK, Tx, Walk, blob};
 use crate::token::KnownTokens;
-use crate::{AuditEvent, PluginRow, Queue, Store, StoreLocation, now, plugin};
+use crate::{AuditEvent, PluginRow, Queue, Store, StoreLocation, identity, now, plugin};
+use eclusa_keyspace::{Access, Order, prefixed};
 
 /// The problem code of [`restored`].
 pub(crate) const IN_DOUBT: &str = "message_in_doubt";
@@ -43,8 +43,8 @@ pub struct Restored {
 }
 
 /// Why a restored message is not sent.
-pub(crate) fn restored(queue: &Queue) -> Problem {
-    problem!("message_in_doubt", job = queue.job)
+pub(crate) fn restored(job: &JobName) -> Problem {
+    problem!("message_in_doubt", job = job)
 }
 
 impl Store {
@@ -136,7 +136,9 @@ impl Store {
         self.db.transact(Access::DURABLE, mark_untraced).await?;
         for Ledger { queue, sums, .. } in ledgers {
             done.in_doubt += sums.pending;
-            done.warnings.push(restored(&queue));
+            let owned = queue.clone();
+            let name = self.db.read(move |tx| identity::name(tx, &owned)).await?;
+            done.warnings.push(restored(&name));
             let mut next = Some(*ANY_RANK.start());
             while let Some(first) = next {
                 let queue = queue.clone();

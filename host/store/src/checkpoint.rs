@@ -1,5 +1,7 @@
 //! Checkpoints, and the commit that moves one together with its messages.
 
+mod parameters;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
@@ -7,23 +9,24 @@ use bson::{Bson, DateTime};
 use eclusa_core::keyed_state::StateChange;
 use eclusa_core::lineage::Lineage;
 use eclusa_core::marks::Marks;
-use eclusa_core::{Fence, JobName, Result, problem};
+use eclusa_core::{Fence, JobId, JobName, Result, problem};
 use jiff::Timestamp;
+pub use parameters::CheckpointMove;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::chunk::Chunk;
 use crate::header::Header;
-use crate::keyspace::{Durability, Order};
 use crate::ledger::{self, Load};
 use crate::records::{Record, Tx, Walk};
 use crate::state::State;
 use crate::{
     ApplicationRow, AuditEvent, CheckpointStore, Entry, JobRevision, Queue, Request,
-    SetAsideChange, Span, Spool, Waiting, digest, edited, health, job_prefix, marks, now, time,
-    waiting,
+    SetAsideChange, Span, Spool, Waiting, digest, edited, health, identity, job_prefix, marks, now,
+    time, waiting,
 };
+use eclusa_keyspace::{Durability, Order};
 
 /// The `parameters` of the default row, which applies to parameter sets without their own row.
 const ALL: &str = "*";
@@ -35,9 +38,9 @@ const NONE: &str = "{}";
 const SIZE_UNIT: u64 = 1024;
 
 /// A collector, with one set of parameter values.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CheckpointId {
-    pub job: JobName,
+    pub job: JobId,
     /// A JSON object with sorted keys.
     pub parameters: String,
 }
@@ -70,7 +73,7 @@ pub struct CheckpointState {
 }
 
 /// The data that a checkpoint is a position in. The checkpoint is not valid for other data.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SourceBinding {
     /// The server, the database, the collection and the plugin.
     pub source: String,
@@ -111,7 +114,8 @@ pub struct Commit {
 /// Checks that a new plugin version can read a collector's checkpoints.
 #[derive(Debug)]
 pub struct FormatCheck {
-    pub job: JobName,
+    pub job: JobId,
+    pub name: JobName,
     /// The checkpoint formats that the version reads.
     pub formats: Vec<u32>,
     /// Whether a checkpoint in another format may go back to the state kept for a rollback.
@@ -175,7 +179,7 @@ impl Record for Row {
 
 impl Row {
     /// Returns the row for these parameters, and the revision of the default row.
-    fn of(tx: &Tx, job: &JobName, parameters: &str) -> Result<(Self, i64)> {
+    fn of(tx: &Tx, job: &JobId, parameters: &str) -> Result<(Self, i64)> {
         let find = |parameters: &str, start| {
             let job = job.to_string();
             let parameters = parameters.to_owned();
@@ -203,12 +207,12 @@ impl Row {
         self.binding = binding.cloned().map(|SourceBinding { source, scope }| (source, scope));
     }
 
-    fn all_of(tx: &Tx, job: &JobName) -> Result<Vec<Self>> {
+    fn all_of(tx: &Tx, job: &JobId) -> Result<Vec<Self>> {
         tx.all(&job_prefix(job))
     }
 
     /// Makes any two transactions that call this conflict, even if they share no other record.
-    fn force_conflict(tx: &Tx, job: &JobName) -> Result<()> {
+    fn force_conflict(tx: &Tx, job: &JobId) -> Result<()> {
         let (all, _) = Self::of(tx, job, ALL)?;
         tx.put(&all.key(), &all)
     }
@@ -301,7 +305,7 @@ impl CheckpointStore {
     }
 
     /// Returns up to `most` checkpoints, the most recently updated first.
-    pub async fn latest(&self, job: &JobName, most: usize) -> Result<Vec<CheckpointState>> {
+    pub async fn latest(&self, job: &JobId, most: usize) -> Result<Vec<CheckpointState>> {
         let job = job.to_string();
         self.read(move |tx| {
             let rows = tx.list::<Row>(&job, Order::Descending).records();
@@ -311,16 +315,16 @@ impl CheckpointStore {
     }
 
     /// Returns each format of a job's checkpoints, paired with the format kept for a rollback.
-    pub async fn formats(&self, job: &JobName) -> Result<BTreeSet<(u32, Option<u32>)>> {
+    pub async fn formats(&self, job: &JobId) -> Result<BTreeSet<(u32, Option<u32>)>> {
         let job = job.clone();
         let rows = self.read(move |tx| Row::all_of(tx, &job)).await?.into_iter();
         Ok(rows.filter_map(|row| Some((row.format?, row.former_format))).collect())
     }
 
     /// The sets of parameter values that have a checkpoint.
-    pub async fn ids(&self, job: &JobName) -> Result<Vec<CheckpointId>> {
-        let prefix = job_prefix(job);
-        let rows = self.read(move |tx| tx.all::<Row>(&prefix)).await?.into_iter();
+    pub async fn ids(&self, job: &JobId) -> Result<Vec<CheckpointId>> {
+        let owned = job.clone();
+        let rows = self.read(move |tx| Row::all_of(tx, &owned)).await?.into_iter();
         let id = |row: Row| CheckpointId { job: job.clone(), parameters: row.parameters };
         Ok(rows.filter(|row| row.format.is_some()).map(id).collect())
     }
@@ -334,14 +338,14 @@ impl CheckpointStore {
     /// to commit.
     pub async fn reset(
         &self,
-        job: &JobName,
+        job: &JobId,
         parameters: Option<String>,
         start: Option<Bson>,
         audit_event: AuditEvent,
     ) -> Result<()> {
         let job = job.clone();
         self.write_audited(audit_event, &Fence::NONE, move |tx| {
-            health::invalidate(tx, &job_prefix(&job))?;
+            health::invalidate(tx, &job)?;
             let mut rows = vec![Row::of(tx, &job, parameters.as_deref().unwrap_or(ALL))?.0];
             if parameters.is_none() {
                 let all = Row::all_of(tx, &job)?;
@@ -370,7 +374,7 @@ impl CheckpointStore {
     ) -> Result<()> {
         self.write_audited(audit_event, &Fence::NONE, move |tx| {
             bindings.iter().try_for_each(|(checkpoint_id, binding)| {
-                health::invalidate(tx, &job_prefix(&checkpoint_id.job))?;
+                health::invalidate(tx, &checkpoint_id.job)?;
                 set_binding(tx, checkpoint_id, binding.as_ref())
             })
         })
@@ -390,16 +394,16 @@ impl Commit {
         let job = &self.checkpoint_id.job;
         self.job.expect_active(tx)?;
         for queue in &self.queues {
-            Load::of(tx, queue, 0, self.quota)?.admit(queue, 0, self.quota)?;
+            Load::of(tx, queue, 0, self.quota)?.admit(tx, queue, 0, self.quota)?;
         }
         Entry::expect_space(tx, &self.entries)?;
         if !(self.move_checkpoint(tx)? && self.spool.publish(tx)?) {
-            return Err(problem!("job_busy-moved", job = job));
+            return Err(problem!("job_busy-moved", job = self.job.name));
         }
         self.entries.iter().try_for_each(|entry| Chunk::new(tx, entry).publish(tx))?;
         self.marks.iter().try_for_each(|marks| marks::insert(tx, job, marks, None))?;
         self.waiting.iter().try_for_each(|marks| waiting::insert(tx, job, marks))?;
-        self.set_aside.apply(tx, job)?;
+        self.set_aside.apply(tx, &self.job)?;
         self.recollected.iter().try_for_each(|key| edited::remove(tx, &self.checkpoint_id, key))?;
         self.tick.iter().try_for_each(|(at, count)| health::tick(tx, job, *at, *count))?;
         self.request.iter().try_for_each(|(request, spans)| request.remember(tx, spans, true))
@@ -431,7 +435,8 @@ impl Commit {
             tx.set_blob(&row.blob(*format), Some(state));
         }
         if !self.state.is_empty() {
-            row.keyed_bytes = State::of(tx, &row.key()).apply(&self.state, row.keyed_bytes, job)?;
+            let state = State::of(tx, &row.key());
+            row.keyed_bytes = state.apply(&self.state, row.keyed_bytes, &self.job.name)?;
         }
         row.save(tx).map(|()| true)
     }
@@ -445,7 +450,11 @@ impl Commit {
             let job_bytes = Sizes::load(tx)?.0.remove(&row.job).unwrap_or(0);
             if !ledger::is_exempt(job_bytes, self.quota) && ledger::total(tx)? >= self.quota {
                 let limit = bytesize::ByteSize(self.quota);
-                return Err(problem!("outbox_full-checkpoints", job = row.job, limit = limit));
+                return Err(problem!(
+                    "outbox_full-checkpoints",
+                    job = self.job.name,
+                    limit = limit
+                ));
             }
             tx.expect_space(state.len() as u64)?;
         }
@@ -456,10 +465,11 @@ impl Commit {
     /// Fails if the plugin was swapped during the run, and the new version cannot read `format`.
     fn expect_readable(&self, tx: &Tx, format: u32) -> Result<()> {
         let (plugin, version) = &self.author;
-        let application = tx.get::<ApplicationRow>(&self.checkpoint_id.job.application)?;
+        let name = identity::name(tx, &self.job.queue)?;
+        let application = tx.get::<ApplicationRow>(&name.application)?;
         match application.as_ref().and_then(|row| row.pins.get(plugin)) {
             Some(pin) if pin.version != *version && !pin.formats.contains(&format) => {
-                Err(problem!("job_busy-swapped", job = self.checkpoint_id.job))
+                Err(problem!("job_busy-swapped", job = name))
             }
             _ => Ok(()),
         }
@@ -475,7 +485,7 @@ impl FormatCheck {
         rows.retain(|row| row.format.is_some_and(|format| !reads(format)));
         rows.into_iter().try_for_each(|mut row| {
             if !(self.may_rewind && row.former_format.is_some_and(reads)) {
-                return Err(problem!("job_busy-format", job = self.job));
+                return Err(problem!("job_busy-format", job = self.name));
             }
             row.set_formats(tx, row.former_format, None);
             row.save(tx)
@@ -483,9 +493,15 @@ impl FormatCheck {
     }
 }
 
-/// Removes the checkpoints of the jobs whose names start with `prefix`.
-pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.under::<Row>(prefix).try_for_each(|found| {
+/// The job of each checkpoint.
+pub(crate) fn jobs(tx: &Tx) -> Result<Vec<JobId>> {
+    tx.under::<Row>("").records().map(|row| Ok(row?.job.into())).collect()
+}
+
+pub(crate) fn forget(tx: &Tx, job: &JobId) -> Result<()> {
+    let prefix = job_prefix(job);
+    edited::forget(tx, &prefix)?;
+    tx.under::<Row>(&prefix).try_for_each(|found| {
         let (key, mut row) = found?;
         row.clear(tx)?;
         tx.remove::<Row>(&key)

@@ -5,14 +5,14 @@ mod outcome;
 mod past;
 mod settings;
 mod stamps;
+mod transfer;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use eclusa_core::Result;
 use eclusa_core::message::{IdScheme, Lines, MessageId, MessageState, Metadata};
-use jiff::Timestamp;
+use eclusa_core::{JobId, Result};
 pub(crate) use offer::Offer;
 pub(crate) use outcome::Outcome;
 pub use past::Overwrite;
@@ -24,10 +24,10 @@ use serde_with::serde_as;
 use self::past::Past;
 use self::settings::WrittenUnder;
 use crate::form::AsQueue;
-use crate::keyspace::Order;
 use crate::ledger::{Ledger, Sums};
 use crate::records::{Record, Tx, Walk, damaged};
 use crate::{Entry, Queue, millis, now, waiting};
+use eclusa_keyspace::Order;
 
 /// The approximate disk size of a chunk without its payloads.
 const RECORD_BYTES: usize = 1000;
@@ -43,7 +43,7 @@ pub(crate) struct Chunk {
     pub(crate) queue: Queue,
     /// Increases within a queue. It follows the clock in microseconds, so queues sort together.
     pub(crate) sequence: i64,
-    pub(crate) source: Option<String>,
+    pub(crate) source: Option<JobId>,
     /// The plugin of the source collector, as `name@version`.
     #[serde(default)]
     collected_by: Option<String>,
@@ -103,7 +103,7 @@ impl Record for Chunk {
 
     fn lists(&self) -> Vec<(String, i64)> {
         let Sums { pending, dead, retained, .. } = self.sums;
-        let job = self.queue.job.to_string();
+        let job = &self.queue.id;
         let states = [
             (None, 1),
             (Some(MessageState::Pending), pending),
@@ -112,7 +112,7 @@ impl Record for Chunk {
         ];
         let states = states.into_iter().filter(|(_, amount)| *amount > 0);
         let history =
-            states.flat_map(|(state, _)| [Self::list(None, state), Self::list(Some(&job), state)]);
+            states.flat_map(|(state, _)| [Self::list(None, state), Self::list(Some(job), state)]);
         let lists = history.chain((pending > 0).then(|| self.queue.to_string()));
         let expiring = (pending == 0 && retained > 0).then(|| (EXPIRING.into(), self.changed_at));
         lists.map(|list| (list, self.sequence)).chain(expiring).collect()
@@ -128,7 +128,7 @@ impl Chunk {
             id: entry.id,
             queue: entry.queue.clone(),
             sequence: 0,
-            source: entry.source.as_ref().map(|(job, _)| job.to_string()),
+            source: entry.source.as_ref().map(|(job, _)| job.clone()),
             collected_by: entry.source.as_ref().map(|(_, plugin)| plugin.clone()),
             is_awaited: entry.is_awaited,
             late: entry.metadata.late.clone(),
@@ -165,9 +165,8 @@ impl Chunk {
     /// Appends the chunk to its queue. The visibility timeout of offered messages starts now.
     pub(crate) fn publish(mut self, tx: &Tx) -> Result<()> {
         let mut ledger = Ledger::of(tx, &self.queue)?;
-        ledger.sequence = Timestamp::now().as_microsecond().max(ledger.sequence + 1);
         ledger.has_taken_posts |= self.source.is_none();
-        self.sequence = ledger.sequence;
+        self.sequence = ledger.next_sequence();
         self.sums = self.count();
         self.visible_at += now();
         ledger.recount(tx, Sums::default(), self.sums)?;
@@ -175,9 +174,9 @@ impl Chunk {
     }
 
     /// The name of the list, ordered by sequence, of the chunks with this job and message state.
-    pub(crate) fn list(job: Option<&str>, state: Option<MessageState>) -> String {
+    pub(crate) fn list(job: Option<&JobId>, state: Option<MessageState>) -> String {
         let state = state.map_or("all", MessageState::as_str);
-        format!("{state} {}", job.unwrap_or("*"))
+        job.map_or_else(|| format!("{state} *"), |job| format!("{state} {job}"))
     }
 
     /// A queue's chunks that have pending messages.
@@ -286,16 +285,27 @@ impl Chunk {
             ledger.untraced = ledger.untraced.max(self.sequence);
             ledger.save(tx)?;
         }
+        let payloads = self.has_others(indices).then(|| self.payloads(tx)).transpose()?;
+        self.erase(tx, indices, payloads);
+        self.save(tx)
+    }
+
+    /// Whether the chunk has a message that is not among these.
+    fn has_others(&self, indices: &[usize]) -> bool {
+        let is_live = |at: &usize| self.outcomes[*at].state().is_some();
+        (0..self.outcomes.len()).filter(is_live).count()
+            > indices.iter().copied().filter(is_live).count()
+    }
+
+    /// Makes these messages gone, and stores what is left of `payloads`.
+    fn erase(&mut self, tx: &Tx, indices: &[usize], payloads: Option<Lines>) {
         let gone = Arc::new(Outcome::Gone);
         let mut left = Lines::default();
         indices.iter().for_each(|at| self.outcomes[*at] = gone.clone());
-        if self.outcomes.iter().any(|outcome| outcome.state().is_some()) {
-            for (payload, outcome) in self.payloads(tx)?.iter().zip(&self.outcomes) {
-                left.push(outcome.state().map_or("", |_| payload));
-            }
+        for (payload, outcome) in payloads.iter().flat_map(Lines::iter).zip(&self.outcomes) {
+            left.push(outcome.state().map_or("", |_| payload));
         }
         self.set_payloads(tx, Some(&left).filter(|left| !left.is_empty()));
-        self.save(tx)
     }
 
     fn count(&self) -> Sums {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use eclusa_config::{Connection, Section};
+use eclusa_config::Connection;
 use eclusa_core::secret::Sealed;
-use eclusa_core::{Fence, JobName, Result, Role, not_found};
+use eclusa_core::{Fence, JobId, JobName, Result, Role, not_found};
 use jiff::Timestamp;
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -13,13 +13,14 @@ use serde_with::serde_as;
 
 use crate::form::AsSealed;
 use crate::header::Header;
-use crate::keyspace::Durability;
 use crate::ledger::Ledger;
 use crate::records::{Record, Tx};
+use crate::revision::Origin;
 use crate::{
-    AuditEvent, DefinitionStore, FormatCheck, Pin, Queue, Swap, activation, checkpoint, edited,
-    health, job_prefix, ledger, plugin, rate, set_aside, verification,
+    ApplicationRow, AuditEvent, CheckpointMove, DefinitionStore, FormatCheck, Queue, Swap,
+    application, health, identity, plugin, set_aside, verification,
 };
+use eclusa_keyspace::Durability;
 
 /// What is configured once for the whole store.
 #[derive(Default, Serialize, Deserialize)]
@@ -43,25 +44,6 @@ pub struct ConnectionRow {
     pub revision: i64,
 }
 
-#[serde_as]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ApplicationRow {
-    pub definition: Value,
-    pub connection: String,
-    /// The version in use, by plugin name.
-    pub pins: BTreeMap<String, Pin>,
-    pub revision: i64,
-    #[serde(default)]
-    pub saved_at: Option<Timestamp>,
-    /// The secrets of its webhooks, by the purpose that each was encrypted for.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[serde_as(as = "BTreeMap<_, AsSealed>")]
-    pub secrets: BTreeMap<String, Sealed>,
-    /// The collectors whose `format` an upgrade has set. A save that omits `format` keeps it.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub kept_formats: BTreeSet<String>,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Definitions {
     pub connections: BTreeMap<String, ConnectionRow>,
@@ -71,19 +53,26 @@ pub struct Definitions {
 /// Configuration changes that are saved together. A row of `None` is removed.
 #[derive(Debug, Default)]
 pub struct Change {
+    /// The author of the revisions that the change makes.
+    pub who: String,
+    /// The revision that a rollback goes back to.
+    pub restores: Option<u64>,
     pub connections: Vec<(String, Option<ConnectionRow>)>,
     pub applications: Vec<(String, Option<ApplicationRow>)>,
-    /// The jobs that are deleted, and not merely left out of a file. Their checkpoints go too.
-    pub deleted: Vec<Queue>,
+    /// The former and the new name of an application.
+    pub renamed: Option<(String, String)>,
+    /// The jobs whose work in flight must not end under its former settings.
+    pub restarted: Vec<Queue>,
+    pub checkpoint_moves: Vec<CheckpointMove>,
     pub swaps: Vec<(String, Swap)>,
     pub format_checks: Vec<FormatCheck>,
     /// The collectors that must try their set-aside documents again.
-    pub recalled: Vec<JobName>,
+    pub recalled: Vec<JobId>,
     pub audit_events: Vec<AuditEvent>,
-    /// The applications and `application/job`s whose failures this change may have fixed.
-    pub fixed: Vec<String>,
+    /// The jobs whose failures this change may have fixed.
+    pub fixed: Vec<JobId>,
     /// The collectors that may now select other documents than at their last verification.
-    pub unverified: Vec<String>,
+    pub unverified: Vec<JobId>,
     /// Deliveries whose messages may be dead only because of this `name@version`.
     pub rollback_retries: Vec<(Queue, String)>,
 }
@@ -96,10 +85,6 @@ impl Record for ConnectionRow {
     const KIND: &str = "connection";
 }
 
-impl Record for ApplicationRow {
-    const KIND: &str = "application";
-}
-
 impl Definitions {
     pub fn connection(&self, name: &str) -> Result<&ConnectionRow> {
         let missing = || not_found("connection", name, self.connections.keys());
@@ -110,18 +95,16 @@ impl Definitions {
         let missing = || not_found("application", name, self.applications.keys());
         self.applications.get(name).ok_or_else(missing)
     }
-}
 
-impl ApplicationRow {
-    /// The name and the definition of each job in a section.
-    pub fn jobs(&self, section: Section) -> impl Iterator<Item = (&String, &Value)> {
-        self.definition[section.key()].as_object().into_iter().flatten()
+    /// The queue of a job, if the job is saved.
+    pub fn queue(&self, role: Role, name: &JobName) -> Option<Queue> {
+        let row = self.applications.get(&name.application)?;
+        row.section_of(role, &name.job).map(|_| row.queue(role, name))
     }
 
-    /// Whether one of its jobs has this queue.
-    pub fn has(&self, Queue { role, job }: &Queue) -> bool {
-        let mut sections = Section::ALL.into_iter().filter(|section| section.role() == *role);
-        sections.any(|section| self.definition[section.key()].get(&job.job).is_some())
+    /// Whether the job of this queue, which has this name, was deleted or is left out.
+    pub fn is_removed(&self, queue: &Queue, name: &JobName) -> bool {
+        self.queue(queue.role, name).as_ref() != Some(queue)
     }
 }
 
@@ -166,13 +149,14 @@ impl DefinitionStore {
         .await
     }
 
-    pub async fn save(&self, change: Change, fence: &Fence) -> Result<()> {
+    /// Returns the number of each revision that the change has made, by application.
+    pub async fn save(&self, change: Change, fence: &Fence) -> Result<BTreeMap<String, u64>> {
         self.write_under(fence, Durability::Synced, move |tx| change.apply(tx)).await
     }
 }
 
 impl Change {
-    fn apply(&self, tx: &Tx) -> Result<()> {
+    fn apply(&self, tx: &Tx) -> Result<BTreeMap<String, u64>> {
         let revision = Settings::load(tx)?.revise(tx)?;
         for (name, row) in self.connections.iter().cloned() {
             match row {
@@ -180,54 +164,44 @@ impl Change {
                 None => tx.remove::<ConnectionRow>(&name)?,
             }
         }
-        let saved_at = Some(Timestamp::now());
-        for (name, row) in self.applications.iter().cloned() {
-            let row = row.map(|row| ApplicationRow { revision, saved_at, ..row });
-            activation::update(tx, &name, row.as_ref())?;
-            match row {
-                Some(row) => tx.put(&name, &row)?,
-                None => remove_application(tx, &name)?,
-            }
+        // A connection's change can restart the jobs of an application that is not saved.
+        self.restarted.iter().try_for_each(|queue| identity::restart(tx, queue, revision))?;
+        let mut made = BTreeMap::new();
+        for (name, row) in &self.applications {
+            let Some(row) = row else { continue };
+            let number =
+                self.save_application(tx, name, ApplicationRow { revision, ..row.clone() })?;
+            made.extend((number != row.number).then(|| (name.clone(), number)));
+        }
+        for (name, _) in self.applications.iter().filter(|(_, row)| row.is_none()) {
+            application::remove(tx, name)?;
         }
         self.swaps.iter().try_for_each(|(name, swap)| plugin::record(tx, name, swap))?;
-        for queue in &self.deleted {
-            ledger::note_deleted(tx, |other| other == queue)?;
-            if queue.role == Role::Collector {
-                forget_jobs(tx, &job_prefix(&queue.job))?;
-            }
-        }
         self.audit_events.iter().try_for_each(|audit_event| audit_event.record(tx))?;
-        for name in &self.fixed {
-            let prefix = if name.contains('/') { job_prefix(name) } else { format!("{name}/") };
-            health::invalidate(tx, &prefix)?;
-        }
+        self.fixed.iter().try_for_each(|job| health::invalidate(tx, job))?;
         self.unverified.iter().try_for_each(|job| verification::invalidate(tx, job))?;
         self.recalled.iter().try_for_each(|job| set_aside::recall(tx, job).map(drop))?;
         self.format_checks.iter().try_for_each(|check| check.enforce(tx))?;
+        self.checkpoint_moves.iter().try_for_each(|moved| moved.apply(tx))?;
         for (queue, failed) in &self.rollback_retries {
             let mut ledger = Ledger::of(tx, queue)?;
             ledger.rollback_retries.insert(failed.clone());
             ledger.save(tx)?;
         }
-        Ok(())
+        Ok(made)
     }
-}
 
-fn remove_application(tx: &Tx, name: &str) -> Result<()> {
-    forget_jobs(tx, &format!("{name}/"))?;
-    ledger::note_deleted(tx, |queue| queue.job.application == name)?;
-    health::forget_checks(tx, name)?;
-    plugin::forget_swaps(tx, name)?;
-    tx.remove::<ApplicationRow>(name)
-}
-
-fn forget_jobs(tx: &Tx, prefix: &str) -> Result<()> {
-    checkpoint::forget(tx, prefix)?;
-    edited::forget(tx, prefix)?;
-    set_aside::forget(tx, prefix)?;
-    verification::forget(tx, prefix)?;
-    rate::forget(tx, prefix)?;
-    health::forget_runs(tx, prefix)
+    fn save_application(&self, tx: &Tx, name: &str, mut row: ApplicationRow) -> Result<u64> {
+        row.saved_at = Some(Timestamp::now());
+        if tx.get::<ApplicationRow>(name)?.is_none() {
+            application::vacate(tx, name, row.revision)?;
+        }
+        if let Some((from, _)) = self.renamed.as_ref().filter(|(_, to)| to == name) {
+            application::rename(tx, from, name)?;
+        }
+        identity::update(tx, name, &row)?;
+        row.save(tx, name, Origin { who: &self.who, restores: self.restores })
+    }
 }
 
 impl ConnectionRow {

@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use eclusa_core::{JobName, Result};
+use eclusa_core::{JobId, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::keyspace::{Durability, Order};
 use crate::records::{Record, Tx, Walk};
 use crate::{CheckpointId, CheckpointStore, digest, job_prefix, millis, now};
+use eclusa_keyspace::{Durability, Order};
 
 /// The longest that edited documents wait behind a backlog that does not end.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
@@ -61,13 +61,13 @@ impl CheckpointStore {
     }
 
     /// The concatenated keys of the documents to skip.
-    pub async fn deferred(&self, job: &JobName) -> Result<Vec<u8>> {
+    pub async fn deferred(&self, job: &JobId) -> Result<Vec<u8>> {
         let deferred = self.fetch::<Deferred>(job_prefix(job)).await?;
         Ok(deferred.map(|deferred| deferred.keys).unwrap_or_default())
     }
 
     /// Defers these documents too if the job `has_backlog`. Otherwise ends all its deferrals.
-    pub async fn defer(&self, job: &JobName, keys: Vec<u8>, has_backlog: bool) -> Result<()> {
+    pub async fn defer(&self, job: &JobId, keys: Vec<u8>, has_backlog: bool) -> Result<()> {
         let name = job_prefix(job);
         self.write(Durability::Buffered, move |tx| {
             let mut deferred =
@@ -92,7 +92,11 @@ pub(crate) fn remove(tx: &Tx, checkpoint_id: &CheckpointId, key: &[u8]) -> Resul
     tx.remove::<Edited>(&name(checkpoint_id, key))
 }
 
-/// Removes the records of the jobs, or of the checkpoint, whose keys start with `prefix`.
+pub(crate) fn copy(tx: &Tx, from: &CheckpointId, to: &CheckpointId) -> Result<()> {
+    tx.all::<Edited>(&from.key())?.iter().try_for_each(|edited| insert(tx, to, &edited.key))
+}
+
+/// Removes the records of the job, or of the checkpoint, whose keys start with `prefix`.
 pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
     tx.remove_under::<Deferred>(prefix)?;
     tx.remove_under::<Edited>(prefix)

@@ -5,7 +5,7 @@
 //! must be added to the form by hand: conversions that use `..` or `_` will still compile.
 //!
 //! Other types are stored by their own serde implementations. These include `Pin`, `Span`, `Tick`,
-//! and from core `MessageId`, `FieldSet`, `Lineage` and `TokenRole`. For them and for the forms, a
+//! and from core `MessageId`, `JobId`, `Role`, `FieldSet`, `Lineage` and `TokenRole`. For them and for the forms, a
 //! new field needs a default, and no field or variant may be renamed.
 
 use eclusa_core::fingerprint::FieldSet;
@@ -121,8 +121,7 @@ impl From<Receipt> for message::Receipt {
 #[derive(Serialize, Deserialize)]
 pub struct Queue {
     role: Role,
-    #[serde(with = "JobName")]
-    job: eclusa_core::JobName,
+    job: JobId,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -132,20 +131,21 @@ enum Role {
     Delivery,
 }
 
+/// The parts of an id before and after its slash.
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "eclusa_core::JobName")]
-struct JobName {
+struct JobId {
     application: String,
     job: String,
 }
 
 impl From<crate::Queue> for Queue {
-    fn from(crate::Queue { role, job }: crate::Queue) -> Self {
+    fn from(crate::Queue { role, id }: crate::Queue) -> Self {
         let role = match role {
             eclusa_core::Role::Collector => Role::Collector,
             _ => Role::Delivery,
         };
-        Self { role, job }
+        let eclusa_core::JobName { application, job } = id.to_string().parse().unwrap_or_default();
+        Self { role, job: JobId { application, job } }
     }
 }
 
@@ -155,7 +155,7 @@ impl From<Queue> for crate::Queue {
             Role::Collector => eclusa_core::Role::Collector,
             Role::Delivery => eclusa_core::Role::Delivery,
         };
-        Self { role, job }
+        Self { role, id: format!("{}/{}", job.application, job.job).into() }
     }
 }
 

@@ -3,13 +3,17 @@
 //! Every write reads it first. After a newer release has upgraded the store, older processes cannot
 //! write. Before the upgrade, the newer processes can only read.
 
-use eclusa_core::{Result, problem};
+use eclusa_config::Section;
+use eclusa_core::{JobName, Result, problem};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::keyspace::Access;
 use crate::records::{Record, Tx};
-use crate::{ApplicationRow, AuditEvent, SYSTEM, Store, activation, audit, ledger};
+use crate::revision::Origin;
+use crate::{
+    ApplicationRow, AuditEvent, JobIds, Queue, SYSTEM, Store, audit, identity, ledger, marks,
+};
+use eclusa_keyspace::Access;
 
 /// The format version. Raise it whenever an older release would misread what this release writes.
 /// Records that this one cannot read as they are must be converted in [`Store::upgrade`].
@@ -18,7 +22,8 @@ use crate::{ApplicationRow, AuditEvent, SYSTEM, Store, activation, audit, ledger
 /// |--------|-----------------------------------------------------------------------------|
 /// | 3      | Keyed state, late messages, and marks that hold a fingerprint               |
 /// |        | Retries that keep their place, and tokens that await confirmation           |
-/// |        | Webhooks whose path, query and headers are encrypted, and jobs' activations |
+/// |        | Webhooks whose path, query and headers are encrypted, and jobs' identities  |
+/// |        | Revisions of applications                                                   |
 /// | 2      | Marks by whole keys, documents that are set aside, and starts at any value  |
 /// |        | Derived `_id`s by a payload's number, replays, and refused rollbacks        |
 /// |        | Marks that wait, webhooks, and messages that a restore has left in doubt    |
@@ -138,13 +143,18 @@ impl Store {
                 return Ok(false);
             }
             let mut has_hidden = audit::hide_webhooks(tx)?;
+            let mut jobs = identity::with_state(tx)?;
             for found in Vec::from_iter(tx.under::<ApplicationRow>("")) {
                 let (name, mut row) = found?;
+                let with_state = jobs.extract_if(|job| job.id.first_name().application == name);
+                row.ids = ids_of(&name, &row, with_state);
                 has_hidden |= convert(&name, &mut row)?;
-                tx.put(&name, &row)?;
-                activation::update(tx, &name, Some(&row))?;
+                identity::update(tx, &name, &row)?;
+                row.save(tx, &name, Origin { who: SYSTEM, restores: None })?;
             }
+            jobs.into_iter().try_for_each(|job| identity::adopt_deleted(tx, job))?;
             ledger::note_posts(tx)?;
+            marks::list_owing(tx)?;
             let [before, after] = [header.format, FORMAT].map(|format| json!({ "format": format }));
             let audit_event = AuditEvent::new(SYSTEM, "store.upgrade").of("store");
             audit_event.before(before).after(after).record(tx)?;
@@ -157,4 +167,17 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// The ids of an application of format 1 or 2, which are its jobs' names. A job that only has state
+/// counts as left out, since those formats do not record whether it was deleted.
+fn ids_of(name: &str, row: &ApplicationRow, with_state: impl Iterator<Item = Queue>) -> JobIds {
+    let saved = Section::ALL.into_iter().flat_map(|section| {
+        row.jobs(section).map(move |(job, _)| row.queue(section.role(), &JobName::new(name, job)))
+    });
+    let mut ids = JobIds::default();
+    for Queue { role, id } in saved.chain(with_state) {
+        ids.insert(role, &id.first_name().job, id);
+    }
+    ids
 }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use eclusa_core::{JobName, Problem, Result, Role};
+use eclusa_core::{JobId, Problem, Result, Role};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
 use crate::form::{AsCheck, AsProblem};
-use crate::keyspace::Durability;
 use crate::records::{Record, Tx};
 use crate::{ApplicationRow, Queue, StatusStore, job_prefix, rate};
+use eclusa_keyspace::Durability;
 
 /// The most checks in a keep-alive's history.
 const HISTORY: usize = 30;
@@ -165,13 +165,13 @@ impl StatusStore {
     /// `tick` is set if the run was scheduled.
     pub async fn record_run(
         &self,
-        job: &JobName,
+        job: &JobId,
         run: LastRun,
         tick: Option<Tick>,
         run_streak: Streak,
     ) -> Result<Streak> {
         let key = job_prefix(job);
-        let queue = Queue { role: Role::Collector, job: job.clone() };
+        let queue = Queue::collector(job);
         self.write(Durability::Buffered, move |tx| {
             let LastRun { started_at, ms, messages, caught_up_at, problem, warnings, .. } =
                 run.clone();
@@ -197,7 +197,7 @@ impl StatusStore {
         .await
     }
 
-    pub async fn last_run(&self, job: &JobName) -> Result<Option<LastRun>> {
+    pub async fn last_run(&self, job: &JobId) -> Result<Option<LastRun>> {
         Ok(self.fetch::<Run>(job_prefix(job)).await?.map(|run_row| LastRun {
             started_at: run_row.started_at,
             ms: run_row.ms,
@@ -210,12 +210,12 @@ impl StatusStore {
         }))
     }
 
-    pub async fn last_tick(&self, job: &JobName) -> Result<Option<Tick>> {
+    pub async fn last_tick(&self, job: &JobId) -> Result<Option<Tick>> {
         Ok(self.fetch::<Run>(job_prefix(job)).await?.and_then(|run_row| run_row.tick))
     }
 
     /// Records why a delivery's keys match no document, or that they match again.
-    pub async fn set_key_mismatch(&self, job: &JobName, problem: Option<Problem>) -> Result<()> {
+    pub async fn set_key_mismatch(&self, job: &JobId, problem: Option<Problem>) -> Result<()> {
         let former = self.key_mismatch(job).await?;
         if former.as_ref().map(|(problem, _)| problem) == problem.as_ref() {
             return Ok(());
@@ -229,7 +229,7 @@ impl StatusStore {
         .await
     }
 
-    pub async fn key_mismatch(&self, job: &JobName) -> Result<Option<(Problem, Timestamp)>> {
+    pub async fn key_mismatch(&self, job: &JobId) -> Result<Option<(Problem, Timestamp)>> {
         let found = self.fetch(job_prefix(job)).await?;
         Ok(found.map(|KeyMismatch { problem, since }| (problem, since)))
     }
@@ -276,7 +276,7 @@ impl StatusStore {
 }
 
 /// Records that the scheduled run which began at `at` has committed `messages`.
-pub(crate) fn tick(tx: &Tx, job: &JobName, at: Timestamp, messages: u64) -> Result<()> {
+pub(crate) fn tick(tx: &Tx, job: &JobId, at: Timestamp, messages: u64) -> Result<()> {
     let key = job_prefix(job);
     let Run { caught_up_at, .. } = tx.get_or_default(&key)?;
     let ms = Timestamp::now().duration_since(at).as_millis().try_into().unwrap_or_default();
@@ -284,20 +284,29 @@ pub(crate) fn tick(tx: &Tx, job: &JobName, at: Timestamp, messages: u64) -> Resu
     tx.put(&key, &Run { started_at: at, ms, messages, caught_up_at, tick, ..Run::default() })
 }
 
-/// Records that the failures of the jobs whose names start with `prefix` may be fixed.
-pub(crate) fn invalidate(tx: &Tx, prefix: &str) -> Result<()> {
-    for found in tx.under::<Run>(prefix) {
-        let (key, run_row) = found?;
-        if run_row.problem.is_some() {
-            tx.put(&key, &Run { is_outdated: true, ..run_row })?;
-        }
+/// Records that a job's failure may be fixed.
+pub(crate) fn invalidate(tx: &Tx, job: &JobId) -> Result<()> {
+    let key = job_prefix(job);
+    if let Some(failed) = tx.get::<Run>(&key)?.filter(|run| run.problem.is_some()) {
+        tx.put(&key, &Run { is_outdated: true, ..failed })?;
     }
-    tx.remove_under::<KeyMismatch>(prefix)
+    tx.remove_under::<KeyMismatch>(&key)
 }
 
-pub(crate) fn forget_runs(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.remove_under::<KeyMismatch>(prefix)?;
-    tx.remove_under::<Run>(prefix)
+/// The collectors that have run.
+pub(crate) fn jobs(tx: &Tx) -> Result<Vec<JobId>> {
+    tx.under::<Run>("").map(|found| Ok(found?.0.trim_end().to_owned().into())).collect()
+}
+
+pub(crate) fn forget(tx: &Tx, Queue { role, id }: &Queue) -> Result<()> {
+    match role {
+        Role::Collector => tx.remove::<Run>(&job_prefix(id)),
+        _ => tx.remove::<KeyMismatch>(&job_prefix(id)),
+    }
+}
+
+pub(crate) fn rename_checks(tx: &Tx, from: &str, to: &str) -> Result<()> {
+    tx.rename::<Checks>(from, to)
 }
 
 pub(crate) fn forget_checks(tx: &Tx, application: &str) -> Result<()> {

@@ -10,12 +10,14 @@ use serde_json::json;
 
 use crate::backup::restored;
 use crate::chunk::{Chunk, Outcome, Overwrite};
-use crate::keyspace::{Durability, Order};
 use crate::ledger::Ledger;
 use crate::records::{Tx, Walk};
-use crate::search::{Budget, Matcher};
+use crate::search::{Budget, Names};
 use crate::waiting::Release;
-use crate::{AuditEvent, MessageFilter, OutboxStore, Span, time, waiting};
+use crate::{
+    AuditEvent, Handler, MessageFilter, OutboxStore, Queue, Span, identity, time, waiting,
+};
+use eclusa_keyspace::{Durability, Order};
 
 /// What an operator does with many messages.
 #[derive(Clone)]
@@ -25,8 +27,22 @@ pub enum BulkAction {
         /// The messages to leave unchanged.
         except: Arc<HashSet<MessageId>>,
     },
+    /// Retries the pending and dead messages of a removed job in another job's queue.
+    Move { from: Queue, to: Queue, overwrite: Overwrite },
     /// `marks` says whether the documents that wait for the messages are still marked.
     Discard { marks: bool },
+}
+
+impl BulkAction {
+    fn takes(&self, chunk: &Chunk, at: usize) -> bool {
+        match self {
+            Self::Retry { except, .. } => !except.contains(&chunk.id.nth(at)),
+            Self::Move { from, .. } => {
+                chunk.queue == *from && chunk.outcomes[at].state() != Some(MessageState::Delivered)
+            }
+            Self::Discard { .. } => true,
+        }
+    }
 }
 
 /// What a discard did.
@@ -58,9 +74,13 @@ impl OutboxStore {
     pub async fn message(&self, id: MessageId) -> Result<MessageRecord> {
         self.read(move |tx| {
             let (chunk, at) = locate(tx, id)?;
-            record(&chunk, at, &chunk.payloads(tx)?, stall(tx, &chunk)?)
+            record(tx, &Names::default(), &chunk, at, &chunk.payloads(tx)?, stall(tx, &chunk)?)
         })
         .await
+    }
+
+    pub async fn queue_of(&self, id: MessageId) -> Result<Queue> {
+        self.read(move |tx| Ok(locate(tx, id)?.0.queue)).await
     }
 
     /// Newest first.
@@ -139,7 +159,7 @@ impl OutboxStore {
                 Some(cause) => problem!("message_failed-held", cause = cause),
                 None => problem!("message_failed-waiting"),
             });
-            let outcome = Outcome::written(&receipt, chunk.attempts, "");
+            let outcome = Outcome::written(&receipt, chunk.attempts, &Handler::default());
             if !chunk.give_up(at, outcome.into()) {
                 return Err(problem!("message_not_pending", id = id));
             }
@@ -171,19 +191,23 @@ impl OutboxStore {
     pub async fn apply_bulk(
         &self,
         filter: MessageFilter,
-        remedy: BulkAction,
+        action: BulkAction,
         audit_event: AuditEvent,
     ) -> Result<Discarded> {
         let mut asked = filter.describe();
-        match remedy {
+        match action {
             BulkAction::Discard { marks: true } => asked["mark"] = true.into(),
             BulkAction::Retry { overwrite: Overwrite::Anything, .. } => {
                 asked["overwrite"] = true.into()
             }
+            BulkAction::Move { ref to, .. } => {
+                let to = to.clone();
+                asked["to"] = self.read(move |tx| identity::name(tx, &to)).await?.to_string().into()
+            }
             _ => {}
         }
         let audit_event = audit_event.after(asked);
-        let matcher = Matcher::new(filter);
+        let matcher = self.matcher(filter).await?;
         let mut done = Discarded::default();
         let (list, first) = matcher.list();
         let name = list.clone();
@@ -194,7 +218,7 @@ impl OutboxStore {
             let list = list.clone();
             let matcher = matcher.clone();
             let audit_event = audit_event.clone();
-            let remedy = remedy.clone();
+            let action = action.clone();
             let part = self.write(Durability::Synced, move |tx| {
                 let mut done = done;
                 let end = matcher.end(tx)?;
@@ -210,14 +234,16 @@ impl OutboxStore {
                     }
                     reached = chunk.sequence;
                     let mut indices = matcher.matches(tx, &chunk, end, &mut budget)?;
-                    if let BulkAction::Retry { except, .. } = &remedy {
-                        indices.retain(|at| !except.contains(&chunk.id.nth(*at)));
-                    }
+                    indices.retain(|at| action.takes(&chunk, *at));
                     if indices.is_empty() {
                         continue;
                     }
-                    *counts.entry(chunk.queue.job.clone()).or_default() += indices.len() as u64;
-                    match remedy {
+                    let job = matcher.names.of(tx, &chunk.queue)?;
+                    *counts.entry(job).or_default() += indices.len() as u64;
+                    match action {
+                        BulkAction::Move { ref to, overwrite, .. } => {
+                            chunk.retry_in(tx, &indices, to, overwrite)?
+                        }
                         BulkAction::Retry { overwrite, .. } => {
                             chunk.resend(tx, &indices, overwrite)?
                         }
@@ -240,7 +266,8 @@ fn audit(tx: &Tx, audit_event: &AuditEvent, chunk: &Chunk, at: usize, state: &st
     let id = chunk.id.nth(at);
     let before = json!({ "id": id, "state": chunk.outcomes[at].state() });
     let after = json!({ "id": id, "state": state });
-    audit_event.clone().within(&chunk.queue.job).before(before).after(after).record(tx)
+    let job = identity::name(tx, &chunk.queue)?;
+    audit_event.clone().within(job).before(before).after(after).record(tx)
 }
 
 fn locate(tx: &Tx, id: MessageId) -> Result<(Chunk, usize)> {
@@ -253,17 +280,24 @@ fn not_found(id: MessageId) -> Problem {
     problem!("not_found-message", id = id)
 }
 
+/// Why a chunk's pending messages wait, if something holds them up.
 pub(crate) fn stall(tx: &Tx, chunk: &Chunk) -> Result<Option<Problem>> {
-    Ok(Ledger::of(tx, &chunk.queue)?.stall)
+    if chunk.sums.pending == 0 {
+        return Ok(None);
+    }
+    Ok(identity::removal(tx, &chunk.queue)?.or(Ledger::of(tx, &chunk.queue)?.stall))
 }
 
 pub(crate) fn record(
+    tx: &Tx,
+    names: &Names,
     chunk: &Chunk,
     at: usize,
     payloads: &Lines,
     stall: Option<Problem>,
 ) -> Result<MessageRecord> {
     let id = chunk.id.nth(at);
+    let job = names.of(tx, &chunk.queue)?;
     let outcome = &*chunk.outcomes[at];
     let receipt = outcome.receipt();
     let (attempts, plugin, problem) = match outcome {
@@ -274,13 +308,13 @@ pub(crate) fn record(
         }
         Outcome::Acknowledged { attempts } => (*attempts, None, None),
         _ if chunk.queue.role == Role::Collector => (chunk.offers()[at].attempts, None, stall),
-        Outcome::Restored => (chunk.attempts, None, Some(restored(&chunk.queue))),
+        Outcome::Restored => (chunk.attempts, None, Some(restored(&job))),
         Outcome::Pending | Outcome::Gone => (chunk.attempts, None, stall),
     };
     let message = Message::new(id, payloads.get(at))?;
-    let mut record =
-        MessageRecord::new(message, &chunk.queue.job, chunk.queue.role, time(chunk.created_at));
-    record.source.clone_from(&chunk.source);
+    let mut record = MessageRecord::new(message, &job, chunk.queue.role, time(chunk.created_at));
+    record.source = names.of_source(tx, chunk)?;
+    record.revision = outcome.revision();
     record.state = outcome.state().ok_or_else(|| not_found(id))?;
     record.attempts = attempts;
     record.receipt = receipt;

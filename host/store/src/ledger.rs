@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use eclusa_core::message::{Lines, MessageState};
-use eclusa_core::{JobName, Problem, Result, Role, problem};
+use eclusa_core::{JobId, JobName, Problem, Result, Role, problem};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
@@ -12,9 +12,9 @@ use serde_with::serde_as;
 use crate::backup::restored;
 use crate::chunk::Chunk;
 use crate::form::{AsProblem, AsQueue};
-use crate::keyspace::{Durability, Order};
 use crate::records::{ANY_RANK, Record, Tx, Walk};
-use crate::{ApplicationRow, OutboxStore, checkpoint, now, time};
+use crate::{OutboxStore, checkpoint, identity, now, time};
+use eclusa_keyspace::{Durability, Order};
 
 /// The list of the queues that have pending or dead messages.
 const BUSY: &str = "busy";
@@ -26,7 +26,7 @@ const MAX_SCAN: usize = 10_000;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Queue {
     pub role: Role,
-    pub job: JobName,
+    pub id: JobId,
 }
 
 /// The messages of one job that are not yet done with.
@@ -56,18 +56,23 @@ pub struct Backlog {
     #[serde(skip)]
     #[doc(hidden)]
     pub newest: Option<Timestamp>,
+    /// The name that its job has now.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub job: JobName,
 }
 
 impl Backlog {
     /// The warning for a backlog whose job no longer exists.
     #[doc(hidden)]
-    pub fn stranded(&self, job: &JobName) -> Problem {
+    pub fn stranded(&self) -> Problem {
         let states = match (self.pending, self.dead) {
             (_, 0) => "pending",
             (0, _) => "dead",
             _ => "both",
         };
-        problem!("messages_stranded", job = job, count = self.pending + self.dead, states = states)
+        let count = self.pending + self.dead;
+        problem!("messages_stranded", job = self.job, count = count, states = states)
     }
 }
 
@@ -107,9 +112,6 @@ pub(crate) struct Ledger {
     /// The write times of the claims whose lookup answers are stored.
     #[serde(default)]
     pub(crate) answered: BTreeSet<i64>,
-    /// The job was deleted, so the sweep removes the ledger after its last message.
-    #[serde(default)]
-    pub(crate) is_deleted: bool,
 }
 
 /// A destination's request to get nothing until a given time.
@@ -149,9 +151,15 @@ impl Record for Ledger {
     }
 }
 
+impl Queue {
+    pub fn collector(id: &JobId) -> Self {
+        Self { role: Role::Collector, id: id.clone() }
+    }
+}
+
 impl fmt::Display for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.role.as_str(), self.job)
+        write!(f, "{} {}", self.role.as_str(), self.id)
     }
 }
 
@@ -171,9 +179,14 @@ impl Ledger {
             settings: None,
             resends: 0,
             answered: BTreeSet::new(),
-            is_deleted: false,
         };
         Ok(tx.get(&queue.to_string())?.unwrap_or_else(new))
+    }
+
+    /// Returns the sequence of a new chunk at the end of the queue.
+    pub(crate) fn next_sequence(&mut self) -> i64 {
+        self.sequence = Timestamp::now().as_microsecond().max(self.sequence + 1);
+        self.sequence
     }
 
     /// Replaces one chunk's part of the sums.
@@ -211,10 +224,11 @@ impl Ledger {
     fn backlog(self, tx: &Tx) -> Result<(Queue, Backlog)> {
         let Self { queue, sums, stall, stalled_since, sequence, .. } = self;
         let oldest = Chunk::pending(tx, &queue, ANY_RANK, Order::Ascending).first()?;
-        let dead = Chunk::list(Some(&queue.job.to_string()), Some(MessageState::Dead));
+        let dead = Chunk::list(Some(&queue.id), Some(MessageState::Dead));
         let dead = tx.list::<Chunk>(&dead, Order::Ascending).first()?;
         let is_restored = oldest.as_ref().is_some_and(Chunk::has_restored);
-        let stall = if is_restored { Some(restored(&queue)) } else { stall };
+        let job = identity::name(tx, &queue)?;
+        let stall = if is_restored { Some(restored(&job)) } else { stall };
         let backlog = Backlog {
             stalled_since: stalled_since.map(time),
             dead_since: dead.map(|chunk| time(chunk.attempted_at.unwrap_or(chunk.changed_at))),
@@ -224,6 +238,7 @@ impl Ledger {
             bytes: sums.held,
             oldest: oldest.map(|chunk| time(chunk.created_at)),
             problem: stall.filter(|_| sums.pending > 0),
+            job,
         };
         Ok((queue, backlog))
     }
@@ -232,7 +247,7 @@ impl Ledger {
 impl OutboxStore {
     pub async fn check_capacity(&self, queues: Vec<Queue>, bytes: u64, quota: u64) -> Result<()> {
         self.read(move |tx| {
-            let admit = |queue| Load::of(tx, queue, bytes, quota)?.admit(queue, bytes, quota);
+            let admit = |queue| Load::of(tx, queue, bytes, quota)?.admit(tx, queue, bytes, quota);
             queues.iter().try_for_each(admit)?;
             if bytes > 0 { tx.expect_space(bytes) } else { Ok(()) }
         })
@@ -245,10 +260,9 @@ impl OutboxStore {
         self.read(move |tx| Ok(Ledger::of(tx, &queue)?.has_taken_posts)).await
     }
 
-    /// Whether a problem blocks the queue's pending messages.
-    pub async fn is_stalled(&self, queue: &Queue) -> Result<bool> {
-        let backlogs = self.backlogs().await?;
-        Ok(backlogs.iter().any(|(other, backlog)| other == queue && backlog.problem.is_some()))
+    pub async fn backlog(&self, queue: &Queue) -> Result<Backlog> {
+        let queue = queue.clone();
+        self.read(move |tx| Ok(Ledger::of(tx, &queue)?.backlog(tx)?.1)).await
     }
 
     /// The bytes of checkpoints that count towards the quota.
@@ -295,10 +309,12 @@ impl Load {
 
     /// Counts new messages. Fails if the outbox is full, or would be more than a batch over its
     /// quota. An empty queue accepts messages that are larger than the whole quota.
-    pub(crate) fn admit(&mut self, queue: &Queue, bytes: u64, quota: u64) -> Result<()> {
+    pub(crate) fn admit(&mut self, tx: &Tx, queue: &Queue, bytes: u64, quota: u64) -> Result<()> {
         let excess = bytes.saturating_sub(Lines::BATCH_BYTES as u64);
         let queued = if self.queued == 0 && excess >= quota { 0 } else { self.queued + excess };
-        queue.expect_space(queued, self.total + excess, quota)?;
+        if is_full(queued, self.total + excess, quota) {
+            return Err(full(&identity::name(tx, queue)?, quota));
+        }
         self.queued += bytes;
         self.total += bytes;
         Ok(())
@@ -308,7 +324,7 @@ impl Load {
 /// Sets `has_taken_posts` in a store of an older format, from the messages that are still there.
 pub(crate) fn note_posts(tx: &Tx) -> Result<()> {
     for mut ledger in tx.all::<Ledger>("")? {
-        let all = Chunk::list(Some(&ledger.queue.job.to_string()), None);
+        let all = Chunk::list(Some(&ledger.queue.id), None);
         let mut chunks = tx.list::<Chunk>(&all, Order::Descending).records().take(MAX_SCAN);
         if chunks.any(|chunk| chunk.is_ok_and(|chunk| chunk.source.is_none())) {
             ledger.has_taken_posts = true;
@@ -324,41 +340,21 @@ pub(crate) fn total(tx: &Tx) -> Result<u64> {
     Ok(held + checkpoint::Sizes::load(tx)?.total())
 }
 
-impl Queue {
-    /// Fails if the queue is full. `held` is the queue's bytes, and `total` the whole store's.
-    pub fn expect_space(&self, held: u64, total: u64, quota: u64) -> Result<()> {
-        if is_exempt(held, quota) || total < quota {
-            return Ok(());
-        }
-        Err(problem!("outbox_full", job = self.job, limit = bytesize::ByteSize(quota)))
-    }
+/// Fails if a backlog's queue is full. `total` is the bytes of the whole store.
+pub fn expect_space(backlog: &Backlog, total: u64, quota: u64) -> Result<()> {
+    if is_full(backlog.bytes, total, quota) { Err(full(&backlog.job, quota)) } else { Ok(()) }
+}
+
+fn is_full(held: u64, total: u64, quota: u64) -> bool {
+    !is_exempt(held, quota) && total >= quota
+}
+
+fn full(job: &JobName, quota: u64) -> Problem {
+    problem!("outbox_full", job = job, limit = bytesize::ByteSize(quota))
 }
 
 /// A full outbox still accepts messages for a queue that holds at most 1% of the quota. So a
 /// destination that is down stops only its own jobs.
 pub(crate) fn is_exempt(held: u64, quota: u64) -> bool {
     held <= quota / 100
-}
-
-/// Notes that the jobs of these queues were deleted.
-pub(crate) fn note_deleted(tx: &Tx, is_deleted: impl Fn(&Queue) -> bool) -> Result<()> {
-    for ledger in tx.all::<Ledger>("")? {
-        if is_deleted(&ledger.queue) {
-            Ledger { is_deleted: true, ..ledger }.save(tx)?;
-        }
-    }
-    Ok(())
-}
-
-/// Removes the ledgers of deleted jobs that have no message left, unless the job was made again.
-pub(crate) fn sweep(tx: &Tx, ledgers: Vec<Ledger>) -> Result<()> {
-    for ledger in ledgers.into_iter().filter(|ledger| ledger.is_deleted) {
-        let application = tx.get::<ApplicationRow>(&ledger.queue.job.application)?;
-        if application.is_some_and(|row| row.has(&ledger.queue)) {
-            Ledger { is_deleted: false, ..ledger }.save(tx)?;
-        } else if ledger.sums == Sums::default() {
-            tx.remove::<Ledger>(&ledger.queue.to_string())?;
-        }
-    }
-    Ok(())
 }

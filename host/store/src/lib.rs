@@ -2,26 +2,26 @@
 //!
 //! An operation runs in one transaction, so a crash leaves all of it or none. Bulk operations, such
 //! as a restore or a retry of many messages, use several. Each operation is written once, on the
-//! typed records, which need only an ordered keyspace from a backend.
+//! typed records, which need only an ordered keyspace from a backend. A job's records belong to its
+//! id, and only its identity holds its name.
 //!
 //! Old records must stay readable: never rename a serialised field or variant (see `form.rs`). The
-//! crate uses only `core`, `config` and `guard`. It runs no plugin and calls no job's server.
+//! crate uses `keyspace` and `config`. It runs no plugin and calls no job's server.
 
-mod activation;
 mod answers;
+mod application;
 mod audit;
-mod backend;
 mod backup;
 mod checkpoint;
 mod chunk;
 mod definition;
 mod edited;
 mod form;
+mod handle;
 mod header;
 mod health;
 mod history;
-mod keyspace;
-mod lease;
+mod identity;
 mod ledger;
 mod marks;
 mod moving;
@@ -31,57 +31,50 @@ mod queue;
 mod rate;
 mod reading;
 mod records;
-mod replica_set;
 mod request;
 mod retained;
+mod revision;
 mod search;
 mod set_aside;
-mod sqlite;
 mod state;
 mod token;
 mod verification;
 mod waiting;
 
 use std::fmt::Display;
-use std::fs::File;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use activation::JobRevision;
+pub use application::{ApplicationRow, JobIds, Probation};
 pub use audit::{Audit, AuditEntry, AuditEvent, AuditFilter, SYSTEM};
-pub use backend::Handle;
 pub use backup::Restored;
-pub use checkpoint::{CheckpointId, CheckpointState, Commit, FormatCheck, SourceBinding};
+pub use checkpoint::{
+    CheckpointId, CheckpointMove, CheckpointState, Commit, FormatCheck, SourceBinding,
+};
 pub use chunk::Overwrite;
-pub use definition::{ApplicationRow, Change, ConnectionRow, Definitions};
-use eclusa_core::cores::blocking;
-use eclusa_core::folder::create_private;
+pub use definition::{Change, ConnectionRow, Definitions};
 use eclusa_core::{Problem, Result};
+pub use eclusa_keyspace::{Lease, OpenLock, Share, StoreLocation};
+use eclusa_keyspace::{LeaseStore, digest};
+pub use handle::Handle;
 pub use health::{Check, KeepAlive, LastRun, Streak, Tick};
 pub use history::{BulkAction, Discarded};
+pub use identity::JobRevision;
 use jiff::Timestamp;
-pub(crate) use lease::LeaseStore;
-pub use lease::{Lease, Share};
-pub use ledger::{Backlog, Queue};
+pub use ledger::{Backlog, Queue, expect_space};
 pub use marks::{Parked, Unmarked};
 pub use outbox::{Entry, Span, Spool};
 pub use plugin::{Pin, PluginRow, Swap, SwapCause, was_rolled_back};
-pub use queue::{Claim, ClaimRequest, Claimed, Settlement};
+pub use queue::{Claim, ClaimRequest, Claimed, Handler, Settlement};
 pub use rate::Rate;
 pub use request::Request;
 pub use retained::{MessageHistory, MessageScan, Page, Selection};
+pub use revision::RevisionRow;
 pub use search::{Cause, Found, MessageFilter};
-use secrecy::SecretString;
 pub use set_aside::{MAX_SET_ASIDE, SetAside, SetAsideChange, SetAsideRow, too_many};
-use sha2::{Digest, Sha256};
 pub use token::Token;
 pub use verification::{Difference, Verification};
 pub use waiting::{Wait, Waiting};
-
-use self::backend::Backend;
-use self::replica_set::ReplicaSet;
-use self::sqlite::Sqlite;
 
 /// How far the clocks of hosts may differ. A stored time that lies further in the future shows that
 /// the clock was set back.
@@ -133,21 +126,6 @@ pub mod area {
     pub enum Status {}
 }
 
-/// Where a store is, and who opens it.
-#[derive(Clone, Copy)]
-pub struct StoreLocation<'a> {
-    /// The data folder.
-    pub folder: &'a Path,
-    /// The replica set that holds the store. Without one, the store is in the data folder.
-    pub uri: Option<&'a SecretString>,
-    /// Names this build, so that processes of other builds can see that it has the store open.
-    pub build: &'static str,
-}
-
-/// A lock that stops other processes of this release from opening the data folder's store. Without
-/// it, two processes that start together would see each other, and neither would upgrade the store.
-pub struct OpenLock(#[expect(dead_code, reason = "dropping it unlocks it")] Option<File>);
-
 impl Store {
     /// Opens the store, first creating it if there is none.
     pub async fn open(place: StoreLocation<'_>) -> Result<(Arc<Self>, OpenLock)> {
@@ -160,17 +138,8 @@ impl Store {
         Ok((store, opening))
     }
 
-    async fn connect(
-        StoreLocation { folder, uri, build }: StoreLocation<'_>,
-    ) -> Result<(Arc<Self>, OpenLock)> {
-        create_private(folder)?;
-        let (backend, lock): (Arc<dyn Backend>, _) = match (uri, folder.to_owned()) {
-            (Some(uri), _) => (Arc::new(ReplicaSet::open(uri, build).await?), None),
-            (None, folder) => {
-                let (sqlite, lock) = blocking(move || Sqlite::open(&folder, build)).await?;
-                (Arc::new(sqlite), Some(lock))
-            }
-        };
+    async fn connect(place: StoreLocation<'_>) -> Result<(Arc<Self>, OpenLock)> {
+        let (backend, lock) = eclusa_keyspace::open(place).await?;
         let store = Self {
             outbox: Handle::new(&backend),
             checkpoints: Handle::new(&backend),
@@ -182,7 +151,7 @@ impl Store {
             db: Handle::new(&backend),
             leases: LeaseStore::new(backend),
         };
-        Ok((store.into(), OpenLock(lock)))
+        Ok((store.into(), lock))
     }
 
     /// Whether hosts with other data folders use it too.
@@ -204,11 +173,6 @@ impl Store {
     pub async fn close(&self) {
         self.db.backend.close().await;
     }
-}
-
-/// A short hash that replaces a user's text, of any length, in a key or a file name.
-fn digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..16])
 }
 
 /// Starts the keys of a job's records. It ends with a space, so it matches no other job.

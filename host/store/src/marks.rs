@@ -2,21 +2,26 @@
 //! commit, or from the end of its [wait](crate::waiting), until it is done. It is *parked* if the
 //! server refuses it permanently.
 
+use std::collections::HashSet;
+
 use eclusa_core::extended_json::show_key;
 use eclusa_core::fingerprint::Fingerprint;
 use eclusa_core::marks::Marks;
-use eclusa_core::{Fence, JobName, Problem, Result};
+use eclusa_core::{Fence, JobId, Problem, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::serde_as;
 
 use crate::form::{AsMarks, AsProblem};
-use crate::keyspace::Durability;
 use crate::records::{Record, Tx, Walk};
 use crate::{AuditEvent, CheckpointId, CheckpointStore, edited, health, job_prefix, waiting};
+use eclusa_keyspace::{Durability, Order};
 
 /// The most parked documents that a status shows.
 const SHOWN: usize = 20;
+
+/// The list of the jobs that owe marks.
+const OWING: &str = "owing";
 
 /// A document that was handed over but could not be marked. It is not read again.
 #[derive(Clone, Debug, Serialize)]
@@ -82,6 +87,10 @@ impl Record for Row {
 
 impl Record for Sums {
     const KIND: &str = "debts";
+
+    fn lists(&self) -> Vec<(String, i64)> {
+        Vec::from_iter((self.owed > 0).then(|| (OWING.into(), 0)))
+    }
 }
 
 impl Row {
@@ -90,7 +99,7 @@ impl Row {
     }
 
     /// Adds the row's documents to the job's sums, or subtracts them if `sign` is -1.
-    fn adjust_sums(&self, tx: &Tx, job: &JobName, sign: i64) -> Result<Sums> {
+    fn adjust_sums(&self, tx: &Tx, job: &JobId, sign: i64) -> Result<Sums> {
         let mut sums: Sums = tx.get_or_default(&job.to_string())?;
         let sum = if self.refusal.is_some() { &mut sums.parked } else { &mut sums.owed };
         *sum = sum.saturating_add_signed(sign * self.marks.keys().count() as i64);
@@ -100,8 +109,16 @@ impl Row {
 }
 
 impl CheckpointStore {
+    /// The collectors that owe marks.
+    pub async fn owing(&self) -> Result<HashSet<JobId>> {
+        self.read(|tx| {
+            tx.list::<Sums>(OWING, Order::Ascending).map(|found| Ok(found?.0.into())).collect()
+        })
+        .await
+    }
+
     /// The oldest marks that are owed, and the name of their row.
-    pub async fn next_marks(&self, job: &JobName) -> Result<Option<(String, Marks)>> {
+    pub async fn next_marks(&self, job: &JobId) -> Result<Option<(String, Marks)>> {
         let owed = format!("{job} owed");
         let found = self.read(move |tx| tx.under::<Row>(&owed).next().transpose()).await?;
         Ok(found.map(|(name, row)| (name, row.marks)))
@@ -111,7 +128,7 @@ impl CheckpointStore {
     /// documents must be read again.
     pub async fn finish_marks(
         &self,
-        job: &JobName,
+        job: &JobId,
         name: String,
         refused: Vec<(Marks, Problem)>,
         edited: Marks,
@@ -126,7 +143,7 @@ impl CheckpointStore {
         .await
     }
 
-    pub async fn marks(&self, job: &JobName) -> Result<Outstanding> {
+    pub async fn marks(&self, job: &JobId) -> Result<Outstanding> {
         let job = job.clone();
         self.read(move |tx| {
             let due = tx.all::<Row>(&job_prefix(&job))?.into_iter().map(|row| row.marks).collect();
@@ -135,7 +152,7 @@ impl CheckpointStore {
         .await
     }
 
-    pub async fn unmarked(&self, job: &JobName) -> Result<Unmarked> {
+    pub async fn unmarked(&self, job: &JobId) -> Result<Unmarked> {
         let job = job.to_string();
         self.read(move |tx| {
             let Sums { owed, parked, .. } = tx.get_or_default(&job)?;
@@ -153,7 +170,7 @@ impl CheckpointStore {
     }
 
     /// Makes the parked marks owed again, and counts them.
-    pub async fn retry_parked(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
+    pub async fn retry_parked(&self, job: &JobId, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
         self.write_counted(audit_event, move |tx| {
             let parked = take(tx, &job, &format!("{job} parked"))?;
@@ -164,22 +181,17 @@ impl CheckpointStore {
     }
 
     /// Forgets the owed and the parked marks, and counts them.
-    pub async fn discard_marks(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
+    pub async fn discard_marks(&self, job: &JobId, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
         self.write_counted(audit_event, move |tx| {
-            health::invalidate(tx, &job_prefix(&job))?;
+            health::invalidate(tx, &job)?;
             Ok(take(tx, &job, &job_prefix(&job))?.iter().flat_map(Marks::keys).count() as u64)
         })
         .await
     }
 }
 
-pub(crate) fn insert(
-    tx: &Tx,
-    job: &JobName,
-    marks: &Marks,
-    refusal: Option<&Problem>,
-) -> Result<()> {
+pub(crate) fn insert(tx: &Tx, job: &JobId, marks: &Marks, refusal: Option<&Problem>) -> Result<()> {
     let row = Row { marks: marks.clone(), refusal: refusal.cloned() };
     let number = row.adjust_sums(tx, job, 1)?.last;
     let state = refusal.map_or("owed", |_| "parked");
@@ -187,7 +199,7 @@ pub(crate) fn insert(
 }
 
 /// Removes the rows whose names start with `prefix`.
-fn take(tx: &Tx, job: &JobName, prefix: &str) -> Result<Vec<Marks>> {
+fn take(tx: &Tx, job: &JobId, prefix: &str) -> Result<Vec<Marks>> {
     let remove = |found: Result<(String, Row)>| {
         let (name, row) = found?;
         row.adjust_sums(tx, job, -1)?;
@@ -196,8 +208,38 @@ fn take(tx: &Tx, job: &JobName, prefix: &str) -> Result<Vec<Marks>> {
     tx.under(prefix).map(remove).collect()
 }
 
+/// Makes the marks that were committed with one checkpoint belong to another.
+pub(crate) fn follow_checkpoint(tx: &Tx, from: &CheckpointId, to: &CheckpointId) -> Result<()> {
+    let follow = |marks: &mut Marks| {
+        if marks.parameters.as_ref() == Some(&from.parameters) {
+            marks.parameters = Some(to.parameters.clone());
+        }
+    };
+    for found in tx.under::<Row>(&job_prefix(&from.job)) {
+        let (key, mut row) = found?;
+        follow(&mut row.marks);
+        tx.put(&key, &row)?;
+    }
+    waiting::change_marks(tx, &from.job, follow)
+}
+
+/// Lists the jobs that owe marks, in a store of an older format.
+pub(crate) fn list_owing(tx: &Tx) -> Result<()> {
+    tx.under::<Sums>("").try_for_each(|found| {
+        let (job, sums) = found?;
+        tx.remove::<Sums>(&job)?;
+        tx.put(&job, &sums)
+    })
+}
+
+pub(crate) fn forget(tx: &Tx, job: &JobId) -> Result<()> {
+    tx.remove_under::<Row>(&job_prefix(job))?;
+    tx.remove::<Sums>(&job.to_string())?;
+    waiting::forget(tx, job)
+}
+
 /// Records that the job must read the document with this key again.
-pub(crate) fn recollect(marks: &Marks, tx: &Tx, job: &JobName, key: &[u8]) -> Result<()> {
+pub(crate) fn recollect(marks: &Marks, tx: &Tx, job: &JobId, key: &[u8]) -> Result<()> {
     let Some(parameters) = marks.parameters.clone() else { return Ok(()) };
     edited::insert(tx, &CheckpointId { job: job.clone(), parameters }, &marks.identity(key))
 }

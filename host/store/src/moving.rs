@@ -8,9 +8,9 @@ use eclusa_core::{Result, problem};
 
 use crate::chunk::Chunk;
 use crate::header::{Header, State};
-use crate::keyspace::{Access, Changes, Order, Pair, after, prefixed};
 use crate::records::{Record, Tx, VALUE_PAGE, Walk, blob};
 use crate::{ConnectionRow, Lease, PluginRow, Store, StoreLocation, plugin};
+use eclusa_keyspace::{Access, Changes, Order, Pair, after, prefixed};
 
 /// The approximate size of one transaction. Each key counts as [`KEY_COST`] extra bytes.
 pub(crate) const BATCH_BYTES: usize = 8 << 20;

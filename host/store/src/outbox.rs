@@ -3,17 +3,22 @@
 use std::time::Duration;
 
 use eclusa_core::message::{Lines, MessageId, MessageState, Metadata};
-use eclusa_core::{Fence, JobName, Result};
+use eclusa_core::{Fence, JobId, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::{Chunk, EXPIRING};
-use crate::keyspace::{Durability, Order};
 use crate::ledger::{Ledger, Load};
-use crate::records::{Record, Tx, Walk};
-use crate::{OutboxStore, Queue, Request, audit, digest, ledger, millis, now, request};
+use crate::records::{ANY_RANK, Record, Tx, Walk};
+use crate::{
+    JobRevision, OutboxStore, Queue, Request, audit, digest, identity, millis, now, request,
+};
+use eclusa_keyspace::{Durability, Order};
 
 /// The most records of each kind that one sweep removes, so that it never blocks the store long.
 const SWEEP: usize = 100;
+
+/// The most chunks that one transaction forwards. It may copy the payloads of each.
+const FORWARDED: usize = 16;
 
 const BY_DEADLINE: &str = "deadline";
 
@@ -23,7 +28,7 @@ pub struct Entry {
     pub id: MessageId,
     pub queue: Queue,
     /// The collector that made them, and its plugin as `name@version`.
-    pub source: Option<(JobName, String)>,
+    pub source: Option<(JobId, String)>,
     pub lines: Lines,
     /// Set if a reader already has the messages. It has this long to acknowledge them.
     pub offered_for: Option<Duration>,
@@ -152,7 +157,7 @@ impl OutboxStore {
     pub async fn enqueue(
         &self,
         queue: Queue,
-        source: Option<(JobName, String)>,
+        source: Option<(JobId, String)>,
         sent: Vec<(Lines, Option<Request>)>,
         quota: u64,
         fence: &Fence,
@@ -167,7 +172,7 @@ impl OutboxStore {
                 if let Some(earlier) = earlier.flatten() {
                     return Ok(earlier.map(|(spans, _)| spans));
                 }
-                let admitted = load.admit(&queue, size(lines), quota);
+                let admitted = load.admit(tx, &queue, size(lines), quota);
                 let spans = admitted.map(|()| pack(&mut entries, lines, &queue));
                 if let (Some(request), Ok(spans)) = (request, &spans) {
                     request.remember(tx, spans, false)?;
@@ -182,6 +187,24 @@ impl OutboxStore {
             Ok(answers)
         })
         .await
+    }
+
+    /// Moves a collector's pending messages, which wait for a reader, to the end of these queues.
+    /// Returns whether there were any.
+    pub async fn forward(&self, job: &JobRevision, to: &[Queue], fence: &Fence) -> Result<bool> {
+        let mut had_some = false;
+        while self.pending_range(&job.queue).await?.is_some() {
+            let (job, to) = (job.clone(), to.to_vec());
+            let forward = move |tx: &Tx| {
+                job.expect_active(tx)?;
+                let pending = Chunk::pending(tx, &job.queue, ANY_RANK, Order::Ascending);
+                let chunks = pending.records().take(FORWARDED).collect::<Result<Vec<_>>>()?;
+                chunks.into_iter().try_for_each(|chunk| chunk.forward(tx, &to))
+            };
+            self.write_under(fence, Durability::Synced, forward).await?;
+            had_some = true;
+        }
+        Ok(had_some)
     }
 
     /// Removes some expired records, and delivered messages beyond `cap` bytes. Returns whether
@@ -239,7 +262,7 @@ fn remove_spooled(tx: &Tx, spooled: impl Walk<Spooled>) -> Result<usize> {
 fn expire(tx: &Tx, retention: Duration, cap: u64) -> Result<usize> {
     let ledgers = tx.all::<Ledger>("")?;
     let mut retained: u64 = ledgers.iter().map(|ledger| ledger.sums.retained).sum();
-    ledger::sweep(tx, ledgers)?;
+    identity::sweep(tx, &ledgers, retention)?;
     let mut count = 0;
     // On a small disk, delivered messages take at most half of the remaining space.
     let cap = tx.disk().map_or(cap, |disk| cap.min(disk.unused().midpoint(retained)));

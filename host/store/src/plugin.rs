@@ -9,15 +9,16 @@ use serde_with::serde_as;
 
 use crate::definition::Settings;
 use crate::form::AsSwap;
-use crate::keyspace::{Access, Durability};
 use crate::records::{Record, Tx};
+use crate::revision::Origin;
 use crate::{ApplicationRow, AuditEvent, PluginStore, SYSTEM};
+use eclusa_keyspace::{Access, Durability};
 
 /// The most swaps in an application's history.
 const HISTORY: usize = 200;
 
-/// For this long after a swap, the version is judged against the one before it.
-const PROBATION: SignedDuration = SignedDuration::from_hours(24);
+/// For this long after a change, a version or a delivery's settings are judged against the former.
+pub(crate) const PROBATION: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PluginRow {
@@ -42,6 +43,9 @@ pub struct Pin {
     /// The checkpoint formats that the version reads. A late commit by the former one must match.
     #[serde(default)]
     pub formats: Vec<u32>,
+    /// The revision that swapped from `previous`. It is set as that revision is made.
+    #[serde(default)]
+    pub swapped_in: Option<u64>,
 }
 
 impl Pin {
@@ -52,6 +56,7 @@ impl Pin {
             probation_ends_at: None,
             has_failed: false,
             formats: Vec::new(),
+            swapped_in: None,
         }
     }
 
@@ -93,7 +98,8 @@ pub struct Swap {
     pub cause: SwapCause,
     /// The failure behind an automatic rollback, or one that was refused.
     pub problem: Option<Problem>,
-    /// What could keep it from being undone, or what kept a rollback from being made.
+    /// What could keep it from being undone, what kept a rollback from being made, or the settings
+    /// that a rollback has undone with it.
     pub warnings: Vec<Problem>,
 }
 
@@ -124,7 +130,8 @@ impl Swap {
         AuditEvent::new(who, action).within(application).before(before).after(after)
     }
 
-    fn is_rollback(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_rollback(&self) -> bool {
         matches!(self.cause, SwapCause::Rollback | SwapCause::AutomaticRollback)
     }
 }
@@ -217,7 +224,8 @@ impl PluginStore {
                     return Ok(());
                 }
                 let swap = pin.swap(&row.name, row.version.clone(), &[], SwapCause::Upgrade);
-                tx.put(&name, &ApplicationRow { revision, ..application })?;
+                let origin = Origin { who: SYSTEM, restores: None };
+                ApplicationRow { revision, ..application }.save(tx, &name, origin)?;
                 swap.audit_event(SYSTEM, &name).record(tx)?;
                 record(tx, &name, &swap)
             })
@@ -253,7 +261,7 @@ impl PluginStore {
         Ok(self.read(Settings::load).await?.trusted_keys.into_iter().collect())
     }
 
-    /// Trusts or distrusts a key. Every application gets a new revision, to recheck its plugins.
+    /// Trusts or distrusts a key. Every application is loaded again, to recheck its plugins.
     pub async fn set_trust(&self, key: String, is_trusted: bool, who: &str) -> Result<bool> {
         let audit_event =
             AuditEvent::new(who, if is_trusted { "key.trust" } else { "key.distrust" }).of(&key);
@@ -313,6 +321,10 @@ pub(crate) fn record(tx: &Tx, application: &str, swap: &Swap) -> Result<()> {
     swaps.insert(0, swap.clone());
     swaps.truncate(HISTORY);
     tx.put(application, &Swaps(swaps))
+}
+
+pub(crate) fn rename_swaps(tx: &Tx, from: &str, to: &str) -> Result<()> {
+    tx.rename::<Swaps>(from, to)
 }
 
 pub(crate) fn forget_swaps(tx: &Tx, application: &str) -> Result<()> {

@@ -14,10 +14,10 @@ use jiff::Timestamp;
 use crate::backup::restored;
 use crate::chunk::{Chunk, Outcome, Overwrite};
 use crate::definition::Settings;
-use crate::keyspace::{Durability, Order};
 use crate::ledger::{Ledger, RetryAfter};
 use crate::records::{ANY_RANK, Tx, Walk};
-use crate::{OutboxStore, Queue, Span, answers, digest, now, rate, setback};
+use crate::{JobRevision, OutboxStore, Queue, Span, answers, digest, now, rate, setback};
+use eclusa_keyspace::{Durability, Order};
 
 /// A batch of pending messages, oldest first.
 #[derive(Debug, Default)]
@@ -98,16 +98,16 @@ impl ClaimProperties {
 }
 
 impl ClaimRequest {
-    fn choose(self, tx: &Tx, queue: &Queue, started: i64) -> Result<Vec<Chunk>> {
+    fn choose(self, tx: &Tx, job: &JobRevision, started: i64) -> Result<Vec<Chunk>> {
         let properties = |chunk: &Chunk| ClaimProperties::of(chunk, self, started);
         let mut chunks = Vec::<Chunk>::new();
         let mut count = 0;
         let mut bytes = 0;
-        let pending = Chunk::pending(tx, queue, self.after + 1..=i64::MAX, Order::Ascending);
+        let pending = Chunk::pending(tx, &job.queue, self.after + 1..=i64::MAX, Order::Ascending);
         for chunk in pending.records() {
             let chunk = chunk?;
             match chunks.first() {
-                None if chunk.has_restored() => return Err(restored(queue)),
+                None if chunk.has_restored() => return Err(restored(&job.name)),
                 Some(_) if chunk.has_restored() => break,
                 Some(first) if properties(first) != properties(&chunk) => break,
                 _ => {}
@@ -143,17 +143,32 @@ impl Claim {
     }
 }
 
+/// What has handled a message.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Handler {
+    /// Each version as `name@version`, the transformer first.
+    pub(crate) plugins: String,
+    /// `None` for a former version that stands in for the one in use.
+    pub(crate) revision: Option<u64>,
+    /// The digest and the text of the delivery's settings. A webhook has none.
+    settings: Option<(String, String)>,
+}
+
+impl Handler {
+    pub fn new(plugins: String, revision: Option<u64>, settings: Option<String>) -> Self {
+        Self { plugins, revision, settings: settings.map(|text| (digest(&text), text)) }
+    }
+}
+
 /// The result of a claim.
 #[derive(Default)]
 pub struct Settlement {
     pub ids: Vec<MessageId>,
-    /// A receipt and its plugin for each of the first `ids`. Messages without one stay pending.
-    pub receipts: Vec<Option<(Receipt, Arc<str>)>>,
+    /// A receipt and its handler for each of the first `ids`. Messages without one stay pending.
+    pub receipts: Vec<Option<(Receipt, Arc<Handler>)>>,
     pub numberings: HashMap<MessageId, Numbering>,
     /// The value of `newer` that each item was written with, in the order of the messages.
     pub stamps: Vec<(MessageId, u32, RawBson)>,
-    /// The settings of the delivery that wrote the messages. A webhook has none.
-    pub settings: Option<String>,
     /// The claim's write time.
     pub now: i64,
     /// Whether the messages without a receipt may have been written, fully or partly.
@@ -195,8 +210,12 @@ impl Settlement {
         let retry_after = self.retry_after(tx)?;
         let is_over = !in_doubt || receipts.len() == ids.len();
         let has_forgotten = is_over && ledger.forget_answers(tx, self.now);
-        let settings = self.settings.as_ref().filter(|_| !receipts.is_empty());
-        let is_edited = settings.map_or(Ok(false), |text| ledger.keep_settings(tx, text))?;
+        let mut is_edited = false;
+        for (_, handler) in self.receipts.iter().flatten() {
+            if let Some((digest, text)) = &handler.settings {
+                is_edited |= ledger.keep_settings(tx, digest, text)?;
+            }
+        }
         if !has_forgotten
             && !is_edited
             && (&ledger.stall, ledger.retry_after, ledger.has_succeeded)
@@ -216,19 +235,18 @@ impl Settlement {
         tx: &Tx,
         chunk: &mut Chunk,
         mut ids: &[MessageId],
-        receipts: &[Option<(Receipt, Arc<str>)>],
+        receipts: &[Option<(Receipt, Arc<Handler>)>],
     ) -> Result<()> {
-        let settings = self.settings.as_deref().map(digest);
         for alike in receipts.chunk_by(|a, b| a == b) {
             let alike_ids = ids.split_off(..alike.len()).unwrap_or_default();
-            let Some((receipt, plugin)) = &alike[0] else { continue };
-            let outcome = Arc::new(Outcome::written(receipt, chunk.attempts, plugin));
+            let Some((receipt, handler)) = &alike[0] else { continue };
+            let outcome = Arc::new(Outcome::written(receipt, chunk.attempts, handler));
             let has_written = receipt.rejected.is_empty() || receipt.written() > 0;
             for id in alike_ids {
                 let at = id.split().1;
                 chunk.set_outcome(at, outcome.clone());
-                if let Some(settings) = settings.as_ref().filter(|_| has_written) {
-                    chunk.written_under.set(at, settings);
+                if let Some((digest, _)) = handler.settings.as_ref().filter(|_| has_written) {
+                    chunk.written_under.set(at, digest);
                 }
                 chunk.numberings.extend(self.numberings.get(id).map(|n| (at, n.0.clone())));
             }
@@ -247,18 +265,20 @@ impl Settlement {
 
 impl OutboxStore {
     /// Claims the next batch. A claim is in doubt until it is settled, which is the correct state
-    /// if the process dies or the power fails. Fails with the last stall during a retry-after, and
-    /// fails if the next message waits for an operator.
+    /// if the process dies or the power fails. Fails with the last stall during a retry-after, if the
+    /// next message waits for an operator, or if the job has been stopped since it was loaded.
     pub async fn claim(
         &self,
-        queue: &Queue,
+        job: &JobRevision,
         wanted: ClaimRequest,
         fence: &Fence,
     ) -> Result<Claimed> {
-        let queue = queue.clone();
+        let job = job.clone();
         let claim_fence = fence.clone();
         self.write_under(fence, Durability::Synced, move |tx| {
-            let Ledger { stall, retry_after, has_succeeded, resends, .. } = Ledger::of(tx, &queue)?;
+            job.expect_active(tx)?;
+            let queue = &job.queue;
+            let Ledger { stall, retry_after, has_succeeded, resends, .. } = Ledger::of(tx, queue)?;
             if let Some((stall, RetryAfter { until, since, revision })) = stall.zip(retry_after)
                 && now() < until
                 && setback(since) == 0
@@ -267,7 +287,7 @@ impl OutboxStore {
                 return Err(stall);
             }
             let started = now().max(wanted.later_than + 1);
-            let chunks = wanted.choose(tx, &queue, started)?;
+            let chunks = wanted.choose(tx, &job, started)?;
             let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else {
                 return Ok(Claimed::Nothing);
             };
@@ -290,7 +310,7 @@ impl OutboxStore {
                 ..Claim::default()
             };
             if in_doubt_at.is_some() {
-                claim.answers = answers::load(tx, &queue, now)?;
+                claim.answers = answers::load(tx, queue, now)?;
             }
             for mut chunk in chunks {
                 let payloads = chunk.payloads(tx)?;
@@ -319,8 +339,8 @@ impl OutboxStore {
         let queue = queue.clone();
         self.read(move |tx| {
             let end = |order| Chunk::pending(tx, &queue, ANY_RANK, order).first();
-            let ends = end(Order::Ascending)?.zip(end(Order::Descending)?);
-            Ok(ends.map(|(oldest, newest)| (oldest.sequence, newest.sequence)))
+            let Some(oldest) = end(Order::Ascending)? else { return Ok(None) };
+            Ok(end(Order::Descending)?.map(|newest| (oldest.sequence, newest.sequence)))
         })
         .await
     }

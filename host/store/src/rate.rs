@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use eclusa_core::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::keyspace::Durability;
 use crate::records::{Record, Tx};
 use crate::{Queue, StatusStore, now};
+use eclusa_keyspace::Durability;
 
 /// What a job has done lately. A collector counts the messages that it has handed over, as each
 /// run ends. A delivery counts the documents that it has inserted, changed or deleted.
@@ -67,11 +67,10 @@ pub(crate) fn add(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
     tx.put(&key, &counts)
 }
 
-/// Removes the rates of the jobs whose names start with `prefix`.
-pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.remove_under::<Counts>(prefix)
+pub(crate) fn forget(tx: &Tx, queue: &Queue) -> Result<()> {
+    tx.remove::<Counts>(&key(queue))
 }
 
 fn key(queue: &Queue) -> String {
-    format!("{} {}", queue.job, queue.role.as_str())
+    format!("{} {}", queue.id, queue.role.as_str())
 }

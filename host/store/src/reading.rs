@@ -8,9 +8,9 @@ use eclusa_core::message::{Message, MessageId, MessageState, Receipt};
 use eclusa_core::{Problem, Result};
 
 use crate::chunk::{Chunk, Offer, Outcome};
-use crate::keyspace::{Durability, Order};
 use crate::records::{ANY_RANK, Walk};
-use crate::{OutboxStore, Queue, millis, now};
+use crate::{Handler, OutboxStore, Queue, millis, now};
+use eclusa_keyspace::{Durability, Order};
 
 /// The most bytes of payloads in one offer, unless one message is larger.
 const OFFER_BYTES: usize = 16 << 20;
@@ -89,7 +89,7 @@ impl OutboxStore {
         let receipt = Receipt::failed(problem);
         self.answer(queue, ids, move |offer| {
             offer.visible_at = 0;
-            Some(Outcome::written(&receipt, offer.attempts, ""))
+            Some(Outcome::written(&receipt, offer.attempts, &Handler::default()))
         })
         .await
     }

@@ -11,12 +11,13 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
 
-use eclusa_core::{Problem, Result, problem};
+use eclusa_core::{Result, problem};
+pub(crate) use eclusa_keyspace::damaged;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::keyspace::{Changes, Keyspace, Order, Pair, after, prefixed};
-use crate::sqlite::Disk;
+use eclusa_keyspace::Disk;
+use eclusa_keyspace::{Changes, Keyspace, Order, Pair, after, prefixed};
 
 /// A walk often wants only its first record, so its pages start small and grow.
 const FIRST_PAGE: u32 = 2;
@@ -80,6 +81,13 @@ impl<'a> Tx<'a> {
         self.update_lists::<R>(key, Vec::new());
         self.set(full::<R>(key), None);
         Ok(())
+    }
+
+    /// Moves a record to another key, if there is one.
+    pub(crate) fn rename<R: Record>(&self, from: &str, to: &str) -> Result<()> {
+        let Some(record) = self.get::<R>(from)? else { return Ok(()) };
+        self.remove::<R>(from)?;
+        self.put(to, &record)
     }
 
     /// Removes the records of a walk, and counts them.
@@ -285,8 +293,4 @@ fn entries<R: Record>(key: &str, record: &R) -> Vec<String> {
 
 pub(crate) fn blob(name: &str) -> String {
     format!("blob {name}")
-}
-
-pub(crate) fn damaged(cause: impl ToString) -> Problem {
-    problem!("store_failed-damaged", cause = cause)
 }

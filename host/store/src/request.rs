@@ -5,9 +5,9 @@ use std::time::Duration;
 use eclusa_core::{Result, problem};
 use serde::{Deserialize, Serialize};
 
-use crate::keyspace::{Durability, Order};
 use crate::records::{Record, Tx};
 use crate::{OutboxStore, Queue, Span, digest, millis, now};
+use eclusa_keyspace::{Durability, Order};
 
 /// How long a key is remembered.
 const KEY_TTL: Duration = Duration::from_secs(24 * 3600);

@@ -9,11 +9,11 @@ use eclusa_core::message::{IdScheme, Lines, MessageId, MessageState};
 use eclusa_core::{Fence, Result};
 
 use crate::chunk::{Chunk, Outcome, Overwrite, versions};
-use crate::keyspace::{Durability, Order};
 use crate::ledger::Ledger;
 use crate::records::{Tx, Walk};
 use crate::search::{Budget, Matcher};
 use crate::{AuditEvent, Claim, MessageFilter, OutboxStore, Queue};
+use eclusa_keyspace::{Durability, Order};
 
 /// The most chunks that one transaction changes, so that it never blocks the store for long.
 const CHANGES: usize = 100;
@@ -24,6 +24,8 @@ pub struct Selection {
     pub filter: MessageFilter,
     /// `name@version`, or `name` for any version. Of a dead message, only the last attempt counts.
     pub plugin: Option<String>,
+    /// The number of a revision that has handled the message.
+    pub revision: Option<u64>,
     /// Only the messages that are pending again.
     pub is_resent: bool,
 }
@@ -34,6 +36,7 @@ pub struct MessageScan {
     queue: Queue,
     matcher: Arc<Matcher>,
     plugin: Option<String>,
+    revision: Option<u64>,
     is_resent: bool,
     sequences: RangeInclusive<i64>,
     order: Order,
@@ -65,6 +68,8 @@ pub struct MessageHistory {
     pub stamps: BTreeMap<u32, RawBson>,
     /// The settings that the message was last written with, if known.
     pub settings: Option<Arc<str>>,
+    /// The revision that last handled it.
+    pub revision: Option<u64>,
     /// Whether the outbox shows everything that the job has written since this message.
     pub is_traced: bool,
     /// The number of documents that the last attempt stored or found.
@@ -86,6 +91,7 @@ impl MessageHistory {
             has_written: is_resent || chunk.has_written(at) && !was_only_skipped,
             rejected: rejected.map(|rejection| rejection.index).collect(),
             documents,
+            revision: chunk.last_revision(at),
             id_scheme: chunk.metadata().id_scheme,
             ..Self::default()
         }
@@ -110,13 +116,14 @@ impl From<MessageFilter> for Selection {
 
 impl MessageScan {
     /// Starts a scan over the selected messages, newest first.
-    pub fn new(queue: Queue, Selection { filter, plugin, is_resent }: Selection) -> Self {
-        let matcher = Matcher::new(filter);
+    pub fn new(queue: Queue, Selection { filter, plugin, revision, is_resent }: Selection) -> Self {
+        let matcher = Matcher::new(filter, None);
         let (_, first) = matcher.list();
         Self {
             queue,
             matcher,
             plugin,
+            revision,
             is_resent,
             sequences: first..=i64::MAX,
             order: Order::Descending,
@@ -129,6 +136,7 @@ impl MessageScan {
         let mut indices =
             self.matcher.matches(tx, chunk, self.matcher.end(tx)?, &mut Budget::new())?;
         indices.retain(|at| !self.is_resent || chunk.resent(*at).is_some());
+        indices.retain(|at| self.revision.is_none_or(|number| chunk.was_handled_by(*at, number)));
         if let Some(wanted) = &self.plugin {
             let is_it = |plugin: &str| plugin == wanted || plugin.split('@').next() == Some(wanted);
             indices.retain(|at| match chunk.outcomes[*at].state() {
@@ -146,7 +154,7 @@ impl MessageScan {
     /// The next page, which may be empty, and the sequences that are left.
     fn page(&self, tx: &Tx) -> Result<(Page, Option<RangeInclusive<i64>>)> {
         let state = self.matcher.filter.state.filter(|_| !self.has_others);
-        let list = Chunk::list(Some(&self.queue.job.to_string()), state);
+        let list = Chunk::list(Some(&self.queue.id), state);
         let mut chunks = tx.listed::<Chunk>(&list, self.sequences.clone(), self.order).records();
         let mut found = Vec::<(Chunk, _, _, _)>::new();
         let mut size = Lines::default();
@@ -163,7 +171,7 @@ impl MessageScan {
                 Order::Ascending => chunk.sequence + 1..=*self.sequences.end(),
                 Order::Descending => *self.sequences.start()..=chunk.sequence - 1,
             });
-            // A collector and a delivery that share a name share their lists.
+            // A collector and a delivery from format 1 or 2 may share an id, and so their lists.
             if chunk.queue != self.queue {
                 continue;
             }
@@ -283,7 +291,9 @@ impl OutboxStore {
     /// Records that the job is about to write without going through the outbox.
     pub async fn bypass(&self, queue: &Queue, fence: &Fence) -> Result<()> {
         self.update_ledger(queue, fence, |ledger| {
-            ledger.untraced = ledger.sequence;
+            // A queue that has had no message may still get a removed job's older ones.
+            ledger.untraced =
+                if ledger.sequence == 0 { ledger.next_sequence() } else { ledger.sequence };
             ledger.has_taken_posts = true;
         })
         .await

@@ -1,23 +1,24 @@
 //! Searches for messages, in short transactions that block no writer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
 use eclusa_core::access::Scope;
 use eclusa_core::message::{MessageId, MessageRecord, MessageState};
-use eclusa_core::{Problem, Result, problem};
+use eclusa_core::{JobId, JobName, Problem, Result, problem};
 use jiff::Timestamp;
 use memchr::memmem::Finder;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::backup::IN_DOUBT;
 use crate::chunk::{Chunk, Outcome};
 use crate::history::{record, stall};
-use crate::keyspace::{Order, after};
 use crate::records::{Tx, Walk};
-use crate::{OutboxStore, time};
+use crate::{OutboxStore, Queue, identity, time};
+use eclusa_keyspace::{Order, after};
 
 /// The most chunks, and the most bytes of payloads, that one transaction reads.
 const STEP: usize = 100;
@@ -90,6 +91,29 @@ pub(crate) struct Matcher {
     pub(crate) filter: MessageFilter,
     /// A finder for each way that JSON may encode the text.
     spellings: Vec<Finder<'static>>,
+    /// The queues that the filter's `job` names.
+    queues: Option<Vec<Queue>>,
+    pub(crate) names: Names,
+}
+
+/// The names of jobs, each read once.
+#[derive(Default)]
+pub(crate) struct Names(Mutex<HashMap<Queue, JobName>>);
+
+impl Names {
+    pub(crate) fn of(&self, tx: &Tx, queue: &Queue) -> Result<JobName> {
+        if let Some(name) = self.0.lock().get(queue) {
+            return Ok(name.clone());
+        }
+        let name = identity::name(tx, queue)?;
+        self.0.lock().insert(queue.clone(), name.clone());
+        Ok(name)
+    }
+
+    pub(crate) fn of_source(&self, tx: &Tx, chunk: &Chunk) -> Result<Option<String>> {
+        let name = |id: &JobId| Ok(self.of(tx, &Queue::collector(id))?.to_string());
+        chunk.source.as_ref().map(name).transpose()
+    }
 }
 
 /// What one transaction may still do.
@@ -142,18 +166,26 @@ impl Budget {
 }
 
 impl Matcher {
-    pub(crate) fn new(filter: MessageFilter) -> Arc<Self> {
+    pub(crate) fn new(filter: MessageFilter, queues: Option<Vec<Queue>>) -> Arc<Self> {
         let spellings = filter.text.iter().flat_map(|text| spellings(text));
         Arc::new(Self {
             spellings: spellings.map(|spelling| Finder::new(&spelling).into_owned()).collect(),
             filter,
+            queues,
+            names: Names::default(),
         })
     }
 
     /// The list that has every chunk with a match, and the lowest sequence that a match can have.
     pub(crate) fn list(&self) -> (String, i64) {
         let first = self.filter.since.map_or(0, |since| since.as_millisecond() * 1000);
-        (Chunk::list(self.filter.job.as_deref(), self.filter.state), first)
+        let job = match self.queues.as_deref() {
+            Some([first, rest @ ..]) if rest.iter().all(|other| other.id == first.id) => {
+                Some(&first.id)
+            }
+            _ => None,
+        };
+        (Chunk::list(job, self.filter.state), first)
     }
 
     pub(crate) fn end(&self, tx: &Tx) -> Result<Option<Position>> {
@@ -170,9 +202,11 @@ impl Matcher {
     ) -> Result<Vec<usize>> {
         let MessageFilter { state, source, code, since, until, scope, id, .. } = &self.filter;
         budget.chunks = budget.chunks.saturating_sub(1);
-        let is_wanted = scope.covers(&chunk.queue.job.to_string())
+        let is_wanted = self.queues.as_ref().is_none_or(|queues| queues.contains(&chunk.queue))
+            && (scope.names().is_empty()
+                || scope.covers(&self.names.of(tx, &chunk.queue)?.to_string()))
             && id.is_none_or(|id| id.split().0 == chunk.id)
-            && (source.is_none() || *source == chunk.source)
+            && (source.is_none() || *source == self.names.of_source(tx, chunk)?)
             && since.is_none_or(|since| since.as_millisecond() <= chunk.created_at)
             && until.is_none_or(|until| time(chunk.created_at) < until);
         if !is_wanted {
@@ -237,10 +271,18 @@ impl Matcher {
 }
 
 impl OutboxStore {
+    pub(crate) async fn matcher(&self, filter: MessageFilter) -> Result<Arc<Matcher>> {
+        let queues = match filter.job.clone() {
+            Some(name) => Some(self.read(move |tx| identity::named(tx, &name)).await?),
+            None => None,
+        };
+        Ok(Matcher::new(filter, queues))
+    }
+
     /// Searches until the page is full, or until `deadline`.
     pub async fn search(&self, filter: MessageFilter, deadline: Option<Instant>) -> Result<Found> {
         let limit = filter.limit.unwrap_or(50);
-        let matcher = Matcher::new(filter);
+        let matcher = self.matcher(filter).await?;
         let mut found = Found::default();
         let mut end = None;
         let mut bytes = 0;
@@ -256,7 +298,14 @@ impl OutboxStore {
                     let stall = stall(tx, chunk)?;
                     for at in indices.into_iter().rev() {
                         bytes += payloads.get(at).len();
-                        records.push(record(chunk, at, &payloads, stall.clone())?);
+                        records.push(record(
+                            tx,
+                            &matcher.names,
+                            chunk,
+                            at,
+                            &payloads,
+                            stall.clone(),
+                        )?);
                         if records.len() == wanted || bytes > PAGE_BYTES {
                             return Ok(Some(at));
                         }
@@ -278,14 +327,14 @@ impl OutboxStore {
 
     /// Counts the messages that match a filter, and ignores its limit.
     pub async fn count(&self, filter: MessageFilter) -> Result<u64> {
-        let counts = self.gather(filter, |_, indices| vec![indices.len() as u64]).await?;
+        let counts = self.gather(filter, |_, _, indices| vec![indices.len() as u64]).await?;
         Ok(counts.into_iter().sum())
     }
 
     /// Groups the dead messages by job and problem code, the largest group first.
     pub async fn causes(&self, filter: MessageFilter) -> Result<Vec<Cause>> {
         let dead = MessageFilter { state: Some(MessageState::Dead), ..filter };
-        let parts = self.gather(dead, |chunk, indices| {
+        let parts = self.gather(dead, |job, chunk, indices| {
             let mut alike = BTreeMap::<_, (u64, usize)>::new();
             for at in indices {
                 let (count, newest) = alike.entry(chunk.outcomes[at].code()).or_default();
@@ -294,7 +343,7 @@ impl OutboxStore {
             }
             let cause = |(count, at): (u64, usize)| {
                 let problem = chunk.outcomes[at].receipt()?.rejected.into_iter().next()?.problem;
-                let job = chunk.queue.job.to_string();
+                let job = job.to_string();
                 let code = problem.code().to_owned();
                 Some(Cause { job, code, count, id: chunk.id.nth(at), problem })
             };
@@ -314,9 +363,9 @@ impl OutboxStore {
     async fn gather<T: Send + 'static>(
         &self,
         filter: MessageFilter,
-        take: fn(&Chunk, Vec<usize>) -> Vec<T>,
+        take: fn(&JobName, &Chunk, Vec<usize>) -> Vec<T>,
     ) -> Result<Vec<T>> {
-        let matcher = Matcher::new(filter);
+        let matcher = self.matcher(filter).await?;
         let mut all = Vec::new();
         let mut end = None;
         loop {
@@ -324,7 +373,7 @@ impl OutboxStore {
             let step = self.read(move |tx| {
                 let mut taken = Vec::new();
                 let visit = |chunk: &Chunk, indices| {
-                    taken.extend(take(chunk, indices));
+                    taken.extend(take(&matcher.names.of(tx, &chunk.queue)?, chunk, indices));
                     Ok(None)
                 };
                 matcher.step(tx, end, visit).map(|end| (taken, end))

@@ -1,16 +1,18 @@
 //! The documents that a collector could not hand over, and skipped.
 
 use eclusa_core::extended_json::show_key;
-use eclusa_core::{JobName, Problem, Result, problem};
+use eclusa_core::{JobId, JobName, Problem, Result, problem};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::serde_as;
 
 use crate::form::AsProblem;
-use crate::keyspace::Order;
 use crate::records::{Record, Tx, Walk};
-use crate::{AuditEvent, CheckpointId, CheckpointStore, digest, job_prefix, now, time};
+use crate::{
+    AuditEvent, CheckpointId, CheckpointStore, JobRevision, digest, job_prefix, now, time,
+};
+use eclusa_keyspace::Order;
 
 /// The limit for one job. So many documents mean that the job is wrong, not the documents. Also, a
 /// job that marks must list each of them in every query.
@@ -124,10 +126,15 @@ impl SetAsideChange {
         self.removed.is_empty() && self.added.is_empty()
     }
 
-    pub(crate) fn apply(&self, tx: &Tx, job: &JobName) -> Result<()> {
+    pub(crate) fn apply(
+        &self,
+        tx: &Tx,
+        JobRevision { queue, name, .. }: &JobRevision,
+    ) -> Result<()> {
         if self.is_empty() {
             return Ok(());
         }
+        let job = &queue.id;
         let Count(mut count) = tx.get_or_default(&job_prefix(job))?;
         let is_stored =
             |name: &str| tx.get::<SetAsideRow>(name).map(|row| usize::from(row.is_some()));
@@ -140,7 +147,7 @@ impl SetAsideChange {
             tx.put(&row.name(), row)?;
         }
         if count > MAX_SET_ASIDE {
-            return Err(too_many(job));
+            return Err(too_many(name));
         }
         tx.put(&job_prefix(job), &Count(count))
     }
@@ -148,7 +155,7 @@ impl SetAsideChange {
 
 impl CheckpointStore {
     /// How many documents a job has set aside, and up to `most` of them.
-    pub async fn set_aside(&self, job: &JobName, most: usize) -> Result<(usize, Vec<SetAsideRow>)> {
+    pub async fn set_aside(&self, job: &JobId, most: usize) -> Result<(usize, Vec<SetAsideRow>)> {
         let prefix = job_prefix(job);
         self.read(move |tx| {
             let Count(count) = tx.get_or_default(&prefix)?;
@@ -177,13 +184,13 @@ impl CheckpointStore {
     }
 
     /// Makes the next runs try all set-aside documents again, and returns their number.
-    pub async fn recall_set_aside(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
+    pub async fn recall_set_aside(&self, job: &JobId, audit_event: AuditEvent) -> Result<u64> {
         let job = job.clone();
         self.write_counted(audit_event, move |tx| recall(tx, &job)).await
     }
 
     /// Forgets all set-aside documents, and returns their number.
-    pub async fn discard_set_aside(&self, job: &JobName, audit_event: AuditEvent) -> Result<u64> {
+    pub async fn discard_set_aside(&self, job: &JobId, audit_event: AuditEvent) -> Result<u64> {
         let prefix = job_prefix(job);
         self.write_counted(audit_event, move |tx| forget(tx, &prefix)).await
     }
@@ -193,7 +200,7 @@ pub fn too_many(job: &JobName) -> Problem {
     problem!("document_set_aside-many", job = job, count = MAX_SET_ASIDE)
 }
 
-pub(crate) fn recall(tx: &Tx, job: &JobName) -> Result<u64> {
+pub(crate) fn recall(tx: &Tx, job: &JobId) -> Result<u64> {
     let recall = |found: Result<(String, SetAsideRow)>| {
         let (name, row) = found?;
         tx.put(&name, &SetAsideRow { recalled: true, ..row }).map(|()| 1)
@@ -201,7 +208,18 @@ pub(crate) fn recall(tx: &Tx, job: &JobName) -> Result<u64> {
     tx.under(&job_prefix(job)).map(recall).sum()
 }
 
-/// Removes the rows of the jobs whose names start with `prefix`, and counts them.
+/// Makes the rows of one checkpoint belong to another.
+pub(crate) fn follow_checkpoint(tx: &Tx, from: &CheckpointId, to: &CheckpointId) -> Result<()> {
+    let rows = tx.all::<SetAsideRow>(&job_prefix(&from.job))?;
+    for row in rows.into_iter().filter(|row| row.is_of(from)) {
+        tx.remove::<SetAsideRow>(&row.name())?;
+        let row = SetAsideRow { parameters: to.parameters.clone(), ..row };
+        tx.put(&row.name(), &row)?;
+    }
+    Ok(())
+}
+
+/// Removes the rows of the job with this prefix, and counts them.
 pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<u64> {
     tx.remove_under::<Count>(prefix)?;
     Ok(tx.remove_each(tx.under::<SetAsideRow>(prefix))? as u64)

@@ -4,9 +4,9 @@
 use eclusa_core::keyed_state::{Pair, StateChange, StateQuery};
 use eclusa_core::{JobName, Result, problem};
 
-use crate::keyspace::{Order, prefixed};
 use crate::records::{Tx, VALUE_PAGE, damaged};
 use crate::{CheckpointId, CheckpointStore};
+use eclusa_keyspace::{Order, prefixed};
 
 /// The most bytes of state for one set of parameter values, so that no plugin fills the disk.
 const LIMIT: u64 = 2 << 30;
@@ -47,6 +47,13 @@ impl<'t, 'k> State<'t, 'k> {
     pub(crate) fn clear(&self) -> Result<()> {
         self.tx.for_each(prefixed(&self.prefix), |(key, _)| {
             self.tx.set(key, None);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn copy_to(&self, other: &Self) -> Result<()> {
+        self.tx.for_each(prefixed(&self.prefix), |(key, value)| {
+            self.tx.set(other.prefix.clone() + &key[self.prefix.len()..], Some(value));
             Ok(())
         })
     }

@@ -1,6 +1,6 @@
 //! The tokens of the HTTP API. Only the hash of a token's secret is stored, as the token's key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use eclusa_core::access::{Scope, TokenRole};
 use eclusa_core::{Fence, Result, not_found, problem};
@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::form::Token as TokenRow;
-use crate::keyspace::Durability;
 use crate::records::{Record, Tx};
 use crate::{AuditEvent, TokenStore};
+use eclusa_keyspace::Durability;
 
 /// A token of the HTTP API, without its secret.
 #[derive(Clone, Debug, Serialize)]
@@ -129,6 +129,43 @@ impl TokenStore {
         })
         .await
     }
+}
+
+/// Makes the scopes follow an application's rename, or end with its deletion.
+pub(crate) fn follow_application(tx: &Tx, from: &str, to: Option<&str>) -> Result<()> {
+    let to = to.map_or_else(|| deleted(from), Into::into);
+    rewrite_scopes(tx, |entry| {
+        let job = entry.strip_prefix(from).filter(|job| job.is_empty() || job.starts_with('/'))?;
+        Some(vec![format!("{to}{job}")])
+    })
+}
+
+/// The same for jobs. `successors` has the present names of the jobs that had each former name.
+pub(crate) fn follow_jobs(tx: &Tx, successors: &BTreeMap<String, BTreeSet<String>>) -> Result<()> {
+    if successors.is_empty() {
+        return Ok(());
+    }
+    rewrite_scopes(tx, |entry| {
+        let names = Vec::from_iter(successors.get(entry)?.iter().cloned());
+        Some(if names.is_empty() { vec![deleted(entry)] } else { names })
+    })
+}
+
+/// An entry that matches nothing. Removing it could leave an empty scope, which covers everything.
+fn deleted(name: &str) -> String {
+    format!("{name}~deleted")
+}
+
+fn rewrite_scopes(tx: &Tx, replace: impl Fn(&str) -> Option<Vec<String>>) -> Result<()> {
+    for (hash, token) in all(tx)? {
+        let entries = token.scope.names().iter();
+        let scope =
+            Scope(entries.flat_map(|old| replace(old).unwrap_or(vec![old.clone()])).collect());
+        if scope != token.scope {
+            tx.put(&hash, &TokenRow::from(Token { scope, ..token }))?;
+        }
+    }
+    Ok(())
 }
 
 /// Finds a token by name, and returns it with its hash.

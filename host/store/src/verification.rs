@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use eclusa_core::{Fence, JobName, Problem, Result, problem};
+use eclusa_core::{Fence, JobId, Problem, Result, problem};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::serde_as;
 
 use crate::form::AsProblem;
-use crate::keyspace::Durability;
 use crate::records::{Record, Tx};
 use crate::{AuditEvent, StatusStore, job_prefix};
+use eclusa_keyspace::Durability;
 
 /// A verification that has recorded no progress for this long has died with its process.
 const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -174,7 +174,7 @@ impl StatusStore {
     /// Records the start of a verification that will also repair.
     pub async fn begin_repair(
         &self,
-        job: &JobName,
+        job: &JobId,
         report: Verification,
         audit_event: AuditEvent,
     ) -> Result<()> {
@@ -186,7 +186,7 @@ impl StatusStore {
         .await
     }
 
-    pub async fn record_verification(&self, job: &JobName, report: Verification) -> Result<()> {
+    pub async fn record_verification(&self, job: &JobId, report: Verification) -> Result<()> {
         let key = job_prefix(job);
         self.write(Durability::Buffered, move |tx| {
             let mut verified = tx.get_or_default::<Row>(&key)?;
@@ -213,7 +213,7 @@ impl StatusStore {
     }
 
     /// The running verification, and the last one that has ended.
-    pub async fn verifications(&self, job: &JobName) -> Result<[Option<Verification>; 2]> {
+    pub async fn verifications(&self, job: &JobId) -> Result<[Option<Verification>; 2]> {
         let Row { running, last, .. } = self.fetch(job_prefix(job)).await?.unwrap_or_default();
         let running = running.map(Verification::from).map(|running| {
             let reported_at = running.started_at + Duration::from_millis(running.ms);
@@ -231,18 +231,18 @@ impl StatusStore {
 
     /// Since when documents are known to differ, and how many. A failed verification does not
     /// change this.
-    pub async fn unrepaired(&self, job: &JobName) -> Result<Option<(Timestamp, u64)>> {
+    pub async fn unrepaired(&self, job: &JobId) -> Result<Option<(Timestamp, u64)>> {
         Ok(self.fetch::<Row>(job_prefix(job)).await?.and_then(|row| row.unrepaired))
     }
 }
 
 /// Forgets the unrepaired differences of a collector that was changed.
-pub(crate) fn invalidate(tx: &Tx, job: &str) -> Result<()> {
+pub(crate) fn invalidate(tx: &Tx, job: &JobId) -> Result<()> {
     let key = job_prefix(job);
     let Some(verified) = tx.get::<Row>(&key)? else { return Ok(()) };
     tx.put(&key, &Row { unrepaired: None, ..verified })
 }
 
-pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<()> {
-    tx.remove_under::<Row>(prefix)
+pub(crate) fn forget(tx: &Tx, job: &JobId) -> Result<()> {
+    tx.remove::<Row>(&job_prefix(job))
 }

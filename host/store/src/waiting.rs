@@ -6,17 +6,17 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use eclusa_core::marks::Marks;
 use eclusa_core::message::{MessageId, MessageState};
-use eclusa_core::{Fence, JobName, Result, problem};
+use eclusa_core::{Fence, JobId, Result, problem};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_with::serde_as;
 
 use crate::chunk::Chunk;
 use crate::form::AsMarks;
-use crate::keyspace::{Durability, Order};
 use crate::marks::recollect;
 use crate::records::{Record, Tx, Walk};
-use crate::{AuditEvent, CheckpointStore, Parked, SYSTEM, Span, job_prefix, marks};
+use crate::{AuditEvent, CheckpointStore, JobRevision, Parked, SYSTEM, Span, job_prefix, marks};
+use eclusa_keyspace::{Durability, Order};
 
 /// The most superseded messages that one audit entry lists.
 const AUDITED: usize = 100;
@@ -137,7 +137,7 @@ impl AwaitedSpan {
     }
 }
 
-pub(crate) fn insert(tx: &Tx, job: &JobName, Waiting { marks, waits }: &Waiting) -> Result<()> {
+pub(crate) fn insert(tx: &Tx, job: &JobId, Waiting { marks, waits }: &Waiting) -> Result<()> {
     let group = |Wait { keys, spans }: &Wait| Group {
         keys: keys.clone(),
         needs: spans.iter().map(|&span| AwaitedSpan { span, dead: None }).collect(),
@@ -168,8 +168,36 @@ pub(crate) fn follow(tx: &Tx, chunk: &Chunk) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
-        marks::insert(tx, &row.job.parse()?, &row.marks.with_keys(keys), None)
+        marks::insert(tx, &row.job.clone().into(), &row.marks.with_keys(keys), None)
     })
+}
+
+/// Makes the marks that wait for messages of a chunk wait for their copies too.
+pub(crate) fn await_copy(tx: &Tx, chunk: &Chunk, copy: MessageId) -> Result<()> {
+    change(tx, chunk, |row| {
+        for group in &mut row.groups {
+            let originals = group.needs.iter().filter(|need| need.chunk() == chunk.id);
+            let copies = Vec::from_iter(originals.map(|AwaitedSpan { span, .. }| AwaitedSpan {
+                span: Span { first: copy.nth(span.first.split().1), ..*span },
+                dead: None,
+            }));
+            group.needs.extend(copies);
+        }
+        Ok(())
+    })
+}
+
+pub(crate) fn change_marks(tx: &Tx, job: &JobId, change: impl Fn(&mut Marks)) -> Result<()> {
+    tx.under::<Row>(&job_prefix(job)).try_for_each(|found| {
+        let (key, mut row) = found?;
+        change(&mut row.marks);
+        tx.put(&key, &row)
+    })
+}
+
+pub(crate) fn forget(tx: &Tx, job: &JobId) -> Result<()> {
+    tx.remove_under::<Row>(&job_prefix(job))?;
+    tx.remove::<Sums>(&job.to_string())
 }
 
 /// What happens to the documents that wait for a message which is removed.
@@ -194,7 +222,7 @@ pub(crate) fn abandon(tx: &Tx, chunk: &Chunk, indices: &[usize], release: Releas
         for group in row.groups.iter().filter(|group| is_hit(group)) {
             count += group.count();
             if release == Release::Recollect {
-                let job = row.job.parse()?;
+                let job = row.job.clone().into();
                 group.keys().try_for_each(|key| recollect(&row.marks, tx, &job, key))?;
             }
         }
@@ -206,7 +234,7 @@ pub(crate) fn abandon(tx: &Tx, chunk: &Chunk, indices: &[usize], release: Releas
 
 impl CheckpointStore {
     /// The marks that wait for a dead message.
-    pub async fn behind_dead(&self, job: &JobName) -> Result<Vec<Marks>> {
+    pub async fn behind_dead(&self, job: &JobId) -> Result<Vec<Marks>> {
         let list = parked_list(&job.to_string());
 
         self.read(move |tx| {
@@ -219,12 +247,12 @@ impl CheckpointStore {
     /// Removes the dead messages of documents edited since, so that the documents are read again.
     pub async fn supersede(
         &self,
-        job: &JobName,
+        job: &JobRevision,
         edited: HashSet<Vec<u8>>,
         fence: &Fence,
     ) -> Result<()> {
-        let list = parked_list(&job.to_string());
-        let audit_event = AuditEvent::new(SYSTEM, "message.supersede").within(job);
+        let list = parked_list(&job.queue.id.to_string());
+        let audit_event = AuditEvent::new(SYSTEM, "message.supersede").within(&job.name);
         self.write_under(fence, Durability::Synced, move |tx| {
             let mut spans = BTreeMap::<_, Vec<_>>::new();
             for row in tx.list::<Row>(&list, Order::Ascending).records() {
@@ -252,7 +280,7 @@ impl CheckpointStore {
 }
 
 /// All of a job's marks that wait, for a pending message or a dead one.
-pub(crate) fn all(tx: &Tx, job: &JobName) -> Result<Vec<Marks>> {
+pub(crate) fn all(tx: &Tx, job: &JobId) -> Result<Vec<Marks>> {
     tx.under::<Row>(&job_prefix(job)).records().map(|row| Ok(row?.marks_of(|_| true))).collect()
 }
 

@@ -17,7 +17,7 @@ pub use dispatch::{Dispatched, Round};
 use eclusa_config as config;
 use eclusa_config::{WebhookSecret, signing_key};
 use eclusa_core::secret::{KeySource, Sealed};
-use eclusa_core::{JobName, Problem, Result, problem};
+use eclusa_core::{JobId, Problem, Result, problem};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 pub use post::Post;
@@ -31,7 +31,7 @@ use self::answer::Answer;
 use self::dispatch::Dispatch;
 
 pub struct Webhook {
-    name: JobName,
+    job: JobId,
     pub config: config::Webhook,
     sealed: BTreeMap<String, Sealed>,
     key: KeySource,
@@ -50,12 +50,12 @@ struct Client {
 
 impl Webhook {
     pub fn new(
-        name: JobName,
+        job: JobId,
         config: config::Webhook,
         sealed: BTreeMap<String, Sealed>,
         key: KeySource,
     ) -> Self {
-        Self { name, config, sealed, key, client: OnceCell::new() }
+        Self { job, config, sealed, key, client: OnceCell::new() }
     }
 
     /// Sends until each post has an effect, the receiver stops taking them, or the round is over.
@@ -137,7 +137,7 @@ impl Webhook {
     }
 
     fn open(&self, secret: &WebhookSecret) -> Result<SecretString> {
-        let account = self.config.account(&self.name, secret);
+        let account = self.config.account(&self.job, secret);
         let sealed = self.sealed.get(&account).ok_or_else(|| secret.missing(&self.config))?;
         self.key.load()?.open(sealed, &account)
     }

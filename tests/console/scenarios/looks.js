@@ -115,6 +115,7 @@ scenario(
       ["connection/db"],
       ["applications"],
       ["application/plant", click("button.danger", "dialog")],
+      ["history/plant", click("main button", "dialog")],
       [`job/plant/collectors/${LONG}`, click("section:last-child button", "h3")],
       ["job/plant/collectors/fussy"],
       ["job/plant/deliveries/posts"],

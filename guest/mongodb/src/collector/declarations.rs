@@ -83,7 +83,7 @@ impl Collector {
     }
 
     /// The paths of the fields that give a row its time.
-    fn time_fields(&self) -> Vec<&str> {
+    pub(super) fn time_fields(&self) -> Vec<&str> {
         match &self.scan {
             Scan::Windowed(window) if let TimeSource::Expressions(dates) = &window.time_source => {
                 dates.iter().flat_map(references).collect()

@@ -162,7 +162,14 @@ impl QueryTemplate {
     }
 
     pub(super) fn resolve(&self, values: &Map<String, Value>) -> Result<Query, Problem> {
-        let resolve = |template: &Template, key| template.document(values).map_err(|p| p.at(key));
+        self.resolve_with(|template| template.document(values))
+    }
+
+    pub(super) fn resolve_with(
+        &self,
+        document: impl Fn(&Template) -> Result<Document, Problem>,
+    ) -> Result<Query, Problem> {
+        let resolve = |template: &Template, key| document(template).map_err(|p| p.at(key));
         let stages =
             |stages: &Vec<_>| stages.iter().map(|stage| resolve(stage, "pipeline")).collect();
         Ok(Query {

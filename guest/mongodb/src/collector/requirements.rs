@@ -1,16 +1,15 @@
 //! What a collector needs of the server, for `eclusa doctor` to check.
 
-use eclusa_sdk::bson::{Bson, Document, RawDocumentBuf, doc};
-use eclusa_sdk::json::{Format, Lines};
-use eclusa_sdk::serde_json::{self, Map, Value, json};
+use eclusa_sdk::bson::{Bson, Document};
+use eclusa_sdk::serde_json::{Map, Value, json};
 use eclusa_sdk::{Lookup, Verdict};
 
 use super::query::{Query, number};
 use super::watermark::Scan;
+use crate::shape::short_json;
 
-/// The most conditions that are reported to the doctor, and the most bytes in one condition.
+/// The most conditions that are reported to the doctor.
 const MAX_CONDITIONS: usize = 64;
-const MAX_CONDITION_BYTES: usize = 256;
 
 pub(super) fn declare(collection: &str, query: &Query, scan: &Scan, verdict: &mut Verdict) {
     let mut lookup = Lookup::default();
@@ -110,9 +109,7 @@ fn add_filter(filter: &Document, lookup: &mut Lookup) {
 
 /// `None` for a long condition, such as a large list, since a partial index would not have it.
 fn implied(path: &str, test: &Bson) -> Option<Value> {
-    let mut lines = Lines::new(Format::Extended).with_limit(MAX_CONDITION_BYTES);
-    lines.document(&RawDocumentBuf::try_from(&doc! { path: test }).ok()?, None).ok()?;
-    serde_json::from_str(lines.as_str().ok()?).ok()
+    Some(json!({ path: short_json(test)? }))
 }
 
 /// The documents in an array, such as the branches of an `$or`.

@@ -1,18 +1,21 @@
 //! A job that follows a change stream, after a copy of the collection if it asks for one.
 //!
 //! The resume token is taken before the copy begins, so the stream has every change made during the
-//! copy.
+//! copy. A later copy keeps the token that the job has, so no delete is lost.
 
 mod message;
 mod pipeline;
+mod progress;
 
 use eclusa_bson::raw;
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawDocument, doc};
 use eclusa_sdk::serde_json::Value;
-use eclusa_sdk::{ChangeStream, Checkpoint, Cursor, Problem, ServerInfo, problem};
+use eclusa_sdk::{ChangeStream, Cursor, Problem, ServerInfo, problem};
 pub(super) use message::EventFormat;
-pub(super) use pipeline::Pipeline;
+pub(super) use pipeline::{Pipeline, is_plain};
+pub(super) use progress::Progress;
 
+use self::progress::{Backfill, CopyRequest};
 use super::entry::Id;
 use super::output::{self, Output, RowAction, RowKind};
 use super::session::{METERED_COMMIT, Session};
@@ -24,25 +27,12 @@ const BOUND_CANDIDATES: i64 = 100;
 /// The most documents in one commit of the copy, so that its delivery can begin early.
 const COPY_COMMIT: u64 = 16_000;
 
-/// The checkpoint.
-#[derive(Clone, PartialEq)]
-pub(super) struct Progress {
-    token: Document,
-    copy: Backfill,
-}
-
-#[derive(Clone, PartialEq)]
-enum Backfill {
-    /// The copy has reached this `_id`, or has not begun if `None`.
-    InProgress(Option<Bson>),
-    Done,
-}
-
 struct Watcher<'a> {
     session: &'a Session<'a>,
     server: ServerInfo,
     pipeline: Pipeline,
     pre_images: bool,
+    request: CopyRequest,
     output: Output<'a>,
     /// The progress that was last committed.
     progress: Option<Progress>,
@@ -68,24 +58,24 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
         server,
         pipeline,
         pre_images,
+        request: CopyRequest { copies, mirrors: session.run.mirrors() },
         output,
         progress: progress.transpose()?,
         remaining: session.collector.limit(),
     };
-    if watcher.progress.is_none() && copies && session.start_time()?.is_none() {
-        let token = watcher.open()?.token()?;
+    if let Some(token) = watcher.token_for_new_copy()? {
         // If the collection does not exist yet, all its documents will arrive as changes.
         let exists = session.describe()?.kind.is_some();
         let copy = if exists { Backfill::InProgress(None) } else { Backfill::Done };
-        watcher.commit(Progress { token, copy })?;
+        watcher.commit(token, copy)?;
     }
     watcher.recall()?;
     while watcher.remaining > 0
-        && let Some(Progress { token, copy: Backfill::InProgress(after) }) =
+        && let Some(Progress { token, copy: Backfill::InProgress(after), .. }) =
             watcher.progress.clone()
     {
         let copy = watcher.copy(after)?;
-        watcher.commit(Progress { token, copy })?;
+        watcher.commit(token, copy)?;
     }
     if watcher.remaining > 0 {
         watcher.follow()?;
@@ -97,6 +87,18 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
 }
 
 impl Watcher<'_> {
+    /// If a copy must begin now, the token from which the stream will follow it.
+    fn token_for_new_copy(&self) -> Result<Option<Document>, Problem> {
+        Ok(match &self.progress {
+            _ if !self.request.copies => None,
+            None if self.session.start_time()?.is_some() => None,
+            None => Some(self.open()?.token()?),
+            Some(Progress { token, request, .. }) => {
+                request.as_ref().filter(|met| !met.covers(&self.request)).map(|_| token.clone())
+            }
+        })
+    }
+
     /// Copies the next documents by `_id`. The limit counts scanned documents, so a run ends soon
     /// even if the pipeline accepts few of them.
     fn copy(&mut self, after: Option<Bson>) -> Result<Backfill, Problem> {
@@ -157,17 +159,16 @@ impl Watcher<'_> {
         let stream = self.open()?;
         // Such a server does not distinguish an insert from an update.
         let rows = self.rows(self.server.lacks("event-pipelines").then_some("upsert"));
-        let at = |token| Progress { token, copy: Backfill::Done };
         if self.progress.is_none() {
-            self.commit(at(stream.token()?))?;
+            self.commit(stream.token()?, Backfill::Done)?;
         }
         loop {
             let events = match stream.next_events() {
                 Ok(Some(events)) => events,
-                Ok(None) => return self.commit(at(stream.token()?)),
+                Ok(None) => return self.commit(stream.token()?, Backfill::Done),
                 // Commit the token, so that it keeps up with the oplog until the collection exists.
                 Err(absent) if absent.code() == "collection_not_found" => {
-                    return self.commit(at(stream.token()?)).and(Err(absent));
+                    return self.commit(stream.token()?, Backfill::Done).and(Err(absent));
                 }
                 Err(problem) => return Err(problem),
             };
@@ -200,9 +201,9 @@ impl Watcher<'_> {
                 self.session.run.warn(problem!("pre_images_missing", name = name).at("pre_images"));
             }
             if let Some(last) = last.filter(|_| self.remaining == 0) {
-                return self.commit(at(last.get_document("_id")?.try_into()?));
+                return self.commit(last.get_document("_id")?.try_into()?, Backfill::Done);
             }
-            self.commit(at(stream.token()?))?;
+            self.commit(stream.token()?, Backfill::Done)?;
         }
     }
 
@@ -227,7 +228,8 @@ impl Watcher<'_> {
         self.session.reader.watch(self.session.collection(), &query)
     }
 
-    fn commit(&mut self, progress: Progress) -> Result<(), Problem> {
+    fn commit(&mut self, token: Document, copy: Backfill) -> Result<(), Problem> {
+        let progress = Progress { token, copy, request: Some(self.request.clone()) };
         if self.progress.as_ref() == Some(&progress) {
             return Ok(());
         }
@@ -289,23 +291,4 @@ fn scan(after: &Option<Bson>, last: &Option<Bson>) -> [Document; 2] {
         doc! { "$match": all_of([("$gt", after), ("$lte", last)].map(compare)) },
         doc! { "$sort": { "_id": 1 } },
     ]
-}
-
-impl Progress {
-    pub(super) fn encode(&self) -> Result<Checkpoint, Problem> {
-        let mut state = doc! { "token": &self.token };
-        if let Backfill::InProgress(after) = &self.copy {
-            let copying = after.as_ref().map(|id| doc! { "after": id });
-            state.insert("copying", copying.unwrap_or_default());
-        }
-        Ok(Checkpoint { format: position::FORMAT, state: state.to_vec()? })
-    }
-
-    pub(super) fn decode(checkpoint: &Checkpoint) -> Option<Self> {
-        let state = Document::from_reader(&checkpoint.state[..]).ok()?;
-        let copying = state.get_document("copying");
-        let copy = copying
-            .map_or(Backfill::Done, |copying| Backfill::InProgress(copying.get("after").cloned()));
-        Some(Self { token: state.get_document("token").ok()?.clone(), copy })
-    }
 }

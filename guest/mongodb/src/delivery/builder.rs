@@ -10,6 +10,7 @@ use eclusa_sdk::{Job, Problem, Settings, Verdict, problem};
 
 use super::document_template::DocumentTemplate;
 use super::keyed::is_plain_name;
+use crate::shape::{Origin, Shape, unchanged};
 
 pub(super) struct DocumentBuilder {
     template: Option<DocumentTemplate>,
@@ -40,6 +41,13 @@ impl DocumentBuilder {
             None => path.into(),
         };
         self.timestamp_field.as_ref().is_none_or(|stamp| stamp.as_str() != found).then_some(found)
+    }
+
+    /// How the document is made from the payload.
+    pub(super) fn shape(&self) -> Shape {
+        let mut shape = self.template.as_ref().map_or_else(unchanged, DocumentTemplate::shape);
+        shape.extend(self.timestamp_field.iter().map(|field| (field.as_str().into(), Origin::New)));
+        shape
     }
 
     /// Whether [`document`](Self::document) does no more than [`convert`](Self::convert).

@@ -6,6 +6,7 @@ use eclusa_sdk::serde_json::{Map, Value};
 use eclusa_sdk::{Job, Problem, json, problem};
 
 use super::keyed::is_plain_name;
+use crate::shape::{Origin, Shape, WHOLE};
 use crate::template::{Binding, Bindings, Template, without_wrappers};
 use crate::with_value_error_code;
 
@@ -41,6 +42,35 @@ impl DocumentTemplate {
         Some(steps_to(&self.template, &Vec::from_iter(path.split('.')))?.join("."))
     }
 
+    pub(super) fn shape(&self) -> Shape {
+        let mut shape = Shape::new();
+        self.add_origins(&self.template, WHOLE, &mut shape);
+        shape
+    }
+
+    fn add_origins(&self, part: &Template, path: &str, shape: &mut Shape) {
+        if let Template::Object(fields) = part
+            && !fields.is_empty()
+            && !part.is_wrapper()
+        {
+            let prefix = if path == WHOLE { String::new() } else { format!("{path}.") };
+            for (name, value) in fields {
+                self.add_origins(value, &format!("{prefix}{name}"), shape);
+            }
+            return;
+        }
+        let inputs = part.names().into_iter().filter_map(copied_path);
+        let mut inputs = Vec::from_iter(inputs.map(|steps| steps.join(".")));
+        let origin = match part.resolve(&self.variables) {
+            Ok(value) if inputs.is_empty() => Origin::constant(&value),
+            _ if inputs.len() == 1 && unwrapped(part).sole_name().is_some() => {
+                Origin::Field(inputs.remove(0))
+            }
+            _ => Origin::Computed(inputs),
+        };
+        shape.insert(path.into(), origin);
+    }
+
     /// The JSON text of the document for this payload.
     pub(super) fn apply(&mut self, payload: &str) -> Result<&str, Problem> {
         self.rendered.clear();
@@ -50,20 +80,27 @@ impl DocumentTemplate {
 }
 
 fn steps_to<'a>(template: &'a Template, wanted: &[&'a str]) -> Option<Vec<&'a str>> {
-    let value = match template.sole_field() {
-        Some((_, inner)) if template.is_wrapper() => inner.get("from").unwrap_or(inner),
-        _ => template,
-    };
-    if let Some(name) = value.sole_name() {
-        // A placeholder may continue into the value's wrapper, as `payload.at.$date` does.
-        let taken = Vec::from_iter(payload_path(name)?.filter(|step| !json::is_wrapper(step)));
-        return wanted.strip_prefix(&taken[..]).map(Into::into);
+    if let Some(name) = unwrapped(template).sole_name() {
+        return wanted.strip_prefix(&copied_path(name)?[..]).map(Into::into);
     }
     let Template::Object(fields) = template else { return None };
     let within = |(name, inner): &'a (String, Template)| {
         Some([vec![name.as_str()], steps_to(inner, wanted)?].concat())
     };
     fields.iter().filter(|(name, _)| is_plain_name(name)).find_map(within)
+}
+
+/// What a type wrapper converts. Any other template is returned as it is.
+fn unwrapped(template: &Template) -> &Template {
+    match template.sole_field() {
+        Some((_, inner)) if template.is_wrapper() => inner.get("from").unwrap_or(inner),
+        _ => template,
+    }
+}
+
+/// As [`payload_path`], without a step into the value's wrapper, such as `payload.at.$date` has.
+fn copied_path(name: &str) -> Option<Vec<&str>> {
+    Some(payload_path(name)?.filter(|step| !json::is_wrapper(step)).collect())
 }
 
 struct Scope<'a> {

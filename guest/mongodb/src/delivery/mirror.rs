@@ -10,9 +10,19 @@ use eclusa_sdk::{Problem, Writes, json, problem};
 
 use super::builder::DocumentBuilder;
 use super::keyed::{equal_to, value_at};
+use crate::shape::{Origin, Shape};
 
 /// The operations whose message has a whole document.
 const WITH_DOCUMENT: [&str; 5] = ["insert", "update", "replace", "upsert", "copy"];
+
+/// How the copy is made from an event, given how it is made from the event's document.
+pub(super) fn shape(mut of_document: Shape) -> Shape {
+    for path in of_document.values_mut().flat_map(Origin::inputs) {
+        *path = format!("document.{path}").trim_end_matches('.').into();
+    }
+    of_document.insert("_id".into(), Origin::field("key._id"));
+    of_document
+}
 
 pub(super) fn apply(
     event: &str,

@@ -61,6 +61,16 @@ pub(crate) fn is_list(value: &Value) -> bool {
     value.as_array().is_some_and(|items| !items.contains(&Value::Null))
 }
 
+/// Whether [`Template::resolve_known`] could resolve all of this value.
+pub(crate) fn is_known(value: &Bson) -> bool {
+    match value {
+        Bson::Symbol(_) => false,
+        Bson::Array(items) => items.iter().all(is_known),
+        Bson::Document(fields) => fields.values().all(is_known),
+        _ => true,
+    }
+}
+
 impl Template {
     /// Appends the JSON text that the bindings give.
     pub(crate) fn render(&self, bindings: &impl Bindings, out: &mut String) -> Result<(), Problem> {
@@ -122,6 +132,29 @@ impl Template {
         json.push('}');
         let mut holder = Document::try_from(Encoder::default().document(&json)?)?;
         Ok(holder.remove("").unwrap_or(Bson::Null))
+    }
+
+    /// Like [`resolve`](Self::resolve), before any run. A value that depends on an `unknown` name
+    /// becomes a symbol that describes it, which [`is_known`] detects.
+    pub(crate) fn resolve_known(
+        &self,
+        bindings: &impl Bindings,
+        unknown: &impl Fn(&str) -> bool,
+    ) -> Bson {
+        let resolve = |part: &Self| part.resolve_known(bindings, unknown);
+        match self {
+            _ if !self.names().into_iter().any(unknown)
+                && let Ok(value) = self.resolve(bindings) =>
+            {
+                value
+            }
+            Self::Array(items) => items.iter().map(resolve).collect(),
+            Self::Object(fields) if !self.is_wrapper() => {
+                let fields = fields.iter().map(|(key, value)| (key.clone(), resolve(value)));
+                Document::from_iter(fields).into()
+            }
+            _ => Bson::Symbol(format!("{self:?}")),
+        }
     }
 
     /// Like [`resolve`](Self::resolve), but the result must be an object.

@@ -1,4 +1,4 @@
-//! Compares two versions of a collector on its next page.
+//! Compares two versions or revisions of a collector on its next page.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use eclusa_core::{Result, problem};
 use eclusa_engine::application::{Host, Job};
 use eclusa_engine::collect::{self, RunStart, Shadow};
 use eclusa_sandbox::Forms;
-use eclusa_store::CheckpointId;
+use eclusa_store::{CheckpointId, CheckpointMove};
 use serde_json::Value;
 
 use super::{Output, Pair, Trial};
@@ -19,9 +19,14 @@ const MAX_CHECKPOINTS: usize = 5;
 /// One call's output: each message, then each document that it set aside, then any failure.
 type Page = Vec<Output>;
 
-pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Trial) -> Result<()> {
+pub(super) async fn compare(
+    host: &Host,
+    jobs: &Pair<Arc<Job>>,
+    moves: &[CheckpointMove],
+    trial: &mut Trial,
+) -> Result<()> {
     let Pair { current, candidate } = jobs;
-    let mut ids = host.store.checkpoints.ids(&current.config.name).await?;
+    let mut ids = host.store.checkpoints.ids(&current.id).await?;
     if ids.is_empty() {
         ids.extend(collect::checkpoint_id(host, current, &Default::default()).await);
     }
@@ -29,7 +34,9 @@ pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Tria
     for checkpoint_id in ids.iter().take(MAX_CHECKPOINTS) {
         let run_start = RunStart::load(host, checkpoint_id).await?;
         let mut before = page(current, checkpoint_id, &run_start, forms).await?;
-        let mut tried = page(candidate, checkpoint_id, &run_start, forms).await?;
+        let moved = moves.iter().find(|moved| moved.from == *checkpoint_id);
+        let new_id = moved.map_or(checkpoint_id, |moved| &moved.to);
+        let mut tried = page(candidate, new_id, &run_start, forms).await?;
         // The source may have changed between the two calls, or a message may hold the time. So
         // compare only the messages that the version in use returns again afterwards.
         if before != tried {
@@ -38,13 +45,15 @@ pub(super) async fn compare(host: &Host, jobs: &Pair<Arc<Job>>, trial: &mut Tria
                 let steady = before.iter().zip(&after).take_while(|(a, b)| a == b).count();
                 before.truncate(steady);
                 tried.truncate(steady);
-                trial.warnings.push(problem!("trial_partial-unsteady", job = checkpoint_id.job));
+                trial
+                    .warnings
+                    .push(problem!("trial_partial-unsteady", job = candidate.config.name));
             }
         }
         for at in 0..before.len().max(tried.len()) {
             let [current, candidate] =
                 [&before, &tried].map(|page| page.get(at).cloned().unwrap_or_default());
-            trial.add(&checkpoint_id.job, None, Pair { current, candidate });
+            trial.add(&jobs.candidate.config.name, None, Pair { current, candidate });
         }
     }
     Ok(())

@@ -55,7 +55,7 @@ impl Verifier {
             uncollected = self.uncollected(destination).await?;
         }
         let queue = job.queue();
-        let is_moving = job.config.enabled && !outbox.is_stalled(&queue).await?;
+        let is_moving = job.config.enabled && outbox.backlog(&queue).await?.problem.is_none();
         let queued =
             if is_moving { Progress::InFlight } else { Progress::Blocked("verify_unmended-held") };
         let state =
@@ -79,7 +79,7 @@ impl Verifier {
         Ok(job.config.enabled
             && job.config.routing.schedule.is_some()
             && default_id.is_ok_and(|id| id.parameters == self.checkpoint_id.parameters)
-            && status.last_run(&job.config.name).await?.is_none_or(|run| run.problem.is_none()))
+            && status.last_run(&job.id).await?.is_none_or(|run| run.problem.is_none()))
     }
 
     async fn uncollected(&self, destination: &Destination) -> Result<HashSet<u64>> {
@@ -101,7 +101,7 @@ impl Verifier {
             }
             run_start = source.run_start;
         }
-        Err(problem!("timeout-verify", job = self.checkpoint_id.job))
+        Err(problem!("timeout-verify", job = self.collector.config.name))
     }
 
     async fn await_next_run(&self) -> Result<()> {

@@ -36,7 +36,7 @@ impl Verifier {
         destination: &Destination,
         mut all: [Suspects; 2],
     ) -> Result<()> {
-        let job = &self.checkpoint_id.job;
+        let job = &self.collector.config.name;
         let name = &destination.job.config.name;
         for is_last in [false, true] {
             if all.iter().all(Suspects::is_empty) {

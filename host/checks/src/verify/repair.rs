@@ -68,7 +68,7 @@ impl Verifier {
         wrong: &[Suspect],
     ) -> Result<Vec<(Vec<Span>, Vec<u64>)>> {
         let host = &self.host;
-        let job = &self.checkpoint_id.job;
+        let job = &self.collector.config.name;
         let queue = destination.job.queue();
         let lease_name = collect::lease_name(&self.collector, &self.checkpoint_id);
         let lease = host.lock_job(job, &lease_name, LEASE_TIMEOUT).await?;
@@ -87,7 +87,8 @@ impl Verifier {
             counts.retain(|count| *count > 0);
             let quota = host.outbox.quota;
             let fence = lease.fence();
-            let producer = Some((job.clone(), self.collector.step.caller.plugin.clone()));
+            let producer =
+                Some((self.collector.id.clone(), self.collector.step.caller.plugin.clone()));
             let sends = vec![(messages, None)];
             let enqueue = host.store.outbox.enqueue(queue.clone(), producer, sends, quota, &fence);
             for spans in enqueue.await? {

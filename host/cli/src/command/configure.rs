@@ -1,10 +1,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use eclusa::{Applied, Configuration, Item, ItemChange, Result, Runtime};
+use eclusa::{Applied, Configuration, Item, Result, Runtime, Tried};
 use eclusa_core::Code;
 
-use crate::terminal::{Terminal, or_say};
+use super::plan;
+use super::trial::{self, Traffic};
+use crate::terminal::Terminal;
 
 /// Check a configuration file, then save all of it or none
 ///
@@ -12,14 +14,43 @@ use crate::terminal::{Terminal, or_say};
 /// the others. No server has to be reachable. Several files are merged by key, each over the
 /// ones before it.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  eclusa apply plant.toml\n  eclusa apply base.toml site.toml --dry-run"
-)]
+#[command(after_help = "Examples:
+  eclusa apply plant.toml
+  eclusa apply base.toml site.toml --dry-run
+  eclusa apply plant.toml --try --since 24h")]
+#[command(mut_group("Traffic", |group| group.requires("is_trial")))]
 pub(crate) struct Apply {
     /// TOML or JSON files
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Only check it, and show what it would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Save nothing, and run it beside what is saved, on real traffic
+    ///
+    /// Both get the deliveries' retained messages and each collector's next page. It shows what
+    /// they do differently. It exits with 1 if anything differs, and with 2 if it compared nothing.
+    #[arg(long = "try")]
+    is_trial: bool,
+    #[command(flatten)]
+    traffic: Traffic,
+}
+
+/// Give an application or a job another name
+///
+/// Its messages and checkpoints follow it, and so does its name in deliver_to and in the scopes
+/// of tokens. If a collector shares its name with a delivery or a webhook, both are renamed.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  eclusa rename plant north-plant
+  eclusa rename plant/events readings")]
+pub(crate) struct Rename {
+    /// The application or the job
+    #[arg(value_name = "APP[/JOB]")]
+    old: String,
+    /// Its new name; a job stays in its application
+    new: String,
+    /// Only check that it can be renamed
     #[arg(long)]
     dry_run: bool,
 }
@@ -61,20 +92,61 @@ impl Apply {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
         let files = self.files.iter().map(Configuration::read).collect::<Result<Vec<_>>>()?;
         let configuration = files.into_iter().reduce(Configuration::merge).unwrap_or_default();
-        let applied = if self.dry_run {
-            runtime.check(&configuration).await
-        } else {
-            runtime.apply(&configuration).await
-        };
-        // A problem that names a field is a configuration error, whatever code the plugin gave it.
-        let applied = match applied {
-            Err(problem) if problem.field().is_some() => {
+        match self.submit(&configuration, runtime, terminal).await {
+            // A problem that names a field is a configuration error, whatever its code. A trial
+            // that fails has compared nothing, and scripts read 1 as "it differs".
+            Err(problem) if problem.field().is_some() || self.is_trial => {
                 terminal.report(Some(&problem));
-                return Ok(ExitCode::from(2));
+                Ok(ExitCode::from(2))
             }
-            applied => applied?,
+            result => result,
+        }
+    }
+
+    async fn submit(
+        &self,
+        configuration: &Configuration,
+        runtime: &Runtime,
+        terminal: &Terminal,
+    ) -> Result<ExitCode> {
+        if self.is_trial {
+            let Traffic { last, since } = self.traffic;
+            let proposal = runtime.trying(configuration).last(last).since(since);
+            report_tried(&proposal.compare().await?, terminal)
+        } else if self.dry_run {
+            plan::report(&runtime.check(configuration).await?, "valid", terminal)
+        } else {
+            plan::report(&runtime.apply(configuration).await?, "saved", terminal)
+        }
+    }
+}
+
+fn report_tried(tried: &Tried, terminal: &Terminal) -> Result<ExitCode> {
+    terminal.warn(&tried.applied.warnings);
+    tried.trials.iter().for_each(|trial| terminal.warn(&trial.warnings));
+    terminal.show(tried, |Tried { applied, trials, .. }| {
+        [plan::lines(applied, "valid", terminal), trial::by_application(trials, terminal)].concat()
+    })?;
+    Ok(match (tried.compared(), tried.different()) {
+        (0, 0) => ExitCode::from(2),
+        (_, different) => super::success_if(different == 0),
+    })
+}
+
+impl Rename {
+    pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
+        let Self { old, new, dry_run } = self;
+        let items = items_named(&old, runtime).await?;
+        let rename = |dry_run| {
+            let new = &new;
+            edit_each(&items, move |item| runtime.edit(item).dry_run(dry_run).rename(new))
         };
-        report(&applied, if self.dry_run { "valid" } else { "saved" }, terminal)
+        // Check both jobs first, so that a name that one of them cannot take changes neither.
+        if items.len() > 1 && !dry_run {
+            rename(true).await?;
+        }
+        let state = if dry_run { "can be renamed" } else { "renamed" };
+        plan::report_edit(&rename(dry_run).await?, format!("{old}: {state}"), terminal)
     }
 }
 
@@ -88,40 +160,20 @@ impl Delete {
             Kind::Webhook => Item::Webhook,
         };
         let applied = runtime.edit(item(self.name.clone())).dry_run(self.dry_run).delete().await?;
-        terminal.warn(&applied.warnings);
         let state = if self.dry_run { "can be deleted" } else { "deleted" };
-        terminal.show(&applied, |_| {
-            [vec![format!("{}: {state}", self.name)], changes(&applied, terminal)].concat()
-        })
+        plan::report_edit(&applied, format!("{}: {state}", self.name), terminal)
     }
 }
 
 impl Switch {
-    /// If a collector shares its name with a delivery or a webhook, this switches both.
     pub(super) async fn run(
         self,
         is_enabled: bool,
         runtime: &Runtime,
         terminal: &Terminal,
     ) -> Result<ExitCode> {
-        let switch =
-            |item: fn(String) -> Item| runtime.edit(item(self.name.clone())).enable(is_enabled);
-        let sink = async || match switch(Item::Delivery).await {
-            Err(missing) if missing.is(Code::NotFound) => {
-                let webhook = switch(Item::Webhook).await;
-                webhook.map_err(|error| if error.is(Code::NotFound) { missing } else { error })
-            }
-            delivery => delivery,
-        };
-        let applied = match self.name.contains('/') {
-            true => match (switch(Item::Collector).await, sink().await) {
-                (Err(missing), other) | (other, Err(missing)) if missing.is(Code::NotFound) => {
-                    other?
-                }
-                (collector, delivery) => collector.and(delivery)?,
-            },
-            false => switch(Item::Application).await?,
-        };
+        let items = items_named(&self.name, runtime).await?;
+        let applied = edit_each(&items, |item| runtime.edit(item).enable(is_enabled)).await?;
         let state = if is_enabled { "resumed" } else { "paused" };
         terminal.show_line(&applied, format!("{}: {state}", self.name))
     }
@@ -135,30 +187,37 @@ pub(super) async fn export(runtime: &Runtime, terminal: &Terminal) -> Result<Exi
     }
 }
 
-pub(super) fn report(applied: &Applied, state: &str, terminal: &Terminal) -> Result<ExitCode> {
-    terminal.warn(&applied.warnings);
-    terminal.show(applied, |applied| {
-        let connections =
-            applied.connections.iter().map(|name| format!("connection {name}: {state}"));
-        let chosen = |(name, plugins): (_, &Vec<_>)| {
-            format!("application {name}: uses {}", plugins.join(", "))
-        };
-        let lines = connections
-            .chain(applied.applications.iter().map(|name| format!("application {name}: {state}")))
-            .chain(applied.plugins.iter().map(chosen))
-            .chain(changes(applied, terminal));
-        or_say("the file names no connection and no application", lines)
-    })
+/// The application or the jobs with this name. A collector may share its name with a delivery or a
+/// webhook.
+async fn items_named(name: &str, runtime: &Runtime) -> Result<Vec<Item>> {
+    if !name.contains('/') {
+        return Ok(vec![Item::Application(name.into())]);
+    }
+    let mut items = Vec::new();
+    for item in [Item::Collector, Item::Delivery, Item::Webhook].map(|kind| kind(name.into())) {
+        match runtime.get(&item).await {
+            Ok(_) => items.push(item),
+            Err(problem) if problem.is(Code::NotFound) => {}
+            Err(problem) => return Err(problem),
+        }
+    }
+    // If there is no such job, the edit of a delivery reports that.
+    Ok(if items.is_empty() { vec![Item::Delivery(name.into())] } else { items })
 }
 
-/// Leaves out consequences that are also warnings, since those were already printed.
-fn changes(applied: &Applied, terminal: &Terminal) -> Vec<String> {
-    let mut lines = Vec::new();
-    for ItemChange { kind, name, change, keys, consequences, .. } in &applied.changes {
-        let keys = if keys.is_empty() { String::new() } else { format!(": {}", keys.join(", ")) };
-        lines.push(format!("  {change} {kind} {name}{keys}"));
-        let unprinted = consequences.iter().filter(|problem| !applied.warnings.contains(problem));
-        lines.extend(unprinted.map(|problem| format!("    {}", terminal.brief(problem))));
+/// Edits the items one after another, and joins the results.
+async fn edit_each<F>(items: &[Item], edit: impl Fn(Item) -> F) -> Result<Applied>
+where
+    F: Future<Output = Result<Applied>>,
+{
+    let mut joined = Applied::default();
+    for item in items {
+        let mut applied = edit(item.clone()).await?;
+        joined.applications = applied.applications;
+        joined.changes.append(&mut applied.changes);
+        joined.plugins.append(&mut applied.plugins);
+        joined.revisions.append(&mut applied.revisions);
+        joined.warnings.append(&mut applied.warnings);
     }
-    lines
+    Ok(joined)
 }

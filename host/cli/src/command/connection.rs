@@ -47,7 +47,7 @@ impl Command {
             }
             Self::SetPassword { name } => {
                 let applied = runtime.set_password(&name, &read_password()?).await?;
-                super::configure::report(&applied, "saved", terminal)
+                super::plan::report(&applied, "saved", terminal)
             }
         }
     }

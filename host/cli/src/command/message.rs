@@ -42,13 +42,18 @@ pub(crate) enum Command {
     ///
     /// Each writes only what no later message has written. One for which that cannot be known
     /// stays dead, and the command exits with 1.
-    #[command(after_help = "Example:\n  eclusa message retry --job plant/state")]
+    #[command(after_help = "Examples:
+  eclusa message retry --job plant/state
+  eclusa message retry --job plant/removed --to plant/state")]
     Retry {
         #[command(flatten)]
         which: Which,
         /// Write each one whole, even over what later messages have written; a newer_field still holds
         #[arg(long)]
         overwrite: bool,
+        /// Move the pending and dead messages of a removed job to this delivery
+        #[arg(long, value_name = "APP/JOB")]
+        to: Option<String>,
     },
     Replay(replay::Replay),
     /// Make a delivery's pending message dead, so that those behind it can go on
@@ -131,9 +136,10 @@ impl Command {
                 terminal.show(&runtime.message(id.parse()?).await?, |found| detail(found, terminal))
             }
             Self::Replay(command) => command.run(runtime, terminal).await,
-            Self::Retry { which, overwrite } => {
+            Self::Retry { which, overwrite, to } => {
                 let Which { id, filter, dry_run } = which;
-                let retry = runtime.retrying().overwrite(overwrite).dry_run(dry_run);
+                let retry =
+                    runtime.retrying().to(to.as_deref()).overwrite(overwrite).dry_run(dry_run);
                 let done = match id {
                     Some(id) => retry.one(id.parse()?).await?,
                     None => retry.matching(filter.into()).await?,
@@ -223,6 +229,9 @@ fn detail(record: &MessageRecord, terminal: &Terminal) -> Vec<String> {
     add("created", &record.created_at);
     add("state", &record.state.as_str());
     add("attempts", &record.attempts);
+    if let Some(revision) = &record.revision {
+        add("revision", revision);
+    }
     if let Some(plugin) = &record.plugin {
         add("plugin", plugin);
     }

@@ -1,15 +1,15 @@
-mod trial;
+mod swap;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use eclusa::{PluginDetails, PluginSummary, Result, Runtime, Swap, SwapCause};
+use eclusa::{PluginDetails, PluginSummary, Result, Runtime, Swap};
 use eclusa_core::problem;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use self::trial::Traffic;
+pub(super) use self::swap::swapped;
 use crate::registry::{self, Artefact};
 use crate::terminal::{Terminal, or_say};
 
@@ -34,62 +34,9 @@ pub(crate) enum Command {
         #[arg(value_name = "NAME[@VERSION]")]
         plugin: String,
     },
-    /// Run a version beside the one in use, on real traffic, and write nothing
-    ///
-    /// Both get the deliveries' retained messages and each collector's next page. It shows what
-    /// they do differently, and then exits with 1.
-    #[command(after_help = "Example:\n  eclusa plugin try plant acme@1.2.0 --since 24h")]
-    Try {
-        /// The application
-        #[arg(value_name = "APP")]
-        application: String,
-        /// The version to try
-        #[arg(value_name = "NAME@VERSION")]
-        plugin: String,
-        #[command(flatten)]
-        traffic: Traffic,
-    },
-    /// Swap an application to another version of a plugin, under traffic
-    ///
-    /// The version must first accept every job and checkpoint. If within 24 hours the former one
-    /// does better on the same input, the swap is undone by itself.
-    #[command(after_help = "Example:\n  eclusa plugin use plant acme@1.2.0 --if-same")]
-    #[command(mut_group("Traffic", |group| group.requires("if_same")))]
-    Use {
-        /// The application
-        #[arg(value_name = "APP")]
-        application: String,
-        /// The version to use
-        #[arg(value_name = "NAME@VERSION")]
-        plugin: String,
-        /// Try it first, and swap only if something was compared and nothing differs
-        #[arg(long)]
-        if_same: bool,
-        #[command(flatten)]
-        traffic: Traffic,
-        /// Never undo this swap by itself
-        #[arg(long)]
-        no_probation: bool,
-        /// Only check that it can be done
-        #[arg(long)]
-        dry_run: bool,
-    },
-    /// Undo an application's last swap
-    #[command(after_help = "Example:\n  eclusa plugin rollback plant acme@1.2.0")]
-    Rollback {
-        /// The application
-        #[arg(value_name = "APP")]
-        application: String,
-        /// Undo the last swap of this plugin instead; with a version, only while that is in use
-        #[arg(value_name = "NAME[@VERSION]")]
-        plugin: Option<String>,
-        /// Go back to the last checkpoint that the former version can read; messages will repeat
-        #[arg(long)]
-        rewind: bool,
-        /// Only check that it can be done
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Try(swap::Try),
+    Use(swap::Use),
+    Rollback(swap::Rollback),
     /// Show an application's swaps, newest first
     History {
         /// The application
@@ -131,27 +78,9 @@ impl Command {
                 terminal.show_table(&runtime.plugins().await?, heading, row)
             }
             Self::Inspect { plugin } => terminal.show(&runtime.plugin(&plugin).await?, details),
-            Self::Try { application, plugin, traffic } => {
-                let candidate = traffic.apply_to(runtime.candidate(&application, &plugin));
-                trial::report(&candidate.compare().await?, terminal)
-            }
-            Self::Use { application, plugin, if_same, traffic, no_probation, dry_run } => {
-                let candidate = traffic.apply_to(runtime.candidate(&application, &plugin));
-                let candidate = candidate.if_same(if_same).probation(!no_probation);
-                let Some(swap) = candidate.dry_run(dry_run).swap().await? else {
-                    return terminal.show_line(&Value::Null, format!("{plugin} is in use already"));
-                };
-                terminal.warn(&swap.warnings);
-                terminal.show_line(&swap, describe_swap(&swap, dry_run))
-            }
-            Self::Rollback { application, plugin, rewind, dry_run } => {
-                let plugin = plugin.as_deref();
-                let swap = match dry_run {
-                    true => runtime.check_roll_back(&application, plugin, rewind).await?,
-                    false => runtime.roll_back(&application, plugin, rewind).await?,
-                };
-                terminal.show_line(&swap, describe_swap(&swap, dry_run))
-            }
+            Self::Try(command) => command.run(runtime, terminal).await,
+            Self::Use(command) => command.run(runtime, terminal).await,
+            Self::Rollback(command) => command.run(runtime, terminal).await,
             Self::History { application } => {
                 let swaps = runtime.status(&application).await?.swaps;
                 terminal
@@ -179,24 +108,6 @@ pub(super) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
         .and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut bytes));
     read.map(|_| bytes)
         .map_err(|error| problem!("usage_invalid-file", path = path.display(), cause = error))
-}
-
-fn describe_swap(swap: &Swap, dry_run: bool) -> String {
-    match dry_run {
-        true => format!("{} can go from {} to {}", swap.plugin, swap.from, swap.to),
-        false => swapped(swap),
-    }
-}
-
-pub(super) fn swapped(swap: &Swap) -> String {
-    let verb = match swap.cause {
-        SwapCause::Rollback => "rolled back",
-        SwapCause::AutomaticRollback => "rolled back by itself",
-        SwapCause::RollbackRefused => "failed, and could not be rolled back",
-        SwapCause::Upgrade => "upgraded",
-        _ => "swapped",
-    };
-    format!("{} {verb} from {} to {}", swap.plugin, swap.from, swap.to)
 }
 
 pub(super) fn label(plugin: &PluginSummary) -> String {

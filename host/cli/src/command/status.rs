@@ -7,7 +7,7 @@ use super::plugin::swapped;
 use super::verify::summary;
 use crate::terminal::{Terminal, counted, counts, or_say};
 
-/// Show each application's connection, last runs, backlog and plugins
+/// Show each application's revision, connection, last runs, backlog and plugins
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  eclusa status\n  eclusa status plant --check --json")]
 pub(crate) struct Status {
@@ -43,8 +43,9 @@ impl Status {
 fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
     let plugins = status.plugins.iter().map(|(name, version)| format!(", {name}@{version}"));
     let plugins: String = plugins.collect();
-    let ApplicationStatus { name, enabled, connection, health, .. } = status;
-    let title = format!("{name}{}: connection {connection}{plugins}", flag(*enabled));
+    let ApplicationStatus { name, enabled, connection, revision, health, .. } = status;
+    let title =
+        format!("{name}{}: revision {revision}, connection {connection}{plugins}", flag(*enabled));
     let mut lines = vec![with_health(title, health)];
     let mut add = |line: String, problems: Vec<&Problem>| {
         lines.push(format!("  {line}"));

@@ -3,6 +3,7 @@
 use std::iter;
 
 use eclusa::Totals;
+use serde_json::Value;
 
 /// A longer cell shifts the rest of its own row, and does not widen the column.
 const WIDEST_COLUMN: usize = 100;
@@ -21,6 +22,12 @@ pub(crate) fn counts<const N: usize>(all: [(u64, &str); N]) -> impl Iterator<Ite
 pub(crate) fn or_say(none: &str, lines: impl IntoIterator<Item = String>) -> Vec<String> {
     let lines = Vec::from_iter(lines);
     if lines.is_empty() { vec![none.into()] } else { lines }
+}
+
+/// The change of a value, which may be absent on either side.
+pub(crate) fn becomes(before: Option<&Value>, after: Option<&Value>) -> String {
+    let shown = |value: Option<&Value>| value.map_or("nothing".into(), Value::to_string);
+    format!("{} becomes {}", shown(before), shown(after))
 }
 
 pub(crate) fn totals(totals: &Totals) -> String {

@@ -35,6 +35,12 @@ impl MessageId {
         Uuid::from_u128(self.0)
     }
 
+    /// When the id was made, in milliseconds since 1970.
+    #[doc(hidden)]
+    pub fn millis(self) -> i64 {
+        (self.0 >> 80) as i64
+    }
+
     #[doc(hidden)]
     pub fn nth(self, index: usize) -> Self {
         Self(self.0 + index as u128)
@@ -49,7 +55,7 @@ impl MessageId {
     /// The `_id` at `offset` in this series. As in any ObjectId, the seconds come first. The
     /// milliseconds follow, so that new entries go to the end of an index.
     pub(super) fn object_id(self, offset: u64) -> bson::oid::ObjectId {
-        let millis = (self.0 >> 80) as u64;
+        let millis = self.millis() as u64;
         let random = ((self.0 >> 64 & 0xFF) << 46 | self.0 >> 16 & ((1 << 46) - 1)) as u64;
         let mut bytes = [0; 12];
         bytes[..4].copy_from_slice(&((millis / 1000) as u32).to_be_bytes());

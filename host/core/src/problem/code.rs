@@ -54,7 +54,8 @@ codes! {
         PluginIncompatible, PluginInvalid, PostCollectUnsafe, StageForbidden, StageUnknown,
         UriHasCredentials, UsageInvalid, VerifyUnsupported;
     State: CheckpointMismatch, HistoryLost, JobBusy, JobDisabled, MessageNotDead, MessageNotPending,
-        OutboxFull, PluginDiffers, PostCollectWaiting, RetryOverwrites, SourceReplaced, WatchEnded;
+        OutboxFull, PluginDiffers, PostCollectWaiting, RetryOverwrites, SettingsReject,
+        SourceReplaced, WatchEnded;
     Plugin: PluginDenied, PluginRefuses, PluginTrapped, ProbationFailed;
     Server: CertificateInvalid, CredentialRefused, MajorityStalled, PermissionDenied,
         PostCollectOwed, ServerFailed, ServerTooOld, ServerUnreachable, Throttled, Timeout;

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::{Language, Problem};
 
-/// Each action, with the names of its positional arguments. `job` stands for `application/job`.
+/// Each action, with the names of its positional arguments. `job` stands for `application/job`, and
+/// `item` for either that or an application.
 const ACTIONS: &[(&str, &[&str])] = &[
     ("checkpoint discard-owed", &["job"]),
     ("checkpoint discard-set-aside", &["job"]),
@@ -21,6 +22,7 @@ const ACTIONS: &[(&str, &[&str])] = &[
     ("collect", &["job"]),
     ("connection set-password", &["name"]),
     ("doctor", &[]),
+    ("history", &["application"]),
     ("message causes", &[]),
     ("message discard", &[]),
     ("message fail", &["name"]),
@@ -34,7 +36,9 @@ const ACTIONS: &[(&str, &[&str])] = &[
     ("plugin rollback", &["application"]),
     ("plugin try", &["application", "plugin"]),
     ("plugin use", &["application", "plugin"]),
-    ("resume", &[]),
+    ("rename", &["item", "new_name"]),
+    ("resume", &["item"]),
+    ("rollback", &["application"]),
     ("status", &[]),
     ("token confirm", &["name"]),
     ("token revoke", &["name"]),
@@ -87,36 +91,60 @@ impl Remedy {
             else {
                 break;
             };
-            match (*argument, value.split_once('/')) {
-                ("job", None) => break,
-                ("job", Some((application, job))) => {
-                    remedy.subject.insert("application".into(), application.into());
-                    remedy.subject.insert("job".into(), job.into())
-                }
-                ("plugin", _) => remedy.options.insert("plugin".into(), value.into()),
-                (name, _) => remedy.subject.insert(name.into(), value.into()),
-            };
+            if *argument == "job" && !value.contains('/') {
+                break;
+            }
+            remedy.set_argument(argument, value);
             rest = after;
         }
         while let Some((flag, after)) = word(rest)
             && let Some(flag) = flag.strip_prefix("--")
         {
-            let (option, value, after) = match SWITCHES.iter().find(|(switch, ..)| *switch == flag)
-            {
-                Some((_, option, value)) => (*option, Value::from(*value), after),
-                None => word(after).map(|(value, after)| (flag, value.into(), after))?,
+            rest = match SWITCHES.iter().find(|(switch, ..)| *switch == flag) {
+                Some(&(_, option, value)) => {
+                    remedy.options.insert(option.into(), value.into());
+                    after
+                }
+                None => {
+                    let (value, after) = word(after)?;
+                    remedy.set_option(flag, value);
+                    after
+                }
             };
-            remedy.options.insert(option.into(), value);
-            rest = after;
         }
         Some(Self { text: text[..text.len() - rest.len()].into(), ..remedy })
+    }
+
+    fn set_argument(&mut self, argument: &str, value: &str) {
+        match (argument, value.split_once('/')) {
+            ("job" | "item", Some((application, job))) => {
+                self.subject.insert("application".into(), application.into());
+                self.subject.insert("job".into(), job.into())
+            }
+            ("job" | "item", None) => self.subject.insert("application".into(), value.into()),
+            ("plugin", _) => self.options.insert("plugin".into(), value.into()),
+            ("new_name", _) => self.options.insert("name".into(), value.into()),
+            (name, _) => self.subject.insert(name.into(), value.into()),
+        };
+    }
+
+    fn set_option(&mut self, flag: &str, value: &str) {
+        let value = match (self.action, flag) {
+            // A replay acts on one job, whereas the other commands only filter by it.
+            ("message replay", "job") => return self.set_argument("job", value),
+            ("message replay", "revision") | ("rollback", "to") => {
+                value.parse::<u64>().map_or_else(|_| value.into(), Value::from)
+            }
+            _ => value.into(),
+        };
+        self.options.insert(flag.into(), value);
     }
 }
 
 /// The word after a space, without the full stop that may end its sentence.
 fn word(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix(' ')?;
-    let word = text.split(|c| !is_word(c) && !"./@+".contains(c)).next()?.trim_end_matches('.');
+    let word = text.split(|c| !is_word(c) && !"./@+~".contains(c)).next()?.trim_end_matches('.');
     (!word.is_empty()).then(|| text.split_at(word.len()))
 }
 

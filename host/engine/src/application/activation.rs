@@ -12,7 +12,7 @@ const POLL: Duration = Duration::from_millis(300);
 
 impl<S: MainStep> Job<S> {
     pub(crate) fn revision(&self) -> JobRevision {
-        JobRevision { queue: self.queue(), revision: self.revision }
+        JobRevision { queue: self.queue(), name: self.config.name.clone(), revision: self.revision }
     }
 
     /// Runs `work`, and [stops](Fence::stop) its fence if the job is paused or removed meanwhile.

@@ -1,8 +1,8 @@
 //! A job together with the plugins that run it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use eclusa_config as config;
@@ -10,12 +10,11 @@ use eclusa_config::Schedule;
 use eclusa_core::batch_size::BatchSize;
 use eclusa_core::message::LookupCache;
 use eclusa_core::secret::Sealed;
-use eclusa_core::{Code, Problem, Result, problem};
+use eclusa_core::{Code, JobId, Problem, Result, problem};
 use eclusa_mongo::{Database, Needs, ReadSession};
 use eclusa_sandbox::plugin::Plugin;
 use eclusa_sandbox::{Caller, Capability, Lookups, Source, Usage, Validation};
-use eclusa_store::{Pin, Queue};
-use semver::Version;
+use eclusa_store::{Handler, JobIds, Pin, Probation, Queue};
 use serde_json::{Value, json};
 
 use super::{Application, Host};
@@ -31,8 +30,14 @@ const MAX_PART_SIZE: usize = 1 << 16;
 pub struct Job<S = Step> {
     pub application: Arc<config::Application>,
     pub config: config::Job,
-    /// The revision of the application that the job was loaded from.
+    pub id: JobId,
+    /// The revision of the store at which the job's application or connection was last written.
     pub(super) revision: i64,
+    /// The number of its application's revision. See [`Application::number`].
+    pub(super) number: Option<u64>,
+    /// Set if the job is a delivery whose settings have been changed.
+    pub(crate) probation: Option<Probation>,
+    pub(super) handler: OnceLock<Arc<Handler>>,
     pub database: Arc<Database>,
     pub(crate) pins: BTreeMap<String, Pin>,
     secrets: Arc<BTreeMap<String, Sealed>>,
@@ -90,6 +95,7 @@ impl MainStep for Step {
 impl<S: MainStep> Job<S> {
     pub async fn bind(host: &Host, application: &Application, job: &config::Job) -> Result<Self> {
         let pins = &application.pins;
+        let id = application.ids.queue(job.role, &job.name).id;
         Ok(Self {
             transformer: match &job.transformer {
                 Some(step) => Some(Step::bind(host, &application.config, job, step, pins).await?),
@@ -98,7 +104,11 @@ impl<S: MainStep> Job<S> {
             step: S::prepare(host, application, job).await?,
             application: application.config.clone(),
             config: job.clone(),
-            revision: application.revisions.0,
+            probation: application.probations.get(&id).copied(),
+            id,
+            revision: application.revisions.0.max(application.revisions.1),
+            number: application.number,
+            handler: OnceLock::new(),
             database: application.database.clone(),
             pins: pins.clone(),
             secrets: application.secrets.clone(),
@@ -109,13 +119,6 @@ impl<S: MainStep> Job<S> {
         })
     }
 
-    /// The same job on another version of one of its plugins.
-    pub async fn on_version(&self, host: &Host, plugin: &str, version: &Version) -> Result<Self> {
-        let mut pins = self.pins.clone();
-        pins.insert(plugin.to_owned(), Pin::new(version.clone()));
-        self.rebind(host, self.application.clone(), &self.config, pins).await
-    }
-
     /// Loads a separate, uncached job on the same connection.
     pub(super) async fn rebind(
         &self,
@@ -124,8 +127,13 @@ impl<S: MainStep> Job<S> {
         job: &config::Job,
         pins: BTreeMap<String, Pin>,
     ) -> Result<Self> {
+        let mut ids = JobIds::default();
+        ids.insert(job.role, &job.name.job, self.id.clone());
         let application = Application {
             config,
+            ids: ids.into(),
+            number: None,
+            probations: BTreeMap::new(),
             database: self.database.clone(),
             pins,
             secrets: self.secrets.clone(),
@@ -137,10 +145,11 @@ impl<S: MainStep> Job<S> {
         Box::pin(Self::bind(host, &application, job)).await
     }
 
-    /// Counts the usage of `plugin` in `usage`. No step of the job is counted in the metrics.
-    pub fn metered(mut self, plugin: &str, usage: &Usage) -> Self {
+    /// Counts the usage of one plugin, or of all, in `usage`. No step is counted in the metrics.
+    pub fn metered(mut self, plugin: Option<&str>, usage: &Usage) -> Self {
         for step in self.transformer.iter_mut().chain(self.step.step_mut()) {
-            let usage = if step.name == plugin { usage.clone() } else { Usage::default() };
+            let is_counted = plugin.is_none_or(|plugin| step.name == plugin);
+            let usage = if is_counted { usage.clone() } else { Usage::default() };
             step.caller = Arc::new(Caller { usage, ..Caller::clone(&step.caller) });
         }
         self
@@ -165,7 +174,7 @@ impl<S: MainStep> Job<S> {
     }
 
     pub fn queue(&self) -> Queue {
-        Queue { role: self.config.role, job: self.config.name.clone() }
+        Queue { role: self.config.role, id: self.id.clone() }
     }
 
     pub fn has_post_collect(&self) -> bool {

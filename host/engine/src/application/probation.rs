@@ -9,6 +9,7 @@ use eclusa_core::Problem;
 use eclusa_store::{Pin, SYSTEM, Swap, SwapCause};
 use indexmap::IndexSet;
 
+use super::former_settings::FormerSettings;
 use super::{Host, Job, MainStep, SwapAction, SwapRequest};
 
 /// A new version may rightly refuse more than the baseline. It fails probation only if it refuses
@@ -42,14 +43,19 @@ impl<S> Job<S> {
 }
 
 impl Host {
-    /// The job on a plugin's previous version, if the current version is on probation.
+    /// The job on a plugin's previous version and its settings, if the current version is on
+    /// probation. A job whose settings were changed after the swap has no baseline.
     pub(crate) async fn baseline<S: MainStep>(
         &self,
         job: &Job<S>,
         plugin: &str,
     ) -> Option<Arc<Job<S>>> {
-        let version = job.pins.get(plugin)?.baseline()?;
-        job.on_version(self, plugin, version).await.ok().map(Arc::new)
+        let pin = job.pins.get(plugin)?;
+        let mut pins = job.pins.clone();
+        pins.insert(plugin.to_owned(), Pin::new(pin.baseline()?.clone()));
+        let settings = FormerSettings::load(self, &job.application.name, plugin, pin).await.ok()?;
+        let config = settings.of(&job.queue(), &job.config)?;
+        job.rebind(self, job.application.clone(), &config, pins).await.ok().map(Arc::new)
     }
 
     /// Rolls back the first of the job's plugins whose former version does better.
@@ -84,7 +90,7 @@ impl Host {
         let request =
             SwapRequest { application, plugin, from, action, who: SYSTEM, dry_run: false };
         match self.swap(request).await {
-            Ok(Some(Swap { cause: SwapCause::AutomaticRollback, from, to, .. })) => {
+            Ok(Some(Swap { cause: SwapCause::AutomaticRollback, from, to, warnings, .. })) => {
                 self.metrics.rolled_back(application, plugin);
                 tracing::warn!(
                     application,
@@ -92,6 +98,7 @@ impl Host {
                     from,
                     to,
                     problem,
+                    settings = warnings.first().map(ToString::to_string),
                     "the new version failed and was rolled back"
                 );
             }

@@ -1,12 +1,15 @@
 //! Changes the version of a plugin that an application uses, and undoes the change.
 
-use eclusa_config::{Application, Section};
-use eclusa_core::{Code, JobName, Party, Problem, Result, Role, not_found, problem};
+use eclusa_config::{Application, Job};
+use eclusa_core::{Code, JobId, Party, Problem, Result, Role, not_found, problem};
 use eclusa_sandbox::Capability;
-use eclusa_store::{AuditEvent, Change, FormatCheck, Pin, Queue, Swap, SwapCause, was_rolled_back};
+use eclusa_store::{
+    ApplicationRow, AuditEvent, Change, FormatCheck, Pin, Swap, SwapCause, was_rolled_back,
+};
 use semver::Version;
 use serde_json::json;
 
+use super::former_settings::{FormerSettings, restore};
 use super::{Host, Step};
 
 pub struct SwapRequest<'a> {
@@ -46,14 +49,21 @@ impl Host {
         let snapshot = self.application(name).await?;
         let gone = || not_found("application", name, None::<&str>);
         let (mut row, _) = self.store.definitions.application(name).await?.ok_or_else(gone)?;
-        let pin = row.pins.get_mut(plugin).ok_or_else(|| {
+        let mut pin = row.pins.get(plugin).cloned().ok_or_else(|| {
             problem!("plugin_incompatible-unused", application = name, plugin = plugin)
         })?;
         let has_moved = from.filter(|from| **from != pin.version);
 
-        let mut change = Change::default();
+        let mut change = Change { who: who.to_owned(), ..Change::default() };
         let application = &snapshot.config;
-        let mut repin = Repin { host: self, application, plugin, pin, change: &mut change };
+        let mut repin = Repin {
+            host: self,
+            application,
+            plugin,
+            pin: &mut pin,
+            row: &mut row,
+            change: &mut change,
+        };
         let swap = match (action, has_moved) {
             (SwapAction::FailProbation(_), _) if has_moved.is_some() || repin.pin.has_failed => {
                 return Ok(None);
@@ -70,7 +80,9 @@ impl Host {
                 let swap = match version == repin.pin.version {
                     true if probation => return Ok(None),
                     true => None,
-                    false => Some(repin.move_to(version, SwapCause::Use, false).await?),
+                    false => Some(
+                        repin.move_to(version, &application.jobs, SwapCause::Use, false).await?,
+                    ),
                 };
                 if !probation {
                     pin.probation_ends_at = None;
@@ -83,7 +95,7 @@ impl Host {
             }
             (SwapAction::RollBack { rewind }, None) => {
                 let to = repin.former().await?;
-                Some(repin.move_to(to, SwapCause::Rollback, rewind).await?)
+                Some(repin.move_back(to, SwapCause::Rollback, rewind).await?)
             }
             (SwapAction::FailProbation(failure), None) => {
                 Some(repin.roll_back_failed(failure).await?)
@@ -92,7 +104,8 @@ impl Host {
         if dry_run {
             return Ok(swap);
         }
-        change.fixed.push(name.to_owned());
+        row.pins.insert(plugin.to_owned(), pin);
+        change.fixed.extend(row.ids.iter().map(|(queue, _)| queue.id));
         change.audit_events.extend(swap.as_ref().map(|swap| swap.audit_event(who, name)));
         change.swaps.extend(swap.clone().map(|swap| (name.to_owned(), swap)));
         change.applications.push((name.to_owned(), Some(row)));
@@ -105,41 +118,54 @@ impl Host {
     /// check that the save must repeat, and a warning if the former version may not read new ones.
     pub async fn check_checkpoints(
         &self,
-        job: &JobName,
+        id: &JobId,
+        job: &Job,
         step: &Step,
         pin: &Pin,
         may_rewind: bool,
     ) -> Result<(FormatCheck, Option<Problem>)> {
         let formats = step.plugin.manifest.checkpoint_formats.clone();
-        let mut stored = self.store.checkpoints.formats(job).await?;
+        let mut stored = self.store.checkpoints.formats(id).await?;
         stored.retain(|(format, _)| !formats.contains(format));
         let can_rewind =
             stored.iter().all(|(_, former)| former.is_some_and(|format| formats.contains(&format)));
         let Some((format, _)) = stored.first().filter(|_| !(can_rewind && may_rewind)) else {
             let risk = self.rollback_risk(job, step, pin).await;
-            return Ok((FormatCheck { job: job.clone(), formats, may_rewind }, risk));
+            let check =
+                FormatCheck { job: id.clone(), name: job.name.clone(), formats, may_rewind };
+            return Ok((check, risk));
         };
         let entry = match can_rewind {
             true => "plugin_incompatible-rewind",
             false => "plugin_incompatible-checkpoint",
         };
         let plugin = &step.caller.plugin;
-        let application = &job.application;
-        let problem =
-            problem!(entry, plugin = plugin, job = job, format = format, application = application);
-        Err(problem.under(&Section::Collectors.field(job)))
+        let application = &job.name.application;
+        let problem = problem!(
+            entry,
+            plugin = plugin,
+            job = job.name,
+            format = format,
+            application = application
+        );
+        Err(problem.under(&job.field()))
     }
 
-    async fn rollback_risk(&self, job: &JobName, step: &Step, pin: &Pin) -> Option<Problem> {
+    async fn rollback_risk(&self, job: &Job, step: &Step, pin: &Pin) -> Option<Problem> {
         let previous = pin.previous.as_ref().filter(|_| !step.has(Capability::Stateless))?;
         let former = self.plugin(&step.name, previous).await.ok()?;
         let format =
             pin.formats.iter().find(|new| !former.manifest.checkpoint_formats.contains(new))?;
         let new = &step.caller.plugin;
         let former = format!("{}@{previous}", step.name);
-        let warning =
-            problem!("rollback_at_risk", plugin = new, former = former, job = job, format = format);
-        Some(warning.under(&Section::Collectors.field(job)))
+        let warning = problem!(
+            "rollback_at_risk",
+            plugin = new,
+            former = former,
+            job = job.name,
+            format = format
+        );
+        Some(warning.under(&job.field()))
     }
 }
 
@@ -149,6 +175,7 @@ struct Repin<'a> {
     application: &'a Application,
     plugin: &'a str,
     pin: &'a mut Pin,
+    row: &'a mut ApplicationRow,
     change: &'a mut Change,
 }
 
@@ -166,7 +193,7 @@ impl Repin<'_> {
         let Self { application, plugin, .. } = *self;
         let from = self.pin.version.clone();
         let to = self.former().await?;
-        let mut swap = match self.move_to(to.clone(), SwapCause::AutomaticRollback, false).await {
+        let mut swap = match self.move_back(to.clone(), SwapCause::AutomaticRollback, false).await {
             Err(refusal) if refusal.is(Code::PluginIncompatible) => {
                 self.pin.has_failed = true;
                 let mut refused = Swap::new(plugin, &from, &to, SwapCause::RollbackRefused);
@@ -177,7 +204,7 @@ impl Repin<'_> {
         };
         let deliveries = application.jobs.iter().filter(|job| job.role == Role::Delivery);
         for job in deliveries.filter(|job| job.uses(plugin)) {
-            let queue = Queue { role: job.role, job: job.name.clone() };
+            let queue = self.row.queue(job.role, &job.name);
             self.change.rollback_retries.push((queue, format!("{plugin}@{from}")));
         }
         let collectors = self.change.format_checks.iter().map(|check| check.job.clone());
@@ -186,8 +213,55 @@ impl Repin<'_> {
         Ok(swap)
     }
 
+    /// Moves to the former version, and to the settings that the swap's own save has replaced.
+    async fn move_back(&mut self, to: Version, cause: SwapCause, may_rewind: bool) -> Result<Swap> {
+        let Self { host, application, plugin, .. } = *self;
+        let name = &application.name;
+        let label = format!("{plugin}@{to}");
+        let settings = FormerSettings::load(host, name, plugin, self.pin).await?;
+        let revision = settings.revision();
+        let former = |job: &Job| {
+            settings.of(&self.row.queue(job.role, &job.name), job).ok_or_else(|| {
+                problem!(
+                    "plugin_incompatible-edited",
+                    job = job.name,
+                    plugin = label,
+                    application = name,
+                    revision = revision
+                )
+            })
+        };
+        let jobs = application.jobs.iter().map(former).collect::<Result<Vec<_>>>()?;
+        let mut swap = self.move_to(to, &jobs, cause, may_rewind).await?;
+        self.change.restores = Some(revision);
+
+        let definition = &mut self.row.definition;
+        let pairs = application.jobs.iter().zip(&jobs);
+        let undone = pairs.filter(|(job, former)| restore(definition, job, former));
+        let undone = Vec::from_iter(undone.map(|(job, _)| job.name.to_string())).join(", ");
+        if !undone.is_empty() {
+            // A file that brings the undone settings again must bring their version again too.
+            if let Some(versions) =
+                definition.get_mut("versions").and_then(|all| all.as_object_mut())
+            {
+                versions.shift_remove(plugin);
+                versions.extend(settings.asked_version().map(|old| (plugin.into(), old.clone())));
+            }
+            let warning =
+                problem!("settings_undone", jobs = undone, plugin = label, application = name);
+            swap.warnings.push(warning);
+        }
+        Ok(swap)
+    }
+
     /// Checks that the version accepts every job and checkpoint, and only then moves the pin.
-    async fn move_to(&mut self, to: Version, cause: SwapCause, may_rewind: bool) -> Result<Swap> {
+    async fn move_to(
+        &mut self,
+        to: Version,
+        jobs: &[Job],
+        cause: SwapCause,
+        may_rewind: bool,
+    ) -> Result<Swap> {
         let Self { host, application, plugin, .. } = *self;
         let label = format!("{plugin}@{to}");
         let mut moved = self.pin.clone();
@@ -195,13 +269,14 @@ impl Repin<'_> {
         let formats = host.plugin(plugin, &to).await?.manifest.checkpoint_formats.clone();
         let mut swap = moved.swap(plugin, to, &formats, cause);
         let pins = [(plugin.to_owned(), moved.clone())].into();
-        for job in &application.jobs {
+        for job in jobs {
             for step in job.steps().filter(|step| step.plugin == plugin) {
                 let bound = Step::bind(host, application, job, step, &pins).await;
                 let bound = bound.map_err(|problem| refusal(problem, &label))?;
                 if step.role == Role::Collector {
+                    let id = self.row.queue(job.role, &job.name).id;
                     let (check, risk) =
-                        host.check_checkpoints(&job.name, &bound, &moved, may_rewind).await?;
+                        host.check_checkpoints(&id, job, &bound, &moved, may_rewind).await?;
                     format_checks.push(check);
                     swap.warnings.extend(risk);
                 }

@@ -20,7 +20,7 @@ pub(super) struct Deferral {
 
 impl Deferral {
     pub(super) async fn begin(&mut self, host: &Host, job: &Job) -> Result<Vec<Document>> {
-        let keys = host.store.checkpoints.deferred(&job.config.name).await?;
+        let keys = host.store.checkpoints.deferred(&job.id).await?;
         self.has_left_out = !keys.is_empty();
         let keys = eclusa_guard::split(&keys).flatten();
         Ok(keys.filter_map(|raw| key::decode(raw.as_bytes())).collect())
@@ -31,7 +31,7 @@ impl Deferral {
         let starts = run.more && !self.edited.is_empty() && job.step.has(Capability::Stateless);
         if starts || self.has_left_out {
             let edited = std::mem::take(&mut self.edited);
-            host.store.checkpoints.defer(&job.config.name, edited, run.more).await?;
+            host.store.checkpoints.defer(&job.id, edited, run.more).await?;
             run.more = true;
         }
         Ok(())

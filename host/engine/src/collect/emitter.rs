@@ -11,6 +11,7 @@ use eclusa_store::{Entry, Queue, Span, Spool};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::forms::{Payloads, wanted_by};
+use super::routes::Routes;
 use super::{Options, Run};
 use crate::application::{Host, Job};
 
@@ -78,21 +79,17 @@ pub(super) struct PendingCommit {
 }
 
 impl<'h, 'a> Emitter<'h, 'a> {
-    /// `typed` says for each `deliver_to` job whether it gets Extended JSON.
     pub(super) fn new(
         host: &'h Host,
         job: &'h Job,
         consumer: Consumer<'a>,
         options: &Options<'_>,
-        mut typed: Vec<bool>,
+        Routes { queues: routes, mut typed, .. }: Routes,
         fence: Fence,
     ) -> Self {
-        let routes = &job.config.routing.deliver_to;
         let queues = match consumer {
             _ if options.dry_run => Vec::new(),
-            _ if !routes.is_empty() => {
-                routes.iter().map(|job| Queue { role: Role::Delivery, job: job.clone() }).collect()
-            }
+            _ if !routes.is_empty() => routes,
             Consumer::Outbox => vec![job.queue()],
             // Store the messages: the state advances even if the caller never gets the answer.
             Consumer::Caller if super::keeps_state(job) => vec![job.queue()],
@@ -264,7 +261,7 @@ impl<'h, 'a> Emitter<'h, 'a> {
             let offered_for =
                 (is_for_caller && queue.role == Role::Collector).then_some(VISIBILITY);
             let entry = Entry {
-                source: Some((self.job.config.name.clone(), self.job.step.caller.plugin.clone())),
+                source: Some((self.job.id.clone(), self.job.step.caller.plugin.clone())),
                 lines: lines.clone(),
                 offered_for,
                 is_awaited: self.is_awaited(),

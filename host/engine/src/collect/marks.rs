@@ -147,7 +147,7 @@ impl Marker<'_> {
         };
         let mut settled = Settled::default();
         let mut parked = Vec::new();
-        while let Some((row, marks)) = checkpoints.next_marks(name).await? {
+        while let Some((row, marks)) = checkpoints.next_marks(&job.id).await? {
             if marks.address != job.database.connection.address() {
                 let place = &marks.address;
                 return Err(problem!("post_collect_owed-elsewhere", job = name, place = place));
@@ -162,7 +162,7 @@ impl Marker<'_> {
             let refused =
                 refused.into_iter().map(|(key, problem)| (marks.with_keys(key.into()), problem));
             let edited = marks.with_keys(edited.concat());
-            checkpoints.finish_marks(name, row, refused.collect(), edited, fence).await?;
+            checkpoints.finish_marks(&job.id, row, refused.collect(), edited, fence).await?;
         }
         let facts = vec![("job", name.to_string()), ("count", parked.len().to_string())];
         settled.parked =
@@ -177,14 +177,14 @@ impl Marker<'_> {
             return Ok(());
         }
         let mut edited = HashSet::new();
-        let behind_dead = host.store.checkpoints.behind_dead(&job.config.name).await?;
+        let behind_dead = host.store.checkpoints.behind_dead(&job.id).await?;
         for marks in self.of_source(behind_dead).await? {
             edited.extend(reading.edited(&marks).await?.into_iter().map(Vec::from));
         }
         if edited.is_empty() {
             return Ok(());
         }
-        host.store.checkpoints.supersede(&job.config.name, edited, fence).await
+        host.store.checkpoints.supersede(&job.revision(), edited, fence).await
     }
 
     /// The keys of the documents that were collected but are not yet marked.
@@ -195,7 +195,7 @@ impl Marker<'_> {
             let keys = marks.iter().flat_map(Marks::keys);
             Vec::from_iter(keys.filter_map(|key| key::decode(&Fingerprint::strip(key))))
         };
-        let marks = host.store.checkpoints.marks(name).await?;
+        let marks = host.store.checkpoints.marks(&job.id).await?;
         let due = keys(self.of_source(marks.due).await?);
         let mut waiting = keys(self.of_source(marks.waiting).await?);
         if due.len() > MAX_UNMARKED {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use eclusa_config as config;
 use eclusa_config::Application;
-use eclusa_core::{Result, excerpt, problem};
+use eclusa_core::{JobId, Result, excerpt, problem};
 use eclusa_sandbox::ParameterType;
 use eclusa_store::CheckpointId;
 use serde_json::{Map, Value};
@@ -32,9 +32,9 @@ pub async fn checkpoint_id(
             let other = types.get(name).and_then(|kind| spell(value, *kind));
             (name, other.unwrap_or_else(|| value.clone()))
         });
-        id_of(&job.config, &BTreeMap::from_iter(values))
+        id_of(&job.id, &BTreeMap::from_iter(values))
     };
-    let as_given = id_of(&job.config, &values)?;
+    let as_given = id_of(&job.id, &values)?;
     if types.is_empty() || !keeps_state(job) {
         return Ok(as_given);
     }
@@ -45,11 +45,12 @@ pub async fn checkpoint_id(
 
 /// As [`checkpoint_id`], for a job whose plugin cannot say how it reads the values.
 pub fn checkpoint_id_as_given(
+    id: &JobId,
     application: &Application,
     job: &config::Job,
     given: &Map<String, Value>,
 ) -> Result<CheckpointId> {
-    id_of(job, &values(application, job, given)?)
+    id_of(id, &values(application, job, given)?)
 }
 
 fn values<'a>(
@@ -73,16 +74,16 @@ fn values<'a>(
     Ok(declared.iter().filter_map(|name| Some((name, value(name)?))).collect())
 }
 
-fn id_of(job: &config::Job, values: &impl serde::Serialize) -> Result<CheckpointId> {
+fn id_of(job: &JobId, values: &impl serde::Serialize) -> Result<CheckpointId> {
     let parameters = serde_json::json!(values).to_string();
     if parameters.len() > MAX_BYTES {
         return Err(problem!("limit_exceeded-parameters", bytes = MAX_BYTES));
     }
-    Ok(CheckpointId { job: job.name.clone(), parameters })
+    Ok(CheckpointId { job: job.clone(), parameters })
 }
 
 /// The canonical spelling of a value, or `None` if the value is not of this type.
-fn canonical(value: &Value, kind: ParameterType) -> Option<Value> {
+pub(super) fn canonical(value: &Value, kind: ParameterType) -> Option<Value> {
     let text = match value {
         Value::Array(_) if kind == ParameterType::Text => return None,
         Value::Array(items) => return items.iter().map(|item| canonical(item, kind)).collect(),

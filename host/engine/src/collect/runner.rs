@@ -18,7 +18,7 @@ use super::emitter::Emitter;
 use super::marks::{self, Marker};
 use super::set_aside::SetAsides;
 use super::state::KeyedState;
-use super::{Options, Run, binding, expect_readable, keeps_state, lease_name, source};
+use super::{Options, Run, binding, expect_readable, keeps_state, lease_name, routes, source};
 use crate::application::{Host, Job};
 
 pub(super) struct Runner<'a, 'p> {
@@ -31,6 +31,7 @@ pub(super) struct Runner<'a, 'p> {
     pub(super) marker: Marker<'a>,
     pub(super) started_at: Timestamp,
     pub(super) is_one_off: bool,
+    pub(super) mirrors: Vec<String>,
     pub(super) stored: CheckpointState,
     pub(super) state: KeyedState,
     pub(super) source: source::Source,
@@ -50,6 +51,7 @@ impl Runner<'_, '_> {
         if !self.options.dry_run {
             self.settle_marks().await?;
             self.marker.supersede().await?;
+            routes::forward_to(host, job, &emitter.queues, &self.marker.fence).await?;
             emitter.open(keeps_state(job).then(|| lease_name(job, &self.checkpoint_id))).await?;
         }
         let reader = self.reader().await?;
@@ -58,6 +60,7 @@ impl Runner<'_, '_> {
         let (mut run, events) =
             sandbox::Run::new(parameters, start, job.config.routing.post_collect.clone());
         run.is_one_off = self.is_one_off;
+        run.mirrors = std::mem::take(&mut self.mirrors);
         run.forms = emitter.forms();
         let mut call = Call::start(&job.step, job.step.caller.clone(), reader, (run, events));
         while let Some(output) = call.next().await? {
@@ -136,7 +139,7 @@ impl Runner<'_, '_> {
                 let collection = &self.job.config.collection;
                 let problem = self.locate(problem);
                 let row = SetAsideRow::new(&self.checkpoint_id, collection, key, note, problem);
-                self.set_aside.add(&self.checkpoint_id, row)?;
+                self.set_aside.add(&self.job.config.name, row)?;
             }
             Event::Recalled { reply } => {
                 let (recalled, has_more) =
@@ -155,9 +158,9 @@ impl Runner<'_, '_> {
         let Some((format, state)) = self.stored.checkpoint.clone() else { return Ok(None) };
         let binding = binding::of(self.job, scope);
         match &self.stored.binding {
-            Some(stored) => match binding::expect_same(&self.checkpoint_id.job, stored, &binding) {
+            Some(stored) => match binding::expect_same(&self.job.config.name, stored, &binding) {
                 Err(mismatch) if self.options.ignores_mismatch => {
-                    let job = vec![("job", self.checkpoint_id.job.to_string())];
+                    let job = vec![("job", self.job.config.name.to_string())];
                     self.warn(mismatch.within("checkpoint_mismatch-foreseen", job));
                     return Ok(None);
                 }
@@ -234,7 +237,7 @@ impl Runner<'_, '_> {
                     .then_some((self.started_at, self.run.count + pending.messages)),
             };
             self.host.store.checkpoints.commit(commit).await?;
-            self.host.metrics.collected_late(&self.checkpoint_id.job, pending.late);
+            self.host.metrics.collected_late(&self.job.config.name, pending.late);
             self.stored.revision += i64::from(moves_state);
             self.run.has_moved = true;
         } else {

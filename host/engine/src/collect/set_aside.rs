@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bson::{Document, rawdoc};
 use eclusa_core::extended_json::show_key;
-use eclusa_core::{Problem, Result};
+use eclusa_core::{JobName, Problem, Result};
 use eclusa_guard::key;
 use eclusa_sandbox::is_intended;
 use eclusa_store::{CheckpointId, MAX_SET_ASIDE, SetAsideChange, SetAsideRow, too_many};
@@ -51,12 +51,12 @@ impl SetAsides {
         Ok((set_asides, Vec::new()))
     }
 
-    pub(super) fn add(&mut self, checkpoint_id: &CheckpointId, row: SetAsideRow) -> Result<()> {
+    pub(super) fn add(&mut self, job: &JobName, row: SetAsideRow) -> Result<()> {
         self.first.get_or_insert_with(|| (row.key.clone(), row.problem.clone()));
         if self.seen.insert(row.name()) {
             self.change.added.push(row);
         }
-        if self.seen.len() > MAX_SET_ASIDE { Err(too_many(&checkpoint_id.job)) } else { Ok(()) }
+        if self.seen.len() > MAX_SET_ASIDE { Err(too_many(job)) } else { Ok(()) }
     }
 
     /// The key and note of each recalled or edited document, and whether more are waiting.
@@ -97,10 +97,10 @@ impl SetAsides {
         self.first.as_ref().map(|(_, problem)| problem.clone()).filter(|cause| !is_intended(cause))
     }
 
-    pub(super) fn warning(self, checkpoint_id: &CheckpointId) -> Option<Problem> {
+    pub(super) fn warning(self, job: &JobName) -> Option<Problem> {
         let (key, problem) = self.first.filter(|_| self.committed > 0)?;
         let facts = vec![
-            ("job", checkpoint_id.job.to_string()),
+            ("job", job.to_string()),
             ("count", self.committed.to_string()),
             ("key", show_key(&key).to_string()),
         ];

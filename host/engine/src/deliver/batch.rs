@@ -9,7 +9,7 @@ use eclusa_core::isolation::Isolation;
 use eclusa_sandbox::CallError;
 use eclusa_store::Claim;
 
-use super::canary::judge;
+use super::canary::{judge, judge_settings};
 use super::plan::{Plan, plan};
 use super::{Context, ISOLATION_TIMEOUT, Mode, Outcome};
 use crate::application::{Host, Job};
@@ -120,6 +120,13 @@ impl Delivery<'_> {
             if part.len() > 1 && planned.as_ref().map_or(true, |plan| plan.rejected() > 0) {
                 self.isolation.failed(0);
                 return Next::Continue;
+            }
+        }
+        if self.mode == Mode::Outbox && is_intact && planned_by.probation.is_some() {
+            let context = Context { host, job: &planned_by, batch };
+            if let Some(hold) = Box::pin(judge_settings(context, &part, &planned)).await {
+                self.outcome.stop(hold);
+                return Next::Settle;
             }
         }
         match planned {

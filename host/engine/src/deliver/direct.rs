@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::drain::{drain, take_lease};
+use super::drain::{drain, reload, take_lease};
 use super::input::{Format, Piece, Splitter, Start};
 use super::{Mode, Outcome, deliver};
 use crate::application::Host;
@@ -75,7 +75,8 @@ impl Direct<'_> {
         let halt = CancellationToken::new();
         let batches = stream::unfold(pieces, |pieces| next_batch(pieces, max_batches));
         let attempt = |piece| {
-            let attempt = attempt(host.clone(), name.clone(), piece, is_ordered, dry_run);
+            let attempt =
+                attempt(host.clone(), name.clone(), job.queue(), piece, is_ordered, dry_run);
             AbortOnDropHandle::new(tokio::spawn(attempt))
         };
         let attempts = batches.take_until(halt.cancelled()).map(attempt);
@@ -154,22 +155,23 @@ impl RateMeter<'_> {
 async fn attempt(
     host: Arc<Host>,
     name: JobName,
+    queue: Queue,
     mut piece: Piece,
     is_ordered: bool,
     dry_run: bool,
 ) -> (Piece, Outcome) {
     let lines = std::mem::take(&mut piece.lines);
     let work = async {
-        let lease = if is_ordered { Some(take_lease(&host, &name).await?) } else { None };
+        let lease = if is_ordered { Some(take_lease(&host, &name, &queue).await?) } else { None };
         let batch = Claim::new(lines, lease.as_ref().map_or(Fence::NONE, Lease::fence).stoppable());
         let memory = host.budget.new_scope(&name.application);
-        let job = host.sink(&name).await?;
+        let job = reload(&host, &name, &queue).await?;
         if dry_run {
             return Ok(memory.scope(deliver(&host, job, &batch, Mode::DryRun)).await);
         }
         job.check_enabled()?;
         if is_ordered {
-            host.store.outbox.bypass(&job.queue(), &batch.fence).await?;
+            host.store.outbox.bypass(&queue, &batch.fence).await?;
         }
         let work = memory.scope(deliver(&host, job.clone(), &batch, Mode::Direct));
         Ok(job.while_active(&host, &batch.fence, work).await)

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use eclusa_core::budget::Reservation;
 use eclusa_core::message::{Lines, MessageId, Receipt};
-use eclusa_core::{Fence, JobName, Result, Role, problem};
-use eclusa_store::{AuditEvent, Claim, ClaimRequest, Claimed, Lease, Queue, Settlement};
+use eclusa_core::{Code, Fence, JobName, Result, Role, problem};
+use eclusa_store::{
+    AuditEvent, Claim, ClaimRequest, Claimed, JobRevision, Lease, Queue, Settlement,
+};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
@@ -24,8 +26,14 @@ const UNORDERED_BATCHES: usize = 48;
 /// Enough bytes for any batch of messages that are not unusually large.
 const CLAIM_BYTES: usize = 2 * Lines::BATCH_BYTES;
 
-pub(super) async fn take_lease(host: &Host, job: &JobName) -> Result<Lease> {
-    host.lock_job(job, &format!("delivery {job}"), LEASE_TIMEOUT).await
+pub(super) async fn take_lease(host: &Host, name: &JobName, queue: &Queue) -> Result<Lease> {
+    host.lock_job(name, &queue.to_string(), LEASE_TIMEOUT).await
+}
+
+/// Loads a delivery as it is now. Fails if another job has taken its name.
+pub(super) async fn reload(host: &Host, name: &JobName, queue: &Queue) -> Result<Arc<Job<Sink>>> {
+    let job = host.sink(name).await?;
+    if job.id == queue.id { Ok(job) } else { Err(problem!("job_disabled-meanwhile", job = name)) }
 }
 
 /// Delivers everything that is pending now, and calls `on_receipt` with each receipt.
@@ -34,7 +42,7 @@ pub async fn drain(
     name: &JobName,
     mut on_receipt: impl FnMut(MessageId, &Receipt) + Send,
 ) -> Result<()> {
-    let queue = Queue { role: Role::Delivery, job: name.clone() };
+    let queue = host.queue(Role::Delivery, name).await?;
     if !host.store.outbox.rollback_retries(&queue).await?.is_empty() {
         step(host, name, &mut on_receipt).await?;
     }
@@ -59,16 +67,20 @@ pub async fn step(
     name: &JobName,
     on_receipt: impl FnMut(MessageId, &Receipt) + Send,
 ) -> Result<bool> {
-    let lease = take_lease(host, name).await?;
-    let queue = Queue { role: Role::Delivery, job: name.clone() };
+    let queue = host.queue(Role::Delivery, name).await?;
+    let lease = take_lease(host, name, &queue).await?;
     let fence = lease.fence().stoppable();
     let ready = async {
-        let job = host.sink(name).await?;
+        let job = reload(host, name, &queue).await?;
         job.check_enabled()?;
         host.budget.within(&name.application, retry_if_due(host, &job, &fence)).await.map(|()| job)
     };
     let job = match ready.await {
         Ok(job) => job,
+        // The job has been renamed or removed, which says nothing about its queue.
+        Err(problem) if host.queue(Role::Delivery, name).await.as_ref() != Ok(&queue) => {
+            return Err(problem);
+        }
         Err(problem) => {
             let stalled = Settlement { stall: Some(problem.clone()), ..Settlement::default() };
             return host.store.outbox.settle(&queue, stalled, &fence).await.and(Err(problem));
@@ -84,7 +96,8 @@ async fn deliver_oldest(
     fence: &Fence,
     mut on_receipt: impl FnMut(MessageId, &Receipt) + Send,
 ) -> Result<bool> {
-    let queue = job.queue();
+    let revision = job.revision();
+    let queue = &revision.queue;
     let batching = job.step.batching();
     let mut in_flight = JoinSet::new();
     let mut after = 0;
@@ -102,7 +115,12 @@ async fn deliver_oldest(
                 keeps_time: batching.writes_time,
             };
             let memory = host.budget.new_scope(&job.application.name);
-            let claimed = memory.scope(claim(host, &queue, wanted, fence)).await;
+            let claimed = memory.scope(claim(host, &revision, wanted, fence)).await;
+            if after == 0 && claimed.as_ref().is_err_and(|problem| problem.is(Code::JobDisabled)) {
+                // The job has changed since it was loaded. The next step sees how.
+                host.invalidate_snapshots();
+                return Ok(true);
+            }
             // After a failure, the batches in flight still get their receipts.
             stall = claimed.as_ref().err().cloned();
             let Ok(Some((claim, sequence, reservation))) = claimed else { break };
@@ -123,15 +141,15 @@ async fn deliver_oldest(
         }
         stall = stall.or(settlement.stall);
         settlement.stall = stall.clone();
-        host.store.outbox.settle(&queue, settlement, fence).await?;
-        host.announce(&queue);
+        host.store.outbox.settle(queue, settlement, fence).await?;
+        host.announce(queue);
     }
 }
 
 /// Claims the next batch once the memory budget allows it, and returns its sequence number.
 async fn claim(
     host: &Host,
-    queue: &Queue,
+    job: &JobRevision,
     mut wanted: ClaimRequest,
     fence: &Fence,
 ) -> Result<Option<(Claim, i64, Reservation)>> {
@@ -139,7 +157,7 @@ async fn claim(
         fence.check_may_send()?;
         // Two copies: the record that is read from the store, and the batch made from it.
         let mut reservation = Reservation::of(2 * wanted.bytes).await;
-        match host.store.outbox.claim(queue, wanted, fence).await? {
+        match host.store.outbox.claim(job, wanted, fence).await? {
             Claimed::Nothing => return Ok(None),
             Claimed::Needs { bytes } => wanted.bytes = bytes,
             Claimed::Batch(claim, sequence) => {
@@ -157,7 +175,6 @@ async fn attempt(
     _reservation: Reservation,
 ) -> Settlement {
     wait_for_in_doubt_writes(&job, &claim).await;
-    let settings = job.settings();
     let Outcome {
         receipts, numberings, stamps, in_doubt, mut stall, resume_at, has_suspect, ..
     } = deliver(&host, job, &claim, Mode::Outbox).await;
@@ -166,7 +183,7 @@ async fn attempt(
         stall = stall.map(|cause| cause.within("message_held", vec![("id", id.to_string())]));
     }
     let Claim { ids, now, .. } = claim;
-    Settlement { ids, receipts, numberings, stamps, settings, now, in_doubt, stall, resume_at }
+    Settlement { ids, receipts, numberings, stamps, now, in_doubt, stall, resume_at }
 }
 
 /// Marks a pending message as dead. First waits for the batch in flight, which may write it.
@@ -176,10 +193,11 @@ pub async fn fail(
     id: MessageId,
     audit_event: AuditEvent,
 ) -> Result<()> {
-    let lease = take_lease(host, name).await?;
+    let queue = host.store.outbox.queue_of(id).await?;
+    let lease = take_lease(host, name, &queue).await?;
     let receipt = host.store.outbox.fail(id, audit_event, &lease.fence()).await?;
     host.metrics.delivered(name, [&receipt]);
-    host.announce(&Queue { role: Role::Delivery, job: name.clone() });
+    host.announce(&queue);
     Ok(())
 }
 

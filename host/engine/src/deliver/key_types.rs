@@ -47,7 +47,7 @@ pub(super) async fn check(
     };
     // Reset the other timer, so that the opposite result is detected at once.
     job.keys_checked_at.lock()[usize::from(mismatch.is_none())] = None;
-    host.store.status.set_key_mismatch(&job.config.name, mismatch.clone()).await.ok();
+    host.store.status.set_key_mismatch(&job.id, mismatch.clone()).await.ok();
     mismatch
 }
 

@@ -8,7 +8,7 @@ use bson::RawBson;
 use eclusa_core::Problem;
 use eclusa_core::message::{Effect, MessageId, Numbering, Receipt};
 use eclusa_mongo::Write;
-use eclusa_store::Claim;
+use eclusa_store::{Claim, Handler};
 use jiff::Timestamp;
 
 use super::plan::Plan;
@@ -19,9 +19,9 @@ use crate::destination::{Attempt, Sink};
 #[derive(Default)]
 pub(super) struct Outcome {
     mode: Mode,
-    /// The receipts of the messages handled so far, each with the plugins that handled it. `None`
+    /// The receipts of the messages handled so far, each with what has handled it. `None`
     /// is a message that stays pending.
-    pub(super) receipts: Vec<Option<(Receipt, Arc<str>)>>,
+    pub(super) receipts: Vec<Option<(Receipt, Arc<Handler>)>>,
     /// In a dry run, the writes of each message as Extended JSON.
     pub(super) previews: Vec<Vec<String>>,
     /// The payload numberings of the messages that were partly stored, now or earlier.
@@ -79,7 +79,7 @@ impl Outcome {
     }
 
     pub(super) fn fail(&mut self, job: &Job<Sink>, problem: Problem) {
-        self.receipts.push(Some((Receipt::failed(problem), job.label().into())));
+        self.receipts.push(Some((Receipt::failed(problem), job.handler().clone())));
         self.previews.extend((self.mode == Mode::DryRun).then(Vec::new));
     }
 
@@ -109,8 +109,8 @@ impl Outcome {
         for receipt in receipts.iter_mut().flatten() {
             receipt.rejected.sort_by_key(|rejection| rejection.index);
         }
-        let label = Arc::<str>::from(job.label());
-        self.receipts.extend(receipts.into_iter().map(|receipt| Some((receipt?, label.clone()))));
+        let handler = job.handler();
+        self.receipts.extend(receipts.into_iter().map(|receipt| Some((receipt?, handler.clone()))));
     }
 
     async fn send(&mut self, context: Context<'_>, plan: Plan) -> Vec<Option<Receipt>> {

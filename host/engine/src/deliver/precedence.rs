@@ -20,6 +20,7 @@ use indexmap::IndexSet;
 
 use self::former::{FormerJobs, PastWrites};
 use self::later::{LaterWrites, SelectedKeys};
+pub(super) use self::write_set::changes;
 use super::plan_each::{MessagePlan, plan_each};
 use crate::application::{Host, Job};
 use crate::decision::{Decision, Precedence};

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use eclusa_core::key::{Collation, Key};
 use eclusa_core::message::{IdScheme, MessageId};
-use eclusa_core::{JobName, Problem, Result, problem};
+use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_mongo::Write;
 use eclusa_store::{AuditEvent, MessageScan, Overwrite, Selection, Span};
 use serde::Serialize;
 
-use super::drain::{drain_resent, take_lease};
+use super::drain::{drain_resent, reload, take_lease};
+use super::leftovers::Leftovers;
 use super::plan_each::MessagePlan;
 use super::precedence::{Reviewed, next_page, review, statement};
 use crate::application::{Host, Job};
@@ -40,6 +41,8 @@ pub struct Replayed {
     pub inserts: u64,
     /// How many are dead afterwards, if the replay waited to see them written.
     pub dead: Option<u64>,
+    /// For a replay of one revision's messages, the fields that only that revision wrote. They stay.
+    pub leftover_fields: Vec<String>,
     /// What the operator should know.
     pub warnings: Vec<Problem>,
 }
@@ -75,9 +78,13 @@ pub async fn replay(
     audit_event: AuditEvent,
 ) -> Result<Replayed> {
     // The lease prevents writes between the review of the later messages and the resend.
-    let lease =
-        if extent == ReplayMode::DryRun { None } else { Some(take_lease(host, name).await?) };
-    let job = host.sink(name).await?;
+    let queue = host.queue(Role::Delivery, name).await?;
+    let lease = if extent == ReplayMode::DryRun {
+        None
+    } else {
+        Some(take_lease(host, name, &queue).await?)
+    };
+    let job = reload(host, name, &queue).await?;
     let mut replay = Replay {
         job: &job,
         overwrite,
@@ -89,6 +96,10 @@ pub async fn replay(
     };
     let choice = review(host, &job, selection.clone(), |message| replay.choose(&message));
     host.budget.within(&name.application, choice).await?;
+    let leftovers = Box::pin(Leftovers::find(host, &job, &selection));
+    let leftovers = host.budget.within(&name.application, leftovers).await?;
+    replay.report.warnings.extend(leftovers.warnings);
+    replay.report.leftover_fields = leftovers.fields;
     if !replay.conflicting.is_empty()
         && let Some(scan) = host.store.outbox.since_selected(job.queue(), selection).await?
     {

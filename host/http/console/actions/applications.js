@@ -1,11 +1,13 @@
-// Pausing an application or a job, and changing the version of its plugin.
+// Pausing and renaming an application or a job, and changing its revision or a plugin's version.
 
-import { announce, ask } from "../action.js";
+import { announce, ask, go } from "../action.js";
 import { Refusal, call } from "../api.js";
 import { h } from "../dom.js";
 import { Form } from "../form.js";
+import { pageOf } from "../jobs.js";
 import { textOf } from "../json.js";
-import { brief, figures, notice, soft, table } from "../parts.js";
+import { address, brief, figures, notice, soft, table } from "../parts.js";
+import { planOf } from "../plan.js";
 import { count, t } from "../words.js";
 
 /** @import { Child, Schemas, Section } from "../types.js" */
@@ -115,31 +117,115 @@ function differences({ compared, different, failed, examples, current, candidate
 }
 
 /**
- * @param {string} application
- * @param {Schemas["Rollback"]} body
- * @returns {Promise<void>}
+ * Makes the dry run of a rollback, and makes it again with `rewind` if the server asks for that.
+ * @template T
+ * @param {(rewind: boolean) => Promise<T>} dryRun
+ * @returns {Promise<{ foreseen: T, rewind: boolean }>}
  */
-export async function rollBack(application, body) {
-  const path = { application };
-  const route = /** @type {const} */ (`${ROUTE}/plugin/rollback`);
-  let foreseen;
+async function foresee(dryRun, rewind = false) {
   try {
-    foreseen = await call("post", route, { path, query: { dry_run: true }, body });
+    return { foreseen: await dryRun(rewind), rewind };
   } catch (thrown) {
-    if (thrown instanceof Refusal && thrown.problem.details.reason === "rewind" && !body.rewind) {
-      return rollBack(application, { ...body, rewind: true });
+    if (thrown instanceof Refusal && thrown.problem.details.reason === "rewind" && !rewind) {
+      return foresee(dryRun, true);
     }
     throw thrown;
   }
-  const version = `${foreseen.swap?.plugin}@${foreseen.swap?.to}`;
-  const rewinding = t(
-    "It goes back to the last checkpoint that it can read, so messages will repeat.",
+}
+
+const rewinding = () =>
+  notice(
+    t("It goes back to the last checkpoint that it can read, so messages will repeat."),
+    "warn",
   );
+
+/**
+ * Undoes a swap.
+ * @param {string} application
+ * @param {Schemas["Rollback"]} wish
+ */
+export async function rollBack(application, wish) {
+  /** @type {(rewind: boolean, isDry?: boolean) => Promise<Schemas["Swapped"]>} */
+  const send = (rewind, isDry = true) =>
+    call("post", `${ROUTE}/plugin/rollback`, {
+      path: { application },
+      query: { dry_run: isDry },
+      body: { ...wish, rewind },
+    });
+  const { foreseen, rewind } = await foresee(send, wish.rewind);
+  const version = `${foreseen.swap?.plugin}@${foreseen.swap?.to}`;
   await ask({
     title: t("Roll {name} back to {version}?", { name: application, version }),
-    body: body.rewind && notice(rewinding, "warn"),
+    body: [rewind && rewinding(), foreseen.swap?.warnings.map(Form.foresee)],
     verb: t("Roll back"),
-    isHarmful: body.rewind,
-    act: async () => tell(application, (await call("post", route, { path, body })).swap),
+    isHarmful: rewind,
+    act: async () => tell(application, (await send(rewind, false)).swap),
+  });
+}
+
+/**
+ * Goes back to an earlier revision, unless another is saved while the question is open.
+ * @param {string} application
+ * @param {Schemas["RollingBack"]} wish
+ */
+export async function restore(application, wish) {
+  /** @type {(body: Schemas["RollingBack"], isDry: boolean) => Promise<Schemas["RolledBack"]>} */
+  const send = (body, isDry) =>
+    call("post", `${ROUTE}/rollback`, {
+      path: { application },
+      query: { dry_run: isDry },
+      body,
+      exact: true,
+    });
+  const { foreseen, rewind } = await foresee(
+    (asked) => send({ ...wish, rewind: asked }, true),
+    wish.rewind,
+  );
+  const { from, to, changes } = foreseen;
+  const facts = { name: application, number: to };
+  await ask({
+    title: t("Roll {name} back to revision {number}?", facts),
+    body: [rewind && rewinding(), planOf(foreseen)],
+    verb: t("Roll back"),
+    isHarmful: rewind || changes.some(({ change }) => change === "removed"),
+    act: async () => {
+      const { warnings } = await send({ from, to, rewind }, false);
+      announce(() => t("{name} was rolled back to revision {number}.", facts), warnings, {
+        application,
+      });
+    },
+  });
+}
+
+/**
+ * Asks for the new name of an application or a job, and then goes to its page.
+ * @param {{ application: string, section?: Section, job?: string }} item
+ * @param {string} [suggestion]
+ */
+export function rename({ application, section, job }, suggestion) {
+  const former = job ?? application;
+  const form = new Form({ name: suggestion ?? former }, () => ({
+    fields: [{ key: "name", label: t("New name") }],
+  }));
+  return ask({
+    title: t("Rename {name}?", { name: former }),
+    body: soft(
+      t("Its messages and checkpoints follow it. Programs that call it must use the new name."),
+    ),
+    verb: t("Rename"),
+    form,
+    act: async () => {
+      const name = textOf(form.keys().name).trim();
+      const body = { name };
+      const { warnings } = await (section && job
+        ? call("post", `${ROUTE}/${section}/{job}/rename`, { path: { application, job }, body })
+        : call("post", `${ROUTE}/rename`, { path: { application }, body }));
+      announce(() => t("{former} was renamed to {name}.", { former, name }), warnings);
+      go(
+        section
+          ? pageOf({ application, section, job: name.replace(`${application}/`, "") })
+          : address`application/${name}`,
+      );
+    },
   });
 }

@@ -2,9 +2,9 @@
 
 import { announce, ask } from "../action.js";
 import { call } from "../api.js";
-import { Form } from "../form.js";
-import { loadConfiguration, split } from "../jobs.js";
-import { choiceOf, valueAt } from "../json.js";
+import { Form, mistake } from "../form.js";
+import { isSink, loadConfiguration, split } from "../jobs.js";
+import { choiceOf, textOf, valueAt } from "../json.js";
 import { figures, soft } from "../parts.js";
 import { count, t } from "../words.js";
 
@@ -69,6 +69,39 @@ export async function retry(body) {
       act,
     });
   }
+}
+
+/** Moves the messages of a removed job to a delivery that the operator chooses.
+ * @param {Schemas["Conditions"]} body */
+export async function move(body) {
+  const { jobs } = await loadConfiguration();
+  const form = new Form({}, () => ({
+    fields: [
+      {
+        key: "to",
+        label: t("Delivery"),
+        kind: "choice",
+        choices: jobs.filter(isSink).map(({ name }) => [name, name]),
+      },
+    ],
+  }));
+  await ask({
+    title: t("Move the messages of {name}?", { name: body.job }),
+    body: soft(t("The delivery writes the pending and the dead ones by its own settings.")),
+    verb: t("Move"),
+    isHarmful: true,
+    form,
+    act: async () => {
+      const to = textOf(form.keys().to);
+      if (!to) {
+        throw mistake("to", t("Choose a delivery"));
+      }
+      const done = await call("post", "/v1/messages/retry", { query: { to }, body });
+      const text = () =>
+        t("{count} message(s) were moved to {name}.", { count: count(done.count), name: to });
+      announce(text, done.warnings);
+    },
+  });
 }
 
 /** Resolves with whether they are gone.

@@ -2,8 +2,7 @@ import { announce, ask, button, fileButton } from "../action.js";
 import { call, hasAllOf, may } from "../api.js";
 import { h } from "../dom.js";
 import { field, fields } from "../fields.js";
-import { Form } from "../form.js";
-import { ItemForm, listOf } from "../item.js";
+import { ItemForm } from "../item.js";
 import { jobLink, kindOf, loadAll, statusOf } from "../jobs.js";
 import { namesOf, stringify, textOf, valueAt } from "../json.js";
 import { watch } from "../live.js";
@@ -21,6 +20,7 @@ import {
   table,
   verdict,
 } from "../parts.js";
+import { planOf } from "../plan.js";
 import { BUILT_IN } from "../schema.js";
 import { t } from "../words.js";
 import { pauseButton } from "./job-state.js";
@@ -59,18 +59,12 @@ async function download() {
 /** @param {File} body */
 async function apply(body) {
   const { name } = body;
-  const { changes, warnings } = await call("post", "/v1/apply", { query: { dry_run: true }, body });
-  const listed = new Set(
-    changes.flatMap((change) => change.consequences).map(({ message }) => message),
-  );
+  const foreseen = await call("post", "/v1/apply", { query: { dry_run: true }, body, exact: true });
   await ask({
     title: t("Import {name}?", { name }),
-    body: [
-      changes.length > 0 ? listOf(changes) : soft(t("It changes nothing.")),
-      warnings.filter(({ message }) => !listed.has(message)).map(Form.foresee),
-    ],
+    body: planOf(foreseen),
     verb: t("Import"),
-    isHarmful: changes.some(({ change }) => change === "removed"),
+    isHarmful: foreseen.changes.some(({ change }) => change === "removed"),
     act: async () => {
       await call("post", "/v1/apply", { body });
       announce(() => t("{name} was imported.", { name }));
@@ -88,6 +82,7 @@ function jobs(status, all) {
     h("h2", null, hasAllOf(name) ? link(breakable(name), address`application/${name}`) : name),
     badge(...verdict(status)),
     h("small.grow", null, status.connection),
+    hasAllOf(name) && link(t("History"), address`history/${name}`, "button"),
     hasAllOf(name) && pauseButton({ application: name }, status.enabled),
   );
   const preset = textOf(valueAt(all.applications, [name, "plugin"])) || BUILT_IN;

@@ -4,12 +4,12 @@ import { button, go } from "../action.js";
 import { call, queryOf } from "../api.js";
 import { h } from "../dom.js";
 import { Form } from "../form.js";
-import { isTable, only, stringify, tableOf } from "../json.js";
 import { watch } from "../live.js";
-import { breakable, card, empty, heading, json, link, row, table, time } from "../parts.js";
+import { breakable, card, empty, heading, link, row, table, time } from "../parts.js";
+import { beforeAndAfter } from "../plan.js";
 import { t } from "../words.js";
 
-/** @import { Child, Schemas, Screen } from "../types.js" */
+/** @import { Screen } from "../types.js" */
 
 const PAGE = 50;
 
@@ -43,7 +43,7 @@ export async function audit({ query, signal }) {
       [t("Who")]: (own) => own.who,
       [t("Action")]: (own) => h("code.whole", null, own.action),
       [t("Subject")]: (own) => breakable(own.subject),
-      [t("Change")]: change,
+      [t("Change")]: beforeAndAfter,
     });
     const pages = row(
       before && link(t("Newest"), `audit?${queryOf(filter)}`, "button"),
@@ -60,24 +60,4 @@ export async function audit({ query, signal }) {
       list ? card(null, list, pages) : empty(t("No changes"), t("None matches, or none is older.")),
     ];
   };
-}
-
-/** Of two tables, only the keys that differ.
- * @type {(entry: Schemas["AuditEntry"]) => Child} */
-function change({ before, after }) {
-  /** @param {string} key */
-  const differs = (key) => stringify(tableOf(before)[key]) !== stringify(tableOf(after)[key]);
-  /** @type {(title: string, value: unknown) => Child} */
-  const side = (title, value) =>
-    value != null && [h("small", null, title), json(isTable(value) ? only(value, differs) : value)];
-  return (
-    (before ?? after) != null &&
-    h(
-      "details",
-      null,
-      h("summary", null, t("Show")),
-      side(t("Before"), before),
-      side(t("After"), after),
-    )
-  );
 }

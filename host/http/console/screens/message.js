@@ -32,6 +32,7 @@ export async function message({ parts: [id], signal }) {
       [t("Source collector")]: source && link(breakable(source), messagesOf({ source })),
       [t("Created")]: time(record.created_at),
       [t("Attempts")]: count(record.attempts),
+      [t("Revision")]: record.revision != null && String(record.revision),
       [t("Plugin")]: record.plugins.join(", "),
     });
     return [

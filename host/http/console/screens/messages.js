@@ -2,7 +2,7 @@
 
 import { button, go } from "../action.js";
 import { call, ignoring, queryOf } from "../api.js";
-import { discard, replay, retry } from "../actions/messages.js";
+import { discard, move, replay, retry } from "../actions/messages.js";
 import { h } from "../dom.js";
 import { Form } from "../form.js";
 import { isSink, loadConfiguration, messagesOf, routesOf, split } from "../jobs.js";
@@ -196,7 +196,9 @@ function forAll(filter, jobs, hasDead) {
   const replaying = job && isSinkChosen && !code && (state ?? "delivered") === "delivered";
   const isInDoubt = code === "message_in_doubt";
   const discarded = state ?? (isInDoubt ? "pending" : "dead");
+  const isStranded = job && state !== "delivered" && !jobs.some((own) => own.name === job);
   return [
+    isStranded && button(t("Move to a delivery"), () => move(filter)),
     (hasDead || isInDoubt) && button(t("Retry all that match"), () => retry(filter)),
     replaying &&
       button(t("Replay all that match"), () => replay(job, { text, source, since, until })),

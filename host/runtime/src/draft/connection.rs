@@ -1,7 +1,10 @@
 //! Connections, and their secrets.
 
+use std::sync::Arc;
+
 use eclusa_config::{Connection, Origin, SignIn, Under, take_secrets};
 use eclusa_core::{Problem, Result, check_name, problem};
+use eclusa_mongo::{Database, Secret, Secrets};
 use eclusa_store::ConnectionRow;
 use secrecy::SecretString;
 use serde_json::Value;
@@ -45,6 +48,19 @@ impl Draft<'_> {
         }
         self.stored.connections.insert(name.to_owned(), row);
         Ok(())
+    }
+
+    /// A client of its own for a connection as this change would save it.
+    pub(crate) fn database(&self, name: &str) -> Result<Arc<Database>> {
+        let row = self.stored.connection(name)?;
+        let [password, client_key] = Place::of_connection(name).map(|(_, place)| {
+            let given = self.secrets.iter().find(|new| new.place == place);
+            let stored =
+                || Some(Secret::Stored(place.get(&self.stored)?.clone(), self.host.key.clone()));
+            given.map(|new| Secret::Given(new.text.clone())).or_else(stored)
+        });
+        let connection = Connection::read(&row.definition, &mut Vec::new())?;
+        Ok(Database::new(connection, Secrets { password, client_key }, Default::default()))
     }
 
     pub(crate) fn remove_connection(&mut self, name: &str) -> Result<()> {

@@ -88,7 +88,7 @@ impl Place {
         of_connections.map(|(_, place)| place).chain(of_webhooks)
     }
 
-    fn get<'a>(&self, all: &'a Definitions) -> Option<&'a Sealed> {
+    pub(super) fn get<'a>(&self, all: &'a Definitions) -> Option<&'a Sealed> {
         match self {
             Self::Password { connection } => all.connections.get(connection)?.password.as_ref(),
             Self::ClientKey { connection } => all.connections.get(connection)?.client_key.as_ref(),

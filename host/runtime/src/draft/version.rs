@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use eclusa_config::{Application, BUILT_IN, Job};
-use eclusa_core::{Result, Role, problem};
+use eclusa_core::{JobName, Result, Role, problem};
 use eclusa_sandbox::plugin::Manifest;
-use eclusa_store::{Pin, SwapCause, was_rolled_back};
+use eclusa_store::{JobIds, Pin, SwapCause, was_rolled_back};
 use semver::Version;
 
-use super::{Draft, bad_reference};
+use super::{Draft, bad_reference, find_job};
 
 impl Draft<'_> {
     /// Chooses each plugin's version. A plugin stays at the version in use, unless its entry in
@@ -18,7 +18,9 @@ impl Draft<'_> {
         let former = former.as_ref();
         let mut pins = BTreeMap::new();
         for plugin in application.plugins() {
-            let asked = application.versions.get(plugin);
+            let restored =
+                self.restoring.as_ref().and_then(|rollback| rollback.versions.get(plugin)).cloned();
+            let asked = restored.as_ref().or(application.versions.get(plugin));
             let was_asked = former
                 .and_then(|row| row.definition["versions"][plugin].as_str()?.trim().parse().ok());
             let mut pin = match former.and_then(|row| row.pins.get(plugin)) {
@@ -32,7 +34,7 @@ impl Draft<'_> {
                 }),
             };
             match asked.filter(|asked| **asked != pin.version) {
-                Some(asked) if was_asked.as_ref() == Some(asked) => {
+                Some(asked) if restored.is_none() && was_asked.as_ref() == Some(asked) => {
                     let warning = problem!(
                         "setting_ignored-version",
                         plugin = plugin,
@@ -47,7 +49,9 @@ impl Draft<'_> {
                     let version = self.expect_added(plugin, asked).await?;
                     let loaded = self.host.plugin(plugin, &version).await?;
                     let formats = &loaded.manifest.checkpoint_formats;
-                    let swap = pin.swap(plugin, version, formats, SwapCause::Use);
+                    let cause =
+                        if restored.is_some() { SwapCause::Rollback } else { SwapCause::Use };
+                    let swap = pin.swap(plugin, version, formats, cause);
                     self.change.swaps.push((application.name.clone(), swap));
                 }
                 None => {}
@@ -55,6 +59,54 @@ impl Draft<'_> {
             pins.insert(plugin.clone(), pin);
         }
         Ok(pins)
+    }
+
+    /// Refuses a configuration that changes a plugin's settings, and asks for a version of it that
+    /// has been rolled back. The version in use would run under settings that were written for that.
+    pub(super) async fn check_asked_versions(
+        &self,
+        application: &Application,
+        ids: &JobIds,
+        pins: &BTreeMap<String, Pin>,
+    ) -> Result<()> {
+        let name = &application.name;
+        let Some(former) = self.before.applications.get(name).filter(|_| self.is_whole) else {
+            return Ok(());
+        };
+        for (plugin, asked) in &application.versions {
+            let version = &pins[plugin].version;
+            if asked == version
+                || !was_rolled_back(&self.host.store.plugins.swaps(name).await?, plugin, asked)
+            {
+                continue;
+            }
+            let settings = |job: &Job| {
+                let steps = job.steps().filter(|step| step.plugin == *plugin);
+                Vec::from_iter(
+                    steps.map(|step| step.settings.clone()).filter(|keys| !keys.is_empty()),
+                )
+            };
+            let is_edited = |job: &&Job| {
+                let saved = former.ids.name_of(&ids.queue(job.role, &job.name));
+                let saved = saved
+                    .and_then(|old| find_job(&self.before, job.role, &JobName::new(name, old)));
+                settings(job) != saved.as_ref().map(settings).unwrap_or_default()
+            };
+            if let Some(job) =
+                application.jobs.iter().filter(|job| job.uses(plugin)).find(is_edited)
+            {
+                let problem = problem!(
+                    "plugin_incompatible-asked",
+                    job = job.name,
+                    plugin = plugin,
+                    asked = asked,
+                    version = version,
+                    application = name
+                );
+                return Err(problem.under(&format!("applications.{name}.versions.{plugin}")));
+            }
+        }
+        Ok(())
     }
 
     /// Makes the application use this plugin version, in this draft only.

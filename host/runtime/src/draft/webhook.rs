@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config as config;
-use eclusa_config::{Application, Origin, Section, Under, WebhookSecret, hidden};
+use eclusa_config::{Application, Job, Origin, Section, Under, WebhookSecret, hidden};
 use eclusa_core::secret::Sealed;
-use eclusa_core::{JobName, Result};
+use eclusa_core::{JobId, JobName, Result};
+use eclusa_sandbox::plugin::digest;
+use eclusa_store::JobIds;
 use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -43,6 +45,7 @@ impl Draft<'_> {
     pub(super) fn put_webhook_secrets(
         &mut self,
         application: &Application,
+        ids: &JobIds,
         mut given: GivenSecrets,
     ) -> Result<BTreeMap<String, Sealed>> {
         let stored = self.before.applications.get(&application.name).map(|row| &row.secrets);
@@ -51,10 +54,11 @@ impl Draft<'_> {
             let Some(webhook) = job.webhook() else { continue };
             let mut given = given.remove(&job.name.job).unwrap_or_default();
             let field = job.field();
+            let id = ids.queue(job.role, &job.name).id;
             let mut lacks_part = false;
             if let Some(at) = given.iter().position(|(kind, _)| URLS.contains(kind)) {
                 // Only a `url` is ever shown in part, so hidden parts come from the stored `url`.
-                let account = webhook.account(&job.name, &WebhookSecret::Url);
+                let account = webhook.account(&id, &WebhookSecret::Url);
                 let stored = stored.and_then(|stored| stored.get(&account));
                 match self.whole_url(&given[at].1, stored, &account).under("url").under(&field)? {
                     Some(url) => given[at].1 = url,
@@ -64,7 +68,7 @@ impl Draft<'_> {
             }
             let mut warnings = Vec::from_iter(webhook.warnings());
             for secret in webhook.secrets() {
-                let account = webhook.account(&job.name, &secret);
+                let account = webhook.account(&id, &secret);
                 let is_stale = lacks_part && URLS.contains(&secret);
                 match stored.and_then(|stored| stored.get(&account)).filter(|_| !is_stale) {
                     Some(sealed) => drop(kept.insert(account, sealed.clone())),
@@ -75,7 +79,7 @@ impl Draft<'_> {
             for (secret, text) in given {
                 let warning = webhook.check(&secret, &text).under(&secret.key()).under(&field)?;
                 warnings.extend(warning.map(|warning| warning.under(&secret.key())));
-                let account = webhook.account(&job.name, &secret);
+                let account = webhook.account(&id, &secret);
                 let place = Place::of_webhook(&job.name, account.clone());
                 self.secrets.push(NewSecret { place, text, account });
             }
@@ -102,16 +106,37 @@ impl Draft<'_> {
         Ok(url.filter(|url| !hidden::is_hidden(url)).map(|url| url.as_str().into()))
     }
 
+    /// A digest of a saved webhook's whole URL.
+    pub(super) fn stored_url(&self, id: &JobId, job: &Job) -> Option<String> {
+        let secrets = &self.before.applications.get(&job.name.application)?.secrets;
+        let url = URLS.iter().find_map(|kind| {
+            let account = job.webhook()?.account(id, kind);
+            self.host.key.load().ok()?.open(secrets.get(&account)?, &account).ok()
+        });
+        url_digest(&url?)
+    }
+
     /// The key and place of each secret of the webhook `application/job`, after this change.
     pub(super) fn places_of_webhook(&self, name: &str) -> Option<Vec<(String, Place)>> {
         let name: JobName = name.parse().ok()?;
         let job = find_job(&self.stored, Section::Webhooks.role(), &name)?;
         let webhook = job.webhook()?;
+        let id = self.stored.queue(job.role, &name)?.id;
         let place = |secret: WebhookSecret| {
-            (secret.key(), Place::of_webhook(&name, webhook.account(&name, &secret)))
+            (secret.key(), Place::of_webhook(&name, webhook.account(&id, &secret)))
         };
         Some(webhook.secrets().map(place).collect())
     }
+}
+
+/// A digest of the whole URL that a webhook is given.
+pub(super) fn given_url(given: &GivenSecrets, job: &Job) -> Option<String> {
+    let secrets = given.get(&job.name.job).filter(|_| job.webhook().is_some())?;
+    url_digest(&secrets.iter().find(|(kind, _)| URLS.contains(kind))?.1)
+}
+
+fn url_digest(url: &SecretString) -> Option<String> {
+    Some(digest(url.expose_secret().parse::<Url>().ok()?.as_str().as_bytes()))
 }
 
 impl Place {

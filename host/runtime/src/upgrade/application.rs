@@ -31,11 +31,12 @@ pub(super) fn convert(name: &str, row: &mut ApplicationRow, key: Option<&Key>) -
     let Ok(application) = Application::read(name, &row.definition) else { return Ok(false) };
     let secrets = row.secrets.len();
     for job in &application.jobs {
+        let id = row.queue(job.role, &job.name).id;
         let definition = &mut row.definition[job.section().key()][&job.name.job];
         if let Some((webhook, key)) = job.webhook().zip(key) {
             let given = take_webhook_secrets(definition, &Origin::Caller, &mut Vec::new())?;
             for (secret, text) in given {
-                let account = webhook.account(&job.name, &secret);
+                let account = webhook.account(&id, &secret);
                 row.secrets.insert(account.clone(), key.seal(&text, &account)?);
             }
         }
@@ -43,7 +44,7 @@ pub(super) fn convert(name: &str, row: &mut ApplicationRow, key: Option<&Key>) -
         let is_routed = job.uses(BUILT_IN) && !job.routing.deliver_to.is_empty();
         if is_routed && Table::of(definition)?.get("format").is_none() {
             definition["format"] = "simple".into();
-            row.kept_formats.insert(job.name.job.clone());
+            row.kept_formats.insert(id);
         }
     }
     Ok(row.secrets.len() > secrets)

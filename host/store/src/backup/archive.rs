@@ -12,8 +12,8 @@ use sha2::{Digest, Sha256};
 use tempfile::TempPath;
 
 use crate::header::Header;
-use crate::keyspace::{Pair, after};
 use crate::moving::{BATCH_BYTES, KEY_COST};
+use eclusa_keyspace::{Pair, after};
 
 /// The table has its own name, so that nobody can open a backup as a store and skip the restore.
 const SCHEMA: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;

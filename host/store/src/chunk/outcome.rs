@@ -3,7 +3,7 @@
 use eclusa_core::message::{MessageState, Receipt};
 use serde::{Deserialize, Serialize};
 
-use crate::form;
+use crate::{Handler, form};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -17,6 +17,8 @@ pub(crate) enum Outcome {
     Written {
         attempts: u32,
         plugin: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        revision: Option<u64>,
         #[serde(flatten)]
         receipt: form::Receipt,
     },
@@ -25,8 +27,14 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    pub(crate) fn written(receipt: &Receipt, attempts: u32, plugin: &str) -> Self {
-        Self::Written { attempts, plugin: plugin.to_owned(), receipt: receipt.clone().into() }
+    pub(crate) fn written(receipt: &Receipt, attempts: u32, handler: &Handler) -> Self {
+        let (plugin, revision) = (handler.plugins.clone(), handler.revision);
+        Self::Written { attempts, plugin, revision, receipt: receipt.clone().into() }
+    }
+
+    /// The revision of its application that wrote or rejected the message.
+    pub(crate) fn revision(&self) -> Option<u64> {
+        if let Self::Written { revision, .. } = self { *revision } else { None }
     }
 
     pub(crate) fn state(&self) -> Option<MessageState> {

@@ -16,6 +16,8 @@ use crate::records::Tx;
 pub(crate) struct Past {
     /// As in [`Outcome::Written`].
     plugin: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    revision: Option<u64>,
     was_delivered: bool,
     messages: BTreeSet<usize>,
 }
@@ -67,17 +69,19 @@ impl Chunk {
     /// Replaces a message's outcome, and adds the old outcome to `past`.
     fn supersede(&mut self, at: usize, outcome: Outcome) {
         let former = std::mem::replace(&mut self.outcomes[at], Arc::new(outcome));
-        let plugin = former.plugin();
+        let (plugin, revision) = (former.plugin(), former.revision());
         let was_delivered = former.state() == Some(MessageState::Delivered);
         // Each delivery of a message gets its own entry, so that deliveries can be counted.
         let is_alike = |past: &&mut Past| {
-            (past.plugin.as_str(), past.was_delivered) == (plugin, was_delivered)
+            (past.plugin.as_str(), past.revision, past.was_delivered)
+                == (plugin, revision, was_delivered)
                 && !(was_delivered && past.messages.contains(&at))
         };
         match self.past.iter_mut().find(is_alike) {
             Some(past) => drop(past.messages.insert(at)),
             None => {
-                self.past.push(Past { plugin: plugin.into(), was_delivered, messages: [at].into() })
+                let plugin = plugin.into();
+                self.past.push(Past { plugin, revision, was_delivered, messages: [at].into() })
             }
         }
     }
@@ -97,6 +101,19 @@ impl Chunk {
             self.past_of(at).map(|past| past.plugin.as_str()).chain([self.outcomes[at].plugin()]);
         let all = self.collected_by.as_deref().into_iter().chain(attempts.flat_map(versions));
         indexmap::IndexSet::<_>::from_iter(all).into_iter().map(Into::into).collect()
+    }
+
+    /// Whether this revision has handled a message, last or before.
+    pub(crate) fn was_handled_by(&self, at: usize, revision: u64) -> bool {
+        self.revisions(at).any(|handler| handler == revision)
+    }
+
+    pub(crate) fn last_revision(&self, at: usize) -> Option<u64> {
+        self.revisions(at).max()
+    }
+
+    fn revisions(&self, at: usize) -> impl Iterator<Item = u64> {
+        self.past_of(at).map(|past| past.revision).chain([self.outcomes[at].revision()]).flatten()
     }
 
     fn past_of(&self, at: usize) -> impl Iterator<Item = &Past> {

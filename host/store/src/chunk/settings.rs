@@ -6,7 +6,6 @@ use std::sync::Arc;
 use eclusa_core::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::digest;
 use crate::ledger::Ledger;
 use crate::records::{Record, Tx};
 
@@ -59,12 +58,11 @@ impl WrittenUnder {
 
 impl Ledger {
     /// Stores the settings, unless they are the queue's latest. Returns whether the ledger changed.
-    pub(crate) fn keep_settings(&mut self, tx: &Tx, text: &str) -> Result<bool> {
-        let digest = digest(text);
-        let is_new = self.settings.as_ref() != Some(&digest);
+    pub(crate) fn keep_settings(&mut self, tx: &Tx, digest: &str, text: &str) -> Result<bool> {
+        let is_new = self.settings.as_deref() != Some(digest);
         if is_new {
-            tx.put(&digest, &Text(text.into()))?;
-            self.settings = Some(digest);
+            tx.put(digest, &Text(text.into()))?;
+            self.settings = Some(digest.into());
         }
         Ok(is_new)
     }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use eclusa_config::Section;
 use eclusa_core::message::Message;
-use eclusa_core::{Role, problem};
+use eclusa_core::{JobId, JobName, Role, problem};
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{AuditEvent, MessageScan, Selection, Store, StoreLocation};
+use crate::{ApplicationRow, AuditEvent, Change, MessageScan, Selection, Store, StoreLocation};
 
 const ANY: ClaimRequest = ClaimRequest {
     after: 0,
@@ -30,7 +32,14 @@ impl Outbox {
         let folder = tempfile::tempdir().unwrap();
         let place = StoreLocation { folder: folder.path(), uri: None, build: "test" };
         let (store, _) = Store::open(place).await.unwrap();
-        let queue = Queue { role, job: "app/job".parse().unwrap() };
+        let name: JobName = "app/job".parse().unwrap();
+        let job = json!({ "job": { "collection": "c" } });
+        let definition = json!({ "connection": "db", Section::of(role).key(): job });
+        let mut row = ApplicationRow { definition, ..Default::default() };
+        row.ids.insert(role, &name.job, JobId::new(&name));
+        let queue = row.queue(role, &name);
+        let change = Change { applications: vec![("app".into(), Some(row))], ..Default::default() };
+        store.definitions.save(change, &Fence::NONE).await.unwrap();
         let outbox = Self { store, queue, _folder: folder };
         outbox.add(payloads).await;
         outbox
@@ -45,8 +54,12 @@ impl Outbox {
         added.await.unwrap().remove(0).unwrap();
     }
 
+    fn job(&self) -> JobRevision {
+        JobRevision { queue: self.queue.clone(), name: JobName::default(), revision: 1 }
+    }
+
     async fn claim(&self) -> Option<Claim> {
-        match self.store.outbox.claim(&self.queue, ANY, &Fence::NONE).await.unwrap() {
+        match self.store.outbox.claim(&self.job(), ANY, &Fence::NONE).await.unwrap() {
             Claimed::Batch(claim, _) => Some(*claim),
             Claimed::Nothing | Claimed::Needs { .. } => None,
         }
@@ -56,7 +69,7 @@ impl Outbox {
     async fn settle(&self, claim: &Claim, receipts: &[Receipt], in_doubt: bool) {
         let settlement = Settlement {
             ids: claim.ids.clone(),
-            receipts: receipts.iter().map(|r| Some((r.clone(), "p@1".into()))).collect(),
+            receipts: receipts.iter().map(|r| Some((r.clone(), Arc::default()))).collect(),
             now: claim.now,
             in_doubt,
             ..Settlement::default()
@@ -141,7 +154,7 @@ async fn one_that_was_stored_in_part_is_too_though_a_neighbour_was_in_flight() {
 async fn a_batch_that_the_caller_has_no_room_for_is_not_claimed() {
     let outbox = Outbox::of(Role::Delivery, "12").await;
     let too_small = ClaimRequest { bytes: 1, ..ANY };
-    let claimed = outbox.store.outbox.claim(&outbox.queue, too_small, &Fence::NONE).await;
+    let claimed = outbox.store.outbox.claim(&outbox.job(), too_small, &Fence::NONE).await;
     assert!(matches!(claimed, Ok(Claimed::Needs { bytes: 2.. })));
     assert_eq!(outbox.claim().await.unwrap().in_doubt_at, None);
 }

@@ -89,6 +89,13 @@ impl Probe {
         {
             fields.insert("v", value + 1);
         }
+        // Version 2 has renamed this setting.
+        let name = if major() < 2 { "offset" } else { "bias" };
+        if let Some((value, offset)) =
+            fields.get_i32("v").ok().zip(self.0.settings.integer(name, 0..=1000)?)
+        {
+            fields.insert("v", value + offset as i32);
+        }
         if let Some(collection) = self.0.settings.text("looks_up")? {
             let found = look_up(collection, [&key])?.concat();
             fields.insert("name", found.first().and_then(|found| found.get("name")));

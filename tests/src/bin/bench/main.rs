@@ -2,6 +2,7 @@
 //!
 //! An argument keeps only the sections whose names contain it. Every output is checked.
 
+mod changing;
 mod data;
 mod journal;
 mod looking_back;
@@ -103,6 +104,13 @@ async fn main() -> Result<()> {
     }
     if section("verify", measure::FIGURES) {
         verifying::mirror().await?;
+    }
+    if section("changes", measure::FIGURES) {
+        changing::rollout(&bench)?;
+        changing::pause().await?;
+        changing::rename(&bench)?;
+        changing::trial(&bench).await?;
+        changing::revisions(&bench)?;
     }
     if section("soak", measure::FIGURES) {
         memory::soak(&bench).await?;

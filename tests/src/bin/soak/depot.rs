@@ -12,11 +12,12 @@ use fastrand::Rng;
 use futures_util::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::site::{Host, Site};
+use crate::names;
+use crate::site::{Host, Site, json_of};
 
 pub(crate) const JOB: &str = "depot/latest";
 
@@ -59,20 +60,29 @@ pub(crate) async fn refuse_some(site: &Site, time: Duration) {
 }
 
 /// Says whether there was a dead message.
-pub(crate) async fn retry(site: &Site, host: &Host) -> bool {
-    let done = site.call(host, Method::POST, "/v1/messages/retry", json!({ "job": JOB })).await;
-    done.is_ok_and(|done| done["count"] != 0)
+pub(crate) async fn retry(site: &Site, host: &Host) -> Result<bool> {
+    let reply = site.clients.send(site, host, JOB, |job| {
+        let filter = json!({ "job": job });
+        site.request(host, Method::POST, "/v1/messages/retry").body(filter.to_string())
+    });
+    Ok(json_of(reply.await?).await?["count"] != 0)
 }
 
 /// Replays one of the latest messages, with any of the same millisecond. Says whether there was one.
 pub(crate) async fn replay(site: &Site, host: &Host, random: &mut Rng) -> Result<bool> {
-    let list = format!("/v1/messages?job={JOB}&state=delivered&limit=40");
-    let listed = site.call(host, Method::GET, &list, Value::Null).await?;
+    let reply = site.clients.send(site, host, JOB, |job| {
+        let list = format!("/v1/messages?job={job}&state=delivered&limit=40");
+        site.request(host, Method::GET, &list)
+    });
+    let listed = json_of(reply.await?).await?;
     let Some(message) = listed["messages"].as_array().and_then(|all| random.choice(all)) else {
         return Ok(false);
     };
     let since: Timestamp = serde_json::from_value(message["created_at"].clone())?;
     let span = json!({ "since": since, "until": since + SignedDuration::from_millis(1) });
-    let route = "/v1/applications/depot/deliveries/latest/replay";
-    Ok(site.call(host, Method::POST, route, span).await?["messages"] != 0)
+    let reply = site.clients.send(site, host, JOB, |job| {
+        let route = format!("{}/replay", names::route(job));
+        site.request(host, Method::POST, &route).body(span.to_string())
+    });
+    Ok(json_of(reply.await?).await?["messages"] != 0)
 }

@@ -16,16 +16,17 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::changes::Change;
 use crate::flows::{TIMEOUT, VERSIONS};
 use crate::relay::Mishap;
-use crate::site::{Host, Site};
+use crate::site::{Host, Site, json_of};
 use crate::{Counts, depot};
 
 /// Long enough for another host to take a job over, wait a timeout, and write newer values.
 const PAST_TAKEOVER: Duration = Duration::from_secs(16);
 
 /// How long a fault that never strikes is tried.
-const FAULT_TIMEOUT: Duration = Duration::from_secs(300);
+pub(crate) const FAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What the requests hold that are worth a trap: those that write, commit, read and push.
 const SIGNS: [&[&str]; 4] = [
@@ -56,6 +57,7 @@ enum Fault {
     Swap,
     Retry,
     Replay,
+    Change(Change),
 }
 
 #[derive(Default)]
@@ -85,6 +87,7 @@ impl Fault {
             Self::Replay => "replays",
             Self::ClockJump => "clock jumps",
             Self::Swap => "swaps",
+            Self::Change(change) => change.name(),
         }
     }
 }
@@ -109,6 +112,8 @@ pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Resul
     let mut quick = Vec::from_iter(kinds.take(count.saturating_sub(slow.len() + late.len())));
     random.shuffle(&mut quick);
     let (first, second) = quick.split_at(quick.len() / 2);
+    let mut changes = self::Change::ALL.map(Change).repeat(count.div_ceil(20));
+    random.shuffle(&mut changes);
 
     let lanes = tokio::try_join!(
         lane(site, slow, 1500, random.fork()),
@@ -117,10 +122,11 @@ pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Resul
         lane(site, late, 12_000, random.fork()),
         lane(site, [Retry, Replay].repeat(count.div_ceil(10)), 400, random.fork()),
         lane(site, vec![ClockJump; count.div_ceil(10)], 2000, random.fork()),
-        lane(site, vec![Swap; count.div_ceil(10)], 1000, random.fork()),
+        lane(site, vec![Swap; count.div_ceil(10)], 800, random.fork()),
+        lane(site, changes, 400, random.fork()),
     )?;
     let mut all = Injected::default();
-    for Injected { counts, escapes } in <[_; 7]>::from(lanes) {
+    for Injected { counts, escapes } in <[_; 8]>::from(lanes) {
         counts.into_iter().for_each(|(name, count)| *all.counts.entry(name).or_default() += count);
         all.escapes.extend(escapes);
     }
@@ -130,11 +136,11 @@ pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Resul
 /// Up to `gap` milliseconds lie between two.
 async fn lane(site: &Site, faults: Vec<Fault>, gap: u64, mut random: Rng) -> Result<Injected> {
     let mut injected = Injected::default();
-    for (number, fault) in faults.into_iter().enumerate() {
+    for fault in faults {
         let deadline = Instant::now() + FAULT_TIMEOUT;
         loop {
             sleep(Duration::from_millis(random.u64(gap / 4..gap))).await;
-            if strike(site, fault, number, &mut random).await? {
+            if strike(site, fault, &mut random).await? {
                 break;
             }
             ensure!(
@@ -151,7 +157,7 @@ async fn lane(site: &Site, faults: Vec<Fault>, gap: u64, mut random: Rng) -> Res
     Ok(injected)
 }
 
-async fn strike(site: &Site, fault: Fault, number: usize, random: &mut Rng) -> Result<bool> {
+async fn strike(site: &Site, fault: Fault, random: &mut Rng) -> Result<bool> {
     let host = site.any_host(random);
     let long = if site.store.is_empty() { 2 * TIMEOUT } else { PAST_TAKEOVER };
     let brief = Duration::from_millis(random.u64(5..120));
@@ -194,12 +200,13 @@ async fn strike(site: &Site, fault: Fault, number: usize, random: &mut Rng) -> R
         Fault::Retry => {
             depot::refuse_some(site, brief * 4).await;
             sleep(brief * 4).await;
-            return Ok(depot::retry(site, host).await);
+            return Ok(depot::retry(site, host).await.unwrap_or(false));
         }
         Fault::Replay => return Ok(depot::replay(site, host, random).await.unwrap_or(false)),
         // The receiver refuses a signature whose time is five minutes off.
         Fault::ClockJump => host.eclusa.move_clock(random.i64(-280..=280)),
-        Fault::Swap => return Ok(swap(site, host, number).await),
+        Fault::Swap => return Ok(swap(site, host, random).await.unwrap_or(false)),
+        Fault::Change(change) => return change.make(host, random).await,
         // A host that is starting would end at the first error, and a slow fault is not cut short.
         _ if host.service.try_lock().is_err() => return Ok(false),
         Fault::ShortPause => pause(host, brief).await,
@@ -224,6 +231,7 @@ async fn pause(host: &Host, time: Duration) {
 /// It counts if something that was written is taken back.
 async fn cut_power(host: &Host, after: Duration) -> bool {
     let mut service = host.service.lock().await;
+    let _no_command = host.commands.lock().await;
     let outage = Outage::begin(&host.eclusa);
     while !outage.is_ready() {
         sleep(Duration::from_millis(10)).await;
@@ -259,10 +267,13 @@ async fn elect(nodes: &[Server]) -> bool {
     has_stepped_down
 }
 
-/// Each application gets the two versions in turn, beginning with the one that it is not on.
-async fn swap(site: &Site, host: &Host, number: usize) -> bool {
-    let route = format!("/v1/applications/{}/plugin", ["plant", "office"][number % 2]);
-    let wish = json!({ "plugin": format!("probe@{}", VERSIONS[number / 2 % 2]) });
-    let reply = site.request(host, Method::PUT, &route).body(wish.to_string()).send().await;
-    reply.is_ok_and(|reply| reply.status() == 200)
+/// It counts if the application was on the other version, which a rollback may also have brought.
+async fn swap(site: &Site, host: &Host, random: &mut Rng) -> Result<bool> {
+    let application = ["plant", "office"][random.usize(..2)];
+    let wish = json!({ "plugin": format!("probe@{}", VERSIONS[random.usize(..VERSIONS.len())]) });
+    let reply = site.clients.send(site, host, application, |name| {
+        let route = format!("/v1/applications/{name}/plugin");
+        site.request(host, Method::PUT, &route).body(wish.to_string())
+    });
+    Ok(!json_of(reply.await?).await?["swap"].is_null())
 }

@@ -2,9 +2,11 @@
 //!
 //! It makes namespaces of its own, so its servers, relays and disks touch nothing else.
 
+mod changes;
 mod depot;
 mod faults;
 mod flows;
+mod names;
 mod oracle;
 mod relay;
 mod site;
@@ -28,7 +30,8 @@ const INSIDE: &str = "ECLUSA_SOAK_INSIDE";
 #[derive(Parser)]
 #[command(bin_name = "./x soak [--break fence|commit]")]
 struct Arguments {
-    /// In all sites together; a tenth as many plugin swaps, jumps of the clock, retries and replays come with them
+    /// In all sites together; a tenth as many plugin swaps, jumps of the clock, retries and replays come with them,
+    /// and a twentieth as many of each change to the configuration
     #[arg(long, default_value_t = 1000)]
     faults: usize,
     /// It fixes the choice of faults, but not their timing [default: a new one]

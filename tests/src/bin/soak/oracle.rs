@@ -14,9 +14,9 @@ use reqwest::Method;
 use serde_json::Value;
 
 use crate::flows::{KEYS, OF_EVENTS};
-use crate::site::Site;
+use crate::site::{Site, json_of};
 use crate::traffic::Record;
-use crate::{Counts, depot};
+use crate::{Counts, depot, names};
 
 /// How long the flows get to catch up once the faults have ended.
 const CATCHING_UP: Duration = Duration::from_secs(150);
@@ -154,7 +154,7 @@ impl Judgement {
         record: &Record,
         escapes: &[Range<Timestamp>],
     ) -> Result<()> {
-        self.is_open |= depot::retry(site, &site.hosts[0]).await;
+        self.is_open |= depot::retry(site, &site.hosts[0]).await.unwrap_or(true);
         let values = depot::values(site).await?;
         let last = BTreeMap::from_iter((0..record.written).map(|n| (n / depot::ORDERS_OF_KEY, n)));
         let has_escaped = |key: &i32| {
@@ -215,14 +215,17 @@ impl Judgement {
 
     /// No fault is laid on a message or a plugin, and nothing panics.
     async fn hosts(&mut self, site: &Site) -> Result<()> {
-        let causes =
-            site.call(&site.hosts[0], Method::GET, "/v1/messages/causes", Value::Null).await?;
-        let is_refused =
-            |cause: &&Value| cause["job"] == depot::JOB && cause["code"] == "write_refused";
+        let request = site.request(&site.hosts[0], Method::GET, "/v1/messages/causes");
+        let causes = json_of(request.send().await?).await?;
+        let is_refused = |cause: &&Value| {
+            let job = names::first(cause["job"].as_str().unwrap_or_default());
+            job == depot::JOB && cause["code"] == "write_refused"
+        };
         let (refused, died): (Vec<_>, Vec<_>) =
             causes["causes"].as_array().context("no causes")?.iter().partition(is_refused);
         self.lacks("messages are not retried", &refused);
         self.breaks("messages died", &died);
+        self.excuse("requests that were refused for a former name", site.clients.outdated());
         let logs = Vec::from_iter(site.hosts.iter().map(|host| host.eclusa.log())).concat();
         let is_grave =
             |line: &&str| line.contains("panicked") || line.contains("new version failed");

@@ -11,11 +11,12 @@ use anyhow::{Result, ensure};
 use bson::doc;
 use eclusa_tests::{Cluster, Eclusa, Outage, Receiver, Server, Service};
 use mongodb::Database;
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
 use crate::flows;
+use crate::names::Clients;
 use crate::relay::Relay;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -37,6 +38,7 @@ pub(crate) struct Site {
     backing: Backing,
     /// The nodes of the shared store, if there is one.
     pub(crate) store: Vec<Server>,
+    pub(crate) clients: Clients,
     http: reqwest::Client,
 }
 
@@ -50,6 +52,8 @@ pub(crate) struct Host {
     pub(crate) relay: Arc<Relay>,
     /// A fault holds this for as long as it has the process stopped or dead.
     pub(crate) service: Mutex<Option<Service>>,
+    /// A command holds this while it has the store open, which it must not during a power loss.
+    pub(crate) commands: Mutex<()>,
     port: AtomicU16,
 }
 
@@ -88,7 +92,8 @@ impl Site {
             let mut eclusa = Eclusa::default();
             eclusa.store = (count > 1).then(|| uri(&store));
             let relay = Relay::start(address, &ports).await?;
-            hosts.push(Host { eclusa, relay, service: Mutex::default(), port: 0.into() });
+            let (service, commands, port) = Default::default();
+            hosts.push(Host { eclusa, relay, service, commands, port });
         }
 
         let first = &hosts[0].eclusa;
@@ -107,7 +112,19 @@ impl Site {
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
         let http = http.timeout(Duration::from_secs(5)).build()?;
         let standalone = standalone.into();
-        Ok(Self { hosts, source, destination, receiver, depot, standalone, backing, store, http })
+        let clients = Clients::default();
+        Ok(Self {
+            hosts,
+            source,
+            destination,
+            receiver,
+            depot,
+            standalone,
+            backing,
+            store,
+            clients,
+            http,
+        })
     }
 
     /// Those that hold most of the source, and of the destination.
@@ -123,21 +140,13 @@ impl Site {
     }
 
     pub(crate) fn request(&self, host: &Host, method: Method, path: &str) -> RequestBuilder {
-        let url = format!("http://127.0.0.1:{}{path}", host.port.load(Ordering::Relaxed));
-        self.http.request(method, url).bearer_auth(Eclusa::TOKEN)
+        self.anonymous(host, method, path).bearer_auth(Eclusa::TOKEN)
     }
 
-    /// A request with JSON both ways, which must succeed.
-    pub(crate) async fn call(
-        &self,
-        host: &Host,
-        method: Method,
-        path: &str,
-        body: Value,
-    ) -> Result<Value> {
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let reply = self.request(host, method, path).body(body).send().await?;
-        Ok(serde_json::from_str(&reply.error_for_status()?.text().await?)?)
+    /// A request that has no token yet.
+    pub(crate) fn anonymous(&self, host: &Host, method: Method, path: &str) -> RequestBuilder {
+        let url = format!("http://127.0.0.1:{}{path}", host.port.load(Ordering::Relaxed));
+        self.http.request(method, url)
     }
 
     pub(crate) fn save_logs(&self) -> Result<PathBuf> {
@@ -166,6 +175,11 @@ impl Host {
         self.port.store(service.port, Ordering::Relaxed);
         service
     }
+}
+
+/// The body of a reply, which must be a success.
+pub(crate) async fn json_of(reply: Response) -> Result<Value> {
+    Ok(serde_json::from_str(&reply.error_for_status()?.text().await?)?)
 }
 
 async fn pair() -> [Server; 2] {

@@ -14,12 +14,13 @@ use mongodb::change_stream::event::ResumeToken;
 use mongodb::error::ErrorKind;
 use reqwest::Method;
 use tokio::task::JoinHandle;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::depot;
+use crate::faults::FAULT_TIMEOUT;
 use crate::flows::KEYS;
 use crate::site::Site;
+use crate::{depot, names};
 
 const PACE: Duration = Duration::from_millis(200);
 
@@ -30,6 +31,8 @@ const EACH: i32 = 3;
 const DELAYS: [i64; 5] = [0, 0, 0, 30, 6 * 86_400];
 
 const DUPLICATE_KEY: i32 = 11000;
+
+const POSTS: &str = "office/posts";
 
 pub(crate) struct Traffic {
     stop: CancellationToken,
@@ -57,11 +60,14 @@ impl Traffic {
     pub(crate) async fn start(site: &Arc<Site>, random: &mut fastrand::Rng) -> Result<Self> {
         site.destination.create_collection("state").await?;
         let history = site.destination.collection::<Document>("state").watch().await?;
+        let create = format!("token create poster --role send --scope {POSTS} --json");
+        let token =
+            serde_json::from_value(site.hosts[0].eclusa.line(&create).json()["token"].take())?;
         let stop = CancellationToken::new();
         Ok(Self {
             start: history.resume_token().context("the stream has no token")?,
             written: tokio::spawn(write(site.clone(), random.fork(), stop.clone())),
-            posted: tokio::spawn(post(site.clone(), random.fork(), stop.clone())),
+            posted: tokio::spawn(post(site.clone(), token, random.fork(), stop.clone())),
             marked_early: tokio::spawn(watch_marks(site.clone(), stop.clone())),
             went_back: tokio::spawn(depot::watch(site.clone(), stop.clone())),
             stop,
@@ -71,7 +77,8 @@ impl Traffic {
     pub(crate) async fn stop(self) -> Result<Record> {
         self.stop.cancel();
         let written = self.written.await?;
-        let posted = self.posted.await?;
+        let posted =
+            timeout(FAULT_TIMEOUT, self.posted).await.context("no host takes a post")??;
         let marked_early = self.marked_early.await?;
         let went_back = self.went_back.await?;
         Ok(Record { written, posted, marked_early, went_back, start: self.start })
@@ -143,14 +150,24 @@ async fn insert(collection: &Collection<Document>, documents: Vec<Document>) {
     }
 }
 
-/// Each is posted under a key of its own, to any host, until one accepts it.
-async fn post(site: Arc<Site>, mut random: fastrand::Rng, stop: CancellationToken) -> i32 {
-    const ROUTE: &str = "/v1/applications/office/deliveries/posts/messages";
+/// Each is posted under a key of its own, to any host, until one accepts it. The token covers only this
+/// delivery, so its scope must follow each rename, as the keys must.
+async fn post(
+    site: Arc<Site>,
+    token: String,
+    mut random: fastrand::Rng,
+    stop: CancellationToken,
+) -> i32 {
     let mut count = 0;
     let mut is_open = false;
     while is_open || !stop.is_cancelled() {
-        let request = site.request(site.any_host(&mut random), Method::POST, ROUTE);
-        let reply = request.header("Idempotency-Key", count).body(count.to_string()).send().await;
+        let host = site.any_host(&mut random);
+        let build = |job: &str| {
+            let route = format!("{}/messages", names::route(job));
+            let request = site.anonymous(host, Method::POST, &route).bearer_auth(&token);
+            request.header("Idempotency-Key", count).body(count.to_string())
+        };
+        let reply = site.clients.send(&site, host, POSTS, build).await;
         is_open = !reply.is_ok_and(|reply| reply.status() == 202);
         count += i32::from(!is_open);
         sleep(PACE).await;

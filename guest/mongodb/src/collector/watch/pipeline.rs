@@ -50,6 +50,7 @@ impl Pipeline {
             (Trait::Continuous, true),
             (Trait::Events, true),
             (Trait::Partial, is_partial),
+            (Trait::Copies, copies),
             (Trait::Uncopied, !copies),
         ];
         promise_each(verdict, &traits);
@@ -72,8 +73,17 @@ impl Pipeline {
 
     /// False if a `$match` on `operationType` explicitly excludes deletes.
     pub(in crate::collector) fn takes_deletes(&self) -> bool {
+        self.takes("delete")
+    }
+
+    /// The types of event with a document that no `$match` explicitly excludes.
+    pub(in crate::collector) fn types_with_document(&self) -> Vec<&'static str> {
+        WITH_DOCUMENT.into_iter().filter(|kind| self.takes(kind)).collect()
+    }
+
+    fn takes(&self, kind: &str) -> bool {
         let mut tests = self.filters().flat_map(conditions);
-        !tests.any(|(path, test)| path == "operationType" && !may_match_type(test, "delete"))
+        !tests.any(|(path, test)| path == "operationType" && !may_match_type(test, kind))
     }
 
     fn filters(&self) -> impl Iterator<Item = &Document> {
@@ -168,7 +178,7 @@ fn document_key(paths: &[String]) -> Document {
 }
 
 /// Whether a condition on an event's type is of a form that [`may_match_type`] can decide.
-fn is_plain(test: &Bson) -> bool {
+pub(in crate::collector) fn is_plain(test: &Bson) -> bool {
     let is_text = |value: &Bson| value.as_str().is_some();
     let is_known = |(operator, operand): (&String, &Bson)| match operator.as_str() {
         "$eq" | "$ne" => is_text(operand),

@@ -6,13 +6,14 @@ use jiff::Timestamp;
 
 use crate::terminal::{Terminal, counted, counts};
 
-/// Write delivered messages again, through the present version of their job's plugins
+/// Write delivered messages again, through their job's present settings and plugins
 ///
-/// This repairs what a bad version wrote. No document is left older than a later message made it,
+/// This repairs what a bad revision wrote. No document is left older than a later message made it,
 /// and an insert takes the place of the document with its _id. Nothing is removed.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   eclusa message replay --job plant/state --plugin acme@1.2.0 --dry-run
+  eclusa message replay --job plant/state --revision 7
   eclusa message replay --job plant/state --since 2026-03-01T08:00Z")]
 pub(crate) struct Replay {
     /// The delivery
@@ -21,6 +22,9 @@ pub(crate) struct Replay {
     /// Only the messages that this plugin has touched
     #[arg(long, value_name = "NAME[@VERSION]")]
     plugin: Option<String>,
+    /// Only the messages that this revision of the application handled
+    #[arg(long, value_name = "N")]
+    revision: Option<u64>,
     /// Only those since a time, or since a span of time ago, such as 24h
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
     since: Option<Timestamp>,
@@ -43,7 +47,8 @@ pub(crate) struct Replay {
 
 impl Replay {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
-        let replay = runtime.replay(&self.job).plugin(self.plugin.as_deref());
+        let replay =
+            runtime.replay(&self.job).plugin(self.plugin.as_deref()).revision(self.revision);
         let replay = replay.text(self.text.as_deref()).source(self.source.as_deref());
         let replay = replay.since(self.since).until(self.until).overwrite(self.overwrite);
         let report = if self.dry_run { replay.dry_run().await } else { replay.deliver().await }?;
@@ -67,5 +72,12 @@ fn lines(report: &Replayed, dry_run: bool) -> Vec<String> {
         (report.dead.unwrap_or(0), "are now dead"),
     ];
     let first = format!("{} of {} {verb}", report.replayed, counted(report.messages, "message"));
-    [first].into_iter().chain(counts(parts).map(|count| format!("  {count}"))).collect()
+    let leftover = (!report.leftover_fields.is_empty()).then(|| {
+        format!(
+            "these fields stay as that revision wrote them: {}",
+            report.leftover_fields.join(", ")
+        )
+    });
+    let details = counts(parts).chain(leftover).map(|detail| format!("  {detail}"));
+    [first].into_iter().chain(details).collect()
 }

@@ -49,7 +49,8 @@ impl FormerJobs {
                 continue;
             };
             if !self.0.contains_key(&settings) {
-                self.0.insert(settings.clone(), Box::pin(job.with_settings(host, &settings)).await);
+                let former = job.with_settings(host, &settings, alike[0].revision);
+                self.0.insert(settings.clone(), Box::pin(former).await);
             }
             match &self.0[&settings] {
                 Ok(Some(job)) => all.extend(

@@ -94,7 +94,8 @@ fn is_certain(statement: &Statement) -> bool {
     statement.upsert() || statement.action() == Action::Delete
 }
 
-fn changes(statement: &Statement) -> impl Iterator<Item = (&str, &str)> {
+/// Each path that an update changes, with its operator.
+pub(in crate::deliver) fn changes(statement: &Statement) -> impl Iterator<Item = (&str, &str)> {
     let operators = statement.body().iter().flatten();
     let operators = operators.filter(|(operator, _)| {
         statement.action() == Action::Update && operator.as_str() != "$setOnInsert"

@@ -17,8 +17,8 @@ use tokio::time::timeout;
 use super::ticket::FencingToken;
 use super::{ReplicaSet, TIMEOUT, failed};
 use crate::backend::{Body, Done};
-use crate::keyspace::{Changes, Keyspace, Order, Pair};
-use crate::records::damaged;
+use crate::damaged;
+use crate::transaction::{Changes, Keyspace, Order, Pair};
 
 /// Long enough for a silent host's transaction to be ended, or for an election.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(20);

@@ -27,8 +27,8 @@ use tokio::time::timeout;
 
 use self::membership::Membership;
 use crate::backend::{Backend, Body, Done};
-use crate::keyspace::Access;
 use crate::lease::{Lease, SERVING, Share};
+use crate::transaction::Access;
 
 /// The most concurrent transactions. Reads and writes each have this limit.
 const SESSIONS: usize = 8;

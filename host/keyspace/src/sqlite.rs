@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub(crate) use disk::Disk;
+pub use disk::Disk;
 use eclusa_core::cores::blocking;
 use eclusa_core::folder::create_private;
 use eclusa_core::{Problem, Result, problem};
@@ -24,9 +24,9 @@ use tokio::time::timeout;
 use self::connections::{Readers, Writer};
 use self::location::Location;
 use crate::backend::{Backend, Body, Done};
-use crate::keyspace::{Access, Changes, Keyspace, Order, Pair};
 use crate::lease::{Lease, SERVING, Share};
-use crate::{digest, records};
+use crate::transaction::{Access, Changes, Keyspace, Order, Pair};
+use crate::{damaged, digest};
 
 const SCHEMA: &str = "PRAGMA page_size = 8192;
     PRAGMA journal_mode = WAL;
@@ -163,7 +163,7 @@ impl Keyspace for rusqlite::Transaction<'_> {
 pub(crate) fn failed(error: rusqlite::Error) -> Problem {
     match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => problem!("store_failed-full"),
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => records::damaged(error),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => damaged(error),
         _ => problem!("store_failed-other", cause = error),
     }
 }

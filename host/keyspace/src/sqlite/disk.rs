@@ -20,7 +20,7 @@ const LOG_RESERVE: u64 = 128 << 20;
 
 /// The disk's usage, in bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Disk {
+pub struct Disk {
     /// The size of the two files, plus the free space.
     space: u64,
     pub(super) log: u64,
@@ -50,7 +50,7 @@ impl Disk {
     }
 
     /// Whether this many bytes of messages fit, first in the log and then in the database.
-    pub(crate) fn takes(self, bytes: u64) -> bool {
+    pub fn takes(self, bytes: u64) -> bool {
         let bytes = (bytes + bytes / 8).max(MARGIN);
         let log = self.log.max(self.log_limit()) + bytes;
         let needed = match self.live + bytes {
@@ -61,7 +61,7 @@ impl Disk {
     }
 
     /// The space that is neither in use nor kept for the log.
-    pub(crate) fn unused(self) -> u64 {
+    pub fn unused(self) -> u64 {
         self.space.saturating_sub(self.live + self.log.max(self.log_limit()))
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::{Disk, failed};
 use crate::backend::{Body, Done};
-use crate::keyspace::Durability;
+use crate::transaction::Durability;
 
 /// How long a write waits for another process. No process holds the lock across a network call.
 pub(super) const BUSY: Duration = Duration::from_secs(30);

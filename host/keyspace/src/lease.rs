@@ -44,7 +44,7 @@ pub struct Share {
 }
 
 impl LeaseStore {
-    pub(crate) fn new(backend: Arc<dyn Backend>) -> Self {
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
         Self { backend, local: Arc::default() }
     }
 
@@ -115,11 +115,6 @@ impl Share {
             host == self.index
         };
         names.iter().map(String::as_str).map(assign).collect()
-    }
-
-    /// Whether this host has a task that was not among those [assigned](Self::assign).
-    pub fn has_unlisted(&self, name: &str) -> bool {
-        self.preferred(name, 0..self.hosts.len()) == self.index
     }
 
     fn preferred(&self, name: &str, hosts: impl Iterator<Item = usize>) -> usize {

@@ -8,7 +8,7 @@ use eclusa_core::{Fence, Result};
 use crate::sqlite::Disk;
 
 /// One transaction.
-pub(crate) trait Keyspace {
+pub trait Keyspace {
     /// Returns the entries for the keys that exist, in any order.
     fn get(&mut self, keys: &[&str]) -> Result<Vec<Pair>>;
 
@@ -22,18 +22,18 @@ pub(crate) trait Keyspace {
     }
 }
 
-pub(crate) type Pair = (String, Vec<u8>);
+pub type Pair = (String, Vec<u8>);
 
 /// A value of `None` removes the key.
-pub(crate) type Changes = BTreeMap<String, Option<Vec<u8>>>;
+pub type Changes = BTreeMap<String, Option<Vec<u8>>>;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Order {
+pub enum Order {
     Ascending,
     Descending,
 }
 
-pub(crate) enum Access {
+pub enum Access {
     Read,
     /// A read of everything, which may take long.
     Snapshot,
@@ -42,7 +42,7 @@ pub(crate) enum Access {
 
 /// Which failures a finished transaction survives. A replica set always writes to a majority.
 #[derive(Clone, Copy)]
-pub(crate) enum Durability {
+pub enum Durability {
     /// Synced to the disk. Use this for what is promised to a caller, or must be recorded before a
     /// write to a destination.
     Synced,
@@ -51,14 +51,14 @@ pub(crate) enum Durability {
 }
 
 impl Access {
-    pub(crate) const DURABLE: Self = Self::Write(Durability::Synced, Fence::NONE);
+    pub const DURABLE: Self = Self::Write(Durability::Synced, Fence::NONE);
 }
 
-pub(crate) fn prefixed(prefix: &str) -> Range<String> {
+pub fn prefixed(prefix: &str) -> Range<String> {
     prefix.to_owned()..format!("{prefix}{}", char::MAX)
 }
 
 /// The smallest possible key after `key`.
-pub(crate) fn after(key: &str) -> String {
+pub fn after(key: &str) -> String {
     format!("{key}\0")
 }

@@ -1,0 +1,137 @@
+//! Refuses a collector that its own messages would feed, directly or through other jobs.
+//!
+//! Loops are first looked for by collection alone, so a configuration without one calls no plugin.
+
+mod condition;
+pub(super) mod facts;
+mod lap;
+mod search;
+
+use std::collections::{HashMap, HashSet};
+
+use eclusa_core::{Problem, Result, Role, problem};
+use eclusa_store::Queue;
+
+use self::condition::Answer;
+use self::lap::Hop;
+use self::search::Graph;
+use super::Draft;
+use super::consequences::place;
+use super::edited::{EditedJob, Placed, placed};
+
+/// The most routes of one loop that a problem names.
+const MAX_NAMED: usize = 10;
+
+/// A collector and one of its deliveries.
+struct Route<'a> {
+    collector: &'a (Queue, Placed),
+    delivery: &'a (Queue, Placed),
+    from: String,
+    to: String,
+}
+
+impl Draft<'_> {
+    /// Fails if this change makes a loop that feeds itself. Warns of an edited job whose loop may
+    /// do so, or did so before.
+    pub(super) async fn check_loops(&mut self) -> Result<()> {
+        let edited = self.edited_jobs();
+        if edited.is_empty() {
+            return Ok(());
+        }
+        let edited = HashMap::from_iter(edited.iter().map(|job| (&job.queue, job)));
+        let jobs = placed(&self.stored);
+        let candidates = search::prune(routes(&jobs), Route::ends);
+        if candidates.iter().all(|route| route.edited_job(&edited).is_none()) {
+            return Ok(());
+        }
+        let mut routes = Vec::new();
+        let mut hops = Vec::new();
+        for route in &candidates {
+            // A job that its plugin refuses does not run, and reports that problem itself.
+            if let Some(collector) = route.collector.1.bind(self.host).await
+                && let Some(delivery) = route.delivery.1.bind(self.host).await
+            {
+                let has_transformer = route.delivery.1.job.transformer.is_some();
+                hops.push((Hop::new(&collector, &delivery, has_transformer), route.ends()));
+                routes.push(route);
+            }
+        }
+        let graph = Graph::new(hops);
+        let mut named = HashSet::<usize>::new();
+        for (at, route) in routes.iter().enumerate() {
+            let Some(job) = route.edited_job(&edited) else { continue };
+            let (answer, path) = graph.search(at);
+            let describe = |entry| describe(entry, path.iter().map(|&at| routes[at]));
+            let entry = match answer {
+                Answer::No => continue,
+                Answer::Maybe => "delivery_loop-possible",
+                Answer::Yes if route.is_saved(&edited) => "delivery_loop-certain",
+                Answer::Yes => {
+                    return Err(describe("delivery_loop-certain").under(&job.job.field()));
+                }
+            };
+            if !named.contains(&at) {
+                self.warn(&job.job, describe(entry));
+                named.extend(&path);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Route<'_> {
+    fn ends(&self) -> [&str; 2] {
+        [&self.from, &self.to]
+    }
+
+    fn edited_job(&self, edited: &HashMap<&Queue, &EditedJob>) -> Option<&Placed> {
+        let mut jobs = [self.collector, self.delivery].into_iter();
+        jobs.find(|(queue, _)| edited.contains_key(queue)).map(|(_, job)| job)
+    }
+
+    /// Whether the route existed before this change, and read and wrote the same.
+    fn is_saved(&self, edited: &HashMap<&Queue, &EditedJob>) -> bool {
+        let is_unchanged = |job: &&EditedJob| {
+            job.before.as_ref().is_some_and(|before| {
+                let routes = &before.job.routing.deliver_to;
+                does_the_same(before, &job.after)
+                    && (job.queue.role != Role::Collector
+                        || routes.contains(&self.delivery.1.job.name))
+            })
+        };
+        let jobs = [self.collector, self.delivery];
+        jobs.iter().filter_map(|(queue, _)| edited.get(queue)).all(is_unchanged)
+    }
+}
+
+fn routes(jobs: &[(Queue, Placed)]) -> Vec<Route<'_>> {
+    let deliveries = jobs.iter().filter(|(queue, _)| queue.role == Role::Delivery);
+    let by_name = HashMap::<_, _>::from_iter(deliveries.map(|entry| (&entry.1.job.name, entry)));
+    let mut routes = Vec::new();
+    for collector in jobs {
+        let names = &collector.1.job.routing.deliver_to;
+        for &delivery in names.iter().filter_map(|name| by_name.get(name)) {
+            let (from, to) = (place(&collector.1), place(&delivery.1));
+            routes.push(Route { collector, delivery, from, to });
+        }
+    }
+    routes
+}
+
+fn does_the_same(a: &Placed, b: &Placed) -> bool {
+    let settings = [a, b].map(|one| one.job.steps().map(|step| (&step.plugin, &step.settings)));
+    let [ours, theirs] = settings;
+    ours.eq(theirs)
+        && place(a) == place(b)
+        && a.application.variables == b.application.variables
+        && a.job.routing.post_collect == b.job.routing.post_collect
+}
+
+fn describe<'a>(entry: &str, routes: impl Iterator<Item = &'a Route<'a>>) -> Problem {
+    let routes = Vec::from_iter(routes);
+    let jobs = routes.iter().take(MAX_NAMED).flat_map(|route| [route.collector, route.delivery]);
+    let mut names = Vec::from_iter(jobs.map(|(_, placed)| placed.job.name.to_string()));
+    names.extend((routes.len() > MAX_NAMED).then(|| "…".into()));
+    let first = &routes[0].collector.1.job;
+    problem!(entry, job = first.name, name = first.collection, path = names.join(" → "))
+}

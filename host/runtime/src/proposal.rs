@@ -1,0 +1,91 @@
+//! Tries a configuration beside the saved one.
+
+use eclusa_checks::trial::{self, Traffic, Trial};
+use eclusa_config::Configuration;
+use eclusa_core::Result;
+use eclusa_engine::application::Application;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::draft::Draft;
+use crate::{Applied, Runtime};
+
+/// A configuration that might be saved. See [`Runtime::trying`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Proposal<'a> {
+    runtime: &'a Runtime,
+    configuration: &'a Configuration,
+    traffic: Traffic,
+}
+
+/// What a configuration would change, and what its jobs would do differently.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Tried {
+    /// The plan, as a dry run gives it.
+    pub applied: Applied,
+    /// One for each saved application that the configuration names, or whose connection it changes.
+    pub trials: Vec<Trial>,
+}
+
+impl Runtime {
+    /// Prepares to run a configuration beside the saved one, without saving it.
+    pub fn trying<'a>(&'a self, configuration: &'a Configuration) -> Proposal<'a> {
+        Proposal { runtime: self, configuration, traffic: Traffic::default() }
+    }
+}
+
+impl Proposal<'_> {
+    /// Compares on each delivery's last `count` messages; 1,000 unless [`since`](Self::since) is
+    /// set.
+    pub fn last(mut self, count: impl Into<Option<u64>>) -> Self {
+        self.traffic.last = count.into();
+        self
+    }
+
+    /// Compares on the messages that each delivery received at this time or later.
+    pub fn since(mut self, time: impl Into<Option<Timestamp>>) -> Self {
+        self.traffic.since = time.into();
+        self
+    }
+
+    /// Runs the saved and the new revision of each application side by side, on the deliveries'
+    /// retained messages and each collector's next page. Nothing is written or saved.
+    ///
+    /// Fails as [`Runtime::check`] does, or with the problem that keeps a job from being compared.
+    pub async fn compare(self) -> Result<Tried> {
+        let host = &self.runtime.host;
+        let mut draft = Draft::of(self.runtime, self.configuration, true).await?;
+        Box::pin(draft.plan()).await?;
+        host.invalidate_snapshots();
+        let Applied { applications, changes, .. } = &draft.applied;
+        let mut trials = Vec::new();
+        for (name, row) in draft.stored.applications.iter().filter(|(_, row)| row.number > 0) {
+            let has_moved =
+                || changes.iter().any(|it| (it.kind, &it.name) == ("connection", &row.connection));
+            if applications.contains(name) || has_moved() {
+                let candidate =
+                    Application::new(name, row.clone(), draft.database(&row.connection)?)?;
+                let moves = &draft.change.checkpoint_moves;
+                let trial = trial::of_revision(host, &candidate, moves, self.traffic).await;
+                candidate.database.close().await;
+                trials.push(trial?);
+            }
+        }
+        Ok(Tried { applied: draft.applied, trials })
+    }
+}
+
+impl Tried {
+    /// The messages that were compared, in all applications.
+    pub fn compared(&self) -> u64 {
+        self.trials.iter().map(|trial| trial.compared).sum()
+    }
+
+    /// How many of them differ.
+    pub fn different(&self) -> u64 {
+        self.trials.iter().map(|trial| trial.different).sum()
+    }
+}
