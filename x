@@ -37,7 +37,7 @@ guests=(-p eclusa-mongodb -p eclusa-probe -p eclusa-rogue -p eclusa-stopwatch -p
 # The suite's modules that share their servers and wait for no long timeout.
 quick=(catalogue changes collection command configuration delivery edits files health http init keyed_state keys leaks
     meaning modes placeholders post_collect precedence readers recipes repairs sandbox text_dates trial)
-libraries=(eclusa eclusa_bson eclusa_guard eclusa_sdk)
+libraries=(eclusa eclusa_bson eclusa_guard eclusa_lenient eclusa_sdk)
 
 need_rust() {
     has cargo || fail "cargo is missing; install Rust 1.95 or later with rustup"
@@ -128,7 +128,7 @@ run_tests() {
     export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
     cargo build --locked --workspace --bins
     if [[ ${1:-} == --quick ]]; then
-        "${cargo_test[@]}" --lib --bins --test conversions --test documents --test rules --test usage
+        "${cargo_test[@]}" --lib --bins --test conversions --test documents --test forms --test rules --test usage
         exec "${cargo_test[@]}" --test suite -- "${quick[@]/%/::}"
     fi
     exec "${cargo_test[@]}" -- "${@/#--all/--include-ignored}"

@@ -25,6 +25,7 @@ mod reread;
 mod sample;
 mod selection;
 mod session;
+pub(crate) mod settings;
 mod stamp;
 mod start;
 mod watch;
@@ -38,16 +39,14 @@ pub(crate) use position::FORMAT as CHECKPOINT_FORMAT;
 
 use self::horizon::Overlap;
 use self::look_back::LookBackLimit;
-use self::query::{Operation, QueryTemplate};
+use self::query::QueryTemplate;
 use self::session::Session;
+use self::settings::{DEFAULT_LIMIT, Operation, PayloadFormat, ResultMode, Settings};
 use self::stamp::Kind;
 use self::watermark::{PERIOD, Scan, WATERMARK, is_time};
 use self::windowed::Periods;
 use crate::template::{Context, Template, is_list};
 use crate::{promise_each, with_value_error_code};
-
-const DEFAULT_LIMIT: u64 = 1000;
-const MAX_LIMIT: u64 = 10_000_000;
 
 /// How many entries a checkpoint holds by default. It needs only the rows that tie for the newest
 /// stamp, unless the job has an overlap or its stamps count whole seconds.
@@ -73,18 +72,11 @@ pub(crate) struct Collector {
 
 impl eclusa_sdk::Collector for Collector {
     fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem> {
-        let settings = &job.settings;
-        let operations = [
-            ("find", Operation::Find),
-            ("aggregate", Operation::Aggregate),
-            ("watch", Operation::Watch),
-        ];
-        let operation = settings.choice("operation", &operations)?;
-        let mut query = QueryTemplate::read(settings, operation)?;
-        let copies = settings.flag("copy_existing")?.unwrap_or(false);
-        let pre_images = settings.flag("pre_images")?.unwrap_or(false);
-        let periods = Periods::read(job)?;
-        let scan = match operation {
+        let settings: Settings = job.settings.parse()?;
+        let Settings { copy_existing: copies, pre_images, .. } = settings;
+        let mut query = QueryTemplate::read(&settings)?;
+        let periods = Periods::read(&settings, &job.time_zone)?;
+        let scan = match settings.operation {
             Some(Operation::Watch) => Scan::Changes { copies, pre_images },
             _ if copies => return Err(problem!("config_invalid-copy").at("copy_existing")),
             _ if pre_images => return Err(problem!("config_invalid-pre_images").at("pre_images")),
@@ -97,24 +89,28 @@ impl eclusa_sdk::Collector for Collector {
         });
 
         let kind = scan.conditions().first().map(|condition| condition.kind);
-        let overlap = Overlap::read(settings, kind == Some(Kind::Number))?;
+        let overlap = Overlap::read(settings.overlap.as_ref(), kind == Some(Kind::Number))?;
         let needs_few_entries = overlap == Overlap::NONE && !kind.is_some_and(Kind::counts_seconds);
         let remember = if needs_few_entries { REMEMBER } else { REMEMBER_WITH_OVERLAP };
-        let formats =
-            [("auto", None), ("simple", Some(Format::Simple)), ("ejson", Some(Format::Extended))];
-        let results = [("per-document", false), ("single", true)];
         let mut collector = Self {
             job: job.clone(),
             query,
             scan,
             post_collect: post_collect.transpose().map_err(|p: Problem| p.at("post_collect"))?,
             drains: false,
-            limit: settings.integer("limit", 1..=MAX_LIMIT)?,
-            format: settings.choice("format", &formats)?.flatten(),
-            single: settings.choice("result", &results)?.unwrap_or(false),
+            limit: settings.limit.map(|limit| limit.0),
+            format: match settings.format {
+                PayloadFormat::Auto => None,
+                PayloadFormat::Simple => Some(Format::Simple),
+                PayloadFormat::Ejson => Some(Format::Extended),
+            },
+            single: settings.result == ResultMode::Single,
             overlap,
-            remember: settings.integer("remember", 1..=1_000_000)?.unwrap_or(remember) as usize,
-            look_back: LookBackLimit::read(settings, kind == Some(Kind::Number))?,
+            remember: settings.remember.map_or(remember, |most| most.0) as usize,
+            look_back: LookBackLimit::read(
+                settings.look_back.as_ref(),
+                kind == Some(Kind::Number),
+            )?,
             periods,
         };
         collector.check(verdict).map_err(|p| with_value_error_code(p, "config_invalid"))?;

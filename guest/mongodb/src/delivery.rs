@@ -6,6 +6,7 @@ mod keyed;
 mod late;
 mod merge;
 mod mirror;
+pub(crate) mod settings;
 mod version;
 
 use eclusa_sdk::bson::DateTime;
@@ -13,6 +14,7 @@ use eclusa_sdk::{Job, Message, Problem, Trait, Verdict, Writes, json, problem, s
 
 use self::builder::DocumentBuilder;
 use self::keyed::{Keyed, WriteKind};
+use self::settings::{Merge, NoMatch, Settings, WriteMode};
 use crate::{promise_each, shape};
 
 pub(crate) struct Delivery {
@@ -27,50 +29,40 @@ enum Mode {
     Mirror,
 }
 
-const MODES: [&str; 7] =
-    ["insert", "insert-many", "upsert", "update", "replace", "delete", "mirror"];
-
 impl eclusa_sdk::Delivery for Delivery {
     fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem> {
-        let settings = &job.settings;
-        let keys = settings.names("keys")?;
-        let builder = DocumentBuilder::new(job, &keys, verdict)?;
-        let name = settings.choice("mode", &MODES.map(|mode| (mode, mode)))?.unwrap_or("insert");
-        let is_deep = settings.choice("merge", &[("shallow", false), ("deep", true)])?;
-        let is_deep = is_deep.unwrap_or(false);
-        if is_deep && !matches!(name, "upsert" | "update") {
+        use WriteMode::{Delete, Insert, InsertMany, Mirror, Replace, Update, Upsert};
+
+        let settings: Settings = job.settings.parse()?;
+        let builder = DocumentBuilder::new(job, &settings, verdict)?;
+        let mode = settings.mode;
+        let is_deep = settings.merge == Merge::Deep;
+        if is_deep && !matches!(mode, Upsert | Update) {
             return Err(problem!("config_invalid-merge").at("merge"));
         }
-        if settings.get("newer_field").is_some() && !matches!(name, "upsert" | "update" | "replace")
-        {
+        if settings.newer_field.is_some() && !matches!(mode, Upsert | Update | Replace) {
             return Err(problem!("config_invalid-newer_mode").at("newer_field"));
         }
-        let coalesces = settings.flag("coalesce")?.unwrap_or(false);
-        if coalesces && matches!(name, "insert" | "insert-many") {
+        if settings.coalesce && matches!(mode, Insert | InsertMany) {
             return Err(problem!("config_invalid-coalesce").at("coalesce"));
         }
-        let must_match = settings.choice("on_no_match", &[("ignore", false), ("fail", true)])?;
-        let must_match = must_match.unwrap_or(false);
-        if must_match && !matches!(name, "update" | "delete") {
+        if settings.on_no_match == NoMatch::Fail && !matches!(mode, Update | Delete) {
             return Err(problem!("config_invalid-no_match").at("on_no_match"));
         }
-        if !keys.is_empty() && matches!(name, "insert" | "insert-many" | "mirror") {
-            verdict.warn(problem!("setting_ignored-keys", mode = name).at("keys"));
+        if !settings.keys.is_empty() && matches!(mode, Insert | InsertMany | Mirror) {
+            verdict
+                .warn(problem!("setting_ignored-keys", mode = serde_json::json!(mode)).at("keys"));
         }
 
-        let mut keyed =
-            |kind| Keyed::new(job, &keys, kind, must_match, &builder, verdict).map(Mode::Keyed);
-        let (mode, actions): (_, &[_]) = match name {
-            "insert" => (Mode::Insert, &["insert"]),
-            "insert-many" => (Mode::InsertMany, &["insert"]),
-            "upsert" => {
-                (keyed(WriteKind::Merge { creates: true, is_deep })?, &["update", "insert"])
-            }
-            "update" => (keyed(WriteKind::Merge { creates: false, is_deep })?, &["update"]),
-            "replace" => (keyed(WriteKind::Replace)?, &["update", "insert"]),
-            "delete" => (keyed(WriteKind::Delete)?, &["remove"]),
-            "mirror" => (Mode::Mirror, &["update", "insert", "remove"]),
-            _ => unreachable!("every name in MODES has an arm"),
+        let mut keyed = |kind| Keyed::new(job, &settings, kind, &builder, verdict).map(Mode::Keyed);
+        let (mode, actions): (_, &[_]) = match mode {
+            Insert => (Mode::Insert, &["insert"]),
+            InsertMany => (Mode::InsertMany, &["insert"]),
+            Upsert => (keyed(WriteKind::Merge { creates: true, is_deep })?, &["update", "insert"]),
+            Update => (keyed(WriteKind::Merge { creates: false, is_deep })?, &["update"]),
+            Replace => (keyed(WriteKind::Replace)?, &["update", "insert"]),
+            Delete => (keyed(WriteKind::Delete)?, &["remove"]),
+            Mirror => (Mode::Mirror, &["update", "insert", "remove"]),
         };
         actions.iter().for_each(|action| verdict.needs_action(&job.collection, action));
         let is_plain = !builder.has_template();
@@ -81,13 +73,13 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Verbatim, is_plain),
             (Trait::Typed, true),
             (Trait::Mirror, mirrors),
-            (Trait::Coalesces, coalesces),
+            (Trait::Coalesces, settings.coalesce),
         ];
         promise_each(verdict, &traits);
         let (kind, keys, document) = match mode {
-            Mode::Insert | Mode::InsertMany => ("insert", Vec::new(), builder.shape()),
-            Mode::Keyed(_) => (name, keys, builder.shape()),
-            Mode::Mirror => ("replace", vec!["_id".into()], mirror::shape(builder.shape())),
+            Mode::Insert | Mode::InsertMany => (Insert, Vec::new(), builder.shape()),
+            Mode::Keyed(_) => (settings.mode, settings.keys.clone(), builder.shape()),
+            Mode::Mirror => (Replace, vec!["_id".into()], mirror::shape(builder.shape())),
         };
         let writes = serde_json::json!({ "kind": kind, "keys": keys, "document": document });
         shape::declare(verdict, "writes", writes);

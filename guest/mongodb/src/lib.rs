@@ -11,6 +11,7 @@ mod collector;
 mod delivery;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod settings;
 mod shape;
 mod template;
 

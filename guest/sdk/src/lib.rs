@@ -63,4 +63,4 @@ pub use reader::{Batch, Cursor, Description, Missed, Reader, RecentWrites, Serve
 pub use settings::Settings;
 pub use transformer::Transformer;
 pub use verdict::{Lookup, Trait, Verdict};
-pub use {bson, serde_json};
+pub use {bson, eclusa_lenient as lenient, serde_json};

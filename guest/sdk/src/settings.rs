@@ -1,5 +1,6 @@
 use std::ops::RangeInclusive;
 
+use eclusa_lenient::{self as lenient, Expected, Mistake};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -13,10 +14,32 @@ use crate::{Problem, problem};
 pub struct Settings(Map<String, Value>);
 
 impl Settings {
+    /// All the settings as one struct, whose fields are read as [`lenient::deserialize`] describes.
+    ///
+    /// ```
+    /// #[derive(Default, serde::Deserialize)]
+    /// #[serde(default)]
+    /// struct Keys {
+    ///     fields: Vec<String>,
+    ///     strict: bool,
+    /// }
+    ///
+    /// let job = eclusa_sdk::Job::parse(r#"{"settings": {"fields": "a, b", "strict": ""}}"#)?;
+    /// let keys: Keys = job.settings.parse()?;
+    /// assert!(keys.fields == ["a", "b"] && !keys.strict);
+    /// # Ok::<_, eclusa_sdk::Problem>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `config_invalid` for the first field whose value does not fit its type.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Problem> {
+        Ok(lenient::deserialize(|key| self.0.get(key))?)
+    }
+
     /// The value as it was written.
     pub fn get(&self, key: &str) -> Option<&Value> {
-        let blank = |value: &&Value| value.as_str().is_some_and(|text| text.trim().is_empty());
-        self.0.get(key).filter(|value| !value.is_null() && !blank(value))
+        self.0.get(key).filter(|value| !lenient::is_blank(value))
     }
 
     /// Text, without the spaces around it.
@@ -25,7 +48,7 @@ impl Settings {
     ///
     /// `config_invalid` if the value is not a string.
     pub fn text(&self, key: &str) -> Result<Option<&str>, Problem> {
-        self.read(key, problem!("config_invalid-text"), |value| value.as_str().map(str::trim))
+        self.read(key, lenient::text)
     }
 
     /// A whole number within `range`, written as a number or as text.
@@ -34,11 +57,7 @@ impl Settings {
     ///
     /// `config_invalid` if the value is not a whole number within `range`.
     pub fn integer(&self, key: &str, range: RangeInclusive<u64>) -> Result<Option<u64>, Problem> {
-        let expected = problem!("config_invalid-integer", min = *range.start(), max = *range.end());
-        self.read(key, expected, |value| {
-            let number = value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
-            number.filter(|number| range.contains(number))
-        })
+        self.read(key, |value| lenient::integer(value, range))
     }
 
     /// True or false, written as such or as text.
@@ -47,9 +66,7 @@ impl Settings {
     ///
     /// `config_invalid` for any other value.
     pub fn flag(&self, key: &str) -> Result<Option<bool>, Problem> {
-        self.read(key, problem!("config_invalid-choice", choices = "true, false"), |value| {
-            value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok())
-        })
+        self.read(key, lenient::flag)
     }
 
     /// One of `choices`, in any letter case and with `_` for `-`.
@@ -58,13 +75,7 @@ impl Settings {
     ///
     /// `config_invalid` if the value is not one of `choices`.
     pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, Problem> {
-        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-        let expected = problem!("config_invalid-choice", choices = names.join(", "));
-        self.read(key, expected, |value| {
-            let written = value.as_str()?.trim().to_lowercase().replace('_', "-");
-            let chosen = choices.iter().find(|(name, _)| *name == written);
-            chosen.map(|(_, choice)| *choice)
-        })
+        self.read(key, |value| lenient::choice(value, choices))
     }
 
     /// Names, written as a list or as text with commas between them.
@@ -73,20 +84,12 @@ impl Settings {
     ///
     /// `config_invalid` if the value is neither a string nor a list of strings.
     pub fn names(&self, key: &str) -> Result<Vec<String>, Problem> {
-        let names = self.read(key, problem!("config_invalid-names"), |value| match value {
-            Value::String(text) => Some(text.split(',').collect::<Vec<_>>()),
-            other => other.as_array()?.iter().map(Value::as_str).collect(),
-        })?;
-        let names = names.into_iter().flatten().map(str::trim);
-        Ok(names.filter(|name| !name.is_empty()).map(Into::into).collect())
+        Ok(self.read(key, lenient::names)?.into_iter().flatten().map(Into::into).collect())
     }
 
     /// JSON text, whether the key holds that text or the structure itself.
     pub fn json(&self, key: &str) -> Option<String> {
-        self.get(key).map(|value| match value {
-            Value::String(text) => text.clone(),
-            structure => structure.to_string(),
-        })
+        self.get(key).map(lenient::json)
     }
 
     /// A duration in milliseconds, written like `30s`, `1.5s`, `1w` or `1h 30m`.
@@ -95,75 +98,50 @@ impl Settings {
     ///
     /// `config_invalid` if the value is not a duration. Only the number 0 needs no unit.
     pub fn duration(&self, key: &str) -> Result<Option<i64>, Problem> {
-        self.read(key, problem!("config_invalid-duration"), |value| match value {
-            Value::String(text) => milliseconds(&text.to_lowercase()),
-            other => other.as_i64().filter(|number| *number == 0),
-        })
+        self.read(key, lenient::duration)
     }
 
     fn read<'a, T>(
         &'a self,
         key: &str,
-        expected: Problem,
-        convert: impl FnOnce(&'a Value) -> Option<T>,
+        convert: impl FnOnce(&'a Value) -> Result<T, Expected>,
     ) -> Result<Option<T>, Problem> {
-        let wrong = |value: &Value| expected.with("found", value.to_string()).at(key);
-        let read = |value| convert(value).ok_or_else(|| wrong(value));
-        self.get(key).map(read).transpose()
+        Ok(lenient::read(key, self.get(key), convert)?)
     }
 }
 
-fn milliseconds(text: &str) -> Option<i64> {
-    let mut rest = text.trim();
-    let mut total = 0_i64;
-    while !rest.is_empty() {
-        let (number, tail) =
-            rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && !".,".contains(c))?);
-        let (unit, tail) =
-            tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
-        let unit = match unit.trim().trim_end_matches(',') {
-            "ms" | "msec" | "msecs" | "milli" | "millis" | "millisecond" | "milliseconds" => 1,
-            "s" | "sec" | "secs" | "second" | "seconds" => 1_000,
-            "m" | "min" | "mins" | "minute" | "minutes" => 60_000,
-            "h" | "hr" | "hrs" | "hour" | "hours" => 3_600_000,
-            "d" | "day" | "days" => 86_400_000,
-            "w" | "wk" | "wks" | "week" | "weeks" => 604_800_000,
-            _ => return None,
+impl From<Mistake> for Problem {
+    fn from(Mistake { key, found, expected, .. }: Mistake) -> Self {
+        let problem = match expected {
+            Expected::Text => problem!("config_invalid-text"),
+            Expected::Flag => problem!("config_invalid-choice", choices = "true, false"),
+            Expected::Integer(min, max) => problem!("config_invalid-integer", min = min, max = max),
+            Expected::Choice(choices) => problem!("config_invalid-choice", choices = choices),
+            Expected::Names => problem!("config_invalid-names"),
+            Expected::Duration => problem!("config_invalid-duration"),
+            other => problem!("config_invalid-setting", cause = other.to_string()),
         };
-        let (whole, fraction) = number.split_once(['.', ',']).unwrap_or((number, "0"));
-        let part = (format!("0.{fraction}").parse::<f64>().ok()? * unit as f64).round() as i64;
-        total =
-            total.checked_add(whole.parse::<i64>().ok()?.checked_mul(unit)?)?.checked_add(part)?;
-        rest = tail;
+        let problem = problem.with("found", found.to_string());
+        if key.is_empty() { problem } else { problem.at(&key) }
     }
-    Some(total)
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    fn settings(value: Value) -> Settings {
-        serde_json::from_value(serde_json::json!({ "key": value })).unwrap()
-    }
-
     #[test]
-    fn durations_need_a_unit() {
-        let plain = [("30s", 30_000), ("1h 30m", 5_400_000), (" 5 MS ", 5), ("0s", 0)];
-        let others =
-            [("1.5s", 1500), ("1,5s", 1500), ("1w", 604_800_000), ("1 hr, 2 mins", 3_720_000)];
-        for (text, expected) in plain.into_iter().chain(others) {
-            assert_eq!(settings(text.into()).duration("key"), Ok(Some(expected)), "{text}");
+    fn a_struct_and_a_single_key_fail_with_the_same_problem() {
+        #[derive(Debug, PartialEq, Deserialize)]
+        struct Keys {
+            strict: bool,
         }
-        for wrong in ["30".into(), "s".into(), "-1s".into(), "1.2.3s".into(), Value::from(30)] {
-            assert!(settings(wrong).duration("key").is_err());
-        }
-    }
 
-    #[test]
-    fn names_come_from_a_list_or_from_text() {
-        for written in [Value::from(" line, tag ,"), Value::from(["line", " tag"])] {
-            assert_eq!(settings(written).names("key").unwrap(), ["line", "tag"]);
-        }
+        let settings = Settings::deserialize(json!({ "strict": "yes" })).unwrap();
+        let problem = problem!("config_invalid-choice", choices = "true, false", found = "\"yes\"");
+        assert_eq!(settings.flag("strict"), Err(problem.clone().at("strict")));
+        assert_eq!(settings.parse::<Keys>(), Err(problem.at("strict")));
     }
 }

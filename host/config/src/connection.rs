@@ -54,7 +54,7 @@ impl Connection {
         let mut replica_set = table.text("replica_set")?;
         let timeout = table.integer("timeout_ms", 1..=86_400_000)?.unwrap_or(DEFAULT_TIMEOUT_MS);
         let is_on = table.flag("tls")?;
-        let tls = TlsKeys::read(&mut table, is_on)?;
+        let tls = TlsKeys { is_on, ..table.parse()? };
         let mut retry_writes = table.flag("retry_writes")?;
         let pool_size = table.integer("pool_size", 1..=10_000)?.map(|size| size as u32);
         table.add_known(&secrets::EXTRACTED_KEYS);

@@ -220,8 +220,6 @@ impl Routing {
     fn read(table: &mut Table, application: &str) -> Result<Self> {
         let destination =
             |name: &String| name.parse().unwrap_or_else(|_| JobName::new(application, name));
-        let as_text =
-            |update: &Value| update.as_str().map_or_else(|| update.to_string(), str::to_owned);
         let deliver_to: IndexSet<_> =
             table.names("deliver_to")?.iter().flatten().map(destination).collect();
         let (schedule, time_zone) = Schedule::read(table)?;
@@ -230,7 +228,7 @@ impl Routing {
             time_zone,
             deliver_to: deliver_to.into_iter().collect(),
             parameters: table.names("parameters")?.unwrap_or_default(),
-            post_collect: table.get("post_collect").map(as_text),
+            post_collect: table.get("post_collect").map(eclusa_lenient::json),
         })
     }
 

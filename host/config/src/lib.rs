@@ -10,6 +10,7 @@ pub mod calendar;
 mod connection;
 mod dotted;
 mod export;
+mod form;
 pub mod hidden;
 mod host;
 mod job;

@@ -1,23 +1,32 @@
 use std::time::Duration;
 
 use eclusa_core::Result;
+use serde::Deserialize;
 
-use crate::Table;
+use crate::{Table, form};
 
 /// The resources that one call to an application's guest may use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default)]
 pub struct Limits {
     /// Bytes in all the guest's memories. It also limits the writes that a call queues in the host.
+    #[serde(deserialize_with = "form::size::<_, { 2 << 20 }, { 4 << 30 }>")]
     pub memory: usize,
     /// Running time without progress: no batch read, no message or write handed over.
+    #[serde(deserialize_with = "form::duration")]
     pub cpu: Duration,
     /// The whole call, waits included.
+    #[serde(deserialize_with = "form::duration")]
     pub wall_time: Duration,
     /// Each open cursor holds up to three batches in the host, and one on the server.
+    #[serde(deserialize_with = "form::count::<_, 1000>")]
     pub cursors: usize,
     /// Bytes of log output; the rest is dropped and counted.
+    #[serde(deserialize_with = "form::size::<_, 0, { 1 << 30 }>")]
     pub log: usize,
-    /// Bytes in one payload. It must fit in the guest's memory about three times.
+    /// Bytes in one payload. It must fit in the guest's memory about three times, and SQLite cannot
+    /// store a value of 1 GB.
+    #[serde(deserialize_with = "form::size::<_, 64, { 512 << 20 }>")]
     pub message: usize,
 }
 
@@ -36,16 +45,7 @@ impl Default for Limits {
 
 impl Limits {
     pub(crate) fn read(mut table: Table) -> Result<Self> {
-        let default = Self::default();
-        let limits = Self {
-            memory: table.size("memory", 2 << 20..=4 << 30)?.unwrap_or(default.memory),
-            cpu: table.duration("cpu")?.unwrap_or(default.cpu),
-            wall_time: table.duration("wall_time")?.unwrap_or(default.wall_time),
-            cursors: table.integer("cursors", 1..=1000)?.map_or(default.cursors, |n| n as usize),
-            log: table.size("log", 0..=1 << 30)?.unwrap_or(default.log),
-            // SQLite cannot store a value of 1 GB.
-            message: table.size("message", 64..=512 << 20)?.unwrap_or(default.message),
-        };
+        let limits = table.parse()?;
         table.finish().map(|()| limits)
     }
 }

@@ -1,11 +1,15 @@
-//! Reads one table of a configuration key by key, accepting the forms that people write.
+//! Reads one table of a configuration, in the forms that people write, and finds its unknown keys.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use eclusa_core::{Problem, Result, nearest, problem};
+use eclusa_lenient::{self as lenient, Expected, Mistake};
+use serde::Deserialize;
 use serde_json::{Map, Value};
+
+use crate::form;
 
 /// [`Problem::under`], for the problem of a result.
 pub trait Under {
@@ -38,33 +42,36 @@ impl<'a> Table<'a> {
 
     pub fn get(&mut self, key: &'static str) -> Option<&'a Value> {
         self.known.push(key);
-        let is_blank = |value: &Value| {
-            value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty())
-        };
-        self.fields.get(key).filter(|value| !is_blank(value))
+        self.fields.get(key).filter(|value| !lenient::is_blank(value))
     }
 
-    /// Converts a value, or fails with the problem that `expected` makes from the value found.
+    /// Reads the keys that are the fields of a struct.
+    pub(crate) fn parse<T: Deserialize<'a>>(&mut self) -> Result<T> {
+        self.parse_only(|_| true)
+    }
+
+    /// Reads only some fields of a struct. The others get their defaults, and their keys are unknown.
+    pub(crate) fn parse_only<T: Deserialize<'a>>(
+        &mut self,
+        takes: impl Fn(&str) -> bool,
+    ) -> Result<T> {
+        lenient::deserialize(|key| if takes(key) { self.get(key) } else { None }).map_err(explain)
+    }
+
     fn read<T>(
         &mut self,
         key: &'static str,
-        convert: impl FnOnce(&'a Value) -> Option<T>,
-        expected: impl FnOnce(String) -> Problem,
+        convert: impl FnOnce(&'a Value) -> Result<T, Expected>,
     ) -> Result<Option<T>> {
-        let read = |value| convert(value).ok_or_else(|| expected(describe(value)).under(key));
-        self.get(key).map(read).transpose()
+        lenient::read(key, self.get(key), convert).map_err(explain)
     }
 
     pub(crate) fn text(&mut self, key: &'static str) -> Result<Option<&'a str>> {
-        let convert = |value: &'a Value| value.as_str().map(str::trim);
-        self.read(key, convert, |found| problem!("config_invalid-text", found = found))
+        self.read(key, lenient::text)
     }
 
     pub(crate) fn flag(&mut self, key: &'static str) -> Result<Option<bool>> {
-        let convert = |value: &Value| {
-            value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok())
-        };
-        self.read(key, convert, |found| problem!("config_invalid-flag", found = found))
+        self.read(key, lenient::flag)
     }
 
     pub(crate) fn integer(
@@ -72,66 +79,27 @@ impl<'a> Table<'a> {
         key: &'static str,
         range: RangeInclusive<u64>,
     ) -> Result<Option<u64>> {
-        let number = |value: &Value| value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
-        let (min, max) = (range.start(), range.end());
-        let convert = |value| number(value).filter(|number| range.contains(number));
-        self.read(key, convert, |found| {
-            problem!("config_invalid-integer", found = found, min = min, max = max)
-        })
+        self.read(key, |value| lenient::integer(value, range))
     }
 
-    /// From a millisecond to ten years.
     pub(crate) fn duration(&mut self, key: &'static str) -> Result<Option<Duration>> {
-        let convert = |value: &Value| crate::calendar::duration(value.as_str()?);
-        self.read(key, convert, |found| problem!("config_invalid-duration", found = found))
+        self.read(key, form::to_duration)
     }
 
-    pub(crate) fn size(
-        &mut self,
-        key: &'static str,
-        range: RangeInclusive<u64>,
-    ) -> Result<Option<usize>> {
-        let bytes = |value: &Value| {
-            value.as_u64().or_else(|| Some(value.as_str()?.trim().parse::<ByteSize>().ok()?.0))
-        };
-        let (min, max) = (ByteSize(*range.start()), ByteSize(*range.end()));
-        let convert = |value| bytes(value).filter(|bytes| range.contains(bytes))?.try_into().ok();
-        self.read(key, convert, |found| {
-            problem!("config_invalid-size", found = found, min = min, max = max)
-        })
-    }
-
-    /// One of `choices`, in any letter case and with `_` for `-`.
     pub(crate) fn choice<T: Copy>(
         &mut self,
         key: &'static str,
         choices: &[(&str, T)],
     ) -> Result<Option<T>> {
-        let convert = |value: &Value| {
-            let written = value.as_str()?.trim().to_lowercase().replace('_', "-");
-            choices.iter().find(|(name, _)| *name == written).map(|(_, choice)| *choice)
-        };
-        let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-        self.read(key, convert, |found| {
-            problem!("config_invalid-choice", found = found, choices = names())
-        })
+        self.read(key, |value| lenient::choice(value, choices))
     }
 
-    /// A list, or text with commas. A name that is repeated counts once.
     pub(crate) fn names(&mut self, key: &'static str) -> Result<Option<Vec<String>>> {
-        let convert = |value: &'a Value| {
-            let names: Vec<_> = match value {
-                Value::String(text) => text.split(',').collect(),
-                other => other.as_array()?.iter().map(Value::as_str).collect::<Option<_>>()?,
-            };
-            let names = names.into_iter().map(str::trim).filter(|name| !name.is_empty());
-            Some(names.collect::<indexmap::IndexSet<_>>().into_iter().map(Into::into).collect())
-        };
-        self.read(key, convert, |found| problem!("config_invalid-names", found = found))
+        self.read(key, form::to_names)
     }
 
     pub fn table(&mut self, key: &'static str) -> Result<Option<&'a Map<String, Value>>> {
-        self.read(key, Value::as_object, |found| problem!("config_invalid-table", found = found))
+        self.get(key).map(|value| Ok(Self::of(value)?.fields)).transpose().under(key)
     }
 
     /// Lists keys that were already removed, so that a misspelt key still gets its suggestion.
@@ -161,6 +129,26 @@ impl<'a> Table<'a> {
             None => problem!("config_invalid-missing", name = key).under(key),
         })
     }
+}
+
+fn explain(Mistake { key, found, expected, .. }: Mistake) -> Problem {
+    let found = describe(&found);
+    let problem = match expected {
+        Expected::Text => problem!("config_invalid-text", found = found),
+        Expected::Flag => problem!("config_invalid-flag", found = found),
+        Expected::Integer(min, max) => {
+            problem!("config_invalid-integer", found = found, min = min, max = max)
+        }
+        Expected::Size(min, max) => {
+            problem!("config_invalid-size", found = found, min = ByteSize(min), max = ByteSize(max))
+        }
+        Expected::Choice(all) => problem!("config_invalid-choice", found = found, choices = all),
+        Expected::Names => problem!("config_invalid-names", found = found),
+        Expected::Duration => problem!("config_invalid-duration", found = found),
+        // A type's own reason may quote a password.
+        _ => problem!("config_invalid-setting", cause = found),
+    };
+    problem.under(&key)
 }
 
 /// Fails on the first key that is not `known`.

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::uri::Uri;
-use crate::{Configuration, Schedule, Table};
+use crate::{Application, Configuration, Schedule, Table};
 
 fn value() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
@@ -61,4 +61,48 @@ fn a_null_leaves_a_table_of_keys_a_table() {
     let saved = r#"{"applications": {"a": {"variables": {"gone": null, "list": [null]}}}}"#;
     let again = Configuration::parse(&Configuration::parse(saved).unwrap().to_toml()).unwrap();
     assert_eq!(again.to_json()["applications"]["a"]["variables"], json!({ "list": "[null]" }));
+}
+
+#[test]
+fn a_table_that_is_read_as_a_struct_names_the_key_at_fault_and_its_bounds() {
+    let read = |limits, host| {
+        let deliveries = json!({ "d": { "collection": "out", "host": host } });
+        let definition = json!({ "connection": "db", "limits": limits, "deliveries": deliveries });
+        Application::read("a", &definition)
+    };
+    let limits = json!({ "memory": " 4MiB", "cpu": "1.5S", "cursors": "3", "log": "" });
+    let application = read(limits, json!({ "lookup": "b, c, b", "allow_delete": "True" })).unwrap();
+    let (limits, host) = (application.limits, &application.jobs[0].host);
+    assert_eq!((limits.memory, limits.cursors, limits.log), (4 << 20, 3, 64 << 10));
+    assert_eq!(limits.cpu.as_millis(), 1500);
+    assert!(host.allow_delete && host.lookup == ["b", "c"]);
+
+    for (limits, host, field, words) in [
+        (
+            json!({ "a": 1, "log": -1, "memory": 1 }),
+            json!({}),
+            "limits.memory",
+            "2.0 MiB to 4.0 GiB",
+        ),
+        (json!({ "cursors": 0 }), json!({}), "limits.cursors", "1 to 1000, found 0"),
+        (json!({ "cpu": "a://b:c@d" }), json!({}), "limits.cpu", "duration, found \"…\""),
+        (
+            json!({}),
+            json!({ "allow_delete": 1 }),
+            "deliveries.d.host.allow_delete",
+            "true or false",
+        ),
+        (
+            json!({}),
+            json!({ "mark": "delivered" }),
+            "deliveries.d.host.mark",
+            "allow_delete, lookup",
+        ),
+    ] {
+        let problem = read(limits, host).unwrap_err();
+        assert_eq!(problem.field(), Some(&*format!("applications.a.{field}")));
+        let shown = json!(problem);
+        let text = [&shown["message"], &shown["hint"]].map(|text| text.as_str().unwrap()).concat();
+        assert!(text.contains(words), "{text}");
+    }
 }

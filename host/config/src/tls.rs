@@ -7,8 +7,8 @@ use rustls::sign::CertifiedKey;
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
 
-use crate::Table;
 use crate::uri::Uri;
 
 const END: &str = "-----END CERTIFICATE-----";
@@ -23,24 +23,19 @@ pub struct Tls {
 }
 
 /// The TLS keys as they are written in a definition.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize)]
 pub(crate) struct TlsKeys<'a> {
+    #[serde(skip)]
     pub(crate) is_on: Option<bool>,
+    #[serde(rename = "verify_certificate")]
     pub(crate) verify: Option<bool>,
+    #[serde(rename = "ca_certificate")]
     pub(crate) ca: Option<&'a str>,
+    #[serde(rename = "client_certificate")]
     pub(crate) certificate: Option<&'a str>,
 }
 
 impl<'a> TlsKeys<'a> {
-    pub(crate) fn read(table: &mut Table<'a>, is_on: Option<bool>) -> Result<Self> {
-        Ok(Self {
-            is_on,
-            verify: table.flag("verify_certificate")?,
-            ca: table.text("ca_certificate")?,
-            certificate: table.text("client_certificate")?,
-        })
-    }
-
     pub(crate) fn resolve(
         self,
         service: Service,

@@ -96,7 +96,7 @@ impl Webhook {
         let secret_headers = table.table("secret_headers")?.into_iter().flatten();
         let secret_headers = secret_headers.map(|(name, _)| header_name(name));
         let secret_headers = secret_headers.collect::<Result<_>>()?;
-        let tls = TlsKeys::read(&mut table, None)?.check()?;
+        let tls = table.parse::<TlsKeys>()?.check()?;
         table.add_known(&EXTRACTED_KEYS);
         table.finish()?;
 

@@ -1,7 +1,8 @@
 //! How far a watermark's floor may rise: to `overlap` before the newest stamp that is not in the
 //! future.
 
-use eclusa_sdk::{Problem, Settings, problem};
+use eclusa_sdk::serde_json::Value;
+use eclusa_sdk::{Problem, lenient, problem};
 
 use super::stamp::{Kind, Level, ONE, level_of};
 
@@ -42,9 +43,9 @@ impl Overlap {
     pub(super) const NONE: Self = Self::Time(0);
 
     /// Only a watermark on numbers takes an overlap with no unit.
-    pub(super) fn read(settings: &Settings, follows_numbers: bool) -> Result<Self, Problem> {
-        let written = settings.get("overlap").filter(|_| follows_numbers);
+    pub(super) fn read(written: Option<&Value>, follows_numbers: bool) -> Result<Self, Problem> {
         let amount = written
+            .filter(|_| follows_numbers)
             .and_then(|value| value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()));
         match amount {
             Some(amount) if amount > 0.0 && amount.is_finite() => {
@@ -52,7 +53,9 @@ impl Overlap {
             }
             Some(0.0) => Ok(Self::NONE),
             Some(_) => Err(problem!("config_invalid-overlap").at("overlap")),
-            None => Ok(Self::Time(settings.duration("overlap")?.unwrap_or(0))),
+            None => {
+                Ok(Self::Time(lenient::read("overlap", written, lenient::duration)?.unwrap_or(0)))
+            }
         }
     }
 

@@ -19,7 +19,8 @@ use eclusa_bson::raw;
 use eclusa_sdk::bson::raw::cstr;
 use eclusa_sdk::bson::spec::BinarySubtype;
 use eclusa_sdk::bson::{Binary, Document, RawDocumentBuf, doc};
-use eclusa_sdk::{Checkpoint, Problem, ServerInfo, Settings, serde_json, state};
+use eclusa_sdk::serde_json::{self, Value};
+use eclusa_sdk::{Checkpoint, Problem, ServerInfo, lenient, state};
 use serde::{Deserialize, Serialize};
 pub(super) use timeline::{Levels, StampSource, Timeline};
 
@@ -118,17 +119,15 @@ impl LateGroup {
 
 impl LookBackLimit {
     /// Only a watermark on numbers takes a count of documents.
-    pub(super) fn read(settings: &Settings, follows_numbers: bool) -> Result<Self, Problem> {
-        let is_count = |value: &serde_json::Value| {
-            value.is_number()
-                || value.as_str().is_some_and(|text| text.trim().parse::<u64>().is_ok())
-        };
-        let limit = match settings.get("look_back") {
-            Some(value) if follows_numbers && is_count(value) => {
-                settings.integer("look_back", 0..=MAX_ROWS)?.map(Self::Documents)
+    pub(super) fn read(written: Option<&Value>, follows_numbers: bool) -> Result<Self, Problem> {
+        let limit = lenient::read("look_back", written, |value| {
+            let is_count = value.is_number() || lenient::integer(value, 0..=u64::MAX).is_ok();
+            if follows_numbers && is_count {
+                lenient::integer(value, 0..=MAX_ROWS).map(Self::Documents)
+            } else {
+                lenient::duration(value).map(Self::Millis)
             }
-            _ => settings.duration("look_back")?.map(Self::Millis),
-        };
+        })?;
         Ok(match limit {
             Some(Self::Documents(0) | Self::Millis(0)) => Self::Off,
             limit => limit.unwrap_or(Self::Default),

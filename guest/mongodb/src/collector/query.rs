@@ -7,9 +7,11 @@ use eclusa_bson::Trace;
 use eclusa_guard::Grants;
 use eclusa_sdk::bson::{Bson, Document, doc};
 use eclusa_sdk::serde_json::{Map, Value};
-use eclusa_sdk::{Job, Problem, Settings, problem};
+use eclusa_sdk::{Job, Problem, problem};
 
+use super::settings::{Operation, Settings};
 use super::{all_of, violation_problem};
+use crate::settings::Json;
 use crate::template::{Context, Template};
 
 /// A limit larger than any collection. The host would cut a long query short if it had no limit.
@@ -31,13 +33,6 @@ const PER_DOCUMENT: &[&str] = &[
     "$unwind",
 ];
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Operation {
-    Find,
-    Aggregate,
-    Watch,
-}
-
 pub(super) struct QueryTemplate {
     pub(super) filter: Template,
     projection: Template,
@@ -55,17 +50,18 @@ pub(super) struct Query {
 }
 
 impl QueryTemplate {
-    pub(super) fn read(settings: &Settings, operation: Option<Operation>) -> Result<Self, Problem> {
-        let read = |key| match settings.json(key) {
-            Some(text) => Template::parse(&text).map_err(|problem| problem.at(key)),
+    pub(super) fn read(settings: &Settings) -> Result<Self, Problem> {
+        let read = |key, json: &Option<Json>| match json {
+            Some(Json(text)) => Template::parse(text).map_err(|problem| problem.at(key)),
             None => Ok(Template::EMPTY),
         };
-        let filter = read("filter")?;
-        let projection = read("projection")?;
-        let sort = read("sort")?;
-        let pipeline = read("pipeline")?;
+        let filter = read("filter", &settings.filter)?;
+        let projection = read("projection", &settings.projection)?;
+        let sort = read("sort", &settings.sort)?;
+        let pipeline = read("pipeline", &settings.pipeline)?;
         let is_set =
             |template: &Template| ![Template::EMPTY, Template::Array(vec![])].contains(template);
+        let operation = settings.operation;
         let is_watch = operation == Some(Operation::Watch);
 
         if operation.map_or(!is_set(&pipeline), |operation| operation == Operation::Find) {

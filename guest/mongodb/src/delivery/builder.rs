@@ -6,10 +6,11 @@ use std::borrow::Cow;
 use eclusa_sdk::bson::raw::CString;
 use eclusa_sdk::bson::{DateTime, RawDocument, RawDocumentBuf};
 use eclusa_sdk::json::Encoder;
-use eclusa_sdk::{Job, Problem, Settings, Verdict, problem};
+use eclusa_sdk::{Job, Problem, Verdict, problem};
 
 use super::document_template::DocumentTemplate;
 use super::keyed::is_plain_name;
+use super::settings::Settings;
 use crate::shape::{Origin, Shape, unchanged};
 
 pub(super) struct DocumentBuilder {
@@ -19,11 +20,14 @@ pub(super) struct DocumentBuilder {
 }
 
 impl DocumentBuilder {
-    pub(super) fn new(job: &Job, keys: &[String], verdict: &mut Verdict) -> Result<Self, Problem> {
-        let timestamp_field = timestamp_field(&job.settings, keys)?;
-        let template =
-            job.settings.json("template").map(|text| DocumentTemplate::new(&text, job)).transpose();
-        let template = template.map_err(|problem| problem.at("template"))?;
+    pub(super) fn new(
+        job: &Job,
+        settings: &Settings,
+        verdict: &mut Verdict,
+    ) -> Result<Self, Problem> {
+        let timestamp_field = timestamp_field(settings)?;
+        let template = settings.template.as_ref().map(|json| DocumentTemplate::new(&json.0, job));
+        let template = template.transpose().map_err(|problem| problem.at("template"))?;
         if let Some(mistake) = template.as_ref().and_then(DocumentTemplate::mistake) {
             verdict.refuse_new(mistake.at("template"));
         }
@@ -77,9 +81,10 @@ impl DocumentBuilder {
     }
 }
 
-fn timestamp_field(settings: &Settings, keys: &[String]) -> Result<Option<CString>, Problem> {
-    let Some(field) = settings.text("timestamp_field")? else { return Ok(None) };
-    let is_key = field == "_id" || keys.iter().any(|key| key.split('.').next() == Some(field));
+fn timestamp_field(settings: &Settings) -> Result<Option<CString>, Problem> {
+    let Some(field) = settings.timestamp_field.as_deref() else { return Ok(None) };
+    let is_key =
+        field == "_id" || settings.keys.iter().any(|key| key.split('.').next() == Some(field));
     let name = CString::try_from(field).ok().filter(|_| is_plain_name(field) && !is_key);
     let invalid = || problem!("config_invalid-timestamp", name = field).at("timestamp_field");
     name.map(Some).ok_or_else(invalid)

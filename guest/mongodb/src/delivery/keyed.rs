@@ -7,6 +7,7 @@ use eclusa_sdk::serde_json::json;
 use eclusa_sdk::{Job, Lookup, Problem, Trait, Verdict, Writes, problem};
 
 use super::builder::DocumentBuilder;
+use super::settings::{NoMatch, Settings};
 use super::version::version;
 use super::{late, merge};
 
@@ -33,12 +34,12 @@ pub(super) enum WriteKind {
 impl Keyed {
     pub(super) fn new(
         job: &Job,
-        keys: &[String],
+        settings: &Settings,
         kind: WriteKind,
-        must_match: bool,
         builder: &DocumentBuilder,
         verdict: &mut Verdict,
     ) -> Result<Self, Problem> {
+        let keys = &settings.keys;
         if keys.is_empty() {
             return Err(problem!("config_invalid-keys").at("keys"));
         }
@@ -46,10 +47,10 @@ impl Keyed {
         let paths = paths.collect::<Result<_, _>>().map_err(|problem| problem.at("keys"))?;
         // A key is the same in all messages for a document, and the time of writing is always
         // newer.
-        let stamp = job.settings.text("timestamp_field")?;
+        let stamp = settings.timestamp_field.as_deref();
         let reserved: Vec<_> =
             keys.iter().map(String::as_str).chain(stamp).chain(["_id"]).map(Into::into).collect();
-        let newer_field = job.settings.text("newer_field")?;
+        let newer_field = settings.newer_field.as_deref();
         let newer_field = newer_field.map(|field| path(field, &reserved, "config_invalid-newer"));
         let newer_field = newer_field.transpose().map_err(|problem| problem.at("newer_field"))?;
 
@@ -66,6 +67,7 @@ impl Keyed {
         lookup.equal = keys.to_vec();
         lookup.whole = true;
         verdict.needs_index(lookup);
+        let must_match = settings.on_no_match == NoMatch::Fail;
         Ok(Self { keys: paths, kind, must_match, newer_field, late_field })
     }
 

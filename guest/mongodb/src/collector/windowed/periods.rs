@@ -7,7 +7,7 @@ use std::ops::Range;
 use eclusa_bson::raw;
 use eclusa_sdk::bson::raw::cstr;
 use eclusa_sdk::bson::{Document, RawDocumentBuf, doc};
-use eclusa_sdk::{Checkpoint, Job, Problem, date, problem};
+use eclusa_sdk::{Checkpoint, Problem, date, problem};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Span, WindowRunner, membership, reached};
@@ -15,6 +15,7 @@ use crate::collector::entry::Entry;
 use crate::collector::look_back::{LookBack, PassedRange, Timeline};
 use crate::collector::output::{self, RowAction};
 use crate::collector::query::Query;
+use crate::collector::settings::Settings;
 use crate::collector::stamp::{Level, Stamp};
 
 /// The most periods in one run. `limit` is not enough, since a period may have rows but no result.
@@ -42,16 +43,19 @@ struct PeriodRun<'w, 'a> {
 }
 
 impl Periods {
-    pub(in crate::collector) fn read(job: &Job) -> Result<Option<Self>, Problem> {
-        let emits_open = job.settings.flag("open_period")?.unwrap_or(false);
-        let length = match job.settings.text("period")? {
+    pub(in crate::collector) fn read(
+        settings: &Settings,
+        zone: &str,
+    ) -> Result<Option<Self>, Problem> {
+        let emits_open = settings.open_period;
+        let length = match &settings.period {
             Some(length) => length,
             None if emits_open => {
                 return Err(problem!("config_invalid-open_period").at("open_period"));
             }
             None => return Ok(None),
         };
-        let periods = Self { length: length.into(), zone: job.time_zone.clone(), emits_open };
+        let periods = Self { length: length.into(), zone: zone.into(), emits_open };
         periods.at(SAMPLE_INSTANT).map_err(|problem| problem.at("period"))?;
         Ok(Some(periods))
     }

@@ -15,6 +15,8 @@ static WIT: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../wit");
 static SDK_SOURCE: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest/sdk/src");
 static SDK_LOCALES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest/sdk/locales");
 const SDK_MANIFEST: &str = include_str!("../../../../../guest/sdk/Cargo.toml");
+static LENIENT_SOURCE: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest/sdk/lenient/src");
+const LENIENT_MANIFEST: &str = include_str!("../../../../../guest/sdk/lenient/Cargo.toml");
 
 /// The text of a file among the examples.
 macro_rules! example {
@@ -131,6 +133,8 @@ impl New {
             copy(&SDK_SOURCE, &folder.join("sdk/src"))?;
             copy(&SDK_LOCALES, &folder.join("sdk/locales"))?;
             copy(&WIT, &folder.join("sdk/wit"))?;
+            write(&folder.join("sdk/lenient/Cargo.toml"), LENIENT_MANIFEST.as_bytes())?;
+            copy(&LENIENT_SOURCE, &folder.join("sdk/lenient/src"))?;
         } else {
             copy(&WIT, &folder.join("wit"))?;
         }
