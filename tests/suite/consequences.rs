@@ -31,8 +31,9 @@ fn of_line(line: &str) -> Value {
 
 async fn with_two_lines() -> Plant {
     let plant = Plant::new().await;
-    let lines = [(0, "L2"), (1, "L1")];
-    plant.insert(lines.map(|(n, line)| doc! { "_id": n, "n": n, "at": at(n), "line": line })).await;
+    let lines = [(0_i64, "L2"), (1, "L1"), (2, "L1")];
+    let reading = |(n, line)| doc! { "_id": n, "n": n, "at": at(n * 3600), "line": line };
+    plant.insert(lines.map(reading)).await;
     plant
 }
 
@@ -82,19 +83,34 @@ async fn mirrored() -> Plant {
 #[tokio::test]
 async fn the_plan_says_which_documents_a_new_filter_misses_and_how_to_get_them() {
     let plant = with_two_lines().await;
-    plant.collector(of_line("L3")).await;
-    assert_eq!(consequences(&plant.try_collector(of_line("L1")).await.unwrap()), []);
-    assert_eq!(plant.numbers().await, [1]);
+    let job = |line| merged(of_line(line), json!({ "look_back": "0s" }));
+    plant.collector(job("L3")).await;
+    assert_eq!(consequences(&plant.try_collector(job("L1")).await.unwrap()), []);
+    assert_eq!(plant.numbers().await, [1, 2]);
 
-    let applied = plant.try_collector(of_line("L2")).await.unwrap();
-    let words = ["only the new query selects", "eclusa checkpoint reset app/c", "twice"];
+    let applied = plant.try_collector(job("L2")).await.unwrap();
+    let words = ["new query selects may never come", "eclusa checkpoint reset app/c", "twice"];
     expect_warning(&applied, "documents_skipped", &words);
     assert!(plant.numbers().await.is_empty());
     plant.runtime.reset_checkpoint_to("app/c", None, None).await.unwrap();
     assert_eq!(plant.numbers().await, [0]);
+}
 
-    let later = json!({ "pipeline": [{ "$match": of_line("L2")["filter"] }, { "$set": { "k": 1 } }, { "$match": { "k": 1 } }] });
-    expect_warning(&plant.try_collector(later).await.unwrap(), "documents_skipped", &[]);
+#[tokio::test]
+async fn the_look_back_collects_what_the_former_filter_left_out_but_not_what_a_stage_did() {
+    let plant = with_two_lines().await;
+    let of_stage = |line: &str| {
+        let since = json!({ "$match": SINCE.parse::<Value>().unwrap() });
+        json!({ "pipeline": [since, { "$set": { "k": "$line" } }, { "$match": { "k": line } }] })
+    };
+    for (job, found) in [(of_line as fn(&str) -> Value, vec![0]), (of_stage, vec![])] {
+        plant.collector(job("L1")).await;
+        plant.runtime.reset_checkpoint_to("app/c", None, None).await.unwrap();
+        assert_eq!(plant.numbers().await, [1, 2]);
+        let applied = plant.try_collector(job("L2")).await.unwrap();
+        expect_warning(&applied, "documents_skipped", &["may never come", "within look_back"]);
+        assert_eq!(plant.numbers().await, found);
+    }
 }
 
 #[tokio::test]
@@ -119,7 +135,7 @@ async fn a_new_value_of_a_variable_is_not_said_to_skip_documents() {
     let set_line = async |line| plant.application(json!({ "variables": { "line": line } })).await;
     set_line("L1").await.unwrap();
     plant.collector(merged(of_line("{{line}}"), json!({ "parameters": ["line"] }))).await;
-    assert_eq!(plant.numbers().await, [1]);
+    assert_eq!(plant.numbers().await, [1, 2]);
     assert_eq!(consequences(&set_line("L2").await.unwrap()), []);
     assert_eq!(plant.numbers().await, [0]);
 

@@ -253,3 +253,16 @@ async fn collectors_that_leave_each_other_alone_are_not() {
         assert_eq!(shared_marks(&plant, first, second.clone()).await, [], "{second}");
     }
 }
+
+#[tokio::test]
+async fn many_collectors_that_divide_one_collection_are_compared_correctly() {
+    let plant = Plant::new().await;
+    let job = |line: i32| merged(undone(json!({ "line": line })), json!({ "collection": "in" }));
+    let mut collectors = Map::from_iter((0..300).map(|line| (format!("c{line}"), job(line))));
+    collectors.insert("twice".into(), job(7));
+    let mut warnings =
+        plant.application(json!({ "collectors": collectors })).await.unwrap().warnings;
+    warnings.retain(|warning| warning.code() == "post_collect_shared");
+    assert_eq!(warnings.len(), 1);
+    expect(&warnings[0], "post_collect_shared", &["app/c7 and app/twice"]);
+}

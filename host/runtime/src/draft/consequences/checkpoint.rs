@@ -118,7 +118,9 @@ impl Draft<'_> {
         let settings = [before, after].map(|one| one.job.step().map(|step| &step.settings));
         let selection = former.and_then(|former| former.validation.needs.selection);
         let entry = match selection.zip(step.validation.needs.selection.as_ref()) {
-            Some((was, is)) => (was != *is).then_some("documents_skipped-query"),
+            Some((was, is)) if was == *is => None,
+            Some(_) if step.has(Capability::LooksBack) => Some("documents_skipped-look_back"),
+            Some(_) => Some("documents_skipped-query"),
             None => (settings[0] != settings[1]).then_some("documents_skipped-settings"),
         };
         if let Some(entry) = entry {
