@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use eclusa::{Discarded, MessageRecord, Replayed, Result, Retry, Role, TokenRole};
+use eclusa::{Discarded, MessageRecord, Replayed, Result, Role, TokenRole};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -33,12 +33,10 @@ pub(crate) struct Discarding {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct RetryingOne {
+pub(crate) struct Overwriting {
     /// Write it whole, even over what later messages have written. A `newer_field` still holds.
     #[serde(default)]
     overwrite: bool,
-    /// Move it from its removed job to this delivery, as `application/job`. It may be pending.
-    to: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -84,16 +82,16 @@ pub(crate) async fn show(caller: Caller, path: Path<Id>) -> ApiResult<MessageRec
 /// Make a dead message pending again
 #[utoipa::path(
     post, path = "/v1/messages/{id}/retry",
-    params(Id, RetryingOne),
+    params(Id, Overwriting),
     responses((status = 200, body = MessageRecord)),
 )]
 pub(crate) async fn retry(
     caller: Caller,
     path: Path<Id>,
-    Query(RetryingOne { overwrite, to }): Query<RetryingOne>,
+    Query(Overwriting { overwrite }): Query<Overwriting>,
 ) -> ApiResult<MessageRecord> {
     let id = in_scope(&caller, &path.id).await?.message.id;
-    retrying(&caller, to.as_deref())?.overwrite(overwrite).one(id).await?;
+    caller.runtime.retrying().overwrite(overwrite).one(id).await?;
     Ok(Json(caller.runtime.message(id).await?))
 }
 
@@ -168,12 +166,6 @@ pub(crate) async fn replay_webhook(
     body: Object<Replaying>,
 ) -> ApiResult<Replayed> {
     replay(caller, job, mode, body).await
-}
-
-/// A caller may move messages only to a delivery that it could post them to.
-pub(crate) fn retrying<'a>(caller: &'a Caller, to: Option<&'a str>) -> Result<Retry<'a>> {
-    to.iter().try_for_each(|delivery| caller.check_scope(delivery))?;
-    Ok(caller.runtime.retrying().to(to))
 }
 
 async fn in_scope(caller: &Caller, id: &str) -> Result<MessageRecord> {

@@ -69,20 +69,13 @@ fn webhooks(caller: &Caller, application: &mut Value) {
 }
 
 /// Authors and former values belong to the record of changes, which takes the role `operate`.
+/// A revision holds no secret, not even the path of a URL.
 pub(crate) fn revision(caller: &Caller, revision: &mut Revision) {
-    let may_read = caller.may(TokenRole::Operate);
-    if !may_read {
+    if !caller.may(TokenRole::Operate) {
         revision.who.clear();
-    }
-    for change in &mut revision.changes {
-        for values in [&mut change.before, &mut change.after] {
-            if !may_read {
-                values.clear();
-            } else if change.kind == "webhook" && !caller.may(TokenRole::Admin) {
-                let mut definition = Value::from(std::mem::take(values));
-                hide_webhook(&mut definition);
-                *values = definition.as_object().cloned().unwrap_or_default();
-            }
+        for change in &mut revision.changes {
+            change.before.clear();
+            change.after.clear();
         }
     }
 }

@@ -33,6 +33,7 @@ pub(crate) fn route(remedy: &Remedy) -> String {
         "plugin inspect" => ("GET", "/v1/plugins/{plugin}"),
         "plugin list" => ("GET", "/v1/plugins"),
         "plugin rollback" => ("POST", "A/plugin/rollback"),
+        "plugin rollback --all" => ("POST", "/v1/rollout/rollback"),
         "plugin try" => ("POST", "A/plugin/try"),
         "plugin use" => ("PUT", "A/plugin"),
         "rename" => ("POST", "A/rename"),
@@ -99,6 +100,10 @@ mod tests {
             (
                 "have eclusa verify --repair remove",
                 r#"have POST /v1/applications/{application}/collectors/{job}/verify {"repair":true} remove"#,
+            ),
+            (
+                "eclusa plugin rollback --all x@1.0.0",
+                r#"POST /v1/rollout/rollback {"plugin":"x@1.0.0"}"#,
             ),
             ("eclusa history a.", "GET /v1/applications/a/history."),
             (

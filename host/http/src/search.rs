@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::access::Caller;
-use crate::messages::{Discarding, retrying};
+use crate::messages::Discarding;
 use crate::reply::{ApiResult, Json};
 use crate::request::{Object, Query, parse_time};
 
@@ -49,7 +49,7 @@ pub(crate) struct Retrying {
     /// Write each message whole, even over what later ones have written. A `newer_field` still holds.
     #[serde(default)]
     overwrite: bool,
-    /// Move the pending and dead messages of removed jobs to this delivery, as `application/job`.
+    /// Move the pending and dead messages of a removed job to this delivery, as `application/job`.
     to: Option<String>,
 }
 
@@ -172,7 +172,9 @@ pub(crate) async fn retry_messages(
     Object(request): Object<Conditions>,
 ) -> ApiResult<MessageCount> {
     let filter = request.filter(&caller)?;
-    let retry = retrying(&caller, to.as_deref())?.overwrite(overwrite).dry_run(dry_run);
+    // A caller may move messages only to a delivery that it could post them to.
+    to.iter().try_for_each(|delivery| caller.check_scope(delivery))?;
+    let retry = caller.runtime.retrying().to(to.as_deref()).overwrite(overwrite).dry_run(dry_run);
     let Retried { count, superseded, refused, warnings, .. } = retry.matching(filter).await?;
     let [superseded, refused] = [superseded, refused].map(NonZero::new);
     Ok(Json(MessageCount { superseded, refused, warnings, ..count.into() }))

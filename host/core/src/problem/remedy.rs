@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::{Language, Problem};
 
 /// Each action, with the names of its positional arguments. `job` stands for `application/job`, and
-/// `item` for either that or an application.
+/// `item` for either that or an application. The first action that matches is taken.
 const ACTIONS: &[(&str, &[&str])] = &[
     ("checkpoint discard-owed", &["job"]),
     ("checkpoint discard-set-aside", &["job"]),
@@ -33,6 +33,7 @@ const ACTIONS: &[(&str, &[&str])] = &[
     ("plugin history", &["application"]),
     ("plugin inspect", &[]),
     ("plugin list", &[]),
+    ("plugin rollback --all", &["plugin"]),
     ("plugin rollback", &["application"]),
     ("plugin try", &["application", "plugin"]),
     ("plugin use", &["application", "plugin"]),
