@@ -38,7 +38,8 @@ async fn a_save_and_its_dry_run_list_each_change_with_what_follows_from_it() {
         plant.runtime.edit(Item::Application("app".into())).dry_run(dry_run).put(keys.clone())
     };
     let foreseen = edit(true).await.unwrap();
-    let saved = edit(false).await.unwrap();
+    let mut saved = edit(false).await.unwrap();
+    assert_eq!(json!(std::mem::take(&mut saved.revisions)), json!({ "app": 4 }));
     assert_eq!(json!(foreseen), json!(saved));
     assert_eq!(
         listed(&saved),

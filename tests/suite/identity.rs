@@ -1,7 +1,7 @@
 //! State belongs to a job, and not to its name.
 
 use bson::doc;
-use eclusa::MessageState::{Dead, Delivered, Pending};
+use eclusa::MessageState::{Delivered, Pending};
 use eclusa::{Applied, AuditFilter, Configuration, Item, MessageFilter, Payloads, Scope};
 use eclusa_tests::Receiver;
 use serde_json::{Value, json};
@@ -117,6 +117,7 @@ async fn a_tokens_scope_follows_a_rename_and_ends_with_a_deletion() {
     admin.put(&path("d"), json!({ "collection": "other" })).expect(200);
     assert_eq!([one.get(&path("e")).status, one.get(&path("d")).status], [200, 403]);
 
+    admin.put("/v1/applications/app/collectors/e", json!({ "collection": "in" })).expect(200);
     let deleted = admin.send("DELETE", &path("e"), "").expect(200);
     assert_eq!(deleted["changes"][0]["consequences"][0]["code"], "token_scope_ended");
     admin.put(&path("e"), state()).expect(200);
@@ -169,12 +170,71 @@ async fn a_moved_dead_message_does_not_undo_what_its_former_job_wrote_later() {
     delete(&plant, Item::Delivery("app/d".into())).await;
     plant.delivery(state()).await;
 
-    plant.runtime.retrying().to("app/d").one(old).await.unwrap();
+    let moving = plant.runtime.retrying().to("app/d");
+    expect(&moving.one(old).await.unwrap_err(), "retry_overwrites", &["--overwrite"]);
+    assert_eq!(moving.dry_run(true).one(old).await.unwrap().refused, 1);
+    moving.overwrite(true).one(old).await.unwrap();
     plant.runtime.flush("app/d").await.unwrap();
-    let record = plant.runtime.message(old).await.unwrap();
-    assert_eq!((record.job.as_str(), record.state), ("app/d", Dead));
-    expect(&record.problem.unwrap(), "retry_overwrites", &[]);
+    assert_eq!(plant.stored("out").await, [doc! { "_id": 1, "v": "old" }]);
+}
+
+#[tokio::test]
+async fn a_message_does_not_move_ahead_of_an_earlier_one_of_its_post() {
+    let plant = Plant::new().await;
+    plant.delivery(state()).await;
+    let ids = plant.post(["old", "new"].map(|v| json!({ "_id": 1, "v": v }))).await;
+    delete(&plant, Item::Delivery("app/d".into())).await;
+    plant.delivery(state()).await;
+
+    let moving = plant.runtime.retrying().to("app/d");
+    expect(&moving.one(ids[1]).await.unwrap_err(), "retry_overwrites", &["earlier ones"]);
+    for id in ids {
+        moving.one(id).await.unwrap();
+    }
+    plant.runtime.flush("app/d").await.unwrap();
     assert_eq!(plant.stored("out").await, [doc! { "_id": 1, "v": "new" }]);
+}
+
+#[tokio::test]
+async fn a_job_that_is_left_out_keeps_its_name_secrets_and_query_until_it_is_deleted() {
+    let plant = Plant::new().await;
+    let receiver = plant.webhook(json!({})).await;
+    plant.insert(readings(0..1)).await;
+    plant.collector(json!({ "filter": SINCE })).await;
+    plant.collect().await;
+    apply(&plant, json!({ "deliveries": { "d": state() } })).await;
+    let rename = || plant.runtime.edit(Item::Delivery("app/d".into())).rename("w");
+    expect(&rename().await.unwrap_err(), "in_use", &["eclusa delete"]);
+
+    let narrower = json!({ "filter": SINCE.replacen('{', r#"{"n": {"$gt": 5}, "#, 1) });
+    assert_eq!(plant.collector(narrower).await, ["documents_skipped"]);
+    assert_eq!(plant.try_webhook(json!({ "url": receiver.url })).await.unwrap().warnings, []);
+    post(&plant, "app/w", &[json!({ "n": 1 })]).await;
+    plant.runtime.flush("app/w").await.unwrap();
+    assert_eq!(taken(&receiver), [1]);
+
+    apply(&plant, json!({ "deliveries": { "d": state() } })).await;
+    delete(&plant, Item::Webhook("app/w".into())).await;
+    rename().await.unwrap();
+    assert_eq!(plant.runtime.count(named("app/w")).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_run_does_not_commit_to_a_route_that_was_replaced() {
+    let plant = Plant::new().await;
+    let jobs = |route: &str| {
+        let collector = json!({ "collection": "in", "filter": SINCE, "deliver_to": route });
+        json!({ "collectors": { "c": collector }, "deliveries": { route: { "collection": route } } })
+    };
+    plant.insert(readings(0..3)).await;
+    apply(&plant, jobs("d")).await;
+    plant.eclusa.write("new.json", file(jobs("e")).to_json().to_string());
+    let replace = |_| assert!(plant.eclusa.line("apply new.json").ok().contains("saved"));
+    let stopped = plant.runtime.collect("app/c").on_progress(replace).fetch().await;
+    expect(&stopped.unwrap_err(), "job_disabled", &[]);
+    plant.runtime.edit(Item::Collector("app/c".into())).enable(true).await.unwrap();
+    plant.collect().await;
+    assert_eq!([plant.count("d", doc! {}).await, plant.count("e", doc! {}).await], [0, 3]);
 }
 
 async fn a_collector_that_is_made_again_owes_no_former_marks(plant: Plant) {
@@ -280,7 +340,7 @@ async fn everything_follows_an_applications_rename(plant: Plant) {
     expect(&runtime.status("app").await.unwrap_err(), "not_found", &[]);
     let record = runtime.message(id).await.unwrap();
     assert_eq!((record.job.as_str(), record.source.as_deref()), ("site/d", Some("site/c")));
-    assert_eq!(runtime.history("site").await.unwrap().len(), before + 1);
+    assert_eq!(runtime.history("site").await.unwrap().len(), before);
 
     plant.insert(readings(3..4)).await;
     plant.collection("more").insert_one(doc! { "_id": 9, "at": at(0) }).await.unwrap();
@@ -289,10 +349,15 @@ async fn everything_follows_an_applications_rename(plant: Plant) {
     }
     assert_eq!(plant.count("out", doc! {}).await, 5);
 
-    // An earlier revision names the application as it was called then.
-    runtime.rolling_back("site").save().await.unwrap();
-    let collector = runtime.get(&Item::Collector("site/c".into())).await.unwrap();
-    assert_eq!(collector.value["deliver_to"], json!(["d"]));
+    // An earlier revision names each route as it was called then.
+    for (application, routes) in [("site", ["d"]), ("other", ["site/d"])] {
+        let item = Item::Collector(format!("{application}/c"));
+        let keys = runtime.get(&item).await.unwrap().value;
+        runtime.edit(item.clone()).put(merged(keys, json!({ "limit": 5 }))).await.unwrap();
+        runtime.rolling_back(application).save().await.unwrap();
+        let restored = runtime.get(&item).await.unwrap().value;
+        assert_eq!((&restored["deliver_to"], restored.get("limit")), (&json!(routes), None));
+    }
 }
 
 async fn a_job_that_is_left_out_goes_on_and_a_deleted_one_starts_clean(plant: Plant) {
@@ -338,6 +403,7 @@ async fn messages_that_wait_for_a_reader_go_to_new_routes(plant: Plant) {
         "backlog_forwarded",
         &["2 messages", "app/d, app/w"],
     );
+    expect(&applied.warnings[0], "backlog_forwarded", &["as text", r#"format = "simple""#]);
     runtime.flush("app/d").await.unwrap();
     assert_eq!(runtime.checkpoints("app/c").await.unwrap().waiting, 2);
 

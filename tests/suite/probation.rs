@@ -96,7 +96,7 @@ async fn a_version_may_refuse_a_minority_or_what_the_former_does_or_anything_off
     plant.send((0..200).map(|n| json!(n))).await;
     assert_eq!((in_use(&plant).await.as_str(), plant.count_in(Dead).await), ("1.1.0", 340));
 
-    plant.runtime.roll_back("app", None, false).await.unwrap();
+    plant.swap("1.0.0").await;
     plant.delivery(json!({ "traps_in": "1.1.0" })).await;
     plant.eclusa.line("plugin use app probe@1.1.0 --no-probation").ok();
     assert!(plant.eclusa.feed(&["deliver", "app/d"], "1").err.contains("plugin_trapped"));
@@ -235,14 +235,16 @@ async fn each_message_goes_to_the_version_that_takes_it_while_a_failed_one_stays
     let plant = with_probes(&["1.0.0", "2.0.0"]).await;
     plant.insert(readings(0..1)).await;
     plant.collector(json!({})).await;
-    plant.delivery(json!({ "traps_in": "2.0.0" })).await;
+    plant.delivery(json!({ "rejects_in": "2.0.0", "dislikes_fine_in": "1.0.0" })).await;
+    let crashing = json!({ "collection": "other", "traps_in": "2.0.0" });
+    plant.runtime.edit(Item::Delivery("app/e".into())).put(crashing).await.unwrap();
     plant.swap("2.0.0").await;
     plant.collect().await;
-    plant.send([json!(0)]).await;
-    plant.delivery(json!({ "rejects_in": "2.0.0", "dislikes_fine_in": "1.0.0" })).await;
+    plant.eclusa.feed(&["deliver", "app/e"], "0").ok();
+    plant.application(json!({})).await.unwrap();
     plant.send(["fine", "odd", "odd", "fine"].map(|text| json!(text))).await;
     let written = plant.written().await;
-    let by = Vec::from_iter(written[1..].iter().map(|own| own.get_str("by").unwrap()));
+    let by = Vec::from_iter(written.iter().map(|own| own.get_str("by").unwrap()));
     assert_eq!(by, ["2.0.0", "1.0.0", "1.0.0", "2.0.0"]);
 }
 

@@ -133,8 +133,12 @@ async fn goes_on(release: Release, eclusa: Eclusa, plant: Database) {
     expect(&refused, "plugin_incompatible", &["--rewind"]);
     runtime.roll_back("plant", Some("probe"), true).await.unwrap();
     assert_eq!(payloads(&runtime, "counter").await, ["number 6"]);
-    // The former built-in plugin goes on from what this one has written.
-    runtime.roll_back("plant", Some("mongodb"), false).await.unwrap();
+    // A job has been edited since the upgrade. The former built-in plugin takes that edit only when
+    // it is asked to, and then goes on from what this one has written.
+    let refused = runtime.roll_back("plant", Some("mongodb"), false).await.unwrap_err();
+    expect(&refused, "plugin_incompatible", &["plugin use plant"]);
+    let former = refused.details()["plugin"].as_str().unwrap();
+    runtime.candidate("plant", former).swap().await.unwrap();
     assert_eq!(payloads(&runtime, "moved").await, [json!(null); 0]);
 }
 

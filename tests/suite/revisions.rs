@@ -194,7 +194,10 @@ async fn settings_that_reject_most_messages_hold_the_queue(plant: Plant) {
     assert_eq!(plant.count_in(Dead).await, 10);
     plant.post((0..200).map(reading)).await;
     expect(&runtime.flush("app/d").await.unwrap_err(), "settings_reject", &[]);
-    assert!(resume(true).await.revisions.is_empty());
+    resume(false).await;
+    assert_eq!(resume(true).await.warnings, []);
+    expect(&runtime.flush("app/d").await.unwrap_err(), "settings_reject", &[]);
+    assert_eq!(codes(&resume(true).await.warnings), ["settings_confirmed"]);
     runtime.flush("app/d").await.unwrap();
     assert_eq!(plant.count_in(Dead).await, 210);
 }
@@ -219,10 +222,9 @@ async fn a_rollback_goes_further_back_each_time_and_leaves_pauses_and_secrets_al
 
     expect(&roll_back().from(4).save().await.unwrap_err(), "revision_mismatch", &[]);
     expect(&roll_back().to(9).save().await.unwrap_err(), "not_found", &["revision 9"]);
-    assert_eq!(
-        roll_back().dry_run(true).save().await.unwrap().applied.changes[0].change,
-        "renamed"
-    );
+    let planned = roll_back().dry_run(true).save().await.unwrap().applied;
+    assert_eq!(planned.changes[0].change, "renamed");
+    assert_eq!(codes(&planned.warnings), ["secrets_stay"]);
     for (to, collection) in [(4, "b"), (3, "a")] {
         assert_eq!(roll_back().save().await.unwrap().to, to);
         assert_eq!(delivery(&plant).await, json!({ "collection": collection, "enabled": false }));
@@ -302,4 +304,70 @@ async fn a_trial_compares_collectors_destinations_and_connections_and_saves_noth
     assert_eq!(counts(eclusa::Configuration::parse(&moved.to_string()).unwrap()).await, (4, 2));
     assert_eq!(history(&plant).await.len(), 2);
     assert_eq!(plant.numbers().await, [0, 1, 2]);
+}
+
+#[tokio::test]
+async fn a_rollback_gives_no_job_the_settings_of_a_deleted_namesake_and_resumes_none() {
+    let plant = Plant::new().await;
+    let edit = || plant.runtime.edit(Item::Delivery("app/d".into()));
+    plant
+        .delivery(json!({ "mode": "delete", "keys": "_id", "host": { "allow_delete": true } }))
+        .await;
+    edit().delete().await.unwrap();
+    plant.delivery(json!({ "enabled": false })).await;
+    let refused = plant.runtime.rolling_back("app").to(2).save().await.unwrap_err();
+    expect(&refused, "in_use", &["app/d", "deleted"]);
+
+    apply(&plant, json!({})).await;
+    plant.runtime.rolling_back("app").save().await.unwrap();
+    assert_eq!(delivery(&plant).await, json!({ "collection": "out", "enabled": false }));
+}
+
+#[tokio::test]
+async fn a_version_keeps_its_variables_and_one_that_failed_comes_back_only_on_probation() {
+    let plant = with_probes(&["1.0.0", "2.0.0"]).await;
+    let with_unit = |version, unit| {
+        merged(
+            on_probe(version, json!({ "traps_in": "2.0.0" })),
+            json!({ "variables": { "unit": unit } }),
+        )
+    };
+    let unit = async || {
+        let application = plant.runtime.get(&Item::Application("app".into())).await.unwrap();
+        application.value["variables"]["unit"].clone()
+    };
+    apply(&plant, with_unit("1.0.0", "C")).await;
+    apply(&plant, with_unit("2.0.0", "K")).await;
+    plant.application(json!({ "keep_alive": "1h" })).await.unwrap();
+    plant.send([json!({ "k": 1 })]).await;
+    assert_eq!((in_use(&plant).await.as_str(), unit().await), ("1.0.0", json!("C")));
+
+    let rolled = plant.runtime.rolling_back("app").save().await.unwrap();
+    expect(&rolled.applied.warnings[0], "rollback_at_risk", &["probe@2.0.0", "probation"]);
+    plant.send([json!({ "k": 2 })]).await;
+    assert_eq!((in_use(&plant).await.as_str(), plant.count_in(Dead).await), ("1.0.0", 0));
+}
+
+#[tokio::test]
+async fn a_job_that_was_left_out_comes_back_on_its_version() {
+    let plant = Plant::new().await;
+    let jobs = json!({ "deliveries": { "d": { "plugin": "probe", "collection": "out" } } });
+    plant.runtime.add_plugin(eclusa_tests::probe("1.0.0")).await.unwrap();
+    apply(&plant, jobs.clone()).await;
+    apply(&plant, json!({})).await;
+    plant.runtime.add_plugin(eclusa_tests::probe("2.0.0")).await.unwrap();
+    apply(&plant, jobs).await;
+    assert_eq!(in_use(&plant).await, "1.0.0");
+}
+
+#[tokio::test]
+async fn a_trial_sees_another_path_of_a_webhook() {
+    let plant = Plant::new().await;
+    let receiver = plant.webhook(json!({})).await;
+    plant.runtime.send("app/w", eclusa::Payloads::Json("{}"), None).await.unwrap();
+    for (url, different) in [(receiver.url.clone(), 0), (format!("{}/wrong", receiver.url), 1)] {
+        let proposed = file(json!({ "webhooks": { "w": { "url": url } } }));
+        let tried = plant.runtime.trying(&proposed).compare().await.unwrap();
+        assert_eq!((tried.compared(), tried.different()), (1, different));
+    }
 }

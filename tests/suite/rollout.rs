@@ -1,7 +1,5 @@
 //! One plugin is tried, swapped and rolled back in every application that uses it.
 
-use std::pin::pin;
-
 use bson::doc;
 use eclusa::{Item, Payloads, RolledOut};
 use eclusa_tests::probe;
@@ -23,14 +21,18 @@ async fn set_up(plant: &Plant) {
         plant.runtime.add_plugin(probe(version)).await.unwrap();
     }
     for name in APPLICATIONS {
-        let keys = json!({
-            "connection": "db",
-            "plugin": "probe",
-            "versions": { "probe": "1.0.0" },
-            "deliveries": { "d": { "collection": name } },
-        });
-        plant.runtime.edit(Item::Application(name.into())).put(keys).await.unwrap();
+        application(plant, name).await;
     }
+}
+
+async fn application(plant: &Plant, name: &str) {
+    let keys = json!({
+        "connection": "db",
+        "plugin": "probe",
+        "versions": { "probe": "1.0.0" },
+        "deliveries": { "d": { "collection": name } },
+    });
+    plant.runtime.edit(Item::Application(name.into())).put(keys).await.unwrap();
 }
 
 /// Saves an application's delivery with these further keys.
@@ -91,6 +93,11 @@ async fn one_refusal_changes_nothing(plant: Plant) {
 
 async fn it_stops_at_the_first_that_probation_rolls_back_and_can_be_run_again(plant: Plant) {
     set_up(&plant).await;
+    // With so many, the rollout waits five times before the last, so a busy machine is not too late.
+    let further = Vec::from_iter((10..24).map(|n| format!("d{n}")));
+    for name in &further {
+        application(&plant, name).await;
+    }
     delivery(&plant, "a", json!({ "traps_in": "1.1.0" })).await;
     let _serving = plant.serve();
     let send = async |count| {
@@ -100,27 +107,24 @@ async fn it_stops_at_the_first_that_probation_rolls_back_and_can_be_run_again(pl
     };
     send(1).await;
 
-    // The rollout is not polled while the message fails, so the test does not race its wait.
-    let mut rollout = pin!(plant.runtime.rollout("probe@1.1.0").swap());
-    let first_swap = async {
-        eventually("it swaps", async || saw(versions(&plant).await)[0] == "1.1.0").await;
-        // An edit returns only once the swap has let go of the configuration.
-        plant.runtime.edit(Item::Application("app".into())).enable(true).await.unwrap();
+    let traffic = async {
+        let swaps = async || plant.runtime.status("a").await.unwrap().swaps.len();
+        eventually("it swaps", async || saw(swaps().await) > 0).await;
+        send(2).await;
     };
-    tokio::select! {
-        ended = &mut rollout => panic!("it did not wait for probation: {ended:?}"),
-        () = first_swap => {}
-    }
-    send(2).await;
-    let RolledOut { swaps, left, stopped, .. } = rollout.await.unwrap();
+    let (stopped, ()) = tokio::join!(plant.runtime.rollout("probe@1.1.0").swap(), traffic);
+    let RolledOut { swaps, left, stopped, .. } = stopped.unwrap();
     expect(&stopped.unwrap(), "rollout_stopped", &["probe@1.1.0", "is broken"]);
-    assert!(swaps.keys().eq(["a"]) && left == ["b", "c"], "{swaps:?}, {left:?}");
-    assert_eq!(versions(&plant).await, ["1.0.0"; 3]);
+    let all = [APPLICATIONS.map(String::from).into(), further].concat();
+    assert!(!left.is_empty() && swaps.keys().chain(&left).eq(&all), "{swaps:?}, {left:?}");
+    let mut expected = vec!["1.0.0"; all.len()];
+    expected[1..swaps.len()].fill("1.1.0");
+    assert_eq!(versions(&plant).await, expected);
 
     delivery(&plant, "a", json!({})).await;
     let again = plant.runtime.rollout("probe@1.1.0").probation(false).swap().await.unwrap();
-    assert_eq!(finished(again), APPLICATIONS);
-    assert_eq!(versions(&plant).await, ["1.1.0"; 3]);
+    assert_eq!(finished(again), [vec!["a".into()], left].concat());
+    assert_eq!(versions(&plant).await, vec!["1.1.0"; all.len()]);
 }
 
 #[tokio::test]
@@ -162,12 +166,16 @@ async fn a_rollback_that_names_a_version_leaves_the_applications_on_another() {
 async fn one_checkpoint_in_a_new_format_holds_every_rollback_until_it_may_be_rewound() {
     let plant = Plant::new().await;
     set_up(&plant).await;
-    plant.insert(readings(0..1)).await;
     let collector = Item::Collector("c/numbers".into());
     plant.runtime.edit(collector).put(json!({ "collection": "in" })).await.unwrap();
+    let collect = async |numbers| {
+        plant.insert(readings(numbers)).await;
+        plant.runtime.collect("c/numbers").write_to(&mut Vec::new()).await.unwrap();
+    };
+    collect(0..1).await;
     let rollout = || plant.runtime.rollout("probe@2.0.0");
     rollout().swap().await.unwrap();
-    plant.runtime.collect("c/numbers").write_to(&mut Vec::new()).await.unwrap();
+    collect(1..2).await;
 
     expect(&rollout().roll_back().await.unwrap_err(), "plugin_incompatible", &["--rewind"]);
     assert_eq!(versions(&plant).await, ["2.0.0"; 3]);

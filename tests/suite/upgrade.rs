@@ -277,7 +277,7 @@ async fn a_deleted_delivery_leaves_no_ledger_once_its_messages_are_gone() {
     let ids = runtime.send("app/d", Payloads::Json("{}"), None).await.unwrap();
     runtime.edit(eclusa::Item::Delivery("app/d".into())).delete().await.unwrap();
     let store = rusqlite::Connection::open(plant.eclusa.path("data/eclusa.db")).unwrap();
-    let count = "SELECT count(*) FROM records WHERE key = 'queue delivery app/d'";
+    let count = "SELECT count(*) FROM records WHERE key LIKE 'queue delivery app/d#%'";
     let ledgers = || store.query_row(count, [], |row| row.get::<_, i64>(0)).unwrap();
     assert_eq!(ledgers(), 1);
     runtime.discarding().one(ids[0]).await.unwrap();

@@ -95,7 +95,8 @@ async fn secrets_are_stored_sealed_and_never_go_to_another_host() {
     assert_eq!(changes[0].keys, ["secret_headers.authorization"]);
     keys["secret_headers"]["Authorization"] = "".into();
     keys["url"] = other.url.clone().into();
-    assert_eq!(codes(&plant.try_webhook(keys).await.unwrap().warnings), ["password_missing"; 2]);
+    let warnings = codes(&plant.try_webhook(keys).await.unwrap().warnings);
+    assert_eq!(warnings, ["password_missing", "password_missing", "messages_redirected"]);
     expect(&post(&plant).await.unwrap_err(), "password_missing", &["host or port"]);
     expect(&plant.finding("password_missing").await, "password_missing", &["secret"]);
     assert!(other.arrivals().is_empty());

@@ -100,6 +100,14 @@ struct Output {
     problems: Vec<Problem>,
 }
 
+/// What a save would change apart from its revision.
+#[derive(Clone, Copy, Default)]
+pub struct Effects<'a> {
+    pub moves: &'a [CheckpointMove],
+    /// The webhooks that get another URL, as `application/job`. A revision has only its origin.
+    pub new_urls: &'a [String],
+}
+
 struct Comparison<'a> {
     host: &'a Host,
     applications: Pair<&'a Application>,
@@ -107,7 +115,7 @@ struct Comparison<'a> {
     plugin: Option<&'a str>,
     /// What each side is called in the result.
     versions: Pair<String>,
-    moves: &'a [CheckpointMove],
+    effects: Effects<'a>,
     traffic: Traffic,
     usage: Pair<Usage>,
 }
@@ -145,12 +153,12 @@ impl Comparison<'_> {
     }
 
     async fn compare(&self, jobs: Pair<&config::Job>, trial: &mut Trial) -> Result<()> {
-        let Self { host, moves, traffic, .. } = *self;
+        let Self { host, effects, traffic, .. } = *self;
         match jobs.current.role {
             Role::Collector => {
-                collector::compare(host, &self.bind(jobs).await?, moves, trial).await
+                collector::compare(host, &self.bind(jobs).await?, effects.moves, trial).await
             }
-            _ => compare_deliveries(host, &self.bind(jobs).await?, traffic, trial).await,
+            _ => compare_deliveries(host, &self.bind(jobs).await?, effects, traffic, trial).await,
         }
     }
 
@@ -186,18 +194,18 @@ pub async fn of_version(
         applications: Pair { current: &current, candidate: &current.on_version(plugin, version) },
         plugin: Some(plugin),
         versions: Pair { current: in_use.to_string(), candidate: version.to_string() },
-        moves: &[],
+        effects: Effects::default(),
         traffic,
         usage: Pair::default(),
     };
     Ok((Box::pin(comparison.run()).await?, in_use.clone()))
 }
 
-/// Runs a trial of an application that is not saved. `moves` are those that its save would make.
+/// Runs a trial of an application that is not saved.
 pub async fn of_revision(
     host: &Host,
     candidate: &Application,
-    moves: &[CheckpointMove],
+    effects: Effects<'_>,
     traffic: Traffic,
 ) -> Result<Trial> {
     let current = host.application(&candidate.config.name).await?;
@@ -207,7 +215,7 @@ pub async fn of_revision(
         applications: Pair { current: &current, candidate },
         plugin: None,
         versions: Pair { current: format!("revision {number}"), candidate: "new".into() },
-        moves,
+        effects,
         traffic,
         usage: Pair::default(),
     };
@@ -218,10 +226,14 @@ pub async fn of_revision(
 async fn compare_deliveries(
     host: &Host,
     jobs: &Pair<Arc<Job<Sink>>>,
+    effects: Effects<'_>,
     traffic: Traffic,
     trial: &mut Trial,
 ) -> Result<()> {
-    let places = Pair { current: place(&jobs.current), candidate: place(&jobs.candidate) };
+    let mut places = Pair { current: place(&jobs.current), candidate: place(&jobs.candidate) };
+    if effects.new_urls.contains(&jobs.candidate.config.name.to_string()) {
+        places.candidate += " (new URL)";
+    }
     let mut filter = MessageFilter::default();
     filter.since = traffic.since;
     let mut scan = MessageScan::new(jobs.current.queue(), filter.into());

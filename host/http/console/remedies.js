@@ -2,7 +2,15 @@
 
 import { button } from "./action.js";
 import { call, may } from "./api.js";
-import { enable, rename, restore, rollBack, swap, trySwap } from "./actions/applications.js";
+import {
+  deleteJob,
+  enable,
+  rename,
+  restore,
+  rollBack,
+  swap,
+  trySwap,
+} from "./actions/applications.js";
 import * as collectors from "./actions/collectors.js";
 import { discard, fail, move, replay, retry } from "./actions/messages.js";
 import { SECTIONS, loadConfiguration, messagesOf, pageOf } from "./jobs.js";
@@ -65,6 +73,7 @@ const remedies = (asked, named) => ({
           page: ({ application, job }) =>
             messagesOf({ job: `${application}/${job}`, state: "delivered" }),
         },
+  delete: { text: t("Delete"), role: "admin", run: deleteJob },
   history: { text: t("History"), role: "view", page: historyPage },
   rollback:
     typeof asked.to === "string"
@@ -150,7 +159,7 @@ async function resume({ application, job }) {
 /** The names that an action cannot do without.
  * @param {string} action */
 function needs(action) {
-  if (/^(checkpoint|collect|verify|message replay)/.test(action)) {
+  if (/^(checkpoint|collect|delete|verify|message replay)/.test(action)) {
     return ["application", "job"];
   }
   if (/^(history|rename|resume|rollback|plugin (history|rollback|try|use))/.test(action)) {

@@ -8,7 +8,7 @@ pub(crate) fn route(remedy: &Remedy) -> String {
     let Remedy { subject, .. } = remedy;
     let (method, path) = match remedy.action {
         "message retry" if subject.is_empty() => ("POST", "/v1/messages/retry"),
-        "rename" if subject.contains_key("job") => ("POST", "A/{kind}/{job}/rename"),
+        "rename" if subject.contains_key("job") => ("POST", "A/{section}/{job}/rename"),
         "resume" if subject.contains_key("job") => ("POST", "D/resume"),
         "checkpoint discard-owed" => ("POST", "C/checkpoint/discard-owed"),
         "checkpoint discard-set-aside" => ("DELETE", "C/set-aside"),
@@ -20,6 +20,12 @@ pub(crate) fn route(remedy: &Remedy) -> String {
         "checkpoint show" => ("GET", "C/checkpoint"),
         "collect" => ("POST", "C/runs"),
         "connection set-password" => ("PUT", "/v1/connections/{name}/password"),
+        "delete" => match subject.get("kind").and_then(Value::as_str) {
+            Some("collector") => ("DELETE", "A/collectors/{job}"),
+            Some("delivery") => ("DELETE", "A/deliveries/{job}"),
+            Some("webhook") => ("DELETE", "A/webhooks/{job}"),
+            _ => ("DELETE", "A/{section}/{job}"),
+        },
         "doctor" => ("GET", "/v1/doctor"),
         "history" => ("GET", "A/history"),
         "message causes" => ("GET", "/v1/messages/causes"),
@@ -105,13 +111,14 @@ mod tests {
                 "eclusa plugin rollback --all x@1.0.0",
                 r#"POST /v1/rollout/rollback {"plugin":"x@1.0.0"}"#,
             ),
+            ("eclusa delete delivery a/b", "DELETE /v1/applications/a/deliveries/b"),
             ("eclusa history a.", "GET /v1/applications/a/history."),
             (
                 "eclusa rollback a --to 3, or eclusa resume a/b",
                 r#"POST /v1/applications/a/rollback {"to":3}, or POST /v1/applications/a/deliveries/b/resume"#,
             ),
             ("eclusa rename a b", r#"POST /v1/applications/a/rename {"name":"b"}"#),
-            ("eclusa rename a/b c", r#"POST /v1/applications/a/{kind}/b/rename {"name":"c"}"#),
+            ("eclusa rename a/b c", r#"POST /v1/applications/a/{section}/b/rename {"name":"c"}"#),
             (
                 "eclusa message replay --job a/b --revision 2",
                 r#"POST /v1/applications/a/deliveries/b/replay {"revision":2}"#,

@@ -201,11 +201,17 @@ impl Edit<'_> {
 
     /// Removes the item for good, with its collectors' checkpoints and marks. Messages in the outbox
     /// stay, stranded. A later item of the same name starts clean, and is in no former token's scope.
+    /// A job that its application was saved without can be deleted too.
     ///
     /// Fails with `in_use` if an application uses the connection, or a collector delivers to the
     /// job.
     pub async fn delete(self) -> Result<Applied> {
         let mut draft = self.draft().await?;
+        if let Some((section, job)) = self.item.job()?
+            && draft.delete_left_out(section, &job).await?
+        {
+            return draft.save().await;
+        }
         self.item.find(&draft.stored)?;
         draft.is_removal = true;
         match (&self.item, self.item.job()?) {

@@ -5,6 +5,7 @@ mod connection;
 mod consequences;
 mod edited;
 mod identity;
+mod left_out;
 mod loops;
 mod overlaps;
 mod probation;
@@ -142,7 +143,7 @@ impl<'a> Draft<'a> {
         if !kept_formats.is_empty() {
             application = Application::read(name, &definition)?;
         }
-        let secrets = self.put_webhook_secrets(&application, &ids, given)?;
+        let mut secrets = self.put_webhook_secrets(&application, &ids, given)?;
 
         let mut problems =
             Vec::from_iter(self.check_asked_versions(&application, &ids, &pins).await.err());
@@ -155,9 +156,15 @@ impl<'a> Draft<'a> {
         }
         let new = || ApplicationRow { named_at: Some(Timestamp::now()), ..Default::default() };
         let mut former = self.before.applications.get(name).cloned().unwrap_or_else(new);
-        former
-            .probations
-            .retain(|id, _| ids.name_of(&Queue { role: Role::Delivery, id: id.clone() }).is_some());
+        former.probations.retain(|id, _| ids.name_of(&Queue::delivery(id)).is_some());
+        former.left_out = left_out::after(&former, &application, &ids);
+        secrets.extend(former.secrets.iter().filter_map(|(account, sealed)| {
+            let webhook = Queue::delivery(&account.split(' ').next()?.to_owned().into());
+            former
+                .left_out
+                .contains_key(&webhook.to_string())
+                .then(|| (account.clone(), sealed.clone()))
+        }));
         let row =
             ApplicationRow { definition, connection, pins, ids, secrets, kept_formats, ..former };
         self.stored.applications.insert(name.to_owned(), row);
@@ -173,7 +180,7 @@ impl<'a> Draft<'a> {
         definition: &mut Value,
         ids: &JobIds,
     ) -> BTreeSet<JobId> {
-        let former = self.before.applications.get(application);
+        let former = self.stored.applications.get(application);
         let mut kept = former.map(|row| row.kept_formats.clone()).unwrap_or_default();
         kept.retain(|id| {
             let Some(job) = ids.name_of(&Queue::collector(id)) else { return false };
@@ -300,7 +307,14 @@ impl<'a> Draft<'a> {
             None => {}
         }
         self.applied.applications.push(application.to_owned());
-        if is_enabled { self.confirm_settings(application, job).await } else { Ok(()) }
+        // Resuming what was paused only ends the pause.
+        if is_enabled
+            && self.before.applications.get(application)
+                == self.stored.applications.get(application)
+        {
+            self.confirm_settings(application, job).await?;
+        }
+        Ok(())
     }
 
     /// Checks the collectors' `deliver_to` routes, and returns all warnings so far.

@@ -1,6 +1,6 @@
 //! Tries a configuration beside the saved one.
 
-use eclusa_checks::trial::{self, Traffic, Trial};
+use eclusa_checks::trial::{self, Effects, Traffic, Trial};
 use eclusa_config::Configuration;
 use eclusa_core::Result;
 use eclusa_engine::application::Application;
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::draft::Draft;
-use crate::{Applied, Runtime};
+use crate::{Applied, ItemChange, Runtime};
 
 /// A configuration that might be saved. See [`Runtime::trying`].
 #[derive(Clone, Debug)]
@@ -61,6 +61,13 @@ impl Proposal<'_> {
         Box::pin(draft.plan()).await?;
         host.invalidate_snapshots();
         let Applied { applications, changes, .. } = &draft.applied;
+        let has_new_url = |item: &&ItemChange| {
+            item.kind == "webhook"
+                && item.keys.iter().any(|key| key == "url" || key == "secret_url")
+        };
+        let new_urls =
+            Vec::from_iter(changes.iter().filter(has_new_url).map(|item| item.name.clone()));
+        let effects = Effects { moves: &draft.change.checkpoint_moves, new_urls: &new_urls };
         let mut trials = Vec::new();
         for (name, row) in draft.stored.applications.iter().filter(|(_, row)| row.number > 0) {
             let has_moved =
@@ -68,8 +75,7 @@ impl Proposal<'_> {
             if applications.contains(name) || has_moved() {
                 let candidate =
                     Application::new(name, row.clone(), draft.database(&row.connection)?)?;
-                let moves = &draft.change.checkpoint_moves;
-                let trial = trial::of_revision(host, &candidate, moves, self.traffic).await;
+                let trial = trial::of_revision(host, &candidate, effects, self.traffic).await;
                 candidate.database.close().await;
                 trials.push(trial?);
             }

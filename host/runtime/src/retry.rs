@@ -3,6 +3,7 @@
 use eclusa_core::message::{MessageId, MessageRecord, MessageState};
 use eclusa_core::{Problem, Result, Role, problem};
 use eclusa_engine::deliver::RetryPreview;
+use eclusa_sandbox::Capability;
 use eclusa_store::{Backlog, BulkAction, MessageFilter, Overwrite, Queue};
 use serde::Serialize;
 
@@ -78,8 +79,13 @@ impl<'a> Retry<'a> {
         let mut filter = MessageFilter::default();
         filter.id = Some(id);
         filter.job = Some(record.job.clone());
-        if dry_run || to.is_some() {
+        if dry_run {
             return self.matching(filter).await;
+        }
+        if to.is_some() {
+            let mut moved = self.matching(filter).await?;
+            let refusal = moved.warnings.pop().unwrap_or(problem!("message_not_dead-stranded"));
+            return if moved.count > 0 { Ok(moved) } else { Err(refusal) };
         }
         let filter = self.retriable(filter).await?;
         let RetryPreview { superseded, refused, mut warnings } = self.forecast(&filter).await?;
@@ -118,7 +124,11 @@ impl<'a> Retry<'a> {
         let Self { runtime, overwrite, dry_run, .. } = self;
         let store = &runtime.host.store;
         runtime.check_job_names(&filter).await?;
-        let to = runtime.host.queue(Role::Delivery, &to.parse()?).await?;
+        let job = runtime.host.sink(&to.parse()?).await?;
+        let keeps_order = job.config.uses_database()
+            && !job.step.has(Capability::Unordered)
+            && overwrite == Overwrite::Nothing;
+        let to = job.queue();
         let stored = store.definitions.load().await?;
         let mut stranded = store.outbox.backlogs().await?;
         stranded.retain(|(queue, backlog)| {
@@ -134,20 +144,27 @@ impl<'a> Retry<'a> {
             let jobs = Vec::from_iter(stranded.iter().map(|(_, backlog)| backlog.job.to_string()));
             return Err(problem!("usage_invalid-stranded", jobs = jobs.join(", ")));
         }
-        let mut count = 0;
+        let mut retried = Retried::default();
         for (from, backlog) in stranded {
             let mut filter = filter.clone();
             filter.job = Some(backlog.job.to_string());
-            if dry_run {
-                count += self.count_undelivered(filter).await?.min(backlog.pending + backlog.dead);
-                continue;
-            }
-            let action = BulkAction::Move { from, to: to.clone(), overwrite };
+            let chosen =
+                self.count_undelivered(filter.clone()).await?.min(backlog.pending + backlog.dead);
+            let action = BulkAction::Move { from, to: to.clone(), overwrite, keeps_order, dry_run };
             let audit_event = runtime.audit_event("message.retry");
-            count += store.outbox.apply_bulk(filter, action, audit_event).await?.count;
-            runtime.host.announce(&to);
+            let moved = store.outbox.apply_bulk(filter, action, audit_event).await?.count;
+            retried.count += moved;
+            if let count @ 1.. = chosen.saturating_sub(moved) {
+                retried.refused += count;
+                retried.warnings.push(problem!(
+                    "retry_overwrites-moved",
+                    job = backlog.job,
+                    count = count
+                ));
+            }
         }
-        Ok(Retried { count, ..Retried::default() })
+        runtime.host.announce(&to);
+        Ok(retried)
     }
 
     async fn count_undelivered(self, mut filter: MessageFilter) -> Result<u64> {

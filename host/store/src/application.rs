@@ -31,6 +31,9 @@ pub struct ApplicationRow {
     pub number: u64,
     #[serde(default)]
     pub ids: JobIds,
+    /// The jobs that are left out, by [`Queue`] as text. One from format 1 or 2 has no entry.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out: BTreeMap<String, LeftOut>,
     /// The deliveries whose settings have changed lately.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub probations: BTreeMap<JobId, Probation>,
@@ -43,6 +46,9 @@ pub struct ApplicationRow {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[serde_as(as = "BTreeMap<_, AsSealed>")]
     pub secrets: BTreeMap<String, Sealed>,
+    /// When one of those secrets was last replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets_changed_at: Option<Timestamp>,
     /// The collectors whose `format` an upgrade has set. A save that omits `format` keeps it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub kept_formats: BTreeSet<JobId>,
@@ -51,7 +57,23 @@ pub struct ApplicationRow {
 /// The ids of an application's jobs, by role and name. A job that is left out keeps its entry, and
 /// one that is deleted loses it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct JobIds(BTreeMap<Role, BTreeMap<String, JobId>>);
+#[serde(from = "IdsByName", into = "IdsByName")]
+pub struct JobIds {
+    by_name: IdsByName,
+    names: BTreeMap<Queue, String>,
+}
+
+type IdsByName = BTreeMap<Role, BTreeMap<String, JobId>>;
+
+/// A job that its application was saved without, as it last was.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftOut {
+    /// The key of its table of jobs.
+    pub section: String,
+    pub definition: Value,
+    /// The version of each of its plugins.
+    pub versions: BTreeMap<String, Version>,
+}
 
 /// The time after a change of a delivery's settings, in which they are compared with the former ones.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,24 +96,41 @@ impl Probation {
     }
 }
 
+impl From<IdsByName> for JobIds {
+    fn from(by_name: IdsByName) -> Self {
+        let mut ids = Self::default();
+        for (role, jobs) in by_name {
+            jobs.into_iter().for_each(|(job, id)| ids.insert(role, &job, id));
+        }
+        ids
+    }
+}
+
+impl From<JobIds> for IdsByName {
+    fn from(ids: JobIds) -> Self {
+        ids.by_name
+    }
+}
+
 impl JobIds {
     pub fn get(&self, role: Role, job: &str) -> Option<&JobId> {
-        self.0.get(&role)?.get(job)
+        self.by_name.get(&role)?.get(job)
     }
 
+    /// Neither the name nor the id may be in use.
     pub fn insert(&mut self, role: Role, job: &str, id: JobId) {
-        self.0.entry(role).or_default().insert(job.to_owned(), id);
+        self.names.insert(Queue { role, id: id.clone() }, job.to_owned());
+        self.by_name.entry(role).or_default().insert(job.to_owned(), id);
     }
 
     pub fn remove(&mut self, role: Role, job: &str) -> Option<JobId> {
-        self.0.get_mut(&role)?.remove(job)
+        let queue = Queue { role, id: self.by_name.get_mut(&role)?.remove(job)? };
+        self.names.remove(&queue).map(|_| queue.id)
     }
 
     /// Each job's queue, and its name within the application.
     pub fn iter(&self) -> impl Iterator<Item = (Queue, &String)> {
-        self.0.iter().flat_map(|(&role, jobs)| {
-            jobs.iter().map(move |(job, id)| (Queue { role, id: id.clone() }, job))
-        })
+        self.names.iter().map(|(queue, job)| (queue.clone(), job))
     }
 
     /// The queue of a job. In a store that waits for its upgrade, a job's id is its name.
@@ -101,7 +140,7 @@ impl JobIds {
     }
 
     pub fn name_of(&self, queue: &Queue) -> Option<&String> {
-        self.0.get(&queue.role)?.iter().find(|(_, id)| **id == queue.id).map(|(job, _)| job)
+        self.names.get(queue)
     }
 }
 
@@ -124,6 +163,14 @@ impl ApplicationRow {
     /// The queue and the name of every job, also of those that are left out.
     pub fn queues(&self, application: &str) -> impl Iterator<Item = (Queue, JobName)> {
         self.ids.iter().map(|(queue, job)| (queue, JobName::new(application, job)))
+    }
+
+    /// The definition of a job, also if it is left out.
+    pub fn definition_of(&self, queue: &Queue) -> Option<&Value> {
+        let job = self.ids.name_of(queue)?;
+        let saved =
+            self.section_of(queue.role, job).map(|section| &self.definition[section.key()][job]);
+        saved.or_else(|| Some(&self.left_out.get(&queue.to_string())?.definition))
     }
 
     pub fn versions(&self) -> BTreeMap<String, Version> {

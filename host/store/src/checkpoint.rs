@@ -392,7 +392,11 @@ fn set_binding(tx: &Tx, id: &CheckpointId, binding: Option<&SourceBinding>) -> R
 impl Commit {
     fn apply(&self, tx: &Tx) -> Result<()> {
         let job = &self.checkpoint_id.job;
-        self.job.expect_active(tx)?;
+        match self.marks.is_empty() && self.waiting.is_empty() {
+            true => self.job.expect_active(tx)?,
+            // A deletion removes the job's marks, and must not miss these.
+            false => self.job.force_conflict(tx)?,
+        }
         for queue in &self.queues {
             Load::of(tx, queue, 0, self.quota)?.admit(tx, queue, 0, self.quota)?;
         }

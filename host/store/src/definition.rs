@@ -15,7 +15,7 @@ use crate::form::AsSealed;
 use crate::header::Header;
 use crate::ledger::Ledger;
 use crate::records::{Record, Tx};
-use crate::revision::Origin;
+use crate::revision::{Origin, Restores};
 use crate::{
     ApplicationRow, AuditEvent, CheckpointMove, DefinitionStore, FormatCheck, Queue, Swap,
     application, health, identity, plugin, set_aside, verification,
@@ -55,8 +55,7 @@ pub struct Definitions {
 pub struct Change {
     /// The author of the revisions that the change makes.
     pub who: String,
-    /// The revision that a rollback goes back to.
-    pub restores: Option<u64>,
+    pub restores: Option<Restores>,
     pub connections: Vec<(String, Option<ConnectionRow>)>,
     pub applications: Vec<(String, Option<ApplicationRow>)>,
     /// The former and the new name of an application.
@@ -166,12 +165,18 @@ impl Change {
         }
         // A connection's change can restart the jobs of an application that is not saved.
         self.restarted.iter().try_for_each(|queue| identity::restart(tx, queue, revision))?;
+        let saved_at = Some(Timestamp::now());
+        let rows = self.applications.iter().filter_map(|(name, row)| {
+            Some((name, ApplicationRow { revision, saved_at, ..row.clone()? }))
+        });
+        let rows = Vec::from_iter(rows);
+        // A revision records the ids of other applications' jobs, so all identities come first.
+        rows.iter().try_for_each(|(name, row)| self.update_identities(tx, name, row))?;
         let mut made = BTreeMap::new();
-        for (name, row) in &self.applications {
-            let Some(row) = row else { continue };
-            let number =
-                self.save_application(tx, name, ApplicationRow { revision, ..row.clone() })?;
-            made.extend((number != row.number).then(|| (name.clone(), number)));
+        for (name, row) in rows {
+            let former = row.number;
+            let number = row.save(tx, name, Origin { who: &self.who, restores: self.restores })?;
+            made.extend((number != former).then(|| (name.clone(), number)));
         }
         for (name, _) in self.applications.iter().filter(|(_, row)| row.is_none()) {
             application::remove(tx, name)?;
@@ -191,16 +196,14 @@ impl Change {
         Ok(made)
     }
 
-    fn save_application(&self, tx: &Tx, name: &str, mut row: ApplicationRow) -> Result<u64> {
-        row.saved_at = Some(Timestamp::now());
+    fn update_identities(&self, tx: &Tx, name: &str, row: &ApplicationRow) -> Result<()> {
         if tx.get::<ApplicationRow>(name)?.is_none() {
             application::vacate(tx, name, row.revision)?;
         }
         if let Some((from, _)) = self.renamed.as_ref().filter(|(_, to)| to == name) {
             application::rename(tx, from, name)?;
         }
-        identity::update(tx, name, &row)?;
-        row.save(tx, name, Origin { who: &self.who, restores: self.restores })
+        identity::update(tx, name, row)
     }
 }
 

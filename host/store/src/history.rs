@@ -28,20 +28,34 @@ pub enum BulkAction {
         except: Arc<HashSet<MessageId>>,
     },
     /// Retries the pending and dead messages of a removed job in another job's queue.
-    Move { from: Queue, to: Queue, overwrite: Overwrite },
+    Move {
+        from: Queue,
+        to: Queue,
+        overwrite: Overwrite,
+        /// Whether to leave the messages that could undo a later write of the removed job.
+        keeps_order: bool,
+        dry_run: bool,
+    },
     /// `marks` says whether the documents that wait for the messages are still marked.
     Discard { marks: bool },
 }
 
 impl BulkAction {
-    fn takes(&self, chunk: &Chunk, at: usize) -> bool {
+    /// Keeps those of a chunk's matching messages that the action applies to.
+    fn choose(&self, tx: &Tx, chunk: &Chunk, indices: &mut Vec<usize>) -> Result<()> {
         match self {
-            Self::Retry { except, .. } => !except.contains(&chunk.id.nth(at)),
-            Self::Move { from, .. } => {
-                chunk.queue == *from && chunk.outcomes[at].state() != Some(MessageState::Delivered)
+            Self::Retry { except, .. } => indices.retain(|at| !except.contains(&chunk.id.nth(*at))),
+            Self::Move { from, .. } if chunk.queue != *from => indices.clear(),
+            Self::Move { keeps_order, .. } => {
+                indices.retain(|at| chunk.outcomes[*at].state() != Some(MessageState::Delivered));
+                if *keeps_order {
+                    let is_safe = !chunk.may_be_overtaken(tx, indices)?;
+                    indices.truncate(if is_safe { chunk.leading(indices) } else { 0 });
+                }
             }
-            Self::Discard { .. } => true,
+            Self::Discard { .. } => {}
         }
+        Ok(())
     }
 }
 
@@ -234,7 +248,10 @@ impl OutboxStore {
                     }
                     reached = chunk.sequence;
                     let mut indices = matcher.matches(tx, &chunk, end, &mut budget)?;
-                    indices.retain(|at| action.takes(&chunk, *at));
+                    action.choose(tx, &chunk, &mut indices)?;
+                    if let BulkAction::Move { dry_run: true, .. } = action {
+                        done.count += std::mem::take(&mut indices).len() as u64;
+                    }
                     if indices.is_empty() {
                         continue;
                     }

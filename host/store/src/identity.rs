@@ -190,7 +190,8 @@ pub(crate) fn update(tx: &Tx, name: &str, row: &ApplicationRow) -> Result<()> {
         }
     }
     for mut identity in known.into_values() {
-        successors.entry(identity.name.to_string()).or_default();
+        // A scope's entry ends even if a job of the other role shares the name.
+        successors.insert(identity.name.to_string(), BTreeSet::new());
         identity.delete(tx)?;
         deleted.push(identity);
     }
@@ -235,7 +236,9 @@ pub(crate) fn with_state(tx: &Tx) -> Result<HashSet<Queue>> {
 
 /// Records that such a job was deleted, with its application.
 pub(crate) fn adopt_deleted(tx: &Tx, queue: Queue) -> Result<()> {
-    Identity { name: queue.id.first_name(), queue, state: State::Paused }.delete(tx)
+    let name = queue.id.first_name();
+    token::follow_application(tx, &name.application, None)?;
+    Identity { name, queue, state: State::Paused }.delete(tx)
 }
 
 /// Removes the ledgers of deleted jobs that have no message left. Their identities go after

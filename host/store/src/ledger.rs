@@ -23,7 +23,7 @@ const BUSY: &str = "busy";
 const MAX_SCAN: usize = 10_000;
 
 /// The messages that a delivery must write, or a collector's messages that wait for a reader.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Queue {
     pub role: Role,
     pub id: JobId,
@@ -152,6 +152,10 @@ impl Record for Ledger {
 }
 
 impl Queue {
+    pub fn delivery(id: &JobId) -> Self {
+        Self { role: Role::Delivery, id: id.clone() }
+    }
+
     pub fn collector(id: &JobId) -> Self {
         Self { role: Role::Collector, id: id.clone() }
     }

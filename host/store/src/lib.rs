@@ -45,7 +45,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use application::{ApplicationRow, JobIds, Probation};
+pub use application::{ApplicationRow, JobIds, LeftOut, Probation};
 pub use audit::{Audit, AuditEntry, AuditEvent, AuditFilter, SYSTEM};
 pub use backup::Restored;
 pub use checkpoint::{
@@ -69,7 +69,7 @@ pub use queue::{Claim, ClaimRequest, Claimed, Handler, Settlement};
 pub use rate::Rate;
 pub use request::Request;
 pub use retained::{MessageHistory, MessageScan, Page, Selection};
-pub use revision::RevisionRow;
+pub use revision::{Restores, RevisionRow};
 pub use search::{Cause, Found, MessageFilter};
 pub use set_aside::{MAX_SET_ASIDE, SetAside, SetAsideChange, SetAsideRow, too_many};
 pub use token::Token;

@@ -2,17 +2,17 @@
 //!
 //! A revision is immutable. It holds no secret and no `enabled`, so a change of those makes none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use eclusa_config::Section;
-use eclusa_core::{Result, problem};
+use eclusa_config::{Application, Section};
+use eclusa_core::{JobId, JobName, Result, Role, problem};
 use jiff::Timestamp;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::records::{Record, Tx, Walk};
-use crate::{ApplicationRow, DefinitionStore, JobIds};
+use crate::{ApplicationRow, DefinitionStore, JobIds, identity};
 use eclusa_keyspace::{Order, prefixed};
 
 /// The most revisions of an application, apart from the older ones that a probation compares with.
@@ -28,6 +28,9 @@ pub struct RevisionRow {
     pub definition: Value,
     pub versions: BTreeMap<String, Version>,
     pub ids: JobIds,
+    /// By collector, the id of each job in its `deliver_to`. Those jobs may have been renamed since.
+    pub routes: BTreeMap<String, Vec<JobId>>,
+    pub kept_formats: BTreeSet<JobId>,
     /// The earlier revision that a rollback has brought back.
     pub restores: Option<u64>,
     /// The revision that a rollback goes to. After a rollback it is the one before the restored
@@ -43,13 +46,22 @@ impl Record for RevisionRow {
 #[derive(Clone, Copy)]
 pub(crate) struct Origin<'a> {
     pub(crate) who: &'a str,
-    /// The revision that the change goes back to. It counts only if the result is the same.
-    pub(crate) restores: Option<u64>,
+    pub(crate) restores: Option<Restores>,
+}
+
+/// The revision that a change goes back to.
+#[derive(Clone, Copy, Debug)]
+pub enum Restores {
+    Whole(u64),
+    /// Only one plugin goes back, which restores the revision if nothing else has changed since.
+    Plugin(u64),
 }
 
 impl RevisionRow {
     fn is_same(&self, other: &Self) -> bool {
-        self.versions == other.versions && self.settings() == other.settings()
+        self.versions == other.versions
+            && self.routes == other.routes
+            && self.settings() == other.settings()
     }
 
     /// Each value as text, by its path. The order of keys matters only within a value, as in a sort.
@@ -61,9 +73,9 @@ impl RevisionRow {
                 continue;
             }
             for (job, keys) in entries(value) {
-                settings.extend(
-                    entries(keys).map(|(name, value)| (vec![key, job, name], value.to_string())),
-                );
+                let keys = entries(keys).filter(|(name, _)| *name != "deliver_to");
+                settings
+                    .extend(keys.map(|(name, value)| (vec![key, job, name], value.to_string())));
             }
         }
         settings
@@ -98,15 +110,17 @@ pub(crate) fn make(tx: &Tx, name: &str, row: &mut ApplicationRow, origin: Origin
         definition: without_enabled(row.definition.clone()),
         versions: row.versions(),
         ids: row.ids.clone(),
+        routes: routes(tx, name, row)?,
+        kept_formats: row.kept_formats.clone(),
         restores: None,
         parent: latest.as_ref().map(|latest| latest.number),
     };
     if latest.as_ref().is_some_and(|latest| latest.is_same(&new)) {
         return Ok(());
     }
-    if let Some(number) = origin.restores
+    if let Some(restores @ (Restores::Whole(number) | Restores::Plugin(number))) = origin.restores
         && let Some(restored) = tx.get::<RevisionRow>(&key(name, number))?
-        && (restored.application != name || restored.is_same(&new))
+        && (matches!(restores, Restores::Whole(_)) || restored.is_same(&new))
     {
         new.restores = Some(number);
         new.parent = restored.parent;
@@ -117,6 +131,28 @@ pub(crate) fn make(tx: &Tx, name: &str, row: &mut ApplicationRow, origin: Origin
     }
     tx.insert(&key(name, new.number), &new)?;
     prune(tx, name, row)
+}
+
+fn routes(tx: &Tx, name: &str, row: &ApplicationRow) -> Result<BTreeMap<String, Vec<JobId>>> {
+    let mut foreign = HashMap::<JobName, Option<JobId>>::new();
+    let mut id_of = |route: &JobName| -> Result<_> {
+        if route.application == name {
+            return Ok(row.ids.get(Role::Delivery, &route.job).cloned());
+        }
+        if !foreign.contains_key(route) {
+            let mut queues = identity::named(tx, &route.to_string())?.into_iter();
+            let found = queues.find(|queue| queue.role == Role::Delivery);
+            foreign.insert(route.clone(), found.map(|queue| queue.id));
+        }
+        Ok(foreign[route].clone())
+    };
+    let mut routes = BTreeMap::new();
+    for job in Application::read(name, &row.definition).into_iter().flat_map(|read| read.jobs) {
+        let ids = job.routing.deliver_to.iter().filter_map(|route| id_of(route).transpose());
+        let ids = ids.collect::<Result<Vec<_>>>()?;
+        routes.extend((!ids.is_empty()).then_some((job.name.job, ids)));
+    }
+    Ok(routes)
 }
 
 fn prune(tx: &Tx, name: &str, row: &ApplicationRow) -> Result<()> {

@@ -42,7 +42,7 @@ pub(super) enum Step {
 
 impl Step {
     /// A run has some of these rounds, shuffled together.
-    pub(super) const ROUND: [Self; 24] = {
+    pub(super) const ROUND: [Self; 26] = {
         use Step::*;
         [
             Number,
@@ -51,6 +51,8 @@ impl Step {
             Parameter,
             Filter,
             Route,
+            Route,
+            Read,
             Read,
             Pause,
             Pause,

@@ -174,6 +174,7 @@ impl Switch {
     ) -> Result<ExitCode> {
         let items = items_named(&self.name, runtime).await?;
         let applied = edit_each(&items, |item| runtime.edit(item).enable(is_enabled)).await?;
+        terminal.warn(&applied.warnings);
         let state = if is_enabled { "resumed" } else { "paused" };
         terminal.show_line(&applied, format!("{}: {state}", self.name))
     }

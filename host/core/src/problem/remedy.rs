@@ -21,6 +21,7 @@ const ACTIONS: &[(&str, &[&str])] = &[
     ("checkpoint show", &["job"]),
     ("collect", &["job"]),
     ("connection set-password", &["name"]),
+    ("delete", &["kind", "job"]),
     ("doctor", &[]),
     ("history", &["application"]),
     ("message causes", &[]),
@@ -63,8 +64,8 @@ pub struct Remedy {
     pub action: &'static str,
     /// The part of the hint that names it.
     pub text: String,
-    /// What it acts on, as far as the hint says: `application`, `job`, or the `name` of a
-    /// connection, a token or a message.
+    /// What it acts on, as far as the hint says: `application`, `job`, the job's `kind`, or the
+    /// `name` of a connection, a token or a message.
     #[cfg_attr(feature = "utoipa", schema(value_type = HashMap<String, String>))]
     pub subject: Map<String, Value>,
     /// Its options, by the names that the HTTP API gives them.

@@ -45,6 +45,18 @@ impl<'a> FormerSettings<'a> {
         self.before.row.definition["versions"].get(self.plugin)
     }
 
+    /// The application's variables, with those that the swap's own save changed as they were before.
+    pub(super) fn variables(&self, present: &Settings) -> Settings {
+        let [before, after] = [&self.before, &self.after].map(|it| &it.application.variables);
+        let is_undone = |(name, was): &(&String, &Value)| {
+            after.get(*name) != Some(was) && after.get(*name) == present.get(*name)
+        };
+        let mut variables = present.clone();
+        variables
+            .extend(before.iter().filter(is_undone).map(|(name, was)| (name.clone(), was.clone())));
+        variables
+    }
+
     /// The job as the former version must run it. `None` if it has settings from no time of that
     /// version, which the swap's own save did not replace.
     pub(super) fn of(&self, queue: &Queue, job: &Job) -> Option<Job> {

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use eclusa_config::Application;
 use eclusa_core::Problem;
 use eclusa_store::{Pin, SYSTEM, Swap, SwapCause};
 use indexmap::IndexSet;
@@ -55,7 +56,9 @@ impl Host {
         pins.insert(plugin.to_owned(), Pin::new(pin.baseline()?.clone()));
         let settings = FormerSettings::load(self, &job.application.name, plugin, pin).await.ok()?;
         let config = settings.of(&job.queue(), &job.config)?;
-        job.rebind(self, job.application.clone(), &config, pins).await.ok().map(Arc::new)
+        let variables = settings.variables(&job.application.variables);
+        let application = Application { variables, ..Application::clone(&job.application) };
+        job.rebind(self, application.into(), &config, pins).await.ok().map(Arc::new)
     }
 
     /// Rolls back the first of the job's plugins whose former version does better.

@@ -4,7 +4,8 @@ use eclusa_config::{Application, Job};
 use eclusa_core::{Code, JobId, Party, Problem, Result, Role, not_found, problem};
 use eclusa_sandbox::Capability;
 use eclusa_store::{
-    ApplicationRow, AuditEvent, Change, FormatCheck, Pin, Swap, SwapCause, was_rolled_back,
+    ApplicationRow, AuditEvent, Change, FormatCheck, Pin, Restores, Swap, SwapCause,
+    was_rolled_back,
 };
 use semver::Version;
 use serde_json::json;
@@ -80,9 +81,9 @@ impl Host {
                 let swap = match version == repin.pin.version {
                     true if probation => return Ok(None),
                     true => None,
-                    false => Some(
-                        repin.move_to(version, &application.jobs, SwapCause::Use, false).await?,
-                    ),
+                    false => {
+                        Some(repin.move_to(version, application, SwapCause::Use, false).await?)
+                    }
                 };
                 if !probation {
                     pin.probation_ends_at = None;
@@ -220,10 +221,19 @@ impl Repin<'_> {
         let label = format!("{plugin}@{to}");
         let settings = FormerSettings::load(host, name, plugin, self.pin).await?;
         let revision = settings.revision();
+        let variables = settings.variables(&application.variables);
+        let has_variables = variables != application.variables;
         let former = |job: &Job| {
-            settings.of(&self.row.queue(job.role, &job.name), job).ok_or_else(|| {
+            // Variables go back only if no other plugin reads them.
+            let shares = has_variables && job.steps().any(|step| step.plugin != plugin);
+            let former = settings.of(&self.row.queue(job.role, &job.name), job).filter(|_| !shares);
+            former.ok_or_else(|| {
                 problem!(
-                    "plugin_incompatible-edited",
+                    if shares {
+                        "plugin_incompatible-variables"
+                    } else {
+                        "plugin_incompatible-edited"
+                    },
                     job = job.name,
                     plugin = label,
                     application = name,
@@ -231,14 +241,20 @@ impl Repin<'_> {
                 )
             })
         };
-        let jobs = application.jobs.iter().map(former).collect::<Result<Vec<_>>>()?;
-        let mut swap = self.move_to(to, &jobs, cause, may_rewind).await?;
-        self.change.restores = Some(revision);
+        let jobs = application.jobs.iter().map(former).collect::<Result<_>>()?;
+        let restored = Application { jobs, variables, ..application.clone() };
+        let mut swap = self.move_to(to, &restored, cause, may_rewind).await?;
+        self.change.restores = Some(Restores::Plugin(revision));
 
         let definition = &mut self.row.definition;
-        let pairs = application.jobs.iter().zip(&jobs);
+        let pairs = application.jobs.iter().zip(&restored.jobs);
         let undone = pairs.filter(|(job, former)| restore(definition, job, former));
-        let undone = Vec::from_iter(undone.map(|(job, _)| job.name.to_string())).join(", ");
+        let mut undone = Vec::from_iter(undone.map(|(job, _)| job.name.to_string()));
+        if has_variables {
+            definition["variables"] = restored.variables.into();
+            undone.push(format!("{name} (variables)"));
+        }
+        let undone = undone.join(", ");
         if !undone.is_empty() {
             // A file that brings the undone settings again must bring their version again too.
             if let Some(versions) =
@@ -258,18 +274,18 @@ impl Repin<'_> {
     async fn move_to(
         &mut self,
         to: Version,
-        jobs: &[Job],
+        application: &Application,
         cause: SwapCause,
         may_rewind: bool,
     ) -> Result<Swap> {
-        let Self { host, application, plugin, .. } = *self;
+        let Self { host, plugin, .. } = *self;
         let label = format!("{plugin}@{to}");
         let mut moved = self.pin.clone();
         let mut format_checks = Vec::new();
         let formats = host.plugin(plugin, &to).await?.manifest.checkpoint_formats.clone();
         let mut swap = moved.swap(plugin, to, &formats, cause);
         let pins = [(plugin.to_owned(), moved.clone())].into();
-        for job in jobs {
+        for job in &application.jobs {
             for step in job.steps().filter(|step| step.plugin == plugin) {
                 let bound = Step::bind(host, application, job, step, &pins).await;
                 let bound = bound.map_err(|problem| refusal(problem, &label))?;

@@ -148,7 +148,10 @@ pub(super) async fn judge_settings(
     };
     let change = Change::Settings { since: changed_in };
     let refusals = Refusals::gather(context, range.clone(), suspected, change).await?;
-    let former = job.at_revision(host, baseline).await.ok()??;
+    let former = match job.at_revision(host, baseline).await {
+        Err(problem) if problem.is_transient() => return Some(problem),
+        former => former.ok()??,
+    };
     let (first, mut facts) = refusals.compare_with(&former).await?;
     facts.extend([
         ("job", job.config.name.to_string()),

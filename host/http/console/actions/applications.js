@@ -10,7 +10,7 @@ import { address, brief, figures, notice, soft, table } from "../parts.js";
 import { planOf } from "../plan.js";
 import { count, t } from "../words.js";
 
-/** @import { Child, Schemas, Section } from "../types.js" */
+/** @import { Child, JobPath, Schemas, Section } from "../types.js" */
 
 const ROUTE = "/v1/applications/{application}";
 
@@ -226,6 +226,29 @@ export function rename({ application, section, job }, suggestion) {
           ? pageOf({ application, section, job: name.replace(`${application}/`, "") })
           : address`application/${name}`,
       );
+    },
+  });
+}
+
+/**
+ * Deletes a job that was left out of its application, and so has no page.
+ * @param {JobPath & { kind?: string }} job
+ */
+export async function deleteJob({ application, job, kind }) {
+  const section =
+    kind === "collector" ? "collectors" : kind === "webhook" ? "webhooks" : "deliveries";
+  const route = /** @type {const} */ (`${ROUTE}/${section}/{job}`);
+  const path = { application, job };
+  const name = `${application}/${job}`;
+  const { warnings } = await call("delete", route, { path, query: { dry_run: true } });
+  await ask({
+    title: t("Delete {name}?", { name }),
+    body: warnings.map(Form.foresee),
+    verb: t("Delete"),
+    isHarmful: true,
+    act: async () => {
+      const done = await call("delete", route, { path });
+      announce(() => t("{name} was deleted.", { name }), done.warnings);
     },
   });
 }

@@ -4,13 +4,16 @@ use std::collections::HashMap;
 
 use eclusa_config::Section;
 use eclusa_core::{JobName, Result, Role, problem};
+use eclusa_engine::application::Step;
 use eclusa_engine::collect::{self, Reading};
+use eclusa_sandbox::Capability;
 use eclusa_store::{AuditEvent, Backlog, Queue};
 use serde_json::json;
 
 use super::Draft;
-use super::edited::EditedJob;
+use super::edited::{EditedJob, Placed};
 use super::secret::Place;
+use super::webhook::WebhookPlaces;
 use crate::ItemChange;
 use crate::outline::{Kind, Outline, Pair};
 
@@ -21,8 +24,9 @@ impl Draft<'_> {
     /// Lists the changes in the result and in the audit log.
     pub(super) async fn list_changes(&mut self) -> Result<()> {
         let [before, after] = self.outlines();
+        let webhooks = self.places_of_webhooks();
         for pair in before.pairs(&after) {
-            let secrets = self.changed_secrets(pair);
+            let secrets = self.changed_secrets(pair, &webhooks);
             let Some(change) = pair.change(&secrets) else { continue };
             self.change.audit_events.push(self.audit_event(pair, &change, &secrets));
             if pair.kind == Kind::Job(Section::Collectors)
@@ -40,7 +44,7 @@ impl Draft<'_> {
             self.change.fixed.push(job.queue.id.clone());
             let backlog = backlogs.get(&job.queue);
             if let Some(count @ 1..) = backlog.map(|backlog| backlog.pending) {
-                self.warn_of_backlog(&job, count);
+                self.warn_of_backlog(&job, count).await;
             }
             match job.queue.role {
                 Role::Collector => self.check_checkpoints(&job).await?,
@@ -93,11 +97,11 @@ impl Draft<'_> {
     }
 
     /// The keys of an item's secrets that this change sets, replaces or drops.
-    fn changed_secrets(&self, pair: Pair) -> Vec<String> {
+    fn changed_secrets(&self, pair: Pair, webhooks: &WebhookPlaces) -> Vec<String> {
         let places = match pair.kind {
             _ if self.is_rename => Vec::new(),
             Kind::Connection => Place::of_connection(pair.name()).into(),
-            Kind::Job(Section::Webhooks) => self.places_of_webhook(pair.name()).unwrap_or_default(),
+            Kind::Job(Section::Webhooks) => webhooks.get(pair.name()).cloned().unwrap_or_default(),
             Kind::Application | Kind::Job(_) => Vec::new(),
         };
         // Do not list a URL twice: a change of its host already shows as a changed setting.
@@ -144,7 +148,7 @@ impl Draft<'_> {
     }
 
     /// Says where the `count` pending messages of a job that comes back, or gets routes, will go.
-    fn warn_of_backlog(&mut self, EditedJob { before, after, .. }: &EditedJob, count: u64) {
+    async fn warn_of_backlog(&mut self, EditedJob { queue, after, .. }: &EditedJob, count: u64) {
         let job = &after.job;
         let routes = Vec::from_iter(job.routing.deliver_to.iter().map(ToString::to_string));
         if !routes.is_empty() {
@@ -153,10 +157,37 @@ impl Draft<'_> {
                 job,
                 problem!("backlog_forwarded", job = job.name, count = count, routes = routes),
             );
+            if self.forwards_untyped(after).await {
+                self.warn(
+                    job,
+                    problem!("backlog_forwarded-untyped", job = job.name, count = count),
+                );
+            }
             self.forwarded.extend(job.enabled.then(|| job.name.clone()));
-        } else if before.is_none() && job.role == Role::Delivery {
+        } else if job.role == Role::Delivery && self.was_left_out(queue, &job.name.application) {
             self.warn(job, problem!("backlog_resumes", job = job.name, count = count));
         }
+    }
+
+    /// Whether a route gets the collector's new messages with their types. A reader's have none.
+    async fn forwards_untyped(&self, collector: &Placed) -> bool {
+        let is_typed = |step: Step| step.has(Capability::Typed);
+        if !collector.bind(self.host).await.is_some_and(is_typed) {
+            return false;
+        }
+        for route in &collector.job.routing.deliver_to {
+            let delivery = self.bound(Role::Delivery, route).await;
+            if delivery.is_some_and(|(job, step)| job.transformer.is_none() && is_typed(step)) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn was_left_out(&self, queue: &Queue, application: &str) -> bool {
+        self.before.applications.get(application).is_some_and(|row| {
+            row.ids.name_of(queue).is_some_and(|job| row.section_of(queue.role, job).is_none())
+        })
     }
 
     /// Says whether a collector will run and go on, and moves the checkpoints that need it for that.
@@ -170,6 +201,10 @@ impl Draft<'_> {
             && self.is_listed(job)
         {
             self.note(job, problem!("job_never_runs", job = job.name));
+        }
+        // A run must not go on filling a queue that may be removed next.
+        if before.as_ref().is_some_and(|old| old.job.routing.deliver_to != job.routing.deliver_to) {
+            self.change.restarted.push(queue.clone());
         }
         let former = before.as_ref().map(|old| &old.job.routing.parameters).filter(|former| {
             let declared = &job.routing.parameters;

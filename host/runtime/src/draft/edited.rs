@@ -8,7 +8,7 @@ use eclusa_core::Problem;
 use eclusa_engine::application::{Host, Step};
 use eclusa_store::{ApplicationRow, Definitions, Pin, Queue};
 
-use super::Draft;
+use super::{Draft, left_out};
 use crate::ItemChange;
 
 /// A job that is added, or whose own keys, application's keys or connection change. A pause and a
@@ -16,7 +16,7 @@ use crate::ItemChange;
 #[derive(Clone)]
 pub(super) struct EditedJob {
     pub(super) queue: Queue,
-    /// Its routes have the names that they have after the change.
+    /// Also set for a job that was left out. Its routes have the names that they have after the change.
     pub(super) before: Option<Placed>,
     pub(super) after: Placed,
 }
@@ -87,7 +87,10 @@ impl Draft<'_> {
                 continue;
             }
             let former = self.before.applications.get(name);
-            let former = former.and_then(|row| placed_in(&self.before, name, row));
+            let former = former.and_then(|row| {
+                let place = |row: &_| placed_in(&self.before, name, row);
+                place(&left_out::put_back(row)).or_else(|| place(row))
+            });
             let mut former = HashMap::<_, _>::from_iter(former.into_iter().flatten());
             for (queue, after) in placed_in(&self.stored, name, row).into_iter().flatten() {
                 let job = &after.job;

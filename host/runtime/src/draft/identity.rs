@@ -1,6 +1,6 @@
 //! Gives each job its id, and follows a job or an application to its new name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use eclusa_config::{Application, Job, Section};
 use eclusa_core::{JobId, JobName, Result, Role, check_name, problem};
@@ -9,9 +9,9 @@ use eclusa_store::{JobIds, Pin};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Draft;
 use super::edited::placed_in;
 use super::webhook::{GivenSecrets, given_url};
+use super::{Draft, left_out};
 
 impl Draft<'_> {
     /// The ids of an application's jobs after this save. A new job that does what exactly one
@@ -29,13 +29,14 @@ impl Draft<'_> {
         if added.is_empty() {
             return ids;
         }
+        let saved =
+            HashSet::<_>::from_iter(application.jobs.iter().map(|job| (job.role, &job.name.job)));
         let mut candidates = HashMap::<_, [Vec<&Job>; 2]>::new();
         let former = self.before.applications.get(&application.name);
         let former = former.and_then(|row| placed_in(&self.before, &application.name, row));
         for (queue, old) in former.iter().flatten() {
             let Job { role, name, .. } = &old.job;
-            if ids.get(*role, &name.job) == Some(&queue.id)
-                && application.job(*role, &name.job).is_none()
+            if ids.get(*role, &name.job) == Some(&queue.id) && !saved.contains(&(*role, &name.job))
             {
                 let url = self.stored_url(&queue.id, &old.job);
                 let signature = self.signature(&old.application, &old.job, &old.pins, url).await;
@@ -102,6 +103,7 @@ impl Draft<'_> {
         if row.section_of(section.role(), to).is_some() {
             return Err(problem!("in_use-name", name = JobName::new(&job.application, to)));
         }
+        left_out::expect_free(&row.ids, section, &JobName::new(&job.application, to))?;
         let renamed = |name: &String| if *name == job.job { to.to_owned() } else { name.clone() };
         let jobs = row.jobs(section).map(|(name, keys)| (renamed(name), keys.clone()));
         row.definition[section.key()] = Value::Object(jobs.collect());
@@ -153,28 +155,31 @@ impl Draft<'_> {
         }
         for (name, row) in &mut self.stored.applications {
             if self.is_rename || !self.applied.applications.contains(name) {
-                reroute(name, &mut row.definition, |route| renamed.get(route).cloned());
+                reroute(name, &mut row.definition, |_, _, route| renamed.get(route).cloned());
             }
         }
     }
 }
 
-/// Replaces the routes of an application's collectors for which `replace` gives another.
+/// Replaces the routes of an application's collectors for which `replace` gives another. It gets
+/// the collector, and the route's position and name.
 pub(super) fn reroute(
     name: &str,
     definition: &mut Value,
-    replace: impl Fn(&JobName) -> Option<JobName>,
+    replace: impl Fn(&Job, usize, &JobName) -> Option<JobName>,
 ) {
     let Ok(application) = Application::read(name, definition) else { return };
     for job in &application.jobs {
-        let routes = &job.routing.deliver_to;
-        if routes.iter().any(|route| replace(route).is_some()) {
-            let routes = routes.iter().map(|route| replace(route).unwrap_or_else(|| route.clone()));
+        let former = job.routing.deliver_to.iter().enumerate();
+        let routes =
+            former.map(|(at, route)| replace(job, at, route).unwrap_or_else(|| route.clone()));
+        let routes = Vec::from_iter(routes);
+        if routes != job.routing.deliver_to {
             let short = |route: JobName| {
                 if route.application == name { route.job } else { route.to_string() }
             };
             definition[job.section().key()][&job.name.job]["deliver_to"] =
-                routes.map(short).collect();
+                routes.into_iter().map(short).collect();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Puts a delivery's changed settings on probation, and ends a hold that has come of that.
 
 use eclusa_config::Section;
-use eclusa_core::{Code, Result};
+use eclusa_core::{Code, Problem, Result, problem};
 use eclusa_store::{AuditEvent, Backlog, Probation};
 use jiff::Timestamp;
 use serde_json::json;
@@ -34,8 +34,7 @@ impl Draft<'_> {
         }
     }
 
-    /// Ends the probation of an application's deliveries, or of one, that wait because of it. Any
-    /// other goes on, since people also pause a job, edit it and resume it.
+    /// Ends the probation of an application's deliveries, or of one, that wait because of it.
     pub(super) async fn confirm_settings(
         &mut self,
         name: &str,
@@ -48,8 +47,19 @@ impl Draft<'_> {
                 && job.is_none_or(|(section, job)| (section.role(), job) == (queue.role, &name.job))
         });
         for (queue, name) in queues {
-            if is_held(&self.host.store.outbox.backlog(&queue).await?) {
+            let backlog = self.host.store.outbox.backlog(&queue).await?;
+            // A hold from before the last edit says nothing of the present settings.
+            let changed_in = row.probations[&queue.id].changed_in.to_string();
+            let is_present = |stall: &Problem| {
+                stall.details().get("revision").is_some_and(|number| *number == changed_in)
+            };
+            if is_held(&backlog) && backlog.problem.as_ref().is_some_and(is_present) {
                 row.probations.remove(&queue.id);
+                self.applied.warnings.push(problem!(
+                    "settings_confirmed",
+                    job = name,
+                    count = backlog.pending
+                ));
                 let confirmed = AuditEvent::new(&self.change.who, "delivery.confirm").within(name);
                 self.change.audit_events.push(confirmed.after(json!({ "revision": row.number })));
             }

@@ -1,10 +1,10 @@
 //! Brings an earlier revision of an application back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config::{Origin, Section};
 use eclusa_core::{JobName, Result, Role, problem};
-use eclusa_store::{ApplicationRow, AuditEvent, RevisionRow};
+use eclusa_store::{ApplicationRow, AuditEvent, JobIds, Queue, Restores, RevisionRow};
 use semver::Version;
 use serde_json::{Value, json};
 
@@ -25,32 +25,35 @@ impl Draft<'_> {
         revision: RevisionRow,
         may_rewind: bool,
     ) -> Result<()> {
-        let RevisionRow { number, application, mut definition, versions, ids, .. } = revision;
+        let RevisionRow { number, at, mut definition, versions, ids, routes, kept_formats, .. } =
+            revision;
         let mut row = self.stored.application(name)?.clone();
         let present = row.clone();
-        // A job that was renamed since gets its name back, and leaves its own to any job that has that.
-        for (queue, former) in ids.iter() {
-            if let Some(now) = row.ids.name_of(&queue).filter(|now| *now != former).cloned() {
-                row.ids.remove(queue.role, &now);
-                if let Some(other) = row.ids.remove(queue.role, former) {
-                    row.ids.insert(queue.role, &now, other);
-                }
-                row.ids.insert(queue.role, former, queue.id);
-            }
-        }
-        reroute(name, &mut definition, |route| {
-            (route.application == application && application != name)
-                .then(|| JobName::new(name, &route.job))
-        });
+        restore_names(name, &mut row, &ids, &definition)?;
+        row.kept_formats.extend(kept_formats);
         keep_enabled(name, &mut definition, &row, &present);
         self.stored.applications.insert(name.to_owned(), row);
+        let applications = self.stored.applications.iter();
+        let names =
+            HashMap::<_, _>::from_iter(applications.flat_map(|(name, row)| row.queues(name)));
+        reroute(name, &mut definition, |collector, index, _| {
+            names.get(&Queue::delivery(routes.get(&collector.name.job)?.get(index)?)).cloned()
+        });
 
         self.restoring = Some(Restoring { versions, may_rewind });
-        self.change.restores = Some(number);
+        self.change.restores = Some(Restores::Whole(number));
         let [before, after] = [present.number, number].map(|number| json!({ "revision": number }));
         let audit_event = AuditEvent::new(&self.change.who, "application.rollback").within(name);
         self.change.audit_events.push(audit_event.before(before).after(after));
-        self.put_application(name, definition, &Origin::Caller).await
+        self.put_application(name, definition, &Origin::Caller).await?;
+        if present.secrets_changed_at.is_some_and(|changed_at| changed_at > at) {
+            self.applied.warnings.push(problem!(
+                "secrets_stay",
+                application = name,
+                revision = number
+            ));
+        }
+        Ok(())
     }
 
     /// Says that what the undone settings or versions have written stays.
@@ -63,6 +66,36 @@ impl Draft<'_> {
                 self.note(job, problem!("writes_stay", job = job.name, revision = row.number));
             }
         }
+    }
+}
+
+/// Gives each job of the restored `definition` its name back. A job that has that name meanwhile
+/// takes the other. Fails if the job was deleted, since its settings are not for its namesake.
+fn restore_names(
+    name: &str,
+    row: &mut ApplicationRow,
+    ids: &JobIds,
+    definition: &Value,
+) -> Result<()> {
+    let is_saved = |(queue, job): &(Queue, &String)| {
+        let mut sections = Section::ALL.into_iter().filter(|section| section.role() == queue.role);
+        sections.any(|section| definition[section.key()].get(job).is_some())
+    };
+    for (queue, former) in ids.iter().filter(is_saved) {
+        if let Some(now) = row.ids.name_of(&queue).filter(|now| *now != former).cloned() {
+            row.ids.remove(queue.role, &now);
+            if let Some(other) = row.ids.remove(queue.role, former) {
+                row.ids.insert(queue.role, &now, other);
+            }
+            row.ids.insert(queue.role, former, queue.id);
+        }
+    }
+    let is_taken = |(queue, job): &(Queue, &String)| {
+        row.ids.get(queue.role, job).is_some_and(|id| *id != queue.id)
+    };
+    match ids.iter().filter(is_saved).find(is_taken) {
+        Some((_, job)) => Err(problem!("in_use-namesake", name = JobName::new(name, job))),
+        None => Ok(()),
     }
 }
 
@@ -83,10 +116,8 @@ fn keep_enabled(
         let jobs = definition.get_mut(section.key()).and_then(Value::as_object_mut);
         for (job, keys) in jobs.into_iter().flatten() {
             let queue = row.queue(section.role(), &JobName::new(name, job));
-            if let Some(job) = present.ids.name_of(&queue)
-                && let Some(section) = present.section_of(queue.role, job)
-            {
-                copy(&present.definition[section.key()][job], keys);
+            if let Some(job) = present.definition_of(&queue) {
+                copy(job, keys);
             }
         }
     }

@@ -74,7 +74,7 @@ impl Draft<'_> {
         Some(warnings)
     }
 
-    async fn bound(&self, role: Role, name: &JobName) -> Option<(Job, Step)> {
+    pub(super) async fn bound(&self, role: Role, name: &JobName) -> Option<(Job, Step)> {
         let row = self.stored.applications.get(&name.application)?;
         let application = Application::read(&name.application, &row.definition).ok()?;
         let job = application.job(role, &name.job)?;

@@ -3,6 +3,7 @@
 use eclusa_core::secret::{Key, KeySource, Sealed};
 use eclusa_core::{Result, problem};
 use eclusa_store::Definitions;
+use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::Draft;
@@ -107,7 +108,10 @@ impl Place {
                 all.connections.get_mut(connection)?.client_key.replace(sealed)
             }
             Self::Webhook { application, account } => {
-                all.applications.get_mut(application)?.secrets.insert(account.clone(), sealed)
+                let row = all.applications.get_mut(application)?;
+                let replaced = row.secrets.insert(account.clone(), sealed)?;
+                row.secrets_changed_at = Some(Timestamp::now());
+                Some(replaced)
             }
         }
     }

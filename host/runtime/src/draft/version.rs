@@ -1,20 +1,21 @@
 //! Which version of each plugin an application gets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config::{Application, BUILT_IN, Job};
-use eclusa_core::{JobName, Result, Role, problem};
+use eclusa_core::{Result, Role, problem};
 use eclusa_sandbox::plugin::Manifest;
 use eclusa_store::{JobIds, Pin, SwapCause, was_rolled_back};
 use semver::Version;
 
-use super::{Draft, bad_reference, find_job};
+use super::{Draft, bad_reference, left_out};
 
 impl Draft<'_> {
     /// Chooses each plugin's version. A plugin stays at the version in use, unless its entry in
     /// `versions` is new or changed. So applying the same file again does not undo a swap.
     pub(super) async fn pin(&mut self, application: &Application) -> Result<BTreeMap<String, Pin>> {
-        let former = self.before.applications.get(&application.name).cloned();
+        let former = self.before.applications.get(&application.name).map(left_out::put_back);
+        let saved = self.before.applications.get(&application.name).map(|row| row.pins.clone());
         let former = former.as_ref();
         let mut pins = BTreeMap::new();
         for plugin in application.plugins() {
@@ -23,7 +24,16 @@ impl Draft<'_> {
             let asked = restored.as_ref().or(application.versions.get(plugin));
             let was_asked = former
                 .and_then(|row| row.definition["versions"][plugin].as_str()?.trim().parse().ok());
-            let mut pin = match former.and_then(|row| row.pins.get(plugin)) {
+            let mut pin = former.and_then(|row| row.pins.get(plugin));
+            // The version of a job that was left out may have been removed since.
+            if let Some(Pin { version, .. }) = pin
+                && saved.as_ref().is_some_and(|pins| !pins.contains_key(plugin))
+                && (plugin == BUILT_IN
+                    || self.host.store.plugins.get(plugin, version).await?.is_none())
+            {
+                pin = None;
+            }
+            let mut pin = match pin {
                 Some(pin) => pin.clone(),
                 None => Pin::new(match asked {
                     Some(asked) => self.expect_added(plugin, asked).await?,
@@ -49,8 +59,7 @@ impl Draft<'_> {
                     let version = self.expect_added(plugin, asked).await?;
                     let loaded = self.host.plugin(plugin, &version).await?;
                     let formats = &loaded.manifest.checkpoint_formats;
-                    let cause =
-                        if restored.is_some() { SwapCause::Rollback } else { SwapCause::Use };
+                    let cause = self.cause_of_swap(&application.name, plugin, &version).await?;
                     let swap = pin.swap(plugin, version, formats, cause);
                     self.change.swaps.push((application.name.clone(), swap));
                 }
@@ -59,6 +68,29 @@ impl Draft<'_> {
             pins.insert(plugin.clone(), pin);
         }
         Ok(pins)
+    }
+
+    /// A rollback of the application to a version that was itself rolled back is a new swap to it,
+    /// with a probation.
+    async fn cause_of_swap(
+        &mut self,
+        application: &str,
+        plugin: &str,
+        to: &Version,
+    ) -> Result<SwapCause> {
+        if self.restoring.is_none() {
+            return Ok(SwapCause::Use);
+        }
+        if !was_rolled_back(&self.host.store.plugins.swaps(application).await?, plugin, to) {
+            return Ok(SwapCause::Rollback);
+        }
+        let label = format!("{plugin}@{to}");
+        self.applied.warnings.push(problem!(
+            "rollback_at_risk-failed",
+            plugin = label,
+            application = application
+        ));
+        Ok(SwapCause::Use)
     }
 
     /// Refuses a configuration that changes a plugin's settings, and asks for a version of it that
@@ -86,11 +118,12 @@ impl Draft<'_> {
                     steps.map(|step| step.settings.clone()).filter(|keys| !keys.is_empty()),
                 )
             };
+            let saved = Application::read(name, &former.definition)?.jobs;
+            let saved = saved.iter().map(|job| (former.queue(job.role, &job.name), settings(job)));
+            let saved = HashMap::<_, _>::from_iter(saved);
             let is_edited = |job: &&Job| {
-                let saved = former.ids.name_of(&ids.queue(job.role, &job.name));
-                let saved = saved
-                    .and_then(|old| find_job(&self.before, job.role, &JobName::new(name, old)));
-                settings(job) != saved.as_ref().map(settings).unwrap_or_default()
+                settings(job)
+                    != saved.get(&ids.queue(job.role, &job.name)).cloned().unwrap_or_default()
             };
             if let Some(job) =
                 application.jobs.iter().filter(|job| job.uses(plugin)).find(is_edited)

@@ -12,13 +12,16 @@ use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use super::Draft;
 use super::secret::{NewSecret, Place};
-use super::{Draft, find_job};
 
 const URLS: [WebhookSecret; 2] = [WebhookSecret::Url, WebhookSecret::SecretUrl];
 
 /// The secrets that were given, by webhook name.
 pub(super) type GivenSecrets = HashMap<String, Vec<(WebhookSecret, SecretString)>>;
+
+/// The key and place of each secret, by `application/job`.
+pub(super) type WebhookPlaces = HashMap<String, Vec<(String, Place)>>;
 
 impl Draft<'_> {
     /// Removes the webhooks' secrets from an application's definition, and returns them.
@@ -116,16 +119,23 @@ impl Draft<'_> {
         url_digest(&url?)
     }
 
-    /// The key and place of each secret of the webhook `application/job`, after this change.
-    pub(super) fn places_of_webhook(&self, name: &str) -> Option<Vec<(String, Place)>> {
-        let name: JobName = name.parse().ok()?;
-        let job = find_job(&self.stored, Section::Webhooks.role(), &name)?;
-        let webhook = job.webhook()?;
-        let id = self.stored.queue(job.role, &name)?.id;
-        let place = |secret: WebhookSecret| {
-            (secret.key(), Place::of_webhook(&name, webhook.account(&id, &secret)))
-        };
-        Some(webhook.secrets().map(place).collect())
+    /// The webhooks of the applications that this change saves.
+    pub(super) fn places_of_webhooks(&self) -> WebhookPlaces {
+        let mut all = WebhookPlaces::new();
+        for name in &self.applied.applications {
+            let Some(row) = self.stored.applications.get(name) else { continue };
+            for job in
+                Application::read(name, &row.definition).into_iter().flat_map(|read| read.jobs)
+            {
+                let Some(webhook) = job.webhook() else { continue };
+                let id = row.queue(job.role, &job.name).id;
+                let place = |secret: WebhookSecret| {
+                    (secret.key(), Place::of_webhook(&job.name, webhook.account(&id, &secret)))
+                };
+                all.insert(job.name.to_string(), webhook.secrets().map(place).collect());
+            }
+        }
+        all
     }
 }
 

@@ -3,7 +3,7 @@
 use eclusa_core::Result;
 use eclusa_core::message::{MessageId, MessageState};
 
-use super::{Chunk, Overwrite};
+use super::{Chunk, Outcome, Overwrite};
 use crate::ledger::{Ledger, Sums};
 use crate::records::{Tx, Walk};
 use crate::{Queue, waiting};
@@ -36,7 +36,6 @@ impl Chunk {
         queue: &Queue,
         overwrite: Overwrite,
     ) -> Result<()> {
-        let is_overtaken = self.may_be_overtaken(tx, indices)?;
         let mut chunk = self.detach(tx, indices)?;
         chunk.queue = queue.clone();
         let list = Self::list(Some(&queue.id), None);
@@ -47,17 +46,24 @@ impl Chunk {
         let mut ledger = Ledger::of(tx, queue)?;
         ledger.sequence = ledger.sequence.max(chunk.sequence);
         ledger.has_taken_posts = true;
-        if is_overtaken {
-            ledger.untraced = ledger.untraced.max(chunk.sequence);
-        }
         ledger.save(tx)?;
         chunk.resend(tx, indices, overwrite)
     }
 
+    /// How many of these messages are the first of the chunk's undelivered ones. Only those can move
+    /// without the others, since a queue orders whole chunks.
+    pub(crate) fn leading(&self, indices: &[usize]) -> usize {
+        let is_undelivered = |at: &usize| {
+            matches!(self.outcomes[*at].state(), Some(MessageState::Pending | MessageState::Dead))
+        };
+        let undelivered = (0..self.outcomes.len()).filter(is_undelivered);
+        undelivered.zip(indices).take_while(|(first, chosen)| first == *chosen).count()
+    }
+
     /// Whether this queue may have written something after these messages. Another cannot see that.
-    fn may_be_overtaken(&self, tx: &Tx, indices: &[usize]) -> Result<bool> {
+    pub(crate) fn may_be_overtaken(&self, tx: &Tx, indices: &[usize]) -> Result<bool> {
         let is_in_turn =
-            |at: &usize| self.is_pending(*at) && self.resent(*at).is_none() && !self.has_restored();
+            |at: &usize| *self.outcomes[*at] == Outcome::Pending && self.resent(*at).is_none();
         if indices.iter().all(is_in_turn) {
             return Ok(false);
         }
