@@ -54,6 +54,9 @@ acts! {
     a_huge_return_value: { "act": "huge-return" }, {} => "limit_exceeded", "too large";
     a_huge_message: { "act": "huge-message" }, { "message": "1MiB" } => "limit_exceeded", "limits.message";
     a_message_that_is_not_json: { "act": "not-json" }, {} => "plugin_denied", "JSON Lines";
+    a_message_that_is_not_bson: { "act": "not-bson" }, {} => "plugin_denied", "malformed";
+    bson_for_a_reader_of_json: { "act": "unasked-bson" }, {} => "plugin_denied", "forms";
+    a_commit_past_bson_that_was_not_emitted: { "act": "unsent-bson" }, {} => "plugin_denied", "forms";
     leaked_cursors: { "act": "cursors" }, {} => "limit_exceeded", "8 cursors";
     a_lookup_by_a_collector: { "act": "look-up" }, {} => "plugin_denied", "host.lookup";
     malformed_bson: { "act": "malformed" }, {} => "plugin_denied", "malformed";

@@ -110,7 +110,7 @@ async fn so_it_is_with_one_that_is_too_large_as_text() {
     for (plant, pointer) in [(found, "/n"), (watched, "/document/n")] {
         plant.insert(readings(0..1).chain([huge.clone()]).chain(readings(2..3))).await;
         let (run, text) = plant.run(json!({})).await.unwrap();
-        expect(&run.warnings[0], "document_set_aside", &["bytes as JSON", "projection"]);
+        expect(&run.warnings[0], "document_set_aside", &["bytes as a message", "projection"]);
         let field = |line: &str| line.parse::<Value>().unwrap().pointer(pointer).cloned();
         assert_eq!(Value::from_iter(text.lines().map(field)), json!([0, 2]));
     }

@@ -198,6 +198,7 @@ impl Collector {
             (Trait::NewestFirst, query.is_descending()),
             (Trait::Untyped, self.format == Some(Format::Simple)),
             (Trait::Typed, self.format.is_none()),
+            (Trait::Bson, self.format != Some(Format::Simple) && !self.single),
             (Trait::Rereads, rereads),
             (Trait::Paired, self.post_collect.is_some() && !self.single),
         ];

@@ -9,7 +9,7 @@ mod mirror;
 pub(crate) mod settings;
 mod version;
 
-use eclusa_sdk::bson::DateTime;
+use eclusa_sdk::bson::{DateTime, RawDocument};
 use eclusa_sdk::{Job, Message, Problem, Trait, Verdict, Writes, json, problem, serde_json};
 
 use self::builder::DocumentBuilder;
@@ -72,6 +72,7 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Objects, mirrors || is_plain && !matches!(mode, Mode::InsertMany)),
             (Trait::Verbatim, is_plain),
             (Trait::Typed, true),
+            (Trait::Bson, mirrors && builder.is_verbatim()),
             (Trait::Mirror, mirrors),
             (Trait::Coalesces, settings.coalesce),
         ];
@@ -103,6 +104,15 @@ impl eclusa_sdk::Delivery for Delivery {
             }
             _ => self.write(payload, now, writes),
         }
+    }
+
+    fn deliver_bson(
+        &mut self,
+        event: &RawDocument,
+        _: DateTime,
+        writes: &mut Writes,
+    ) -> Result<(), Problem> {
+        mirror::apply_bson(event, writes)
     }
 }
 

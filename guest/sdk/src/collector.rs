@@ -46,7 +46,7 @@ pub struct Rereading {
     pub keys: Option<Vec<RawDocumentBuf>>,
 }
 
-/// The JSON formats that the consumers of a run's messages need.
+/// The formats that the consumers of a run's messages need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Forms {
     /// Plain JSON.
@@ -56,6 +56,10 @@ pub enum Forms {
     /// Plain JSON. Before each emit, pass the same messages in Extended JSON to
     /// [`Run::emit_typed`].
     Both,
+    /// BSON. Pass the messages to [`Run::emit_bson`], and then emit no text with their sources.
+    Bson,
+    /// Plain JSON. Before each emit, pass the same messages to [`Run::emit_bson`].
+    PlainAndBson,
 }
 
 impl Run<'_> {
@@ -112,18 +116,25 @@ impl Run<'_> {
     }
 
     /// The formats to emit. Always [`Forms::Plain`] unless the collector has promised
-    /// [`Trait::Typed`](crate::Trait::Typed).
+    /// [`Trait::Typed`](crate::Trait::Typed) or [`Trait::Bson`](crate::Trait::Bson).
     pub fn forms(&self) -> Forms {
         match self.0.forms() {
             runtime::Forms::Plain => Forms::Plain,
             runtime::Forms::Typed => Forms::Typed,
             runtime::Forms::Both => Forms::Both,
+            runtime::Forms::Bson => Forms::Bson,
+            runtime::Forms::PlainAndBson => Forms::PlainAndBson,
         }
     }
 
     /// Supplies the Extended JSON form, line for line, of the messages that are emitted next.
     pub fn emit_typed(&self, messages: &str) {
         self.0.emit_typed(messages);
+    }
+
+    /// Supplies the messages that are emitted next as concatenated documents, one for each.
+    pub fn emit_bson(&self, documents: &[u8]) {
+        self.0.emit_bson(documents);
     }
 
     /// Says whether the messages that are emitted from now on are late: a newer document may have

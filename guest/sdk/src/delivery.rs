@@ -2,7 +2,7 @@ use bson::{DateTime, Document, RawDocument, doc};
 
 use crate::bindings::eclusa::connector::mongodb::{self, Origin};
 use crate::bindings::eclusa::connector::types;
-use crate::json::Encoder;
+use crate::json::{Encoder, Format, Lines};
 use crate::{Job, Problem, Verdict};
 
 /// Writes are sent to the host at this size, so that a huge message is not held twice.
@@ -33,6 +33,24 @@ pub trait Delivery: Sized {
     ///
     /// Return a problem to fail this message alone.
     fn deliver(&mut self, message: Message, writes: &mut Writes) -> Result<(), Problem>;
+
+    /// Like [`deliver`](Self::deliver), for a message that a collector gave as BSON. Only a delivery
+    /// that has promised [`Trait::Bson`](crate::Trait::Bson) gets one, and [`prepare`](Self::prepare)
+    /// does not see it. The default passes it to `deliver` in Extended JSON.
+    ///
+    /// # Errors
+    ///
+    /// Return a problem to fail this message alone.
+    fn deliver_bson(
+        &mut self,
+        document: &RawDocument,
+        now: DateTime,
+        writes: &mut Writes,
+    ) -> Result<(), Problem> {
+        let mut json = Lines::new(Format::Extended);
+        json.document(document, None)?;
+        self.deliver(Message { payload: json.as_str()?, now }, writes)
+    }
 }
 
 /// A message to deliver.
@@ -163,6 +181,18 @@ impl Writes<'_> {
         }
     }
 
+    /// Queues the writes of each message, and rejects those that `deliver` fails.
+    fn each<T>(
+        &mut self,
+        messages: impl Iterator<Item = T>,
+        mut deliver: impl FnMut(T, &mut Self) -> Result<(), Problem>,
+    ) {
+        for (number, message) in (0..).zip(messages) {
+            (self.message, self.index) = (number, 0);
+            deliver(message, self).unwrap_or_else(|problem| self.reject(problem));
+        }
+    }
+
     fn next_origin(&mut self) -> Origin {
         self.index += 1;
         Origin { message: self.message, index: self.index - 1 }
@@ -207,13 +237,14 @@ pub fn deliver<D: Delivery>(
     let mut delivery = D::new(&Job::parse(job)?, &mut Verdict::default())?;
     let mut writes = Writes { writer: Some(writer), ..Writes::default() };
     let now = DateTime::from_millis(now);
-    delivery.prepare(crate::json::lines(messages).map(|payload| Message { payload, now }))?;
-    for (message, payload) in (0..).zip(crate::json::lines(messages)) {
-        writes.message = message;
-        writes.index = 0;
-        if let Err(problem) = delivery.deliver(Message { payload, now }, &mut writes) {
-            writes.reject(problem);
-        }
+    if messages.is_empty() {
+        let documents = writer.bson_messages();
+        let documents = crate::reader::split(&documents);
+        writes.each(documents, |document, writes| delivery.deliver_bson(document, now, writes));
+    } else {
+        let messages = || crate::json::lines(messages).map(|payload| Message { payload, now });
+        delivery.prepare(messages())?;
+        writes.each(messages(), |message, writes| delivery.deliver(message, writes));
     }
     writes.send();
     Ok(())

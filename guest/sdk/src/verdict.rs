@@ -50,6 +50,9 @@ pub enum Trait {
     /// The delivery stores the wrappers of Extended JSON as their types. The collector gives the
     /// [forms](crate::Run::forms) that its run asks for.
     Typed,
+    /// The delivery, which must also be [`Typed`](Self::Typed), implements
+    /// [`deliver_bson`](crate::Delivery::deliver_bson). The collector gives BSON when its run asks.
+    Bson,
     /// The collector hands over all stored documents again if its last run lacked this trait, or
     /// lacked one of this run's [mirrors](crate::Run::mirrors).
     Copies,
@@ -203,6 +206,7 @@ impl From<Verdict> for types::Verdict {
             Trait::LooksBack => "looks-back",
             Trait::Zoned => "zoned",
             Trait::Typed => "typed",
+            Trait::Bson => "bson",
             Trait::Copies => "copies",
         };
         let Verdict { warnings, traits, needs } = verdict;

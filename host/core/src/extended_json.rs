@@ -1,4 +1,4 @@
-//! The host's own Extended JSON conversions. Only guests convert messages.
+//! The host's own Extended JSON conversions, for keys and settings.
 
 use bson::{Bson, Document};
 use serde_json::{Map, Value, json};

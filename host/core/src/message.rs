@@ -1,6 +1,7 @@
 mod answers;
 mod compact;
 mod effect;
+mod encoded;
 mod id;
 mod items;
 mod lines;
@@ -9,6 +10,7 @@ mod metadata;
 pub use answers::LookupCache;
 pub use compact::is_compact_json;
 pub use effect::Effect;
+pub use encoded::{Encoded, Encoding};
 pub use id::MessageId;
 pub use items::{IdScheme, Items, Number, Numbering};
 use jiff::Timestamp;

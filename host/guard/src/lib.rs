@@ -18,6 +18,7 @@
 #![warn(missing_docs)]
 
 mod document;
+mod exact;
 mod grants;
 mod identity;
 pub mod key;

@@ -2,7 +2,7 @@ use bson::{Bson, Document, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc
 use eclusa_bson::raw;
 
 use crate::update::check_operators;
-use crate::{Update, Violation, document};
+use crate::{Update, Violation, document, exact};
 
 /// A write to the one document whose keys equal given values. It stays in bytes,
 /// since a delivery has thousands.
@@ -25,6 +25,8 @@ pub struct Statement {
 struct Options {
     must_match: bool,
     makes_parents: bool,
+    is_exact: bool,
+    displaces: bool,
 }
 
 /// What a [`Statement`] does to its document.
@@ -40,14 +42,14 @@ pub enum Action {
 
 impl Statement {
     /// Checks the BSON document `{filter, update, upsert, newer, must_match, make_parents}`. A
-    /// replace has `replacement` instead of `update`, and a delete has only `filter` and
-    /// `must_match`.
+    /// replace has `replacement` instead of `update`, and may have `exact` and `displace`. A delete
+    /// has only `filter` and `must_match`.
     ///
     /// # Errors
     ///
     /// `plugin_denied` for malformed BSON, a bad option, a filter that is not equality on keys, or
     /// an invalid `newer`. `field_name_invalid` if a top-level name of a replacement starts with
-    /// `$`. Otherwise the same as [`Update::parse`].
+    /// `$`, unless it is exact. Otherwise the same as [`Update::parse`].
     pub fn parse_as(action: Action, statement: &[u8]) -> Result<Self, Violation> {
         let mut filter = None;
         let mut body = None;
@@ -64,7 +66,7 @@ impl Statement {
                     body = Some(document::command(value.as_bytes())?);
                 }
                 (Action::Replace, "replacement", RawBsonRef::Document(value)) if body.is_none() => {
-                    body = Some(check_replacement(value).map(|()| value)?);
+                    body = Some(value);
                 }
                 (Action::Update | Action::Replace, "upsert", RawBsonRef::Boolean(value)) => {
                     upsert = value;
@@ -75,6 +77,10 @@ impl Statement {
                 (_, "must_match", RawBsonRef::Boolean(value)) => options.must_match = value,
                 (Action::Update, "make_parents", RawBsonRef::Boolean(value)) => {
                     options.makes_parents = value;
+                }
+                (Action::Replace, "exact", RawBsonRef::Boolean(value)) => options.is_exact = value,
+                (Action::Replace, "displace", RawBsonRef::Boolean(value)) => {
+                    options.displaces = value;
                 }
                 (_, key, _) => return Err(Violation::new("plugin_denied-option", key)),
             }
@@ -90,12 +96,22 @@ impl Statement {
             return Err(Violation::new("plugin_denied-option", "replacement"));
         }
         let body = body.map_or_else(RawDocumentBuf::new, RawDocument::to_owned);
-        if action == Action::Update {
-            check_operators(&body)?;
+        match action {
+            Action::Update => check_operators(&body)?,
+            Action::Replace if options.is_exact => exact::check(body.as_bytes())?,
+            Action::Replace => check_replacement(&body)?,
+            Action::Delete => {}
         }
         let operators = Some(&*body).filter(|_| action == Action::Update);
         newer.iter().try_for_each(|newer| check_newer(newer, operators))?;
-        Ok(Self { upsert, newer, options, ..Self::new(action, filter.to_owned(), body) })
+        let statement =
+            Self { upsert, newer, options, ..Self::new(action, filter.to_owned(), body) };
+        // The first of two steps is an update, which reads the replacement's names as paths.
+        if (options.is_exact || options.displaces) && statement.has_steps() {
+            let option = if options.is_exact { "exact" } else { "displace" };
+            return Err(Violation::new("plugin_denied-option", option));
+        }
+        Ok(statement)
     }
 
     /// A statement without an upsert, a condition or any other option.
@@ -141,18 +157,19 @@ impl Statement {
         &self.body
     }
 
-    /// The filter and the body, to be sent.
+    /// The filter and the body, to be shown. In an exact replacement, bytes that are not UTF-8
+    /// become U+FFFD.
     ///
     /// # Errors
     ///
-    /// The `bson` error if the filter or the body cannot be decoded.
+    /// The `bson` error if the filter cannot be decoded.
     pub fn documents(&self) -> bson::error::Result<(Document, Document)> {
         let mut filter = Document::try_from(&*self.filter)?;
         if let Some((path, value)) = self.newer.iter().flatten().next().transpose()? {
             let is_newer = doc! { path.as_str(): { "$gt": Bson::try_from(value)? } };
             filter.insert("$nor", vec![is_newer]);
         }
-        Ok((filter, Document::try_from(&*self.body)?))
+        Ok((filter, exact::decode_lossy(self.body.as_bytes())))
     }
 
     /// Splits a statement with `newer` into two. The first finds or creates the document, and
@@ -196,7 +213,7 @@ impl Statement {
     }
 
     fn drops_id(&self) -> bool {
-        let has_id = |fields: &RawDocument| matches!(fields.get("_id"), Ok(Some(_)));
+        let has_id = |fields: &RawDocument| raw::field(fields.as_bytes(), "_id").is_some();
         self.action == Action::Replace && has_id(&self.body) && !has_id(&self.filter)
     }
 
@@ -221,6 +238,21 @@ impl Statement {
     pub fn makes_parents(&self) -> bool {
         self.options.makes_parents
     }
+
+    /// Whether the replacement is data that must be stored as the same bytes.
+    pub fn is_exact(&self) -> bool {
+        self.options.is_exact
+    }
+
+    /// Whether a document that holds one of the replacement's unique keys is deleted to make room.
+    pub fn displaces(&self) -> bool {
+        self.options.displaces
+    }
+
+    /// Whether the statement may delete a document.
+    pub fn deletes(&self) -> bool {
+        self.action == Action::Delete || self.displaces()
+    }
 }
 
 /// Changes to a statement that only the host makes.
@@ -238,6 +270,11 @@ impl Statement {
     /// Removes the `newer` condition, so that the statement overwrites a document of any age.
     pub fn remove_newer(&mut self) {
         self.newer = None;
+    }
+
+    /// Makes a replacement fail on a unique key that another document holds.
+    pub fn remove_displace(&mut self) {
+        self.options.displaces = false;
     }
 
     /// Takes some paths out of an update.

@@ -1,7 +1,10 @@
 //! What the guard allows and what it refuses, in pairs.
 
 use bson::{Bson, Document, bson, doc};
-use eclusa_guard::{Grants, Query, Statement, Update, Violation, Watch, data, split};
+use eclusa_bson::raw;
+use eclusa_guard::{
+    Action, Grants, MAX_DEPTH, Query, Statement, Update, Violation, Watch, data, split,
+};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -159,4 +162,61 @@ proptest! {
         let is_command = Statement::parse_as(eclusa_guard::Action::Update, &bytes).is_ok() || Update::parse(&bytes).is_ok() || Query::find("a", &bytes, &Grants::default()).is_ok();
         prop_assert!(is_data || !is_command);
     }
+}
+
+fn replace(replacement: &[u8], options: Document) -> Result<Statement, Violation> {
+    let mut rest = doc! { "filter": { "_id": { "$eq": 1 } } };
+    rest.extend(options);
+    let rest = rest.to_vec().unwrap();
+    let replacement = (&b"replacement"[..], raw::Value::document(replacement));
+    let statement = raw::document([replacement].into_iter().chain(raw::fields(&rest)));
+    Statement::parse_as(Action::Replace, &statement)
+}
+
+#[test]
+fn only_an_exact_replacement_may_have_any_name_and_any_text() {
+    let operator = doc! { "$set": { "a": 1 } }.to_vec().unwrap();
+    let mut latin = doc! { "#": ["#"] }.to_vec().unwrap();
+    latin.iter_mut().filter(|byte| **byte == b'#').for_each(|byte| *byte = 0xE3);
+    assert_eq!(code(replace(&operator, doc! { "exact": false })), "field_name_invalid");
+    assert_eq!(code(replace(&latin, doc! {})), "plugin_denied");
+    assert_eq!(code(replace(&operator, doc! { "exact": true })), "allowed");
+    let (_, shown) = replace(&latin, doc! { "exact": true }).unwrap().documents().unwrap();
+    assert_eq!(shown, doc! { "\u{FFFD}": ["\u{FFFD}"] });
+}
+
+#[test]
+fn only_a_replacement_of_one_step_is_exact_or_displaces() {
+    let body = doc! { "at": 1 }.to_vec().unwrap();
+    for option in ["exact", "displace"] {
+        let statement = replace(&body, doc! { option: true }).unwrap();
+        assert_eq!(statement.deletes(), option == "displace");
+        let guarded = doc! { option: true, "newer": { "at": 1 } };
+        assert_eq!(code(replace(&body, guarded)), "plugin_denied");
+        let update =
+            doc! { "filter": { "a": { "$eq": 1 } }, "update": { "$set": {} }, option: true };
+        let update = Statement::parse_as(Action::Update, &update.to_vec().unwrap());
+        assert_eq!(code(update), "plugin_denied");
+    }
+}
+
+#[test]
+fn an_exact_replacement_is_refused_for_any_damage_but_to_its_text() {
+    let code_with_scope =
+        bson::JavaScriptCodeWithScope { code: "x".into(), scope: doc! { "x": true } };
+    let old = bson::Binary { subtype: bson::spec::BinarySubtype::BinaryOld, bytes: vec![1] };
+    let sound = doc! { "a": [{ "b": "text" }, false], "c": code_with_scope, "d": old, "e": 1.5 };
+    let sound = sound.to_vec().unwrap();
+    // Every byte of the sample is ASCII but for the number's, so these changes leave its text valid.
+    for (at, byte) in (0..sound.len()).flat_map(|at| (0..128).map(move |byte| (at, byte))) {
+        let mut damaged = sound.clone();
+        damaged[at] = byte;
+        let is_allowed = replace(&damaged, doc! { "exact": true }).is_ok();
+        match replace(&damaged, doc! {}) {
+            Err(fault) if fault.code() == "field_name_invalid" => assert!(is_allowed),
+            plain => assert_eq!(is_allowed, plain.is_ok(), "{byte} at {at}: {plain:?}"),
+        }
+    }
+    let deep = (0..MAX_DEPTH).fold(doc! {}, |inner, _| doc! { "a": inner });
+    assert_eq!(code(replace(&deep.to_vec().unwrap(), doc! { "exact": true })), "limit_exceeded");
 }

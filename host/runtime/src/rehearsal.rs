@@ -151,7 +151,7 @@ async fn collect(
 
     let mut output = Vec::new();
     while let Some(batch) = shadow.next().await? {
-        output.extend(payloads(&batch.payloads.lines));
+        output.extend(batch.payloads.primary.shown().map(|payload| parse(&payload)));
     }
     let checkpoint = shadow.run_start.checkpoint;
     Ok(Rehearsed {
@@ -181,13 +181,13 @@ async fn deliver(
 async fn transform(step: &Step, lines: &str, count: usize, lookups: &Lookups) -> Result<Rehearsed> {
     let outcomes =
         step.plugin.guest.transform(&step.caller, &step.description, lines, count, lookups).await?;
-    let output = outcomes.iter().flatten().flat_map(payloads).collect();
+    let output = outcomes.iter().flatten().flat_map(Lines::iter).map(parse).collect();
     let problems = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     let rejected = problems.map(|problem| problem.code().to_owned()).collect();
     Ok(Rehearsed { output, rejected, ..Rehearsed::default() })
 }
 
-/// Parses each payload. A payload that is nested too deeply to parse is returned as text.
-fn payloads(lines: &Lines) -> impl Iterator<Item = Value> {
-    lines.iter().map(|payload| serde_json::from_str(payload).unwrap_or_else(|_| payload.into()))
+/// A payload that is nested too deeply to parse is returned as text.
+fn parse(payload: &str) -> Value {
+    serde_json::from_str(payload).unwrap_or_else(|_| payload.into())
 }

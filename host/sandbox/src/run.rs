@@ -4,7 +4,7 @@ use bson::{Bson, RawDocument, doc};
 use eclusa_core::cores::block_if_large;
 use eclusa_core::fingerprint::FieldSet;
 use eclusa_core::keyed_state::{Pair, StateChange, StateQuery};
-use eclusa_core::message::{Lines, is_compact_json};
+use eclusa_core::message::{Encoded, Encoding, Lines, is_compact_json};
 use eclusa_core::{Problem, Result, problem};
 use eclusa_guard::{Update, Violation};
 use jiter::Jiter;
@@ -34,6 +34,8 @@ pub enum Event {
     EmitKeyed(Emitted, Vec<u8>),
     /// The next messages, in Extended JSON.
     EmitTyped(Emitted),
+    /// The next messages, in BSON.
+    EmitBson(Encoded),
     /// Whether the messages that follow are late.
     Late(bool),
     Commit {
@@ -105,6 +107,8 @@ pub struct Run {
     /// The bytes held until the next commit, for keys, state changes and documents set aside.
     pub(crate) held_bytes: usize,
     pub(crate) is_uncommitted: bool,
+    /// Whether the guest has given the messages of its next emit in BSON.
+    has_bson: bool,
     warnings: usize,
     pub(crate) waits: Waits,
 }
@@ -131,10 +135,21 @@ impl Run {
             state: StateChange::default(),
             held_bytes: 0,
             is_uncommitted: false,
+            has_bson: false,
             warnings: 0,
             waits: Waits::default(),
         };
         (run, receiver)
+    }
+
+    /// Whether an emit with these lines has any message.
+    fn has_messages(&self, lines: &str) -> bool {
+        self.has_bson || !lines.is_empty()
+    }
+
+    async fn emit(&mut self, event: Event) -> wasmtime::Result<()> {
+        self.has_bson = false;
+        self.send(event).await
     }
 
     /// Commits anything that the guest left uncommitted when it returned successfully.
@@ -147,6 +162,10 @@ impl Run {
         checkpoint: Option<Checkpoint>,
         update: Option<&[u8]>,
     ) -> wasmtime::Result<()> {
+        // A checkpoint that passed messages which were never emitted would lose them.
+        if self.has_bson {
+            return Err(problem!("plugin_denied-forms").into());
+        }
         let configured = self.post_collect.as_deref();
         let update = update.map(|update| post_collect::check(configured, update)).transpose()?;
         let sources = match (update, std::mem::take(&mut self.keys)) {
@@ -263,11 +282,11 @@ impl wit::runtime::HostRun for Call {
                     .extend(cursor.field_set().filter(|set| !field_sets.contains(*set)).cloned());
             }
         }
-        match (messages.is_empty(), keys.is_empty()) {
-            (true, true) => return Ok(()),
+        match (self.table.get(&run)?.has_messages(&messages), keys.is_empty()) {
+            (false, true) => return Ok(()),
             // Marking a document that gave no message would lose it.
-            (true, false) => return Err(problem!("plugin_denied-source").into()),
-            (false, _) => {}
+            (false, false) => return Err(problem!("plugin_denied-source").into()),
+            (true, _) => {}
         }
         let lines = Emitted { text: messages, limit: self.caller.limits.message };
         self.meter.progress();
@@ -277,7 +296,7 @@ impl wit::runtime::HostRun for Call {
         field_sets.retain(|set| !run.field_sets.contains(set));
         run.field_sets.append(&mut field_sets);
         run.is_uncommitted = true;
-        run.send(Event::Emit(lines)).await
+        run.emit(Event::Emit(lines)).await
     }
 
     async fn forms(&mut self, run: Resource<Run>) -> wasmtime::Result<Forms> {
@@ -287,6 +306,20 @@ impl wit::runtime::HostRun for Call {
     async fn emit_typed(&mut self, run: Resource<Run>, messages: String) -> wasmtime::Result<()> {
         let lines = Emitted { text: messages, limit: self.caller.limits.message };
         self.table.get_mut(&run)?.send(Event::EmitTyped(lines)).await
+    }
+
+    async fn emit_bson(&mut self, run: Resource<Run>, documents: Vec<u8>) -> wasmtime::Result<()> {
+        let documents = Encoded::split(Encoding::Bson, documents)?;
+        let limit = self.caller.limits.message;
+        if documents.iter().any(|document| document.len() > limit) {
+            return Err(problem!("limit_exceeded-message", bytes = limit).into());
+        }
+        if documents.is_empty() {
+            return Ok(());
+        }
+        let run = self.table.get_mut(&run)?;
+        run.has_bson = true;
+        run.send(Event::EmitBson(documents)).await
     }
 
     async fn set_late(&mut self, run: Resource<Run>, late: bool) -> wasmtime::Result<()> {
@@ -326,12 +359,13 @@ impl wit::runtime::HostRun for Call {
         messages: String,
         keys: Vec<u8>,
     ) -> wasmtime::Result<()> {
-        if messages.is_empty() || self.table.get(&run)?.rereading.is_none() {
+        let state = self.table.get(&run)?;
+        if !state.has_messages(&messages) || state.rereading.is_none() {
             return self.emit(run, messages, Vec::new()).await;
         }
         let lines = Emitted { text: messages, limit: self.caller.limits.message };
         self.meter.progress();
-        self.table.get_mut(&run)?.send(Event::EmitKeyed(lines, keys)).await
+        self.table.get_mut(&run)?.emit(Event::EmitKeyed(lines, keys)).await
     }
 
     async fn commit(

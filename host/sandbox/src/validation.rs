@@ -34,6 +34,7 @@ pub enum Capability {
     LooksBack,
     Zoned,
     Typed,
+    Bson,
     Events,
     Partial,
     Uncopied,

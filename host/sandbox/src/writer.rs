@@ -25,6 +25,8 @@ pub struct Writer {
     /// The origins used by inserts. Two inserts with the same origin would get the same `_id`.
     used_origins: HashSet<(u32, u32)>,
     may_delete: bool,
+    /// The messages of the batch if they are BSON, until the guest takes them.
+    pub bson_messages: Vec<u8>,
     pub(crate) queued: Writes,
 }
 
@@ -51,7 +53,13 @@ impl Writes {
 impl Writer {
     pub fn new(items: Vec<Items>, may_delete: bool) -> Self {
         let used_origins = HashSet::with_capacity(items.len());
-        Self { items, used_origins, may_delete, queued: Writes::default() }
+        Self {
+            items,
+            used_origins,
+            may_delete,
+            bson_messages: Vec::new(),
+            queued: Writes::default(),
+        }
     }
 
     /// The `_id` that belongs to an origin, unless the origin is forged.
@@ -79,10 +87,10 @@ impl Writer {
     fn keyed(action: Action) -> impl Fn(&mut Self, &RawDocument, Origin) -> Result<Result<Write>> {
         move |writer, statement, origin| {
             writer.id(origin)?;
-            if action == Action::Delete && !writer.may_delete {
+            let checked = Statement::parse_as(action, statement.as_bytes()).map_err(Problem::from);
+            if !writer.may_delete && checked.as_ref().is_ok_and(Statement::deletes) {
                 return Ok(Err(problem!("plugin_denied-delete")));
             }
-            let checked = Statement::parse_as(action, statement.as_bytes()).map_err(Problem::from);
             Ok(checked.and_then(|checked| fits(checked.body()).map(|()| Write::Keyed(checked))))
         }
     }
@@ -119,6 +127,10 @@ impl Call {
 }
 
 impl wit::mongodb::HostWriter for Call {
+    async fn bson_messages(&mut self, writer: Resource<Writer>) -> wasmtime::Result<Vec<u8>> {
+        Ok(std::mem::take(&mut self.table.get_mut(&writer)?.bson_messages))
+    }
+
     async fn insert(
         &mut self,
         writer: Resource<Writer>,

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use eclusa_core::message::{IdScheme, Lines, MessageId, MessageState, Metadata};
+use eclusa_core::message::{Encoded, Encoding, IdScheme, MessageId, MessageState, Metadata};
 use eclusa_core::{JobId, Result};
 pub(crate) use offer::Offer;
 pub(crate) use outcome::Outcome;
@@ -93,6 +93,8 @@ pub(crate) struct Chunk {
     /// The item numbers of each message that a transformer split and that was only partly stored.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) numberings: BTreeMap<usize, Vec<Option<u64>>>,
+    #[serde(default, skip_serializing_if = "Encoding::is_json")]
+    pub(crate) encoding: Encoding,
     bytes: u64,
     /// This chunk's part of its queue's sums.
     pub(crate) sums: Sums,
@@ -122,7 +124,7 @@ impl Record for Chunk {
 impl Chunk {
     /// Stores an entry's payloads, which nobody sees until the chunk is [published](Self::publish).
     pub(crate) fn new(tx: &Tx, entry: &Entry) -> Self {
-        let count = entry.lines.len();
+        let count = entry.payloads.len();
         let is_offered = entry.offered_for.is_some();
         let mut chunk = Self {
             id: entry.id,
@@ -150,10 +152,11 @@ impl Chunk {
             has_stamps: false,
             numbers_payloads: entry.metadata.id_scheme == IdScheme::Numbered,
             numberings: BTreeMap::new(),
+            encoding: entry.payloads.encoding(),
             bytes: 0,
             sums: Sums::default(),
         };
-        chunk.set_payloads(tx, Some(&entry.lines));
+        chunk.set_payloads(tx, Some(&entry.payloads));
         chunk
     }
 
@@ -245,20 +248,15 @@ impl Chunk {
             || self.was_delivered(at)
     }
 
-    /// A message that is gone has an empty line.
-    pub(crate) fn payloads(&self, tx: &Tx) -> Result<Lines> {
-        String::from_utf8(self.text(tx)?).map(Lines::new).map_err(damaged)
-    }
-
-    pub(crate) fn text(&self, tx: &Tx) -> Result<Vec<u8>> {
-        tx.needed_blob(&self.blob())
+    /// A message that is gone has a placeholder.
+    pub(crate) fn payloads(&self, tx: &Tx) -> Result<Encoded> {
+        Encoded::split(self.encoding, tx.needed_blob(&self.blob())?).map_err(damaged)
     }
 
     /// Payloads are stored apart from the chunk, because every attempt rewrites the chunk.
-    pub(crate) fn set_payloads(&mut self, tx: &Tx, lines: Option<&Lines>) {
-        let text = lines.map(|lines| lines.as_str().as_bytes());
-        self.bytes = text.map_or(0, |text| text.len() + RECORD_BYTES) as u64;
-        tx.set_blob(&self.blob(), text);
+    pub(crate) fn set_payloads(&mut self, tx: &Tx, payloads: Option<&Encoded>) {
+        self.bytes = payloads.map_or(0, |payloads| payloads.size() + RECORD_BYTES) as u64;
+        tx.set_blob(&self.blob(), payloads.map(Encoded::as_bytes));
     }
 
     pub(crate) fn save(mut self, tx: &Tx) -> Result<()> {
@@ -298,12 +296,15 @@ impl Chunk {
     }
 
     /// Makes these messages gone, and stores what is left of `payloads`.
-    fn erase(&mut self, tx: &Tx, indices: &[usize], payloads: Option<Lines>) {
+    fn erase(&mut self, tx: &Tx, indices: &[usize], payloads: Option<Encoded>) {
         let gone = Arc::new(Outcome::Gone);
-        let mut left = Lines::default();
+        let mut left = Encoded::new(self.encoding);
         indices.iter().for_each(|at| self.outcomes[*at] = gone.clone());
-        for (payload, outcome) in payloads.iter().flat_map(Lines::iter).zip(&self.outcomes) {
-            left.push(outcome.state().map_or("", |_| payload));
+        for (payload, outcome) in payloads.iter().flat_map(Encoded::iter).zip(&self.outcomes) {
+            match outcome.state() {
+                Some(_) => left.push(payload),
+                None => left.push_placeholder(),
+            }
         }
         self.set_payloads(tx, Some(&left).filter(|left| !left.is_empty()));
     }

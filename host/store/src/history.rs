@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use eclusa_core::message::{Lines, Message, MessageId, MessageRecord, MessageState, Receipt};
+use eclusa_core::message::{Encoded, Message, MessageId, MessageRecord, MessageState, Receipt};
 use eclusa_core::{Fence, Problem, Result, Role, problem};
 use serde::Serialize;
 use serde_json::json;
@@ -111,7 +111,7 @@ impl OutboxStore {
             let payloads = chunk.payloads(tx)?;
             let live =
                 (first..first + span.count).filter(|at| chunk.outcomes[*at].state().is_some());
-            live.map(|at| Message::new(chunk.id.nth(at), payloads.get(at))).collect()
+            live.map(|at| Message::new(chunk.id.nth(at), &payloads.show(at))).collect()
         })
         .await
     }
@@ -310,7 +310,7 @@ pub(crate) fn record(
     names: &Names,
     chunk: &Chunk,
     at: usize,
-    payloads: &Lines,
+    payloads: &Encoded,
     stall: Option<Problem>,
 ) -> Result<MessageRecord> {
     let id = chunk.id.nth(at);
@@ -328,7 +328,7 @@ pub(crate) fn record(
         Outcome::Restored => (chunk.attempts, None, Some(restored(&job))),
         Outcome::Pending | Outcome::Gone => (chunk.attempts, None, stall),
     };
-    let message = Message::new(id, payloads.get(at))?;
+    let message = Message::new(id, &payloads.show(at))?;
     let mut record = MessageRecord::new(message, &job, chunk.queue.role, time(chunk.created_at));
     record.source = names.of_source(tx, chunk)?;
     record.revision = outcome.revision();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eclusa_core::message::{Lines, MessageId, MessageState, Metadata};
+use eclusa_core::message::{Encoded, MessageId, MessageState, Metadata};
 use eclusa_core::{Fence, JobId, Result};
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,7 @@ pub struct Entry {
     pub queue: Queue,
     /// The collector that made them, and its plugin as `name@version`.
     pub source: Option<(JobId, String)>,
-    pub lines: Lines,
+    pub payloads: Encoded,
     /// Set if a reader already has the messages. It has this long to acknowledge them.
     pub offered_for: Option<Duration>,
     /// Whether marks wait for the delivery of these messages.
@@ -87,7 +87,7 @@ impl Entry {
             id: MessageId::series(),
             queue: queue.clone(),
             source: None,
-            lines: Lines::default(),
+            payloads: Encoded::default(),
             offered_for: None,
             is_awaited: false,
             metadata: Metadata::default(),
@@ -95,7 +95,7 @@ impl Entry {
     }
 
     pub fn bytes(entries: &[Self]) -> usize {
-        entries.iter().map(|entry| entry.lines.as_str().len()).sum()
+        entries.iter().map(|entry| entry.payloads.size()).sum()
     }
 
     pub(crate) fn expect_space(tx: &Tx, entries: &[Self]) -> Result<()> {
@@ -103,7 +103,7 @@ impl Entry {
     }
 
     pub fn span(&self) -> Span {
-        Span { first: self.id, count: self.lines.len() }
+        Span { first: self.id, count: self.payloads.len() }
     }
 }
 
@@ -158,22 +158,21 @@ impl OutboxStore {
         &self,
         queue: Queue,
         source: Option<(JobId, String)>,
-        sent: Vec<(Lines, Option<Request>)>,
+        sent: Vec<(Encoded, Option<Request>)>,
         quota: u64,
         fence: &Fence,
     ) -> Result<Vec<Result<Vec<Span>>>> {
         self.write_under(fence, Durability::Synced, move |tx| {
-            let size = |lines: &Lines| lines.as_str().len() as u64;
-            let most = sent.iter().map(|(lines, _)| size(lines)).sum();
+            let most = sent.iter().map(|(payloads, _)| payloads.size() as u64).sum();
             let mut load = Load::of(tx, &queue, most, quota)?;
             let mut entries = Vec::new();
-            let answer = |(lines, request): &(Lines, Option<Request>)| {
+            let answer = |(payloads, request): &(Encoded, Option<Request>)| {
                 let earlier = request.as_ref().map(|request| request.recall(tx)).transpose()?;
                 if let Some(earlier) = earlier.flatten() {
                     return Ok(earlier.map(|(spans, _)| spans));
                 }
-                let admitted = load.admit(tx, &queue, size(lines), quota);
-                let spans = admitted.map(|()| pack(&mut entries, lines, &queue));
+                let admitted = load.admit(tx, &queue, payloads.size() as u64, quota);
+                let spans = admitted.map(|()| pack(&mut entries, payloads, &queue));
                 if let (Some(request), Ok(spans)) = (request, &spans) {
                     request.remember(tx, spans, false)?;
                 }
@@ -230,20 +229,23 @@ impl OutboxStore {
 }
 
 /// Adds messages to the last entry, and to new ones as each fills.
-fn pack(entries: &mut Vec<Entry>, lines: &Lines, queue: &Queue) -> Vec<Span> {
+fn pack(entries: &mut Vec<Entry>, payloads: &Encoded, queue: &Queue) -> Vec<Span> {
+    let encoding = payloads.encoding();
+    let has_room =
+        |entry: &Entry| entry.payloads.encoding() == encoding && !entry.payloads.is_full();
     let mut spans = Vec::<Span>::new();
-    for payload in lines.iter() {
-        let starts = entries.last().is_none_or(|entry| entry.lines.is_full());
+    for payload in payloads.iter() {
+        let starts = !entries.last().is_some_and(has_room);
         if starts {
-            entries.push(Entry::new(queue));
+            entries.push(Entry { payloads: Encoded::new(encoding), ..Entry::new(queue) });
         }
         let last = entries.len() - 1;
         let entry = &mut entries[last];
         match spans.last_mut().filter(|_| !starts) {
             Some(span) => span.count += 1,
-            None => spans.push(Span { first: entry.id.nth(entry.lines.len()), count: 1 }),
+            None => spans.push(Span { first: entry.id.nth(entry.payloads.len()), count: 1 }),
         }
-        entry.lines.push(payload);
+        entry.payloads.push(payload);
     }
     spans
 }

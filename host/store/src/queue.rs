@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bson::RawBson;
 use eclusa_core::message::{
-    Lines, LookupCache, MessageId, MessageState, Metadata, Numbering, Receipt,
+    Encoded, Encoding, Lines, LookupCache, MessageId, MessageState, Metadata, Numbering, Receipt,
 };
 use eclusa_core::{Fence, Problem, Result};
 use jiff::Timestamp;
@@ -23,7 +23,7 @@ use eclusa_keyspace::{Durability, Order};
 #[derive(Debug, Default)]
 pub struct Claim {
     pub ids: Vec<MessageId>,
-    pub lines: Lines,
+    pub payloads: Encoded,
     /// The write time. Claims that are in doubt at the same time never share it.
     pub now: i64,
     /// When the last attempt in doubt was abandoned, or was taken over after its process died.
@@ -78,6 +78,7 @@ struct ClaimProperties {
     now: i64,
     in_doubt_at: Option<i64>,
     metadata: Metadata,
+    encoding: Encoding,
 }
 
 impl ClaimProperties {
@@ -93,6 +94,7 @@ impl ClaimProperties {
             now: doubt.or(first_time).unwrap_or(started),
             in_doubt_at: doubt.and(given_up_at),
             metadata: chunk.metadata(),
+            encoding: chunk.encoding,
         }
     }
 }
@@ -126,17 +128,18 @@ impl ClaimRequest {
 
 impl Claim {
     /// Makes a claim for new messages that do not go through the outbox.
-    pub fn new(lines: Lines, fence: Fence) -> Self {
+    pub fn new(payloads: impl Into<Encoded>, fence: Fence) -> Self {
+        let payloads = payloads.into();
         let series =
             std::iter::repeat_with(|| Span { first: MessageId::series(), count: Lines::BATCH });
-        let ids = series.flat_map(Span::ids).take(lines.len()).collect();
-        Self { ids, lines, now: now(), fence, ..Self::default() }
+        let ids = series.flat_map(Span::ids).take(payloads.len()).collect();
+        Self { ids, payloads, now: now(), fence, ..Self::default() }
     }
 
-    fn push(&mut self, chunk: &Chunk, at: usize, payload: &str) {
+    fn push(&mut self, chunk: &Chunk, at: usize, payload: &[u8]) {
         let id = chunk.id.nth(at);
         self.ids.push(id);
-        self.lines.push(payload);
+        self.payloads.push(payload);
         self.numberings.extend(chunk.numberings.get(&at).map(|n| (id, Numbering(n.clone()))));
         self.replays.extend(chunk.was_delivered(at).then(|| (id, chunk.deliveries(at))));
         self.resent.extend(chunk.resent(at).map(|overwrite| (id, overwrite)));
@@ -296,10 +299,11 @@ impl OutboxStore {
                 return Ok(Claimed::Needs { bytes });
             }
 
-            let ClaimProperties { now, in_doubt_at, metadata } =
+            let ClaimProperties { now, in_doubt_at, metadata, encoding } =
                 ClaimProperties::of(first, wanted, started);
             let sequence = last.sequence;
             let mut claim = Claim {
+                payloads: Encoded::new(encoding),
                 now,
                 in_doubt_at,
                 metadata,
@@ -350,7 +354,7 @@ impl OutboxStore {
         &self,
         queue: &Queue,
         sequences: RangeInclusive<i64>,
-    ) -> Result<Option<(Lines, i64)>> {
+    ) -> Result<Option<(Encoded, i64)>> {
         let queue = queue.clone();
         if sequences.is_empty() {
             return Ok(None);
@@ -358,12 +362,8 @@ impl OutboxStore {
         self.read(move |tx| {
             let first = Chunk::pending(tx, &queue, sequences.clone(), Order::Ascending).first()?;
             let Some(chunk) = first else { return Ok(None) };
-            let payloads = chunk.payloads(tx)?;
-            let mut lines = Lines::default();
-            for at in chunk.indices(MessageState::Pending) {
-                lines.push(payloads.get(at));
-            }
-            Ok(Some((lines, chunk.sequence)))
+            let pending = chunk.payloads(tx)?.select(chunk.indices(MessageState::Pending));
+            Ok(Some((pending, chunk.sequence)))
         })
         .await
     }

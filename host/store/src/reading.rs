@@ -44,7 +44,7 @@ impl OutboxStore {
                 for at in visible {
                     let attempts = offers[at].attempts.saturating_add(1);
                     offers[at] = Offer { attempts, visible_at: now + millis(visibility) };
-                    let mut message = Message::new(chunk.id.nth(at), payloads.get(at))?;
+                    let mut message = Message::new(chunk.id.nth(at), &payloads.show(at))?;
                     message.attempts = Some(attempts);
                     messages.push(message);
                     bytes += payloads.get(at).len();

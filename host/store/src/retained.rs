@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bson::RawBson;
-use eclusa_core::message::{IdScheme, Lines, MessageId, MessageState};
+use eclusa_core::message::{Encoded, IdScheme, Lines, MessageId, MessageState};
 use eclusa_core::{Fence, Result};
 
 use crate::chunk::{Chunk, Outcome, Overwrite, versions};
@@ -157,14 +157,15 @@ impl MessageScan {
         let list = Chunk::list(Some(&self.queue.id), state);
         let mut chunks = tx.listed::<Chunk>(&list, self.sequences.clone(), self.order).records();
         let mut found = Vec::<(Chunk, _, _, _)>::new();
-        let mut size = Lines::default();
+        let (mut count, mut bytes) = (0, 0);
         let mut rest = None;
         for _ in 0..Lines::BATCH {
             let Some(chunk) = chunks.next().transpose()? else {
                 rest = None;
                 break;
             };
-            if found.first().is_some_and(|(first, ..)| first.metadata() != chunk.metadata()) {
+            let kind = |chunk: &Chunk| (chunk.metadata(), chunk.encoding);
+            if found.first().is_some_and(|(first, ..)| kind(first) != kind(&chunk)) {
                 break;
             }
             rest = Some(match self.order {
@@ -183,18 +184,20 @@ impl MessageScan {
             let indices = Vec::from_iter((0..chunk.outcomes.len()).filter(is_wanted));
             if !indices.is_empty() {
                 let payloads = chunk.payloads(tx)?;
-                indices.iter().for_each(|at| size.push(payloads.get(*at)));
+                count += indices.len();
+                bytes += indices.iter().map(|at| payloads.get(*at).len()).sum::<usize>();
                 found.push((chunk, indices, selected, payloads));
             }
-            if size.is_full() {
+            if Lines::would_fill(1, count, bytes) {
                 break;
             }
         }
         found.sort_by_key(|(chunk, ..)| chunk.sequence);
 
         let untraced = Ledger::of(tx, &self.queue)?.untraced;
+        let encoding = found.first().map(|(chunk, ..)| chunk.encoding).unwrap_or_default();
         let mut page = Page {
-            batch: Claim::new(Lines::default(), Fence::NONE),
+            batch: Claim::new(Encoded::new(encoding), Fence::NONE),
             histories: Vec::new(),
             sequence: found.first().map_or(0, |(chunk, ..)| chunk.sequence),
         };
@@ -204,7 +207,7 @@ impl MessageScan {
             let stamps = chunk.stamps(tx)?;
             for at in indices.iter().copied() {
                 page.batch.ids.push(chunk.id.nth(at));
-                page.batch.lines.push(payloads.get(at));
+                page.batch.payloads.push(payloads.get(at));
                 let item_stamps = stamps.range((at, 0)..=(at, u32::MAX));
                 page.histories.push(MessageHistory {
                     is_selected: selected.binary_search(&at).is_ok(),

@@ -233,14 +233,13 @@ impl Matcher {
     }
 
     fn holding_text(&self, tx: &Tx, chunk: &Chunk, budget: &mut Budget) -> Result<Vec<usize>> {
-        let text = chunk.text(tx)?;
-        budget.bytes = budget.bytes.saturating_sub(text.len());
+        let payloads = chunk.payloads(tx)?;
+        budget.bytes = budget.bytes.saturating_sub(payloads.size());
         let holds = |text: &[u8]| self.spellings.iter().any(|finder| finder.find(text).is_some());
-        if !holds(&text) {
+        if payloads.encoding().is_json() && !holds(payloads.as_bytes()) {
             return Ok(Vec::new());
         }
-        let lines = text.split(|byte| *byte == b'\n').zip(0..chunk.outcomes.len());
-        Ok(lines.filter(|(line, _)| holds(line)).map(|(_, at)| at).collect())
+        Ok((0..payloads.len()).filter(|at| holds(payloads.show(*at).as_bytes())).collect())
     }
 
     /// Calls `visit` with the matches before `end`, newest first. Stops when `visit` returns the

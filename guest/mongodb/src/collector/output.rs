@@ -1,6 +1,6 @@
 //! Converts rows to messages. A row that cannot be converted is set aside, and the run continues.
 
-mod text;
+mod payloads;
 
 use std::cell::Cell;
 
@@ -8,9 +8,9 @@ use eclusa_bson::{Trace, raw};
 use eclusa_sdk::bson::spec::ElementType;
 use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf};
 use eclusa_sdk::json::{self, Format};
-use eclusa_sdk::{Checkpoint, Cursor, Problem, Run, Source, problem};
+use eclusa_sdk::{Checkpoint, Cursor, Forms, Problem, Run, Source, problem};
 
-use self::text::Text;
+use self::payloads::Payloads;
 use super::watch;
 
 /// Text is sent to the host in pieces of this size, which need few calls and fit in the CPU's
@@ -23,8 +23,7 @@ const MAX_HELD_BYTES: usize = 32 << 20;
 pub(super) struct Output<'a> {
     pub(super) run: &'a Run<'a>,
     pub(super) format: Format,
-    /// Whether each message is also emitted in Extended JSON.
-    pub(super) has_typed_copy: bool,
+    pub(super) forms: Forms,
     /// All documents go into one message, as an array.
     pub(super) single: bool,
     pub(super) hold: bool,
@@ -53,7 +52,7 @@ pub(super) enum RowKind<'a> {
 pub(super) struct MessageBuffer<'a, 'c> {
     output: &'a Output<'a>,
     rows: RowKind<'a>,
-    lines: Text,
+    payloads: Payloads,
     sources: Vec<Source<'c>>,
     keys: Vec<u8>,
     count: u64,
@@ -93,10 +92,10 @@ pub(super) enum RowAction {
 
 impl<'a> Output<'a> {
     pub(super) fn buffer<'c>(&'a self, rows: RowKind<'a>) -> MessageBuffer<'a, 'c> {
-        let mut lines = Text::new(self.format, self.has_typed_copy, self.document_limit);
-        lines.text(if self.single && !self.is_keyed { "[" } else { "" });
+        let mut payloads = Payloads::new(self.format, self.forms, self.document_limit);
+        payloads.text(if self.single && !self.is_keyed { "[" } else { "" });
         let (sources, keys) = (Vec::new(), Vec::new());
-        MessageBuffer { output: self, rows, lines, sources, keys, count: 0, has_emitted: false }
+        MessageBuffer { output: self, rows, payloads, sources, keys, count: 0, has_emitted: false }
     }
 
     /// Emits the rows that `choose` takes, and counts them.
@@ -169,18 +168,18 @@ impl RowKind<'_> {
         }
     }
 
-    fn write(self, row: &RawDocument, lines: &mut Text) -> Result<(), Problem> {
+    fn write(self, row: &RawDocument, payloads: &mut Payloads) -> Result<(), Problem> {
         let trace = match self {
             Self::Traced(trace, _) => trace,
             Self::Events(form) => {
                 let message = form.message(row.as_bytes());
-                return lines.document(RawDocument::from_bytes(&message)?, None);
+                return payloads.document(RawDocument::from_bytes(&message)?, None);
             }
         };
         match trace.hidden() {
-            [] => lines.document(row, None),
-            [name] if !name.contains('.') => lines.document(row, Some(name)),
-            _ => lines.document(RawDocument::from_bytes(&trace.strip(row.as_bytes()))?, None),
+            [] => payloads.document(row, None),
+            [name] if !name.contains('.') => payloads.document(row, Some(name)),
+            _ => payloads.document(RawDocument::from_bytes(&trace.strip(row.as_bytes()))?, None),
         }
     }
 }
@@ -195,20 +194,20 @@ impl<'c> MessageBuffer<'_, 'c> {
         if is_keyed {
             return Ok(self.push_keyed(row)?);
         }
-        if let Err(problem) = self.rows.write(row, &mut self.lines) {
+        if let Err(problem) = self.rows.write(row, &mut self.payloads) {
             return Ok(self.output.set_aside(row.as_bytes(), self.rows, problem)?);
         }
         self.count += 1;
         if let Some(source) = source {
             source.add_to(&mut self.sources);
         }
-        self.lines.text(if single { "," } else { "\n" });
-        match self.lines.len() {
+        self.payloads.text(if single { "," } else { "\n" });
+        match self.payloads.len() {
             bytes if single && bytes > message_limit => {
                 return Err(EmitError::TooLarge(message_limit));
             }
             bytes if single && bytes > MAX_HELD_BYTES / 4 => {
-                self.lines.reserve(message_limit.min(2 * MAX_HELD_BYTES) + MAX_HELD_BYTES / 2)
+                self.payloads.reserve(message_limit.min(2 * MAX_HELD_BYTES) + MAX_HELD_BYTES / 2)
             }
             bytes if !single && bytes >= if hold { MAX_HELD_BYTES } else { FLUSH_BYTES } => {
                 self.flush()?
@@ -231,23 +230,26 @@ impl<'c> MessageBuffer<'_, 'c> {
     fn push_keyed(&mut self, row: &RawDocument) -> Result<(), Problem> {
         let key =
             self.rows.key(row.as_bytes()).ok_or_else(|| problem!("verify_unsupported-no_id"))?;
-        let is_typed = self.output.format == Format::Extended || self.output.has_typed_copy;
-        if is_typed && has_lookalike(row.as_bytes()) {
+        let is_extended = match self.output.forms {
+            Forms::Bson | Forms::PlainAndBson => false,
+            forms => forms == Forms::Both || self.output.format == Format::Extended,
+        };
+        if is_extended && has_lookalike(row.as_bytes()) {
             let problem = problem!("document_invalid-lookalike");
             return self.output.set_aside(row.as_bytes(), self.rows, problem);
         }
         let [opening, closing] = if self.output.single { ["[", "]\n"] } else { ["", "\n"] };
-        self.lines.text(opening);
-        if let Err(problem) = self.rows.write(row, &mut self.lines) {
+        self.payloads.text(opening);
+        if let Err(problem) = self.rows.write(row, &mut self.payloads) {
             if self.output.single {
-                self.lines.pop();
+                self.payloads.pop();
             }
             return self.output.set_aside(row.as_bytes(), self.rows, problem);
         }
-        self.lines.text(closing);
+        self.payloads.text(closing);
         self.keys.extend(key);
         self.count += 1;
-        if self.lines.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
+        if self.payloads.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Whether some of the messages have already been sent to the host.
@@ -258,25 +260,24 @@ impl<'c> MessageBuffer<'_, 'c> {
     /// Emits the rest, and counts all the rows.
     pub(super) fn finish(mut self) -> Result<u64, Problem> {
         if self.output.single && !self.output.is_keyed {
-            self.lines.pop();
-            self.lines.text(if self.count > 0 { "]\n" } else { "" });
+            self.payloads.pop();
+            self.payloads.text(if self.count > 0 { "]\n" } else { "" });
         }
         self.flush().map(|()| self.count)
     }
 
     fn flush(&mut self) -> Result<(), Problem> {
+        if self.payloads.len() == 0 {
+            return Ok(());
+        }
         let run = self.output.run;
-        let (messages, typed) = self.lines.as_strs()?;
-        if let Some(typed) = typed.filter(|typed| !typed.is_empty()) {
-            run.emit_typed(typed);
+        let messages = self.payloads.prepare_emit(run)?;
+        match self.output.is_keyed {
+            true => run.emit_keyed(messages, &std::mem::take(&mut self.keys)),
+            false => run.emit(messages, &std::mem::take(&mut self.sources)),
         }
-        match messages {
-            "" => {}
-            _ if self.output.is_keyed => run.emit_keyed(messages, &std::mem::take(&mut self.keys)),
-            _ => run.emit(messages, &std::mem::take(&mut self.sources)),
-        }
-        self.has_emitted |= !messages.is_empty();
-        self.lines.clear();
+        self.has_emitted = true;
+        self.payloads.clear();
         Ok(())
     }
 }

@@ -56,16 +56,16 @@ impl<'a> Session<'a> {
         let max_bytes = job.message_limit().saturating_sub(if *single { 2 } else { 0 });
         let forms = self.run.forms();
         let wanted = if forms == Forms::Typed { Format::Extended } else { Format::Simple };
+        let has_two_forms = matches!(forms, Forms::Both | Forms::PlainAndBson);
         let output = Output {
             run: self.run,
             format: format.unwrap_or(wanted),
-            has_typed_copy: forms == Forms::Both,
+            forms,
             single: *single,
             hold: false,
             is_keyed: false,
             message_limit: job.message_limit(),
-            document_limit: max_bytes
-                .min(job.memory_limit() / if forms == Forms::Both { 6 } else { 3 }),
+            document_limit: max_bytes.min(job.memory_limit() / if has_two_forms { 6 } else { 3 }),
             post_collect: update
                 .transpose()
                 .map_err(|problem| with_value_error_code(problem).at("post_collect"))?,

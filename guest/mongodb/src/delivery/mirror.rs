@@ -4,12 +4,11 @@ use std::borrow::Cow;
 
 use eclusa_bson::raw;
 use eclusa_bson::raw::Value;
-use eclusa_sdk::bson::raw::cstr;
-use eclusa_sdk::bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
+use eclusa_sdk::bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, RawDocumentBuf};
 use eclusa_sdk::{Problem, Writes, json, problem};
 
 use super::builder::DocumentBuilder;
-use super::keyed::{equal_to, value_at};
+use super::keyed::value_at;
 use crate::shape::{Origin, Shape};
 
 /// The operations whose message has a whole document.
@@ -31,73 +30,93 @@ pub(super) fn apply(
     writes: &mut Writes,
 ) -> Result<(), Problem> {
     if builder.is_verbatim()
-        && builder.convert(event).is_ok_and(|converted| put(converted, writes).is_some())
+        && builder.convert(event).is_ok_and(|converted| apply_bson(converted, writes).is_ok())
     {
         return Ok(());
     }
-    let lacks = |name| problem!("payload_invalid-event", name = name);
     let object = |name| {
         let found = json::select(event, [name])?.filter(|value| value.starts_with('{'));
         found.ok_or_else(|| lacks(name))
     };
     let operation = json::select(event, ["operation"])?.ok_or_else(|| lacks("operation"))?;
     let key = builder.convert(object("key")?)?.to_owned();
-    let filter = filter(&key).ok_or_else(|| lacks("key"))?;
-    match operation.trim_matches('"') {
-        "delete" => writes.delete(&rawdoc! { "filter": filter }),
-        // The document was gone when the event was read. A delete event follows, unless the shard
-        // key has changed.
-        "update" | "upsert" if json::select(event, ["document"])? == Some("null") => {
-            if key.iter().count() > 1 {
-                writes.delete(&rawdoc! { "filter": filter });
-            }
-        }
-        operation if WITH_DOCUMENT.contains(&operation) => {
-            let has_template = builder.has_template();
-            let document =
-                with_key(builder.document(object("document")?, now)?, &key, has_template)?;
-            let replacement = RawBsonRef::Document(&document);
-            let mut statement = rawdoc! { "filter": filter, "upsert": true };
-            statement.append(cstr!("replacement"), replacement);
-            writes.replace(&statement);
-        }
-        _ => return Err(lacks("operation")),
-    }
-    Ok(())
+    let is_gone = json::select(event, ["document"])? == Some("null");
+    let has_template = builder.has_template();
+    Event { operation: operation.trim_matches('"'), key: &key, is_gone, has_template }
+        .write(|| builder.document(object("document")?, now), writes)
 }
 
-/// The fast path for the most common event: a whole document that contains its key, which is only
-/// an `_id`. For any other event, this writes nothing and returns `None`.
-fn put(event: &RawDocument, writes: &mut Writes) -> Option<()> {
+/// Like [`apply`], for a delivery that changes nothing. The document is never decoded.
+pub(super) fn apply_bson(event: &RawDocument, writes: &mut Writes) -> Result<(), Problem> {
     let field = |name| raw::field(event.as_bytes(), name);
-    let has_document = WITH_DOCUMENT.contains(&field("operation")?.as_str()?);
-    let key = field("key")?.as_document()?;
-    let document = field("document")?;
-    let id = raw::field(document.as_document()?, "_id")?;
-    if !has_document || !raw::fields(key).eq([(&b"_id"[..], id)]) {
-        return None;
+    let object = |name| {
+        let found = field(name).and_then(Value::as_document).ok_or_else(|| lacks(name))?;
+        Ok::<_, Problem>(RawDocument::from_bytes(found)?)
+    };
+    let operation = field("operation").and_then(Value::as_str).ok_or_else(|| lacks("operation"))?;
+    let is_gone = field("document") == Some(Value::NULL);
+    Event { operation, key: object("key")?, is_gone, has_template: false }
+        .write(|| object("document").map(Cow::from), writes)
+}
+
+struct Event<'a> {
+    operation: &'a str,
+    key: &'a RawDocument,
+    /// Whether the document was gone when the event was read.
+    is_gone: bool,
+    has_template: bool,
+}
+
+impl Event<'_> {
+    /// Queues nothing if it fails.
+    fn write<'d>(
+        self,
+        document: impl FnOnce() -> Result<Cow<'d, RawDocument>, Problem>,
+        writes: &mut Writes,
+    ) -> Result<(), Problem> {
+        let filter = filter(self.key).ok_or_else(|| lacks("key"))?;
+        let filter = (&b"filter"[..], Value::document(&filter));
+        match self.operation {
+            // A delete event follows, unless the shard key has changed.
+            "update" | "upsert" if self.is_gone && self.key.iter().count() == 1 => {}
+            "update" | "upsert" if self.is_gone => writes.delete(&statement([filter])?),
+            "delete" => writes.delete(&statement([filter])?),
+            operation if WITH_DOCUMENT.contains(&operation) => {
+                let document = with_key(document()?, self.key, self.has_template)?;
+                let exact = (!self.has_template).then_some((&b"exact"[..], Value::TRUE));
+                let replacement = [
+                    filter,
+                    (b"upsert", Value::TRUE),
+                    (b"displace", Value::TRUE),
+                    (b"replacement", Value::document(document.as_bytes())),
+                ];
+                writes.replace(&statement(exact.into_iter().chain(replacement))?);
+            }
+            _ => return Err(lacks("operation")),
+        }
+        Ok(())
     }
-    let equality = raw::document([(&b"$eq"[..], id)]);
-    let filter = raw::document([(&b"_id"[..], Value::document(&equality))]);
-    let statement = raw::document([
-        (&b"filter"[..], Value::document(&filter)),
-        (b"upsert", Value::TRUE),
-        (b"replacement", document),
-    ]);
-    writes.replace(RawDocument::from_bytes(&statement).ok()?);
-    Some(())
+}
+
+fn lacks(name: &str) -> Problem {
+    problem!("payload_invalid-event", name = name)
+}
+
+fn statement<'a>(
+    fields: impl IntoIterator<Item = (&'a [u8], Value<'a>)>,
+) -> Result<RawDocumentBuf, Problem> {
+    Ok(RawDocumentBuf::from_bytes(raw::document(fields))?)
 }
 
 /// Null in a shard key can also mean an absent field, so it is left out. `None` if no field
 /// remains.
-fn filter(key: &RawDocument) -> Option<RawDocumentBuf> {
-    let mut filter = RawDocumentBuf::new();
-    for (path, value) in key.iter().flatten() {
-        if value != RawBsonRef::Null || path.as_str() == "_id" {
-            filter.append(path, equal_to(value));
-        }
-    }
-    (!filter.is_empty()).then_some(filter)
+fn filter(key: &RawDocument) -> Option<Vec<u8>> {
+    let parts = raw::fields(key.as_bytes());
+    let parts = parts.filter(|(path, value)| *value != Value::NULL || *path == b"_id");
+    let equalities =
+        Vec::from_iter(parts.map(|(path, value)| (path, raw::document([(&b"$eq"[..], value)]))));
+    let fields = equalities.iter().map(|(path, equality)| (*path, Value::document(equality)));
+    (!equalities.is_empty()).then(|| raw::document(fields))
 }
 
 /// Restores the parts of the key that a template or a projection dropped, since later events find

@@ -1,5 +1,6 @@
 //! Compares two versions or revisions of a collector on its next page.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use eclusa_core::extended_json::show_key;
@@ -30,7 +31,9 @@ pub(super) async fn compare(
     if ids.is_empty() {
         ids.extend(collect::checkpoint_id(host, current, &Default::default()).await);
     }
-    let forms = collect::forms(host, current).await?;
+    // Both versions must give the same forms, or every message would differ.
+    let forms =
+        current.nearest_forms(candidate.nearest_forms(collect::forms(host, current).await?));
     for checkpoint_id in ids.iter().take(MAX_CHECKPOINTS) {
         let run_start = RunStart::load(host, checkpoint_id).await?;
         let mut before = page(current, checkpoint_id, &run_start, forms).await?;
@@ -76,8 +79,8 @@ async fn page(
         };
         // A payload that is nested too deeply to parse is compared as text.
         let value = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-        let output = |text| Output { value: Some(value(text)), problems: Vec::new() };
-        page.extend(batch.payloads.for_consumer(true).iter().take(PAGE - page.len()).map(output));
+        let output = |text: Cow<str>| Output { value: Some(value(&text)), problems: Vec::new() };
+        page.extend(batch.payloads.for_consumer(true).shown().take(PAGE - page.len()).map(output));
         if page.len() == PAGE {
             return Ok(page);
         }

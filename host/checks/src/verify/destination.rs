@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bson::{Document, doc};
-use eclusa_core::message::Lines;
+use eclusa_core::message::Encoded;
 use eclusa_core::{Problem, Result, problem};
 use eclusa_engine::application::Job;
 use eclusa_engine::collect::Batch;
@@ -39,7 +39,7 @@ impl Destination {
     }
 
     /// The batch's payloads, in the form that this delivery receives.
-    pub(super) fn messages<'a>(&self, batch: &'a Batch) -> &'a Lines {
+    pub(super) fn messages<'a>(&self, batch: &'a Batch) -> &'a Encoded {
         batch.payloads.for_consumer(self.job.is_typed())
     }
 
@@ -63,7 +63,7 @@ impl Destination {
     }
 
     /// The hash of each key that these messages write to. They may come from any sender.
-    pub(super) async fn targets(&self, messages: Lines) -> Result<impl Iterator<Item = u64>> {
+    pub(super) async fn targets(&self, messages: Encoded) -> Result<impl Iterator<Item = u64>> {
         let writes = deliver::plan_at(&self.job, messages, FAKE_NOW).await?.writes;
         Ok(writes.into_iter().filter_map(|write| Some(Expected::of(write).ok()?.target.hash)))
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eclusa_core::message::{Lines, Receipt};
+use eclusa_core::message::Receipt;
 use eclusa_core::{Result, problem};
 use eclusa_engine::application::{Host, Job};
 use eclusa_engine::{collect, deliver};
@@ -80,10 +80,8 @@ impl Verifier {
             for (message, expected) in destination.plan(&batch).await?.expected {
                 counts[message] += u64::from(wanted.remove(&expected.target.hash));
             }
-            let mut messages = Lines::default();
-            let chosen =
-                destination.messages(&batch).iter().zip(&counts).filter(|(_, count)| **count > 0);
-            chosen.for_each(|(payload, _)| messages.push(payload));
+            let chosen = (0..counts.len()).filter(|message| counts[*message] > 0);
+            let messages = destination.messages(&batch).select(chosen);
             counts.retain(|count| *count > 0);
             let quota = host.outbox.quota;
             let fence = lease.fence();

@@ -1,8 +1,8 @@
 /// Payloads as JSON Lines, with the offset at which each ends.
 #[derive(Clone, Debug, Default)]
 pub struct Lines {
-    text: String,
-    ends: Vec<usize>,
+    pub(super) text: String,
+    pub(super) ends: Vec<usize>,
 }
 
 impl Lines {

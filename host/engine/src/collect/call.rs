@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use eclusa_core::message::Encoded;
 use eclusa_core::{Result, budget, problem};
 use eclusa_sandbox::{CallError, Caller, Emitted, Event, Forms, Reader, Run};
 use tokio::sync::mpsc::Receiver;
@@ -13,8 +14,8 @@ use crate::application::Step;
 pub(super) struct Call {
     events: Receiver<Event>,
     forms: Forms,
-    /// The next messages in Extended JSON, once the plugin has given them.
-    typed: Option<Emitted>,
+    /// The next messages with their types, once the plugin has given them.
+    typed: Option<Encoded>,
     guest: Option<AbortOnDropHandle<Result<(), CallError>>>,
 }
 
@@ -54,7 +55,11 @@ impl Call {
                 Event::Emit(emitted) => (emitted, Vec::new()),
                 Event::EmitKeyed(emitted, keys) => (emitted, keys),
                 Event::EmitTyped(emitted) => {
-                    self.typed = Some(emitted);
+                    self.set_typed(emitted.check().map_err(CallError::refused)?.into())?;
+                    continue;
+                }
+                Event::EmitBson(documents) => {
+                    self.set_typed(documents)?;
                     continue;
                 }
                 request => return Ok(Some(Output::Request(request))),
@@ -70,9 +75,14 @@ impl Call {
         guest.await.map_err(|panic| problem!("internal", cause = panic))?
     }
 
+    /// Fails if the last messages were not emitted, since they would be lost.
+    fn set_typed(&mut self, typed: Encoded) -> Result<(), CallError> {
+        let unsent = self.typed.replace(typed).filter(|unsent| !unsent.is_empty());
+        unsent.map_or(Ok(()), |_| Err(CallError::refused(problem!("plugin_denied-forms"))))
+    }
+
     fn batch(&mut self, emitted: Emitted, keys: &[u8]) -> Result<Batch> {
-        let typed = self.typed.take().map(Emitted::check).transpose()?;
-        let payloads = Payloads::new(emitted.check()?, typed, self.forms)?;
+        let payloads = Payloads::new(emitted.check()?, self.typed.take(), self.forms)?;
         let keys = eclusa_guard::split(keys).map(|key| Ok(key?.as_bytes().to_vec()));
         Ok(Batch { payloads, keys: keys.collect::<Result<_>>()? })
     }

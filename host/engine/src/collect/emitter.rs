@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use eclusa_config::Mark;
 use eclusa_core::budget::Reservation;
-use eclusa_core::message::{Lines, Message, MessageId, Metadata};
+use eclusa_core::message::{Encoded, Message, MessageId, Metadata};
 use eclusa_core::{Fence, Problem, Result, Role, problem};
 use eclusa_sandbox::{Capability, Forms};
 use eclusa_store::{Entry, Queue, Span, Spool};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::forms::{Payloads, wanted_by};
+use super::forms::{Form, Payloads, wanted_by};
 use super::routes::Routes;
 use super::{Options, Run};
 use crate::application::{Host, Job};
@@ -44,8 +44,8 @@ pub(super) struct Emitter<'h, 'a> {
     consumer: Consumer<'a>,
     /// Each queue gets every message, under separate ids.
     pub(super) queues: Vec<Queue>,
-    /// For each queue, and then for the caller, whether it gets Extended JSON.
-    typed: Vec<bool>,
+    /// For each queue, and then for the caller, the form that it gets.
+    forms: Vec<Form>,
     spool: Spool,
     /// The batch being filled, and the full ones that are not yet spooled.
     batch: Payloads,
@@ -84,7 +84,7 @@ impl<'h, 'a> Emitter<'h, 'a> {
         job: &'h Job,
         consumer: Consumer<'a>,
         options: &Options<'_>,
-        Routes { queues: routes, mut typed, .. }: Routes,
+        Routes { queues: routes, mut forms, .. }: Routes,
         fence: Fence,
     ) -> Self {
         let queues = match consumer {
@@ -98,17 +98,18 @@ impl<'h, 'a> Emitter<'h, 'a> {
             Consumer::Caller | Consumer::Stream(_) | Consumer::Sample(_) => Vec::new(),
         };
         let lifetime = job.application.limits.wall_time + Duration::from_secs(60);
-        typed.resize(typed.len().max(queues.len()), false);
+        forms.resize(forms.len().max(queues.len()), Form::Plain);
         if matches!(consumer, Consumer::Caller) {
             // A repeat of the request is answered from the first queue.
-            typed.push(options.idempotency_key.is_some() && typed.first() == Some(&true));
+            let repeated = forms.first().filter(|_| options.idempotency_key.is_some());
+            forms.push(repeated.copied().unwrap_or(Form::Plain));
         }
         Self {
             host,
             job,
             consumer,
             queues,
-            typed,
+            forms,
             spool: Spool { run: MessageId::series().to_string(), lifetime, fence, count: 0 },
             batch: Payloads::default(),
             is_late: false,
@@ -123,7 +124,7 @@ impl<'h, 'a> Emitter<'h, 'a> {
     }
 
     pub(super) fn forms(&self) -> Forms {
-        wanted_by(&self.typed)
+        wanted_by(&self.forms)
     }
 
     pub(super) fn is_stored(&self) -> bool {
@@ -158,22 +159,19 @@ impl<'h, 'a> Emitter<'h, 'a> {
     }
 
     pub(super) async fn emit(&mut self, payloads: Payloads) -> Result<()> {
-        let lines = &payloads.lines;
-        self.uncommitted.messages += lines.len() as u64;
-        self.uncommitted.late += if self.is_late { lines.len() as u64 } else { 0 };
+        let primary = &payloads.primary;
+        self.uncommitted.messages += primary.len() as u64;
+        self.uncommitted.late += if self.is_late { primary.len() as u64 } else { 0 };
         if let (Consumer::Stream(out), true) = (&mut self.consumer, self.queues.is_empty()) {
-            return out.write_all(lines.as_str().as_bytes()).await.map_err(closed);
+            return out.write_all(&primary.shown_lines()).await.map_err(closed);
         }
         if let Consumer::Sample(sample) = &mut self.consumer {
-            sample.extend(lines.iter().take(SAMPLE - sample.len()).map(Into::into));
+            sample.extend(primary.shown().take(SAMPLE - sample.len()).map(Into::into));
             return Ok(());
         }
         self.reserve_memory(payloads.for_consumer(true)).await;
-        for (at, payload) in lines.iter().enumerate() {
-            self.batch.lines.push(payload);
-            if let Some(typed) = &payloads.typed {
-                self.batch.typed.get_or_insert_default().push(typed.get(at));
-            }
+        for at in 0..primary.len() {
+            self.batch.push(&payloads, at);
             if self.batch.for_consumer(true).is_full() {
                 self.seal()?;
             }
@@ -194,13 +192,12 @@ impl<'h, 'a> Emitter<'h, 'a> {
         Ok(())
     }
 
-    async fn reserve_memory(&mut self, lines: &Lines) {
-        let unsealed = (self.batch.for_consumer(true).as_str().len() + lines.as_str().len())
-            * self.queues.len();
+    async fn reserve_memory(&mut self, payloads: &Encoded) {
+        let unsealed = (self.batch.for_consumer(true).size() + payloads.size()) * self.queues.len();
         let [storing, answering] = &mut self.reservations;
         storing.resize(STORING_COPIES * (Entry::bytes(&self.entries) + unsealed)).await;
         if matches!(self.consumer, Consumer::Caller) {
-            self.answer_cost += 2 * lines.as_str().len() + MESSAGE_COST * lines.len();
+            self.answer_cost += 2 * payloads.size() + MESSAGE_COST * payloads.len();
             answering.grow_to(self.answer_cost).await;
         }
     }
@@ -248,7 +245,7 @@ impl<'h, 'a> Emitter<'h, 'a> {
     fn seal(&mut self) -> Result<()> {
         let batch = std::mem::take(&mut self.batch);
         let first = self.entries.len();
-        if batch.lines.is_empty() {
+        if batch.primary.is_empty() {
             return Ok(());
         }
         let is_for_caller = matches!(self.consumer, Consumer::Caller);
@@ -256,19 +253,19 @@ impl<'h, 'a> Emitter<'h, 'a> {
         // If the collector reads the newest first, every message follows a newer one and is late.
         let is_late = self.is_late || validation.has(Capability::NewestFirst);
         let late = validation.needs.order.clone().filter(|_| is_late);
-        for (queue, is_typed) in self.queues.iter().zip(&self.typed) {
-            let lines = batch.for_consumer(*is_typed);
+        for (queue, form) in self.queues.iter().zip(&self.forms) {
+            let payloads = batch.for_consumer(*form != Form::Plain);
             let offered_for =
                 (is_for_caller && queue.role == Role::Collector).then_some(VISIBILITY);
             let entry = Entry {
                 source: Some((self.job.id.clone(), self.job.step.caller.plugin.clone())),
-                lines: lines.clone(),
+                payloads: payloads.clone(),
                 offered_for,
                 is_awaited: self.is_awaited(),
                 metadata: Metadata { late: late.clone(), ..Metadata::default() },
                 ..Entry::new(queue)
             };
-            self.uncommitted.bytes += lines.as_str().len() as u64;
+            self.uncommitted.bytes += payloads.size() as u64;
             self.uncommitted.spans += 1;
             self.spans.push(entry.span());
             self.entries.push(entry);
@@ -279,15 +276,15 @@ impl<'h, 'a> Emitter<'h, 'a> {
             return Err(problem!("limit_exceeded-run", limit = bytesize::ByteSize(quota)));
         }
         if is_for_caller {
-            let lines = batch.for_consumer(self.typed.last() == Some(&true));
-            self.answer_bytes += lines.as_str().len() - lines.len();
+            let payloads = batch.for_consumer(self.forms.last() != Some(&Form::Plain));
+            self.answer_bytes += payloads.iter().map(<[u8]>::len).sum::<usize>();
             let limit = self.job.application.limits.message;
             if self.answer_bytes > limit {
                 return Err(problem!("limit_exceeded-answer", bytes = limit));
             }
             let id = self.entries.get(first).map_or_else(MessageId::series, |entry| entry.id);
-            for (at, payload) in lines.iter().enumerate() {
-                self.answer.push(Message::new(id.nth(at), payload)?);
+            for (at, payload) in payloads.shown().enumerate() {
+                self.answer.push(Message::new(id.nth(at), &payload)?);
             }
         }
         Ok(())

@@ -3,13 +3,14 @@
 use eclusa_core::{Code, Fence, JobName, Result, Role, problem};
 use eclusa_store::Queue;
 
-use super::{forms, mirrors};
+use super::forms::{self, Form};
+use super::mirrors;
 use crate::application::{Host, Job};
 
 pub(super) struct Routes {
     pub(super) queues: Vec<Queue>,
-    /// For each queue, whether it gets Extended JSON.
-    pub(super) typed: Vec<bool>,
+    /// One for each queue.
+    pub(super) forms: Vec<Form>,
     /// The destinations of the mirrors among them.
     pub(super) mirrors: Vec<String>,
 }
@@ -18,8 +19,8 @@ impl Routes {
     pub(super) async fn of(host: &Host, job: &Job) -> Result<Self> {
         let routes = async {
             let queues = queues(host, job).await?;
-            let typed = forms::typed_routes(host, job).await?;
-            Ok(Self { queues, typed, mirrors: mirrors::destinations(host, job).await? })
+            let forms = forms::of_routes(host, job).await?;
+            Ok(Self { queues, forms, mirrors: mirrors::destinations(host, job).await? })
         };
         Box::pin(routes).await
     }

@@ -68,7 +68,7 @@ impl Runner<'_, '_> {
             match output {
                 Output::Messages(Batch { payloads, .. }) => {
                     if let Some(progress) = &mut self.options.progress {
-                        progress(payloads.lines.len() as u64);
+                        progress(payloads.primary.len() as u64);
                     }
                     emitter.emit(payloads).await?;
                 }
@@ -116,7 +116,7 @@ impl Runner<'_, '_> {
                 self.source = source::Source::check(self.job, self.reading, former).await?;
                 reply.send(checkpoint).ok();
             }
-            Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) => {}
+            Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) | Event::EmitBson(_) => {}
             Event::Late(is_late) => {
                 // Check now: a stream would receive the messages before their commit could fail.
                 if is_late {

@@ -6,8 +6,7 @@ use std::time::Duration;
 use bson::Bson;
 use eclusa_core::{Problem, Result, problem};
 use eclusa_sandbox::{
-    CallError, Caller, Capability, Checkpoint, Event, Forms, Marking, Reader, Rereading, Run,
-    Source,
+    CallError, Caller, Checkpoint, Event, Forms, Marking, Reader, Rereading, Run, Source,
 };
 use eclusa_store::{CheckpointId, CheckpointState};
 use tokio::sync::mpsc::Receiver;
@@ -96,8 +95,7 @@ impl Shadow {
             Run::new(checkpoint_id.parameters.clone(), run_start.start.clone(), post_collect);
         run.rereading = rereading;
         run.is_one_off = true;
-        // A version without the `Typed` capability is asked only for plain JSON.
-        run.forms = if job.step.has(Capability::Typed) { forms } else { Forms::Plain };
+        run.forms = job.nearest_forms(forms);
         Self::start(&job.step, caller.into(), reader, (run, events), run_start)
     }
 
@@ -135,7 +133,11 @@ impl Shadow {
             Event::State { query, reply } => drop(reply.send(state.read(query).await?)),
             Event::SourceReplaced { reply } => drop(reply.send(None)),
             Event::SetAsideCount { reply } => drop(reply.send(0)),
-            Event::Late(_) | Event::Emit(_) | Event::EmitKeyed(..) | Event::EmitTyped(_) => {}
+            Event::Late(_)
+            | Event::Emit(_)
+            | Event::EmitKeyed(..)
+            | Event::EmitTyped(_)
+            | Event::EmitBson(_) => {}
             Event::Commit { commit, done } => {
                 *checkpoint = commit.checkpoint.or(checkpoint.take());
                 state.apply_in_memory(commit.state);
@@ -165,7 +167,7 @@ impl Shadow {
     /// As [`next`](Self::next), for a rereading.
     pub async fn next_keyed(&mut self) -> Result<Option<Batch>> {
         match self.next().await? {
-            Some(batch) if batch.keys.len() != batch.payloads.lines.len() => {
+            Some(batch) if batch.keys.len() != batch.payloads.primary.len() => {
                 Err(problem!("plugin_denied-keys"))
             }
             batch => Ok(batch),

@@ -50,7 +50,7 @@ pub(super) async fn deliver(
     batch: &Claim,
     mode: Mode,
 ) -> Outcome {
-    let _copies = Reservation::of(COPIES * batch.lines.as_str().len()).await;
+    let _copies = Reservation::of(COPIES * batch.payloads.size()).await;
     let is_ordered = job.step.batching().concurrency == 1;
     let settle_at = (mode == Mode::Outbox && is_ordered).then(|| Instant::now() + SETTLE_AFTER);
     let outcome = Outcome::new(batch, mode, settle_at);

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use eclusa_core::message::{Lines, MessageRecord, MessageState};
+use eclusa_core::message::{MessageRecord, MessageState};
 use eclusa_core::{Fence, Problem, Role};
 use eclusa_sandbox::{CallError, FailureCause, is_intended};
 use eclusa_store::{Claim, MessageFilter, Probation};
@@ -56,10 +56,10 @@ impl Refusals {
             return None;
         }
         let judged = if has_failed { range } else { 0..batch.ids.len() };
-        let mut lines = Lines::new(batch.lines.slice(judged).to_owned());
-        recent.iter().for_each(|record| lines.push(record.message.payload.get()));
+        let mut payloads = batch.payloads.select(judged);
+        recent.iter().for_each(|record| payloads.push_shown(record.message.payload.get()));
         // Both versions share new lookup answers. The batch's may be stored, and must not change.
-        let sample = Claim { now: batch.now, ..Claim::new(lines, Fence::NONE) };
+        let sample = Claim { now: batch.now, ..Claim::new(payloads, Fence::NONE) };
         let plans = plan_each(job, &sample, 0..sample.ids.len()).await.ok()?;
         let problems = plans.iter().map(|planned| planned.problem().cloned()).collect();
         Some(Self { sample, problems, has_failed })

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eclusa_core::message::{Items, Lines};
+use eclusa_core::message::{Encoded, Items};
 use eclusa_core::{budget, problem};
 use eclusa_sandbox::{CallError, Writer, Writes};
 use eclusa_store::Claim;
@@ -19,20 +19,26 @@ pub(super) async fn convert(
     job: &Job<Sink>,
     step: &Step,
     batch: &Claim,
-    payloads: &Lines,
+    payloads: &Encoded,
     range: Range<usize>,
     items: &[Items],
 ) -> Result<Writes, CallError> {
     let call = |chunk: Range<usize>| {
-        let text = payloads.slice(range.start + chunk.start..range.start + chunk.end).to_owned();
-        let writer = Writer::new(items[chunk].to_vec(), job.config.host.allow_delete);
+        let part = range.start + chunk.start..range.start + chunk.end;
+        let mut writer = Writer::new(items[chunk].to_vec(), job.config.host.allow_delete);
+        let text = if payloads.encoding().is_json() {
+            payloads.json(part).map(String::from)
+        } else {
+            writer.bson_messages = payloads.slice(part).to_vec();
+            Ok(String::new())
+        };
         let lookups = job.lookups(&batch.answers);
         let plugin = step.plugin.clone();
         let caller = step.caller.clone();
         let late = batch.metadata.late.as_ref().map(|order| step.description_for_late(order));
         let description = late.unwrap_or_else(|| step.description.clone());
         let now = batch.now;
-        async move { plugin.guest.deliver(&caller, &description, text, now, writer, &lookups).await }
+        async move { plugin.guest.deliver(&caller, &description, text?, now, writer, &lookups).await }
     };
     // Do not split if other batches are in flight, or if one lookup query serves the whole batch.
     let may_split = job.step.batching().concurrency == 1 && job.config.host.lookup.is_empty();

@@ -125,7 +125,7 @@ async fn deliver_oldest(
             stall = claimed.as_ref().err().cloned();
             let Ok(Some((claim, sequence, reservation))) = claimed else { break };
             // A batch that is not full was the last one, or is followed by a batch in doubt.
-            left = if claim.lines.is_full() { left - 1 } else { 0 };
+            left = if claim.payloads.is_full() { left - 1 } else { 0 };
             after = sequence;
             last_now = claim.now.max(last_now);
             in_flight.spawn(memory.scope(attempt(host.clone(), job.clone(), claim, reservation)));
@@ -161,7 +161,7 @@ async fn claim(
             Claimed::Nothing => return Ok(None),
             Claimed::Needs { bytes } => wanted.bytes = bytes,
             Claimed::Batch(claim, sequence) => {
-                reservation.shrink_to(claim.lines.as_str().len());
+                reservation.shrink_to(claim.payloads.size());
                 return Ok(Some((*claim, sequence, reservation)));
             }
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use eclusa_core::message::Lines;
+use eclusa_core::message::{Encoded, Lines};
 use eclusa_core::{Fence, Result, problem};
 use eclusa_store::{Queue, Request, Span};
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use crate::application::Host;
 
-type Waiting = ((Lines, Option<Request>), oneshot::Sender<Result<Vec<Span>>>);
+type Waiting = ((Encoded, Option<Request>), oneshot::Sender<Result<Vec<Span>>>);
 
 /// The waiting senders by queue. A queue has an entry while a task is writing for it.
 #[derive(Clone, Default)]
@@ -29,10 +29,11 @@ impl Intake {
         request: Option<Request>,
     ) -> Result<Vec<Span>> {
         let (reply, answer) = oneshot::channel();
+        let waiting = ((lines.into(), request), reply);
         match self.0.lock().entry(queue.clone()) {
-            Entry::Occupied(group) => group.into_mut().push(((lines, request), reply)),
+            Entry::Occupied(group) => group.into_mut().push(waiting),
             Entry::Vacant(group) => {
-                group.insert(vec![((lines, request), reply)]);
+                group.insert(vec![waiting]);
                 tokio::spawn(self.clone().write(host.clone(), queue));
             }
         }

@@ -1,13 +1,16 @@
 //! Asks a job's guests what some messages should write. Nothing is written here.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
 use eclusa_core::budget::Reservation;
-use eclusa_core::message::{Effect, IdScheme, Items, Lines, MessageId, Number, Numbering, Receipt};
+use eclusa_core::message::{
+    Effect, Encoded, IdScheme, Items, Lines, MessageId, Number, Numbering, Receipt,
+};
 use eclusa_core::{Fence, Problem};
 use eclusa_mongo::Write;
-use eclusa_sandbox::{CallError, Origin, Writes};
+use eclusa_sandbox::{CallError, Capability, Origin, Writes};
 use eclusa_store::Claim;
 use eclusa_webhook::Post;
 
@@ -36,10 +39,18 @@ pub struct Provenance {
     pub(super) payload: usize,
 }
 
+/// The messages of a plan, in an encoding that the job's first step takes.
+struct Input<'a> {
+    payloads: Cow<'a, Encoded>,
+    range: Range<usize>,
+    /// For each payload in `range`, the index of its message in the plan.
+    messages: Vec<usize>,
+}
+
 /// The payloads that were given to the delivery step.
 pub(super) struct Payloads {
     /// The payloads' text, if a transformer made them.
-    text: Option<Lines>,
+    text: Option<Encoded>,
     lines: Vec<Line>,
 }
 
@@ -51,7 +62,7 @@ struct Line {
     number: Number,
 }
 
-pub async fn plan_at(job: &Job<Sink>, messages: Lines, now: i64) -> Result<Plan, Problem> {
+pub async fn plan_at(job: &Job<Sink>, messages: Encoded, now: i64) -> Result<Plan, Problem> {
     let batch = Claim { now, ..Claim::new(messages, Fence::NONE) };
     Ok(plan(job, &batch, 0..batch.ids.len()).await?)
 }
@@ -62,26 +73,26 @@ pub(super) async fn plan(
     range: Range<usize>,
 ) -> Result<Plan, CallError> {
     let ids = &batch.ids[range.clone()];
-    let messages = batch.lines.slice(range.clone());
     let mut receipts = vec![Receipt::default(); ids.len()];
+    let input = Input::new(job, &batch.payloads, range, &mut receipts);
     let payloads = match &job.transformer {
-        None => Payloads::as_sent(ids.len()),
+        None => Payloads::as_sent(&input.messages),
         Some(step) => {
             let guest = &step.plugin.guest;
             let lookups = job.lookups(&batch.answers);
-            let outcomes = guest
-                .transform(&step.caller, &step.description, messages, ids.len(), &lookups)
-                .await?;
-            Payloads::transformed(outcomes, batch, ids, &mut receipts)
+            let (text, count) = (input.payloads.json(input.range.clone())?, input.messages.len());
+            let outcomes =
+                guest.transform(&step.caller, &step.description, &text, count, &lookups).await?;
+            Payloads::transformed(outcomes, &input.messages, batch, ids, &mut receipts)
         }
     };
 
     let (text, range) = match &payloads.text {
         Some(text) => (text, 0..text.len()),
-        None => (&batch.lines, range),
+        None => (&*input.payloads, input.range),
     };
     let Some(step) = job.step.plugin() else {
-        let posts = payloads.posts(text.slice(range), batch, ids);
+        let posts = payloads.posts(&text.json(range)?, batch, ids);
         let provenances = (0..posts.len()).map(|payload| payloads.provenance(payload, 0)).collect();
         let _memory = Reservation::new();
         return Ok(Plan { writes: Vec::new(), posts, provenances, receipts, payloads, _memory });
@@ -110,21 +121,52 @@ pub(super) async fn plan(
     Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads, _memory: held })
 }
 
+impl<'a> Input<'a> {
+    /// Converts BSON if the job's first step needs JSON. A message that JSON cannot hold fails.
+    fn new(
+        job: &Job<Sink>,
+        payloads: &'a Encoded,
+        range: Range<usize>,
+        receipts: &mut [Receipt],
+    ) -> Self {
+        if payloads.encoding().is_json() || job.is_typed() && job.step.has(Capability::Bson) {
+            return Self {
+                payloads: Cow::Borrowed(payloads),
+                messages: (0..range.len()).collect(),
+                range,
+            };
+        }
+        let mut converted = Encoded::default();
+        let mut messages = Vec::new();
+        for (message, at) in range.enumerate() {
+            match payloads.json(at..at + 1) {
+                Ok(line) => {
+                    converted.push(line.trim_end().as_bytes());
+                    messages.push(message);
+                }
+                Err(problem) => receipts[message] = Receipt::failed(problem),
+            }
+        }
+        Self { range: 0..messages.len(), payloads: Cow::Owned(converted), messages }
+    }
+}
+
 impl Payloads {
-    fn as_sent(count: usize) -> Self {
-        let line = |message| Line { message, position: 0, count: 1, number: Number::at(0) };
-        Self { text: None, lines: (0..count).map(line).collect() }
+    fn as_sent(messages: &[usize]) -> Self {
+        let line = |&message| Line { message, position: 0, count: 1, number: Number::at(0) };
+        Self { text: None, lines: messages.iter().map(line).collect() }
     }
 
     fn transformed(
         outcomes: Vec<Result<Lines, Problem>>,
+        messages: &[usize],
         batch: &Claim,
         ids: &[MessageId],
         receipts: &mut [Receipt],
     ) -> Self {
         let text = Lines::new(outcomes.iter().flatten().map(Lines::as_str).collect());
         let mut lines = Vec::new();
-        for (message, outcome) in outcomes.into_iter().enumerate() {
+        for (message, outcome) in messages.iter().copied().zip(outcomes) {
             let payloads = outcome.unwrap_or_else(|problem| {
                 receipts[message] = Receipt::failed(problem);
                 Lines::default()
@@ -137,7 +179,7 @@ impl Payloads {
             let line = |(position, number)| Line { message, position, count, number };
             lines.extend(numbers.into_iter().enumerate().map(line));
         }
-        Self { text: Some(text), lines }
+        Self { text: Some(text.into()), lines }
     }
 
     fn provenance(&self, payload: usize, index: u32) -> Provenance {
@@ -169,7 +211,7 @@ impl Payloads {
     ) {
         if let Some(text) = &self.text {
             let number = self.lines[payload].number.value;
-            numberings.entry(id).or_default().note(number, text.get(payload));
+            numberings.entry(id).or_default().note(number, &text.show(payload));
         }
     }
 }

@@ -47,7 +47,7 @@ impl Outbox {
 
     /// Each character is a payload.
     async fn add(&self, payloads: &str) {
-        let lines = Lines::new(payloads.chars().flat_map(|digit| [digit, '\n']).collect());
+        let lines = Lines::new(payloads.chars().flat_map(|digit| [digit, '\n']).collect()).into();
         let sent = vec![(lines, None)];
         let added =
             self.store.outbox.enqueue(self.queue.clone(), None, sent, u64::MAX, &Fence::NONE);
@@ -83,7 +83,7 @@ impl Outbox {
 }
 
 fn payloads(claim: &Claim) -> String {
-    claim.lines.iter().collect()
+    claim.payloads.shown().collect()
 }
 
 fn offered(messages: &[Message]) -> Vec<(&str, u32)> {

@@ -66,6 +66,15 @@ impl collector::Guest for Rogue {
                 run.commit(None, None);
             },
             "not-json" => run.emit("{\"a\":\n", &[]),
+            "not-bson" => run.emit_bson(b"\x09\0\0\0\0"),
+            "unasked-bson" => {
+                run.emit_bson(b"\x05\0\0\0\0");
+                run.emit("", &[]);
+            }
+            "unsent-bson" => {
+                run.emit_bson(b"\x05\0\0\0\0");
+                run.commit(None, None);
+            }
             "cursors" => drop((0..100).map(|_| all()).collect::<Vec<_>>()),
             "read-cursors" => {
                 for _ in 0..2000 {
