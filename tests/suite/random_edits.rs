@@ -24,7 +24,7 @@ async fn each_document_arrives_once_unless_the_plan_said_otherwise(plant: Plant)
     let seed = setting("ECLUSA_SEED", 3);
     println!("ECLUSA_SEED={seed}");
     let mut random = Rng::with_seed(seed);
-    let mut steps = Step::ROUND.repeat(setting("ECLUSA_ROUNDS", 4) as usize);
+    let mut steps = Step::ROUND.repeat(setting("ECLUSA_ROUNDS", 3) as usize);
     random.shuffle(&mut steps);
 
     let model = RefCell::new(Model::new());

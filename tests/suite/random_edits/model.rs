@@ -117,7 +117,6 @@ impl Model {
 
     pub(super) fn leave_out(&mut self, job: Job) {
         self.left_out.extend(self.saved.remove_entry(&job));
-        self.paused.remove(&job);
     }
 
     pub(super) fn delete(&mut self, jobs: &[Job]) {

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use eclusa::{Applied, Configuration, MessageFilter, MessageRecord, MessageState};
+use eclusa::{Applied, Configuration, MessageFilter, MessageId, MessageRecord, MessageState};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::model::{Job, Model, Settings};
-use crate::fixture::{Plant, codes};
+use crate::fixture::{Plant, codes, eventually};
 
 /// Work that is in flight may go on for this long after a change.
 const IN_FLIGHT: Duration = Duration::from_secs(1);
@@ -42,7 +42,7 @@ pub(super) enum Step {
 
 impl Step {
     /// A run has some of these rounds, shuffled together.
-    pub(super) const ROUND: [Self; 26] = {
+    pub(super) const ROUND: [Self; 27] = {
         use Step::*;
         [
             Number,
@@ -69,6 +69,7 @@ impl Step {
             BringBack,
             RollBack,
             RollBack,
+            Delete,
             Delete,
             RetryStranded,
         ]
@@ -233,16 +234,12 @@ impl Operator<'_> {
         if !target.is_some_and(Job::is_collector) {
             tokio::time::sleep(IN_FLIGHT).await;
         }
-        for message in self.pending().await {
-            let is_its = |job: &&Job| message.job.contains(&format!("/{}", job.collection()));
-            if let Some(job) = jobs.iter().find(is_its) {
-                self.model
-                    .borrow_mut()
-                    .stranded
-                    .entry(*job)
-                    .or_default()
-                    .insert(message.message.id);
-            }
+        let pending = self.pending().await;
+        for job in jobs {
+            let name = format!("/{}", job.collection());
+            let messages = pending.iter().filter(|message| message.job.contains(&name));
+            let ids = messages.map(|message| message.message.id);
+            self.model.borrow_mut().stranded.entry(job).or_default().extend(ids);
         }
         match target {
             Some(_) => self.follow(&plan).await,
@@ -266,7 +263,20 @@ impl Operator<'_> {
                 count += retry.matching(filter).await.unwrap().count;
             }
             assert_eq!(count, ids.len() as u64);
+            if job == Job::Latest {
+                self.write_keyed(&ids).await;
+            }
         }
+    }
+
+    /// Has moved messages written before another deletion, after which their retry would be refused.
+    async fn write_keyed(&mut self, ids: &BTreeSet<MessageId>) {
+        self.enable(None, true).await;
+        self.enable(Some(Job::Latest), true).await;
+        eventually("the moved messages are written", async || {
+            !self.pending().await.iter().any(|message| ids.contains(&message.message.id))
+        })
+        .await;
     }
 
     async fn pending(&self) -> Vec<MessageRecord> {
