@@ -329,7 +329,7 @@ async fn a_repair_deletes_nothing_that_the_watch_would_have_kept() {
 
     let archive = mirror(json!({ "operationType": { "$ne": "delete" } })).await;
     archive.collection("in").delete_one(doc! { "_id": 0 }).await.unwrap();
-    assert_eq!(counts(&archive.verify(true).await), [1, 0, 0, 1]);
+    assert_eq!(counts(&archive.verify(true).await), [1, 0, 0, 0]);
     assert_eq!(archive.count("out", doc! {}).await, 2);
 
     let shared = mirror(json!({})).await;

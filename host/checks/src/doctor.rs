@@ -17,6 +17,8 @@ use jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::verify::constraints;
+
 const TOLERATED_SKEW: SignedDuration = SignedDuration::from_secs(2);
 
 /// Something that keeps a job from working, or from working well.
@@ -110,7 +112,23 @@ async fn check(
     let is_explained =
         |failure: &Problem| problems.iter().any(|known| known.code() == failure.code());
     let failure = failure.filter(|failure| !is_explained(failure));
-    Ok(problems.into_iter().chain(failure).collect())
+    problems.extend(failure);
+    problems.extend(check_mirrors(host, job).await);
+    Ok(problems)
+}
+
+/// A job that cannot be loaded and a server that fails are left to their own checks.
+async fn check_mirrors(host: &Host, collector: &Job) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for route in &collector.config.routing.deliver_to {
+        if let Ok(delivery) = host.sink(route).await {
+            let found = constraints::compare(host, collector, &delivery).await;
+            let if_denied =
+                |why: Problem| Vec::from_iter(why.is(Code::PermissionDenied).then_some(why));
+            problems.extend(found.unwrap_or_else(if_denied));
+        }
+    }
+    problems
 }
 
 async fn check_collection(job: &Job, problems: &mut Vec<Problem>) -> Result<()> {

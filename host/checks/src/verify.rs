@@ -3,6 +3,7 @@
 //! One scan passes the source through the same plugins, and notes each document that seems wrong.
 //! These suspects are then checked twice more, to rule out messages that are still in flight.
 
+pub(crate) mod constraints;
 mod destination;
 mod expected;
 mod in_flight;
@@ -84,7 +85,7 @@ impl Verifier {
                 report.warnings.push(problem!("verify_partial-lookups", name = route));
             }
             let mut source_key = None;
-            if job.step.has(Capability::Mirror) {
+            if job.step.has(Capability::Mirror) && !is_archive(&collector) {
                 match is_sole_source(&host, &collector, &job).await? {
                     true => source_key = Some(key_paths(&collector).await?),
                     false => report.warnings.push(problem!("verify_partial-shared", name = route)),
@@ -140,9 +141,14 @@ impl Verifier {
     async fn compare(&self) -> Result<()> {
         let documents = self.collector.database.count(&self.collector.config.collection).await?;
         self.report.lock().total = documents.map(|count| count * self.destinations.len() as u64);
+        self.compare_constraints().await;
         let suspects = self.scan().await?;
-        if self.repairs && self.report.lock().checked == 0 {
-            return Err(problem!("verify_unsupported-empty"));
+        if self.report.lock().checked == 0 {
+            if documents == Some(0) && self.agrees_with_empty_source().await? {
+                return Ok(());
+            } else if self.repairs {
+                return Err(problem!("verify_unsupported-empty"));
+            }
         }
         for (destination, suspects) in self.destinations.iter().zip(suspects) {
             self.settle(destination, suspects).await?;
@@ -154,6 +160,29 @@ impl Verifier {
             }
             _ => Ok(()),
         }
+    }
+
+    /// A failure is only a warning, since the documents can still be compared.
+    async fn compare_constraints(&self) {
+        for Destination { job, .. } in self.destinations.iter().map(Arc::as_ref) {
+            let found = constraints::compare(&self.host, &self.collector, job).await;
+            found
+                .unwrap_or_else(|failure| vec![failure])
+                .into_iter()
+                .for_each(|one| self.warn(one));
+        }
+    }
+
+    /// Whether each destination is empty too, or is an archive.
+    async fn agrees_with_empty_source(&self) -> Result<bool> {
+        for destination in &self.destinations {
+            let Job { database, config, .. } = &*destination.job;
+            let keeps_deleted = destination.is_mirror() && is_archive(&self.collector);
+            if !keeps_deleted && !database.is_empty(&config.collection).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Reads the source's documents with these keys again, or all of them if `keys` is `None`.
@@ -200,6 +229,14 @@ impl Verifier {
             warnings.push(warning);
         }
     }
+}
+
+/// Whether the collector is a watch that leaves deletes out, so that its mirrors keep every document.
+fn is_archive(collector: &Job) -> bool {
+    let needs = &collector.step.validation.needs;
+    // Only a plugin that declares its events can be trusted to declare that it takes deletes.
+    needs.reads.as_ref().is_some_and(|reads| reads["events"].is_array())
+        && !needs.features.iter().any(|feature| feature == "delete-events")
 }
 
 /// Whether this collector, with one set of parameters, is the only writer to the mirror.

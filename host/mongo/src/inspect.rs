@@ -26,6 +26,8 @@ pub struct Index {
     pub hidden: bool,
     pub partial_filter_expression: Document,
     pub collation: Document,
+    /// Set for a TTL index.
+    pub expire_after_seconds: Option<f64>,
 }
 
 impl Index {
@@ -88,6 +90,13 @@ impl Database {
     pub async fn kind(&self, collection: &str) -> Result<Option<String>> {
         let listed = self.first_listed(doc! { "name": collection }).await?;
         Ok(listed.map(|entry| entry.get_str("type").unwrap_or("collection").to_owned()))
+    }
+
+    /// A collection that does not exist is empty.
+    pub async fn is_empty(&self, collection: &str) -> Result<bool> {
+        let first = [doc! { "$limit": 1 }, doc! { "$project": { "_id": 1 } }];
+        Ok(self.kind(collection).await?.is_none()
+            || self.aggregate(collection, first.into()).await?.is_empty())
     }
 
     pub async fn indexes(&self, collection: &str) -> Result<Vec<Index>> {

@@ -45,7 +45,7 @@ impl Layout {
     }
 }
 
-fn id_of(listing: &Document) -> Option<String> {
+pub(crate) fn id_of(listing: &Document) -> Option<String> {
     let Bson::Binary(uuid) = listing.get_document("info").ok()?.get("uuid")? else { return None };
     Some(hex::encode(&uuid.bytes))
 }
@@ -73,7 +73,7 @@ impl Database {
     }
 
     /// The part of the `listCollections` entry that the user may see; `None` if there is none.
-    pub(crate) async fn listing(&self, collection: &str) -> Result<Option<Document>> {
+    pub async fn listing(&self, collection: &str) -> Result<Option<Document>> {
         let filter = doc! { "name": collection };
         if self.can_list_options.load(Relaxed) && self.server().await?.has(Feature::Privileges) {
             let listed = self.command(doc! { "listCollections": 1, "filter": &filter }).await;

@@ -11,6 +11,7 @@ mod changes;
 mod client;
 mod coalesce;
 mod collation;
+mod collision;
 mod durability;
 mod failure;
 mod hello;
@@ -22,6 +23,7 @@ mod majority;
 mod mark;
 mod newer;
 mod pool;
+mod presence;
 mod probe;
 mod read;
 mod reading;
@@ -53,6 +55,7 @@ use mongodb::Client;
 use mongodb::options::WriteConcern;
 pub use newer::Guard;
 use parking_lot::Mutex;
+pub use presence::Presence;
 pub use probe::{ConnectionTest, Stage};
 pub use read::Cursor;
 pub use reading::{Needs, ReadSession};
@@ -63,6 +66,7 @@ pub use write::{Insert, Target, Write};
 
 use self::batching::BatchSizes;
 use self::pool::Pool;
+use self::presence::Answers;
 
 pub struct Database {
     pub connection: Connection,
@@ -86,6 +90,7 @@ pub struct Database {
     can_list_options: AtomicBool,
     /// When the server refused the credential, if nothing has worked since.
     refused_at: Mutex<Option<Instant>>,
+    answers: Answers,
 }
 
 impl Database {
@@ -101,6 +106,7 @@ impl Database {
             can_read_config: AtomicBool::new(true),
             can_list_options: AtomicBool::new(true),
             refused_at: Mutex::default(),
+            answers: Answers::default(),
             client: OnceCell::new(),
             updates,
             connection,

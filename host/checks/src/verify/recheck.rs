@@ -9,11 +9,11 @@ use std::time::Duration;
 use eclusa_core::{Problem, Result, problem};
 use indexmap::IndexSet;
 
-use super::Verifier;
 use super::destination::Destination;
 use super::expected::{Content, FAKE_NOW, Fault};
 use super::in_flight::Progress;
 use super::suspects::{Suspect, Suspects};
+use super::{Verifier, is_archive};
 
 const GROUP_SIZE: usize = 1000;
 
@@ -100,10 +100,11 @@ impl Verifier {
         }
         refused.extend(source.set_aside.into_iter().map(|(key, _)| key));
 
+        // Only a mirror must drop a document that its source no longer has.
+        let follows_deletes = destination.is_mirror() && !is_archive(&self.collector);
         let judge = |mut suspect: Suspect| {
             let planned_content = expected.get(&suspect.target.hash);
-            // Only a mirror must drop a document that its source no longer has.
-            let is_absent = destination.is_mirror() && !refused.contains(&suspect.key);
+            let is_absent = follows_deletes && !refused.contains(&suspect.key);
             let content = planned_content.or(is_absent.then_some(&Content::Absent))?;
             let fault = content.judge(stored.at(&suspect.target))?;
             if std::mem::replace(&mut suspect.digest, content.digest()) != suspect.digest {

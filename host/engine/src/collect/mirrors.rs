@@ -1,35 +1,69 @@
 //! The mirrors that a collector feeds. Its plugin makes a new copy when one of them is new to it.
 
-use eclusa_core::{Result, Role};
+mod loops;
+mod loss;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eclusa_core::{JobName, Result, Role};
 use eclusa_sandbox::Capability;
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+use self::loss::Sighting;
+use super::{Run, record};
 use crate::application::{Host, Job};
+use crate::destination::Sink;
 
 /// The bytes of a digest that are kept. A checkpoint holds one digest for each mirror.
 const DIGEST_BYTES: usize = 12;
 
 /// A digest of each mirror in `deliver_to` and of the collection that it writes to. A rename does
-/// not change it.
+/// not change it, and the loss of that collection does.
 ///
-/// Fails if a delivery cannot be loaded: to leave it out would cause a new copy once it loads again.
+/// Fails if the mirrors lead back to the collector's source. Also fails if a delivery cannot be
+/// loaded: to leave it out would cause a new copy once it loads again.
 pub(super) async fn destinations(host: &Host, collector: &Job) -> Result<Vec<String>> {
+    // A preview runs a job that is not saved, and must store nothing.
+    let is_saved = collector.revision().revision > 0;
+    if is_saved {
+        expect_no_loop(host, collector).await?;
+    }
     let mut digests = Vec::new();
     if !collector.step.has(Capability::Copies) {
         return Ok(digests);
     }
     for route in &collector.config.routing.deliver_to {
-        let application = host.application(&route.application).await?;
-        if !application.job(Role::Delivery, route)?.uses_database() {
-            continue;
+        let Some(mirror) = mirror(host, route).await? else { continue };
+        let address = mirror.database.connection.address();
+        let place = format!("{} {address}/{}", mirror.id, mirror.config.collection);
+        let id = Sighting::id(&collector.id, &place);
+        let mut sighting = Sighting::load(host, &id).await?;
+        // An operator may pause the delivery in order to work on its collection.
+        if is_saved && mirror.config.enabled {
+            sighting = sighting.renew(host, id, &mirror).await?;
         }
-        let delivery = host.sink(route).await?;
-        if delivery.step.has(Capability::Mirror) {
-            let address = delivery.database.connection.address();
-            let place = format!("{} {address}/{}", delivery.id, delivery.config.collection);
-            let digest = Sha256::digest(place);
-            digests.push(digest[..DIGEST_BYTES].iter().map(|byte| format!("{byte:02x}")).collect());
-        }
+        let digest = Sha256::digest(place + &sighting.last_loss);
+        digests.push(digest[..DIGEST_BYTES].iter().map(|byte| format!("{byte:02x}")).collect());
     }
     Ok(digests)
+}
+
+/// The run has not begun, so a loop is recorded here for the job's status.
+async fn expect_no_loop(host: &Host, collector: &Job) -> Result<()> {
+    let Some(problem) = loops::find(host, collector).await? else { return Ok(()) };
+    let run = Run { stopped: Some(problem.clone()), ..Run::default() };
+    let job = (&collector.id, &collector.config.name);
+    record(host, job, &run, (Timestamp::now(), Duration::ZERO), false, None).await;
+    Err(problem)
+}
+
+/// The route's delivery, if it is a mirror.
+async fn mirror(host: &Host, route: &JobName) -> Result<Option<Arc<Job<Sink>>>> {
+    let application = host.application(&route.application).await?;
+    if !application.job(Role::Delivery, route)?.uses_database() {
+        return Ok(None);
+    }
+    Ok(Some(host.sink(route).await?).filter(|delivery| delivery.step.has(Capability::Mirror)))
 }

@@ -23,11 +23,11 @@ use super::edited::{EditedJob, Placed, placed};
 const MAX_NAMED: usize = 10;
 
 /// A collector and one of its deliveries.
-struct Route<'a> {
-    collector: &'a (Queue, Placed),
-    delivery: &'a (Queue, Placed),
-    from: String,
-    to: String,
+pub(super) struct Route<'a> {
+    pub(super) collector: &'a (Queue, Placed),
+    pub(super) delivery: &'a (Queue, Placed),
+    pub(super) from: String,
+    pub(super) to: String,
 }
 
 impl Draft<'_> {
@@ -62,13 +62,15 @@ impl Draft<'_> {
             let Some(job) = route.edited_job(&edited) else { continue };
             let (answer, path) = graph.search(at);
             let describe = |entry| describe(entry, path.iter().map(|&at| routes[at]));
+            let certain = match graph.are_mirrors(&path) {
+                true => "delivery_loop-mirror",
+                false => "delivery_loop-certain",
+            };
             let entry = match answer {
                 Answer::No => continue,
                 Answer::Maybe => "delivery_loop-possible",
-                Answer::Yes if route.is_saved(&edited) => "delivery_loop-certain",
-                Answer::Yes => {
-                    return Err(describe("delivery_loop-certain").under(&job.job.field()));
-                }
+                Answer::Yes if route.is_saved(&edited) => certain,
+                Answer::Yes => return Err(describe(certain).under(&job.job.field())),
             };
             if !named.contains(&at) {
                 self.warn(&job.job, describe(entry));
@@ -84,7 +86,7 @@ impl Route<'_> {
         [&self.from, &self.to]
     }
 
-    fn edited_job(&self, edited: &HashMap<&Queue, &EditedJob>) -> Option<&Placed> {
+    pub(super) fn edited_job(&self, edited: &HashMap<&Queue, &EditedJob>) -> Option<&Placed> {
         let mut jobs = [self.collector, self.delivery].into_iter();
         jobs.find(|(queue, _)| edited.contains_key(queue)).map(|(_, job)| job)
     }
@@ -104,7 +106,7 @@ impl Route<'_> {
     }
 }
 
-fn routes(jobs: &[(Queue, Placed)]) -> Vec<Route<'_>> {
+pub(super) fn routes(jobs: &[(Queue, Placed)]) -> Vec<Route<'_>> {
     let deliveries = jobs.iter().filter(|(queue, _)| queue.role == Role::Delivery);
     let by_name = HashMap::<_, _>::from_iter(deliveries.map(|entry| (&entry.1.job.name, entry)));
     let mut routes = Vec::new();

@@ -21,6 +21,10 @@ pub(super) struct Hop {
     is_known: bool,
     /// Whether the collector takes a new document with a copy of an older watermark value.
     takes_ties: bool,
+    /// Whether the delivery is a mirror of the collector's events.
+    pub(super) is_mirror: bool,
+    /// How many of the two jobs select or reshape documents.
+    filters: usize,
 }
 
 /// The hops of a loop, from one collector back to the same collector.
@@ -28,6 +32,10 @@ struct Lap<'a>(&'a [&'a Hop]);
 
 /// Whether the loop of these hops feeds itself. It does only if each of its collectors is fed.
 pub(super) fn feeds(mut hops: Vec<&Hop>) -> Answer {
+    // It takes two filters to divide the documents, so that none comes back to its source.
+    if are_mirrors(&hops) && hops.iter().map(|hop| hop.filters).sum::<usize>() < 2 {
+        return Yes;
+    }
     let mut answer = if hops.iter().all(|hop| hop.is_known) { Yes } else { Maybe };
     for _ in 0..hops.len() {
         answer = answer.min(Lap(&hops).feeds());
@@ -36,13 +44,20 @@ pub(super) fn feeds(mut hops: Vec<&Hop>) -> Answer {
     answer
 }
 
+fn are_mirrors(hops: &[&Hop]) -> bool {
+    hops.iter().all(|hop| hop.is_mirror)
+}
+
 impl Hop {
     pub(super) fn new(collector: &Step, delivery: &Step, has_transformer: bool) -> Self {
         let (reads, writes) = (Reads::of(collector), Writes::of(delivery));
         let is_known = reads.is_some() && writes.is_some() && !has_transformer;
         let mut reads = reads.unwrap_or_else(Reads::unknown);
         reads.payload.extend(has_transformer.then(Shape::unknown));
+        let reshapes = has_transformer || !delivery.has(Capability::Verbatim);
         Self {
+            is_mirror: collector.has(Capability::Events) && delivery.has(Capability::Mirror),
+            filters: usize::from(!reads.conditions.is_empty()) + usize::from(reshapes),
             reads,
             writes: writes.unwrap_or_else(Writes::unknown),
             is_known,
@@ -141,6 +156,8 @@ impl Lap<'_> {
         let changes = || self.any_changes(document.0.keys(), MAX_LAPS);
         match kind {
             WriteKind::Insert | WriteKind::Delete => No,
+            // A document that comes back overwrites the changes that were made since it left.
+            _ if are_mirrors(self.0) => Yes,
             _ if reads.skips_marks_of(reads) => {
                 Answer::from(reads.mark.0.keys().any(|path| self.may_undo_mark(path))).min(Maybe)
             }

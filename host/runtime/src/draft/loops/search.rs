@@ -62,6 +62,10 @@ impl<'a> Graph<'a> {
         graph
     }
 
+    pub(super) fn are_mirrors(&self, path: &[usize]) -> bool {
+        path.iter().all(|&at| self.hops[at].0.is_mirror)
+    }
+
     /// Whether a loop through the route `first` feeds itself, and the routes of the shortest such
     /// loop. If the search is cut short, the answer is at least `Maybe`.
     pub(super) fn search(&self, first: usize) -> (Answer, Vec<usize>) {

@@ -1,0 +1,122 @@
+//! Finds mirrors that lead back to their source. Saving compares addresses, and one server can have
+//! many, so this asks the servers.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Weak};
+
+use eclusa_config::{Application, Connection};
+use eclusa_core::{JobName, Problem, Result, Role, problem};
+use eclusa_sandbox::Capability;
+use eclusa_store::{Definitions, Store};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use crate::application::{Host, Job};
+use crate::destination::Sink;
+
+/// The running collectors that have a route, by the names of their database and collection.
+type Readers = HashMap<(String, String), Vec<JobName>>;
+
+/// An index, with the store and the revision that it was built from.
+type Cached = (Weak<Store>, i64, Arc<Readers>);
+
+static READERS: Mutex<Option<Cached>> = Mutex::new(None);
+
+/// A chain of mirrors.
+struct Chain {
+    /// Each collector and its delivery.
+    names: Vec<String>,
+    last: Arc<Job<Sink>>,
+    /// How many of its jobs select or reshape documents. Two may divide the documents between them,
+    /// as two sites do that each send only their own, so that none comes back.
+    filters: usize,
+}
+
+/// The problem of a loop of mirrors that starts at this collector, if there is one. A job that
+/// cannot be loaded, and a server that does not answer, carry nothing and so close no loop.
+pub(super) async fn find(host: &Host, collector: &Job) -> Result<Option<Problem>> {
+    let mut chains = VecDeque::from(extend(host, None, collector).await);
+    if chains.is_empty() {
+        return Ok(None);
+    }
+    let readers = readers(host).await?;
+    let mut visited = HashSet::new();
+    while let Some(chain) = chains.pop_front() {
+        let (database, collection) = (&chain.last.database, &chain.last.config.collection);
+        let reads_copy = async |name| {
+            let next = host.job(Role::Collector, name).await.ok()?;
+            let is_fed = next.step.has(Capability::Events)
+                && next.database.shares(database, collection).await;
+            is_fed.then_some(next)
+        };
+        let names = readers.get(&(database.connection.database.clone(), collection.clone()));
+        let fed = join_all(Vec::from_iter(names.into_iter().flatten().map(reads_copy))).await;
+        for next in fed.into_iter().flatten() {
+            if next.id == collector.id {
+                let (job, path) = (&collector.config.name, chain.names.join(" → "));
+                let name = collection;
+                return Ok(Some(problem!(
+                    "delivery_loop-mirror",
+                    job = job,
+                    name = name,
+                    path = path
+                )));
+            }
+            if visited.insert((next.id.clone(), chain.filters)) {
+                chains.extend(extend(host, Some(&chain), &next).await);
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The chains that go on through each mirror of this collector, and that could be a loop.
+async fn extend(host: &Host, chain: Option<&Chain>, collector: &Job) -> Vec<Chain> {
+    let mut chains = Vec::new();
+    if !collector.step.has(Capability::Events) {
+        return chains;
+    }
+    let reads = collector.step.validation.needs.reads.as_ref();
+    let selects = reads.is_some_and(|reads| reads["conditions"].get(0).is_some());
+    for route in &collector.config.routing.deliver_to {
+        let Ok(Some(last)) = super::mirror(host, route).await else { continue };
+        let reshapes = last.transformer.is_some() || !last.step.has(Capability::Verbatim);
+        let (mut names, filters) =
+            chain.map(|chain| (chain.names.clone(), chain.filters)).unwrap_or_default();
+        names.extend([collector.config.name.to_string(), route.to_string()]);
+        let filters = filters + usize::from(selects) + usize::from(reshapes);
+        chains.extend((filters < 2).then_some(Chain { names, last, filters }));
+    }
+    chains
+}
+
+async fn readers(host: &Host) -> Result<Arc<Readers>> {
+    let revision = host.store.definitions.revision().await?;
+    let store = Arc::downgrade(&host.store);
+    let known = READERS.lock().clone().filter(|(of, at, _)| of.ptr_eq(&store) && *at == revision);
+    if let Some((.., readers)) = known {
+        return Ok(readers);
+    }
+    let readers = Arc::new(index(&host.store.definitions.load().await?));
+    *READERS.lock() = Some((store, revision, readers.clone()));
+    Ok(readers)
+}
+
+/// Applications that cannot be read are skipped.
+fn index(stored: &Definitions) -> Readers {
+    let mut readers = Readers::new();
+    for (name, row) in &stored.applications {
+        let Ok(connection) = stored.connection(&row.connection) else { continue };
+        let Ok(connection) = Connection::read(&connection.definition, &mut Vec::new()) else {
+            continue;
+        };
+        let Ok(application) = Application::read(name, &row.definition) else { continue };
+        for job in application.jobs {
+            if job.enabled && !job.routing.deliver_to.is_empty() {
+                let place = (connection.database.clone(), job.collection);
+                readers.entry(place).or_default().push(job.name);
+            }
+        }
+    }
+    readers
+}
