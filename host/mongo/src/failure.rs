@@ -11,6 +11,7 @@ use mongodb::error::{Error, ErrorKind, WriteFailure};
 use tokio::time::Instant;
 
 use crate::Database;
+use crate::collision::Collision;
 use crate::unreachable::{quoted_error, refuses_credential, too_old};
 
 #[derive(Clone, Debug)]
@@ -21,6 +22,8 @@ pub struct Failure {
     pub(crate) class: Option<ErrorClass>,
     /// The connection broke after the command was sent, so the server may still receive it.
     pub(crate) is_unanswered: bool,
+    /// The unique key on which a single write has collided, if the server reports it.
+    pub(crate) collision: Option<Box<Collision>>,
 }
 
 /// The outcome of a failed operation, which decides what to do next.
@@ -43,7 +46,7 @@ const DRIVER_HEARTBEAT: Duration = Duration::from_secs(10);
 
 impl Failure {
     pub(crate) fn new(problem: Problem, disposition: Disposition) -> Self {
-        Self { problem, disposition, class: None, is_unanswered: false }
+        Self { problem, disposition, class: None, is_unanswered: false, collision: None }
     }
 
     pub(crate) fn blocked(problem: Problem) -> Self {
@@ -87,6 +90,7 @@ impl Database {
                 Disposition::Unknown,
             )
         };
+        let collision = || error.server_response().and_then(|reply| Collision::in_reply(reply));
         if let Some(lost) = error.get_custom::<Problem>() {
             return Failure::new(lost.clone(), Disposition::Unknown);
         }
@@ -118,9 +122,13 @@ impl Database {
                 }
                 failure
             }
-            ErrorKind::Command(error) => self.explain_code(error.code, &error.message),
+            ErrorKind::Command(error) => {
+                Failure { collision: collision(), ..self.explain_code(error.code, &error.message) }
+            }
             ErrorKind::Write(WriteFailure::WriteError(error)) => {
-                self.explain_write(error.code, &error.message, error.details.as_ref())
+                let failure =
+                    self.explain_write(error.code, &error.message, error.details.as_ref());
+                Failure { collision: collision(), ..failure }
             }
             ErrorKind::Write(WriteFailure::WriteConcernError(error)) => unconfirmed(&error.message),
             kind @ (ErrorKind::InvalidArgument { .. }

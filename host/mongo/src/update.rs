@@ -2,6 +2,8 @@
 
 mod command;
 mod create;
+mod displace;
+mod exact;
 mod lanes;
 mod parents;
 
@@ -14,6 +16,7 @@ use eclusa_core::message::Effect;
 use eclusa_core::server::{ErrorClass, Fault, Feature};
 use eclusa_core::{Code, Result, problem};
 use eclusa_guard::Statement;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use mongodb::Namespace;
 use mongodb::action::{Action, BulkWrite};
@@ -89,12 +92,16 @@ impl Writer<'_> {
         while let Some(part) = isolation.next_part(batch_size.size()) {
             self.check_fence()?;
             let writes = &mut lane[part];
-            let count = writes.len();
-            let outcome = if self.database.has(Feature::BulkWrite) {
-                batching::measure(batch_size, count, self.update_in_bulk(writes)).await
-            } else {
-                self.update_one(&mut writes[0]).await
-            };
+            let has_bulk = self.database.has(Feature::BulkWrite);
+            let fits_bulk = |(statement, _): &&Pending<_>| has_bulk && !exact::needs_raw(statement);
+            let count = writes.iter().take_while(fits_bulk).count();
+            if count == 0 {
+                self.update_one(&mut writes[0]).await?;
+                isolation.succeeded(1);
+                continue;
+            }
+            let writes = &mut writes[..count];
+            let outcome = batching::measure(batch_size, count, self.update_in_bulk(writes)).await;
             let mut done = writes.iter().take_while(|(_, effect)| effect.is_some()).count();
             match outcome {
                 // The next statement may be the cause. Sending it alone shows whether it is.
@@ -144,6 +151,15 @@ impl Writer<'_> {
                 self.database.server.lock().mark_unsupported(Feature::BulkWrite);
                 return Ok(());
             }
+            // The driver cannot decode this reply if it quotes a duplicate key that is not UTF-8,
+            // as a collation's sort key may be. It can decode the reply to a single statement.
+            Err(error)
+                if matches!(*error.kind, ErrorKind::InvalidResponse { .. })
+                    && writes.iter().all(|(statement, _)| is_repeatable(statement)) =>
+            {
+                let problem = self.database.explain(&error).problem;
+                return Err(Failure::new(problem, Disposition::Unexplained));
+            }
             Err(error) => {
                 let ErrorKind::BulkWrite(failed) = &*error.kind else {
                     return Err(self.database.explain(&error));
@@ -165,6 +181,7 @@ impl Writer<'_> {
                     self.database.explain_write(error.code, &error.message, error.details.as_ref());
                 if failure.is_class(ErrorClass::NeedsSeparateCommand)
                     || needs_parents(statement, &failure)
+                    || statement.displaces() && failure.problem.is(Code::DuplicateKey)
                 {
                     return Err(failure);
                 }
@@ -183,10 +200,33 @@ impl Writer<'_> {
         &self,
         (statement, effect): &mut Pending<'_, Statement>,
     ) -> Result<(), Failure> {
+        // Without the boxes, the futures of all callers would nest too deeply for the compiler.
+        **effect = Some(match statement.displaces() {
+            true => self.replace_displacing(statement).boxed().await?,
+            false => self.send_one(statement).boxed().await.or_else(rejection)?,
+        });
+        Ok(())
+    }
+
+    async fn send_one(&self, statement: &Statement) -> Result<Effect, Failure> {
+        let sent = match exact::needs_raw(statement) {
+            true => self.replace_raw(statement).await,
+            false => self.send_decoded(statement).await,
+        };
+        sent.map_err(|failure| {
+            // On a service that takes no pipeline, one such document must not stop all the others.
+            match failure.is_class(ErrorClass::Unsupported) && exact::needs_literal(statement) {
+                true => Failure { disposition: Disposition::Refused, ..failure },
+                false => failure,
+            }
+        })
+    }
+
+    async fn send_decoded(&self, statement: &Statement) -> Result<Effect, Failure> {
         let concern = self.concern().await?;
         let comparison = self.database.comparison().await?;
         let send = |with_parents: bool| {
-            let statement = (*statement).clone();
+            let statement = statement.clone();
             let concern = concern.clone();
             self.database.run(move |database| {
                 let collection = self.collection(&database, concern);
@@ -198,7 +238,7 @@ impl Writer<'_> {
                 })
             })
         };
-        let sent = match send(false).await {
+        match send(false).await {
             Err(failure) if needs_parents(statement, &failure) => match send(true).await {
                 Ok(Effect::Updated { matched: 0, .. }) => Err(failure),
                 // Some services do not accept a pipeline in an update.
@@ -206,9 +246,7 @@ impl Writer<'_> {
                 sent => sent,
             },
             sent => sent,
-        };
-        **effect = Some(sent.or_else(rejection)?);
-        Ok(())
+        }
     }
 
     /// Kills a command that has timed out, which would otherwise hold the lock until all its
@@ -233,6 +271,11 @@ fn worst_failure(lanes: Vec<Result<(), Failure>>) -> Result<(), Failure> {
         (disposition.is_in_doubt(), disposition == Disposition::Unknown, is_unanswered)
     };
     stalls.max_by_key(doubt).map_or(Ok(()), Err)
+}
+
+/// Whether sending the statement again after later ones, and then those again, ends the same way.
+fn is_repeatable(statement: &Statement) -> bool {
+    statement.deletes() && !statement.must_match()
 }
 
 fn needs_parents(statement: &Statement, failure: &Failure) -> bool {

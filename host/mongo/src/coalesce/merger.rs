@@ -60,6 +60,8 @@ impl<'a> Merger<'a> {
         let is_alike = (first.action() == Action::Update || first.filter() == statement.filter())
             && first.action() == statement.action()
             && first.makes_parents() == statement.makes_parents()
+            && first.is_exact() == statement.is_exact()
+            && first.displaces() == statement.displaces()
             && first.upsert() == statement.upsert();
         let next = Self::new(statement).filter(|_| is_alike)?;
         let order = match (Guard::of(statement), Guard::of(self.last)) {
@@ -98,6 +100,8 @@ impl<'a> Merger<'a> {
             let id = raw::fields(self.first.body().as_bytes()).filter(is_id);
             let rest = raw::fields(last.body().as_bytes()).filter(|field| !is_id(field));
             whole.append(cstr!("replacement"), document(raw::document(id.chain(rest)))?);
+            whole.append(cstr!("exact"), last.is_exact());
+            whole.append(cstr!("displace"), last.displaces());
         } else {
             let mut update = RawDocumentBuf::new();
             let operators = [(cstr!("$set"), &self.set), (cstr!("$setOnInsert"), &self.on_insert)];

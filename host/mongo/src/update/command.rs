@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use bson::{Document, RawDocumentBuf};
+use bson::{Document, RawDocumentBuf, doc};
 use eclusa_core::message::Effect;
 use eclusa_guard::{Action, Statement};
 use mongodb::error::Result;
@@ -10,6 +10,7 @@ use mongodb::options::{DeleteOneModel, ReplaceOneModel, UpdateOneModel, WriteMod
 use mongodb::results::{UpdateResult, VerboseBulkWriteResult};
 use mongodb::{Collection, Namespace};
 
+use super::exact;
 use crate::newer::Comparison;
 
 /// The filter and the body.
@@ -34,6 +35,10 @@ pub(super) fn model(
         Action::Update => {
             let model = UpdateOneModel::builder().namespace(namespace).filter(filter);
             model.update(body).upsert(upsert).build().into()
+        }
+        Action::Replace if exact::needs_literal(statement) => {
+            let model = UpdateOneModel::builder().namespace(namespace).filter(filter);
+            model.update(literal(body)).upsert(upsert).build().into()
         }
         Action::Replace => {
             let model = ReplaceOneModel::builder().namespace(namespace).filter(filter);
@@ -63,6 +68,9 @@ pub(super) async fn send(
     let upsert = statement.upsert();
     Ok(match statement.action() {
         Action::Update => updated(&collection.update_one(filter, body).upsert(upsert).await?),
+        Action::Replace if exact::needs_literal(statement) => {
+            updated(&collection.update_one(filter, literal(body)).upsert(upsert).await?)
+        }
         Action::Replace => {
             let collection = collection.clone_with_type::<RawDocumentBuf>();
             let replace = collection.replace_one(filter, statement.body().to_owned());
@@ -70,6 +78,11 @@ pub(super) async fn send(
         }
         Action::Delete => Effect::Deleted(collection.delete_one(filter).await?.deleted_count),
     })
+}
+
+/// A pipeline that replaces a document, and interprets nothing in the replacement.
+fn literal(replacement: Document) -> Vec<Document> {
+    vec![doc! { "$replaceWith": { "$literal": replacement } }]
 }
 
 pub(super) fn updated(result: &UpdateResult) -> Effect {

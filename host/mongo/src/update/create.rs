@@ -9,7 +9,7 @@ use eclusa_core::server::{Feature, Topology};
 use eclusa_guard::{Action, Statement};
 use futures_util::future::join_all;
 
-use super::{BULK_LANE, BULK_LANES, worst_failure};
+use super::{BULK_LANE, BULK_LANES, exact, worst_failure};
 use crate::write::Pending;
 use crate::writer::Writer;
 use crate::{Failure, batching};
@@ -54,6 +54,11 @@ impl Writer<'_> {
     }
 
     async fn create_batch(&self, writes: &mut [Pending<'_, Statement>]) -> Result<(), Failure> {
+        let fits = |(statement, _): &&mut Pending<Statement>| exact::survives_insert(statement);
+        let mut writes = Vec::from_iter(writes.iter_mut().filter(fits));
+        if writes.is_empty() {
+            return Ok(());
+        }
         let documents = writes.iter().map(|(statement, _)| statement.body().to_owned()).collect();
         let failed: HashSet<_> = match self.insert_many(documents).await {
             Err(failure) if failure.may_blame_content() => return Ok(()),
