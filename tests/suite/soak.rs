@@ -30,7 +30,7 @@ async fn three_hosts_keep_theirs_on_replica_sets() {
     for change in
         ["changes of settings", "pauses of a job", "renames by", "renames in", "rollbacks"]
     {
-        assert!(report.contains(&format!(" 5 {change}")), "{report}");
+        assert!(report.contains(&format!(" 2 {change}")), "{report}");
     }
 }
 

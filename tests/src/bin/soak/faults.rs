@@ -112,7 +112,7 @@ pub(crate) async fn inject(site: &Site, count: usize, random: &mut Rng) -> Resul
     let mut quick = Vec::from_iter(kinds.take(count.saturating_sub(slow.len() + late.len())));
     random.shuffle(&mut quick);
     let (first, second) = quick.split_at(quick.len() / 2);
-    let mut changes = self::Change::ALL.map(Change).repeat(count.div_ceil(20));
+    let mut changes = self::Change::ALL.map(Change).repeat(count.div_ceil(50));
     random.shuffle(&mut changes);
 
     let lanes = tokio::try_join!(

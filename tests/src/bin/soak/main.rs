@@ -31,7 +31,7 @@ const INSIDE: &str = "ECLUSA_SOAK_INSIDE";
 #[command(bin_name = "./x soak [--break fence|commit]")]
 struct Arguments {
     /// In all sites together; a tenth as many plugin swaps, jumps of the clock, retries and replays come with them,
-    /// and a twentieth as many of each change to the configuration
+    /// and a fiftieth as many of each change to the configuration
     #[arg(long, default_value_t = 1000)]
     faults: usize,
     /// It fixes the choice of faults, but not their timing [default: a new one]
