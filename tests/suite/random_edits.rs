@@ -34,6 +34,7 @@ async fn each_document_arrives_once_unless_the_plan_said_otherwise(plant: Plant)
     let stop = CancellationToken::new();
     let changes = async {
         for step in steps {
+            model.borrow_mut().steps += 1;
             tokio::time::sleep(Duration::from_millis(random.u64(..150))).await;
             operator.take(step).await;
         }

@@ -52,6 +52,8 @@ pub(super) struct Model {
     /// The messages that deletions have left behind, by the job that had them.
     pub(super) stranded: BTreeMap<Job, BTreeSet<MessageId>>,
 
+    /// How many steps have begun.
+    pub(super) steps: i32,
     /// The readings and the orders are each numbered from 0 up to this.
     pub(super) inserted: i32,
     /// The same for the messages that each delivery has accepted.

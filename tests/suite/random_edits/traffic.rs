@@ -14,6 +14,9 @@ use crate::fixture::{Plant, at, eventually, saw};
 
 const PACE: Duration = Duration::from_millis(30);
 
+/// The most writes of each kind for one step, so that a slow machine does not get more work.
+const PER_STEP: i32 = 4;
+
 /// So many posts in a row share a key, which then gets no more. So a wrong value is never covered up.
 const POSTS_OF_KEY: i32 = 5;
 
@@ -21,6 +24,9 @@ const POSTS_OF_KEY: i32 = 5;
 pub(super) async fn make(plant: &Plant, model: &RefCell<Model>, stop: &CancellationToken) {
     while stop.run_until_cancelled(tokio::time::sleep(PACE)).await.is_some() {
         let n = model.borrow().inserted;
+        if n >= model.borrow().steps * PER_STEP {
+            continue;
+        }
         let document =
             doc! { "n": n, "site": "north", "line": n % 2, "at": at(n.into()), "done": false };
         for job in [Job::Readings, Job::Orders] {
