@@ -1,11 +1,14 @@
 //! A mirror's replacements: they displace the holder of a unique key, and store the same bytes.
 
 use bson::{Bson, Document, RawDocumentBuf, Timestamp, doc, rawdoc};
+use eclusa::{Item, MessageState};
 use eclusa_tests::Server;
 use mongodb::{ClientSession, Collection};
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, cluster, eventually, expect, replica_set, saw, verdicts};
+use crate::fixture::{
+    Plant, cluster, codes, eventually, expect, of_job, replica_set, saw, verdicts,
+};
 use crate::modes::deleting;
 
 /// Every document as the server stores it, in order of `_id`.
@@ -190,47 +193,109 @@ fn event(operation: &str, key: Value, document: Value) -> String {
     json!({ "operation": operation, "key": key, "document": document }).to_string()
 }
 
-#[tokio::test]
-async fn a_receipt_counts_each_displaced_document_as_deleted() {
-    let plant = Plant::new().await;
-    index(&plant, "out", doc! { "key": { "u": 1 } }).await;
+/// The source has only the document 0, whose keys the documents 1 and 2 hold in the copy.
+async fn with_stale_copy(server: &Server) -> Plant {
+    let plant = Plant::on(server).await;
+    for collection in ["in", "out"] {
+        index(&plant, collection, doc! { "key": { "u": 1 } }).await;
+    }
+    plant.insert([doc! { "_id": 0, "u": [1, 2] }]).await;
     plant
         .collection("out")
         .insert_many((1..4).map(|id| doc! { "_id": id, "u": id }))
         .await
         .unwrap();
-    plant.delivery(deleting(json!({ "mode": "mirror" }))).await;
-    let receipts =
-        plant.deliver(event("insert", json!({ "_id": 0 }), json!({ "u": [1, 2] }))).await;
-    assert_eq!((receipts[0].deleted, verdicts(&receipts).concat()), (2, String::new()));
-    assert_eq!(
-        plant.stored("out").await,
-        [doc! { "_id": 0, "u": [1, 2] }, doc! { "_id": 3, "u": 3 }]
-    );
+    plant.mirror(json!({}), json!({})).await;
+    plant
+}
+
+async fn ids(plant: &Plant) -> Vec<i32> {
+    plant.stored("out").await.iter().map(|document| document.get_i32("_id").unwrap()).collect()
+}
+
+#[tokio::test]
+async fn a_receipt_counts_each_displaced_document_as_deleted() {
+    let plant = with_stale_copy(replica_set().await).await;
+    let totals = plant.run(json!({})).await.unwrap().0.delivered.unwrap();
+    assert_eq!((totals.deleted, totals.upserted, totals.failed), (2, 1, 0));
+    assert_eq!(ids(&plant).await, [0, 3]);
 
     plant.delivery(deleting(json!({ "mode": "replace", "keys": "_id" }))).await;
     expect(&plant.rejection(r#"{"_id": 4, "u": 3}"#).await, "duplicate_key", &[]);
 }
 
 #[tokio::test]
+async fn nothing_is_displaced_where_the_holder_may_have_a_right_to_its_key() {
+    for case in ["no index at the source", "archive", "filter", "template", "post", "second writer"]
+    {
+        let plant = with_stale_copy(replica_set().await).await;
+        let matching = |filter| json!({ "pipeline": [{ "$match": filter }] });
+        match case {
+            "no index at the source" => plant.collection("in").drop_indexes().await.unwrap(),
+            "archive" => {
+                plant
+                    .mirror(matching(json!({ "operationType": { "$ne": "delete" } })), json!({}))
+                    .await
+            }
+            "filter" => plant.mirror(matching(json!({ "fullDocument.u": 1 })), json!({})).await,
+            "template" => {
+                plant.mirror(json!({}), json!({ "template": { "u": "{{payload.u}}" } })).await
+            }
+            "post" => drop(plant.deliver(event("delete", json!({ "_id": 9 }), Value::Null)).await),
+            _ => drop(
+                plant
+                    .runtime
+                    .edit(Item::Delivery("app/e".into()))
+                    .put(json!({ "collection": "out" }))
+                    .await
+                    .unwrap(),
+            ),
+        }
+        plant.run(json!({})).await.unwrap();
+        let dead = plant.runtime.messages(of_job("app/d", MessageState::Dead)).await.unwrap();
+        assert_eq!(
+            codes(dead.iter().flat_map(|record| &record.problem)),
+            ["duplicate_key"],
+            "{case}"
+        );
+        assert_eq!(ids(&plant).await, [1, 2, 3], "{case}");
+    }
+}
+
+#[tokio::test]
+async fn a_retry_that_overwrites_displaces_no_later_holder() {
+    let plant = with_indexes(&[doc! { "key": { "u": 1 } }]).await;
+    let validate = async |validator: Document| {
+        plant.database.run_command(doc! { "collMod": "out", "validator": validator }).await.unwrap()
+    };
+    validate(doc! { "u": "none" }).await;
+    plant.insert([doc! { "_id": 1, "u": "a" }]).await;
+    plant.mirror(json!({}), json!({})).await;
+    plant.run(json!({})).await.unwrap();
+    let dead = plant.runtime.messages(of_job("app/d", MessageState::Dead)).await.unwrap();
+    validate(doc! {}).await;
+    set(&plant, 1, &doc! { "u": "b" }).await;
+    plant.insert([doc! { "_id": 2, "u": "a" }]).await;
+    expect_equal(&plant).await;
+
+    let id = dead[0].message.id;
+    plant.eclusa.line(&format!("message retry {id} --overwrite"));
+    plant.run(json!({})).await.unwrap();
+    assert_eq!(codes(&plant.runtime.message(id).await.unwrap().problem), ["duplicate_key"]);
+    assert_eq!(plant.count("out", doc! { "_id": 2, "u": "a" }).await, 1);
+}
+
+#[tokio::test]
 async fn a_displacement_of_unknown_outcome_is_safe_to_repeat() {
-    let server = Server::start(&[]);
-    let plant = Plant::on(&server).await;
-    index(&plant, "out", doc! { "key": { "u": 1 } }).await;
-    plant
-        .collection("out")
-        .insert_many((1..4).map(|id| doc! { "_id": id, "u": id }))
-        .await
-        .unwrap();
-    plant.delivery(deleting(json!({ "mode": "mirror" }))).await;
+    let server = Server::start(&["--replSet", "rs0"]);
+    Server::initiate(&[&server]).await;
+    let plant = with_stale_copy(&server).await;
     let unconfirmed =
         doc! { "failCommands": ["delete"], "writeConcernError": { "code": 64, "errmsg": "late" } };
     let before = server.fail_point("failCommand", doc! { "times": 1 }, unconfirmed).await;
-    let receipts = plant.deliver(event("insert", json!({ "_id": 0 }), json!({ "u": 1 }))).await;
+    step(&plant).await;
     assert_eq!(server.fail_point("failCommand", "off", doc! {}).await, before + 1);
-    assert_eq!(verdicts(&receipts), [""]);
-    let expected = [(0, 1), (2, 2), (3, 3)].map(|(id, u)| doc! { "_id": id, "u": u });
-    assert_eq!(plant.stored("out").await, expected);
+    assert_eq!(ids(&plant).await, [0, 3]);
 }
 
 #[tokio::test]
@@ -273,16 +338,37 @@ async fn an_unsharded_copy_follows_documents_that_move_between_shards() {
 }
 
 #[tokio::test]
+async fn a_document_that_moves_and_moves_back_in_one_transaction_stays_in_the_copy() {
+    let plant = Plant::sharded().await;
+    let sites = |id: i32| if id % 2 == 0 { ["a", "b"] } else { ["b", "a"] };
+    plant.insert((0..8).map(|id| doc! { "_id": id, "site": sites(id)[0] })).await;
+    plant.mirror(json!({}), json!({})).await;
+    plant.drain().await;
+    let mut session = plant.database.client().start_session().await.unwrap();
+    session.start_transaction().await.unwrap();
+    for id in 0..8 {
+        let [home, away] = sites(id);
+        for (from, to) in [(home, away), (away, home)] {
+            let (key, moved) = (doc! { "_id": id, "site": from }, doc! { "$set": { "site": to } });
+            plant.collection("in").update_one(key, moved).session(&mut session).await.unwrap();
+        }
+    }
+    session.commit_transaction().await.unwrap();
+    expect_equal(&plant).await;
+}
+
+#[tokio::test]
 async fn a_sharded_copy_displaces_the_holder_and_not_its_twin_on_another_shard() {
     let plant = Plant::on(&cluster().await.router).await;
-    plant.shard("out", cluster().await).await;
-    index(&plant, "out", doc! { "key": { "site": 1, "u": 1 } }).await;
+    for collection in ["in", "out"] {
+        plant.shard(collection, cluster().await).await;
+        index(&plant, collection, doc! { "key": { "site": 1, "u": 1 } }).await;
+    }
     let twins = ["a", "b"].map(|site| doc! { "_id": 1, "site": site, "u": 1 });
     plant.collection("out").insert_many(&twins).await.unwrap();
-    plant.delivery(deleting(json!({ "mode": "mirror" }))).await;
-    let taker =
-        event("insert", json!({ "site": "b", "_id": 2 }), json!({ "_id": 2, "site": "b", "u": 1 }));
-    assert_eq!(verdicts(&plant.deliver(taker).await), [""]);
+    plant.insert([doc! { "_id": 2, "site": "b", "u": 1 }]).await;
+    plant.mirror(json!({}), json!({})).await;
+    step(&plant).await;
     assert_eq!(
         plant.stored("out").await,
         [twins[0].clone(), doc! { "_id": 2, "site": "b", "u": 1 }]

@@ -127,7 +127,6 @@ async fn a_loop_that_cannot_be_judged_is_named() {
         (json!({ "plugin": "probe" }), any()),
         (since(json!({ "kind": "raw" })), of_kind("{{payload.next}}")),
         (queue(json!({ "filter": UNDONE })), keyed("replace", any())),
-        (watch(any()), deleting(json!({ "mode": "mirror" }))),
     ];
     for case in cases {
         assert_eq!(outcome(&plant, std::slice::from_ref(&case)).await, "warned", "{case:?}");

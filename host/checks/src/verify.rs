@@ -15,12 +15,11 @@ mod suspects;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eclusa_config::Application;
 use eclusa_core::extended_json::show_key;
 use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_engine::application::{Host, Job};
 use eclusa_engine::collect::{self, Shadow};
-use eclusa_engine::destination::Sink;
+use eclusa_engine::destination::mirror::sole_source;
 use eclusa_mongo::Identity;
 use eclusa_sandbox::{Capability, Forms};
 use eclusa_store::{AuditEvent, CheckpointId, Difference, Lease, Verification};
@@ -86,7 +85,7 @@ impl Verifier {
             }
             let mut source_key = None;
             if job.step.has(Capability::Mirror) && !is_archive(&collector) {
-                match is_sole_source(&host, &collector, &job).await? {
+                match sole_source(&host, &job).await?.is_some() {
                     true => source_key = Some(key_paths(&collector).await?),
                     false => report.warnings.push(problem!("verify_partial-shared", name = route)),
                 }
@@ -237,27 +236,6 @@ fn is_archive(collector: &Job) -> bool {
     // Only a plugin that declares its events can be trusted to declare that it takes deletes.
     needs.reads.as_ref().is_some_and(|reads| reads["events"].is_array())
         && !needs.features.iter().any(|feature| feature == "delete-events")
-}
-
-/// Whether this collector, with one set of parameters, is the only writer to the mirror.
-async fn is_sole_source(host: &Host, collector: &Job, mirror: &Job<Sink>) -> Result<bool> {
-    let stored = host.store.definitions.load().await?;
-    let mut writers = 0;
-    for (name, row) in &stored.applications {
-        let application = Application::read(name, &row.definition)?;
-        let database = host.application(name).await?.database.clone();
-        for job in &application.jobs {
-            let is_other_writer = job.role == Role::Delivery
-                && job.name != mirror.config.name
-                && job.collection == mirror.config.collection
-                && database.may_be_same(&mirror.database).await;
-            let feeds_mirror = job.routing.deliver_to.contains(&mirror.config.name);
-            writers += usize::from(is_other_writer || feeds_mirror);
-        }
-    }
-    Ok(writers == 1
-        && collector.config.routing.parameters.is_empty()
-        && !host.store.outbox.has_taken_posts(&mirror.queue()).await?)
 }
 
 /// The paths that identify a document in the collector's events.

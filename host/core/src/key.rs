@@ -148,6 +148,14 @@ fn append(out: &mut Vec<u8>, name: &[u8], value: Value, collation: &Collation) {
     }
 }
 
+/// Whether the server takes two documents for equal, whatever the types of their numbers.
+pub fn are_equal(a: &bson::Document, b: &bson::Document) -> bool {
+    let key = |document: &bson::Document| {
+        Key::new(raw::fields(&document.to_vec().unwrap_or_default()), &Collation::Simple)
+    };
+    key(a) == key(b)
+}
+
 #[cfg(test)]
 mod tests {
     use bson::{Decimal128, Document, doc};

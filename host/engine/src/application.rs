@@ -29,6 +29,7 @@ pub use swap::{SwapAction, SwapRequest, refusal};
 use tokio::sync::{Semaphore, broadcast};
 
 use self::marked_paths::MarkedPaths;
+use crate::collect::ReaderCache;
 use crate::destination::Sink;
 use crate::metrics::Metrics;
 use crate::plugin_files::PluginFiles;
@@ -51,6 +52,7 @@ pub struct Host {
     /// Notifies this process of changes to a queue. Other processes poll the store.
     pub changes: broadcast::Sender<Queue>,
     pub(crate) marked_paths: MarkedPaths,
+    pub(crate) readers: ReaderCache,
     snapshots: Mutex<Snapshots>,
     /// The client of each connection, with the connection's revision when it was created.
     databases: Mutex<HashMap<String, (i64, Arc<Database>)>>,
@@ -114,6 +116,7 @@ impl Host {
             metrics: Metrics::default(),
             changes: broadcast::Sender::new(1024),
             marked_paths: MarkedPaths::default(),
+            readers: ReaderCache::default(),
             snapshots: Mutex::default(),
             databases: Mutex::default(),
             shared: Mutex::default(),

@@ -3,6 +3,7 @@
 //! To add a destination, implement the trait in a module here, and choose it in [`MainStep::prepare`].
 
 mod collection;
+pub mod mirror;
 mod webhook;
 
 use std::collections::BTreeMap;
@@ -75,6 +76,7 @@ pub struct Attempt<'a> {
     pub(crate) in_doubt: bool,
     /// From this time on, the rest may be left for the next claim without a stall.
     pub(crate) deadline: Option<Instant>,
+    pub(crate) source: &'a mirror::Source<'a>,
 }
 
 pub struct Reply {

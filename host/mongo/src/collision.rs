@@ -67,7 +67,7 @@ struct Search<'a> {
 
 impl Writer<'_> {
     /// A filter for the one document with which `replacement` has collided. `None` if that document
-    /// is gone, or cannot be told apart from another.
+    /// is gone, cannot be told apart from another, or may hold the key at the source too.
     pub(crate) async fn holder(
         &self,
         collision: &Collision,
@@ -83,6 +83,13 @@ impl Writer<'_> {
             false => index.name == collision.index,
         });
         let Some(index) = &index else { return Ok(None) };
+        if !is_on_id {
+            let Some(source) = self.target.source else { return Ok(None) };
+            let at_source = source.indexes().await.map_err(Failure::blocked)?;
+            if !at_source.iter().any(|other| other.enforces(index)) {
+                return Ok(None);
+            }
+        }
         let search = Search { writer: self, collision, index, is_sharded };
         match search.run(replacement, is_on_id).await {
             Err(failure) if failure.may_blame_content() => Ok(None),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bson::spec::ElementType;
 use bson::{Bson, Document, RawDocumentBuf, doc};
 use eclusa_core::server::Feature;
-use eclusa_core::{Code, Result, problem};
+use eclusa_core::{Code, Result, key, problem};
 use futures_util::{StreamExt, TryStreamExt};
 use mongodb::options::ReadPreference;
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use crate::{Database, Failure};
 /// How many documents are sampled before the whole collection is searched for a type.
 const TYPE_SAMPLE: i32 = 100;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Index {
     pub name: String,
@@ -42,6 +42,19 @@ impl Index {
 
     pub fn is_sparse(&self) -> bool {
         is_set(self.sparse.as_ref())
+    }
+
+    /// Whether both hold the same fields of the same documents.
+    pub fn covers_same(&self, other: &Self) -> bool {
+        self.key.len() == other.key.len()
+            && self.key.keys().all(|path| other.key.contains_key(path))
+            && self.is_sparse() == other.is_sparse()
+            && key::are_equal(&self.partial_filter_expression, &other.partial_filter_expression)
+    }
+
+    /// Whether this index refuses the same documents as a unique one, whatever its name and order.
+    pub fn enforces(&self, unique: &Self) -> bool {
+        self.is_unique() && self.covers_same(unique) && self.collation == unique.collation
     }
 }
 

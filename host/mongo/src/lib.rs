@@ -62,7 +62,7 @@ pub use reading::{Needs, ReadSession};
 pub use recent::{RecentQuery, RecentWrites};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
-pub use write::{Insert, Target, Write};
+pub use write::{CopySource, Insert, Target, Write};
 
 use self::batching::BatchSizes;
 use self::pool::Pool;

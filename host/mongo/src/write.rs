@@ -8,6 +8,7 @@ use eclusa_core::extended_json::show_key;
 use eclusa_core::message::Effect;
 use eclusa_core::{Fence, key, problem};
 use eclusa_guard::{Action, Statement};
+use futures_util::future::BoxFuture;
 use mongodb::options::WriteConcern;
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
@@ -20,6 +21,11 @@ use crate::{Database, Failure, Index};
 /// dropped connection or an election; the caller handles a longer outage.
 const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
 
+/// The collection that a target copies. It is asked only after a collision.
+pub trait CopySource: Sync {
+    fn indexes(&self) -> BoxFuture<'_, eclusa_core::Result<&Vec<Index>>>;
+}
+
 pub struct Target<'a> {
     pub collection: &'a str,
     /// Overrides the connection's write concern.
@@ -30,6 +36,8 @@ pub struct Target<'a> {
     pub coalesces: bool,
     /// Listed once, on first use. `None` if the server does not report them.
     pub indexes: OnceCell<Option<Vec<Index>>>,
+    /// A replacement displaces a document only for its `_id`, or for a key that is unique in this too.
+    pub source: Option<&'a dyn CopySource>,
     /// Looked up once, when an insert is in doubt.
     pub time_series: OnceCell<Option<TimeSeries>>,
 }
@@ -67,6 +75,7 @@ impl<'a> Target<'a> {
             keeps_order: false,
             coalesces: false,
             indexes: OnceCell::new(),
+            source: None,
             time_series: OnceCell::new(),
         }
     }

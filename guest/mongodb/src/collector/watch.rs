@@ -10,7 +10,7 @@ mod progress;
 use eclusa_bson::raw;
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawDocument, doc};
 use eclusa_sdk::serde_json::Value;
-use eclusa_sdk::{ChangeStream, Cursor, Problem, ServerInfo, problem};
+use eclusa_sdk::{ChangeStream, Cursor, Forms, Problem, ServerInfo, problem};
 pub(super) use message::EventFormat;
 pub(super) use pipeline::{Pipeline, is_plain};
 pub(super) use progress::Progress;
@@ -159,6 +159,8 @@ impl Watcher<'_> {
         let stream = self.open()?;
         // Such a server does not distinguish an insert from an update.
         let rows = self.rows(self.server.lacks("event-pipelines").then_some("upsert"));
+        let feeds_mirror = !self.request.mirrors.is_empty()
+            || matches!(self.output.forms, Forms::Bson | Forms::PlainAndBson);
         if self.progress.is_none() {
             self.commit(stream.token()?, Backfill::Done)?;
         }
@@ -188,7 +190,7 @@ impl Watcher<'_> {
                     let warning = problem!("pre_images_missing-large", key = key);
                     self.session.run.warn(warning.at("pre_images"));
                 }
-                moved.extend(moved_id(event));
+                moved.extend(moved_id(event, feeds_mirror));
                 last = Some(event);
                 self.remaining = self.remaining.saturating_sub(1);
             }
@@ -254,12 +256,15 @@ pub(super) fn as_copies(
 }
 
 /// The server looks an updated document up by its old key, so a document whose shard key changed
-/// within its shard seems to be deleted. Returns the `_id` to look up instead.
-fn moved_id(event: &RawDocument) -> Option<Bson> {
+/// within its shard seems to be deleted. One that moves to another shard gives a delete and an
+/// insert in either order, so a mirror could end with the delete. Returns the `_id` to look up.
+fn moved_id(event: &RawDocument, feeds_mirror: bool) -> Option<Bson> {
     let field = |name| raw::field(event.as_bytes(), name);
     let is_gone = field("fullDocument").is_none_or(|document| document == raw::Value::NULL);
     let key = field("documentKey").filter(|_| is_gone)?.as_document()?;
-    if field("operationType")?.as_str() != Some("update") || raw::fields(key).count() == 1 {
+    let operation = field("operationType")?.as_str()?;
+    let may_be_move = operation == "update" || feeds_mirror && operation == "delete";
+    if !may_be_move || raw::fields(key).count() == 1 {
         return None;
     }
     Id::of(key).and_then(|id| id.value()).ok()

@@ -1,16 +1,16 @@
 //! Compares the unique indexes, TTL indexes and validator of a mirror's copy with its source's.
 
 use bson::{Bson, Document, doc};
-use eclusa_bson::raw;
-use eclusa_core::key::{Collation, Key};
+use eclusa_core::key::are_equal;
 use eclusa_core::{Problem, Result, problem};
 use eclusa_engine::application::{Host, Job};
 use eclusa_engine::destination::Sink;
+use eclusa_engine::destination::mirror::{keeps_shape, sole_source};
 use eclusa_mongo::{Database, Index};
 use eclusa_sandbox::Capability;
 use serde_json::json;
 
-use super::{is_archive, is_sole_source};
+use super::is_archive;
 
 /// The options of a collection that say how it is validated.
 const VALIDATION: [&str; 3] = ["validator", "validationLevel", "validationAction"];
@@ -62,12 +62,12 @@ pub(crate) async fn compare(
         let lacking = Vec::from_iter(source.unique().filter(|index| !copy.enforces(index)));
         if !lacking.is_empty()
             && !collector.step.has(Capability::Partial)
-            && is_sole_source(host, collector, mirror).await?
+            && sole_source(host, mirror).await?.is_some()
         {
             for index in lacking {
                 let in_the_way = copy.indexes.iter().filter(|other| {
                     !other.is_unique()
-                        && (other.name == index.name || is_equal(&other.key, &index.key))
+                        && (other.name == index.name || are_equal(&other.key, &index.key))
                 });
                 let mut steps = Vec::from_iter(in_the_way.map(drop));
                 steps.push(format!("{collection}.{}", create(index)));
@@ -102,9 +102,8 @@ impl Constraints {
         self.indexes.iter().filter(|index| index.is_unique() && index.name != Index::on_id().name)
     }
 
-    /// Whether a unique index refuses the same documents, whatever its name and order.
     fn enforces(&self, index: &Index) -> bool {
-        self.unique().any(|other| covers_same(other, index) && other.collation == index.collation)
+        self.unique().any(|other| other.enforces(index))
     }
 
     fn validator(&self) -> Option<Document> {
@@ -112,29 +111,12 @@ impl Constraints {
     }
 }
 
-/// Whether the copy gets each document with the fields that it has in the source.
-fn keeps_shape(collector: &Job, mirror: &Job<Sink>) -> bool {
-    // A watch declares two shapes of its own, and one more for each stage that changes a document.
-    let reads = collector.step.validation.needs.reads.as_ref();
-    reads.is_none_or(|reads| reads["payload"].get(2).is_none())
-        && mirror.config.transformer.is_none()
-        && mirror.step.has(Capability::Verbatim)
-}
-
 /// Whether this TTL index can delete a document that the source still holds.
 fn expires_sooner(index: &Index, source: &Constraints) -> bool {
     let Some(seconds) = index.expire_after_seconds else { return false };
     !source.indexes.iter().any(|other| {
-        covers_same(other, index) && other.expire_after_seconds.is_some_and(|at| at <= seconds)
+        other.covers_same(index) && other.expire_after_seconds.is_some_and(|at| at <= seconds)
     })
-}
-
-/// Whether two indexes hold the same fields of the same documents.
-fn covers_same(a: &Index, b: &Index) -> bool {
-    a.key.len() == b.key.len()
-        && a.key.keys().all(|path| b.key.contains_key(path))
-        && a.is_sparse() == b.is_sparse()
-        && is_equal(&a.partial_filter_expression, &b.partial_filter_expression)
 }
 
 /// The problem's entry and the command, if the copy's validator is not the source's.
@@ -144,7 +126,7 @@ fn validator_command(
     copy: &Constraints,
 ) -> Option<(&'static str, Document)> {
     let (wanted, found) = source.validator().zip(copy.validator())?;
-    if is_equal(&wanted, &found) {
+    if are_equal(&wanted, &found) {
         return None;
     }
     let verb = if copy.exists { "collMod" } else { "create" };
@@ -155,15 +137,6 @@ fn validator_command(
         false => "constraint_differs-other_validator",
     };
     Some((entry, command))
-}
-
-/// Compares as the server does, for which a number's type makes no difference.
-fn is_equal(a: &Document, b: &Document) -> bool {
-    let key = |document: &Document| {
-        let bytes = document.to_vec().unwrap_or_default();
-        Key::new(raw::fields(&bytes), &Collation::Simple)
-    };
-    key(a) == key(b)
 }
 
 /// The mongosh call that creates this unique index.

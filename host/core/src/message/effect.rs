@@ -12,6 +12,11 @@ pub enum Effect {
     },
     /// The number of deleted documents, which is 0 if none matched.
     Deleted(u64),
+    /// A replacement that first deleted the documents which held its unique keys.
+    Displaced {
+        deleted: u64,
+        then: Box<Self>,
+    },
     /// The stored document was newer.
     Skipped,
     /// The write was merged into a later write.
@@ -39,6 +44,10 @@ impl Receipt {
                 self.upserted += u64::from(upserted);
             }
             Effect::Deleted(count) => self.deleted += count,
+            Effect::Displaced { deleted, then } => {
+                self.deleted += deleted;
+                self.credit(index, *then);
+            }
             Effect::Skipped => self.skipped += 1,
             Effect::Coalesced => self.coalesced += 1,
             Effect::Sent => self.sent += 1,

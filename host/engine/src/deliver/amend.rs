@@ -86,6 +86,10 @@ impl Decision {
     /// Changes the write, or returns its effect if it must not be sent.
     fn apply(&self, write: &mut Write, overwrite: Overwrite, job: &Job<Sink>) -> Option<Effect> {
         let Write::Keyed(statement) = write else { return None };
+        // This may be an old state, whose unique key another document now holds by right.
+        if !matches!(self.precedence, Precedence::Free) {
+            statement.remove_displace();
+        }
         match (&self.precedence, overwrite) {
             (_, Overwrite::Anything) => return None,
             (Precedence::Superseded, _) => return Some(Effect::Skipped),

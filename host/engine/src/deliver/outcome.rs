@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use super::plan::Plan;
 use super::{Context, Mode, key_types};
 use crate::application::Job;
-use crate::destination::{Attempt, Sink};
+use crate::destination::{Attempt, Sink, mirror};
 
 #[derive(Default)]
 pub(super) struct Outcome {
@@ -115,7 +115,9 @@ impl Outcome {
 
     async fn send(&mut self, context: Context<'_>, plan: Plan) -> Vec<Option<Receipt>> {
         let Context { host, job, batch } = context;
-        let attempt = Attempt { claim: batch, in_doubt: self.in_doubt, deadline: self.settle_at };
+        let source = &mirror::Source::of(host, job);
+        let attempt =
+            Attempt { claim: batch, in_doubt: self.in_doubt, deadline: self.settle_at, source };
         let written = job.step.send(&plan, attempt).await;
         self.in_doubt = written.in_doubt;
         self.has_suspect = written.has_suspect;

@@ -47,9 +47,15 @@ impl Destination for Collection {
         }
     }
 
-    async fn send(&self, plan: &Plan, Attempt { claim, in_doubt, .. }: Attempt<'_>) -> Reply {
+    async fn send(&self, plan: &Plan, attempt: Attempt<'_>) -> Reply {
+        let Attempt { claim, in_doubt, source, .. } = attempt;
         let coalesces = self.step.has(Capability::Coalesces);
-        let target = Target { coalesces, keeps_order: true, ..Target::new(&self.name) };
+        let target = Target {
+            coalesces,
+            keeps_order: true,
+            source: Some(source),
+            ..Target::new(&self.name)
+        };
         let written = self.database.write(&target, &plan.writes, in_doubt, &claim.fence).await;
         let disposition = written.stall.as_ref().map(|stall| &stall.disposition);
         Reply {

@@ -27,7 +27,11 @@ impl Destination for Webhook {
         }
     }
 
-    async fn send(&self, plan: &Plan, Attempt { claim, in_doubt, deadline }: Attempt<'_>) -> Reply {
+    async fn send(
+        &self,
+        plan: &Plan,
+        Attempt { claim, in_doubt, deadline, .. }: Attempt<'_>,
+    ) -> Reply {
         let Claim { attempts, follows_success, ref fence, .. } = *claim;
         let round = Round { attempts, follows_success, yield_at: deadline, fence };
         let Dispatched { effects, stall, resume_at, is_answered, has_suspect } =

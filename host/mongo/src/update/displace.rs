@@ -49,7 +49,9 @@ impl Writer<'_> {
             self.check_fence()?;
         };
         Ok(match effect {
-            Effect::Updated { .. } if deleted > 0 => Effect::Deleted(deleted),
+            Effect::Updated { .. } if deleted > 0 => {
+                Effect::Displaced { deleted, then: effect.into() }
+            }
             effect => effect,
         })
     }

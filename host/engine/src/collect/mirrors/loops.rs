@@ -2,12 +2,12 @@
 //! many, so this asks the servers.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use eclusa_config::{Application, Connection};
 use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_sandbox::Capability;
-use eclusa_store::{Definitions, Store};
+use eclusa_store::Definitions;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
@@ -17,10 +17,9 @@ use crate::destination::Sink;
 /// The running collectors that have a route, by the names of their database and collection.
 type Readers = HashMap<(String, String), Vec<JobName>>;
 
-/// An index, with the store and the revision that it was built from.
-type Cached = (Weak<Store>, i64, Arc<Readers>);
-
-static READERS: Mutex<Option<Cached>> = Mutex::new(None);
+/// The latest readers, with the revision of the configuration that they were found in.
+#[derive(Default)]
+pub(crate) struct ReaderCache(Mutex<Option<(i64, Arc<Readers>)>>);
 
 /// A chain of mirrors.
 struct Chain {
@@ -92,13 +91,12 @@ async fn extend(host: &Host, chain: Option<&Chain>, collector: &Job) -> Vec<Chai
 
 async fn readers(host: &Host) -> Result<Arc<Readers>> {
     let revision = host.store.definitions.revision().await?;
-    let store = Arc::downgrade(&host.store);
-    let known = READERS.lock().clone().filter(|(of, at, _)| of.ptr_eq(&store) && *at == revision);
-    if let Some((.., readers)) = known {
+    let known = host.readers.0.lock().clone().filter(|(at, _)| *at == revision);
+    if let Some((_, readers)) = known {
         return Ok(readers);
     }
     let readers = Arc::new(index(&host.store.definitions.load().await?));
-    *READERS.lock() = Some((store, revision, readers.clone()));
+    *host.readers.0.lock() = Some((revision, readers.clone()));
     Ok(readers)
 }
 
