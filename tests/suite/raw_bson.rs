@@ -2,9 +2,10 @@
 
 use bson::{RawDocumentBuf, doc, rawdoc};
 use eclusa::{Item, MessageRecord, MessageState, Payloads};
+use eclusa_tests::Eclusa;
 use serde_json::{Value, json};
 
-use crate::fixture::{Plant, eventually, expect, of_job, replica_set, saw};
+use crate::fixture::{Plant, eventually, expect, of_job, replica_set, saw, shared_store};
 use crate::modes::deleting;
 
 fn lookalike() -> RawDocumentBuf {
@@ -151,4 +152,21 @@ async fn one_collector_gives_a_mirror_a_typed_delivery_and_a_webhook_each_its_fo
     assert_eq!(bytes(&plant, "out").await, [document]);
     assert_eq!(plant.stored("log").await[0].get_object_id("of").unwrap(), id);
     assert_eq!(receiver.taken()[0].1["key"], json!({ "_id": id.to_hex() }));
+}
+
+#[tokio::test]
+async fn a_backup_of_a_shared_store_restores_the_same_bytes_into_a_folder() {
+    let mut plant = Plant::with_store(replica_set().await, Some(shared_store().await)).await;
+    let source = plant.collection("in").clone_with_type::<RawDocumentBuf>();
+    source.insert_many([lookalike(), repeating()]).await.unwrap();
+    hold_copy(&plant).await;
+    let elsewhere = Eclusa::default();
+    let backup = tempfile::tempdir().unwrap();
+    let file = backup.path().join("monday");
+    plant.eclusa.line(&format!("store backup {}", file.display())).ok();
+    elsewhere.line(&format!("store restore {}", file.display())).ok();
+    elsewhere.line("message retry --job app/d --code message_in_doubt --overwrite").ok();
+    plant.runtime = elsewhere.builder().open().await.unwrap();
+    release(&plant, json!({})).await;
+    assert_eq!(bytes(&plant, "out").await, [lookalike(), repeating()]);
 }
