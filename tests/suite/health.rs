@@ -208,9 +208,8 @@ async fn a_difference_outlasts_a_failed_verification_but_not_its_route() {
     plant.runtime.verify("app/c").run().await.unwrap();
     assert_eq!(verdicts(&plant).await[1], "job_incomplete");
 
-    for name in ["in", "out"] {
-        plant.collection(name).delete_many(doc! {}).await.unwrap();
-    }
+    plant.collection("in").drop().await.unwrap();
+    plant.collection("out").delete_many(doc! {}).await.unwrap();
     plant.runtime.verify("app/c").run().await.unwrap_err();
     assert_eq!(verdicts(&plant).await[1], "job_incomplete");
     plant.collector(json!({ "format": "ejson", "filter": SINCE })).await;
