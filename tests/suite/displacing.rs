@@ -9,18 +9,8 @@ use serde_json::{Value, json};
 use crate::fixture::{
     Plant, cluster, codes, eventually, expect, of_job, replica_set, saw, verdicts,
 };
+use crate::mirror::bytes;
 use crate::modes::deleting;
-
-/// Every document as the server stores it, in order of `_id`.
-async fn bytes(plant: &Plant, collection: &str) -> Vec<Vec<u8>> {
-    let mut cursor =
-        plant.collection(collection).find(doc! {}).sort(doc! { "_id": 1 }).await.unwrap();
-    let mut all = Vec::new();
-    while cursor.advance().await.unwrap() {
-        all.push(cursor.current().as_bytes().to_vec());
-    }
-    all
-}
 
 /// Runs the watch once, which must leave no message dead. Returns whether more is waiting.
 async fn step(plant: &Plant) -> bool {
@@ -41,10 +31,11 @@ async fn expect_equal(plant: &Plant) {
         !step(plant).await && saw(plant.count("out", last.clone()).await) == 1
     })
     .await;
-    let (source, copy) = (bytes(plant, "in").await, bytes(plant, "out").await);
-    let only = |one: &[Vec<u8>], other: &[Vec<u8>]| {
+    let (source, copy) =
+        (bytes(&plant.collection("in")).await, bytes(&plant.collection("out")).await);
+    let only = |one: &[RawDocumentBuf], other: &[RawDocumentBuf]| {
         let only = one.iter().filter(|document| !other.contains(document));
-        Vec::from_iter(only.map(|document| document.escape_ascii().to_string()))
+        Vec::from_iter(only.map(|document| document.as_bytes().escape_ascii().to_string()))
     };
     assert!(
         source == copy,

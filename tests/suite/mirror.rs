@@ -1,7 +1,6 @@
 //! A copy that is kept from a watch's events.
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
-use futures_util::TryStreamExt;
 use mongodb::options::IndexOptions;
 use mongodb::{Collection, IndexModel};
 use serde_json::{Value, json};
@@ -33,9 +32,14 @@ impl Plant {
     }
 }
 
-async fn bytes(collection: &Collection<Document>) -> Vec<RawDocumentBuf> {
-    let raw = collection.clone_with_type();
-    raw.find(doc! {}).sort(doc! { "_id": 1 }).await.unwrap().try_collect().await.unwrap()
+/// Every document as the server stores it, in order of `_id`.
+pub(crate) async fn bytes(collection: &Collection<Document>) -> Vec<RawDocumentBuf> {
+    let mut cursor = collection.find(doc! {}).sort(doc! { "_id": 1 }).await.unwrap();
+    let mut all = Vec::new();
+    while cursor.advance().await.unwrap() {
+        all.push(cursor.current().to_owned());
+    }
+    all
 }
 
 fn value(random: &mut fastrand::Rng, depth: u8) -> Bson {

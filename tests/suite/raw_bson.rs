@@ -6,6 +6,7 @@ use eclusa_tests::Eclusa;
 use serde_json::{Value, json};
 
 use crate::fixture::{Plant, eventually, expect, of_job, replica_set, saw, shared_store};
+use crate::mirror::bytes;
 use crate::modes::deleting;
 
 fn lookalike() -> RawDocumentBuf {
@@ -25,16 +26,6 @@ async fn with_source(documents: impl IntoIterator<Item = RawDocumentBuf>) -> Pla
         .await
         .unwrap();
     plant
-}
-
-async fn bytes(plant: &Plant, collection: &str) -> Vec<RawDocumentBuf> {
-    let mut cursor =
-        plant.collection(collection).find(doc! {}).sort(doc! { "_id": 1 }).await.unwrap();
-    let mut all = Vec::new();
-    while cursor.advance().await.unwrap() {
-        all.push(cursor.current().to_owned());
-    }
-    all
 }
 
 /// Runs the collector, and with it its deliveries, until it has no more.
@@ -73,7 +64,7 @@ async fn a_mirror_with_no_format_set_copies_data_that_looks_like_a_wrapper_and_v
     let plant = with_source([lookalike(), repeating()]).await;
     plant.mirror(json!({ "format": "auto" }), json!({})).await;
     copy(&plant).await;
-    assert_eq!(bytes(&plant, "out").await, [lookalike(), repeating()]);
+    assert_eq!(bytes(&plant.collection("out")).await, [lookalike(), repeating()]);
     assert_eq!(plant.eclusa.line("verify app/c").code, Some(0));
 
     plant
@@ -83,7 +74,7 @@ async fn a_mirror_with_no_format_set_copies_data_that_looks_like_a_wrapper_and_v
         .unwrap();
     assert_eq!(plant.eclusa.line("verify app/c --json").json()["different"], 1);
     assert_eq!(plant.eclusa.line("verify app/c --repair --json").json()["repaired"], 1);
-    assert_eq!(bytes(&plant, "out").await, [lookalike(), repeating()]);
+    assert_eq!(bytes(&plant.collection("out")).await, [lookalike(), repeating()]);
 }
 
 #[tokio::test]
@@ -124,7 +115,7 @@ async fn a_template_that_is_added_later_fails_only_the_message_that_json_cannot_
     plant.delivery(deleting(json!({ "mode": "mirror" }))).await;
     plant.runtime.retrying().one(dead[0].message.id).await.unwrap();
     release(&plant, json!({})).await;
-    assert_eq!(bytes(&plant, "out").await[1], repeating());
+    assert_eq!(bytes(&plant.collection("out")).await[1], repeating());
 }
 
 #[tokio::test]
@@ -136,7 +127,7 @@ async fn a_queue_keeps_the_order_of_both_encodings_when_a_message_is_discarded()
     let oldest = messages(&plant, MessageState::Pending).await.pop().unwrap();
     plant.runtime.discarding().one(oldest.message.id).await.unwrap();
     release(&plant, json!({})).await;
-    assert_eq!(bytes(&plant, "out").await, [repeating()]);
+    assert_eq!(bytes(&plant.collection("out")).await, [repeating()]);
 }
 
 #[tokio::test]
@@ -149,7 +140,7 @@ async fn one_collector_gives_a_mirror_a_typed_delivery_and_a_webhook_each_its_fo
     plant.runtime.edit(Item::Delivery("app/log".into())).put(log).await.unwrap();
     plant.mirror(json!({ "format": "auto", "deliver_to": ["d", "log", "w"] }), json!({})).await;
     copy(&plant).await;
-    assert_eq!(bytes(&plant, "out").await, [document]);
+    assert_eq!(bytes(&plant.collection("out")).await, [document]);
     assert_eq!(plant.stored("log").await[0].get_object_id("of").unwrap(), id);
     assert_eq!(receiver.taken()[0].1["key"], json!({ "_id": id.to_hex() }));
 }
@@ -168,5 +159,5 @@ async fn a_backup_of_a_shared_store_restores_the_same_bytes_into_a_folder() {
     elsewhere.line("message retry --job app/d --code message_in_doubt --overwrite").ok();
     plant.runtime = elsewhere.builder().open().await.unwrap();
     release(&plant, json!({})).await;
-    assert_eq!(bytes(&plant, "out").await, [lookalike(), repeating()]);
+    assert_eq!(bytes(&plant.collection("out")).await, [lookalike(), repeating()]);
 }

@@ -4,6 +4,7 @@
 mod activation;
 mod former_settings;
 mod job;
+mod job_index;
 mod marked_paths;
 mod probation;
 mod settings;
@@ -28,8 +29,9 @@ use semver::Version;
 pub use swap::{SwapAction, SwapRequest, refusal};
 use tokio::sync::{Semaphore, broadcast};
 
+use self::job_index::JobIndex;
 use self::marked_paths::MarkedPaths;
-use crate::collect::ReaderCache;
+use crate::collect::Readers;
 use crate::destination::Sink;
 use crate::metrics::Metrics;
 use crate::plugin_files::PluginFiles;
@@ -52,7 +54,7 @@ pub struct Host {
     /// Notifies this process of changes to a queue. Other processes poll the store.
     pub changes: broadcast::Sender<Queue>,
     pub(crate) marked_paths: MarkedPaths,
-    pub(crate) readers: ReaderCache,
+    pub(crate) readers: JobIndex<Readers>,
     snapshots: Mutex<Snapshots>,
     /// The client of each connection, with the connection's revision when it was created.
     databases: Mutex<HashMap<String, (i64, Arc<Database>)>>,
@@ -116,7 +118,7 @@ impl Host {
             metrics: Metrics::default(),
             changes: broadcast::Sender::new(1024),
             marked_paths: MarkedPaths::default(),
-            readers: ReaderCache::default(),
+            readers: JobIndex::default(),
             snapshots: Mutex::default(),
             databases: Mutex::default(),
             shared: Mutex::default(),

@@ -11,7 +11,7 @@ use eclusa_sandbox::Capability;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-pub(crate) use self::loops::ReaderCache;
+pub(crate) use self::loops::Readers;
 use self::loss::Sighting;
 use super::{Run, record};
 use crate::application::{Host, Job};

@@ -4,22 +4,16 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use eclusa_config::{Application, Connection};
+use eclusa_config::{self as config, Connection};
 use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_sandbox::Capability;
-use eclusa_store::Definitions;
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
 /// The running collectors that have a route, by the names of their database and collection.
-type Readers = HashMap<(String, String), Vec<JobName>>;
-
-/// The latest readers, with the revision of the configuration that they were found in.
-#[derive(Default)]
-pub(crate) struct ReaderCache(Mutex<Option<(i64, Arc<Readers>)>>);
+pub(crate) type Readers = HashMap<(String, String), Vec<JobName>>;
 
 /// A chain of mirrors.
 struct Chain {
@@ -38,7 +32,7 @@ pub(super) async fn find(host: &Host, collector: &Job) -> Result<Option<Problem>
     if chains.is_empty() {
         return Ok(None);
     }
-    let readers = readers(host).await?;
+    let readers = host.readers.get(&host.store, add_reader).await?;
     let mut visited = HashSet::new();
     while let Some(chain) = chains.pop_front() {
         let (database, collection) = (&chain.last.database, &chain.last.config.collection);
@@ -89,32 +83,8 @@ async fn extend(host: &Host, chain: Option<&Chain>, collector: &Job) -> Vec<Chai
     chains
 }
 
-async fn readers(host: &Host) -> Result<Arc<Readers>> {
-    let revision = host.store.definitions.revision().await?;
-    let known = host.readers.0.lock().clone().filter(|(at, _)| *at == revision);
-    if let Some((_, readers)) = known {
-        return Ok(readers);
+fn add_reader(readers: &mut Readers, connection: &Connection, job: config::Job) {
+    if job.enabled && !job.routing.deliver_to.is_empty() {
+        readers.entry((connection.database.clone(), job.collection)).or_default().push(job.name);
     }
-    let readers = Arc::new(index(&host.store.definitions.load().await?));
-    *host.readers.0.lock() = Some((revision, readers.clone()));
-    Ok(readers)
-}
-
-/// Applications that cannot be read are skipped.
-fn index(stored: &Definitions) -> Readers {
-    let mut readers = Readers::new();
-    for (name, row) in &stored.applications {
-        let Ok(connection) = stored.connection(&row.connection) else { continue };
-        let Ok(connection) = Connection::read(&connection.definition, &mut Vec::new()) else {
-            continue;
-        };
-        let Ok(application) = Application::read(name, &row.definition) else { continue };
-        for job in application.jobs {
-            if job.enabled && !job.routing.deliver_to.is_empty() {
-                let place = (connection.database.clone(), job.collection);
-                readers.entry(place).or_default().push(job.name);
-            }
-        }
-    }
-    readers
 }
