@@ -3,22 +3,26 @@
 
 mod cluster;
 mod command;
+mod comparison;
 mod guest;
 mod http;
 mod outage;
 mod receiver;
 pub mod release;
 mod server;
+mod workload;
 
 use std::path::{Path, PathBuf};
 
 pub use cluster::Cluster;
 pub use command::{Eclusa, Printed, Service};
+pub use comparison::Comparison;
 pub use guest::{guest, probe};
 pub use http::{Client, Reply};
 pub use outage::{Outage, preload};
 pub use receiver::{Arrival, Receiver};
 pub use server::{Authority, Server, free_port};
+pub use workload::Workload;
 
 /// The root of the repository.
 pub fn root() -> &'static Path {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use bson::oid::ObjectId;
 use bson::{DateTime, Decimal128, Document, RawDocumentBuf, doc};
-use mongodb::IndexModel;
+use mongodb::{Collection, IndexModel};
 
 use crate::Bench;
 
@@ -74,7 +74,15 @@ impl Shape {
 
     /// Stores the documents of these numbers.
     pub(crate) async fn insert(&self, bench: &Bench, numbers: Range<usize>) -> Result<()> {
-        let collection = bench.database.collection::<RawDocumentBuf>(self.name);
+        self.insert_into(&bench.database.collection(self.name), numbers).await
+    }
+
+    /// As [`insert`](Self::insert), in a collection of the caller's.
+    pub(crate) async fn insert_into(
+        &self,
+        collection: &Collection<RawDocumentBuf>,
+        numbers: Range<usize>,
+    ) -> Result<()> {
         let batch = self.batch();
         for first in numbers.clone().step_by(batch) {
             collection

@@ -3,7 +3,9 @@
 //! An argument keeps only the sections whose names contain it. Every output is checked.
 
 mod changing;
+mod copying;
 mod data;
+mod distance;
 mod journal;
 mod looking_back;
 mod measure;
@@ -76,6 +78,15 @@ async fn main() -> Result<()> {
     }
     if section("mirror", measure::RATIOS) {
         mirroring::mirror().await?;
+    }
+    if section("mirror-copy", measure::RATIOS) {
+        copying::first_copy().await?;
+    }
+    if section("mirror-memory", measure::FIGURES) {
+        copying::memory().await?;
+    }
+    if section("mirror-idle", measure::FIGURES) {
+        copying::idle().await?;
     }
     if section("hosts", measure::RATIOS) {
         sharing::shared_store(&bench).await?;
