@@ -201,3 +201,9 @@ pre_images_missing-large = The document { $key } is too large for one event to h
     .hint = The change itself was handed over. Both states together must fit into 16 MB.
 verify_unsupported-no_id = A row has no _id, so it could not be looked at again
     .hint = Only a source whose rows have one can be verified.
+history_lost-recopy = The oplog has passed the mirror's position, so the mirror copies everything again and removes what was deleted meanwhile
+    .hint = Nothing needs to be done. A larger oplog lets a mirror stand still for longer.
+job_busy-dropped = The collection "{ $name }" was dropped while it was being verified
+    .hint = Verify again.
+config_invalid-origin = Only the mode "mirror" has an origin
+    .hint = Remove origin, or set mode = "mirror".

@@ -201,3 +201,9 @@ pre_images_missing-large = O documento { $key } é grande demais para caber num 
     .hint = A mudança em si foi repassada. Os dois estados juntos precisam caber em 16 MB.
 verify_unsupported-no_id = Uma linha não tem _id, e por isso não poderia ser relida
     .hint = Só uma origem cujas linhas têm _id pode ser verificada.
+history_lost-recopy = O oplog passou da posição do espelho, e por isso ele copia tudo de novo e remove o que foi excluído nesse intervalo
+    .hint = Não é preciso fazer nada. Um oplog maior deixa um espelho ficar parado por mais tempo.
+job_busy-dropped = A coleção "{ $name }" foi excluída enquanto era verificada
+    .hint = Verifique de novo.
+config_invalid-origin = Só o modo "mirror" tem origin
+    .hint = Remova origin, ou defina mode = "mirror".

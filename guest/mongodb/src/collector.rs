@@ -4,6 +4,7 @@
 //! stamp mapped to an integer, so that stamps of any type can be ordered and subtracted. *Twins*
 //! are rows that share a stamp and an `_id`.
 
+mod database;
 mod declarations;
 mod diagnose;
 mod entry;
@@ -14,6 +15,7 @@ mod look_back;
 mod loop_guard;
 mod output;
 mod paged;
+mod pager;
 mod payload;
 mod plain;
 mod position;
@@ -37,6 +39,7 @@ use eclusa_sdk::json::Format;
 use eclusa_sdk::{Job, Problem, Reader, Run, Trait, Verdict, problem};
 pub(crate) use position::FORMAT as CHECKPOINT_FORMAT;
 
+use self::database::DatabaseCollector;
 use self::horizon::Overlap;
 use self::look_back::LookBackLimit;
 use self::query::QueryTemplate;
@@ -52,6 +55,27 @@ use crate::{promise_each, with_value_error_code};
 /// stamp, unless the job has an overlap or its stamps count whole seconds.
 const REMEMBER: u64 = 10_000;
 const REMEMBER_WITH_OVERLAP: u64 = 100_000;
+
+pub(crate) enum AnyCollector {
+    Collection(Box<Collector>),
+    Database(Box<DatabaseCollector>),
+}
+
+impl eclusa_sdk::Collector for AnyCollector {
+    fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem> {
+        Ok(match &job.mirror {
+            Some(mirror) => Self::Database(DatabaseCollector::new(job, mirror, verdict).into()),
+            None => Self::Collection(Collector::new(job, verdict)?.into()),
+        })
+    }
+
+    fn collect(self, reader: &Reader, run: &Run) -> Result<(), Problem> {
+        match self {
+            Self::Collection(collector) => collector.collect(reader, run),
+            Self::Database(collector) => collector.collect(reader, run),
+        }
+    }
+}
 
 pub(crate) struct Collector {
     job: Job,
@@ -70,7 +94,7 @@ pub(crate) struct Collector {
     periods: Option<Periods>,
 }
 
-impl eclusa_sdk::Collector for Collector {
+impl Collector {
     fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem> {
         let settings: Settings = job.settings.parse()?;
         let Settings { copy_existing: copies, pre_images, .. } = settings;
@@ -131,9 +155,7 @@ impl eclusa_sdk::Collector for Collector {
             &Scan::Changes { copies, pre_images } => watch::collect(session, copies, pre_images),
         }
     }
-}
 
-impl Collector {
     /// Checks everything that is known before a run. Null replaces the values that are not known
     /// yet.
     fn check(&mut self, verdict: &mut Verdict) -> Result<(), Problem> {

@@ -26,7 +26,7 @@ enum Mode {
     Insert,
     InsertMany,
     Keyed(Keyed),
-    Mirror,
+    Mirror(mirror::Mirror),
 }
 
 impl eclusa_sdk::Delivery for Delivery {
@@ -49,6 +49,9 @@ impl eclusa_sdk::Delivery for Delivery {
         if settings.on_no_match == NoMatch::Fail && !matches!(mode, Update | Delete) {
             return Err(problem!("config_invalid-no_match").at("on_no_match"));
         }
+        if settings.origin.is_some() && !matches!(mode, Mirror) {
+            return Err(problem!("config_invalid-origin").at("origin"));
+        }
         if !settings.keys.is_empty() && matches!(mode, Insert | InsertMany | Mirror) {
             verdict
                 .warn(problem!("setting_ignored-keys", mode = serde_json::json!(mode)).at("keys"));
@@ -62,11 +65,14 @@ impl eclusa_sdk::Delivery for Delivery {
             Update => (keyed(WriteKind::Merge { creates: false, is_deep })?, &["update"]),
             Replace => (keyed(WriteKind::Replace)?, &["update", "insert"]),
             Delete => (keyed(WriteKind::Delete)?, &["remove"]),
-            Mirror => (Mode::Mirror, &["update", "insert", "remove"]),
+            Mirror => {
+                let mirror = mirror::Mirror::new(job, settings.origin.clone(), verdict);
+                (Mode::Mirror(mirror), &["update", "insert", "remove"])
+            }
         };
         actions.iter().for_each(|action| verdict.needs_action(&job.collection, action));
         let is_plain = !builder.has_template();
-        let mirrors = matches!(mode, Mode::Mirror);
+        let mirrors = matches!(mode, Mode::Mirror(_));
         let traits = [
             (Trait::Unordered, matches!(mode, Mode::Insert | Mode::InsertMany)),
             (Trait::Objects, mirrors || is_plain && !matches!(mode, Mode::InsertMany)),
@@ -77,10 +83,10 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Coalesces, settings.coalesce),
         ];
         promise_each(verdict, &traits);
-        let (kind, keys, document) = match mode {
+        let (kind, keys, document) = match &mode {
             Mode::Insert | Mode::InsertMany => (Insert, Vec::new(), builder.shape()),
             Mode::Keyed(_) => (settings.mode, settings.keys.clone(), builder.shape()),
-            Mode::Mirror => (Replace, vec!["_id".into()], mirror::shape(builder.shape())),
+            Mode::Mirror(mirror) => (Replace, vec!["_id".into()], mirror.shape(builder.shape())),
         };
         let writes = serde_json::json!({ "kind": kind, "keys": keys, "document": document });
         shape::declare(verdict, "writes", writes);
@@ -112,7 +118,10 @@ impl eclusa_sdk::Delivery for Delivery {
         _: DateTime,
         writes: &mut Writes,
     ) -> Result<(), Problem> {
-        mirror::apply_bson(event, writes)
+        match &self.mode {
+            Mode::Mirror(mirror) => mirror.apply_bson(event, writes),
+            _ => Err(problem!("payload_invalid-event", name = "operation")),
+        }
     }
 }
 
@@ -121,7 +130,7 @@ impl Delivery {
         match &self.mode {
             Mode::Insert | Mode::InsertMany => writes.insert(&self.builder.document(item, now)?),
             Mode::Keyed(keyed) => keyed.write(&self.builder.document(item, now)?, writes)?,
-            Mode::Mirror => mirror::apply(item, &mut self.builder, now, writes)?,
+            Mode::Mirror(mirror) => mirror.apply(item, &mut self.builder, now, writes)?,
         }
         Ok(())
     }

@@ -39,4 +39,4 @@ fn with_value_error_code(problem: Problem, code: &str) -> Problem {
     if problem.code() == "value_invalid" { problem.with_code(code) } else { problem }
 }
 
-eclusa_sdk::plugin!(manifest(), collector = collector::Collector, delivery = delivery::Delivery);
+eclusa_sdk::plugin!(manifest(), collector = collector::AnyCollector, delivery = delivery::Delivery);

@@ -166,6 +166,12 @@ impl Run<'_> {
         self.0.mirrors()
     }
 
+    /// What the host knows of a database mirror's copy, as the WIT package describes it. `None` in a
+    /// call that only looks ahead.
+    pub fn destination(&self) -> Option<Document> {
+        Document::from_reader(&self.0.destination()?[..]).ok()
+    }
+
     /// The verification request, or `None` for an ordinary run. Only a collector that has promised
     /// [`Trait::Rereads`](crate::Trait::Rereads) gets such requests.
     ///

@@ -104,6 +104,7 @@ enum Kind {
     Update,
     Replace,
     Delete,
+    Alter,
 }
 
 impl Writes<'_> {
@@ -143,6 +144,11 @@ impl Writes<'_> {
     /// Queues a ready `{filter}`, as the WIT package describes it. The job must allow deletes.
     pub fn delete(&mut self, statement: &RawDocument) {
         self.push(Kind::Delete, statement.as_bytes());
+    }
+
+    /// Queues a database mirror's change to a whole collection, as the WIT package describes it.
+    pub fn alter(&mut self, alteration: &RawDocument) {
+        self.push(Kind::Alter, alteration.as_bytes());
     }
 
     /// Fails one item of a message whose other items are still written.
@@ -206,6 +212,7 @@ impl Writes<'_> {
                 Kind::Update => writer.update(&documents, &origins),
                 Kind::Replace => writer.replace(&documents, &origins),
                 Kind::Delete => writer.delete(&documents, &origins),
+                Kind::Alter => writer.alter(&documents, &origins),
             }
         }
         for (origin, problem) in self.rejected.drain(..) {

@@ -27,7 +27,20 @@ pub struct Job {
     /// Set if a delivery's messages are late, which means that a newer document may have been
     /// written before them.
     pub late: Option<Order>,
+    /// Set in a job of a database mirror, whose `collection` is empty unless one is being verified.
+    pub mirror: Option<Mirror>,
     limits: Limits,
+}
+
+/// The collections of a database mirror, as names in which `*` stands for any text.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Mirror {
+    /// Those that it copies.
+    pub collections: Vec<String>,
+    /// Those among them that it leaves out.
+    pub exclude: Vec<String>,
 }
 
 /// The fields by which a delivery can compare a collector's late messages.

@@ -55,7 +55,7 @@ pub use bindings::eclusa::connector::runtime::{Checkpoint, Level, log};
 pub use change_stream::{ChangeStream, Events};
 pub use collector::{Collector, Forms, Recalled, Rereading, Run};
 pub use delivery::{Delivery, Message, Writes};
-pub use job::{Job, Order};
+pub use job::{Job, Mirror, Order};
 pub use lookup::look_up;
 pub use manifest::Manifest;
 pub use problem::Problem;

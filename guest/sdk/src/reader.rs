@@ -65,6 +65,17 @@ impl Reader<'_> {
         })
     }
 
+    /// The collections and views of a database mirror, as the WIT package describes them. `query`
+    /// may hold `names` and `details`.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`find`](Self::find).
+    pub fn collections(&self, query: &Document) -> Result<Vec<Document>, Problem> {
+        let listed = self.0.collections(&query.to_vec()?)?;
+        split(&listed).map(|entry| Ok(entry.try_into()?)).collect()
+    }
+
     /// The server's clock.
     ///
     /// # Errors

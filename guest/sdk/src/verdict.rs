@@ -56,6 +56,8 @@ pub enum Trait {
     /// The collector hands over all stored documents again if its last run lacked this trait, or
     /// lacked one of this run's [mirrors](crate::Run::mirrors).
     Copies,
+    /// The job can be part of a [database mirror](crate::Job::mirror).
+    Database,
 }
 
 /// A query on the job's collection that needs an index.
@@ -208,6 +210,7 @@ impl From<Verdict> for types::Verdict {
             Trait::Typed => "typed",
             Trait::Bson => "bson",
             Trait::Copies => "copies",
+            Trait::Database => "database",
         };
         let Verdict { warnings, traits, needs } = verdict;
         Self {

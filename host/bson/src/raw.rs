@@ -26,6 +26,11 @@ impl<'a> Value<'a> {
         Self { kind: Type::EmbeddedDocument, bytes }
     }
 
+    /// Wraps the result of [`string`] as a value.
+    pub fn string(bytes: &'a [u8]) -> Self {
+        Self { kind: Type::String, bytes }
+    }
+
     /// The text of a string, if it is UTF-8.
     pub fn as_str(self) -> Option<&'a str> {
         let text = self.bytes.get(4..).filter(|_| self.kind == Type::String)?;
@@ -63,6 +68,29 @@ pub fn get<'a>(document: &'a [u8], path: &str) -> Option<Value<'a>> {
 /// Encodes a document.
 pub fn document<'a>(fields: impl IntoIterator<Item = (&'a [u8], Value<'a>)>) -> Vec<u8> {
     enclose(|out| fields.into_iter().for_each(|(name, value)| append(out, name, value)))
+}
+
+/// Encodes the bytes of an array.
+pub fn array<'a>(items: impl IntoIterator<Item = Value<'a>>) -> Vec<u8> {
+    enclose(|out| {
+        (0..)
+            .zip(items)
+            .for_each(|(at, item): (u32, _)| append(out, at.to_string().as_bytes(), item))
+    })
+}
+
+/// Encodes a filter that has `{$eq: value}` at each path.
+pub fn equal_to<'a>(key: impl IntoIterator<Item = (&'a [u8], Value<'a>)>) -> Vec<u8> {
+    enclose(|out| {
+        for (path, value) in key {
+            append(out, path, Value::document(&document([(&b"$eq"[..], value)])));
+        }
+    })
+}
+
+/// Encodes the bytes of a text as the bytes of a string's value.
+pub fn string(text: &[u8]) -> Vec<u8> {
+    [&(text.len() as u32 + 1).to_le_bytes(), text, &[0]].concat()
 }
 
 /// The document as a projection that excludes `path` would give it.

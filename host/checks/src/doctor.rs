@@ -43,7 +43,8 @@ pub async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
     let privileges = connection(&application.database, &mut problems).await;
     problems.extend(privileges.as_ref().err().cloned());
     let writes = |job: &config::Job| job.role == Role::Delivery && job.uses_database();
-    if application.config.jobs.iter().any(writes) && privileges.is_ok() {
+    let is_mirror = application.config.mirror.is_some();
+    if application.config.jobs.iter().any(writes) && privileges.is_ok() && !is_mirror {
         problems.extend(application.database.write_risk().await.unwrap_or_else(Some));
     }
     let field = format!("connections.{}", application.config.connection);
@@ -54,6 +55,7 @@ pub async fn examine(host: &Host, name: &str) -> Result<Vec<Finding>> {
     for config in &application.config.jobs {
         let checked = match &privileges {
             _ if !config.uses_database() => probe(host, config, privileges.is_ok()).await,
+            _ if is_mirror && writes(config) => check_copy(host, config).await,
             Ok(privileges) => check(host, config, privileges.as_ref()).await,
             Err(_) => continue,
         };
@@ -117,6 +119,20 @@ async fn check(
     Ok(problems)
 }
 
+/// The delivery of a database mirror has a connection of its own.
+async fn check_copy(host: &Host, job: &config::Job) -> Result<Vec<Problem>> {
+    let job = host.job(job.role, &job.name).await?;
+    let mut problems = Vec::new();
+    match connection(&job.database, &mut problems).await {
+        Ok(privileges) => {
+            problems.extend(privileges.iter().flat_map(|all| lacking_privileges(&job, all)));
+            problems.extend(job.database.write_risk().await.unwrap_or_else(Some));
+        }
+        Err(failure) => problems.push(failure),
+    }
+    Ok(problems.into_iter().map(|problem| problem.under("to")).collect())
+}
+
 /// A job that cannot be loaded and a server that fails are left to their own checks.
 async fn check_mirrors(host: &Host, collector: &Job) -> Vec<Problem> {
     let mut problems = Vec::new();
@@ -138,6 +154,9 @@ async fn check_collection(job: &Job, problems: &mut Vec<Problem>) -> Result<()> 
     let objections = database.server().await?.objections(&validation.needs.features);
     let has_streams = objections.iter().all(|objection| !objection.is(Code::WatchUnsupported));
     problems.extend(objections);
+    if job.config.is_of_mirror() {
+        return if has_streams { database.try_stream(collection).await } else { Ok(()) };
+    }
     let kind = database.kind(collection).await?;
     if kind.is_none() && job.config.role == Role::Collector {
         return Err(database.collection_not_found(collection));
@@ -233,7 +252,9 @@ fn lacking_privileges(job: &Job, privileges: &Privileges) -> Vec<Problem> {
         actions.retain(|action| !privileges.allow(action, &connection.database, &collection));
         actions.sort();
         actions.dedup();
-        let reads = actions.iter().all(|action| matches!(action.as_str(), "find" | "changeStream"));
+        let reads = actions.iter().all(|action| {
+            matches!(action.as_str(), "find" | "changeStream" | "listCollections" | "listIndexes")
+        });
         let role =
             json!({ "role": if reads { "read" } else { "readWrite" }, "db": connection.database });
         let source = json!(connection.auth_database);
@@ -241,8 +262,8 @@ fn lacking_privileges(job: &Job, privileges: &Privileges) -> Vec<Problem> {
         let command = format!("db.getSiblingDB({source}).grantRolesToUser({user}, [{role}])");
         (!actions.is_empty()).then(|| {
             let actions = actions.join(", ");
-            let entry = "permission_denied-actions";
-            problem!(entry, actions = actions, name = collection, command = command)
+            let name = if collection.is_empty() { &connection.database } else { &collection };
+            problem!("permission_denied-actions", actions = actions, name = name, command = command)
         })
     };
     needed.into_iter().filter_map(lacking).collect()

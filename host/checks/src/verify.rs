@@ -4,6 +4,7 @@
 //! These suspects are then checked twice more, to rule out messages that are still in flight.
 
 pub(crate) mod constraints;
+mod database;
 mod destination;
 mod expected;
 mod in_flight;
@@ -19,10 +20,10 @@ use eclusa_core::extended_json::show_key;
 use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_engine::application::{Host, Job};
 use eclusa_engine::collect::{self, Shadow};
-use eclusa_engine::destination::mirror::sole_source;
 use eclusa_mongo::Identity;
 use eclusa_sandbox::{Capability, Forms};
 use eclusa_store::{AuditEvent, CheckpointId, Difference, Lease, Verification};
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
@@ -39,14 +40,21 @@ const TICKS_PER_RECORD: u32 = 10;
 pub type Observer<'a> = Box<dyn FnMut(&Verification) + Send + 'a>;
 
 pub struct Verifier {
+    comparison: Comparison,
+    _lease: Lease,
+}
+
+/// A collector's source, and the deliveries that it is compared with.
+struct Comparison {
     host: Arc<Host>,
     collector: Arc<Job>,
+    /// The collector as it runs. It differs from `collector` in one collection of a database mirror.
+    running: Arc<Job>,
     checkpoint_id: CheckpointId,
     forms: Forms,
     destinations: Vec<Arc<Destination>>,
     repairs: bool,
-    report: Mutex<Verification>,
-    _lease: Lease,
+    report: Arc<Mutex<Verification>>,
 }
 
 impl Verifier {
@@ -83,14 +91,8 @@ impl Verifier {
             if !job.config.host.lookup.is_empty() {
                 report.warnings.push(problem!("verify_partial-lookups", name = route));
             }
-            let mut source_key = None;
-            if job.step.has(Capability::Mirror) && !is_archive(&collector) {
-                match sole_source(&host, &job).await?.is_some() {
-                    true => source_key = Some(key_paths(&collector).await?),
-                    false => report.warnings.push(problem!("verify_partial-shared", name = route)),
-                }
-            }
-            destinations.push(Destination { job, source_key }.into());
+            destinations
+                .push(Destination::new(&host, &collector, job, &mut report.warnings).await?.into());
         }
         if destinations.is_empty() {
             return Err(problem!("verify_unsupported-webhooks", job = name));
@@ -103,19 +105,34 @@ impl Verifier {
         } else {
             host.store.status.record_verification(&collector.id, report.clone()).await?;
         }
-        let report = Mutex::new(report);
-        Ok(Self { host, collector, checkpoint_id, forms, destinations, repairs, report, _lease })
+        let (running, report) = (collector.clone(), Mutex::new(report).into());
+        let comparison = Comparison {
+            host,
+            collector,
+            running,
+            checkpoint_id,
+            forms,
+            destinations,
+            repairs,
+            report,
+        };
+        Ok(Self { comparison, _lease })
     }
 
     pub fn report(&self) -> Verification {
-        let mut report = self.report.lock().clone();
+        let mut report = self.comparison.report.lock().clone();
         report.ms = Timestamp::now().duration_since(report.started_at).as_millis().max(0) as u64;
         report
     }
 
     /// Runs the verification, and records any outcome as the job's last verification.
     pub async fn run(self, mut observer: Option<Observer<'_>>) -> Verification {
-        let memory = self.host.budget.new_scope(&self.collector.application.name);
+        let comparison = &self.comparison;
+        let memory = comparison.host.budget.new_scope(&comparison.collector.application.name);
+        let compare = match comparison.collector.config.is_of_mirror() {
+            true => comparison.compare_database().boxed(),
+            false => comparison.compare().boxed(),
+        };
         let report_progress = async {
             for tick in (0..TICKS_PER_RECORD).cycle() {
                 tokio::time::sleep(TICK).await;
@@ -123,20 +140,22 @@ impl Verifier {
                     observer(&self.report());
                 }
                 if tick == 0 {
-                    self.record(self.report()).await;
+                    comparison.record(self.report()).await;
                 }
             }
             Ok(())
         };
         let outcome = tokio::select! {
-            outcome = memory.scope(Box::pin(self.compare())) => outcome,
+            outcome = memory.scope(compare) => outcome,
             outcome = report_progress => outcome,
         };
         let report = self.report().ended(outcome.err());
-        self.record(report.clone()).await;
+        comparison.record(report.clone()).await;
         report
     }
+}
 
+impl Comparison {
     async fn compare(&self) -> Result<()> {
         let documents = self.collector.database.count(&self.collector.config.collection).await?;
         self.report.lock().total = documents.map(|count| count * self.destinations.len() as u64);
@@ -175,9 +194,8 @@ impl Verifier {
     /// Whether each destination is empty too, or is an archive.
     async fn agrees_with_empty_source(&self) -> Result<bool> {
         for destination in &self.destinations {
-            let Job { database, config, .. } = &*destination.job;
             let keeps_deleted = destination.is_mirror() && is_archive(&self.collector);
-            if !keeps_deleted && !database.is_empty(&config.collection).await? {
+            if !keeps_deleted && !destination.is_empty().await? {
                 return Ok(false);
             }
         }
@@ -218,7 +236,10 @@ impl Verifier {
             let delivery = destination.job.config.name.to_string();
             let kind = kind.to_owned();
             let key = show_key(key);
-            report.examples.push(Difference::new((kind, delivery, key, fields, problem)));
+            let mut example = Difference::new((kind, delivery, key, fields, problem));
+            let config = &destination.job.config;
+            example.collection = config.is_of_mirror().then(|| config.collection.clone());
+            report.examples.push(example);
         }
     }
 

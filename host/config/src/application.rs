@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::job::check_collection;
 use crate::table::describe;
-use crate::{BUILT_IN, Job, Limits, Section, Table, Under};
+use crate::{BUILT_IN, Job, Limits, Mirror, Section, Table, Under};
 
 /// One connection, and the jobs that use it.
 #[derive(Clone, Debug)]
@@ -25,13 +25,19 @@ pub struct Application {
     pub read: Option<Vec<String>>,
     pub limits: Limits,
     pub jobs: Vec<Job>,
+    pub mirror: Option<Mirror>,
 }
 
 impl Application {
     /// Fails with the first problem in the application's keys, or with one problem per invalid job.
     pub fn read(name: &str, definition: &Value) -> Result<Self> {
-        let field = format!("applications.{name}");
+        let field = Self::field(name, definition);
         let (mut application, sections) = Self::read_keys(name, definition).under(&field)?;
+        if let Some(mirror) = &application.mirror {
+            application.jobs = mirror.jobs(name, &application.plugin, definition).into();
+            application.jobs.iter_mut().for_each(|job| job.enabled &= application.enabled);
+            return Ok(application);
+        }
         let mut problems = Vec::new();
         for (section, jobs) in Section::ALL.into_iter().zip(sections) {
             for (job, definition) in jobs.into_iter().flatten() {
@@ -45,18 +51,28 @@ impl Application {
         Problem::join(problems).map(|()| application)
     }
 
+    /// The path of a stored application or mirror in a configuration.
+    pub fn field(name: &str, definition: &Value) -> String {
+        format!("{}.{name}", if Mirror::is(definition) { "mirrors" } else { "applications" })
+    }
+
     fn read_keys<'a>(name: &str, definition: &'a Value) -> Result<(Self, Sections<'a>)> {
         check_name(name)?;
         let mut table = Table::of(definition)?;
-        let connection = table.text("connection")?;
+        let is_mirror = Mirror::is(definition);
+        let connection_key = if is_mirror { "from" } else { "connection" };
+        let connection = table.text(connection_key)?;
         let plugin = table.text("plugin")?.unwrap_or(BUILT_IN);
         let versions =
             table.table("versions")?.into_iter().flatten().map(version).collect::<Result<_>>()?;
         let enabled = table.flag("enabled")?.unwrap_or(true);
         let keep_alive = table.duration("keep_alive")?.filter(|_| enabled);
-        let mut variables = table.table("variables")?.cloned().unwrap_or_default();
+        let (variables, read, mirror) = match is_mirror {
+            true => (None, None, Some(Mirror::read(&mut table)?)),
+            false => (table.table("variables")?, table.names("read")?, None),
+        };
+        let mut variables = variables.cloned().unwrap_or_default();
         variables.retain(|_, value| !value.is_null());
-        let read = table.names("read")?;
         let limits = table.table("limits")?.map(|limits| Limits::read(Table::new(limits)));
         let limits = limits.transpose().under("limits")?.unwrap_or_default();
         let sections =
@@ -66,7 +82,7 @@ impl Application {
         read.iter().flatten().try_for_each(|name| check_collection(name)).under("read")?;
         let application = Self {
             name: name.to_owned(),
-            connection: table.required("connection", connection)?.to_owned(),
+            connection: table.required(connection_key, connection)?.to_owned(),
             enabled,
             plugin: plugin.to_owned(),
             versions,
@@ -75,6 +91,7 @@ impl Application {
             read,
             limits,
             jobs: Vec::new(),
+            mirror,
         };
         Ok((application, sections))
     }
@@ -107,7 +124,18 @@ impl Application {
     }
 
     pub fn grants(&self) -> Grants {
-        Grants::new(self.read.clone())
+        match &self.mirror {
+            Some(mirror) => Grants::of_mirror(mirror.selection()),
+            None => Grants::new(self.read.clone()),
+        }
+    }
+
+    /// The connection that a job with this role reads or writes.
+    pub fn connection_of(&self, role: Role) -> &str {
+        self.mirror
+            .as_ref()
+            .filter(|_| role != Role::Collector)
+            .map_or(&self.connection, |it| &it.to)
     }
 
     /// Each plugin that a job uses or that `versions` names.

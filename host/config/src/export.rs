@@ -1,24 +1,25 @@
 //! Exports a configuration as TOML.
 //!
 //! A TOML library puts a table's plain values before its subtables, which would reorder a sort. So
-//! only connections, applications and jobs get headers here. Their contents are written inline, in
-//! the original order.
+//! only connections, applications, mirrors and jobs get headers here. Their contents are written
+//! inline, in the original order.
 
 use serde_json::{Map, Value};
 
-const SECTIONS: [&str; 5] = ["connections", "applications", "collectors", "deliveries", "webhooks"];
+const SECTIONS: [&str; 3] = ["connections", "applications", "mirrors"];
+const JOBS: [&str; 3] = ["collectors", "deliveries", "webhooks"];
 
 const TABLES: [&str; 4] = ["variables", "limits", "transformer", "settings"];
 
 pub(crate) fn toml(root: &Map<String, Value>) -> String {
     let mut out = String::new();
-    write_sections("", root, &SECTIONS[..2], &mut out);
+    write_sections("", root, &SECTIONS, &mut out);
     out.trim_start().to_owned()
 }
 
 fn write_sections(prefix: &str, table: &Map<String, Value>, sections: &[&str], out: &mut String) {
     for section in sections {
-        let inner: &[&str] = if *section == "applications" { &SECTIONS[2..] } else { &[] };
+        let inner: &[&str] = if *section == "applications" { &JOBS } else { &[] };
         for (name, entry) in table.get(*section).and_then(Value::as_object).into_iter().flatten() {
             let Some(entry) = entry.as_object() else { continue };
             let header = format!("{prefix}{section}.{}", key(name));

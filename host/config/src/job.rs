@@ -60,7 +60,7 @@ pub struct Job {
     pub name: JobName,
     pub role: Role,
     pub enabled: bool,
-    /// Empty for a webhook.
+    /// Empty for a webhook, and for a job of a database mirror.
     pub collection: String,
     pub routing: Routing,
     pub host: HostKeys,
@@ -71,6 +71,7 @@ pub struct Job {
 #[derive(Clone, Debug)]
 enum Kind {
     Plugin(Step),
+    Mirror(Step),
     Webhook(Box<Webhook>),
 }
 
@@ -124,20 +125,48 @@ impl Job {
         Ok(Self { name, role, enabled, collection, routing, host, kind, transformer })
     }
 
+    pub(crate) fn of_mirror(
+        name: JobName,
+        role: Role,
+        enabled: bool,
+        plugin: &str,
+        settings: Map<String, Value>,
+    ) -> Self {
+        let step = Step { role, plugin: plugin.into(), settings, host_keys: Vec::new() };
+        Self {
+            name,
+            role,
+            enabled,
+            collection: String::new(),
+            routing: Routing::default(),
+            host: HostKeys::default(),
+            kind: Kind::Mirror(step),
+            transformer: None,
+        }
+    }
+
+    /// Whether the job is one of the two that a database mirror has.
+    pub fn is_of_mirror(&self) -> bool {
+        matches!(self.kind, Kind::Mirror(_))
+    }
+
     pub fn section(&self) -> Section {
         match self.kind {
-            Kind::Plugin(_) => Section::of(self.role),
+            Kind::Plugin(_) | Kind::Mirror(_) => Section::of(self.role),
             Kind::Webhook(_) => Section::Webhooks,
         }
     }
 
     pub fn field(&self) -> String {
-        self.section().field(&self.name)
+        match self.kind {
+            Kind::Mirror(_) => format!("mirrors.{}", self.name.application),
+            _ => self.section().field(&self.name),
+        }
     }
 
     /// The job's main step. A webhook has none.
     pub fn step(&self) -> Option<&Step> {
-        if let Kind::Plugin(step) = &self.kind { Some(step) } else { None }
+        if let Kind::Plugin(step) | Kind::Mirror(step) = &self.kind { Some(step) } else { None }
     }
 
     /// Whether the main step reads or writes the application's database. Only a plugin's does.

@@ -16,6 +16,7 @@ mod host;
 mod job;
 mod limits;
 mod merge;
+mod mirror;
 mod schedule;
 mod secrets;
 mod table;
@@ -34,6 +35,7 @@ pub(crate) use host::HostKeys;
 pub use host::{Mark, ReadConcern};
 pub use job::{BUILT_IN, Job, Section, Step};
 pub use limits::Limits;
+pub use mirror::Mirror;
 pub use schedule::Schedule;
 pub use secrets::{take_secrets, take_webhook_secrets};
 use serde_json::{Map, Value};
@@ -44,7 +46,7 @@ pub use webhook::{Webhook, WebhookSecret, signing_key};
 /// A file larger than this is not a configuration; ten thousand jobs take less.
 const FILE_LIMIT: u64 = 16 << 20;
 
-/// Connections and applications, parsed but not yet checked.
+/// Connections, applications and mirrors, parsed but not yet checked.
 #[derive(Clone, Default)]
 pub struct Configuration {
     #[doc(hidden)]

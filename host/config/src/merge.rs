@@ -41,7 +41,7 @@ pub(crate) fn merge(base: &mut Map<String, Value>, over: Map<String, Value>, pat
 /// Whether this table is merged by key. Other tables, such as filters, only make sense whole.
 fn merges_by_key(path: &[&str]) -> bool {
     match path {
-        [_] | [_, _] | ["applications", _, _] => true,
+        [_] | [_, _] | ["applications" | "mirrors", _, _] => true,
         ["applications", _, "webhooks", _, "headers" | "secret_headers" | "secret_headers_env"] => {
             true
         }

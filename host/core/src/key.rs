@@ -69,7 +69,17 @@ impl Key {
     }
 
     pub fn of_statement(statement: &Statement, collation: &Collation) -> Self {
-        Self::new(values(statement), collation)
+        Self::new(values(statement), collation).within(statement.collection())
+    }
+
+    /// The same key in one of several collections.
+    #[must_use]
+    pub fn within(mut self, collection: Option<&str>) -> Self {
+        if let Some(name) = collection {
+            self.bytes.extend([b"\0", name.as_bytes()].concat());
+            self.group ^= xxh3_64(name.as_bytes());
+        }
+        self
     }
 
     /// Keys with different paths may always name the same document. So may two keys with the same

@@ -86,11 +86,13 @@ pub struct Application {
     pub config: Arc<config::Application>,
     pub pins: BTreeMap<String, Pin>,
     pub database: Arc<Database>,
+    /// Where its deliveries write. That is `database`, except in a database mirror.
+    pub destination: Arc<Database>,
     pub ids: Arc<JobIds>,
     /// The number of its revision. `None` for settings and versions that were not saved together.
     pub number: Option<u64>,
     probations: BTreeMap<JobId, Probation>,
-    /// The revisions of the store at which the application and its connection were last written.
+    /// The revisions of the store at which the application and its connections were last written.
     revisions: (i64, i64),
     pub(crate) secrets: Arc<BTreeMap<String, Sealed>>,
     jobs: JobCache<Step>,
@@ -132,14 +134,14 @@ impl Host {
         if let Some((true, known)) = known {
             return Ok(known);
         }
-        let Some((row, connection)) = self.store.definitions.application(name).await? else {
+        let Some((row, connections)) = self.store.definitions.application(name).await? else {
             let known = self.store.definitions.load().await?.applications;
             return Err(not_found("application", name, known.keys()));
         };
-        let revisions = (row.revision, connection.revision);
+        let revisions = revisions(&row, &connections);
         let application = match known.filter(|(_, known)| known.revisions == revisions) {
             Some((_, known)) => known,
-            None => self.snapshot(name, row, connection)?.into(),
+            None => self.snapshot(name, row, connections)?.into(),
         };
         self.snapshots.lock().by_name.insert(name.to_owned(), (asked_at, application.clone()));
         Ok(application)
@@ -149,11 +151,13 @@ impl Host {
         &self,
         name: &str,
         row: ApplicationRow,
-        connection: ConnectionRow,
+        connections: Vec<ConnectionRow>,
     ) -> Result<Application> {
-        let revisions = (row.revision, connection.revision);
-        let database = self.database(&row.connection, connection)?;
-        Ok(Application { revisions, ..Application::new(name, row, database)? })
+        let revisions = revisions(&row, &connections);
+        let databases =
+            row.connections().zip(connections).map(|(name, row)| self.database(name, row));
+        let databases = databases.collect::<Result<Vec<_>>>()?;
+        Ok(Application { revisions, ..Application::new(name, row, &databases)? })
     }
 
     /// The queue of a job. Fails with `not_found` unless the job is saved.
@@ -256,7 +260,7 @@ impl Host {
         let mut databases = self.databases.lock();
         let mut used = HashSet::new();
         databases.retain(|name, _| stored.connections.contains_key(name));
-        let connections = stored.applications.values().map(|row| &row.connection);
+        let connections = stored.applications.values().flat_map(ApplicationRow::connections);
         let shared = HashSet::from_iter(connections.filter(|name| !used.insert(*name)).cloned());
         for (name, (_, database)) in &*databases {
             database.pool.set_shared(shared.contains(name));
@@ -276,6 +280,10 @@ impl Host {
     }
 }
 
+fn revisions(row: &ApplicationRow, connections: &[ConnectionRow]) -> (i64, i64) {
+    (row.revision, connections.iter().map(|connection| connection.revision).max().unwrap_or(0))
+}
+
 impl Snapshots {
     /// A snapshot, and whether it is fresh.
     fn find(&self, name: &str) -> Option<(bool, Arc<Application>)> {
@@ -287,11 +295,16 @@ impl Snapshots {
 }
 
 impl Application {
-    /// An application that cannot commit, since it is not known to be saved.
-    pub fn new(name: &str, row: ApplicationRow, database: Arc<Database>) -> Result<Self> {
+    /// An application that cannot commit, since it is not known to be saved. `databases` has one for
+    /// each of the row's connections.
+    pub fn new(name: &str, row: ApplicationRow, databases: &[Arc<Database>]) -> Result<Self> {
+        let Some((database, destination)) = databases.first().zip(databases.last()) else {
+            return Err(problem!("internal", cause = "no connection"));
+        };
         Ok(Self {
             config: config::Application::read(name, &row.definition)?.into(),
-            database,
+            database: database.clone(),
+            destination: destination.clone(),
             pins: row.pins,
             ids: row.ids.into(),
             number: Some(row.number),
@@ -310,6 +323,7 @@ impl Application {
         Self {
             config: self.config.clone(),
             database: self.database.clone(),
+            destination: self.destination.clone(),
             pins,
             ids: self.ids.clone(),
             number: None,
@@ -319,6 +333,10 @@ impl Application {
             jobs: Mutex::default(),
             sinks: Mutex::default(),
         }
+    }
+
+    pub fn database_of(&self, role: Role) -> &Arc<Database> {
+        if role == Role::Collector { &self.database } else { &self.destination }
     }
 
     pub fn queue(&self, role: Role, name: &JobName) -> Result<Queue> {

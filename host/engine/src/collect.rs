@@ -31,6 +31,7 @@ use eclusa_store::{CheckpointId, CheckpointState, LastRun, Lease, Request, Span,
 pub use emitter::{Consumer, VISIBILITY};
 pub use forms::forms;
 use jiff::Timestamp;
+pub use mirrors::MirrorProgress;
 pub(crate) use mirrors::Readers;
 pub use parameters::{checkpoint_id, checkpoint_id_as_given};
 pub use routes::forward;

@@ -3,6 +3,7 @@
 //! To add a destination, implement the trait in a module here, and choose it in [`MainStep::prepare`].
 
 mod collection;
+pub mod database;
 pub mod mirror;
 mod webhook;
 
@@ -20,6 +21,7 @@ use eclusa_webhook::Webhook;
 use jiff::Timestamp;
 
 use self::collection::Collection;
+use self::database::WholeDatabase;
 use crate::application::{Application, Host, MainStep, Step};
 use crate::deliver::Plan;
 
@@ -105,6 +107,11 @@ impl Sink {
     pub fn has(&self, capability: Capability) -> bool {
         self.plugin().is_some_and(|step| step.has(capability))
     }
+
+    /// The name under which a mirror shares its copy.
+    pub fn origin(&self) -> Option<&str> {
+        self.plugin()?.validation.needs.origin.as_deref()
+    }
 }
 
 impl MainStep for Sink {
@@ -115,6 +122,10 @@ impl MainStep for Sink {
                 let id = application.ids.queue(job.role, &job.name).id;
                 Box::new(Webhook::new(id, config.clone(), secrets, host.key.clone()))
             }
+            None if job.is_of_mirror() => Box::new(WholeDatabase::new(
+                Step::prepare(host, application, job).await?,
+                &application.destination,
+            )),
             None => Box::new(Collection {
                 database: application.database.clone(),
                 name: job.collection.clone(),

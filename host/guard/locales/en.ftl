@@ -64,3 +64,5 @@ service_lacks-pre_images = The server cannot give the former document, so before
     .hint = That takes MongoDB 6.0 or later. Remove pre_images.
 field_name_invalid-replacement = The field "{ $name }" starts with $, which the server refuses at the top of a replacement
     .hint = Rename the field, at its source or with a template.
+plugin_denied-database = The plugin asked for a whole database, which only a database mirror may
+    .hint = Report this to the plugin's author.

@@ -64,3 +64,5 @@ service_lacks-pre_images = O servidor não consegue informar o documento anterio
     .hint = Isso exige MongoDB 6.0 ou posterior. Retire pre_images.
 field_name_invalid-replacement = O campo "{ $name }" começa com $, o que o servidor recusa no topo de uma substituição
     .hint = Renomeie o campo, na origem ou com um template.
+plugin_denied-database = O plugin pediu um banco inteiro, o que só um espelho de banco pode fazer
+    .hint = Informe o autor do plugin.

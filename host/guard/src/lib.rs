@@ -17,6 +17,8 @@
 
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+pub mod alteration;
 mod document;
 mod exact;
 mod grants;
@@ -25,6 +27,9 @@ pub mod key;
 mod marked;
 mod pipeline;
 mod query;
+#[doc(hidden)]
+pub mod range;
+mod selection;
 mod statement;
 mod update;
 mod violation;
@@ -34,6 +39,7 @@ pub use document::{MAX_DEPTH, data, split};
 pub use grants::Grants;
 pub use marked::{has_effect, is_marked};
 pub use query::{Operation, Query};
+pub use selection::Selection;
 pub use statement::{Action, Statement};
 pub use update::Update;
 pub use violation::{CATALOGUE_EN, CATALOGUE_PT_BR, Violation};

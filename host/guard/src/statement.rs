@@ -9,6 +9,7 @@ use crate::{Update, Violation, document, exact};
 #[derive(Clone, Debug)]
 pub struct Statement {
     action: Action,
+    collection: Option<Box<str>>,
     filter: RawDocumentBuf,
     /// The update's operators, or the replacement. A delete has none.
     body: RawDocumentBuf,
@@ -43,7 +44,7 @@ pub enum Action {
 impl Statement {
     /// Checks the BSON document `{filter, update, upsert, newer, must_match, make_parents}`. A
     /// replace has `replacement` instead of `update`, and may have `exact` and `displace`. A delete
-    /// has only `filter` and `must_match`.
+    /// has only `filter` and `must_match`. Each may also name its `collection`.
     ///
     /// # Errors
     ///
@@ -55,6 +56,7 @@ impl Statement {
         let mut body = None;
         let mut upsert = false;
         let mut newer = None;
+        let mut collection = None;
         let mut options = Options::default();
         for element in RawDocument::from_bytes(statement)? {
             let (key, value) = element?;
@@ -74,6 +76,7 @@ impl Statement {
                 (Action::Update | Action::Replace, "newer", RawBsonRef::Document(value)) => {
                     newer = Some(document::command(value.as_bytes())?.to_owned());
                 }
+                (_, "collection", RawBsonRef::String(name)) => collection = Some(name.into()),
                 (_, "must_match", RawBsonRef::Boolean(value)) => options.must_match = value,
                 (Action::Update, "make_parents", RawBsonRef::Boolean(value)) => {
                     options.makes_parents = value;
@@ -104,8 +107,13 @@ impl Statement {
         }
         let operators = Some(&*body).filter(|_| action == Action::Update);
         newer.iter().try_for_each(|newer| check_newer(newer, operators))?;
-        let statement =
-            Self { upsert, newer, options, ..Self::new(action, filter.to_owned(), body) };
+        let statement = Self {
+            collection,
+            upsert,
+            newer,
+            options,
+            ..Self::new(action, filter.to_owned(), body)
+        };
         // The first of two steps is an update, which reads the replacement's names as paths.
         if (options.is_exact || options.displaces) && statement.has_steps() {
             let option = if options.is_exact { "exact" } else { "displace" };
@@ -117,7 +125,16 @@ impl Statement {
     /// A statement without an upsert, a condition or any other option.
     fn new(action: Action, filter: RawDocumentBuf, body: RawDocumentBuf) -> Self {
         let options = Options::default();
-        Self { action, filter, body, upsert: false, newer: None, exempt_value: None, options }
+        Self {
+            action,
+            collection: None,
+            filter,
+            body,
+            upsert: false,
+            newer: None,
+            exempt_value: None,
+            options,
+        }
     }
 
     /// Applies `update` to the document that has the value of `key` at each of its paths, if there
@@ -140,6 +157,11 @@ impl Statement {
     pub fn only_if(mut self, expression: &Document) -> Result<Self, Violation> {
         self.filter.append(bson::raw::cstr!("$expr"), RawDocumentBuf::try_from(expression)?);
         Ok(self)
+    }
+
+    /// The collection that the statement names. Only the statements of a database mirror name one.
+    pub fn collection(&self) -> Option<&str> {
+        self.collection.as_deref()
     }
 
     /// The keys, each as `path: {$eq: value}`.

@@ -1,6 +1,6 @@
 use bson::{Bson, Document, Timestamp, doc};
 
-use crate::{Grants, Violation, document, pipeline};
+use crate::{Grants, Selection, Violation, document, pipeline};
 
 /// The stages that work on one event at a time. The server accepts no others in a change stream.
 const STAGES: &[&str] = &[
@@ -18,6 +18,8 @@ const STAGES: &[&str] = &[
 #[derive(Clone, Debug)]
 pub struct Watch {
     collection: String,
+    /// Set if the whole database is followed. `collection` is then empty.
+    selection: Option<Selection>,
     /// The server's resume token, or `{at: timestamp}` until the first event has arrived.
     after: Option<Document>,
     pre_images: bool,
@@ -25,7 +27,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Checks the BSON document `{pipeline, after, at, pre_images}`; each is optional.
+    /// Checks the BSON document `{pipeline, after, at, pre_images}`; each is optional. For a
+    /// database mirror, the empty name stands for all its collections.
     ///
     /// # Errors
     ///
@@ -33,7 +36,10 @@ impl Watch {
     /// stage that a change stream does not accept, and `plugin_denied` if both `after` and `at` are
     /// given.
     pub fn parse(collection: &str, query: &[u8], grants: &Grants) -> Result<Self, Violation> {
-        grants.check(collection, "plugin_denied-collection")?;
+        let selection = grants.selection().ok().filter(|_| collection.is_empty()).cloned();
+        if selection.is_none() {
+            grants.check(collection, "plugin_denied-collection")?;
+        }
         let mut after = None;
         let mut pre_images = false;
         let mut stages = Vec::new();
@@ -53,10 +59,10 @@ impl Watch {
         if let Some(name) = names.find(|name| !STAGES.contains(&name.as_str())) {
             return Err(Violation::new("stage_forbidden-watch", name));
         }
-        Ok(Self { collection: collection.to_owned(), after, pre_images, stages })
+        Ok(Self { collection: collection.to_owned(), selection, after, pre_images, stages })
     }
 
-    /// The collection that is followed.
+    /// The collection that is followed, or the empty name for a whole database.
     pub fn collection(&self) -> &str {
         &self.collection
     }
@@ -78,10 +84,23 @@ impl Watch {
         if self.pre_images {
             options.insert("fullDocumentBeforeChange", "whenAvailable");
         }
+        // Only `startAfter` goes on after a database was dropped.
+        let resume = if self.selection.is_some() { "startAfter" } else { "resumeAfter" };
         options.extend(self.after.iter().map(|token| match token.get_timestamp("at") {
             Ok(time) => ("startAtOperationTime".to_owned(), Bson::from(time)),
-            Err(_) => ("resumeAfter".to_owned(), token.into()),
+            Err(_) => (resume.to_owned(), token.into()),
         }));
-        [doc! { "$changeStream": options }].into_iter().chain(self.stages.clone()).collect()
+        let stream = [doc! { "$changeStream": options }];
+        stream.into_iter().chain(self.selecting_stage()).chain(self.stages.clone()).collect()
+    }
+
+    /// The server resumes only if it finds the token's own event, whose collection may no longer be
+    /// selected. So that event passes too.
+    fn selecting_stage(&self) -> Option<Document> {
+        let selection = self.selection.as_ref()?;
+        let mut branches = Vec::from(["ns.coll", "to.coll"].map(|path| selection.filter(path)));
+        branches.push(doc! { "ns.coll": { "$exists": false } });
+        branches.extend(self.after.iter().map(|token| doc! { "_id": { "$eq": token } }));
+        Some(doc! { "$match": { "$or": branches } })
     }
 }

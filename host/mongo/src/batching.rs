@@ -16,6 +16,11 @@ use crate::{Database, Disposition, Failure};
 /// starts early. The server also caps a batch at 16 MiB.
 pub(crate) const READ: usize = 4096;
 
+/// A batch of [`READ`] hides a round trip of about this length. A server that is further away is
+/// asked for up to `MAX_STRETCH` times as many documents.
+const NEAR: Duration = Duration::from_millis(5);
+const MAX_STRETCH: usize = 16;
+
 const INSERT: usize = 5000;
 
 /// Statements in one `bulkWrite`. Without an index each is a scan, so the first batch is small.
@@ -64,6 +69,19 @@ impl BatchSizes {
 }
 
 impl Database {
+    pub(crate) fn note_round_trip(&self, time: Duration) {
+        let shortest = &mut *self.round_trip.lock();
+        *shortest = Some(shortest.map_or(time, |known| known.min(time)));
+    }
+
+    /// The size of a batch of results, given the size that the server's throttling allows.
+    pub(crate) fn stretched(&self, size: usize) -> usize {
+        let round_trip =
+            self.round_trip.lock().filter(|_| size == READ && !self.known().is_metered());
+        size * (round_trip.unwrap_or_default().div_duration_f64(NEAR) as usize)
+            .clamp(1, MAX_STRETCH)
+    }
+
     pub(crate) fn throttle_deadline(&self) -> ThrottleDeadline {
         ThrottleDeadline { until: Instant::now() + self.connection.timeout }
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bson::{Document, RawDocument, RawDocumentBuf, doc, rawdoc};
-use eclusa_core::server::ErrorClass;
+use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc, rawdoc};
+use eclusa_core::server::{ErrorClass, Feature};
 use eclusa_core::{Problem, Result, problem};
-use eclusa_guard::{Grants, Violation, Watch};
+use eclusa_guard::{Grants, Selection, Violation, Watch};
 use mongodb::options::ReadPreference;
 use mongodb::raw_batch_cursor::RawBatchCursor;
 use serde_json::json;
@@ -81,15 +81,25 @@ impl Database {
             true => Some(Shards::at(self.hello().await?.now()?)),
             false => None,
         };
-        let is_absent = !self.has_collection(&collection).await?;
+        let is_whole = collection.is_empty();
+        let is_absent = !is_whole && !self.has_collection(&collection).await?;
         let mut pipeline = watch.pipeline();
         // With "whenAvailable", a missing image is a null that a `$match` silently drops.
         if has_images && let Ok(options) = pipeline[0].get_document_mut("$changeStream") {
             options.insert("fullDocument", "required");
         }
-        let mut command = doc! { "aggregate": &collection, "pipeline": pipeline };
+        if is_whole
+            && self.has(Feature::SchemaEvents)
+            && let Ok(options) = pipeline[0].get_document_mut("$changeStream")
+        {
+            options.insert("showExpandedEvents", true);
+        }
+        let mut command = doc! { "aggregate": namespace(&collection), "pipeline": pipeline };
         // Unlike other queries, a change stream does not inherit the collection's collation.
-        if !is_absent && let Some(collation) = self.collation(&collection).await? {
+        if !is_absent
+            && !is_whole
+            && let Some(collation) = self.collation(&collection).await?
+        {
             command.insert("collation", collation);
         }
         let wait = MAX_AWAIT.min(self.connection.timeout / 2);
@@ -134,14 +144,16 @@ impl Database {
         // Every server accepts these stages, and one service accepts no others.
         let of_documents = doc! { "operationType": { "$in": ["insert", "update", "replace"] } };
         let fields = doc! { "_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1 };
+        let grants = Grants::of_mirror(Selection::new(&["*".into()], &[]));
         let query = doc! { "pipeline": [{ "$match": of_documents }, { "$project": fields }] };
         let query = query.to_vec().map_err(Violation::from)?;
-        let watch = Watch::parse(collection, &query, &Grants::new(None))?;
+        let watch = Watch::parse(collection, &query, &grants)?;
         self.watch(watch, false, false).await.map(drop)
     }
 
     /// Turns a server error about change streams into a specific problem.
     fn explain_stream(&self, failure: Failure, collection: &str) -> Problem {
+        let collection = if collection.is_empty() { &self.connection.database } else { collection };
         let entry = match failure.class {
             Some(ErrorClass::HistoryLost) => "history_lost",
             Some(ErrorClass::StreamsNeedOplog) => "watch_unsupported-standalone",
@@ -215,7 +227,10 @@ impl Changes {
         let position = reply.as_ref().and_then(|reply| position(reply.as_raw_document()));
         // The last reply's token is past the end of the stream, so using it would skip ahead.
         let Some(position) = position.filter(|position| !is_last(position)) else {
-            self.state = State::Ended(Err(problem!("watch_ended", name = open.collection)));
+            // A database's stream has given its last event, after which a new stream can start.
+            if !open.collection.is_empty() {
+                self.state = State::Ended(Err(problem!("watch_ended", name = open.collection)));
+            }
             return Ok(events);
         };
         if let Ok(token) = position.get_document("postBatchResumeToken") {
@@ -272,6 +287,11 @@ impl Shards {
         }
         Ok(true)
     }
+}
+
+/// What `aggregate` takes for a collection, or for the whole database if the name is empty.
+pub(crate) fn namespace(collection: &str) -> Bson {
+    if collection.is_empty() { 1.into() } else { collection.into() }
 }
 
 /// The time in a MongoDB resume token. Its `_data` is an index key in hexadecimal, which starts

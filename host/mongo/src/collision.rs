@@ -36,7 +36,9 @@ impl Collision {
         // The server gives a string that is not UTF-8 in hexadecimal.
         let mut is_hex = items(error, "hexEncoded").map(|flag| flag == Value::TRUE);
         let parts = raw::fields(reported).map(|(path, value)| match is_hex.next() {
-            Some(true) => Some((path, value.kind, string(&hex::decode(value.as_str()?).ok()?))),
+            Some(true) => {
+                Some((path, value.kind, raw::string(&hex::decode(value.as_str()?).ok()?)))
+            }
             _ => Some((path, value.kind, value.bytes.to_vec())),
         });
         let parts: Vec<_> = parts.collect::<Option<_>>()?;
@@ -48,6 +50,10 @@ impl Collision {
             false => index_name(&String::from_utf8_lossy(raw::field(error, "errmsg")?.bytes))?,
         };
         Some(Box::new(Self { index, key }))
+    }
+
+    pub(crate) fn is_on_id(&self) -> bool {
+        self.index == Index::on_id().name
     }
 
     /// Whether a key of the index has the same first `count` parts as this one.
@@ -77,7 +83,7 @@ impl Writer<'_> {
         self.check_fence()?;
         let indexes = self.database.indexes(self.target.collection).await;
         let mut indexes = indexes.map_err(Failure::blocked)?.into_iter();
-        let is_on_id = collision.index == Index::on_id().name;
+        let is_on_id = collision.is_on_id();
         let index = indexes.find(|index| match is_on_id {
             true => index.key == Index::on_id().key,
             false => index.name == collision.index,
@@ -85,8 +91,8 @@ impl Writer<'_> {
         let Some(index) = &index else { return Ok(None) };
         if !is_on_id {
             let Some(source) = self.target.source else { return Ok(None) };
-            let at_source = source.indexes().await.map_err(Failure::blocked)?;
-            if !at_source.iter().any(|other| other.enforces(index)) {
+            let original = source.original().await.map_err(Failure::blocked)?;
+            if !original.is_some_and(|original| original.has(index)) {
                 return Ok(None);
             }
         }
@@ -235,20 +241,13 @@ fn values_at<'a>(value: Value<'a>, path: &str) -> Vec<Value<'a>> {
 
 /// A filter for these values. No query may name `undefined`, which is the key of an empty array.
 fn equal_to<'a>(key: impl Iterator<Item = Part<'a>>) -> bson::error::Result<RawDocumentBuf> {
-    let key = key.filter(|(_, value)| value.kind != Type::Undefined);
-    let tests =
-        Vec::from_iter(key.map(|(path, value)| (path, raw::document([(&b"$eq"[..], value)]))));
-    let tests = tests.iter().map(|(path, test)| (*path, Value::document(test)));
-    RawDocumentBuf::from_bytes(raw::document(tests))
+    RawDocumentBuf::from_bytes(raw::equal_to(
+        key.filter(|(_, value)| value.kind != Type::Undefined),
+    ))
 }
 
 /// The items of the array at `path`.
 fn items<'a>(document: &'a [u8], path: &str) -> impl Iterator<Item = Value<'a>> + use<'a> {
     let array = raw::get(document, path).map_or(&[][..], |array| array.bytes);
     raw::fields(array).map(|(_, item)| item)
-}
-
-/// Encodes a string value.
-fn string(text: &[u8]) -> Vec<u8> {
-    [&(text.len() as u32 + 1).to_le_bytes(), text, &[0]].concat()
 }

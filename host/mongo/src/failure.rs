@@ -49,7 +49,7 @@ impl Failure {
         Self { problem, disposition, class: None, is_unanswered: false, collision: None }
     }
 
-    pub(crate) fn blocked(problem: Problem) -> Self {
+    pub fn blocked(problem: Problem) -> Self {
         Self::new(problem, Disposition::Blocked)
     }
 

@@ -60,7 +60,12 @@ impl Database {
         if !known.is_observed() && known.is_known_by_version() {
             self.version().await?;
         }
+        let asked_at = Instant::now();
         let mut reply = self.admin_command(doc! { "isMaster": 1 }).await?;
+        // The first answer also waits for a connection.
+        if known.is_observed() {
+            self.note_round_trip(asked_at.elapsed());
+        }
         self.server.lock().observe_hello(&reply);
         let progress =
             reply.remove("lastWrite").and_then(|last| bson::deserialize_from_bson(last).ok());

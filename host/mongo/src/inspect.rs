@@ -105,9 +105,10 @@ impl Database {
         Ok(listed.map(|entry| entry.get_str("type").unwrap_or("collection").to_owned()))
     }
 
-    /// A collection that does not exist is empty.
-    pub async fn is_empty(&self, collection: &str) -> Result<bool> {
-        let first = [doc! { "$limit": 1 }, doc! { "$project": { "_id": 1 } }];
+    /// Whether no document matches. A collection that does not exist is empty.
+    pub async fn is_empty(&self, collection: &str, filter: Document) -> Result<bool> {
+        let first =
+            [doc! { "$match": filter }, doc! { "$limit": 1 }, doc! { "$project": { "_id": 1 } }];
         Ok(self.kind(collection).await?.is_none()
             || self.aggregate(collection, first.into()).await?.is_empty())
     }

@@ -74,6 +74,10 @@ impl Database {
 
     /// The part of the `listCollections` entry that the user may see; `None` if there is none.
     pub async fn listing(&self, collection: &str) -> Result<Option<Document>> {
+        // The empty name stands for the whole database.
+        if collection.is_empty() {
+            return Ok(None);
+        }
         let filter = doc! { "name": collection };
         if self.can_list_options.load(Relaxed) && self.server().await?.has(Feature::Privileges) {
             let listed = self.command(doc! { "listCollections": 1, "filter": &filter }).await;
@@ -90,7 +94,7 @@ impl Database {
         }
     }
 
-    async fn identity(
+    pub(crate) async fn identity(
         &self,
         collection: &str,
         kind: Option<&str>,

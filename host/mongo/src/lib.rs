@@ -6,7 +6,9 @@
 //!
 //! This crate builds on `core` and `config`. It may not use the store or run plugins.
 
+mod alter;
 mod batching;
+mod catalog;
 mod changes;
 mod client;
 mod coalesce;
@@ -22,6 +24,7 @@ mod lineage;
 mod majority;
 mod mark;
 mod newer;
+mod original;
 mod pool;
 mod presence;
 mod probe;
@@ -37,16 +40,18 @@ mod writer;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
+pub use alter::{Step, owned_indexes};
 use bson::{DateTime, Document};
+pub use catalog::{CatalogEntry, CatalogQuery};
 pub use changes::{Changes, LISTEN_TIME, SHARD_LAG};
 pub use client::{Secret, Secrets};
 use eclusa_config::Connection;
 use eclusa_core::keyed_mutex::KeyedMutex;
 use eclusa_core::server::Server;
 use eclusa_core::{Problem, problem};
-pub use failure::Disposition;
-pub(crate) use failure::Failure;
+pub use failure::{Disposition, Failure};
 pub use inspect::{Index, Privileges};
 pub use layout::{Identity, Layout};
 pub use lineage::Replacement;
@@ -54,6 +59,7 @@ pub use mark::MarkOutcome;
 use mongodb::Client;
 use mongodb::options::WriteConcern;
 pub use newer::Guard;
+pub use original::{CopyIndexes, CopySource, Original, of_origin, origin_of, source_id};
 use parking_lot::Mutex;
 pub use presence::Presence;
 pub use probe::{ConnectionTest, Stage};
@@ -62,7 +68,7 @@ pub use reading::{Needs, ReadSession};
 pub use recent::{RecentQuery, RecentWrites};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
-pub use write::{CopySource, Insert, Target, Write};
+pub use write::{Insert, Target, Write, Written};
 
 use self::batching::BatchSizes;
 use self::pool::Pool;
@@ -91,6 +97,8 @@ pub struct Database {
     /// When the server refused the credential, if nothing has worked since.
     refused_at: Mutex<Option<Instant>>,
     answers: Answers,
+    /// The shortest time in which the server has answered.
+    round_trip: Mutex<Option<Duration>>,
 }
 
 impl Database {
@@ -107,6 +115,7 @@ impl Database {
             can_list_options: AtomicBool::new(true),
             refused_at: Mutex::default(),
             answers: Answers::default(),
+            round_trip: Mutex::default(),
             client: OnceCell::new(),
             updates,
             connection,
@@ -161,9 +170,21 @@ impl Database {
         T: Send + 'static,
         F: Future<Output = mongodb::error::Result<T>> + Send + 'static,
     {
+        self.attempt_within(self.connection.timeout, operation).await
+    }
+
+    async fn attempt_within<T, F>(
+        &self,
+        time: Duration,
+        operation: impl FnOnce(mongodb::Database) -> F,
+    ) -> Result<mongodb::error::Result<T>, Failure>
+    where
+        T: Send + 'static,
+        F: Future<Output = mongodb::error::Result<T>> + Send + 'static,
+    {
         let client = self.client.get_or_try_init(|| self.connect()).await?;
-        let deadline = Instant::now() + self.connection.timeout;
-        let permit = timeout_at(deadline, self.pool.take()).await;
+        let deadline = Instant::now() + time;
+        let permit = timeout(self.connection.timeout, self.pool.take()).await;
         let permit =
             permit.map_err(|_| self.explain_timeout("timeout-pool", Disposition::Blocked))?;
 

@@ -56,6 +56,7 @@ impl Database {
         needs_all: bool,
     ) -> Result<Majority> {
         let first = match (hello.server.topology(), hello.progress) {
+            (Topology::Sharded, _) if collection.is_empty() => return Ok(Majority::Current),
             (Topology::Sharded, _) => return self.await_shards(collection).await,
             (_, Some(progress)) => progress,
             (_, None) => return Ok(Majority::Current),
@@ -82,7 +83,7 @@ impl Database {
 
     /// A router does not report the progress of its shards. A first read gets the time of the last
     /// write, and each shard then delays a second read until its majority reaches that time.
-    async fn await_shards(&self, collection: &str) -> Result<Majority> {
+    pub(crate) async fn await_shards(&self, collection: &str) -> Result<Majority> {
         let read = |concern| {
             doc! {
                 "find": collection,

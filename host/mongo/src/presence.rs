@@ -36,7 +36,17 @@ pub enum Presence {
 
 impl Database {
     pub async fn presence(&self, collection: &str) -> Presence {
-        match self.ask_briefly(self.listing(collection)).await {
+        let listing = async {
+            // A pattern stands for the first collection of the database, which is as good a witness.
+            match collection.contains('*') {
+                true => {
+                    self.listing(&self.collections().await?.into_iter().next().unwrap_or_default())
+                        .await
+                }
+                false => self.listing(collection).await,
+            }
+        };
+        match self.ask_briefly(listing).await {
             Some(Some(listing)) => {
                 crate::layout::id_of(&listing).map_or(Presence::Unknown, Presence::Present)
             }
@@ -79,7 +89,8 @@ impl Database {
         Some(process)
     }
 
-    async fn ask_briefly<T>(&self, question: impl Future<Output = Result<T>>) -> Option<T> {
+    /// `None` if the question fails, or the server has lately been slow to answer one.
+    pub async fn ask_briefly<T>(&self, question: impl Future<Output = Result<T>>) -> Option<T> {
         if self.answers.timed_out_at.lock().is_some_and(|at| at.elapsed() < PAUSE) {
             return None;
         }

@@ -103,16 +103,16 @@ impl Database {
         let batch_size = &self.batch_sizes.reads;
         let mut deadline = self.throttle_deadline();
         loop {
-            let size = batch_size.size().min(max);
+            let size = self.stretched(batch_size.size()).min(max);
             let failure = match start(size).await {
                 Ok(cursor) => {
-                    batch_size.took(size, Duration::ZERO);
+                    batch_size.took(size.min(READ), Duration::ZERO);
                     return Ok((cursor, size));
                 }
                 Err(failure) => failure,
             };
             if failure.is_throttled() && size > 1 {
-                batch_size.throttled(size);
+                batch_size.throttled(size.min(READ));
                 deadline = self.throttle_deadline();
             }
             deadline.wait_out(failure).await?;

@@ -138,7 +138,10 @@ impl ReadSession {
             return Ok(self.database.open(collection, operation, Default::default()).await?);
         }
         let uses_majority = self.uses_majority(&self.database.server().await?);
-        if uses_majority && !self.cache.lock().has_waited {
+        if uses_majority && self.collection.is_empty() && self.database.known().merges_streams() {
+            // A router waits only for the shards that hold the collection which it is asked about.
+            self.database.await_shards(collection).await?;
+        } else if uses_majority && !self.cache.lock().has_waited {
             self.catch_up().await?;
         }
         let open = |concern| self.database.open(collection, operation.clone(), on_primary(concern));
@@ -155,7 +158,8 @@ impl ReadSession {
 
     /// With `listens`, the stream waits for events instead of ending when there are none.
     pub async fn watch(&self, watch: Watch, listens: bool) -> Result<Changes> {
-        let has_images = self.layout(watch.collection()).await?.keeps_images != Some(false)
+        let has_images = !watch.collection().is_empty()
+            && self.layout(watch.collection()).await?.keeps_images != Some(false)
             && self.database.has(Feature::PreImages);
         let changes = self.database.watch(watch, listens, has_images).await;
         // A copy that starts after this must see every write before the stream's token.

@@ -182,7 +182,7 @@ impl ReadSession {
         let database = &self.database;
         let max_wait = database.majority_timeout().min(database.known().longest_aggregate());
         let command = doc! {
-            "aggregate": collection,
+            "aggregate": crate::changes::namespace(collection),
             "pipeline": stages,
             "cursor": { "batchSize": size },
             "maxTimeMS": max_wait.as_millis().min(i32::MAX as u128) as i32,

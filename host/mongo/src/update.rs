@@ -21,7 +21,7 @@ use futures_util::future::join_all;
 use mongodb::Namespace;
 use mongodb::action::{Action, BulkWrite};
 use mongodb::error::{Error, ErrorKind, PartialBulkWriteResult};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use self::command::{effects, model};
 use self::lanes::lanes;
@@ -43,11 +43,7 @@ impl Writer<'_> {
             return Ok(());
         }
         let database = self.database;
-        let lock = database.updates.take(self.target.collection);
-        let lock = timeout(database.connection.timeout, lock).await;
-        let lock = lock.map_err(|_| Failure::blocked(database.timed_out("timeout-earlier")))?;
-        let locked = Writer { lock: Some(Arc::new(lock)), ..*self };
-        let sent = locked.update_locked(writes).await;
+        let sent = self.locked().await?.update_locked(writes).await;
         // A command whose connection broke may still arrive, and cannot be cancelled.
         if self.target.keeps_order && sent.as_ref().is_err_and(|failure| failure.is_unanswered) {
             sleep(database.connection.timeout).await;
@@ -69,7 +65,10 @@ impl Writer<'_> {
         Ok(())
     }
 
-    async fn update_in_lanes(&self, writes: Vec<Pending<'_, Statement>>) -> Result<(), Failure> {
+    pub(crate) async fn update_in_lanes(
+        &self,
+        writes: Vec<Pending<'_, Statement>>,
+    ) -> Result<(), Failure> {
         if writes.is_empty() {
             return Ok(());
         }
@@ -127,6 +126,7 @@ impl Writer<'_> {
         let comparison = self.database.comparison().await?;
         let session_id = Arc::new(OnceLock::new());
         let started = session_id.clone();
+        let bypass = self.bypass();
         // The driver needs parsed documents, which each lane builds in its own task.
         let sent = self.database.attempt(|database| {
             self.fenced(async move {
@@ -137,6 +137,7 @@ impl Writer<'_> {
                 let mut session = client.start_session().causal_consistency(false).await?;
                 started.get_or_init(|| session.id().clone());
                 let bulk = client.bulk_write(models).optional(concern, BulkWrite::write_concern);
+                let bulk = bulk.optional(bypass, BulkWrite::bypass_document_validation);
                 bulk.session(&mut session).verbose_results().await
             })
         });
@@ -227,13 +228,13 @@ impl Writer<'_> {
         let comparison = self.database.comparison().await?;
         let send = |with_parents: bool| {
             let statement = statement.clone();
-            let concern = concern.clone();
+            let (concern, bypass) = (concern.clone(), self.bypass());
             self.database.run(move |database| {
                 let collection = self.collection(&database, concern);
                 self.fenced(async move {
                     match with_parents {
                         true => parents::send(&statement, comparison, &collection).await,
-                        false => command::send(&statement, comparison, &collection).await,
+                        false => command::send(&statement, comparison, &collection, bypass).await,
                     }
                 })
             })

@@ -1,5 +1,7 @@
 //! Sends a batch of writes until each has an effect, or the server stops taking them.
 
+use std::borrow::Borrow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
@@ -7,24 +9,19 @@ use eclusa_bson::raw;
 use eclusa_core::extended_json::show_key;
 use eclusa_core::message::Effect;
 use eclusa_core::{Fence, key, problem};
+use eclusa_guard::alteration::{Alteration, Change};
 use eclusa_guard::{Action, Statement};
-use futures_util::future::BoxFuture;
 use mongodb::options::WriteConcern;
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
 use crate::time_series::TimeSeries;
 use crate::writer::Writer;
-use crate::{Database, Failure, Index};
+use crate::{CopySource, Database, Failure, Index};
 
 /// The pauses before retrying a write of unknown outcome, while there is no progress. They cover a
 /// dropped connection or an election; the caller handles a longer outage.
 const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
-
-/// The collection that a target copies. It is asked only after a collision.
-pub trait CopySource: Sync {
-    fn indexes(&self) -> BoxFuture<'_, eclusa_core::Result<&Vec<Index>>>;
-}
 
 pub struct Target<'a> {
     pub collection: &'a str,
@@ -34,9 +31,13 @@ pub struct Target<'a> {
     pub keeps_order: bool,
     /// Whether the statements of one key may be written as one.
     pub coalesces: bool,
+    /// Whether the collection's validator is bypassed, which needs a privilege.
+    pub bypasses_validation: bool,
+    /// Whether new documents must be stored in the order of their writes, as in a capped collection.
+    pub keeps_natural_order: bool,
     /// Listed once, on first use. `None` if the server does not report them.
     pub indexes: OnceCell<Option<Vec<Index>>>,
-    /// A replacement displaces a document only for its `_id`, or for a key that is unique in this too.
+    /// A replacement displaces a document only for its `_id`, or if that is outdated at this source.
     pub source: Option<&'a dyn CopySource>,
     /// Looked up once, when an insert is in doubt.
     pub time_series: OnceCell<Option<TimeSeries>>,
@@ -46,6 +47,8 @@ pub struct Target<'a> {
 pub enum Write {
     Insert(Insert),
     Keyed(Statement),
+    /// Sent by [`Database::alter`], and not by [`Database::write`].
+    Alter(Box<Alteration>),
 }
 
 #[derive(Debug)]
@@ -74,6 +77,8 @@ impl<'a> Target<'a> {
             concern: None,
             keeps_order: false,
             coalesces: false,
+            bypasses_validation: false,
+            keeps_natural_order: false,
             indexes: OnceCell::new(),
             source: None,
             time_series: OnceCell::new(),
@@ -91,6 +96,15 @@ impl Insert {
 }
 
 impl Write {
+    /// The collection that a write of a database mirror names.
+    pub fn collection(&self) -> Option<&str> {
+        match self {
+            Self::Insert(_) => None,
+            Self::Keyed(statement) => statement.collection(),
+            Self::Alter(alteration) => Some(&alteration.collection),
+        }
+    }
+
     pub fn has_derived_id(&self) -> bool {
         matches!(self, Self::Insert(Insert { is_derived: true, .. }))
     }
@@ -115,7 +129,25 @@ impl Write {
     }
 
     fn shown(&self) -> Document {
+        let mut shown =
+            Document::from_iter(self.collection().map(|name| ("collection".into(), name.into())));
+        shown.extend(self.action());
+        shown
+    }
+
+    fn action(&self) -> Document {
         match self {
+            Self::Alter(alteration) => match &alteration.change {
+                Change::Define(it) => {
+                    doc! { "define": { "options": &it.options, "indexes": it.indexes.clone() } }
+                }
+                Change::Prune(it) => {
+                    let [after, last] =
+                        [&it.after, &it.last].map(|bound| bound.as_ref().map(|it| it.id().clone()));
+                    doc! { "prune": { "after": after, "last": last, "keep": raw::fields(&it.keep).count() as i64 } }
+                }
+                Change::Drop => doc! { "drop": true },
+            },
             Self::Insert(Insert { document, is_derived }) => {
                 let fields = Document::try_from(&**document).unwrap_or_default().into_iter();
                 doc! { "insert": fields.skip(usize::from(*is_derived)).collect::<Document>() }
@@ -139,9 +171,9 @@ impl Database {
     /// Writes in order, except that consecutive inserts are unordered among themselves.
     /// `in_doubt` says that these same writes may have been applied before.
     pub async fn write(
-        &self,
+        self: &Arc<Self>,
         target: &Target<'_>,
-        writes: &[Write],
+        writes: &[impl Borrow<Write> + Sync],
         mut in_doubt: bool,
         fence: &Fence,
     ) -> Written {
@@ -169,7 +201,7 @@ impl Database {
             }
         };
         for (write, effect) in writes.iter().zip(&mut effects) {
-            if let (Write::Keyed(statement), Some(effect)) = (write, effect) {
+            if let (Write::Keyed(statement), Some(effect)) = (write.borrow(), effect) {
                 finalize_effect(statement, effect, in_doubt);
             }
         }
@@ -180,12 +212,12 @@ impl Database {
 impl Writer<'_> {
     async fn write_pending(
         &self,
-        writes: &[Write],
+        writes: &[impl Borrow<Write> + Sync],
         effects: &mut [Option<Effect>],
         in_doubt: &mut bool,
     ) -> Result<(), Failure> {
-        let pending: Vec<_> =
-            writes.iter().zip(effects).filter(|(_, effect)| effect.is_none()).collect();
+        let pending = writes.iter().map(Borrow::<Write>::borrow).zip(effects);
+        let pending = Vec::from_iter(pending.filter(|(_, effect)| effect.is_none()));
         let mut pending = pending.into_iter().peekable();
         while pending.peek().is_some() {
             let mut inserts = Vec::new();
@@ -199,6 +231,12 @@ impl Writer<'_> {
                 pending.next_if(|(w, _)| matches!(w, Write::Keyed(_)))
             {
                 updates.push((update, effect));
+            }
+            if inserts.is_empty() && updates.is_empty() {
+                return Err(Failure::blocked(problem!(
+                    "internal",
+                    cause = "an alteration among writes"
+                )));
             }
             self.insert(&mut inserts, in_doubt).await?;
             match self.target.coalesces {

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use bson::{Document, RawDocumentBuf};
@@ -10,14 +11,15 @@ use eclusa_core::Fence;
 use eclusa_core::keyed_mutex::KeyedGuard;
 use mongodb::Collection;
 use mongodb::error::{Error, ErrorKind, IndexedWriteError};
-use mongodb::options::{CollectionOptions, WriteConcern};
+use mongodb::options::{CollectionOptions, InsertManyOptions, WriteConcern};
+use tokio::time::timeout;
 
 use crate::batching::WriteBatchSizes;
 use crate::failure::unconfirmed;
-use crate::{Database, Failure, Target};
+use crate::{Cursor, Database, Failure, Target};
 
 pub(crate) struct Writer<'a> {
-    pub(crate) database: &'a Database,
+    pub(crate) database: &'a Arc<Database>,
     pub(crate) target: &'a Target<'a>,
     pub(crate) fence: &'a Fence,
     /// The collection's lock, which [`update`](Self::update) takes. Each command holds it until it
@@ -27,6 +29,37 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// The same writer with the collection's lock.
+    pub(crate) async fn locked(&self) -> Result<Self, Failure> {
+        let database = self.database;
+        let lock =
+            timeout(database.connection.timeout, database.updates.take(self.target.collection));
+        let lock =
+            lock.await.map_err(|_| Failure::blocked(database.timed_out("timeout-earlier")))?;
+        Ok(Self { lock: Some(Arc::new(lock)), ..*self })
+    }
+
+    /// Notes that the collection is empty, so that the next replacements are tried as inserts.
+    pub(crate) fn expect_new_documents(&self) {
+        self.batch_sizes().mostly_creates.store(true, Relaxed);
+    }
+
+    /// The option `bypassDocumentValidation`, which some services refuse even if it is false.
+    pub(crate) fn bypass(&self) -> Option<bool> {
+        self.target.bypasses_validation.then_some(true)
+    }
+
+    pub(crate) async fn stored_documents(
+        &self,
+        filter: Document,
+        projection: Option<Document>,
+    ) -> Result<Cursor, Failure> {
+        self.database
+            .written(self.target.collection, filter, projection)
+            .await
+            .map_err(Failure::blocked)
+    }
+
     pub(crate) fn batch_sizes(&self) -> Arc<WriteBatchSizes> {
         self.database.batch_sizes.of(self.target.collection)
     }
@@ -72,9 +105,11 @@ impl Writer<'_> {
         let sent = self.database.attempt(|database| {
             let collection =
                 self.collection(&database, concern).clone_with_type::<RawDocumentBuf>();
-            self.fenced(
-                async move { collection.insert_many(documents).ordered(false).await.map(drop) },
-            )
+            let options = InsertManyOptions::builder().ordered(false);
+            let options = options.bypass_document_validation(self.bypass()).build();
+            self.fenced(async move {
+                collection.insert_many(documents).with_options(options).await.map(drop)
+            })
         });
         let Err(error) = sent.await? else { return Ok(Vec::new()) };
         let ErrorKind::InsertMany(failed) = *error.kind else {

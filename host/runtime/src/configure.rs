@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use eclusa_config::{Application, BUILT_IN, Configuration, Origin, Section, WebhookSecret, hidden};
+use eclusa_config::{
+    Application, BUILT_IN, Configuration, Mirror, Origin, Section, WebhookSecret, hidden,
+};
 use eclusa_core::{JobName, Problem, Result, not_found, problem};
 use eclusa_sandbox::plugin::{Manifest, digest};
 use eclusa_store::{ApplicationRow, Definitions};
@@ -24,6 +26,7 @@ pub enum Item {
     Collector(String),
     Delivery(String),
     Webhook(String),
+    Mirror(String),
 }
 
 /// An item as it was saved, without its secrets.
@@ -43,9 +46,9 @@ pub struct Definition {
 pub struct Applied {
     /// The connections that the change names.
     pub connections: Vec<String>,
-    /// The applications that the change names.
+    /// The applications and mirrors that the change names.
     pub applications: Vec<String>,
-    /// Each connection, application and job that is added, changed, renamed or removed.
+    /// Each connection, application, mirror and job that is added, changed, renamed or removed.
     pub changes: Vec<ItemChange>,
     /// By application, the `name@version` chosen for each plugin that the application starts to use
     /// without naming a version. This build's built-in plugin is left out.
@@ -69,8 +72,9 @@ pub struct Edit<'a> {
 }
 
 impl Runtime {
-    /// Creates or replaces the connections and applications that `configuration` names, and keeps
-    /// the others. It saves all or nothing, and does not contact the connections' servers.
+    /// Creates or replaces the connections, applications and mirrors that `configuration` names, and
+    /// keeps the others. It saves all or nothing. It contacts no server, except to warn if a new
+    /// database mirror would write among other documents.
     ///
     /// Fails with `config_invalid` or a more specific code if a setting is refused, with `in_use`
     /// if a removed delivery is still in a `deliver_to`, or with `plugin_incompatible` if a plugin
@@ -92,16 +96,25 @@ impl Runtime {
         let stored = self.host.store.definitions.load().await?;
         let connections: Map<_, _> =
             stored.connections.into_iter().map(|(name, row)| (name, row.definition)).collect();
-        let mut applications = Map::new();
+        let (mut applications, mut mirrors) = (Map::new(), Map::new());
         for (name, row) in &stored.applications {
             let mut definition = with_pins(row);
+            if Mirror::is(&definition) {
+                mirrors.insert(name.clone(), Mirror::written(definition));
+                continue;
+            }
             for (job, url) in self.urls(name, row).filter(|(_, url)| hidden::has_plain_path(url)) {
                 hidden::show_path(&mut definition[Section::Webhooks.key()][job], &url);
             }
             applications.insert(name.clone(), definition);
         }
         let sections = [("connections", connections), ("applications", applications)];
-        let root = sections.into_iter().map(|(key, items)| (key.into(), items.into())).collect();
+        let mirrors = (!mirrors.is_empty()).then_some(("mirrors", mirrors));
+        let root = sections
+            .into_iter()
+            .chain(mirrors)
+            .map(|(key, items)| (key.into(), items.into()))
+            .collect();
         Ok(Configuration { root, origin: Origin::Caller })
     }
 
@@ -171,6 +184,10 @@ impl Edit<'_> {
                 draft.put_job(section, &job, Some(definition)).await?;
                 return draft.save().await;
             }
+            (Item::Mirror(_), _) => (
+                "mirrors",
+                with_requested_versions(definition, draft.stored.applications.get(name)),
+            ),
             (_, None) => {
                 ("applications", as_requested(definition, draft.stored.applications.get(name)))
             }
@@ -180,7 +197,7 @@ impl Edit<'_> {
         draft.save().await
     }
 
-    /// Gives an application or a job another name. Its messages, checkpoints, secrets and revisions
+    /// Gives an application, a mirror or a job another name. Its messages, checkpoints, secrets and revisions
     /// follow it, and so do every `deliver_to` and token's scope that name it. A job stays in its
     /// application, and its new name is `job` or `application/job`.
     ///
@@ -222,7 +239,7 @@ impl Edit<'_> {
         draft.save().await
     }
 
-    /// Pauses or resumes an application or a job, by setting its key `enabled`. Resuming a delivery
+    /// Pauses or resumes an application, a mirror or a job, by setting its key `enabled`. Resuming a delivery
     /// that waits with `settings_reject` says that its settings were meant.
     ///
     /// Fails with `config_invalid` if the item is a connection.
@@ -261,7 +278,8 @@ impl Item {
         | Self::Application(name)
         | Self::Collector(name)
         | Self::Delivery(name)
-        | Self::Webhook(name)) = self;
+        | Self::Webhook(name)
+        | Self::Mirror(name)) = self;
         name
     }
 
@@ -270,7 +288,7 @@ impl Item {
             Self::Collector(name) => Some((Section::Collectors, name.parse()?)),
             Self::Delivery(name) => Some((Section::Deliveries, name.parse()?)),
             Self::Webhook(name) => Some((Section::Webhooks, name.parse()?)),
-            Self::Connection(_) | Self::Application(_) => None,
+            Self::Connection(_) | Self::Application(_) | Self::Mirror(_) => None,
         })
     }
 
@@ -284,6 +302,14 @@ impl Item {
     fn find(&self, stored: &Definitions) -> Result<Definition> {
         let value = match (self, self.job()?) {
             (Self::Connection(name), _) => stored.connection(name)?.definition.clone(),
+            (Self::Mirror(name), _) => {
+                let mirrors =
+                    stored.applications.iter().filter(|(_, row)| Mirror::is(&row.definition));
+                let missing = || not_found("mirror", name, mirrors.clone().map(|(name, _)| name));
+                let (_, row) =
+                    mirrors.clone().find(|(other, _)| *other == name).ok_or_else(missing)?;
+                Mirror::written(with_pins(row))
+            }
             (_, Some((section, JobName { application, job }))) => {
                 let row = stored.application(&application)?;
                 let missing =
@@ -304,9 +330,7 @@ impl Item {
     }
 }
 
-/// Undoes [`with_pins`] for a definition that was read and put back. A version that only repeats
-/// the one in use is replaced by the saved request, or else the configuration file's version would
-/// later look like a new request. A table of jobs that is left out is kept, not deleted.
+/// An application as it is saved when it is put alone. A table of jobs that is left out is kept.
 fn as_requested(mut definition: Value, stored: Option<&ApplicationRow>) -> Value {
     let Some(row) = stored.filter(|_| definition.is_object()) else { return definition };
     for key in Section::ALL.map(Section::key) {
@@ -317,6 +341,14 @@ fn as_requested(mut definition: Value, stored: Option<&ApplicationRow>) -> Value
             definition[key] = jobs.clone();
         }
     }
+    with_requested_versions(definition, stored)
+}
+
+/// Undoes [`with_pins`] for a definition that was read and put back. A version that only repeats
+/// the one in use is replaced by the saved request, or else the configuration file's version would
+/// later look like a new request.
+fn with_requested_versions(mut definition: Value, stored: Option<&ApplicationRow>) -> Value {
+    let Some(row) = stored else { return definition };
     let versions = definition.get_mut("versions").and_then(Value::as_object_mut);
     for (plugin, version) in versions.into_iter().flatten() {
         let is_in_use = row.pins.get(plugin).is_some_and(|pin| *version == pin.version.to_string());

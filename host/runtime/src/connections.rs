@@ -39,7 +39,10 @@ impl Runtime {
         let summaries = stored.connections.into_iter().map(|(name, row)| {
             let Connection { service, database, username, .. } =
                 Connection::read(&row.definition, &mut Vec::new())?;
-            let users = stored.applications.iter().filter(|(_, user)| user.connection == name);
+            let users = stored
+                .applications
+                .iter()
+                .filter(|(_, user)| user.connections().any(|used| *used == name));
             Ok(ConnectionSummary {
                 applications: users.map(|(name, _)| name.clone()).collect(),
                 name,

@@ -7,6 +7,7 @@ mod edited;
 mod identity;
 mod left_out;
 mod loops;
+mod mirror;
 mod overlaps;
 mod probation;
 mod rollback;
@@ -19,7 +20,7 @@ mod webhook;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use eclusa_config as config;
-use eclusa_config::{Application, BUILT_IN, Configuration, Origin, Section, Table, Under};
+use eclusa_config::{Application, BUILT_IN, Configuration, Mirror, Origin, Section, Table, Under};
 use eclusa_core::{JobId, JobName, Problem, Result, Role};
 use eclusa_engine::application::{Host, Step};
 use eclusa_engine::collect;
@@ -103,6 +104,7 @@ impl<'a> Draft<'a> {
         let mut root = Table::new(root);
         let connections = root.table("connections")?;
         let applications = root.table("applications")?;
+        let mirrors = root.table("mirrors")?;
         root.finish()?;
 
         let mut problems = Vec::new();
@@ -115,7 +117,14 @@ impl<'a> Draft<'a> {
             self.applied.connections.push(name.clone());
         }
         for (name, definition) in applications.into_iter().flatten() {
-            problems.extend(self.put_application(name, definition.clone(), origin).await.err());
+            let put = async {
+                self.expect_kind(name, definition, false)?;
+                self.put_application(name, definition.clone(), origin).await
+            };
+            problems.extend(put.await.err());
+        }
+        for (name, table) in mirrors.into_iter().flatten() {
+            problems.extend(Box::pin(self.put_mirror(name, table)).await.err());
         }
         Problem::join(problems)?;
         self.warn_of_changed_services().await
@@ -129,13 +138,20 @@ impl<'a> Draft<'a> {
     ) -> Result<()> {
         let given = self.take_webhook_secrets(name, &mut definition, origin)?;
         let mut application = Application::read(name, &definition)?;
-        let field = format!("applications.{name}");
+        let field = Application::field(name, &definition);
         let connection = application.connection.clone();
+        let destination = application.mirror.as_ref().map(|mirror| mirror.to.clone());
+        let references = match &destination {
+            Some(to) => vec![("from", &connection), ("to", to)],
+            None => vec![("connection", &connection)],
+        };
         // A connection that this change names but could not save has a problem of its own.
-        if let Err(missing) = self.stored.connection(&connection)
-            && !self.applied.connections.contains(&connection)
-        {
-            return Err(bad_reference(missing).under("connection").under(&field));
+        for (key, name) in references {
+            if let Err(missing) = self.stored.connection(name)
+                && !self.applied.connections.contains(name)
+            {
+                return Err(bad_reference(missing).under(key).under(&field));
+            }
         }
         let pins = self.pin(&application).await.under(&field)?;
         let ids = self.identify(&application, &pins, &given).await;
@@ -165,8 +181,16 @@ impl<'a> Draft<'a> {
                 .contains_key(&webhook.to_string())
                 .then(|| (account.clone(), sealed.clone()))
         }));
-        let row =
-            ApplicationRow { definition, connection, pins, ids, secrets, kept_formats, ..former };
+        let row = ApplicationRow {
+            definition,
+            connection,
+            destination,
+            pins,
+            ids,
+            secrets,
+            kept_formats,
+            ..former
+        };
         self.stored.applications.insert(name.to_owned(), row);
         self.applied.applications.push(name.to_owned());
         Problem::join(problems)
@@ -266,6 +290,7 @@ impl<'a> Draft<'a> {
         job: &JobName,
         definition: Option<Value>,
     ) -> Result<()> {
+        self.expect_editable(job)?;
         let mut application = self.stored.application(&job.application)?.definition.clone();
         let mut jobs = application[section.key()].as_object().cloned().unwrap_or_default();
         match definition {
@@ -306,6 +331,11 @@ impl<'a> Draft<'a> {
             Some(keys) => drop(keys.insert("enabled".into(), false.into())),
             None => {}
         }
+        // A mirror counts as paused while one of its jobs is.
+        if is_enabled && job.is_none() && Mirror::is(&row.definition) {
+            row.definition = Mirror::stored(Mirror::written(row.definition.take()))?;
+            row.definition.as_object_mut().map(|keys| keys.shift_remove("enabled"));
+        }
         self.applied.applications.push(application.to_owned());
         // Resuming what was paused only ends the pause.
         if is_enabled
@@ -333,6 +363,8 @@ impl<'a> Draft<'a> {
             self.note_undone_deliveries();
         }
         Box::pin(self.check_loops()).await?;
+        Box::pin(self.check_shared_mirrors()).await?;
+        Box::pin(self.warn_of_other_documents()).await;
         Box::pin(self.warn_of_overlaps()).await
     }
 

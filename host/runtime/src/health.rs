@@ -47,7 +47,7 @@ impl Health {
         wrong.or_else(works).cloned().unwrap_or(Self::healthy(false))
     }
 
-    fn wrong(problem: Problem, since: Option<Timestamp>) -> Self {
+    pub(crate) fn wrong(problem: Problem, since: Option<Timestamp>) -> Self {
         Self { state: Self::STATES[2], problem: Some(problem), since }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use eclusa_config::Section;
+use eclusa_config::{Mirror, Section};
 use eclusa_core::{JobName, Problem};
 use eclusa_store::{Definitions, JobIds};
 use semver::Version;
@@ -11,12 +11,12 @@ use serde_json::{Map, Value, json};
 
 type Keys = Map<String, Value>;
 
-/// What a change does to one connection, application or job.
+/// What a change does to one connection, application, mirror or job.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ItemChange {
-    /// `connection`, `application`, `collector`, `delivery` or `webhook`.
+    /// `connection`, `application`, `mirror`, `collector`, `delivery` or `webhook`.
     pub kind: &'static str,
     /// The item's name. For a job, it is `application/job`.
     pub name: String,
@@ -44,6 +44,7 @@ pub struct ItemChange {
 pub(crate) enum Kind {
     Connection,
     Application,
+    Mirror,
     Job(Section),
 }
 
@@ -70,6 +71,7 @@ impl Kind {
         match self {
             Self::Connection => "connection",
             Self::Application => "application",
+            Self::Mirror => "mirror",
             Self::Job(section) => section.noun(),
         }
     }
@@ -88,6 +90,9 @@ impl Outline {
     }
 
     pub(crate) fn add_application(&mut self, name: &str, definition: &Value, ids: &JobIds) {
+        if Mirror::is(definition) {
+            return self.insert(Kind::Mirror, name, name, &Mirror::written(definition.clone()));
+        }
         let is_own = |(key, _): &(&String, _)| Section::ALL.iter().all(|jobs| jobs.key() != *key);
         let keys = definition.as_object().into_iter().flatten().filter(is_own);
         let keys = keys.map(|(key, value)| (key.clone(), value.clone())).collect();
@@ -103,15 +108,19 @@ impl Outline {
 
     /// Shows the versions that an application uses, in the place of those that it asks for.
     pub(crate) fn set_versions(&mut self, name: &str, versions: &BTreeMap<String, Version>) {
-        if let Some(item) = self.0.get_mut(&(Kind::Application, name.into())) {
-            item.keys.insert("versions".into(), json!(versions));
+        for kind in [Kind::Application, Kind::Mirror] {
+            if let Some(item) = self.0.get_mut(&(kind, name.into())) {
+                item.keys.insert("versions".into(), json!(versions));
+            }
         }
     }
 
     /// Makes an application the same item as the one that has the name `to` in another outline.
     pub(crate) fn identify(&mut self, name: &str, to: &str) {
-        let item = self.0.remove(&(Kind::Application, name.into()));
-        self.0.extend(item.map(|item| ((Kind::Application, to.into()), item)));
+        for kind in [Kind::Application, Kind::Mirror] {
+            let item = self.0.remove(&(kind, name.into()));
+            self.0.extend(item.map(|item| ((kind, to.into()), item)));
+        }
     }
 
     /// Every item of this outline and of a newer one, by kind and name.

@@ -146,8 +146,9 @@ impl Runtime {
         draft.put_job(section, &name, Some(definition)).await?;
         let warnings = draft.route().await?.to_vec();
         let row = draft.stored.application(&name.application)?.clone();
-        let connection = draft.stored.connection(&row.connection)?.clone();
-        let application = self.host.snapshot(&name.application, row, connection)?;
+        let connections = row.connections().map(|name| draft.stored.connection(name).cloned());
+        let connections = connections.collect::<Result<_>>()?;
+        let application = self.host.snapshot(&name.application, row, connections)?;
         let job = application.job(section.role(), &name)?;
         Ok((Arc::new(Job::bind(&self.host, &application, job).await?), warnings))
     }

@@ -4,6 +4,7 @@ use eclusa_checks::trial::{self, Effects, Traffic, Trial};
 use eclusa_config::Configuration;
 use eclusa_core::Result;
 use eclusa_engine::application::Application;
+use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -70,13 +71,17 @@ impl Proposal<'_> {
         let effects = Effects { moves: &draft.change.checkpoint_moves, new_urls: &new_urls };
         let mut trials = Vec::new();
         for (name, row) in draft.stored.applications.iter().filter(|(_, row)| row.number > 0) {
-            let has_moved =
-                || changes.iter().any(|it| (it.kind, &it.name) == ("connection", &row.connection));
+            let has_moved = || {
+                changes.iter().any(|it| {
+                    it.kind == "connection" && row.connections().any(|name| *name == it.name)
+                })
+            };
             if applications.contains(name) || has_moved() {
-                let candidate =
-                    Application::new(name, row.clone(), draft.database(&row.connection)?)?;
+                let databases = row.connections().map(|name| draft.database(name));
+                let databases = databases.collect::<Result<Vec<_>>>()?;
+                let candidate = Application::new(name, row.clone(), &databases)?;
                 let trial = trial::of_revision(host, &candidate, effects, self.traffic).await;
-                candidate.database.close().await;
+                join_all(databases.iter().map(|database| database.close())).await;
                 trials.push(trial?);
             }
         }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use eclusa_checks::doctor::{self, Finding};
 use eclusa_config::{Application, BUILT_IN};
 use eclusa_core::access::Scope;
-use eclusa_core::{Problem, Result, Role, problem};
+use eclusa_core::{Code, Problem, Result, Role, problem};
 use eclusa_store::{
     ApplicationRow, Backlog, KeepAlive, LastRun, PluginRow, Rate, Swap, SwapCause, Verification,
 };
@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use crate::health::HealthContext;
-use crate::{Checkpoints, Health, Runtime};
+use crate::{Checkpoints, Health, MirrorStatus, Runtime};
 
 /// Applications are checked concurrently, since a server that is down costs a whole timeout.
 const DOCTOR_CONCURRENCY: usize = 16;
@@ -35,6 +35,9 @@ pub struct ApplicationStatus {
     pub plugins: BTreeMap<String, String>,
     /// Absent without `keep_alive`, or before the first test.
     pub keep_alive: Option<KeepAlive>,
+    /// Set for a database mirror, whose two jobs are listed too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<MirrorStatus>,
     /// Its collectors.
     pub collectors: Vec<CollectorStatus>,
     /// Its deliveries.
@@ -98,7 +101,7 @@ impl ApplicationStatus {
             self.deliveries.retain(|job| covers(&job.name));
             self.webhooks.retain(|job| covers(&job.name));
             self.health = self.health_of_jobs();
-            (self.keep_alive, self.swaps, self.warnings) = Default::default();
+            (self.keep_alive, self.mirror, self.swaps, self.warnings) = Default::default();
         }
         self
     }
@@ -184,7 +187,19 @@ impl Runtime {
         let swaps = store.plugins.swaps(name).await?;
         let mut warnings = probation_failures(name, row, &swaps);
         warnings.extend(self.lag_warning(name, row).await?);
+        let mut mirror = None;
+        if let ([source], [copy]) = (&mut collectors[..], &deliveries[..]) {
+            mirror = self.mirror_status(&application, row, source, &copy.backlog).await?;
+            let stopped = mirror.as_ref().and_then(|mirror| mirror.stopped.first());
+            // A stop is also the cause of what a verification has found since.
+            if let Some(stopped) = stopped.filter(|_| {
+                source.health.problem.as_ref().is_none_or(|it| it.is(Code::JobIncomplete))
+            }) {
+                source.health = Health::wrong(stopped.clone(), None);
+            }
+        }
         let mut status = ApplicationStatus {
+            mirror,
             health: Health::healthy(false),
             enabled: application.enabled,
             revision: row.number,

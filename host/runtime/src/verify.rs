@@ -1,9 +1,10 @@
 use eclusa_checks::verify::{Observer, Verifier};
-use eclusa_core::Result;
+use eclusa_core::{Result, Role};
 use eclusa_store::Verification;
 use serde_json::{Map, Value};
 
 use crate::Runtime;
+use crate::mirror::collector_name;
 
 /// A builder for comparing a collector's source with its deliveries. See [`Runtime::verify`].
 #[must_use]
@@ -17,14 +18,16 @@ pub struct Verify<'a> {
 
 impl Runtime {
     /// Prepares to compare the source of the collector `application/job` with each delivery in its
-    /// `deliver_to`. A verification moves no checkpoint, and writes to destinations only to repair.
+    /// `deliver_to`, or the whole source of the database mirror with this name with its copy. A
+    /// verification moves no checkpoint, and writes to destinations only to repair.
     pub fn verify<'a>(&'a self, job: &'a str) -> Verify<'a> {
         Verify { runtime: self, job, parameters: Map::new(), repair: false, observer: None }
     }
 
     /// Returns the collector's running verification, on any host, or else its last one.
     pub async fn verification(&self, collector: &str) -> Result<Option<Verification>> {
-        let job = self.find_collector(collector).await?.id;
+        let name = collector_name(&self.host, collector).await?;
+        let job = self.host.queue(Role::Collector, &name).await?.id;
         let [running, last] = self.host.store.status.verifications(&job).await?;
         Ok(running.or(last))
     }
@@ -72,10 +75,13 @@ impl<'a> Verify<'a> {
 
     fn prepare(&self) -> impl Future<Output = Result<Verifier>> + use<> {
         let host = self.runtime.host.clone();
-        let job = self.job.parse();
+        let job = self.job.to_owned();
         let parameters = self.parameters.clone();
         let repair =
             self.repair.then(|| self.runtime.audit_event("verify.repair").within(self.job));
-        async move { Verifier::new(host, &job?, &parameters, repair).await }
+        async move {
+            let name = collector_name(&host, &job).await?;
+            Verifier::new(host, &name, &parameters, repair).await
+        }
     }
 }

@@ -9,7 +9,7 @@ use eclusa_core::server::{Server, Service};
 use eclusa_core::{Problem, Result, excerpt, problem};
 use eclusa_guard::{Grants, Operation, Query, Violation, key};
 use eclusa_mongo as database;
-use eclusa_mongo::{Identity, Layout, ReadSession, RecentQuery, RecentWrites};
+use eclusa_mongo::{CatalogQuery, Identity, Layout, ReadSession, RecentQuery, RecentWrites};
 use parking_lot::Mutex;
 use serde_json::Value;
 use wasmtime::component::Resource;
@@ -318,6 +318,23 @@ impl wit::mongodb::HostReader for Call {
         };
         let encode = |writes| Ok(Document::from(writes).to_vec().map_err(Violation::from)?);
         Ok(self.lower_reply(writes.and_then(encode)))
+    }
+
+    async fn collections(&mut self, reader: Resource<Reader>, query: Vec<u8>) -> Answer<Vec<u8>> {
+        let Reader { source, grants, .. } = self.table.get(&reader)?;
+        let (source, selection) =
+            (source.clone(), grants.selection().map_err(Problem::from)?.clone());
+        self.meter.count(query.len() * crate::extended_json::PARSE_COST)?;
+        let query = CatalogQuery::parse(&query)?;
+        let _waiting = self.meter.waits.begin();
+        let entries = match source {
+            Source::Database { reading, .. } => reading.database.catalog(&selection, &query).await,
+            Source::MockData(_) => Ok(Vec::new()),
+        };
+        let encode = |entry| Ok(Document::from(entry).to_vec().map_err(Violation::from)?);
+        let encoded =
+            entries.and_then(|all| all.into_iter().map(encode).collect::<Result<Vec<_>>>());
+        Ok(self.lower_reply(encoded.map(|all| all.concat())))
     }
 
     async fn drop(&mut self, _: Resource<Reader>) -> wasmtime::Result<()> {

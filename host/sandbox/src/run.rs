@@ -98,6 +98,8 @@ pub struct Run {
     pub forms: Forms,
     /// A digest of the destination of each mirror that the collector delivers to.
     pub mirrors: Vec<String>,
+    /// What a database mirror is told of its copy.
+    pub destination: Option<bson::RawDocumentBuf>,
     /// The job's post-collect update, as JSON text.
     post_collect: Option<String>,
     /// The keys of the documents that were emitted since the last commit.
@@ -129,6 +131,7 @@ impl Run {
             is_one_off: false,
             forms: Forms::Plain,
             mirrors: Vec::new(),
+            destination: None,
             post_collect,
             keys: Vec::new(),
             field_sets: Vec::new(),
@@ -347,6 +350,10 @@ impl wit::runtime::HostRun for Call {
 
     async fn mirrors(&mut self, run: Resource<Run>) -> wasmtime::Result<Vec<String>> {
         Ok(self.table.get(&run)?.mirrors.clone())
+    }
+
+    async fn destination(&mut self, run: Resource<Run>) -> wasmtime::Result<Option<Vec<u8>>> {
+        Ok(self.table.get(&run)?.destination.clone().map(bson::RawDocumentBuf::into_bytes))
     }
 
     async fn rereading(&mut self, run: Resource<Run>) -> wasmtime::Result<Option<Rereading>> {

@@ -45,6 +45,7 @@ pub enum Capability {
     Objects,
     Verbatim,
     Mirror,
+    Database,
 }
 
 /// What a job needs of the server. The WIT package describes each part.
@@ -60,6 +61,8 @@ pub struct Needs {
     /// How to order late messages. Only guests read this value.
     pub order: Option<serde_json::Value>,
     pub parameters: IndexMap<String, ParameterType>,
+    /// The name under which a mirror shares its copy.
+    pub origin: Option<String>,
     /// A digest of what selects a collector's documents. The host only compares it.
     pub selection: Option<String>,
     /// A digest of a collector's post-collect update.

@@ -4,11 +4,13 @@ use std::collections::HashSet;
 
 use bson::oid::ObjectId;
 use bson::{RawDocument, RawDocumentBuf};
+use eclusa_bson::raw;
 use eclusa_core::budget::Reservation;
 use eclusa_core::message::Items;
-use eclusa_core::{Problem, Result, problem};
-use eclusa_guard::{Action, Statement};
-use eclusa_mongo::{Insert, Write};
+use eclusa_core::{Problem, Result, excerpt, problem};
+use eclusa_guard::alteration::Alteration;
+use eclusa_guard::{Action, Grants, Statement};
+use eclusa_mongo::{Insert, Write, origin_of};
 use wasmtime::component::Resource;
 
 use crate::call::Call;
@@ -25,6 +27,10 @@ pub struct Writer {
     /// The origins used by inserts. Two inserts with the same origin would get the same `_id`.
     used_origins: HashSet<(u32, u32)>,
     may_delete: bool,
+    /// The collections that the statements may name.
+    pub grants: Grants,
+    /// If set, only this origin's documents may be written.
+    pub origin: Option<String>,
     /// The messages of the batch if they are BSON, until the guest takes them.
     pub bson_messages: Vec<u8>,
     pub(crate) queued: Writes,
@@ -57,6 +63,8 @@ impl Writer {
             items,
             used_origins,
             may_delete,
+            grants: Grants::default(),
+            origin: None,
             bson_messages: Vec::new(),
             queued: Writes::default(),
         }
@@ -76,6 +84,9 @@ impl Writer {
         if !self.used_origins.insert((origin.message, origin.index)) {
             return Err(problem!("plugin_denied-origin"));
         }
+        if let Err(problem) = self.check_target(None, raw::field(document.as_bytes(), "_id")) {
+            return Ok(Err(problem));
+        }
         if let Err(violation) = eclusa_guard::data(document) {
             return Ok(Err(violation.into()));
         }
@@ -91,7 +102,37 @@ impl Writer {
             if !writer.may_delete && checked.as_ref().is_ok_and(Statement::deletes) {
                 return Ok(Err(problem!("plugin_denied-delete")));
             }
-            Ok(checked.and_then(|checked| fits(checked.body()).map(|()| Write::Keyed(checked))))
+            Ok(checked.and_then(|checked| {
+                let id = raw::get(checked.filter().as_bytes(), "_id.$eq");
+                writer.check_target(checked.collection(), id)?;
+                fits(checked.body()).map(|()| Write::Keyed(checked))
+            }))
+        }
+    }
+
+    fn alter(&mut self, alteration: &RawDocument, origin: Origin) -> Result<Result<Write>> {
+        self.id(origin)?;
+        let checked = Alteration::parse(alteration.as_bytes(), &self.grants);
+        Ok(checked.map(|checked| Write::Alter(checked.into())).map_err(Problem::from))
+    }
+
+    /// A database mirror must name one of its collections, and no other job may name any.
+    fn check_target(&self, collection: Option<&str>, id: Option<raw::Value>) -> Result<()> {
+        let is_allowed = match collection {
+            Some(name) => self.grants.selection().is_ok() && self.grants.allows(name),
+            None => self.grants.selection().is_err(),
+        };
+        if !is_allowed {
+            return Err(problem!(
+                "plugin_denied-target",
+                name = excerpt(collection.unwrap_or_default())
+            ));
+        }
+        match &self.origin {
+            Some(origin) if id.and_then(origin_of) != Some(origin) => {
+                Err(problem!("plugin_denied-foreign", origin = origin))
+            }
+            _ => Ok(()),
         }
     }
 }
@@ -165,6 +206,15 @@ impl wit::mongodb::HostWriter for Call {
         origins: Vec<Origin>,
     ) -> wasmtime::Result<()> {
         self.queue(&writer, &statements, origins, Writer::keyed(Action::Delete)).await
+    }
+
+    async fn alter(
+        &mut self,
+        writer: Resource<Writer>,
+        alterations: Vec<u8>,
+        origins: Vec<Origin>,
+    ) -> wasmtime::Result<()> {
+        self.queue(&writer, &alterations, origins, Writer::alter).await
     }
 
     async fn reject(

@@ -22,6 +22,9 @@ use crate::{Pin, Queue, health, identity, plugin, token};
 pub struct ApplicationRow {
     pub definition: Value,
     pub connection: String,
+    /// For a database mirror, the connection of its copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<String>,
     /// The version in use, by plugin name.
     pub pins: BTreeMap<String, Pin>,
     /// The revision of the whole store at which the row was last written.
@@ -145,6 +148,16 @@ impl JobIds {
 }
 
 impl ApplicationRow {
+    /// Its connection, and then that of a database mirror's copy.
+    pub fn connections(&self) -> impl Iterator<Item = &String> {
+        [&self.connection].into_iter().chain(&self.destination)
+    }
+
+    /// The connection that a job with this role reads or writes.
+    pub fn connection_of(&self, role: Role) -> &String {
+        self.destination.as_ref().filter(|_| role != Role::Collector).unwrap_or(&self.connection)
+    }
+
     /// The name and the definition of each job in a section.
     pub fn jobs(&self, section: Section) -> impl Iterator<Item = (&String, &Value)> {
         self.definition[section.key()].as_object().into_iter().flatten()

@@ -138,12 +138,16 @@ impl DefinitionStore {
         self.fetch(name.to_owned()).await
     }
 
-    /// An application, and its connection as it was at the same instant.
-    pub async fn application(&self, name: &str) -> Result<Option<(ApplicationRow, ConnectionRow)>> {
+    /// An application, and its [connections](ApplicationRow::connections) as they were at that instant.
+    pub async fn application(
+        &self,
+        name: &str,
+    ) -> Result<Option<(ApplicationRow, Vec<ConnectionRow>)>> {
         let name = name.to_owned();
         self.read(move |tx| {
             let Some(row) = tx.get::<ApplicationRow>(&name)? else { return Ok(None) };
-            Ok(tx.get(&row.connection)?.map(|connection| (row, connection)))
+            let connections = row.connections().map(|name| tx.get(name));
+            Ok(connections.collect::<Result<Option<_>>>()?.map(|all| (row, all)))
         })
         .await
     }

@@ -91,6 +91,8 @@ impl Identity {
             marks::forget(tx, id)?;
             set_aside::forget(tx, &job_prefix(id))?;
             verification::forget(tx, id)?;
+        } else {
+            crate::mirror::forget(tx, id)?;
         }
         self.save(tx)
     }

@@ -59,6 +59,9 @@ pub struct Difference {
     pub kind: String,
     /// `application/job`.
     pub delivery: String,
+    /// For a database mirror, its collection. An empty `key` then stands for the collection itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collection: Option<String>,
     /// What names it in the destination, in relaxed Extended JSON; for one that a plugin refuses,
     /// in the source.
     #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
@@ -88,6 +91,9 @@ struct Found {
     counts: Vec<u64>,
     #[serde_as(as = "Vec<(_, _, _, _, Option<AsProblem>)>")]
     examples: Vec<Example>,
+    /// For a database mirror, the collection of each example.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    collections: Vec<String>,
     #[serde_as(as = "Vec<AsProblem>")]
     warnings: Vec<Problem>,
     #[serde_as(as = "Option<AsProblem>")]
@@ -104,7 +110,7 @@ impl Record for Row {
 impl Difference {
     #[doc(hidden)]
     pub fn new((kind, delivery, key, fields, problem): Example) -> Self {
-        Self { kind, delivery, key, fields, problem }
+        Self { kind, delivery, collection: None, key, fields, problem }
     }
 }
 
@@ -140,17 +146,22 @@ impl From<Verification> for Found {
         let counts =
             vec![all.checked, all.missing, all.different, all.extra, all.waiting, all.repaired];
         let Verification { started_at, ms, total, examples, warnings, problem, .. } = all;
+        let collections = examples.iter().filter_map(|one| one.collection.clone()).collect();
         let example = |one: Difference| (one.kind, one.delivery, one.key, one.fields, one.problem);
         let examples = examples.into_iter().map(example).collect();
-        Self { started_at, ms, total, counts, examples, warnings, problem }
+        Self { started_at, ms, total, counts, examples, collections, warnings, problem }
     }
 }
 
 impl From<Found> for Verification {
-    fn from(Found { started_at, ms, total, counts, examples, warnings, problem }: Found) -> Self {
+    fn from(found: Found) -> Self {
+        let Found { started_at, ms, total, counts, examples, collections, warnings, problem } =
+            found;
         let [checked, missing, different, extra, waiting, repaired] =
             std::array::from_fn(|index| counts.get(index).copied().unwrap_or(0));
-        let examples = examples.into_iter().map(Difference::new).collect();
+        let mut collections = collections.into_iter();
+        let example = |one| Difference { collection: collections.next(), ..Difference::new(one) };
+        let examples = examples.into_iter().map(example).collect();
         let state = "running";
         Self {
             state,

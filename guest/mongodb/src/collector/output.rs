@@ -10,12 +10,12 @@ use eclusa_sdk::bson::{Document, RawDocument, RawDocumentBuf};
 use eclusa_sdk::json::{self, Format};
 use eclusa_sdk::{Checkpoint, Cursor, Forms, Problem, Run, Source, problem};
 
-use self::payloads::Payloads;
+pub(super) use self::payloads::Payloads;
 use super::watch;
 
 /// Text is sent to the host in pieces of this size, which need few calls and fit in the CPU's
 /// cache.
-const FLUSH_BYTES: usize = 512 << 10;
+pub(super) const FLUSH_BYTES: usize = 512 << 10;
 
 /// The most text that is held back from the host while a run might yet fail.
 const MAX_HELD_BYTES: usize = 32 << 20;

@@ -89,12 +89,12 @@ fn events(
     deletes.finish().map(drop)
 }
 
-fn id(key: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn id(key: &[u8]) -> Option<Vec<u8>> {
     raw::field(key, "_id").map(|id| id.bytes.to_vec())
 }
 
 /// A delete cannot require a shard key field to be absent, so null in `key` matches any value.
-fn would_match(key: &[u8], other: &[u8]) -> bool {
+pub(super) fn would_match(key: &[u8], other: &[u8]) -> bool {
     raw::fields(key)
         .all(|part| part.1 == raw::Value::NULL || raw::fields(other).any(|field| field == part))
 }

@@ -8,6 +8,7 @@ mod pipeline;
 mod progress;
 
 use eclusa_bson::raw;
+use eclusa_guard::range::{self, Bound};
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawDocument, doc};
 use eclusa_sdk::serde_json::Value;
 use eclusa_sdk::{ChangeStream, Cursor, Forms, Problem, ServerInfo, problem};
@@ -18,14 +19,16 @@ pub(super) use progress::Progress;
 use self::progress::{Backfill, CopyRequest};
 use super::entry::Id;
 use super::output::{self, Output, RowAction, RowKind};
+use super::pager::{self, Pager};
 use super::session::{METERED_COMMIT, Session};
-use super::{all_of, position, recall};
+use super::{position, recall};
 
 /// How many `_id`s are tried to find a valid upper bound for one part of the copy.
 const BOUND_CANDIDATES: i64 = 100;
 
-/// The most documents in one commit of the copy, so that its delivery can begin early.
-const COPY_COMMIT: u64 = 16_000;
+/// How many stored documents a scheduled run copies to a mirror, unless the job has a `limit`. Each
+/// run costs several round trips.
+const MIRROR_COPY: u64 = 200_000;
 
 struct Watcher<'a> {
     session: &'a Session<'a>,
@@ -74,8 +77,7 @@ pub(super) fn collect(session: Session, copies: bool, pre_images: bool) -> Resul
         && let Some(Progress { token, copy: Backfill::InProgress(after), .. }) =
             watcher.progress.clone()
     {
-        let copy = watcher.copy(after)?;
-        watcher.commit(token, copy)?;
+        watcher.copy(token, after)?;
     }
     if watcher.remaining > 0 {
         watcher.follow()?;
@@ -101,27 +103,51 @@ impl Watcher<'_> {
 
     /// Copies the next documents by `_id`. The limit counts scanned documents, so a run ends soon
     /// even if the pipeline accepts few of them.
-    fn copy(&mut self, after: Option<Bson>) -> Result<Backfill, Problem> {
-        let max_rows = if self.server.is_metered { METERED_COMMIT } else { COPY_COMMIT };
-        let size = self.remaining.min(max_rows);
-        let mut bound = Vec::from(scan(&after, &None));
-        bound.extend([
+    fn copy(&mut self, token: Document, after: Option<Bson>) -> Result<(), Problem> {
+        let is_unlimited = self.session.collector.limit.is_none()
+            && !self.request.mirrors.is_empty()
+            && !self.session.run.is_one_off();
+        let size = match self.server.is_metered {
+            true => self.remaining.min(METERED_COMMIT),
+            false if is_unlimited => MIRROR_COPY,
+            false => self.remaining,
+        };
+        // An earlier version could stop at an `_id` that is no bound. The copy then starts again.
+        let after = after.and_then(Bound::new);
+        let mut candidates = Vec::from(scan(&after, &None));
+        candidates.extend([
             doc! { "$skip": size as i64 - 1 },
             doc! { "$limit": BOUND_CANDIDATES },
             doc! { "$project": { "_id": 1 } },
         ]);
         let mut last = None;
-        output::visit(&self.session.aggregate(bound)?, |row| {
-            last = Id::of(row.as_bytes()).and_then(|id| id.value()).ok();
+        output::visit(&self.session.aggregate(candidates)?, |row| {
+            last = Id::of(row.as_bytes()).ok().as_ref().and_then(pager::bound);
             Ok(if last.is_some() { RowAction::Stop } else { RowAction::Skip })
         })?;
-        let count = self.emit_copies(scan(&after, &last))?;
+
+        let cursor = self.read_as_copies(scan(&after, &last))?;
+        let mut pager = Pager::default();
+        let mut buffer = self.output.buffer(self.rows(Some("copy")));
+        let mut count = 0;
+        while let Some(batch) = cursor.next_batch()? {
+            for (row, _) in batch.documents() {
+                if let Some(end) = pager.before(row.as_bytes()) {
+                    count += buffer.finish()?;
+                    self.commit(token.clone(), Backfill::InProgress(Some(end.id().clone())))?;
+                    buffer = self.output.buffer(self.rows(Some("copy")));
+                }
+                buffer.push(row, None)?;
+            }
+        }
+        count += buffer.finish()?;
         self.remaining = match last {
             Some(_) if self.server.is_metered => 0,
-            Some(_) => self.remaining - size,
+            Some(_) => self.remaining.saturating_sub(size),
             None => self.remaining.saturating_sub(count),
         };
-        Ok(if last.is_some() { Backfill::InProgress(last) } else { Backfill::Done })
+        let rest = last.map(|last| Backfill::InProgress(Some(last.id().clone())));
+        self.commit(token, rest.unwrap_or(Backfill::Done))
     }
 
     /// Hands over the recalled documents as they are now. The stream reports any later change.
@@ -258,7 +284,7 @@ pub(super) fn as_copies(
 /// The server looks an updated document up by its old key, so a document whose shard key changed
 /// within its shard seems to be deleted. One that moves to another shard gives a delete and an
 /// insert in either order, so a mirror could end with the delete. Returns the `_id` to look up.
-fn moved_id(event: &RawDocument, feeds_mirror: bool) -> Option<Bson> {
+pub(super) fn moved_id(event: &RawDocument, feeds_mirror: bool) -> Option<Bson> {
     let field = |name| raw::field(event.as_bytes(), name);
     let is_gone = field("fullDocument").is_none_or(|document| document == raw::Value::NULL);
     let key = field("documentKey").filter(|_| is_gone)?.as_document()?;
@@ -284,16 +310,10 @@ fn token(event: &RawDocument) -> Option<raw::Value<'_>> {
     raw::field(event.as_bytes(), "_id")
 }
 
-/// The stages that select the documents after one `_id` and up to another, in order. Without
-/// `$expr`, a comparison would match only the `_id`s of one type.
-fn scan(after: &Option<Bson>, last: &Option<Bson>) -> [Document; 2] {
-    let compare = |(operator, id): (&str, &Option<Bson>)| {
-        id.as_ref()
-            .map(|id| doc! { "$expr": { operator: ["$_id", { "$literal": id }] } })
-            .unwrap_or_default()
-    };
+/// The stages that select the documents after one `_id` and up to another, in order.
+fn scan(after: &Option<Bound>, last: &Option<Bound>) -> [Document; 2] {
     [
-        doc! { "$match": all_of([("$gt", after), ("$lte", last)].map(compare)) },
+        doc! { "$match": range::between(after.as_ref(), last.as_ref()) },
         doc! { "$sort": { "_id": 1 } },
     ]
 }

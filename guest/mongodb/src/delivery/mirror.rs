@@ -1,12 +1,17 @@
 //! The mode `mirror`: converts a watch's message to a replacement or a delete by the message's key.
 
+mod alteration;
+mod source_name;
+
 use std::borrow::Cow;
 
 use eclusa_bson::raw;
 use eclusa_bson::raw::Value;
+use eclusa_guard::Selection;
 use eclusa_sdk::bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, RawDocumentBuf};
-use eclusa_sdk::{Problem, Writes, json, problem};
+use eclusa_sdk::{Job, Problem, Trait, Verdict, Writes, json, problem};
 
+use self::source_name::SourceName;
 use super::builder::DocumentBuilder;
 use super::keyed::value_at;
 use crate::shape::{Origin, Shape};
@@ -14,52 +19,27 @@ use crate::shape::{Origin, Shape};
 /// The operations whose message has a whole document.
 const WITH_DOCUMENT: [&str; 5] = ["insert", "update", "replace", "upsert", "copy"];
 
-/// How the copy is made from an event, given how it is made from the event's document.
-pub(super) fn shape(mut of_document: Shape) -> Shape {
-    for path in of_document.values_mut().flat_map(Origin::inputs) {
-        *path = format!("document.{path}").trim_end_matches('.').into();
-    }
-    of_document.insert("_id".into(), Origin::field("key._id"));
-    of_document
-}
+/// The actions that a database mirror needs besides those of any mirror.
+const DATABASE_ACTIONS: [&str; 7] = [
+    "find",
+    "listCollections",
+    "listIndexes",
+    "createCollection",
+    "createIndex",
+    "dropIndex",
+    "dropCollection",
+];
 
-pub(super) fn apply(
-    event: &str,
-    builder: &mut DocumentBuilder,
-    now: DateTime,
-    writes: &mut Writes,
-) -> Result<(), Problem> {
-    if builder.is_verbatim()
-        && builder.convert(event).is_ok_and(|converted| apply_bson(converted, writes).is_ok())
-    {
-        return Ok(());
-    }
-    let object = |name| {
-        let found = json::select(event, [name])?.filter(|value| value.starts_with('{'));
-        found.ok_or_else(|| lacks(name))
-    };
-    let operation = json::select(event, ["operation"])?.ok_or_else(|| lacks("operation"))?;
-    let key = builder.convert(object("key")?)?.to_owned();
-    let is_gone = json::select(event, ["document"])? == Some("null");
-    let has_template = builder.has_template();
-    Event { operation: operation.trim_matches('"'), key: &key, is_gone, has_template }
-        .write(|| builder.document(object("document")?, now), writes)
-}
-
-/// Like [`apply`], for a delivery that changes nothing. The document is never decoded.
-pub(super) fn apply_bson(event: &RawDocument, writes: &mut Writes) -> Result<(), Problem> {
-    let field = |name| raw::field(event.as_bytes(), name);
-    let object = |name| {
-        let found = field(name).and_then(Value::as_document).ok_or_else(|| lacks(name))?;
-        Ok::<_, Problem>(RawDocument::from_bytes(found)?)
-    };
-    let operation = field("operation").and_then(Value::as_str).ok_or_else(|| lacks("operation"))?;
-    let is_gone = field("document") == Some(Value::NULL);
-    Event { operation, key: object("key")?, is_gone, has_template: false }
-        .write(|| object("document").map(Cow::from), writes)
+pub(super) struct Mirror {
+    origin: Option<SourceName>,
+    /// Set in a database mirror, whose messages name their collection.
+    selection: Option<Selection>,
+    /// The one collection of a database mirror that is being verified, or else empty.
+    only: String,
 }
 
 struct Event<'a> {
+    collection: Option<Value<'a>>,
     operation: &'a str,
     key: &'a RawDocument,
     /// Whether the document was gone when the event was read.
@@ -67,30 +47,125 @@ struct Event<'a> {
     has_template: bool,
 }
 
-impl Event<'_> {
+impl Mirror {
+    pub(super) fn new(job: &Job, origin: Option<String>, verdict: &mut Verdict) -> Self {
+        let selection = job.mirror.as_ref().map(|it| Selection::new(&it.collections, &it.exclude));
+        if selection.is_some() {
+            verdict.promise(Trait::Database);
+            DATABASE_ACTIONS
+                .iter()
+                .for_each(|action| verdict.needs_action(&job.collection, action));
+        }
+        if let Some(origin) = &origin {
+            verdict.declare("origin", origin.as_str().into());
+        }
+        Self { origin: origin.map(SourceName::new), selection, only: job.collection.clone() }
+    }
+
+    /// How the copy is made from an event, given how it is made from the event's document.
+    pub(super) fn shape(&self, mut of_document: Shape) -> Shape {
+        for path in of_document.values_mut().flat_map(Origin::inputs) {
+            *path = format!("document.{path}").trim_end_matches('.').into();
+        }
+        let id = match self.origin {
+            Some(_) => Origin::Computed(vec!["key._id".into()]),
+            None => Origin::field("key._id"),
+        };
+        of_document.insert("_id".into(), id);
+        of_document
+    }
+
+    pub(super) fn apply(
+        &self,
+        event: &str,
+        builder: &mut DocumentBuilder,
+        now: DateTime,
+        writes: &mut Writes,
+    ) -> Result<(), Problem> {
+        if builder.is_verbatim() {
+            let applied =
+                builder.convert(event).and_then(|converted| self.apply_bson(converted, writes));
+            if applied.is_ok() || self.selection.is_some() {
+                return applied;
+            }
+        }
+        let object = |name| {
+            let found = json::select(event, [name])?.filter(|value| value.starts_with('{'));
+            found.ok_or_else(|| lacks(name))
+        };
+        let operation = json::select(event, ["operation"])?.ok_or_else(|| lacks("operation"))?;
+        let key = builder.convert(object("key")?)?.to_owned();
+        let is_gone = json::select(event, ["document"])? == Some("null");
+        let has_template = builder.has_template();
+        let operation = operation.trim_matches('"');
+        let event = Event { collection: None, operation, key: &key, is_gone, has_template };
+        self.write(event, || builder.document(object("document")?, now), writes)
+    }
+
+    /// Like [`apply`](Self::apply), for a delivery that changes nothing. The document is never decoded.
+    pub(super) fn apply_bson(
+        &self,
+        event: &RawDocument,
+        writes: &mut Writes,
+    ) -> Result<(), Problem> {
+        let field = |name| raw::field(event.as_bytes(), name);
+        let text = |name| field(name).and_then(Value::as_str).ok_or_else(|| lacks(name));
+        let object = |name| {
+            let found = field(name).and_then(Value::as_document).ok_or_else(|| lacks(name))?;
+            Ok::<_, Problem>(RawDocument::from_bytes(found)?)
+        };
+        let operation = text("operation")?;
+        if let Some(selection) = &self.selection {
+            // A collection may have been excluded while its messages waited.
+            let name = text("collection")?;
+            if !selection.contains(name) || !self.only.is_empty() && self.only != name {
+                return Ok(());
+            }
+            if let Some(alteration) = alteration::of(event, name, operation, self.origin.as_ref())?
+            {
+                writes.alter(&alteration);
+                return Ok(());
+            }
+        }
+        let collection = self.selection.as_ref().and_then(|_| field("collection"));
+        let is_gone = field("document") == Some(Value::NULL);
+        let event =
+            Event { collection, operation, key: object("key")?, is_gone, has_template: false };
+        self.write(event, || object("document").map(Cow::from), writes)
+    }
+
     /// Queues nothing if it fails.
     fn write<'d>(
-        self,
+        &self,
+        event: Event,
         document: impl FnOnce() -> Result<Cow<'d, RawDocument>, Problem>,
         writes: &mut Writes,
     ) -> Result<(), Problem> {
-        let filter = filter(self.key).ok_or_else(|| lacks("key"))?;
-        let filter = (&b"filter"[..], Value::document(&filter));
-        match self.operation {
+        let Event { collection, operation, key, is_gone, has_template } = event;
+        let copy_key = self.origin.as_ref().map(|origin| origin.key(key.as_bytes()));
+        let filter =
+            filter(copy_key.as_deref().unwrap_or(key.as_bytes())).ok_or_else(|| lacks("key"))?;
+        let target = collection.map(|name| (&b"collection"[..], name));
+        let target = target.into_iter().chain([(&b"filter"[..], Value::document(&filter))]);
+        match operation {
             // A delete event follows, unless the shard key has changed.
-            "update" | "upsert" if self.is_gone && self.key.iter().count() == 1 => {}
-            "update" | "upsert" if self.is_gone => writes.delete(&statement([filter])?),
-            "delete" => writes.delete(&statement([filter])?),
+            "update" | "upsert" if is_gone && key.iter().count() == 1 => {}
+            "update" | "upsert" if is_gone => writes.delete(&statement(target)?),
+            "delete" => writes.delete(&statement(target)?),
             operation if WITH_DOCUMENT.contains(&operation) => {
-                let document = with_key(document()?, self.key, self.has_template)?;
-                let exact = (!self.has_template).then_some((&b"exact"[..], Value::TRUE));
+                let document = with_key(document()?, key, has_template)?;
+                let wrapped =
+                    self.origin.as_ref().map(|origin| origin.document(document.as_bytes()));
+                let exact = (!has_template).then_some((&b"exact"[..], Value::TRUE));
                 let replacement = [
-                    filter,
-                    (b"upsert", Value::TRUE),
+                    (&b"upsert"[..], Value::TRUE),
                     (b"displace", Value::TRUE),
-                    (b"replacement", Value::document(document.as_bytes())),
+                    (
+                        b"replacement",
+                        Value::document(wrapped.as_deref().unwrap_or(document.as_bytes())),
+                    ),
                 ];
-                writes.replace(&statement(exact.into_iter().chain(replacement))?);
+                writes.replace(&statement(target.chain(exact).chain(replacement))?);
             }
             _ => return Err(lacks("operation")),
         }
@@ -110,13 +185,11 @@ fn statement<'a>(
 
 /// Null in a shard key can also mean an absent field, so it is left out. `None` if no field
 /// remains.
-fn filter(key: &RawDocument) -> Option<Vec<u8>> {
-    let parts = raw::fields(key.as_bytes());
-    let parts = parts.filter(|(path, value)| *value != Value::NULL || *path == b"_id");
-    let equalities =
-        Vec::from_iter(parts.map(|(path, value)| (path, raw::document([(&b"$eq"[..], value)]))));
-    let fields = equalities.iter().map(|(path, equality)| (*path, Value::document(equality)));
-    (!equalities.is_empty()).then(|| raw::document(fields))
+fn filter(key: &[u8]) -> Option<Vec<u8>> {
+    let mut parts = raw::fields(key)
+        .filter(|(path, value)| *value != Value::NULL || *path == b"_id")
+        .peekable();
+    parts.peek().is_some().then(|| raw::equal_to(parts))
 }
 
 /// Restores the parts of the key that a template or a projection dropped, since later events find

@@ -27,6 +27,9 @@ pub(crate) struct Settings {
     /// # Coalesce
     /// Messages of a batch that share a key become one write. Readers no longer see each state.
     pub(super) coalesce: bool,
+    /// # Origin
+    /// For a mirror that shares its collection with others. Each _id becomes {origin, id}.
+    pub(super) origin: Option<String>,
     /// # Timestamp field
     /// Where the time of writing goes, as a date.
     pub(super) timestamp_field: Option<String>,

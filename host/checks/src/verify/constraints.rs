@@ -33,7 +33,10 @@ pub(crate) async fn compare(
     collector: &Job,
     mirror: &Job<Sink>,
 ) -> Result<Vec<Problem>> {
-    if !mirror.step.has(Capability::Mirror) || !collector.step.has(Capability::Events) {
+    // A database mirror keeps these itself. With an origin, each source has rules of its own.
+    let is_managed = mirror.config.is_of_mirror() || mirror.step.origin().is_some();
+    if is_managed || !mirror.step.has(Capability::Mirror) || !collector.step.has(Capability::Events)
+    {
         return Ok(Vec::new());
     }
     let name = &mirror.config.collection;

@@ -4,16 +4,20 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bson::{Document, doc};
+use eclusa_bson::raw;
 use eclusa_core::message::Encoded;
 use eclusa_core::{Problem, Result, problem};
-use eclusa_engine::application::Job;
+use eclusa_engine::application::{Host, Job};
 use eclusa_engine::collect::Batch;
 use eclusa_engine::deliver::{self, Plan};
 use eclusa_engine::destination::Sink;
+use eclusa_engine::destination::mirror::sole_source;
 use eclusa_guard::key;
+use eclusa_mongo::{of_origin, source_id};
 use eclusa_sandbox::Capability;
 
 use super::expected::{Content, Expected, FAKE_NOW, Target};
+use super::{is_archive, key_paths};
 
 /// The most keys in one query, which keeps it far below the size limit of a command.
 const KEYS: usize = 5000;
@@ -34,6 +38,42 @@ pub(super) struct Planned {
 pub(super) struct Stored(HashMap<u64, Vec<Vec<u8>>>);
 
 impl Destination {
+    pub(super) async fn new(
+        host: &Host,
+        collector: &Job,
+        job: Arc<Job<Sink>>,
+        warnings: &mut Vec<Problem>,
+    ) -> Result<Self> {
+        let mut source_key = None;
+        if job.step.has(Capability::Mirror)
+            && !is_archive(collector)
+            && !job.config.collection.is_empty()
+        {
+            match sole_source(host, &job).await? {
+                Some(_) => source_key = Some(key_paths(collector).await?),
+                None => warnings.push(problem!("verify_partial-shared", name = job.config.name)),
+            }
+        }
+        if let Some(paths) = source_key.as_mut().filter(|_| job.step.origin().is_some()) {
+            paths.retain(|path| !path.starts_with("_id."));
+        }
+        Ok(Self { job, source_key })
+    }
+
+    /// Whether it holds no document, or none of its own origin.
+    pub(super) async fn is_empty(&self) -> Result<bool> {
+        let Job { database, config, step, .. } = &*self.job;
+        database.is_empty(&config.collection, of_origin(step.origin())).await
+    }
+
+    /// The key at the source of a document that a mirror holds. `None` if it has another origin.
+    pub(super) fn key_at_source(&self, target: &Target) -> Option<Vec<u8>> {
+        let id = source_id(raw::field(&target.key, "_id")?, self.job.step.origin())?;
+        let parts = raw::fields(&target.key)
+            .map(|(path, value)| (path, if path == b"_id" { id } else { value }));
+        Some(raw::document(parts))
+    }
+
     pub(super) fn is_mirror(&self) -> bool {
         self.job.step.has(Capability::Mirror)
     }
@@ -95,7 +135,8 @@ impl Destination {
         mut visit: impl FnMut(Target) -> Result<()> + Send,
     ) -> Result<()> {
         let projection = paths.iter().map(|path| (path.clone(), 1.into())).collect();
-        self.visit(doc! {}, Some(projection), |document| visit(Target::of(document, paths))).await
+        let filter = of_origin(self.job.step.origin());
+        self.visit(filter, Some(projection), |document| visit(Target::of(document, paths))).await
     }
 
     async fn visit(

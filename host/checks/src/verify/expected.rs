@@ -82,6 +82,7 @@ impl Expected {
                 return Ok(Self { target, content: Content::Inserted(document) });
             }
             Write::Keyed(statement) => statement,
+            Write::Alter(_) => return Err("verify_unsupported-mode"),
         };
         let body = statement.body().as_bytes();
         let only_sets =

@@ -14,7 +14,7 @@ use eclusa_sandbox::Capability;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::Verifier;
+use super::Comparison;
 use super::destination::Destination;
 
 const BACKLOG_TIMEOUT: Duration = Duration::from_secs(600);
@@ -30,7 +30,7 @@ pub(super) enum Progress {
     Blocked(&'static str),
 }
 
-impl Verifier {
+impl Comparison {
     /// Every change made before this call and not yet written, by the hash of its target. A change
     /// is left out if no scheduled run will collect it and a repair can write it.
     pub(super) async fn in_flight(
@@ -92,7 +92,7 @@ impl Verifier {
         let until = Instant::now() + BACKLOG_TIMEOUT;
         while Instant::now() < until {
             let mut source =
-                Shadow::run(&self.collector, &self.checkpoint_id, run_start, self.forms)?;
+                Shadow::run(&self.running, &self.checkpoint_id, run_start, self.forms)?;
             while let Some(batch) = source.next().await? {
                 targets.extend(destination.targets(destination.messages(&batch).clone()).await?);
             }

@@ -13,7 +13,7 @@ use super::destination::Destination;
 use super::expected::{Content, FAKE_NOW, Fault};
 use super::in_flight::Progress;
 use super::suspects::{Suspect, Suspects};
-use super::{Verifier, is_archive};
+use super::{Comparison, is_archive};
 
 const GROUP_SIZE: usize = 1000;
 
@@ -29,7 +29,7 @@ enum Outcome {
     Wrong(Fault, Option<Problem>),
 }
 
-impl Verifier {
+impl Comparison {
     /// Extra documents come first, since a missing document may need a key that they hold.
     pub(super) async fn settle(
         &self,

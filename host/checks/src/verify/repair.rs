@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eclusa_core::message::Receipt;
+use eclusa_core::message::{Encoded, Receipt};
 use eclusa_core::{Result, problem};
 use eclusa_engine::application::{Host, Job};
 use eclusa_engine::{collect, deliver};
-use eclusa_store::Span;
+use eclusa_store::{Lease, Span};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::Verifier;
+use super::Comparison;
 use super::destination::Destination;
 use super::recheck::keys;
 use super::suspects::Suspect;
@@ -38,7 +38,7 @@ pub(super) async fn expect_running(
     }
 }
 
-impl Verifier {
+impl Comparison {
     /// Returns when the repairs have been written.
     pub(super) async fn repair(&self, destination: &Destination, wrong: &[Suspect]) -> Result<()> {
         if wrong.is_empty() {
@@ -67,11 +67,7 @@ impl Verifier {
         destination: &Destination,
         wrong: &[Suspect],
     ) -> Result<Vec<(Vec<Span>, Vec<u64>)>> {
-        let host = &self.host;
-        let job = &self.collector.config.name;
-        let queue = destination.job.queue();
-        let lease_name = collect::lease_name(&self.collector, &self.checkpoint_id);
-        let lease = host.lock_job(job, &lease_name, LEASE_TIMEOUT).await?;
+        let lease = self.lock_collector().await?;
         let mut wanted = HashSet::<_>::from_iter(wrong.iter().map(|suspect| suspect.target.hash));
         let mut source = self.reread(Some(keys(wrong)), Timestamp::now().as_millisecond());
         let mut sent = Vec::new();
@@ -83,18 +79,35 @@ impl Verifier {
             let chosen = (0..counts.len()).filter(|message| counts[*message] > 0);
             let messages = destination.messages(&batch).select(chosen);
             counts.retain(|count| *count > 0);
-            let quota = host.outbox.quota;
-            let fence = lease.fence();
-            let producer =
-                Some((self.collector.id.clone(), self.collector.step.caller.plugin.clone()));
-            let sends = vec![(messages, None)];
-            let enqueue = host.store.outbox.enqueue(queue.clone(), producer, sends, quota, &fence);
-            for spans in enqueue.await? {
-                sent.push((spans?, std::mem::take(&mut counts)));
-            }
+            sent.push((self.enqueue(destination, messages, &lease).await?, counts));
         }
-        host.announce(&queue);
         Ok(sent)
+    }
+
+    pub(super) async fn lock_collector(&self) -> Result<Lease> {
+        let name = collect::lease_name(&self.collector, &self.checkpoint_id);
+        self.host.lock_job(&self.collector.config.name, &name, LEASE_TIMEOUT).await
+    }
+
+    pub(super) async fn enqueue(
+        &self,
+        destination: &Destination,
+        messages: Encoded,
+        lease: &Lease,
+    ) -> Result<Vec<Span>> {
+        let Host { store, outbox, .. } = &*self.host;
+        let (queue, fence) = (destination.job.queue(), lease.fence());
+        let producer = Some((self.collector.id.clone(), self.collector.step.caller.plugin.clone()));
+        let sent = store.outbox.enqueue(
+            queue.clone(),
+            producer,
+            vec![(messages, None)],
+            outbox.quota,
+            &fence,
+        );
+        let spans = sent.await?.pop().transpose()?;
+        self.host.announce(&queue);
+        Ok(spans.unwrap_or_default())
     }
 
     fn count_receipt(&self, receipt: Option<Receipt>, count: u64) {

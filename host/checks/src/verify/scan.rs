@@ -7,7 +7,7 @@ use eclusa_engine::collect::Batch;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Verifier;
+use super::Comparison;
 use super::destination::Destination;
 use super::expected::{Content, FAKE_NOW, Fault, Target, hash};
 use super::suspects::{Suspect, Suspects};
@@ -38,7 +38,7 @@ struct Tally {
     is_seen: Vec<bool>,
 }
 
-impl Verifier {
+impl Comparison {
     /// For each destination: the documents that seem extra, and those that seem missing or different.
     pub(super) async fn scan(&self) -> Result<Vec<[Suspects; 2]>> {
         let mut tallies = Vec::new();
@@ -168,8 +168,11 @@ impl Tally {
         {
             let digest = Content::Absent.digest();
             let visit = |target: Target| match self.existing.binary_search(&target.hash) {
-                Ok(at) if !self.is_seen[at] => {
-                    suspects.add(&Suspect { key: target.key.clone(), target, digest })
+                Ok(at)
+                    if !self.is_seen[at]
+                        && let Some(key) = destination.key_at_source(&target) =>
+                {
+                    suspects.add(&Suspect { key, target, digest })
                 }
                 _ => Ok(()),
             };

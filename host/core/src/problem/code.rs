@@ -53,7 +53,8 @@ codes! {
         ParameterMissing, PlaceholderInFieldName, PlaceholderNotAllowed, PlaceholderUnknown,
         PluginIncompatible, PluginInvalid, PostCollectUnsafe, StageForbidden, StageUnknown,
         UriHasCredentials, UsageInvalid, VerifyUnsupported;
-    State: CheckpointMismatch, HistoryLost, JobBusy, JobDisabled, MessageNotDead, MessageNotPending,
+    State: CheckpointMismatch, HistoryLost, JobBusy, JobDisabled,
+    JobIncomplete, MessageNotDead, MessageNotPending,
         OutboxFull, PluginDiffers, PostCollectWaiting, RetryOverwrites, SettingsReject,
         SourceReplaced, WatchEnded;
     Plugin: PluginDenied, PluginRefuses, PluginTrapped, ProbationFailed;

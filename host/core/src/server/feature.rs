@@ -25,16 +25,19 @@ pub enum Feature {
     PreImages,
     /// `connectionStatus`, and a list of only the collections that the user may see.
     Privileges,
+    /// A change stream reports new collections, and changes to indexes and options.
+    SchemaEvents,
     /// A write is as durable as its concern says, rather than as the service decides.
     WriteConcerns,
 }
 
 /// The features that guests can see, with their names in the WIT package.
-const NAMED: [(&str, Feature); 4] = [
+const NAMED: [(&str, Feature); 5] = [
     ("change-streams", Feature::ChangeStreams),
     ("delete-events", Feature::DeleteEvents),
     ("event-pipelines", Feature::EventPipelines),
     ("pre-images", Feature::PreImages),
+    ("schema-events", Feature::SchemaEvents),
 ];
 
 /// MongoDB features that other products lack, or have only in another form.
@@ -47,11 +50,12 @@ const MONGODB_ONLY: &[Feature] = &[
     Feature::MajorityReads,
     Feature::PreImages,
     Feature::Privileges,
+    Feature::SchemaEvents,
     Feature::WriteConcerns,
 ];
 
 /// The wire version of MongoDB 6.0.
-const PRE_IMAGES: i32 = 17;
+const MONGODB_6: i32 = 17;
 
 /// Unsupported stages, operators and variables, besides those that the guard always refuses.
 const NOT_IN_COSMOS: &str = "$bitsAllClear $bitsAllSet $bitsAnyClear $bitsAnySet $box $bucket \
@@ -74,7 +78,11 @@ impl Server {
                 product == Product::CosmosRequestUnits
             }
             (Feature::KillSessions, Product::Atlas, _) => true,
-            (Feature::PreImages, ..) if (1..PRE_IMAGES).contains(&self.wire_version) => true,
+            (Feature::PreImages | Feature::SchemaEvents, ..)
+                if (1..MONGODB_6).contains(&self.wire_version) =>
+            {
+                true
+            }
             _ => self.service.is_emulated() && MONGODB_ONLY.contains(&feature),
         };
         !is_lacking && !self.refused.contains(&feature)

@@ -10,7 +10,7 @@ use eclusa_config::Schedule;
 use eclusa_core::batch_size::BatchSize;
 use eclusa_core::message::LookupCache;
 use eclusa_core::secret::Sealed;
-use eclusa_core::{Code, JobId, Problem, Result, problem};
+use eclusa_core::{Code, JobId, Problem, Result, Role, problem};
 use eclusa_mongo::{Database, Needs, ReadSession};
 use eclusa_sandbox::plugin::Plugin;
 use eclusa_sandbox::{Caller, Capability, Lookups, Source, Usage, Validation};
@@ -51,6 +51,8 @@ pub struct Job<S = Step> {
     pub(crate) decisions: tokio::sync::Mutex<Option<Decisions>>,
     /// When the job last recorded that its keys match, and last examined a key that did not.
     pub(crate) keys_checked_at: parking_lot::Mutex<[Option<Instant>; 2]>,
+    /// When the collector of a database mirror last looked for losses in its copy.
+    pub(crate) copy_checked_at: parking_lot::Mutex<Option<Instant>>,
 }
 
 /// A step of a job, together with the plugin that has accepted it.
@@ -109,13 +111,14 @@ impl<S: MainStep> Job<S> {
             revision: application.revisions.0.max(application.revisions.1),
             number: application.number,
             handler: OnceLock::new(),
-            database: application.database.clone(),
+            database: application.database_of(job.role).clone(),
             pins: pins.clone(),
             secrets: application.secrets.clone(),
             batch_size: BatchSize::new(INITIAL_PART_SIZE, MAX_PART_SIZE, PART_DURATION),
             has_checked_rollback_retries: false.into(),
             decisions: Default::default(),
             keys_checked_at: Default::default(),
+            copy_checked_at: Default::default(),
         })
     }
 
@@ -135,6 +138,7 @@ impl<S: MainStep> Job<S> {
             number: None,
             probations: BTreeMap::new(),
             database: self.database.clone(),
+            destination: self.database.clone(),
             pins,
             secrets: self.secrets.clone(),
             revisions: (self.revision, 0),
@@ -143,6 +147,13 @@ impl<S: MainStep> Job<S> {
         };
         // The box keeps the futures of the callers within the compiler's limit on nesting.
         Box::pin(Self::bind(host, &application, job)).await
+    }
+
+    /// The same job of a database mirror, for one of its collections alone.
+    pub async fn narrowed(&self, host: &Host, collection: &str) -> Result<Self> {
+        let mut job = self.config.clone();
+        job.collection = collection.into();
+        self.rebind(host, self.application.clone(), &job, self.pins.clone()).await
     }
 
     /// Counts the usage of one plugin, or of all, in `usage`. No step is counted in the metrics.
@@ -233,6 +244,7 @@ impl Step {
             "post_collect": job.routing.post_collect,
             "time_zone": job.routing.time_zone.as_deref().unwrap_or("UTC"),
             "read": application.read,
+            "mirror": application.mirror.as_ref().map(|it| json!({ "collections": it.collections, "exclude": it.exclude })),
             "limits": { "message": application.limits.message, "memory": application.limits.memory },
         });
         let description = description.to_string();
@@ -246,6 +258,16 @@ impl Step {
         });
         let mut validation =
             plugin.guest.validate(&caller, step.role, &description).await.map_err(blame)?;
+        if let Some(mirror) = &application.mirror {
+            let keeps_origin =
+                job.role == Role::Collector || validation.needs.origin == mirror.origin;
+            if !validation.has(Capability::Database) || !keeps_origin {
+                return Err(blame(problem!(
+                    "plugin_incompatible-database",
+                    plugin = caller.plugin
+                )));
+            }
+        }
         if validation.needs_action(&job.collection, "remove") && !job.host.allow_delete {
             let key = format!("{}.host.allow_delete", job.field());
             return Err(problem!("config_invalid-allow_delete").under(&key));

@@ -21,6 +21,16 @@ impl Job<Sink> {
     pub(crate) fn settings(&self) -> Option<String> {
         let config::Job { name, collection, host, transformer, .. } = &self.config;
         let step = self.config.step()?;
+        if let Some(config::Mirror { to, origin, collections, exclude, .. }) =
+            &self.application.mirror
+        {
+            let config::Application { connection, plugin, .. } = &*self.application;
+            let mirror = json!({
+                "from": connection, "to": to, "origin": origin,
+                "collections": collections, "exclude": exclude, "plugin": plugin,
+            });
+            return Some(json!([self.database.connection.database, mirror]).to_string());
+        }
         let mut job = Value::from(step.settings.clone());
         job["plugin"] = json!(step.plugin);
         job["collection"] = json!(collection);

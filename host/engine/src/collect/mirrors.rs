@@ -1,16 +1,19 @@
 //! The mirrors that a collector feeds. Its plugin makes a new copy when one of them is new to it.
 
+mod database;
 mod loops;
 mod loss;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bson::RawDocumentBuf;
 use eclusa_core::{JobName, Result, Role};
 use eclusa_sandbox::Capability;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+pub use self::database::MirrorProgress;
 pub(crate) use self::loops::Readers;
 use self::loss::Sighting;
 use super::{Run, record};
@@ -38,17 +41,32 @@ pub(super) async fn destinations(host: &Host, collector: &Job) -> Result<Vec<Str
     for route in &collector.config.routing.deliver_to {
         let Some(mirror) = mirror(host, route).await? else { continue };
         let address = mirror.database.connection.address();
-        let place = format!("{} {address}/{}", mirror.id, mirror.config.collection);
+        let mut place = format!("{} {address}/{}", mirror.id, mirror.config.collection);
+        place.extend(mirror.step.origin().map(|origin| format!(" {origin}")));
         let id = Sighting::id(&collector.id, &place);
         let mut sighting = Sighting::load(host, &id).await?;
         // An operator may pause the delivery in order to work on its collection.
         if is_saved && mirror.config.enabled {
             sighting = sighting.renew(host, id, &mirror).await?;
         }
-        let digest = Sha256::digest(place + &sighting.last_loss);
-        digests.push(digest[..DIGEST_BYTES].iter().map(|byte| format!("{byte:02x}")).collect());
+        digests.push(digest(&(place + &sighting.last_loss)));
     }
     Ok(digests)
+}
+
+/// What the collector of a database mirror is told of its copy. `None` for any other collector.
+pub(super) async fn copy_of_database(
+    host: &Host,
+    collector: &Job,
+) -> Result<Option<RawDocumentBuf>> {
+    let route =
+        collector.config.routing.deliver_to.first().filter(|_| collector.config.is_of_mirror());
+    let Some(route) = route else { return Ok(None) };
+    database::destination(host, collector, &*host.sink(route).await?).await.map(Some)
+}
+
+fn digest(text: &str) -> String {
+    Sha256::digest(text)[..DIGEST_BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The run has not begun, so a loop is recorded here for the job's status.

@@ -18,7 +18,9 @@ use super::emitter::Emitter;
 use super::marks::{self, Marker};
 use super::set_aside::SetAsides;
 use super::state::KeyedState;
-use super::{Options, Run, binding, expect_readable, keeps_state, lease_name, routes, source};
+use super::{
+    Options, Run, binding, expect_readable, keeps_state, lease_name, mirrors, routes, source,
+};
 use crate::application::{Host, Job};
 
 pub(super) struct Runner<'a, 'p> {
@@ -61,6 +63,7 @@ impl Runner<'_, '_> {
             sandbox::Run::new(parameters, start, job.config.routing.post_collect.clone());
         run.is_one_off = self.is_one_off;
         run.mirrors = std::mem::take(&mut self.mirrors);
+        run.destination = Box::pin(mirrors::copy_of_database(host, job)).await?;
         run.forms = emitter.forms();
         let mut call = Call::start(&job.step, job.step.caller.clone(), reader, (run, events));
         while let Some(output) = call.next().await? {

@@ -20,7 +20,8 @@ impl Source {
     pub(super) async fn check(job: &Job, reading: &ReadSession, former: &Lineage) -> Result<Self> {
         let collection = &job.config.collection;
         let (lineage, replacement) = reading.lineage(collection, former).await?;
-        let named = |entry| problem!(entry, name = collection, job = job.config.name);
+        let name = if collection.is_empty() { reading.database_name() } else { collection };
+        let named = |entry| problem!(entry, name = name, job = job.config.name);
         let replaced = match replacement {
             Some(Replacement::Restored) if job.step.has(Capability::Continuous) => {
                 return Err(named("source_replaced-stream"));

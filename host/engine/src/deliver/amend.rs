@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use eclusa_core::message::{Effect, MessageId};
 use eclusa_core::{Result, problem};
+use eclusa_guard::alteration::Change;
 use eclusa_mongo::{Guard, Write};
 use eclusa_sandbox::Capability;
 use eclusa_store::{Overwrite, Selection};
@@ -24,7 +25,7 @@ impl Plan {
         let mut decisions = job.decisions.lock().await;
         if batch.resent.is_empty() {
             *decisions = None;
-        } else if self.writes.iter().any(|write| matches!(write, Write::Keyed(_))) {
+        } else if self.writes.iter().any(|write| !matches!(write, Write::Insert(_))) {
             let decisions = match decisions.take().filter(|known| known.resends == batch.resends) {
                 Some(known) => decisions.insert(known),
                 None => decisions.insert(Box::pin(Decisions::of(host, job, batch.resends)).await?),
@@ -32,6 +33,9 @@ impl Plan {
             let mut counts = vec![0; ids.len()];
             self.resolve_without_sending(|write, message| {
                 counts[message] += 1;
+                if overwrite(message).is_some() && deletes_by_range(write) {
+                    return Some(Effect::Skipped);
+                }
                 let decision = decisions.by_message.get(&ids[message])?.get(counts[message] - 1)?;
                 decision.apply(write, overwrite(message)?, job)
             });
@@ -43,7 +47,7 @@ impl Plan {
                 let guard = Guard::new(statement.newer()?)?;
                 Some((guard.path.to_owned(), guard.time()?))
             }
-            Write::Insert(_) => None,
+            Write::Insert(_) | Write::Alter(_) => None,
         };
         if self.writes.iter().any(|write| guard(write).is_some()) {
             let max_plausible_date = job.database.max_plausible_date().await?.timestamp_millis();
@@ -68,6 +72,11 @@ impl Plan {
     }
 }
 
+/// Sent again, such a write would delete the documents that have come since.
+fn deletes_by_range(write: &Write) -> bool {
+    matches!(write, Write::Alter(alteration) if !matches!(alteration.change, Change::Define(_)))
+}
+
 impl Decisions {
     async fn of(host: &Host, job: &Job<Sink>, resends: u64) -> Result<Self> {
         let mut by_message = HashMap::new();
@@ -85,7 +94,13 @@ impl Decisions {
 impl Decision {
     /// Changes the write, or returns its effect if it must not be sent.
     fn apply(&self, write: &mut Write, overwrite: Overwrite, job: &Job<Sink>) -> Option<Effect> {
-        let Write::Keyed(statement) = write else { return None };
+        let statement = match write {
+            Write::Keyed(statement) => statement,
+            Write::Alter(_) if self.precedence == Precedence::Superseded => {
+                return Some(Effect::Skipped);
+            }
+            Write::Alter(_) | Write::Insert(_) => return None,
+        };
         // This may be an old state, whose unique key another document now holds by right.
         if !matches!(self.precedence, Precedence::Free) {
             statement.remove_displace();

@@ -26,6 +26,8 @@ pub(super) async fn convert(
     let call = |chunk: Range<usize>| {
         let part = range.start + chunk.start..range.start + chunk.end;
         let mut writer = Writer::new(items[chunk].to_vec(), job.config.host.allow_delete);
+        writer.grants = job.application.grants();
+        writer.origin = job.step.origin().map(Into::into);
         let text = if payloads.encoding().is_json() {
             payloads.json(part).map(String::from)
         } else {

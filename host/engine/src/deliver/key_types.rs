@@ -21,6 +21,10 @@ pub(super) async fn check(
     writes: &[Write],
     effects: &[Option<Effect>],
 ) -> Option<Problem> {
+    // A database mirror copies each key with its type.
+    if job.config.is_of_mirror() {
+        return None;
+    }
     let mut results = writes.iter().zip(effects).filter_map(|pair| match pair {
         (Write::Keyed(statement), Some(effect)) if !statement.upsert() => Some((statement, effect)),
         _ => None,

@@ -10,9 +10,12 @@ mod write_set;
 
 use std::borrow::Cow;
 
+use bson::rawdoc;
+use eclusa_core::key::Collation;
 use eclusa_core::message::MessageId;
 use eclusa_core::{Result, key};
-use eclusa_guard::Statement;
+use eclusa_guard::alteration::Change;
+use eclusa_guard::{Action, Statement};
 use eclusa_mongo::Write;
 use eclusa_sandbox::Capability;
 use eclusa_store::{MessageHistory, MessageScan, Page, Selection};
@@ -57,9 +60,14 @@ pub(super) async fn review(
     let Some(mut scan) = scan else { return Ok(()) };
     let collection = &job.config.collection;
     let key_texts = keys.texts();
-    let mut later =
-        LaterWrites::new(&keys, job.database.collation_of(collection, &key_texts).await?);
-    let is_collated = !key_texts.is_empty() && job.database.is_collated(collection).await?;
+    let (collation, is_collated) = match job.config.is_of_mirror() {
+        true => (shared_collation(job, keys.collections()).await?, false),
+        false => (
+            job.database.collation_of(collection, &key_texts).await?,
+            !key_texts.is_empty() && job.database.is_collated(collection).await?,
+        ),
+    };
+    let mut later = LaterWrites::new(&keys, collation);
 
     while let Some((mut page, plans)) = next_page(host, job, &mut scan).await? {
         let written = match keys.is_empty() {
@@ -92,6 +100,16 @@ pub(super) async fn review(
         }
     }
     Ok(())
+}
+
+/// One collation that is safe to assume for all these collections.
+async fn shared_collation(job: &Job<Sink>, collections: IndexSet<&str>) -> Result<Collation> {
+    for collection in collections {
+        if job.database.is_collated(collection).await? {
+            return Ok(Collation::Unknown);
+        }
+    }
+    Ok(Collation::Simple)
 }
 
 async fn keys(
@@ -132,5 +150,16 @@ pub(super) fn statement(write: &Write) -> Option<Cow<'_, Statement>> {
         Write::Keyed(statement) => Some(Cow::Borrowed(statement)),
         Write::Insert(insert) if insert.is_derived => None,
         Write::Insert(insert) => insert.as_replacement().map(Cow::Owned),
+        // A definition replaces the last one, as if each collection were a document.
+        Write::Alter(alteration) => {
+            let name = alteration.collection.as_str();
+            let replace =
+                rawdoc! { "filter": { "_id": { "$eq": name } }, "replacement": {}, "upsert": true };
+            let is_whole = !matches!(alteration.change, Change::Prune(_));
+            Statement::parse_as(Action::Replace, replace.as_bytes())
+                .ok()
+                .filter(|_| is_whole)
+                .map(Cow::Owned)
+        }
     }
 }

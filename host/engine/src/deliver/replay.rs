@@ -163,7 +163,8 @@ impl Replay<'_> {
 
     /// Adds each later message that wrote to a document which a conflicting message rewrites.
     async fn add_followers(&mut self, host: &Host, mut scan: MessageScan) -> Result<()> {
-        let is_collated = self.job.database.is_collated(&self.job.config.collection).await?;
+        let Job { database, config, .. } = self.job;
+        let is_collated = config.is_of_mirror() || database.is_collated(&config.collection).await?;
         let collation = if is_collated { Collation::Unknown } else { Collation::Simple };
         let selected = HashSet::<_>::from_iter(std::mem::take(&mut self.chosen));
         let mut rewound = HashSet::new();

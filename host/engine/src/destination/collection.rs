@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use eclusa_mongo::{Database, Disposition, Target};
+use eclusa_mongo::{Database, Disposition, Target, Written};
 use eclusa_sandbox::Capability;
 
 use super::{Attempt, Batching, Destination, LARGE_CLAIM, Reply};
@@ -56,15 +56,21 @@ impl Destination for Collection {
             source: Some(source),
             ..Target::new(&self.name)
         };
-        let written = self.database.write(&target, &plan.writes, in_doubt, &claim.fence).await;
-        let disposition = written.stall.as_ref().map(|stall| &stall.disposition);
-        Reply {
-            effects: written.effects,
+        self.database.write(&target, &plan.writes, in_doubt, &claim.fence).await.into()
+    }
+}
+
+impl From<Written> for Reply {
+    fn from(Written { effects, stall, in_doubt }: Written) -> Self {
+        let has_suspect =
+            stall.as_ref().is_some_and(|it| it.disposition == Disposition::Unexplained);
+        Self {
+            effects,
             rewinds: true,
-            has_suspect: disposition == Some(&Disposition::Unexplained),
-            stall: written.stall.map(Into::into),
+            has_suspect,
+            stall: stall.map(Into::into),
             resume_at: None,
-            in_doubt: written.in_doubt,
+            in_doubt,
         }
     }
 }

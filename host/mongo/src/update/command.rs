@@ -6,7 +6,9 @@ use bson::{Document, RawDocumentBuf, doc};
 use eclusa_core::message::Effect;
 use eclusa_guard::{Action, Statement};
 use mongodb::error::Result;
-use mongodb::options::{DeleteOneModel, ReplaceOneModel, UpdateOneModel, WriteModel};
+use mongodb::options::{
+    DeleteOneModel, ReplaceOneModel, ReplaceOptions, UpdateOneModel, UpdateOptions, WriteModel,
+};
 use mongodb::results::{UpdateResult, VerboseBulkWriteResult};
 use mongodb::{Collection, Namespace};
 
@@ -63,18 +65,25 @@ pub(super) async fn send(
     statement: &Statement,
     comparison: Comparison,
     collection: &Collection<Document>,
+    bypass: Option<bool>,
 ) -> Result<Effect> {
     let (filter, body) = documents(statement, comparison)?;
     let upsert = statement.upsert();
+    let options =
+        UpdateOptions::builder().upsert(upsert).bypass_document_validation(bypass).build();
     Ok(match statement.action() {
-        Action::Update => updated(&collection.update_one(filter, body).upsert(upsert).await?),
+        Action::Update => {
+            updated(&collection.update_one(filter, body).with_options(options).await?)
+        }
         Action::Replace if exact::needs_literal(statement) => {
-            updated(&collection.update_one(filter, literal(body)).upsert(upsert).await?)
+            updated(&collection.update_one(filter, literal(body)).with_options(options).await?)
         }
         Action::Replace => {
             let collection = collection.clone_with_type::<RawDocumentBuf>();
             let replace = collection.replace_one(filter, statement.body().to_owned());
-            updated(&replace.upsert(upsert).await?)
+            let options =
+                ReplaceOptions::builder().upsert(upsert).bypass_document_validation(bypass);
+            updated(&replace.with_options(options.build()).await?)
         }
         Action::Delete => Effect::Deleted(collection.delete_one(filter).await?.deleted_count),
     })

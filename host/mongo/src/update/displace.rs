@@ -1,7 +1,7 @@
 //! Makes room for a replacement by deleting each document that holds one of its unique keys.
 //!
-//! This is right for a copy of a collection that has the same indexes: two documents never hold one
-//! key at the same time there, so the holder has changed too, and its own change follows.
+//! The source decides. A holder that is outdated there has a later message on its way, which brings
+//! it back. If the holder is up to date and the replacement is not, the replacement is skipped.
 //!
 //! Each step starts from what the server has just reported, so it is safe to start again after an
 //! unknown outcome.
@@ -13,7 +13,19 @@ use eclusa_guard::Statement;
 
 use super::{exact, rejection};
 use crate::Failure;
+use crate::collision::Collision;
+use crate::original::Standing;
 use crate::writer::Writer;
+
+/// What ends a collision.
+enum Resolution {
+    /// Deleting the document that this filter matches.
+    Displace(Document),
+    Skip,
+    /// The source holds both documents, so it no longer has this index, which the mirror has made.
+    DropIndex,
+    None,
+}
 
 impl Writer<'_> {
     /// Sends a replacement until it no longer collides. The server reports one key at a time.
@@ -29,9 +41,15 @@ impl Writer<'_> {
                 Err(failure) => failure,
             };
             let count = if let Some(collision) = &failure.collision {
-                match self.holder(collision, statement.body()).await? {
-                    Some(holder) => self.displace(holder, &collision.index).await?,
-                    None => 0,
+                match self.resolve(collision, statement).await? {
+                    Resolution::Displace(holder) => self.displace(holder, &collision.index).await?,
+                    Resolution::Skip => break Effect::Skipped,
+                    Resolution::DropIndex if has_missed => {
+                        self.drop_index(&collision.index).await?;
+                        has_missed = false;
+                        continue;
+                    }
+                    Resolution::DropIndex | Resolution::None => 0,
                 }
             } else if exact::needs_new_document(statement, &failure) {
                 let filter = Document::try_from(statement.filter());
@@ -40,7 +58,7 @@ impl Writer<'_> {
             } else {
                 break rejection(failure)?;
             };
-            // Another client may have removed the holder, so the first miss is not final.
+            // The holder may have been removed or changed meanwhile, so the first miss is not final.
             if count == 0 && has_missed {
                 break rejection(failure)?;
             }
@@ -49,11 +67,45 @@ impl Writer<'_> {
             self.check_fence()?;
         };
         Ok(match effect {
-            Effect::Updated { .. } if deleted > 0 => {
+            Effect::Updated { .. } | Effect::Skipped if deleted > 0 => {
                 Effect::Displaced { deleted, then: effect.into() }
             }
             effect => effect,
         })
+    }
+
+    async fn resolve(
+        &self,
+        collision: &Collision,
+        statement: &Statement,
+    ) -> Result<Resolution, Failure> {
+        let Some(holder) = self.holder(collision, statement.body()).await? else {
+            return Ok(Resolution::None);
+        };
+        let Some(source) = self.target.source.filter(|_| !collision.is_on_id()) else {
+            return Ok(Resolution::Displace(holder));
+        };
+        let judge = async {
+            let held = self
+                .database
+                .written(self.target.collection, holder.clone(), None)
+                .await?
+                .next()
+                .await?;
+            let held = eclusa_guard::split(&held).flatten().next();
+            let Some((original, held)) = source.original().await?.zip(held) else {
+                return Ok(Resolution::None);
+            };
+            Ok(match original.compare(&[held.as_bytes(), statement.body().as_bytes()]).await?[..] {
+                [Standing::Outdated, _] => Resolution::Displace(holder),
+                [Standing::Current, Standing::Outdated] => Resolution::Skip,
+                [Standing::Current, _] if original.has_made(&collision.index) => {
+                    Resolution::DropIndex
+                }
+                _ => Resolution::None,
+            })
+        };
+        judge.await.map_err(Failure::blocked)
     }
 
     /// Logs before it deletes, since a delete of unknown outcome is in no receipt.

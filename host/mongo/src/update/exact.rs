@@ -44,6 +44,9 @@ impl Writer<'_> {
         let concern = self.concern().await?;
         let mut command =
             rawdoc! { "update": self.target.collection, "updates": [entry(statement)] };
+        if self.target.bypasses_validation {
+            command.append(cstr!("bypassDocumentValidation"), true);
+        }
         let sent = self.database.run(|database| {
             self.fenced(async move {
                 // The driver adds no write concern to a command that it has not built.

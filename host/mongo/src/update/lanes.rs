@@ -15,6 +15,9 @@ impl Writer<'_> {
         writes: &[Pending<'_, Statement>],
     ) -> Option<Collation> {
         let [(statement, _), _, ..] = writes else { return Some(Collation::Simple) };
+        if self.target.keeps_natural_order {
+            return None;
+        }
         let keeps_keys_apart = |index: &Index| {
             let mut paths = statement.filter().iter().flatten();
             !index.is_unique() || paths.all(|(path, _)| index.key.contains_key(path.as_str()))

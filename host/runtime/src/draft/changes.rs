@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use eclusa_config::Section;
+use eclusa_config::{Mirror, Section};
 use eclusa_core::{JobName, Result, Role, problem};
 use eclusa_engine::application::Step;
 use eclusa_engine::collect::{self, Reading};
@@ -29,9 +29,14 @@ impl Draft<'_> {
             let secrets = self.changed_secrets(pair, &webhooks);
             let Some(change) = pair.change(&secrets) else { continue };
             self.change.audit_events.push(self.audit_event(pair, &change, &secrets));
-            if pair.kind == Kind::Job(Section::Collectors)
-                && change.keys.iter().any(|key| !SCHEDULE_KEYS.contains(&key.as_str()))
-                && let Some(queue) = self.stored.queue(Role::Collector, &change.name.parse()?)
+            let collector = match pair.kind {
+                Kind::Job(Section::Collectors) => Some(change.name.parse()?),
+                Kind::Mirror => Some(JobName::new(&change.name, Mirror::SOURCE)),
+                _ => None,
+            };
+            if change.keys.iter().any(|key| !SCHEDULE_KEYS.contains(&key.as_str()))
+                && let Some(queue) =
+                    collector.and_then(|name| self.stored.queue(Role::Collector, &name))
             {
                 self.change.unverified.push(queue.id);
             }
@@ -92,7 +97,7 @@ impl Draft<'_> {
             AuditEvent::new(&self.change.who, &action).before(old.into()).after(new.into());
         match pair.kind {
             Kind::Connection => audit_event.of(&change.name),
-            Kind::Application | Kind::Job(_) => audit_event.within(&change.name),
+            Kind::Application | Kind::Mirror | Kind::Job(_) => audit_event.within(&change.name),
         }
     }
 
@@ -102,7 +107,7 @@ impl Draft<'_> {
             _ if self.is_rename => Vec::new(),
             Kind::Connection => Place::of_connection(pair.name()).into(),
             Kind::Job(Section::Webhooks) => webhooks.get(pair.name()).cloned().unwrap_or_default(),
-            Kind::Application | Kind::Job(_) => Vec::new(),
+            Kind::Application | Kind::Mirror | Kind::Job(_) => Vec::new(),
         };
         // Do not list a URL twice: a change of its host already shows as a changed setting.
         let is_listed = |key: &String| {
@@ -123,7 +128,8 @@ impl Draft<'_> {
                 let ended = problem!("token_scope_ended", name = token.name, scope = change.name);
                 change.consequences.push(ended);
             }
-            let Ok(job) = change.name.parse::<JobName>() else { continue };
+            let copy = (change.kind == "mirror").then(|| JobName::new(&change.name, Mirror::COPY));
+            let Some(job) = copy.or_else(|| change.name.parse().ok()) else { continue };
             if !*is_removal {
                 applied.warnings.push(problem!("job_removed", job = job));
             }

@@ -64,7 +64,11 @@ impl Draft<'_> {
     }
 
     pub(crate) fn remove_connection(&mut self, name: &str) -> Result<()> {
-        let user = self.stored.applications.iter().find(|(_, row)| row.connection == name);
+        let user = self
+            .stored
+            .applications
+            .iter()
+            .find(|(_, row)| row.connections().any(|used| used == name));
         if let Some((user, _)) = user {
             return Err(problem!("in_use-connection", name = name, application = user));
         }

@@ -50,12 +50,14 @@ pub(super) fn placed_in(
     row: &ApplicationRow,
 ) -> Option<Vec<(Queue, Placed)>> {
     let application = Arc::new(Application::read(name, &row.definition).ok()?);
-    let connection = &all.connections.get(&row.connection)?.definition;
-    let connection = Arc::new(Connection::read(connection, &mut Vec::new()).ok()?);
+    let read =
+        |name| Connection::read(&all.connections.get(name)?.definition, &mut Vec::new()).ok();
+    let connections: HashMap<_, _> =
+        row.connections().map(|name| Some((name, Arc::new(read(name)?)))).collect::<Option<_>>()?;
     let pins = Arc::new(row.pins.clone());
     let place = |job: &Job| {
         let (application, connection, pins) =
-            (application.clone(), connection.clone(), pins.clone());
+            (application.clone(), connections[row.connection_of(job.role)].clone(), pins.clone());
         (row.queue(job.role, &job.name), Placed { application, job: job.clone(), connection, pins })
     };
     Some(application.jobs.iter().map(place).collect())
@@ -81,8 +83,10 @@ impl Draft<'_> {
             HashSet::<_>::from_iter(edits.iter().filter_map(|(_, name)| name.split('/').next()));
         let renamed = self.renamed_deliveries();
         for (name, row) in &self.stored.applications {
-            let is_whole = edits.contains(&("application", name.as_str()))
-                || edits.contains(&("connection", row.connection.as_str()));
+            let is_whole = ["application", "mirror"]
+                .iter()
+                .any(|kind| edits.contains(&(*kind, name.as_str())))
+                || row.connections().any(|used| edits.contains(&("connection", used.as_str())));
             if !is_whole && !owners.contains(name.as_str()) {
                 continue;
             }
@@ -115,11 +119,15 @@ impl Draft<'_> {
     /// Adds a consequence to the change of the job, or else of its application or its connection.
     pub(super) fn note(&mut self, job: &Job, problem: Problem) {
         let application = &job.name.application;
-        let connection =
-            self.stored.applications.get(application).map(|row| row.connection.clone());
+        let connection = self
+            .stored
+            .applications
+            .get(application)
+            .map(|row| row.connection_of(job.role).clone());
         let causes = [
             (job.section().noun(), job.name.to_string()),
             ("application", application.clone()),
+            ("mirror", application.clone()),
             ("connection", connection.unwrap_or_default()),
         ];
         if let Some(at) = causes.iter().find_map(|cause| self.positions.get(cause)) {

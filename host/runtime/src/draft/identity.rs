@@ -99,6 +99,7 @@ impl Draft<'_> {
             None => to,
         };
         check_name(to)?;
+        self.expect_editable(job)?;
         let mut row = self.stored.application(&job.application)?.clone();
         if row.section_of(section.role(), to).is_some() {
             return Err(problem!("in_use-name", name = JobName::new(&job.application, to)));

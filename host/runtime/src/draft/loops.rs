@@ -17,7 +17,8 @@ use self::lap::Hop;
 use self::search::Graph;
 use super::Draft;
 use super::consequences::place;
-use super::edited::{EditedJob, Placed, placed};
+use super::edited::{EditedJob, Placed};
+use super::mirror::placed_by_collection;
 
 /// The most routes of one loop that a problem names.
 const MAX_NAMED: usize = 10;
@@ -39,7 +40,7 @@ impl Draft<'_> {
             return Ok(());
         }
         let edited = HashMap::from_iter(edited.iter().map(|job| (&job.queue, job)));
-        let jobs = placed(&self.stored);
+        let jobs = placed_by_collection(&self.stored);
         let candidates = search::prune(routes(&jobs), Route::ends);
         if candidates.iter().all(|route| route.edited_job(&edited).is_none()) {
             return Ok(());
@@ -92,7 +93,7 @@ impl Route<'_> {
     }
 
     /// Whether the route existed before this change, and read and wrote the same.
-    fn is_saved(&self, edited: &HashMap<&Queue, &EditedJob>) -> bool {
+    pub(super) fn is_saved(&self, edited: &HashMap<&Queue, &EditedJob>) -> bool {
         let is_unchanged = |job: &&EditedJob| {
             job.before.as_ref().is_some_and(|before| {
                 let routes = &before.job.routing.deliver_to;
@@ -108,11 +109,15 @@ impl Route<'_> {
 
 pub(super) fn routes(jobs: &[(Queue, Placed)]) -> Vec<Route<'_>> {
     let deliveries = jobs.iter().filter(|(queue, _)| queue.role == Role::Delivery);
-    let by_name = HashMap::<_, _>::from_iter(deliveries.map(|entry| (&entry.1.job.name, entry)));
+    // The delivery of a database mirror is there once for each collection.
+    let part = |placed: &Placed| placed.job.is_of_mirror().then(|| placed.job.collection.clone());
+    let by_name = HashMap::<_, _>::from_iter(
+        deliveries.map(|entry| ((&entry.1.job.name, part(&entry.1)), entry)),
+    );
     let mut routes = Vec::new();
     for collector in jobs {
         let names = &collector.1.job.routing.deliver_to;
-        for &delivery in names.iter().filter_map(|name| by_name.get(name)) {
+        for &delivery in names.iter().filter_map(|name| by_name.get(&(name, part(&collector.1)))) {
             let (from, to) = (place(&collector.1), place(&delivery.1));
             routes.push(Route { collector, delivery, from, to });
         }
@@ -123,9 +128,12 @@ pub(super) fn routes(jobs: &[(Queue, Placed)]) -> Vec<Route<'_>> {
 fn does_the_same(a: &Placed, b: &Placed) -> bool {
     let settings = [a, b].map(|one| one.job.steps().map(|step| (&step.plugin, &step.settings)));
     let [ours, theirs] = settings;
+    let patterns =
+        |one: &Placed| one.application.mirror.clone().map(|it| (it.collections, it.exclude));
     ours.eq(theirs)
         && place(a) == place(b)
         && a.application.variables == b.application.variables
+        && patterns(a) == patterns(b)
         && a.job.routing.post_collect == b.job.routing.post_collect
 }
 

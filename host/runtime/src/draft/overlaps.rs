@@ -1,8 +1,6 @@
 //! Finds two collectors that take the same documents with one mark, so that each misses what the
 //! other has marked first.
 
-mod mirrors;
-
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use eclusa_core::{Result, problem};
@@ -23,7 +21,6 @@ struct Marker<'a> {
 
 impl Draft<'_> {
     pub(super) async fn warn_of_overlaps(&mut self) -> Result<()> {
-        self.warn_of_shared_mirrors().await;
         let marks = |placed: &Placed| placed.job.routing.post_collect.is_some();
         let edited = self.edited_jobs().into_iter().filter(|job| marks(&job.after));
         let edited = HashSet::<_>::from_iter(edited.map(|job| job.queue));

@@ -21,6 +21,20 @@ impl Draft<'_> {
                 continue;
             }
             for job in Application::read(name, &row.definition)?.jobs {
+                let is_of_mirror = |route: &&JobName| {
+                    self.stored
+                        .applications
+                        .get(&route.application)
+                        .is_some_and(|row| row.destination.is_some())
+                };
+                if !job.is_of_mirror()
+                    && let Some(route) = job.routing.deliver_to.iter().find(is_of_mirror)
+                {
+                    return Err(at_route(
+                        problem!("config_invalid-mirror_route", name = route),
+                        &job,
+                    ));
+                }
                 let mut routes = job.routing.deliver_to.iter();
                 let Some(route) = routes.find(|route| !after.contains(route)) else { continue };
                 let problem = match before.contains(route) {

@@ -10,7 +10,9 @@ use super::Draft;
 
 impl Draft<'_> {
     pub(super) fn warn_of_service(&mut self, application: &Application, job: &Job, step: &Step) {
-        let Some(service) = service(&self.stored, &application.connection) else { return };
+        let Some(service) = service(&self.stored, application.connection_of(job.role)) else {
+            return;
+        };
         // Assume the service's variant with the fewest features. Each warning names that variant.
         let objections = Server::assumed(service).objections(&step.validation.needs.features);
         self.warn_under(&job.field(), objections);
@@ -18,10 +20,11 @@ impl Draft<'_> {
 
     /// Gives those warnings for unchanged jobs whose connection moves to another service.
     pub(super) async fn warn_of_changed_services(&mut self) -> Result<()> {
-        let has_moved =
-            |connection| service(&self.before, connection) != service(&self.stored, connection);
+        let has_moved = |connection: &String| {
+            service(&self.before, connection) != service(&self.stored, connection)
+        };
         let moved = self.stored.applications.iter().filter(|(name, row)| {
-            !self.applied.applications.contains(name) && has_moved(&row.connection)
+            !self.applied.applications.contains(name) && row.connections().any(has_moved)
         });
         for (name, row) in Vec::from_iter(moved.map(|(name, row)| (name.clone(), row.clone()))) {
             let application = Application::read(&name, &row.definition)?;

@@ -6,7 +6,7 @@ use eclusa_sdk::json::{Format, Lines};
 use eclusa_sdk::{Forms, Problem, Run, problem};
 
 /// A method that [`Lines`] also has is called on each form that is text.
-pub(super) struct Payloads {
+pub(in crate::collector) struct Payloads {
     /// The text in the job's format.
     primary: Option<Lines>,
     typed: Option<Lines>,
@@ -16,7 +16,7 @@ pub(super) struct Payloads {
 }
 
 impl Payloads {
-    pub(super) fn new(format: Format, forms: Forms, limit: usize) -> Self {
+    pub(in crate::collector) fn new(format: Format, forms: Forms, limit: usize) -> Self {
         let lines = |format| Lines::new(format).with_limit(limit);
         Self {
             primary: (forms != Forms::Bson).then(|| lines(format)),
@@ -29,7 +29,7 @@ impl Payloads {
     /// The form that may reject a document that the other takes comes first, so a rejected document
     /// is in neither.
     #[inline]
-    pub(super) fn document(
+    pub(in crate::collector) fn document(
         &mut self,
         row: &RawDocument,
         hidden: Option<&str>,
@@ -48,31 +48,31 @@ impl Payloads {
     }
 
     #[inline]
-    pub(super) fn text(&mut self, text: &str) {
+    pub(in crate::collector) fn text(&mut self, text: &str) {
         self.each(|lines| lines.text(text));
     }
 
-    pub(super) fn reserve(&mut self, total: usize) {
+    pub(in crate::collector) fn reserve(&mut self, total: usize) {
         self.each(|lines| lines.reserve(total));
     }
 
-    pub(super) fn pop(&mut self) {
+    pub(in crate::collector) fn pop(&mut self) {
         self.each(Lines::pop);
     }
 
-    pub(super) fn clear(&mut self) {
+    pub(in crate::collector) fn clear(&mut self) {
         self.each(Lines::clear);
         self.bson.iter_mut().for_each(Vec::clear);
     }
 
     /// The length of the longest form.
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::collector) fn len(&self) -> usize {
         let text = self.typed.as_ref().or(self.primary.as_ref());
         text.map_or(0, Lines::len).max(self.bson.as_ref().map_or(0, Vec::len))
     }
 
     /// Gives the host the forms that go ahead of an emit, and returns the text for that emit.
-    pub(super) fn prepare_emit(&self, run: &Run) -> Result<&str, Problem> {
+    pub(in crate::collector) fn prepare_emit(&self, run: &Run) -> Result<&str, Problem> {
         if let Some(typed) = &self.typed {
             run.emit_typed(typed.as_str()?);
         }

@@ -16,11 +16,18 @@ pub(in crate::collector) struct EventFormat {
 impl EventFormat {
     /// `{operation, key, document, time}`, and with pre-images `before`.
     pub(in crate::collector) fn message(self, event: &[u8]) -> Vec<u8> {
+        self.message_of(None, event)
+    }
+
+    /// The same with the name of its `collection`, which is a string.
+    pub(in crate::collector) fn message_of(
+        self,
+        collection: Option<Value>,
+        event: &[u8],
+    ) -> Vec<u8> {
         let field = |name| raw::field(event, name);
-        let text = self
-            .operation
-            .map(|text| [&(text.len() as u32 + 1).to_le_bytes(), text.as_bytes(), &[0]].concat());
-        let operation = text.as_deref().map(|bytes| Value { kind: ElementType::String, bytes });
+        let text = self.operation.map(|text| raw::string(text.as_bytes()));
+        let operation = text.as_deref().map(Value::string);
         // Before MongoDB 6.0 an event has only its cluster time, whose high half counts seconds.
         let seconds = || Some(u32::from_le_bytes(*field("clusterTime")?.bytes.last_chunk()?));
         let millis = seconds().map(|seconds| (i64::from(seconds) * 1000).to_le_bytes());
@@ -33,7 +40,11 @@ impl EventFormat {
             ("time", field("wallTime").or(cluster_time)),
         ];
         let before = self.pre_images.then(|| ("before", field("fullDocumentBeforeChange")));
-        let fields = fields.into_iter().chain(before);
+        let fields = collection
+            .map(|name| ("collection", Some(name)))
+            .into_iter()
+            .chain(fields)
+            .chain(before);
         raw::document(fields.map(|(name, value)| (name.as_bytes(), value.unwrap_or(Value::NULL))))
     }
 }

@@ -75,7 +75,7 @@ impl FormerJobs {
 fn add_stamps(history: &mut MessageHistory, then: &MessagePlan, now: &MessagePlan) {
     let path = now.writes.iter().find_map(|write| match write {
         Write::Keyed(statement) => Some(Guard::new(statement.newer()?)?.path),
-        Write::Insert(_) => None,
+        Write::Insert(_) | Write::Alter(_) => None,
     });
     for (write, item) in then.writes.iter().zip(&then.items) {
         let statement = super::statement(write).filter(|statement| statement.newer().is_none());

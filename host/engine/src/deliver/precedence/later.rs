@@ -19,9 +19,9 @@ use super::write_set::{Remainder, WriteSet, has_order};
 use crate::decision::{Decision, Doubt, Precedence};
 use crate::deliver::MessagePlan;
 
-/// The keys of the selected messages, as `{path: value, …}`, newest first.
+/// The keys of the selected messages, as `{path: value, …}` with any collection, newest first.
 #[derive(Default)]
-pub(super) struct SelectedKeys(IndexMap<Vec<u8>, Option<Stamp>>);
+pub(super) struct SelectedKeys(IndexMap<(Vec<u8>, Option<String>), Option<Stamp>>);
 
 /// The value of `newer` that a message was written with.
 #[derive(Clone)]
@@ -71,7 +71,9 @@ impl SelectedKeys {
     pub(super) fn add(&mut self, planned: &MessagePlan, history: &MessageHistory) {
         for (write, item) in planned.writes.iter().zip(&planned.items).rev() {
             let Some(statement) = as_resent(write, history) else { continue };
-            let stamp = self.0.entry(raw::document(key::values(&statement))).or_default();
+            let key =
+                (raw::document(key::values(&statement)), statement.collection().map(Into::into));
+            let stamp = self.0.entry(key).or_default();
             if let (None, Some(value)) = (&stamp, history.stamps.get(item)) {
                 let now = statement.newer().and_then(|newer| newer.iter().flatten().next());
                 let is_wrong = now.is_some_and(|(_, now)| now != value.as_raw_bson_ref());
@@ -81,15 +83,20 @@ impl SelectedKeys {
     }
 
     pub(super) fn texts(&self) -> IndexSet<&str> {
-        self.0.keys().flat_map(|key| key::texts(Value::document(key))).collect()
+        self.0.keys().flat_map(|(key, _)| key::texts(Value::document(key))).collect()
+    }
+
+    pub(super) fn collections(&self) -> IndexSet<&str> {
+        self.0.keys().filter_map(|(_, collection)| collection.as_deref()).collect()
     }
 }
 
 impl LaterWrites {
     pub(super) fn new(selected_keys: &SelectedKeys, collation: Collation) -> Self {
         let mut documents = HashMap::<_, Document>::new();
-        for (key, stamp) in &selected_keys.0 {
-            let document = documents.entry(Key::new(raw::fields(key), &collation)).or_default();
+        for ((key, collection), stamp) in &selected_keys.0 {
+            let key = Key::new(raw::fields(key), &collation).within(collection.as_deref());
+            let document = documents.entry(key).or_default();
             document.selected_stamp = document.selected_stamp.take().or_else(|| stamp.clone());
         }
         let groups = documents.keys().map(|key| (key.group, Vec::new())).collect();
@@ -234,5 +241,5 @@ impl Writes {
 /// The statement that a resent write becomes. Only a replay turns an insert into a replacement. A
 /// retried insert finds its `_id` taken, and overwrites nothing.
 fn as_resent<'a>(write: &'a Write, history: &MessageHistory) -> Option<Cow<'a, Statement>> {
-    statement(write).filter(|_| history.was_delivered || matches!(write, Write::Keyed(_)))
+    statement(write).filter(|_| history.was_delivered || !matches!(write, Write::Insert(_)))
 }
