@@ -313,16 +313,15 @@ async fn an_index_that_would_cost_the_copy_documents_is_named() {
 }
 
 #[tokio::test]
-async fn two_sources_of_one_copy_are_named_unless_their_keys_are_apart() {
+async fn two_sources_of_one_copy_are_refused_unless_their_keys_are_apart() {
     let plant = Plant::new().await;
-    let warnings = async |first, second| {
-        let applied = save(&plant, &[("a", "all", first), ("b", "all", second)]).await.unwrap();
-        Vec::from_iter(applied.warnings.into_iter().filter(|one| one.code() == "mirror_shared"))
-    };
+    let save =
+        async |first, second| save(&plant, &[("a", "all", first), ("b", "all", second)]).await;
     let of_line = |line| Some(json!({ "fullDocument.line": line }));
     for (first, second) in [(None, None), (of_site("x"), None), (of_line("L1"), of_line("L2"))] {
-        let [warning] = &warnings(first, second).await[..] else { panic!("not one") };
-        expect(warning, "mirror_shared", &["app/c0 and app/c1", "\"all\""]);
+        let refusal = save(first, second).await.unwrap_err();
+        expect(&refusal, "mirror_shared", &["app/c0 and app/c1", "\"all\""]);
     }
-    assert_eq!(warnings(of_site("x"), of_site("y")).await, []);
+    let warnings = save(of_site("x"), of_site("y")).await.unwrap().warnings;
+    assert!(warnings.iter().all(|warning| warning.code() != "mirror_shared"));
 }

@@ -16,6 +16,7 @@ mod suspects;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eclusa_bson::raw;
 use eclusa_core::extended_json::show_key;
 use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_engine::application::{Host, Job};
@@ -54,6 +55,8 @@ struct Comparison {
     forms: Forms,
     destinations: Vec<Arc<Destination>>,
     repairs: bool,
+    /// Whether the collector is known to have copied this very source, so that neither is misnamed.
+    is_proven: bool,
     report: Arc<Mutex<Verification>>,
 }
 
@@ -114,6 +117,7 @@ impl Verifier {
             forms,
             destinations,
             repairs,
+            is_proven: false,
             report,
         };
         Ok(Self { comparison, _lease })
@@ -235,7 +239,8 @@ impl Comparison {
         if *count <= MAX_EXAMPLES as u64 {
             let delivery = destination.job.config.name.to_string();
             let kind = kind.to_owned();
-            let key = show_key(key);
+            let key =
+                if raw::fields(key).next().is_some() { show_key(key) } else { Map::new().into() };
             let mut example = Difference::new((kind, delivery, key, fields, problem));
             let config = &destination.job.config;
             example.collection = config.is_of_mirror().then(|| config.collection.clone());

@@ -28,7 +28,7 @@ pub mod server;
 pub mod time;
 
 pub use self::fence::{Fence, Token as FencingToken};
-pub use self::name::{JobId, JobName, Role, check_name, nearest, not_found};
+pub use self::name::{JobId, JobName, Role, check_name, nearest, not_found, shell_word};
 pub use self::problem::{
     Audience, Catalogue, Code, Language, Party, Problem, Remedy, Result, Text, excerpt,
 };

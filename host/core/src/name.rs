@@ -19,6 +19,11 @@ pub fn nearest<'a>(
     best.map(|(_, name)| name)
 }
 
+/// The name as one argument of a command that a hint shows.
+pub fn shell_word(name: &str) -> String {
+    shlex::try_quote(name).unwrap_or(name.into()).into_owned()
+}
+
 /// A name must fit in `application/job`, in a route and on a command line.
 pub fn check_name(name: &str) -> Result<()> {
     let is_valid = name.starts_with(char::is_alphanumeric)

@@ -15,10 +15,10 @@ use eclusa_core::{Code, Fence, Problem, problem};
 use eclusa_guard::alteration::{Change, Definition, Pruning};
 use mongodb::error::Error;
 
-pub use self::drift::{Step, owned_indexes};
+pub use self::drift::Step;
 use crate::failure::unconfirmed;
 use crate::writer::Writer;
-use crate::{CopyIndexes, Database, Disposition, Failure, Original, Target};
+use crate::{Database, Disposition, Failure, Original, Target};
 
 /// An index is built by one command, which takes as long as its collection is large.
 const BUILD_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -161,9 +161,9 @@ impl Alterer<'_> {
                 .await
                 .map(|()| Effect::Deleted(1));
         }
-        if let CopyIndexes::Mirrored(names) = &self.original.indexes {
-            for name in names {
-                self.writer.drop_index(name).await?;
+        for index in database.indexes(target.collection).await.map_err(Failure::blocked)? {
+            if index.is_unique() && self.original.has_made(&index.name) {
+                self.writer.drop_index(&index.name).await?;
             }
         }
         self.prune(&Pruning::default()).await

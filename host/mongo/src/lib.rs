@@ -42,7 +42,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use alter::{Step, owned_indexes};
+pub use alter::Step;
 use bson::{DateTime, Document};
 pub use catalog::{CatalogEntry, CatalogQuery};
 pub use changes::{Changes, LISTEN_TIME, SHARD_LAG};

@@ -23,6 +23,11 @@ use crate::{Database, Index};
 pub trait CopySource: Sync {
     /// `None` unless the copy is to hold exactly what one collection holds.
     fn original(&self) -> BoxFuture<'_, Result<Option<&Original>>>;
+
+    /// The same for a database mirror, which knows it without asking.
+    fn of_database(&self) -> Option<&Original> {
+        None
+    }
 }
 
 pub struct Original {
@@ -53,17 +58,26 @@ impl CopySource for Original {
     fn original(&self) -> BoxFuture<'_, Result<Option<&Original>>> {
         std::future::ready(Ok(Some(self))).boxed()
     }
+
+    fn of_database(&self) -> Option<&Original> {
+        Some(self)
+    }
 }
 
 impl Original {
     /// Whether this unique index of the copy is meant to be one that the source has.
     pub(crate) fn has(&self, index: &Index) -> bool {
         let CopyIndexes::Manual(indexes) = &self.indexes else { return true };
+        indexes.iter().any(|other| other.enforces(&self.as_at_source(index)))
+    }
+
+    /// An index of the copy, without the part that keeps the origins apart.
+    pub(crate) fn as_at_source(&self, index: &Index) -> Index {
         let mut index = index.clone();
         if self.origin.is_some() {
             index.key.remove("_id.origin");
         }
-        indexes.iter().any(|other| other.enforces(&index))
+        index
     }
 
     pub(crate) fn has_made(&self, index: &str) -> bool {

@@ -6,7 +6,7 @@ use eclusa_store::{Backlog, LastRun, Rate, Verification};
 use jiff::Timestamp;
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
-use crate::{ApplicationStatus, CollectorStatus, DeliveryStatus, Health, Runtime};
+use crate::{ApplicationStatus, CollectorStatus, DeliveryStatus, Health, MirrorStatus, Runtime};
 
 /// The comment on each variant is the gauge's help text, and must fit on one line.
 #[derive(Clone, Copy, EnumMessage, IntoStaticStr, VariantArray)]
@@ -52,6 +52,16 @@ enum Gauge {
     VerificationAgrees,
     /// The time since it began
     VerificationAgeSeconds,
+    /// What a database mirror is doing, 1 for its phase
+    MirrorPhase,
+    /// Documents that its present copy has taken
+    MirrorCopiedDocuments,
+    /// An estimate of the documents that its present copy will take
+    MirrorTotalDocuments,
+    /// How far its copy is behind its source
+    MirrorLagSeconds,
+    /// Collections that it has stopped following
+    MirrorStoppedCollections,
 }
 
 /// The series of each gauge, in the order of the variants.
@@ -82,6 +92,9 @@ impl Readings {
         if let Some(keep_alive) = &status.keep_alive {
             self.set(Gauge::KeepAliveUp, &labels, f64::from(keep_alive.state == "up"));
         }
+        if let Some(mirror) = &status.mirror {
+            self.add_mirror(&labels, mirror);
+        }
         for collector in &status.collectors {
             let CollectorStatus { name, health, rate, backlog, state, last_run, .. } = collector;
             let job = JobName::new(&status.name, name);
@@ -102,6 +115,16 @@ impl Readings {
         for delivery in status.deliveries.iter().chain(&status.webhooks) {
             let DeliveryStatus { name, health, rate, backlog, .. } = delivery;
             self.add_job(&JobName::new(&status.name, name), Role::Delivery, health, rate, backlog);
+        }
+    }
+
+    fn add_mirror(&self, labels: &Labels, mirror: &MirrorStatus) {
+        self.set_one_of(Gauge::MirrorPhase, labels, ("phase", mirror.phase), &MirrorStatus::PHASES);
+        self.set(Gauge::MirrorCopiedDocuments, labels, mirror.copied as f64);
+        self.set(Gauge::MirrorTotalDocuments, labels, mirror.total as f64);
+        self.set(Gauge::MirrorStoppedCollections, labels, mirror.stopped.len() as f64);
+        if let Some(seconds) = mirror.lag_seconds {
+            self.set(Gauge::MirrorLagSeconds, labels, seconds as f64);
         }
     }
 
@@ -132,11 +155,21 @@ impl Readings {
         self.set(Gauge::VerificationAgeSeconds, &of_job(job, None), seconds_since(last.started_at));
     }
 
-    /// Sets one series for each state, so that an alert ends on a 0 and not on a missing series.
     fn set_health(&self, gauge: Gauge, labels: &[(&'static str, String)], health: &Health) {
-        for state in Health::STATES {
-            let labels = [labels, &[("state", state.into())]].concat();
-            self.set(gauge, &labels, f64::from(health.state == state));
+        self.set_one_of(gauge, labels, ("state", health.state), &Health::STATES);
+    }
+
+    /// Sets one series for each choice, so that an alert ends on a 0 and not on a missing series.
+    fn set_one_of(
+        &self,
+        gauge: Gauge,
+        labels: &[(&'static str, String)],
+        (label, chosen): (&'static str, &str),
+        choices: &[&str],
+    ) {
+        for &choice in choices {
+            let labels = [labels, &[(label, choice.into())]].concat();
+            self.set(gauge, &labels, f64::from(choice == chosen));
         }
     }
 

@@ -19,6 +19,9 @@ pub struct CopiedCollection {
     /// What last had the name there. `None` after the mirror has dropped it, or has seen its loss.
     pub identity: Option<String>,
     pub is_capped: bool,
+    /// The options that only a new collection can get, in BSON. It is empty if there are none.
+    #[serde(with = "hex")]
+    pub fixed_options: Vec<u8>,
     /// The indexes that the mirror has made, and so may drop.
     pub indexes: BTreeSet<String>,
 }

@@ -1,7 +1,8 @@
-//! Looks at a database, and suggests a collector for each collection.
+//! Looks at a database, and suggests a collector for each collection, or a mirror of them all.
 
 mod address;
 mod field;
+mod mirror;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +29,7 @@ const CONCURRENCY: usize = 8;
 pub struct Suggestion {
     /// The connection's keys, with no secret.
     pub connection: Map<String, Value>,
-    /// The connection test, which has passed.
+    /// The connection test. It has passed, except that the database of a copy may not exist yet.
     pub test: ConnectionTest,
     /// Warnings about the connection's keys.
     pub warnings: Vec<Problem>,
@@ -58,23 +59,44 @@ pub enum CollectBy {
 ///
 /// Fails if `keys` are invalid, the connection test or a listing fails, or no database is named and
 /// the user does not see exactly one. An error in one collection is returned in its entry.
-pub async fn suggest(mut keys: Map<String, Value>) -> Result<Suggestion> {
+pub async fn suggest(keys: Map<String, Value>) -> Result<Suggestion> {
+    let (database, mut suggestion) = connect(keys, None).await?;
+    let collections = choose_methods(&database).await;
+    database.close().await;
+    suggestion.collections = collections?;
+    Ok(suggestion)
+}
+
+/// Opens and tests a connection, which the caller must close.
+///
+/// For a mirror's copy, `copy_of` is the source's database. That is then the default name, and the
+/// database need not exist yet.
+async fn connect(
+    mut keys: Map<String, Value>,
+    copy_of: Option<&Value>,
+) -> Result<(Arc<Database>, Suggestion)> {
     let uri = keys.get("uri").and_then(Value::as_str).unwrap_or_default();
     Address::parse(uri)?.complete(&mut keys);
-    let is_named = keys.contains_key("database");
-    let mut warnings = Vec::new();
-    if !is_named {
+    if let Some(name) = copy_of {
+        keys.entry("database").or_insert(name.clone());
+    }
+    if !keys.contains_key("database") {
         let database = open(json!({ "database": "admin" }), &keys, &mut Vec::new())?;
         let found = database.databases().await;
         database.close().await;
         keys.insert("database".into(), only_database(found?)?.into());
     }
+    let mut warnings = Vec::new();
     let database = open(json!({}), &keys, &mut warnings)?;
-    let examined = examine_database(&database).await;
-    database.close().await;
+    let test = database.test().await;
+    let is_new_copy =
+        |problem: &Problem| copy_of.is_some() && problem.code() == "database_not_found";
+    if let Some(problem) = test.problem.clone().filter(|problem| !is_new_copy(problem)) {
+        database.close().await;
+        return Err(problem);
+    }
     keys.shift_remove("password");
-    let (test, collections) = examined?;
-    Ok(Suggestion { connection: keys, test, warnings, collections })
+    Ok((database, Suggestion { connection: keys, test, warnings, collections: Vec::new() }))
 }
 
 fn open(
@@ -106,18 +128,12 @@ fn only_database(mut names: Vec<String>) -> Result<String> {
     }
 }
 
-async fn examine_database(
-    database: &Arc<Database>,
-) -> Result<(ConnectionTest, Vec<(String, Result<CollectBy>)>)> {
-    let mut test = database.test().await;
-    if let Some(problem) = test.problem.take() {
-        return Err(problem);
-    }
+async fn choose_methods(database: &Arc<Database>) -> Result<Vec<(String, Result<CollectBy>)>> {
     let methods = stream::iter(database.collections().await?).map(async |name| {
         let method = choose_method(database, &name).await;
         (name, method)
     });
-    Ok((test, methods.buffered(CONCURRENCY).collect().await))
+    Ok(methods.buffered(CONCURRENCY).collect().await)
 }
 
 async fn choose_method(database: &Arc<Database>, collection: &str) -> Result<CollectBy> {

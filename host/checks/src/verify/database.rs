@@ -6,7 +6,7 @@ use std::time::Duration;
 use bson::doc;
 use eclusa_core::message::Encoded;
 use eclusa_core::{Code, Problem, Result, problem};
-use eclusa_engine::collect::MirrorProgress;
+use eclusa_engine::collect::{MirrorProgress, RunStart, Shadow};
 use eclusa_engine::deliver;
 use eclusa_engine::destination::database::{CopyOf, may_bypass};
 use eclusa_guard::alteration::Change;
@@ -27,6 +27,9 @@ impl Comparison {
         if is_running && progress.as_ref().is_none_or(|it| it.copying) {
             return Err(problem!("verify_unsupported-copying", mirror = application.name));
         }
+        let is_proven = progress.as_ref().is_some_and(|it| !it.copying);
+        let progress =
+            if is_proven { self.progress_after_waiting_changes().await? } else { progress };
         let stopped = progress.unwrap_or_default().stopped;
         for one in &stopped {
             let part = self.narrowed(&one.collection).await?;
@@ -49,7 +52,7 @@ impl Comparison {
                 self.warn(MirrorProgress::uncovered_problem(&entry.name));
                 continue;
             }
-            let part = self.narrowed(&entry.name).await?;
+            let part = Self { is_proven, ..self.narrowed(&entry.name).await? };
             // A repair of documents would create a missing collection without its options.
             let (mut steps, _) = part.drift(may_bypass).await?;
             if !steps.is_empty() {
@@ -61,6 +64,19 @@ impl Comparison {
             }
         }
         Ok(())
+    }
+
+    /// A drop at the source may still wait in the stream. A repair must not take it for many deletes.
+    async fn progress_after_waiting_changes(&self) -> Result<Option<MirrorProgress>> {
+        let mut run_start = RunStart::load(&self.host, &self.checkpoint_id).await?;
+        loop {
+            let mut run = Shadow::run(&self.running, &self.checkpoint_id, run_start, self.forms)?;
+            while run.next().await?.is_some() {}
+            run_start = run.run_start;
+            if !run.has_more {
+                return Ok(run_start.checkpoint.and_then(|it| MirrorProgress::decode(&it.state)));
+            }
+        }
     }
 
     async fn narrowed(&self, collection: &str) -> Result<Self> {

@@ -70,7 +70,11 @@ impl Comparison {
         for (destination, mut tally) in self.destinations.iter().zip(tallies) {
             self.count_rejected(destination, &source.set_aside);
             tally.expect_distinct_targets(destination)?;
-            if self.repairs && !tally.existing.is_empty() && !tally.is_seen.contains(&true) {
+            if self.repairs
+                && !self.is_proven
+                && !tally.existing.is_empty()
+                && !tally.is_seen.contains(&true)
+            {
                 let name = &destination.job.config.name;
                 return Err(problem!("verify_unsupported-unrelated", name = name));
             }

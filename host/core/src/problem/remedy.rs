@@ -30,6 +30,7 @@ const ACTIONS: &[(&str, &[&str])] = &[
     ("message list", &[]),
     ("message replay", &[]),
     ("message retry", &["name"]),
+    ("mirror reset", &["application", "collection"]),
     ("plugin add", &[]),
     ("plugin history", &["application"]),
     ("plugin inspect", &[]),
@@ -44,7 +45,7 @@ const ACTIONS: &[(&str, &[&str])] = &[
     ("status", &[]),
     ("token confirm", &["name"]),
     ("token revoke", &["name"]),
-    ("verify", &["job"]),
+    ("verify", &["item"]),
 ];
 
 /// The flags that take no value, each with the option and the value that it sets.
@@ -77,22 +78,27 @@ impl Problem {
     /// The operations that the hint recommends, in the hint's order.
     pub fn remedies(&self, language: Language) -> Vec<Remedy> {
         let hint = self.hint(language).unwrap_or_default();
-        hint.match_indices("eclusa ").filter_map(|(at, _)| Remedy::parse(&hint[at..])).collect()
+        let collection =
+            ["collection", "name"].iter().find_map(|key| self.details().get(*key)?.as_str());
+        let parse = |(at, _)| Remedy::parse(&hint[at..], collection);
+        hint.match_indices("eclusa ").filter_map(parse).collect()
     }
 }
 
 impl Remedy {
-    fn parse(text: &str) -> Option<Self> {
+    /// `collection` is the one that the problem is about. Its name may be more than one word.
+    fn parse(text: &str, collection: Option<&str>) -> Option<Self> {
         let (action, arguments, mut rest) = ACTIONS.iter().find_map(|(action, arguments)| {
             let rest = text.strip_prefix("eclusa ")?.strip_prefix(action)?;
             (!rest.starts_with(is_word)).then_some((action, arguments, rest))
         })?;
         let mut remedy = Self { action, ..Self::default() };
         for argument in *arguments {
-            let Some((value, after)) = word(rest).filter(|(value, _)| !value.starts_with("--"))
-            else {
-                break;
+            let next = match collection.filter(|_| *argument == "collection") {
+                Some(name) => after_name(rest, name).map(|after| (name, after)),
+                None => word(rest).filter(|(value, _)| !value.starts_with("--")),
             };
+            let Some((value, after)) = next else { break };
             if *argument == "job" && !value.contains('/') {
                 break;
             }
@@ -124,7 +130,7 @@ impl Remedy {
                 self.subject.insert("job".into(), job.into())
             }
             ("job" | "item", None) => self.subject.insert("application".into(), value.into()),
-            ("plugin", _) => self.options.insert("plugin".into(), value.into()),
+            ("collection" | "plugin", _) => self.options.insert(argument.into(), value.into()),
             ("new_name", _) => self.options.insert("name".into(), value.into()),
             (name, _) => self.subject.insert(name.into(), value.into()),
         };
@@ -148,6 +154,13 @@ fn word(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix(' ')?;
     let word = text.split(|c| !is_word(c) && !"./@+~".contains(c)).next()?.trim_end_matches('.');
     (!word.is_empty()).then(|| text.split_at(word.len()))
+}
+
+/// The text after a space and `name`, which may stand in quotes.
+fn after_name<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let text = text.strip_prefix(' ')?;
+    let after = |quote| text.strip_prefix(quote)?.strip_prefix(name)?.strip_prefix(quote);
+    ["", "\"", "'"].into_iter().find_map(after)
 }
 
 fn is_word(c: char) -> bool {

@@ -1,17 +1,17 @@
 //! The copy of a database mirror. Each write names its collection, and only the writes of one
 //! collection keep their order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use bson::Document;
 use eclusa_core::message::Effect;
 use eclusa_core::server::Feature;
-use eclusa_core::{Problem, Result};
+use eclusa_core::{Problem, Result, shell_word};
 use eclusa_guard::alteration::{Change, Definition};
-use eclusa_mongo::{
-    CopyIndexes, Database, Failure, Original, Target, Write, Written, owned_indexes,
-};
+use eclusa_mongo::{CopyIndexes, Database, Failure, Original, Target, Write, Written};
 use eclusa_store::CopiedCollection;
 use futures_util::{FutureExt, StreamExt, stream};
 use indexmap::IndexMap;
@@ -26,6 +26,9 @@ const CONCURRENCY: usize = 8;
 
 /// How long the user's privileges are taken to stay the same.
 const PRIVILEGES_TTL: Duration = Duration::from_secs(30);
+
+/// The options that a collection can get only when it is created.
+const FIXED: [&str; 5] = ["capped", "size", "max", "clusteredIndex", "collation"];
 
 pub(super) struct WholeDatabase {
     step: Step,
@@ -129,6 +132,9 @@ async fn send_to(
             .await
             .map_err(Failure::blocked)?;
         let is_keyed = |write: &Write| matches!(write, Write::Keyed(_));
+        if writes.first().is_some_and(|write| is_keyed(write)) {
+            copy.restore(attempt).await?;
+        }
         for alike in writes.chunk_by(|a, b| is_keyed(a) && is_keyed(b)) {
             if let [Write::Alter(alteration)] = alike {
                 all.effects.push(Some(copy.alter(&alteration.change, attempt).await?));
@@ -198,9 +204,14 @@ impl<'a> CopyOf<'a> {
             Change::Drop => record.identity = None,
             Change::Prune(_) => {}
             Change::Define(Definition { options, indexes }) => {
-                owned =
-                    indexes.as_ref().map(|all| owned_indexes(all, self.original.origin.is_some()));
+                let name = |index: &Document| index.get_str("name").unwrap_or_default().to_owned();
+                owned = indexes.as_ref().map(|all| BTreeSet::from_iter(all.iter().map(name)));
+                let fixed =
+                    options.clone().into_iter().filter(|(name, _)| FIXED.contains(&name.as_str()));
+                let fixed = Document::from_iter(fixed.filter(|_| !options.contains_key("viewOn")));
                 record.is_capped = options.contains_key("capped");
+                record.fixed_options =
+                    fixed.to_vec().ok().filter(|_| !fixed.is_empty()).unwrap_or_default();
                 record.indexes.extend(owned.clone().unwrap_or_default());
             }
         }
@@ -209,15 +220,28 @@ impl<'a> CopyOf<'a> {
         let effect =
             database.alter(&self.target(), &self.original, change, &attempt.claim.fence).await?;
         if let Change::Define(_) = change {
+            let has_dropped_others =
+                self.original.origin.is_none() && !matches!(effect, Effect::Rejected(_));
             record.identity = database.entry(&name).await?.map(|entry| entry.identity().into());
-            record.indexes =
-                owned.filter(|_| !matches!(effect, Effect::Rejected(_))).unwrap_or(record.indexes);
+            record.indexes = owned.filter(|_| has_dropped_others).unwrap_or(record.indexes);
             self.save(record).await?;
         }
         Ok(match effect {
             Effect::Rejected(problem) => Effect::Rejected(self.locate(problem)),
             effect => effect,
         })
+    }
+
+    /// Creates a collection that has been lost, if the first write would create it without its options.
+    async fn restore(&mut self, attempt: Attempt<'_>) -> Result<(), Failure> {
+        let options =
+            self.record.as_ref().and_then(|it| Document::from_reader(&it.fixed_options[..]).ok());
+        if let Some(options) = options
+            && self.mirror.database.entry(&self.original.collection).await?.is_none()
+        {
+            self.alter(&Change::Define(Definition { options, indexes: None }), attempt).await?;
+        }
+        Ok(())
     }
 
     async fn save(&mut self, record: CopiedCollection) -> Result<(), Failure> {
@@ -238,7 +262,8 @@ impl<'a> CopyOf<'a> {
         }
         let facts = vec![
             ("mirror", self.mirror.application.name.clone()),
-            ("name", self.original.collection.clone()),
+            ("collection", self.original.collection.clone()),
+            ("word", shell_word(&self.original.collection)),
         ];
         problem.within("definition_refused-reset", facts)
     }

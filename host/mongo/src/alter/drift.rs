@@ -1,7 +1,5 @@
 //! How a collection differs from its definition, as the steps that would make it match.
 
-use std::collections::BTreeSet;
-
 use bson::{Bson, Document, doc};
 use eclusa_core::key::are_equal;
 use eclusa_guard::alteration::{Definition, INDEX_OPTIONS};
@@ -75,13 +73,6 @@ impl Database {
     }
 }
 
-/// The names of the indexes that a mirror may drop again. In a shared collection, another origin may
-/// need any index that is not unique.
-pub fn owned_indexes(indexes: &[Document], is_shared: bool) -> BTreeSet<String> {
-    let owned = indexes.iter().filter(|index| !is_shared || is_set(index, "unique"));
-    owned.map(|index| name(index).into()).collect()
-}
-
 fn option_steps(wanted: &Document, entry: &CatalogEntry, is_shared: bool) -> Vec<Step> {
     let found = &entry.options;
     let differs = |names: &[&str]| !are_equal(&pick(wanted, names), &pick(found, names));
@@ -136,11 +127,14 @@ fn index_steps(
     is_shared: bool,
     has_made: impl Fn(&str) -> bool,
 ) -> Vec<Step> {
+    // In a shared collection, another origin may need any index that is not unique.
+    let may_drop =
+        |index: &Document| has_made(name(index)) && (!is_shared || is_set(index, "unique"));
     let is_same = |a: &Document, b: &Document| are_equal(&substance(a), &substance(b));
     let is_obsolete =
         |index: &&Document| match wanted.iter().find(|other| name(other) == name(index)) {
-            Some(namesake) => !is_same(namesake, index) && (!is_shared || has_made(name(index))),
-            None => has_made(name(index)),
+            Some(namesake) => !is_same(namesake, index) && (!is_shared || may_drop(index)),
+            None => may_drop(index),
         };
     let (obsolete, kept): (Vec<_>, Vec<_>) = found.iter().partition(is_obsolete);
     let missing = wanted.iter().filter(|index| !kept.iter().any(|other| is_same(index, other)));

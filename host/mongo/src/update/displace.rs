@@ -8,14 +8,15 @@
 
 use bson::Document;
 use eclusa_core::extended_json::show_key;
+use eclusa_core::key::are_equal;
 use eclusa_core::message::Effect;
 use eclusa_guard::Statement;
 
 use super::{exact, rejection};
-use crate::Failure;
 use crate::collision::Collision;
 use crate::original::Standing;
 use crate::writer::Writer;
+use crate::{CopySource, Disposition, Failure, Original};
 
 /// What ends a collision.
 enum Resolution {
@@ -55,6 +56,18 @@ impl Writer<'_> {
                 let filter = Document::try_from(statement.filter());
                 self.delete_one(filter.map_err(|error| self.database.explain(&error.into()))?)
                     .await?
+            } else if failure.disposition == Disposition::Refused
+                && let Some(original) = self.target.source.and_then(CopySource::of_database)
+            {
+                // An index that the source has dropped may refuse a document, as one on places does.
+                let standing = original.compare(&[statement.body().as_bytes()]).await;
+                if standing.map_err(Failure::blocked)? == [Standing::Outdated] {
+                    break Effect::Skipped;
+                }
+                if self.drop_obsolete_indexes(original).await? {
+                    continue;
+                }
+                0
             } else {
                 break rejection(failure)?;
             };
@@ -106,6 +119,22 @@ impl Writer<'_> {
             })
         };
         judge.await.map_err(Failure::blocked)
+    }
+
+    /// Drops each index that the mirror has made and the source lacks. Returns whether there was any.
+    async fn drop_obsolete_indexes(&self, original: &Original) -> Result<bool, Failure> {
+        let at_source = original.database.indexes(&original.collection);
+        let listed = tokio::try_join!(at_source, self.database.indexes(self.target.collection));
+        let (at_source, mut obsolete) = listed.map_err(Failure::blocked)?;
+        obsolete.retain(|index| {
+            let key = original.as_at_source(index).key;
+            original.has_made(&index.name)
+                && !at_source.iter().any(|other| are_equal(&other.key, &key))
+        });
+        for index in &obsolete {
+            self.drop_index(&index.name).await?;
+        }
+        Ok(!obsolete.is_empty())
     }
 
     /// Logs before it deletes, since a delete of unknown outcome is in no receipt.

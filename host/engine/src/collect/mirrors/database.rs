@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use bson::{DateTime, RawArrayBuf, RawDocumentBuf, rawdoc};
-use eclusa_core::{JobId, Problem, Result, problem};
+use eclusa_bson::raw;
+use eclusa_core::{JobId, Problem, Result, problem, shell_word};
 use eclusa_mongo::CatalogQuery;
 use eclusa_store::CopyRequest;
 use serde::Deserialize;
@@ -46,14 +47,13 @@ pub struct Stopped {
 impl MirrorProgress {
     /// `None` before the collector's first commit.
     pub async fn load(host: &Host, collector: &JobId) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Checkpoint {
-            progress: MirrorProgress,
-        }
         let stored = host.store.checkpoints.latest(collector, 1).await?.pop();
-        let read =
-            |(_, state): (_, Vec<u8>)| bson::deserialize_from_slice::<Checkpoint>(&state).ok();
-        Ok(stored.and_then(|it| read(it.checkpoint?)).map(|it| it.progress))
+        Ok(stored.and_then(|it| Self::decode(&it.checkpoint?.1)))
+    }
+
+    pub fn decode(checkpoint: &[u8]) -> Option<Self> {
+        let progress = raw::field(checkpoint, "progress")?.as_document()?;
+        bson::deserialize_from_slice(progress).ok()
     }
 
     pub fn uncovered_problem(name: &str) -> Problem {
@@ -68,7 +68,13 @@ impl Stopped {
             "replaced" => "collection_stopped-replaced",
             _ => "collection_stopped-dropped",
         };
-        problem!(entry, mirror = mirror, collection = self.collection, to = self.to)
+        problem!(
+            entry,
+            mirror = mirror,
+            collection = self.collection,
+            word = shell_word(&self.collection),
+            to = self.to
+        )
     }
 }
 
