@@ -11,8 +11,8 @@ on_both_stores!(a_token_is_stored_hashed_and_ends_when_it_expires_or_is_revoked)
 
 const SECRET: &str = "a payload that only operators read";
 
-/// The least role for each route, apart from the API's own table. `A` is an application's path, `C`
-/// a collector's and `D` a delivery's or a webhook's.
+/// The least role for each route, apart from the API's own table. `A` is an application's path, `M`
+/// a mirror's, `C` a collector's and `D` a delivery's or a webhook's.
 const RULES: [(&str, &str); 6] = [
     ("anybody", "GET /healthz, GET /readyz"),
     ("send", "POST D/messages, GET /v1/messages/{id}"),
@@ -20,7 +20,7 @@ const RULES: [(&str, &str); 6] = [
     (
         "view",
         "GET A, GET C, GET D, GET A/collectors, GET A/deliveries, GET A/webhooks, \
-         GET A/status, GET A/doctor, GET A/history, \
+         GET A/status, GET A/doctor, GET A/history, GET M, GET M/verify, GET /v1/mirrors, \
          GET C/checkpoint, GET C/verify, GET /v1/applications, GET /v1/connections, \
          GET /v1/connections/{connection}, GET /v1/export, GET /v1/status, GET /v1/doctor, \
          GET /metrics, GET /v1/caller, GET /v1/plugins, GET /v1/plugins/{plugin}",
@@ -28,6 +28,7 @@ const RULES: [(&str, &str); 6] = [
     (
         "operate",
         "POST A/pause, POST A/resume, POST C/pause, POST C/resume, POST D/pause, POST D/resume, \
+         POST M/pause, POST M/resume, POST M/verify, POST M/reset, \
          POST C/checkpoint/reset, POST C/checkpoint/keep, POST C/checkpoint/retry-owed, \
          POST C/checkpoint/discard-owed, GET C/set-aside, POST C/set-aside/retry, \
          DELETE C/set-aside, POST C/verify, POST D/replay, PUT A/plugin, POST A/plugin/rollback, \
@@ -40,6 +41,7 @@ const RULES: [(&str, &str); 6] = [
     (
         "admin",
         "PUT A, DELETE A, PUT C, DELETE C, PUT D, DELETE D, POST C/preview, POST D/preview, \
+         PUT M, DELETE M, POST M/rename, \
          POST A/rename, POST C/rename, POST D/rename, POST A/rollback, POST /v1/apply/try, \
          POST /v1/apply, PUT /v1/connections/{connection}, DELETE /v1/connections/{connection}, \
          PUT /v1/connections/{connection}/password, POST /v1/connection-tests, POST /v1/plugins, \
@@ -51,7 +53,8 @@ const RULES: [(&str, &str); 6] = [
 
 fn least_role(method: &str, path: &str) -> &'static str {
     let short =
-        path.replace("/v1/applications/{application}", "A").replace("A/webhooks/{job}", "D");
+        (path.replace("/v1/applications/{application}", "A").replace("A/webhooks/{job}", "D"))
+            .replace("/v1/mirrors/{application}", "M");
     let route = format!(
         "{method} {}",
         short.replace("A/collectors/{job}", "C").replace("A/deliveries/{job}", "D")

@@ -6,7 +6,7 @@ use bson::{Document, doc};
 use eclusa_tests::{Printed, Receiver, guest, root};
 use serde_json::json;
 
-use crate::fixture::{Plant, at, replica_set};
+use crate::fixture::{Plant, at, eventually, readings, replica_set, saw};
 
 /// The head office has a database of its own on the same server.
 fn office(plant: &Plant) -> mongodb::Database {
@@ -77,6 +77,22 @@ async fn a_mirror() {
     plant.eclusa.line("collect plant/orders").ok();
     let verified = plant.eclusa.line("verify plant/orders");
     assert!(verified.ok().starts_with("3 checked: 0 missing"), "{verified:?}");
+}
+
+#[tokio::test]
+async fn copy_a_database() {
+    let plant = Plant::on(replica_set().await).await;
+    store(&plant, "in", readings(0..3)).await;
+    store(&plant, "orders", readings(0..2)).await;
+    plant.index(doc! { "at": 1 }).await;
+    apply(&plant, &["database.toml"], "");
+    let _service = plant.eclusa.serve(&[]);
+    let verified = "5 checked: 0 missing, 0 different, 0 extra\n";
+    eventually("the copy agrees", async || saw(plant.eclusa.line("verify site7").out) == verified)
+        .await;
+    let copy = office(&plant).collection::<Document>("in");
+    assert_eq!(copy.count_documents(doc! {}).await.unwrap(), 3);
+    assert_eq!(copy.list_index_names().await.unwrap(), ["_id_", "at_1"]);
 }
 
 #[tokio::test]

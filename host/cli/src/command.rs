@@ -10,6 +10,7 @@ mod deliver;
 mod doctor;
 mod init;
 mod message;
+mod mirror;
 mod plan;
 mod plugin;
 mod revision;
@@ -74,10 +75,10 @@ pub(crate) enum Operation {
     Rollback(revision::Rollback),
     Rename(configure::Rename),
     Delete(configure::Delete),
-    /// Stop an application or a job until it is resumed, or applied again without enabled = false
+    /// Stop an application, a mirror or a job until it is resumed, or applied again without enabled = false
     #[command(after_help = "Example:\n  eclusa pause plant/state")]
     Pause(configure::Switch),
-    /// Let an application or a job go on, after a pause or after new settings have held its queue
+    /// Let an application, a mirror or a job go on, after a pause or after new settings have held its queue
     Resume(configure::Switch),
     /// Test and list connections, and set their passwords
     #[command(subcommand)]
@@ -87,6 +88,9 @@ pub(crate) enum Operation {
     Status(status::Status),
     Doctor(doctor::Doctor),
     Verify(verify::Verify),
+    /// Reset a collection of a database mirror
+    #[command(subcommand)]
+    Mirror(mirror::Command),
     /// Look at the outbox, and retry, replay or discard its messages
     #[command(subcommand)]
     Message(message::Command),
@@ -147,6 +151,7 @@ impl Operation {
             Self::Status(command) => command.run(runtime, terminal).await,
             Self::Doctor(command) => command.run(runtime, terminal).await,
             Self::Verify(command) => command.run(runtime, terminal).await,
+            Self::Mirror(command) => command.run(runtime, terminal).await,
             Self::Message(command) => command.run(runtime, terminal).await,
             Self::Checkpoint(command) => command.run(runtime, terminal).await,
         }

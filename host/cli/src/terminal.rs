@@ -85,6 +85,12 @@ impl Terminal {
         format!("{} [{}]", problem.message(self.language), problem.code())
     }
 
+    /// A problem on one line, and its hint on the next, both after `indent`.
+    pub(crate) fn with_hint(&self, problem: &Problem, indent: &str) -> Vec<String> {
+        let hint = problem.hint(self.language).map(|hint| format!("{indent}  {hint}"));
+        [format!("{indent}{}", self.brief(problem))].into_iter().chain(hint).collect()
+    }
+
     pub(crate) fn warn(&self, warnings: &[Problem]) {
         warnings.iter().for_each(|warning| self.emit(["warning", "aviso"], warning, None));
     }

@@ -120,6 +120,19 @@ const described = () => ({
   "host.allow_delete": { label: t("May delete documents"), kind: "flag", preset: false },
   "host.lookup": { label: t("Collections for lookups"), help: t("With commas between them.") },
 
+  origin: {
+    label: t("Origin"),
+    help: t("Only where several sources share one copy. It becomes part of each document's _id."),
+  },
+  collections: {
+    label: t("Collections to copy"),
+    help: t("Names or patterns with *, with commas between them. Left blank, all."),
+  },
+  exclude: {
+    label: t("Collections to leave out"),
+    help: t("Names or patterns with *, with commas between them."),
+  },
+
   url: {
     label: "URL",
     help: t("Its path and query are stored encrypted. Leave *** to keep what is stored."),

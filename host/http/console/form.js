@@ -125,7 +125,7 @@ export class Form {
     const { fields } = this.#layout();
     const holders = fields.filter((own) => `${key}.`.startsWith(`${own.key}.`));
     const nearest = holders.toSorted((a, b) => b.key.length - a.key.length).at(0);
-    const isOwn = key !== field || !/^(applications|connections)\./.test(key);
+    const isOwn = key !== field || !/^(applications|connections|mirrors)\./.test(key);
     const covering = fields.find((own) => key && isOwn && own.covers?.(key));
     return (nearest?.key === key ? nearest : (covering ?? nearest))?.key;
   }

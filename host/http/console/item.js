@@ -1,4 +1,4 @@
-// The form of a connection, an application or a job: naming it, following what is saved, and saving.
+// The form of a connection, an application, a mirror or a job: naming, following and saving it.
 
 import { announce, ask, button, go } from "./action.js";
 import { rename } from "./actions/applications.js";
@@ -16,7 +16,7 @@ import { t } from "./words.js";
 /** @import { Child, Field, Keys, Layout, Problem, Schemas, Section } from "./types.js" */
 /**
  * @typedef {object} Kind
- * @property {"connections" | "applications" | Section} section
+ * @property {"connections" | "applications" | "mirrors" | Section} section
  * @property {string} [application] That of a job.
  * @property {string} list The screen that lists such items.
  * @property {(name: string) => string} [page] Where a new one leads; by default the list.
@@ -93,8 +93,8 @@ export class ItemForm extends Form {
     const route =
       section === "connections"
         ? /** @type {const} */ ("/v1/connections/{connection}")
-        : section === "applications"
-          ? /** @type {const} */ ("/v1/applications/{application}")
+        : section === "applications" || section === "mirrors"
+          ? /** @type {const} */ (`/v1/${section}/{application}`)
           : /** @type {const} */ (`/v1/applications/{application}/${section}/{job}`);
     return { route, path: { connection: name, application, job: name } };
   }
@@ -170,6 +170,7 @@ export class ItemForm extends Form {
         listOf(changes),
         changes.some(({ kind }) => kind === "collector") &&
           soft(t("A collector's checkpoints go with it.")),
+        this.kind.section === "mirrors" && soft(t("The copy stays as it is.")),
       ],
       verb: t("Delete"),
       isHarmful: true,
@@ -188,8 +189,11 @@ export class ItemForm extends Form {
     if (section === "connections" || !this.savedName || this.isDirty) {
       return null;
     }
-    const job = section === "applications" ? {} : { section, job: this.name };
-    return button(t("Rename"), () => rename({ application, ...job }));
+    const item =
+      section === "applications" || section === "mirrors"
+        ? { isMirror: section === "mirrors" }
+        : { section, job: this.name };
+    return button(t("Rename"), () => rename({ application, ...item }));
   }
 
   /**

@@ -14,18 +14,32 @@ export const SECTIONS = ["collectors", "deliveries", "webhooks"];
 export const kindOf = (section) =>
   ({ collectors: t("Collector"), deliveries: t("Delivery"), webhooks: "Webhook" })[section];
 
+/** @type {(application: string, section: Section, job: string, keys: Keys) => Job} */
+function jobOf(application, section, job, keys) {
+  return { application, section, job, name: `${application}/${job}`, keys };
+}
+
 /** Every application's keys by name, and all their jobs. */
 export async function loadConfiguration() {
   const applications = tableOf((await call("get", "/v1/applications")).applications);
-  /** @type {Job[]} */
   const jobs = Object.keys(applications).flatMap((application) =>
     SECTIONS.flatMap((section) =>
-      Object.entries(tableOf(valueAt(applications, [application, section]))).map(([job, keys]) => {
-        return { application, section, job, name: `${application}/${job}`, keys: tableOf(keys) };
-      }),
+      Object.entries(tableOf(valueAt(applications, [application, section]))).map(([job, keys]) =>
+        jobOf(application, section, job, tableOf(keys)),
+      ),
     ),
   );
   return { applications, jobs };
+}
+
+/** The names of the database mirrors, and the two jobs of each. No form offers those jobs. */
+export async function loadMirrors() {
+  const names = Object.keys(tableOf((await call("get", "/v1/mirrors")).mirrors));
+  const jobs = names.flatMap((name) => [
+    jobOf(name, "collectors", "source", { deliver_to: "copy" }),
+    jobOf(name, "deliveries", "copy", {}),
+  ]);
+  return { names, jobs };
 }
 
 /** The configuration, with how it is doing. */

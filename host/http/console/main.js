@@ -16,6 +16,7 @@ import { revisions } from "./screens/history.js";
 import { job } from "./screens/job.js";
 import { message } from "./screens/message.js";
 import { messages } from "./screens/messages.js";
+import { mirror } from "./screens/mirror.js";
 import { mirrors } from "./screens/mirrors.js";
 import { overview } from "./screens/overview.js";
 import { plugin, plugins } from "./screens/plugins.js";
@@ -34,7 +35,7 @@ const entries = () => [
   { text: t("Connections"), screens: { connections, connection } },
   { text: t("Applications"), screens: { applications, application, history: revisions, job } },
   { text: t("Messages"), role: "operate", screens: { messages, message } },
-  { text: t("Mirrors"), screens: { mirrors } },
+  { text: t("Mirrors"), screens: { mirrors, mirror } },
   { text: t("Plugins"), screens: { plugins, plugin } },
   { text: t("Doctor"), screens: { doctor } },
   { text: t("Tokens"), role: "admin", screens: { tokens } },

@@ -26,6 +26,7 @@ export function listOf(changes) {
     removed: t("Removes"),
     connection: t("the connection"),
     application: t("the application"),
+    mirror: t("the mirror"),
     collector: t("the collector"),
     delivery: t("the delivery"),
     webhook: t("the webhook"),

@@ -2,6 +2,8 @@
 export const PORTUGUESE = {
   "… and {count} more characters": "… e mais {count} caracteres",
   "“{key}” has a field of its own; set it there": "“{key}” tem campo próprio; defina o valor lá",
+  "{collection} was handed to the next run of {name}, to be reset.":
+    "{collection} ficou para a próxima execução de {name}, que vai reiniciá-la.",
   "{count} document(s) were forgotten.": "{count} documento(s) esquecido(s).",
   "{count} document(s) were handed to the next run.":
     "{count} documento(s) ficou(aram) para a próxima execução.",
@@ -31,6 +33,7 @@ export const PORTUGUESE = {
   "{name} was rolled back to revision {number}.": "{name} foi revertida para a revisão {number}.",
   "{name} was saved.": "Configuração de {name} salva.",
   "{name} works again.": "{name} voltou a funcionar.",
+  "{time} ago": "há {time}",
   "A collector's checkpoints go with it.": "Os checkpoints de uma coleta vão junto com ela.",
   "A connection is one database on one server.": "Uma conexão é um database em um servidor.",
   "A date, or a value of the watermark's field. Left blank, as a new collector would.":
@@ -41,8 +44,8 @@ export const PORTUGUESE = {
   'A JSON object, such as {"X-Site": "7"}. Leave *** to keep a stored value.':
     'Um objeto JSON, como {"X-Site": "7"}. Deixe *** para manter um valor guardado.',
   "A JSON object, with: {names}": "Um objeto JSON, com: {names}",
-  "A mirror is a collector that watches a collection, and a delivery in the mode Mirror.":
-    "Um espelho é uma coleta que acompanha as mudanças de uma coleção, e uma entrega no modo Espelhar.",
+  "A mirror keeps an exact copy of a database.":
+    "Um espelho mantém uma cópia exata de um database.",
   "A preview uses the form as it stands, and changes nothing.":
     "A pré-visualização usa o formulário como está, e não altera nada.",
   "A program that collects": "Programa que coleta",
@@ -51,6 +54,7 @@ export const PORTUGUESE = {
   "a rollback to {number}": "reversão para a {number}",
   "A verification of {name} was started.": "Uma verificação de {name} foi iniciada.",
   "About {count} documents": "Cerca de {count} documentos",
+  "About {time} left": "Falta cerca de {time}",
   Action: "Ação",
   Actions: "Ações",
   "Add a collector": "Nova coleta",
@@ -58,6 +62,7 @@ export const PORTUGUESE = {
   "Add a connection, then an application with its collectors and deliveries.":
     "Cadastre uma conexão e, depois, uma aplicação com suas coletas e entregas.",
   "Add a delivery": "Nova entrega",
+  "Add a mirror": "Adicionar espelho",
   "Add a plugin": "Adicionar plugin",
   "Add a webhook": "Novo webhook",
   "Add an application": "Nova aplicação",
@@ -112,6 +117,8 @@ export const PORTUGUESE = {
   Collection: "Coleção",
   "Collections for lookups": "Coleções para consulta",
   "Collections that it may read": "Coleções que ela pode ler",
+  "Collections to copy": "Coleções a copiar",
+  "Collections to leave out": "Coleções a deixar de fora",
   Collector: "Coleta",
   Compared: "Comparadas",
   "Compiling {name}. A large plugin takes a minute.":
@@ -120,12 +127,18 @@ export const PORTUGUESE = {
   "Connect with TLS": "Conectar com TLS",
   Confirm: "Confirmar",
   Connection: "Conexão",
+  "Connection of the copy": "Conexão da cópia",
   "Connection URI": "URI de conexão",
   Connections: "Conexões",
   "Copy it now. It is never shown again.": "Copie-o agora. Ele não volta a aparecer.",
+  "Copying again: {copied} of about {total} documents":
+    "Copiando de novo: {copied} de cerca de {total} documentos",
+  "Copying: {copied} of about {total} documents":
+    "Copiando: {copied} de cerca de {total} documentos",
   Create: "Criar",
   Created: "Criada em",
   Database: "Database",
+  Databases: "Databases",
   dead: "com falha",
   Dead: "Com falha",
   "Dead messages by cause": "Falhas por causa",
@@ -148,6 +161,8 @@ export const PORTUGUESE = {
   Doctor: "Diagnóstico",
   Document: "Documento",
   "Documents that are not marked yet": "Documentos ainda não marcados",
+  "Documents, indexes and options become like the source's. Extra documents are deleted.":
+    "Documentos, índices e opções ficam como os da origem. Os documentos que sobram são excluídos.",
   "Drop my changes": "Descartar minhas alterações",
   "Each job is checked against its server: indexes, watermark types, privileges and the clock. Nothing is changed.":
     "Cada coleta e entrega é conferida com o servidor: índices, tipo da marca d'água, privilégios e relógio. Nada é alterado.",
@@ -166,6 +181,7 @@ export const PORTUGUESE = {
   failed: "falhou",
   Failed: "Com falha",
   Field: "Campo",
+  "Following {count} collection(s)": "Acompanhando {count} coleção(ões)",
   "for {time}": "há {time}",
   "For a server whose certificate comes from an internal CA.":
     "Para servidor cujo certificado vem de uma CA interna.",
@@ -200,6 +216,8 @@ export const PORTUGUESE = {
   "It has none.": "Ela não tem nenhum.",
   "It is stored encrypted, and never shown again.":
     "Ela é guardada cifrada, e não volta a aparecer.",
+  "It is then copied again, if the source has it.":
+    "Depois ela é copiada de novo, se a origem a tiver.",
   "Item {index}": "Item {index}",
   "Instead of the URL, where not even an admin may see its path.":
     "No lugar da URL, quando nem um administrador pode ver o caminho dela.",
@@ -247,6 +265,7 @@ export const PORTUGUESE = {
     "As mensagens aparecem aqui quando uma coleta ou um cliente as põe na fila de saída.",
   "Messages in a request": "Mensagens por requisição",
   "Messages of that run": "Mensagens dessa execução",
+  Mirror: "Espelho",
   Mirrors: "Espelhos",
   Missing: "Ausentes",
   "Missing and different documents are written again. A mirror also loses its extra ones.":
@@ -260,6 +279,10 @@ export const PORTUGUESE = {
   "Move to a delivery": "Mover para uma entrega",
   Moved: "Avançou em",
   Name: "Nome",
+  "Names or patterns with *, with commas between them.":
+    "Nomes ou padrões com *, separados por vírgula.",
+  "Names or patterns with *, with commas between them. Left blank, all.":
+    "Nomes ou padrões com *, separados por vírgula. Em branco, todas.",
   "Names that a caller gives values for.": "Nomes cujos valores vêm de quem chama a coleta.",
   "Needs attention": "Requer atenção",
   Never: "Nunca",
@@ -267,6 +290,7 @@ export const PORTUGUESE = {
   "New collector in {name}": "Nova coleta em {name}",
   "New connection": "Nova conexão",
   "New delivery in {name}": "Nova entrega em {name}",
+  "New mirror": "Novo espelho",
   "New name": "Novo nome",
   "New token": "Novo token",
   "New webhook in {name}": "Novo webhook em {name}",
@@ -300,6 +324,8 @@ export const PORTUGUESE = {
     "Um que um administrador criou para você, ou o do próprio serviço: o arquivo “token” da pasta de dados.",
   "Only the address, with no user or password.": "Só o endereço, sem usuário nem senha.",
   "Only what a majority has": "Só o que a maioria dos nós tem",
+  "Only where several sources share one copy. It becomes part of each document's _id.":
+    "Só quando várias origens dividem uma cópia. Ela passa a fazer parte do _id de cada documento.",
   "Only where the server does not tell it.": "Só quando o servidor não a informa.",
   "Open cursors": "Cursores abertos",
   "Operations at once": "Operações simultâneas",
@@ -318,6 +344,7 @@ export const PORTUGUESE = {
   Password: "Senha",
   Pause: "Pausar",
   paused: "pausada",
+  Paused: "Pausado",
   pending: "pendente",
   Pending: "Pendentes",
   "Per minute": "Por minuto",
@@ -328,6 +355,7 @@ export const PORTUGUESE = {
   "Post-collect update": "Comando pós-coleta",
   Preview: "Pré-visualizar",
   "Problem's code": "Código do problema",
+  Progress: "Progresso",
   Queue: "Fila",
   "Read the test collection": "Ler a coleção de teste",
   "Reads or writes": "Lê ou grava",
@@ -338,6 +366,7 @@ export const PORTUGUESE = {
   "Rename {name}?": "Renomear {name}?",
   Renames: "Renomeia",
   Repair: "Reparar",
+  "Repair the copy of {name}?": "Reparar a cópia de {name}?",
   "Repair the destinations of {name}?": "Reparar os destinos de {name}?",
   repaired: "reparado",
   Repaired: "Reparados",
@@ -347,8 +376,10 @@ export const PORTUGUESE = {
   "Requests at once": "Requisições simultâneas",
   "Required: paste Amazon's global-bundle.pem.": "Obrigatório: cole o global-bundle.pem da Amazon.",
   Reset: "Reiniciar",
+  "Reset {collection} in the copy of {name}?": "Reiniciar {collection} na cópia de {name}?",
   "Reset the checkpoint": "Reiniciar o checkpoint",
   "Reset the checkpoint of {name}?": "Reiniciar o checkpoint de {name}?",
+  "Reset the collection": "Reiniciar a coleção",
   Result: "Resultado",
   Results: "Resultados",
   Resume: "Retomar",
@@ -403,9 +434,11 @@ export const PORTUGUESE = {
     "Outra pessoa alterou um campo que você está editando.",
   "Something is paused in: {names}.": "Há algo pausado em: {names}.",
   "Source collector": "Coleta de origem",
+  "Source connection": "Conexão de origem",
   Stage: "Etapa",
   "Start after": "Começar depois de",
   Started: "Início",
+  Starting: "Iniciando",
   State: "Estado",
   "Still changing": "Ainda mudando",
   Subject: "Alvo",
@@ -434,12 +467,20 @@ export const PORTUGUESE = {
   "The connection": "A conexão",
   "the connection's page": "a página da conexão",
   "The console has failed within itself": "O console teve uma falha interna",
+  "The copy loses the documents of the origin {origin} in this collection for good.":
+    "A cópia perde de vez os documentos de procedência {origin} nesta coleção.",
+  "The copy loses this collection and its documents for good.":
+    "A cópia perde de vez esta coleção e seus documentos.",
+  "The copy stays as it is.": "A cópia fica como está.",
   "the delivery": "a entrega",
   "The delivery writes the pending and the dead ones by its own settings.":
     "A entrega grava as pendentes e as que falharam conforme a configuração dela.",
+  "The jobs of a mirror have no settings of their own.":
+    "A coleta e a entrega de um espelho não têm configuração própria.",
   "The message is delivered by what is saved, which is not what this form shows.":
     "A mensagem é entregue conforme o que está salvo, que não é o que este formulário mostra.",
   "The message was marked as failed.": "A mensagem foi dada como falha.",
+  "the mirror": "o espelho",
   "The next run would bring no message.": "A próxima execução não traria nenhuma mensagem.",
   "The query, as the server got it": "A consulta, como chegou ao servidor",
   "The receiver gets them again, under new ids.": "O receptor as recebe de novo, com novos ids.",

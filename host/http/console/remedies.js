@@ -13,6 +13,7 @@ import {
 } from "./actions/applications.js";
 import * as collectors from "./actions/collectors.js";
 import { discard, fail, move, replay, retry } from "./actions/messages.js";
+import { resetCollection, verifyMirror } from "./actions/mirrors.js";
 import { SECTIONS, loadConfiguration, messagesOf, pageOf } from "./jobs.js";
 import { tableOf, textOf } from "./json.js";
 import { address, link } from "./parts.js";
@@ -29,13 +30,17 @@ import { t } from "./words.js";
  */
 
 /** What hints write for a name that they do not know. */
-const BLANK = /^(APP|JOB|NAME)$/;
+const BLANK = /^(APP|COLLECTION|JOB|NAME)$/;
 
 /** @type {(path: Path) => string} */
 const collectorPage = (path) => pageOf({ ...path, section: "collectors" });
 
 /** @type {(path: Path) => string} */
 const historyPage = ({ application }) => address`history/${application}`;
+
+/** A verification of a collector names its job too.
+ * @type {(named: Partial<Path>) => boolean} */
+const namesMirror = ({ application, job }) => Boolean(application) && !job;
 
 /** @type {(keys: Keys) => Record<string, string>} */
 const texts = (keys) =>
@@ -60,7 +65,14 @@ const remedies = (asked, named) => ({
   "checkpoint discard-set-aside": { text: t("Forget them"), run: collectors.forgetSetAside },
   "checkpoint retry-set-aside": { text: t("Collect them again"), run: collectors.retrySetAside },
   collect: { text: t("Run now"), run: collectors.run },
-  verify: { text: asked.repair ? t("Repair") : t("Verify"), run: collectors.verify },
+  verify: {
+    text: asked.repair ? t("Repair") : t("Verify"),
+    run: namesMirror(named) ? verifyMirror : collectors.verify,
+  },
+  "mirror reset":
+    asked.collection && !BLANK.test(textOf(asked.collection))
+      ? { text: t("Reset the collection"), run: resetCollection }
+      : { text: t("Mirrors"), role: "view", page: () => "mirrors" },
   "message replay":
     typeof asked.revision === "number"
       ? {
@@ -157,8 +169,11 @@ async function resume({ application, job }) {
 }
 
 /** The names that an action cannot do without.
- * @param {string} action */
-function needs(action) {
+ * @type {(action: string, named: Partial<Path>) => string[]} */
+function needs(action, named) {
+  if (action === "mirror reset" || (action === "verify" && namesMirror(named))) {
+    return ["application"];
+  }
   if (/^(checkpoint|collect|delete|verify|message replay)/.test(action)) {
     return ["application", "job"];
   }
@@ -184,7 +199,9 @@ export function remedy({ action, text: request, subject: named, options }, subje
   const given = Object.entries(named).filter(([, name]) => !BLANK.test(name));
   const name = action.startsWith("connection") ? subject.connection : undefined;
   const known = { ...subject, name, ...Object.fromEntries(given) };
-  const lacks = [...needs(action), ...Object.keys(named)].some((key) => !tableOf(known)[key]);
+  const lacks = [...needs(action, named), ...Object.keys(named)].some(
+    (key) => !tableOf(known)[key],
+  );
   const path = /** @type {Path} */ (known);
   if (!may(role) || subject.isForeseen || (lacks && !(page && page.length === 0))) {
     return `“${text}”`;

@@ -32,12 +32,14 @@ export const count = (number) =>
 export const moment = (instant) =>
   new Date(instant).toLocaleString(locale(), { dateStyle: "short", timeStyle: "medium" });
 
-/**
- * How long ago, in the largest unit that fits twice.
- * @param {string | number} instant
- */
-export function age(instant) {
-  const seconds = Math.max(0, (Date.now() - new Date(instant).getTime()) / 1000);
+/** How long ago.
+ * @param {string | number} instant */
+export const age = (instant) =>
+  span(Math.max(0, (Date.now() - new Date(instant).getTime()) / 1000));
+
+/** A length of time, in the largest unit that fits twice.
+ * @param {number} seconds */
+export function span(seconds) {
   const units = Object.entries({ day: 86_400, hour: 3600, minute: 60 });
   const [unit, size] = units.find(([, length]) => seconds >= 2 * length) ?? ["second", 1];
   return Math.floor(seconds / size).toLocaleString(locale(), { style: "unit", unit });

@@ -1,4 +1,4 @@
-//! Connections, applications and jobs.
+//! Connections, applications, mirrors and jobs.
 
 use axum::http::HeaderMap;
 use axum::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
@@ -13,7 +13,7 @@ use crate::redact::{self, application, connections, exported};
 use crate::reply::{ApiError, ApiResult, Json};
 use crate::request::{ConfigurationFile, Job, Object, Path, Query};
 
-/// The keys of a connection, an application or a job, as in a configuration file.
+/// The keys of a connection, an application, a mirror or a job, as in a configuration file.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(value_type = Object)]
 pub(crate) struct Keys(pub(crate) Map<String, Value>);
@@ -38,6 +38,15 @@ pub(crate) struct Connection {
 #[into_params(parameter_in = Path)]
 pub(crate) struct Application {
     #[param(example = "plant")]
+    pub(crate) application: String,
+}
+
+/// A mirror is an application to a token's scope, which is checked by this parameter's name.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct Mirror {
+    /// The mirror's name.
+    #[param(example = "site7")]
     pub(crate) application: String,
 }
 
@@ -120,6 +129,8 @@ items! {
         |path: Connection| Item::Connection(path.connection);
     "/v1/applications/{application}" => get_application, put_application, delete_application:
         |path: Application| Item::Application(path.application);
+    "/v1/mirrors/{application}" => get_mirror, put_mirror, delete_mirror:
+        |path: Mirror| Item::Mirror(path.application);
     "/v1/applications/{application}/collectors/{job}" => get_collector, put_collector, delete_collector:
         |path: Job| Item::Collector(path.name());
     "/v1/applications/{application}/deliveries/{job}" => get_delivery, put_delivery, delete_delivery:
@@ -146,6 +157,11 @@ switch!(
     |path: Application| Item::Application(path.application),
     "/v1/applications/{application}/pause" => pause_application(false),
     "/v1/applications/{application}/resume" => resume_application(true)
+);
+switch!(
+    |path: Mirror| Item::Mirror(path.application),
+    "/v1/mirrors/{application}/pause" => pause_mirror(false),
+    "/v1/mirrors/{application}/resume" => resume_mirror(true)
 );
 switch!(
     |path: Job| Item::Collector(path.name()),
@@ -187,6 +203,8 @@ macro_rules! renames {
 renames! {
     "/v1/applications/{application}/rename" => rename_application:
         |path: Application| Item::Application(path.application);
+    "/v1/mirrors/{application}/rename" => rename_mirror:
+        |path: Mirror| Item::Mirror(path.application);
     "/v1/applications/{application}/collectors/{job}/rename" => rename_collector:
         |path: Job| Item::Collector(path.name());
     "/v1/applications/{application}/deliveries/{job}/rename" => rename_delivery:
@@ -225,6 +243,12 @@ pub(crate) async fn list_collections(
 #[utoipa::path(get, path = "/v1/applications", responses((status = 200, body = Keys)))]
 pub(crate) async fn list_applications(caller: Caller) -> ApiResult<Keys> {
     Ok(section(exported(&caller).await?, "applications"))
+}
+
+/// Every mirror's keys, by name, under `mirrors`
+#[utoipa::path(get, path = "/v1/mirrors", responses((status = 200, body = Keys)))]
+pub(crate) async fn list_mirrors(caller: Caller) -> ApiResult<Keys> {
+    Ok(section(exported(&caller).await?, "mirrors"))
 }
 
 /// Every collector's keys, by name, under `collectors`

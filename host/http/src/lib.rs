@@ -17,6 +17,7 @@ mod delivery;
 mod limiter;
 mod listener;
 mod messages;
+mod mirrors;
 mod openapi;
 mod plugins;
 mod preview;

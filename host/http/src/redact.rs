@@ -38,6 +38,9 @@ pub(crate) async fn exported(caller: &Caller) -> Result<Value> {
             jobs(caller, name, keys);
             caller.scope.touches(name)
         });
+        if let Some(mirrors) = whole.get_mut("mirrors") {
+            retain(mirrors, |name, _| caller.scope.covers(name));
+        }
     }
     Ok(whole)
 }
@@ -106,6 +109,9 @@ pub(crate) fn status(caller: &Caller, status: ApplicationStatus) -> ApplicationS
         if let Some(last) = &mut job.verification {
             verification(caller, last);
         }
+    }
+    if let Some(last) = status.mirror.as_mut().and_then(|mirror| mirror.verification.as_mut()) {
+        verification(caller, last);
     }
     status
 }

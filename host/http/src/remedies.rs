@@ -10,6 +10,9 @@ pub(crate) fn route(remedy: &Remedy) -> String {
         "message retry" if subject.is_empty() => ("POST", "/v1/messages/retry"),
         "rename" if subject.contains_key("job") => ("POST", "A/{section}/{job}/rename"),
         "resume" if subject.contains_key("job") => ("POST", "D/resume"),
+        "verify" if subject.contains_key("application") && !subject.contains_key("job") => {
+            ("POST", "/v1/mirrors/{application}/verify")
+        }
         "checkpoint discard-owed" => ("POST", "C/checkpoint/discard-owed"),
         "checkpoint discard-set-aside" => ("DELETE", "C/set-aside"),
         "checkpoint keep" => ("POST", "C/checkpoint/keep"),
@@ -34,6 +37,7 @@ pub(crate) fn route(remedy: &Remedy) -> String {
         "message list" => ("GET", "/v1/messages"),
         "message retry" => ("POST", "/v1/messages/{name}/retry"),
         "message replay" => ("POST", "D/replay"),
+        "mirror reset" => ("POST", "/v1/mirrors/{application}/reset"),
         "plugin add" => ("POST", "/v1/plugins"),
         "plugin history" => ("GET", "A/status"),
         "plugin inspect" => ("GET", "/v1/plugins/{plugin}"),
@@ -80,8 +84,12 @@ mod tests {
     use super::*;
 
     fn for_api(hint: &str) -> String {
+        with_details(hint, Map::new())
+    }
+
+    fn with_details(hint: &str, details: Map<String, Value>) -> String {
         let text = |_: Language| Text { message: String::new(), hint: Some(hint.into()) };
-        let problem = Problem::from_parts("any".into(), text, None, Map::new());
+        let problem = Problem::from_parts("any".into(), text, None, details);
         let shown =
             eclusa::Audience { describe: route, sees_values: true }.apply(|| json!(problem));
         shown["hint"].as_str().unwrap().into()
@@ -112,6 +120,8 @@ mod tests {
                 r#"POST /v1/rollout/rollback {"plugin":"x@1.0.0"}"#,
             ),
             ("eclusa delete delivery a/b", "DELETE /v1/applications/a/deliveries/b"),
+            ("eclusa verify a --repair", r#"POST /v1/mirrors/a/verify {"repair":true}"#),
+            ("eclusa mirror reset a b.c.", r#"POST /v1/mirrors/a/reset {"collection":"b.c"}."#),
             ("eclusa history a.", "GET /v1/applications/a/history."),
             (
                 "eclusa rollback a --to 3, or eclusa resume a/b",
@@ -135,6 +145,17 @@ mod tests {
         ];
         for (hint, expected) in cases {
             assert_eq!(for_api(hint), expected);
+        }
+    }
+
+    #[test]
+    fn a_reset_takes_the_whole_name_of_the_collection() {
+        let details = Map::from_iter([("collection".into(), "old orders".into())]);
+        for name in ["old orders", "'old orders'", "\"old orders\""] {
+            assert_eq!(
+                with_details(&format!("eclusa mirror reset a {name} now"), details.clone()),
+                r#"POST /v1/mirrors/a/reset {"collection":"old orders"} now"#
+            );
         }
     }
 

@@ -9,8 +9,8 @@ use utoipa_axum::routes;
 
 use crate::access::{self, Rule};
 use crate::{
-    Api, audit, checkpoint, collection, configuration, delivery, messages, openapi, plugins,
-    preview, revisions, rollout, search, status, tokens, verification,
+    Api, audit, checkpoint, collection, configuration, delivery, messages, mirrors, openapi,
+    plugins, preview, revisions, rollout, search, status, tokens, verification,
 };
 
 type Router = OpenApiRouter<Arc<Api>>;
@@ -41,16 +41,18 @@ pub(crate) fn guarded() -> Router {
         Rule::covering(View) =>
             configuration::get_application, configuration::get_collector, configuration::get_delivery,
             configuration::get_webhook, checkpoint::show_checkpoint, verification::show_verification,
-            revisions::list_revisions;
+            revisions::list_revisions, configuration::get_mirror, verification::show_mirror_verification;
         Rule::filtered(View) =>
             configuration::list_connections, configuration::get_connection, configuration::list_applications,
             configuration::list_collectors, configuration::list_deliveries, configuration::list_webhooks,
-            configuration::export,
+            configuration::list_mirrors, configuration::export,
             status::all, status::application_status, status::examine_all, status::examine, status::metrics,
             plugins::list_plugins, plugins::inspect, tokens::show_caller;
 
         Rule::covering(Operate) =>
             configuration::pause_application, configuration::resume_application,
+            configuration::pause_mirror, configuration::resume_mirror,
+            verification::start_mirror_verification, mirrors::reset_collection,
             configuration::pause_collector, configuration::resume_collector,
             configuration::pause_delivery, configuration::resume_delivery,
             configuration::pause_webhook, configuration::resume_webhook, messages::replay_webhook,
@@ -70,6 +72,7 @@ pub(crate) fn guarded() -> Router {
             configuration::apply, configuration::put_connection, configuration::delete_connection,
             configuration::set_password, configuration::list_collections,
             configuration::put_application, configuration::delete_application,
+            configuration::put_mirror, configuration::delete_mirror, configuration::rename_mirror,
             configuration::put_collector, configuration::delete_collector,
             configuration::put_delivery, configuration::delete_delivery,
             configuration::put_webhook, configuration::delete_webhook,

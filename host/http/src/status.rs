@@ -108,8 +108,10 @@ pub(crate) async fn examine_all(caller: Caller) -> ApiResult<Findings> {
         return Ok(findings(&caller, caller.runtime.doctor(None).await?));
     }
     let mut all = Vec::new();
-    let visible = redact::exported(&caller).await?;
-    for name in visible["applications"].as_object().into_iter().flat_map(Map::keys) {
+    let saved = caller.runtime.export().await?.to_json();
+    let sections = ["applications", "mirrors"].map(|section| saved[section].as_object());
+    let names = sections.into_iter().flatten().flat_map(Map::keys);
+    for name in Vec::from_iter(names.filter(|name| caller.scope.touches(name))) {
         all.extend(caller.runtime.doctor(Some(name)).await?);
     }
     Ok(findings(&caller, all))

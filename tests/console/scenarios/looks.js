@@ -104,6 +104,9 @@ scenario(
     await eventually(async () => assert.equal((await it.stored("copy")).length, 3));
     await it.database.collection("copy").deleteOne({ _id: 1 });
     await it.api("POST", "applications/plant/collectors/copy/verify");
+    const office = { ...it.connection, database: `${it.connection.database}_office` };
+    await it.api("PUT", "connections/office", office);
+    await it.api("PUT", "mirrors/site7", { from: "db", to: "office", origin: "site-7" });
 
     const click = (selector, result) => async () => {
       await page.locator(selector).first().click();
@@ -123,6 +126,7 @@ scenario(
       ["messages"],
       [`message/${dead}`],
       ["mirrors", () => page.locator("td code").first().waitFor()],
+      ["mirror/site7"],
       ["plugins"],
       ["plugins", click(".ends button", "dialog")],
       ["plugin/mongodb"],

@@ -10,9 +10,9 @@ use crate::terminal::Terminal;
 
 /// Check a configuration file, then save all of it or none
 ///
-/// It creates or replaces the connections and applications that the file names, and leaves
-/// the others. No server has to be reachable. Several files are merged by key, each over the
-/// ones before it.
+/// It creates or replaces the connections, applications and mirrors that the file names, and
+/// leaves the others. No server has to be reachable. Several files are merged by key, each over
+/// the ones before it.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   eclusa apply plant.toml
@@ -36,7 +36,7 @@ pub(crate) struct Apply {
     traffic: Traffic,
 }
 
-/// Give an application or a job another name
+/// Give an application, a mirror or a job another name
 ///
 /// Its messages and checkpoints follow it, and so does its name in deliver_to and in the scopes
 /// of tokens. If a collector shares its name with a delivery or a webhook, both are renamed.
@@ -45,7 +45,7 @@ pub(crate) struct Apply {
   eclusa rename plant north-plant
   eclusa rename plant/events readings")]
 pub(crate) struct Rename {
-    /// The application or the job
+    /// The application, the mirror or the job
     #[arg(value_name = "APP[/JOB]")]
     old: String,
     /// Its new name; a job stays in its application
@@ -55,9 +55,9 @@ pub(crate) struct Rename {
     dry_run: bool,
 }
 
-/// Remove a connection, an application or a job
+/// Remove a connection, an application, a mirror or a job
 ///
-/// A collector's checkpoints go with it. Messages in the outbox stay.
+/// A collector's checkpoints go with it. Messages in the outbox stay, and so does a mirror's copy.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   eclusa delete collector plant/events
@@ -74,7 +74,7 @@ pub(crate) struct Delete {
 
 #[derive(clap::Args)]
 pub(crate) struct Switch {
-    /// The application or the job
+    /// The application, the mirror or the job
     #[arg(value_name = "APP[/JOB]")]
     name: String,
 }
@@ -83,6 +83,7 @@ pub(crate) struct Switch {
 enum Kind {
     Connection,
     Application,
+    Mirror,
     Collector,
     Delivery,
     Webhook,
@@ -112,20 +113,21 @@ impl Apply {
         if self.is_trial {
             let Traffic { last, since } = self.traffic;
             let proposal = runtime.trying(configuration).last(last).since(since);
-            report_tried(&proposal.compare().await?, terminal)
+            report_tried(&proposal.compare().await?, configuration, terminal)
         } else if self.dry_run {
-            plan::report(&runtime.check(configuration).await?, "valid", terminal)
+            plan::report(&runtime.check(configuration).await?, configuration, "valid", terminal)
         } else {
-            plan::report(&runtime.apply(configuration).await?, "saved", terminal)
+            plan::report(&runtime.apply(configuration).await?, configuration, "saved", terminal)
         }
     }
 }
 
-fn report_tried(tried: &Tried, terminal: &Terminal) -> Result<ExitCode> {
+fn report_tried(tried: &Tried, file: &Configuration, terminal: &Terminal) -> Result<ExitCode> {
     terminal.warn(&tried.applied.warnings);
     tried.trials.iter().for_each(|trial| terminal.warn(&trial.warnings));
     terminal.show(tried, |Tried { applied, trials, .. }| {
-        [plan::lines(applied, "valid", terminal), trial::by_application(trials, terminal)].concat()
+        let plan = plan::lines(applied, file, "valid", terminal);
+        [plan, trial::by_application(trials, terminal)].concat()
     })?;
     Ok(match (tried.compared(), tried.different()) {
         (0, 0) => ExitCode::from(2),
@@ -155,6 +157,7 @@ impl Delete {
         let item = match self.kind {
             Kind::Connection => Item::Connection,
             Kind::Application => Item::Application,
+            Kind::Mirror => Item::Mirror,
             Kind::Collector => Item::Collector,
             Kind::Delivery => Item::Delivery,
             Kind::Webhook => Item::Webhook,
@@ -188,8 +191,8 @@ pub(super) async fn export(runtime: &Runtime, terminal: &Terminal) -> Result<Exi
     }
 }
 
-/// The application or the jobs with this name. A collector may share its name with a delivery or a
-/// webhook.
+/// The application, the mirror or the jobs with this name. A collector may share its name with a
+/// delivery or a webhook.
 async fn items_named(name: &str, runtime: &Runtime) -> Result<Vec<Item>> {
     if !name.contains('/') {
         return Ok(vec![Item::Application(name.into())]);

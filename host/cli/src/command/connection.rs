@@ -1,7 +1,7 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use eclusa::{ConnectionSummary, ConnectionTest, Problem, Result, Runtime};
+use eclusa::{Configuration, ConnectionSummary, ConnectionTest, Problem, Result, Runtime};
 use eclusa_core::problem;
 
 use crate::terminal::{Terminal, counted, table};
@@ -46,16 +46,16 @@ impl Command {
                 terminal.show(&runtime.collections(&name).await?, Clone::clone)
             }
             Self::SetPassword { name } => {
-                let applied = runtime.set_password(&name, &read_password()?).await?;
-                super::plan::report(&applied, "saved", terminal)
+                let applied = runtime.set_password(&name, &read_password("Password")?).await?;
+                super::plan::report(&applied, &Configuration::default(), "saved", terminal)
             }
         }
     }
 }
 
-pub(super) fn read_password() -> Result<String> {
+pub(super) fn read_password(prompt: &str) -> Result<String> {
     if io::stdin().is_terminal() {
-        return rpassword::prompt_password("Password: ").map_err(input_failed);
+        return rpassword::prompt_password(format!("{prompt}: ")).map_err(input_failed);
     }
     let line = io::stdin().lines().next().transpose().map_err(input_failed)?.unwrap_or_default();
     Ok(line.trim_start_matches('\u{feff}').to_owned())

@@ -11,7 +11,7 @@ use crate::terminal::{Terminal, or_say};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  eclusa doctor\n  eclusa doctor plant --json")]
 pub(crate) struct Doctor {
-    /// Only this application
+    /// Only this application or mirror
     #[arg(value_name = "APP")]
     application: Option<String>,
 }

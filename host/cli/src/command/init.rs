@@ -12,13 +12,22 @@ use crate::terminal::Terminal;
 ///
 /// It looks at the newest documents of each to choose a watermark, and names the index that this
 /// needs. It writes nothing to the server and saves nothing. No password is printed.
+///
+/// With --mirror it tests two connections, and prints a mirror of the whole database. The other
+/// options then apply to both servers, and --username asks for a password for each.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   eclusa init mongodb://127.0.0.1:27017/plant > plant.toml
-  eclusa init mongodb+srv://cluster0.abcde.mongodb.net/plant --username ana > plant.toml")]
+  eclusa init mongodb+srv://cluster0.abcde.mongodb.net/plant --username ana > plant.toml
+  eclusa init --mirror mongodb://plant.example/plant mongodb://office.example/site7 > site7.toml")]
 pub(crate) struct Init {
     /// The server and, unless it has only one, the database
-    uri: String,
+    #[arg(required_unless_present = "mirror")]
+    uri: Option<String>,
+    /// The URIs of a source and its copy; by default the copy's database has the source's name
+    #[arg(long, num_args = 2, value_names = ["FROM", "TO"], conflicts_with = "uri")]
+    #[arg(action = clap::ArgAction::Set)]
+    mirror: Vec<String>,
     /// The database, in the place of the URI's
     #[arg(long)]
     database: Option<String>,
@@ -41,9 +50,16 @@ struct Table {
 
 impl Init {
     pub(super) async fn run(self, terminal: &Terminal) -> Result<ExitCode> {
-        let suggestion = suggest(self.keys()?).await?;
-        terminal.warn(&suggestion.warnings);
-        let tables = tables(suggestion, terminal);
+        let mut tables = if let [from, to] = &self.mirror[..] {
+            let from = self.keys(from, "Password for the source")?;
+            let to = self.keys(to, "Password for the copy")?;
+            mirror_tables(Suggestion::for_mirror(from, to).await?, terminal)
+        } else {
+            let keys = self.keys(self.uri.as_deref().unwrap_or_default(), "Password")?;
+            application_tables(suggest(keys).await?, terminal)
+        };
+        let to_save = terminal.translate(["To save this", "Para salvar"]);
+        tables[0].comments.insert(1, format!("{to_save}: eclusa apply FILE"));
         let mut whole = json!({});
         for table in tables.iter().filter(|table| !table.path.is_empty()) {
             *table.path.iter().fold(&mut whole, |parent, name| &mut parent[name]) =
@@ -54,41 +70,69 @@ impl Init {
         })
     }
 
-    fn keys(self) -> Result<Map<String, Value>> {
-        let password = self.username.as_ref().map(|_| read_password()).transpose()?;
+    fn keys(&self, uri: &str, prompt: &str) -> Result<Map<String, Value>> {
+        let password = self.username.as_ref().map(|_| read_password(prompt)).transpose()?;
         // The configuration may be saved in any folder.
-        let ca_file = self.ca_file.map(std::path::absolute).transpose().map_err(input_failed)?;
+        let ca_file =
+            self.ca_file.as_ref().map(std::path::absolute).transpose().map_err(input_failed)?;
         let given = [
-            ("uri", Some(self.uri)),
-            ("database", self.database),
-            ("username", self.username),
+            ("uri", Some(uri.into())),
+            ("database", self.database.clone()),
+            ("username", self.username.clone()),
             ("password", password),
-            ("auth_database", self.auth_database),
+            ("auth_database", self.auth_database.clone()),
             ("ca_file", ca_file.map(|path| path.display().to_string())),
         ];
         Ok(given.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect())
     }
 }
 
-fn tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
-    let Suggestion { connection, test, collections, .. } = suggestion;
-    let application = name(connection["database"].as_str().unwrap_or_default());
-    let conn = format!("{application}-db");
+/// The table of a tested connection. It also prints the test's warnings.
+fn connection(name: &str, suggestion: &Suggestion, terminal: &Terminal) -> Table {
+    let Suggestion { connection, test, warnings, .. } = suggestion;
+    terminal.warn(warnings);
     let passed = terminal.translate(["The test has passed, with", "O teste passou, com"]);
-    let mut comments = vec![
-        format!("{passed} MongoDB {}", test.version.unwrap_or_default()),
-        format!("{}: eclusa apply FILE", terminal.translate(["To save this", "Para salvar"])),
-    ];
+    let version = test.version.as_deref().unwrap_or_default();
+    let mut comments = vec![format!("{passed} MongoDB {version}")];
     if connection.contains_key("username") {
         let then = terminal.translate(["Then store the password", "Depois guarde a senha"]);
-        comments.push(format!("{then}: eclusa connection set-password {conn}"));
+        comments.push(format!("{then}: eclusa connection set-password {name}"));
     }
+    let path = vec!["connections".into(), name.into()];
+    Table { comments, path, keys: connection.clone().into() }
+}
+
+fn database_name(suggestion: &Suggestion) -> String {
+    name(suggestion.connection["database"].as_str().unwrap_or_default())
+}
+
+fn mirror_tables([source, copy]: [Suggestion; 2], terminal: &Terminal) -> Vec<Table> {
+    let database = database_name(&source);
+    let [from, to, mirror] = ["source", "copy", "mirror"].map(|end| format!("{database}-{end}"));
+    let how_to_run = terminal.translate([
+        "eclusa serve copies the database, and then follows it. To prove the copy",
+        "eclusa serve copia o database, e depois o acompanha. Para conferir a cópia",
+    ]);
+    vec![
+        connection(&from, &source, terminal),
+        connection(&to, &copy, terminal),
+        Table {
+            comments: vec![format!("{how_to_run}: eclusa verify {mirror}")],
+            path: vec!["mirrors".into(), mirror],
+            keys: json!({ "from": from, "to": to }),
+        },
+    ]
+}
+
+fn application_tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
+    let application = database_name(&suggestion);
+    let conn = format!("{application}-db");
     let how_to_run = terminal.translate([
         "With every = \"5s\" in a collector, eclusa serve runs it. To run one now",
         "Com every = \"5s\" numa coleta, eclusa serve a executa. Para executar uma agora",
     ]);
     let mut tables = vec![
-        Table { comments, path: vec!["connections".into(), conn.clone()], keys: connection.into() },
+        connection(&conn, &suggestion, terminal),
         Table {
             comments: vec![format!("{how_to_run}: eclusa collect {application}/NAME")],
             path: vec!["applications".into(), application.clone()],
@@ -97,7 +141,7 @@ fn tables(suggestion: Suggestion, terminal: &Terminal) -> Vec<Table> {
     ];
 
     let mut taken = HashSet::new();
-    for (collection, mode) in collections {
+    for (collection, mode) in suggestion.collections {
         let mut job = name(&collection);
         for repeat in 2.. {
             if taken.insert(job.clone()) {

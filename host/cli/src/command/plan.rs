@@ -2,14 +2,19 @@
 
 use std::process::ExitCode;
 
-use eclusa::{Applied, ItemChange, Result};
+use eclusa::{Applied, Configuration, ItemChange, Result};
 
 use crate::terminal::{Terminal, or_say};
 
 /// Prints the result of saving a file. `state` is what has happened to each item that it names.
-pub(super) fn report(applied: &Applied, state: &str, terminal: &Terminal) -> Result<ExitCode> {
+pub(super) fn report(
+    applied: &Applied,
+    file: &Configuration,
+    state: &str,
+    terminal: &Terminal,
+) -> Result<ExitCode> {
     terminal.warn(&applied.warnings);
-    terminal.show(applied, |applied| lines(applied, state, terminal))
+    terminal.show(applied, |applied| lines(applied, file, state, terminal))
 }
 
 /// Prints the result of one edit, under a title.
@@ -22,12 +27,21 @@ pub(super) fn report_edit(
     terminal.show(applied, |applied| [vec![title], changes(applied, terminal)].concat())
 }
 
-pub(super) fn lines(applied: &Applied, state: &str, terminal: &Terminal) -> Vec<String> {
+pub(super) fn lines(
+    applied: &Applied,
+    file: &Configuration,
+    state: &str,
+    terminal: &Terminal,
+) -> Vec<String> {
     let connections = applied.connections.iter().map(|name| format!("connection {name}: {state}"));
+    let file = file.to_json();
+    let kind =
+        |name: &String| if file["mirrors"][name].is_null() { "application" } else { "mirror" };
     let application =
-        |name: &String| format!("application {name}: {state}{}", as_revision(applied, name));
-    let chosen =
-        |(name, plugins): (_, &Vec<_>)| format!("application {name}: uses {}", plugins.join(", "));
+        |name: &String| format!("{} {name}: {state}{}", kind(name), as_revision(applied, name));
+    let chosen = |(name, plugins): (_, &Vec<_>)| {
+        format!("{} {name}: uses {}", kind(name), plugins.join(", "))
+    };
     let lines = connections
         .chain(applied.applications.iter().map(application))
         .chain(applied.plugins.iter().map(chosen))

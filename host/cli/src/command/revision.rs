@@ -11,7 +11,7 @@ use crate::terminal::{Terminal, becomes};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  eclusa history plant\n  eclusa history plant --json")]
 pub(crate) struct History {
-    /// The application
+    /// The application or the mirror
     #[arg(value_name = "APP")]
     application: String,
 }
@@ -25,7 +25,7 @@ pub(crate) struct History {
   eclusa rollback plant
   eclusa rollback plant --to 4 --dry-run")]
 pub(crate) struct Rollback {
-    /// The application
+    /// The application or the mirror
     #[arg(value_name = "APP")]
     application: String,
     /// The revision to go back to [default: the one before]

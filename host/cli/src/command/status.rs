@@ -1,6 +1,11 @@
+mod mirror;
+
 use std::process::ExitCode;
 
-use eclusa::{ApplicationStatus, Backlog, CollectorStatus, Health, Problem, Rate, Result, Runtime};
+use eclusa::{
+    ApplicationStatus, Backlog, CollectorStatus, Health, Problem, Rate, Result, Runtime,
+    Verification,
+};
 
 use super::checkpoint::set_aside;
 use super::plugin::swapped;
@@ -8,10 +13,12 @@ use super::verify::summary;
 use crate::terminal::{Terminal, counted, counts, or_say};
 
 /// Show each application's revision, connection, last runs, backlog and plugins
+///
+/// A mirror has one line: its phase, progress, lag and last verification.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  eclusa status\n  eclusa status plant --check --json")]
 pub(crate) struct Status {
-    /// Only this application
+    /// Only this application or mirror
     #[arg(value_name = "APP")]
     application: Option<String>,
     /// Exit with 1 if anything is wrong
@@ -41,6 +48,9 @@ impl Status {
 }
 
 fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
+    if let Some(mirror) = &status.mirror {
+        return mirror::lines(status, mirror, terminal);
+    }
     let plugins = status.plugins.iter().map(|(name, version)| format!(", {name}@{version}"));
     let plugins: String = plugins.collect();
     let ApplicationStatus { name, enabled, connection, revision, health, .. } = status;
@@ -49,10 +59,7 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
     let mut lines = vec![with_health(title, health)];
     let mut add = |line: String, problems: Vec<&Problem>| {
         lines.push(format!("  {line}"));
-        for problem in problems {
-            lines.push(format!("    {}", terminal.brief(problem)));
-            lines.extend(problem.hint(terminal.language).map(|hint| format!("      {hint}")));
-        }
+        lines.extend(problems.iter().flat_map(|problem| terminal.with_hint(problem, "    ")));
     };
     let collectors = status.collectors.iter().map(|job| &job.health);
     let deliveries = status.deliveries.iter().map(|job| (job, "delivery", "document"));
@@ -75,9 +82,7 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
         let warnings = job.last_run.iter().flat_map(|run| &run.warnings);
         add(with_health(line, &job.health), job.health.problem.iter().chain(warnings).collect());
         if let Some(last) = &job.verification {
-            let found = if last.problem.is_some() { "failed".into() } else { summary(last) };
-            let line = format!("  verified at {:.0}: {found}", last.started_at);
-            add(line, last.problem.iter().collect());
+            add(format!("  {}", verified(last)), last.problem.iter().collect());
         }
         for document in job.state.set_aside_documents.iter().take(5) {
             add(format!("  set aside {}", set_aside(document, terminal)), Vec::new());
@@ -92,6 +97,11 @@ fn lines(status: &ApplicationStatus, terminal: &Terminal) -> Vec<String> {
         add(format!("{:.0}: {}", swap.at, swapped(swap)), swap.problem.iter().collect());
     }
     lines
+}
+
+fn verified(last: &Verification) -> String {
+    let found = if last.problem.is_some() { "failed".into() } else { summary(last) };
+    format!("verified at {:.0}: {found}", last.started_at)
 }
 
 fn with_health(line: String, health: &Health) -> String {

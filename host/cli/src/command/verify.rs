@@ -1,21 +1,23 @@
 use std::process::ExitCode;
 
 use eclusa::{Difference, Result, Runtime, Verification};
+use serde_json::json;
 
 use super::collect::Parameters;
 use crate::terminal::{Terminal, counts};
 
-/// Compare a collector's source with what its deliveries hold
+/// Compare a mirror's source with its copy, or a collector's source with what its deliveries hold
 ///
 /// It passes every document through the same plugins, writes nothing and moves no checkpoint. It
 /// exits with 0 if they agree, with 1 if they do not, and with 2 if the job cannot be compared.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  eclusa verify plant/orders\n  eclusa verify plant/orders --repair"
-)]
+#[command(after_help = "Examples:
+  eclusa verify site7
+  eclusa verify plant/orders
+  eclusa verify plant/orders --repair")]
 pub(crate) struct Verify {
-    /// The collector
-    #[arg(value_name = "APP/COLLECTOR")]
+    /// The mirror or the collector
+    #[arg(value_name = "MIRROR|APP/COLLECTOR")]
     job: String,
     #[command(flatten)]
     parameters: Parameters,
@@ -58,12 +60,13 @@ pub(super) fn summary(report: &Verification) -> String {
 }
 
 fn example(difference: &Difference, terminal: &Terminal) -> Vec<String> {
-    let Difference { kind, delivery, key, fields, problem, .. } = difference;
+    let Difference { kind, delivery, collection, key, fields, problem, .. } = difference;
     let fields = if fields.is_empty() { String::new() } else { format!(": {}", fields.join(", ")) };
-    let mut lines = vec![format!("{kind} in {delivery}: {key}{fields}")];
-    if let Some(problem) = problem {
-        lines.push(format!("  {}", terminal.brief(problem)));
-        lines.extend(problem.hint(terminal.language).map(|hint| format!("    {hint}")));
-    }
+    let place = collection.as_ref().unwrap_or(delivery);
+    // A difference in an index, an option or a whole collection has no document's key.
+    let key =
+        if collection.is_some() && *key == json!({}) { String::new() } else { format!(": {key}") };
+    let mut lines = vec![format!("{kind} in {place}{key}{fields}")];
+    lines.extend(problem.iter().flat_map(|problem| terminal.with_hint(problem, "  ")));
     lines
 }

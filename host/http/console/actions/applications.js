@@ -198,11 +198,11 @@ export async function restore(application, wish) {
 }
 
 /**
- * Asks for the new name of an application or a job, and then goes to its page.
- * @param {{ application: string, section?: Section, job?: string }} item
+ * Asks for the new name of an application, a mirror or a job, and then goes to its page.
+ * @param {{ application: string, section?: Section, job?: string, isMirror?: boolean }} item
  * @param {string} [suggestion]
  */
-export function rename({ application, section, job }, suggestion) {
+export function rename({ application, section, job, isMirror }, suggestion) {
   const former = job ?? application;
   const form = new Form({ name: suggestion ?? former }, () => ({
     fields: [{ key: "name", label: t("New name") }],
@@ -224,7 +224,7 @@ export function rename({ application, section, job }, suggestion) {
       go(
         section
           ? pageOf({ application, section, job: name.replace(`${application}/`, "") })
-          : address`application/${name}`,
+          : address`${isMirror ? "mirror" : "application"}/${name}`,
       );
     },
   });

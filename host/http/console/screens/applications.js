@@ -3,7 +3,7 @@ import { call, hasAllOf, may } from "../api.js";
 import { h } from "../dom.js";
 import { field, fields } from "../fields.js";
 import { ItemForm } from "../item.js";
-import { jobLink, kindOf, loadAll, statusOf } from "../jobs.js";
+import { jobLink, kindOf, loadAll, loadMirrors, statusOf } from "../jobs.js";
 import { namesOf, stringify, textOf, valueAt } from "../json.js";
 import { watch } from "../live.js";
 import {
@@ -24,6 +24,7 @@ import { planOf } from "../plan.js";
 import { BUILT_IN } from "../schema.js";
 import { t } from "../words.js";
 import { pauseButton } from "./job-state.js";
+import { mirror } from "./mirror.js";
 
 /** @import { All } from "../jobs.js" */
 /** @import { Schemas, Screen } from "../types.js" */
@@ -32,7 +33,7 @@ import { pauseButton } from "./job-state.js";
 export async function applications({ signal }) {
   const live = await watch(signal, loadAll);
   return () => {
-    const { statuses } = live.value;
+    const statuses = live.value.statuses.filter((status) => !status.mirror);
     const add = may("admin") && link(t("Add an application"), "application", "button.primary");
     const about = t(
       "An application has one connection, and the collectors and deliveries that use it.",
@@ -116,7 +117,14 @@ function jobs(status, all) {
 }
 
 /** @type {Screen} */
-export async function application({ parts: [name], signal }) {
+export async function application(route) {
+  const {
+    parts: [name],
+    signal,
+  } = route;
+  if (name && (await loadMirrors()).names.includes(name)) {
+    return mirror(route);
+  }
   const live = await watch(signal, () => call("get", "/v1/connections"));
   const title = () => heading(name ?? t("New application"));
   const first = live.value.connections.at(0);

@@ -5,7 +5,7 @@ import { call, ignoring, queryOf } from "../api.js";
 import { discard, move, replay, retry } from "../actions/messages.js";
 import { h } from "../dom.js";
 import { Form } from "../form.js";
-import { isSink, loadConfiguration, messagesOf, routesOf, split } from "../jobs.js";
+import { isSink, loadConfiguration, loadMirrors, messagesOf, routesOf, split } from "../jobs.js";
 import { watch } from "../live.js";
 import {
   address,
@@ -44,7 +44,7 @@ export const states = () => ({
 
 /** @type {Screen} */
 export async function messages({ query, signal }) {
-  const { jobs } = await loadConfiguration();
+  const jobs = (await Promise.all([loadConfiguration(), loadMirrors()])).flatMap((own) => own.jobs);
   const filter = filterOf(query, jobs);
   const form = new Form(filter, () => ({ fields: fields(jobs) }));
   /** The page stays on the messages that it first showed, so that no row moves under the pointer.

@@ -1,4 +1,4 @@
-// What is broken and why, then how each application flows.
+// What is broken and why, then how each mirror and each application is doing.
 
 import { hasAllOf, may } from "../api.js";
 import { h } from "../dom.js";
@@ -24,6 +24,7 @@ import { problem } from "../problem.js";
 import { age, count, t } from "../words.js";
 import { flows } from "./flows.js";
 import { backlog, pauseButton } from "./job-state.js";
+import { mirrorLines, mirrorLink, mirrorProblems, mirrorsAmong } from "./mirror-state.js";
 
 /** @import { All } from "../jobs.js" */
 /** @import { Child, Job, Schemas, Screen } from "../types.js" */
@@ -43,13 +44,15 @@ export async function overview({ signal }) {
     ];
     const isTroubled = troubled.flat().some(Boolean);
     const isEmpty = all.statuses.length === 0;
+    const mirrors = mirrorsAmong(all.statuses);
     return [
       heading(t("Overview"), h("small", null, t("As of {age} ago", { age: age(live.at) }))),
       isTroubled
         ? card(t("Needs attention"), troubled)
         : !isEmpty && !live.isStale && calm(all.statuses),
       isEmpty ? welcome() : totals(all.statuses),
-      all.statuses.map((status) => keyed(status.name, application(status, all))),
+      mirrors.length > 0 && card(t("Mirrors"), mirrorLines(mirrors)),
+      all.statuses.map((status) => !status.mirror && keyed(status.name, application(status, all))),
     ];
   };
 }
@@ -141,6 +144,9 @@ function troubles(status, { jobs, statuses, health }) {
       found.push(say(own.health.problem, "bad", [jobLink(job), " ", since(own.health)], job));
       found.push(say(warning, "warn", jobLink(job), job));
     }
+  }
+  for (const [own, tone] of mirrorsAmong([status]).flatMap(mirrorProblems)) {
+    found.push(say(own, tone, mirrorLink(status)));
   }
   found.push(say(status.health.problem, "bad", [name, " ", since(status.health)]));
   found.push(...status.warnings.map((warning) => say(warning, "warn", link(name, "plugins"))));

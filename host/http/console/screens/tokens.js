@@ -2,7 +2,7 @@ import { announce, ask, button } from "../action.js";
 import { call } from "../api.js";
 import { h } from "../dom.js";
 import { Form, mistake } from "../form.js";
-import { loadConfiguration } from "../jobs.js";
+import { loadConfiguration, loadMirrors } from "../jobs.js";
 import { namesOf, textOf } from "../json.js";
 import { watch } from "../live.js";
 import { badge, breakable, card, heading, row, soft, table, time } from "../parts.js";
@@ -24,11 +24,16 @@ export const roleName = (role) => roles()[role];
 
 /** @type {Screen} */
 export async function tokens({ signal }) {
-  const [live, { applications, jobs }] = await Promise.all([
+  const [live, { applications, jobs }, mirrors] = await Promise.all([
     watch(signal, () => call("get", "/v1/tokens")),
     loadConfiguration(),
+    loadMirrors(),
   ]);
-  const scopes = [...Object.keys(applications), ...jobs.map(({ name }) => name)].toSorted();
+  const scopes = [
+    ...Object.keys(applications),
+    ...mirrors.names,
+    ...jobs.map(({ name }) => name),
+  ].toSorted();
   /** @returns {Field} */
   const role = () => ({
     key: "role",
