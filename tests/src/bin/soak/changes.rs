@@ -35,7 +35,7 @@ impl Change {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Settings => "changes of settings",
-            Self::Pause => "pauses of a job or an application",
+            Self::Pause => "pauses of a job, an application or a mirror",
             Self::Rename => "renames by command",
             Self::RenameInFile => "renames in a file",
             Self::Rollback => "rollbacks",
@@ -49,7 +49,9 @@ impl Change {
         let application =
             random.choice(names::of_applications(&applications)).context("no application")?;
         let (section, job) = random.choice(names::of_jobs(&applications)).context("no job")?;
-        let item = if random.bool() { &application } else { &job };
+        let mirror =
+            random.choice(names::of_applications(&saved["mirrors"])).context("no mirror")?;
+        let item = [&application, &job, &mirror][random.usize(..3)];
         match self {
             Self::Settings => {
                 edit(&mut applications, section, &job, random);

@@ -61,6 +61,7 @@ pub(crate) fn configure(
         },
     });
     eclusa.apply(&configuration.to_string());
+    eclusa.apply(&crate::origins::configuration(&source, &destination).to_string());
 }
 
 /// Each delivers to the job of its own name.

@@ -8,6 +8,7 @@ mod faults;
 mod flows;
 mod names;
 mod oracle;
+mod origins;
 mod relay;
 mod site;
 mod traffic;

@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::flows::{KEYS, OF_EVENTS};
 use crate::site::{Site, json_of};
 use crate::traffic::Record;
-use crate::{Counts, depot, names};
+use crate::{Counts, depot, names, origins};
 
 /// How long the flows get to catch up once the faults have ended.
 const CATCHING_UP: Duration = Duration::from_secs(150);
@@ -49,6 +49,7 @@ pub(crate) async fn judge(
         judgement.latest(site, &record, escapes).await?;
         judgement.webhook(site, &record);
         judgement.sources(site).await?;
+        judgement.merged(site).await?;
         judgement.hosts(site).await?;
         if was_closed && !judgement.is_open || Instant::now() > deadline {
             return Ok(judgement);
@@ -210,6 +211,14 @@ impl Judgement {
             .filter(|own| !(original.contains(own) && copy.contains(own)));
         self.lacks("the mirror differs in", &Vec::from_iter(differing));
         self.checked.insert("mirrored documents", original.len());
+        Ok(())
+    }
+
+    /// The database mirrors' copy has the documents and the indexes of each origin, and nothing else.
+    async fn merged(&mut self, site: &Site) -> Result<()> {
+        let (differences, documents) = origins::compare(site).await?;
+        self.lacks("the database mirrors differ in", &differences);
+        self.checked.insert("documents of two origins", documents);
         Ok(())
     }
 

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::faults::FAULT_TIMEOUT;
 use crate::flows::KEYS;
 use crate::site::Site;
-use crate::{depot, names};
+use crate::{depot, names, origins};
 
 const PACE: Duration = Duration::from_millis(200);
 
@@ -38,6 +38,7 @@ pub(crate) struct Traffic {
     stop: CancellationToken,
     written: JoinHandle<i32>,
     posted: JoinHandle<i32>,
+    origins: JoinHandle<()>,
     marked_early: JoinHandle<BTreeSet<i32>>,
     went_back: JoinHandle<BTreeMap<i32, jiff::Timestamp>>,
     start: ResumeToken,
@@ -64,10 +65,13 @@ impl Traffic {
         let token =
             serde_json::from_value(site.hosts[0].eclusa.line(&create).json()["token"].take())?;
         let stop = CancellationToken::new();
+        // This takes a while, and no order may be written before the marks are watched.
+        let origins = origins::write(site, random, stop.clone()).await?;
         Ok(Self {
             start: history.resume_token().context("the stream has no token")?,
             written: tokio::spawn(write(site.clone(), random.fork(), stop.clone())),
             posted: tokio::spawn(post(site.clone(), token, random.fork(), stop.clone())),
+            origins,
             marked_early: tokio::spawn(watch_marks(site.clone(), stop.clone())),
             went_back: tokio::spawn(depot::watch(site.clone(), stop.clone())),
             stop,
@@ -77,6 +81,7 @@ impl Traffic {
     pub(crate) async fn stop(self) -> Result<Record> {
         self.stop.cancel();
         let written = self.written.await?;
+        self.origins.await?;
         let posted =
             timeout(FAULT_TIMEOUT, self.posted).await.context("no host takes a post")??;
         let marked_early = self.marked_early.await?;
