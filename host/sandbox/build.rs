@@ -1,4 +1,4 @@
-//! Builds the built-in guest, which the library embeds.
+//! Builds the built-in guests, which the library embeds.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, exit};
@@ -7,6 +7,7 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 
 const TARGET: &str = "wasm32-wasip2";
+const GUESTS: [&str; 4] = ["mongodb", "jq", "json-schema", "deadband"];
 
 fn main() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
@@ -21,21 +22,30 @@ fn main() {
     // The outer cargo holds a lock on its own directory, so the guest gets one beside it.
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("guest");
+    for guest in GUESTS {
+        let component = build(guest, &workspace, &target_dir);
+        println!(
+            "cargo::rustc-env=ECLUSA_DIGEST_{guest}={}",
+            hex::encode(Sha256::digest(&component))
+        );
+        fs::write(out.join(format!("{guest}.wasm")), component).expect("OUT_DIR is writable");
+    }
+}
+
+fn build(guest: &str, workspace: &Path, target_dir: &Path) -> Vec<u8> {
+    let package = format!("eclusa-{guest}");
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
-    cargo.args(["rustc", "--locked", "--package", "eclusa-mongodb", "--profile", "guest"]);
+    cargo.args(["rustc", "--locked", "--package", &package, "--profile", "guest"]);
     cargo.args(["--crate-type", "cdylib"]);
-    cargo.args(["--target", TARGET, "--target-dir"]).arg(&target_dir).current_dir(&workspace);
+    cargo.args(["--target", TARGET, "--target-dir"]).arg(target_dir).current_dir(workspace);
     for host_only in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER"] {
         cargo.env_remove(host_only);
     }
     if !cargo.status().expect("cargo starts").success() {
         exit(1);
     }
-
-    let built = target_dir.join(TARGET).join("guest/eclusa_mongodb.wasm");
-    let component = fs::read(built).expect("cargo built the guest");
-    println!("cargo::rustc-env=ECLUSA_BUILT_IN_DIGEST={}", hex::encode(Sha256::digest(&component)));
-    fs::write(out.join("mongodb.wasm"), component).expect("OUT_DIR is writable");
+    let file = format!("guest/{}.wasm", package.replace('-', "_"));
+    fs::read(target_dir.join(TARGET).join(file)).expect("cargo built the guest")
 }
 
 fn has_target() -> bool {

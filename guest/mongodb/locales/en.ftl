@@ -47,19 +47,17 @@ config_invalid-merge = Only upsert and update merge a message into a stored docu
 config_invalid-no_match = Only update and delete can find no document
     .hint = Use one of those modes, or remove on_no_match.
 config_invalid-operator = A template cannot compute, so it would store the operator "{ $name }" as data
-    .hint = Write the document as it is to be stored. Compute in the collector's pipeline or in a transformer, and choose how it is written with mode.
+    .hint = Write the document as it is to be stored, and choose how it is written with mode. Compute with jq, as in {"transformer = { jq = '.total = (.price * .count | round)' }"}.
 config_invalid-wrapper_keys = "{ $name }" stands beside other keys, so it would be stored as data and not as its type
     .hint = Give it an object of its own. The options of a date go within it: {"{\"$date\": {\"from\": \"{{payload.at}}\", \"format\": \"seconds\"}}"}.
 config_invalid-expression = The placeholder "{ $name }" holds an expression, and a placeholder is only a path
-    .hint = Write the path alone, such as payload.value. Give a default with $ifNull in the collector's pipeline, and compute there or in a transformer.
+    .hint = Write the path alone, such as payload.value. Give a default or compute with jq, as in {"transformer = { jq = '.result = ("}{ $jq }{")' }"}.
 config_invalid-date_unit = { value_invalid-date_unit }
     .hint = { value_invalid-date_unit.hint }
 config_invalid-date_from = The options of a $date do not say which value to read
     .hint = Name it with "from": {"{\"$date\": {\"from\": \"{{payload.at}}\", \"format\": \"seconds\"}}"}.
 config_invalid-date_key = A $date with from has no key "{ $name }"
     .hint = Its keys are from, format and zone.
-config_invalid-date_format = "{ $found }" is not the format of a date
-    .hint = Write "seconds", "milliseconds", "microseconds", "nanoseconds", or a pattern such as "%d/%m/%Y %H:%M".
 config_invalid-direction = The sort on "{ $name }" has no valid direction
     .hint = Use 1 for ascending or -1 for descending.
 config_invalid-reserved = "{ $name }" is a built-in placeholder
@@ -71,7 +69,7 @@ config_invalid-key = "{ $name }" cannot be a key
 config_invalid-timestamp = "{ $name }" cannot be the timestamp field
     .hint = Use a top-level field that is neither _id nor a key, with no dot and no leading $.
 placeholder_in_field_name = The field name "{ $name }" holds a placeholder
-    .hint = Placeholders stand for values only. Write the field's name, or make one job for each.
+    .hint = Placeholders stand for values only. Write the field's name, or make one job for each. To name a payload's field by a value, use jq: {"transformer = { jq = '{(.tag): .v}' }"}.
 placeholder_not_allowed = The placeholder "{ $name }" stands where a name, a path or an option is expected
     .hint = Placeholders stand for values only. Write that part out.
 placeholder_unknown = The placeholder "{ $name }" names no parameter and no variable
@@ -174,23 +172,19 @@ document_invalid-id = A document's _id holds text that is not UTF-8, so no query
 document_invalid-lookalike = The document holds data in the form of an Extended JSON wrapper, so a copy has that type in its place
     .hint = Store the value as the type that it stands for, or under a name that does not start with $.
 payload_not_object-array = The payload of a MongoDB delivery must be a JSON object; found an array of objects
-    .hint = Set mode = "insert-many" to store each item, or collect with result = "per-document".
+    .hint = Set mode = "insert-many" to store each item, or collect with result = "per-document". In another mode, split it with jq: {"transformer = { jq = '.[]' }"}.
 key_missing = Upsert key field(s) without a value: { $keys }
     .hint = Nothing was written, on purpose. Correct the source or the transformer.
 newer_field_invalid = "{ $name }" holds no date, number or text, so the message cannot be told from an older one
     .hint = Nothing was written, on purpose. Correct the source, or newer_field.
 newer_field_invalid-year_last = "{ $name }" holds "{ $value }", a date that begins with its day or its month, and such text does not sort as dates do
     .hint = Make a date of it in the template, as in {"{\"$date\": {\"from\": \"{{payload.at}}\", \"format\": \"%d/%m/%Y %H:%M:%S\"}}"}. Then retry the message.
-value_invalid-date_unit = $date takes a bare number for milliseconds, and { $value } looks like { $unit }
-    .hint = Name the unit in the template: {"{\"$date\": {\"from\": …, \"format\": \""}{ $unit }{"\"}}"}.
 key_invalid = The key "{ $name }" holds an array, a regular expression or an operator, which could match the wrong document
     .hint = Send a plain value in the key.
 field_name_invalid-path = The field "{ $name }" would be read as a path or an operator
-    .hint = In upsert and update, a top-level name, or with merge = "deep" any name, cannot be empty, hold a dot or start with $. Rename it with a template, or use insert.
+    .hint = In upsert and update, a top-level name, or with merge = "deep" any name, cannot be empty, hold a dot or start with $. Use insert, or rename it with jq, as in {"transformer = { jq = 'with_entries(.key |= gsub(\"[.$]\"; \"_\"))' }"}.
 template_value_missing = The message has no value for "{ $name }"
-    .hint = Correct the source, or the path in the template.
-value_invalid-date_count = "{ $value }" is not a number of { $unit } from 1970 to a date in the years 1 to 9999
-    .hint = Correct the value at its source, or the format in the template.
+    .hint = Correct the source, or the path in the template. jq can give a default, as in {"transformer = { jq = '"}{ $jq }{" //= 0' }"}. It can also read a name that has dots: {"{v: .\"Line1.Oven.Temp\"}"}.
 payload_invalid-event = The payload is not a watch's message: its { $name } is absent, or is not valid
     .hint = A mirror takes the messages of a collector with operation = "watch", whose pipeline keeps fullDocument.
 key_invalid-mirror = The document has another "{ $name }" than its key, so no later change would find its copy
@@ -207,3 +201,5 @@ job_busy-dropped = The collection "{ $name }" was dropped while it was being ver
     .hint = Verify again.
 config_invalid-origin = Only the mode "mirror" has an origin
     .hint = Remove origin, or set mode = "mirror".
+config_invalid-empty_origin = The origin is empty
+    .hint = Give each source its own name, or remove origin if the copy has only one source.

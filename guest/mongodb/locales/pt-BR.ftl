@@ -47,19 +47,17 @@ config_invalid-merge = Só upsert e update mesclam uma mensagem a um documento g
 config_invalid-no_match = Só update e delete podem não encontrar documento
     .hint = Use um desses modos, ou remova on_no_match.
 config_invalid-operator = Um modelo não faz cálculos, então gravaria o operador "{ $name }" como dado
-    .hint = Escreva o documento como ele deve ser gravado. Calcule no pipeline do coletor ou em um transformador, e escolha a forma de gravar com mode.
+    .hint = Escreva o documento como ele deve ser gravado, e escolha a forma de gravar com mode. Calcule com jq, como em {"transformer = { jq = '.total = (.price * .count | round)' }"}.
 config_invalid-wrapper_keys = "{ $name }" está ao lado de outras chaves, então seria gravado como dado e não como o seu tipo
     .hint = Coloque-o em um objeto só dele. As opções de uma data vão dentro dele: {"{\"$date\": {\"from\": \"{{payload.at}}\", \"format\": \"seconds\"}}"}.
 config_invalid-expression = O marcador "{ $name }" contém uma expressão, e um marcador é só um caminho
-    .hint = Escreva só o caminho, como payload.value. Dê um valor padrão com $ifNull no pipeline do coletor, e calcule lá ou em um transformador.
+    .hint = Escreva só o caminho, como payload.value. Dê um valor padrão ou calcule com jq, como em {"transformer = { jq = '.result = ("}{ $jq }{")' }"}.
 config_invalid-date_unit = { value_invalid-date_unit }
     .hint = { value_invalid-date_unit.hint }
 config_invalid-date_from = As opções de um $date não dizem qual valor ler
     .hint = Indique-o com "from": {"{\"$date\": {\"from\": \"{{payload.at}}\", \"format\": \"seconds\"}}"}.
 config_invalid-date_key = Um $date com from não tem a chave "{ $name }"
     .hint = As chaves dele são from, format e zone.
-config_invalid-date_format = "{ $found }" não é um formato de data
-    .hint = Escreva "seconds", "milliseconds", "microseconds", "nanoseconds", ou um padrão como "%d/%m/%Y %H:%M".
 config_invalid-direction = A ordenação por "{ $name }" não tem um sentido válido
     .hint = Use 1 para crescente ou -1 para decrescente.
 config_invalid-reserved = "{ $name }" é um placeholder embutido
@@ -71,7 +69,7 @@ config_invalid-key = "{ $name }" não pode ser campo da chave
 config_invalid-timestamp = "{ $name }" não pode ser o campo de data da gravação
     .hint = Use um campo do primeiro nível que não seja _id nem da chave, sem ponto e sem $ no início.
 placeholder_in_field_name = O nome de campo "{ $name }" contém um placeholder
-    .hint = Placeholders só representam valores. Escreva o nome do campo, ou crie uma tarefa para cada um.
+    .hint = Placeholders só representam valores. Escreva o nome do campo, ou crie uma tarefa para cada um. Para nomear um campo do payload por um valor, use jq: {"transformer = { jq = '{(.tag): .v}' }"}.
 placeholder_not_allowed = O placeholder "{ $name }" está onde se espera um nome, um caminho ou uma opção
     .hint = Placeholders só representam valores. Escreva esse trecho por extenso.
 placeholder_unknown = O placeholder "{ $name }" não é parâmetro nem variável
@@ -174,23 +172,19 @@ document_invalid-id = O _id de um documento tem texto que não é UTF-8, e nenhu
 document_invalid-lookalike = O documento contém dados na forma de um invólucro de Extended JSON, e uma cópia fica com esse tipo no lugar deles
     .hint = Grave o valor com o tipo que ele representa, ou sob um nome que não comece com $.
 payload_not_object-array = Payload para Entrega MongoDB precisa ser um objeto JSON; veio um array de objetos
-    .hint = Defina mode = "insert-many" para gravar cada item, ou colete com result = "per-document".
+    .hint = Defina mode = "insert-many" para gravar cada item, ou colete com result = "per-document". Em outro modo, divida-o com jq: {"transformer = { jq = '.[]' }"}.
 key_missing = Campo(s) da chave de upsert sem valor: { $keys }
     .hint = Nada foi gravado, de propósito. Corrija a origem ou o Transformador.
 newer_field_invalid = "{ $name }" não tem data, número nem texto, e a mensagem não pode ser distinguida de uma mais antiga
     .hint = Nada foi gravado, de propósito. Corrija a origem, ou newer_field.
 newer_field_invalid-year_last = "{ $name }" contém "{ $value }", uma data que começa pelo dia ou pelo mês, e um texto assim não se ordena como data
     .hint = Converta-o em data no modelo, como em {"{\"$date\": {\"from\": \"{{payload.at}}\", \"format\": \"%d/%m/%Y %H:%M:%S\"}}"}. Depois reenvie a mensagem.
-value_invalid-date_unit = $date lê um número puro como milissegundos, e { $value } parece estar em { $unit }
-    .hint = Indique a unidade no modelo: {"{\"$date\": {\"from\": …, \"format\": \""}{ $unit }{"\"}}"}.
 key_invalid = A chave "{ $name }" contém um array, uma expressão regular ou um operador, e poderia casar com o documento errado
     .hint = Envie um valor simples na chave.
 field_name_invalid-path = O campo "{ $name }" seria lido como caminho ou operador
-    .hint = Em upsert e update, um nome do primeiro nível, ou qualquer nome com merge = "deep", não pode ser vazio, conter ponto nem começar com $. Renomeie-o com um modelo, ou use insert.
+    .hint = Em upsert e update, um nome do primeiro nível, ou qualquer nome com merge = "deep", não pode ser vazio, conter ponto nem começar com $. Use insert, ou renomeie-o com jq, como em {"transformer = { jq = 'with_entries(.key |= gsub(\"[.$]\"; \"_\"))' }"}.
 template_value_missing = A mensagem não tem valor para "{ $name }"
-    .hint = Corrija a origem, ou o caminho no modelo.
-value_invalid-date_count = "{ $value }" não é um número de { $unit } de 1970 até uma data entre os anos 1 e 9999
-    .hint = Corrija o valor na origem, ou o format no template.
+    .hint = Corrija a origem, ou o caminho no modelo. O jq pode dar um valor padrão, como em {"transformer = { jq = '"}{ $jq }{" //= 0' }"}. Ele também lê um nome que tem pontos: {"{v: .\"Line1.Oven.Temp\"}"}.
 payload_invalid-event = O payload não é uma mensagem de watch: { $name } está ausente, ou não é válido
     .hint = Um espelho recebe as mensagens de um coletor com operation = "watch", cujo pipeline mantém fullDocument.
 key_invalid-mirror = O documento tem um "{ $name }" diferente do de sua chave, e nenhuma mudança posterior encontraria a cópia
@@ -207,3 +201,5 @@ job_busy-dropped = A coleção "{ $name }" foi excluída enquanto era verificada
     .hint = Verifique de novo.
 config_invalid-origin = Só o modo "mirror" tem origin
     .hint = Remova origin, ou defina mode = "mirror".
+config_invalid-empty_origin = O valor de origin está vazio
+    .hint = Dê a cada fonte um nome próprio, ou remova origin se a cópia tiver uma só fonte.

@@ -52,6 +52,9 @@ impl eclusa_sdk::Delivery for Delivery {
         if settings.origin.is_some() && !matches!(mode, Mirror) {
             return Err(problem!("config_invalid-origin").at("origin"));
         }
+        if settings.origin.as_deref() == Some("") {
+            return Err(problem!("config_invalid-empty_origin").at("origin"));
+        }
         if !settings.keys.is_empty() && matches!(mode, Insert | InsertMany | Mirror) {
             verdict
                 .warn(problem!("setting_ignored-keys", mode = serde_json::json!(mode)).at("keys"));
@@ -128,7 +131,11 @@ impl eclusa_sdk::Delivery for Delivery {
 impl Delivery {
     fn write(&mut self, item: &str, now: DateTime, writes: &mut Writes) -> Result<(), Problem> {
         match &self.mode {
-            Mode::Insert | Mode::InsertMany => writes.insert(&self.builder.document(item, now)?),
+            Mode::Insert => writes.insert(&self.builder.document(item, now)?),
+            Mode::InsertMany => self.builder.each_document(item, now, |built| match built {
+                Ok(document) => writes.insert(&document),
+                Err(problem) => writes.reject(problem),
+            })?,
             Mode::Keyed(keyed) => keyed.write(&self.builder.document(item, now)?, writes)?,
             Mode::Mirror(mirror) => mirror.apply(item, &mut self.builder, now, writes)?,
         }

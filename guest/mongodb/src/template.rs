@@ -10,9 +10,8 @@ mod parse;
 mod render;
 
 pub(crate) use context::Context;
-pub(crate) use date::check_epoch;
 use eclusa_sdk::json;
-pub(crate) use render::{Binding, Bindings, is_known, is_list, without_wrappers};
+pub(crate) use render::{Binding, Bindings, is_known, is_list};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Template {

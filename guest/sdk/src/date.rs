@@ -2,6 +2,10 @@
 //!
 //! Date libraries stop at the year 9999 or so, and a stored date must never be an error.
 
+mod convert;
+
+pub use convert::{check_epoch, convert};
+
 use crate::Problem;
 use crate::bindings::eclusa::connector::runtime;
 
@@ -41,6 +45,12 @@ pub(crate) fn write(millis: i64, out: &mut Vec<u8>) {
         out.extend_from_slice(format!("{year:+07}").as_bytes());
         out.extend_from_slice(&text[4..]);
     }
+}
+
+/// The time at which the call's messages count as handled. Unlike a clock, it stays the same when a
+/// batch of unknown outcome is delivered again.
+pub fn call_time() -> i64 {
+    runtime::call_time()
 }
 
 /// The start and the end of the period that holds an instant. `length` is a duration, counted from

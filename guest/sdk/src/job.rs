@@ -27,6 +27,8 @@ pub struct Job {
     /// Set if a delivery's messages are late, which means that a newer document may have been
     /// written before them.
     pub late: Option<Order>,
+    /// The collections that the job may [look documents up](crate::look_up) in.
+    pub lookup: Vec<String>,
     /// Set in a job of a database mirror, whose `collection` is empty unless one is being verified.
     pub mirror: Option<Mirror>,
     limits: Limits,

@@ -13,6 +13,7 @@ pub use select::{items, select};
 pub use wrapper::is_wrapper;
 
 use jiter::{JiterError, JiterErrorType, JsonErrorType, LinePosition};
+use serde_json::Value;
 
 use crate::{Problem, problem};
 
@@ -55,6 +56,28 @@ pub fn lines(text: &str) -> impl Iterator<Item = &str> {
         .map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }
 
+/// A payload as a tree.
+///
+/// # Errors
+///
+/// `payload_invalid` for a syntax error.
+pub fn parse(json: &str) -> Result<Value, Problem> {
+    serde_json::from_str(json).map_err(|error| {
+        let (line, column, cause) = (error.line(), error.column(), error.to_string());
+        problem!("payload_invalid-syntax", line = line, column = column, cause = cause)
+    })
+}
+
+/// Converts Extended JSON to the [simple](Format::Simple) format. `None` if the value cannot contain
+/// a wrapper, or is invalid.
+pub fn without_wrappers(json: &str) -> Option<String> {
+    let holder = (json.starts_with(['{', '[']) && json.contains("\"$"))
+        .then(|| format!(r#"{{"":{json}}}"#))?;
+    let mut plain = Lines::new(Format::Simple);
+    plain.document(Encoder::default().document(&holder).ok()?, None).ok()?;
+    Some(plain.as_str().ok()?.strip_prefix(r#"{"":"#)?.strip_suffix('}')?.to_owned())
+}
+
 /// Describes a syntax error in `text`, with its line and column.
 fn syntax_problem(text: &str, error: &JiterError) -> Problem {
     let LinePosition { line, column } = LinePosition::find(text.as_bytes(), error.index);
@@ -70,7 +93,7 @@ fn too_deep() -> Problem {
 }
 
 /// The start of a value, short enough for a message.
-fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),

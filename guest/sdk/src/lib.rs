@@ -61,6 +61,6 @@ pub use manifest::Manifest;
 pub use problem::Problem;
 pub use reader::{Batch, Cursor, Description, Missed, Reader, RecentWrites, ServerInfo, Source};
 pub use settings::Settings;
-pub use transformer::Transformer;
+pub use transformer::{TextTransformer, Transformer};
 pub use verdict::{Lookup, Trait, Verdict};
 pub use {bson, eclusa_lenient as lenient, serde_json};

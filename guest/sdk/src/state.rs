@@ -1,9 +1,12 @@
-//! A collector's keyed state: bytes under keys, in the order of the keys.
+//! A keyed state: bytes under keys, in the order of the keys.
 //!
 //! A run reads its own changes at once. They become durable with its next
 //! [commit](crate::Run::commit), together with its messages. Each set of parameter values has a
 //! state of its own. A key has at most 256 bytes and a value at most 4 MiB; past that the host ends
 //! the run.
+//!
+//! A transformer that promises [`Trait::Stateful`](crate::Trait::Stateful) has a state too, which
+//! becomes durable when its batch is settled.
 
 use crate::bindings::eclusa::connector::state;
 

@@ -58,6 +58,8 @@ pub enum Trait {
     Copies,
     /// The job can be part of a [database mirror](crate::Job::mirror).
     Database,
+    /// The transformer uses [`state`](crate::state), so it sees each message once and in order.
+    Stateful,
 }
 
 /// A query on the job's collection that needs an index.
@@ -211,6 +213,7 @@ impl From<Verdict> for types::Verdict {
             Trait::Bson => "bson",
             Trait::Copies => "copies",
             Trait::Database => "database",
+            Trait::Stateful => "stateful",
         };
         let Verdict { warnings, traits, needs } = verdict;
         Self {

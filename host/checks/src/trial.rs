@@ -239,8 +239,10 @@ async fn compare_deliveries(
     let mut scan = MessageScan::new(jobs.current.queue(), filter.into());
     let mut left = traffic.last.unwrap_or(if traffic.since.is_some() { u64::MAX } else { LAST });
     while left > 0
-        && let Some(Page { batch, .. }) = host.store.outbox.next_page(&mut scan).await?
+        && let Some(Page { mut batch, .. }) = host.store.outbox.next_page(&mut scan).await?
     {
+        // Both sides begin each page with an empty state, so that a stateful step can be compared.
+        (batch.state_basis, batch.recordings) = Default::default();
         let count = left.min(batch.ids.len() as u64);
         let newest = batch.ids.len() - count as usize..batch.ids.len();
         let current = plan_each(&jobs.current, &batch, newest.clone()).await?;

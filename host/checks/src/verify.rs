@@ -74,6 +74,7 @@ impl Verifier {
         let objections = [
             ("verify_unsupported-no_route", config.routing.deliver_to.is_empty()),
             ("verify_unsupported-post_collect", config.routing.post_collect.is_some()),
+            ("verify_unsupported-stateful", collector.has_stateful_step()),
             ("verify_unsupported-collector", !collector.step.has(Capability::Rereads)),
         ];
         if let Some((entry, _)) = objections.into_iter().find(|(_, holds)| *holds) {
@@ -91,7 +92,10 @@ impl Verifier {
                 report.warnings.push(problem!("verify_partial-webhook", name = route));
                 continue;
             }
-            if !job.config.host.lookup.is_empty() {
+            if job.has_stateful_step() {
+                return Err(problem!("verify_unsupported-stateful", job = route));
+            }
+            if !job.config.host.lookup.is_empty() || !config.host.lookup.is_empty() {
                 report.warnings.push(problem!("verify_partial-lookups", name = route));
             }
             destinations

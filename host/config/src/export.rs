@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 const SECTIONS: [&str; 3] = ["connections", "applications", "mirrors"];
 const JOBS: [&str; 3] = ["collectors", "deliveries", "webhooks"];
 
-const TABLES: [&str; 4] = ["variables", "limits", "transformer", "settings"];
+const TABLES: [&str; 5] = ["variables", "limits", "host", "transformer", "settings"];
 
 pub(crate) fn toml(root: &Map<String, Value>) -> String {
     let mut out = String::new();

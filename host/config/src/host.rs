@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eclusa_core::{Result, problem};
+use eclusa_core::{JobName, Result, problem};
 use serde::Deserialize;
 
 use crate::{Section, Table, form};
@@ -21,9 +21,12 @@ pub struct HostKeys {
     pub verify_every: Option<Duration>,
     /// Only for deliveries.
     pub allow_delete: bool,
-    /// The collections that the plugins of a delivery or a webhook may look documents up in.
+    /// The collections that the transformers of a job, and the plugin of a delivery, may look documents up in.
     #[serde(deserialize_with = "form::names")]
     pub lookup: Vec<String>,
+    /// The deliveries and webhooks that also get each message that this one accepts.
+    #[serde(skip)]
+    pub copy_to: Vec<JobName>,
 }
 
 /// When a post-collect update becomes owed.
@@ -49,12 +52,17 @@ pub enum ReadConcern {
 }
 
 impl HostKeys {
-    pub(crate) fn read(mut table: Table, section: Section) -> Result<Self> {
-        let keys: Self = table.parse_only(|key| match key {
+    pub(crate) fn read(mut table: Table, section: Section, application: &str) -> Result<Self> {
+        let has_transformer =
+            table.known().contains(&"transformer") && table.get("transformer").is_some();
+        let mut keys: Self = table.parse_only(|key| match key {
             "allow_delete" => section == Section::Deliveries,
-            "lookup" => section != Section::Collectors,
+            "lookup" => section != Section::Collectors || has_transformer,
             _ => section == Section::Collectors,
         })?;
+        if section != Section::Collectors {
+            keys.copy_to = table.job_names("copy_to", application)?;
+        }
         table.finish()?;
         keys.shard_key.iter().try_for_each(|path| check_path(path, "shard_key"))?;
         keys.version_field.iter().try_for_each(|path| check_path(path, "version_field"))?;

@@ -1,10 +1,9 @@
-use eclusa_core::{JobName, Problem, Result, Role, problem};
+use eclusa_core::{JobName, Result, Role, problem};
 use eclusa_guard::Grants;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use crate::table::check_keys;
-use crate::{HostKeys, Mark, Schedule, Table, Under, Webhook};
+use crate::{HostKeys, Mark, Schedule, Step, Table, Under, Webhook};
 
 /// The name of the plugin that is embedded in the library.
 pub const BUILT_IN: &str = "mongodb";
@@ -65,7 +64,9 @@ pub struct Job {
     pub routing: Routing,
     pub host: HostKeys,
     kind: Kind,
-    pub transformer: Option<Step>,
+    /// Checks each payload before any transformer does.
+    pub schema: Option<Step>,
+    pub transformers: Vec<Step>,
 }
 
 #[derive(Clone, Debug)]
@@ -73,17 +74,6 @@ enum Kind {
     Plugin(Step),
     Mirror(Step),
     Webhook(Box<Webhook>),
-}
-
-/// One plugin's part in a job: as the job's main plugin, or as its transformer.
-#[derive(Clone, Debug)]
-pub struct Step {
-    pub role: Role,
-    pub plugin: String,
-    /// The job's keys that belong to the plugin.
-    pub settings: Map<String, Value>,
-    /// The host's keys in the same table, used to suggest a correction for a misspelt key.
-    host_keys: Vec<&'static str>,
 }
 
 /// The host's keys that only a collector has.
@@ -107,13 +97,22 @@ impl Job {
         let mut table = Table::of(definition)?;
         let role = section.role();
         let enabled = table.flag("enabled")?.unwrap_or(true);
-        let (routing, transformer) = match role {
-            Role::Collector => (Routing::read(&mut table, &name.application)?, None),
-            _ => (Routing::default(), table.get("transformer").map(Step::transformer)),
+        let is_collector = role == Role::Collector;
+        let routing = if is_collector {
+            Routing::read(&mut table, &name.application)?
+        } else {
+            Routing::default()
         };
-        let transformer = transformer.transpose().under("transformer")?;
-        let host = table.table("host")?.map(|keys| HostKeys::read(Table::new(keys), section));
-        let host = host.transpose().under("host")?.unwrap_or_default();
+        let no_keys = Map::new();
+        let mut host = Table::new(table.table("host")?.unwrap_or(&no_keys));
+        let (schema, transformers) = match is_collector {
+            true => (None, Step::transformers(host.get("transformer"), "host.transformer")?),
+            false => (
+                host.get("schema").map(Step::schema),
+                Step::transformers(table.get("transformer"), "transformer")?,
+            ),
+        };
+        let host = HostKeys::read(host, section, &name.application).under("host")?;
         routing.check(&host)?;
         let (collection, kind) = match section {
             Section::Webhooks => (String::new(), Kind::Webhook(Webhook::read(table)?.into())),
@@ -122,7 +121,7 @@ impl Job {
                 (collection, Kind::Plugin(step))
             }
         };
-        Ok(Self { name, role, enabled, collection, routing, host, kind, transformer })
+        Ok(Self { name, role, enabled, collection, routing, host, kind, schema, transformers })
     }
 
     pub(crate) fn of_mirror(
@@ -132,7 +131,7 @@ impl Job {
         plugin: &str,
         settings: Map<String, Value>,
     ) -> Self {
-        let step = Step { role, plugin: plugin.into(), settings, host_keys: Vec::new() };
+        let step = Step::main(role, plugin, settings);
         Self {
             name,
             role,
@@ -141,7 +140,8 @@ impl Job {
             routing: Routing::default(),
             host: HostKeys::default(),
             kind: Kind::Mirror(step),
-            transformer: None,
+            schema: None,
+            transformers: Vec::new(),
         }
     }
 
@@ -178,16 +178,34 @@ impl Job {
         if let Kind::Webhook(webhook) = &self.kind { Some(webhook) } else { None }
     }
 
+    /// Every step, in the order in which a message passes them.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.transformer.iter().chain(self.step())
+        let (first, last) =
+            if self.role == Role::Collector { (self.step(), None) } else { (None, self.step()) };
+        first.into_iter().chain(&self.schema).chain(&self.transformers).chain(last)
     }
 
-    /// Replaces the settings of the step that has this role.
-    pub fn set_settings(&mut self, role: Role, settings: Map<String, Value>) {
+    /// Replaces the settings of the step that has this key.
+    pub fn set_settings(&mut self, key: &str, settings: Map<String, Value>) {
         let main = if let Kind::Plugin(step) = &mut self.kind { Some(step) } else { None };
-        if let Some(step) = self.transformer.iter_mut().chain(main).find(|step| step.role == role) {
+        let mut steps = self.schema.iter_mut().chain(&mut self.transformers).chain(main);
+        if let Some(step) = steps.find(|step| step.key == key) {
             step.settings = settings;
         }
+    }
+
+    /// The jobs that get this job's messages: its `deliver_to`, or its `host.copy_to`.
+    pub fn routes(&self) -> &[JobName] {
+        if self.role == Role::Collector { &self.routing.deliver_to } else { &self.host.copy_to }
+    }
+
+    /// The key that has its [routes](Self::routes).
+    pub fn routes_key(&self) -> &'static str {
+        if self.role == Role::Collector { "deliver_to" } else { "host.copy_to" }
+    }
+
+    pub fn has_transformer(&self) -> bool {
+        !self.transformers.is_empty()
     }
 
     pub fn uses(&self, plugin: &str) -> bool {
@@ -195,67 +213,14 @@ impl Job {
     }
 }
 
-impl Step {
-    /// Reads the job's remaining keys. Returns the job's collection and the step.
-    fn read(mut table: Table, role: Role, default_plugin: &str) -> Result<(String, Self)> {
-        let plugin = table.text("plugin")?.unwrap_or(default_plugin).to_owned();
-        let collection = table.text("collection")?;
-        let collection = table.required("collection", collection)?.to_owned();
-        check_collection(&collection).under("collection")?;
-        let host_keys = table.known().to_vec();
-        Ok((collection, Self { role, plugin, settings: table.rest(), host_keys }))
-    }
-
-    /// Reads `{plugin, settings}`, or a plugin's name alone.
-    fn transformer(definition: &Value) -> Result<Self> {
-        let step = |plugin: &str, settings| Self {
-            role: Role::Transformer,
-            plugin: plugin.to_owned(),
-            settings,
-            host_keys: Vec::new(),
-        };
-        if let Some(plugin) = definition.as_str() {
-            return Ok(step(plugin.trim(), Map::new()));
-        }
-        let mut table = Table::of(definition)?;
-        let plugin = table.text("plugin")?;
-        let settings = table.table("settings")?;
-        table.finish()?;
-        Ok(step(table.required("plugin", plugin)?, settings.cloned().unwrap_or_default()))
-    }
-
-    /// Makes the field of a problem in this step's settings relative to the job.
-    pub fn blame(&self, problem: Problem) -> Problem {
-        match (self.role, problem.field()) {
-            (Role::Transformer, Some(_)) => problem.under("transformer.settings"),
-            (Role::Transformer, None) => problem.under("transformer"),
-            _ => problem,
-        }
-    }
-
-    /// Refuses a key that neither the host nor the plugin's schema knows.
-    pub fn check_keys(&self, schema: &Value) -> Result<()> {
-        if schema["additionalProperties"] != false {
-            return Ok(());
-        }
-        let properties = schema["properties"].as_object().into_iter().flatten();
-        let known: Vec<_> =
-            properties.map(|(key, _)| key.as_str()).chain(self.host_keys.iter().copied()).collect();
-        check_keys(&self.settings, &known)
-    }
-}
-
 impl Routing {
     fn read(table: &mut Table, application: &str) -> Result<Self> {
-        let destination =
-            |name: &String| name.parse().unwrap_or_else(|_| JobName::new(application, name));
-        let deliver_to: IndexSet<_> =
-            table.names("deliver_to")?.iter().flatten().map(destination).collect();
+        let deliver_to = table.job_names("deliver_to", application)?;
         let (schedule, time_zone) = Schedule::read(table)?;
         Ok(Self {
             schedule,
             time_zone,
-            deliver_to: deliver_to.into_iter().collect(),
+            deliver_to,
             parameters: table.names("parameters")?.unwrap_or_default(),
             post_collect: table.get("post_collect").map(eclusa_lenient::json),
         })

@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use eclusa_core::{Problem, Result, nearest, problem};
+use eclusa_core::{JobName, Problem, Result, nearest, problem};
 use eclusa_lenient::{self as lenient, Expected, Mistake};
+use indexmap::IndexSet;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -96,6 +97,19 @@ impl<'a> Table<'a> {
 
     pub(crate) fn names(&mut self, key: &'static str) -> Result<Option<Vec<String>>> {
         self.read(key, form::to_names)
+    }
+
+    /// Reads distinct jobs, each written as `job` or as `application/job`.
+    pub(crate) fn job_names(
+        &mut self,
+        key: &'static str,
+        application: &str,
+    ) -> Result<Vec<JobName>> {
+        let parse =
+            |name: &String| name.parse().unwrap_or_else(|_| JobName::new(application, name));
+        Ok(IndexSet::<_>::from_iter(self.names(key)?.iter().flatten().map(parse))
+            .into_iter()
+            .collect())
     }
 
     pub fn table(&mut self, key: &'static str) -> Result<Option<&'a Map<String, Value>>> {

@@ -3,9 +3,27 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
+use serde::{Deserialize, Serialize};
+
 pub type Pair = (Vec<u8>, Vec<u8>);
 
-#[derive(Clone, Default)]
+/// The changes to the state of each stateful transformer of a job, by the step's name.
+#[derive(Clone, Debug, Default)]
+pub struct StepChanges(pub BTreeMap<String, StateChange>);
+
+/// What a stateful step gave for one message. It is stored, so that the step sees each message once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recording {
+    /// A digest of the payloads that the step was given.
+    pub input: u64,
+    /// For each of those, its payloads as JSON Lines, or `None` if the step refused it.
+    pub outputs: Vec<Option<String>>,
+}
+
+/// The recordings of one message, by the step's name.
+pub type Recordings = BTreeMap<String, Recording>;
+
+#[derive(Clone, Debug, Default)]
 pub struct StateChange {
     /// Whether all stored keys are removed first.
     pub clears: bool,
@@ -21,6 +39,20 @@ pub enum StateQuery {
         first: Vec<u8>,
         most: usize,
     },
+}
+
+impl StepChanges {
+    pub fn is_empty(&self) -> bool {
+        self.0.values().all(StateChange::is_empty)
+    }
+
+    /// Adds changes that were made after these.
+    pub fn extend(&mut self, later: Self) {
+        later
+            .0
+            .into_iter()
+            .for_each(|(step, change)| self.0.entry(step).or_default().extend(change));
+    }
 }
 
 impl StateChange {

@@ -136,6 +136,9 @@ pub struct Receipt {
     /// Payloads that a webhook's receiver has taken. It is left out if there is none.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sent: u64,
+    /// Payloads that a stateful transformer, such as a deadband, did not pass. It is left out if there is none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub held_back: u64,
     /// The items that were not written. If there is any, the message has failed.
     pub rejected: Vec<Rejection>,
 }
@@ -192,6 +195,9 @@ pub struct Totals {
     /// Payloads that a webhook's receiver has taken. It is left out if there is none.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sent: u64,
+    /// Payloads that a stateful transformer, such as a deadband, did not pass. It is left out if there is none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub held_back: u64,
     /// Items that were not written.
     pub rejected: u64,
 }
@@ -211,6 +217,7 @@ impl Totals {
             self.skipped += receipt.skipped;
             self.coalesced += receipt.coalesced;
             self.sent += receipt.sent;
+            self.held_back += receipt.held_back;
             self.rejected += receipt.rejected.len() as u64;
         }
     }

@@ -159,6 +159,13 @@ impl Problem {
         self
     }
 
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_field(mut self) -> Self {
+        self.0.field = None;
+        self
+    }
+
     /// Puts the field under `parent`, or names `parent` if there was no field.
     #[doc(hidden)]
     pub fn under(mut self, parent: &str) -> Self {

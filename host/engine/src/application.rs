@@ -20,8 +20,9 @@ use eclusa_core::budget::Budget;
 use eclusa_core::secret::{KeySource, Sealed};
 use eclusa_core::{JobId, JobName, Result, Role, cores, not_found, problem};
 use eclusa_mongo::{Database, Secret, Secrets};
-use eclusa_sandbox::plugin::{BUILT_IN_DIGEST, BUILT_IN_FILE, Plugin, Plugins, check_signature};
+use eclusa_sandbox::plugin::{BuiltIn, Plugin, Plugins, check_signature};
 use eclusa_store::{ApplicationRow, ConnectionRow, JobIds, Lease, Pin, Probation, Queue, Store};
+use indexmap::IndexSet;
 pub use job::{Job, MainStep, Step};
 use parking_lot::Mutex;
 pub(crate) use probation::{CanaryResult, MIN_REFUSALS, too_many_refusals};
@@ -97,6 +98,8 @@ pub struct Application {
     pub(crate) secrets: Arc<BTreeMap<String, Sealed>>,
     jobs: JobCache<Step>,
     sinks: JobCache<Sink>,
+    /// By job, its schema alone. A post is checked even while its job cannot be loaded.
+    schemas: Mutex<HashMap<String, Arc<Step>>>,
 }
 
 type JobCache<S> = Mutex<HashMap<(Role, String), Arc<Job<S>>>>;
@@ -174,6 +177,36 @@ impl Host {
         self.load_job(Role::Delivery, name, |application| &application.sinks).await
     }
 
+    /// The step that checks what is posted to a delivery or a webhook, if it has one.
+    pub async fn schema(
+        &self,
+        application: &Application,
+        job: &config::Job,
+    ) -> Result<Option<Arc<Step>>> {
+        let Some(step) = &job.schema else { return Ok(None) };
+        if let Some(known) = application.schemas.lock().get(&job.name.job) {
+            return Ok(Some(known.clone()));
+        }
+        let step = Arc::new(
+            Box::pin(Step::bind(self, &application.config, job, step, &application.pins)).await?,
+        );
+        application.schemas.lock().insert(job.name.job.clone(), step.clone());
+        Ok(Some(step))
+    }
+
+    /// These deliveries, and then every job that gets a copy of their messages. Each comes once.
+    pub async fn with_copies(&self, deliveries: &[JobName]) -> Result<Vec<(JobName, Queue)>> {
+        let mut names = IndexSet::<_>::from_iter(deliveries.iter().cloned());
+        let mut all = Vec::new();
+        while let Some(name) = names.get_index(all.len()).cloned() {
+            let application = self.application(&name.application).await?;
+            names.extend(application.job(Role::Delivery, &name)?.host.copy_to.iter().cloned());
+            let queue = application.ids.queue(Role::Delivery, &name);
+            all.push((name, queue));
+        }
+        Ok(all)
+    }
+
     async fn load_job<S: MainStep>(
         &self,
         role: Role,
@@ -210,10 +243,14 @@ impl Host {
     }
 
     pub async fn plugin(&self, name: &str, version: &Version) -> Result<Arc<Plugin>> {
+        // A built-in plugin is stored only once an application is saved with it.
+        if let Some(built_in) = BuiltIn::find(name, version) {
+            return self.load_plugin(built_in.digest).await;
+        }
         let row = self.store.plugins.get(name, version).await?;
         let row =
             row.ok_or_else(|| problem!("not_found-plugin", name = format!("{name}@{version}")))?;
-        if !row.built_in && row.digest != BUILT_IN_DIGEST {
+        if !row.built_in {
             let keys = self.store.plugins.trusted_keys().await?;
             check_signature(&row.digest, row.signature.as_deref(), &keys)?;
         }
@@ -223,9 +260,9 @@ impl Host {
     /// Loads a stored plugin without checking its signature.
     pub async fn load_plugin(&self, digest: &str) -> Result<Arc<Plugin>> {
         let file = async {
-            match digest {
-                BUILT_IN_DIGEST => Ok(BUILT_IN_FILE.into()),
-                _ => self.plugin_files.get(digest).await,
+            match BuiltIn::with_digest(digest) {
+                Some(built_in) => Ok(built_in.file.into()),
+                None => self.plugin_files.get(digest).await,
             }
         };
         self.plugins.load(digest, file).await
@@ -313,6 +350,7 @@ impl Application {
             secrets: row.secrets.into(),
             jobs: Mutex::default(),
             sinks: Mutex::default(),
+            schemas: Mutex::default(),
         })
     }
 
@@ -332,6 +370,7 @@ impl Application {
             secrets: self.secrets.clone(),
             jobs: Mutex::default(),
             sinks: Mutex::default(),
+            schemas: Mutex::default(),
         }
     }
 

@@ -13,6 +13,7 @@ mod routes;
 mod runner;
 mod set_aside;
 mod shadow;
+mod shaper;
 mod source;
 mod start;
 mod state;
@@ -47,6 +48,7 @@ use self::marks::Marker;
 use self::routes::Routes;
 use self::runner::Runner;
 use self::set_aside::SetAsides;
+use self::shaper::Shaper;
 use self::source::Source;
 use self::state::KeyedState;
 use crate::application::{Host, Job};
@@ -178,6 +180,7 @@ async fn run_in_memory_scope(
         host,
         job: &job,
         state: KeyedState::new(&host.store, &checkpoint_id),
+        shaper: Shaper::new(&checkpoint_id.parameters, None),
         checkpoint_id,
         is_one_off,
         mirrors,
@@ -263,7 +266,7 @@ pub async fn mark(host: &Host, name: &JobName) -> Result<Option<Problem>> {
 
 /// Whether a run can change state that the next run depends on.
 fn keeps_state(job: &Job) -> bool {
-    !job.step.has(Capability::Stateless) || job.has_post_collect()
+    !job.step.has(Capability::Stateless) || job.has_post_collect() || job.has_stateful_step()
 }
 
 fn expect_readable(job: &Job, format: u32) -> Result<()> {

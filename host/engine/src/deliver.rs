@@ -22,10 +22,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use direct::{Delivered, Direct, Observer, Report};
-pub use drain::{drain, drain_resent, fail, step};
+pub use drain::{clear_step_state, drain, drain_resent, fail, step};
 use eclusa_core::message::Lines;
 use eclusa_core::{Fence, Problem, Result};
-use eclusa_store::Claim;
+use eclusa_store::{Claim, StateBasis};
 #[cfg(feature = "fuzzing")]
 pub use input::fuzz;
 pub use input::{Format, parse_all};
@@ -39,6 +39,7 @@ use self::batch::deliver;
 use self::outcome::Outcome;
 use crate::application::{Host, Job};
 use crate::destination::Sink;
+use crate::transform::StepOutput;
 
 /// How long one batch may spend on failing calls before the rest of it is left for later.
 const ISOLATION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -60,16 +61,22 @@ struct Context<'a> {
     batch: &'a Claim,
 }
 
-/// What some messages would write, and what would be rejected.
+/// What some messages would write, what would be rejected, and what each transformer would give.
 pub async fn preview(
     host: &Host,
     job: Arc<Job<Sink>>,
     lines: Lines,
-) -> Result<(Vec<String>, Vec<Problem>)> {
-    let batch = Claim::new(lines, Fence::NONE);
+) -> Result<(Vec<String>, Vec<Problem>, Vec<StepOutput>)> {
+    let batch = Claim {
+        state_basis: StateBasis::Stored(Default::default()),
+        ..Claim::new(lines, Fence::NONE)
+    };
     let preview = deliver(host, job.clone(), &batch, Mode::DryRun);
     let outcome = host.budget.within(&job.application.name, preview).await;
     let receipts = outcome.receipts.into_iter().flatten();
     let rejected = receipts.flat_map(|(receipt, _)| receipt.rejected).map(|item| item.problem);
-    outcome.stall.map_or(Ok((outcome.previews.concat(), rejected.collect())), Err)
+    outcome.stall.map_or(
+        Ok((outcome.previews.concat(), rejected.collect(), StepOutput::join(outcome.traces))),
+        Err,
+    )
 }

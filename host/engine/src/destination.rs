@@ -22,7 +22,7 @@ use jiff::Timestamp;
 
 use self::collection::Collection;
 use self::database::WholeDatabase;
-use crate::application::{Application, Host, MainStep, Step};
+use crate::application::{Application, Host, Job, MainStep, Step};
 use crate::deliver::Plan;
 
 pub struct Sink(Box<dyn Destination>);
@@ -55,6 +55,9 @@ pub trait Destination: Send + Sync {
 pub struct Batching {
     /// The batches that may be in flight at once. With 1, messages are written in order.
     pub concurrency: usize,
+    /// Whether, in order, the next batch may be claimed and planned while one is written. After a crash
+    /// both are written again, which only a destination that ends up a copy of its source can take.
+    pub(crate) plans_ahead: bool,
     /// The most stored batches that one claim takes.
     pub(crate) batches: usize,
     /// The fewest messages that a claim takes if enough are pending, however large they are.
@@ -111,6 +114,24 @@ impl Sink {
     /// The name under which a mirror shares its copy.
     pub fn origin(&self) -> Option<&str> {
         self.plugin()?.validation.needs.origin.as_deref()
+    }
+}
+
+impl Job<Sink> {
+    /// A stateful transformer takes the messages in order, and any transformer may use the time.
+    pub fn batching(&self) -> Batching {
+        let batching = self.step.batching();
+        Batching {
+            concurrency: if self.has_stateful_step() { 1 } else { batching.concurrency },
+            // A lookup must see the writes before it, and a probation may change the plugin after any batch.
+            plans_ahead: batching.plans_ahead
+                && !self.config.has_transformer()
+                && self.config.host.lookup.is_empty()
+                && self.probation.is_none()
+                && !self.is_on_probation(),
+            writes_time: batching.writes_time || self.config.has_transformer(),
+            ..batching
+        }
     }
 }
 

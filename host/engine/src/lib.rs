@@ -15,3 +15,4 @@ pub mod deliver;
 pub mod destination;
 pub mod metrics;
 pub mod plugin_files;
+pub mod transform;

@@ -24,6 +24,7 @@ pub struct Metrics {
     late: Family<Labels, Counter>,
     receipts: Family<Labels, Counter>,
     documents: Family<Labels, Counter>,
+    held_back: Family<Labels, Counter>,
     replayed: Family<Labels, Counter>,
     guest_calls: Family<Labels, Counter>,
     guest_seconds: Family<Labels, Counter<f64>>,
@@ -78,6 +79,14 @@ impl Metrics {
         for (effect, count) in effects {
             self.documents.get_or_create(&of_job(job, Some(("effect", effect)))).inc_by(count);
         }
+        self.held_back(job, totals.held_back);
+    }
+
+    /// A job has this series only once a step has held something back.
+    pub(crate) fn held_back(&self, job: &JobName, payloads: u64) {
+        if payloads > 0 {
+            self.held_back.get_or_create(&of_job(job, None)).inc_by(payloads);
+        }
     }
 
     pub(crate) fn replayed(&self, job: &JobName, messages: u64) {
@@ -111,6 +120,7 @@ impl Metrics {
                 "Documents that deliveries wrote, payloads that webhooks sent, and rejections, by effect",
                 &self.documents,
             ),
+            ("held_back_payloads", "Payloads that a stateful step held back", &self.held_back),
             ("replayed_messages", "Delivered messages that were sent again", &self.replayed),
             ("guest_calls", "Calls into plugins", &self.guest_calls),
             ("guest_traps", "Calls that trapped, or that the host ended", &self.guest_traps),

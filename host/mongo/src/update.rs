@@ -28,7 +28,7 @@ use self::lanes::lanes;
 use crate::failure::{cause, source, unconfirmed};
 use crate::write::Pending;
 use crate::writer::Writer;
-use crate::{Disposition, Failure, batching};
+use crate::{CopySource, Disposition, Failure, batching};
 
 /// A batch is split into up to `BULK_LANES` parallel `bulkWrite`s, of about `BULK_LANE` or more.
 const BULK_LANES: usize = 4;
@@ -176,13 +176,16 @@ impl Writer<'_> {
                 (results, failed.write_errors.clone(), Some(cause))
             }
         };
+        // A database mirror asks its source about any refusal, since an index may be the cause.
+        let is_of_database = self.target.source.and_then(CopySource::of_database).is_some();
         for (at, (statement, effect)) in writes.iter_mut().enumerate() {
             if let Some(error) = errors.get(&at) {
                 let failure =
                     self.database.explain_write(error.code, &error.message, error.details.as_ref());
                 if failure.is_class(ErrorClass::NeedsSeparateCommand)
                     || needs_parents(statement, &failure)
-                    || statement.displaces() && failure.problem.is(Code::DuplicateKey)
+                    || statement.displaces()
+                        && (failure.problem.is(Code::DuplicateKey) || is_of_database)
                 {
                     return Err(failure);
                 }

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use eclusa_config::{
-    Application, BUILT_IN, Configuration, Mirror, Origin, Section, WebhookSecret, hidden,
-};
+use eclusa_config::{Application, Configuration, Mirror, Origin, Section, WebhookSecret, hidden};
 use eclusa_core::{JobName, Problem, Result, not_found, problem};
-use eclusa_sandbox::plugin::{Manifest, digest};
+use eclusa_sandbox::plugin::{BuiltIn, digest};
 use eclusa_store::{ApplicationRow, Definitions};
 use reqwest::Url;
 use secrecy::ExposeSecret;
@@ -359,12 +357,11 @@ fn with_requested_versions(mut definition: Value, stored: Option<&ApplicationRow
     definition
 }
 
-/// An application's definition with the plugin versions in use. This build's built-in plugin is
+/// An application's definition with the plugin versions in use. This build's built-in plugins are
 /// left out, so that the export can be applied to another build.
 fn with_pins(row: &ApplicationRow) -> Value {
-    let built_in = Manifest::built_in_version();
     let pins =
-        row.pins.iter().filter(|(plugin, pin)| *plugin != BUILT_IN || pin.version != built_in);
+        row.pins.iter().filter(|(plugin, pin)| BuiltIn::find(plugin, &pin.version).is_none());
     let versions: Map<_, _> =
         pins.map(|(plugin, pin)| (plugin.clone(), pin.version.to_string().into())).collect();
     let mut definition = row.definition.as_object().cloned().unwrap_or_default();

@@ -4,6 +4,7 @@ use eclusa_core::cores::block_if_large;
 use eclusa_core::message::{Lines, MessageId};
 use eclusa_core::{JobName, Result, Role, problem};
 use eclusa_engine::deliver::{Delivered, Direct, Format, Observer, Report, parse_all};
+use eclusa_engine::transform::expect_valid;
 use eclusa_store::{Request, Span};
 
 use crate::Runtime;
@@ -52,8 +53,8 @@ impl Runtime {
     /// `idempotency_key` return the same ids and add no messages.
     ///
     /// Fails with `payload_invalid` if a payload cannot be parsed, `limit_exceeded` if messages are
-    /// too large or too many, `outbox_full` if they do not fit, or `idempotency_key_reused` if the
-    /// key was used with other payloads.
+    /// too large or too many, `schema_violated` if one breaks the job's schema, `outbox_full` if they
+    /// do not fit, or `idempotency_key_reused` if the key was used with other payloads.
     pub async fn send(
         &self,
         job: &str,
@@ -64,9 +65,17 @@ impl Runtime {
         let application = self.host.application(&job.application).await?;
         let queue = application.queue(Role::Delivery, &job)?;
         let lines = payloads.split(application.config.limits.message)?;
+        let config = application.job(Role::Delivery, &job)?;
+        if let Some(schema) = self.host.schema(&application, config).await? {
+            Box::pin(expect_valid(&schema, &lines)).await?;
+        }
+        let mut queues = vec![queue.clone()];
+        queues.extend(
+            self.host.with_copies(&config.host.copy_to).await?.into_iter().map(|(_, queue)| queue),
+        );
         let digest = || idempotency_key.map(|key| Request::new(&queue, key, lines.as_str()));
         let request = block_if_large(lines.as_str().len(), digest);
-        let spans = self.intake.send(&self.host, queue, lines, request).await?;
+        let spans = self.intake.send(&self.host, queues, lines, request).await?;
         Ok(spans.into_iter().flat_map(Span::ids).collect())
     }
 }

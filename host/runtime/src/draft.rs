@@ -3,6 +3,7 @@
 mod changes;
 mod connection;
 mod consequences;
+mod copies;
 mod edited;
 mod identity;
 mod left_out;
@@ -24,6 +25,7 @@ use eclusa_config::{Application, BUILT_IN, Configuration, Mirror, Origin, Sectio
 use eclusa_core::{JobId, JobName, Problem, Result, Role};
 use eclusa_engine::application::{Host, Step};
 use eclusa_engine::collect;
+use eclusa_sandbox::plugin::BuiltIn;
 use eclusa_sandbox::{Severity, Validation};
 use eclusa_store::{ApplicationRow, Change, Definitions, JobIds, Lease, Pin, Queue, Swap};
 use jiff::Timestamp;
@@ -362,6 +364,7 @@ impl<'a> Draft<'a> {
         if self.restoring.is_some() {
             self.note_undone_deliveries();
         }
+        self.check_copies()?;
         Box::pin(self.check_loops()).await?;
         Box::pin(self.check_shared_mirrors()).await?;
         Box::pin(self.warn_of_other_documents()).await;
@@ -372,6 +375,14 @@ impl<'a> Draft<'a> {
         Box::pin(self.plan()).await?;
         let Some(editing) = self.editing.take() else { return Ok(self.applied) };
         self.seal_secrets()?;
+        let rows =
+            self.applied.applications.iter().filter_map(|name| self.stored.applications.get(name));
+        let pins = rows
+            .flat_map(|row| &row.pins)
+            .filter_map(|(name, pin)| BuiltIn::find(name, &pin.version));
+        for built_in in BTreeMap::from_iter(pins.map(|it| (it.name, it))).into_values() {
+            Box::pin(crate::upgrade::adopt(self.host, built_in)).await?;
+        }
         self.change.connections = differences(&self.before.connections, &self.stored.connections);
         self.change.applications =
             differences(&self.before.applications, &self.stored.applications);

@@ -2,9 +2,7 @@
 
 use eclusa_core::cores::blocking;
 use eclusa_core::{Result, Role, excerpt, problem};
-use eclusa_sandbox::plugin::{
-    BUILT_IN_DIGEST, check_signature, digest, parse_public_key, split_signature,
-};
+use eclusa_sandbox::plugin::{BuiltIn, check_signature, digest, parse_public_key, split_signature};
 use eclusa_store::{Definitions, PluginRow};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -127,7 +125,7 @@ impl Runtime {
         if !label.contains('@') {
             return Err(problem!("not_found-version", name = label));
         }
-        if row.digest == BUILT_IN_DIGEST {
+        if BuiltIn::with_digest(&row.digest).is_some() {
             return Err(problem!("in_use-built_in", name = label));
         }
         for (application, stored) in self.host.store.definitions.load().await?.applications {
@@ -166,12 +164,16 @@ impl Runtime {
         // This build's built-in plugin also matches the plain version number of the release.
         let matches = |row: &PluginRow, version: &str| {
             row.version.to_string() == version
-                || (row.digest == BUILT_IN_DIGEST && version == env!("CARGO_PKG_VERSION"))
+                || (BuiltIn::with_digest(&row.digest).is_some()
+                    && version == env!("CARGO_PKG_VERSION"))
         };
         let mut rows = self.host.store.plugins.all().await?;
         rows.retain(|row| row.name == name && version.is_none_or(|version| matches(row, version)));
         let best = rows.into_iter().max_by_key(|row| {
-            (Some(&*row.version.to_string()) == version, row.digest == BUILT_IN_DIGEST)
+            (
+                Some(&*row.version.to_string()) == version,
+                BuiltIn::with_digest(&row.digest).is_some(),
+            )
         });
         best.ok_or_else(|| problem!("not_found-plugin", name = excerpt(label)))
     }

@@ -7,6 +7,7 @@ use eclusa_core::{Code, JobName, Problem, Result};
 use eclusa_engine::application::{Job, MainStep, Step};
 use eclusa_engine::collect::{self, Consumer, Options};
 use eclusa_engine::deliver;
+use eclusa_engine::transform::StepOutput;
 use eclusa_sandbox::Queries;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -28,6 +29,9 @@ pub struct Preview {
     pub output: Vec<Box<RawValue>>,
     /// A collector's warnings, or what a delivery would reject.
     pub problems: Vec<Problem>,
+    /// What each transformer of a delivery or a webhook gave.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepOutput>,
 }
 
 impl Runtime {
@@ -82,6 +86,7 @@ impl Runtime {
             queries: queries.lock().clone(),
             output: sample.into_iter().flat_map(RawValue::from_string).collect(),
             problems: [warnings, run.warnings].concat(),
+            steps: Vec::new(),
         })
     }
 
@@ -120,9 +125,10 @@ impl Runtime {
     ) -> Result<Preview> {
         let (job, _) = self.unsaved_job(section, job, definition).await?;
         let lines = Payloads::Json(payload).split(job.application.limits.message);
-        let (writes, problems) = deliver::preview(&self.host, job, lines.under("payload")?).await?;
+        let (writes, problems, steps) =
+            deliver::preview(&self.host, job, lines.under("payload")?).await?;
         let output = writes.into_iter().flat_map(RawValue::from_string).collect();
-        Ok(Preview { queries: Vec::new(), output, problems })
+        Ok(Preview { queries: Vec::new(), output, problems, steps })
     }
 
     /// Builds a job from a definition without saving it, and returns the definition's warnings too.
@@ -134,8 +140,8 @@ impl Runtime {
     ) -> Result<(Arc<Job<S>>, Vec<Problem>)> {
         let name: JobName = name.parse()?;
         let mut draft = Draft::open(self, true).await?;
-        for pointer in ["/plugin", "/transformer", "/transformer/plugin"] {
-            if let Some(Value::String(label)) = definition.pointer_mut(pointer)
+        for pointer in plugin_pointers(&definition) {
+            if let Some(Value::String(label)) = definition.pointer_mut(&pointer)
                 && label.contains('@')
             {
                 let row = self.find_plugin(label.trim()).await?;
@@ -152,6 +158,15 @@ impl Runtime {
         let job = application.job(section.role(), &name)?;
         Ok((Arc::new(Job::bind(&self.host, &application, job).await?), warnings))
     }
+}
+
+/// The JSON pointer of each place where a job's definition may name a plugin.
+fn plugin_pointers(definition: &Value) -> Vec<String> {
+    let steps = ["/transformer", "/host/transformer"].into_iter().flat_map(|key| {
+        let count = definition.pointer(key).and_then(Value::as_array).map_or(0, Vec::len);
+        (0..count).map(move |at| format!("{key}/{at}")).chain([key.into()])
+    });
+    steps.flat_map(|step| [format!("{step}/plugin"), step]).chain(["/plugin".into()]).collect()
 }
 
 /// Finds the setting that made the server refuse the query. The server does not name the part at

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use eclusa_config::{Application, Job, Section};
+use eclusa_core::keyed_state::StateChange;
 use eclusa_core::message::{Items, Lines, MessageId};
 use eclusa_core::{Result, Role, extended_json, problem};
 use eclusa_engine::application::Step;
 use eclusa_engine::collect::{RunStart, Shadow};
 use eclusa_sandbox::{
-    Checkpoint, Lookups, Marking, MockData, Queries, Reader, Run, Source, Writer,
+    Capability, Checkpoint, Lookups, Marking, MockData, Queries, Reader, Run, Source, StateReader,
+    Transformed, TransformerAccess, Writer,
 };
 use eclusa_store::Pin;
 use serde::{Deserialize, Serialize};
@@ -39,6 +41,10 @@ pub struct Rehearsal {
     /// Payloads; for a collector, the documents that each of its queries returns, in Extended JSON.
     #[serde(default)]
     pub input: Vec<Value>,
+    /// Whether each payload gets a call of its own. Either way a stateful transformer sees them in
+    /// order, on one state that starts empty.
+    #[serde(skip)]
+    pub one_at_a_time: bool,
     /// The documents of other collections, by name, for lookups and for a collector's queries.
     #[serde(default)]
     pub collections: BTreeMap<String, Vec<Value>>,
@@ -59,7 +65,7 @@ pub struct Rehearsed {
 }
 
 impl Runtime {
-    /// Runs the plugin `name@version` once, and changes nothing. Its queries and writes are checked
+    /// Runs the plugin `name@version` on the given input, and changes nothing. Its queries and writes are checked
     /// as usual, but reach no server.
     ///
     /// Fails with `plugin_incompatible` if the plugin lacks the role, or with the plugin's problem
@@ -93,25 +99,38 @@ impl Runtime {
         let step = job.steps().next().ok_or_else(|| problem!("internal", cause = "no plugin"))?;
         let step = Step::bind(&self.host, &application, job, step, &pins).await?;
 
-        let lines: String = rehearsal.input.iter().map(|payload| format!("{payload}\n")).collect();
         let source = rehearsal.source()?;
-        let count = rehearsal.input.len();
-        let lookups = |source| Lookups {
-            source,
-            collections: job.host.lookup.clone(),
-            answers: Default::default(),
-        };
-        match rehearsal.role {
-            Role::Collector => collect(&step, job, rehearsal, source).await,
-            Role::Delivery => {
-                deliver(&step, &lines, count, job.host.allow_delete, &lookups(source)).await
-            }
-            _ => transform(&step, &lines, count, &lookups(source)).await,
+        if rehearsal.role == Role::Collector {
+            return collect(&step, job, rehearsal, source).await;
         }
+        let lookups =
+            Lookups { source, collections: job.host.lookup.clone(), answers: Default::default() };
+        let mut state = StateChange::default();
+        let mut all = Rehearsed::default();
+        for batch in rehearsal.batches() {
+            let lines: String = batch.iter().map(|payload| format!("{payload}\n")).collect();
+            let seen = match rehearsal.role {
+                Role::Delivery => {
+                    deliver(&step, &lines, batch.len(), job.host.allow_delete, &lookups).await?
+                }
+                _ => transform(&step, &lines, batch.len(), &lookups, &mut state).await?,
+            };
+            all.output.extend(seen.output);
+            all.rejected.extend(seen.rejected);
+        }
+        Ok(all)
     }
 }
 
 impl Rehearsal {
+    /// There is one even if the input is empty.
+    fn batches(&self) -> Vec<&[Value]> {
+        match self.one_at_a_time && !self.input.is_empty() {
+            true => self.input.chunks(1).collect(),
+            false => vec![&self.input],
+        }
+    }
+
     fn source(&self) -> Result<Source> {
         let collection =
             |(name, documents): (&String, &Vec<Value>)| Ok((name.clone(), encode(documents)?));
@@ -178,13 +197,31 @@ async fn deliver(
     Ok(Rehearsed { output, rejected, ..Rehearsed::default() })
 }
 
-async fn transform(step: &Step, lines: &str, count: usize, lookups: &Lookups) -> Result<Rehearsed> {
-    let outcomes =
-        step.plugin.guest.transform(&step.caller, &step.description, lines, count, lookups).await?;
+/// `state` is what the earlier batches have left.
+async fn transform(
+    step: &Step,
+    lines: &str,
+    count: usize,
+    lookups: &Lookups,
+    state: &mut StateChange,
+) -> Result<Rehearsed> {
+    let reader = step.has(Capability::Stateful).then(|| reader_of(state.clone()));
+    let access = TransformerAccess { lookups: lookups.clone(), now: 0, state: reader };
+    let Transformed { outcomes, change } =
+        step.plugin.guest.transform(&step.caller, &step.description, lines, count, access).await?;
+    state.extend(change);
     let output = outcomes.iter().flatten().flat_map(Lines::iter).map(parse).collect();
     let problems = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     let rejected = problems.map(|problem| problem.code().to_owned()).collect();
     Ok(Rehearsed { output, rejected, ..Rehearsed::default() })
+}
+
+fn reader_of(state: StateChange) -> StateReader {
+    let state = Arc::new(state);
+    Arc::new(move |query| {
+        let state = state.clone();
+        Box::pin(async move { state.read(query, async |_| Ok(Vec::new())).await })
+    })
 }
 
 /// A payload that is nested too deeply to parse is returned as text.

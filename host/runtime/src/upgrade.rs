@@ -1,11 +1,11 @@
-//! Upgrades a store to this release: its format, and its applications' built-in plugin.
+//! Upgrades a store to this release: its format, and its applications' built-in plugins.
 
 mod application;
 
 use eclusa_config::BUILT_IN;
 use eclusa_core::Result;
 use eclusa_engine::application::Host;
-use eclusa_sandbox::plugin::{BUILT_IN_DIGEST, BUILT_IN_FILE, Manifest};
+use eclusa_sandbox::plugin::{BUILT_INS, BuiltIn};
 use eclusa_store::{PluginRow, SYSTEM, Store};
 use jiff::Timestamp;
 
@@ -27,14 +27,29 @@ impl Upgrade {
             let key = application::key(host).await?;
             store.upgrade(move |name, row| application::convert(name, row, key.as_ref())).await?;
         }
-        let this_build = register(host).await?;
-        let is_due = match store.plugins.built_in(BUILT_IN).await? {
-            Some(current) => supersedes(&this_build, &current) && self.is_allowed(store).await?,
-            None => true,
-        };
-        if is_due {
-            let _editing = host.lock_config().await?;
-            store.plugins.set_built_in(this_build).await?;
+        for built_in in &BUILT_INS {
+            let current = store.plugins.built_in(built_in.name).await?;
+            // A store gets the others when it first needs them.
+            if current.is_none() && built_in.name != BUILT_IN {
+                continue;
+            }
+            let this_build = match store.plugins.get(built_in.name, &built_in.version()).await? {
+                Some(row) => row,
+                None => {
+                    let _editing = host.lock_config().await?;
+                    register(host, built_in).await?
+                }
+            };
+            let is_due = match current {
+                Some(current) => {
+                    supersedes(&this_build, &current) && self.is_allowed(store).await?
+                }
+                None => true,
+            };
+            if is_due {
+                let _editing = host.lock_config().await?;
+                store.plugins.set_built_in(this_build).await?;
+            }
         }
         Ok(())
     }
@@ -44,19 +59,27 @@ impl Upgrade {
     }
 }
 
-/// Stores the built-in plugin like any other plugin, so that an application can roll back to it
-/// after a later upgrade. Storing it changes no application.
-async fn register(host: &Host) -> Result<PluginRow> {
-    let version = Manifest::built_in_version();
-    if let Some(row) = host.store.plugins.get(BUILT_IN, &version).await? {
-        return Ok(row);
+/// Stores a built-in plugin that an application is about to be saved with, unless the store has it.
+/// The caller holds the lease on the configuration.
+pub(crate) async fn adopt(host: &Host, built_in: &BuiltIn) -> Result<()> {
+    let plugins = &host.store.plugins;
+    if plugins.get(built_in.name, &built_in.version()).await?.is_none() {
+        let row = register(host, built_in).await?;
+        if plugins.built_in(built_in.name).await?.is_none() {
+            plugins.set_built_in(row).await?;
+        }
     }
-    let _editing = host.lock_config().await?;
-    host.plugin_files.put(BUILT_IN_DIGEST, BUILT_IN_FILE.into()).await?;
+    Ok(())
+}
+
+/// Stores a built-in plugin like any other plugin, so that an application can roll back to it
+/// after a later upgrade. Storing it changes no application.
+async fn register(host: &Host, built_in: &BuiltIn) -> Result<PluginRow> {
+    host.plugin_files.put(built_in.digest, built_in.file.into()).await?;
     let row = PluginRow {
-        name: BUILT_IN.into(),
-        version,
-        digest: BUILT_IN_DIGEST.into(),
+        name: built_in.name.into(),
+        version: built_in.version(),
+        digest: built_in.digest.into(),
         built_in: true,
         signature: None,
         added_at: Timestamp::now(),

@@ -22,6 +22,7 @@ use crate::failure_cause::{CallError, FailureCause, Interruption, is_out_of_reso
 use crate::log::Log;
 use crate::lookup::Lookups;
 use crate::meter::{Meter, Waits};
+use crate::state::StepState;
 use crate::validation::INTENDED;
 use crate::{Guest, wit};
 
@@ -68,6 +69,10 @@ pub(crate) struct Call {
     pub(crate) lookups: Option<Lookups>,
     /// The index of a collector's `Run` in `table`.
     pub(crate) run: Option<u32>,
+    /// The state of a transformer that has one.
+    pub(crate) step_state: Option<StepState>,
+    /// What `call-time` gives.
+    pub(crate) now: i64,
     deadline: Instant,
     wasi: WasiCtx,
     /// The last problem that the host gave to the guest, which usually returns it unchanged.
@@ -128,6 +133,8 @@ impl Call {
             meter: Meter::new(limits, caller.usage.memory.clone()),
             lookups: None,
             run: None,
+            step_state: None,
+            now: bson::DateTime::now().timestamp_millis(),
             deadline: Instant::now() + limits.wall_time,
             log,
             wasi: wasi.build(),

@@ -28,6 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use call::{Caller, Usage};
+use eclusa_core::keyed_state::StateChange;
 use eclusa_core::message::{Items, Lines};
 use eclusa_core::{Result, Role, budget, excerpt, problem};
 pub use failure_cause::{CallError, FailureCause};
@@ -35,6 +36,7 @@ use futures_util::FutureExt;
 pub use lookup::Lookups;
 pub use reader::{Marking, MockData, Queries, Reader, Source};
 pub use run::{Checkpoint, Commit, Emitted, Event, Forms, Rereading, Run, Sources};
+pub use state::StateReader;
 pub use validation::{Capability, ParameterType, Search, Severity, Validation, is_intended};
 use wasmtime::component::{Component, HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Config, Engine, Store};
@@ -45,6 +47,7 @@ use self::bindings::exports::eclusa::connector::{
 };
 use self::call::Call;
 use self::clock::Clock;
+use self::state::StepState;
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -83,6 +86,20 @@ pub struct Guest {
     collector: Option<collector::GuestIndices>,
     delivery: Option<delivery::GuestIndices>,
     transformer: Option<transformer::GuestIndices>,
+}
+
+/// What a transformer's call may use besides its messages.
+pub struct TransformerAccess {
+    pub lookups: Lookups,
+    pub now: i64,
+    /// Only a transformer with the trait `stateful` gets one.
+    pub state: Option<StateReader>,
+}
+
+pub struct Transformed {
+    /// The payloads or the problem of each message.
+    pub outcomes: Vec<Result<Lines>>,
+    pub change: StateChange,
 }
 
 impl Sandbox {
@@ -250,6 +267,7 @@ impl Guest {
     ) -> Result<Writes, CallError> {
         let (mut store, instance) = self.start(caller).await?;
         store.data_mut().lookups = Some(lookups.clone());
+        store.data_mut().now = now;
         let timer = store.data().timer();
         let call = async {
             let guest = exported(&self.delivery)?.load(&mut store, &instance)?;
@@ -264,19 +282,21 @@ impl Guest {
         store.data().finish(result)
     }
 
-    /// Runs a transformer on `count` messages, and returns the payloads or the problem of each.
+    /// Runs a transformer on `count` messages.
     pub async fn transform(
         &self,
         caller: &Arc<Caller>,
         job: &String,
         lines: &str,
         count: usize,
-        lookups: &Lookups,
-    ) -> Result<Vec<Result<Lines>>, CallError> {
+        TransformerAccess { lookups, now, state }: TransformerAccess,
+    ) -> Result<Transformed, CallError> {
         let most = (caller.limits.memory / PAYLOAD_COST).min(Items::PAYLOADS);
         let count_lines = |text: &String| memchr::memchr_iter(b'\n', text.as_bytes()).count();
         let (mut store, instance) = self.start(caller).await?;
-        store.data_mut().lookups = Some(lookups.clone());
+        let data = store.data_mut();
+        (data.lookups, data.now) = (Some(lookups), now);
+        data.step_state = state.map(|before| StepState { before, change: StateChange::default() });
         let timer = store.data().timer();
         let call = async {
             let guest = exported(&self.transformer)?.load(&mut store, &instance)?;
@@ -296,7 +316,11 @@ impl Guest {
             let text = outcome.map_err(|problem| store.data().lift(problem))?;
             run::Emitted { text, limit: caller.limits.message }.check()
         });
-        Ok(outcomes.collect())
+        let outcomes = outcomes.collect();
+        Ok(Transformed {
+            outcomes,
+            change: store.into_data().step_state.map(|state| state.change).unwrap_or_default(),
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Loads a plugin's file, through the compile cache, into a guest that is ready to call.
 
+mod built_in;
 mod compile;
 mod manifest;
 mod signature;
@@ -8,6 +9,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use built_in::{BUILD, BUILT_INS, BuiltIn};
 pub use compile::{Compiler, compile};
 use eclusa_config::Limits;
 use eclusa_core::cores::blocking;
@@ -23,13 +25,6 @@ use wasmtime::component::Component;
 
 pub use self::manifest::Manifest;
 use crate::{Caller, Guest, Sandbox, Usage};
-
-/// A constant would be copied into the binary for each place that uses it.
-pub static BUILT_IN_FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mongodb.wasm"));
-pub const BUILT_IN_DIGEST: &str = env!("ECLUSA_BUILT_IN_DIGEST");
-
-/// Distinguishes builds of the same version, by their built-in plugin.
-pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("ECLUSA_BUILT_IN_DIGEST"));
 
 pub struct Plugin {
     pub manifest: Manifest,
@@ -115,7 +110,7 @@ impl Plugins {
         let file = file.await?;
         let _permit = self.compiling.acquire().await;
         tracing::debug!(digest, "compiling a plugin");
-        let compiler = self.compiler.as_ref().filter(|_| digest != BUILT_IN_DIGEST);
+        let compiler = self.compiler.as_ref().filter(|_| BuiltIn::with_digest(digest).is_none());
         let code = compile::precompile(&engine, compiler, file).await?;
         let cache = self.cache.clone();
         blocking(move || {

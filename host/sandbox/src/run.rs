@@ -209,6 +209,10 @@ impl wit::runtime::Host for Call {
         Ok(self.lower(date::parse(&text, &pattern, &zone)))
     }
 
+    async fn call_time(&mut self) -> wasmtime::Result<i64> {
+        Ok(self.now)
+    }
+
     async fn period(&mut self, length: String, zone: String, at: i64) -> Answer<(i64, i64)> {
         Ok(self.lower(date::period(&length, &zone, at)))
     }

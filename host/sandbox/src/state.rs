@@ -1,12 +1,15 @@
 //! The interface `state`. A call's changes stay here until its next commit.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use eclusa_core::keyed_state::{Pair, StateChange, StateQuery};
 use eclusa_core::{Result, problem};
+use futures_util::future::BoxFuture;
 use wasmtime::component::Resource;
 
 use crate::call::Call;
+use crate::failure_cause::Interruption;
 use crate::run::{Event, Run};
 use crate::wit;
 
@@ -19,17 +22,39 @@ const MAX_KEYS: usize = 32;
 /// The host's approximate overhead in bytes for each change.
 const CHANGE_COST: usize = 96;
 
+/// Reads a transformer's state as it was before the call.
+pub type StateReader =
+    Arc<dyn Fn(StateQuery) -> BoxFuture<'static, Result<Vec<Pair>>> + Send + Sync>;
+
+pub(crate) struct StepState {
+    pub(crate) before: StateReader,
+    pub(crate) change: StateChange,
+}
+
 impl Call {
-    /// Only a collector has state.
     fn run(&mut self) -> wasmtime::Result<&mut Run> {
         let run = self.run.ok_or_else(|| problem!("plugin_denied-state"))?;
         Ok(self.table.get_mut(&Resource::new_borrow(run))?)
     }
-}
 
-impl Run {
-    async fn read_state(&self, query: StateQuery) -> wasmtime::Result<Vec<Pair>> {
-        self.state.read(query, |query| self.request(|reply| Event::State { query, reply })).await
+    async fn read_state(&mut self, query: StateQuery) -> wasmtime::Result<Vec<Pair>> {
+        if let Some(StepState { before, change }) = &self.step_state {
+            let _waiting = self.meter.waits.begin();
+            return Ok(change.read(query, &**before).await.map_err(Interruption::LookupFailed)?);
+        }
+        let run = &*self.run()?;
+        run.state.read(query, |query| run.request(|reply| Event::State { query, reply })).await
+    }
+
+    /// The changes of the call, to which another is about to be added.
+    fn state_change(&mut self) -> wasmtime::Result<&mut StateChange> {
+        if self.step_state.is_none() {
+            let run = self.run()?;
+            run.is_uncommitted = true;
+            return Ok(&mut run.state);
+        }
+        let state = self.step_state.as_mut().ok_or_else(|| problem!("plugin_denied-state"))?;
+        Ok(&mut state.change)
     }
 }
 
@@ -39,7 +64,7 @@ impl wit::state::Host for Call {
         let mut values = Vec::new();
         let mut bytes = 0;
         for keys in keys.chunks(MAX_KEYS) {
-            let found = self.run()?.read_state(StateQuery::Get(keys.into())).await?;
+            let found = self.read_state(StateQuery::Get(keys.into())).await?;
             let found = HashMap::<_, _>::from_iter(found);
             let chunk = Vec::from_iter(keys.iter().map(|key| found.get(key).cloned()));
             let size = chunk.iter().flatten().map(Vec::len).sum();
@@ -55,7 +80,7 @@ impl wit::state::Host for Call {
         // The key that follows a key of maximum length is one byte longer.
         expect_within(&first, KEY_BYTES + 1)?;
         let most = (most as usize).clamp(1, MAX_KEYS);
-        self.run()?.read_state(StateQuery::Scan { first, most }).await
+        self.read_state(StateQuery::Scan { first, most }).await
     }
 
     async fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> wasmtime::Result<()> {
@@ -65,18 +90,17 @@ impl wit::state::Host for Call {
         let cost = |value: &Option<Vec<u8>>| fixed + value.as_ref().map_or(0, Vec::len);
         let added = cost(&value);
         self.meter.hold(added).await?;
-        let run = self.run()?;
-        let freed = run.state.writes.insert(key, value).as_ref().map_or(0, cost);
-        run.held_bytes = run.held_bytes + added - freed;
-        run.is_uncommitted = true;
+        let freed = self.state_change()?.writes.insert(key, value).as_ref().map_or(0, cost);
+        if self.run.is_some() {
+            let run = self.run()?;
+            run.held_bytes = run.held_bytes + added - freed;
+        }
         self.meter.release(freed);
         Ok(())
     }
 
     async fn clear(&mut self) -> wasmtime::Result<()> {
-        let run = self.run()?;
-        run.state = StateChange { clears: true, ..StateChange::default() };
-        run.is_uncommitted = true;
+        *self.state_change()? = StateChange { clears: true, ..StateChange::default() };
         Ok(())
     }
 }

@@ -46,6 +46,7 @@ pub enum Capability {
     Verbatim,
     Mirror,
     Database,
+    Stateful,
 }
 
 /// What a job needs of the server. The WIT package describes each part.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use bson::{Bson, DateTime};
-use eclusa_core::keyed_state::StateChange;
+use eclusa_core::keyed_state::{StateChange, StepChanges};
 use eclusa_core::lineage::Lineage;
 use eclusa_core::marks::Marks;
 use eclusa_core::{Fence, JobId, JobName, Result, problem};
@@ -91,6 +91,8 @@ pub struct Commit {
     pub checkpoint: Option<(SourceBinding, u32, Vec<u8>)>,
     pub lineage: Lineage,
     pub state: StateChange,
+    /// The changes to the state of the collector's transformers.
+    pub step_changes: StepChanges,
     /// The keys of the edited documents that the run has read again.
     pub recollected: Vec<Vec<u8>>,
     /// The name and the version of the plugin that made the checkpoint.
@@ -442,6 +444,7 @@ impl Commit {
             let state = State::of(tx, &row.key());
             row.keyed_bytes = state.apply(&self.state, row.keyed_bytes, &self.job.name)?;
         }
+        crate::step_state::apply(tx, &self.checkpoint_id, &self.step_changes)?;
         row.save(tx).map(|()| true)
     }
 

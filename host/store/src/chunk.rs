@@ -3,6 +3,7 @@
 mod offer;
 mod outcome;
 mod past;
+mod recordings;
 mod settings;
 mod stamps;
 mod transfer;
@@ -85,6 +86,9 @@ pub(crate) struct Chunk {
     /// Whether the chunk has [stamps].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_stamps: bool,
+    /// Whether the chunk has [recordings].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_recordings: bool,
     /// These two are the stored form of the [`Metadata`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     late: Option<Value>,
@@ -150,6 +154,7 @@ impl Chunk {
             overwrites: BTreeMap::new(),
             written_under: WrittenUnder::default(),
             has_stamps: false,
+            has_recordings: false,
             numbers_payloads: entry.metadata.id_scheme == IdScheme::Numbered,
             numberings: BTreeMap::new(),
             encoding: entry.payloads.encoding(),
@@ -273,6 +278,7 @@ impl Chunk {
             return tx.put(&key, &self);
         }
         self.remove_stamps(tx);
+        self.remove_recordings(tx);
         tx.remove::<Self>(&key)
     }
 
@@ -285,6 +291,7 @@ impl Chunk {
         }
         let payloads = self.has_others(indices).then(|| self.payloads(tx)).transpose()?;
         self.erase(tx, indices, payloads);
+        self.update_recordings(tx, BTreeMap::new())?;
         self.save(tx)
     }
 

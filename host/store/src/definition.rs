@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use eclusa_config::Connection;
+use eclusa_config::{BUILT_IN, Connection};
 use eclusa_core::secret::Sealed;
 use eclusa_core::{Fence, JobId, JobName, Result, Role, not_found};
 use jiff::Timestamp;
@@ -29,6 +29,9 @@ pub(crate) struct Settings {
     pub(crate) revision: i64,
     /// The built-in plugin of the build that last upgraded the store.
     pub(crate) built_in: Option<Version>,
+    /// The same for each other built-in plugin that the store has used.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) other_built_ins: BTreeMap<String, Version>,
     /// Ed25519 public keys. While there is any, only plugins signed by one of them run.
     pub(crate) trusted_keys: BTreeSet<String>,
 }
@@ -110,6 +113,18 @@ impl Definitions {
 impl Settings {
     pub(crate) fn load(tx: &Tx) -> Result<Self> {
         tx.get_or_default("")
+    }
+
+    pub(crate) fn built_in(&self, name: &str) -> Option<&Version> {
+        if name == BUILT_IN { self.built_in.as_ref() } else { self.other_built_ins.get(name) }
+    }
+
+    /// Returns the version that it had.
+    pub(crate) fn set_built_in(&mut self, name: &str, version: Version) -> Option<Version> {
+        match name {
+            BUILT_IN => self.built_in.replace(version),
+            _ => self.other_built_ins.insert(name.into(), version),
+        }
     }
 
     /// Saves the settings with the next revision, and returns that revision.

@@ -68,13 +68,16 @@ impl From<Problem> for eclusa_core::Problem {
     }
 }
 
-/// `counts` are inserted, matched, modified, upserted, skipped, deleted, sent and coalesced. A new
-/// count goes at the end, and is 0 in older receipts.
+/// `counts` are inserted, matched, modified, upserted, skipped, deleted, sent, coalesced and held back.
+/// A new count goes at the end, and is 0 in older receipts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Receipt {
     counts: Vec<u64>,
     rejected: Vec<(u32, Problem)>,
 }
+
+/// The position of the one count that is no effect on a destination.
+const HELD_BACK: usize = 8;
 
 impl Receipt {
     pub(crate) fn has_failed(&self) -> bool {
@@ -86,7 +89,7 @@ impl Receipt {
     }
 
     pub(crate) fn has_effect(&self) -> bool {
-        !self.has_failed() || self.counts.iter().any(|count| *count > 0)
+        !self.has_failed() || self.counts.iter().take(HELD_BACK).any(|count| *count > 0)
     }
 }
 
@@ -94,10 +97,12 @@ impl From<message::Receipt> for Receipt {
     fn from(receipt: message::Receipt) -> Self {
         let message::Receipt { inserted, matched, modified, upserted, skipped, deleted, .. } =
             receipt;
-        let message::Receipt { sent, coalesced, rejected, .. } = receipt;
+        let message::Receipt { sent, coalesced, held_back, rejected, .. } = receipt;
         let rejection = |message::Rejection { index, problem, .. }| (index, problem.into());
         Self {
-            counts: vec![inserted, matched, modified, upserted, skipped, deleted, sent, coalesced],
+            counts: vec![
+                inserted, matched, modified, upserted, skipped, deleted, sent, coalesced, held_back,
+            ],
             rejected: rejected.into_iter().map(rejection).collect(),
         }
     }
@@ -107,9 +112,19 @@ impl From<Receipt> for message::Receipt {
     fn from(Receipt { counts, rejected }: Receipt) -> Self {
         let mut receipt = Self::default();
         let Self {
-            inserted, matched, modified, upserted, skipped, deleted, sent, coalesced, ..
+            inserted,
+            matched,
+            modified,
+            upserted,
+            skipped,
+            deleted,
+            sent,
+            coalesced,
+            held_back,
+            ..
         } = &mut receipt;
-        let fields = [inserted, matched, modified, upserted, skipped, deleted, sent, coalesced];
+        let fields =
+            [inserted, matched, modified, upserted, skipped, deleted, sent, coalesced, held_back];
         fields.into_iter().zip(counts).for_each(|(field, count)| *field = count);
         for (index, problem) in rejected {
             receipt.credit(index, message::Effect::Rejected(problem.into()));

@@ -86,6 +86,7 @@ impl Identity {
         let Queue { role, id } = &self.queue;
         rate::forget(tx, &self.queue)?;
         health::forget(tx, &self.queue)?;
+        crate::step_state::forget(tx, id)?;
         if *role == Role::Collector {
             checkpoint::forget(tx, id)?;
             marks::forget(tx, id)?;

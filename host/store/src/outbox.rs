@@ -152,11 +152,11 @@ impl OutboxStore {
         self.write_under(&spool.fence, Durability::Buffered, unspool).await
     }
 
-    /// Adds several senders' messages to one queue with one disk sync, and returns each sender's
-    /// spans. A repeated request gets the messages that it made before.
+    /// Adds several senders' messages to each of these queues with one disk sync, and returns each
+    /// sender's spans in the first. A repeated request gets the messages that it made before.
     pub async fn enqueue(
         &self,
-        queue: Queue,
+        queues: Vec<Queue>,
         source: Option<(JobId, String)>,
         sent: Vec<(Encoded, Option<Request>)>,
         quota: u64,
@@ -164,21 +164,31 @@ impl OutboxStore {
     ) -> Result<Vec<Result<Vec<Span>>>> {
         self.write_under(fence, Durability::Synced, move |tx| {
             let most = sent.iter().map(|(payloads, _)| payloads.size() as u64).sum();
-            let mut load = Load::of(tx, &queue, most, quota)?;
-            let mut entries = Vec::new();
+            let loads = queues.iter().map(|queue| Load::of(tx, queue, most, quota));
+            let mut loads = loads.collect::<Result<Vec<_>>>()?;
+            let mut entries = vec![Vec::new(); queues.len()];
             let answer = |(payloads, request): &(Encoded, Option<Request>)| {
                 let earlier = request.as_ref().map(|request| request.recall(tx)).transpose()?;
                 if let Some(earlier) = earlier.flatten() {
                     return Ok(earlier.map(|(spans, _)| spans));
                 }
-                let admitted = load.admit(tx, &queue, payloads.size() as u64, quota);
-                let spans = admitted.map(|()| pack(&mut entries, payloads, &queue));
+                let admit = |(load, queue): (&mut Load, _)| {
+                    load.admit(tx, queue, payloads.size() as u64, quota)
+                };
+                let spans = loads.iter_mut().zip(&queues).try_for_each(admit).map(|()| {
+                    let packed = entries
+                        .iter_mut()
+                        .zip(&queues)
+                        .map(|(all, queue)| pack(all, payloads, queue));
+                    Vec::from_iter(packed).into_iter().next().unwrap_or_default()
+                });
                 if let (Some(request), Ok(spans)) = (request, &spans) {
                     request.remember(tx, spans, false)?;
                 }
                 Ok(spans)
             };
             let answers = sent.iter().map(answer).collect::<Result<_>>()?;
+            let entries = Vec::from_iter(entries.into_iter().flatten());
             Entry::expect_space(tx, &entries)?;
             for entry in entries {
                 Chunk::new(tx, &Entry { source: source.clone(), ..entry }).publish(tx)?;

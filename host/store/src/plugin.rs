@@ -200,8 +200,8 @@ impl PluginStore {
 
     /// The built-in plugin that the last upgrade moved the applications to.
     pub async fn built_in(&self, name: &'static str) -> Result<Option<PluginRow>> {
-        self.read(move |tx| match Settings::load(tx)?.built_in {
-            Some(version) => tx.get(&key(name, &version)),
+        self.read(move |tx| match Settings::load(tx)?.built_in(name) {
+            Some(version) => tx.get(&key(name, version)),
             None => Ok(None),
         })
         .await
@@ -212,7 +212,7 @@ impl PluginStore {
     pub async fn set_built_in(&self, row: PluginRow) -> Result<()> {
         self.write(Durability::Synced, move |tx| {
             let mut settings = Settings::load(tx)?;
-            let former = settings.built_in.replace(row.version.clone());
+            let former = settings.set_built_in(&row.name, row.version.clone());
             let revision = settings.revise(tx)?;
             tx.under::<ApplicationRow>("").try_for_each(|found| {
                 let (name, mut application) = found?;

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bson::RawBson;
+use eclusa_core::keyed_state::{Recordings, StepChanges};
 use eclusa_core::message::{
     Encoded, Encoding, Lines, LookupCache, MessageId, MessageState, Metadata, Numbering, Receipt,
 };
@@ -16,7 +17,9 @@ use crate::chunk::{Chunk, Outcome, Overwrite};
 use crate::definition::Settings;
 use crate::ledger::{Ledger, RetryAfter};
 use crate::records::{ANY_RANK, Tx, Walk};
-use crate::{JobRevision, OutboxStore, Queue, Span, answers, digest, now, rate, setback};
+use crate::{
+    CheckpointId, JobRevision, OutboxStore, Queue, Span, answers, digest, now, rate, setback,
+};
 use eclusa_keyspace::{Durability, Order};
 
 /// A batch of pending messages, oldest first.
@@ -43,6 +46,20 @@ pub struct Claim {
     pub attempts: u32,
     /// Whether the last message that its queue has settled was delivered.
     pub follows_success: bool,
+    /// What stateful transformers gave for the messages that they have seen.
+    pub recordings: HashMap<MessageId, Recordings>,
+    pub state_basis: StateBasis,
+}
+
+/// The state that stateful transformers begin a batch with.
+#[derive(Clone, Debug, Default)]
+pub enum StateBasis {
+    #[default]
+    Empty,
+    /// The stored state, with these changes.
+    Stored(StepChanges),
+    /// The messages are past, so one without a recording is handled alone.
+    Past,
 }
 
 /// Which batch to claim.
@@ -136,6 +153,12 @@ impl Claim {
         Self { ids, payloads, now: now(), fence, ..Self::default() }
     }
 
+    pub(crate) fn add_recordings(&mut self, tx: &Tx, chunk: &Chunk) -> Result<()> {
+        let recordings = chunk.recordings(tx)?.into_iter();
+        self.recordings.extend(recordings.map(|(at, recordings)| (chunk.id.nth(at), recordings)));
+        Ok(())
+    }
+
     fn push(&mut self, chunk: &Chunk, at: usize, payload: &[u8]) {
         let id = chunk.id.nth(at);
         self.ids.push(id);
@@ -172,6 +195,9 @@ pub struct Settlement {
     pub numberings: HashMap<MessageId, Numbering>,
     /// The value of `newer` that each item was written with, in the order of the messages.
     pub stamps: Vec<(MessageId, u32, RawBson)>,
+    /// What stateful transformers gave, also for messages that stay pending, and what that has changed.
+    pub recordings: HashMap<MessageId, Recordings>,
+    pub step_changes: StepChanges,
     /// The claim's write time.
     pub now: i64,
     /// Whether the messages without a receipt may have been written, fully or partly.
@@ -200,9 +226,14 @@ impl Settlement {
             }
             chunk.written_at = chunk.written_at.or((settled > 0).then_some(self.now));
             self.set_outcome(tx, &mut chunk, ids, receipts)?;
+            let recorded =
+                ids.iter().filter_map(|id| Some((id.split().1, self.recordings.get(id)?.clone())));
+            chunk.update_recordings(tx, recorded.collect())?;
             chunk.save(tx)?;
         }
 
+        let id = CheckpointId { job: queue.id.clone(), parameters: String::new() };
+        crate::step_state::apply(tx, &id, &self.step_changes)?;
         let receipts = Vec::from_iter(receipts.iter().flatten().map(|(receipt, _)| receipt));
         if !receipts.is_empty() {
             rate::add(tx, queue, receipts.iter().map(|receipt| receipt.written()).sum())?;
@@ -311,6 +342,7 @@ impl OutboxStore {
                 attempts: first.attempts + 1,
                 follows_success: has_succeeded,
                 fence: claim_fence.clone(),
+                state_basis: StateBasis::Stored(StepChanges::default()),
                 ..Claim::default()
             };
             if in_doubt_at.is_some() {
@@ -318,6 +350,7 @@ impl OutboxStore {
             }
             for mut chunk in chunks {
                 let payloads = chunk.payloads(tx)?;
+                claim.add_recordings(tx, &chunk)?;
                 for at in chunk.indices(MessageState::Pending) {
                     claim.push(&chunk, at, payloads.get(at));
                 }

@@ -181,13 +181,13 @@ impl<'a> Tx<'a> {
     pub(crate) fn for_each(
         &self,
         mut keys: Range<String>,
-        visit: impl Fn(Pair) -> Result<()>,
+        mut visit: impl FnMut(Pair) -> Result<()>,
     ) -> Result<()> {
         while let page = self.scan(&keys, Order::Ascending, VALUE_PAGE)?
             && let Some((last, _)) = page.last()
         {
             keys.start = after(last);
-            page.into_iter().try_for_each(&visit)?;
+            page.into_iter().try_for_each(&mut visit)?;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use eclusa_core::{Fence, Result};
 
 use crate::chunk::{Chunk, Outcome, Overwrite, versions};
 use crate::ledger::Ledger;
+use crate::queue::StateBasis;
 use crate::records::{Tx, Walk};
 use crate::search::{Budget, Matcher};
 use crate::{AuditEvent, Claim, MessageFilter, OutboxStore, Queue};
@@ -197,13 +198,17 @@ impl MessageScan {
         let untraced = Ledger::of(tx, &self.queue)?.untraced;
         let encoding = found.first().map(|(chunk, ..)| chunk.encoding).unwrap_or_default();
         let mut page = Page {
-            batch: Claim::new(Encoded::new(encoding), Fence::NONE),
+            batch: Claim {
+                state_basis: StateBasis::Past,
+                ..Claim::new(Encoded::new(encoding), Fence::NONE)
+            },
             histories: Vec::new(),
             sequence: found.first().map_or(0, |(chunk, ..)| chunk.sequence),
         };
         let mut settings = BTreeMap::new();
         for (chunk, indices, selected, payloads) in &found {
             page.batch.metadata = chunk.metadata();
+            page.batch.add_recordings(tx, chunk)?;
             let stamps = chunk.stamps(tx)?;
             for at in indices.iter().copied() {
                 page.batch.ids.push(chunk.id.nth(at));

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use eclusa_config::{Application, Section};
+use eclusa_config::{Application, Job, Section};
 use eclusa_core::{JobId, JobName, Result, Role, problem};
 use jiff::Timestamp;
 use semver::Version;
@@ -28,7 +28,8 @@ pub struct RevisionRow {
     pub definition: Value,
     pub versions: BTreeMap<String, Version>,
     pub ids: JobIds,
-    /// By collector, the id of each job in its `deliver_to`. Those jobs may have been renamed since.
+    /// By [`route_key`](Self::route_key), the id of each job in a `deliver_to` or a `copy_to`. Those
+    /// jobs may have been renamed since.
     pub routes: BTreeMap<String, Vec<JobId>>,
     pub kept_formats: BTreeSet<JobId>,
     /// The earlier revision that a rollback has brought back.
@@ -58,6 +59,14 @@ pub enum Restores {
 }
 
 impl RevisionRow {
+    /// A collector and a delivery can have the same name.
+    pub fn route_key(job: &Job) -> String {
+        match job.role {
+            Role::Collector => job.name.job.clone(),
+            role => format!("{} {}", role.as_str(), job.name.job),
+        }
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         self.versions == other.versions
             && self.routes == other.routes
@@ -148,9 +157,9 @@ fn routes(tx: &Tx, name: &str, row: &ApplicationRow) -> Result<BTreeMap<String, 
     };
     let mut routes = BTreeMap::new();
     for job in Application::read(name, &row.definition).into_iter().flat_map(|read| read.jobs) {
-        let ids = job.routing.deliver_to.iter().filter_map(|route| id_of(route).transpose());
+        let ids = job.routes().iter().filter_map(|route| id_of(route).transpose());
         let ids = ids.collect::<Result<Vec<_>>>()?;
-        routes.extend((!ids.is_empty()).then_some((job.name.job, ids)));
+        routes.extend((!ids.is_empty()).then_some((RevisionRow::route_key(&job), ids)));
     }
     Ok(routes)
 }

@@ -58,7 +58,14 @@ impl<'t, 'k> State<'t, 'k> {
         })
     }
 
-    fn read(&self, query: &StateQuery) -> Result<Vec<Pair>> {
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(Pair)) -> Result<()> {
+        self.tx.for_each(prefixed(&self.prefix), |entry| {
+            self.decode(vec![entry])?.into_iter().for_each(&mut visit);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn read(&self, query: &StateQuery) -> Result<Vec<Pair>> {
         match query {
             StateQuery::Get(keys) => self.get(keys),
             StateQuery::Scan { first, most } => {

@@ -15,7 +15,7 @@ mod messages;
 mod progress;
 mod reread;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use eclusa_guard::Selection;
 use eclusa_sdk::bson::{DateTime, Document, doc};
@@ -51,6 +51,8 @@ struct Mirroring<'a> {
     /// The collections whose options or indexes the stream has reported as changed.
     altered: BTreeSet<String>,
     needs_listing: bool,
+    /// The details of each collection whose copy this run has begun, which it need not ask for again.
+    described: BTreeMap<String, catalog::Entry>,
 }
 
 impl DatabaseCollector {
@@ -103,6 +105,7 @@ impl DatabaseCollector {
             progress,
             committed,
             altered: BTreeSet::new(),
+            described: BTreeMap::new(),
         };
         mirroring.run()
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use eclusa_sdk::bson::raw::CString;
 use eclusa_sdk::bson::{DateTime, RawDocument, RawDocumentBuf};
-use eclusa_sdk::json::Encoder;
+use eclusa_sdk::json::{self, Encoder};
 use eclusa_sdk::{Job, Problem, Verdict, problem};
 
 use super::document_template::DocumentTemplate;
@@ -68,11 +68,26 @@ impl DocumentBuilder {
             Some(template) => template.apply(payload)?,
             None => payload,
         };
-        let document = self.encoder.document(json)?;
-        Ok(match &self.timestamp_field {
-            Some(field) => stamp(document, field, now)?.into(),
-            None => document.into(),
-        })
+        encode(&mut self.encoder, json, self.timestamp_field.as_ref(), now)
+    }
+
+    /// As [`document`](Self::document), except that an array from the template gives a document for
+    /// each item.
+    pub(super) fn each_document(
+        &mut self,
+        payload: &str,
+        now: DateTime,
+        mut take: impl FnMut(Result<Cow<'_, RawDocument>, Problem>),
+    ) -> Result<(), Problem> {
+        let Some(template) = &mut self.template else {
+            take(self.document(payload, now));
+            return Ok(());
+        };
+        let json = template.apply(payload)?;
+        for item in json::items(json)?.as_deref().unwrap_or(&[json]) {
+            take(encode(&mut self.encoder, item, self.timestamp_field.as_ref(), now));
+        }
+        Ok(())
     }
 
     /// Converts JSON to BSON, without the template or the time of writing.
@@ -88,6 +103,19 @@ fn timestamp_field(settings: &Settings) -> Result<Option<CString>, Problem> {
     let name = CString::try_from(field).ok().filter(|_| is_plain_name(field) && !is_key);
     let invalid = || problem!("config_invalid-timestamp", name = field).at("timestamp_field");
     name.map(Some).ok_or_else(invalid)
+}
+
+fn encode<'a>(
+    encoder: &'a mut Encoder,
+    json: &str,
+    timestamp_field: Option<&CString>,
+    now: DateTime,
+) -> Result<Cow<'a, RawDocument>, Problem> {
+    let document = encoder.document(json)?;
+    Ok(match timestamp_field {
+        Some(field) => stamp(document, field, now)?.into(),
+        None => document.into(),
+    })
 }
 
 /// The document with `field` set to `now`, in place of any value that it had.

@@ -7,7 +7,7 @@ use eclusa_sdk::{Job, Problem, json, problem};
 
 use super::keyed::is_plain_name;
 use crate::shape::{Origin, Shape, WHOLE};
-use crate::template::{Binding, Bindings, Template, without_wrappers};
+use crate::template::{Binding, Bindings, Template};
 use crate::with_value_error_code;
 
 pub(super) struct DocumentTemplate {
@@ -120,15 +120,29 @@ impl Bindings for Scope<'_> {
         let value = match select(self.payload, name)? {
             Some(found) => Some(found.into()),
             // A part of a typed value, such as a timestamp's `t`, is named as in the simple format.
-            None if let Some(plain) = without_wrappers(self.payload) => {
+            None if let Some(plain) = json::without_wrappers(self.payload) => {
                 select(&plain, name)?.map(|found| found.to_owned().into())
             }
             None => None,
         };
-        value
-            .map(Binding::Payload)
-            .ok_or_else(|| problem!("template_value_missing", name = name).at("template"))
+        let missing = || problem!("template_value_missing", name = name, jq = jq_path(name));
+        value.map(Binding::Payload).ok_or_else(|| missing().at("template"))
     }
+}
+
+/// A placeholder's path, as jq writes it.
+fn jq_path(name: &str) -> String {
+    let is_word = |step: &str| {
+        step.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && step.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let name = name.replace(']', "");
+    let steps = name.split(['.', '[']).skip(1).map(|step| match step.parse::<usize>() {
+        Ok(position) => format!("[{position}]"),
+        Err(_) if is_word(step) => format!(".{step}"),
+        Err(_) => format!(".{}", Value::from(step)),
+    });
+    format!(".{}", String::from_iter(steps).trim_start_matches('.'))
 }
 
 fn select<'a>(payload: &'a str, name: &str) -> Result<Option<&'a str>, Problem> {
@@ -145,4 +159,16 @@ fn select<'a>(payload: &'a str, name: &str) -> Result<Option<&'a str>, Problem> 
 fn payload_path(name: &str) -> Option<impl Iterator<Item = &str>> {
     let mut steps = name.split('.');
     (steps.next() == Some("payload")).then_some(steps)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_placeholder_is_shown_as_a_path_of_jq() {
+        assert_eq!(jq_path("payload.limits.high"), ".limits.high");
+        assert_eq!(jq_path("payload.items[0].set-point"), r#".items[0]."set-point""#);
+        assert_eq!(jq_path("payload.0.v"), ".[0].v");
+    }
 }

@@ -1,11 +1,12 @@
 use std::borrow::Cow;
 
 use eclusa_sdk::bson::{Bson, Document};
-use eclusa_sdk::json::{Encoder, Format, Lines};
+use eclusa_sdk::date::check_epoch;
+use eclusa_sdk::json::{Encoder, without_wrappers};
 use eclusa_sdk::serde_json::{self, Map, Value};
 use eclusa_sdk::{Problem, problem};
 
-use super::date::{Conversion, check_epoch};
+use super::date::Conversion;
 use super::{Escape, Piece, Template};
 
 /// What a placeholder stands for.
@@ -241,15 +242,6 @@ impl<'a> Binding<'a> {
             }
         }
     }
-}
-
-/// Converts a value to the simple format. `None` if it cannot contain a wrapper, or is invalid.
-pub(crate) fn without_wrappers(json: &str) -> Option<String> {
-    let holder = (json.starts_with(['{', '[']) && json.contains("\"$"))
-        .then(|| format!(r#"{{"":{json}}}"#))?;
-    let mut plain = Lines::new(Format::Simple);
-    plain.document(Encoder::default().document(&holder).ok()?, None).ok()?;
-    Some(plain.as_str().ok()?.strip_prefix(r#"{"":"#)?.strip_suffix('}')?.to_owned())
 }
 
 /// Drops the spaces between tokens. Parsing would round long numbers.

@@ -99,7 +99,7 @@ impl Comparison {
         let (queue, fence) = (destination.job.queue(), lease.fence());
         let producer = Some((self.collector.id.clone(), self.collector.step.caller.plugin.clone()));
         let sent = store.outbox.enqueue(
-            queue.clone(),
+            vec![queue.clone()],
             producer,
             vec![(messages, None)],
             outbox.quota,

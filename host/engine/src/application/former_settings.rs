@@ -6,7 +6,7 @@
 use eclusa_config::{Application, Job, Step};
 use eclusa_core::{Result, Role};
 use eclusa_store::{Pin, Queue, RevisionRow};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::Host;
 
@@ -66,7 +66,7 @@ impl<'a> FormerSettings<'a> {
             match self.before.settings(queue, step) {
                 Some(was) if was == &step.settings => {}
                 Some(was) if self.after.settings(queue, step) == now => {
-                    former.set_settings(step.role, was.clone())
+                    former.set_settings(&step.key, was.clone())
                 }
                 None if step.settings.is_empty() => {}
                 _ => return None,
@@ -80,7 +80,7 @@ impl Snapshot {
     /// The settings of the same step of the same job, if it used the same plugin.
     fn settings(&self, queue: &Queue, step: &Step) -> Option<&Settings> {
         let job = self.application.job(queue.role, self.row.ids.name_of(queue)?)?;
-        let same = job.steps().find(|old| (old.role, &old.plugin) == (step.role, &step.plugin));
+        let same = job.steps().find(|old| (old.role, &old.name) == (step.role, &step.name));
         same.map(|step| &step.settings)
     }
 }
@@ -94,7 +94,9 @@ pub(super) fn restore(definition: &mut Value, job: &Job, former: &Job) -> bool {
     {
         has_changed = true;
         if now.role == Role::Transformer {
-            keys["transformer"] = json!({ "plugin": was.plugin, "settings": was.settings });
+            if let Some(step) = keys.pointer_mut(&format!("/{}", now.key.replace('.', "/"))) {
+                *step = was.definition();
+            }
         } else if let Some(keys) = keys.as_object_mut() {
             keys.retain(|key, _| !now.settings.contains_key(key) || was.settings.contains_key(key));
             keys.extend(was.settings.clone());

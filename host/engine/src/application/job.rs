@@ -14,7 +14,7 @@ use eclusa_core::{Code, JobId, Problem, Result, Role, problem};
 use eclusa_mongo::{Database, Needs, ReadSession};
 use eclusa_sandbox::plugin::Plugin;
 use eclusa_sandbox::{Caller, Capability, Lookups, Source, Usage, Validation};
-use eclusa_store::{Handler, JobIds, Pin, Probation, Queue};
+use eclusa_store::{Handler, JobIds, Pin, Probation, Queue, Store};
 use serde_json::{Value, json};
 
 use super::{Application, Host};
@@ -42,7 +42,10 @@ pub struct Job<S = Step> {
     pub(crate) pins: BTreeMap<String, Pin>,
     secrets: Arc<BTreeMap<String, Sealed>>,
     pub step: S,
-    pub(crate) transformer: Option<Step>,
+    pub(crate) schema: Option<Step>,
+    pub(crate) transformers: Vec<Step>,
+    /// Has the state of its transformers.
+    pub(crate) store: Arc<Store>,
     /// How many messages an ordered delivery writes at a time.
     pub(crate) batch_size: BatchSize,
     /// Whether the retries after rollback that were due when the job was loaded have been made.
@@ -98,11 +101,18 @@ impl<S: MainStep> Job<S> {
     pub async fn bind(host: &Host, application: &Application, job: &config::Job) -> Result<Self> {
         let pins = &application.pins;
         let id = application.ids.queue(job.role, &job.name).id;
+        let bind = |step| Box::pin(Step::bind(host, &application.config, job, step, pins));
+        let mut transformers = Vec::new();
+        for step in &job.transformers {
+            transformers.push(bind(step).await?);
+        }
         Ok(Self {
-            transformer: match &job.transformer {
-                Some(step) => Some(Step::bind(host, &application.config, job, step, pins).await?),
+            schema: match &job.schema {
+                Some(step) => Some(bind(step).await?),
                 None => None,
             },
+            transformers,
+            store: host.store.clone(),
             step: S::prepare(host, application, job).await?,
             application: application.config.clone(),
             config: job.clone(),
@@ -143,6 +153,7 @@ impl<S: MainStep> Job<S> {
             secrets: self.secrets.clone(),
             revisions: (self.revision, 0),
             sinks: Default::default(),
+            schemas: Default::default(),
             jobs: Default::default(),
         };
         // The box keeps the futures of the callers within the compiler's limit on nesting.
@@ -158,7 +169,8 @@ impl<S: MainStep> Job<S> {
 
     /// Counts the usage of one plugin, or of all, in `usage`. No step is counted in the metrics.
     pub fn metered(mut self, plugin: Option<&str>, usage: &Usage) -> Self {
-        for step in self.transformer.iter_mut().chain(self.step.step_mut()) {
+        for step in self.schema.iter_mut().chain(&mut self.transformers).chain(self.step.step_mut())
+        {
             let is_counted = plugin.is_none_or(|plugin| step.name == plugin);
             let usage = if is_counted { usage.clone() } else { Usage::default() };
             step.caller = Arc::new(Caller { usage, ..Caller::clone(&step.caller) });
@@ -167,7 +179,11 @@ impl<S: MainStep> Job<S> {
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.transformer.iter().chain(self.step.step())
+        self.schema.iter().chain(&self.transformers).chain(self.step.step())
+    }
+
+    pub fn has_stateful_step(&self) -> bool {
+        self.transformers.iter().any(|step| step.has(Capability::Stateful))
     }
 
     /// The versions that handle its messages, each as `name@version`.
@@ -244,6 +260,7 @@ impl Step {
             "post_collect": job.routing.post_collect,
             "time_zone": job.routing.time_zone.as_deref().unwrap_or("UTC"),
             "read": application.read,
+            "lookup": job.host.lookup,
             "mirror": application.mirror.as_ref().map(|it| json!({ "collections": it.collections, "exclude": it.exclude })),
             "limits": { "message": application.limits.message, "memory": application.limits.memory },
         });
@@ -281,7 +298,11 @@ impl Step {
             validation.warnings.push(problem!("watch_on_demand"));
         }
         let has_cron = matches!(job.routing.schedule, Some(Schedule::Cron(_)));
-        if job.routing.time_zone.is_some() && !has_cron && !validation.has(Capability::Zoned) {
+        if step.role == Role::Collector
+            && job.routing.time_zone.is_some()
+            && !has_cron
+            && !validation.has(Capability::Zoned)
+        {
             return Err(blame(problem!("config_invalid-zone_alone").under("time_zone")));
         }
         validation.warnings = validation.warnings.into_iter().map(blame).collect();

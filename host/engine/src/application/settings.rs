@@ -19,7 +19,7 @@ impl Job<Sink> {
 
     /// The database and an application with only this job, as JSON. `None` for a webhook.
     pub(crate) fn settings(&self) -> Option<String> {
-        let config::Job { name, collection, host, transformer, .. } = &self.config;
+        let config::Job { name, collection, host, schema, transformers, .. } = &self.config;
         let step = self.config.step()?;
         if let Some(config::Mirror { to, origin, collections, exclude, .. }) =
             &self.application.mirror
@@ -35,9 +35,14 @@ impl Job<Sink> {
         job["plugin"] = json!(step.plugin);
         job["collection"] = json!(collection);
         job["host"] = json!({ "lookup": host.lookup, "allow_delete": host.allow_delete });
-        let describe =
-            |step: &config::Step| json!({ "plugin": step.plugin, "settings": step.settings });
-        job["transformer"] = json!(transformer.as_ref().map(describe));
+        if let Some(schema) = schema {
+            job["host"]["schema"] = schema.definition();
+        }
+        job["transformer"] = match &transformers[..] {
+            [] => Value::Null,
+            [only] => only.definition(),
+            all => all.iter().map(config::Step::definition).collect(),
+        };
         let config::Application { connection, variables, .. } = &*self.application;
         let application = json!({ "connection": connection, "variables": variables, "deliveries": { &name.job: job } });
         Some(json!([self.database.connection.database, application]).to_string())

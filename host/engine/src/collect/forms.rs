@@ -1,7 +1,7 @@
 //! The form in which each consumer gets a run's messages: plain JSON, Extended JSON or BSON.
 
 use eclusa_core::message::{Encoded, Encoding, Lines};
-use eclusa_core::{Result, Role, problem};
+use eclusa_core::{JobName, Result, Role, problem};
 use eclusa_sandbox::{Capability, Forms};
 
 use crate::application::{Host, Job};
@@ -40,6 +40,10 @@ impl Payloads {
         }
     }
 
+    pub(super) fn plain(lines: Lines) -> Self {
+        Self { primary: lines.into(), typed: None }
+    }
+
     pub fn for_consumer(&self, is_typed: bool) -> &Encoded {
         self.typed.as_ref().filter(|_| is_typed).unwrap_or(&self.primary)
     }
@@ -59,14 +63,19 @@ impl Payloads {
 impl Job<Sink> {
     /// Whether this delivery gets its messages with their types, from a collector that can choose.
     pub fn is_typed(&self) -> bool {
-        self.transformer.is_none() && self.step.has(Capability::Typed)
+        !self.config.has_transformer() && self.step.has(Capability::Typed)
     }
 }
 
 impl Job {
+    /// Whether the collector's messages keep a promise of its plugin. A transformer may break any.
+    pub(super) fn gives(&self, capability: Capability) -> bool {
+        self.step.has(capability) && !self.config.has_transformer()
+    }
+
     /// What this version of a collector can give in the place of these forms.
     pub fn nearest_forms(&self, forms: Forms) -> Forms {
-        let has = |capability| self.step.has(capability);
+        let has = |capability| self.gives(capability);
         match forms {
             Forms::Bson | Forms::PlainAndBson if has(Capability::Bson) => forms,
             _ if !has(Capability::Typed) => Forms::Plain,
@@ -77,15 +86,19 @@ impl Job {
     }
 }
 
-/// The form for each job in the collector's `deliver_to`.
-pub(super) async fn of_routes(host: &Host, collector: &Job) -> Result<Vec<Form>> {
+/// The form for each of these jobs that get the collector's messages.
+pub(super) async fn of_routes(
+    host: &Host,
+    collector: &Job,
+    routes: &[JobName],
+) -> Result<Vec<Form>> {
     let mut forms = Vec::new();
-    for route in &collector.config.routing.deliver_to {
-        let gives = |capability| collector.step.has(capability);
+    for route in routes {
+        let gives = |capability| collector.gives(capability);
         let may_be_typed = (gives(Capability::Typed) || gives(Capability::Bson)) && {
             let application = host.application(&route.application).await?;
             let job = application.job(Role::Delivery, route)?;
-            job.uses_database() && job.transformer.is_none()
+            job.uses_database() && !job.has_transformer()
         };
         let sink = if may_be_typed { Some(host.sink(route).await?) } else { None };
         forms.push(match sink.filter(|sink| sink.is_typed()) {
@@ -98,7 +111,7 @@ pub(super) async fn of_routes(host: &Host, collector: &Job) -> Result<Vec<Form>>
 }
 
 pub async fn forms(host: &Host, collector: &Job) -> Result<Forms> {
-    Ok(wanted_by(&of_routes(host, collector).await?))
+    Ok(wanted_by(&of_routes(host, collector, &collector.config.routing.deliver_to).await?))
 }
 
 /// The forms to produce for these consumers.

@@ -43,7 +43,7 @@ pub(super) fn waiting(
     batches: &[&[Span]],
 ) -> Vec<Waiting> {
     let messages: usize = batches.iter().map(|spans| spans[0].count).sum();
-    if !job.step.has(Capability::Paired) || keys(sources).count() != messages {
+    if !job.gives(Capability::Paired) || keys(sources).count() != messages {
         let wait = |marks: Marks| Wait { keys: marks.keys, spans: batches.concat() };
         let waiting = |marks| Waiting { marks: template.clone(), waits: vec![wait(marks)] };
         return owed(template, sources, set_aside).into_iter().map(waiting).collect();

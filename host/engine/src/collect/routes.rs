@@ -18,35 +18,32 @@ pub(super) struct Routes {
 impl Routes {
     pub(super) async fn of(host: &Host, job: &Job) -> Result<Self> {
         let routes = async {
-            let queues = queues(host, job).await?;
-            let forms = forms::of_routes(host, job).await?;
+            let (names, queues): (Vec<_>, _) = targets(host, job).await?.into_iter().unzip();
+            let forms = forms::of_routes(host, job, &names).await?;
             Ok(Self { queues, forms, mirrors: mirrors::destinations(host, job).await? })
         };
         Box::pin(routes).await
     }
 }
 
-async fn queues(host: &Host, job: &Job) -> Result<Vec<Queue>> {
-    let mut queues = Vec::new();
-    for route in &job.config.routing.deliver_to {
-        match host.queue(Role::Delivery, route).await {
-            Ok(queue) => queues.push(queue),
-            // Every saved route exists, so this job was loaded before the route was renamed.
-            Err(missing) if missing.is(Code::NotFound) => {
-                host.invalidate_snapshots();
-                return Err(problem!("job_disabled-meanwhile", job = job.config.name));
-            }
-            Err(problem) => return Err(problem),
+/// The jobs in `deliver_to`, and those that get a copy of their messages.
+pub(super) async fn targets(host: &Host, job: &Job) -> Result<Vec<(JobName, Queue)>> {
+    match host.with_copies(&job.config.routing.deliver_to).await {
+        // Every saved route exists, so a job was loaded before its route was renamed.
+        Err(missing) if missing.is(Code::NotFound) => {
+            host.invalidate_snapshots();
+            Err(problem!("job_disabled-meanwhile", job = job.config.name))
         }
+        found => found,
     }
-    Ok(queues)
 }
 
 /// Gives a collector's routes the messages that waited for a reader before it had any. Each run
 /// does this first, so that the messages keep their order.
 pub async fn forward(host: &Host, name: &JobName) -> Result<()> {
     let job = host.job(Role::Collector, name).await?;
-    forward_to(host, &job, &queues(host, &job).await?, &Fence::NONE).await
+    let queues = Vec::from_iter(targets(host, &job).await?.into_iter().map(|(_, queue)| queue));
+    forward_to(host, &job, &queues, &Fence::NONE).await
 }
 
 pub(super) async fn forward_to(host: &Host, job: &Job, to: &[Queue], fence: &Fence) -> Result<()> {

@@ -17,6 +17,7 @@ use super::deferral::Deferral;
 use super::emitter::Emitter;
 use super::marks::{self, Marker};
 use super::set_aside::SetAsides;
+use super::shaper::{NO_COLLECTION, Refused, Shaper};
 use super::state::KeyedState;
 use super::{
     Options, Run, binding, expect_readable, keeps_state, lease_name, mirrors, routes, source,
@@ -36,6 +37,7 @@ pub(super) struct Runner<'a, 'p> {
     pub(super) mirrors: Vec<String>,
     pub(super) stored: CheckpointState,
     pub(super) state: KeyedState,
+    pub(super) shaper: Shaper,
     pub(super) source: source::Source,
     pub(super) deferral: Deferral,
     /// What the guest said that its checkpoint follows.
@@ -57,6 +59,9 @@ impl Runner<'_, '_> {
             emitter.open(keeps_state(job).then(|| lease_name(job, &self.checkpoint_id))).await?;
         }
         let reader = self.reader().await?;
+        if job.config.has_transformer() && !self.options.dry_run {
+            Box::pin(self.retry_messages(emitter)).await?;
+        }
         let parameters = self.checkpoint_id.parameters.clone();
         let start = self.stored.start.clone();
         let (mut run, events) =
@@ -69,7 +74,9 @@ impl Runner<'_, '_> {
         while let Some(output) = call.next().await? {
             self.marker.fence.check_may_send()?;
             match output {
-                Output::Messages(Batch { payloads, .. }) => {
+                Output::Messages(batch) => {
+                    let (Batch { payloads, .. }, refused) = self.shaper.shape(job, batch).await?;
+                    refused.into_iter().try_for_each(|message| self.set_aside_message(message))?;
                     if let Some(progress) = &mut self.options.progress {
                         progress(payloads.primary.len() as u64);
                     }
@@ -87,6 +94,28 @@ impl Runner<'_, '_> {
             self.deferral.end(host, job, &mut self.run).await?;
         }
         Ok(self.reading.stall().map_or(Ok(()), Err)?)
+    }
+
+    /// Hands over what the transformers now make of the messages that the operator wants again.
+    async fn retry_messages(&mut self, emitter: &mut Emitter<'_, '_>) -> Result<(), CallError> {
+        let rows = self.set_aside.recall_messages(self.host, &self.checkpoint_id).await?;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        emitter.set_late(true)?;
+        for row in &rows {
+            let (payloads, refused) = self.shaper.shape_again(self.job, row).await?;
+            refused.into_iter().try_for_each(|message| self.set_aside_message(message))?;
+            emitter.emit(payloads).await?;
+        }
+        emitter.set_late(false)?;
+        let commit = sandbox::Commit { checkpoint: None, state: Default::default(), sources: None };
+        Ok(self.commit(commit, emitter).await?)
+    }
+
+    fn set_aside_message(&mut self, Refused { key, note, problem }: Refused) -> Result<()> {
+        let row = SetAsideRow::new(&self.checkpoint_id, NO_COLLECTION, key, note, problem);
+        self.set_aside.add(&self.job.config.name, row)
     }
 
     async fn reader(&mut self) -> Result<Reader> {
@@ -195,7 +224,8 @@ impl Runner<'_, '_> {
         let moves_state = checkpoint.is_some()
             || sources.is_some()
             || !state.is_empty()
-            || !recollected.is_empty();
+            || !recollected.is_empty()
+            || !self.shaper.unsaved.is_empty();
         let has_messages = pending.spool.count > 0 || !pending.entries.is_empty();
         let is_stored =
             !self.options.dry_run && (moves_state || has_messages || !set_aside.is_empty());
@@ -208,8 +238,9 @@ impl Runner<'_, '_> {
             if let Some(sources) = &sources {
                 let template = self.marker.template(&self.checkpoint_id, sources).await?;
                 let added = &set_aside.added;
-                if emitter.is_awaited() {
-                    let batches = emitter.uncommitted_batches();
+                // A transformer may have given no message, so that there is none to wait for.
+                let batches = emitter.uncommitted_batches();
+                if emitter.is_awaited() && !batches.is_empty() {
                     waiting = marks::waiting(self.job, &template, sources, added, &batches);
                 } else {
                     marks = marks::owed(&template, sources, added);
@@ -226,6 +257,7 @@ impl Runner<'_, '_> {
                 checkpoint: checkpoint.map(|Checkpoint { format, state }| (binding, format, state)),
                 lineage: Lineage { last_event, ..self.source.lineage.clone() },
                 state,
+                step_changes: std::mem::take(&mut self.shaper.unsaved),
                 recollected,
                 author: (plugin.clone(), self.job.pins[plugin].version.clone()),
                 marks,
@@ -245,6 +277,10 @@ impl Runner<'_, '_> {
             self.run.has_moved = true;
         } else {
             self.state.apply_in_memory(state);
+        }
+        if !self.options.dry_run {
+            let held_back = std::mem::take(&mut self.shaper.held_back);
+            self.host.metrics.held_back(&self.job.config.name, held_back);
         }
         self.set_aside.committed += newly_set_aside;
         emitter.committed(&mut self.run);

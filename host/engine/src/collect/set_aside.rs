@@ -10,6 +10,7 @@ use eclusa_sandbox::is_intended;
 use eclusa_store::{CheckpointId, MAX_SET_ASIDE, SetAsideChange, SetAsideRow, too_many};
 
 use super::keeps_state;
+use super::shaper::NO_COLLECTION;
 use crate::application::{Host, Job};
 
 /// The most recalled documents in one run, so that one query can list them.
@@ -86,6 +87,22 @@ impl SetAsides {
         self.change.removed.extend(rows);
         self.recollected = edited;
         Ok((recalled, has_more))
+    }
+
+    /// The messages that a transformer has refused, and that the operator wants again.
+    pub(super) async fn recall_messages(
+        &mut self,
+        host: &Host,
+        checkpoint_id: &CheckpointId,
+    ) -> Result<Vec<SetAsideRow>> {
+        let rows =
+            host.store.checkpoints.recalled(checkpoint_id, NO_COLLECTION, MAX_RECALLED).await?;
+        // A stateless query gives those messages again by itself.
+        if !self.change.removed.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.change.removed.clone_from(&rows);
+        Ok(rows)
     }
 
     /// Takes the changes for a commit, and the keys of the edited documents collected again.

@@ -12,6 +12,7 @@ use eclusa_store::{CheckpointId, CheckpointState};
 use tokio::sync::mpsc::Receiver;
 
 use super::call::{Batch, Call, Output};
+use super::shaper::Shaper;
 use super::state::KeyedState;
 use crate::application::{Host, Job, Step};
 
@@ -20,6 +21,8 @@ const WALL_TIME: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Shadow {
     call: Call,
+    /// The job, if its transformers are to be applied.
+    shaper: Option<(Arc<Job>, Shaper)>,
     /// The checkpoint and state, as the call last committed them in memory.
     pub run_start: RunStart,
     pub has_more: bool,
@@ -93,10 +96,12 @@ impl Shadow {
         };
         let (mut run, events) =
             Run::new(checkpoint_id.parameters.clone(), run_start.start.clone(), post_collect);
+        let shaper = Shaper::new(&checkpoint_id.parameters, rereading.as_ref().map(|it| it.time));
         run.rereading = rereading;
         run.is_one_off = true;
         run.forms = job.nearest_forms(forms);
-        Self::start(&job.step, caller.into(), reader, (run, events), run_start)
+        let shadow = Self::start(&job.step, caller.into(), reader, (run, events), run_start);
+        Self { shaper: Some((job.clone(), shaper)), ..shadow }
     }
 
     /// Calls a step's guest with this reader, which may be a mock.
@@ -109,6 +114,7 @@ impl Shadow {
     ) -> Self {
         Self {
             call: Call::start(step, caller, reader, run),
+            shaper: None,
             run_start,
             has_more: false,
             set_aside: Vec::new(),
@@ -119,7 +125,12 @@ impl Shadow {
     pub async fn next(&mut self) -> Result<Option<Batch>, CallError> {
         while let Some(output) = self.call.next().await? {
             match output {
-                Output::Messages(batch) => return Ok(Some(batch)),
+                Output::Messages(batch) => {
+                    let Some((job, shaper)) = &mut self.shaper else { return Ok(Some(batch)) };
+                    let (batch, refused) = shaper.shape(job, batch).await?;
+                    self.set_aside.extend(refused.into_iter().map(|it| (it.key, it.problem)));
+                    return Ok(Some(batch));
+                }
                 Output::Request(event) => self.handle(event).await?,
             }
         }

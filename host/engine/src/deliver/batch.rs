@@ -8,9 +8,10 @@ use eclusa_core::budget::Reservation;
 use eclusa_core::isolation::Isolation;
 use eclusa_sandbox::CallError;
 use eclusa_store::Claim;
+use tokio::sync::oneshot;
 
 use super::canary::{judge, judge_settings};
-use super::plan::{Plan, plan};
+use super::plan::{Plan, plan, plan_next};
 use super::{Context, ISOLATION_TIMEOUT, Mode, Outcome};
 use crate::application::{Host, Job};
 use crate::destination::Sink;
@@ -36,7 +37,7 @@ struct Delivery<'a> {
 
 enum Next {
     /// Write the plan. The job is the version that made it.
-    Write(Arc<Job<Sink>>, Plan),
+    Write(Arc<Job<Sink>>, Box<Plan>),
     /// Go on with the next part, which may hold some of the same messages.
     Continue,
     /// Leave the rest of the batch for the next claim.
@@ -50,17 +51,37 @@ pub(super) async fn deliver(
     batch: &Claim,
     mode: Mode,
 ) -> Outcome {
+    deliver_after(host, job, batch, mode, None).await
+}
+
+/// As [`deliver`], but writes nothing until it has its `turn`. If the sender is dropped, the batch
+/// before has not been written whole, so this one stays pending.
+pub(super) async fn deliver_after(
+    host: &Host,
+    job: Arc<Job<Sink>>,
+    batch: &Claim,
+    mode: Mode,
+    mut turn: Option<oneshot::Receiver<()>>,
+) -> Outcome {
     let _copies = Reservation::of(COPIES * batch.payloads.size()).await;
-    let is_ordered = job.step.batching().concurrency == 1;
+    let is_ordered = job.batching().concurrency == 1;
     let settle_at = (mode == Mode::Outbox && is_ordered).then(|| Instant::now() + SETTLE_AFTER);
     let outcome = Outcome::new(batch, mode, settle_at);
     let isolation = Isolation::new(0..batch.ids.len());
     let mut delivery =
         Delivery { host, job, batch, mode, outcome, isolation, wasted: Duration::ZERO };
     while let Some(part) = delivery.next_part() {
-        let started = Instant::now();
-        match delivery.plan(part, started).await {
-            Next::Write(planned_by, plan) => delivery.write(&planned_by, plan, started).await,
+        let mut started = Instant::now();
+        let next = delivery.plan(part, started).await;
+        if let Some(turn) = turn.take() {
+            let planned = Instant::now();
+            if turn.await.is_err() {
+                return Outcome::new(batch, mode, None);
+            }
+            started += planned.elapsed();
+        }
+        match next {
+            Next::Write(planned_by, plan) => delivery.write(&planned_by, *plan, started).await,
             Next::Continue => {}
             Next::Settle => break,
         }
@@ -75,7 +96,7 @@ pub(super) async fn deliver(
 impl Delivery<'_> {
     /// `None` once the batch has ended or stalled, or should be settled.
     fn next_part(&mut self) -> Option<Range<usize>> {
-        let is_sized = self.outcome.settle_at.is_some() && !self.job.step.batching().meets_deadline;
+        let is_sized = self.outcome.settle_at.is_some() && !self.job.batching().meets_deadline;
         let max_size = if is_sized { self.job.batch_size.size() } else { usize::MAX };
         let part = self.isolation.next_part(max_size).filter(|_| self.outcome.should_continue())?;
         if part.start > 0 && self.batch.answers.are_too_large(self.job.application.limits.memory) {
@@ -93,7 +114,8 @@ impl Delivery<'_> {
     async fn plan(&mut self, mut part: Range<usize>, started: Instant) -> Next {
         let Self { host, batch, .. } = *self;
         let mut planned_by = self.job.clone();
-        let mut planned = plan(&planned_by, batch, part.clone()).await;
+        let mut planned =
+            plan_next(&planned_by, batch, part.clone(), self.outcome.progress()).await;
         let is_intact = self.wasted.is_zero();
         // A plugin that also fails with no message at all is broken, and no message is at fault.
         let is_broken = is_intact
@@ -116,7 +138,7 @@ impl Delivery<'_> {
             }
             // The version stays in use, so the baseline gets only the messages that it does better on.
             planned_by = canary.former;
-            planned = plan(&planned_by, batch, part.clone()).await;
+            planned = plan_next(&planned_by, batch, part.clone(), self.outcome.progress()).await;
             if part.len() > 1 && planned.as_ref().map_or(true, |plan| plan.rejected() > 0) {
                 self.isolation.failed(0);
                 return Next::Continue;
@@ -130,7 +152,7 @@ impl Delivery<'_> {
             }
         }
         match planned {
-            Ok(plan) => Next::Write(planned_by, plan),
+            Ok(plan) => Next::Write(planned_by, plan.into()),
             Err(failed) => {
                 self.wasted += started.elapsed();
                 self.isolate(&planned_by, part, failed);

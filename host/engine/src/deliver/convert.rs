@@ -43,7 +43,7 @@ pub(super) async fn convert(
         async move { plugin.guest.deliver(&caller, &description, text?, now, writer, &lookups).await }
     };
     // Do not split if other batches are in flight, or if one lookup query serves the whole batch.
-    let may_split = job.step.batching().concurrency == 1 && job.config.host.lookup.is_empty();
+    let may_split = job.batching().concurrency == 1 && job.config.host.lookup.is_empty();
     let cores = if may_split { step.caller.cores.available_permits() } else { 1 };
     let size = items.len().div_ceil(cores.min(items.len() / MIN_CHUNK).max(1));
 

@@ -1,14 +1,17 @@
 //! Delivers a file or a pipe straight to its destination. The input itself is the durable copy.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use eclusa_core::keyed_state::StepChanges;
 use eclusa_core::message::{Lines, Receipt, Totals};
 use eclusa_core::{Fence, JobName, Problem, Result, problem};
 use eclusa_sandbox::Capability;
-use eclusa_store::{Claim, Lease, Queue};
+use eclusa_store::{CheckpointId, Claim, Lease, Queue, StateBasis};
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -16,8 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::drain::{drain, reload, take_lease};
 use super::input::{Format, Piece, Splitter, Start};
 use super::{Mode, Outcome, deliver};
-use crate::application::Host;
-use crate::destination::Batching;
+use crate::application::{Host, Job};
+use crate::destination::{Batching, Sink};
+use crate::transform::{StepOutput, violations};
 
 /// What became of one message of the input.
 #[derive(Debug)]
@@ -31,6 +35,8 @@ pub struct Report<'a> {
     pub receipt: &'a Receipt,
     /// In a dry run, what would be written: each an object in Extended JSON.
     pub writes: &'a [String],
+    /// In a dry run, what each of the job's transformers gave.
+    pub steps: &'a [StepOutput],
 }
 
 /// What a delivery of many messages did.
@@ -59,7 +65,7 @@ impl Direct<'_> {
     pub async fn run(self, input: impl Read + Send + 'static) -> Result<Delivered> {
         let Self { host, name, format, dry_run, mut observer } = self;
         let job = host.sink(&name).await?;
-        let Batching { concurrency, batches: max_batches, .. } = job.step.batching();
+        let Batching { concurrency, batches: max_batches, .. } = job.batching();
         let is_ordered = concurrency == 1 && !dry_run;
         if !dry_run {
             job.check_enabled()?;
@@ -69,14 +75,16 @@ impl Direct<'_> {
             drain(host, &name, |_, _| {}).await?;
         }
 
-        let takes_objects = job.transformer.is_none() && job.step.has(Capability::Objects);
+        let takes_objects = !job.config.has_transformer() && job.step.has(Capability::Objects);
         let format = if format == Format::Json && takes_objects { Format::Items } else { format };
         let pieces = read(input, format, job.application.limits.message, max_batches)?;
         let halt = CancellationToken::new();
+        let unsaved = Arc::<Mutex<StepChanges>>::default();
         let batches = stream::unfold(pieces, |pieces| next_batch(pieces, max_batches));
         let attempt = |piece| {
+            let unsaved = dry_run.then(|| unsaved.clone());
             let attempt =
-                attempt(host.clone(), name.clone(), job.queue(), piece, is_ordered, dry_run);
+                attempt(host.clone(), name.clone(), job.queue(), piece, is_ordered, unsaved);
             AbortOnDropHandle::new(tokio::spawn(attempt))
         };
         let attempts = batches.take_until(halt.cancelled()).map(attempt);
@@ -95,7 +103,8 @@ impl Direct<'_> {
                 meter.add(&outcome).await;
             }
             let mut receipts = outcome.receipts.into_iter().map(|settled| Some(settled?.0));
-            let mut previews = outcome.previews.into_iter();
+            let traces = outcome.traces.into_iter().chain(std::iter::repeat_with(Vec::new));
+            let mut previews = outcome.previews.into_iter().zip(traces);
             for (start, fault) in piece.entries {
                 let (receipt, writes) = match fault {
                     Some(problem) => (Some(Receipt::failed(problem)), None),
@@ -104,8 +113,14 @@ impl Direct<'_> {
                 totals.add(receipt.as_ref());
                 match (&receipt, &mut observer, unconfirmed.last_mut()) {
                     (Some(receipt), Some(observer), _) => {
-                        let writes = &writes.unwrap_or_default();
-                        observer(Report { line: start.line, item: start.item, receipt, writes });
+                        let (writes, steps) = &writes.unwrap_or_default();
+                        observer(Report {
+                            line: start.line,
+                            item: start.item,
+                            receipt,
+                            writes,
+                            steps,
+                        });
                     }
                     (Some(_), None, _) => {}
                     (None, _, Some((_, end))) if *end == last => *end = start,
@@ -152,31 +167,72 @@ impl RateMeter<'_> {
     }
 }
 
+/// A dry run has `unsaved`, where it keeps the state of the transformers from batch to batch.
 async fn attempt(
     host: Arc<Host>,
     name: JobName,
     queue: Queue,
     mut piece: Piece,
     is_ordered: bool,
-    dry_run: bool,
+    unsaved: Option<Arc<Mutex<StepChanges>>>,
 ) -> (Piece, Outcome) {
     let lines = std::mem::take(&mut piece.lines);
     let work = async {
         let lease = if is_ordered { Some(take_lease(&host, &name, &queue).await?) } else { None };
-        let batch = Claim::new(lines, lease.as_ref().map_or(Fence::NONE, Lease::fence).stoppable());
+        let mut batch =
+            Claim::new(lines, lease.as_ref().map_or(Fence::NONE, Lease::fence).stoppable());
+        let so_far = unsaved.as_ref().map(|changes| std::mem::take(&mut *changes.lock()));
+        batch.state_basis = StateBasis::Stored(so_far.unwrap_or_default());
         let memory = host.budget.new_scope(&name.application);
         let job = reload(&host, &name, &queue).await?;
-        if dry_run {
-            return Ok(memory.scope(deliver(&host, job, &batch, Mode::DryRun)).await);
+        if let Some(unsaved) = unsaved {
+            let mut outcome = memory.scope(deliver(&host, job, &batch, Mode::DryRun)).await;
+            *unsaved.lock() = std::mem::take(&mut outcome.step_changes);
+            return Ok(outcome);
         }
         job.check_enabled()?;
         if is_ordered {
             host.store.outbox.bypass(&queue, &batch.fence).await?;
         }
+        Box::pin(copy(&host, &job, &batch)).await?;
         let work = memory.scope(deliver(&host, job.clone(), &batch, Mode::Direct));
-        Ok(job.while_active(&host, &batch.fence, work).await)
+        let mut outcome = job.while_active(&host, &batch.fence, work).await;
+        // Lines that were not confirmed are given again, and must not be held back then.
+        if outcome.stall.is_none() && !outcome.step_changes.is_empty() {
+            let id = CheckpointId { job: queue.id.clone(), parameters: String::new() };
+            let changes = std::mem::take(&mut outcome.step_changes);
+            outcome.stall =
+                host.store.checkpoints.save_step_state(id, changes, &batch.fence).await.err();
+        }
+        Ok(outcome)
     };
     (piece, work.await.unwrap_or_else(Outcome::stalled))
+}
+
+/// Puts the messages that the job accepts into the queues of its `copy_to`.
+async fn copy(host: &Host, job: &Job<Sink>, batch: &Claim) -> Result<()> {
+    let copies = host.with_copies(&job.config.host.copy_to).await?;
+    let queues = Vec::from_iter(copies.into_iter().map(|(_, queue)| queue));
+    if queues.is_empty() {
+        return Ok(());
+    }
+    let mut refused = HashSet::new();
+    if let Some(schema) = &job.schema {
+        let text = batch.payloads.json(0..batch.ids.len())?;
+        let found = violations(schema, &Vec::from_iter(text.split_terminator('\n'))).await?;
+        refused.extend(found.into_iter().map(|(at, _)| at));
+    }
+    let accepted = batch.payloads.select((0..batch.ids.len()).filter(|at| !refused.contains(at)));
+    let sent = host.store.outbox.enqueue(
+        queues.clone(),
+        None,
+        vec![(accepted, None)],
+        host.outbox.quota,
+        &batch.fence,
+    );
+    sent.await?.pop().transpose()?;
+    queues.iter().for_each(|queue| host.announce(queue));
+    Ok(())
 }
 
 /// Reads on a separate thread, because an idle pipe may block it forever.

@@ -1,7 +1,7 @@
 //! Delivers what waits in the outbox.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use eclusa_core::budget::Reservation;
 use eclusa_core::message::{Lines, MessageId, Receipt};
@@ -10,18 +10,23 @@ use eclusa_store::{
     AuditEvent, Claim, ClaimRequest, Claimed, JobRevision, Lease, Queue, Settlement,
 };
 use jiff::Timestamp;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+use super::batch::deliver_after;
 use super::rollback_retry::retry_if_due;
-use super::{Mode, Outcome, deliver};
+use super::{Mode, Outcome};
 use crate::application::{Host, Job};
 use crate::destination::Sink;
 
 /// How long a delivery waits for another process's batch.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The batches in one step of an unordered delivery: enough to keep its concurrent writes busy.
-const UNORDERED_BATCHES: usize = 48;
+/// The batches in one step of a delivery that has several in flight: enough to keep its writes busy.
+const STEP_BATCHES: usize = 48;
+
+/// How long a step in order goes on claiming. Between steps, others get the delivery's lease.
+const ORDERED_STEP: Duration = Duration::from_secs(2);
 
 /// Enough bytes for any batch of messages that are not unusually large.
 const CLAIM_BYTES: usize = 2 * Lines::BATCH_BYTES;
@@ -98,14 +103,19 @@ async fn deliver_oldest(
 ) -> Result<bool> {
     let revision = job.revision();
     let queue = &revision.queue;
-    let batching = job.step.batching();
+    let batching = job.batching();
     let mut in_flight = JoinSet::new();
     let mut after = 0;
     let mut stall = None;
     let mut last_now = 0;
-    let mut left = if batching.concurrency > 1 { UNORDERED_BATCHES } else { 1 };
+    let width = if batching.plans_ahead { 2 } else { batching.concurrency };
+    let mut left = if width > 1 { STEP_BATCHES } else { 1 };
+    let started = Instant::now();
+    // Batches that wait for each other share their memory, so that neither waits for the other's.
+    let shared_memory = batching.plans_ahead.then(|| host.budget.new_scope(&job.application.name));
+    let mut next_turn = None;
     loop {
-        while left > 0 && stall.is_none() && in_flight.len() < batching.concurrency {
+        while left > 0 && stall.is_none() && in_flight.len() < width {
             let wanted = ClaimRequest {
                 after,
                 later_than: last_now,
@@ -114,7 +124,9 @@ async fn deliver_oldest(
                 bytes: CLAIM_BYTES,
                 keeps_time: batching.writes_time,
             };
-            let memory = host.budget.new_scope(&job.application.name);
+            let memory = shared_memory
+                .clone()
+                .unwrap_or_else(|| host.budget.new_scope(&job.application.name));
             let claimed = memory.scope(claim(host, &revision, wanted, fence)).await;
             if after == 0 && claimed.as_ref().is_err_and(|problem| problem.is(Code::JobDisabled)) {
                 // The job has changed since it was loaded. The next step sees how.
@@ -128,12 +140,31 @@ async fn deliver_oldest(
             left = if claim.payloads.is_full() { left - 1 } else { 0 };
             after = sequence;
             last_now = claim.now.max(last_now);
-            in_flight.spawn(memory.scope(attempt(host.clone(), job.clone(), claim, reservation)));
+            let (sender, turn) =
+                (batching.plans_ahead && !in_flight.is_empty()).then(oneshot::channel).unzip();
+            next_turn = sender;
+            in_flight.spawn(memory.scope(attempt(
+                host.clone(),
+                job.clone(),
+                claim,
+                turn,
+                reservation,
+            )));
         }
         let Some(finished) = in_flight.join_next().await else {
             return stall.map_or(Ok(after > 0), Err);
         };
         let mut settlement = finished.map_err(|panic| problem!("internal", cause = panic))?;
+        if batching.plans_ahead {
+            let is_whole = settlement.receipts.iter().flatten().count() == settlement.ids.len();
+            let is_clear = is_whole && settlement.stall.is_none();
+            if let Some(turn) = next_turn.take().filter(|_| is_clear) {
+                turn.send(()).ok();
+            }
+            if !is_clear || started.elapsed() > ORDERED_STEP {
+                left = 0;
+            }
+        }
         for (id, settled) in settlement.ids.iter().zip(&settlement.receipts) {
             if let Some((receipt, _)) = settled {
                 on_receipt(*id, receipt);
@@ -172,18 +203,39 @@ async fn attempt(
     host: Arc<Host>,
     job: Arc<Job<Sink>>,
     claim: Claim,
+    turn: Option<oneshot::Receiver<()>>,
     _reservation: Reservation,
 ) -> Settlement {
     wait_for_in_doubt_writes(&job, &claim).await;
     let Outcome {
-        receipts, numberings, stamps, in_doubt, mut stall, resume_at, has_suspect, ..
-    } = deliver(&host, job, &claim, Mode::Outbox).await;
+        receipts,
+        numberings,
+        stamps,
+        recordings,
+        step_changes,
+        in_doubt,
+        mut stall,
+        resume_at,
+        has_suspect,
+        ..
+    } = deliver_after(&host, job, &claim, Mode::Outbox, turn).await;
     let first_open = receipts.iter().take_while(|receipt| receipt.is_some()).count();
     if let Some(id) = claim.ids.get(first_open).filter(|_| has_suspect) {
         stall = stall.map(|cause| cause.within("message_held", vec![("id", id.to_string())]));
     }
     let Claim { ids, now, .. } = claim;
-    Settlement { ids, receipts, numberings, stamps, now, in_doubt, stall, resume_at }
+    Settlement {
+        ids,
+        receipts,
+        numberings,
+        stamps,
+        recordings,
+        step_changes,
+        now,
+        in_doubt,
+        stall,
+        resume_at,
+    }
 }
 
 /// Marks a pending message as dead. First waits for the batch in flight, which may write it.
@@ -201,10 +253,22 @@ pub async fn fail(
     Ok(())
 }
 
+/// Empties the state of a delivery's transformers. First waits for the batch in flight, which would
+/// save its own changes afterwards.
+pub async fn clear_step_state(
+    host: &Host,
+    name: &JobName,
+    queue: &Queue,
+    audit_event: AuditEvent,
+) -> Result<()> {
+    let lease = take_lease(host, name, queue).await?;
+    host.store.checkpoints.clear_step_states(&queue.id, audit_event, &lease.fence()).await
+}
+
 /// A write of an earlier attempt may still be in transit. If order matters, waits one timeout for
 /// that write to arrive before anything newer is sent.
 async fn wait_for_in_doubt_writes(job: &Job<Sink>, claim: &Claim) {
-    let max_delay = job.step.batching().max_delay;
+    let max_delay = job.batching().max_delay;
     if let Some(attempted_at) = claim.in_doubt_at.filter(|_| !max_delay.is_zero()) {
         let millis = (Timestamp::now().as_millisecond() - attempted_at).max(0).unsigned_abs();
         tokio::time::sleep(max_delay.saturating_sub(Duration::from_millis(millis))).await;

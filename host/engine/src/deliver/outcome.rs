@@ -6,15 +6,17 @@ use std::time::Instant;
 
 use bson::RawBson;
 use eclusa_core::Problem;
+use eclusa_core::keyed_state::{Recordings, StepChanges};
 use eclusa_core::message::{Effect, MessageId, Numbering, Receipt};
 use eclusa_mongo::Write;
-use eclusa_store::{Claim, Handler};
+use eclusa_store::{Claim, Handler, StateBasis};
 use jiff::Timestamp;
 
-use super::plan::Plan;
+use super::plan::{Plan, Progress, Steps};
 use super::{Context, Mode, key_types};
 use crate::application::Job;
 use crate::destination::{Attempt, Sink, mirror};
+use crate::transform::StepOutput;
 
 #[derive(Default)]
 pub(super) struct Outcome {
@@ -24,6 +26,11 @@ pub(super) struct Outcome {
     pub(super) receipts: Vec<Option<(Receipt, Arc<Handler>)>>,
     /// In a dry run, the writes of each message as Extended JSON.
     pub(super) previews: Vec<Vec<String>>,
+    /// In a dry run, what each transformer gave for each message.
+    pub(super) traces: Vec<Vec<StepOutput>>,
+    /// What stateful transformers gave for the messages that are planned, and how their states changed.
+    pub(super) recordings: HashMap<MessageId, Recordings>,
+    pub(super) step_changes: StepChanges,
     /// The payload numberings of the messages that were partly stored, now or earlier.
     pub(super) numberings: HashMap<MessageId, Numbering>,
     /// The value of `newer` that each item was written with.
@@ -54,6 +61,10 @@ impl Outcome {
             mode,
             settle_at,
             numberings: batch.numberings.clone(),
+            step_changes: match &batch.state_basis {
+                StateBasis::Stored(unsaved) => unsaved.clone(),
+                StateBasis::Empty | StateBasis::Past => StepChanges::default(),
+            },
             in_doubt: batch.in_doubt_at.is_some(),
             stored_answer_bytes: batch.answers.bytes(),
             ..Self::default()
@@ -72,6 +83,10 @@ impl Outcome {
                 && self.receipts.iter().all(Option::is_some)
     }
 
+    pub(super) fn progress(&self) -> Progress<'_> {
+        Progress { unsaved: &self.step_changes, traces: self.mode == Mode::DryRun }
+    }
+
     /// Leaves the rest pending, for this reason unless there is one already.
     pub(super) fn stop(&mut self, problem: Problem) {
         self.stall.get_or_insert(problem);
@@ -86,6 +101,13 @@ impl Outcome {
     /// Writes the plan for the next messages, and records their receipts.
     pub(super) async fn write(&mut self, context: Context<'_>, mut plan: Plan) {
         let Context { host, job, batch } = context;
+        let Steps { changes, recordings, traces } = std::mem::take(&mut plan.steps);
+        self.step_changes.extend(changes);
+        self.recordings.extend(recordings);
+        if !traces.is_empty() {
+            self.traces.resize(self.receipts.len(), Vec::new());
+            self.traces.extend(traces);
+        }
         if self.plan_only {
             return self.receipts.extend(plan.receipts.iter().map(|_| None));
         }
@@ -156,7 +178,8 @@ impl Outcome {
                 }
             }
         }
-        for (provenance, is_derived) in stored.into_iter().filter(|_| job.transformer.is_some()) {
+        for (provenance, is_derived) in stored.into_iter().filter(|_| job.config.has_transformer())
+        {
             let id = ids[provenance.message];
             let receipt = receipts[provenance.message].as_ref();
             let is_dead = receipt.is_some_and(|receipt| !receipt.rejected.is_empty());

@@ -5,18 +5,20 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use eclusa_core::budget::Reservation;
+use eclusa_core::keyed_state::{Recordings, StepChanges};
 use eclusa_core::message::{
     Effect, Encoded, IdScheme, Items, Lines, MessageId, Number, Numbering, Receipt,
 };
 use eclusa_core::{Fence, Problem};
 use eclusa_mongo::Write;
 use eclusa_sandbox::{CallError, Capability, Origin, Writes};
-use eclusa_store::Claim;
+use eclusa_store::{Claim, StateBasis};
 use eclusa_webhook::Post;
 
 use super::convert::convert;
-use crate::application::Job;
+use crate::application::{Job, Step};
 use crate::destination::Sink;
+use crate::transform::{Chain, Passing, StepOutput, join, violations};
 
 pub struct Plan {
     /// A collection gets `writes`, and a webhook gets `posts`.
@@ -27,7 +29,25 @@ pub struct Plan {
     /// One for each message, with what has been rejected so far.
     pub receipts: Vec<Receipt>,
     pub(super) payloads: Payloads,
+    pub(super) steps: Steps,
     _memory: Reservation,
+}
+
+/// What a plan's transformers have given besides their payloads.
+#[derive(Default)]
+pub(super) struct Steps {
+    pub(super) changes: StepChanges,
+    pub(super) recordings: Vec<(MessageId, Recordings)>,
+    /// If they were asked for, the outputs for each message.
+    pub(super) traces: Vec<Vec<StepOutput>>,
+}
+
+/// What a plan goes on from, within its batch.
+#[derive(Clone, Copy)]
+pub(super) struct Progress<'a> {
+    /// What the batch's earlier parts have changed in the state of the transformers.
+    pub(super) unsaved: &'a StepChanges,
+    pub(super) traces: bool,
 }
 
 /// Where a write comes from: a message of the plan, and the item index in its receipt.
@@ -67,26 +87,54 @@ pub async fn plan_at(job: &Job<Sink>, messages: Encoded, now: i64) -> Result<Pla
     Ok(plan(job, &batch, 0..batch.ids.len()).await?)
 }
 
+/// Plans a part as if it were the first of its batch.
 pub(super) async fn plan(
     job: &Job<Sink>,
     batch: &Claim,
     range: Range<usize>,
 ) -> Result<Plan, CallError> {
+    plan_next(job, batch, range, Progress { unsaved: &StepChanges::default(), traces: false }).await
+}
+
+pub(super) async fn plan_next(
+    job: &Job<Sink>,
+    batch: &Claim,
+    range: Range<usize>,
+    progress: Progress<'_>,
+) -> Result<Plan, CallError> {
     let ids = &batch.ids[range.clone()];
     let mut receipts = vec![Receipt::default(); ids.len()];
-    let input = Input::new(job, &batch.payloads, range, &mut receipts);
-    let payloads = match &job.transformer {
-        None => Payloads::as_sent(&input.messages),
-        Some(step) => {
-            let guest = &step.plugin.guest;
-            let lookups = job.lookups(&batch.answers);
-            let (text, count) = (input.payloads.json(input.range.clone())?, input.messages.len());
-            let outcomes =
-                guest.transform(&step.caller, &step.description, &text, count, &lookups).await?;
-            Payloads::transformed(outcomes, &input.messages, batch, ids, &mut receipts)
+    let mut input = Input::new(job, &batch.payloads, range, &mut receipts);
+    if let Some(schema) = &job.schema {
+        input = Box::pin(input.check(schema, &mut receipts)).await?;
+    }
+    let mut steps = Steps::default();
+    let payloads = match job.config.has_transformer() {
+        false => Payloads::as_sent(&input.messages),
+        true => {
+            let stored_state = matches!(batch.state_basis, StateBasis::Stored(_)).then_some("");
+            let chain = Chain {
+                job,
+                answers: &batch.answers,
+                now: batch.now,
+                stored_state,
+                unsaved: progress.unsaved,
+                traces: progress.traces,
+            };
+            let text = input.payloads.json(input.range.clone())?;
+            let passing = |(payload, message): (&str, &usize)| Passing {
+                is_new: !matches!(batch.state_basis, StateBasis::Past)
+                    && !batch.resent.contains_key(&ids[*message]),
+                recorded: batch.recordings.get(&ids[*message]),
+                ..Passing::new(payload)
+            };
+            let mut messages =
+                Vec::from_iter(text.split_terminator('\n').zip(&input.messages).map(passing));
+            steps.changes = Box::pin(chain.run(&mut messages)).await?;
+            steps.take_from(&mut messages, &input.messages, ids);
+            Payloads::transformed(messages, &input.messages, batch, ids, &mut receipts)
         }
     };
-
     let (text, range) = match &payloads.text {
         Some(text) => (text, 0..text.len()),
         None => (&*input.payloads, input.range),
@@ -95,7 +143,15 @@ pub(super) async fn plan(
         let posts = payloads.posts(&text.json(range)?, batch, ids);
         let provenances = (0..posts.len()).map(|payload| payloads.provenance(payload, 0)).collect();
         let _memory = Reservation::new();
-        return Ok(Plan { writes: Vec::new(), posts, provenances, receipts, payloads, _memory });
+        return Ok(Plan {
+            writes: Vec::new(),
+            posts,
+            provenances,
+            receipts,
+            payloads,
+            steps,
+            _memory,
+        });
     };
 
     let items = |line: &Line| match batch.metadata.id_scheme {
@@ -118,7 +174,7 @@ pub(super) async fn plan(
             write.overwrite();
         }
     }
-    Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads, _memory: held })
+    Ok(Plan { writes, posts: Vec::new(), provenances, receipts, payloads, steps, _memory: held })
 }
 
 impl<'a> Input<'a> {
@@ -129,7 +185,9 @@ impl<'a> Input<'a> {
         range: Range<usize>,
         receipts: &mut [Receipt],
     ) -> Self {
-        if payloads.encoding().is_json() || job.is_typed() && job.step.has(Capability::Bson) {
+        if payloads.encoding().is_json()
+            || job.is_typed() && job.step.has(Capability::Bson) && job.schema.is_none()
+        {
             return Self {
                 payloads: Cow::Borrowed(payloads),
                 messages: (0..range.len()).collect(),
@@ -149,6 +207,44 @@ impl<'a> Input<'a> {
         }
         Self { range: 0..messages.len(), payloads: Cow::Owned(converted), messages }
     }
+
+    /// Fails each message that breaks the schema, and leaves it out.
+    async fn check(self, schema: &Step, receipts: &mut [Receipt]) -> Result<Self, CallError> {
+        let text = self.payloads.json(self.range.clone())?;
+        let found = violations(schema, &Vec::from_iter(text.split_terminator('\n'))).await?;
+        drop(text);
+        if found.is_empty() {
+            return Ok(self);
+        }
+        found
+            .into_iter()
+            .for_each(|(at, problem)| receipts[self.messages[at]] = Receipt::failed(problem));
+        let valid = self
+            .range
+            .zip(self.messages)
+            .filter(|(_, message)| receipts[*message].rejected.is_empty());
+        let (kept, messages): (Vec<_>, Vec<_>) = valid.unzip();
+        Ok(Self {
+            range: 0..messages.len(),
+            payloads: Cow::Owned(self.payloads.select(kept)),
+            messages,
+        })
+    }
+}
+
+impl Steps {
+    /// `messages` has the index in the plan of each of `passed`.
+    fn take_from(&mut self, passed: &mut [Passing], messages: &[usize], ids: &[MessageId]) {
+        for (passing, &message) in passed.iter_mut().zip(messages) {
+            if !passing.recordings.is_empty() {
+                self.recordings.push((ids[message], std::mem::take(&mut passing.recordings)));
+            }
+            if !passing.trace.is_empty() {
+                self.traces.resize(ids.len(), Vec::new());
+                self.traces[message] = std::mem::take(&mut passing.trace);
+            }
+        }
+    }
 }
 
 impl Payloads {
@@ -158,26 +254,33 @@ impl Payloads {
     }
 
     fn transformed(
-        outcomes: Vec<Result<Lines, Problem>>,
+        passed: Vec<Passing>,
         messages: &[usize],
         batch: &Claim,
         ids: &[MessageId],
         receipts: &mut [Receipt],
     ) -> Self {
-        let text = Lines::new(outcomes.iter().flatten().map(Lines::as_str).collect());
+        let text = Lines::new(join(passed.iter().flat_map(Passing::payloads)).0);
         let mut lines = Vec::new();
-        for (message, outcome) in messages.iter().copied().zip(outcomes) {
-            let payloads = outcome.unwrap_or_else(|problem| {
-                receipts[message] = Receipt::failed(problem);
-                Lines::default()
-            });
-            let count = payloads.len();
-            let numbers = match batch.numberings.get(&ids[message]) {
-                Some(numbering) => numbering.assign(payloads.iter()),
-                None => (0..count).map(Number::at).collect(),
-            };
-            let line = |(position, number)| Line { message, position, count, number };
-            lines.extend(numbers.into_iter().enumerate().map(line));
+        for (message, passing) in messages.iter().copied().zip(passed) {
+            let count = passing.items.len();
+            let numbering = batch.numberings.get(&ids[message]);
+            let mut numbers =
+                numbering.map(|known| known.assign(passing.payloads())).into_iter().flatten();
+            receipts[message].held_back = passing.held_back;
+            for (position, item) in passing.items.into_iter().enumerate() {
+                match item {
+                    Ok(_) => lines.push(Line {
+                        message,
+                        position,
+                        count,
+                        number: numbers.next().unwrap_or(Number::at(position)),
+                    }),
+                    Err(problem) => {
+                        receipts[message].credit(position as u32, Effect::Rejected(problem))
+                    }
+                }
+            }
         }
         Self { text: Some(text.into()), lines }
     }

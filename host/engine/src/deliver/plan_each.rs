@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use eclusa_core::isolation::Isolation;
+use eclusa_core::keyed_state::StepChanges;
 use eclusa_core::message::{Receipt, Rejection};
 use eclusa_core::{Problem, Result};
 use eclusa_mongo::Write;
@@ -11,7 +12,7 @@ use eclusa_store::Claim;
 use eclusa_webhook::Post;
 
 use super::ISOLATION_TIMEOUT;
-use super::plan::{Plan, plan};
+use super::plan::{Plan, Progress, plan_next};
 use crate::application::Job;
 use crate::destination::Sink;
 
@@ -44,14 +45,18 @@ pub async fn plan_each(
     let mut plans = Vec::new();
     let mut isolation = Isolation::new(range);
     let mut wasted = Duration::ZERO;
+    let mut unsaved = StepChanges::default();
     while let Some(part) = isolation.next_part(usize::MAX) {
         if batch.answers.are_too_large(job.application.limits.memory) {
             batch.answers.clear();
         }
         let started = Instant::now();
         let first = plans.len();
-        match plan(job, batch, part.clone()).await {
-            Ok(Plan { writes, posts, provenances, receipts, .. }) => {
+        match plan_next(job, batch, part.clone(), Progress { unsaved: &unsaved, traces: false })
+            .await
+        {
+            Ok(Plan { writes, posts, provenances, receipts, steps, .. }) => {
+                unsaved.extend(steps.changes);
                 plans.extend(receipts.into_iter().map(MessagePlan::new));
                 for (write, provenance) in writes.into_iter().zip(&provenances) {
                     plans[first + provenance.message].writes.push(write);

@@ -192,7 +192,7 @@ impl Replay<'_> {
         // With another count of writes, the derived `_id`s would not match the stored documents.
         let count = planned.writes.len() as u64;
         let stored = history.documents;
-        let is_shared = history.id_scheme == IdScheme::Shared && self.job.transformer.is_some();
+        let is_shared = history.id_scheme == IdScheme::Shared && self.job.config.has_transformer();
         let has_shifted = count < stored || count > stored && is_shared;
         let is_unfit = has_shifted && planned.writes.iter().any(Write::has_derived_id);
         let shifted = || problem!("replay_partial-count", count = count, stored = stored);

@@ -39,6 +39,7 @@ impl Destination for Collection {
             has(Capability::Coalesces) || has(Capability::Mirror) || has(Capability::NewestWins);
         Batching {
             concurrency: if is_ordered { 1 } else { UNORDERED_CONCURRENCY },
+            plans_ahead: is_ordered && has(Capability::Mirror),
             batches: if takes_many { LARGE_CLAIM } else { 1 },
             min_messages: 1,
             meets_deadline: false,

@@ -76,6 +76,7 @@ impl Destination for WholeDatabase {
     fn batching(&self) -> Batching {
         Batching {
             concurrency: 1,
+            plans_ahead: true,
             batches: LARGE_CLAIM,
             min_messages: 1,
             meets_deadline: false,

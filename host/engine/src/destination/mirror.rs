@@ -40,8 +40,9 @@ pub async fn sole_source(host: &Host, mirror: &Job<Sink>) -> Result<Option<JobNa
         let application = Application::read(name, &row.definition)?;
         let is_mirrored = application.mirror.is_some_and(|it| it.selection().contains(collection));
         for job in application.jobs {
-            if job.routing.deliver_to.contains(&mirror.config.name) {
-                feeders.push(job.routing.parameters.is_empty().then_some(job.name));
+            if job.routes().contains(&mirror.config.name) {
+                let is_plain = job.role == Role::Collector && job.routing.parameters.is_empty();
+                feeders.push(is_plain.then_some(job.name));
             } else if job.role == Role::Delivery
                 && job.name != mirror.config.name
                 && (is_mirrored || job.collection == *collection)
@@ -64,7 +65,8 @@ pub fn keeps_shape(collector: &Job, mirror: &Job<Sink>) -> bool {
     // A watch declares two shapes of its own, and one more for each stage that changes a document.
     let reads = collector.step.validation.needs.reads.as_ref();
     reads.is_none_or(|reads| reads["payload"].get(2).is_none())
-        && mirror.config.transformer.is_none()
+        && !collector.config.has_transformer()
+        && !mirror.config.has_transformer()
         && mirror.step.has(Capability::Verbatim)
 }
 

@@ -18,6 +18,7 @@ impl Destination for Webhook {
     fn batching(&self) -> Batching {
         Batching {
             concurrency: 1,
+            plans_ahead: false,
             batches: if self.config.batch.is_some() { LARGE_CLAIM } else { 1 },
             min_messages: LOOK_AHEAD,
             meets_deadline: true,

@@ -183,7 +183,7 @@ impl Draft<'_> {
         }
         for route in &collector.job.routing.deliver_to {
             let delivery = self.bound(Role::Delivery, route).await;
-            if delivery.is_some_and(|(job, step)| job.transformer.is_none() && is_typed(step)) {
+            if delivery.is_some_and(|(job, step)| !job.has_transformer() && is_typed(step)) {
                 return true;
             }
         }

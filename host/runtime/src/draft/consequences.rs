@@ -1,6 +1,7 @@
 //! What an edit does to the documents, messages and marks that a job already has.
 
 mod checkpoint;
+mod schema;
 mod twin;
 
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ impl Draft<'_> {
         self.warn_of_moved_backlogs(&edited).await?;
         for job in &edited {
             self.warn_of_former_update(job).await?;
+            Box::pin(self.warn_of_schema(job)).await?;
         }
         self.warn_of_checkpoints(&edited).await
     }

@@ -102,7 +102,10 @@ impl Draft<'_> {
                     || edits.contains(&(job.section().noun(), job.name.to_string().as_str()))
                 {
                     let mut before = former.remove(&queue);
-                    for route in before.iter_mut().flat_map(|old| &mut old.job.routing.deliver_to) {
+                    let routes = before.iter_mut().flat_map(|old| {
+                        old.job.routing.deliver_to.iter_mut().chain(&mut old.job.host.copy_to)
+                    });
+                    for route in routes {
                         *route = renamed.get(route).unwrap_or(route).clone();
                     }
                     self.edited.push(EditedJob { queue, before, after });

@@ -148,7 +148,7 @@ impl Draft<'_> {
         renamed
     }
 
-    /// Rewrites each `deliver_to` that names a renamed job, unless this change gives it anew.
+    /// Rewrites each `deliver_to` and `copy_to` that names a renamed job, unless this change gives it anew.
     pub(super) fn follow_renames(&mut self) {
         let renamed = self.renamed_deliveries();
         if renamed.is_empty() {
@@ -162,8 +162,8 @@ impl Draft<'_> {
     }
 }
 
-/// Replaces the routes of an application's collectors for which `replace` gives another. It gets
-/// the collector, and the route's position and name.
+/// Replaces the routes of an application's jobs for which `replace` gives another. It gets
+/// the job, and the route's position and name.
 pub(super) fn reroute(
     name: &str,
     definition: &mut Value,
@@ -171,15 +171,16 @@ pub(super) fn reroute(
 ) {
     let Ok(application) = Application::read(name, definition) else { return };
     for job in &application.jobs {
-        let former = job.routing.deliver_to.iter().enumerate();
+        let former = job.routes().iter().enumerate();
         let routes =
             former.map(|(at, route)| replace(job, at, route).unwrap_or_else(|| route.clone()));
         let routes = Vec::from_iter(routes);
-        if routes != job.routing.deliver_to {
+        if routes != job.routes() {
             let short = |route: JobName| {
                 if route.application == name { route.job } else { route.to_string() }
             };
-            definition[job.section().key()][&job.name.job]["deliver_to"] =
+            let keys = &mut definition[job.section().key()][&job.name.job];
+            *job.routes_key().split('.').fold(keys, |table, key| &mut table[key]) =
                 routes.into_iter().map(short).collect();
         }
     }

@@ -17,6 +17,7 @@ use self::lap::Hop;
 use self::search::Graph;
 use super::Draft;
 use super::consequences::place;
+use super::copies::Copies;
 use super::edited::{EditedJob, Placed};
 use super::mirror::placed_by_collection;
 
@@ -52,7 +53,9 @@ impl Draft<'_> {
             if let Some(collector) = route.collector.1.bind(self.host).await
                 && let Some(delivery) = route.delivery.1.bind(self.host).await
             {
-                let has_transformer = route.delivery.1.job.transformer.is_some();
+                let has_transformer = [route.collector, route.delivery]
+                    .iter()
+                    .any(|(_, it)| it.job.has_transformer());
                 hops.push((Hop::new(&collector, &delivery, has_transformer), route.ends()));
                 routes.push(route);
             }
@@ -114,10 +117,15 @@ pub(super) fn routes(jobs: &[(Queue, Placed)]) -> Vec<Route<'_>> {
     let by_name = HashMap::<_, _>::from_iter(
         deliveries.map(|entry| ((&entry.1.job.name, part(&entry.1)), entry)),
     );
+    let copies = Copies::of(jobs.iter().map(|(_, placed)| &placed.job));
     let mut routes = Vec::new();
     for collector in jobs {
         let names = &collector.1.job.routing.deliver_to;
-        for &delivery in names.iter().filter_map(|name| by_name.get(&(name, part(&collector.1)))) {
+        for &delivery in copies
+            .reach(names)
+            .into_iter()
+            .filter_map(|name| by_name.get(&(name, part(&collector.1))))
+        {
             let (from, to) = (place(&collector.1), place(&delivery.1));
             routes.push(Route { collector, delivery, from, to });
         }

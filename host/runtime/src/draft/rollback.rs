@@ -36,8 +36,10 @@ impl Draft<'_> {
         let applications = self.stored.applications.iter();
         let names =
             HashMap::<_, _>::from_iter(applications.flat_map(|(name, row)| row.queues(name)));
-        reroute(name, &mut definition, |collector, index, _| {
-            names.get(&Queue::delivery(routes.get(&collector.name.job)?.get(index)?)).cloned()
+        reroute(name, &mut definition, |job, index, _| {
+            names
+                .get(&Queue::delivery(routes.get(&RevisionRow::route_key(job))?.get(index)?))
+                .cloned()
         });
 
         self.restoring = Some(Restoring { versions, may_rewind });

@@ -11,7 +11,7 @@ use eclusa_store::Definitions;
 use super::{Draft, bad_reference, find_job};
 
 impl Draft<'_> {
-    /// Fails if a collector delivers to a delivery or a webhook that will not exist.
+    /// Fails if a job delivers or copies to a delivery or a webhook that will not exist.
     pub(super) fn check_routes(&self) -> Result<()> {
         let before = deliveries(&self.before);
         let after = deliveries(&self.stored);
@@ -28,14 +28,14 @@ impl Draft<'_> {
                         .is_some_and(|row| row.destination.is_some())
                 };
                 if !job.is_of_mirror()
-                    && let Some(route) = job.routing.deliver_to.iter().find(is_of_mirror)
+                    && let Some(route) = job.routes().iter().find(is_of_mirror)
                 {
                     return Err(at_route(
                         problem!("config_invalid-mirror_route", name = route),
                         &job,
                     ));
                 }
-                let mut routes = job.routing.deliver_to.iter();
+                let mut routes = job.routes().iter();
                 let Some(route) = routes.find(|route| !after.contains(route)) else { continue };
                 let problem = match before.contains(route) {
                     true => problem!("in_use-delivery", name = route, job = job.name),
@@ -79,7 +79,7 @@ impl Draft<'_> {
     async fn late_warnings(&self, collector: &Validation, name: &JobName) -> Option<Vec<Problem>> {
         let order = collector.needs.order.as_ref()?;
         let (job, step) =
-            self.bound(Role::Delivery, name).await.filter(|(job, _)| job.transformer.is_none())?;
+            self.bound(Role::Delivery, name).await.filter(|(job, _)| !job.has_transformer())?;
         let description = step.description_for_late(order);
         let mut warnings =
             step.plugin.guest.validate(&step.caller, job.role, &description).await.ok()?.warnings;
@@ -111,7 +111,7 @@ fn mismatches(
     (collector, gives): &(Job, Validation),
     (delivery, takes): &(Job, Validation),
 ) -> impl Iterator<Item = &'static str> + use<> {
-    let is_direct = delivery.transformer.is_none();
+    let is_direct = !delivery.has_transformer() && !collector.has_transformer();
     let is_verbatim = is_direct && takes.has(Capability::Verbatim);
     let inserts = takes.has(Capability::Unordered);
     let mirrors = takes.has(Capability::Mirror);
@@ -143,6 +143,6 @@ fn deliveries(all: &Definitions) -> BTreeSet<JobName> {
     names.collect()
 }
 
-fn at_route(problem: Problem, collector: &Job) -> Problem {
-    problem.under("deliver_to").under(&collector.field())
+pub(super) fn at_route(problem: Problem, job: &Job) -> Problem {
+    problem.under(job.routes_key()).under(&job.field())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config::{Application, BUILT_IN, Job};
 use eclusa_core::{Result, Role, problem};
-use eclusa_sandbox::plugin::Manifest;
+use eclusa_sandbox::plugin::BuiltIn;
 use eclusa_store::{JobIds, Pin, SwapCause, was_rolled_back};
 use semver::Version;
 
@@ -28,7 +28,7 @@ impl Draft<'_> {
             // The version of a job that was left out may have been removed since.
             if let Some(Pin { version, .. }) = pin
                 && saved.as_ref().is_some_and(|pins| !pins.contains_key(plugin))
-                && (plugin == BUILT_IN
+                && (BuiltIn::named(plugin).is_some()
                     || self.host.store.plugins.get(plugin, version).await?.is_none())
             {
                 pin = None;
@@ -152,19 +152,24 @@ impl Draft<'_> {
     async fn expect_added(&self, plugin: &str, version: &Version) -> Result<Version> {
         let missing =
             || bad_reference(problem!("not_found-plugin", name = format!("{plugin}@{version}")));
+        if BuiltIn::find(plugin, version).is_some() {
+            return Ok(version.clone());
+        }
         let row = self.host.store.plugins.get(plugin, version).await?;
         row.map(|row| row.version).ok_or_else(|| missing().under("versions"))
     }
 
     /// Picks this build's built-in version, or else the highest. Skips rolled-back versions.
     async fn choose(&mut self, application: &str, plugin: &str) -> Result<Version> {
-        let built_in = Manifest::built_in_version();
         let history = self.host.store.plugins.swaps(application).await?;
-        let is_built_in = |version: &Version| plugin == BUILT_IN && *version == built_in;
-        let added =
-            self.host.store.plugins.all().await?.into_iter().filter(|row| row.name == plugin);
-        let mut versions = Vec::from_iter(added.map(|row| row.version));
-        versions.extend((plugin == BUILT_IN).then(|| built_in.clone()));
+        let mut added = self.host.store.plugins.all().await?;
+        added.retain(|row| row.name == plugin);
+        // A store may have had a plugin of its own by the name of a built-in transformer.
+        let is_taken = plugin != BUILT_IN && added.iter().any(|row| !row.built_in);
+        let built_in = BuiltIn::named(plugin).filter(|_| !is_taken).map(BuiltIn::version);
+        let is_built_in = |version: &Version| Some(version) == built_in.as_ref();
+        let added = added.into_iter().filter(|row| !is_taken || !row.built_in);
+        let mut versions = Vec::from_iter(added.map(|row| row.version).chain(built_in.clone()));
         let entry = if versions.is_empty() { "not_found-plugin" } else { "not_found-rolled_back" };
         versions.retain(|version| !was_rolled_back(&history, plugin, version));
         let chosen =
@@ -182,7 +187,7 @@ impl Draft<'_> {
 fn naming_key(application: &Application, plugin: &str) -> String {
     let of_job = |job: &Job| {
         let step = job.steps().find(|step| step.plugin == plugin)?;
-        let key = if step.role == Role::Transformer { "transformer" } else { "plugin" };
+        let key = if step.role == Role::Transformer { &step.key } else { "plugin" };
         Some(format!("{}.{}.{key}", job.section().key(), job.name.job))
     };
     let is_default = application.plugin == plugin;

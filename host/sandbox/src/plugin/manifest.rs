@@ -5,7 +5,7 @@ use semver::Version;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::BUILT_IN_DIGEST;
+use super::BuiltIn;
 
 /// The size limit of a manifest, which stays in memory while its plugin is loaded.
 const LIMIT: usize = 1 << 20;
@@ -33,16 +33,10 @@ impl Manifest {
         let mut manifest: Self = serde_json::from_str(json).map_err(|error| invalid(&error))?;
         check_name(&manifest.name)
             .map_err(|problem| invalid(&problem.message(Default::default())))?;
-        if digest == BUILT_IN_DIGEST {
-            manifest.version = Self::built_in_version();
+        if let Some(built_in) = BuiltIn::with_digest(digest) {
+            manifest.version = built_in.version();
         }
         Ok(manifest)
-    }
-
-    /// Each build has a different version, because a version must always name the same digest.
-    pub fn built_in_version() -> Version {
-        let version = format!("{}+{}", env!("CARGO_PKG_VERSION"), &BUILT_IN_DIGEST[..8]);
-        version.parse().expect("cargo's version and a digest make a version")
     }
 
     pub(super) fn catalogue(&self) -> Catalogue {

@@ -50,7 +50,7 @@ impl Outbox {
         let lines = Lines::new(payloads.chars().flat_map(|digit| [digit, '\n']).collect()).into();
         let sent = vec![(lines, None)];
         let added =
-            self.store.outbox.enqueue(self.queue.clone(), None, sent, u64::MAX, &Fence::NONE);
+            self.store.outbox.enqueue(vec![self.queue.clone()], None, sent, u64::MAX, &Fence::NONE);
         added.await.unwrap().remove(0).unwrap();
     }
 

@@ -145,7 +145,10 @@ impl Mirroring<'_> {
             // It may have been dropped or replaced between the two listings.
             let entry = detailed.remove(name).filter(|entry| entry.id == listed[name].id);
             match (entry, cleanup) {
-                (Some(entry), Some(cleanup)) => self.begin_copy(&entry, cleanup)?,
+                (Some(entry), Some(cleanup)) => {
+                    self.begin_copy(&entry, cleanup)?;
+                    self.described.insert(name.clone(), entry);
+                }
                 (Some(entry), None) => {
                     self.redefine(&entry, &known[name], altered.contains(name))?
                 }
@@ -183,6 +186,7 @@ impl Mirroring<'_> {
         tracked: &Tracked,
         is_altered: bool,
     ) -> Result<(), Problem> {
+        self.described.remove(&entry.name);
         let present = entry.tracked(tracked.stage.clone());
         if is_altered || present != *tracked {
             self.messages.define(entry, tracked.stage == Stage::Following)?;

@@ -1,5 +1,6 @@
 //! Hands over the stored documents of each collection that is being copied.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use eclusa_bson::raw;
@@ -42,8 +43,7 @@ impl Mirroring<'_> {
         let waiting =
             Vec::from_iter(all.filter(|(_, it)| matches!(it.stage, Stage::Copying { .. })));
         'groups: for group in waiting.chunks(GROUP) {
-            let names = Vec::from_iter(group.iter().map(|(name, _)| name));
-            let entries = catalog::entries(self.reader, &doc! { "names": names, "details": true })?;
+            let entries = self.describe(group.iter().map(|(name, _)| name))?;
             for (name, tracked) in group {
                 let (Some(entry), Stage::Copying { after, prunes }) =
                     (entries.get(name).filter(|entry| entry.id == tracked.id), &tracked.stage)
@@ -69,6 +69,21 @@ impl Mirroring<'_> {
             }
         }
         self.commit()
+    }
+
+    fn describe<'n>(
+        &mut self,
+        names: impl Iterator<Item = &'n String>,
+    ) -> Result<BTreeMap<String, Entry>, Problem> {
+        let (known, names): (Vec<_>, Vec<_>) =
+            names.partition(|name| self.described.contains_key(*name));
+        let mut entries =
+            BTreeMap::from_iter(known.iter().filter_map(|name| self.described.remove_entry(*name)));
+        if !names.is_empty() {
+            entries
+                .extend(catalog::entries(self.reader, &doc! { "names": names, "details": true })?);
+        }
+        Ok(entries)
     }
 
     /// Returns whether the collection is done.

@@ -1,9 +1,9 @@
 //! Detects syntax from aggregation pipelines or other template languages, which does not work here.
 
 use eclusa_sdk::serde_json::{Map, Value};
-use eclusa_sdk::{Problem, json, problem};
+use eclusa_sdk::{Problem, date, json, problem};
 
-use crate::template::{Template, check_epoch};
+use crate::template::Template;
 
 /// Names with a leading `$` that documents really have.
 const DATA: [&str; 4] = ["$ref", "$id", "$db", "$schema"];
@@ -34,9 +34,17 @@ const EXPRESSIONS: [&str; 15] = [
 pub(super) fn find(template: &Template, variables: &Map<String, Value>) -> Option<Problem> {
     let mut names = template.names().into_iter();
     match names.find(|name| EXPRESSIONS.iter().any(|sign| name.contains(sign))) {
-        Some(name) => Some(problem!("config_invalid-expression", name = name)),
+        Some(name) => Some(problem!("config_invalid-expression", name = name, jq = to_jq(name))),
         None => in_keys(template, variables),
     }
+}
+
+/// The same expression in jq, if it only has arithmetic and defaults. Otherwise an example.
+fn to_jq(expression: &str) -> String {
+    let jq = expression.replace("payload.", ".");
+    let jq = ["??", "||", ":-", " or "].iter().fold(jq, |jq, default| jq.replace(default, " // "));
+    let is_plain = jq.starts_with('.') && !jq.contains(['|', '(', '?', '\'']);
+    if is_plain { Vec::from_iter(jq.split_whitespace()).join(" ") } else { ".v // 0".into() }
 }
 
 fn in_keys(template: &Template, variables: &Map<String, Value>) -> Option<Problem> {
@@ -48,7 +56,7 @@ fn in_keys(template: &Template, variables: &Map<String, Value>) -> Option<Proble
         }
         let mut json = String::new();
         operand.render(variables, &mut json).ok()?;
-        return Some(check_epoch(&json).err()?.with_code("config_invalid"));
+        return Some(date::check_epoch(&json).err()?.with_code("config_invalid"));
     }
     if let Template::Object(fields) = template {
         let is_pair = |pair: &[&str; 2]| pair.iter().all(|key| template.get(key).is_some());
@@ -65,4 +73,16 @@ fn in_keys(template: &Template, variables: &Map<String, Value>) -> Option<Proble
         }
     }
     template.children().find_map(|child| in_keys(child, variables))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expression_is_shown_in_jq() {
+        assert_eq!(to_jq("payload.v * payload.gain"), ".v * .gain");
+        assert_eq!(to_jq(r#"payload.unit ?? "bar""#), r#".unit // "bar""#);
+        assert_eq!(to_jq("payload.level | default(1)"), ".v // 0");
+    }
 }

@@ -95,10 +95,11 @@ async fn extend(host: &Host, chain: Option<(&Chain, &[String])>, collector: &Job
         return chains;
     }
     let reads = collector.step.validation.needs.reads.as_ref();
-    let selects = reads.is_some_and(|reads| reads["conditions"].get(0).is_some());
+    let selects = collector.config.has_transformer()
+        || reads.is_some_and(|reads| reads["conditions"].get(0).is_some());
     for route in &collector.config.routing.deliver_to {
         let Ok(Some(last)) = super::mirror(host, route).await else { continue };
-        let reshapes = last.transformer.is_some() || !last.step.has(Capability::Verbatim);
+        let reshapes = last.config.has_transformer() || !last.step.has(Capability::Verbatim);
         let (mut names, filters) =
             chain.map(|(chain, _)| (chain.names.clone(), chain.filters)).unwrap_or_default();
         names.extend([collector.config.name.to_string(), route.to_string()]);

@@ -41,7 +41,8 @@ impl Sighting {
         let backlog = host.store.outbox.backlog(&mirror.queue()).await?;
         let presence = mirror.database.presence(&mirror.config.collection).await;
         // A transformer may write nothing for a message, and then no collection is created.
-        let seen = self.after(presence, Some(&backlog).filter(|_| mirror.transformer.is_none()));
+        let seen =
+            self.after(presence, Some(&backlog).filter(|_| !mirror.config.has_transformer()));
         if seen != self {
             let Self { collection: source, last_loss: scope } = seen.clone();
             host.store.checkpoints.set_binding(id, SourceBinding { source, scope }).await?;

@@ -1,0 +1,70 @@
+//! Checks payloads against a job's `host.schema`. The validator is a transformer that gives no payload.
+
+use eclusa_core::message::Lines;
+use eclusa_core::{Problem, Result};
+use eclusa_sandbox::{CallError, Lookups, Source, TransformerAccess};
+use serde_json::json;
+
+use super::join;
+use crate::application::Step;
+
+/// The most messages of a post that a refusal lists.
+const MAX_LISTED: usize = 100;
+
+/// The position and the problem of each payload that breaks the schema.
+pub async fn violations(
+    schema: &Step,
+    payloads: &[&str],
+) -> Result<Vec<(usize, Problem)>, CallError> {
+    let mut found = Vec::new();
+    let mut first = 0;
+    while first < payloads.len() {
+        let mut bytes = 0;
+        let fits = |(count, payload): &(usize, &&str)| {
+            let is_full = Lines::would_fill(1, *count, bytes);
+            bytes += payload.len();
+            !is_full
+        };
+        let (text, count) = join(
+            payloads[first..].iter().enumerate().take_while(fits).map(|(_, payload)| *payload),
+        );
+        let lookups = Lookups {
+            source: Source::MockData(Default::default()),
+            collections: Vec::new(),
+            answers: Default::default(),
+        };
+        let access = TransformerAccess { lookups, now: 0, state: None };
+        let checked = schema
+            .plugin
+            .guest
+            .transform(&schema.caller, &schema.description, &text, count, access)
+            .await?;
+        found.extend(
+            (first..).zip(checked.outcomes).filter_map(|(at, outcome)| Some((at, outcome.err()?))),
+        );
+        first += count;
+    }
+    Ok(found)
+}
+
+/// Refuses a whole post if any of its messages breaks the schema.
+pub async fn expect_valid(schema: &Step, post: &Lines) -> Result<()> {
+    let found = violations(schema, &Vec::from_iter(post.iter())).await?;
+    let Some((index, first)) = found.first().cloned() else { return Ok(()) };
+    let describe = |(index, problem): &(usize, Problem)| {
+        let details = problem.details();
+        json!({ "index": index, "path": details.get("path"), "rule": details.get("rule") })
+    };
+    let messages = Vec::from_iter(found.iter().take(MAX_LISTED).map(describe));
+    let facts = [("number", index + 1), ("count", found.len()), ("total", post.len())];
+    let mut refusal = match post.len() {
+        1 => first.clone(),
+        _ => first
+            .clone()
+            .within("schema_violated-post", facts.map(|(name, n)| (name, n.to_string())).into()),
+    };
+    for name in ["path", "rule"] {
+        refusal = refusal.with(name, first.details().get(name).cloned());
+    }
+    Err(refusal.with("count", found.len()).with("messages", messages))
+}
