@@ -201,5 +201,3 @@ job_busy-dropped = The collection "{ $name }" was dropped while it was being ver
     .hint = Verify again.
 config_invalid-origin = Only the mode "mirror" has an origin
     .hint = Remove origin, or set mode = "mirror".
-config_invalid-empty_origin = The origin is empty
-    .hint = Give each source its own name, or remove origin if the copy has only one source.

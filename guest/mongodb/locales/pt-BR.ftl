@@ -201,5 +201,3 @@ job_busy-dropped = A coleção "{ $name }" foi excluída enquanto era verificada
     .hint = Verifique de novo.
 config_invalid-origin = Só o modo "mirror" tem origin
     .hint = Remova origin, ou defina mode = "mirror".
-config_invalid-empty_origin = O valor de origin está vazio
-    .hint = Dê a cada fonte um nome próprio, ou remova origin se a cópia tiver uma só fonte.

@@ -52,9 +52,6 @@ impl eclusa_sdk::Delivery for Delivery {
         if settings.origin.is_some() && !matches!(mode, Mirror) {
             return Err(problem!("config_invalid-origin").at("origin"));
         }
-        if settings.origin.as_deref() == Some("") {
-            return Err(problem!("config_invalid-empty_origin").at("origin"));
-        }
         if !settings.keys.is_empty() && matches!(mode, Insert | InsertMany | Mirror) {
             verdict
                 .warn(problem!("setting_ignored-keys", mode = serde_json::json!(mode)).at("keys"));

@@ -46,7 +46,7 @@ async fn a_mirror_is_one_item_whose_jobs_cannot_be_changed() {
     for (keys, word) in [
         (json!({ "to": "nowhere" }), "nowhere"),
         (json!({ "colections": ["a"] }), "colections"),
-        (json!({ "origin": "" }), "origin"),
+        (json!({ "collections": [] }), "collections"),
     ] {
         let refusal = mirror.try_save(keys).await.unwrap_err();
         assert!(format!("{refusal:?}").contains(word), "{refusal:?}");
@@ -65,6 +65,7 @@ async fn two_mirrors_into_one_collection_are_refused_unless_each_has_its_own_ori
         (origin("a"), json!({}), true),
         (json!({}), origin("b"), true),
         (origin("a"), origin("a"), true),
+        (origin("a"), origin(""), true),
         (origin("a"), origin("b"), false),
         (only("orders"), only("ord*"), true),
         (only("a*"), only("*z"), true),
