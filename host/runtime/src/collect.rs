@@ -89,7 +89,7 @@ impl<'a> Collect<'a> {
         let name: JobName = self.job.parse()?;
         let application = host.application(&name.application).await?;
         let job = application.job(Role::Collector, &name)?;
-        let routes = if self.options.dry_run { &[] } else { &job.routing.deliver_to[..] };
+        let routes = &if self.options.dry_run { Vec::new() } else { host.routes(job).await? };
         let waits = job.host.mark == Mark::Delivered && !routes.is_empty();
         let mut earlier = Run::default();
         // First deliver what an earlier run left pending, which frees space in the outbox.
