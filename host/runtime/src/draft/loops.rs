@@ -9,7 +9,7 @@ mod search;
 
 use std::collections::{HashMap, HashSet};
 
-use eclusa_core::{Problem, Result, Role, problem};
+use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_store::Queue;
 
 use self::condition::Answer;
@@ -28,6 +28,8 @@ const MAX_NAMED: usize = 10;
 pub(super) struct Route<'a> {
     pub(super) collector: &'a (Queue, Placed),
     pub(super) delivery: &'a (Queue, Placed),
+    /// The jobs whose `copy_to` leads from the one to the other.
+    copiers: Vec<&'a (Queue, Placed)>,
     pub(super) from: String,
     pub(super) to: String,
 }
@@ -90,23 +92,27 @@ impl Route<'_> {
         [&self.from, &self.to]
     }
 
+    fn jobs(&self) -> impl Iterator<Item = &(Queue, Placed)> {
+        [self.collector, self.delivery].into_iter().chain(self.copiers.iter().copied())
+    }
+
     pub(super) fn edited_job(&self, edited: &HashMap<&Queue, &EditedJob>) -> Option<&Placed> {
-        let mut jobs = [self.collector, self.delivery].into_iter();
-        jobs.find(|(queue, _)| edited.contains_key(queue)).map(|(_, job)| job)
+        self.jobs().find(|(queue, _)| edited.contains_key(queue)).map(|(_, job)| job)
     }
 
     /// Whether the route existed before this change, and read and wrote the same.
     pub(super) fn is_saved(&self, edited: &HashMap<&Queue, &EditedJob>) -> bool {
         let is_unchanged = |job: &&EditedJob| {
             job.before.as_ref().is_some_and(|before| {
-                let routes = &before.job.routing.deliver_to;
+                // It must have sent its messages along this route before too.
+                let is_on_route =
+                    |name: &JobName| self.jobs().skip(1).any(|(_, it)| it.job.name == *name);
+                let mut onward = job.after.job.routes().iter().filter(|name| is_on_route(name));
                 does_the_same(before, &job.after)
-                    && (job.queue.role != Role::Collector
-                        || routes.contains(&self.delivery.1.job.name))
+                    && onward.all(|name| before.job.routes().contains(name))
             })
         };
-        let jobs = [self.collector, self.delivery];
-        jobs.iter().filter_map(|(queue, _)| edited.get(queue)).all(is_unchanged)
+        self.jobs().filter_map(|(queue, _)| edited.get(queue)).all(is_unchanged)
     }
 }
 
@@ -120,14 +126,16 @@ pub(super) fn routes(jobs: &[(Queue, Placed)]) -> Vec<Route<'_>> {
     let copies = Copies::of(jobs.iter().map(|(_, placed)| &placed.job));
     let mut routes = Vec::new();
     for collector in jobs {
-        let names = &collector.1.job.routing.deliver_to;
-        for &delivery in copies
-            .reach(names)
-            .into_iter()
-            .filter_map(|name| by_name.get(&(name, part(&collector.1))))
-        {
+        let reached = copies.reach(&collector.1.job.routing.deliver_to).into_iter();
+        let reached =
+            Vec::from_iter(reached.filter_map(|name| by_name.get(&(name, part(&collector.1)))));
+        for &&delivery in &reached {
+            let leads_there = |(_, it): &&(Queue, Placed)| {
+                copies.reach(it.job.routes()).contains(&&delivery.1.job.name)
+            };
+            let copiers = reached.iter().map(|entry| **entry).filter(leads_there).collect();
             let (from, to) = (place(&collector.1), place(&delivery.1));
-            routes.push(Route { collector, delivery, from, to });
+            routes.push(Route { collector, delivery, copiers, from, to });
         }
     }
     routes
