@@ -6,6 +6,7 @@ import "./scenarios/previews.js";
 import "./scenarios/truth.js";
 import "./scenarios/messages.js";
 import "./scenarios/jobs.js";
+import "./scenarios/transforming.js";
 import "./scenarios/mirrors.js";
 import "./scenarios/plugins.js";
 import "./scenarios/revisions.js";

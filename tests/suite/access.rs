@@ -31,6 +31,7 @@ const RULES: [(&str, &str); 6] = [
          POST M/pause, POST M/resume, POST M/verify, POST M/reset, \
          POST C/checkpoint/reset, POST C/checkpoint/keep, POST C/checkpoint/retry-owed, \
          POST C/checkpoint/discard-owed, GET C/set-aside, POST C/set-aside/retry, \
+         GET C/state, DELETE C/state, GET D/state, DELETE D/state, \
          DELETE C/set-aside, POST C/verify, POST D/replay, PUT A/plugin, POST A/plugin/rollback, \
          POST A/plugin/try, GET /v1/messages, GET /v1/messages/search, GET /v1/messages/causes, \
          POST /v1/messages/retry, POST /v1/messages/discard, POST /v1/messages/{id}/retry, \

@@ -15,6 +15,7 @@ mod plan;
 mod plugin;
 mod revision;
 mod serve;
+mod state;
 mod status;
 mod store;
 mod token;
@@ -97,6 +98,9 @@ pub(crate) enum Operation {
     /// Look at where a collector stands, and fix it
     #[command(subcommand)]
     Checkpoint(checkpoint::Command),
+    /// Look at what a job's transformers remember, such as a deadband's last readings, and clear it
+    #[command(subcommand)]
+    State(state::Command),
     /// Make, list and revoke the tokens of the HTTP API
     #[command(subcommand)]
     Token(token::Command),
@@ -154,6 +158,7 @@ impl Operation {
             Self::Mirror(command) => command.run(runtime, terminal).await,
             Self::Message(command) => command.run(runtime, terminal).await,
             Self::Checkpoint(command) => command.run(runtime, terminal).await,
+            Self::State(command) => command.run(runtime, terminal).await,
         }
     }
 }

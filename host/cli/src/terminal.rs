@@ -17,7 +17,7 @@ use tracing_subscriber::EnvFilter;
 
 pub(crate) use self::rejections::{Location, Rejections};
 use self::text::escape;
-pub(crate) use self::text::{becomes, counted, counts, or_say, table, totals};
+pub(crate) use self::text::{becomes, counted, counts, listed, or_say, table, totals};
 
 /// In English and in Portuguese.
 type Phrase = [&'static str; 2];

@@ -61,10 +61,18 @@ export const statusOf = (statuses, { application, section, job }) =>
 /** @type {(job: { section: Section }) => boolean} */
 export const isSink = ({ section }) => section !== "collectors";
 
+/** @type {(application: string, names: unknown) => string[]} */
+const fullNames = (application, names) =>
+  namesOf(names).map((name) => (name.includes("/") ? name : `${application}/${name}`));
+
 /** A collector's destinations, each as `application/job`.
  * @type {(job: { application: string, keys: Keys }) => string[]} */
-export const routesOf = ({ application, keys }) =>
-  namesOf(keys.deliver_to).map((name) => (name.includes("/") ? name : `${application}/${name}`));
+export const routesOf = ({ application, keys }) => fullNames(application, keys.deliver_to);
+
+/** The jobs that get a copy of each message of a delivery or a webhook, each as `application/job`.
+ * @type {(job: { application: string, keys: Keys }) => string[]} */
+export const copiesOf = ({ application, keys }) =>
+  fullNames(application, valueAt(keys, ["host", "copy_to"]));
 
 /** @type {(job: Job, all: Job[]) => boolean} */
 export const feedsMirror = (job, all) =>

@@ -193,6 +193,7 @@ export const PORTUGUESE = {
   "Give them up": "Desistir",
   "Give up the updates that {name} owes?": "Desistir das marcações que {name} deve?",
   Headers: "Cabeçalhos",
+  "Held back": "Retidos",
   History: "Histórico",
   "History of {name}": "Histórico de {name}",
   "How messages flow in {name}": "Como as mensagens fluem em {name}",

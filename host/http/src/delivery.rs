@@ -8,7 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use eclusa::{MessageId, Payloads, Receipt, Reservation, Result};
-use eclusa_core::problem;
+use eclusa_core::{Code, problem};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -60,7 +60,8 @@ pub(crate) enum Outcome {
 
 /// Send one message, or many as NDJSON
 ///
-/// The answer is 202 once the messages are on the disk.
+/// The answer is 202 once the messages are on the disk. If one breaks the job's schema, it is 422
+/// with `schema_violated`, and none is stored.
 #[utoipa::path(
     post, path = "/v1/applications/{application}/deliveries/{job}/messages",
     params(Job, Sending, ("Idempotency-Key" = Option<String>, Header)),
@@ -79,7 +80,12 @@ pub(crate) async fn send(
     body: Body,
 ) -> Result<Response, ApiError> {
     let job = job.name();
-    let (ids, is_one) = store(&api, &job, sending.array, &headers, body).await?;
+    let (ids, is_one) = match store(&api, &job, sending.array, &headers, body).await {
+        Err(problem) if problem.is(Code::SchemaViolated) => {
+            return Ok(ApiError::unredacted(problem));
+        }
+        stored => stored?,
+    };
     let one = ids.first().copied().filter(|_| is_one);
 
     let waited = if sending.wait {
@@ -116,7 +122,7 @@ async fn store(
     body: Body,
 ) -> Result<(Vec<MessageId>, bool)> {
     let key = request::idempotency_key(headers)?;
-    let body = Admitted::new(body, api.body_limit).await?;
+    let body = Admitted::new(headers, body, api.body_limit).await?;
     // A repeated request is answered however full the outbox is.
     if key.is_none() && body.declared() > SMALL_BODY as u64 {
         api.runtime.check_capacity(job, body.declared()).await?;

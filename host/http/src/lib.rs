@@ -29,6 +29,7 @@ mod revisions;
 mod rollout;
 mod routes;
 mod search;
+mod state;
 mod status;
 mod tokens;
 mod verification;

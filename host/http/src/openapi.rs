@@ -12,7 +12,8 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
     info(
         title = "Eclusa",
         description = "Collect from and deliver to MongoDB, through sandboxed plugins. \
-            Each route's `x-role` is the least role that may call it.",
+            Each route's `x-role` is the least role that may call it. \
+            Any request body may be compressed, with `Content-Encoding: gzip`.",
     ),
     components(schemas(Problem)),
     security(("token" = [])),

@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use axum::body::Body;
+use axum::extract::Request;
 use axum::http::StatusCode;
 use eclusa::{PluginDetails, PluginSummary, Swap, Trial};
 use serde::{Deserialize, Serialize};
@@ -95,9 +95,9 @@ pub(crate) async fn list_plugins(caller: Caller) -> ApiResult<Plugins> {
 )]
 pub(crate) async fn add(
     caller: Caller,
-    body: Body,
+    request: Request,
 ) -> Result<(StatusCode, Json<PluginDetails>), ApiError> {
-    let file = crate::body::read(body, caller.runtime.plugin_limit()).await?;
+    let file = crate::body::read(request, caller.runtime.plugin_limit()).await?;
     Ok((StatusCode::CREATED, Json(caller.runtime.add_plugin(file.bytes).await?)))
 }
 

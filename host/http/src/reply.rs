@@ -1,7 +1,7 @@
 //! Responses, as JSON in the request's language.
 
 use axum::http::StatusCode;
-use axum::http::header::{CONTENT_LANGUAGE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{ACCEPT_ENCODING, CONTENT_LANGUAGE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use eclusa::{Language, Party, Problem};
 use eclusa_core::Code;
@@ -71,6 +71,11 @@ impl ApiError {
         Self { status: StatusCode::UNPROCESSABLE_ENTITY, ..problem.into() }
     }
 
+    /// For a problem that quotes no data but that of the caller's own request, which any role may see.
+    pub(crate) fn unredacted(problem: Problem) -> Response {
+        SEES_VALUES.sync_scope(true, || Self::from(problem).into_response())
+    }
+
     pub(crate) fn with(mut self, name: &str, value: impl Serialize) -> Self {
         self.details.insert(name.to_owned(), to_json(value));
         self
@@ -87,6 +92,9 @@ impl IntoResponse for ApiError {
         let language = [(CONTENT_LANGUAGE, LANGUAGE.get().tag())];
         let advice = match self.status {
             StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::UNSUPPORTED_MEDIA_TYPE if reason(&self.problem) == "encoding" => {
+                Some([(ACCEPT_ENCODING, "gzip")])
+            }
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
                 Some([(RETRY_AFTER, "5")])
             }
@@ -96,11 +104,14 @@ impl IntoResponse for ApiError {
     }
 }
 
+fn reason(problem: &Problem) -> &str {
+    problem.details().get("reason").and_then(Value::as_str).unwrap_or_default()
+}
+
 fn status(problem: &Problem) -> StatusCode {
-    let reason = problem.details().get("reason").and_then(Value::as_str).unwrap_or_default();
-    match (problem.kind(), reason, problem.party()) {
+    match (problem.kind(), reason(problem), problem.party()) {
         (Code::RequestInvalid, "method", _) => StatusCode::METHOD_NOT_ALLOWED,
-        (Code::RequestInvalid, "media_type", _) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+        (Code::RequestInvalid, "media_type" | "encoding", _) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         (Code::LimitExceeded, "body" | "message" | "plugin" | "count", _) => {
             StatusCode::PAYLOAD_TOO_LARGE
         }

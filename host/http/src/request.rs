@@ -78,7 +78,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Object<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let Received { bytes, reservation } = body::read(request.into_body(), JSON_LIMIT).await?;
+        let Received { bytes, reservation } = body::read(request, JSON_LIMIT).await?;
         reservation.keep();
         block_if_large(bytes.len(), || {
             let text = Some(text(&bytes)?).filter(|text| !text.trim().is_empty());
@@ -93,7 +93,7 @@ impl<S: Send + Sync> FromRequest<S> for ConfigurationFile {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let Received { bytes, reservation } = body::read(request.into_body(), JSON_LIMIT).await?;
+        let Received { bytes, reservation } = body::read(request, JSON_LIMIT).await?;
         reservation.keep();
         Ok(Self(block_if_large(bytes.len(), || Configuration::parse(text(&bytes)?))?))
     }
@@ -124,7 +124,7 @@ fn deserialize_fields<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) 
     })
 }
 
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take(300).collect()
 }
 

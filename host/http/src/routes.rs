@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 use crate::access::{self, Rule};
 use crate::{
     Api, audit, checkpoint, collection, configuration, delivery, messages, mirrors, openapi,
-    plugins, preview, revisions, rollout, search, status, tokens, verification,
+    plugins, preview, revisions, rollout, search, state, status, tokens, verification,
 };
 
 type Router = OpenApiRouter<Arc<Api>>;
@@ -59,6 +59,8 @@ pub(crate) fn guarded() -> Router {
             checkpoint::reset_checkpoint, checkpoint::keep_checkpoint,
             checkpoint::retry_owed, checkpoint::discard_owed,
             checkpoint::list_set_aside, checkpoint::retry_set_aside, checkpoint::discard_set_aside,
+            state::show_collector_state, state::show_delivery_state, state::show_webhook_state,
+            state::clear_collector_state, state::clear_delivery_state, state::clear_webhook_state,
             verification::start_verification, messages::replay, plugins::use_plugin, plugins::roll_back,
             rollout::roll_out, rollout::roll_back_all;
         Rule::covering(Operate).read_only() => plugins::try_plugin, rollout::try_rollout;

@@ -20,6 +20,8 @@ function configuration(seed, { uri, database }) {
       null,
       '"probe"',
       '{"plugin": "probe"}',
+      '{"jq": ".[]"}',
+      '[{"jq": "{\\"7\\": .a}"}, "probe"]',
       '{"settings": {"9": 1.0, "1": []}, "plugin": "probe"}',
     );
   const connection = table({
@@ -51,7 +53,12 @@ function configuration(seed, { uri, database }) {
     collection: '"out"',
     template: pick(null, '{"b": 1e3, "a": "{{payload.a}}", "0": 0}'),
     transformer: transformer(),
-    host: pick(null, '{"allow_delete": false}', '{"lookup": "in"}'),
+    host: pick(
+      null,
+      '{"allow_delete": false}',
+      '{"lookup": "in"}',
+      '{"copy_to": "w", "schema": {"maximum": 1.0}}',
+    ),
   });
   const webhook = table({
     url: '"http://127.0.0.1:9/hook"',

@@ -1,5 +1,7 @@
+mod output;
+
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -7,7 +9,8 @@ use eclusa::{Report, Result, Runtime};
 use eclusa_core::problem;
 use serde_json::json;
 
-use crate::terminal::{Location, Rejections, Terminal, counted, output_failed, totals};
+use self::output::Output;
+use crate::terminal::{Location, Rejections, Terminal, counted, listed, output_failed, totals};
 
 /// Write messages with a delivery, and print the totals
 ///
@@ -31,7 +34,7 @@ pub(crate) struct Deliver {
     /// Take each item of an array as a message, also for a template or a transformer
     #[arg(long, conflicts_with = "text")]
     array: bool,
-    /// Print what would be written, and write nothing
+    /// Print what each transformer gives and what would be written, and write nothing
     #[arg(long)]
     dry_run: bool,
     /// Print each message's receipt
@@ -46,22 +49,25 @@ impl Deliver {
         let input: Box<dyn Read + Send> =
             if size.is_some() { Box::new(bar.wrap_read(input)) } else { input };
 
-        let mut list = List::new(terminal, if self.dry_run { "writes" } else { "receipts" });
+        let mut output =
+            Output::new(terminal.json, if self.dry_run { "writes" } else { "receipts" });
         let mut rejections = Rejections::new(terminal);
-        let observe = |Report { line, item, receipt, writes, .. }: Report| {
+        let observe = |report: Report| {
+            let Report { line, item, receipt, writes, .. } = report;
             bar.inc(u64::from(size.is_none()));
             for rejection in &receipt.rejected {
                 let location = Location { line, item, index: rejection.index };
                 bar.suspend(|| rejections.add(&rejection.problem, location));
             }
-            writes.iter().for_each(|write| list.push(write));
+            output.steps(&report);
+            writes.iter().for_each(|write| output.item(write));
             if self.receipts {
                 let receipt = terminal.language.localize(receipt);
                 let mut entry = json!({ "line": line, "receipt": receipt });
                 if let Some(item) = item {
                     entry["item"] = json!(item);
                 }
-                list.push(&entry.to_string());
+                output.item(&entry.to_string());
             }
         };
         let delivered = runtime
@@ -79,11 +85,12 @@ impl Deliver {
             sums if terminal.json => terminal.to_json(&sums),
             sums if self.dry_run => {
                 let messages = counted(sums.messages, "message");
-                format!("{messages}, {} failed; nothing was written", sums.failed)
+                let held = listed([(sums.held_back, "held back")]);
+                format!("{messages}, {held}{} failed; nothing was written", sums.failed)
             }
             sums => totals(&sums),
         };
-        list.finish(&summary).map_err(output_failed)?;
+        output.finish(&summary).map_err(output_failed)?;
         terminal.warn(&delivered.warnings);
         terminal.report(delivered.stopped.as_ref());
         Ok(super::success_if(delivered.stopped.is_none() && delivered.totals.failed == 0))
@@ -103,41 +110,4 @@ fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
     open().map_err(|error: io::Error| {
         problem!("usage_invalid-file", path = path.display(), cause = error)
     })
-}
-
-/// Prints items as they arrive: one on each line or, for JSON, as an array in the totals object.
-struct List {
-    out: BufWriter<io::Stdout>,
-    /// The array's key, if the output is JSON.
-    key: Option<&'static str>,
-    count: u64,
-    written: io::Result<()>,
-}
-
-impl List {
-    fn new(terminal: &Terminal, key: &'static str) -> Self {
-        let key = terminal.json.then_some(key);
-        Self { out: BufWriter::new(io::stdout()), key, count: 0, written: Ok(()) }
-    }
-
-    /// A closed output does not stop the delivery; it is reported at the end.
-    fn push(&mut self, item: &str) {
-        let written = match self.key {
-            None => writeln!(self.out, "{item}"),
-            Some(key) if self.count == 0 => write!(self.out, r#"{{"{key}":[{item}"#),
-            Some(_) => write!(self.out, ",{item}"),
-        };
-        self.count += 1;
-        if written.is_err() {
-            self.written = written;
-        }
-    }
-
-    fn finish(mut self, summary: &str) -> io::Result<()> {
-        match summary.strip_prefix('{').filter(|_| self.count > 0) {
-            Some(fields) => writeln!(self.out, "],{fields}")?,
-            None => writeln!(self.out, "{summary}")?,
-        }
-        self.out.flush().and(self.written)
-    }
 }

@@ -10,7 +10,7 @@ use eclusa_core::time;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::terminal::{Terminal, counted};
+use crate::terminal::{Terminal, counted, counts};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -256,13 +256,13 @@ fn detail(record: &MessageRecord, terminal: &Terminal) -> Vec<String> {
 
 fn effects(receipt: &Receipt) -> String {
     let Receipt { inserted, matched, modified, upserted, deleted, skipped, sent, .. } = receipt;
-    if *sent > 0 {
-        return format!("{sent} sent");
-    }
-    let coalesced = (receipt.coalesced > 0).then(|| format!(", {} coalesced", receipt.coalesced));
-    let coalesced = coalesced.unwrap_or_default();
-    format!(
-        "{inserted} inserted, {matched} matched, {modified} modified, {upserted} upserted, \
-         {deleted} deleted, {skipped} skipped{coalesced}"
-    )
+    let usual = match sent {
+        0 => format!(
+            "{inserted} inserted, {matched} matched, {modified} modified, {upserted} upserted, \
+             {deleted} deleted, {skipped} skipped"
+        ),
+        _ => format!("{sent} sent"),
+    };
+    let rare = [(receipt.coalesced, "coalesced"), (receipt.held_back, "held back")];
+    counts(rare).fold(usual, |text, count| format!("{text}, {count}"))
 }

@@ -18,6 +18,11 @@ pub(crate) fn counts<const N: usize>(all: [(u64, &str); N]) -> impl Iterator<Ite
     all.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"))
 }
 
+/// As [`counts`], with a comma after each, for the middle of a list.
+pub(crate) fn listed<const N: usize>(all: [(u64, &str); N]) -> String {
+    counts(all).map(|count| count + ", ").collect()
+}
+
 /// The lines or, if there are none, a line that says so.
 pub(crate) fn or_say(none: &str, lines: impl IntoIterator<Item = String>) -> Vec<String> {
     let lines = Vec::from_iter(lines);
@@ -34,15 +39,16 @@ pub(crate) fn totals(totals: &Totals) -> String {
     let Totals { failed, inserted, matched, modified, upserted, rejected, .. } = totals;
     let messages = counted(totals.messages, "message");
     if totals.sent > 0 && inserted + matched + upserted + totals.deleted + totals.skipped == 0 {
-        return format!("{messages}, {failed} failed: {} sent, {rejected} rejected", totals.sent);
+        let sent = listed([(totals.sent, "sent"), (totals.held_back, "held back")]);
+        return format!("{messages}, {failed} failed: {sent}{rejected} rejected");
     }
-    let rare = [
+    let rare = listed([
         (totals.deleted, "deleted"),
         (totals.skipped, "skipped"),
         (totals.coalesced, "coalesced"),
         (totals.sent, "sent"),
-    ];
-    let rare: String = counts(rare).map(|count| count + ", ").collect();
+        (totals.held_back, "held back"),
+    ]);
     format!(
         "{messages}, {failed} failed: {inserted} inserted, {matched} matched, \
          {modified} modified, {upserted} upserted, {rare}{rejected} rejected"

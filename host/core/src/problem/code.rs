@@ -63,8 +63,8 @@ codes! {
     Host: HostStarved, Internal, IoFailed, SecretExposed, SecretKeyMissing, SecretKeyWrong,
         StoreFailed;
     Other: CollectionNotFound, DocumentSetAside, DocumentTooLate, DuplicateKey, IndexNeeded,
-        LimitExceeded, NoMatch, PostCollectParked, QueryRefused, ShardKeyNeeded, WatchUnsupported,
-        WatermarkNotDate, WebhookUnreachable;
+        LimitExceeded, NoMatch, PostCollectParked, QueryRefused, SchemaViolated, ShardKeyNeeded,
+        WatchUnsupported, WatermarkNotDate, WebhookUnreachable;
 }
 
 impl Code {

@@ -102,7 +102,8 @@ function jobs(status, all) {
       return section !== "webhooks" && `${plugin} ${status.plugins[plugin]?.split("+")[0] ?? ""}`;
     },
     [t("Timetable")]: ({ keys }) => textOf(keys.every ?? keys.cron),
-    [t("Delivers to")]: ({ keys }) => namesOf(keys.deliver_to).join(", "),
+    [t("Delivers to")]: ({ keys }) =>
+      namesOf(keys.deliver_to ?? valueAt(keys, ["host", "copy_to"])).join(", "),
   });
   const adding = row(
     link(t("Add a collector"), address`job/${name}/collectors`, "button"),

@@ -1,7 +1,7 @@
 // A picture of an application: each source, its job, and where the messages end.
 
 import { h } from "../dom.js";
-import { isSink, pageOf, routesOf, statusOf } from "../jobs.js";
+import { copiesOf, isSink, pageOf, routesOf, statusOf } from "../jobs.js";
 import { textOf } from "../json.js";
 import { breakable, verdict } from "../parts.js";
 import { t } from "../words.js";
@@ -27,12 +27,14 @@ export function flows(application, { jobs, statuses }) {
       h("small", null, word),
     );
   };
-  /** @param {Job} sink */
+  /** @type {(sink: Job) => Child} */
   const ending = (sink) => {
     const host = URL.parse(textOf(sink.keys.url ?? sink.keys.secret_url))?.host;
-    return [node(sink), place(host ?? textOf(sink.keys.collection))];
+    const end = place(host ?? textOf(sink.keys.collection));
+    const copies = copiesOf(sink).map(route);
+    return [node(sink), copies.length > 0 ? h("ul", null, h("li.line", null, end), copies) : end];
   };
-  /** @param {string} name */
+  /** @type {(name: string) => Child} */
   const route = (name) => {
     const sink = jobs.find((job) => isSink(job) && job.name === name);
     return h("li.line", { key: name }, sink ? ending(sink) : place(name));
@@ -45,11 +47,11 @@ export function flows(application, { jobs, statuses }) {
   };
   /** @param {Job} sink */
   const fromOutside = (sink) => {
-    const feeders = jobs.filter((job) => routesOf(job).includes(sink.name)).map((job) => job.name);
+    const feeders = jobs.filter((job) => onwardOf(job).includes(sink.name)).map((job) => job.name);
     return h("li.line", { key: sink.job }, place(feeders.join(", ") || t("Callers")), ending(sink));
   };
 
-  const fed = new Set(collectors.flatMap(routesOf));
+  const fed = new Set(own.flatMap(onwardOf));
   const unfed = own.filter((job) => isSink(job) && !fed.has(job.name));
   const label = t("How messages flow in {name}", { name: application });
   return (
@@ -57,6 +59,9 @@ export function flows(application, { jobs, statuses }) {
     h("ul.flows", { "aria-label": label }, collectors.map(fromSource), unfed.map(fromOutside))
   );
 }
+
+/** @type {(job: Job) => string[]} */
+const onwardOf = (job) => (isSink(job) ? copiesOf(job) : routesOf(job));
 
 /** @type {(name: string) => Child} */
 const place = (name) => h("span.place", null, h("span", null, breakable(name)));

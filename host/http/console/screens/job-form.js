@@ -38,6 +38,10 @@ const HOST_KEYS = {
 const transformerOf = ({ transformer: own }) =>
   typeof own === "string" ? { plugin: own.trim() } : tableOf(own);
 
+/** A list of transformers, or the short form of a jq step, has no one plugin to choose.
+ * @type {(keys: Keys) => boolean} */
+const isPipeline = ({ transformer: own }) => Array.isArray(own) || "jq" in tableOf(own);
+
 /** One plugin's part in the job.
  * @typedef {{ role: Schemas["Role"], chooser: Field, plugin: string, version: Field }} Step */
 
@@ -94,9 +98,10 @@ export class JobForm extends ItemForm {
       write: (keys, plugin) => withValue(keys, ["transformer"], plugin),
     });
     const role = this.section === "collectors" ? "collector" : "delivery";
+    const hasChooser = this.section !== "collectors" && !isPipeline(this.saved);
     return [
       ...(this.section === "webhooks" ? [] : [this.#step(role, field("plugin", { preset }))]),
-      ...(this.section === "collectors" ? [] : [this.#step("transformer", transformer)]),
+      ...(hasChooser ? [this.#step("transformer", transformer)] : []),
     ];
   }
 
@@ -148,7 +153,11 @@ export class JobForm extends ItemForm {
     const choosers = steps.flatMap(({ chooser, plugin, version }) =>
       plugin ? [chooser, version] : [chooser],
     );
-    return { base, fields: [...this.#own(choosers), ...steps.flatMap(settingsOf)] };
+    const pipeline = isPipeline(this.saved) ? [field("transformer", { kind: "json" })] : [];
+    return {
+      base,
+      fields: [...this.#own([...choosers, ...pipeline]), ...steps.flatMap(settingsOf)],
+    };
   }
 
   /** @type {(choosers: Field[]) => Field[]} */

@@ -57,7 +57,7 @@ export async function message({ parts: [id], signal }) {
 
 /** @type {(receipt: Schemas["Receipt"], subject: Subject) => Child} */
 function effects(
-  { inserted, matched, modified, upserted, deleted, skipped, coalesced, sent, rejected },
+  { inserted, matched, modified, upserted, deleted, skipped, coalesced, sent, held_back, rejected },
   subject,
 ) {
   const written = {
@@ -74,6 +74,7 @@ function effects(
     figures(
       {
         ...(sent ? { [t("Sent")]: count(sent) } : written),
+        ...(held_back ? { [t("Held back")]: count(held_back) } : {}),
         [t("Rejected")]: count(rejected.length),
       },
       "large",

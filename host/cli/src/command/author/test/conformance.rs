@@ -1,6 +1,6 @@
 //! Checks that every plugin must pass. Each check returns its first failure.
 
-use eclusa::{Rehearsal, Rehearsed, Result, Role};
+use eclusa::{Rehearsal, Role};
 use serde_json::{Value, json};
 
 use super::{Check, TestPlugin};
@@ -67,21 +67,13 @@ impl TestPlugin<'_> {
 
     async fn batch_dependence(&self, cases: &[&Rehearsal]) -> Option<String> {
         for case in cases {
-            if self.rehearse(case).await != self.one_by_one(case).await {
+            let mut singly = (*case).clone();
+            singly.one_at_a_time = true;
+            if self.rehearse(case).await != self.rehearse(&singly).await {
                 return Some(format!("with the input {}", json!(case.input)));
             }
         }
         None
-    }
-
-    async fn one_by_one(&self, case: &Rehearsal) -> Result<Rehearsed> {
-        let mut all = self.rehearse(&with_input(case, Vec::new())).await?;
-        for payload in &case.input {
-            let seen = self.rehearse(&with_input(case, vec![payload.clone()])).await?;
-            all.output.extend(seen.output);
-            all.rejected.extend(seen.rejected);
-        }
-        Ok(all)
     }
 
     /// Describes the trap, if the call trapped. A problem that the guest returns is not a crash.
