@@ -86,6 +86,7 @@ mod store;
 mod templates;
 mod text_dates;
 mod totals;
+mod transforming;
 mod trial;
 mod tutorial;
 mod upgrade;

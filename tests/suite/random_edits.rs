@@ -45,6 +45,6 @@ async fn each_document_arrives_once_unless_the_plan_said_otherwise(plant: Plant)
     traffic::check(&plant, &model.into_inner()).await;
 }
 
-fn setting(variable: &str, default: u64) -> u64 {
+pub(crate) fn setting(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().expect("it is a number"))
 }

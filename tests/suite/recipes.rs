@@ -3,8 +3,9 @@
 use std::fs;
 
 use bson::{Document, doc};
+use eclusa::MessageState::Pending;
 use eclusa_tests::{Printed, Receiver, guest, root};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::fixture::{Plant, at, eventually, readings, replica_set, saw};
 
@@ -55,6 +56,48 @@ async fn current_state() {
     plant.eclusa.line("collect plant/readings").ok();
     assert_eq!(plant.count("state", doc! {}).await, 1);
     assert_eq!(plant.count("state", doc! { "value": 2, "at": at(2) }).await, 1);
+}
+
+#[tokio::test]
+async fn a_gateway() {
+    let plant = Plant::new().await;
+    apply(&plant, &["gateway.toml"], "");
+    let service = plant.eclusa.serve(&[]);
+    let route = "/v1/applications/plant/deliveries/history/messages?wait=true";
+    let (oven, flow) = ("Line1.Oven.Temp", "Line1.Flow");
+    let good = |name, v| json!({ "name": name, "v": v, "q": "good" });
+    let post = |time: &str, metrics: &[Value]| {
+        let envelope = json!({ "time": format!("01/03/2024 {time}:00"), "metrics": metrics });
+        service.client().post(route, envelope)
+    };
+    let bad_quality = json!({ "name": oven, "v": "9.999", "q": "bad" });
+    post("05:00", &[good(oven, "1.244,5"), good(flow, "7,5")]).expect(200);
+    post("05:01", &[good(oven, "1.248"), json!({ "name": flow, "q": "good" })]).expect(200);
+    post("05:02", &[good(oven, "1.251"), good(flow, "7,75")]).expect(200);
+    post("05:03", &[good(oven, "1.252,25"), bad_quality]).expect(200);
+    // A value with a decimal point is rejected, and its neighbour goes on.
+    let receipt = &post("06:00", &[good(flow, "12.5"), good(flow, "7,5")]).expect(422)["details"];
+    assert_eq!(receipt["receipt"]["inserted"], 1);
+    let refusal = post("06:01", &[good(oven, "1.300"), json!({ "v": 1 })]).expect(422);
+    let fault = json!({ "index": 0, "path": "/metrics/1", "rule": "required" });
+    assert_eq!(refusal["details"]["messages"], json!([fault]));
+
+    eventually("all is settled", async || saw(plant.count_in(Pending).await) == 0).await;
+    let holds = async |collection, readings: &[(&str, f64, i64)]| {
+        assert_eq!(plant.count(collection, doc! {}).await, readings.len() as u64, "{collection}");
+        for (tag, value, minute) in readings {
+            let reading = doc! { "tag": tag, "value": value, "at": at(minute * 60) };
+            assert_eq!(
+                plant.count(collection, reading.clone()).await,
+                1,
+                "{collection}: {reading}"
+            );
+        }
+    };
+    holds("history", &[(oven, 1244.5, 0), (flow, 7.5, 0), (oven, 1251.0, 2), (flow, 7.5, 60)])
+        .await;
+    holds("state", &[(oven, 1252.25, 3), (flow, 7.5, 60)]).await;
+    holds("alarms", &[(oven, 1251.0, 2), (oven, 1252.25, 3)]).await;
 }
 
 #[tokio::test]

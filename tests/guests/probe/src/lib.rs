@@ -3,13 +3,14 @@
 //! Its collector follows a counter `n` and emits text. The checkpoint's format is the
 //! major version, and it reads those of earlier versions too. Its delivery records which
 //! version wrote each payload, and its transformer splits arrays. A setting whose name ends
-//! in `_in` gives the version in which it has a fault.
+//! in `_in` gives the version in which it has a fault. In a version that ends in `-stateful`, the
+//! transformer counts how often it has seen each payload.
 
 use eclusa_sdk::bindings::eclusa::connector::extended_json::{from_bson, to_bson};
 use eclusa_sdk::bson::{Document, doc, rawdoc};
 use eclusa_sdk::serde_json::{Value, json};
 use eclusa_sdk::{
-    Checkpoint, Collector, Delivery, Job, Level, Manifest, Message, Problem, Reader, Run,
+    Checkpoint, Collector, Delivery, Job, Level, Manifest, Message, Problem, Reader, Run, Trait,
     Transformer, Verdict, Writes, look_up, state,
 };
 
@@ -22,6 +23,17 @@ fn version() -> &'static str {
 
 fn major() -> u32 {
     version().split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0)
+}
+
+fn is_stateful() -> bool {
+    version().ends_with("-stateful")
+}
+
+/// Adds one to a key's count in the state, and returns the count.
+fn count(key: &[u8]) -> u8 {
+    let count = state::get(&[key.into()]).remove(0).map_or(0, |own| own[0]) + 1;
+    state::put(key, &[count]);
+    count
 }
 
 struct Probe(Job);
@@ -55,9 +67,7 @@ impl Probe {
     fn tally(&self, field: &str, reader: &Reader, run: &Run) -> Result<(), Problem> {
         let cursor = reader.find(&self.0.collection, &doc! {})?;
         for (document, _) in cursor.next_batch()?.iter().flat_map(|batch| batch.documents()) {
-            let key = Vec::from(document.get_str(field)?);
-            let count = state::get(std::slice::from_ref(&key)).remove(0).map_or(0, |own| own[0]);
-            state::put(&key, &[count + 1]);
+            count(document.get_str(field)?.as_bytes());
         }
         for (key, count) in state::scan(&[]) {
             run.emit(&format!("{}\n", json!([String::from_utf8_lossy(&key), count[0]])), &[]);
@@ -163,12 +173,25 @@ impl Delivery for Probe {
 }
 
 impl Transformer for Probe {
-    fn new(job: &Job, _: &mut Verdict) -> Result<Self, Problem> {
+    fn new(job: &Job, verdict: &mut Verdict) -> Result<Self, Problem> {
+        if is_stateful() {
+            verdict.promise(Trait::Stateful);
+        }
         Self::read(job)
+    }
+
+    fn prepare(&mut self, _: impl Iterator<Item = Value>) -> Result<(), Problem> {
+        if self.has("forgets_in") {
+            state::clear();
+        }
+        Ok(())
     }
 
     fn transform(&mut self, payload: Value) -> Result<Vec<Value>, Problem> {
         self.maybe_trap(&payload.to_string())?;
+        if is_stateful() {
+            return Ok(vec![json!({ "n": count(payload.to_string().as_bytes()) })]);
+        }
         match payload {
             Value::Array(mut items) => {
                 items.retain(|item| item.is_object() || !self.has("weeds_in"));
