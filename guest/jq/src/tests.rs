@@ -104,6 +104,23 @@ fn every_function_of_the_library_compiles_alone() {
 }
 
 #[test]
+fn the_documented_differences_from_the_jq_command_hold() {
+    assert_eq!(run("10 / 2", "null"), Ok("5.0".into()));
+    assert_eq!(run(".a.b = 1", "{}").unwrap_err().code(), "jq_failed");
+    assert_eq!(run(".a += {b: 1}", "{}"), Ok(r#"{"a":{"b":1}}"#.into()));
+    assert_eq!(run("del(.a)", r#"{"a":1,"b":2,"c":3}"#), Ok(r#"{"c":3,"b":2}"#.into()));
+    assert_eq!(run(r#"test("\\w")"#, r#""ç""#), Ok("false".into()));
+    assert!(["@csv", "@tsv", "tostream"].iter().all(|program| compile(program).is_err()));
+}
+
+#[test]
+fn the_programs_that_hints_show_work() {
+    let renaming = r#"with_entries(.key |= gsub("[.$]"; "_"))"#;
+    assert_eq!(run(renaming, r#"{"$a.b":1}"#), Ok(r#"{"_a_b":1}"#.into()));
+    assert_eq!(run(".v //= 0 | {(.tag): .v}", r#"{"tag":"a"}"#), Ok(r#"{"a":0}"#.into()));
+}
+
+#[test]
 fn decimal_comma_refuses_what_is_malformed() {
     let read = |text: &str| run("decimal_comma", &json!(text).to_string());
     let valid =

@@ -51,7 +51,7 @@ config_invalid-operator = A template cannot compute, so it would store the opera
 config_invalid-wrapper_keys = "{ $name }" stands beside other keys, so it would be stored as data and not as its type
     .hint = Give it an object of its own. The options of a date go within it: {"{\"$date\": {\"from\": \"{{payload.at}}\", \"format\": \"seconds\"}}"}.
 config_invalid-expression = The placeholder "{ $name }" holds an expression, and a placeholder is only a path
-    .hint = Write the path alone, such as payload.value. Give a default or compute with jq, as in {"transformer = { jq = '.result = ("}{ $jq }{")' }"}.
+    .hint = Write the path alone, such as payload.value. Give a default or compute with jq, as in {"transformer = { jq = '.result = ("}{ $jq }{")' }"}. A collector's pipeline can too, with $ifNull.
 config_invalid-date_unit = { value_invalid-date_unit }
     .hint = { value_invalid-date_unit.hint }
 config_invalid-date_from = The options of a $date do not say which value to read

@@ -51,7 +51,7 @@ config_invalid-operator = Um modelo não faz cálculos, então gravaria o operad
 config_invalid-wrapper_keys = "{ $name }" está ao lado de outras chaves, então seria gravado como dado e não como o seu tipo
     .hint = Coloque-o em um objeto só dele. As opções de uma data vão dentro dele: {"{\"$date\": {\"from\": \"{{payload.at}}\", \"format\": \"seconds\"}}"}.
 config_invalid-expression = O marcador "{ $name }" contém uma expressão, e um marcador é só um caminho
-    .hint = Escreva só o caminho, como payload.value. Dê um valor padrão ou calcule com jq, como em {"transformer = { jq = '.result = ("}{ $jq }{")' }"}.
+    .hint = Escreva só o caminho, como payload.value. Dê um valor padrão ou calcule com jq, como em {"transformer = { jq = '.result = ("}{ $jq }{")' }"}. O pipeline de um coletor também pode, com $ifNull.
 config_invalid-date_unit = { value_invalid-date_unit }
     .hint = { value_invalid-date_unit.hint }
 config_invalid-date_from = As opções de um $date não dizem qual valor ler

@@ -136,7 +136,7 @@ async fn check_copy(host: &Host, job: &config::Job) -> Result<Vec<Problem>> {
 /// A job that cannot be loaded and a server that fails are left to their own checks.
 async fn check_mirrors(host: &Host, collector: &Job) -> Vec<Problem> {
     let mut problems = Vec::new();
-    for route in &collector.config.routing.deliver_to {
+    for route in &host.routes(&collector.config).await.unwrap_or_default() {
         if let Ok(delivery) = host.sink(route).await {
             let found = constraints::compare(host, collector, &delivery).await;
             let if_denied =

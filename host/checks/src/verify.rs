@@ -86,7 +86,7 @@ impl Verifier {
 
         let mut destinations = Vec::new();
         let mut report = Verification::begun();
-        for route in &config.routing.deliver_to {
+        for route in &host.routes(config).await? {
             let job = host.sink(route).await?;
             if job.step.plugin().is_none() {
                 report.warnings.push(problem!("verify_partial-webhook", name = route));

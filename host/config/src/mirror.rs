@@ -61,8 +61,7 @@ impl Mirror {
 
     pub(crate) fn read(table: &mut Table) -> Result<Self> {
         let to = table.text("to")?;
-        // A plugin takes an empty setting for none, and the host must agree with it.
-        let origin = table.text("origin")?.filter(|text| !text.is_empty()).map(str::to_owned);
+        let origin = table.text("origin")?.map(str::to_owned);
         let collections = table.names("collections")?;
         let exclude = table.names("exclude")?.unwrap_or_default();
         let verify_every = table.duration("verify_every")?;

@@ -99,7 +99,8 @@ impl Step {
         let plugin = table.text("plugin")?;
         let settings = table.table("settings")?;
         // The program keeps its white space, since its errors name lines and columns.
-        let program = table.get(JQ);
+        // A blank one is kept too, so that its plugin can say what is missing.
+        let program = table.get(JQ).or(definition.get(JQ).filter(|_| plugin.is_none()));
         table.finish()?;
         match program {
             Some(_) if plugin.is_some() || settings.is_some() => {

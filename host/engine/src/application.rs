@@ -207,6 +207,12 @@ impl Host {
         Ok(all)
     }
 
+    /// The jobs that get a collector's messages: those in its `deliver_to`, and then their copies.
+    pub async fn routes(&self, collector: &config::Job) -> Result<Vec<JobName>> {
+        let all = self.with_copies(&collector.routing.deliver_to).await?;
+        Ok(all.into_iter().map(|(name, _)| name).collect())
+    }
+
     async fn load_job<S: MainStep>(
         &self,
         role: Role,

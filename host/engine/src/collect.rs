@@ -181,6 +181,7 @@ async fn run_in_memory_scope(
         job: &job,
         state: KeyedState::new(&host.store, &checkpoint_id),
         shaper: Shaper::new(&checkpoint_id.parameters, None),
+        refused: Vec::new(),
         checkpoint_id,
         is_one_off,
         mirrors,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bson::doc;
+use bson::{Bson, doc};
 use serde_json::{Value, json};
 
 use super::{every_third, jq, thirds};
@@ -92,13 +92,12 @@ async fn a_mark_waits_for_every_message_that_the_steps_made_of_its_document() {
     let ids = Vec::from_iter(fetch().await.iter().map(|message| message.id));
     assert_eq!(ids.len(), 3);
     // The first document gave no message, the second one, and the third two.
-    plant.runtime.acknowledge("app/c", &ids[..2]).await.unwrap();
-    assert!(fetch().await.is_empty());
-    assert_eq!(plant.count("in", doc! { "n": 2, "done": true }).await, 0);
-    assert_eq!(plant.count("in", doc! { "done": true }).await, 2);
-    plant.runtime.acknowledge("app/c", &ids[2..]).await.unwrap();
-    assert!(fetch().await.is_empty());
-    assert_eq!(plant.count("in", doc! { "done": true }).await, 3);
+    for (acknowledged, marked) in [(0, 1), (2, 2), (3, 3)] {
+        plant.runtime.acknowledge("app/c", &ids[..acknowledged]).await.unwrap();
+        assert!(fetch().await.is_empty());
+        let done = plant.collection("in").distinct("n", doc! { "done": true }).await.unwrap();
+        assert_eq!(done, Vec::from_iter((0..marked).map(Bson::Int32)));
+    }
 
     // A run that gives no message has nothing to wait for.
     plant.insert([doc! { "_id": 3, "n": 0 }]).await;

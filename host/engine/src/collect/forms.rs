@@ -69,7 +69,7 @@ impl Job<Sink> {
 
 impl Job {
     /// Whether the collector's messages keep a promise of its plugin. A transformer may break any.
-    pub(super) fn gives(&self, capability: Capability) -> bool {
+    fn gives(&self, capability: Capability) -> bool {
         self.step.has(capability) && !self.config.has_transformer()
     }
 
@@ -111,7 +111,7 @@ pub(super) async fn of_routes(
 }
 
 pub async fn forms(host: &Host, collector: &Job) -> Result<Forms> {
-    Ok(wanted_by(&of_routes(host, collector, &collector.config.routing.deliver_to).await?))
+    Ok(wanted_by(&of_routes(host, collector, &host.routes(&collector.config).await?).await?))
 }
 
 /// The forms to produce for these consumers.

@@ -27,43 +27,55 @@ const MAX_UNMARKED: usize = 20_000;
 /// The marks for a commit's sources, without duplicates or documents that were set aside.
 pub(super) fn owed(template: &Marks, sources: &Sources, set_aside: &[SetAsideRow]) -> Vec<Marks> {
     let is_set_aside = matcher(set_aside);
-    let keys = IndexSet::<_>::from_iter(keys(sources).filter(|key| !is_set_aside(key)));
-    let commands = commands(keys, |key| key.len());
-    commands.iter().map(|keys| template.with_keys(keys.concat())).collect()
+    with_keys(template, IndexSet::<_>::from_iter(keys(sources).filter(|key| !is_set_aside(key))))
 }
 
 /// Like [`owed`], for marks that wait for delivery. Each of `batches` has a span in every queue.
 ///
-/// A document waits for its own messages if the plugin pairs them, and otherwise for all messages.
+/// A document waits for its own messages if `counts` says how many each source gave, and otherwise for
+/// all messages. Also returns the marks that have no message to wait for.
 pub(super) fn waiting(
-    job: &Job,
     template: &Marks,
     sources: &Sources,
     set_aside: &[SetAsideRow],
     batches: &[&[Span]],
-) -> Vec<Waiting> {
-    let messages: usize = batches.iter().map(|spans| spans[0].count).sum();
-    if !job.gives(Capability::Paired) || keys(sources).count() != messages {
+    counts: Option<Vec<usize>>,
+) -> (Vec<Marks>, Vec<Waiting>) {
+    let Some(counts) = counts else {
+        let owed = owed(template, sources, set_aside);
+        if batches.is_empty() {
+            return (owed, Vec::new());
+        }
         let wait = |marks: Marks| Wait { keys: marks.keys, spans: batches.concat() };
         let waiting = |marks| Waiting { marks: template.clone(), waits: vec![wait(marks)] };
-        return owed(template, sources, set_aside).into_iter().map(waiting).collect();
-    }
+        return (Vec::new(), owed.into_iter().map(waiting).collect());
+    };
 
-    let each_message =
+    let mut each_message =
         batches.iter().flat_map(|spans| (0..spans[0].count).map(move |at| (spans, at)));
     let mut by_key = IndexMap::<_, Vec<_>>::new();
-    for (key, (spans, at)) in keys(sources).zip(each_message) {
-        let copies = spans.iter().map(|span| Span { first: span.first.nth(at), count: 1 });
-        by_key.entry(key).or_default().extend(copies);
+    for (key, count) in keys(sources).zip(counts) {
+        let own = by_key.entry(key).or_default();
+        for (spans, at) in each_message.by_ref().take(count) {
+            own.extend(spans.iter().map(|span| Span { first: span.first.nth(at), count: 1 }));
+        }
     }
     let is_set_aside = matcher(set_aside);
     by_key.retain(|key, _| !is_set_aside(key));
-    let waits = by_key.into_iter().map(|(key, spans)| Wait { keys: key.into(), spans });
-    let commands = commands(waits, |wait| wait.keys.len());
-    commands.into_iter().map(|waits| Waiting { marks: template.clone(), waits }).collect()
+    let (due, waits): (Vec<_>, Vec<_>) =
+        by_key.into_iter().partition(|(_, spans)| spans.is_empty());
+    let waits = waits.into_iter().map(|(key, spans)| Wait { keys: key.into(), spans });
+    let waiting = commands(waits, |wait| wait.keys.len()).into_iter();
+    let waiting = waiting.map(|waits| Waiting { marks: template.clone(), waits });
+    (with_keys(template, due.into_iter().map(|(key, _)| key)), waiting.collect())
 }
 
-fn keys(sources: &Sources) -> impl Iterator<Item = &[u8]> {
+fn with_keys<'k>(template: &Marks, keys: impl IntoIterator<Item = &'k [u8]>) -> Vec<Marks> {
+    let commands = commands(keys, |key| key.len());
+    commands.iter().map(|keys| template.with_keys(keys.concat())).collect()
+}
+
+pub(super) fn keys(sources: &Sources) -> impl Iterator<Item = &[u8]> {
     eclusa_guard::split(&sources.keys).flatten().map(|key| key.as_bytes())
 }
 

@@ -23,7 +23,7 @@ use crate::destination::Sink;
 /// The bytes of a digest that are kept. A checkpoint holds one digest for each mirror.
 const DIGEST_BYTES: usize = 12;
 
-/// A digest of each mirror in `deliver_to` and of the collection that it writes to. A rename does
+/// A digest of each mirror that the collector feeds, and of the collection that it writes to. A rename does
 /// not change it, and the loss of that collection does.
 ///
 /// Fails if the mirrors lead back to the collector's source. Also fails if a delivery cannot be
@@ -38,7 +38,7 @@ pub(super) async fn destinations(host: &Host, collector: &Job) -> Result<Vec<Str
     if !collector.step.has(Capability::Copies) {
         return Ok(digests);
     }
-    for route in &collector.config.routing.deliver_to {
+    for route in &host.routes(&collector.config).await? {
         let Some(mirror) = mirror(host, route).await? else { continue };
         let address = mirror.database.connection.address();
         let mut place = format!("{} {address}/{}", mirror.id, mirror.config.collection);

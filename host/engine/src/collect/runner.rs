@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use eclusa_config::Mark;
 use eclusa_core::fingerprint::Fingerprint;
 use eclusa_core::lineage::Lineage;
 use eclusa_core::{Problem, Result, problem};
@@ -16,7 +17,7 @@ use super::call::{Batch, Call, Output};
 use super::deferral::Deferral;
 use super::emitter::Emitter;
 use super::marks::{self, Marker};
-use super::set_aside::SetAsides;
+use super::set_aside::{SetAsides, recollect_note};
 use super::shaper::{NO_COLLECTION, Refused, Shaper};
 use super::state::KeyedState;
 use super::{
@@ -38,6 +39,8 @@ pub(super) struct Runner<'a, 'p> {
     pub(super) stored: CheckpointState,
     pub(super) state: KeyedState,
     pub(super) shaper: Shaper,
+    /// What the transformers have refused, until it is set aside.
+    pub(super) refused: Vec<Refused>,
     pub(super) source: source::Source,
     pub(super) deferral: Deferral,
     /// What the guest said that its checkpoint follows.
@@ -76,7 +79,10 @@ impl Runner<'_, '_> {
             match output {
                 Output::Messages(batch) => {
                     let (Batch { payloads, .. }, refused) = self.shaper.shape(job, batch).await?;
-                    refused.into_iter().try_for_each(|message| self.set_aside_message(message))?;
+                    self.refused.extend(refused);
+                    if job.config.host.mark != Mark::Delivered {
+                        self.set_aside_refused(None).await?;
+                    }
                     if let Some(progress) = &mut self.options.progress {
                         progress(payloads.primary.len() as u64);
                     }
@@ -105,7 +111,7 @@ impl Runner<'_, '_> {
         emitter.set_late(true)?;
         for row in &rows {
             let (payloads, refused) = self.shaper.shape_again(self.job, row).await?;
-            refused.into_iter().try_for_each(|message| self.set_aside_message(message))?;
+            self.refused.extend(refused);
             emitter.emit(payloads).await?;
         }
         emitter.set_late(false)?;
@@ -113,9 +119,22 @@ impl Runner<'_, '_> {
         Ok(self.commit(commit, emitter).await?)
     }
 
-    fn set_aside_message(&mut self, Refused { key, note, problem }: Refused) -> Result<()> {
-        let row = SetAsideRow::new(&self.checkpoint_id, NO_COLLECTION, key, note, problem);
-        self.set_aside.add(&self.job.config.name, row)
+    /// Sets aside each refused message or, if there is a source for each message, its document.
+    async fn set_aside_refused(&mut self, sources: Option<&Sources>) -> Result<()> {
+        let mut documents = Vec::new();
+        if let Some(sources) = sources.filter(|_| !self.refused.is_empty()) {
+            let template = self.marker.template(&self.checkpoint_id, sources).await?;
+            documents.extend(marks::keys(sources).map(|key| template.identity(key)));
+        }
+        for Refused { position, key, note, problem } in std::mem::take(&mut self.refused) {
+            let (collection, key, note) = match documents.get(position) {
+                Some(key) => (&*self.job.config.collection, key.clone(), recollect_note()),
+                None => (NO_COLLECTION, key, note),
+            };
+            let row = SetAsideRow::new(&self.checkpoint_id, collection, key, note, problem);
+            self.set_aside.add(&self.job.config.name, row)?;
+        }
+        Ok(())
     }
 
     async fn reader(&mut self) -> Result<Reader> {
@@ -216,6 +235,12 @@ impl Runner<'_, '_> {
     ) -> Result<()> {
         // The state advances only after the messages have been flushed to their consumer.
         let pending = emitter.flush().await?;
+        let counts = std::mem::take(&mut self.shaper.counts);
+        let paired = sources.as_ref().filter(|sources| {
+            self.job.step.has(Capability::Paired) && marks::keys(sources).count() == counts.len()
+        });
+        self.set_aside_refused(paired).await?;
+        let counts = paired.map(|_| counts);
         let (set_aside, recollected) = self.set_aside.take();
         if pending.messages > 0 || !set_aside.added.is_empty() {
             self.source.expect_same(self.job, self.reading).await?;
@@ -238,10 +263,9 @@ impl Runner<'_, '_> {
             if let Some(sources) = &sources {
                 let template = self.marker.template(&self.checkpoint_id, sources).await?;
                 let added = &set_aside.added;
-                // A transformer may have given no message, so that there is none to wait for.
-                let batches = emitter.uncommitted_batches();
-                if emitter.is_awaited() && !batches.is_empty() {
-                    waiting = marks::waiting(self.job, &template, sources, added, &batches);
+                if emitter.is_awaited() {
+                    let batches = emitter.uncommitted_batches();
+                    (marks, waiting) = marks::waiting(&template, sources, added, &batches, counts);
                 } else {
                     marks = marks::owed(&template, sources, added);
                 }

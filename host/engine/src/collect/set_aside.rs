@@ -29,6 +29,11 @@ pub(super) struct SetAsides {
     has_recalled: bool,
 }
 
+/// The note of a document that a plugin is to collect again, and has not set aside itself.
+pub(super) fn recollect_note() -> Vec<u8> {
+    rawdoc! { "edited": true }.into_bytes()
+}
+
 impl SetAsides {
     /// Also returns the keys that a job with a post-collect update must exclude from its queries.
     pub(super) async fn open(
@@ -80,7 +85,7 @@ impl SetAsides {
         let has_more = rows.len() + edited.len() > MAX_RECALLED;
         rows.truncate(MAX_RECALLED);
         edited.truncate(MAX_RECALLED - rows.len());
-        let note = rawdoc! { "edited": true }.into_bytes();
+        let note = recollect_note();
         let recalled = rows.iter().map(|row| (row.key.clone(), row.note.clone()));
         let recalled =
             recalled.chain(edited.iter().map(|key| (key.clone(), note.clone()))).collect();

@@ -1,14 +1,16 @@
 //! Passes a run's messages through the collector's `host.transformer`.
 //!
 //! A message that a step refuses is set aside with its payload, since its document may be gone or marked
-//! by the time that the operator asks for it again.
+//! by the time that the operator asks for it again. Where marks wait for delivery, the document itself is
+//! set aside, since it must stay unmarked.
 
 use std::collections::HashSet;
 
 use bson::{Document, doc};
+use eclusa_config::Mark;
 use eclusa_core::isolation::Isolation;
 use eclusa_core::keyed_state::StepChanges;
-use eclusa_core::message::{Lines, LookupCache};
+use eclusa_core::message::{Lines, LookupCache, MessageId};
 use eclusa_core::{Problem, excerpt};
 use eclusa_sandbox::CallError;
 use eclusa_store::SetAsideRow;
@@ -29,11 +31,15 @@ pub(super) struct Shaper {
     pub(super) unsaved: StepChanges,
     /// The payloads that stateful steps have held back since the last commit.
     pub(super) held_back: u64,
+    /// If marks wait for delivery, how many messages came of each one that the plugin gave since then.
+    pub(super) counts: Vec<usize>,
 }
 
 /// A message that a step has refused, whole or in part.
 pub(super) struct Refused {
-    /// In a rereading, the key of its document. Otherwise the start of its payload.
+    /// Its position in [`Shaper::counts`].
+    pub(super) position: usize,
+    /// In a rereading, the key of its document. Otherwise the start of its payload, and a new id.
     pub(super) key: Vec<u8>,
     pub(super) note: Vec<u8>,
     pub(super) problem: Problem,
@@ -42,7 +48,13 @@ pub(super) struct Refused {
 impl Shaper {
     pub(super) fn new(parameters: &str, now: Option<i64>) -> Self {
         let now = now.unwrap_or_else(|| Timestamp::now().as_millisecond());
-        Self { parameters: parameters.into(), now, unsaved: StepChanges::default(), held_back: 0 }
+        Self {
+            parameters: parameters.into(),
+            now,
+            unsaved: StepChanges::default(),
+            held_back: 0,
+            counts: Vec::new(),
+        }
     }
 
     pub(super) async fn shape(
@@ -50,7 +62,10 @@ impl Shaper {
         job: &Job,
         batch: Batch,
     ) -> Result<(Batch, Vec<Refused>), CallError> {
+        let first = self.counts.len();
+        let is_counted = job.config.host.mark == Mark::Delivered;
         if !job.config.has_transformer() {
+            self.counts.resize(first + usize::from(is_counted) * batch.payloads.primary.len(), 1);
             return Ok((batch, Vec::new()));
         }
         let text = batch.payloads.primary.json(0..batch.payloads.primary.len())?;
@@ -61,8 +76,11 @@ impl Shaper {
             .zip(&batch.keys)
             .flat_map(|(it, key)| it.payloads().map(|_| key.clone()))
             .collect();
-        let refusal =
-            |(at, message)| refusal(payloads[at], batch.keys.get(at), message, HashSet::new());
+        self.counts.extend(passed.iter().filter(|_| is_counted).map(|it| it.payloads().count()));
+        let refusal = |(at, message)| {
+            let refused = refusal(payloads[at], batch.keys.get(at), message, HashSet::new())?;
+            Some(Refused { position: first + at, ..refused })
+        };
         let refused = passed.iter().enumerate().filter_map(refusal).collect();
         let lines = Lines::new(join(passed.iter().flat_map(Passing::payloads)).0);
         Ok((Batch { payloads: Payloads::plain(lines), keys }, refused))
@@ -141,8 +159,15 @@ fn refusal(
     let mut given = Vec::from_iter(given);
     given.sort_unstable();
     let encode = |document: Document| document.to_vec().unwrap_or_default();
-    let key = key.cloned().unwrap_or_else(|| encode(doc! { "payload": excerpt(payload) }));
-    Some(Refused { key, note: encode(doc! { "payload": payload, "given": given }), problem })
+    let key = key.cloned().unwrap_or_else(|| {
+        encode(doc! { "payload": excerpt(payload), "id": MessageId::series().to_string() })
+    });
+    Some(Refused {
+        position: 0,
+        key,
+        note: encode(doc! { "payload": payload, "given": given }),
+        problem,
+    })
 }
 
 fn digest(payload: &str) -> i64 {

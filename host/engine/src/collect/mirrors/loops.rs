@@ -97,7 +97,7 @@ async fn extend(host: &Host, chain: Option<(&Chain, &[String])>, collector: &Job
     let reads = collector.step.validation.needs.reads.as_ref();
     let selects = collector.config.has_transformer()
         || reads.is_some_and(|reads| reads["conditions"].get(0).is_some());
-    for route in &collector.config.routing.deliver_to {
+    for route in &host.routes(&collector.config).await.unwrap_or_default() {
         let Ok(Some(last)) = super::mirror(host, route).await else { continue };
         let reshapes = last.config.has_transformer() || !last.step.has(Capability::Verbatim);
         let (mut names, filters) =
