@@ -46,7 +46,7 @@ impl Runtime {
                 .host
                 .store
                 .checkpoints
-                .step_states(&queue.id, MAX_SHOWN - state.entries.len())
+                .step_states(&queue, MAX_SHOWN - state.entries.len())
                 .await?;
             state.keys += stored.keys;
             state.bytes += stored.bytes;
@@ -65,14 +65,14 @@ impl Runtime {
         let name = job.parse()?;
         let mut keys = 0;
         for queue in self.queues_named(&name).await? {
-            keys += self.host.store.checkpoints.step_states(&queue.id, 0).await?.keys;
+            keys += self.host.store.checkpoints.step_states(&queue, 0).await?.keys;
             let audit_event = self.audit_event("state.clear").within(job);
             match queue.role {
                 Role::Collector => {
                     self.host
                         .store
                         .checkpoints
-                        .clear_step_states(&queue.id, audit_event, &Fence::NONE)
+                        .clear_step_states(&queue, audit_event, &Fence::NONE)
                         .await?
                 }
                 _ => deliver::clear_step_state(&self.host, &name, &queue, audit_event).await?,

@@ -9,7 +9,7 @@ use bson::{Bson, DateTime};
 use eclusa_core::keyed_state::{StateChange, StepChanges};
 use eclusa_core::lineage::Lineage;
 use eclusa_core::marks::Marks;
-use eclusa_core::{Fence, JobId, JobName, Result, problem};
+use eclusa_core::{Fence, JobId, JobName, Result, Role, problem};
 use jiff::Timestamp;
 pub use parameters::CheckpointMove;
 use semver::Version;
@@ -21,6 +21,7 @@ use crate::header::Header;
 use crate::ledger::{self, Load};
 use crate::records::{Record, Tx, Walk};
 use crate::state::State;
+use crate::step_state::{self, StateOwner};
 use crate::{
     ApplicationRow, AuditEvent, CheckpointStore, Entry, JobRevision, Queue, Request,
     SetAsideChange, Span, Spool, Waiting, digest, edited, health, identity, job_prefix, marks, now,
@@ -348,6 +349,8 @@ impl CheckpointStore {
         let job = job.clone();
         self.write_audited(audit_event, &Fence::NONE, move |tx| {
             health::invalidate(tx, &job)?;
+            let queue = Queue { role: Role::Collector, id: job.clone() };
+            step_state::forget(tx, &queue, parameters.as_deref())?;
             let mut rows = vec![Row::of(tx, &job, parameters.as_deref().unwrap_or(ALL))?.0];
             if parameters.is_none() {
                 let all = Row::all_of(tx, &job)?;
@@ -444,7 +447,9 @@ impl Commit {
             let state = State::of(tx, &row.key());
             row.keyed_bytes = state.apply(&self.state, row.keyed_bytes, &self.job.name)?;
         }
-        crate::step_state::apply(tx, &self.checkpoint_id, &self.step_changes)?;
+        let parameters = self.checkpoint_id.parameters.clone();
+        let owner = StateOwner { queue: self.job.queue.clone(), parameters };
+        step_state::apply(tx, &owner, &self.step_changes)?;
         row.save(tx).map(|()| true)
     }
 

@@ -86,7 +86,7 @@ impl Identity {
         let Queue { role, id } = &self.queue;
         rate::forget(tx, &self.queue)?;
         health::forget(tx, &self.queue)?;
-        crate::step_state::forget(tx, id)?;
+        crate::step_state::forget(tx, &self.queue, None)?;
         if *role == Role::Collector {
             checkpoint::forget(tx, id)?;
             marks::forget(tx, id)?;
@@ -131,6 +131,10 @@ impl DefinitionStore {
     pub async fn expect_active(&self, job: JobRevision) -> Result<()> {
         self.read(move |tx| job.expect_active(tx)).await
     }
+}
+
+pub(crate) fn is_deleted(tx: &Tx, queue: &Queue) -> Result<bool> {
+    Ok(Identity::of(tx, queue)?.is_some_and(|identity| identity.is_deleted()))
 }
 
 /// The name that a job has now.

@@ -75,7 +75,7 @@ pub use retained::{MessageHistory, MessageScan, Page, Selection};
 pub use revision::{Restores, RevisionRow};
 pub use search::{Cause, Found, MessageFilter};
 pub use set_aside::{MAX_SET_ASIDE, SetAside, SetAsideChange, SetAsideRow, too_many};
-pub use step_state::StepStates;
+pub use step_state::{StateOwner, StepStates};
 pub use token::Token;
 pub use verification::{Difference, Verification};
 pub use waiting::{Wait, Waiting};

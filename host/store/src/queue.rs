@@ -18,7 +18,7 @@ use crate::definition::Settings;
 use crate::ledger::{Ledger, RetryAfter};
 use crate::records::{ANY_RANK, Tx, Walk};
 use crate::{
-    CheckpointId, JobRevision, OutboxStore, Queue, Span, answers, digest, now, rate, setback,
+    JobRevision, OutboxStore, Queue, Span, StateOwner, answers, digest, now, rate, setback,
 };
 use eclusa_keyspace::{Durability, Order};
 
@@ -232,8 +232,7 @@ impl Settlement {
             chunk.save(tx)?;
         }
 
-        let id = CheckpointId { job: queue.id.clone(), parameters: String::new() };
-        crate::step_state::apply(tx, &id, &self.step_changes)?;
+        crate::step_state::apply(tx, &StateOwner::delivery(queue), &self.step_changes)?;
         let receipts = Vec::from_iter(receipts.iter().flatten().map(|(receipt, _)| receipt));
         if !receipts.is_empty() {
             rate::add(tx, queue, receipts.iter().map(|receipt| receipt.written()).sum())?;

@@ -196,3 +196,14 @@ async fn a_verification_goes_through_the_steps_and_refuses_stateful_ones() {
         expect(&verify().run().await.unwrap_err(), "verify_unsupported", &["state"]);
     }
 }
+
+#[tokio::test]
+async fn a_reset_of_the_checkpoint_empties_the_state_of_the_steps() {
+    let plant = Plant::new().await;
+    plant.insert(readings(0..2)).await;
+    plant.collector(since(thinning())).await;
+    for _ in 0..2 {
+        assert_eq!(plant.eclusa.line("collect app/c").ok().lines().count(), 1);
+        plant.eclusa.line("checkpoint reset app/c").ok();
+    }
+}

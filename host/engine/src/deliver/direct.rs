@@ -9,7 +9,7 @@ use eclusa_core::keyed_state::StepChanges;
 use eclusa_core::message::{Lines, Receipt, Totals};
 use eclusa_core::{Fence, JobName, Problem, Result, problem};
 use eclusa_sandbox::Capability;
-use eclusa_store::{CheckpointId, Claim, Lease, Queue, StateBasis};
+use eclusa_store::{Claim, Lease, Queue, StateBasis, StateOwner};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -199,10 +199,10 @@ async fn attempt(
         let mut outcome = job.while_active(&host, &batch.fence, work).await;
         // Lines that were not confirmed are given again, and must not be held back then.
         if outcome.stall.is_none() && !outcome.step_changes.is_empty() {
-            let id = CheckpointId { job: queue.id.clone(), parameters: String::new() };
+            let owner = StateOwner::delivery(&queue);
             let changes = std::mem::take(&mut outcome.step_changes);
             outcome.stall =
-                host.store.checkpoints.save_step_state(id, changes, &batch.fence).await.err();
+                host.store.checkpoints.save_step_state(owner, changes, &batch.fence).await.err();
         }
         Ok(outcome)
     };

@@ -262,7 +262,7 @@ pub async fn clear_step_state(
     audit_event: AuditEvent,
 ) -> Result<()> {
     let lease = take_lease(host, name, queue).await?;
-    host.store.checkpoints.clear_step_states(&queue.id, audit_event, &lease.fence()).await
+    host.store.checkpoints.clear_step_states(queue, audit_event, &lease.fence()).await
 }
 
 /// A write of an earlier attempt may still be in transit. If order matters, waits one timeout for

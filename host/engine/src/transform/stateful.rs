@@ -9,7 +9,7 @@ use eclusa_core::keyed_state::{Recording, StateChange, StateQuery};
 use eclusa_core::message::Lines;
 use eclusa_core::{Problem, Result};
 use eclusa_sandbox::{CallError, StateReader, Transformed};
-use eclusa_store::CheckpointId;
+use eclusa_store::StateOwner;
 use futures_util::FutureExt;
 use sha2::{Digest, Sha256};
 
@@ -78,19 +78,19 @@ impl<S: MainStep> Chain<'_, S> {
     }
 
     fn reader(&self, name: &str) -> StateReader {
-        let id = self.stored_state.map(|parameters| CheckpointId {
-            job: self.job.id.clone(),
+        let owner = self.stored_state.map(|parameters| StateOwner {
+            queue: self.job.queue(),
             parameters: parameters.into(),
         });
         let unsaved = self.unsaved.0.get(name).cloned().unwrap_or_default();
-        let view = Arc::new((self.job.store.clone(), id, name.to_owned(), unsaved));
+        let view = Arc::new((self.job.store.clone(), owner, name.to_owned(), unsaved));
         Arc::new(move |query: StateQuery| {
             let view = view.clone();
             let read = async move {
-                let (store, id, name, unsaved) = &*view;
+                let (store, owner, name, unsaved) = &*view;
                 let stored = |query| async move {
-                    let Some(id) = id else { return Ok(Vec::new()) };
-                    store.checkpoints.step_state(id, name, query).await
+                    let Some(owner) = owner else { return Ok(Vec::new()) };
+                    store.checkpoints.step_state(owner, name, query).await
                 };
                 unsaved.read(query, stored).await
             };
