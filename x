@@ -12,7 +12,7 @@ Usage:
   ./x test --quick     only the unit tests and the quick end-to-end tests, in under two minutes
   ./x test --all       also those that need Python, Node.js, Chromium, promtool, buildah and a registry
   ./x lint             check formatting and lints, and that the Rust API only grows
-  ./x bench [FILTER]   measure against mongoexport and mongoimport
+  ./x bench [FILTER]   measure against mongoexport, mongoimport and jq
   ./x soak [OPTIONS]   inject faults into every flow at once; --help lists the options
   ./x fuzz [SECONDS]   fuzz each parser for this long, by default 600
   ./x dist             make and check an archive, a Debian package, a wheel and an OCI image
@@ -33,7 +33,8 @@ has() { command -v "$1" >/dev/null; }
 
 tools="${XDG_CACHE_HOME:-$HOME/.cache}/eclusa"
 target="${CARGO_TARGET_DIR:-target}"
-guests=(-p eclusa-mongodb -p eclusa-probe -p eclusa-rogue -p eclusa-stopwatch -p products)
+guests=(-p eclusa-mongodb -p eclusa-jq -p eclusa-json-schema -p eclusa-deadband
+    -p eclusa-probe -p eclusa-rogue -p eclusa-stopwatch -p products)
 # The suite's modules that share their servers and wait for no long timeout.
 quick=(catalogue changes collection command configuration delivery edits files health http init keyed_state keys leaks
     meaning modes placeholders post_collect precedence readers recipes repairs sandbox text_dates trial)
@@ -73,6 +74,12 @@ need_mongod() {
 need_database_tools() {
     has mongoexport && has mongoimport && return
     conda_package mongo-tools mongoexport "the MongoDB Database Tools"
+    PATH="$PATH:$(dirname "$found")"
+}
+
+need_jq() {
+    has jq && return
+    conda_package jq jq "the package jq"
     PATH="$PATH:$(dirname "$found")"
 }
 
@@ -210,6 +217,7 @@ bench)
     need_rust
     need_mongod
     need_database_tools
+    need_jq
     cargo build --locked --workspace --bin eclusa --bin bench --release
     exec "$target/release/bench" "$@"
     ;;

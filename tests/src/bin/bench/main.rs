@@ -17,6 +17,7 @@ mod searching;
 mod service;
 mod sharing;
 mod state;
+mod transforming;
 mod verifying;
 mod watching;
 mod writing;
@@ -72,6 +73,12 @@ async fn main() -> Result<()> {
     }
     if section("http", measure::RATIOS) {
         service::single_messages(&bench).await?;
+    }
+    if section("transform", measure::RATIOS) {
+        transforming::files(&bench).await?;
+    }
+    if section("transform-post", measure::FIGURES) {
+        transforming::single_posts(&bench).await?;
     }
     if section("webhook", measure::RATIOS) {
         pushing::webhook(&bench).await?;
