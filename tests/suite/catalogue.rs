@@ -6,7 +6,15 @@ use std::path::Path;
 
 use eclusa_tests::root;
 
-const CRATES: [&str; 4] = ["host/guard", "host/core", "guest/sdk", "guest/mongodb"];
+const CRATES: [&str; 7] = [
+    "host/guard",
+    "host/core",
+    "guest/sdk",
+    "guest/mongodb",
+    "guest/jq",
+    "guest/json-schema",
+    "guest/deadband",
+];
 
 /// Each entry's text, by name.
 fn entries(language: &str) -> BTreeMap<String, String> {

@@ -1,8 +1,8 @@
 //! The last reading that passed for each key, kept in the step's state.
 //!
 //! Operators read the state, so it is JSON. The key `"TT-101"` holds, for example,
-//! `{"value":10.1,"at":"2026-03-01T08:00:00.000Z","field":"v","keys":["tag"]}`. All entries have the
-//! same `field` and `keys`: the first call with other settings clears the state.
+//! `{"value":10.1,"at":"2026-03-01T08:00:00.000Z","field":"v","keys":["tag"]}`. All entries have
+//! the same `field` and `keys`: the first call with other settings clears the state.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;

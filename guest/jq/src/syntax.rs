@@ -25,9 +25,10 @@ pub(crate) fn calls<'t, 's>(term: &'t Term<'s>) -> Vec<Call<'t, 's>> {
 
 /// Whether the program has a function of its own with this name.
 pub(crate) fn defines(term: &Term, name: &str) -> bool {
-    descendants(term).any(
-        |term| matches!(term, Term::Def(definitions, _) if definitions.iter().any(|definition| definition.name == name)),
-    )
+    descendants(term).any(|term| match term {
+        Term::Def(definitions, _) => definitions.iter().any(|definition| definition.name == name),
+        _ => false,
+    })
 }
 
 /// The content of a string that has no interpolation.

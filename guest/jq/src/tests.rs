@@ -155,10 +155,12 @@ fn payloads() -> impl Strategy<Value = String> {
         any::<String>().prop_map(|text| json!(text).to_string()),
     ];
     scalar.prop_recursive(3, 20, 4, |inner| {
-        let field = ("[abc]", inner.clone()).prop_map(|(name, value)| format!("\"{name}\":{value}"));
+        let field = |(name, value)| format!("\"{name}\":{value}");
+        let fields = prop::collection::vec(("[abc]", inner.clone()).prop_map(field), 0..5);
+        let items = prop::collection::vec(inner, 0..3);
         prop_oneof![
-            1 => prop::collection::vec(inner, 0..3).prop_map(|all| format!("[{}]", all.join(","))),
-            4 => prop::collection::vec(field, 0..5).prop_map(|all| format!("{{{}}}", all.join(","))),
+            1 => items.prop_map(|all| format!("[{}]", all.join(","))),
+            4 => fields.prop_map(|all| format!("{{{}}}", all.join(","))),
         ]
     })
 }

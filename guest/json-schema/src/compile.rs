@@ -10,7 +10,7 @@ use crate::operand::{bound, count, divisor, fields, flag, items, names, regex, t
 use crate::reference::Place;
 use crate::schema::{Id, Limit, Properties, Rule, Schema};
 
-/// The keywords that give no rule of their own: notes for people, and the options of other keywords.
+/// The keywords that give no rule of their own: notes for people, and options of other keywords.
 #[rustfmt::skip]
 const PASSIVE: [&str; 23] = [
     "$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary",

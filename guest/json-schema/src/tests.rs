@@ -31,7 +31,8 @@ fn each_keyword_passes_one_value_and_refuses_another() {
         ["minLength", { "minLength": 2 }, [], "ç", ""],
         ["maxLength", { "maxLength": 1 }, "ç", "ab", ""],
         ["pattern", { "pattern": "^T.-\\d+$" }, "TÇ-1", "TT-", ""],
-        ["format", { "format": "date-time" }, "2026-03-01T08:00:00.5-03:00", "2026-03-01T08:00:00", ""],
+        ["format", { "format": "date-time" },
+            "2026-03-01T08:00:00.5-03:00", "2026-03-01T08:00:00", ""],
         ["format", { "format": "date" }, "2024-02-29", "2026-02-29", ""],
         ["minItems", { "minItems": 1 }, [0], [], ""],
         ["maxItems", { "maxItems": 1 }, "ab", [0, 0], ""],
@@ -45,7 +46,8 @@ fn each_keyword_passes_one_value_and_refuses_another() {
         ["minProperties", { "minProperties": 1 }, { "a": 1 }, {}, ""],
         ["maxProperties", { "maxProperties": 0 }, {}, { "a": 1 }, ""],
         ["const", { "properties": { "a/~": { "const": 1 } } }, {}, { "a/~": 2 }, "/a~1~0"],
-        ["additionalProperties", { "patternProperties": { "^x": {} }, "additionalProperties": false },
+        ["additionalProperties",
+            { "patternProperties": { "^x": {} }, "additionalProperties": false },
             { "x1": 1 }, { "y": 1 }, ""],
         ["unevaluatedProperties", { "unevaluatedProperties": false,
             "anyOf": [{ "properties": { "a": {} } }, { "properties": { "b": { "const": 1 } } }] },
@@ -60,8 +62,8 @@ fn each_keyword_passes_one_value_and_refuses_another() {
         ["const", { "if": { "minimum": 0 }, "then": { "const": 1 }, "else": true }, -1, 2, ""],
         ["type", { "type": "array", "items": { "$ref": "#" } }, [[]], [[1]], "/0/0"],
         ["const", { "$ref": "#/$defs/a%20b", "$defs": { "a b": { "const": 1 } } }, 1, 2, ""],
-        ["const", { "$id": "urn:a", "$ref": "urn:a#b", "$defs": { "c": { "$anchor": "b", "const": 1 } } },
-            1, 2, ""],
+        ["const", { "$id": "urn:a", "$ref": "urn:a#b",
+            "$defs": { "c": { "$anchor": "b", "const": 1 } } }, 1, 2, ""],
     ]);
     for case in cases.as_array().unwrap() {
         assert_eq!(check(&case[1], &case[2]), Ok(String::new()), "{case}");
@@ -131,9 +133,10 @@ proptest! {
     }
 
     #[test]
-    fn the_path_of_a_violation_leads_to_the_value(names in prop::collection::vec("[a/~01]{0,3}", 0..6)) {
+    fn the_path_leads_to_the_value(names in prop::collection::vec("[a/~01]{0,3}", 0..6)) {
         let payload = names.iter().fold(json!(7), |inner, name| json!({ name: [null, inner] }));
-        let schema = json!({ "maximum": 6, "items": { "$ref": "#" }, "additionalProperties": { "$ref": "#" } });
+        let root = json!({ "$ref": "#" });
+        let schema = json!({ "maximum": 6, "items": root, "additionalProperties": root });
         let problem = check(&schema, &payload).unwrap_err();
         let path = problem.detail("path").and_then(Value::as_str).unwrap();
         prop_assert_eq!(payload.pointer(path), Some(&json!(7)));
