@@ -87,12 +87,12 @@ lint_python() {
     local bin="$target/python/bin" bindings="$target/python/bindings"
     [[ -x "$bin/pip" ]] || python3 -m venv "$target/python"
     "$bin/pip" install --quiet ruff mypy --requirement examples/plugins/python/requirements.txt
-    "$bin/ruff" check --no-cache examples
-    "$bin/ruff" format --no-cache --check examples
+    "$bin/ruff" check --no-cache --config examples/ruff.toml examples dist
+    "$bin/ruff" format --no-cache --config examples/ruff.toml --check examples dist
     rm -rf "$bindings"
     "$bin/componentize-py" --wit-path wit --world connector-plugin bindings "$bindings"
     MYPYPATH=$bindings "$bin/mypy" --strict --follow-imports silent --cache-dir "$target/python/cache" \
-        examples/client.py examples/plugins/python/*.py
+        dist/notices.py examples/client.py examples/plugins/python/*.py
 }
 
 # Has rustdoc describe the libraries' public items, and builds the program that reads that.
