@@ -267,8 +267,30 @@ async fn a_missing_or_wrong_key_destroys_nothing() {
     assert_eq!(code_with(&std::fs::read_to_string(&aside).unwrap()), Value::Null);
     std::fs::rename(&aside, &key).unwrap();
     assert_eq!(code_with(""), Value::Null);
+    // Kubernetes gives these modes to a mounted secret, and to a file in a volume.
+    for mode in [0o440, 0o660] {
+        std::fs::set_permissions(&key, std::fs::Permissions::from_mode(mode)).unwrap();
+        assert_eq!(code_with(""), Value::Null);
+    }
+    assert_eq!(std::fs::metadata(&key).unwrap().permissions().mode() & 0o777, 0o600);
     std::fs::set_permissions(&key, std::fs::Permissions::from_mode(0o644)).unwrap();
     assert_eq!(code_with(""), "secret_exposed");
+}
+
+#[tokio::test]
+async fn a_cache_that_its_group_could_write_to_is_emptied_and_made_private() {
+    let plant = Plant::new().await;
+    let (cache, planted) = (plant.eclusa.path("cache"), plant.eclusa.path("cache/planted"));
+    std::fs::create_dir(&cache).unwrap();
+    std::fs::write(&planted, "code").unwrap();
+    let open = async |mode| {
+        std::fs::set_permissions(&cache, std::fs::Permissions::from_mode(mode)).unwrap();
+        plant.eclusa.builder().cache(&cache).open().await
+    };
+    expect(&open(0o777).await.err().unwrap(), "folder_exposed", &[]);
+    open(0o2770).await.unwrap();
+    assert!(!planted.exists());
+    assert_eq!(std::fs::metadata(&cache).unwrap().permissions().mode() & 0o777, 0o700);
 }
 
 #[tokio::test]

@@ -120,6 +120,17 @@ async fn schemathesis_finds_no_server_error_and_no_answer_off_its_schema() {
 }
 
 #[tokio::test]
+#[ignore = "needs Python and PyPI"]
+async fn the_description_of_the_api_is_valid_openapi() {
+    let plant = Plant::new().await;
+    let document = plant.eclusa.serve(&[]).client().get("/openapi.json").expect(200);
+    std::fs::write(plant.eclusa.path("openapi.json"), document.to_string()).unwrap();
+    let script = "python3 -m venv .venv; .venv/bin/pip install --quiet openapi-spec-validator; \
+                  .venv/bin/openapi-spec-validator openapi.json";
+    assert_eq!(shell(&plant, script), "openapi.json: OK\n");
+}
+
+#[tokio::test]
 #[ignore = "needs Python, PyPI and buildah"]
 async fn each_package_delivers_and_collects_away_from_the_checkout() {
     let _alone = alone().await;

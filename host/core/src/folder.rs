@@ -13,23 +13,32 @@ pub struct Folder {
     handle: Dir,
     /// For error messages, and for mapping compiled code, which wasmtime does only by path.
     pub path: PathBuf,
+    /// Whether its group could write to it until it was opened, so that its files cannot be trusted.
+    pub was_shared: bool,
 }
 
 impl Folder {
+    /// Takes away the access of the folder's group, which Kubernetes grants whenever it mounts a volume
+    /// with `fsGroup`.
     pub fn open(path: &Path) -> Result<Self> {
         create_private(path)?;
         let handle = Dir::open_ambient_dir(path, ambient_authority())
             .map_err(|error| Problem::io(path, &error))?;
         #[cfg(unix)]
         {
-            use cap_std::fs::MetadataExt;
+            use cap_std::fs::{MetadataExt, Permissions, PermissionsExt};
 
             let folder = handle.dir_metadata().map_err(|error| Problem::io(path, &error))?;
-            if folder.mode() & 0o022 != 0 || folder.uid() != rustix::process::geteuid().as_raw() {
+            if folder.mode() & 0o002 != 0 || folder.uid() != rustix::process::geteuid().as_raw() {
                 return Err(crate::problem!("folder_exposed", path = path.display()));
             }
+            if folder.mode() & 0o020 != 0 {
+                let made_private = handle.set_permissions(".", Permissions::from_mode(0o700));
+                made_private.map_err(|error| Problem::io(path, &error))?;
+                return Ok(Self { handle, path: path.to_owned(), was_shared: true });
+            }
         }
-        Ok(Self { handle, path: path.to_owned() })
+        Ok(Self { handle, path: path.to_owned(), was_shared: false })
     }
 
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {

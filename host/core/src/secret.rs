@@ -114,12 +114,23 @@ pub fn read_private(path: &Path) -> Result<Option<SecretString>> {
         Err(error) => return Err(Problem::io(path, &error)),
     };
     #[cfg(unix)]
-    if std::fs::metadata(path)
-        .is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o077 != 0)
-    {
-        return Err(problem!("secret_exposed", path = path.display()));
-    }
+    expect_private(path)?;
     Ok(Some(text.trim().into()))
+}
+
+/// Kubernetes gives a pod's group access to each file that it mounts with `fsGroup`. That access is taken
+/// away, unless the file is root's and the group only reads it, as with a mounted secret.
+#[cfg(unix)]
+fn expect_private(path: &Path) -> Result<()> {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+    let file = std::fs::metadata(path).map_err(|error| Problem::io(path, &error))?;
+    let is_private = match (file.mode() & 0o077, file.uid()) {
+        (0, _) | (0o040, 0) => true,
+        (access, _) if access & 0o007 != 0 => false,
+        _ => std::fs::set_permissions(path, PermissionsExt::from_mode(file.mode() & 0o700)).is_ok(),
+    };
+    if is_private { Ok(()) } else { Err(problem!("secret_exposed", path = path.display())) }
 }
 
 pub fn random<const N: usize>() -> Result<[u8; N]> {

@@ -1,11 +1,12 @@
 //! The API's description, made from its handlers and their types.
 
+use axum::http::StatusCode;
 use eclusa::Problem;
 use serde_json::{Value, json};
 use utoipa::OpenApi as _;
 use utoipa::openapi::path::{Operation, PathItem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, OpenApi, Ref, RefOr, Response, ResponseBuilder};
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
@@ -34,12 +35,24 @@ pub(crate) fn finish(mut api: OpenApi) -> Value {
         .content("application/json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
     for operation in api.paths.paths.values_mut().flat_map(operations) {
+        operation.responses.responses.iter_mut().for_each(describe);
         let failures = ["4XX", "5XX"].map(|class| (class.into(), problem.clone().into()));
         operation.responses.responses.extend(failures);
     }
     let mut document = json!(api);
     open_objects(&mut document);
     document
+}
+
+/// OpenAPI requires a description of each response. The name of its status says enough for most.
+fn describe((status, response): (&String, &mut RefOr<Response>)) {
+    if let RefOr::T(Response { description, .. }) = response
+        && description.is_empty()
+        && let Some(name) =
+            status.parse().ok().and_then(|status: StatusCode| status.canonical_reason())
+    {
+        *description = name.into();
+    }
 }
 
 /// Sets `additionalProperties` on objects without `properties`, or type generators make them empty.

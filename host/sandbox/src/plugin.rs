@@ -47,7 +47,10 @@ pub struct Plugins {
 
 impl Plugins {
     pub fn open(cache: &Path, compiler: Option<Compiler>) -> Result<Self> {
-        let cache = Folder::open(cache)?.into();
+        let cache = Arc::new(Folder::open(cache)?);
+        if cache.was_shared {
+            cache.remove_all("");
+        }
         Ok(Self {
             sandbox: Sandbox::new()?,
             cache,
