@@ -3,7 +3,6 @@ use std::collections::BTreeMap;
 
 use eclusa_sdk::serde_json::{Value, json};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::decimal::Decimal;
@@ -187,11 +186,7 @@ fn mistaken_settings_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(eclusa_testing::seeded(256))]
 
     #[test]
     fn any_batches_give_what_a_plain_loop_gives(

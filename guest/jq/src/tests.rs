@@ -1,6 +1,5 @@
 use eclusa_sdk::serde_json::{Value, json};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -178,11 +177,7 @@ fn picking_and_renaming_takes_the_fast_path() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(eclusa_testing::seeded(256))]
 
     #[test]
     fn the_fast_path_gives_what_jaq_gives(program in projections(), payload in payloads()) {

@@ -1,6 +1,5 @@
 use eclusa_sdk::serde_json::json;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -119,11 +118,7 @@ fn what_is_not_checked_gives_a_warning() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(eclusa_testing::seeded(256))]
 
     #[test]
     fn multiples_are_exact_in_decimal(count in -999..999, unit in 1..20, exponent in -30..30) {
