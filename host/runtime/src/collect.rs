@@ -145,7 +145,7 @@ impl Runtime {
 
     /// Delivers the pending messages of `routes`, adds them to the run's totals, and returns
     /// stalls.
-    async fn forward(&self, routes: &[JobName], run: &mut Run) -> Result<Vec<Problem>> {
+    pub(crate) async fn forward(&self, routes: &[JobName], run: &mut Run) -> Result<Vec<Problem>> {
         if routes.is_empty() {
             return Ok(Vec::new());
         }

@@ -2,7 +2,8 @@ use std::io::Read;
 
 use eclusa_core::cores::block_if_large;
 use eclusa_core::message::{Lines, MessageId};
-use eclusa_core::{JobName, Result, Role, problem};
+use eclusa_core::{JobName, Problem, Result, Role, problem};
+use eclusa_engine::collect::Run;
 use eclusa_engine::deliver::{Delivered, Direct, Format, Observer, Report, parse_all};
 use eclusa_engine::transform::expect_valid;
 use eclusa_store::{Request, Span};
@@ -78,6 +79,18 @@ impl Runtime {
         let spans = self.intake.send(&self.host, queues, lines, request).await?;
         Ok(spans.into_iter().flat_map(Span::ids).collect())
     }
+
+    /// Returns a warning for each job that has stalled, and one if any message has died.
+    async fn deliver_copies(&self, name: &JobName) -> Result<Vec<Problem>> {
+        let application = self.host.application(&name.application).await?;
+        let copies =
+            self.host.with_copies(&application.job(Role::Delivery, name)?.host.copy_to).await?;
+        let mut run = Run::default();
+        let stalls = self
+            .forward(&Vec::from_iter(copies.into_iter().map(|(name, _)| name)), &mut run)
+            .await?;
+        Ok([stalls, run.warnings].concat())
+    }
 }
 
 impl Payloads<'_> {
@@ -134,13 +147,21 @@ impl<'a> Deliver<'a> {
     }
 
     /// Delivers JSON Lines or pretty-printed JSON, in UTF-8 or, with a byte-order mark, UTF-16. A
-    /// failed message does not stop the others. An early stop is in [`Delivered::stopped`].
+    /// failed message does not stop the others. An early stop is in [`Delivered::stopped`]. The jobs in
+    /// `host.copy_to` then deliver their copies, and what goes wrong there is a warning.
     ///
     /// Fails with `job_disabled` if the delivery is paused, or as [`Runtime::flush`] does if an
     /// ordered delivery cannot first write its pending messages.
     pub async fn read_from(self, input: impl Read + Send + 'static) -> Result<Delivered> {
         let Self { runtime, job, format, dry_run, observer } = self;
-        let name = job.parse()?;
-        Direct { host: &runtime.host, name, format, dry_run, observer }.run(input).await
+        let (host, name) = (&runtime.host, job.parse::<JobName>()?);
+        let direct = Direct { host, name: name.clone(), format, dry_run, observer };
+        let mut delivered = direct.run(input).await?;
+        if !dry_run && delivered.stopped.is_none() {
+            delivered
+                .warnings
+                .extend(runtime.deliver_copies(&name).await.unwrap_or_else(|why| vec![why]));
+        }
+        Ok(delivered)
     }
 }

@@ -78,7 +78,6 @@ async fn the_messages_of_collectors_and_files_are_copied_but_not_those_of_a_dry_
     }
     plant.eclusa.feed(&["deliver", "app/d"], lines(ramp(4..6))).ok();
     plant.eclusa.feed(&["deliver", "app/d", "--dry-run"], lines(ramp(6..8))).ok();
-    flush(&plant, &["e"]).await;
     for collection in ["out", "e"] {
         assert_eq!(plant.numbers_of(collection).await, Vec::from_iter(0..6), "{collection}");
     }
