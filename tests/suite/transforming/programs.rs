@@ -76,6 +76,7 @@ async fn a_program_is_checked_on_saving() {
     for program in ["{a: ", "env", "$ENV", "input", "$undefined"] {
         expect(&refusal(program).await, "config_invalid", &["line 1"]);
     }
+    expect(&refusal("").await, "config_invalid", &["no program"]);
     assert!(plant.runtime.get(&Item::Delivery("app/d".into())).await.is_err());
 }
 

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use eclusa::MessageFilter;
+use eclusa::{MessageFilter, MessageState};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -81,6 +81,7 @@ async fn compare(plant: Plant, kills: u64) {
             tokio::time::sleep(Duration::from_millis(random.u64(..8))).await;
         }
         drop(service);
+        println!("killed with {} messages pending", plant.count_in(MessageState::Pending).await);
     }
     let _service = plant.eclusa.serve(&[]);
     plant.settled().await;
