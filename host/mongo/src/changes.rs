@@ -88,11 +88,8 @@ impl Database {
         if has_images && let Ok(options) = pipeline[0].get_document_mut("$changeStream") {
             options.insert("fullDocument", "required");
         }
-        if is_whole
-            && self.has(Feature::SchemaEvents)
-            && let Ok(options) = pipeline[0].get_document_mut("$changeStream")
-        {
-            options.insert("showExpandedEvents", true);
+        if let Ok(options) = pipeline[0].get_document_mut("$changeStream") {
+            options.extend(self.stream_options(&collection));
         }
         let mut command = doc! { "aggregate": namespace(&collection), "pipeline": pipeline };
         // Unlike other queries, a change stream does not inherit the collection's collation.
@@ -137,6 +134,15 @@ impl Database {
             without_images: has_images.then_some(watch),
         };
         Ok(Changes { token, state: State::Open((open, cursor).into()) })
+    }
+
+    /// The options that decide which events a stream has. That of a whole database also has the changes
+    /// to its collections and indexes.
+    pub(crate) fn stream_options(&self, collection: &str) -> Document {
+        match collection.is_empty() && self.has(Feature::SchemaEvents) {
+            true => doc! { "showExpandedEvents": true },
+            false => Document::new(),
+        }
     }
 
     /// Opens a stream and closes it, which is the only way to learn whether streams are enabled.

@@ -60,10 +60,10 @@ impl ReadSession {
         // Few users may read the oplog, but a user who may watch can read the last event again.
         let Some((time, increment)) = former.last_event else { return Ok(false) };
         let at = Timestamp { time, increment };
-        let stages = vec![
-            doc! { "$changeStream": { "startAtOperationTime": at } },
-            doc! { "$project": { "clusterTime": 1 } },
-        ];
+        let mut options = self.database.stream_options(collection);
+        options.insert("startAtOperationTime", at);
+        let stages =
+            vec![doc! { "$changeStream": options }, doc! { "$project": { "clusterTime": 1 } }];
         let events = unless_refused(self.first_events(collection, stages, 1).await)?;
         let is_other = |event: &Document| event.get("clusterTime") != Some(&at.into());
         Ok(events.is_some_and(|(events, _)| events.first().is_none_or(is_other)))

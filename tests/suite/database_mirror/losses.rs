@@ -1,5 +1,7 @@
 //! What a mirror makes good by itself: a copy that was dropped, and history that the oplog has lost.
 
+use std::time::Duration;
+
 use bson::{Document, Timestamp, doc};
 use eclusa_tests::Server;
 use serde_json::json;
@@ -129,4 +131,22 @@ async fn after_lost_history_all_is_copied_again_but_a_collection_that_was_made_a
     alone.expect_equal().await;
     north.save(json!({ "exclude": ["remade"] })).await;
     north.expect_stopped(&[]).await;
+}
+
+#[tokio::test]
+async fn a_restart_of_the_source_after_a_change_to_an_index_is_no_loss() {
+    let mut server = own_replica_set(&[]).await;
+    let mirror = Mirror::between(&server, standalone()).await;
+    mirror.source.fill("orders", 0..3).await;
+    mirror.start().await;
+    mirror.source.unique_index("orders").await;
+    let has_index = async || {
+        mirror.run().await;
+        saw(mirror.copy.index_names("orders").await.len()) == 1
+    };
+    eventually("the index is copied", has_index).await;
+
+    server.restart(Duration::ZERO);
+    mirror.source.fill("orders", 3..4).await;
+    mirror.expect_equal().await;
 }
