@@ -96,8 +96,11 @@ async fn idle_shares(collections: usize) -> Result<[f64; 2]> {
 
     // A mirror that had stopped would be cheap too.
     sites.grow(2).await?;
-    sites.wait_for_copy(&eclusa, Kind::Database).await?;
-    sites.check(Kind::Database).await?;
+    let started = Instant::now();
+    while let Err(difference) = sites.check(Kind::Database).await {
+        ensure!(started.elapsed() < IDLE, "{difference}");
+        sleep(Duration::from_millis(100)).await;
+    }
     Ok([0, 1].map(|at| 100.0 * (after[at] - before[at]) / IDLE.as_secs_f64()))
 }
 
