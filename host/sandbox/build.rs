@@ -24,10 +24,8 @@ fn main() {
     let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("guest");
     for guest in GUESTS {
         let component = build(guest, &workspace, &target_dir);
-        println!(
-            "cargo::rustc-env=ECLUSA_DIGEST_{guest}={}",
-            hex::encode(Sha256::digest(&component))
-        );
+        let digest = hex::encode(Sha256::digest(&component));
+        fs::write(out.join(format!("{guest}.sha256")), digest).expect("OUT_DIR is writable");
         fs::write(out.join(format!("{guest}.wasm")), component).expect("OUT_DIR is writable");
     }
 }

@@ -12,7 +12,7 @@ macro_rules! embed {
     ($name:literal) => {
         BuiltIn {
             name: $name,
-            digest: env!(concat!("ECLUSA_DIGEST_", $name)),
+            digest: include_str!(concat!(env!("OUT_DIR"), "/", $name, ".sha256")),
             file: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".wasm")),
         }
     };
@@ -23,7 +23,11 @@ pub static BUILT_INS: [BuiltIn; 4] =
     [embed!("mongodb"), embed!("jq"), embed!("json-schema"), embed!("deadband")];
 
 /// Distinguishes builds of the same version, by their plugin for MongoDB.
-pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("ECLUSA_DIGEST_mongodb"));
+pub const BUILD: &str = concat!(
+    env!("CARGO_PKG_VERSION"),
+    "+",
+    include_str!(concat!(env!("OUT_DIR"), "/mongodb.sha256"))
+);
 
 impl BuiltIn {
     pub fn named(name: &str) -> Option<&'static Self> {
