@@ -12,7 +12,7 @@ pub use compact::is_compact_json;
 pub use effect::Effect;
 pub use encoded::{Encoded, Encoding};
 pub use id::MessageId;
-pub use items::{IdScheme, Items, Number, Numbering};
+pub use items::{IdScheme, Items, Number, Numbering, payload_digest};
 use jiff::Timestamp;
 pub use lines::Lines;
 pub use metadata::Metadata;

@@ -207,9 +207,9 @@ impl Host {
         Ok(all)
     }
 
-    /// The jobs that get a collector's messages: those in its `deliver_to`, and then their copies.
-    pub async fn routes(&self, collector: &config::Job) -> Result<Vec<JobName>> {
-        let all = self.with_copies(&collector.routing.deliver_to).await?;
+    /// The jobs that get a job's messages: those in its `deliver_to` or `copy_to`, and then their copies.
+    pub async fn routes(&self, job: &config::Job) -> Result<Vec<JobName>> {
+        let all = self.with_copies(job.routes()).await?;
         Ok(all.into_iter().map(|(name, _)| name).collect())
     }
 

@@ -83,12 +83,9 @@ impl Runtime {
     /// Returns a warning for each job that has stalled, and one if any message has died.
     async fn deliver_copies(&self, name: &JobName) -> Result<Vec<Problem>> {
         let application = self.host.application(&name.application).await?;
-        let copies =
-            self.host.with_copies(&application.job(Role::Delivery, name)?.host.copy_to).await?;
+        let copies = self.host.routes(application.job(Role::Delivery, name)?).await?;
         let mut run = Run::default();
-        let stalls = self
-            .forward(&Vec::from_iter(copies.into_iter().map(|(name, _)| name)), &mut run)
-            .await?;
+        let stalls = self.forward(&copies, &mut run).await?;
         Ok([stalls, run.warnings].concat())
     }
 }

@@ -81,7 +81,7 @@ impl Numbering {
                 stored.entry(*digest).or_default().push_back(number);
             }
         }
-        let stored_number = |payload| stored.get_mut(&digest(payload))?.pop_front();
+        let stored_number = |payload| stored.get_mut(&payload_digest(payload))?.pop_front();
         let known = Vec::from_iter(payloads.map(stored_number));
 
         let mut withdrawn = Vec::from_iter(stored.into_values().flatten());
@@ -97,11 +97,12 @@ impl Numbering {
         if self.0.len() <= number {
             self.0.resize(number + 1, None);
         }
-        self.0[number] = Some(digest(payload));
+        self.0[number] = Some(payload_digest(payload));
     }
 }
 
-fn digest(payload: &str) -> u64 {
+/// Recognises a payload that a transformer gives again. It is stored, so it must not change.
+pub fn payload_digest(payload: &str) -> u64 {
     Sha256::digest(payload).first_chunk().copied().map_or(0, u64::from_le_bytes)
 }
 

@@ -27,7 +27,7 @@ impl Routes {
 }
 
 /// The jobs in `deliver_to`, and those that get a copy of their messages.
-pub(super) async fn targets(host: &Host, job: &Job) -> Result<Vec<(JobName, Queue)>> {
+async fn targets(host: &Host, job: &Job) -> Result<Vec<(JobName, Queue)>> {
     match host.with_copies(&job.config.routing.deliver_to).await {
         // Every saved route exists, so a job was loaded before its route was renamed.
         Err(missing) if missing.is(Code::NotFound) => {

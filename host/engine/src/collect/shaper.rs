@@ -10,12 +10,11 @@ use bson::{Document, doc};
 use eclusa_config::Mark;
 use eclusa_core::isolation::Isolation;
 use eclusa_core::keyed_state::StepChanges;
-use eclusa_core::message::{Lines, LookupCache, MessageId};
+use eclusa_core::message::{Lines, LookupCache, MessageId, payload_digest};
 use eclusa_core::{Problem, excerpt};
 use eclusa_sandbox::CallError;
 use eclusa_store::SetAsideRow;
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
 
 use super::call::Batch;
 use super::forms::Payloads;
@@ -170,6 +169,7 @@ fn refusal(
     })
 }
 
+/// BSON has no unsigned integer.
 fn digest(payload: &str) -> i64 {
-    Sha256::digest(payload).first_chunk().copied().map_or(0, i64::from_le_bytes)
+    payload_digest(payload).cast_signed()
 }
