@@ -2,6 +2,7 @@
 
 mod vendors;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use bson::{Bson, Document, doc};
@@ -57,6 +58,8 @@ pub(crate) struct Imitation {
 struct State {
     indexes: Vec<(String, Document)>,
     refused: Vec<String>,
+    /// The cursors of the change streams that have been throttled once.
+    throttled: HashSet<i64>,
 }
 
 impl Vendor {
@@ -130,6 +133,13 @@ impl Imitation {
         match (name.to_lowercase().as_str(), self.vendor.service) {
             ("buildinfo", _) => Action::Amend(doc! { "version": self.vendor.version }),
             ("customaction", "cosmos-db") => Action::Answer(doc! { "ok": 1 }),
+            // Only a change stream waits for its next page.
+            ("getmore", "cosmos-db")
+                if command.contains_key("maxTimeMS")
+                    && state.throttled.insert(command.get_i64(name).unwrap()) =>
+            {
+                empty_page(command)
+            }
             // The driver goes to the members that a node names.
             ("hello" | "ismaster", "atlas") => {
                 let own = format!("node.eclusa.test:{}", self.proxy.port);
@@ -173,6 +183,13 @@ impl Request<'_> {
         let mut stages = self.stages();
         stages.first()?.contains_key("$changeStream").then(|| stages.split_off(1))
     }
+}
+
+/// What Cosmos DB answers to the `getMore` of a throttled change stream.
+pub(crate) fn empty_page(command: &Document) -> Action {
+    let [database, collection] = ["$db", "collection"].map(|key| command.get_str(key).unwrap());
+    let (id, namespace) = (command.get("getMore"), format!("{database}.{collection}"));
+    Action::Answer(doc! { "ok": 1, "cursor": { "id": id, "ns": namespace, "nextBatch": [] } })
 }
 
 fn mentions(value: &Bson, name: &str) -> bool {

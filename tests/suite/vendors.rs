@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::dns::with_resolver;
 use crate::fixture::{Plant, SINCE, codes, expect, readings, sorted, verdicts};
-use crate::imitation::{ATLAS, COSMOS, DOCUMENTDB_5, DOCUMENTDB_8};
+use crate::imitation::{ATLAS, COSMOS, DOCUMENTDB_5, DOCUMENTDB_8, empty_page};
 use crate::proxy::{Action, Proxy, error};
 
 #[tokio::test]
@@ -36,6 +36,50 @@ async fn a_watch_on_cosmos_db_says_what_it_cannot_tell() {
             "service_lacks",
             &["pipeline", "only match on fullDocument"],
         );
+    }
+}
+
+#[tokio::test]
+async fn a_throttled_watch_with_a_filter_does_not_take_an_empty_page_for_the_end() {
+    let (plant, imitation) = COSMOS.plant().await;
+    plant.insert(readings(0..1)).await;
+    let pipeline = json!([{ "$match": { "fullDocument.n": { "$gt": 1 } } }]);
+    plant.collector(json!({ "operation": "watch", "pipeline": pipeline })).await;
+    plant.collect().await;
+    plant.insert(readings(1..4)).await;
+    let mut throttled_pages = 0..4;
+    imitation.rule(move |name, command| {
+        if let Ok(cursor) = command.get_document_mut("cursor") {
+            cursor.insert("batchSize", 0);
+        }
+        (name == "getMore" && throttled_pages.next().is_some()).then(|| empty_page(command))
+    });
+    assert_eq!((plant.collect().await.len(), imitation.refused()), (2, vec![]));
+}
+
+#[tokio::test]
+async fn saving_and_the_doctor_name_a_subquery_or_an_operator_that_the_service_refuses() {
+    let lookup = json!({ "$lookup": { "from": "in", "as": "all", "let": {}, "pipeline": [] } });
+    let computed = |expression| json!({ "$project": { "x": expression } });
+    let cases = [
+        (&COSMOS, vec![(lookup.clone(), "lacks $lookup.let, $lookup.pipeline")]),
+        (
+            &DOCUMENTDB_5,
+            vec![
+                (lookup, "lacks $lookup.let,"),
+                (computed(json!({ "$sin": "$n" })), "lacks $sin"),
+                (computed(json!({ "$pow": ["$n", 2] })), "$pow only from release 5.0.1"),
+            ],
+        ),
+    ];
+    for (vendor, stages) in cases {
+        let (plant, _imitation) = vendor.plant().await;
+        plant.insert(readings(0..1)).await;
+        for (stage, words) in stages {
+            assert_eq!(plant.collector(json!({ "pipeline": [stage] })).await, ["service_lacks"]);
+            expect(&plant.finding("service_lacks").await, "service_lacks", &[words]);
+            expect(&plant.failure().await, "query_refused", &["lacks something"]);
+        }
     }
 }
 

@@ -21,6 +21,10 @@ pub const LISTEN_TIME: Duration = Duration::from_millis(600);
 /// How long the server holds a request while it has no event.
 const MAX_AWAIT: Duration = Duration::from_millis(250);
 
+/// A metered server answers a throttled stream with an empty page, and renews its quota each second.
+/// So its stream has caught up only when its pages have been empty for this long.
+const QUIET_TIME: Duration = Duration::from_secs(2);
+
 /// After a batch with this many events, or this many bytes, more events are assumed to wait.
 const BATCH: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -55,6 +59,8 @@ struct Open {
     /// The collection did not exist when the stream was opened.
     is_absent: bool,
     shards: Option<Shards>,
+    /// On a metered server, when the stream was opened or last had an event.
+    quiet_since: Option<Instant>,
     /// The fallback for an update with no post-image, such as one made before they were enabled.
     without_images: Option<Watch>,
 }
@@ -131,6 +137,7 @@ impl Database {
             until,
             is_absent,
             shards,
+            quiet_since: self.known().is_metered().then(Instant::now),
             without_images: has_images.then_some(watch),
         };
         Ok(Changes { token, state: State::Open((open, cursor).into()) })
@@ -211,6 +218,7 @@ impl Changes {
 
     async fn fetch(&mut self, (mut open, cursor): (Open, RawBatchCursor)) -> Result<Vec<u8>> {
         let database = open.database.clone();
+        let asked_at = Instant::now();
         let fetched = match open.first.take() {
             Some(first) => Ok((Some(first), cursor)),
             None => database.next_batch(cursor).await,
@@ -239,7 +247,11 @@ impl Changes {
             }
             return Ok(events);
         };
-        if let Ok(token) = position.get_document("postBatchResumeToken") {
+        if open.quiet_since.is_some() && events.is_empty() {
+            // The page may be a throttled one, so its token is not trusted. Asking again at once
+            // would spend more of the quota.
+            tokio::time::sleep(MAX_AWAIT.saturating_sub(asked_at.elapsed())).await;
+        } else if let Ok(token) = position.get_document("postBatchResumeToken") {
             self.token = token.to_owned();
         }
         if open.is_absent && events.is_empty() {
@@ -264,6 +276,11 @@ impl Changes {
 impl Open {
     /// Whether to fetch more, after a reply with these events and this token.
     fn should_continue(&mut self, events: &[u8], token: &RawDocument) -> Result<bool> {
+        match &mut self.quiet_since {
+            Some(since) if events.is_empty() => return Ok(since.elapsed() < QUIET_TIME),
+            Some(since) => *since = Instant::now(),
+            None => {}
+        }
         let timeout = self.database.connection.timeout + HEARTBEAT;
         let is_behind = events.len() >= BATCH_BYTES
             || eclusa_guard::split(events).count() >= self.batch_size

@@ -82,6 +82,12 @@ const REQUEST_UNITS: &[Row] = &[
         source: "Cosmos DB for MongoDB, feature-support-70.md",
     },
     Row {
+        lack: Rule(|request| looks_up_with(request, &["let", "pipeline"])),
+        code: 115,
+        message: "{} not supported",
+        source: "Cosmos DB for MongoDB, feature-support-70.md: $lookup",
+    },
+    Row {
         lack: Options("collation allowDiskUse readConcern authorizedCollections"),
         code: 115,
         message: "'{}' is not supported",
@@ -179,6 +185,28 @@ const ONLY_DOCUMENTDB_5: &[Row] = &[
         message: "Feature not supported: {}",
         source: "DocumentDB developer guide, Supported MongoDB APIs",
     },
+    Row {
+        lack: Operators(
+            "$sin $cos $tan $asin $acos $atan $atan2 $sinh $cosh $tanh $asinh $acosh $atanh
+            $degreesToRadians $radiansToDegrees $pow $rand $sigmoid $sampleRate
+            $bitAnd $bitOr $bitXor $bitNot $dateDiff $dateFromParts $dateToParts $tsSecond
+            $tsIncrement $toUUID $toHashedIndexKey $top $topN $bottom $bottomN $firstN $lastN $minN
+            $maxN $median $percentile $stdDevPop $stdDevSamp $covariancePop $covarianceSamp $rank
+            $denseRank $documentNumber $derivative $integral $expMovingAvg $shift $locf $linearFill
+            $minMaxScaler $rankFusion $score $scoreFusion $similarityCosine $similarityDotProduct
+            $similarityEuclidean $encStrContains $encStrStartsWith $encStrEndsWith
+            $encStrNormalizedEq $box $center $centerSphere $polygon $uniqueDocs",
+        ),
+        code: 303,
+        message: "Feature not supported: {}",
+        source: "awslabs/amazon-documentdb-tools, compat-tool/compat.py, for 5.0.0",
+    },
+    Row {
+        lack: Rule(|request| looks_up_with(request, &["let"])),
+        code: 303,
+        message: "Feature not supported: {}",
+        source: "DocumentDB developer guide, Functional differences: $lookup",
+    },
 ];
 
 fn asks_for_over_300_s(request: &Request) -> Option<String> {
@@ -207,17 +235,23 @@ fn sorts_without_its_index(request: &Request) -> Option<String> {
     (!is_served).then(|| message.into())
 }
 
+fn looks_up_with(request: &Request, options: &[&str]) -> Option<String> {
+    let lookups = request.stages().into_iter().filter_map(|stage| stage.get("$lookup"));
+    let mut used = lookups.filter_map(Bson::as_document).flat_map(Document::keys);
+    used.find(|option| options.contains(&option.as_str())).cloned()
+}
+
 fn streams_in_another_form(request: &Request) -> Option<String> {
     let of_documents = doc! { "operationType": { "$in": ["insert", "update", "replace"] } };
     let fields = doc! { "$project": { "_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1 } };
-    let is_of_types =
-        |filter: &Document| match filter.get_array("$and").map(|all| all.split_first()) {
-            Ok(Some((first, others))) => {
-                *first == Bson::from(&of_documents)
-                    && others.iter().all(|other| other.to_string().contains("fullDocument"))
-            }
-            _ => *filter == of_documents,
-        };
+    let is_of_types = |filter: &Document| match filter.get_array("$and").map(|all| all.split_last())
+    {
+        Ok(Some((last, others))) => {
+            *last == Bson::from(&of_documents)
+                && others.iter().all(|other| other.to_string().contains("fullDocument"))
+        }
+        _ => *filter == of_documents,
+    };
     let fits = match request.stream()?[..] {
         [first, second] => first.get_document("$match").is_ok_and(is_of_types) && *second == fields,
         _ => false,

@@ -61,6 +61,10 @@ pub(super) fn declare_operators(document: &Document, verdict: &mut Verdict) {
         if name.starts_with('$') {
             verdict.needs_feature(name);
         }
+        if let ("$lookup", Bson::Document(options)) = (name.as_str(), value) {
+            let subquery = ["let", "pipeline"].into_iter().filter(|key| options.contains_key(key));
+            subquery.for_each(|key| verdict.needs_feature(&format!("$lookup.{key}")));
+        }
         visit(value, verdict);
     }
 }

@@ -59,15 +59,26 @@ const MONGODB_6: i32 = 17;
 
 /// Unsupported stages, operators and variables, besides those that the guard always refuses.
 const NOT_IN_COSMOS: &str = "$bitsAllClear $bitsAllSet $bitsAnyClear $bitsAnySet $box $bucket \
-    $bucketAuto $center $centerSphere $graphLookup $jsonSchema $meta $polygon $text";
+    $bucketAuto $center $centerSphere $graphLookup $jsonSchema $lookup.let $lookup.pipeline $meta \
+    $polygon $text";
 const NOT_IN_DOCUMENTDB: &str = "$$CURRENT $$REMOVE $densify $documents $fill $getField \
     $searchMeta $setField $unionWith $unsetField";
 
 /// Some of these were added in 8.0.1 or 8.0.2, but those releases also report version 8.0.0.
-const NOT_IN_DOCUMENTDB_5: &str = "$$NOW $binarySize $bottom $bottomN $bsonSize $bucket $bucketAuto \
-    $dateTrunc $facet $firstN $graphLookup $isNumber $lastN $maxN $median $minN $percentile \
-    $replaceWith $round $sampleRate $set $setWindowFields $sortArray $sortByCount $stdDevPop \
-    $stdDevSamp $top $topN $trunc $unset $vectorSearch";
+const NOT_IN_DOCUMENTDB_5: &str = "$$NOW $acos $acosh $asin $asinh $atan $atan2 $atanh \
+    $binarySize $bitAnd $bitNot $bitOr $bitXor $bottom $bottomN $box $bsonSize $bucket $bucketAuto \
+    $center $centerSphere $cos $cosh $covariancePop $covarianceSamp $dateDiff $dateTrunc \
+    $degreesToRadians $denseRank $derivative $documentNumber $encStrContains $encStrEndsWith \
+    $encStrNormalizedEq $encStrStartsWith $expMovingAvg $facet $firstN $graphLookup $integral \
+    $isNumber $lastN $linearFill $locf $lookup.let $maxN $median $minMaxScaler $minN $percentile \
+    $polygon $radiansToDegrees $rank $rankFusion $replaceWith $round $sampleRate $score \
+    $scoreFusion $set $setWindowFields $shift $sigmoid $similarityCosine $similarityDotProduct \
+    $similarityEuclidean $sin $sinh $sortArray $sortByCount $stdDevPop $stdDevSamp $tan $tanh \
+    $toHashedIndexKey $toUUID $top $topN $trunc $tsIncrement $tsSecond $uniqueDocs $unset \
+    $vectorSearch";
+
+/// Release 5.0.1 added these. A server's version does not tell it from 5.0.0, which is the default.
+const SINCE_DOCUMENTDB_5_0_1: &str = "$dateFromParts $dateToParts $pow $rand";
 
 impl Server {
     pub fn has(&self, feature: Feature) -> bool {
@@ -98,7 +109,9 @@ impl Server {
     pub fn lacks(&self) -> impl Iterator<Item = &'static str> {
         let operators: &[_] = match self.product {
             Product::CosmosRequestUnits => &[NOT_IN_COSMOS],
-            Product::DocumentDb5 => &[NOT_IN_DOCUMENTDB, NOT_IN_DOCUMENTDB_5],
+            Product::DocumentDb5 => {
+                &[NOT_IN_DOCUMENTDB, NOT_IN_DOCUMENTDB_5, SINCE_DOCUMENTDB_5_0_1]
+            }
             Product::DocumentDb8 => &[NOT_IN_DOCUMENTDB],
             Product::MongoDb | Product::Atlas | Product::CosmosVCore => &[],
         };
@@ -117,9 +130,16 @@ impl Server {
             "pre-images" => problem!("service_lacks-pre_images"),
             _ => problem!("service_lacks-event_pipelines", server = self.name()),
         };
-        let of_operators = (!operators.is_empty()).then(|| {
-            problem!("service_lacks-operators", server = self.name(), names = operators.join(", "))
-        });
+        let (recent, operators): (Vec<_>, Vec<_>) = operators
+            .into_iter()
+            .partition(|name| SINCE_DOCUMENTDB_5_0_1.split(' ').any(|recent| recent == *name));
+        let of_operators =
+            [("service_lacks-operators", operators), ("service_lacks-minor", recent)]
+                .into_iter()
+                .filter(|(_, names)| !names.is_empty())
+                .map(|(entry, names)| {
+                    problem!(entry, server = self.name(), names = names.join(", "))
+                });
         features.into_iter().map(of_feature).chain(of_operators).collect()
     }
 }

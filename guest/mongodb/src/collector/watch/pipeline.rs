@@ -102,7 +102,7 @@ impl Pipeline {
     /// The stages for a server whose change streams accept only one fixed pipeline shape. `None` if
     /// the user's stages do not fit that shape.
     pub(super) fn for_fixed_stream(&self) -> Option<Vec<Document>> {
-        let mut filters = vec![doc! { "operationType": { "$in": WITH_DOCUMENT.to_vec() } }];
+        let mut filters = Vec::new();
         for stage in &self.0 {
             for (path, test) in conditions(stage.get_document("$match").ok()?) {
                 let takes_all = |test| {
@@ -117,6 +117,8 @@ impl Pipeline {
                 }
             }
         }
+        // Cosmos DB documents one order only: the conditions on the document, then that on the type.
+        filters.push(doc! { "operationType": { "$in": WITH_DOCUMENT.to_vec() } });
         let fields = doc! { "_id": 1, "fullDocument": 1, "ns": 1, "documentKey": 1 };
         Some(vec![doc! { "$match": all_of(filters) }, doc! { "$project": fields }])
     }
