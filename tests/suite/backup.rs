@@ -8,8 +8,10 @@ use eclusa_tests::{Eclusa, probe};
 use serde_json::json;
 
 use crate::fixture::{
-    Plant, SINCE, eventually, expect, on_both_stores, readings, saw, shared_store,
+    Plant, SINCE, eventually, expect, on_both_stores, readings, replica_set, saw, shared_store,
+    unique,
 };
+use crate::proxy::{Action, Proxy, error};
 
 on_both_stores!(
     restored_messages_wait_until_they_are_sent_or_discarded,
@@ -133,4 +135,23 @@ async fn a_damaged_backup_or_a_busy_store_changes_nothing() {
     eventually("it served", async || saw(plant.count_in(MessageState::Dead).await) == 1).await;
     assert!(eclusa.line("store restore good --replace").err.contains("Another process"));
     assert_eq!(plant.count_in(MessageState::Dead).await, 1);
+}
+
+#[tokio::test]
+async fn a_backup_that_outlasts_the_snapshot_of_a_shared_store_says_how_to_get_more_time() {
+    let proxy = Proxy::listen(replica_set().await.port, false);
+    let mut eclusa = Eclusa::default();
+    eclusa.store = Some(proxy.uri().replace("/?", &format!("/{}?", unique("store"))));
+    eclusa.write("probe.wasm", probe("1.0.0"));
+    eclusa.line("plugin add probe.wasm").ok();
+    // Only a backup reads from the very first key.
+    proxy.rule(|_, command| match command.to_string().contains(r#""$gte": """#) {
+        true => error(239, "Read timestamp is older than the oldest available timestamp."),
+        false => Action::Pass,
+    });
+    let failure = eclusa.line("store backup copy").err;
+    assert!(failure.contains("minSnapshotHistoryWindowInSeconds"), "{failure}");
+    assert!(!eclusa.path("copy").exists());
+    proxy.rule(|_, _| Action::Pass);
+    eclusa.line("store backup copy").ok();
 }

@@ -85,7 +85,7 @@ impl Backend for ReplicaSet {
         let done = blocking(move || {
             let _permit = permit;
             match access {
-                Access::Read | Access::Snapshot => self.read(work),
+                Access::Read | Access::Snapshot => self.read(!is_read, work),
                 Access::Write(_, fence) => self.write(fence.token(), work),
             }
         });

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use bson::spec::BinarySubtype;
 use bson::{Binary, Document, RawDocumentBuf, doc, rawdoc};
-use eclusa_core::Result;
 use eclusa_core::backoff::Backoff;
+use eclusa_core::{Result, problem};
 use mongodb::ClientSession;
 use mongodb::error::{Error, ErrorKind, UNKNOWN_TRANSACTION_COMMIT_RESULT};
 use tokio::time::timeout;
@@ -38,16 +38,18 @@ struct Attempt<'a> {
     session: &'a mut ClientSession,
     /// Whether the attempt failed for a transient reason.
     may_retry: bool,
+    is_long: bool,
     /// The keys of the attempt's last write.
     written: Vec<String>,
 }
 
 impl ReplicaSet {
-    pub(super) fn read(&self, work: Body) -> Result<Done> {
+    /// `is_long` says that the work may outlast the server's history, and would do so again.
+    pub(super) fn read(&self, is_long: bool, work: Body) -> Result<Done> {
         retry(RETRY_TIMEOUT, || {
             match self.wait(self.records.client().start_session().snapshot(true)) {
                 Ok(mut session) => {
-                    let mut attempt = Attempt::new(self, &mut session);
+                    let mut attempt = Attempt { is_long, ..Attempt::new(self, &mut session) };
                     (work(&mut attempt), attempt.may_retry)
                 }
                 Err(error) => (Err(failed(error)), false),
@@ -98,7 +100,7 @@ fn retry<T>(max_wait: Duration, mut attempt: impl FnMut() -> (Result<T>, bool)) 
 
 impl<'a> Attempt<'a> {
     fn new(set: &'a ReplicaSet, session: &'a mut ClientSession) -> Self {
-        Self { set, session, may_retry: false, written: Vec::new() }
+        Self { set, session, may_retry: false, is_long: false, written: Vec::new() }
     }
 
     /// Starts the transaction. The first writer of a document wins a conflict. So this writes to
@@ -178,8 +180,12 @@ impl<'a> Attempt<'a> {
 
     fn check<T>(&mut self, result: Result<T, Error>) -> Result<T> {
         const UNAUTHORIZED: i32 = 13;
+        const SNAPSHOT_TOO_OLD: i32 = 239;
         result.map_err(|error| {
             self.may_retry = match &*error.kind {
+                ErrorKind::Command(error) if self.is_long && error.code == SNAPSHOT_TOO_OLD => {
+                    return problem!("store_failed-snapshot");
+                }
                 ErrorKind::Command(error) => error.code != UNAUTHORIZED,
                 ErrorKind::Authentication { .. } | ErrorKind::ServerSelection { .. } => false,
                 _ => true,
