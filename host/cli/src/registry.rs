@@ -1,12 +1,15 @@
 //! Pulls and pushes plugins in an OCI registry, in the standard layout for WebAssembly. Only
 //! commands use a registry, so the service never downloads code.
 
+mod credential;
+mod token;
+
 use std::error::Error;
 use std::io::Cursor;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use docker_credential::{CredentialRetrievalError, DockerCredential};
+use docker_credential::DockerCredential;
 use eclusa::{Problem, Result};
 use eclusa_core::problem;
 use oci_client::client::{ClientConfig, ClientProtocol};
@@ -24,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) struct Artefact {
     reference: Reference,
     client: WasmClient,
-    credential: RegistryAuth,
+    is_plain: bool,
 }
 
 impl Artefact {
@@ -43,12 +46,26 @@ impl Artefact {
             ..ClientConfig::default()
         });
         let client = client.map_err(|error| to_problem(&reference, &error))?.into();
-        Ok(Self { credential: credential(reference.resolve_registry())?, client, reference })
+        Ok(Self { reference, client, is_plain })
+    }
+
+    /// The stored credential, in the form that the registry takes for these `actions`.
+    async fn authorize(&self, actions: &str) -> Result<RegistryAuth> {
+        Ok(match credential::find(&self.reference)? {
+            None => RegistryAuth::Anonymous,
+            Some(DockerCredential::UsernamePassword(user, password)) => {
+                RegistryAuth::Basic(user, password)
+            }
+            Some(DockerCredential::IdentityToken(refresh_token)) => {
+                token::exchange(&self.reference, self.is_plain, &refresh_token, actions).await?
+            }
+        })
     }
 
     /// A file of over `limit` bytes is refused before any of it is fetched.
     pub(crate) async fn pull(&self, limit: u64) -> Result<Vec<u8>> {
-        let Self { reference, client, credential } = self;
+        let Self { reference, client, .. } = self;
+        let credential = &self.authorize("pull").await?;
         let failed = |error| to_problem(reference, &error);
         let (manifest, _) =
             client.pull_image_manifest(reference, credential).await.map_err(failed)?;
@@ -68,9 +85,10 @@ impl Artefact {
 
     /// Returns a reference to the pushed plugin by digest.
     pub(crate) async fn push(&self, file: Vec<u8>) -> Result<String> {
-        let Self { reference, client, credential } = self;
+        let Self { reference, client, .. } = self;
         let (config, layer) = WasmConfig::from_raw_component(file, None)
             .map_err(|_| problem!("plugin_invalid-not_wasm"))?;
+        let credential = &self.authorize("pull,push").await?;
         let pushed = client.push(reference, credential, layer, config, None).await;
         pushed.map_err(|error| to_problem(reference, error.as_ref()))?;
         let digest = client.fetch_manifest_digest(reference, credential).await;
@@ -82,30 +100,6 @@ impl Artefact {
 fn is_loopback(registry: &str) -> bool {
     let host = registry.rsplit_once(':').map_or(registry, |(host, _)| host);
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-}
-
-/// What `docker login` or `podman login` has stored for a registry, if anything.
-fn credential(registry: &str) -> Result<RegistryAuth> {
-    use CredentialRetrievalError::*;
-    use DockerCredential::{IdentityToken, UsernamePassword};
-
-    let is_absent = |error: &CredentialRetrievalError| match error {
-        HelperFailure { stdout, .. } => stdout.contains("credentials not found"),
-        // A file that is not there is a `ConfigReadError` too.
-        other => matches!(other, ConfigNotFound | ConfigReadError | NoCredentialConfigured),
-    };
-    let stored = match docker_credential::get_credential(registry) {
-        Err(error) if is_absent(&error) => docker_credential::get_podman_credential(registry),
-        stored => stored,
-    };
-    match stored {
-        Ok(UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
-        Ok(IdentityToken(token)) => Ok(RegistryAuth::Basic("<token>".into(), token)),
-        Err(error) if is_absent(&error) => Ok(RegistryAuth::Anonymous),
-        // A credential helper's output may contain the secret, so it is not shown.
-        Err(HelperFailure { helper, .. }) => Err(problem!("registry_failed-login", cause = helper)),
-        Err(error) => Err(problem!("registry_failed-login", cause = error)),
-    }
 }
 
 fn to_problem(reference: &Reference, error: &(dyn Error + 'static)) -> Problem {
