@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use eclusa_config::SignIn;
-use eclusa_core::secret::{KeySource, Sealed};
+use eclusa_core::secret::{self, KeySource, Sealed};
 use eclusa_core::{Result, problem};
+use futures_util::future::BoxFuture;
 use mongodb::Client;
 use mongodb::error::ErrorKind;
 use mongodb::options::{AuthMechanism, ClientOptions, Credential, Tls, TlsOptions};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use tokio::time::timeout;
 
 use crate::{Database, Failure};
@@ -26,7 +27,7 @@ pub struct Secrets {
 }
 
 pub enum Secret {
-    Given(SecretString),
+    Given(secret::Secret),
     /// Decrypted on connecting, so that a missing key stops only the jobs that need it.
     Stored(Sealed, KeySource),
 }
@@ -35,6 +36,13 @@ pub enum Secret {
 struct PemFile(File);
 
 impl Database {
+    /// The box keeps the futures of the callers within the compiler's limit on nesting.
+    pub(crate) fn client(&self) -> BoxFuture<'_, Result<Client, Failure>> {
+        Box::pin(
+            self.client.get(|| Vec::from_iter(self.password_file()), || Box::pin(self.connect())),
+        )
+    }
+
     pub(crate) async fn connect(&self) -> Result<Client, Failure> {
         let connection = &self.connection;
         let credential = self.credential().map_err(Failure::blocked)?;
@@ -91,11 +99,16 @@ impl Database {
                 let (password, account) =
                     password.ok_or_else(|| problem!("credential_refused-no_password"))?;
                 credential.username = connection.username.clone();
-                credential.password = Some(password.open(&account)?.expose_secret().to_owned());
+                credential.password =
+                    Some(password.open(&account)?.read()?.expose_secret().to_owned());
                 credential.mechanism = connection.uri.auth_mechanism.clone();
             }
         }
         Ok(Some(credential))
+    }
+
+    fn password_file(&self) -> Option<PathBuf> {
+        self.secrets.password.as_ref()?.open(&self.connection.account()?).ok()?.into_path()
     }
 
     fn pem_files(&self) -> Result<(Option<PemFile>, Option<PemFile>)> {
@@ -103,7 +116,7 @@ impl Database {
         let identity = |(certificate, holder): (&str, String)| {
             let key = self.secrets.client_key.as_ref();
             let key = key.ok_or_else(|| problem!("credential_refused-no_client_key"))?;
-            PemFile::new(&[certificate, key.open(&holder)?.expose_secret()])
+            PemFile::new(&[certificate, key.open(&holder)?.read()?.expose_secret()])
         };
         let certificate = tls.certificate.as_deref().zip(self.connection.key_binding());
         let ca = tls.ca.as_deref().map(|ca| PemFile::new(&[ca])).transpose()?;
@@ -112,7 +125,7 @@ impl Database {
 }
 
 impl Secret {
-    fn open(&self, account: &str) -> Result<SecretString> {
+    fn open(&self, account: &str) -> Result<secret::Secret> {
         match self {
             Self::Given(secret) => Ok(secret.clone()),
             Self::Stored(sealed, key) => key.load()?.open(sealed, account),

@@ -65,7 +65,7 @@ impl Runtime {
             return Err(problem!("config_invalid-empty_password"));
         }
         let mut draft = Draft::open(self, false).await?;
-        draft.set_password(connection, password.into())?;
+        draft.set_password(connection, password.to_owned().into())?;
         draft.save().await
     }
 

@@ -233,17 +233,19 @@ pub(crate) struct Sealed {
     key_id: String,
     #[serde(with = "hex")]
     bytes: Vec<u8>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_file: bool,
 }
 
 impl From<secret::Sealed> for Sealed {
-    fn from(secret::Sealed { key_id, bytes }: secret::Sealed) -> Self {
-        Self { key_id, bytes }
+    fn from(secret::Sealed { key_id, bytes, is_file }: secret::Sealed) -> Self {
+        Self { key_id, bytes, is_file }
     }
 }
 
 impl From<Sealed> for secret::Sealed {
-    fn from(Sealed { key_id, bytes }: Sealed) -> Self {
-        Self { key_id, bytes }
+    fn from(Sealed { key_id, bytes, is_file }: Sealed) -> Self {
+        Self { key_id, bytes, is_file }
     }
 }
 

@@ -160,12 +160,17 @@ impl Store {
             audit_event.before(before).after(after).record(tx)?;
             tx.put("", &Header { format: FORMAT, ..header }).map(|()| has_hidden)
         };
-        if self.db.transact(Access::DURABLE, upgrade).await?
-            && let Err(problem) = self.db.backend.erase_free_pages().await
-        {
-            tracing::warn!(%problem, "former URLs and headers may remain in free pages of the store's file");
+        if self.db.transact(Access::DURABLE, upgrade).await? {
+            self.erase_former_secrets().await;
         }
         Ok(())
+    }
+
+    /// Removes from the store's file what is left of records that were replaced.
+    pub async fn erase_former_secrets(&self) {
+        if let Err(problem) = self.db.backend.erase_free_pages().await {
+            tracing::warn!(%problem, "secrets may remain in their former form in free pages of the store's file");
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fs};
 
 use libc::{
@@ -58,6 +59,8 @@ fn clock_offset() -> Option<i64> {
 }
 
 /// While the folder `PRELOAD_SYNCED` exists, its file `log` is SQLite's log as of the last sync.
+///
+/// The process is killed at the sync whose number, from 0, is in `PRELOAD_KILL_AT`.
 #[unsafe(no_mangle)]
 pub extern "C" fn fsync(file: c_int) -> c_int {
     sync(libc::SYS_fsync, file)
@@ -70,6 +73,11 @@ pub extern "C" fn fdatasync(file: c_int) -> c_int {
 }
 
 fn sync(call: c_long, file: c_int) -> c_int {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    if env::var("PRELOAD_KILL_AT") == Ok(COUNT.fetch_add(1, Ordering::Relaxed).to_string()) {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::raise(libc::SIGKILL) };
+    }
     if let Some(folder) = env::var_os("PRELOAD_SYNCED").map(PathBuf::from)
         && let Ok(path) = fs::read_link(format!("/proc/self/fd/{file}"))
         && path.ends_with("eclusa.db-wal")

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use eclusa_config::{Connection, Origin, SignIn, Under, take_secrets};
-use eclusa_core::{Problem, Result, check_name, problem};
+use eclusa_core::{Problem, Result, check_name, problem, secret};
 use eclusa_mongo::{Database, Secret, Secrets};
 use eclusa_store::ConnectionRow;
-use secrecy::SecretString;
 use serde_json::Value;
 
 use super::Draft;
@@ -37,9 +36,9 @@ impl Draft<'_> {
             None => {}
         }
         match (given.client_key, connection.key_binding()) {
-            (Some(text), Some(account)) => {
+            (Some(secret), Some(account)) => {
                 let place = Place::ClientKey { connection: name.to_owned() };
-                self.secrets.push(NewSecret { place, text, account });
+                self.secrets.push(NewSecret { place, secret, account });
             }
             (None, Some(_)) if row.client_key.is_none() => {
                 warnings.push(problem!("password_missing-client_key").under("client_key"))
@@ -57,7 +56,7 @@ impl Draft<'_> {
             let given = self.secrets.iter().find(|new| new.place == place);
             let stored =
                 || Some(Secret::Stored(place.get(&self.stored)?.clone(), self.host.key.clone()));
-            given.map(|new| Secret::Given(new.text.clone())).or_else(stored)
+            given.map(|new| Secret::Given(new.secret.clone())).or_else(stored)
         });
         let connection = Connection::read(&row.definition, &mut Vec::new())?;
         Ok(Database::new(connection, Secrets { password, client_key }, Default::default()))
@@ -77,7 +76,7 @@ impl Draft<'_> {
         Ok(())
     }
 
-    pub(crate) fn set_password(&mut self, name: &str, password: SecretString) -> Result<()> {
+    pub(crate) fn set_password(&mut self, name: &str, password: secret::Secret) -> Result<()> {
         let connection =
             Connection::read(&self.stored.connection(name)?.definition, &mut Vec::new())?;
         self.add_password(name, &connection, password).under(&format!("connections.{name}"))?;
@@ -89,14 +88,14 @@ impl Draft<'_> {
         &mut self,
         name: &str,
         connection: &Connection,
-        text: SecretString,
+        secret: secret::Secret,
     ) -> Result<()> {
         let account = connection.account().ok_or_else(|| match connection.username {
             Some(_) => problem!("config_invalid-needless_password").under("password"),
             None => problem!("config_invalid-no_username").under("username"),
         })?;
         let place = Place::Password { connection: name.to_owned() };
-        self.secrets.push(NewSecret { place, text, account });
+        self.secrets.push(NewSecret { place, secret, account });
         Ok(())
     }
 }

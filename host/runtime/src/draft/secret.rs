@@ -1,23 +1,23 @@
 //! Tracks and encrypts the secrets that a change provides.
 
-use eclusa_core::secret::{Key, KeySource, Sealed};
-use eclusa_core::{Result, problem};
+use eclusa_config::Connection;
+use eclusa_core::Result;
+use eclusa_core::secret::{KeySource, Keys, Sealed, Secret};
 use eclusa_store::Definitions;
 use jiff::Timestamp;
-use secrecy::{ExposeSecret, SecretString};
 
 use super::Draft;
 
 pub(crate) struct NewSecret {
     pub(super) place: Place,
-    pub(super) text: SecretString,
+    pub(super) secret: Secret,
     /// The account that the encrypted secret is bound to.
     pub(super) account: String,
 }
 
 /// Where an encrypted secret is stored.
 #[derive(Clone, PartialEq)]
-pub(super) enum Place {
+pub(crate) enum Place {
     Password { connection: String },
     ClientKey { connection: String },
     Webhook { application: String, account: String },
@@ -36,38 +36,42 @@ impl Draft<'_> {
         if self.secrets.is_empty() {
             return Ok(());
         }
-        let (key, others) = load_key(&self.host.key, &self.stored, &self.secrets)?;
-        if let Some(other) = others.iter().find(|other| other.key_id != key.id) {
-            let warning =
-                problem!("secret_key_wrong-other", expected = other.key_id, found = key.id);
-            self.applied.warnings.push(warning);
-        }
+        let (key, others) = load_keys(&self.host.key, &self.stored, &self.secrets)?;
+        self.applied
+            .warnings
+            .extend(others.iter().find_map(|other| key.expect_key_of(other).err()));
         for new in &self.secrets {
             // An unchanged connection keeps its revision, and so its connection pool.
             if !new.is_in(&self.stored, &key) {
-                new.place.set(&mut self.stored, key.seal(&new.text, &new.account)?);
+                let former = new.place.set(&mut self.stored, key.seal(&new.secret, &new.account)?);
+                if let (Place::Webhook { application, .. }, Some(_)) = (&new.place, former)
+                    && let Some(row) = self.stored.applications.get_mut(application)
+                {
+                    row.secrets_changed_at = Some(Timestamp::now());
+                }
             }
         }
         Ok(())
     }
 }
 
-/// Returns the key, and the stored secrets that are not replaced by `new` ones. It creates a key
+/// Returns the keys, and the stored secrets that are not replaced by `new` ones. It creates a key
 /// only if no such secret remains. Otherwise it would hide a lost key.
-pub(crate) fn load_key<'a>(
+pub(crate) fn load_keys<'a>(
     source: &KeySource,
     all: &'a Definitions,
     new: &[NewSecret],
-) -> Result<(Key, Vec<&'a Sealed>)> {
+) -> Result<(Keys, Vec<&'a Sealed>)> {
     let kept = Place::all(all).filter(|place| new.iter().all(|new| new.place != *place));
     let kept = Vec::from_iter(kept.filter_map(|place| place.get(all)));
-    Ok((if kept.is_empty() { source.load_or_create() } else { source.load() }?, kept))
+    let keys = if kept.is_empty() { source.load_or_create() } else { source.load() }?;
+    Ok((keys.continuing(Place::all(all).filter_map(|place| place.get(all))), kept))
 }
 
 impl NewSecret {
-    fn is_in(&self, all: &Definitions, key: &Key) -> bool {
+    fn is_in(&self, all: &Definitions, key: &Keys) -> bool {
         let saved = self.place.get(all).and_then(|sealed| key.open(sealed, &self.account).ok());
-        saved.is_some_and(|saved| saved.expose_secret() == self.text.expose_secret())
+        saved.is_some_and(|saved| saved == self.secret)
     }
 }
 
@@ -80,7 +84,7 @@ impl Place {
         ]
     }
 
-    fn all(all: &Definitions) -> impl Iterator<Item = Self> {
+    pub(crate) fn all(all: &Definitions) -> impl Iterator<Item = Self> {
         let of_connections = all.connections.keys().flat_map(|name| Self::of_connection(name));
         let of_webhooks = all.applications.iter().flat_map(|(name, row)| {
             let accounts = row.secrets.keys().cloned();
@@ -89,7 +93,7 @@ impl Place {
         of_connections.map(|(_, place)| place).chain(of_webhooks)
     }
 
-    pub(super) fn get<'a>(&self, all: &'a Definitions) -> Option<&'a Sealed> {
+    pub(crate) fn get<'a>(&self, all: &'a Definitions) -> Option<&'a Sealed> {
         match self {
             Self::Password { connection } => all.connections.get(connection)?.password.as_ref(),
             Self::ClientKey { connection } => all.connections.get(connection)?.client_key.as_ref(),
@@ -99,7 +103,29 @@ impl Place {
         }
     }
 
-    fn set(&self, all: &mut Definitions, sealed: Sealed) -> Option<Sealed> {
+    /// The account that the stored secret is bound to.
+    pub(crate) fn account(&self, all: &Definitions) -> Option<String> {
+        let read =
+            |name| Connection::read(&all.connections.get(name)?.definition, &mut Vec::new()).ok();
+        match self {
+            Self::Password { connection } => read(connection)?.account(),
+            Self::ClientKey { connection } => read(connection)?.key_binding(),
+            Self::Webhook { account, .. } => Some(account.clone()),
+        }
+    }
+
+    /// The path in a configuration of the connection or the application that has it.
+    pub(crate) fn owner(&self) -> String {
+        match self {
+            Self::Password { connection } | Self::ClientKey { connection } => {
+                format!("connections.{connection}")
+            }
+            Self::Webhook { application, .. } => format!("applications.{application}"),
+        }
+    }
+
+    /// Returns the secret that it replaces.
+    pub(crate) fn set(&self, all: &mut Definitions, sealed: Sealed) -> Option<Sealed> {
         match self {
             Self::Password { connection } => {
                 all.connections.get_mut(connection)?.password.replace(sealed)
@@ -108,10 +134,7 @@ impl Place {
                 all.connections.get_mut(connection)?.client_key.replace(sealed)
             }
             Self::Webhook { application, account } => {
-                let row = all.applications.get_mut(application)?;
-                let replaced = row.secrets.insert(account.clone(), sealed)?;
-                row.secrets_changed_at = Some(Timestamp::now());
-                Some(replaced)
+                all.applications.get_mut(application)?.secrets.insert(account.clone(), sealed)
             }
         }
     }
