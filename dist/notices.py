@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 WORKSPACE = Path(__file__).resolve().parent.parent
-GUESTS = ["eclusa-mongodb", "eclusa-jq", "eclusa-json-schema", "eclusa-deadband"]
+GUESTS = [
+    "eclusa-mongodb",
+    "eclusa-jq",
+    "eclusa-json-schema",
+    "eclusa-deadband",
+    "eclusa-webhook-request",
+]
 NOTICE_NAMES = ("LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE", "UNLICENSE")
 RULE = "=" * 80
 

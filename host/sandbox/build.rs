@@ -7,7 +7,7 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 
 const TARGET: &str = "wasm32-wasip2";
-const GUESTS: [&str; 4] = ["mongodb", "jq", "json-schema", "deadband"];
+const GUESTS: [&str; 5] = ["mongodb", "jq", "json-schema", "deadband", "webhook-request"];
 
 fn main() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");

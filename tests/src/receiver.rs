@@ -34,11 +34,13 @@ pub struct Receiver {
     _running: oneshot::Sender<()>,
 }
 
-/// A request with a good signature.
+/// A request with a good signature, if the receiver wants one.
 #[derive(Clone, Debug)]
 pub struct Arrival {
     /// Its `webhook-id`.
     pub id: String,
+    /// Its method.
+    pub method: Method,
     /// Its path and query.
     pub target: String,
     /// All its headers.
@@ -54,6 +56,7 @@ type Answering = Arc<dyn Fn(Arrival) -> BoxFuture<'static, Response> + Send + Sy
 #[derive(Default)]
 struct State {
     answering: Option<Answering>,
+    takes_unsigned: bool,
     arrivals: Vec<Arrival>,
 }
 
@@ -64,6 +67,12 @@ impl Receiver {
     /// Starts one that speaks plain HTTP.
     pub fn start() -> Self {
         Self::listen(None)
+    }
+
+    /// Has it take any request, as an ordinary API would.
+    pub fn unsigned(self) -> Self {
+        self.state.lock().unwrap().takes_unsigned = true;
+        self
     }
 
     /// Starts one with a certificate for `localhost`, which wants one of the same authority's from
@@ -148,12 +157,14 @@ impl Arrival {
     /// The id and the payload of each message in it.
     pub fn messages(&self) -> Vec<(String, Value)> {
         let parse = |text| serde_json::from_str::<Value>(text).unwrap();
-        if self.headers["content-type"] != "application/x-ndjson" {
-            return vec![(self.id.clone(), parse(&self.body))];
-        }
+        let items = match self.headers["content-type"].as_bytes() {
+            b"application/x-ndjson" => self.body.lines().map(parse).collect(),
+            _ if self.body.starts_with(r#"[{"id":""#) => serde_json::from_str(&self.body).unwrap(),
+            _ => return vec![(self.id.clone(), parse(&self.body))],
+        };
         let message =
             |mut line: Value| (line["id"].as_str().unwrap().into(), line["payload"].take());
-        self.body.lines().map(parse).map(message).collect()
+        Vec::into_iter(items).map(message).collect()
     }
 }
 
@@ -165,11 +176,11 @@ async fn receive(
     body: String,
 ) -> Response {
     let verified = Webhook::new(Receiver::SECRET).unwrap().verify(body.as_bytes(), &headers);
-    if method != Method::POST || verified.is_err() {
+    if verified.is_err() && !state.lock().unwrap().takes_unsigned {
         return (StatusCode::BAD_REQUEST, "bad signature").into_response();
     }
-    let id = headers["webhook-id"].to_str().unwrap().to_owned();
-    let arrival = Arrival { id, target: uri.to_string(), headers, body, status: 0 };
+    let id = headers.get("webhook-id").map_or("", |id| id.to_str().unwrap()).to_owned();
+    let arrival = Arrival { id, method, target: uri.to_string(), headers, body, status: 0 };
     let (at, answer) = {
         let mut state = state.lock().unwrap();
         let answer = state.answering.as_ref().map(|answering| answering(arrival.clone()));

@@ -162,7 +162,10 @@ async fn a_whole_url_can_be_a_secret() {
     plant.try_webhook(json!({ "secret_url": url, "secret": Receiver::SECRET })).await.unwrap();
     assert_eq!(request(&plant, &receiver).await.0, target);
     let shown: Value = plant.runtime.get(&hook).await.unwrap().value;
-    assert_eq!(shown, json!({ "secret_url": format!("{}/***", receiver.origin()) }));
+    assert_eq!(
+        shown,
+        json!({ "secret_url": format!("{}/***", receiver.origin()), "signed": true })
+    );
     plant.try_webhook(shown).await.unwrap();
     assert_eq!(request(&plant, &receiver).await.0, target);
 

@@ -268,6 +268,47 @@ async fn a_webhook_that_was_stored_in_clear_is_encrypted() {
     assert_eq!(arrival.headers["x-auth-key"], "N33DLE");
 }
 
+#[tokio::test]
+async fn a_saved_webhook_sends_what_it_sent_before() {
+    let eclusa = RELEASES[1].restore(None).await;
+    let receiver = Receiver::start();
+    let store = Raw::open(&eclusa).await;
+    let mut definition = store.get("application plant").await["definition"].take();
+    let url = format!("{}/{{{{a}}}}", receiver.url);
+    definition["webhooks"] =
+        json!({ "erp": { "url": url, "batch": 5, "headers": { "X": "{{b}}" } } });
+    store.set("application plant", "definition", definition).await;
+    drop(store);
+
+    // It was signed, so it sends nothing without its secret.
+    let runtime = eclusa.builder().open().await.unwrap();
+    runtime.send("plant/erp", Payloads::Json("1"), None).await.unwrap();
+    assert_eq!(runtime.flush("plant/erp").await.unwrap_err().code(), "password_missing");
+    let item = || Item::Webhook("plant/erp".into());
+    let mut keys = runtime.get(&item()).await.unwrap().value;
+    keys.as_object_mut().unwrap().retain(|key, _| !["batch_format", "proxy"].contains(&&**key));
+    runtime.edit(item()).put(merged(keys, json!({ "secret": Receiver::SECRET }))).await.unwrap();
+    runtime.flush("plant/erp").await.unwrap();
+    let arrival = receiver.arrivals().remove(0);
+    assert_eq!(
+        (&*arrival.target, arrival.headers["x"].as_bytes()),
+        ("/orders/%7B%7Ba%7D%7D", &b"{{b}}"[..])
+    );
+    assert_eq!(arrival.headers["content-type"], "application/x-ndjson");
+    assert_eq!(runtime.get(&item()).await.unwrap().value["proxy"], false);
+
+    // A key that is given once is the user's, and a save without it then gives the default.
+    for keys in [json!({ "batch_format": "array", "proxy": true }), json!({})] {
+        runtime
+            .edit(item())
+            .put(merged(json!({ "url": receiver.url, "batch": 5 }), keys))
+            .await
+            .unwrap();
+    }
+    let saved = runtime.get(&item()).await.unwrap().value;
+    assert_eq!(saved, json!({ "url": receiver.url, "batch": 5, "signed": true }));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_deleted_delivery_leaves_no_ledger_once_its_messages_are_gone() {
     let plant = Plant::new().await;

@@ -140,7 +140,7 @@ async fn over_http_it_is_saved_previewed_sent_to_and_measured() {
     let admin = service.client();
     let route = "/v1/applications/app/webhooks/w";
     admin.put(route, json!({ "url": receiver.url, "secret": Receiver::SECRET })).expect(200);
-    let saved = json!({ "url": receiver.url });
+    let saved = json!({ "url": receiver.url, "signed": true });
     assert_eq!(admin.get("/v1/applications/app/webhooks").expect(200)["webhooks"]["w"], saved);
     let trial = json!({ "definition": saved, "payload": "[1]" });
     assert_eq!(

@@ -312,7 +312,8 @@ async fn each_payload_of_a_transformer_has_one_id_through_retries_and_versions()
     plant.runtime.retry(ids[0]).await.unwrap();
     plant.runtime.flush("app/w").await.unwrap();
     let sent = Vec::from_iter(receiver.arrivals().into_iter().map(|own| (own.id, own.body)));
-    assert_eq!(sent[..3], sent[3..]);
+    // The refused payload had a second try.
+    assert_eq!((&sent[..3], &sent[1]), (&sent[4..], &sent[3]));
     assert_eq!(HashSet::<_>::from_iter(sent.iter().map(|(id, _)| id)).len(), 3);
 
     plant.runtime.add_plugin(probe("1.1.0")).await.unwrap();
@@ -320,7 +321,7 @@ async fn each_payload_of_a_transformer_has_one_id_through_retries_and_versions()
     assert_eq!((&trial["compared"], &trial["different"]), (&json!(3), &json!(1)));
     let keys = json!({ "url": receiver.url, "transformer": "probe" });
     let preview = plant.runtime.preview_webhook("app/w", keys, "[5]").await.unwrap();
-    assert_eq!((preview.output[0].get(), receiver.arrivals().len()), (r#"{"post":5}"#, 6));
+    assert_eq!((preview.output[0].get(), receiver.arrivals().len()), (r#"{"post":5}"#, 7));
 }
 
 async fn a_replay_has_ids_of_its_own(plant: Plant) {

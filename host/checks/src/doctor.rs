@@ -95,7 +95,7 @@ async fn connection(
 
 async fn probe(host: &Host, job: &config::Job, has_server: bool) -> Result<Vec<Problem>> {
     let job = host.sink(&job.name).await?;
-    let mut problems = Vec::from_iter(job.step.probe().await.err());
+    let mut problems = job.step.probe().await;
     if has_server && let Err(failure) = check_lookups(&job, &mut problems).await {
         problems.push(failure);
     }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 const SECTIONS: [&str; 3] = ["connections", "applications", "mirrors"];
 const JOBS: [&str; 3] = ["collectors", "deliveries", "webhooks"];
 
-const TABLES: [&str; 5] = ["variables", "limits", "host", "transformer", "settings"];
+const TABLES: [&str; 6] = ["variables", "limits", "host", "transformer", "settings", "oauth2"];
 
 pub(crate) fn toml(root: &Map<String, Value>) -> String {
     let mut out = String::new();

@@ -67,6 +67,8 @@ pub struct Job {
     /// Checks each payload before any transformer does.
     pub schema: Option<Step>,
     pub transformers: Vec<Step>,
+    /// Gives the values of a webhook's placeholders, after the transformers.
+    pub request: Option<Step>,
 }
 
 #[derive(Clone, Debug)]
@@ -112,16 +114,32 @@ impl Job {
                 Step::transformers(table.get("transformer"), "transformer")?,
             ),
         };
-        let host = HostKeys::read(host, section, &name.application).under("host")?;
+        let time_zone = routing.time_zone.as_deref();
+        let host = HostKeys::read(host, section, &name.application, time_zone).under("host")?;
         routing.check(&host)?;
         let (collection, kind) = match section {
-            Section::Webhooks => (String::new(), Kind::Webhook(Webhook::read(table)?.into())),
+            Section::Webhooks => {
+                (String::new(), Kind::Webhook(Webhook::read(table, &name.application)?.into()))
+            }
             Section::Collectors | Section::Deliveries => {
                 let (collection, step) = Step::read(table, role, default_plugin)?;
                 (collection, Kind::Plugin(step))
             }
         };
-        Ok(Self { name, role, enabled, collection, routing, host, kind, schema, transformers })
+        let request =
+            if let Kind::Webhook(webhook) = &kind { Step::request(webhook) } else { None };
+        Ok(Self {
+            name,
+            role,
+            enabled,
+            collection,
+            routing,
+            host,
+            kind,
+            schema,
+            transformers,
+            request,
+        })
     }
 
     pub(crate) fn of_mirror(
@@ -142,6 +160,7 @@ impl Job {
             kind: Kind::Mirror(step),
             schema: None,
             transformers: Vec::new(),
+            request: None,
         }
     }
 
@@ -182,7 +201,12 @@ impl Job {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         let (first, last) =
             if self.role == Role::Collector { (self.step(), None) } else { (None, self.step()) };
-        first.into_iter().chain(&self.schema).chain(&self.transformers).chain(last)
+        first
+            .into_iter()
+            .chain(&self.schema)
+            .chain(&self.transformers)
+            .chain(&self.request)
+            .chain(last)
     }
 
     /// Replaces the settings of the step that has this key.
@@ -202,6 +226,21 @@ impl Job {
     /// The key that has its [routes](Self::routes).
     pub fn routes_key(&self) -> &'static str {
         if self.role == Role::Collector { "deliver_to" } else { "host.copy_to" }
+    }
+
+    /// The jobs that get the answers to a webhook's requests.
+    pub fn reply_to(&self) -> &[JobName] {
+        self.webhook().map_or(&[], |webhook| &webhook.reply_to)
+    }
+
+    /// Each key that names other jobs, with those jobs.
+    pub fn references(&self) -> [(&'static str, &[JobName]); 2] {
+        [(self.routes_key(), self.routes()), ("reply_to", self.reply_to())]
+    }
+
+    /// Every job of its [references](Self::references), each with the key that names it.
+    pub fn referenced(&self) -> impl Iterator<Item = (&'static str, &JobName)> {
+        self.references().into_iter().flat_map(|(key, jobs)| jobs.iter().map(move |job| (key, job)))
     }
 
     pub fn has_transformer(&self) -> bool {

@@ -4,27 +4,30 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-/// Pairs of keys that set the same thing. A later file's key removes the other key of the pair.
-const ALTERNATIVES: [[&str; 2]; 10] = [
-    ["url", "secret_url"],
-    ["url", "url_env"],
-    ["secret_url", "url_env"],
-    ["uri", "uri_env"],
-    ["password", "password_env"],
-    ["secret", "secret_env"],
-    ["ca_certificate", "ca_file"],
-    ["client_certificate", "client_certificate_file"],
-    ["client_key", "client_key_file"],
-    ["every", "cron"],
+/// Groups of keys that set the same thing. A later file's key removes the others of its group.
+const ALTERNATIVES: [&[&str]; 11] = [
+    &["url", "secret_url", "url_env", "url_file"],
+    &["uri", "uri_env"],
+    &["password", "password_env", "password_file"],
+    &["secret", "secret_env", "secret_file"],
+    &["previous_secret", "previous_secret_env", "previous_secret_file"],
+    &["client_secret", "client_secret_env", "client_secret_file"],
+    &["proxy_password", "proxy_password_env", "proxy_password_file"],
+    &["ca_certificate", "ca_file"],
+    &["client_certificate", "client_certificate_file"],
+    &["client_key", "client_key_file"],
+    &["every", "cron"],
 ];
 
 /// `path` is the location of both tables in their files.
 pub(crate) fn merge(base: &mut Map<String, Value>, over: Map<String, Value>, path: &[&str]) {
-    if matches!(path, ["connections", _] | ["applications", _, "collectors" | "webhooks", _]) {
-        for (key, other) in ALTERNATIVES.iter().flat_map(|[a, b]| [(a, b), (b, a)]) {
-            if over.contains_key(*key) {
-                base.shift_remove(*other);
-            }
+    if let ["connections", _]
+    | ["applications", _, "collectors" | "webhooks", _]
+    | ["applications", _, "webhooks", _, "oauth2"] = path
+    {
+        let is_given = |key: &&str| over.contains_key(*key);
+        for group in ALTERNATIVES.iter().filter(|group| group.iter().any(is_given)) {
+            base.retain(|key, _| over.contains_key(key) || !group.contains(&key.as_str()));
         }
     }
     for (key, value) in over {
@@ -42,9 +45,8 @@ pub(crate) fn merge(base: &mut Map<String, Value>, over: Map<String, Value>, pat
 fn merges_by_key(path: &[&str]) -> bool {
     match path {
         [_] | [_, _] | ["applications" | "mirrors", _, _] => true,
-        ["applications", _, "webhooks", _, "headers" | "secret_headers" | "secret_headers_env"] => {
-            true
-        }
+        ["applications", _, "webhooks", _, "headers" | "oauth2"] => true,
+        ["applications", _, "webhooks", _, key] if key.starts_with("secret_headers") => true,
         ["applications", _, "collectors" | "deliveries" | "webhooks", _, rest @ ..] => {
             matches!(rest, [] | ["host" | "transformer"] | ["transformer", "settings"])
         }
@@ -63,12 +65,25 @@ pub(crate) fn resolve_paths(root: &mut Map<String, Value>, folder: &Path) {
             _ => {}
         }
     }
-    for (key, value) in items.into_iter().filter_map(Value::as_object_mut).flatten() {
-        if let Some(path) = value.as_str().filter(|path| key.ends_with("_file") && !path.is_empty())
-            && let Ok(path) = std::path::absolute(folder.join(path.trim()))
-        {
-            *value = path.to_string_lossy().into();
+    items.into_iter().for_each(|item| resolve_in(item, false, folder));
+}
+
+/// `is_file` is set for the value of a key that names files, such as a table of headers.
+fn resolve_in(value: &mut Value, is_file: bool, folder: &Path) {
+    match value {
+        Value::String(path) if is_file && !path.is_empty() => {
+            if let Ok(absolute) = std::path::absolute(folder.join(path.trim())) {
+                *path = absolute.to_string_lossy().into();
+            }
         }
+        Value::Object(keys) => {
+            for (key, value) in keys {
+                if is_file || key.ends_with("_file") || key == "oauth2" {
+                    resolve_in(value, key != "oauth2", folder);
+                }
+            }
+        }
+        _ => {}
     }
 }
 

@@ -1,21 +1,24 @@
 //! Extracts the parts of a connection or a webhook that are not stored as written: secrets, and the
 //! names of local files and environment variables.
 
-use eclusa_core::{Problem, Result, problem};
-use secrecy::SecretString;
-use serde_json::{Map, Value};
+mod webhook;
 
-use crate::hidden::{self, HIDDEN};
-use crate::webhook::{self, header_name, plain_header};
-use crate::{Connection, Origin, Table, Under, WebhookSecret, text, tls};
+use eclusa_core::secret::{self, Secret};
+use eclusa_core::{Problem, Result, problem};
+use serde_json::Value;
+
+pub use self::webhook::take_webhook_secrets;
+use crate::webhook::both;
+use crate::{Connection, Origin, Table, Under, text, tls};
 
 /// Amazon's bundle for every region is under 200 KiB.
 const FILE_LIMIT: u64 = 2 << 20;
 
-pub(crate) const EXTRACTED_KEYS: [&str; 7] = [
+pub(crate) const EXTRACTED_KEYS: [&str; 8] = [
     "uri_env",
     "password",
     "password_env",
+    "password_file",
     "ca_file",
     "client_certificate_file",
     "client_key",
@@ -23,9 +26,9 @@ pub(crate) const EXTRACTED_KEYS: [&str; 7] = [
 ];
 
 pub struct Given {
-    pub password: Option<SecretString>,
+    pub password: Option<Secret>,
     /// PEM text.
-    pub client_key: Option<SecretString>,
+    pub client_key: Option<Secret>,
 }
 
 struct Extractor<'a> {
@@ -43,31 +46,9 @@ pub fn take_secrets(
     Table::of(definition)?;
     let mut extractor = Extractor { definition, origin, warnings };
     extractor.uri()?;
-    let password = extractor.password()?.map(Into::into);
+    let password = extractor.secret("password", "password_in_file")?;
     extractor.ca()?;
     Ok(Given { password, client_key: extractor.client_key()?.map(Into::into) })
-}
-
-/// Like [`take_secrets`], for a webhook. Secret headers keep their names, with blank values. The
-/// URL and other headers stay, with hidden values. The returned URL may still have hidden parts.
-pub fn take_webhook_secrets(
-    definition: &mut Value,
-    origin: &Origin,
-    warnings: &mut Vec<Problem>,
-) -> Result<Vec<(WebhookSecret, SecretString)>> {
-    Table::of(definition)?;
-    let mut extractor = Extractor { definition, origin, warnings };
-    let signing = match extractor.local("secret_env", "secret")? {
-        Some(name) => Some(variable(&name).under("secret_env")?),
-        None => extractor.secret("secret", "password_in_file-secret")?,
-    };
-    extractor.ca()?;
-    let mut given = extractor.secret_headers()?;
-    given.extend(extractor.headers()?);
-    given.extend(extractor.url()?);
-    given.extend(signing.map(|text| (WebhookSecret::Signing, text)));
-    given.extend(extractor.client_key()?.map(|pem| (WebhookSecret::ClientKey, pem)));
-    Ok(given.into_iter().map(|(secret, text)| (secret, text.trim().into())).collect())
 }
 
 /// The problem does not quote `name`, because people put the secret itself there by mistake.
@@ -81,7 +62,9 @@ impl Given {
     pub fn check(&self, connection: &Connection) -> Result<()> {
         let certificate = connection.tls.as_ref().and_then(|tls| tls.certificate.as_deref());
         match (&self.client_key, certificate) {
-            (Some(key), Some(certificate)) => tls::check_key(key, certificate).under("client_key"),
+            (Some(key), Some(certificate)) => {
+                tls::check_key(&key.read()?, certificate).under("client_key")
+            }
             (Some(_), None) => {
                 Err(problem!("config_invalid-no_certificate").under("client_certificate"))
             }
@@ -98,103 +81,11 @@ impl Extractor<'_> {
         Ok(())
     }
 
-    fn password(&mut self) -> Result<Option<String>> {
-        let Some(name) = self.local("password_env", "password")? else {
-            return self.secret("password", "password_in_file");
-        };
-        // The problem does not quote `name`: people put the password itself there by mistake.
-        match std::env::var(name.trim()) {
-            Ok(password) if !password.is_empty() => Ok(Some(password)),
-            _ => Err(problem!("config_invalid-environment").under("password_env")),
-        }
-    }
-
     fn ca(&mut self) -> Result<()> {
         if let Some(pem) = self.file("ca_file", "ca_certificate")? {
             self.definition["ca_certificate"] = pem.into();
         }
         Ok(())
-    }
-
-    fn url(&mut self) -> Result<Option<(WebhookSecret, String)>> {
-        let (secret, text) = match self.local("url_env", "secret_url")? {
-            Some(name) => (WebhookSecret::SecretUrl, variable(&name).under("url_env")?),
-            None => {
-                let mut table = Table::of(self.definition)?;
-                match (table.text("secret_url")?, table.text("url")?) {
-                    (Some(text), _) => (WebhookSecret::SecretUrl, text.to_owned()),
-                    (None, Some(text)) => (WebhookSecret::Url, text.to_owned()),
-                    (None, None) => return Ok(None),
-                }
-            }
-        };
-        let key = secret.key();
-        let url = webhook::url(&text).under(&key)?;
-        let is_secret = secret == WebhookSecret::SecretUrl;
-        let shown = if is_secret { hidden::hide_all(&url) } else { hidden::hide(&url) };
-        if is_secret && !hidden::is_hidden(&url) && self.definition.get(&key).is_some() {
-            self.warn_of_plain_text(&key, "password_in_file-secret");
-        }
-        if hidden::is_hidden(&shown) || text.contains('#') {
-            self.definition[&key] = shown.as_str().into();
-        }
-        // A secret URL that is sent back in its hidden form means "keep the stored URL".
-        let is_new = hidden::is_hidden(&shown) && !(is_secret && url == shown);
-        Ok(is_new.then(|| (secret, url.into())))
-    }
-
-    fn headers(&mut self) -> Result<Vec<(WebhookSecret, String)>> {
-        let headers = self.definition.get_mut("headers").and_then(Value::as_object_mut);
-        let mut given = Vec::new();
-        for (written, value) in headers.into_iter().flatten() {
-            let (name, header) = plain_header((written, value)).under("headers")?;
-            if !header.is_empty() && header != HIDDEN {
-                let text = String::from_utf8_lossy(header.as_bytes()).into_owned();
-                given.push((WebhookSecret::Header(name), text));
-                *value = HIDDEN.into();
-            }
-        }
-        Ok(given)
-    }
-
-    fn secret_headers(&mut self) -> Result<Vec<(WebhookSecret, String)>> {
-        const INLINE: &str = "secret_headers";
-        const NAMED: &str = "secret_headers_env";
-
-        let mut given = Vec::new();
-        let mut blanks = Map::new();
-        for key in [INLINE, NAMED] {
-            let headers = match self.definition.get(key) {
-                Some(Value::Object(headers)) => headers.clone(),
-                None | Some(Value::Null) => continue,
-                Some(_) => return Err(problem!("config_invalid-table", found = "…").under(key)),
-            };
-            if key == NAMED && !matches!(self.origin, Origin::File(_)) {
-                return Err(problem!("config_invalid-local", name = key, key = INLINE).under(key));
-            }
-            for (written, value) in headers {
-                let name = header_name(&written).under(key)?;
-                let field = format!("{key}.{written}");
-                let secret = WebhookSecret::SecretHeader(name);
-                blanks.insert(written, "".into());
-                let text = match value {
-                    Value::String(text) if key == NAMED => variable(&text).under(&field)?,
-                    Value::String(text) if !matches!(text.trim(), "" | HIDDEN) => {
-                        self.warn_of_plain_text(&field, "password_in_file-secret");
-                        text
-                    }
-                    Value::String(_) | Value::Null => continue,
-                    _ => return Err(problem!("config_invalid-text", found = "…").under(&field)),
-                };
-                given.retain(|(earlier, _)| *earlier != secret);
-                given.push((secret, text));
-            }
-        }
-        if let Some(keys) = self.definition.as_object_mut() {
-            keys.shift_remove(NAMED);
-            keys.extend((!blanks.is_empty()).then(|| (INLINE.to_owned(), blanks.into())));
-        }
-        Ok(given)
     }
 
     /// The key may be given separately, or in the same PEM text as its certificate.
@@ -215,13 +106,42 @@ impl Extractor<'_> {
         }
         let separate = match self.file("client_key_file", "client_key")? {
             Some(pem) => Some(pem),
-            None => self.secret("client_key", "password_in_file-client_key")?,
+            None => self.inline("client_key", "password_in_file-client_key")?,
         };
         Ok(separate.as_deref().map(tls::normalize_pem).or(bundled))
     }
 
+    /// Removes a secret that is given as `key`, as `key_env` or as `key_file`.
+    fn secret(&mut self, key: &str, warning: &str) -> Result<Option<Secret>> {
+        match self.named(key, key)? {
+            Some(secret) => Ok(Some(secret)),
+            None => Ok(self.inline(key, warning)?.map(Into::into)),
+        }
+    }
+
+    /// Removes `stem_env` or `stem_file`, which stand for the inline key `instead_of`.
+    fn named(&mut self, stem: &str, instead_of: &str) -> Result<Option<Secret>> {
+        let [env, file] = ["env", "file"].map(|source| format!("{stem}_{source}"));
+        match (self.local(&env, instead_of)?, self.local(&file, instead_of)?) {
+            (Some(_), Some(_)) => Err(both(&file, &env)),
+            (Some(name), None) => Ok(Some(variable(&name).under(&env)?.into())),
+            (None, Some(path)) => self.secret_file(&path).map(Some).under(&file),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Fails unless the file can be read now. A link is not followed yet, since it may be replaced.
+    fn secret_file(&self, path: &str) -> Result<Secret> {
+        let Origin::File(folder) = self.origin else {
+            return Err(problem!("internal", cause = "a caller has named a file"));
+        };
+        let path = std::path::absolute(folder.join(path.trim()))
+            .map_err(|cause| problem!("config_invalid-secret_file", cause = cause))?;
+        secret::read_file(&path).map(|_| Secret::File(path))
+    }
+
     /// Removes an inline secret. `warning` is reported if the secret was written in a file.
-    fn secret(&mut self, key: &str, warning: &str) -> Result<Option<String>> {
+    fn inline(&mut self, key: &str, warning: &str) -> Result<Option<String>> {
         Ok(self.take(key)?.inspect(|_| self.warn_of_plain_text(key, warning)))
     }
 
@@ -232,7 +152,7 @@ impl Extractor<'_> {
     }
 
     /// Reads the file that `key` names. `key` is the alternative to the inline key `instead_of`.
-    fn file(&mut self, key: &str, instead_of: &'static str) -> Result<Option<String>> {
+    fn file(&mut self, key: &str, instead_of: &str) -> Result<Option<String>> {
         let (Some(path), Origin::File(folder)) = (self.local(key, instead_of)?, self.origin) else {
             return Ok(None);
         };
@@ -244,13 +164,13 @@ impl Extractor<'_> {
     }
 
     /// Removes a key that names a local file or variable. Only a configuration file may have one.
-    fn local(&mut self, key: &str, instead_of: &'static str) -> Result<Option<String>> {
+    fn local(&mut self, key: &str, instead_of: &str) -> Result<Option<String>> {
         let Some(name) = self.take(key)? else { return Ok(None) };
         if !matches!(self.origin, Origin::File(_)) {
             return Err(problem!("config_invalid-local", name = key, key = instead_of).under(key));
         }
-        if Table::of(self.definition)?.get(instead_of).is_some() {
-            return Err(problem!("config_invalid-both", name = key, other = instead_of).under(key));
+        if self.definition.get(instead_of).is_some_and(|value| !eclusa_lenient::is_blank(value)) {
+            return Err(both(key, instead_of));
         }
         self.take(instead_of)?;
         Ok(Some(name))

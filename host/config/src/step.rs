@@ -1,15 +1,17 @@
-//! One plugin's part in a job: as the job's main plugin, as a transformer, or as its schema.
+//! One plugin's part in a job: as the job's main plugin, as a transformer, as its schema, or to shape
+//! its requests.
 
 use eclusa_core::{Problem, Result, Role, problem};
 use serde_json::{Map, Value, json};
 
 use crate::job::check_collection;
 use crate::table::check_keys;
-use crate::{Table, Under};
+use crate::{Table, Under, Webhook};
 
 /// The built-in plugins that a short form stands for.
 const JQ: &str = "jq";
 const JSON_SCHEMA: &str = "json-schema";
+const WEBHOOK_REQUEST: &str = "webhook-request";
 
 /// Each step costs a call for every batch.
 const MAX_STEPS: usize = 32;
@@ -35,6 +37,8 @@ enum Form {
     Table,
     Jq,
     Schema,
+    /// As the placeholders of a webhook.
+    Request,
 }
 
 impl Step {
@@ -121,10 +125,21 @@ impl Step {
         Self { key: "host.schema".into(), ..Self::new(JSON_SCHEMA, settings, Form::Schema) }
     }
 
+    /// The step that gives the values of a webhook's placeholders, if it has any.
+    pub(crate) fn request(Webhook { placeholders, batch, .. }: &Webhook) -> Option<Self> {
+        placeholders.iter().next()?;
+        let settings = Map::from_iter([
+            ("url".into(), placeholders.url.iter().cloned().collect()),
+            ("headers".into(), placeholders.headers.iter().cloned().collect()),
+            ("batch".into(), batch.is_some().into()),
+        ]);
+        Some(Self { key: "url".into(), ..Self::new(WEBHOOK_REQUEST, settings, Form::Request) })
+    }
+
     /// The value that [`key`](Self::key) would have for this step.
     pub fn definition(&self) -> Value {
         match self.form {
-            Form::Main(_) => self.settings.clone().into(),
+            Form::Main(_) | Form::Request => self.settings.clone().into(),
             Form::Table => json!({ "plugin": self.plugin, "settings": self.settings }),
             Form::Jq => json!({ JQ: self.settings.get("program") }),
             Form::Schema => json!(self.settings.get("schema")),
@@ -134,7 +149,7 @@ impl Step {
     /// Makes the field of a problem in this step's settings relative to the job.
     pub fn blame(&self, problem: Problem) -> Problem {
         match (&self.form, problem.field()) {
-            (Form::Main(_), _) => problem,
+            (Form::Main(_) | Form::Request, _) => problem,
             (Form::Table, Some(_)) => problem.under("settings").under(&self.key),
             (Form::Table, None) => problem.under(&self.key),
             (Form::Jq, _) => problem.without_field().under(JQ).under(&self.key),

@@ -7,6 +7,7 @@ mod job;
 mod job_index;
 mod marked_paths;
 mod probation;
+mod replies;
 mod settings;
 mod swap;
 
@@ -253,9 +254,10 @@ impl Host {
         if let Some(built_in) = BuiltIn::find(name, version) {
             return self.load_plugin(built_in.digest).await;
         }
-        let row = self.store.plugins.get(name, version).await?;
-        let row =
-            row.ok_or_else(|| problem!("not_found-plugin", name = format!("{name}@{version}")))?;
+        let Some(row) = self.store.plugins.get(name, version).await? else {
+            let missing = || problem!("not_found-plugin", name = format!("{name}@{version}"));
+            return self.plugins.find_unadded(name, version).ok_or_else(missing);
+        };
         if !row.built_in {
             let keys = self.store.plugins.trusted_keys().await?;
             check_signature(&row.digest, row.signature.as_deref(), &keys)?;

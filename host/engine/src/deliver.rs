@@ -6,7 +6,6 @@ mod canary;
 mod convert;
 mod direct;
 mod drain;
-mod input;
 mod intake;
 mod key_types;
 mod leftovers;
@@ -26,9 +25,6 @@ pub use drain::{clear_step_state, drain, drain_resent, fail, step};
 use eclusa_core::message::Lines;
 use eclusa_core::{Fence, Problem, Result};
 use eclusa_store::{Claim, StateBasis};
-#[cfg(feature = "fuzzing")]
-pub use input::fuzz;
-pub use input::{Format, parse_all};
 pub use intake::Intake;
 pub use plan::{Plan, plan_at};
 pub use plan_each::{MessagePlan, plan_each};

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use eclusa_config as config;
-use eclusa_core::message::Effect;
+use eclusa_core::message::{Effect, Lines};
 use eclusa_core::{Problem, Result};
 use eclusa_sandbox::Capability;
 use eclusa_store::Claim;
@@ -45,8 +45,8 @@ pub trait Destination: Send + Sync {
     async fn send(&self, plan: &Plan, attempt: Attempt<'_>) -> Reply;
 
     /// Checks, without writing, that a destination other than the job's database is reachable.
-    async fn probe(&self) -> Result<()> {
-        Ok(())
+    async fn probe(&self) -> Vec<Problem> {
+        Vec::new()
     }
 }
 
@@ -84,6 +84,7 @@ pub struct Attempt<'a> {
     pub(crate) source: &'a mirror::Source<'a>,
 }
 
+#[derive(Default)]
 pub struct Reply {
     /// One for each write or payload; `None` if it was not done, or its outcome is unknown.
     pub effects: Vec<Option<Effect>>,
@@ -96,6 +97,8 @@ pub struct Reply {
     pub(crate) has_suspect: bool,
     /// Whether the messages without a receipt may have had an effect, now or earlier.
     pub(crate) in_doubt: bool,
+    /// The messages for the jobs in `reply_to`.
+    pub(crate) replies: Lines,
 }
 
 impl Deref for Sink {

@@ -30,6 +30,7 @@ pub struct Metrics {
     guest_seconds: Family<Labels, Counter<f64>>,
     guest_traps: Family<Labels, Counter>,
     rollbacks: Family<Labels, Counter>,
+    notifications: Family<Labels, Counter>,
     panics: Family<Labels, Counter>,
 }
 
@@ -97,6 +98,11 @@ impl Metrics {
         self.rollbacks.get_or_create(&of_plugin(application, plugin)).inc();
     }
 
+    pub fn notified(&self, application: &str, state: &str) {
+        let labels = vec![("application", application.to_owned()), ("state", state.to_owned())];
+        self.notifications.get_or_create(&labels).inc();
+    }
+
     /// Runs a task, and catches and counts a panic in it. A panic poisons no lock and leaves no
     /// transaction half done.
     pub async fn catch_panic<T>(&self, kind: &str, task: impl Future<Output = T>) -> Result<T> {
@@ -125,6 +131,7 @@ impl Metrics {
             ("guest_calls", "Calls into plugins", &self.guest_calls),
             ("guest_traps", "Calls that trapped, or that the host ended", &self.guest_traps),
             ("task_panics", "Tasks that panicked, and were started again", &self.panics),
+            ("notifications", "Notifications that were queued, by state", &self.notifications),
             ("rollbacks", "Automatic rollbacks", &self.rollbacks),
         ];
         for (name, help, family) in counters {

@@ -6,7 +6,9 @@ mod stateful;
 use eclusa_core::keyed_state::{Recordings, StepChanges};
 use eclusa_core::message::{Lines, LookupCache};
 use eclusa_core::{Problem, Result};
-use eclusa_sandbox::{CallError, Capability, StateReader, Transformed, TransformerAccess};
+use eclusa_sandbox::{
+    CallError, Capability, Lookups, Source, StateReader, Transformed, TransformerAccess,
+};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -123,6 +125,35 @@ impl StepOutput {
         }
         all
     }
+}
+
+/// What a step gives for each payload, if it has no lookups, no state and no clock.
+pub(crate) async fn call_alone(
+    step: &Step,
+    payloads: &[&str],
+) -> Result<Vec<Result<Lines>>, CallError> {
+    let mut outcomes = Vec::new();
+    let mut rest = payloads;
+    while !rest.is_empty() {
+        let mut bytes = 0;
+        let fits = |(count, payload): &(usize, &&str)| {
+            let is_full = Lines::would_fill(1, *count, bytes);
+            bytes += payload.len();
+            !is_full
+        };
+        let (text, count) = join(rest.iter().enumerate().take_while(fits).map(|(_, it)| *it));
+        let lookups = Lookups {
+            source: Source::MockData(Default::default()),
+            collections: Vec::new(),
+            answers: Default::default(),
+        };
+        let access = TransformerAccess { lookups, now: 0, state: None };
+        let given =
+            step.plugin.guest.transform(&step.caller, &step.description, &text, count, access);
+        outcomes.extend(given.await?.outcomes);
+        rest = &rest[count..];
+    }
+    Ok(outcomes)
 }
 
 /// The payloads as JSON Lines, and their number.

@@ -78,6 +78,16 @@ impl Watch {
         Self { after: Some(token), ..self }
     }
 
+    /// The same stream, with only the events that pass `filter`. The token's own event passes too,
+    /// since the server resumes only if it finds that.
+    #[doc(hidden)]
+    pub fn filtered(mut self, filter: Document) -> Self {
+        let resumed = self.after.iter().map(|token| doc! { "_id": token });
+        let any = Vec::from_iter(resumed.chain([filter]));
+        self.stages.insert(0, doc! { "$match": { "$or": any } });
+        self
+    }
+
     /// The whole pipeline, to be sent.
     pub fn pipeline(&self) -> Vec<Document> {
         let mut options = doc! { "fullDocument": "updateLookup" };

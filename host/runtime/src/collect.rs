@@ -116,6 +116,7 @@ impl<'a> Collect<'a> {
                 Err(problem) => failures.push(problem),
             }
         }
+        run.warnings.extend(Box::pin(self.runtime.deliver_replies(routes)).await?);
         run.stopped = Problem::join(failures).err();
         Ok(run)
     }
@@ -141,6 +142,14 @@ impl Runtime {
                 tokio::time::timeout(POLL_INTERVAL, ended).await.ok();
             }
         }
+    }
+
+    /// Delivers the answers that these jobs' receivers have given. Returns a warning for each job that
+    /// has stalled, and one if any message has died.
+    pub(crate) async fn deliver_replies(&self, senders: &[JobName]) -> Result<Vec<Problem>> {
+        let mut run = Run::default();
+        let stalls = self.forward(&self.host.reply_routes(senders).await?, &mut run).await?;
+        Ok([stalls, run.warnings].concat())
     }
 
     /// Delivers the pending messages of `routes`, adds them to the run's totals, and returns

@@ -4,8 +4,9 @@ use eclusa_core::cores::block_if_large;
 use eclusa_core::message::{Lines, MessageId};
 use eclusa_core::{JobName, Problem, Result, Role, problem};
 use eclusa_engine::collect::Run;
-use eclusa_engine::deliver::{Delivered, Direct, Format, Observer, Report, parse_all};
+use eclusa_engine::deliver::{Delivered, Direct, Observer, Report};
 use eclusa_engine::transform::expect_valid;
+use eclusa_input::{Format, parse_all};
 use eclusa_store::{Request, Span};
 
 use crate::Runtime;
@@ -86,7 +87,9 @@ impl Runtime {
         let copies = self.host.routes(application.job(Role::Delivery, name)?).await?;
         let mut run = Run::default();
         let stalls = self.forward(&copies, &mut run).await?;
-        Ok([stalls, run.warnings].concat())
+        let replied =
+            Box::pin(self.deliver_replies(&[copies, vec![name.clone()]].concat())).await?;
+        Ok([stalls, run.warnings, replied].concat())
     }
 }
 
@@ -145,7 +148,7 @@ impl<'a> Deliver<'a> {
 
     /// Delivers JSON Lines or pretty-printed JSON, in UTF-8 or, with a byte-order mark, UTF-16. A
     /// failed message does not stop the others. An early stop is in [`Delivered::stopped`]. The jobs in
-    /// `host.copy_to` then deliver their copies, and what goes wrong there is a warning.
+    /// `host.copy_to` and `reply_to` then deliver their messages, and what goes wrong there is a warning.
     ///
     /// Fails with `job_disabled` if the delivery is paused, or as [`Runtime::flush`] does if an
     /// ordered delivery cannot first write its pending messages.

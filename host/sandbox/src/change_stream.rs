@@ -1,3 +1,5 @@
+mod ignored;
+
 use eclusa_core::Problem;
 use eclusa_guard::Watch;
 use eclusa_mongo::Changes;
@@ -19,8 +21,11 @@ impl Call {
         collection: &str,
         request: &[u8],
     ) -> Answer<Resource<ChangeStream>> {
-        let watch = Watch::parse(collection, request, &self.table.get(reader)?.grants);
-        let watch = watch.map_err(Problem::from)?;
+        let Reader { grants, reply_paths, .. } = self.table.get(reader)?;
+        let mut watch = Watch::parse(collection, request, grants).map_err(Problem::from)?;
+        if !reply_paths.is_empty() {
+            watch = watch.filtered(ignored::filter(reply_paths));
+        }
         let _waiting = self.meter.waits.begin();
         let source = self.begin(reader, request)?;
         let opened = match &source {

@@ -24,6 +24,9 @@ pub struct Reader {
     pub queries: Option<Queries>,
     pub grants: Grants,
     pub marking: Option<Arc<Marking>>,
+    /// The paths where the replies to the job's own messages are written. A change stream leaves out
+    /// an update of only these.
+    pub reply_paths: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -55,7 +58,7 @@ impl MockData {
 pub struct Marking {
     pub collection: String,
     pub version_field: Option<String>,
-    /// The paths that the job's update writes, and those that the updates of other jobs write.
+    /// The paths that the job's update writes, and those that other jobs' updates or replies write.
     pub updated_paths: Vec<String>,
     pub other_paths: Vec<String>,
     /// The keys of parked and set-aside documents, which still match but must not be read again.

@@ -52,10 +52,12 @@ pub struct ApplicationRow {
     /// When one of those secrets was last replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets_changed_at: Option<Timestamp>,
-    /// The collectors whose `format` an upgrade has set. A save that omits `format` keeps it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub kept_formats: BTreeSet<JobId>,
+    pub kept_keys: KeptKeys,
 }
+
+/// The keys that the host has set in a job, as in an upgrade. A save that omits one keeps it.
+pub type KeptKeys = BTreeSet<(JobId, String)>;
 
 /// The ids of an application's jobs, by role and name. A job that is left out keeps its entry, and
 /// one that is deleted loses it.

@@ -37,6 +37,13 @@ pub struct Entry {
     pub metadata: Metadata,
 }
 
+/// A webhook's answers, and the queues that get each of them.
+#[derive(Default)]
+pub struct Replies {
+    pub queues: Vec<Queue>,
+    pub messages: Encoded,
+}
+
 /// Consecutive messages of one chunk. This type is stored: do not rename its fields.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Span {
@@ -104,6 +111,18 @@ impl Entry {
 
     pub fn span(&self) -> Span {
         Span { first: self.id, count: self.payloads.len() }
+    }
+}
+
+impl Replies {
+    /// No quota applies, since a request cannot be taken back. See [`OutboxStore::expect_room`].
+    pub(crate) fn publish(&self, tx: &Tx) -> Result<()> {
+        for queue in &self.queues {
+            let mut entries = Vec::new();
+            pack(&mut entries, &self.messages, queue);
+            entries.iter().try_for_each(|entry| Chunk::new(tx, entry).publish(tx))?;
+        }
+        Ok(())
     }
 }
 
@@ -196,6 +215,21 @@ impl OutboxStore {
             Ok(answers)
         })
         .await
+    }
+
+    /// Fails with `outbox_full` if one of these queues may take no more messages.
+    pub async fn expect_room(&self, queues: Vec<Queue>, quota: u64) -> Result<()> {
+        self.read(move |tx| {
+            queues
+                .iter()
+                .try_for_each(|queue| Load::of(tx, queue, 0, quota)?.admit(tx, queue, 0, quota))
+        })
+        .await
+    }
+
+    /// Adds the answers to messages that did not go through the outbox.
+    pub async fn add_replies(&self, replies: Replies, fence: &Fence) -> Result<()> {
+        self.write_under(fence, Durability::Synced, move |tx| replies.publish(tx)).await
     }
 
     /// Moves a collector's pending messages, which wait for a reader, to the end of these queues.

@@ -9,7 +9,7 @@ use eclusa_core::keyed_state::{Recordings, StepChanges};
 use eclusa_core::message::{
     Encoded, Encoding, Lines, LookupCache, MessageId, MessageState, Metadata, Numbering, Receipt,
 };
-use eclusa_core::{Fence, Problem, Result};
+use eclusa_core::{Code, Fence, Problem, Result};
 use jiff::Timestamp;
 
 use crate::backup::restored;
@@ -18,7 +18,7 @@ use crate::definition::Settings;
 use crate::ledger::{Ledger, RetryAfter};
 use crate::records::{ANY_RANK, Tx, Walk};
 use crate::{
-    JobRevision, OutboxStore, Queue, Span, StateOwner, answers, digest, now, rate, setback,
+    JobRevision, OutboxStore, Queue, Replies, Span, StateOwner, answers, digest, now, rate, setback,
 };
 use eclusa_keyspace::{Durability, Order};
 
@@ -198,6 +198,7 @@ pub struct Settlement {
     /// What stateful transformers gave, also for messages that stay pending, and what that has changed.
     pub recordings: HashMap<MessageId, Recordings>,
     pub step_changes: StepChanges,
+    pub replies: Replies,
     /// The claim's write time.
     pub now: i64,
     /// Whether the messages without a receipt may have been written, fully or partly.
@@ -232,12 +233,17 @@ impl Settlement {
             chunk.save(tx)?;
         }
 
+        self.replies.publish(tx)?;
         crate::step_state::apply(tx, &StateOwner::delivery(queue), &self.step_changes)?;
         let receipts = Vec::from_iter(receipts.iter().flatten().map(|(receipt, _)| receipt));
         if !receipts.is_empty() {
             rate::add(tx, queue, receipts.iter().map(|receipt| receipt.written()).sum())?;
         }
         let mut ledger = Ledger::of(tx, queue)?;
+        // A webhook that its receiver has paused goes on showing that reason.
+        let is = |stall: &Option<Problem>, code| stall.as_ref().is_some_and(|it| it.is(code));
+        let keeps_reason = is(stall, Code::JobDisabled) && is(&ledger.stall, Code::WebhookGone);
+        let stall = &if keeps_reason { ledger.stall.clone() } else { stall.clone() };
         let has_succeeded =
             receipts.last().map_or(ledger.has_succeeded, |last| last.rejected.is_empty());
         let retry_after = self.retry_after(tx)?;

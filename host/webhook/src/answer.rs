@@ -1,27 +1,30 @@
-//! Interprets a receiver's reply, or the lack of one.
+//! Interprets a receiver's reply.
 
-use std::error::Error;
 use std::time::Duration;
 
 use eclusa_config::Webhook;
-use eclusa_core::{Problem, excerpt, problem};
+use eclusa_core::{Problem, problem};
+use encoding_rs::{Encoding, UTF_8};
 use jiff::{SignedDuration, Timestamp};
+use mime::Mime;
 use reqwest::Response;
-use reqwest::header::{LOCATION, RETRY_AFTER};
-use secrecy::{ExposeSecret, SecretString};
+use reqwest::header::{CONTENT_TYPE, LOCATION, RETRY_AFTER};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::redaction::Redaction;
 
 /// How much of a reply's body is read, and for how long. The status alone decides; the body is read
 /// to be quoted, and so that the connection can be used again.
-const BODY_BYTES: usize = 64 << 10;
-const BODY_TIME: Duration = Duration::from_secs(1);
+const QUOTED_BODY: (usize, Duration) = (64 << 10, Duration::from_secs(1));
 
-/// A shorter value is not redacted: it is not a secret, and would match ordinary words.
-const SHORTEST_SECRET: usize = 4;
+/// The same for a body that becomes a message. The request's own timeout still applies.
+const KEPT_BODY: (usize, Duration) = (1 << 20, Duration::MAX);
 
 const MAX_RETRY_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 pub(crate) enum Answer {
-    Accepted,
+    Accepted(Option<Reply>),
     /// The content may be at fault.
     Refused(Refusal),
     /// The content is not at fault. Nothing may be sent before `resume_at`.
@@ -31,10 +34,23 @@ pub(crate) enum Answer {
     },
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Refusal {
     pub(crate) status: u16,
-    pub(crate) reply: String,
+    /// The start of the body.
+    pub(crate) quote: String,
+    /// Whether the status is one of the webhook's `final_statuses`.
+    pub(crate) is_final: bool,
+    pub(crate) reply: Option<Reply>,
+}
+
+/// An answer for the jobs in `reply_to`: the fields of its message besides the payload, as JSON.
+#[derive(Clone)]
+pub(crate) struct Reply(String);
+
+pub(crate) struct Body {
+    pub(crate) text: String,
+    is_whole: bool,
 }
 
 impl Answer {
@@ -42,38 +58,41 @@ impl Answer {
         Self::Failed { problem, resume_at: None }
     }
 
+    /// `origin` names the receiver in a problem.
     pub(crate) async fn read(
         config: &Webhook,
-        mut reply: Response,
-        secrets: &[SecretString],
+        mut response: Response,
+        origin: impl FnOnce() -> String,
+        redaction: &Redaction,
     ) -> Self {
-        let mut body = Vec::new();
-        let read = async {
-            while body.len() < BODY_BYTES
-                && let Ok(Some(piece)) = reply.chunk().await
-            {
-                body.extend(piece);
-            }
+        let is_kept = !config.reply_to.is_empty();
+        let (bytes, time) = if is_kept { KEPT_BODY } else { QUOTED_BODY };
+        let body = Body::read(&mut response, bytes, time).await;
+        let status = response.status().as_u16();
+        let reply = || is_kept.then(|| Reply::new(status, &body, redaction));
+        let is_final = config.final_statuses.contains(&status);
+        // If a message chooses the URL, then it may be that message's resource that does not exist.
+        let is_per_message = config.placeholders.url.iter().any(|name| name.starts_with("payload"));
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        let entry = match status {
+            200..300 => return Self::Accepted(reply()),
+            _ if is_final => None,
+            300..400 => Some("webhook_failed-redirect"),
+            401 | 403 | 407 => Some("webhook_failed-denied"),
+            404 if !is_per_message => Some("webhook_failed-missing"),
+            410 if !is_per_message => Some("webhook_gone-answered"),
+            429 => Some("webhook_failed-throttled"),
+            400..500 if status != 408 => None,
+            _ => Some("webhook_failed-status"),
         };
-        tokio::time::timeout(BODY_TIME, read).await.ok();
-
-        let status = reply.status().as_u16();
-        let header = |name| reply.headers().get(name)?.to_str().ok();
-        let body = String::from_utf8_lossy(&body);
         let location = header(LOCATION).and_then(|url| url.split(['?', '#']).next());
-        let (entry, quoted) = match status {
-            200..300 => return Self::Accepted,
-            300..400 => ("webhook_failed-redirect", location.unwrap_or_default()),
-            401 | 403 => ("webhook_failed-denied", &*body),
-            404 => ("webhook_failed-missing", &*body),
-            429 => ("webhook_failed-throttled", &*body),
-            400..500 if status != 408 => {
-                return Self::Refused(Refusal { status, reply: redact(&body, secrets) });
-            }
-            _ => ("webhook_failed-status", &*body),
+        let is_redirect = response.status().is_redirection();
+        let quote =
+            redaction.quote(if is_redirect { location.unwrap_or_default() } else { &body.text });
+        let Some(entry) = entry else {
+            return Self::Refused(Refusal { status, quote, is_final, reply: reply() });
         };
-        let reply = redact(quoted, secrets);
-        let problem = problem!(entry, origin = config.origin(), status = status, reply = reply);
+        let problem = problem!(entry, origin = origin(), status = status, reply = quote);
         let resume_at = header(RETRY_AFTER).and_then(|text| resume_at(text, Timestamp::now()));
         Self::Failed { problem: problem.with("status", status), resume_at }
     }
@@ -84,48 +103,49 @@ impl Refusal {
     pub(crate) fn blames_content(&self) -> bool {
         matches!(self.status, 409 | 413 | 422)
     }
+}
 
-    pub(crate) fn problem(&self, entry: &str) -> Problem {
-        problem!(entry, status = self.status, reply = self.reply).with("status", self.status)
+impl Reply {
+    /// A body that is JSON stays as it is, with every digit. Any other body becomes a string.
+    fn new(status: u16, body: &Body, redaction: &Redaction) -> Self {
+        let text = redaction.data(&body.text);
+        let body = match text.trim() {
+            _ if !body.is_whole => r#"null,"incomplete":true"#.into(),
+            "" => "null".into(),
+            json if serde_json::from_str::<IgnoredAny>(json).is_ok() => {
+                json.replace(['\r', '\n'], " ")
+            }
+            _ => Value::from(text).to_string(),
+        };
+        Self(format!(r#""status":{status},"body":{body}"#))
+    }
+
+    pub(crate) fn message(&self, payload: &str) -> String {
+        format!(r#"{{"payload":{payload},{}}}"#, self.0)
     }
 }
 
-pub(crate) fn unreachable(config: &Webhook, error: reqwest::Error) -> Problem {
-    let origin = config.origin();
-    if error.is_timeout() {
-        let ms = config.timeout.as_millis();
-        return problem!("webhook_unreachable-timeout", origin = origin, ms = ms);
+impl Body {
+    /// Reads up to about `limit` bytes, in the character set that the reply declares.
+    pub(crate) async fn read(response: &mut Response, limit: usize, time: Duration) -> Self {
+        let mut bytes = Vec::new();
+        let read = async {
+            while bytes.len() <= limit {
+                match response.chunk().await {
+                    Ok(Some(piece)) => bytes.extend(piece),
+                    end => return end.is_ok(),
+                }
+            }
+            false
+        };
+        let is_whole = tokio::time::timeout(time, read).await == Ok(true);
+        let declared = || {
+            let media_type: Mime =
+                response.headers().get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()?;
+            Encoding::for_label(media_type.get_param(mime::CHARSET)?.as_str().as_bytes())
+        };
+        Self { text: declared().unwrap_or(UTF_8).decode(&bytes).0.into_owned(), is_whole }
     }
-    let cause = root_cause(&error.without_url());
-    let is_certificate_error = cause.to_lowercase().contains("certificate");
-    let entry = if is_certificate_error {
-        "certificate_invalid-webhook"
-    } else {
-        "webhook_unreachable-connect"
-    };
-    problem!(entry, origin = origin, cause = cause)
-}
-
-pub(crate) fn root_cause(mut error: &dyn Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    excerpt(&error.to_string())
-}
-
-/// Redacts secrets. A receiver may echo part of the URL, or a header with or without `Bearer`.
-fn redact(text: &str, secrets: &[SecretString]) -> String {
-    let mut text = text.trim().to_owned();
-    for secret in secrets {
-        let secret = secret.expose_secret();
-        let credential = secret.split_once(' ').map_or(secret, |(_, credential)| credential);
-        let credential = credential.trim_start_matches("whsec_");
-        if credential.len() >= SHORTEST_SECRET {
-            text =
-                text.replace(credential, if credential.starts_with('/') { "/***" } else { "***" });
-        }
-    }
-    excerpt(&text)
 }
 
 fn resume_at(text: &str, now: Timestamp) -> Option<Timestamp> {
@@ -154,6 +174,26 @@ mod tests {
         for (text, seconds) in cases {
             let wait = resume_at(text, now).map(|at| at.duration_since(now).as_secs());
             assert_eq!(wait, seconds, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_reply_is_one_line_of_json_whatever_its_body() {
+        let redaction =
+            Redaction { secrets: vec!["t0ken".into()], possible: vec!["orders".into()] };
+        for (text, is_whole, expected) in [
+            ("{\r\n\"n\": 9007199254740993.10}\n", true, r#"{  "n": 9007199254740993.10}"#),
+            (r#"["/orders", "t0ken"]"#, true, r#"["/orders", "***"]"#),
+            ("no\nsuch \"order\"", true, r#""no\nsuch \"order\"""#),
+            ("1, \"status\": 2", true, r#""1, \"status\": 2""#),
+            (" ", true, "null"),
+            ("12", false, r#"null,"incomplete":true"#),
+        ] {
+            let reply = Reply::new(201, &Body { text: text.into(), is_whole }, &redaction);
+            assert_eq!(
+                reply.message("7"),
+                format!(r#"{{"payload":7,"status":201,"body":{expected}}}"#)
+            );
         }
     }
 }

@@ -1,24 +1,28 @@
 //! Schedules requests, and decides whether a refusal is the fault of the payload or the receiver.
 //!
 //! A receiver with the wrong secret refuses everything, with the same status as for a bad payload.
-//! So a refused post is only a *suspect* until the receiver accepts a later request.
+//! So a refused post is only a *suspect*. It is rejected if it is refused again after the receiver has
+//! accepted a later request.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
 use eclusa_core::message::{Effect, Lines};
-use eclusa_core::{Fence, Problem};
+use eclusa_core::{Fence, Problem, problem};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
 
 use crate::Post;
-use crate::answer::{Answer, Refusal};
+use crate::answer::{Answer, Refusal, Reply};
 
 /// A round ends at `SUSPECTS` suspects for each attempt so far, up to `MAX_SUSPECTS`.
 const SUSPECTS: usize = 8;
 const MAX_SUSPECTS: usize = 100;
+
+/// A round that may stop early does so once its replies take this many bytes.
+const REPLY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Round<'a> {
@@ -40,8 +44,10 @@ pub struct Dispatched {
     pub resume_at: Option<Timestamp>,
     /// Whether the receiver has answered for every post, so that none is in doubt.
     pub is_answered: bool,
-    /// Whether the receiver refuses only one message.
+    /// Whether the receiver refuses only the last few messages.
     pub has_suspect: bool,
+    /// A message for each post that has an effect, if the webhook has `reply_to`.
+    pub replies: Lines,
 }
 
 pub(crate) struct Dispatch<'a> {
@@ -108,14 +114,15 @@ impl<'a> Dispatch<'a> {
     }
 
     fn next(&mut self) -> Option<Request> {
-        let first = self.unsent.front()?.posts.start;
+        let Request { posts: Range { start: first, .. }, is_last_try } = *self.unsent.front()?;
         let max_suspects = MAX_SUSPECTS.min(SUSPECTS * self.round.attempts.max(1) as usize);
-        let is_late = self.round.yield_at.is_some_and(|at| at < Instant::now());
+        let is_full = self.done.replies.as_str().len() > REPLY_BYTES;
+        let is_late = self.round.yield_at.is_some_and(|at| is_full || at < Instant::now());
         // Stop only between messages: the next round restarts a message, and might never finish.
         let is_between = first > 0 && self.posts[first - 1].message != self.posts[first].message;
         if self.done.stall.is_some()
             || self.suspects.len() >= max_suspects
-            || is_late && is_between && self.suspects.is_empty()
+            || is_late && is_between && !is_last_try && self.suspects.is_empty()
         {
             return None;
         }
@@ -129,16 +136,18 @@ impl<'a> Dispatch<'a> {
 
     fn record(&mut self, Request { posts, is_last_try }: Request, number: usize, answer: Answer) {
         match answer {
-            Answer::Accepted => {
+            Answer::Accepted(reply) => {
                 self.accepted = self.accepted.max(number);
-                self.done.effects[posts].fill(Some(Effect::Sent));
+                self.settle(posts, Effect::Sent, reply.as_ref());
             }
             Answer::Refused(_) if posts.len() > 1 => {
                 let middle = posts.start + posts.len() / 2;
                 self.unsent.push_front(Request::of(middle..posts.end));
                 self.unsent.push_front(Request::of(posts.start..middle));
             }
-            Answer::Refused(refusal) if is_last_try => self.reject(posts.start, &refusal),
+            Answer::Refused(refusal) if is_last_try || refusal.is_final => {
+                self.reject(posts.start, &refusal)
+            }
             Answer::Refused(refusal) => {
                 self.suspects.push(Suspect { post: posts.start, number, refusal })
             }
@@ -149,38 +158,51 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    /// Rejects, or retries once, each suspect that was sent before an accepted request.
+    /// Retries each suspect that was sent before an accepted request. The receiver may have been
+    /// failing, and have recovered between the two.
     fn resolve_suspects(&mut self) {
         let overtaken = self.suspects.extract_if(.., |suspect| suspect.number < self.accepted);
-        for Suspect { post, refusal, .. } in Vec::from_iter(overtaken).into_iter().rev() {
-            if self.round.attempts > 1 {
-                // The receiver has been failing, and may have been fixed between the two requests.
-                self.unsent.push_front(Request { posts: post..post + 1, is_last_try: true });
-            } else {
-                self.reject(post, &refusal);
-            }
+        for Suspect { post, .. } in Vec::from_iter(overtaken).into_iter().rev() {
+            self.unsent.push_front(Request { posts: post..post + 1, is_last_try: true });
         }
     }
 
     fn reject(&mut self, post: usize, refusal: &Refusal) {
-        self.done.effects[post] =
-            Some(Effect::Rejected(refusal.problem("webhook_refused-message")));
+        let Refusal { status, quote, .. } = refusal;
+        let problem = problem!("webhook_refused-message", status = status, reply = quote);
+        let effect = Effect::Rejected(problem.with("status", *status));
+        self.settle(post..post + 1, effect, refusal.reply.as_ref());
+    }
+
+    fn settle(&mut self, posts: Range<usize>, effect: Effect, reply: Option<&Reply>) {
+        if let Some(reply) = reply {
+            for post in &self.posts[posts.clone()] {
+                self.done.replies.push(&reply.message(&post.payload));
+            }
+        }
+        self.done.effects[posts].fill(Some(effect));
     }
 
     fn end(mut self) -> Dispatched {
         self.done.is_answered = self.unsent.is_empty() && self.done.stall.is_none();
         let suspects = std::mem::take(&mut self.suspects);
-        let Some(first) = suspects.iter().min_by_key(|suspect| suspect.post) else {
+        let Some(Suspect { post, refusal, .. }) = suspects.iter().min_by_key(|it| it.post) else {
             return self.done;
         };
-        let is_alone = suspects.len() == 1 && self.done.is_answered;
+        let are_last = self.done.is_answered && suspects.len() < SUSPECTS;
         let follows_success = self.accepted > 0 || self.round.follows_success;
-        if is_alone && follows_success && first.refusal.blames_content() {
-            self.reject(first.post, &first.refusal);
+        if are_last && suspects.len() == 1 && follows_success && refusal.blames_content() {
+            self.reject(*post, refusal);
         } else if self.done.stall.is_none() && !self.may_yield() {
-            let entry = if is_alone { "webhook_refused-alone" } else { "webhook_refused-all" };
-            self.done.stall = Some(first.refusal.problem(entry));
-            self.done.has_suspect = is_alone;
+            let entry = match suspects.len() {
+                _ if !are_last => "webhook_refused-all",
+                1 => "webhook_refused-alone",
+                _ => "webhook_refused-last",
+            };
+            let Refusal { status, quote, .. } = refusal;
+            let stall = problem!(entry, status = status, reply = quote, count = suspects.len());
+            self.done.stall = Some(stall.with("status", *status));
+            self.done.has_suspect = are_last;
         }
         self.done
     }
@@ -255,10 +277,10 @@ mod tests {
         let receive = async |posts: &[Post]| {
             let is_broken = broken.contains(&next_number.borrow_mut()());
             if is_broken || posts.iter().any(|post| post.payload == "true") {
-                return Answer::Refused(Refusal { status: 400, reply: String::new() });
+                return Answer::Refused(Refusal { status: 400, ..Refusal::default() });
             }
             accepted.borrow_mut().extend(posts.iter().map(|post| post.id.split().1));
-            Answer::Accepted
+            Answer::Accepted(None)
         };
         let round = Round { attempts, follows_success: true, yield_at: None, fence: &Fence::NONE };
         let done = Dispatch::new(&posts, batch, round).run(1, receive).now_or_never().unwrap();
@@ -298,11 +320,12 @@ mod tests {
         }
 
         #[test]
-        fn a_receiver_that_is_fixed_during_a_retry_kills_none(
+        fn a_receiver_that_recovers_kills_none(
             batch in prop::option::of(1..9_usize),
-            fixed_at in 0..12_usize,
+            attempts in 1..3_u32,
+            refusals in 0..SUSPECTS,
         ) {
-            let (done, mut accepted) = dispatch(&[false; 20], batch, 2, 0..fixed_at);
+            let (done, mut accepted) = dispatch(&[false; 20], batch, attempts, 0..refusals);
             accepted.sort();
             prop_assert_eq!((accepted, done.stall), (Vec::from_iter(0..20), None));
         }

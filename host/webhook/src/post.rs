@@ -5,10 +5,14 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use eclusa_config::{BatchFormat, Placeholders};
+use eclusa_core::Result;
 use eclusa_core::message::MessageId;
 use sha2::{Digest, Sha256};
 
-/// The bytes in a line of a batch besides its payload.
+use crate::target;
+
+/// The bytes in an item of a batch besides its payload.
 const FRAME: usize = 57;
 
 #[derive(Clone, Debug)]
@@ -17,13 +21,15 @@ pub struct Post {
     /// The outbox message that the payload comes from.
     pub(crate) message: MessageId,
     pub payload: String,
+    /// The values of the webhook's placeholders.
+    pub(crate) values: Vec<String>,
 }
 
 impl Post {
     /// The post for an untransformed message that has been delivered `replays` times before.
     pub fn whole(message: MessageId, replays: usize, payload: &str) -> Self {
         let id = if replays == 0 { message } else { MessageId::derived(origin(message, replays)) };
-        Self { id, message, payload: payload.to_owned() }
+        Self { id, message, payload: payload.to_owned(), values: Vec::new() }
     }
 
     /// The posts for a transformer's output. A payload's id does not depend on its position, so a
@@ -39,8 +45,20 @@ impl Post {
             *equals += 1;
             let digest = origin(message, replays).chain_update(equals.to_be_bytes());
             let id = MessageId::derived(digest.chain_update(payload));
-            Self { id, message, payload: payload.to_owned() }
+            Self { id, message, payload: payload.to_owned(), values: Vec::new() }
         })
+    }
+
+    /// Takes the values of the placeholders from a guest's result. Fails if one could leave its place.
+    pub fn with_values(self, names: &Placeholders, result: &str) -> Result<Self> {
+        Ok(Self { values: target::check(names, result)?, ..self })
+    }
+
+    /// What a dry run shows, as JSON. The rest of the URL and of the headers may be secret.
+    pub fn preview(&self) -> String {
+        let values = (!self.values.is_empty())
+            .then(|| format!(r#","placeholders":{}"#, serde_json::json!(self.values)));
+        format!(r#"{{"post":{}{}}}"#, self.payload, values.unwrap_or_default())
     }
 }
 
@@ -48,15 +66,22 @@ fn origin(message: MessageId, replays: usize) -> Sha256 {
     Sha256::new_with_prefix(message.to_uuid()).chain_update((replays as u64).to_be_bytes())
 }
 
-pub(crate) fn batch(posts: &[Post]) -> (MessageId, String) {
+/// The id and the body of a request. Without a `format` it has one post.
+pub(crate) fn body(posts: &[Post], format: Option<BatchFormat>) -> (MessageId, String) {
+    let [open, between, close] = match format {
+        None => return (posts[0].id, posts[0].payload.clone()),
+        Some(BatchFormat::Array) => ["[", ",", "]"],
+        Some(BatchFormat::Lines) => ["", "\n", "\n"],
+    };
     let mut digest = Sha256::new_with_prefix("batch");
-    let size = posts.iter().map(|post| post.payload.len() + FRAME).sum();
-    let mut body = String::with_capacity(size);
-    for Post { id, payload, .. } in posts {
+    let size: usize = posts.iter().map(|post| post.payload.len() + FRAME).sum();
+    let mut body = String::with_capacity(size + open.len());
+    for (at, Post { id, payload, .. }) in posts.iter().enumerate() {
         digest.update(id.to_uuid());
-        writeln!(body, r#"{{"id":"{id}","payload":{payload}}}"#).ok();
+        let before = if at == 0 { open } else { between };
+        write!(body, r#"{before}{{"id":"{id}","payload":{payload}}}"#).ok();
     }
-    (MessageId::derived(digest), body)
+    (MessageId::derived(digest), body + close)
 }
 
 #[cfg(test)]
@@ -85,7 +110,7 @@ mod tests {
             let wholes = [0, 1, 2].map(|replays| Post::whole(message, replays, "0"));
             prop_assert_eq!(wholes[0].id, message);
             let mut ids = HashSet::<_>::from_iter(wholes.iter().map(|post| post.id));
-            ids.extend([batch(&wholes[..1]).0, batch(&wholes).0]);
+            ids.extend([&wholes[..1], &wholes].map(|posts| body(posts, Some(BatchFormat::Array)).0));
             ids.extend(first.into_iter().chain(parts(1, &mut payloads.iter())).map(|(id, _)| id));
             prop_assert_eq!(ids.len(), 5 + 2 * payloads.len());
         }

@@ -1,9 +1,10 @@
-//! Stops a job's work in flight when any process pauses or removes the job.
+//! Stops a job's work in flight when any process pauses or removes the job, and lets a job pause itself.
 
 use std::time::Duration;
 
-use eclusa_core::{Code, Fence};
-use eclusa_store::JobRevision;
+use eclusa_core::{Code, Fence, Problem, Result};
+use eclusa_store::{AuditEvent, Change, JobRevision, SYSTEM};
+use serde_json::json;
 
 use super::{Host, Job, MainStep};
 
@@ -13,6 +14,30 @@ const POLL: Duration = Duration::from_millis(300);
 impl<S: MainStep> Job<S> {
     pub(crate) fn revision(&self) -> JobRevision {
         JobRevision { queue: self.queue(), name: self.config.name.clone(), revision: self.revision }
+    }
+
+    /// Pauses the job as an operator would, unless it has been edited since it was loaded.
+    pub(crate) async fn pause(&self, host: &Host, cause: &Problem) -> Result<()> {
+        let (name, section) = (&self.config.name, self.config.section());
+        let editing = host.lock_config().await?;
+        let stored = host.store.definitions.application(&name.application).await?;
+        let Some((mut row, _)) = stored.filter(|(row, _)| row.revision <= self.revision) else {
+            return Ok(());
+        };
+        row.definition[section.key()][&name.job]["enabled"] = false.into();
+        let audit_event =
+            AuditEvent::new(SYSTEM, &format!("{}.change", section.noun())).within(name);
+        let change = Change {
+            who: SYSTEM.into(),
+            applications: vec![(name.application.clone(), Some(row))],
+            audit_events: vec![
+                audit_event.after(json!({ "enabled": false, "(cause)": cause.code() })),
+            ],
+            ..Change::default()
+        };
+        host.store.definitions.save(change, &editing.fence()).await?;
+        host.invalidate_snapshots();
+        Ok(())
     }
 
     /// Runs `work`, and [stops](Fence::stop) its fence if the job is paused or removed meanwhile.

@@ -15,6 +15,7 @@ use eclusa_mongo::{Database, Needs, ReadSession};
 use eclusa_sandbox::plugin::Plugin;
 use eclusa_sandbox::{Caller, Capability, Lookups, Source, Usage, Validation};
 use eclusa_store::{Handler, JobIds, Pin, Probation, Queue, Store};
+use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 
 use super::{Application, Host};
@@ -44,6 +45,7 @@ pub struct Job<S = Step> {
     pub step: S,
     pub(crate) schema: Option<Step>,
     pub(crate) transformers: Vec<Step>,
+    pub(crate) request: Option<Step>,
     /// Has the state of its transformers.
     pub(crate) store: Arc<Store>,
     /// How many messages an ordered delivery writes at a time.
@@ -107,11 +109,9 @@ impl<S: MainStep> Job<S> {
             transformers.push(bind(step).await?);
         }
         Ok(Self {
-            schema: match &job.schema {
-                Some(step) => Some(bind(step).await?),
-                None => None,
-            },
+            schema: OptionFuture::from(job.schema.as_ref().map(bind)).await.transpose()?,
             transformers,
+            request: OptionFuture::from(job.request.as_ref().map(bind)).await.transpose()?,
             store: host.store.clone(),
             step: S::prepare(host, application, job).await?,
             application: application.config.clone(),
@@ -169,8 +169,8 @@ impl<S: MainStep> Job<S> {
 
     /// Counts the usage of one plugin, or of all, in `usage`. No step is counted in the metrics.
     pub fn metered(mut self, plugin: Option<&str>, usage: &Usage) -> Self {
-        for step in self.schema.iter_mut().chain(&mut self.transformers).chain(self.step.step_mut())
-        {
+        let first = self.schema.iter_mut().chain(&mut self.transformers).chain(&mut self.request);
+        for step in first.chain(self.step.step_mut()) {
             let is_counted = plugin.is_none_or(|plugin| step.name == plugin);
             let usage = if is_counted { usage.clone() } else { Usage::default() };
             step.caller = Arc::new(Caller { usage, ..Caller::clone(&step.caller) });
@@ -179,7 +179,7 @@ impl<S: MainStep> Job<S> {
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.schema.iter().chain(&self.transformers).chain(self.step.step())
+        self.schema.iter().chain(&self.transformers).chain(&self.request).chain(self.step.step())
     }
 
     pub fn has_stateful_step(&self) -> bool {
@@ -191,7 +191,7 @@ impl<S: MainStep> Job<S> {
         Vec::from_iter(self.steps().map(|step| step.caller.plugin.as_str())).join(", ")
     }
 
-    pub(crate) fn lookups(&self, answers: &LookupCache) -> Lookups {
+    pub fn lookups(&self, answers: &LookupCache) -> Lookups {
         let reading = ReadSession::new(&self.database, &self.config, Needs::Nothing).into();
         Lookups {
             source: Source::Database { reading, listens: false },

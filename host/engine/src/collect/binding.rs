@@ -156,6 +156,7 @@ async fn scope(
         source: Source::MockData(Default::default()),
         queries: None,
         grants: application.grants(),
+        reply_paths: Vec::new(),
         marking: None,
     };
     let post_collect = job.routing.post_collect.clone();

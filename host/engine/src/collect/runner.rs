@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use eclusa_bson::overlaps;
 use eclusa_config::Mark;
 use eclusa_core::fingerprint::Fingerprint;
 use eclusa_core::lineage::Lineage;
@@ -141,17 +142,25 @@ impl Runner<'_, '_> {
         let Self { host, job, .. } = *self;
         let (set_aside, mut excluded) = SetAsides::open(host, job, &self.checkpoint_id).await?;
         self.set_aside = set_aside;
+        let sees_updates = job.has_post_collect() || job.step.has(Capability::Events);
+        let reply_paths =
+            if sees_updates { Box::pin(host.reply_paths(job)).await? } else { Vec::new() };
         let mut marking = None;
         if job.has_post_collect() {
             excluded.extend(self.marker.outstanding().await?);
             excluded.extend(self.deferral.begin(host, job).await?);
-            let other_paths = host.marked_paths.of_others(&host.store, job).await?;
-            marking = Some(Marking { excluded, other_paths, ..Marking::new(&job.config) }.into());
+            let own = Marking::new(&job.config);
+            let mut other_paths = host.marked_paths.of_others(&host.store, job).await?;
+            // The mark must not overwrite what a reply has put in one of the mark's own fields.
+            let is_apart =
+                |path: &&String| own.updated_paths.iter().all(|own| !overlaps(own, path));
+            other_paths.extend(reply_paths.iter().filter(is_apart).cloned());
+            marking = Some(Marking { excluded, other_paths, ..own }.into());
         }
         let source =
             Source::Database { reading: self.reading.clone(), listens: self.run.is_continuous };
         let queries = self.options.queries.take();
-        Ok(Reader { source, queries, grants: job.application.grants(), marking })
+        Ok(Reader { source, queries, grants: job.application.grants(), marking, reply_paths })
     }
 
     async fn handle(

@@ -62,7 +62,12 @@ impl Shadow {
         if let Some(saved) = &run_start.checkpoint {
             super::expect_readable(job, saved.format)?;
         }
-        Ok(Self::call(job, checkpoint_id, run_start, forms, None))
+        Ok(Self::call(job, checkpoint_id, run_start, forms, None, None))
+    }
+
+    /// Starts a first run that reads from this source, in place of the job's database.
+    pub fn run_on(job: &Arc<Job>, id: &CheckpointId, forms: Forms, source: Source) -> Self {
+        Self::call(job, id, RunStart::default(), forms, None, Some(source))
     }
 
     /// Starts a call that reads the documents with these keys, or all documents, again.
@@ -73,7 +78,8 @@ impl Shadow {
         time: i64,
         forms: Forms,
     ) -> Self {
-        Self::call(job, checkpoint_id, RunStart::default(), forms, Some(Rereading { time, keys }))
+        let rereading = Some(Rereading { time, keys });
+        Self::call(job, checkpoint_id, RunStart::default(), forms, rereading, None)
     }
 
     fn call(
@@ -82,16 +88,20 @@ impl Shadow {
         run_start: RunStart,
         forms: Forms,
         rereading: Option<Rereading>,
+        source: Option<Source>,
     ) -> Self {
         let mut caller = Caller::clone(&job.step.caller);
         if rereading.is_some() {
             caller.limits.wall_time = caller.limits.wall_time.max(WALL_TIME);
         }
         let post_collect = job.config.routing.post_collect.clone();
+        let database =
+            || Source::Database { reading: super::rereading(job).into(), listens: false };
         let reader = Reader {
-            source: Source::Database { reading: super::rereading(job).into(), listens: false },
+            source: source.unwrap_or_else(database),
             queries: None,
             grants: job.application.grants(),
+            reply_paths: Vec::new(),
             marking: post_collect.is_some().then(|| Marking::new(&job.config).into()),
         };
         let (mut run, events) =

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use eclusa_core::keyed_state::StepChanges;
 use eclusa_core::message::{Lines, Receipt, Totals};
 use eclusa_core::{Fence, JobName, Problem, Result, problem};
+use eclusa_input::{Format, Piece, Splitter, Start};
 use eclusa_sandbox::Capability;
 use eclusa_store::{Claim, Lease, Queue, StateBasis, StateOwner};
 use futures_util::{StreamExt, stream};
@@ -17,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::drain::{drain, reload, take_lease};
-use super::input::{Format, Piece, Splitter, Start};
 use super::{Mode, Outcome, deliver};
 use crate::application::{Host, Job};
 use crate::destination::{Batching, Sink};
@@ -197,6 +197,10 @@ async fn attempt(
         Box::pin(copy(&host, &job, &batch)).await?;
         let work = memory.scope(deliver(&host, job.clone(), &batch, Mode::Direct));
         let mut outcome = job.while_active(&host, &batch.fence, work).await;
+        if !outcome.replies.messages.is_empty() {
+            let replies = std::mem::take(&mut outcome.replies);
+            host.store.outbox.add_replies(replies, &batch.fence).await?;
+        }
         // Lines that were not confirmed are given again, and must not be held back then.
         if outcome.stall.is_none() && !outcome.step_changes.is_empty() {
             let owner = StateOwner::delivery(&queue);

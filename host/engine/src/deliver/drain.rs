@@ -172,8 +172,9 @@ async fn deliver_oldest(
         }
         stall = stall.or(settlement.stall);
         settlement.stall = stall.clone();
+        let replied_to = settlement.replies.queues.clone();
         host.store.outbox.settle(queue, settlement, fence).await?;
-        host.announce(queue);
+        replied_to.iter().chain([queue]).for_each(|queue| host.announce(queue));
     }
 }
 
@@ -213,6 +214,7 @@ async fn attempt(
         stamps,
         recordings,
         step_changes,
+        replies,
         in_doubt,
         mut stall,
         resume_at,
@@ -231,6 +233,7 @@ async fn attempt(
         stamps,
         recordings,
         step_changes,
+        replies,
         now,
         in_doubt,
         stall,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bson::RawBson;
-use eclusa_core::Problem;
 use eclusa_core::keyed_state::{Recordings, StepChanges};
 use eclusa_core::message::{Effect, MessageId, Numbering, Receipt};
+use eclusa_core::{Code, Problem, Result};
 use eclusa_mongo::Write;
-use eclusa_store::{Claim, Handler, StateBasis};
+use eclusa_store::{Claim, Handler, Replies, StateBasis};
 use jiff::Timestamp;
 
 use super::plan::{Plan, Progress, Steps};
@@ -31,6 +31,7 @@ pub(super) struct Outcome {
     /// What stateful transformers gave for the messages that are planned, and how their states changed.
     pub(super) recordings: HashMap<MessageId, Recordings>,
     pub(super) step_changes: StepChanges,
+    pub(super) replies: Replies,
     /// The payload numberings of the messages that were partly stored, now or earlier.
     pub(super) numberings: HashMap<MessageId, Numbering>,
     /// The value of `newer` that each item was written with.
@@ -112,7 +113,7 @@ impl Outcome {
             return self.receipts.extend(plan.receipts.iter().map(|_| None));
         }
         if self.mode != Mode::DryRun
-            && let Err(problem) = plan.amend(context, &batch.ids[self.receipts.len()..]).await
+            && let Err(problem) = self.prepare(context, &mut plan).await
         {
             return self.stop(problem);
         }
@@ -135,6 +136,17 @@ impl Outcome {
         self.receipts.extend(receipts.into_iter().map(|receipt| Some((receipt?, handler.clone()))));
     }
 
+    /// Nothing is sent while its answers would have no room.
+    async fn prepare(&mut self, context: Context<'_>, plan: &mut Plan) -> Result<()> {
+        let Context { host, job, batch } = context;
+        if !job.config.reply_to().is_empty() && self.replies.queues.is_empty() {
+            let routes = host.with_copies(job.config.reply_to()).await?;
+            self.replies.queues = routes.into_iter().map(|(_, queue)| queue).collect();
+            host.store.outbox.expect_room(self.replies.queues.clone(), host.outbox.quota).await?;
+        }
+        plan.amend(context, &batch.ids[self.receipts.len()..]).await
+    }
+
     async fn send(&mut self, context: Context<'_>, plan: Plan) -> Vec<Option<Receipt>> {
         let Context { host, job, batch } = context;
         let source = &mirror::Source::of(host, job);
@@ -144,7 +156,17 @@ impl Outcome {
         self.in_doubt = written.in_doubt;
         self.has_suspect = written.has_suspect;
         self.plan_only = written.has_suspect && !written.rewinds && self.mode == Mode::Outbox;
-        self.stall = written.stall;
+        self.stall = match written.stall {
+            Some(gone) if gone.is(Code::WebhookGone) => {
+                Some(match Box::pin(job.pause(host, &gone)).await {
+                    Ok(()) => gone
+                        .within("webhook_gone-paused", vec![("job", job.config.name.to_string())]),
+                    Err(problem) => problem,
+                })
+            }
+            other => other,
+        };
+        written.replies.iter().for_each(|reply| self.replies.messages.push(reply.as_bytes()));
         self.resume_at = written.resume_at;
         let mismatch = key_types::check(host, job, &plan.writes, &written.effects).await;
         self.mismatch = self.mismatch.take().or(mismatch);

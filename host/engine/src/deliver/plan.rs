@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use eclusa_config::Placeholders;
 use eclusa_core::budget::Reservation;
 use eclusa_core::keyed_state::{Recordings, StepChanges};
 use eclusa_core::message::{
@@ -18,7 +19,7 @@ use eclusa_webhook::Post;
 use super::convert::convert;
 use crate::application::{Job, Step};
 use crate::destination::Sink;
-use crate::transform::{Chain, Passing, StepOutput, join, violations};
+use crate::transform::{Chain, Passing, StepOutput, call_alone, join, violations};
 
 pub struct Plan {
     /// A collection gets `writes`, and a webhook gets `posts`.
@@ -142,16 +143,12 @@ pub(super) async fn plan_next(
     let Some(step) = job.step.plugin() else {
         let posts = payloads.posts(&text.json(range)?, batch, ids);
         let provenances = (0..posts.len()).map(|payload| payloads.provenance(payload, 0)).collect();
-        let _memory = Reservation::new();
-        return Ok(Plan {
-            writes: Vec::new(),
-            posts,
-            provenances,
-            receipts,
-            payloads,
-            steps,
-            _memory,
-        });
+        let (writes, _memory) = (Vec::new(), Reservation::new());
+        let mut plan = Plan { writes, posts, provenances, receipts, payloads, steps, _memory };
+        if let Some((step, webhook)) = job.request.as_ref().zip(job.config.webhook()) {
+            Box::pin(plan.shape_requests(step, &webhook.placeholders)).await?;
+        }
+        return Ok(plan);
     };
 
     let items = |line: &Line| match batch.metadata.id_scheme {
@@ -342,10 +339,29 @@ impl Plan {
         }
     }
 
+    /// Gives each post the values of the placeholders. A post that lacks one is rejected.
+    async fn shape_requests(&mut self, step: &Step, names: &Placeholders) -> Result<(), CallError> {
+        let payloads = Vec::from_iter(self.posts.iter().map(|post| &*post.payload));
+        let results = call_alone(step, &payloads).await?;
+        let all =
+            std::mem::take(&mut self.posts).into_iter().zip(std::mem::take(&mut self.provenances));
+        for ((post, provenance), result) in all.zip(results) {
+            match result.and_then(|values| post.with_values(names, values.as_str())) {
+                Ok(post) => {
+                    self.posts.push(post);
+                    self.provenances.push(provenance);
+                }
+                Err(problem) => self.receipts[provenance.message]
+                    .credit(provenance.item, Effect::Rejected(problem)),
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn previews(&self) -> Vec<Vec<String>> {
         let mut previews = vec![Vec::new(); self.receipts.len()];
         let writes = self.writes.iter().map(|write| write.preview().to_string());
-        let posts = self.posts.iter().map(|post| format!(r#"{{"post":{}}}"#, post.payload));
+        let posts = self.posts.iter().map(Post::preview);
         for (preview, provenance) in writes.chain(posts).zip(&self.provenances) {
             previews[provenance.message].push(preview);
         }

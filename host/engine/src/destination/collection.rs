@@ -70,8 +70,8 @@ impl From<Written> for Reply {
             rewinds: true,
             has_suspect,
             stall: stall.map(Into::into),
-            resume_at: None,
             in_doubt,
+            ..Self::default()
         }
     }
 }

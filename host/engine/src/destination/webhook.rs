@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use eclusa_core::Result;
+use eclusa_core::Problem;
 use eclusa_store::Claim;
 use eclusa_webhook::{Dispatched, Round, Webhook};
 
@@ -35,13 +35,13 @@ impl Destination for Webhook {
     ) -> Reply {
         let Claim { attempts, follows_success, ref fence, .. } = *claim;
         let round = Round { attempts, follows_success, yield_at: deadline, fence };
-        let Dispatched { effects, stall, resume_at, is_answered, has_suspect } =
+        let Dispatched { effects, stall, resume_at, is_answered, has_suspect, replies } =
             self.dispatch(&plan.posts, round).await;
         let in_doubt = !is_answered && (in_doubt || stall.is_some());
-        Reply { effects, rewinds: false, stall, resume_at, has_suspect, in_doubt }
+        Reply { effects, rewinds: false, stall, resume_at, has_suspect, in_doubt, replies }
     }
 
-    async fn probe(&self) -> Result<()> {
+    async fn probe(&self) -> Vec<Problem> {
         self.examine().await
     }
 }

@@ -2,10 +2,10 @@
 
 use eclusa_core::message::Lines;
 use eclusa_core::{Problem, Result};
-use eclusa_sandbox::{CallError, Lookups, Source, TransformerAccess};
+use eclusa_sandbox::CallError;
 use serde_json::json;
 
-use super::join;
+use super::call_alone;
 use crate::application::Step;
 
 /// The most messages of a post that a refusal lists.
@@ -16,35 +16,8 @@ pub async fn violations(
     schema: &Step,
     payloads: &[&str],
 ) -> Result<Vec<(usize, Problem)>, CallError> {
-    let mut found = Vec::new();
-    let mut first = 0;
-    while first < payloads.len() {
-        let mut bytes = 0;
-        let fits = |(count, payload): &(usize, &&str)| {
-            let is_full = Lines::would_fill(1, *count, bytes);
-            bytes += payload.len();
-            !is_full
-        };
-        let (text, count) = join(
-            payloads[first..].iter().enumerate().take_while(fits).map(|(_, payload)| *payload),
-        );
-        let lookups = Lookups {
-            source: Source::MockData(Default::default()),
-            collections: Vec::new(),
-            answers: Default::default(),
-        };
-        let access = TransformerAccess { lookups, now: 0, state: None };
-        let checked = schema
-            .plugin
-            .guest
-            .transform(&schema.caller, &schema.description, &text, count, access)
-            .await?;
-        found.extend(
-            (first..).zip(checked.outcomes).filter_map(|(at, outcome)| Some((at, outcome.err()?))),
-        );
-        first += count;
-    }
-    Ok(found)
+    let outcomes = call_alone(schema, payloads).await?.into_iter().enumerate();
+    Ok(outcomes.filter_map(|(at, outcome)| Some((at, outcome.err()?))).collect())
 }
 
 /// Refuses a whole post if any of its messages breaks the schema.

@@ -28,8 +28,10 @@ const MAX_NAMED: usize = 10;
 pub(super) struct Route<'a> {
     pub(super) collector: &'a (Queue, Placed),
     pub(super) delivery: &'a (Queue, Placed),
-    /// The jobs whose `copy_to` leads from the one to the other.
+    /// The jobs whose `copy_to` or `reply_to` leads from the one to the other.
     copiers: Vec<&'a (Queue, Placed)>,
+    /// Whether the delivery gets a webhook's answers, and not the collector's own messages.
+    pub(super) is_reply: bool,
     pub(super) from: String,
     pub(super) to: String,
 }
@@ -54,10 +56,13 @@ impl Draft<'_> {
             // A job that its plugin refuses does not run, and reports that problem itself.
             if let Some(collector) = route.collector.1.bind(self.host).await
                 && let Some(delivery) = route.delivery.1.bind(self.host).await
+                // The collector does not take such a reply for an edit.
+                && !(route.is_reply && route.from == route.to && delivery.merged_paths().is_some())
             {
-                let has_transformer = [route.collector, route.delivery]
-                    .iter()
-                    .any(|(_, it)| it.job.has_transformer());
+                let has_transformer = route.is_reply
+                    || [route.collector, route.delivery]
+                        .iter()
+                        .any(|(_, it)| it.job.has_transformer());
                 hops.push((Hop::new(&collector, &delivery, has_transformer), route.ends()));
                 routes.push(route);
             }
@@ -124,18 +129,22 @@ pub(super) fn routes(jobs: &[(Queue, Placed)]) -> Vec<Route<'_>> {
         deliveries.map(|entry| ((&entry.1.job.name, part(&entry.1)), entry)),
     );
     let copies = Copies::of(jobs.iter().map(|(_, placed)| &placed.job));
+    let onward = Copies::with_replies(jobs.iter().map(|(_, placed)| &placed.job));
     let mut routes = Vec::new();
     for collector in jobs {
-        let reached = copies.reach(&collector.1.job.routing.deliver_to).into_iter();
+        let copied = copies.reach(&collector.1.job.routing.deliver_to);
+        let reached = onward.reach(&collector.1.job.routing.deliver_to).into_iter();
         let reached =
             Vec::from_iter(reached.filter_map(|name| by_name.get(&(name, part(&collector.1)))));
         for &&delivery in &reached {
             let leads_there = |(_, it): &&(Queue, Placed)| {
-                copies.reach(it.job.routes()).contains(&&delivery.1.job.name)
+                onward.reach(std::slice::from_ref(&it.job.name))[1..]
+                    .contains(&&delivery.1.job.name)
             };
             let copiers = reached.iter().map(|entry| **entry).filter(leads_there).collect();
             let (from, to) = (place(&collector.1), place(&delivery.1));
-            routes.push(Route { collector, delivery, copiers, from, to });
+            let is_reply = !copied.contains(&&delivery.1.job.name);
+            routes.push(Route { collector, delivery, copiers, is_reply, from, to });
         }
     }
     routes

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config as config;
-use eclusa_config::{Application, Job, Origin, Section, Under, WebhookSecret, hidden};
-use eclusa_core::secret::Sealed;
+use eclusa_config::{Address, Application, Job, Origin, Section, Under, WebhookSecret};
+use eclusa_core::secret::{Sealed, Secret};
 use eclusa_core::{JobId, JobName, Result};
 use eclusa_sandbox::plugin::digest;
 use eclusa_store::JobIds;
-use reqwest::Url;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::Draft;
@@ -18,7 +17,7 @@ use super::secret::{NewSecret, Place};
 const URLS: [WebhookSecret; 2] = [WebhookSecret::Url, WebhookSecret::SecretUrl];
 
 /// The secrets that were given, by webhook name.
-pub(super) type GivenSecrets = HashMap<String, Vec<(WebhookSecret, SecretString)>>;
+pub(super) type GivenSecrets = HashMap<String, Vec<(WebhookSecret, Secret)>>;
 
 /// The key and place of each secret, by `application/job`.
 pub(super) type WebhookPlaces = HashMap<String, Vec<(String, Place)>>;
@@ -72,19 +71,21 @@ impl Draft<'_> {
             let mut warnings = Vec::from_iter(webhook.warnings());
             for secret in webhook.secrets() {
                 let account = webhook.account(&id, &secret);
-                let is_stale = lacks_part && URLS.contains(&secret);
-                match stored.and_then(|stored| stored.get(&account)).filter(|_| !is_stale) {
-                    Some(sealed) => drop(kept.insert(account, sealed.clone())),
-                    None if given.iter().any(|(kind, _)| *kind == secret) => {}
-                    None => warnings.push(secret.missing(webhook).under(&secret.key())),
+                let stored = stored.and_then(|stored| stored.get(&account));
+                // A URL that does not fit is not used. It stays, for a save that fits it again.
+                let is_usable = stored.is_some() && !(lacks_part && URLS.contains(&secret));
+                kept.extend(stored.map(|sealed| (account, sealed.clone())));
+                if !is_usable && given.iter().all(|(kind, _)| *kind != secret) {
+                    warnings.push(secret.missing(webhook).under(&secret.key()));
                 }
             }
-            for (secret, text) in given {
-                let warning = webhook.check(&secret, &text).under(&secret.key()).under(&field)?;
-                warnings.extend(warning.map(|warning| warning.under(&secret.key())));
-                let account = webhook.account(&id, &secret);
+            for (kind, secret) in given {
+                let warning =
+                    webhook.check(&kind, &secret.read()?).under(&kind.key()).under(&field)?;
+                warnings.extend(warning.map(|warning| warning.under(&kind.key())));
+                let account = webhook.account(&id, &kind);
                 let place = Place::of_webhook(&job.name, account.clone());
-                self.secrets.push(NewSecret { place, text, account });
+                self.secrets.push(NewSecret { place, secret, account });
             }
             self.applied.warnings.extend(warnings.into_iter().map(|w| w.under(&field)));
         }
@@ -94,19 +95,19 @@ impl Draft<'_> {
     /// Fills the hidden parts of a given URL from the stored URL. `None` if a part stays hidden.
     fn whole_url(
         &self,
-        given: &SecretString,
+        given: &Secret,
         stored: Option<&Sealed>,
         account: &str,
-    ) -> Result<Option<SecretString>> {
-        let parse = |text: &SecretString| text.expose_secret().parse::<Url>().ok();
-        let mut url = parse(given);
-        if let Some(given) = url.as_mut().filter(|url| hidden::is_hidden(url))
-            && let Some(sealed) = stored
-            && let Some(stored) = parse(&self.host.key.load()?.open(sealed, account)?)
+    ) -> Result<Option<Secret>> {
+        let Some(mut url) = address(given).filter(Address::is_hidden) else {
+            return Ok(Some(given.clone()));
+        };
+        if let Some(sealed) = stored
+            && let Some(stored) = address(&self.host.key.load()?.open(sealed, account)?)
         {
-            *given = hidden::fill(given, &stored);
+            url = url.filled_from(&stored);
         }
-        Ok(url.filter(|url| !hidden::is_hidden(url)).map(|url| url.as_str().into()))
+        Ok((!url.is_hidden()).then(|| url.to_string().into()))
     }
 
     /// A digest of a saved webhook's whole URL.
@@ -145,8 +146,12 @@ pub(super) fn given_url(given: &GivenSecrets, job: &Job) -> Option<String> {
     url_digest(&secrets.iter().find(|(kind, _)| URLS.contains(kind))?.1)
 }
 
-fn url_digest(url: &SecretString) -> Option<String> {
-    Some(digest(url.expose_secret().parse::<Url>().ok()?.as_str().as_bytes()))
+fn url_digest(url: &Secret) -> Option<String> {
+    Some(digest(address(url)?.to_string().as_bytes()))
+}
+
+pub(crate) fn address(url: &Secret) -> Option<Address> {
+    url.read().ok()?.expose_secret().parse().ok()
 }
 
 impl Place {

@@ -19,8 +19,13 @@ macro_rules! embed {
 }
 
 /// A constant would be copied into the binary for each place that uses it.
-pub static BUILT_INS: [BuiltIn; 4] =
-    [embed!("mongodb"), embed!("jq"), embed!("json-schema"), embed!("deadband")];
+pub static BUILT_INS: [BuiltIn; 5] = [
+    embed!("mongodb"),
+    embed!("jq"),
+    embed!("json-schema"),
+    embed!("deadband"),
+    embed!("webhook-request"),
+];
 
 /// Distinguishes builds of the same version, by their plugin for MongoDB.
 pub const BUILD: &str = concat!(

@@ -185,3 +185,12 @@ async fn a_pass_goes_on_past_a_page_of_another_queue_of_the_same_name() {
     let page = outbox.store.outbox.next_page(&mut pass).await.unwrap().unwrap();
     assert_eq!(payloads(&page.batch), "1");
 }
+
+#[test]
+fn the_items_of_a_huge_batch_get_distinct_ids() {
+    let batch = Claim::new(Lines::new("{}\n".repeat(70_000)), Fence::NONE);
+    let ids = batch.ids.iter().flat_map(|id| {
+        [0, 1].map(|index| eclusa_core::message::Items::new(*id, 0).object_id(index))
+    });
+    assert_eq!(std::collections::HashSet::<_>::from_iter(ids).len(), 140_000);
+}

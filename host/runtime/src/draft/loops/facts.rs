@@ -16,15 +16,15 @@ const WHOLE: &str = "";
 #[serde(default)]
 pub(in crate::draft) struct Reads {
     pub(in crate::draft) conditions: Vec<Condition>,
-    pub(super) watermark: Vec<String>,
-    pub(super) events: Option<Vec<String>>,
+    pub(in crate::draft) watermark: Vec<String>,
+    pub(in crate::draft) events: Option<Vec<String>>,
     pub(super) payload: Vec<Shape>,
     pub(super) mark: Shape,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Writes {
-    pub(super) kind: WriteKind,
+pub(in crate::draft) struct Writes {
+    pub(in crate::draft) kind: WriteKind,
     #[serde(default)]
     pub(super) keys: Vec<String>,
     pub(super) document: Shape,
@@ -32,7 +32,7 @@ pub(super) struct Writes {
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum WriteKind {
+pub(in crate::draft) enum WriteKind {
     Insert,
     Upsert,
     Update,
@@ -81,7 +81,7 @@ impl Reads {
 }
 
 impl Writes {
-    pub(super) fn of(delivery: &Step) -> Option<Self> {
+    pub(in crate::draft) fn of(delivery: &Step) -> Option<Self> {
         Self::deserialize(delivery.validation.needs.writes.as_ref()?).ok()
     }
 

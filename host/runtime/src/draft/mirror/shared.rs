@@ -30,7 +30,7 @@ impl Draft<'_> {
         let jobs = placed_by_collection(&self.stored);
         let routes = routes(&jobs);
         let mut by_place = BTreeMap::<_, Vec<_>>::new();
-        for route in &routes {
+        for route in routes.iter().filter(|route| !route.is_reply) {
             by_place.entry(&route.to).or_default().push(route);
         }
         by_place.retain(|_, all| {

@@ -1,5 +1,7 @@
 //! Splits input into messages: JSON Lines, pretty-printed JSON, arrays, or lines of text. A broken
 //! value is reported with its line, and never makes a neighbouring value fail.
+//!
+//! This crate builds on `core` alone. It may not use the store, the network or a plugin.
 
 mod array;
 mod line_ends;
@@ -37,19 +39,19 @@ pub enum Format {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Start {
-    pub(super) line: u64,
+pub struct Start {
+    pub line: u64,
     /// The position in its array, from 1. A whole file can be one line.
-    pub(super) item: Option<u64>,
+    pub item: Option<u64>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Piece {
+pub struct Piece {
     /// The payloads of the entries that have no fault.
-    pub(super) lines: Lines,
+    pub lines: Lines,
     /// Where each message starts, and what is wrong with it.
-    pub(super) entries: Vec<(Start, Option<Problem>)>,
-    pub(super) failure: Option<Problem>,
+    pub entries: Vec<(Start, Option<Problem>)>,
+    pub failure: Option<Problem>,
 }
 
 /// A line of the input, without its line ending.
@@ -58,7 +60,7 @@ struct Line {
     text: Result<String>,
 }
 
-pub(super) struct Splitter<R> {
+pub struct Splitter<R> {
     input: BufReader<LineEnds<R>>,
     format: Format,
     limit: usize,
@@ -88,11 +90,11 @@ impl fmt::Display for Start {
 }
 
 impl Piece {
-    pub(super) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.lines.is_full() || self.entries.len() >= Lines::BATCH
     }
 
-    pub(super) fn append(&mut self, mut other: Self) {
+    pub fn append(&mut self, mut other: Self) {
         self.lines.append(&other.lines);
         self.entries.append(&mut other.entries);
         self.failure = other.failure;
@@ -145,7 +147,7 @@ impl<R: Read> Iterator for Splitter<R> {
 }
 
 impl<R: Read> Splitter<R> {
-    pub(super) fn new(input: R, format: Format, limit: usize) -> Self {
+    pub fn new(input: R, format: Format, limit: usize) -> Self {
         Self::reading(READ_SIZE, input, format, limit)
     }
 

@@ -20,7 +20,7 @@ const CONSTRUCTORS: [&str; 14] = [
     "Timestamp(",
 ];
 
-pub(super) fn syntax(first_line: u64, text: &str, error: &serde_json::Error) -> Problem {
+pub(crate) fn syntax(first_line: u64, text: &str, error: &serde_json::Error) -> Problem {
     let cause = error.to_string();
     let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
     let culprit = text
@@ -50,7 +50,7 @@ fn has_constructor(text: &str) -> bool {
 
 /// Whether these lines are the heading and a row of a table: neither is an object or an array, and
 /// both have the same number of cells, at least two.
-pub(super) fn is_table(heading: &str, row: &str) -> bool {
+pub(crate) fn is_table(heading: &str, row: &str) -> bool {
     let cuts = |line: &str, delimiter| {
         line.split('"').step_by(2).map(|part| part.matches(delimiter).count()).sum::<usize>()
     };

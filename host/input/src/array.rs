@@ -7,12 +7,12 @@ use std::io::{self, BufRead, Read};
 
 use eclusa_core::{Problem, problem};
 
-use super::syntax::syntax;
-use super::{Format, MAX_DEPTH, Splitter, Start, decode, values};
+use crate::syntax::syntax;
+use crate::{Format, MAX_DEPTH, Splitter, Start, decode, values};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-pub(super) struct Array {
+pub(crate) struct Array {
     line: u64,
     items: u64,
 }
@@ -36,7 +36,7 @@ struct Item {
 impl<R: Read> Splitter<R> {
     /// Reads the next item, or the end, of the array that is open or that starts the next line.
     /// Returns false if there is no such array.
-    pub(super) fn item(&mut self) -> io::Result<bool> {
+    pub(crate) fn item(&mut self) -> io::Result<bool> {
         if self.format != Format::Items || self.has_ended || !self.unread.is_empty() {
             return Ok(false);
         }

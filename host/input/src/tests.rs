@@ -204,19 +204,3 @@ proptest! {
         }
     }
 }
-
-#[test]
-fn the_items_of_a_huge_batch_get_distinct_ids() {
-    let batch = eclusa_store::Claim::new(
-        parse_all("{}".repeat(70_000).as_bytes(), Format::Json, 1 << 20).unwrap(),
-        Default::default(),
-    );
-    let ids: std::collections::HashSet<_> = batch
-        .ids
-        .iter()
-        .flat_map(|id| {
-            [0, 1].map(|index| eclusa_core::message::Items::new(*id, 0).object_id(index))
-        })
-        .collect();
-    assert_eq!(ids.len(), 140_000);
-}

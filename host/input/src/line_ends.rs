@@ -2,13 +2,13 @@
 
 use std::io::{self, Read};
 
-pub(super) struct LineEnds<R> {
+pub(crate) struct LineEnds<R> {
     input: R,
     is_after_return: bool,
 }
 
 impl<R> LineEnds<R> {
-    pub(super) fn new(input: R) -> Self {
+    pub(crate) fn new(input: R) -> Self {
         Self { input, is_after_return: false }
     }
 }
