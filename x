@@ -10,7 +10,7 @@ Usage:
   ./x demo --serve     then open the console on live data
   ./x test [FILTER]    run the tests against a real mongod
   ./x test --quick     only the unit tests and the quick end-to-end tests, in under two minutes
-  ./x test --all       also those that need Python, Node.js, Chromium, promtool, buildah and a registry
+  ./x test --all       also those that need Python, Node.js, Chromium, promtool, buildah, tinyproxy and a registry
   ./x lint             check formatting and lints, and that the Rust API only grows
   ./x bench [FILTER]   measure against mongoexport, mongoimport and jq
   ./x soak [OPTIONS]   inject faults into every flow at once; --help lists the options
@@ -33,7 +33,7 @@ has() { command -v "$1" >/dev/null; }
 
 tools="${XDG_CACHE_HOME:-$HOME/.cache}/eclusa"
 target="${CARGO_TARGET_DIR:-target}"
-guests=(-p eclusa-mongodb -p eclusa-jq -p eclusa-json-schema -p eclusa-deadband
+guests=(-p eclusa-mongodb -p eclusa-jq -p eclusa-json-schema -p eclusa-deadband -p eclusa-webhook-request
     -p eclusa-probe -p eclusa-rogue -p eclusa-stopwatch -p products)
 # The suite's modules that share their servers and wait for no long timeout.
 quick=(catalogue changes collection command configuration delivery edits files health http init keyed_state keys leaks
@@ -87,12 +87,12 @@ lint_python() {
     local bin="$target/python/bin" bindings="$target/python/bindings"
     [[ -x "$bin/pip" ]] || python3 -m venv "$target/python"
     "$bin/pip" install --quiet ruff mypy --requirement examples/plugins/python/requirements.txt
-    "$bin/ruff" check --no-cache --config examples/ruff.toml examples dist
-    "$bin/ruff" format --no-cache --config examples/ruff.toml --check examples dist
+    "$bin/ruff" check --no-cache --config examples/ruff.toml examples dist tests/projects
+    "$bin/ruff" format --no-cache --config examples/ruff.toml --check examples dist tests/projects
     rm -rf "$bindings"
     "$bin/componentize-py" --wit-path wit --world connector-plugin bindings "$bindings"
     MYPYPATH=$bindings "$bin/mypy" --strict --follow-imports silent --cache-dir "$target/python/cache" \
-        dist/notices.py examples/client.py examples/plugins/python/*.py
+        dist/notices.py examples/client.py examples/plugins/python/*.py examples/plugins/python/eclusa
 }
 
 # Has rustdoc describe the libraries' public items, and builds the program that reads that.

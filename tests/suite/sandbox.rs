@@ -53,7 +53,7 @@ acts! {
     a_panic_with_its_location: { "act": "panic" }, {} => "plugin_trapped", "src/lib.rs:";
     a_huge_return_value: { "act": "huge-return" }, {} => "limit_exceeded", "too large";
     a_huge_message: { "act": "huge-message" }, { "message": "1MiB" } => "limit_exceeded", "limits.message";
-    a_message_that_is_not_json: { "act": "not-json" }, {} => "plugin_denied", "JSON Lines";
+    a_message_that_is_not_json: { "act": "not-json" }, {} => "plugin_denied", "column 7, in {\"é\": NaN}";
     a_message_that_is_not_bson: { "act": "not-bson" }, {} => "plugin_denied", "malformed";
     bson_for_a_reader_of_json: { "act": "unasked-bson" }, {} => "plugin_denied", "forms";
     a_commit_past_bson_that_was_not_emitted: { "act": "unsent-bson" }, {} => "plugin_denied", "forms";

@@ -1,7 +1,8 @@
 // A transformer that splits a scan into one reading for each tag, in one unit of temperature.
 
-/** @import { Problem, Verdict } from "eclusa:connector/types@1.2.0" */
-/** @typedef {{ tag: "ok", val: string } | { tag: "err", val: Problem }} Outcome */
+import { double, Problem } from "./eclusa/index.js";
+
+/** @import { Settings } from "./eclusa/index.js" */
 
 // Kelvin is (value + offset) * scale.
 const SCALES = new Map([
@@ -10,46 +11,34 @@ const SCALES = new Map([
   ["K", { offset: 0, scale: 1 }],
 ]);
 
-export const plugin = {
-  describe: () => JSON.stringify({ name: "example", version: "1.0.0" }),
-};
+const schema = { properties: { unit: { enum: [...SCALES.keys()], default: "C" } }, additionalProperties: false };
+export const manifest = { name: "example", version: "1.0.0", schemas: { transformer: schema } };
 
-export const transformer = {
-  /** @type {(job: string) => Verdict} */
-  validate(job) {
-    wantedUnit(job);
-    return { warnings: [], traits: [], needs: "" };
-  },
-
-  /** @type {(job: string, messages: string) => Outcome[]} */
-  transform(job, messages) {
-    const to = wantedUnit(job);
-    return messages.split("\n").slice(0, -1).map((line) => split(JSON.parse(line), to));
-  },
-};
-
-/** @type {(job: string) => { offset: number, scale: number }} */
-function wantedUnit(job) {
-  const unit = SCALES.get(JSON.parse(job).settings.unit ?? "C");
-  if (unit === undefined) {
-    // What is thrown becomes the error of the result.
-    throw { code: "config_invalid", message: "Unknown unit", hint: "Use C, F or K.", field: "unit" };
-  }
-  return unit;
+/** @type {(settings: Settings) => void} */
+export function validate(settings) {
+  wantedUnit(settings);
 }
 
-/** @type {(scan: any, to: { offset: number, scale: number }) => Outcome} */
-function split(scan, to) {
-  const from = SCALES.get(scan?.unit);
-  const values = Object.entries(scan?.values ?? { missing: null });
-  if (!from || scan.at === undefined || !values.every(([, value]) => Number.isFinite(value))) {
+/** @type {(payload: any, settings: Settings) => unknown[]} */
+export function transform(payload, settings) {
+  const from = SCALES.get(payload?.unit);
+  const to = wantedUnit(settings);
+  const values = Object.entries(payload?.values ?? { missing: null });
+  if (!from || payload.at === undefined || !values.every(([, value]) => Number.isFinite(value))) {
     const hint = 'Send {"at": ..., "unit": "F", "values": {"TT101": 212}}.';
-    const message = "The message is not a scan";
-    return { tag: "err", val: { code: "scan_invalid", message, hint, details: "" } };
+    throw new Problem("scan_invalid", "The message is not a scan", { hint });
   }
-  const lines = values.map(([tag, value]) => {
+  return values.map(([tag, value]) => {
     const converted = ((value + from.offset) * from.scale) / to.scale - to.offset;
-    return `${JSON.stringify({ tag, value: Number(converted.toFixed(6)), at: scan.at })}\n`;
+    return { tag, value: double(Number(converted.toFixed(6))), at: payload.at };
   });
-  return { tag: "ok", val: lines.join("") };
+}
+
+/** @type {(settings: Settings) => { offset: number, scale: number }} */
+function wantedUnit(settings) {
+  const unit = SCALES.get(settings.unit ?? "C");
+  if (unit === undefined) {
+    throw new Problem("config_invalid", "Unknown unit", { hint: "Use C, F or K.", field: "unit" });
+  }
+  return unit;
 }

@@ -1,57 +1,36 @@
 """A transformer that splits a scan into one reading for each tag, in one unit of temperature."""
 
-import json
-import math
 from typing import Any
 
-from componentize_py_types import Err, Ok, Result
-from wit_world import exports
-from wit_world.imports.types import Problem, Verdict
+from eclusa import Problem, Settings
 
 # Kelvin is (value + offset) * scale.
 SCALES = {"C": (273.15, 1.0), "F": (459.67, 5 / 9), "K": (0.0, 1.0)}
 
-
-class Plugin(exports.Plugin):
-    def describe(self) -> str:
-        unit = {"enum": list(SCALES), "default": "C"}
-        schema = {"properties": {"unit": unit}, "additionalProperties": False}
-        manifest = {"name": "example", "version": "1.0.0", "schemas": {"transformer": schema}}
-        return json.dumps(manifest)
+SCHEMA = {
+    "properties": {"unit": {"enum": list(SCALES), "default": "C"}},
+    "additionalProperties": False,
+}
+MANIFEST = {"name": "example", "version": "1.0.0", "schemas": {"transformer": SCHEMA}}
 
 
-class Transformer(exports.Transformer):
-    def validate(self, job: str) -> Verdict:
-        wanted_unit(job)
-        return Verdict(warnings=[], traits=[], needs="")
-
-    def transform(self, job: str, messages: str) -> list[Result[str, Problem]]:
-        unit = wanted_unit(job)
-        # Only a line feed ends a message; splitlines() would also split within one.
-        return [split(json.loads(line), unit) for line in messages.split("\n")[:-1]]
+def validate(settings: Settings) -> None:
+    if settings.get("unit", "C") not in list(SCALES):
+        raise Problem("config_invalid", "Unknown unit", hint="Use C, F or K.", field="unit")
 
 
-def wanted_unit(job: str) -> str:
-    unit = json.loads(job)["settings"].get("unit", "C")
-    if not isinstance(unit, str) or unit not in SCALES:
-        raise Err(Problem("config_invalid", "Unknown unit", "Use C, F or K.", "unit", ""))
-    return unit
-
-
-def split(scan: Any, unit: str) -> Result[str, Problem]:
+def transform(payload: Any, settings: Settings) -> list[Any]:
+    unit = settings.get("unit", "C")
     try:
-        readings = [
-            {"tag": tag, "value": convert(value, scan["unit"], unit), "at": scan["at"]}
-            for tag, value in scan["values"].items()
+        return [
+            {"tag": tag, "value": convert(value, payload["unit"], unit), "at": payload["at"]}
+            for tag, value in payload["values"].items()
         ]
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+    except (AttributeError, KeyError, OverflowError, TypeError) as error:
         hint = 'Send {"at": ..., "unit": "F", "values": {"TT101": 212}}.'
-        return Err(Problem("scan_invalid", "The message is not a scan", hint, None, ""))
-    return Ok("".join(json.dumps(reading) + "\n" for reading in readings))
+        raise Problem("scan_invalid", "The message is not a scan", hint) from error
 
 
 def convert(value: float, source: str, target: str) -> float:
-    if not math.isfinite(value):
-        raise ValueError(value)
     kelvin = (value + SCALES[source][0]) * SCALES[source][1]
     return round(kelvin / SCALES[target][1] - SCALES[target][0], 6)

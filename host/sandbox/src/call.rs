@@ -38,6 +38,10 @@ const MAX_DETAILS_BYTES: usize = 8 << 10;
 /// The detail that tells clients that a call was aborted. The host never relies on it.
 pub(crate) const TRAPPED: &str = "trapped";
 
+/// How Python fails on a module that was not in memory when the plugin's build ended.
+const NOT_IMPORTED: [&str; 3] =
+    ["ModuleNotFoundError:", "ImportError:", "LookupError: unknown encoding"];
+
 /// On whose behalf a guest is called.
 #[derive(Clone)]
 pub struct Caller {
@@ -220,7 +224,9 @@ impl Call {
     }
 
     fn crashed(&self, cause: String) -> CallError {
-        CallError::refused(problem!("plugin_trapped", plugin = self.caller.plugin, cause = cause))
+        let is_import = NOT_IMPORTED.iter().any(|start| cause.starts_with(start));
+        let entry = if is_import { "plugin_trapped-import" } else { "plugin_trapped" };
+        CallError::refused(problem!(entry, plugin = self.caller.plugin, cause = cause))
     }
 
     /// Converts a host failure to the guest's problem type, and remembers it.

@@ -8,6 +8,7 @@
 mod call;
 mod change_stream;
 mod clock;
+mod crash_report;
 mod cursor;
 mod date;
 mod extended_json;

@@ -12,15 +12,8 @@ use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
 use crate::Caller;
+use crate::crash_report::CrashReport;
 use crate::wit::runtime::Level;
-
-/// How many bytes to keep from the end of a crash report, to explain the trap.
-const TAIL_BYTES: usize = 600;
-
-/// The start of a Python traceback and of a Rust panic. Any other output goes only to the log and
-/// never into a problem, because it may contain a payload.
-const TRACEBACK: &[u8] = b"Traceback (most recent call last)";
-const PANIC: &[u8] = b"panicked at";
 
 /// The bytes charged for each line besides its text, so that empty lines are limited too.
 const LINE_COST: usize = 64;
@@ -37,13 +30,14 @@ struct State {
     dropped: usize,
     /// Standard output and error, which are logged when the call ends.
     printed: Vec<u8>,
-    tail: Vec<u8>,
+    report: CrashReport,
 }
 
 impl Log {
     pub(crate) fn new(caller: &Arc<Caller>) -> Self {
         let (caller, remaining) = (caller.clone(), caller.limits.log);
-        let state = State { caller, remaining, dropped: 0, printed: vec![], tail: vec![] };
+        let report = CrashReport::default();
+        let state = State { caller, remaining, dropped: 0, printed: vec![], report };
         Self { state: Arc::new(Mutex::new(state)), is_standard_error: false }
     }
 
@@ -63,21 +57,12 @@ impl Log {
         if state.try_charge(bytes.len()) {
             state.printed.extend_from_slice(bytes);
         }
-        if !self.is_standard_error {
-            return;
+        if self.is_standard_error {
+            state.report.read(bytes);
         }
-        let start = match memchr::memmem::rfind(bytes, TRACEBACK) {
-            Some(start) => Some(start).inspect(|_| state.tail.clear()),
-            None if state.tail.is_empty() => memchr::memmem::find(bytes, PANIC),
-            None => Some(0),
-        };
-        let Some(start) = start else { return };
-        state.tail.extend_from_slice(&bytes[start.max(bytes.len().saturating_sub(TAIL_BYTES))..]);
-        let excess = state.tail.len().saturating_sub(TAIL_BYTES);
-        state.tail.drain(..excess);
     }
 
-    /// Logs the buffered output, and returns the end of any crash report as one line.
+    /// Logs the buffered output, and returns any crash report as one line.
     pub(crate) fn finish(&self) -> String {
         let state = self.state.lock();
         if !state.printed.is_empty() {
@@ -92,9 +77,7 @@ impl Log {
                 "the plugin's log passed its limit; the rest was dropped"
             );
         }
-        let tail = String::from_utf8_lossy(&state.tail);
-        let is_useful = |line: &&str| !line.is_empty() && !line.contains("RUST_BACKTRACE");
-        Vec::from_iter(tail.lines().map(str::trim).filter(is_useful)).join(" ")
+        state.report.summary()
     }
 }
 

@@ -421,11 +421,8 @@ impl Emitted {
     }
 
     fn into_lines(self) -> Result<Lines> {
-        let denied = |cause: &dyn ToString| {
-            problem!("plugin_denied-lines", cause = cause.to_string()).with(TRAPPED, true)
-        };
         if !self.text.is_empty() && !self.text.ends_with('\n') {
-            return Err(denied(&"no line feed at the end"));
+            return Err(problem!("plugin_denied-lines").with(TRAPPED, true));
         }
         let lines = Lines::new(self.text);
         for line in lines.iter() {
@@ -438,8 +435,18 @@ impl Emitted {
             let mut json = Jiter::new(line.as_bytes());
             json.next_skip()
                 .and_then(|()| json.finish())
-                .map_err(|error| denied(&error.error_type))?;
+                .map_err(|error| not_json(line, &error))?;
         }
         Ok(lines)
     }
+}
+
+/// Quotes the text around the fault.
+fn not_json(line: &str, error: &jiter::JiterError) -> Problem {
+    const AROUND: usize = 40;
+    let start = line.floor_char_boundary(error.index.saturating_sub(AROUND));
+    let found = &line[start..line.floor_char_boundary(error.index + AROUND)];
+    let column = line[..line.floor_char_boundary(error.index)].chars().count() + 1;
+    problem!("plugin_denied-json", cause = error.error_type, column = column, found = found)
+        .with(TRAPPED, true)
 }

@@ -65,7 +65,7 @@ impl collector::Guest for Rogue {
                 run.emit(&format!("\"{}\"\n", "x".repeat(10_000)), &[]);
                 run.commit(None, None);
             },
-            "not-json" => run.emit("{\"a\":\n", &[]),
+            "not-json" => run.emit("{\"é\": NaN}\n", &[]),
             "not-bson" => run.emit_bson(b"\x09\0\0\0\0"),
             "unasked-bson" => {
                 run.emit_bson(b"\x05\0\0\0\0");

@@ -36,6 +36,13 @@ macro_rules! of_each_role {
     };
 }
 
+/// The files of a language's support module, by their paths in a project.
+macro_rules! support {
+    ($language:literal: $($file:literal),*) => {
+        &[$((concat!("eclusa/", $file), example!($language, "/eclusa/", $file))),*]
+    };
+}
+
 /// Start a plugin: a project that builds and passes its cases as it is
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  eclusa plugin new acme --template python --role delivery")]
@@ -82,6 +89,7 @@ impl Template {
                 example!("rust/build.md"),
                 vec![
                     (".gitignore", example!("rust/.gitignore")),
+                    ("build.sh", example!("rust/build.sh")),
                     ("Cargo.toml", example!("rust/project.toml")),
                     ("src/lib.rs", of_each_role!("rust", "rs")[role]),
                 ],
@@ -90,6 +98,7 @@ impl Template {
                 example!("python/build.md"),
                 vec![
                     (".gitignore", example!("python/.gitignore")),
+                    ("build.sh", example!("python/build.sh")),
                     ("requirements.txt", example!("python/requirements.txt")),
                     ("app.py", of_each_role!("python", "py")[role]),
                 ],
@@ -100,9 +109,23 @@ impl Template {
                     (".gitignore", example!("js/.gitignore")),
                     ("package.json", example!("js/package.json")),
                     ("jsconfig.json", example!("js/jsconfig.json")),
-                    ("guard.js", example!("js/guard.js")),
+                    ("build.sh", example!("js/build.sh")),
                     ("plugin.js", of_each_role!("js", "js")[role]),
                 ],
+            ),
+        }
+    }
+
+    /// In Rust, the SDK has this part.
+    fn support(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Rust => &[],
+            Self::Python => {
+                support!("python": "__init__.py", "exports.py", "host.py", "lines.py", "preload.py")
+            }
+            Self::Js => support!(
+                "js": "bundle.js", "dates.js", "exports.js", "host.js", "index.js", "lines.js",
+                "problem.js"
             ),
         }
     }
@@ -123,10 +146,14 @@ impl New {
 
         let role = self.role.unwrap_or(self.template.role());
         let (build, mut files) = self.template.files(role);
-        let readme = format!("{}\n{build}", of_each_role!("roles", "md")[role as usize]);
+        let readme =
+            [of_each_role!("roles", "md")[role as usize], build, example!("dev.md")].join("\n");
         files.push(("cases.json", of_each_role!("roles", "json")[role as usize]));
         for (path, text) in files.into_iter().chain([("README.md", readme.as_str())]) {
             write(&folder.join(path), adapt(text, name, role).as_bytes())?;
+        }
+        for (path, text) in self.template.support() {
+            write(&folder.join(path), text.as_bytes())?;
         }
         if self.template == Template::Rust {
             write(&folder.join("sdk/Cargo.toml"), SDK_MANIFEST.as_bytes())?;
