@@ -4,22 +4,23 @@
 mod collector;
 mod fields;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use eclusa_config as config;
-use eclusa_core::message::MessageId;
-use eclusa_core::{JobName, Problem, Result, Role, problem};
+use eclusa_core::message::{Lines, MessageId};
+use eclusa_core::{Fence, JobName, Problem, Result, Role, problem};
 use eclusa_engine::application::{Application, Host, Job, MainStep, refusal};
 use eclusa_engine::deliver::{MessagePlan, plan_each};
 use eclusa_engine::destination::Sink;
 use eclusa_sandbox::Usage;
-use eclusa_store::{CheckpointMove, MessageFilter, MessageScan, Page};
+use eclusa_store::{CheckpointMove, Claim, MessageFilter, MessageScan, Page};
 pub use fields::FieldChange;
 use jiff::Timestamp;
 use semver::Version;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 const MAX_EXAMPLES: usize = 10;
 
@@ -73,6 +74,9 @@ pub struct Divergence {
     pub job: String,
     /// The message in the outbox, for a delivery.
     pub id: Option<MessageId>,
+    /// The number of the message, from 1, in a trial on input that the caller gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub number: Option<u64>,
     /// The fields that differ, up to twenty.
     pub fields: Vec<FieldChange>,
     /// Why the candidate fails on it, if it does.
@@ -86,6 +90,26 @@ pub struct Divergence {
 pub struct Traffic {
     pub last: Option<u64>,
     pub since: Option<Timestamp>,
+}
+
+/// How the trial of a version departs from the application as it is saved.
+#[derive(Clone, Copy, Default)]
+pub struct Overrides<'a> {
+    /// The name of the only job to try.
+    pub job: Option<&'a str>,
+    /// Takes the place of a delivery's retained messages, and of the documents that a collector reads.
+    pub input: Option<&'a Lines>,
+    /// The plugin's settings on the candidate's side.
+    pub settings: Option<&'a Map<String, Value>>,
+}
+
+/// Where a message that is compared comes from.
+#[derive(Clone, Copy)]
+enum Origin {
+    Collector,
+    Outbox(MessageId),
+    /// Its index in the caller's input.
+    Input(usize),
 }
 
 #[derive(Default)]
@@ -117,6 +141,7 @@ struct Comparison<'a> {
     versions: Pair<String>,
     effects: Effects<'a>,
     traffic: Traffic,
+    overrides: Overrides<'a>,
     usage: Pair<Usage>,
 }
 
@@ -135,9 +160,11 @@ impl Comparison<'_> {
             candidate: Cost::of(&self.versions.candidate, &self.usage.candidate),
             warnings: Vec::new(),
         };
-        for new in
-            candidate.config.jobs.iter().filter(|job| plugin.is_none_or(|name| job.uses(name)))
-        {
+        let is_tried = |job: &&config::Job| {
+            plugin.is_none_or(|name| job.uses(name))
+                && self.overrides.job.is_none_or(|name| job.name.job == name)
+        };
+        for new in candidate.config.jobs.iter().filter(is_tried) {
             let before = (trial.compared, trial.warnings.len());
             if let Some(old) = current.job_of(&candidate.ids.queue(new.role, &new.name)) {
                 let jobs = Pair { current: old, candidate: new };
@@ -154,10 +181,11 @@ impl Comparison<'_> {
 
     async fn compare(&self, jobs: Pair<&config::Job>, trial: &mut Trial) -> Result<()> {
         let Self { host, effects, traffic, .. } = *self;
-        match jobs.current.role {
-            Role::Collector => {
-                collector::compare(host, &self.bind(jobs).await?, effects.moves, trial).await
+        match (jobs.current.role, self.overrides.input) {
+            (Role::Collector, input) => {
+                collector::compare(host, &self.bind(jobs).await?, effects.moves, input, trial).await
             }
+            (_, Some(input)) => compare_on(&self.bind(jobs).await?, input, trial).await,
             _ => compare_deliveries(host, &self.bind(jobs).await?, effects, traffic, trial).await,
         }
     }
@@ -184,18 +212,35 @@ pub async fn of_version(
     plugin: &str,
     version: &Version,
     traffic: Traffic,
+    overrides: Overrides<'_>,
 ) -> Result<(Trial, Version)> {
     let current = host.application(application).await?;
     let unused =
         || problem!("plugin_incompatible-unused", application = application, plugin = plugin);
     let in_use = &current.pins.get(plugin).ok_or_else(unused)?.version;
+    let users = || current.config.jobs.iter().filter(|job| job.uses(plugin)).map(|job| &job.name);
+    if let Some(job) = overrides.job.filter(|job| users().all(|name| name.job != *job)) {
+        let job = JobName::new(application, job);
+        let jobs = Vec::from_iter(users().map(JobName::to_string)).join(", ");
+        return Err(problem!("not_found-user", job = job, plugin = plugin, jobs = jobs));
+    }
+    let mut candidate = current.on_version(plugin, version);
+    if let Some(settings) = overrides.settings {
+        for job in &mut Arc::make_mut(&mut candidate.config).jobs {
+            let steps = job.steps().filter(|step| step.plugin == plugin);
+            for key in Vec::from_iter(steps.map(|step| step.key.clone())) {
+                job.set_settings(&key, settings.clone());
+            }
+        }
+    }
     let comparison = Comparison {
         host,
-        applications: Pair { current: &current, candidate: &current.on_version(plugin, version) },
+        applications: Pair { current: &current, candidate: &candidate },
         plugin: Some(plugin),
         versions: Pair { current: in_use.to_string(), candidate: version.to_string() },
         effects: Effects::default(),
         traffic,
+        overrides,
         usage: Pair::default(),
     };
     Ok((Box::pin(comparison.run()).await?, in_use.clone()))
@@ -217,6 +262,7 @@ pub async fn of_revision(
         versions: Pair { current: format!("revision {number}"), candidate: "new".into() },
         effects,
         traffic,
+        overrides: Overrides::default(),
         usage: Pair::default(),
     };
     Box::pin(comparison.run()).await
@@ -245,21 +291,42 @@ async fn compare_deliveries(
         (batch.state_basis, batch.recordings) = Default::default();
         let count = left.min(batch.ids.len() as u64);
         let newest = batch.ids.len() - count as usize..batch.ids.len();
-        let current = plan_each(&jobs.current, &batch, newest.clone()).await?;
-        let candidate = plan_each(&jobs.candidate, &batch, newest.clone()).await?;
-        for ((id, current), candidate) in batch.ids[newest].iter().zip(current).zip(candidate).rev()
-        {
-            let mut outputs =
-                Pair::<Output> { current: current.into(), candidate: candidate.into() };
+        let all = plan_both(jobs, &batch, newest.clone()).await?;
+        for (id, mut outputs) in batch.ids[newest].iter().zip(all).rev() {
             if places.current != places.candidate {
                 outputs.current.place(&places.current);
                 outputs.candidate.place(&places.candidate);
             }
-            trial.add(&jobs.candidate.config.name, Some(*id), outputs);
+            trial.add(&jobs.candidate.config.name, Origin::Outbox(*id), outputs);
         }
         left -= count;
     }
     Ok(())
+}
+
+async fn compare_on(jobs: &Pair<Arc<Job<Sink>>>, input: &Lines, trial: &mut Trial) -> Result<()> {
+    for first in (0..input.len()).step_by(Lines::BATCH) {
+        let part = input.slice(first..input.len().min(first + Lines::BATCH));
+        let batch = Claim::new(Lines::new(part.to_owned()), Fence::NONE);
+        for (index, outputs) in (first..).zip(plan_both(jobs, &batch, 0..batch.ids.len()).await?) {
+            trial.add(&jobs.candidate.config.name, Origin::Input(index), outputs);
+        }
+    }
+    Ok(())
+}
+
+async fn plan_both(
+    jobs: &Pair<Arc<Job<Sink>>>,
+    batch: &Claim,
+    range: Range<usize>,
+) -> Result<Vec<Pair<Output>>> {
+    let current = plan_each(&jobs.current, batch, range.clone()).await?;
+    let candidate = plan_each(&jobs.candidate, batch, range).await?;
+    let pair = |(current, candidate): (MessagePlan, MessagePlan)| Pair {
+        current: current.into(),
+        candidate: candidate.into(),
+    };
+    Ok(current.into_iter().zip(candidate).map(pair).collect())
 }
 
 /// Where a delivery writes.
@@ -283,7 +350,7 @@ impl Trial {
         self.compared > 0 && self.different == 0
     }
 
-    fn add(&mut self, job: &JobName, id: Option<MessageId>, outputs: Pair<Output>) {
+    fn add(&mut self, job: &JobName, origin: Origin, outputs: Pair<Output>) {
         let Pair { current, candidate } = outputs;
         self.compared += 1;
         if current == candidate {
@@ -293,9 +360,15 @@ impl Trial {
         self.failed += u64::from(candidate.problems.len() > current.problems.len());
         let job = job.to_string();
         if self.examples.iter().filter(|example| example.job == job).count() < MAX_EXAMPLES {
+            let (id, number) = match origin {
+                Origin::Collector => (None, None),
+                Origin::Outbox(id) => (Some(id), None),
+                Origin::Input(index) => (None, Some(index as u64 + 1)),
+            };
             self.examples.push(Divergence {
                 job,
                 id,
+                number,
                 fields: fields::changes(current.value.as_ref(), candidate.value.as_ref()),
                 problem: candidate.problems.into_iter().next(),
                 current_problem: current.problems.into_iter().next(),

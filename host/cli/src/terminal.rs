@@ -1,5 +1,6 @@
 //! Prints results to standard output and everything else to standard error, as text or JSON.
 
+mod compiling;
 mod rejections;
 mod text;
 
@@ -14,7 +15,9 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::prelude::*;
 
+use self::compiling::ShowCompiling;
 pub(crate) use self::rejections::{Location, Rejections};
 use self::text::escape;
 pub(crate) use self::text::{becomes, counted, counts, listed, or_say, table, totals};
@@ -22,6 +25,7 @@ pub(crate) use self::text::{becomes, counted, counts, listed, or_say, table, tot
 /// In English and in Portuguese.
 type Phrase = [&'static str; 2];
 
+#[derive(Clone)]
 pub(crate) struct Terminal {
     pub(crate) json: bool,
     pub(crate) language: Language,
@@ -38,7 +42,10 @@ impl Terminal {
             .log_internal_errors(false);
         match self.json {
             true => logs.json().flatten_event(true).init(),
-            false => logs.with_target(false).with_ansi(io::stderr().is_terminal()).init(),
+            false => {
+                let logs = logs.with_target(false).with_ansi(io::stderr().is_terminal());
+                logs.finish().with(ShowCompiling(self.clone())).init()
+            }
         }
     }
 
@@ -89,6 +96,13 @@ impl Terminal {
     pub(crate) fn with_hint(&self, problem: &Problem, indent: &str) -> Vec<String> {
         let hint = problem.hint(self.language).map(|hint| format!("{indent}  {hint}"));
         [format!("{indent}{}", self.brief(problem))].into_iter().chain(hint).collect()
+    }
+
+    /// Says on standard error what the command is doing, unless that is for programs to read.
+    pub(crate) fn note(&self, doing: Phrase) {
+        if !self.json {
+            writeln!(io::stderr(), "{}", self.translate(doing)).ok();
+        }
     }
 
     pub(crate) fn warn(&self, warnings: &[Problem]) {

@@ -1227,3 +1227,5 @@ build_failed = The build failed: { $command } ended with { $cause }
     .hint = Its own output, above, says why.
 build_failed-no_file = The build, { $command }, left no .wasm file in this folder
     .hint = Have it copy the component here.
+job_late = The runs of { $job } begin late, because the schedules ask for more than this host can do
+    .hint = Nothing is lost. Make every longer for the jobs that can wait, use a watch, or add a host.

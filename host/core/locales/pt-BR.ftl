@@ -1237,3 +1237,5 @@ build_failed = A construção falhou: { $command } terminou com { $cause }
     .hint = A saída dela, acima, diz o motivo.
 build_failed-no_file = A construção, { $command }, não deixou nenhum arquivo .wasm nesta pasta
     .hint = Faça com que ela copie o componente para cá.
+job_late = As execuções de { $job } começam atrasadas, porque as agendas pedem mais do que este host consegue fazer
+    .hint = Nada se perde. Aumente every nas tarefas que podem esperar, use um watch, ou acrescente um host.

@@ -1,9 +1,10 @@
-//! Lists, searches, retries and discards the outbox messages that match a filter.
+//! Lists, searches, exports, retries and discards the outbox messages that match a filter.
 
 use std::num::NonZero;
 
 use eclusa::{
-    Cause, Discarded, Found, MessageFilter, MessageRecord, MessageState, Problem, Result, Retried,
+    Cause, Discarded, ExportedCases, Found, MessageFilter, MessageRecord, MessageState, Problem,
+    Result, Retried, Scope,
 };
 use eclusa_core::problem;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::access::Caller;
 use crate::messages::Discarding;
 use crate::reply::{ApiResult, Json};
-use crate::request::{Object, Query, parse_time};
+use crate::request::{Object, Path, Query, parse_time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -51,6 +52,16 @@ pub(crate) struct Retrying {
     overwrite: bool,
     /// Move the pending and dead messages of a removed job to this delivery, as `application/job`.
     to: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct UsedPlugin {
+    #[param(example = "plant")]
+    application: String,
+    /// Its name, without a version.
+    #[param(example = "mongodb")]
+    plugin: String,
 }
 
 /// The keys are those of a search, and `id` for one message.
@@ -159,6 +170,22 @@ pub(crate) async fn search_messages(
 #[utoipa::path(get, path = "/v1/messages/causes", params(Filter), responses((status = 200, body = Causes)))]
 pub(crate) async fn count_causes(caller: Caller, Query(query): Query<Filter>) -> ApiResult<Causes> {
     Ok(Json(Causes { causes: caller.runtime.causes(query.filter(&caller)?).await? }))
+}
+
+/// Make test cases for a plugin of an application's messages, with what the version in use gives
+#[utoipa::path(
+    get, path = "/v1/applications/{application}/plugins/{plugin}/cases",
+    params(UsedPlugin, Filter), responses((status = 200, body = ExportedCases)),
+)]
+pub(crate) async fn export_cases(
+    caller: Caller,
+    path: Path<UsedPlugin>,
+    Query(query): Query<Filter>,
+) -> ApiResult<ExportedCases> {
+    let mut filter = query.filter(&caller)?;
+    // A case has its application's variables, so the caller's scope must cover all of that.
+    filter.scope = Scope::new([&path.application])?;
+    Ok(Json(caller.runtime.export_cases(filter, Some(&path.plugin)).await?))
 }
 
 /// Make the dead messages that pass a filter pending again

@@ -1,6 +1,6 @@
 //! Compares plugin versions, swaps to a version, and rolls back.
 
-use eclusa_checks::trial::{self, Traffic, Trial};
+use eclusa_checks::trial::{self, Overrides, Traffic, Trial};
 use eclusa_core::{Result, problem};
 use eclusa_engine::application::{SwapAction, SwapRequest};
 use eclusa_store::Swap;
@@ -127,8 +127,9 @@ impl Candidate<'_> {
     /// refuses a job, or with the problem that keeps a job from being compared.
     pub async fn compare(self) -> Result<Trial> {
         let row = self.runtime.find_plugin(self.label).await?;
-        let host = &self.runtime.host;
-        Ok(trial::of_version(host, self.application, &row.name, &row.version, self.traffic)
+        let Self { runtime: Runtime { host, .. }, application, traffic, .. } = self;
+        let as_saved = Overrides::default();
+        Ok(trial::of_version(host, application, &row.name, &row.version, traffic, as_saved)
             .await?
             .0)
     }
@@ -146,8 +147,15 @@ impl Candidate<'_> {
         let Runtime { host, who, .. } = runtime;
         let mut compared_with = None;
         if if_same {
-            let (trial, in_use) =
-                trial::of_version(host, application, plugin, &version, traffic).await?;
+            let (trial, in_use) = trial::of_version(
+                host,
+                application,
+                plugin,
+                &version,
+                traffic,
+                Overrides::default(),
+            )
+            .await?;
             if !trial.is_same() && in_use != version {
                 let Trial { different, compared, .. } = trial;
                 return Err(problem!(

@@ -2,7 +2,9 @@
 
 use eclusa_core::cores::blocking;
 use eclusa_core::{Result, Role, excerpt, problem};
-use eclusa_sandbox::plugin::{BuiltIn, check_signature, digest, parse_public_key, split_signature};
+use eclusa_sandbox::plugin::{
+    BuiltIn, Plugin, check_signature, digest, parse_public_key, split_signature,
+};
 use eclusa_store::{Definitions, PluginRow};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -51,6 +53,26 @@ pub struct PluginDetails {
     pub checkpoint_formats: Vec<u32>,
 }
 
+impl PluginDetails {
+    pub(crate) fn of(summary: PluginSummary, plugin: &Plugin) -> Self {
+        Self {
+            summary,
+            roles: Role::ALL.into_iter().filter(|role| plugin.guest.has(*role)).collect(),
+            imports: plugin.imports.clone(),
+            schemas: plugin.manifest.schemas.clone().into(),
+            checkpoint_formats: plugin.manifest.checkpoint_formats.clone(),
+        }
+    }
+}
+
+/// A file that is within the size limit, and has any signature that this host requires.
+pub(crate) struct Admitted {
+    /// Without its signature.
+    pub(crate) file: Vec<u8>,
+    pub(crate) digest: String,
+    pub(crate) signature: Option<String>,
+}
+
 impl Runtime {
     /// The maximum file size that [`add_plugin`](Self::add_plugin) accepts, in bytes.
     pub fn plugin_limit(&self) -> u64 {
@@ -63,18 +85,9 @@ impl Runtime {
     /// `plugin_denied` if it lacks a required signature, or `limit_exceeded` if it is too large or
     /// too costly to compile.
     pub async fn add_plugin(&self, file: Vec<u8>) -> Result<PluginDetails> {
-        if file.len() as u64 > self.plugin_limit {
-            return Err(problem!("limit_exceeded-plugin", bytes = self.plugin_limit));
-        }
-        let (file, digest, signature) = blocking(move || {
-            let (unsigned, signature) = split_signature(&file);
-            Ok((unsigned.to_vec(), digest(unsigned), signature))
-        })
-        .await?;
+        let Admitted { file, digest, signature } = self.admit(file).await?;
         let store = &self.host.store;
         let plugins = &self.host.plugins;
-        check_signature(&digest, signature.as_deref(), &store.plugins.trusted_keys().await?)?;
-
         let add = async {
             let plugin = plugins.load(&digest, async { Ok(file.clone()) }).await?;
             let row = PluginRow {
@@ -102,17 +115,12 @@ impl Runtime {
         Ok(rows.into_iter().map(|row| summary(row, &stored)).collect())
     }
 
-    /// Returns `name@version`. A bare `name` gives this build's version, or else the highest.
+    /// Returns `name@version`. A bare `name` gives this build's version, or else the highest
+    /// release, or else the highest pre-release.
     pub async fn plugin(&self, label: &str) -> Result<PluginDetails> {
         let row = self.find_plugin(label).await?;
         let plugin = self.host.load_plugin(&row.digest).await?;
-        Ok(PluginDetails {
-            summary: summary(row, &self.host.store.definitions.load().await?),
-            roles: Role::ALL.into_iter().filter(|role| plugin.guest.has(*role)).collect(),
-            imports: plugin.imports.clone(),
-            schemas: plugin.manifest.schemas.clone().into(),
-            checkpoint_formats: plugin.manifest.checkpoint_formats.clone(),
-        })
+        Ok(PluginDetails::of(summary(row, &self.host.store.definitions.load().await?), &plugin))
     }
 
     /// Removes the plugin `name@version`.
@@ -158,6 +166,20 @@ impl Runtime {
         if has_changed || is_trusted { Ok(()) } else { Err(problem!("not_found-key")) }
     }
 
+    pub(crate) async fn admit(&self, file: Vec<u8>) -> Result<Admitted> {
+        if file.len() as u64 > self.plugin_limit {
+            return Err(problem!("limit_exceeded-plugin", bytes = self.plugin_limit));
+        }
+        let admitted = blocking(move || {
+            let (unsigned, signature) = split_signature(&file);
+            Ok(Admitted { file: unsigned.to_vec(), digest: digest(unsigned), signature })
+        })
+        .await?;
+        let keys = self.host.store.plugins.trusted_keys().await?;
+        check_signature(&admitted.digest, admitted.signature.as_deref(), &keys)?;
+        Ok(admitted)
+    }
+
     pub(crate) async fn find_plugin(&self, label: &str) -> Result<PluginRow> {
         let (name, version) =
             label.split_once('@').map_or((label, None), |(name, version)| (name, Some(version)));
@@ -173,6 +195,7 @@ impl Runtime {
             (
                 Some(&*row.version.to_string()) == version,
                 BuiltIn::with_digest(&row.digest).is_some(),
+                row.version.pre.is_empty(),
             )
         });
         best.ok_or_else(|| problem!("not_found-plugin", name = excerpt(label)))

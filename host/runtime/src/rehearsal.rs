@@ -1,5 +1,7 @@
 //! Runs a plugin in the real sandbox, on given input and with no server.
 
+mod export;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,13 +12,15 @@ use eclusa_core::{Result, Role, extended_json, problem};
 use eclusa_engine::application::Step;
 use eclusa_engine::collect::{RunStart, Shadow};
 use eclusa_sandbox::{
-    Capability, Checkpoint, Lookups, Marking, MockData, Queries, Reader, Run, Source, StateReader,
-    Transformed, TransformerAccess, Writer,
+    CallError, Capability, Checkpoint, Lookups, Marking, MockData, Queries, Reader, Run, Source,
+    StateReader, Transformed, TransformerAccess, Writer,
 };
 use eclusa_store::Pin;
+use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+pub use self::export::ExportedCases;
 use crate::Runtime;
 
 /// A plugin's role, its settings and its input.
@@ -72,9 +76,18 @@ impl Runtime {
     /// if it refuses the settings or its call fails.
     pub async fn rehearse(&self, plugin: &str, rehearsal: &Rehearsal) -> Result<Rehearsed> {
         let row = self.find_plugin(plugin).await?;
+        self.rehearse_version(&row.name, row.version, rehearsal).await
+    }
+
+    pub(crate) async fn rehearse_version(
+        &self,
+        plugin: &str,
+        version: Version,
+        rehearsal: &Rehearsal,
+    ) -> Result<Rehearsed> {
         let mut job = match rehearsal.role {
             Role::Transformer => {
-                json!({ "transformer": { "plugin": row.name, "settings": rehearsal.settings } })
+                json!({ "transformer": { "plugin": plugin, "settings": rehearsal.settings } })
             }
             _ => rehearsal.settings.clone().into(),
         };
@@ -89,13 +102,13 @@ impl Runtime {
         }
         let definition = json!({
             "connection": "none",
-            "plugin": row.name,
+            "plugin": plugin,
             "variables": rehearsal.variables,
             Section::of(rehearsal.role).key(): { "case": job },
         });
         let application = Application::read("test", &definition)?;
         let job = &application.jobs[0];
-        let pins = BTreeMap::from([(row.name, Pin::new(row.version))]);
+        let pins = BTreeMap::from([(plugin.to_owned(), Pin::new(version))]);
         let step = job.steps().next().ok_or_else(|| problem!("internal", cause = "no plugin"))?;
         let step = Step::bind(&self.host, &application, job, step, &pins).await?;
 
@@ -108,12 +121,9 @@ impl Runtime {
         let mut state = StateChange::default();
         let mut all = Rehearsed::default();
         for batch in rehearsal.batches() {
-            let lines: String = batch.iter().map(|payload| format!("{payload}\n")).collect();
             let seen = match rehearsal.role {
-                Role::Delivery => {
-                    deliver(&step, &lines, batch.len(), job.host.allow_delete, &lookups).await?
-                }
-                _ => transform(&step, &lines, batch.len(), &lookups, &mut state).await?,
+                Role::Delivery => deliver(&step, batch, job.host.allow_delete, &lookups).await?,
+                _ => transform(&step, batch, &lookups, &mut state).await?,
             };
             all.output.extend(seen.output);
             all.rejected.extend(seen.rejected);
@@ -159,6 +169,7 @@ async fn collect(
         source,
         queries: Some(queries.clone()),
         grants: Default::default(),
+        reply_paths: Vec::new(),
         marking: post_collect.as_ref().map(|_| marking.into()),
     };
     let format = step.plugin.manifest.checkpoint_formats.iter().copied().max().unwrap_or_default();
@@ -183,15 +194,14 @@ async fn collect(
 
 async fn deliver(
     step: &Step,
-    lines: &str,
-    count: usize,
+    payloads: &[Value],
     may_delete: bool,
     lookups: &Lookups,
-) -> Result<Rehearsed> {
-    let writer = Writer::new(vec![Items::new(MessageId::series(), 0); count], may_delete);
+) -> Result<Rehearsed, CallError> {
+    let writer = Writer::new(vec![Items::new(MessageId::series(), 0); payloads.len()], may_delete);
     let Step { plugin, caller, description, .. } = step;
     let queued =
-        plugin.guest.deliver(caller, description, lines.to_owned(), 0, writer, lookups).await?;
+        plugin.guest.deliver(caller, description, lines(payloads), 0, writer, lookups).await?;
     let output = queued.writes.iter().map(|write| write.preview()).collect();
     let rejected = queued.rejected.iter().map(|(_, problem)| problem.code().to_owned()).collect();
     Ok(Rehearsed { output, rejected, ..Rehearsed::default() })
@@ -200,11 +210,11 @@ async fn deliver(
 /// `state` is what the earlier batches have left.
 async fn transform(
     step: &Step,
-    lines: &str,
-    count: usize,
+    payloads: &[Value],
     lookups: &Lookups,
     state: &mut StateChange,
-) -> Result<Rehearsed> {
+) -> Result<Rehearsed, CallError> {
+    let (lines, count) = (&lines(payloads), payloads.len());
     let reader = step.has(Capability::Stateful).then(|| reader_of(state.clone()));
     let access = TransformerAccess { lookups: lookups.clone(), now: 0, state: reader };
     let Transformed { outcomes, change } =
@@ -214,6 +224,10 @@ async fn transform(
     let problems = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     let rejected = problems.map(|problem| problem.code().to_owned()).collect();
     Ok(Rehearsed { output, rejected, ..Rehearsed::default() })
+}
+
+fn lines(payloads: &[Value]) -> String {
+    payloads.iter().map(|payload| format!("{payload}\n")).collect()
 }
 
 fn reader_of(state: StateChange) -> StateReader {

@@ -3,15 +3,17 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use eclusa_core::extended_json::show_key;
+use eclusa_config::parse_object;
+use eclusa_core::extended_json::{show_key, to_bson};
+use eclusa_core::message::Lines;
 use eclusa_core::{Result, problem};
 use eclusa_engine::application::{Host, Job};
 use eclusa_engine::collect::{self, RunStart, Shadow};
-use eclusa_sandbox::Forms;
+use eclusa_sandbox::{MockData, Source};
 use eclusa_store::{CheckpointId, CheckpointMove};
 use serde_json::Value;
 
-use super::{Output, Pair, Trial};
+use super::{Origin, Output, Pair, Trial};
 
 /// The most messages to compare in one run, and the most sets of parameter values.
 const PAGE: usize = 1000;
@@ -24,6 +26,7 @@ pub(super) async fn compare(
     host: &Host,
     jobs: &Pair<Arc<Job>>,
     moves: &[CheckpointMove],
+    input: Option<&Lines>,
     trial: &mut Trial,
 ) -> Result<()> {
     let Pair { current, candidate } = jobs;
@@ -34,16 +37,21 @@ pub(super) async fn compare(
     // Both versions must give the same forms, or every message would differ.
     let forms =
         current.nearest_forms(candidate.nearest_forms(collect::forms(host, current).await?));
+    let source = input.map(mock).transpose()?;
     for checkpoint_id in ids.iter().take(MAX_CHECKPOINTS) {
         let run_start = RunStart::load(host, checkpoint_id).await?;
-        let mut before = page(current, checkpoint_id, &run_start, forms).await?;
+        let start = |job: &Arc<Job>, id: &CheckpointId| match &source {
+            Some(source) => Ok(Shadow::run_on(job, id, forms, source.clone())),
+            None => Shadow::run(job, id, run_start.clone(), forms),
+        };
+        let mut before = page(start(current, checkpoint_id)?).await?;
         let moved = moves.iter().find(|moved| moved.from == *checkpoint_id);
         let new_id = moved.map_or(checkpoint_id, |moved| &moved.to);
-        let mut tried = page(candidate, new_id, &run_start, forms).await?;
+        let mut tried = page(start(candidate, new_id)?).await?;
         // The source may have changed between the two calls, or a message may hold the time. So
         // compare only the messages that the version in use returns again afterwards.
         if before != tried {
-            let after = page(current, checkpoint_id, &run_start, forms).await?;
+            let after = page(start(current, checkpoint_id)?).await?;
             if before != after {
                 let steady = before.iter().zip(&after).take_while(|(a, b)| a == b).count();
                 before.truncate(steady);
@@ -56,19 +64,20 @@ pub(super) async fn compare(
         for at in 0..before.len().max(tried.len()) {
             let [current, candidate] =
                 [&before, &tried].map(|page| page.get(at).cloned().unwrap_or_default());
-            trial.add(&jobs.candidate.config.name, None, Pair { current, candidate });
+            trial.add(&jobs.candidate.config.name, Origin::Collector, Pair { current, candidate });
         }
     }
     Ok(())
 }
 
-async fn page(
-    job: &Arc<Job>,
-    checkpoint_id: &CheckpointId,
-    run_start: &RunStart,
-    forms: Forms,
-) -> Result<Page> {
-    let mut shadow = Shadow::run(job, checkpoint_id, run_start.clone(), forms)?;
+/// A source in which every query finds these documents.
+fn mock(input: &Lines) -> Result<Source> {
+    let documents = input.iter().map(|line| to_bson(parse_object(line)?));
+    let others = documents.collect::<Result<Vec<_>>>()?.concat();
+    Ok(Source::MockData(Arc::new(MockData { collections: Default::default(), others })))
+}
+
+async fn page(mut shadow: Shadow) -> Result<Page> {
     let mut page = Page::new();
     let failure = loop {
         let batch = match shadow.next().await {

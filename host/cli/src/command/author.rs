@@ -1,12 +1,13 @@
-//! Commands for plugin authors. None of them uses the data folder.
+//! Commands for plugin authors. Only `plugin dev` uses the data folder, and it changes nothing there.
 
+mod dev;
 mod new;
 mod test;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use eclusa::{Problem, Result, SigningKey};
+use eclusa::{Problem, Result, Runtime, SigningKey};
 use eclusa_core::problem;
 use serde_json::json;
 
@@ -19,6 +20,7 @@ use crate::terminal::Terminal;
 pub(crate) enum Command {
     New(new::New),
     Test(test::Test),
+    Dev(dev::Dev),
     /// Publish a plugin to an OCI registry, with the credential of docker login
     #[command(
         after_help = "Example:\n  eclusa plugin push acme.wasm registry.example/plugins/acme:1.2.0"
@@ -57,6 +59,7 @@ impl Command {
         match self {
             Self::New(command) => command.run(terminal),
             Self::Test(command) => command.run(options, terminal).await,
+            Self::Dev(command) => command.run(options, terminal).await,
             Self::Push { file, reference, plain_http } => {
                 let artefact = Artefact::new(&reference, plain_http)?;
                 let pushed = artefact.push(read(&file, u64::MAX)?).await?;
@@ -76,6 +79,15 @@ impl Command {
             }
         }
     }
+}
+
+/// Does some work on a runtime whose data folder is empty, and is removed afterwards.
+async fn with_scratch_runtime(
+    options: &Options,
+    work: impl AsyncFnOnce(&Runtime) -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    let scratch = tempfile::tempdir().map_err(|error| file_failed(&std::env::temp_dir(), error))?;
+    super::with_runtime(options.builder_in(scratch.path().join("data")).open().await?, work).await
 }
 
 fn file_failed(path: &Path, error: std::io::Error) -> Problem {

@@ -129,10 +129,7 @@ fn report_tried(tried: &Tried, file: &Configuration, terminal: &Terminal) -> Res
         let plan = plan::lines(applied, file, "valid", terminal);
         [plan, trial::by_application(trials, terminal)].concat()
     })?;
-    Ok(match (tried.compared(), tried.different()) {
-        (0, 0) => ExitCode::from(2),
-        (_, different) => super::success_if(different == 0),
-    })
+    Ok(trial::verdict(&tried.trials, terminal))
 }
 
 impl Rename {

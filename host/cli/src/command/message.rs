@@ -20,13 +20,19 @@ pub(crate) enum Command {
   eclusa message list --text PO-4711")]
     List {
         #[command(flatten)]
-        filter: Filter,
-        /// Only those older than this message
-        #[arg(long, value_name = "ID")]
-        before: Option<String>,
-        /// How many at most
-        #[arg(long, default_value_t = 50)]
-        limit: usize,
+        page: Page,
+    },
+    /// Print messages as cases for plugin test, each with what the version in use gives for it
+    ///
+    /// A case never expects a crash, so that of such a message fails until the plugin is fixed.
+    #[command(after_help = "Example:
+  eclusa message export --job plant/state --state dead > cases-dead.json")]
+    Export {
+        #[command(flatten)]
+        page: Page,
+        /// The plugin that the cases are for [default: the jobs' only one that is not built in]
+        #[arg(long, value_name = "NAME")]
+        plugin: Option<String>,
     },
     /// Count the dead messages, by job and problem code
     Causes {
@@ -100,6 +106,18 @@ pub(crate) struct Filter {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Page {
+    #[command(flatten)]
+    filter: Filter,
+    /// Only those older than this message
+    #[arg(long, value_name = "ID")]
+    before: Option<String>,
+    /// How many at most
+    #[arg(long, default_value_t = 50)]
+    limit: usize,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct Which {
     /// One message; or else give --job or another condition
     #[arg(conflicts_with = "Filter")]
@@ -118,12 +136,14 @@ impl Command {
             terminal.show_line(&json!({ done: count }), format!("{count} {done}"))
         };
         match self {
-            Self::List { filter, before, limit } => {
-                let mut filter = MessageFilter::from(filter);
-                filter.before = before.map(|id| id.parse()).transpose()?;
-                filter.limit = Some(limit);
+            Self::List { page } => {
                 let heading = ["ID", "JOB", "STATE", "PROBLEM", "PAYLOAD"];
-                terminal.show_table(&runtime.messages(filter).await?, heading, row)
+                terminal.show_table(&runtime.messages(page.filter()?).await?, heading, row)
+            }
+            Self::Export { page, plugin } => {
+                let exported = runtime.export_cases(page.filter()?, plugin.as_deref()).await?;
+                terminal.warn(&exported.warnings);
+                terminal.print(format!("{:#}\n", json!(exported.cases)))
             }
             Self::Causes { filter } => {
                 let row = |cause: &Cause| {
@@ -165,6 +185,15 @@ impl Command {
                 terminal.show(&shown, |_| discarded(done))
             }
         }
+    }
+}
+
+impl Page {
+    fn filter(self) -> Result<MessageFilter> {
+        let mut filter = MessageFilter::from(self.filter);
+        filter.before = self.before.map(|id| id.parse()).transpose()?;
+        filter.limit = Some(self.limit);
+        Ok(filter)
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use eclusa::{PluginDetails, PluginSummary, Result, Runtime, Swap};
+use eclusa::{LoadedPlugin, PluginDetails, PluginSummary, Result, Runtime, Swap};
 use eclusa_core::problem;
 use serde_json::json;
 
@@ -30,8 +30,8 @@ pub(crate) enum Command {
     List,
     /// Show a plugin's roles, imports, digest and settings
     Inspect {
-        /// The plugin; without a version, its highest
-        #[arg(value_name = "NAME[@VERSION]")]
+        /// The plugin, by default at its highest release; or a .wasm file, which is not added
+        #[arg(value_name = "NAME[@VERSION]|FILE")]
         plugin: String,
     },
     Try(swap::Try),
@@ -68,14 +68,15 @@ impl Command {
                     Some(reference) => Artefact::new(reference, plain_http)?.pull(limit).await?,
                     None => read(&file, limit)?,
                 };
-                let spinner = terminal.spinner(["compiling the plugin", "compilando o plugin"]);
                 let added = runtime.add_plugin(file).await?;
-                drop(spinner);
                 terminal.show_line(&added, format!("{}: added", label(&added.summary)))
             }
             Self::List => {
                 let heading = ["PLUGIN", "DIGEST", "ORIGIN", "USED BY"];
                 terminal.show_table(&runtime.plugins().await?, heading, row)
+            }
+            Self::Inspect { plugin } if is_file(&plugin) => {
+                terminal.show(load(runtime, plugin.as_ref()).await?.details(), details)
             }
             Self::Inspect { plugin } => terminal.show(&runtime.plugin(&plugin).await?, details),
             Self::Try(command) => command.run(runtime, terminal).await,
@@ -99,6 +100,15 @@ impl Command {
             }
         }
     }
+}
+
+/// A plugin's name has no slash, and no version is likely to end as a component's file does.
+fn is_file(argument: &str) -> bool {
+    argument.contains('/') || argument.ends_with(".wasm")
+}
+
+pub(super) async fn load<'a>(runtime: &'a Runtime, file: &Path) -> Result<LoadedPlugin<'a>> {
+    runtime.load_plugin(read(file, runtime.plugin_limit())?).await
 }
 
 /// Reads at most one byte past `limit`, which is enough for the runtime to refuse the file.

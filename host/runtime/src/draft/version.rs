@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config::{Application, BUILT_IN, Job};
-use eclusa_core::{Result, Role, problem};
+use eclusa_core::{Code, Party, Problem, Result, Role, Text, problem};
 use eclusa_sandbox::plugin::BuiltIn;
 use eclusa_store::{JobIds, Pin, SwapCause, was_rolled_back};
 use semver::Version;
@@ -159,7 +159,7 @@ impl Draft<'_> {
         row.map(|row| row.version).ok_or_else(|| missing().under("versions"))
     }
 
-    /// Picks this build's built-in version, or else the highest. Skips rolled-back versions.
+    /// Picks this build's built-in version, or else the highest release that was not rolled back.
     async fn choose(&mut self, application: &str, plugin: &str) -> Result<Version> {
         let history = self.host.store.plugins.swaps(application).await?;
         let mut added = self.host.store.plugins.all().await?;
@@ -172,6 +172,12 @@ impl Draft<'_> {
         let mut versions = Vec::from_iter(added.map(|row| row.version).chain(built_in.clone()));
         let entry = if versions.is_empty() { "not_found-plugin" } else { "not_found-rolled_back" };
         versions.retain(|version| !was_rolled_back(&history, plugin, version));
+        let is_release = |version: &Version| version.pre.is_empty() || is_built_in(version);
+        if let Some(highest) = versions.iter().max().filter(|_| !versions.iter().any(is_release)) {
+            let problem = problem!("not_found-release", name = plugin, version = highest);
+            return Err(bad_reference(problem));
+        }
+        versions.retain(is_release);
         let chosen =
             versions.into_iter().max_by_key(|version| (is_built_in(version), version.clone()));
         let chosen = chosen.ok_or_else(|| bad_reference(problem!(entry, name = plugin)))?;
@@ -181,6 +187,34 @@ impl Draft<'_> {
         }
         Ok(chosen)
     }
+}
+
+/// Has a plugin's refusal of a job name the version, since a save may not say which one it means.
+/// The code and the field stay as they are.
+pub(super) fn naming_version(
+    problem: Problem,
+    plugin: &str,
+    pins: &BTreeMap<String, Pin>,
+) -> Problem {
+    let is_refusal = matches!(problem.party(), Party::Configuration | Party::Other)
+        && !matches!(
+            problem.kind(),
+            Code::NotFound | Code::PluginIncompatible | Code::PluginInvalid
+        );
+    let Some(pin) = pins.get(plugin).filter(|_| is_refusal && BuiltIn::named(plugin).is_none())
+    else {
+        return problem;
+    };
+    let label = format!("{plugin}@{}", pin.version);
+    let text = |language| {
+        let named =
+            problem!("config_invalid-refused", plugin = label, cause = problem.message(language));
+        let hint = problem.hint(language).or(named.hint(language));
+        Text { message: named.message(language).into(), hint: hint.map(Into::into) }
+    };
+    let field = problem.field().map(Into::into);
+    Problem::from_parts(problem.code().into(), text, field, problem.details().clone())
+        .with("plugin", label.as_str())
 }
 
 /// The key, within its application, that names a plugin.

@@ -6,11 +6,11 @@ mod conformance;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use eclusa::{Rehearsal, Rehearsed, Result, Runtime};
+use eclusa::{LoadedPlugin, Problem, Rehearsal, Rehearsed, Result};
 use serde::Serialize;
 
-use self::case::Case;
-use crate::command::plugin::{label, read};
+pub(super) use self::case::Case;
+use crate::command::plugin::{label, load};
 use crate::options::Options;
 use crate::terminal::Terminal;
 
@@ -29,42 +29,46 @@ pub(crate) struct Test {
 }
 
 #[derive(Serialize)]
-struct Check {
+pub(super) struct Check {
     name: String,
-    ok: bool,
+    pub(super) ok: bool,
     failure: Option<String>,
 }
 
 struct TestPlugin<'a> {
-    runtime: &'a Runtime,
+    loaded: &'a LoadedPlugin<'a>,
     terminal: &'a Terminal,
-    label: String,
 }
 
 impl Test {
     pub(super) async fn run(self, options: &Options, terminal: &Terminal) -> Result<ExitCode> {
-        let mut cases = Vec::new();
-        for path in &self.cases {
-            cases.extend(Case::read_all(path)?);
-        }
-        let scratch = tempfile::tempdir();
-        let scratch = scratch.map_err(|error| super::file_failed(&std::env::temp_dir(), error))?;
-        let runtime = options.builder_in(scratch.path().join("data")).open().await?;
-        let added = runtime.add_plugin(read(&self.file, runtime.plugin_limit())?).await?;
-        let plugin = TestPlugin { runtime: &runtime, terminal, label: label(&added.summary) };
-
-        let mut checks =
-            vec![Check::new(format!("{} loads, and describes itself", plugin.label), None)];
-        for role in added.roles {
-            let accepted = cases.iter().filter_map(|case| case.accepted_by(role)).collect();
-            checks.extend(plugin.conform(role, &added.schemas[role.as_str()], accepted).await);
-        }
-        for case in &cases {
-            checks.push(case.check(&plugin).await);
-        }
-        terminal.show(&checks, |checks| checks.iter().flat_map(Check::lines).collect())?;
-        Ok(crate::command::success_if(checks.iter().all(|check| check.ok)))
+        let cases = Case::read_all(&self.cases)?;
+        super::with_scratch_runtime(options, async |runtime| {
+            let checks = check(&load(runtime, &self.file).await?, &cases, terminal).await;
+            terminal.show(&checks, |checks| checks.iter().flat_map(Check::lines).collect())?;
+            Ok(crate::command::success_if(checks.iter().all(|check| check.ok)))
+        })
+        .await
     }
+}
+
+pub(super) async fn check(
+    loaded: &LoadedPlugin<'_>,
+    cases: &[Case],
+    terminal: &Terminal,
+) -> Vec<Check> {
+    let plugin = TestPlugin { loaded, terminal };
+    let details = loaded.details();
+    let loads = format!("{} loads, and describes itself", label(&details.summary));
+    let mut checks = vec![Check::new(loads, None)];
+    for &role in &details.roles {
+        let accepted = cases.iter().filter_map(|case| case.accepted_by(role)).collect();
+        checks.extend(plugin.conform(role, &details.schemas[role.as_str()], accepted).await);
+    }
+    for case in cases {
+        checks.push(case.check(&plugin).await);
+    }
+    checks
 }
 
 impl Check {
@@ -72,7 +76,7 @@ impl Check {
         Self { name, ok: failure.is_none(), failure }
     }
 
-    fn lines(&self) -> Vec<String> {
+    pub(super) fn lines(&self) -> Vec<String> {
         match &self.failure {
             None => vec![format!("ok     {}", self.name)],
             Some(failure) => vec![format!("FAILED {}", self.name), format!("       {failure}")],
@@ -82,6 +86,14 @@ impl Check {
 
 impl TestPlugin<'_> {
     async fn rehearse(&self, rehearsal: &Rehearsal) -> Result<Rehearsed> {
-        self.runtime.rehearse(&self.label, rehearsal).await
+        self.loaded.rehearse(rehearsal).await
+    }
+
+    /// A problem on one line. The usual hint of a crash is for an operator, so it is left out.
+    fn explain(&self, problem: &Problem) -> String {
+        let is_usual =
+            problem.code() == "plugin_trapped" && !problem.details().contains_key("reason");
+        let hint = problem.hint(self.terminal.language).filter(|_| !is_usual);
+        format!("{} {}", self.terminal.brief(problem), hint.unwrap_or_default()).trim_end().into()
     }
 }

@@ -2,27 +2,33 @@
 
 use std::process::ExitCode;
 
-use eclusa::{Result, RolledOut, Runtime, Swap, SwapCause};
+use eclusa::{Result, RolledOut, Runtime, Swap, SwapCause, Trial};
+use eclusa_core::problem;
 use serde_json::Value;
 
+use super::{is_file, load};
 use crate::command::success_if;
-use crate::command::trial::{self, Traffic};
+use crate::command::trial::{self, Overrides, Traffic};
 use crate::terminal::{Terminal, or_say};
 
 /// Run a version beside the one in use, on real traffic, and write nothing
 ///
 /// Both get the deliveries' retained messages and each collector's next page. It shows what
-/// they do differently, and then exits with 1.
+/// they do differently. It exits with 1 if anything differs, and with 2 if it compared nothing.
+/// A .wasm file is tried without being added, and needs no new version number.
 #[derive(clap::Args)]
-#[command(override_usage = "eclusa plugin try [OPTIONS] <APP|--all> <NAME@VERSION>")]
+#[command(override_usage = "eclusa plugin try [OPTIONS] <APP|--all> <NAME@VERSION|FILE>")]
 #[command(after_help = "Examples:
   eclusa plugin try plant acme@1.2.0 --since 24h
-  eclusa plugin try --all acme@1.2.0")]
+  eclusa plugin try --all acme@1.2.0
+  eclusa plugin try plant acme.wasm --input scans.jsonl")]
 pub(crate) struct Try {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
     traffic: Traffic,
+    #[command(flatten)]
+    overrides: Overrides,
 }
 
 /// Swap an application to another version of a plugin, under traffic
@@ -106,16 +112,47 @@ impl Target {
 
 impl Try {
     pub(super) async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
-        let Traffic { last, since } = self.traffic;
-        let (application, plugin) = self.target.parts();
-        if let Some(application) = application {
-            let candidate = runtime.candidate(application, plugin).last(last).since(since);
-            return trial::report(&candidate.compare().await?, terminal);
-        }
-        let trials = runtime.rollout(plugin).last(last).since(since).compare().await?;
+        let trials = match self.compare(runtime).await {
+            Ok(trials) => trials,
+            // Scripts read 1 as "it differs".
+            Err(problem) => return Ok(trial::failed(&problem, terminal)),
+        };
         trials.iter().for_each(|trial| terminal.warn(&trial.warnings));
-        terminal.show(&trials, |trials| trial::by_application(trials, terminal))?;
-        Ok(success_if(trials.iter().all(|trial| trial.different == 0)))
+        match (self.target.parts(), &trials[..]) {
+            ((Some(_), _), [one]) => terminal.show(one, |one| trial::lines(one, terminal))?,
+            _ => terminal.show(&trials, |trials| trial::by_application(trials, terminal))?,
+        };
+        Ok(trial::verdict(&trials, terminal))
+    }
+
+    async fn compare(&self, runtime: &Runtime) -> Result<Vec<Trial>> {
+        let (application, plugin) = self.target.parts();
+        let options = self.overrides.with(&self.traffic)?;
+        if is_file(plugin) {
+            let loaded = load(runtime, plugin.as_ref()).await?;
+            let versions = runtime.plugins().await?.into_iter();
+            let versions = versions.filter(|version| version.name == loaded.details().summary.name);
+            let mut targets = match application {
+                Some(application) => vec![application.to_owned()],
+                None => versions.flat_map(|version| version.applications).collect(),
+            };
+            targets.sort();
+            let mut trials = Vec::new();
+            for target in targets {
+                trials.push(loaded.compare(&target, &options).await?);
+            }
+            return Ok(trials);
+        }
+        if options.input.is_some() || options.settings.is_some() {
+            return Err(problem!("usage_invalid-overrides"));
+        }
+        let Traffic { last, since } = self.traffic;
+        match application {
+            Some(name) => {
+                Ok(vec![runtime.candidate(name, plugin).last(last).since(since).compare().await?])
+            }
+            None => runtime.rollout(plugin).last(last).since(since).compare().await,
+        }
     }
 }
 

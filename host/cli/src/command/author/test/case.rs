@@ -1,6 +1,6 @@
 //! An author's test cases: settings, input and the expected result.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use eclusa::{Configuration, Rehearsal, Result, Role};
 use eclusa_core::problem;
@@ -10,17 +10,22 @@ use super::{Check, TestPlugin};
 
 const EXPECTATIONS: [&str; 5] = ["output", "rejected", "queries", "checkpoint", "problem"];
 
-pub(super) struct Case {
+pub(crate) struct Case {
     name: String,
     rehearsal: Rehearsal,
     expect: Map<String, Value>,
 }
 
 impl Case {
-    pub(super) fn read_all(path: &Path) -> Result<Vec<Self>> {
-        let file = Configuration::read(path)?.to_json();
-        let cases = file.as_object().into_iter().flatten();
-        cases.map(|(name, keys)| Self::read(name, keys.clone())).collect()
+    pub(crate) fn read_all(files: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut cases = Vec::new();
+        for path in files {
+            let file = Configuration::read(path)?.to_json();
+            for (name, keys) in file.as_object().into_iter().flatten() {
+                cases.push(Self::read(name, keys.clone())?);
+            }
+        }
+        Ok(cases)
     }
 
     fn read(name: &str, mut keys: Value) -> Result<Self> {
@@ -46,7 +51,7 @@ impl Case {
         let failure = match plugin.rehearse(&self.rehearsal).await {
             Ok(seen) => self.difference(&json!(seen)),
             Err(problem) if self.expect.get("problem") == Some(&problem.code().into()) => None,
-            Err(problem) => Some(plugin.terminal.brief(&problem)),
+            Err(problem) => Some(plugin.explain(&problem)),
         };
         Check::new(self.name.clone(), failure)
     }

@@ -79,7 +79,7 @@ impl TestPlugin<'_> {
     /// Describes the trap, if the call trapped. A problem that the guest returns is not a crash.
     async fn crash(&self, rehearsal: &Rehearsal) -> Option<String> {
         let problem = self.rehearse(rehearsal).await.err()?;
-        problem.details().contains_key("trapped").then(|| self.terminal.brief(&problem))
+        problem.details().contains_key("trapped").then(|| self.explain(&problem))
     }
 }
 
