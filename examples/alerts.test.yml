@@ -58,7 +58,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, state: wrong, instance: b }
             exp_annotations:
-              summary: The store of b is full or unfit, or holds stranded messages
+              summary: The store of b is full or unfit, lacks its key, or holds stranded messages
       - alertname: EclusaRolledBack
         eval_time: 6m
         exp_alerts:

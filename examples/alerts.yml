@@ -15,7 +15,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "The store of {{ $labels.instance }} is full or unfit, or holds stranded messages"
+          summary: "The store of {{ $labels.instance }} is full or unfit, lacks its key, or holds stranded messages"
 
       - alert: EclusaJobWrong
         expr: max by (application, name, role) (eclusa_job_health{state="wrong"}) == 1

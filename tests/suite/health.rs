@@ -7,11 +7,16 @@ use eclusa::{Health, Item, MessageState};
 use eclusa_tests::{Printed, root};
 use serde_json::json;
 
+use crate::connections::{PASSWORD, with_users};
 use crate::fixture::{
     Plant, SINCE, eventually, of_job, on_both_stores, readings, saw, shared_store, standalone,
+    unique,
 };
 
-on_both_stores!(a_verdict_is_the_same_everywhere_and_ends_with_its_cause);
+on_both_stores!(
+    a_verdict_is_the_same_everywhere_and_ends_with_its_cause,
+    a_frozen_service_is_wrong_and_one_that_was_stopped_is_not
+);
 
 /// Its state, or the code of its problem.
 fn told(health: &Health) -> &str {
@@ -214,4 +219,128 @@ async fn a_difference_outlasts_a_failed_verification_but_not_its_route() {
     assert_eq!(verdicts(&plant).await[1], "job_incomplete");
     plant.collector(json!({ "format": "ejson", "filter": SINCE })).await;
     assert_eq!(verdicts(&plant).await[1], "working");
+}
+
+/// Whether `status --check` exits with 1, and names this code.
+fn finds(command: &mut Command, code: &str) -> bool {
+    let printed = saw(Printed::of(command.args(["status", "--check"]), b""));
+    printed.code == Some(1) && (printed.out + &printed.err).contains(&format!("[{code}]"))
+}
+
+#[tokio::test]
+async fn a_keep_alive_notices_a_password_that_was_changed_on_the_server() {
+    let server = with_users().await;
+    let uri = server.uri().replace("://", "://cms:a%40b%3Ac%2F%25d@");
+    let admin = mongodb::Client::with_uri_str(uri).await.unwrap().database("admin");
+    let user = unique("user");
+    admin
+        .run_command(doc! { "createUser": &user, "pwd": PASSWORD, "roles": ["root"] })
+        .await
+        .unwrap();
+    let plant = Plant::on(server).await;
+    plant
+        .connect(json!({ "database": "plant", "username": user, "password": PASSWORD }))
+        .await
+        .unwrap();
+    let service = plant.eclusa.serve(&[]);
+    let set_on_server = async |password| {
+        admin.run_command(doc! { "updateUser": &user, "pwd": password }).await.unwrap();
+    };
+    // One test at a time needs no second connection of the pool, which would fail by itself.
+    let test = || service.client().post("/v1/connections/db/test", json!({})).expect(200);
+    assert_eq!(test()["ok"], true);
+    set_on_server("another").await;
+    assert_eq!(test()["problem"]["code"], "credential_refused");
+
+    plant.runtime.set_password("db", "another").await.unwrap();
+    plant.application(json!({ "keep_alive": "200ms" })).await.unwrap();
+    let is_up = async || told(&saw(plant.runtime.status("app").await.unwrap().health)) == "working";
+    eventually("it is up", is_up).await;
+    set_on_server("a third").await;
+    let is_down = async || finds(&mut plant.eclusa.command(&[]), "credential_refused");
+    eventually("it is down", is_down).await;
+    set_on_server("another").await;
+    eventually("it is up again", is_up).await;
+}
+
+#[tokio::test]
+async fn a_backup_without_its_key_is_wrong_and_not_ready_until_the_key_is_there() {
+    let plant = Plant::new().await;
+    plant.delivery(json!({})).await;
+    let _receiver = plant.webhook(json!({})).await;
+    let backup = plant.eclusa.path("backup");
+    plant.eclusa.builder().back_up_store(&backup).await.unwrap();
+    let restored = plant.eclusa.peer();
+    restored.builder().restore_store(&backup, false).await.unwrap();
+    assert!(finds(&mut restored.command(&[]), "secret_key_missing"));
+    let status = restored.line("status app --json").json();
+    assert_eq!(status["deliveries"][0]["health"]["state"], "not-checked");
+    assert_eq!(status["webhooks"][0]["health"]["problem"]["code"], "secret_key_missing");
+
+    let service = restored.serve(&[]);
+    let readiness = || service.client().get("/readyz");
+    assert_eq!(readiness().expect(503)["code"], "secret_key_missing");
+    let key = restored.path("data/key");
+    std::fs::copy(plant.eclusa.path("data/key"), &key).unwrap();
+    std::fs::write(&key, "ab".repeat(32)).unwrap();
+    assert_eq!(readiness().expect(503)["code"], "secret_key_wrong");
+    eventually("it is told", async || finds(&mut restored.command(&[]), "secret_key_wrong")).await;
+    std::fs::copy(plant.eclusa.path("data/key"), &key).unwrap();
+    readiness().expect(200);
+
+    // It is the service that needs the key, and not whoever asks.
+    eventually("all is well", async || {
+        let mut command = restored.command(&["status", "--check"]);
+        saw(Printed::of(command.env("ECLUSA_KEY_FILE", "elsewhere"), b"")).code == Some(0)
+    })
+    .await;
+}
+
+async fn a_frozen_service_is_wrong_and_one_that_was_stopped_is_not(plant: Plant) {
+    plant.delivery(json!({})).await;
+    let command = || {
+        let mut command = plant.eclusa.command(&[]);
+        plant.eclusa.with_movable_clock(&mut command);
+        command
+    };
+    let passes = || saw(Printed::of(command().args(["status", "--check"]), b"")).code == Some(0);
+    let mut serve = command();
+    serve.arg("serve");
+    let service = plant.eclusa.serve_with(serve);
+    // To a command whose clock is far ahead, any heartbeat is old.
+    let ahead = plant.eclusa.peer();
+    ahead.move_clock(3600);
+    let later = || {
+        let mut command = plant.eclusa.command(&[]);
+        finds(ahead.with_movable_clock(&mut command), "service_unresponsive")
+    };
+    eventually("it has a heartbeat", async || later()).await;
+    // A backup brings no heartbeat back.
+    let restored = eclusa_tests::Eclusa::default();
+    plant.eclusa.builder().back_up_store(restored.path("backup")).await.unwrap();
+    restored.builder().restore_store(restored.path("backup"), false).await.unwrap();
+    let mut check = restored.command(&["status", "--check"]);
+    Printed::of(ahead.with_movable_clock(&mut check), b"").ok();
+
+    service.signal("STOP");
+    plant.eclusa.move_clock(180);
+    assert!(finds(&mut command(), "service_unresponsive"));
+    service.signal("CONT");
+    eventually("it has thawed", async || passes()).await;
+    assert!(service.stop().success());
+    plant.eclusa.move_clock(600);
+    assert!(passes());
+}
+
+#[test]
+fn a_check_of_a_mistyped_data_folder_fails_and_makes_no_store() {
+    let eclusa = eclusa_tests::Eclusa::default();
+    for line in ["status --check", "doctor"] {
+        let printed = eclusa.line(&format!("{line} --data dtaa"));
+        assert!(printed.code == Some(2) && printed.err.contains("dtaa"), "{printed:?}");
+    }
+    assert!(!eclusa.path("dtaa").exists());
+    // Another command has made an empty store there.
+    eclusa.line("status --data dtaa").ok();
+    assert_eq!(eclusa.line("status --check --data dtaa").code, Some(2));
 }

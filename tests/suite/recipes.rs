@@ -28,7 +28,8 @@ fn apply(plant: &Plant, files: &[&str], receiver: &str) {
         plant.eclusa.write(file, text);
     }
     let mut command = plant.eclusa.command(&[&["apply"], files].concat());
-    let applied = Printed::of(command.env("ERP_SECRET", Receiver::SECRET), b"");
+    let applied =
+        Printed::of(command.env("ERP_SECRET", Receiver::SECRET).env("CHAT_URL", receiver), b"");
     applied.ok();
     assert_eq!(applied.err, "", "a recipe gives no warning");
 }
@@ -168,4 +169,41 @@ async fn several_sites() {
     let arrived = doc! { "site": 7, "reading": { "tag": "a", "at": at(1) } };
     let readings = office(&plant).collection::<Document>("readings");
     assert_eq!(readings.count_documents(arrived).await.unwrap(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_silent_gateway() {
+    // A chat's incoming webhook checks no signature, and shows the `text` of a JSON object.
+    let (shown, mut chat) = tokio::sync::mpsc::unbounded_channel();
+    let show = async move |axum::Json(body): axum::Json<Value>| {
+        shown.send(body["text"].as_str().unwrap().to_owned()).unwrap();
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/hooks/T0KEN", listener.local_addr().unwrap());
+    let routes = axum::Router::new().route("/hooks/T0KEN", axum::routing::post(show));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    let mut next_text = async || {
+        eventually("the chat shows a text", async || !chat.is_empty()).await;
+        chat.recv().await.unwrap()
+    };
+
+    let plant = Plant::new().await;
+    apply(&plant, &["silence.toml"], &url);
+    // 1970 began on a Thursday, and noon in UTC is within the shift.
+    const WEEK: i64 = 7 * 24 * 3600;
+    let to_thursday_noon = WEEK - jiff::Timestamp::now().as_second() % WEEK + 12 * 3600;
+    plant.eclusa.move_clock(to_thursday_noon);
+    let mut deliver = plant.eclusa.command(&["deliver", "plant/readings"]);
+    Printed::of(plant.eclusa.with_movable_clock(&mut deliver), b"{}").ok();
+    let mut serve = plant.eclusa.command(&["serve"]);
+    plant.eclusa.with_movable_clock(&mut serve);
+    let service = plant.eclusa.serve_with(serve);
+
+    plant.eclusa.move_clock(to_thursday_noon + 11 * 60);
+    let text = next_text().await;
+    let start = "Something is wrong with plant/readings: plant/readings has had no message since ";
+    assert!(text.starts_with(start) && text.contains("one every 10m\nCheck whatever"), "{text}");
+    let route = "/v1/applications/plant/deliveries/readings/messages";
+    service.client().post(route, json!({ "tag": "a" })).expect(202);
+    assert_eq!(next_text().await, "Working again: plant/readings");
 }

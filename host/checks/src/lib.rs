@@ -7,5 +7,6 @@
 //! This crate builds on the engine. It may not use the scheduler, the runtime or a front end.
 
 pub mod doctor;
+pub mod key;
 pub mod trial;
 pub mod verify;

@@ -9,6 +9,7 @@ mod connection;
 mod deliver;
 mod doctor;
 mod init;
+mod key;
 mod message;
 mod mirror;
 mod plan;
@@ -24,7 +25,7 @@ mod verify;
 
 use std::process::ExitCode;
 
-use eclusa::{Builder, Result, Runtime};
+use eclusa::{Result, Runtime};
 
 use crate::options::Options;
 use crate::terminal::Terminal;
@@ -92,7 +93,7 @@ pub(crate) enum Operation {
     /// Reset a collection of a database mirror
     #[command(subcommand)]
     Mirror(mirror::Command),
-    /// Look at the outbox, and retry, replay or discard its messages
+    /// Look at the outbox, and retry, replay, export or discard its messages
     #[command(subcommand)]
     Message(message::Command),
     /// Look at where a collector stands, and fix it
@@ -104,6 +105,9 @@ pub(crate) enum Operation {
     /// Make, list and revoke the tokens of the HTTP API
     #[command(subcommand)]
     Token(token::Command),
+    /// Rotate the key that encrypts the stored secrets
+    #[command(subcommand)]
+    Key(key::Command),
     Audit(audit::Audit),
 }
 
@@ -124,19 +128,29 @@ impl Task {
             Self::Store(command) => command.run(options.builder()?, terminal).await,
             Self::Serve(command) => {
                 let builder = command.configure(options.builder()?);
-                with_runtime(builder, async |runtime| command.run(runtime, options).await).await
+                with_runtime(builder.open().await?, async |runtime| command.run(runtime, options).await).await
             }
             Self::Plugin(Plugin::Operator(command)) => {
-                with_runtime(options.builder()?, async |rt| command.run(rt, terminal).await).await
+                let runtime = options.builder()?.open().await?;
+                with_runtime(runtime, async |rt| command.run(rt, terminal).await).await
             }
             Self::Operation(command) => {
-                with_runtime(options.builder()?, async |rt| command.run(rt, terminal).await).await
+                let runtime = match command.is_check() {
+                    true => options.builder()?.open_existing().await?,
+                    false => options.builder()?.open().await?,
+                };
+                with_runtime(runtime, async |rt| command.run(rt, terminal).await).await
             }
         }
     }
 }
 
 impl Operation {
+    /// Whether an exit code of 0 says that all is well.
+    fn is_check(&self) -> bool {
+        matches!(self, Self::Status(status::Status { check: true, .. }) | Self::Doctor(_))
+    }
+
     async fn run(self, runtime: &Runtime, terminal: &Terminal) -> Result<ExitCode> {
         match self {
             Self::Apply(command) => command.run(runtime, terminal).await,
@@ -148,6 +162,7 @@ impl Operation {
             Self::Pause(command) => command.run(false, runtime, terminal).await,
             Self::Resume(command) => command.run(true, runtime, terminal).await,
             Self::Token(command) => command.run(runtime, terminal).await,
+            Self::Key(command) => command.run(runtime, terminal).await,
             Self::Audit(command) => command.run(runtime, terminal).await,
             Self::Connection(command) => command.run(runtime, terminal).await,
             Self::Collect(command) => command.run(runtime, terminal).await,
@@ -163,12 +178,12 @@ impl Operation {
     }
 }
 
-/// Opens a runtime for `work`, and closes it even if `work` fails.
+/// Lends a runtime to `work`, and closes it even if `work` fails.
 async fn with_runtime(
-    builder: Builder,
+    runtime: Runtime,
     work: impl AsyncFnOnce(&Runtime) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
-    let runtime = builder.open().await?.on_behalf_of(&format!("user:{}", user()));
+    let runtime = runtime.on_behalf_of(&format!("user:{}", user()));
     let result = work(&runtime).await;
     runtime.close().await;
     result

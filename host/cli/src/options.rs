@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use eclusa::{Builder, Compiler, Language, Result, Runtime};
 use eclusa_core::problem;
+use eclusa_core::secret::read_file;
+use secrecy::ExposeSecret;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -16,7 +18,7 @@ pub(crate) struct Options {
     /// Keep the store in this MongoDB replica set, which several hosts may share
     ///
     /// Other users of the machine can see a command's arguments, so put a URI that holds a
-    /// password in the variable.
+    /// password in the variable, or in the file that ECLUSA_STORE_FILE names.
     #[arg(long, global = true, env = "ECLUSA_STORE", hide_env_values = true, value_name = "URI")]
     store: Option<String>,
     /// Print results, problems and logs as JSON
@@ -54,13 +56,14 @@ impl Options {
     }
 
     pub(crate) fn builder(&self) -> Result<Builder> {
-        let store = self.store.as_deref().map(str::trim).filter(|uri| !uri.is_empty());
-        Ok(self.builder_in(self.data()?).with(store, Builder::store))
+        let store = given_or_in_file(self.store.as_deref(), "ECLUSA_STORE_FILE")?;
+        Ok(self.builder_in(self.data()?).with(store.as_deref(), Builder::store))
     }
 
     pub(crate) fn builder_in(&self, folder: PathBuf) -> Builder {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let builder = Runtime::builder(folder)
+            .language(self.language())
             .with(variable("ECLUSA_KEY_FILE"), Builder::key_file)
             .with(variable("ECLUSA_KEY"), |builder, key| builder.key(&key.to_string_lossy()))
             .with(variable("ECLUSA_CACHE"), Builder::cache)
@@ -73,6 +76,16 @@ impl Options {
             .or_else(|| env::current_exe().ok());
         builder.with(exe.map(|exe| Compiler::new(exe, ["compile"])), Builder::compiler)
     }
+}
+
+/// A secret that is given, or else is in the file that `variable` names.
+pub(crate) fn given_or_in_file(given: Option<&str>, variable: &str) -> Result<Option<String>> {
+    if let Some(given) = given.map(str::trim).filter(|text| !text.is_empty()) {
+        return Ok(Some(given.into()));
+    }
+    let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) else { return Ok(None) };
+    let secret = read_file(path.as_ref()).map_err(|problem| problem.under(variable))?;
+    Ok(Some(secret.expose_secret().trim().into()))
 }
 
 /// Applies a builder's setting if there is a value for it.

@@ -21,6 +21,8 @@ pub struct Application {
     pub plugin: String,
     pub versions: BTreeMap<String, Version>,
     pub keep_alive: Option<Duration>,
+    /// The deliveries and webhooks that are told when a job becomes wrong, and when it recovers.
+    pub notify: Vec<JobName>,
     pub variables: Map<String, Value>,
     pub read: Option<Vec<String>>,
     pub limits: Limits,
@@ -67,6 +69,7 @@ impl Application {
             table.table("versions")?.into_iter().flatten().map(version).collect::<Result<_>>()?;
         let enabled = table.flag("enabled")?.unwrap_or(true);
         let keep_alive = table.duration("keep_alive")?.filter(|_| enabled);
+        let notify = table.job_names("notify", name)?;
         let (variables, read, mirror) = match is_mirror {
             true => (None, None, Some(Mirror::read(&mut table)?)),
             false => (table.table("variables")?, table.names("read")?, None),
@@ -87,6 +90,7 @@ impl Application {
             plugin: plugin.to_owned(),
             versions,
             keep_alive,
+            notify,
             variables,
             read,
             limits,

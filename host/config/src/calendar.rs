@@ -78,6 +78,13 @@ impl Calendar {
         }
     }
 
+    /// Whether a cron expression names a span of time, and not only single minutes.
+    pub(crate) fn has_adjacent_minutes(&self) -> bool {
+        let Rule::Cron(cron) = &self.rule else { return false };
+        let has = |minute| cron.pattern.minute_match(minute).is_ok_and(|matches| matches);
+        (1..60).any(|minute| has(minute - 1) && has(minute))
+    }
+
     pub fn after(&self, instant: Timestamp) -> Option<Timestamp> {
         let length = match &self.rule {
             Rule::Every(length) => *length,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use eclusa_core::{JobName, Result, problem};
 use serde::Deserialize;
 
+use crate::expectation::Expectation;
 use crate::{Section, Table, form};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -27,6 +28,8 @@ pub struct HostKeys {
     /// The deliveries and webhooks that also get each message that this one accepts.
     #[serde(skip)]
     pub copy_to: Vec<JobName>,
+    #[serde(skip)]
+    pub expectation: Option<Expectation>,
 }
 
 /// When a post-collect update becomes owed.
@@ -52,7 +55,12 @@ pub enum ReadConcern {
 }
 
 impl HostKeys {
-    pub(crate) fn read(mut table: Table, section: Section, application: &str) -> Result<Self> {
+    pub(crate) fn read(
+        mut table: Table,
+        section: Section,
+        application: &str,
+        time_zone: Option<&str>,
+    ) -> Result<Self> {
         let has_transformer =
             table.known().contains(&"transformer") && table.get("transformer").is_some();
         let mut keys: Self = table.parse_only(|key| match key {
@@ -63,6 +71,7 @@ impl HostKeys {
         if section != Section::Collectors {
             keys.copy_to = table.job_names("copy_to", application)?;
         }
+        keys.expectation = Expectation::read(&mut table, time_zone)?;
         table.finish()?;
         keys.shard_key.iter().try_for_each(|path| check_path(path, "shard_key"))?;
         keys.version_field.iter().try_for_each(|path| check_path(path, "version_field"))?;

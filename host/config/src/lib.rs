@@ -9,14 +9,15 @@ mod application;
 pub mod calendar;
 mod connection;
 mod dotted;
+mod expectation;
 mod export;
 mod form;
-pub mod hidden;
 mod host;
 mod job;
 mod limits;
 mod merge;
 mod mirror;
+pub mod placeholder;
 mod schedule;
 mod secrets;
 mod step;
@@ -43,7 +44,10 @@ use serde_json::{Map, Value};
 pub use step::Step;
 pub use table::{Table, Under};
 pub use text::parse_object;
-pub use webhook::{Webhook, WebhookSecret, signing_key};
+pub use webhook::{
+    Address, BatchFormat, OAuth2, Placeholders, Proxy, Webhook, WebhookSecret, header_value, hidden,
+    is_loopback, signing_key,
+};
 
 /// A file larger than this is not a configuration; ten thousand jobs take less.
 const FILE_LIMIT: u64 = 16 << 20;

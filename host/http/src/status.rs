@@ -25,7 +25,7 @@ pub(crate) struct Like {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Statuses {
     applications: Vec<ApplicationStatus>,
-    /// The health of the store and of deleted applications. Null for a token with a scope.
+    /// The health of the store, the key, the service and deleted applications. Null for a token with a scope.
     health: Option<eclusa::Health>,
 }
 
@@ -138,7 +138,7 @@ pub(crate) async fn health() -> Json<Health> {
     Json(Health { ok: true })
 }
 
-/// Whether its store answers too, and has free space
+/// Whether its store answers too and has free space, and its key decrypts the stored secrets
 ///
 /// A database that is down does not count, since messages for it are still taken.
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = Health)))]

@@ -23,7 +23,7 @@ use eclusa_core::{Problem, Result, problem};
 pub use lease::{Lease, LeaseStore, Share};
 use secrecy::SecretString;
 use sha2::{Digest, Sha256};
-pub use sqlite::Disk;
+pub use sqlite::{Disk, Scratch};
 pub use transaction::{Access, Changes, Durability, Keyspace, Order, Pair, after, prefixed};
 
 use self::replica_set::ReplicaSet;
@@ -38,6 +38,13 @@ pub struct StoreLocation<'a> {
     pub uri: Option<&'a SecretString>,
     /// Names this build, so that processes of other builds can see that it has the store open.
     pub build: &'static str,
+}
+
+impl StoreLocation<'_> {
+    /// Whether the store is to be in the data folder, and is not there.
+    pub fn is_absent(&self) -> bool {
+        self.uri.is_none() && self.folder.join(sqlite::FILE).try_exists().is_ok_and(|found| !found)
+    }
 }
 
 /// A lock that stops other processes of this release from opening the data folder's store. Without

@@ -4,6 +4,7 @@ mod connections;
 mod disk;
 mod location;
 mod lock;
+mod scratch;
 
 use std::fs::File;
 use std::ops::Range;
@@ -18,15 +19,19 @@ use eclusa_core::folder::create_private;
 use eclusa_core::{Problem, Result, problem};
 pub(crate) use lock::Lock;
 use rusqlite::{ErrorCode, OptionalExtension, params};
+pub use scratch::Scratch;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::connections::{Readers, Writer};
 use self::location::Location;
+use self::lock::LockFiles;
 use crate::backend::{Backend, Body, Done};
 use crate::lease::{Lease, SERVING, Share};
 use crate::transaction::{Access, Changes, Keyspace, Order, Pair};
 use crate::{damaged, digest};
+
+pub(crate) const FILE: &str = "eclusa.db";
 
 const SCHEMA: &str = "PRAGMA page_size = 8192;
     PRAGMA journal_mode = WAL;
@@ -35,6 +40,8 @@ const SCHEMA: &str = "PRAGMA page_size = 8192;
 pub(crate) struct Sqlite {
     build: &'static str,
     locks: PathBuf,
+    lock_files: LockFiles,
+    scratch: Scratch,
     file: Arc<Location>,
     writer: Arc<Mutex<Writer>>,
     readers: Arc<Readers>,
@@ -48,7 +55,7 @@ impl Sqlite {
     /// Also returns a lock, which stops other processes from opening the store until it is dropped.
     pub(crate) fn open(folder: &Path, build: &'static str) -> Result<(Self, File)> {
         let locks = folder.join("leases");
-        let path = folder.join("eclusa.db");
+        let path = folder.join(FILE);
         create_private(&locks)?;
         let opening = lock::exclusive(&locks.join("opening"))?;
         // SQLite gives its other files the mode of this one.
@@ -67,7 +74,8 @@ impl Sqlite {
         let writer = Arc::new(Writer::new(connection).into());
         let file = Location::of(&path)?.into();
         let readers = Readers::new(path);
-        Ok((Self { build, locks, file, writer, readers, warning, _presence }, opening))
+        let (lock_files, scratch) = (LockFiles::default(), Scratch(folder.join("recent")));
+        Ok((Self { build, locks, lock_files, scratch, file, writer, readers, warning, _presence }, opening))
     }
 }
 
@@ -88,7 +96,7 @@ impl Backend for Sqlite {
     }
 
     async fn lock(&self, name: &str) -> Result<Lease> {
-        Ok(Lock::wait_fairly(self.locks.join(name)).await?.into())
+        Ok(self.lock_files.wait_fairly(self.locks.join(name)).await?.into())
     }
 
     async fn share(&self, membership: &mut Option<Lease>) -> Result<Option<Share>> {
@@ -112,6 +120,10 @@ impl Backend for Sqlite {
 
     fn is_shared(&self) -> bool {
         false
+    }
+
+    fn scratch(&self) -> Option<&Scratch> {
+        Some(&self.scratch)
     }
 
     fn warning(&self) -> Option<&Problem> {

@@ -49,6 +49,7 @@ pub use changes::{Changes, LISTEN_TIME, SHARD_LAG};
 pub use client::{Secret, Secrets};
 use eclusa_config::Connection;
 use eclusa_core::keyed_mutex::KeyedMutex;
+use eclusa_core::secret::Reloading;
 use eclusa_core::server::Server;
 use eclusa_core::{Problem, problem};
 pub use failure::{Disposition, Failure};
@@ -77,7 +78,7 @@ use self::presence::Answers;
 pub struct Database {
     pub connection: Connection,
     secrets: Secrets,
-    client: OnceCell<Client>,
+    client: Reloading<Client>,
     server: Mutex<Server>,
     pub pool: Pool,
     /// One lock for each collection. An update waits for earlier updates, even for those that timed
@@ -96,6 +97,8 @@ pub struct Database {
     can_list_options: AtomicBool,
     /// When the server refused the credential, if nothing has worked since.
     refused_at: Mutex<Option<Instant>>,
+    /// When a keep-alive last signed in on a new connection.
+    signed_in_at: tokio::sync::Mutex<Option<Instant>>,
     answers: Answers,
     /// The shortest time in which the server has answered.
     round_trip: Mutex<Option<Duration>>,
@@ -114,9 +117,10 @@ impl Database {
             can_read_config: AtomicBool::new(true),
             can_list_options: AtomicBool::new(true),
             refused_at: Mutex::default(),
+            signed_in_at: Default::default(),
             answers: Answers::default(),
             round_trip: Mutex::default(),
-            client: OnceCell::new(),
+            client: Reloading::default(),
             updates,
             connection,
             secrets,
@@ -182,7 +186,7 @@ impl Database {
         T: Send + 'static,
         F: Future<Output = mongodb::error::Result<T>> + Send + 'static,
     {
-        let client = self.client.get_or_try_init(|| self.connect()).await?;
+        let client = self.client().await?;
         let deadline = Instant::now() + time;
         let permit = timeout(self.connection.timeout, self.pool.take()).await;
         let permit =
@@ -209,7 +213,7 @@ impl Database {
 
     /// Ends the server's sessions and cursors, unless the server is slow to answer.
     pub async fn close(&self) {
-        if let Some(client) = self.client.get().cloned() {
+        if let Some(client) = self.client.current() {
             let closing = tokio::spawn(async move { client.shutdown().await });
             timeout(client::CLOSE_TIMEOUT, closing).await.ok();
         }

@@ -1,12 +1,14 @@
 //! The connection test: three stages, each of which fails for a different reason.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use bson::doc;
+use eclusa_config::SignIn;
 use eclusa_core::{Problem, Result, problem};
 use serde::Serialize;
+use tokio::time::{Instant, timeout};
 
-use crate::Database;
+use crate::{Database, Disposition};
 
 /// What a connection test found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -56,10 +58,15 @@ impl ConnectionTest {
 
 impl Database {
     pub async fn test(&self) -> ConnectionTest {
+        self.test_every(Duration::ZERO).await
+    }
+
+    /// One of a series of tests. The applications that share a connection also share its sign-ins.
+    pub async fn test_every(&self, interval: Duration) -> ConnectionTest {
         let emulated = self.connection.service.is_emulated();
         let mut test = ConnectionTest { emulated, ..Default::default() };
         let stages = async {
-            test.version = test.stage("ping", self.ping()).await?;
+            test.version = test.stage("ping", self.ping(interval / 2)).await?;
             test.stage("list-collections", self.expect_database()).await?;
             if let Some(collection) = &self.connection.test_collection {
                 test.documents = test.stage("read", self.count(collection)).await?;
@@ -70,10 +77,37 @@ impl Database {
         ConnectionTest { ok: problem.is_none(), problem, ..test }
     }
 
-    async fn ping(&self) -> Result<Option<String>> {
+    async fn ping(&self, max_age: Duration) -> Result<Option<String>> {
         self.admin_command(doc! { "ping": 1 }).await?;
+        self.sign_in_again(max_age).await?;
         // Some servers report their version only after sign-in; the next stage reports that error.
         Ok(self.version().await.ok().flatten())
+    }
+
+    /// The server checks a password or a certificate only on a new connection. So the pool goes on
+    /// working after either has become invalid, until the next restart.
+    async fn sign_in_again(&self, max_age: Duration) -> Result<()> {
+        if self.connection.sign_in == SignIn::Never && self.connection.tls.is_none() {
+            return Ok(());
+        }
+        let sign_in = async {
+            let mut signed_in_at = self.signed_in_at.lock().await;
+            if signed_in_at.is_some_and(|at| at.elapsed() < max_age) {
+                return Ok(());
+            }
+            let client = self.connect().await?;
+            // The driver's futures must not be dropped, so a task runs them.
+            let ping = tokio::spawn(async move {
+                let reply = client.database("admin").run_command(doc! { "ping": 1 }).await;
+                tokio::spawn(async move { client.shutdown().await });
+                reply
+            });
+            let reply = ping.await.map_err(|panic| problem!("internal", cause = panic))?;
+            *signed_in_at = reply.is_ok().then(Instant::now);
+            reply.map(drop).map_err(|error| self.explain(&error).problem)
+        };
+        let timed_out = |_| self.explain_timeout("timeout-operation", Disposition::Blocked).problem;
+        timeout(self.connection.timeout, sign_in).await.map_err(timed_out)?
     }
 
     async fn expect_database(&self) -> Result<()> {

@@ -18,7 +18,7 @@ enum Gauge {
     MemoryHeldBytes,
     /// Work that is waiting for more
     MemoryWaits,
-    /// The verdict on the store and on deleted applications
+    /// The verdict on the store, the key, the service and deleted applications
     HostHealth,
     /// The verdict on an application, 1 for its state
     ApplicationHealth,
@@ -28,6 +28,8 @@ enum Gauge {
     JobHealth,
     /// Messages handed over or documents written in the last minute, on all hosts
     JobRate,
+    /// The time since a job last had a message
+    LastMessageAgeSeconds,
     /// Whether the last connection test passed
     KeepAliveUp,
     /// Versions in use that have failed on probation, or that lag
@@ -131,6 +133,9 @@ impl Readings {
     fn add_job(&self, job: &JobName, role: Role, health: &Health, rate: &Rate, backlog: &Backlog) {
         let labels = of_job(job, Some(("role", role.as_str())));
         self.set(Gauge::JobRate, &labels, rate.last_minute as f64);
+        if let Some(at) = rate.last_message_at {
+            self.set(Gauge::LastMessageAgeSeconds, &labels, seconds_since(at));
+        }
         self.set_health(Gauge::JobHealth, &labels, health);
         self.set(Gauge::BacklogMessages, &labels, backlog.pending as f64);
         self.set(Gauge::DeadMessages, &labels, backlog.dead as f64);

@@ -2,16 +2,22 @@
 //! disappears with its cause.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use eclusa_checks::key::{KeyFaults, KeyIds};
 use eclusa_config::{Job, Schedule};
 use eclusa_core::{Code, JobName, Problem, Result, Role, problem};
-use eclusa_store::{Backlog, Definitions, KeepAlive, LastRun, Queue, expect_space};
+use eclusa_scheduler::HEARTBEAT_DELAY;
+use eclusa_store::{
+    Backlog, Definitions, Heartbeat, IdleRuns, KeepAlive, LastRun, Queue, Rate, expect_space,
+};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{CollectorStatus, DeliveryStatus, Runtime};
 
-/// How long work may be overdue while no process serves, such as during a restart.
+/// How long work may be overdue while no process serves, such as during a restart. The service's
+/// heartbeat may be as old.
 const GRACE: SignedDuration = SignedDuration::from_secs(60);
 
 /// Whether something works.
@@ -36,6 +42,10 @@ impl Health {
         self.problem.is_some()
     }
 
+    pub(crate) fn is_working(&self) -> bool {
+        self.state == Self::STATES[0]
+    }
+
     pub(crate) fn healthy(is_checked: bool) -> Self {
         Self { state: Self::STATES[usize::from(!is_checked)], problem: None, since: None }
     }
@@ -43,7 +53,7 @@ impl Health {
     /// The first `wrong` health; or else `working` if any is; or else `not-checked`.
     pub(crate) fn of_all<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let wrong = all.clone().find(|health| health.is_wrong());
-        let works = || all.into_iter().find(|health| health.state == Self::STATES[0]);
+        let works = || all.into_iter().find(|health| health.is_working());
         wrong.or_else(works).cloned().unwrap_or(Self::healthy(false))
     }
 
@@ -55,41 +65,83 @@ impl Health {
 /// The state that all health checks of one request share.
 pub(crate) struct HealthContext {
     pub(crate) stored: Definitions,
+    pub(crate) idle_runs: Arc<IdleRuns>,
     backlogs: HashMap<Queue, Backlog>,
     /// The bytes of all backlogs and of callers' checkpoints. `quota` is their limit.
     used_bytes: u64,
     quota: u64,
     is_served: bool,
     store: Option<Health>,
+    /// Set if the service is frozen, or has died.
+    service: Option<Health>,
+    key_faults: KeyFaults,
 }
 
 impl Runtime {
-    /// The health of what belongs to no application: the store, its disk, and the messages of
-    /// deleted applications.
+    /// The health of what belongs to no application: the store, its disk, the key, the service, and
+    /// the messages of deleted applications.
     pub async fn health(&self) -> Result<Health> {
         Ok(self.health_context().await?.of_host())
     }
 
     pub(crate) async fn health_context(&self) -> Result<HealthContext> {
         let store = &self.host.store;
-        let unready = self.ready().await.err();
+        let unready = self.expect_usable_store().await.err();
         let since = {
             let mut since = self.unready_since.lock();
             *since = unready.as_ref().map(|_| since.unwrap_or_else(Timestamp::now));
             *since
         };
         let is_served = store.leases.is_served().await?;
+        let mut heartbeat = store.status.heartbeat().await?;
+        // A service that has just started, or whose clock was just set, is about to write another.
+        if is_served && heartbeat.as_ref().is_some_and(is_stale) {
+            tokio::time::sleep(2 * HEARTBEAT_DELAY).await;
+            heartbeat = store.status.heartbeat().await?;
+        }
+        let service = heartbeat.take_if(|last| is_stale(last)).map(|Heartbeat { at, .. }| {
+            Health::wrong(problem!("service_unresponsive", since = format!("{at:.0}")), Some(at))
+        });
+        let is_served = is_served && service.is_none();
+        let stored = store.definitions.load().await?;
+        // The service's key is the one that counts. This process may not have been given it.
+        let key_faults = match heartbeat.filter(|_| is_served) {
+            Some(heartbeat) => heartbeat.key_faults,
+            None => KeyIds::of(&stored).faults(&self.host.key),
+        };
         let quota = if is_served { store.outbox.served_quota().await? } else { None };
         let backlogs = HashMap::<_, _>::from_iter(store.outbox.backlogs().await?);
         Ok(HealthContext {
-            stored: store.definitions.load().await?,
+            stored,
+            service,
+            key_faults,
             used_bytes: backlogs.values().map(|backlog| backlog.bytes).sum::<u64>()
                 + store.outbox.checkpoint_bytes().await?,
+            idle_runs: store.status.idle_runs().await?,
             backlogs,
             quota: quota.unwrap_or(self.host.outbox.quota),
             is_served,
             store: unready.map(|problem| Health::wrong(problem, since)),
         })
+    }
+
+    /// Reports a job that has had no message for as long as its `host.expect_every`.
+    pub(crate) async fn silence(
+        &self,
+        job: &Job,
+        queue: &Queue,
+        rate: &Rate,
+    ) -> Result<Option<Health>> {
+        let Some(expectation) = &job.host.expectation else { return Ok(None) };
+        let expects_since = self.host.store.definitions.expects_since(queue).await?;
+        Ok(expects_since.and_then(|since| {
+            let start = since.max(rate.last_message_at.unwrap_or(since));
+            let missed_at = expectation.missed_at(start, Timestamp::now())?;
+            let every = format!("{:#}", SignedDuration::try_from(expectation.every).ok()?);
+            let since = format!("{start:.0}");
+            let problem = problem!("job_silent", job = job.name, since = since, every = every);
+            Some(Health::wrong(problem, Some(missed_at)))
+        }))
     }
 }
 
@@ -100,10 +152,16 @@ impl HealthContext {
 
     pub(crate) fn of_host(&self) -> Health {
         let is_gone = |job: &JobName| !self.stored.applications.contains_key(&job.application);
-        self.store.clone().or_else(|| self.stranded(is_gone)).unwrap_or(Health::healthy(true))
+        let key = || KeyIds::of(&self.stored).expect_usable(&self.key_faults).err();
+        let wrong = (self.store.clone())
+            .or_else(|| Some(Health::wrong(key()?, None)))
+            .or_else(|| self.service.clone())
+            .or_else(|| self.stranded(is_gone));
+        wrong.unwrap_or(Health::healthy(true))
     }
 
-    /// Reports the first problem of the store, the connection, the jobs, plugins or removed jobs.
+    /// Reports the first problem of the store, the service, the connection, the jobs, plugins or
+    /// removed jobs.
     pub(crate) fn of_application(
         &self,
         name: &str,
@@ -113,6 +171,7 @@ impl HealthContext {
     ) -> Health {
         let failed = warnings.iter().find(|warning| warning.is(Code::ProbationFailed));
         let wrong = (self.store.clone())
+            .or_else(|| self.service.clone())
             .or_else(|| down(keep_alive))
             .or_else(|| jobs.is_wrong().then(|| jobs.clone()))
             .or_else(|| Some(Health::wrong(failed?.clone(), None)))
@@ -125,6 +184,7 @@ impl HealthContext {
         job: &Job,
         status: &CollectorStatus,
         unrepaired: Option<(Timestamp, u64)>,
+        silence: Option<Health>,
         keep_alive: Option<&KeepAlive>,
     ) -> Health {
         let CollectorStatus { last_run, state, .. } = status;
@@ -133,9 +193,11 @@ impl HealthContext {
             (self.store.clone())
                 .or_else(|| routes.find_map(|route| self.full(Role::Delivery, route)))
                 .or_else(|| self.full(job.role, &job.name))
+                .or_else(|| self.undecryptable(job))
                 .or_else(|| failure(job, last_run.as_ref()?, keep_alive))
                 .or_else(|| down(keep_alive))
                 .or_else(|| self.overdue(job, self.due(job, last_run.as_ref())?))
+                .or(silence)
         };
         let incomplete = || {
             let oldest = state.set_aside_documents.iter().map(|document| document.at).min();
@@ -168,19 +230,24 @@ impl HealthContext {
         job: &Job,
         status: &DeliveryStatus,
         mismatch: Option<(Problem, Timestamp)>,
+        silence: Option<Health>,
         keep_alive: Option<&KeepAlive>,
     ) -> Health {
         let DeliveryStatus { backlog, rate, .. } = status;
         let stall = backlog.problem.clone().filter(|stall| !stall.is(Code::JobDisabled));
+        // No operator has chosen such a pause.
+        let is_gone = stall.as_ref().is_some_and(|stall| stall.is(Code::WebhookGone));
         let stopped = || {
             (stall.map(|stall| Health::wrong(stall, backlog.stalled_since)))
+                .or_else(|| self.undecryptable(job))
                 .or_else(|| down(keep_alive.filter(|_| job.uses_database())))
                 .or_else(|| self.overdue(job, backlog.oldest?))
+                .or(silence)
         };
         // Even a paused delivery refuses new messages once its queue is full.
         let wrong = (self.store.clone())
             .or_else(|| self.full(job.role, &job.name))
-            .or_else(|| job.enabled.then(stopped).flatten())
+            .or_else(|| (job.enabled || is_gone).then(stopped).flatten())
             .or_else(|| mismatch.map(|(problem, since)| Health::wrong(problem, Some(since))))
             .or_else(|| dead(job, backlog));
         wrong.unwrap_or(Health::healthy(job.enabled && rate.is_known))
@@ -190,6 +257,22 @@ impl HealthContext {
         let backlog = self.backlogs.get(&self.stored.queue(role, job)?)?;
         let full = expect_space(backlog, self.used_bytes, self.quota).err()?;
         Some(Health::wrong(full, backlog.newest))
+    }
+
+    /// Reports a secret of the job, or of its connection, that the key does not decrypt.
+    fn undecryptable(&self, job: &Job) -> Option<Health> {
+        if self.key_faults.is_empty() {
+            return None;
+        }
+        let row = self.stored.applications.get(&job.name.application)?;
+        let prefix = format!("{} ", row.queue(job.role, &job.name).id);
+        let own = row.secrets.iter().filter(|(account, _)| account.starts_with(&prefix));
+        let own = own.filter(|_| job.webhook().is_some()).map(|(_, sealed)| sealed);
+        let connection = self.stored.connections.get(row.connection_of(job.role));
+        let connection = connection.filter(|_| job.uses_database() || !job.host.lookup.is_empty());
+        let shared = connection.into_iter().flat_map(|it| it.password.iter().chain(&it.client_key));
+        let fault = own.chain(shared).find_map(|sealed| self.key_faults.get(&sealed.key_id))?;
+        Some(Health::wrong(fault.clone(), None))
     }
 
     /// When the job's schedule next runs it.
@@ -215,6 +298,10 @@ impl HealthContext {
         let (_, backlog) = all.min_by_key(|(_, backlog)| &backlog.job)?;
         Some(Health::wrong(backlog.stranded(), backlog.oldest.or(backlog.dead_since)))
     }
+}
+
+fn is_stale(heartbeat: &Heartbeat) -> bool {
+    Timestamp::now().duration_since(heartbeat.at) > GRACE
 }
 
 fn dead(job: &Job, backlog: &Backlog) -> Option<Health> {

@@ -53,8 +53,11 @@ mod draft;
 mod gauges;
 mod health;
 mod history;
+mod key;
+mod loaded_plugin;
 mod messages;
 mod mirror;
+mod monitor;
 mod outline;
 mod plugins;
 mod preview;
@@ -83,6 +86,7 @@ pub use connections::ConnectionSummary;
 pub use deliver::{Deliver, Payloads};
 pub use eclusa_checks::doctor::Finding;
 pub use eclusa_checks::doctor::suggest::{CollectBy, Suggestion, WatermarkField, suggest};
+use eclusa_checks::key::KeyIdCache;
 pub use eclusa_checks::trial::{Cost, Divergence, FieldChange, Trial};
 pub use eclusa_config::hidden::hide_webhook;
 pub use eclusa_config::{Configuration, parse_object};
@@ -103,6 +107,8 @@ use eclusa_engine::plugin_files::PluginFiles;
 pub use eclusa_engine::transform::StepOutput;
 pub use eclusa_mongo::{ConnectionTest, Stage};
 use eclusa_sandbox::plugin::{BUILD, Plugins};
+#[doc(hidden)]
+pub use eclusa_sandbox::plugin::COMPILING;
 pub use eclusa_sandbox::plugin::{Compiler, SigningKey, compile};
 pub use eclusa_store::{
     Audit, AuditEntry, AuditFilter, Backlog, Cause, Check, Difference, Discarded, Found, KeepAlive,
@@ -112,6 +118,8 @@ use eclusa_store::{Queue, Store, StoreLocation};
 pub use health::Health;
 pub use history::{Revision, Rollback, RolledBack};
 use jiff::Timestamp;
+pub use key::KeyRotation;
+pub use loaded_plugin::{LoadedPlugin, TrialOptions};
 pub use messages::Discard;
 pub use mirror::MirrorStatus;
 pub use outline::ItemChange;
@@ -119,7 +127,7 @@ use parking_lot::Mutex;
 pub use plugins::{PluginDetails, PluginSummary};
 pub use preview::Preview;
 pub use proposal::{Proposal, Tried};
-pub use rehearsal::{Rehearsal, Rehearsed};
+pub use rehearsal::{ExportedCases, Rehearsal, Rehearsed};
 pub use replay::Replay;
 pub use retry::{Retried, Retry};
 pub use rollout::{RolledOut, Rollout};
@@ -142,8 +150,12 @@ pub struct Runtime {
     plugin_limit: u64,
     /// The actor that audit events name.
     who: Arc<str>,
+    /// Set if changes to the configuration are held to the role `configure`.
+    tenant: Option<Arc<Scope>>,
     tokens: tokens::TokenCache,
-    /// Since when [`ready`](Self::ready) has been failing in this process.
+    key_ids: Arc<KeyIdCache>,
+    language: Language,
+    /// Since when the store has been unusable in this process.
     unready_since: Arc<Mutex<Option<Timestamp>>>,
 }
 
@@ -159,6 +171,7 @@ pub struct Builder {
     outbox: OutboxLimits,
     memory_limit: Option<u64>,
     plugin_limit: u64,
+    language: Language,
 }
 
 /// The backend of a store.
@@ -199,14 +212,15 @@ impl Runtime {
             outbox,
             memory_limit: None,
             plugin_limit: 64 << 20,
+            language: Language::default(),
         }
     }
 
-    /// Runs the schedules, keep-alives and deliveries until `shutdown` completes, then gives
-    /// running work 20 seconds to end. Failures do not stop it: they go to `tracing` and
+    /// Runs the schedules, keep-alives, deliveries and notifications until `shutdown` completes, then
+    /// gives running work 20 seconds to end. Failures do not stop it: they go to `tracing` and
     /// [`status`](Self::status).
     pub async fn serve(&self, shutdown: impl Future<Output = ()>) {
-        eclusa_scheduler::serve(self.host.clone(), shutdown).await;
+        eclusa_scheduler::serve(self.host.clone(), self.monitor(), shutdown).await;
     }
 
     /// Creates a scope in the memory budget, for one request to this application. The runtime's
@@ -217,7 +231,14 @@ impl Runtime {
     }
 
     /// Fails unless the store answers, this release may write to it, and its disk has free space.
+    /// If secrets are stored, it also fails when this process has no key that decrypts any of them.
     pub async fn ready(&self) -> Result<()> {
+        self.expect_usable_store().await?;
+        let ids = self.key_ids.load(&self.host).await?;
+        ids.expect_usable(&ids.faults(&self.host.key))
+    }
+
+    async fn expect_usable_store(&self) -> Result<()> {
         self.host.store.expect_writable().await?;
         self.host.store.expect_space().await
     }
@@ -303,6 +324,11 @@ impl Builder {
         Self { plugin_limit: bytes, ..self }
     }
 
+    /// The language of the notifications that this process sends; by default English.
+    pub fn language(self, language: Language) -> Self {
+        Self { language, ..self }
+    }
+
     /// Opens the data folder, and creates it if needed.
     ///
     /// A store of an older release is upgraded, unless another process is using it. In that case it
@@ -313,6 +339,26 @@ impl Builder {
     /// `io_failed` if a folder cannot be created.
     pub async fn open(self) -> Result<Runtime> {
         self.open_with(Upgrade::IfUnused).await
+    }
+
+    /// Opens a store that has a configuration. A check should use this, since it would find nothing
+    /// wrong with the empty store that [`open`](Self::open) makes of a mistyped folder.
+    ///
+    /// Fails as `open` does, or with `not_found` if no connection is saved there.
+    pub async fn open_existing(self) -> Result<Runtime> {
+        let empty = match &self.store {
+            Some(_) => eclusa_core::problem!("not_found-shared_store"),
+            None => eclusa_core::problem!("not_found-data", path = self.folder.display()),
+        };
+        if self.place().is_absent() {
+            return Err(empty);
+        }
+        let runtime = self.open().await?;
+        if runtime.host.store.definitions.load().await?.connections.is_empty() {
+            runtime.close().await;
+            return Err(empty);
+        }
+        Ok(runtime)
     }
 
     /// Opens the store and upgrades it, even while an older release is using it. If the format
@@ -341,7 +387,10 @@ impl Builder {
             folder: folder.into(),
             plugin_limit,
             who: "library".into(),
+            tenant: None,
             tokens: Default::default(),
+            key_ids: Arc::default(),
+            language: self.language,
             unready_since: Arc::default(),
         })
     }

@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use eclusa_checks::doctor::{self, Finding};
 use eclusa_config::{Application, BUILT_IN};
 use eclusa_core::access::Scope;
-use eclusa_core::{Code, Problem, Result, Role, problem};
+use eclusa_core::{Code, Problem, Result, problem};
 use eclusa_store::{
-    ApplicationRow, Backlog, KeepAlive, LastRun, PluginRow, Rate, Swap, SwapCause, Verification,
+    ApplicationRow, Backlog, CollectorOverview, KeepAlive, LastRun, Overview, PluginRow, Rate, Swap, SwapCause, Verification,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -13,8 +13,9 @@ use serde::Serialize;
 use crate::health::HealthContext;
 use crate::{Checkpoints, Health, MirrorStatus, Runtime};
 
-/// Applications are checked concurrently, since a server that is down costs a whole timeout.
-const DOCTOR_CONCURRENCY: usize = 16;
+/// Applications are checked concurrently, since a busy store makes each wait, and a server that is down
+/// costs a whole timeout.
+const CONCURRENCY: usize = 16;
 
 /// The status of an application.
 #[derive(Clone, Debug, Serialize)]
@@ -125,11 +126,8 @@ impl Runtime {
     }
 
     pub(crate) async fn statuses_in(&self, cx: &HealthContext) -> Result<Vec<ApplicationStatus>> {
-        let mut statuses = Vec::new();
-        for name in cx.stored.applications.keys() {
-            statuses.push(self.status_of(name, cx).await?);
-        }
-        Ok(statuses)
+        let statuses = cx.stored.applications.keys().map(|name| self.status_of(name, cx));
+        stream::iter(Vec::from_iter(statuses)).buffered(CONCURRENCY).try_collect().await
     }
 
     /// Checks one application, or all, against its server: indexes, the type of each watermark's
@@ -140,10 +138,10 @@ impl Runtime {
             None => self.host.store.definitions.load().await?.applications.into_keys().collect(),
         };
         let examine = |name: String| async move { doctor::examine(&self.host, &name).await };
-        stream::iter(names).map(examine).buffered(DOCTOR_CONCURRENCY).try_concat().await
+        stream::iter(names).map(examine).buffered(CONCURRENCY).try_concat().await
     }
 
-    async fn status_of(&self, name: &str, cx: &HealthContext) -> Result<ApplicationStatus> {
+    pub(crate) async fn status_of(&self, name: &str, cx: &HealthContext) -> Result<ApplicationStatus> {
         let row = cx.stored.application(name)?;
         let store = &self.host.store;
         let application = Application::read(name, &row.definition)?;
@@ -152,35 +150,27 @@ impl Runtime {
         let mut collectors = Vec::new();
         let mut deliveries = Vec::new();
         let mut webhooks = Vec::new();
-        for job in &application.jobs {
-            let queue = row.queue(job.role, &job.name);
+        let queues = Vec::from_iter(application.jobs.iter().map(|job| row.queue(job.role, &job.name)));
+        let overviews = store.status.overviews(queues.clone(), cx.idle_runs.clone()).await?;
+        for ((job, queue), (rate, overview)) in application.jobs.iter().zip(queues).zip(overviews) {
             let name = job.name.job.clone();
             let enabled = job.enabled;
             let health = Health::healthy(false);
             let backlog = cx.backlog(&queue);
-            let rate = store.status.rate(&queue).await?;
-            if job.role == Role::Collector {
-                let last_run = store.status.last_run(&queue.id).await?;
-                let state = self.checkpoints_of(&queue.id).await?;
-                let [_, verification] = store.status.verifications(&queue.id).await?;
-                let mut status = CollectorStatus {
-                    name,
-                    enabled,
-                    health,
-                    rate,
-                    last_run,
-                    state,
-                    backlog,
-                    verification,
-                };
-                let unrepaired = store.status.unrepaired(&queue.id).await?;
-                status.health = cx.of_collector(job, &status, unrepaired, keep_alive.as_ref());
-                collectors.push(status);
-            } else {
-                let mut status = DeliveryStatus { name, enabled, health, rate, backlog };
-                let mismatch = store.status.key_mismatch(&queue.id).await?;
-                status.health = cx.of_delivery(job, &status, mismatch, keep_alive.as_ref());
-                if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }.push(status);
+            let silence = self.silence(job, &queue, &rate).await?;
+            match overview {
+                Overview::Collector(overview) => {
+                    let CollectorOverview { last_run, progress, verification, unrepaired } = *overview;
+                    let state = Checkpoints::of(progress);
+                    let mut status = CollectorStatus { name, enabled, health, rate, last_run, state, backlog, verification };
+                    status.health = cx.of_collector(job, &status, unrepaired, silence, keep_alive.as_ref());
+                    collectors.push(status);
+                }
+                Overview::Delivery(mismatch) => {
+                    let mut status = DeliveryStatus { name, enabled, health, rate, backlog };
+                    status.health = cx.of_delivery(job, &status, mismatch, silence, keep_alive.as_ref());
+                    if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }.push(status);
+                }
             }
         }
         let versions = row.pins.iter().map(|(name, pin)| (name.clone(), pin.version.to_string()));

@@ -17,7 +17,7 @@ pub(crate) async fn run(
     loop {
         let started = Instant::now();
         let check = async {
-            let test = host.application(&name).await?.database.test().await;
+            let test = host.application(&name).await?.database.test_every(every).await;
             let ms = test.stages.iter().map(|stage| stage.ms).sum();
             host.store.status.record_check(&name, ms, test.version, test.problem.clone()).await?;
             test.problem.map_or(Ok(()), Err)

@@ -1,15 +1,19 @@
-//! The scheduler: runs collectors, deliveries, keep-alives, marks, verifications and retention.
+//! The scheduler: runs collectors, deliveries, keep-alives, marks, verifications, notifications,
+//! the heartbeat and retention.
 //!
 //! Tasks are shared among the serving hosts, and reassigned when the hosts or the configuration
 //! change. A task that panics is restarted, and a task that is aborted is as safe as after a crash.
-//! Only the supervisor polls the store, once for all jobs. A task at rest waits for its timer or for
-//! the supervisor, and touches no file.
+//! Only the supervisor polls the store for work, once for all jobs. A job's task at rest waits for its
+//! timer or for the supervisor, and touches no file.
 //!
 //! This crate decides only when and where work runs. It may not use `runtime` or any higher layer.
 
+mod admission;
 mod collector;
+mod heartbeat;
 mod keep_alive;
 mod marker;
+mod notifier;
 mod timer;
 mod verifier;
 mod worker;
@@ -23,19 +27,24 @@ use std::time::Duration;
 use eclusa_config::{Application, Mark, Schedule};
 use eclusa_core::{JobId, JobName, Result, Role};
 use eclusa_engine::application::Host;
+use eclusa_engine::collect;
 use eclusa_store::{Definitions, JobIds, Lease, Share};
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::admission::Admission;
+pub use self::heartbeat::HEARTBEAT_DELAY;
 use self::marker::Owing;
+pub use self::notifier::{Monitor, Observed, Reading};
 use self::timer::{FailureLog, Timer, restart_on_panic};
 use self::worker::Wakeup;
 
 /// How often the store is polled for changes by other processes.
 const POLL: Duration = Duration::from_millis(400);
 const SWEEP: Duration = Duration::from_secs(5);
+const IDLE_RUNS: Duration = Duration::from_secs(1);
 
 /// How long running work gets to end at shutdown. Aborting it later is as safe as a crash.
 const GRACE: Duration = Duration::from_secs(20);
@@ -49,11 +58,14 @@ enum Task {
     KeepAlive(String, Duration),
     Marks(JobId, JobName),
     Verification(JobId, JobName, Duration),
+    Notifications,
+    Heartbeat,
     Retention,
 }
 
 struct Supervisor {
     host: Arc<Host>,
+    monitor: Arc<Monitor>,
     /// Dropping the set ends the tasks at once, while `stop` lets each finish its current work.
     tasks: JoinSet<Option<()>>,
     stop: CancellationToken,
@@ -70,13 +82,15 @@ struct Supervisor {
     /// stops the worker.
     workers: HashMap<JobName, (watch::Sender<bool>, DropGuard)>,
     steal_lock: Arc<Mutex<()>>,
+    admission: Admission,
     /// The collectors that owed marks at the last poll.
     owing: watch::Sender<HashSet<JobId>>,
 }
 
-pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
+pub async fn serve(host: Arc<Host>, monitor: Monitor, shutdown: impl Future<Output = ()>) {
     let mut supervisor = Supervisor {
         host,
+        monitor: monitor.into(),
         tasks: JoinSet::new(),
         stop: CancellationToken::new(),
         revision: watch::Sender::new(-1),
@@ -86,6 +100,7 @@ pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
         deliveries: HashMap::new(),
         workers: HashMap::new(),
         steal_lock: Arc::default(),
+        admission: Admission::new(),
         owing: watch::Sender::default(),
     };
 
@@ -105,10 +120,12 @@ pub async fn serve(host: Arc<Host>, shutdown: impl Future<Output = ()>) {
             "work was still in flight at shutdown; it resumes at the next start"
         );
     }
+    timeout(POLL, collect::save_idle_runs(&supervisor.host)).await.ok();
 }
 
 impl Supervisor {
     async fn run(&mut self) {
+        self.spawn("idle-runs", &self.stop.clone(), save_idle_runs);
         let mut changes = self.host.changes.subscribe();
         let mut poll = interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -190,8 +207,9 @@ impl Supervisor {
         for (key, task) in wanted {
             let stop = self.stop.child_token();
             let (to_run, owing) = (task.clone(), self.owing.subscribe());
+            let (monitor, admission) = (self.monitor.clone(), self.admission.clone());
             self.spawn((&task).into(), &stop, move |host, timer| {
-                to_run.clone().run(host, owing.clone(), timer)
+                to_run.clone().run(host, monitor.clone(), admission.clone(), owing.clone(), timer)
             });
             self.assigned.insert(key, (task, stop.drop_guard()));
         }
@@ -230,14 +248,23 @@ impl Supervisor {
 }
 
 impl Task {
-    async fn run(self, host: Arc<Host>, owing: Owing, timer: Timer) -> Option<()> {
+    async fn run(
+        self,
+        host: Arc<Host>,
+        monitor: Arc<Monitor>,
+        admission: Admission,
+        owing: Owing,
+        timer: Timer,
+    ) -> Option<()> {
         match self {
             Self::Timetable(id, job, schedule) => {
-                collector::run(host, id, job, schedule, timer).await
+                collector::run(host, id, job, schedule, admission, timer).await
             }
             Self::KeepAlive(name, every) => keep_alive::run(host, name, every, timer).await,
             Self::Marks(id, job) => marker::run(host, id, job, owing, timer).await,
             Self::Verification(id, job, every) => verifier::run(host, id, job, every, timer).await,
+            Self::Notifications => notifier::run(host, monitor, timer).await,
+            Self::Heartbeat => heartbeat::run(host, timer).await,
             Self::Retention => sweep(host, timer).await,
         }
     }
@@ -271,9 +298,13 @@ fn deliveries(applications: &[(Application, &JobIds)]) -> Vec<(String, (JobId, J
 
 /// Every task with its key, in the order in which tasks are assigned to the hosts.
 fn repeating_tasks(applications: Vec<(Application, &JobIds)>) -> BTreeMap<String, Task> {
-    let mut assigned = BTreeMap::from([("sweep".to_owned(), Task::Retention)]);
+    let always = [("heartbeat", Task::Heartbeat), ("sweep", Task::Retention)];
+    let mut assigned = BTreeMap::from(always.map(|(key, task)| (key.to_owned(), task)));
     for (application, ids) in applications {
         let name = &application.name;
+        if !application.notify.is_empty() {
+            assigned.insert("notify".into(), Task::Notifications);
+        }
         if let Some(every) = application.keep_alive {
             assigned.insert(format!("keep-alive {name}"), Task::KeepAlive(name.clone(), every));
         }
@@ -295,6 +326,14 @@ fn repeating_tasks(applications: Vec<(Application, &JobIds)>) -> BTreeMap<String
         }
     }
     assigned
+}
+
+/// Every host has this task. A failure loses only some times that a status would have shown.
+async fn save_idle_runs(host: Arc<Host>, timer: Timer) -> Option<()> {
+    loop {
+        timer.sleep(IDLE_RUNS).await?;
+        collect::save_idle_runs(&host).await.ok();
+    }
 }
 
 async fn sweep(host: Arc<Host>, timer: Timer) -> Option<()> {

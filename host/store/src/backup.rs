@@ -116,6 +116,8 @@ impl Store {
                 }
             }
             store.hold_pending(&mut done).await?;
+            // The backup may have been taken while a service ran, and none runs on this store yet.
+            store.db.transact(Access::DURABLE, |tx| tx.remove::<crate::Heartbeat>("")).await?;
             let unknown = store.db.transact(Access::DURABLE, move |tx| tokens.apply(tx)).await?;
             if !unknown.is_empty() {
                 done.warnings.push(problem!("token_unconfirmed", names = unknown.join(", ")));

@@ -1,19 +1,23 @@
 //! The results of the last runs and keep-alive checks, stored so that any process can show them.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use eclusa_core::{JobId, Problem, Result, Role};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
 use crate::form::{AsCheck, AsProblem};
 use crate::records::{Record, Tx};
-use crate::{ApplicationRow, Queue, StatusStore, job_prefix, rate};
+use crate::{ApplicationRow, IdleRun, IdleRuns, time, Notices, Queue, StatusStore, job_prefix, notice, rate};
 use eclusa_keyspace::Durability;
 
 /// The most checks in a keep-alive's history.
 const HISTORY: usize = 30;
+
+/// An idle run is recorded this often, which bounds what the loss of the [`IdleRuns`] hides.
+const MAX_IDLE: SignedDuration = SignedDuration::from_hours(1);
 
 /// A collector's last run.
 #[derive(Clone, Debug, Serialize)]
@@ -160,6 +164,27 @@ impl Record for Checks {
     const KIND: &str = "keep-alive";
 }
 
+impl Run {
+    /// The same run, at the time of the last idle run that has repeated it.
+    fn repeated(self, job: &JobId, idle: &IdleRuns) -> Self {
+        let Some(IdleRun(_, started_at, ms)) = idle.after(job, self.started_at) else { return self };
+        let started_at = time(started_at);
+        let tick = self.tick.map(|tick| if let Tick::Done(_) = tick { Tick::Done(started_at) } else { tick });
+        Self { started_at, ms, caught_up_at: Some(started_at), tick, ..self }
+    }
+}
+
+pub(crate) fn last_run(tx: &Tx, job: &JobId, idle: &IdleRuns) -> Result<Option<LastRun>> {
+    let Some(row) = tx.get::<Run>(&job_prefix(job))? else { return Ok(None) };
+    let Run { started_at, ms, messages, caught_up_at, problem, warnings, failing_since, is_outdated, .. } =
+        row.repeated(job, idle);
+    Ok(Some(LastRun { started_at, ms, messages, caught_up_at, problem, warnings, failing_since, is_outdated }))
+}
+
+pub(crate) fn key_mismatch(tx: &Tx, job: &JobId) -> Result<Option<(Problem, Timestamp)>> {
+    Ok(tx.get(&job_prefix(job))?.map(|KeyMismatch { problem, since }| (problem, since)))
+}
+
 impl StatusStore {
     /// Records a run, and returns the whole streak. `run_streak` is this run's part of the streak.
     /// `tick` is set if the run was scheduled.
@@ -172,13 +197,16 @@ impl StatusStore {
     ) -> Result<Streak> {
         let key = job_prefix(job);
         let queue = Queue::collector(job);
+        // Only such a run keeps a time from the runs before it.
+        let looks_back = run.caught_up_at.is_none() || tick.is_none();
+        let idle = if looks_back { self.idle_runs().await? } else { Default::default() };
         self.write(Durability::Buffered, move |tx| {
             let LastRun { started_at, ms, messages, caught_up_at, problem, warnings, .. } =
                 run.clone();
             if messages > 0 {
-                rate::add(tx, &queue, messages)?;
+                rate::add_new(tx, &queue, messages)?;
             }
-            let former: Run = tx.get_or_default(&key)?;
+            let former = tx.get_or_default::<Run>(&key)?.repeated(&queue.id, &idle);
             let failing_since = former.failing_since.unwrap_or(started_at);
             let run_row = Run {
                 started_at,
@@ -197,26 +225,33 @@ impl StatusStore {
         .await
     }
 
-    pub async fn last_run(&self, job: &JobId) -> Result<Option<LastRun>> {
-        Ok(self.fetch::<Run>(job_prefix(job)).await?.map(|run_row| LastRun {
-            started_at: run_row.started_at,
-            ms: run_row.ms,
-            messages: run_row.messages,
-            caught_up_at: run_row.caught_up_at,
-            problem: run_row.problem,
-            warnings: run_row.warnings,
-            failing_since: run_row.failing_since,
-            is_outdated: run_row.is_outdated,
-        }))
+    /// For a scheduled run that found nothing, what to keep in place of a record. `None` if it must
+    /// be recorded, because it differs from the recorded run in more than its time.
+    pub async fn as_idle(&self, job: &JobId, run: &LastRun, tick: Tick) -> Result<Option<IdleRun>> {
+        let is_repeated = |former: &Run| {
+            let age = run.started_at.duration_since(former.started_at);
+            (former.messages, former.caught_up_at) == (0, Some(former.started_at))
+                && former.warnings == run.warnings
+                && former.tick.as_ref().map(discriminant) == Some(discriminant(&tick))
+                && (SignedDuration::ZERO..MAX_IDLE).contains(&age)
+        };
+        let former = self.fetch(job_prefix(job)).await?.filter(is_repeated);
+        Ok(former.map(|former| IdleRun(former.started_at.as_millisecond(), run.started_at.as_millisecond(), run.ms)))
     }
 
-    pub async fn last_tick(&self, job: &JobId) -> Result<Option<Tick>> {
-        Ok(self.fetch::<Run>(job_prefix(job)).await?.and_then(|run_row| run_row.tick))
+    pub async fn last_run(&self, job: &JobId) -> Result<Option<LastRun>> {
+        let (job, idle) = (job.clone(), self.idle_runs().await?);
+        self.read(move |tx| last_run(tx, &job, &idle)).await
+    }
+
+    pub async fn last_tick(&self, job: &JobId, idle: &IdleRuns) -> Result<Option<Tick>> {
+        Ok(self.fetch::<Run>(job_prefix(job)).await?.and_then(|row| row.repeated(job, idle).tick))
     }
 
     /// Records why a delivery's keys match no document, or that they match again.
     pub async fn set_key_mismatch(&self, job: &JobId, problem: Option<Problem>) -> Result<()> {
-        let former = self.key_mismatch(job).await?;
+        let id = job.clone();
+        let former = self.read(move |tx| key_mismatch(tx, &id)).await?;
         if former.as_ref().map(|(problem, _)| problem) == problem.as_ref() {
             return Ok(());
         }
@@ -227,11 +262,6 @@ impl StatusStore {
             None => tx.remove::<KeyMismatch>(&key),
         })
         .await
-    }
-
-    pub async fn key_mismatch(&self, job: &JobId) -> Result<Option<(Problem, Timestamp)>> {
-        let found = self.fetch(job_prefix(job)).await?;
-        Ok(found.map(|KeyMismatch { problem, since }| (problem, since)))
     }
 
     /// Records a test that took `ms`, with the version that the server reported.
@@ -306,10 +336,12 @@ pub(crate) fn forget(tx: &Tx, Queue { role, id }: &Queue) -> Result<()> {
 }
 
 pub(crate) fn rename_checks(tx: &Tx, from: &str, to: &str) -> Result<()> {
+    tx.rename::<Notices>(from, to)?;
     tx.rename::<Checks>(from, to)
 }
 
 pub(crate) fn forget_checks(tx: &Tx, application: &str) -> Result<()> {
+    notice::forget(tx, application)?;
     tx.remove::<Checks>(application)
 }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use eclusa_config::Application;
 use eclusa_core::{JobId, JobName, Problem, Result, Role, problem};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::{DisplayFromStr, serde_as};
 
@@ -34,6 +35,9 @@ struct Identity {
     #[serde_as(as = "DisplayFromStr")]
     name: JobName,
     state: State,
+    /// Since when the job has been active with a `host.expect_every`. No earlier silence counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expects_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -127,6 +131,12 @@ impl JobRevision {
 }
 
 impl DefinitionStore {
+    /// Since when a job has been expecting messages, if it is.
+    pub async fn expects_since(&self, queue: &Queue) -> Result<Option<Timestamp>> {
+        let identity = self.fetch::<Identity>(queue.to_string()).await?;
+        Ok(identity.and_then(|identity| identity.expects_since))
+    }
+
     /// Fails with `job_disabled` if the job has been paused, removed or restarted since its revision.
     pub async fn expect_active(&self, job: JobRevision) -> Result<()> {
         self.read(move |tx| job.expect_active(tx)).await
@@ -171,15 +181,20 @@ pub(crate) fn update(tx: &Tx, name: &str, row: &ApplicationRow) -> Result<()> {
         Identity::all_in(tx, name)?.into_iter().partition(Identity::is_deleted);
     let mut known: HashMap<_, _> = known.into_iter().map(|job| (job.queue.clone(), job)).collect();
     // An application that cannot be read has no job that can run.
-    let jobs = Application::read(name, &row.definition).map(|read| read.jobs).unwrap_or_default();
-    let enabled: HashMap<_, _> =
-        jobs.into_iter().map(|job| (row.queue(job.role, &job.name), job.enabled)).collect();
+    let read = Application::read(name, &row.definition);
+    let (jobs, notify) = read.map(|read| (read.jobs, read.notify)).unwrap_or_default();
+    let jobs: HashMap<_, _> =
+        jobs.into_iter().map(|job| (row.queue(job.role, &job.name), job)).collect();
+    if notify.is_empty() {
+        crate::notice::forget(tx, name)?;
+    }
 
     let mut successors = BTreeMap::<String, BTreeSet<String>>::new();
     let mut taken = HashSet::new();
     for (queue, name) in row.queues(name) {
         let former = known.remove(&queue);
-        let state = match (enabled.get(&queue), former.as_ref().map(|former| former.state)) {
+        let job = jobs.get(&queue);
+        let state = match (job.map(|job| job.enabled), former.as_ref().map(|former| former.state)) {
             (Some(true), Some(active @ State::Active { .. })) => active,
             (Some(true), _) => State::Active { since: row.revision },
             (Some(false), _) => State::Paused,
@@ -191,7 +206,10 @@ pub(crate) fn update(tx: &Tx, name: &str, row: &ApplicationRow) -> Result<()> {
         if former.as_ref().is_none_or(|former| former.name != name) {
             taken.insert(name.clone());
         }
-        let identity = Identity { queue, name, state };
+        let expects = job.is_some_and(|job| job.enabled && job.host.expectation.is_some());
+        let since = former.as_ref().and_then(|former| former.expects_since);
+        let expects_since = expects.then(|| since.unwrap_or_else(Timestamp::now));
+        let identity = Identity { queue, name, state, expects_since };
         if former.as_ref() != Some(&identity) {
             identity.save(tx)?;
         }
@@ -245,7 +263,7 @@ pub(crate) fn with_state(tx: &Tx) -> Result<HashSet<Queue>> {
 pub(crate) fn adopt_deleted(tx: &Tx, queue: Queue) -> Result<()> {
     let name = queue.id.first_name();
     token::follow_application(tx, &name.application, None)?;
-    Identity { name, queue, state: State::Paused }.delete(tx)
+    Identity { name, queue, state: State::Paused, expects_since: None }.delete(tx)
 }
 
 /// Removes the ledgers of deleted jobs that have no message left. Their identities go after

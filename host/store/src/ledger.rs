@@ -83,6 +83,9 @@ pub(crate) struct Ledger {
     pub(crate) queue: Queue,
     /// The sequence of the queue's newest chunk.
     pub(crate) sequence: i64,
+    /// When that chunk came. Unlike the sequence, it follows a clock that is set back.
+    #[serde(default)]
+    pub(crate) received_at: Option<i64>,
     pub(crate) sums: Sums,
     /// Why the last attempt stalled.
     #[serde_as(as = "Option<AsProblem>")]
@@ -172,6 +175,7 @@ impl Ledger {
         let new = || Self {
             queue: queue.clone(),
             sequence: 0,
+            received_at: None,
             sums: Sums::default(),
             stall: None,
             stalled_since: None,
@@ -189,6 +193,7 @@ impl Ledger {
 
     /// Returns the sequence of a new chunk at the end of the queue.
     pub(crate) fn next_sequence(&mut self) -> i64 {
+        self.received_at = Some(now());
         self.sequence = Timestamp::now().as_microsecond().max(self.sequence + 1);
         self.sequence
     }

@@ -2,7 +2,7 @@
 //!
 //! A revision is immutable. It holds no secret and no `enabled`, so a change of those makes none.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config::{Application, Job, Section};
 use eclusa_core::{JobId, JobName, Result, Role, problem};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::records::{Record, Tx, Walk};
-use crate::{ApplicationRow, DefinitionStore, JobIds, identity};
+use crate::{ApplicationRow, DefinitionStore, JobIds, KeptKeys, identity};
 use eclusa_keyspace::{Order, prefixed};
 
 /// The most revisions of an application, apart from the older ones that a probation compares with.
@@ -28,10 +28,10 @@ pub struct RevisionRow {
     pub definition: Value,
     pub versions: BTreeMap<String, Version>,
     pub ids: JobIds,
-    /// By [`route_key`](Self::route_key), the id of each job in a `deliver_to` or a `copy_to`. Those
+    /// By [`route_key`](Self::route_key), the id of each job that a job [names](Job::referenced). Those
     /// jobs may have been renamed since.
     pub routes: BTreeMap<String, Vec<JobId>>,
-    pub kept_formats: BTreeSet<JobId>,
+    pub kept_keys: KeptKeys,
     /// The earlier revision that a rollback has brought back.
     pub restores: Option<u64>,
     /// The revision that a rollback goes to. After a rollback it is the one before the restored
@@ -59,6 +59,9 @@ pub enum Restores {
 }
 
 impl RevisionRow {
+    /// The key in [`routes`](Self::routes) of the application's `notify`. No job can have this name.
+    pub const NOTIFY: &str = "(notify)";
+
     /// A collector and a delivery can have the same name.
     pub fn route_key(job: &Job) -> String {
         match job.role {
@@ -76,7 +79,8 @@ impl RevisionRow {
     /// Each value as text, by its path. The order of keys matters only within a value, as in a sort.
     fn settings(&self) -> BTreeMap<Vec<&str>, String> {
         let mut settings = BTreeMap::new();
-        for (key, value) in entries(&self.definition).filter(|(key, _)| *key != "versions") {
+        let is_setting = |(key, _): &(&str, _)| !["versions", "notify"].contains(key);
+        for (key, value) in entries(&self.definition).filter(is_setting) {
             if !Section::ALL.iter().any(|section| section.key() == key) {
                 settings.insert(vec![key], value.to_string());
                 continue;
@@ -120,7 +124,7 @@ pub(crate) fn make(tx: &Tx, name: &str, row: &mut ApplicationRow, origin: Origin
         versions: row.versions(),
         ids: row.ids.clone(),
         routes: routes(tx, name, row)?,
-        kept_formats: row.kept_formats.clone(),
+        kept_keys: row.kept_keys.clone(),
         restores: None,
         parent: latest.as_ref().map(|latest| latest.number),
     };
@@ -156,8 +160,14 @@ fn routes(tx: &Tx, name: &str, row: &ApplicationRow) -> Result<BTreeMap<String, 
         Ok(foreign[route].clone())
     };
     let mut routes = BTreeMap::new();
-    for job in Application::read(name, &row.definition).into_iter().flat_map(|read| read.jobs) {
-        let ids = job.routes().iter().filter_map(|route| id_of(route).transpose());
+    let Ok(Application { jobs, notify, .. }) = Application::read(name, &row.definition) else {
+        return Ok(routes);
+    };
+    let ids = notify.iter().filter_map(|target| id_of(target).transpose());
+    let ids = ids.collect::<Result<Vec<_>>>()?;
+    routes.extend((!ids.is_empty()).then_some((RevisionRow::NOTIFY.into(), ids)));
+    for job in jobs {
+        let ids = job.referenced().filter_map(|(_, route)| id_of(route).transpose());
         let ids = ids.collect::<Result<Vec<_>>>()?;
         routes.extend((!ids.is_empty()).then_some((RevisionRow::route_key(&job), ids)));
     }

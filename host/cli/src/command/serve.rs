@@ -4,20 +4,21 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use eclusa::{Builder, Result, Runtime};
-use eclusa_core::problem;
 use eclusa_core::secret::read_or_generate;
 use eclusa_core::time::duration;
+use eclusa_core::{Code, problem};
 use eclusa_http as http;
 use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::options::{Options, With};
+use crate::options::{Options, With, given_or_in_file};
 
 /// Run the schedules, the keep-alives, the outbox and the HTTP API
 ///
 /// Every route but /healthz and /readyz needs a bearer token: one from "eclusa token", or the
-/// service's own, which is ECLUSA_TOKEN or else is made in the file "token" of the data folder.
+/// service's own, which is ECLUSA_TOKEN, or is in the file that ECLUSA_TOKEN_FILE names, or else is
+/// made in the file "token" of the data folder.
 /// SIGTERM or Ctrl-C ends it gracefully.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -56,11 +57,14 @@ impl Serve {
     }
 
     pub(super) async fn run(self, runtime: &Runtime, options: &Options) -> Result<ExitCode> {
-        // The service must start on a full disk, so that it can report that and free space.
-        if let Err(problem) = runtime.ready().await
-            && problem.details().get("reason").is_none_or(|why| why != "full")
-        {
-            return Err(problem);
+        // The service must start on a full disk or without its key, so that it can report that and
+        // be mended.
+        if let Err(problem) = runtime.ready().await {
+            let is_full = problem.details().get("reason").is_some_and(|why| why == "full");
+            if problem.is(Code::StoreFailed) && !is_full {
+                return Err(problem);
+            }
+            tracing::error!(%problem, hint = problem.hint(options.language()), "not ready");
         }
         let tls = self.tls_certificate.zip(self.tls_key);
         let tls = tls.map(|(chain, key)| http::acceptor(&chain, &key)).transpose()?;
@@ -95,9 +99,11 @@ impl Serve {
 /// The bearer token, and where an operator finds it.
 fn token(options: &Options) -> Result<(String, String)> {
     let file = options.data()?.join("token");
-    match std::env::var("ECLUSA_TOKEN").unwrap_or_default().trim() {
-        "" => Ok((read_or_generate(&file)?.expose_secret().to_owned(), file.display().to_string())),
-        given => Ok((given.into(), "ECLUSA_TOKEN".into())),
+    match given_or_in_file(std::env::var("ECLUSA_TOKEN").ok().as_deref(), "ECLUSA_TOKEN_FILE")? {
+        None => {
+            Ok((read_or_generate(&file)?.expose_secret().to_owned(), file.display().to_string()))
+        }
+        Some(given) => Ok((given, "ECLUSA_TOKEN".into())),
     }
 }
 

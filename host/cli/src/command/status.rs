@@ -21,9 +21,9 @@ pub(crate) struct Status {
     /// Only this application or mirror
     #[arg(value_name = "APP")]
     application: Option<String>,
-    /// Exit with 1 if anything is wrong
+    /// Exit with 1 if anything is wrong, and with 2 if the store has no configuration
     #[arg(long)]
-    check: bool,
+    pub(super) check: bool,
 }
 
 impl Status {

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::edited::placed_in;
+use super::notify::retarget;
 use super::webhook::{GivenSecrets, given_url};
 use super::{Draft, left_out};
 
@@ -148,7 +149,7 @@ impl Draft<'_> {
         renamed
     }
 
-    /// Rewrites each `deliver_to` and `copy_to` that names a renamed job, unless this change gives it anew.
+    /// Rewrites each route and `notify` that names a renamed job, unless this change gives it anew.
     pub(super) fn follow_renames(&mut self) {
         let renamed = self.renamed_deliveries();
         if renamed.is_empty() {
@@ -157,13 +158,14 @@ impl Draft<'_> {
         for (name, row) in &mut self.stored.applications {
             if self.is_rename || !self.applied.applications.contains(name) {
                 reroute(name, &mut row.definition, |_, _, route| renamed.get(route).cloned());
+                retarget(name, &mut row.definition, |_, target| renamed.get(target).cloned());
             }
         }
     }
 }
 
 /// Replaces the routes of an application's jobs for which `replace` gives another. It gets
-/// the job, and the route's position and name.
+/// the job, and the route's position among [all that it names](Job::referenced), and its name.
 pub(super) fn reroute(
     name: &str,
     definition: &mut Value,
@@ -171,16 +173,18 @@ pub(super) fn reroute(
 ) {
     let Ok(application) = Application::read(name, definition) else { return };
     for job in &application.jobs {
-        let former = job.routes().iter().enumerate();
-        let routes =
-            former.map(|(at, route)| replace(job, at, route).unwrap_or_else(|| route.clone()));
-        let routes = Vec::from_iter(routes);
-        if routes != job.routes() {
+        let mut positions = 0..;
+        for (key, former) in job.references() {
+            let replaced = |(route, at): (&JobName, _)| replace(job, at, route).unwrap_or_else(|| route.clone());
+            let routes = Vec::from_iter(former.iter().zip(&mut positions).map(replaced));
+            if routes == former {
+                continue;
+            }
             let short = |route: JobName| {
                 if route.application == name { route.job } else { route.to_string() }
             };
             let keys = &mut definition[job.section().key()][&job.name.job];
-            *job.routes_key().split('.').fold(keys, |table, key| &mut table[key]) =
+            *key.split('.').fold(keys, |table, key| &mut table[key]) =
                 routes.into_iter().map(short).collect();
         }
     }

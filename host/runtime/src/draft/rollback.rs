@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::Draft;
 use super::identity::reroute;
+use super::notify::retarget;
 
 pub(super) struct Restoring {
     pub(super) versions: BTreeMap<String, Version>,
@@ -25,12 +26,12 @@ impl Draft<'_> {
         revision: RevisionRow,
         may_rewind: bool,
     ) -> Result<()> {
-        let RevisionRow { number, at, mut definition, versions, ids, routes, kept_formats, .. } =
+        let RevisionRow { number, at, mut definition, versions, ids, routes, kept_keys, .. } =
             revision;
         let mut row = self.stored.application(name)?.clone();
         let present = row.clone();
         restore_names(name, &mut row, &ids, &definition)?;
-        row.kept_formats.extend(kept_formats);
+        row.kept_keys.extend(kept_keys);
         keep_enabled(name, &mut definition, &row, &present);
         self.stored.applications.insert(name.to_owned(), row);
         let applications = self.stored.applications.iter();
@@ -40,6 +41,9 @@ impl Draft<'_> {
             names
                 .get(&Queue::delivery(routes.get(&RevisionRow::route_key(job))?.get(index)?))
                 .cloned()
+        });
+        retarget(name, &mut definition, |index, _| {
+            names.get(&Queue::delivery(routes.get(RevisionRow::NOTIFY)?.get(index)?)).cloned()
         });
 
         self.restoring = Some(Restoring { versions, may_rewind });

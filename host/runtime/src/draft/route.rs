@@ -11,7 +11,7 @@ use eclusa_store::Definitions;
 use super::{Draft, bad_reference, find_job};
 
 impl Draft<'_> {
-    /// Fails if a job delivers or copies to a delivery or a webhook that will not exist.
+    /// Fails if a job delivers, copies or replies to a delivery or a webhook that will not exist.
     pub(super) fn check_routes(&self) -> Result<()> {
         let before = deliveries(&self.before);
         let after = deliveries(&self.stored);
@@ -20,28 +20,27 @@ impl Draft<'_> {
             if !has_removals && !self.applied.applications.contains(name) {
                 continue;
             }
+            self.check_notify(name, &row.definition, [&before, &after])?;
             for job in Application::read(name, &row.definition)?.jobs {
-                let is_of_mirror = |route: &&JobName| {
+                let is_of_mirror = |(_, route): &(_, &JobName)| {
                     self.stored
                         .applications
                         .get(&route.application)
                         .is_some_and(|row| row.destination.is_some())
                 };
                 if !job.is_of_mirror()
-                    && let Some(route) = job.routes().iter().find(is_of_mirror)
+                    && let Some((key, route)) = job.referenced().find(is_of_mirror)
                 {
-                    return Err(at_route(
-                        problem!("config_invalid-mirror_route", name = route),
-                        &job,
-                    ));
+                    let problem = problem!("config_invalid-mirror_route", name = route);
+                    return Err(problem.under(key).under(&job.field()));
                 }
-                let mut routes = job.routes().iter();
-                let Some(route) = routes.find(|route| !after.contains(route)) else { continue };
+                let missing = job.referenced().find(|(_, route)| !after.contains(route));
+                let Some((key, route)) = missing else { continue };
                 let problem = match before.contains(route) {
-                    true => problem!("in_use-delivery", name = route, job = job.name),
+                    true => problem!("in_use-delivery", name = route, job = job.name, key = key),
                     false => bad_reference(not_found("delivery", &route.to_string(), &after)),
                 };
-                return Err(at_route(problem, &job));
+                return Err(problem.under(key).under(&job.field()));
             }
         }
         Ok(())
@@ -135,7 +134,7 @@ fn mismatches(
     warnings.into_iter().filter(|(_, applies)| *applies).map(|(entry, _)| entry)
 }
 
-fn deliveries(all: &Definitions) -> BTreeSet<JobName> {
+pub(super) fn deliveries(all: &Definitions) -> BTreeSet<JobName> {
     let names = all.applications.iter().flat_map(|(application, row)| {
         let jobs = row.jobs(Section::Deliveries).chain(row.jobs(Section::Webhooks));
         jobs.map(|(job, _)| JobName::new(application, job))
@@ -143,6 +142,6 @@ fn deliveries(all: &Definitions) -> BTreeSet<JobName> {
     names.collect()
 }
 
-pub(super) fn at_route(problem: Problem, job: &Job) -> Problem {
+fn at_route(problem: Problem, job: &Job) -> Problem {
     problem.under(job.routes_key()).under(&job.field())
 }
