@@ -13,7 +13,7 @@ const SECRET: &str = "a payload that only operators read";
 
 /// The least role for each route, apart from the API's own table. `A` is an application's path, `M`
 /// a mirror's, `C` a collector's and `D` a delivery's or a webhook's.
-const RULES: [(&str, &str); 6] = [
+const RULES: [(&str, &str); 7] = [
     ("anybody", "GET /healthz, GET /readyz"),
     ("send", "POST D/messages, GET /v1/messages/{id}"),
     ("collect", "POST C/runs, GET C/messages, POST C/ack, POST C/give-back, POST C/refuse"),
@@ -36,19 +36,19 @@ const RULES: [(&str, &str); 6] = [
          POST A/plugin/try, GET /v1/messages, GET /v1/messages/search, GET /v1/messages/causes, \
          POST /v1/messages/retry, POST /v1/messages/discard, POST /v1/messages/{id}/retry, \
          POST /v1/messages/{id}/fail, DELETE /v1/messages/{id}, GET /v1/audit, \
-         POST /v1/connections/{connection}/test, \
+         POST /v1/connections/{connection}/test, GET A/plugins/{plugin}/cases, \
          POST /v1/rollout, POST /v1/rollout/try, POST /v1/rollout/rollback",
     ),
+    ("configure", "PUT C, DELETE C, PUT D, DELETE D, POST C/preview, POST D/preview"),
     (
         "admin",
-        "PUT A, DELETE A, PUT C, DELETE C, PUT D, DELETE D, POST C/preview, POST D/preview, \
-         PUT M, DELETE M, POST M/rename, \
+        "PUT A, DELETE A, PUT M, DELETE M, POST M/rename, \
          POST A/rename, POST C/rename, POST D/rename, POST A/rollback, POST /v1/apply/try, \
          POST /v1/apply, PUT /v1/connections/{connection}, DELETE /v1/connections/{connection}, \
          PUT /v1/connections/{connection}/password, POST /v1/connection-tests, POST /v1/plugins, \
          GET /v1/connections/{connection}/collections, \
          DELETE /v1/plugins/{plugin}, GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{name}, \
-         POST /v1/tokens/{name}/confirm",
+         POST /v1/tokens/{name}/confirm, POST /v1/key/rotate",
     ),
 ];
 
@@ -107,7 +107,13 @@ async fn every_route_has_a_rule_and_keeps_it_for_every_role_and_scope() {
     for role in ["send", "collect", "view", "operate"] {
         tokens.extend([(role, "app/j"), (role, "app"), (role, "")]);
     }
-    for (number, (role, scope)) in tokens.into_iter().chain([("admin", "")]).enumerate() {
+    tokens.extend([("configure", "app"), ("configure", ""), ("admin", "")]);
+    let saved = plant.runtime.export().await.unwrap();
+    for (number, (role, scope)) in tokens.into_iter().enumerate() {
+        // The token before this one may have deleted jobs.
+        if ["configure", "admin"].contains(&role) {
+            plant.runtime.apply(&saved).await.unwrap();
+        }
         let flags =
             format!("--role {role}{}{scope}", if scope.is_empty() { "" } else { " --scope " });
         let client = plant.client(&service, &format!("t{number}"), &flags);
@@ -136,7 +142,8 @@ async fn every_route_has_a_rule_and_keeps_it_for_every_role_and_scope() {
             let least = least_role(method, path);
             let has_role = [least, "admin"].contains(&role)
                 || least == "anybody"
-                || role == "operate" && least != "admin";
+                || role == "configure" && least != "admin"
+                || role == "operate" && !["configure", "admin"].contains(&least);
             let names_one =
                 ["{application}", "{id}", "{connection}"].iter().any(|own| path.contains(own));
             let is_sifted = ["/collectors", "/deliveries", "/webhooks", "/status", "/doctor"]
@@ -150,13 +157,19 @@ async fn every_route_has_a_rule_and_keeps_it_for_every_role_and_scope() {
                 "{role} of {scope:?}: {method} {filled} gave {} {}",
                 reply.status, reply.body
             );
+            // There is no such webhook, and only an admin may add one.
+            let adds_webhook = method == "PUT" && path.ends_with("/webhooks/{job}");
+            let has_role = has_role && (role == "admin" || !adds_webhook);
             assert_eq!(reply.status == 403, !(has_role && is_in_scope), "{about}");
             assert!(reply.status != 401 && reply.status != 500, "{about}");
 
             let said = reply.body.to_string();
             assert!(scope.is_empty() || !said.contains("hidden"), "{about}");
             assert!(scope != "app/j" || !said.contains("unseen"), "{about}");
-            assert!(["operate", "admin"].contains(&role) || !said.contains(SECRET), "{about}");
+            assert!(
+                ["operate", "configure", "admin"].contains(&role) || !said.contains(SECRET),
+                "{about}"
+            );
         }
     }
 }

@@ -275,7 +275,10 @@ fn routes_only_grow_and_ask_for_no_more() {
         let mut then = release.json("openapi.json");
         then["paths"].as_object_mut().unwrap().retain(|path, _| !removals().contains(path));
         let demanded = contract(&mut then);
-        assert_eq!(losses(&then, &now, ""), [""; 0]);
+        // A route that took an admin may take any role now.
+        let mut lost = losses(&then, &now, "");
+        lost.retain(|loss| !loss.contains(r#"/x-role: "admin" became "#));
+        assert_eq!(lost, [""; 0]);
         assert_eq!(demanded.difference(&demands).next(), None);
     }
 }

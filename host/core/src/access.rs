@@ -20,6 +20,8 @@ pub enum TokenRole {
     Operate,
     /// Everything.
     Admin,
+    /// As `Operate`; also save, preview and delete jobs, within what their applications grant.
+    Configure,
 }
 
 impl TokenRole {
@@ -27,7 +29,8 @@ impl TokenRole {
     pub fn includes(self, other: Self) -> bool {
         match self {
             Self::Admin => true,
-            Self::Operate => other != Self::Admin,
+            Self::Configure => other != Self::Admin,
+            Self::Operate => !matches!(other, Self::Admin | Self::Configure),
             Self::Send | Self::Collect | Self::View => self == other,
         }
     }
@@ -39,6 +42,7 @@ impl TokenRole {
             Self::Collect => "collect",
             Self::View => "view",
             Self::Operate => "operate",
+            Self::Configure => "configure",
             Self::Admin => "admin",
         }
     }

@@ -27,7 +27,7 @@ const SERVICE_TOKEN_NAME: &str = "(service)";
 /// Who makes a request. [`authenticate`] puts it in the request, and a handler extracts it.
 #[derive(Clone)]
 pub(crate) struct Caller {
-    /// A runtime that names this caller in the audit log.
+    /// A runtime that names this caller in the audit log, and holds a tenant to its limits.
     pub(crate) runtime: Runtime,
     pub(crate) name: String,
     pub(crate) role: TokenRole,
@@ -107,8 +107,11 @@ pub(crate) async fn authenticate(
         true => (SERVICE_TOKEN_NAME.into(), TokenRole::Admin, Scope::default()),
         false => token().await.map(|token| (token.name, token.role, token.scope))?,
     };
-    let caller =
-        Caller { runtime: api.runtime.on_behalf_of(&format!("token:{name}")), name, role, scope };
+    let mut runtime = api.runtime.on_behalf_of(&format!("token:{name}"));
+    if role == TokenRole::Configure {
+        runtime = runtime.confined_to(scope.clone());
+    }
+    let caller = Caller { runtime, name, role, scope };
     // A long poll stops when its token is revoked. A change that has begun may finish.
     let is_watched = !is_service && request.method() == Method::GET;
     let revoked = async {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use axum::middleware::from_fn_with_state;
-use eclusa::TokenRole::{Admin, Collect, Operate, Send, View};
+use eclusa::TokenRole::{Admin, Collect, Configure, Operate, Send, View};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use crate::access::{self, Rule};
 use crate::{
-    Api, audit, checkpoint, collection, configuration, delivery, messages, mirrors, openapi,
+    Api, audit, checkpoint, collection, configuration, delivery, key, messages, mirrors, openapi,
     plugins, preview, revisions, rollout, search, state, status, tokens, verification,
 };
 
@@ -62,7 +62,7 @@ pub(crate) fn guarded() -> Router {
             state::show_collector_state, state::show_delivery_state, state::show_webhook_state,
             state::clear_collector_state, state::clear_delivery_state, state::clear_webhook_state,
             verification::start_verification, messages::replay, plugins::use_plugin, plugins::roll_back,
-            rollout::roll_out, rollout::roll_back_all;
+            rollout::roll_out, rollout::roll_back_all, search::export_cases;
         Rule::covering(Operate).read_only() => plugins::try_plugin, rollout::try_rollout;
         Rule::filtered(Operate) =>
             messages::retry, messages::fail, messages::discard,
@@ -70,21 +70,23 @@ pub(crate) fn guarded() -> Router {
             search::retry_messages, search::discard_messages, audit::list_audit;
         Rule::filtered(Operate).read_only() => status::test_connection;
 
+        Rule::covering(Configure) =>
+            configuration::put_collector, configuration::delete_collector,
+            configuration::put_delivery, configuration::delete_delivery,
+            configuration::put_webhook, configuration::delete_webhook;
+        Rule::covering(Configure).read_only() =>
+            preview::preview_collector, preview::preview_delivery, preview::preview_webhook;
+
         Rule::covering(Admin) =>
             configuration::apply, configuration::put_connection, configuration::delete_connection,
             configuration::set_password, configuration::list_collections,
             configuration::put_application, configuration::delete_application,
             configuration::put_mirror, configuration::delete_mirror, configuration::rename_mirror,
-            configuration::put_collector, configuration::delete_collector,
-            configuration::put_delivery, configuration::delete_delivery,
-            configuration::put_webhook, configuration::delete_webhook,
             configuration::rename_application, configuration::rename_collector,
             configuration::rename_delivery, configuration::rename_webhook, revisions::roll_back_application,
             plugins::add, plugins::remove, tokens::list_tokens, tokens::create_token,
-            tokens::confirm_token, tokens::revoke_token;
-        Rule::covering(Admin).read_only() =>
-            preview::preview_collector, preview::preview_delivery, preview::preview_webhook, status::test_definition,
-            revisions::try_configuration;
+            tokens::confirm_token, tokens::revoke_token, key::rotate_key;
+        Rule::covering(Admin).read_only() => status::test_definition, revisions::try_configuration;
     }
 }
 

@@ -6,35 +6,41 @@ mod consequences;
 mod copies;
 mod edited;
 mod identity;
+mod kept_keys;
 mod left_out;
 mod loops;
 mod mirror;
+mod notify;
 mod overlaps;
 mod probation;
+mod replies;
 mod rollback;
 mod route;
 mod secret;
 mod service;
+mod tenant;
 mod version;
 mod webhook;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use eclusa_config as config;
-use eclusa_config::{Application, BUILT_IN, Configuration, Mirror, Origin, Section, Table, Under};
-use eclusa_core::{JobId, JobName, Problem, Result, Role};
+use eclusa_config::{Application, Configuration, Mirror, Origin, Section, Table, Under};
+use eclusa_core::{JobName, Problem, Result, Role};
 use eclusa_engine::application::{Host, Step};
 use eclusa_engine::collect;
 use eclusa_sandbox::plugin::BuiltIn;
 use eclusa_sandbox::{Severity, Validation};
-use eclusa_store::{ApplicationRow, Change, Definitions, JobIds, Lease, Pin, Queue, Swap};
+use eclusa_store::{ApplicationRow, Change, Definitions, Lease, Pin, Queue, Swap};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use self::edited::EditedJob;
+pub(crate) use self::kept_keys::KeptKey;
 use self::rollback::Restoring;
 use self::secret::NewSecret;
-pub(crate) use self::secret::load_key;
+pub(crate) use self::secret::{Place, load_keys};
+pub(crate) use self::webhook::address;
 use crate::{Applied, Runtime};
 
 pub(crate) struct Draft<'a> {
@@ -46,6 +52,8 @@ pub(crate) struct Draft<'a> {
     is_rename: bool,
     /// Whether the caller gave a whole configuration, and not a change to what is saved.
     is_whole: bool,
+    /// Whether the change is of a kind that a tenant may make, and within its scope.
+    is_permitted: bool,
     /// Set in a rollback.
     restoring: Option<Restoring>,
     /// The lease on the configuration. `None` in a dry run.
@@ -77,6 +85,7 @@ impl<'a> Draft<'a> {
             is_removal: false,
             is_rename: false,
             is_whole: false,
+            is_permitted: false,
             restoring: None,
             editing,
             before: stored.clone(),
@@ -102,6 +111,7 @@ impl<'a> Draft<'a> {
 
     /// Reports a problem for each connection and each job that has one.
     pub(crate) async fn put(&mut self, configuration: &Configuration) -> Result<()> {
+        self.expect_permitted()?;
         let Configuration { root, origin } = configuration;
         let mut root = Table::new(root);
         let connections = root.table("connections")?;
@@ -157,8 +167,8 @@ impl<'a> Draft<'a> {
         }
         let pins = self.pin(&application).await.under(&field)?;
         let ids = self.identify(&application, &pins, &given).await;
-        let kept_formats = self.keep_formats(name, &mut definition, &ids);
-        if !kept_formats.is_empty() {
+        let kept_keys = self.keep_keys(&application, &mut definition, &ids);
+        if !kept_keys.is_empty() {
             application = Application::read(name, &definition)?;
         }
         let mut secrets = self.put_webhook_secrets(&application, &ids, given)?;
@@ -190,40 +200,12 @@ impl<'a> Draft<'a> {
             pins,
             ids,
             secrets,
-            kept_formats,
+            kept_keys,
             ..former
         };
         self.stored.applications.insert(name.to_owned(), row);
         self.applied.applications.push(name.to_owned());
         Problem::join(problems)
-    }
-
-    /// Restores each `format` that a store upgrade set and the definition leaves out. Returns the
-    /// collectors that still have the `format` from the upgrade.
-    fn keep_formats(
-        &self,
-        application: &str,
-        definition: &mut Value,
-        ids: &JobIds,
-    ) -> BTreeSet<JobId> {
-        let former = self.stored.applications.get(application);
-        let mut kept = former.map(|row| row.kept_formats.clone()).unwrap_or_default();
-        kept.retain(|id| {
-            let Some(job) = ids.name_of(&Queue::collector(id)) else { return false };
-            let collectors = definition.get_mut(Section::Collectors.key());
-            let Some(keys) = collectors.and_then(|all| all.get_mut(job)?.as_object_mut()) else {
-                return true;
-            };
-            let plugin = keys.get("plugin").and_then(Value::as_str);
-            if plugin.is_some_and(|plugin| !["", BUILT_IN].contains(&plugin)) {
-                return false;
-            }
-            if Table::new(keys).get("format").is_none() {
-                keys.insert("format".into(), "simple".into());
-            }
-            keys["format"] == "simple"
-        });
-        kept
     }
 
     /// Validates a step with its plugin and, if the plugin is swapped, checks the checkpoints.
@@ -235,11 +217,12 @@ impl<'a> Draft<'a> {
         step: &config::Step,
         pins: &BTreeMap<String, Pin>,
     ) -> Result<()> {
-        let bound = Step::bind(self.host, application, job, step, pins).await?;
+        let named = |problem| version::naming_version(problem, &step.plugin, pins);
+        let bound = Step::bind(self.host, application, job, step, pins).await.map_err(named)?;
         let is_refusal = |warning: &&Problem| Severity::of(warning) == Some(Severity::Refusal);
         let refusal = bound.validation.warnings.iter().find(is_refusal);
         if let Some(refusal) = refusal.filter(|_| !self.was_saved_as(queue, job)) {
-            return Err(refusal.clone());
+            return Err(named(refusal.clone()));
         }
         let is_match =
             |(of, swap): &(String, Swap)| *of == application.name && swap.plugin == step.plugin;
@@ -292,7 +275,9 @@ impl<'a> Draft<'a> {
         job: &JobName,
         definition: Option<Value>,
     ) -> Result<()> {
+        self.permit(&job.application)?;
         self.expect_editable(job)?;
+        definition.iter().try_for_each(|given| self.check_tenant_keys(section, job, given))?;
         let mut application = self.stored.application(&job.application)?.definition.clone();
         let mut jobs = application[section.key()].as_object().cloned().unwrap_or_default();
         match definition {
@@ -306,6 +291,7 @@ impl<'a> Draft<'a> {
         }
         application[section.key()] = jobs.into();
         self.put_application(&job.application, application, &Origin::Caller).await?;
+        self.check_tenant_job(section, job)?;
         // The other jobs' warnings were given when they were saved.
         let prefix = format!("{}.", section.field(job));
         self.applied.warnings.retain(|warning| {
@@ -323,6 +309,7 @@ impl<'a> Draft<'a> {
         job: Option<(Section, &str)>,
         is_enabled: bool,
     ) -> Result<()> {
+        self.permit(application)?;
         let Some(row) = self.stored.applications.get_mut(application) else { return Ok(()) };
         let keys = match job {
             Some((section, job)) => &mut row.definition[section.key()][job],
@@ -351,9 +338,13 @@ impl<'a> Draft<'a> {
 
     /// Checks the collectors' `deliver_to` routes, and returns all warnings so far.
     pub(crate) async fn route(&mut self) -> Result<&[Problem]> {
+        self.expect_permitted()?;
         self.follow_renames();
-        self.check_routes()?;
-        self.warn_of_routes().await?;
+        let checked = self.check_routes();
+        if checked.is_ok() {
+            self.warn_of_routes().await?;
+        }
+        self.conceal(checked)?;
         Ok(&self.applied.warnings)
     }
 
@@ -365,6 +356,7 @@ impl<'a> Draft<'a> {
             self.note_undone_deliveries();
         }
         self.check_copies()?;
+        Box::pin(self.check_replies()).await?;
         Box::pin(self.check_loops()).await?;
         Box::pin(self.check_shared_mirrors()).await?;
         Box::pin(self.warn_of_other_documents()).await;
@@ -372,7 +364,8 @@ impl<'a> Draft<'a> {
     }
 
     pub(crate) async fn save(mut self) -> Result<Applied> {
-        Box::pin(self.plan()).await?;
+        let planned = Box::pin(self.plan()).await;
+        self.conceal(planned)?;
         let Some(editing) = self.editing.take() else { return Ok(self.applied) };
         self.seal_secrets()?;
         let rows =

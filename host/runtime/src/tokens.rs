@@ -49,13 +49,23 @@ impl Runtime {
         Self { who: who.into(), ..self.clone() }
     }
 
+    /// Returns a handle that changes and previews the configuration only as a token with the role
+    /// `configure` and this scope may. Any other change to the configuration fails with `forbidden`.
+    ///
+    /// It can put, delete, pause and preview the jobs of the applications in `scope`. It cannot add a
+    /// webhook or change its address, allow deletes, write outside an application's `read`, or deliver
+    /// outside `scope`. Its other methods are not limited, such as those for messages and tokens.
+    pub fn confined_to(&self, scope: Scope) -> Self {
+        Self { tenant: Some(scope.into()), ..self.clone() }
+    }
+
     /// Returns a page of the audit log, newest first.
     pub async fn audit(&self, filter: AuditFilter) -> Result<Audit> {
         self.host.store.audit.page(filter).await
     }
 
-    /// Creates a token for the HTTP API. An admin token cannot have a scope, since anyone who edits
-    /// a job can name any connection.
+    /// Creates a token for the HTTP API. An admin token cannot have a scope, since it can name any
+    /// connection. The scope of the role `configure` has only whole applications.
     ///
     /// Fails with `config_invalid` if the name, the scope or the lifetime is invalid, or with
     /// `in_use` if the name is taken.
@@ -69,6 +79,11 @@ impl Runtime {
         check_name(name).under("name")?;
         if role == TokenRole::Admin && !scope.names().is_empty() {
             return Err(problem!("config_invalid-admin_scope").under("scope"));
+        }
+        if role == TokenRole::Configure
+            && let Some(job) = scope.names().iter().find(|name| name.contains('/'))
+        {
+            return Err(problem!("config_invalid-configure_scope", name = job).under("scope"));
         }
         let created_at = Timestamp::now();
         let end = |lifetime: Duration| {

@@ -17,7 +17,7 @@ pub(crate) enum Command {
     Create {
         /// What the audit log will call it
         name: String,
-        /// send, collect, view, operate or admin
+        /// send, collect, view, operate, configure or admin
         #[arg(long, value_parser = role)]
         role: TokenRole,
         /// An application or a job that it may reach; repeat it for more [default: everything]
@@ -70,7 +70,7 @@ impl Command {
 
 fn role(name: &str) -> Result<TokenRole, &'static str> {
     let role = serde_json::from_value(name.to_lowercase().into());
-    role.map_err(|_| "use send, collect, view, operate or admin")
+    role.map_err(|_| "use send, collect, view, operate, configure or admin")
 }
 
 fn row(Token { name, role, scope, expires_at, confirmed, .. }: &Token) -> [String; 4] {

@@ -17,6 +17,7 @@ impl Draft<'_> {
         section: Section,
         job: &JobName,
     ) -> Result<bool> {
+        self.permit(&job.application)?;
         let role = section.role();
         let row = self.stored.applications.get_mut(&job.application);
         let Some(row) = row.filter(|row| row.section_of(role, &job.job).is_none()) else {
