@@ -19,10 +19,10 @@ export const session = {
 
 /**
  * Whether the caller's role reaches this far. The server decides; this only hides what it would refuse.
- * @param {"view" | "operate" | "admin"} role
+ * @param {"view" | "operate" | "configure" | "admin"} role
  */
 export function may(role) {
-  const roles = ["view", "operate", "admin"];
+  const roles = ["view", "operate", "configure", "admin"];
   return roles.indexOf(session.caller?.role ?? "") >= roles.indexOf(role);
 }
 

@@ -1,8 +1,10 @@
 // The host's own keys, as fields.
 
+import { isSink } from "./jobs.js";
+import { namesOf } from "./json.js";
 import { t } from "./words.js";
 
-/** @import { Field } from "./types.js" */
+/** @import { Field, Job } from "./types.js" */
 
 /**
  * By key. Hints are reworded with these labels too, so each key has one name everywhere.
@@ -61,6 +63,11 @@ const described = () => ({
     kind: "json",
     help: t('A JSON object, such as {"line": "L1"}.'),
   },
+  notify: {
+    label: t("Notifies"),
+    kind: "several",
+    help: t("They get a message when a job becomes wrong, and when it recovers."),
+  },
   "limits.memory": { label: t("Memory of a call"), preset: "256MiB" },
   "limits.cpu": { label: t("Computing time of a call"), preset: "5s" },
   "limits.wall_time": { label: t("Whole time of a call"), preset: "10m" },
@@ -117,6 +124,19 @@ const described = () => ({
     label: t("Verify every"),
     help: t("Such as 24h. Left blank, only on request."),
   },
+  "host.expect_every": {
+    label: t("Expects a message every"),
+    help: t("Such as 10m. A longer silence makes the job wrong."),
+  },
+  "host.expect_during": {
+    label: t("Working hours"),
+    help: t("A cron expression, such as * 6-21 * * MON-FRI. Only those minutes count as silence."),
+  },
+  "host.time_zone": {
+    label: t("Zone of those hours"),
+    help: t("Left blank, that of the timetable, or UTC."),
+    suggestions: Intl.supportedValuesOf("timeZone"),
+  },
   "host.allow_delete": { label: t("May delete documents"), kind: "flag", preset: false },
   "host.lookup": { label: t("Collections for lookups"), help: t("With commas between them.") },
 
@@ -159,6 +179,45 @@ const described = () => ({
     preset: 1,
     help: t("More than one gives up their order."),
   },
+  method: {
+    label: t("Method"),
+    kind: "choice",
+    preset: "POST",
+    choices: ["POST", "PUT", "PATCH", "DELETE"].map((method) => [method, method]),
+  },
+  reply_to: {
+    label: t("Gives each answer to"),
+    kind: "several",
+    help: t("They get what was sent, the status and the body."),
+  },
+  signed: { label: t("Sign the requests"), kind: "flag" },
+  previous_secret: {
+    label: t("Previous signing secret"),
+    kind: "password",
+    help: t("It signs too, until you clear it."),
+  },
+  batch_format: {
+    label: t("Format of a batch"),
+    kind: "choice",
+    preset: "array",
+    choices: [
+      ["array", t("A JSON array")],
+      ["lines", "JSON Lines"],
+    ],
+  },
+  final_statuses: {
+    label: t("Final statuses"),
+    help: t("Such as 400, 404. A message that gets one of them is dead at once."),
+  },
+  proxy: {
+    label: "Proxy",
+    help: t("Such as http://user@proxy.site:3128. Left blank, the service's own; false for none."),
+  },
+  proxy_password: { label: t("Proxy's password"), kind: "password" },
+  "oauth2.token_url": { label: t("OAuth2 token URL") },
+  "oauth2.client_id": { label: t("OAuth2 client id") },
+  "oauth2.client_secret": { label: t("OAuth2 client secret"), kind: "password" },
+  "oauth2.scope": { label: t("OAuth2 scope") },
 });
 
 /** @typedef {keyof ReturnType<typeof described>} Key */
@@ -175,6 +234,19 @@ export function fields(keys, common = {}) {
 
 /** @type {(key: Key, own?: Partial<Field>) => Field} */
 export const field = (key, own) => fields([key], own)[0];
+
+/**
+ * A choice among the deliveries and webhooks. Those of the same application go by their short names.
+ * @type {(key: Key, application: string | undefined, jobs: Job[]) => Field}
+ */
+export function jobsField(key, application, jobs) {
+  /** @param {string} name */
+  const short = (name) => (name.startsWith(`${application}/`) ? name.split("/")[1] : name);
+  return field(key, {
+    choices: jobs.filter(isSink).map(({ name }) => [short(name), short(name)]),
+    read: (keys) => namesOf(keys[key]).map(short),
+  });
+}
 
 export const hostFields = () => fields(/** @type {Key[]} */ (Object.keys(described())));
 

@@ -48,7 +48,7 @@ export class ItemForm extends Form {
     });
     this.kind = kind;
     this.savedName = name;
-    this.isFixed = !may("admin");
+    this.isFixed = !may(kind.application ? "configure" : "admin");
   }
 
   /** @param {AbortSignal} signal */
@@ -186,7 +186,7 @@ export class ItemForm extends Form {
   /** A connection cannot be renamed, and unsaved edits would be lost. */
   #renaming() {
     const { section, application = this.name } = this.kind;
-    if (section === "connections" || !this.savedName || this.isDirty) {
+    if (!may("admin") || section === "connections" || !this.savedName || this.isDirty) {
       return null;
     }
     const item =

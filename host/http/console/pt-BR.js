@@ -36,10 +36,13 @@ export const PORTUGUESE = {
   "{time} ago": "há {time}",
   "A collector's checkpoints go with it.": "Os checkpoints de uma coleta vão junto com ela.",
   "A connection is one database on one server.": "Uma conexão é um database em um servidor.",
+  "A cron expression, such as * 6-21 * * MON-FRI. Only those minutes count as silence.":
+    "Uma expressão cron, como * 6-21 * * MON-FRI. Só esses minutos contam como silêncio.",
   "A date, or a value of the watermark's field. Left blank, as a new collector would.":
     "Uma data, ou um valor do campo da marca d’água. Em branco, como uma coleta nova.",
   "A document is marked only while this field is as it was read.":
     "O documento só é marcado se este campo ainda estiver como foi lido.",
+  "A JSON array": "Um array JSON",
   'A JSON object, such as {"line": "L1"}.': 'Um objeto JSON, como {"linha": "L1"}.',
   'A JSON object, such as {"X-Site": "7"}. Leave *** to keep a stored value.':
     'Um objeto JSON, como {"X-Site": "7"}. Deixe *** para manter um valor guardado.',
@@ -173,6 +176,7 @@ export const PORTUGUESE = {
     "Toda coleta e entrega de {name} que usa este plugin passa para {version}.",
   Everything: "Tudo",
   "Everything is working.": "Tudo está funcionando.",
+  "Expects a message every": "Espera uma mensagem a cada",
   expired: "expirado",
   Expires: "Expira em",
   "Expires after": "Expira depois de",
@@ -181,12 +185,14 @@ export const PORTUGUESE = {
   failed: "falhou",
   Failed: "Com falha",
   Field: "Campo",
+  "Final statuses": "Status definitivos",
   "Following {count} collection(s)": "Acompanhando {count} coleção(ões)",
   "for {time}": "há {time}",
   "For a server whose certificate comes from an internal CA.":
     "Para servidor cujo certificado vem de uma CA interna.",
   "Forget them": "Esquecê-los",
   "Forget what {name} has set aside?": "Esquecer o que {name} pôs de lado?",
+  "Format of a batch": "Formato de um lote",
   Found: "Encontrado",
   "Give it a name": "Informe um nome",
   "Give the updates up": "Desistir das marcações",
@@ -238,11 +244,13 @@ export const PORTUGUESE = {
     "Chaves e textos vão entre aspas duplas retas, com vírgulas entre os itens.",
   Kind: "Tipo",
   Lag: "Atraso",
+  "Last message": "Última mensagem",
   "Last run": "Última execução",
   "Last verification": "Última verificação",
   Leave: "Sair sem salvar",
   "Leave without saving?": "Sair sem salvar?",
   "Left blank, one.": "Em branco, uma.",
+  "Left blank, that of the timetable, or UTC.": "Em branco, o da agenda, ou UTC.",
   "Left blank, the stored one stays, unless the address or whom it signs in as changes.":
     "Em branco, o valor guardado permanece, salvo se o endereço ou a identidade usada mudarem.",
   "Left, as newer ones have written over them":
@@ -266,6 +274,7 @@ export const PORTUGUESE = {
     "As mensagens aparecem aqui quando uma coleta ou um cliente as põe na fila de saída.",
   "Messages in a request": "Mensagens por requisição",
   "Messages of that run": "Mensagens dessa execução",
+  Method: "Método",
   Mirror: "Espelho",
   Mirrors: "Espelhos",
   Missing: "Ausentes",
@@ -318,6 +327,11 @@ export const PORTUGUESE = {
   "Nothing to mend": "Nada a corrigir",
   "Nothing will then say that those documents were not handed over.":
     "Nada mais dirá que esses documentos não foram repassados.",
+  Notifies: "Notifica",
+  "OAuth2 client id": "Id do cliente OAuth2",
+  "OAuth2 client secret": "Segredo do cliente OAuth2",
+  "OAuth2 scope": "Escopo OAuth2",
+  "OAuth2 token URL": "URL do token OAuth2",
   Older: "Mais antigas",
   "Once they are collected": "Assim que forem coletados",
   "Once they are delivered": "Só depois de entregues",
@@ -355,8 +369,10 @@ export const PORTUGUESE = {
   Position: "Posição",
   "Post-collect update": "Comando pós-coleta",
   Preview: "Pré-visualizar",
+  "Previous signing secret": "Segredo de assinatura anterior",
   "Problem's code": "Código do problema",
   Progress: "Progresso",
+  "Proxy's password": "Senha do proxy",
   Queue: "Fila",
   "Read the test collection": "Ler a coleção de teste",
   "Reads or writes": "Lê ou grava",
@@ -427,10 +443,17 @@ export const PORTUGUESE = {
   "Sign in": "Entrar",
   "Sign out": "Sair",
   signed: "assinado",
+  "Gives each answer to": "Entrega cada resposta a",
+  "They get what was sent, the status and the body.":
+    "Elas recebem o que foi enviado, o status e o corpo.",
+  "Sign the requests": "Assinar as requisições",
+  "Such as 400, 404. A message that gets one of them is dead at once.":
+    "Como 400, 404. Uma mensagem que recebe um deles morre na hora.",
+  "Such as http://user@proxy.site:3128. Left blank, the service's own; false for none.":
+    "Como http://usuario@proxy.site:3128. Em branco, o do serviço; false para nenhum.",
   "Signing secret": "Segredo da assinatura",
   Since: "Desde",
   "Size of a message": "Tamanho da mensagem",
-  Skipped: "Ignorados",
   "Somebody else has changed a field that you are editing.":
     "Outra pessoa alterou um campo que você está editando.",
   "Something is paused in: {names}.": "Há algo pausado em: {names}.",
@@ -443,12 +466,15 @@ export const PORTUGUESE = {
   State: "Estado",
   "Still changing": "Ainda mudando",
   Subject: "Alvo",
+  "Such as 10m. A longer silence makes the job wrong.":
+    "Como 10m. Um silêncio mais longo conta como falha da tarefa.",
   "Such as 24h. Left blank, only on request.": "Como 24h. Em branco, só quando alguém pedir.",
   "Such as 5s. Or use cron.": "Como 5s. Ou use cron.",
   "Such as 90d. Left blank, never.": "Como 90d. Em branco, nunca.",
   Swap: "Trocar",
   "Swap {name} to {version}?": "Trocar {name} para {version}?",
   swapped: "troca",
+  "Tenant: also edits jobs": "Locatário: também edita tarefas",
   Test: "Testar",
   "Test collection": "Coleção de teste",
   "tested {time} ago": "testada há {time}",
@@ -497,6 +523,8 @@ export const PORTUGUESE = {
   "There is only the service's own.": "Só existe o do próprio serviço.",
   "There was nothing to compare, so this proves nothing.":
     "Não havia nada para comparar, e isto não prova nada.",
+  "They get a message when a job becomes wrong, and when it recovers.":
+    "Recebem uma mensagem quando uma tarefa falha, e quando ela volta a funcionar.",
   "They may have been written since the backup.": "Elas podem ter sido gravadas depois do backup.",
   "They will never be delivered.": "Elas nunca serão entregues.",
   "This is not valid JSON": "Isto não é um JSON válido",
@@ -566,10 +594,12 @@ export const PORTUGUESE = {
   "With none, the messages wait for a reader.": "Sem nenhuma, as mensagens aguardam um leitor.",
   working: "funcionando",
   "Working applications": "Aplicações funcionando",
+  "Working hours": "Horário de trabalho",
   "Write over what came later": "Sobrescrever o que veio depois",
   "Written only where no newer one has written": "Gravadas só onde nenhuma mais nova gravou",
   "Written per second": "Gravadas por segundo",
   "Written whole": "Gravadas por inteiro",
   wrong: "com problema",
   yes: "sim",
+  "Zone of those hours": "Fuso desse horário",
 };

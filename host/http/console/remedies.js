@@ -24,7 +24,7 @@ import { t } from "./words.js";
 /**
  * @typedef {object} Remedy
  * @property {string} text
- * @property {"view" | "operate" | "admin"} [role] By default `operate`.
+ * @property {"view" | "operate" | "configure" | "admin"} [role] By default `operate`.
  * @property {(path: Path, keys: Keys) => string} [page]
  * @property {(path: Path, keys: Keys) => unknown} [run]
  */
@@ -85,7 +85,7 @@ const remedies = (asked, named) => ({
           page: ({ application, job }) =>
             messagesOf({ job: `${application}/${job}`, state: "delivered" }),
         },
-  delete: { text: t("Delete"), role: "admin", run: deleteJob },
+  delete: { text: t("Delete"), role: "configure", run: deleteJob },
   history: { text: t("History"), role: "view", page: historyPage },
   rollback:
     typeof asked.to === "string"

@@ -80,6 +80,60 @@ scenario("screens follow the role and the scope", { plant }, async (it) => {
   await it.beside("Token", "is for a program");
 });
 
+const erp = { url: "http://127.0.0.1:9/orders", enabled: false };
+const site = { ...plant, webhooks: { erp } };
+
+scenario("a tenant edits its jobs, but no address", { plant: site }, async (it) => {
+  const asked = { name: "cms", role: "configure", scope: ["plant"] };
+  const { token } = await it.api("POST", "tokens", asked);
+  const refused = [];
+  it.page.on("response", (own) => own.status() === 403 && refused.push(own.url()));
+  await it.open("applications", token);
+  await it.see("Add a delivery");
+  assert.equal(await it.page.getByRole("link", { name: "Add a webhook" }).count(), 0);
+  await it.open("application/plant", token);
+  assert(!(await it.field("Keep Alive").isEditable()));
+
+  await it.open("job/plant/webhooks/erp", token);
+  assert(!(await it.field("URL").isEditable()));
+  assert(!(await buttons(it.page)).includes("Rename"));
+  await it.type({ "Expects a message every": "10m" });
+  await it.press("Save");
+  await it.see("erp was saved");
+  assert.deepEqual(await it.api("GET", "applications/plant/webhooks/erp"), {
+    ...erp,
+    host: { expect_every: "10m" },
+  });
+  assert.deepEqual(refused, []);
+});
+
+scenario("an admin points a webhook at an API", { plant: site }, async (it) => {
+  await it.open("job/plant/webhooks/erp");
+  await it.choose("Method", "PUT");
+  await it.field("d").check();
+  await it.type({
+    "Final statuses": "400",
+    "OAuth2 token URL": "http://127.0.0.1:9/token",
+    "OAuth2 client id": "plant",
+    "OAuth2 client secret": "a secret",
+  });
+  await it.press("Save");
+  await it.see("erp was saved");
+  const { method, reply_to, oauth2 } = await it.api("GET", "applications/plant/webhooks/erp");
+  assert.deepEqual(
+    [method, reply_to, oauth2],
+    ["PUT", ["d"], { token_url: "http://127.0.0.1:9/token", client_id: "plant" }],
+  );
+});
+
+scenario("an admin chooses whom an application notifies", { plant: site }, async (it) => {
+  await it.open("application/plant");
+  await it.field("erp").check();
+  await it.press("Save");
+  await it.see("plant was saved");
+  assert.deepEqual((await it.api("GET", "applications/plant")).notify, ["erp"]);
+});
+
 scenario("no other site can act, and the page loads nothing from one", { plant }, async (it) => {
   const policy = (await it.page.goto(it.origin)).headers()["content-security-policy"];
   assert(policy.includes("default-src 'none'") && !policy.includes("unsafe"));

@@ -1,9 +1,9 @@
 import { announce, ask, button, fileButton } from "../action.js";
 import { call, hasAllOf, may } from "../api.js";
 import { h } from "../dom.js";
-import { field, fields } from "../fields.js";
+import { field, fields, jobsField } from "../fields.js";
 import { ItemForm } from "../item.js";
-import { jobLink, kindOf, loadAll, loadMirrors, statusOf } from "../jobs.js";
+import { jobLink, kindOf, loadAll, loadConfiguration, loadMirrors, statusOf } from "../jobs.js";
 import { namesOf, stringify, textOf, valueAt } from "../json.js";
 import { watch } from "../live.js";
 import {
@@ -108,12 +108,12 @@ function jobs(status, all) {
   const adding = row(
     link(t("Add a collector"), address`job/${name}/collectors`, "button"),
     link(t("Add a delivery"), address`job/${name}/deliveries`, "button"),
-    link(t("Add a webhook"), address`job/${name}/webhooks`, "button"),
+    may("admin") && link(t("Add a webhook"), address`job/${name}/webhooks`, "button"),
   );
   return card(
     title,
     list || soft(t("It has no collector and no delivery yet.")),
-    may("admin") && adding,
+    may("configure") && adding,
   );
 }
 
@@ -133,6 +133,7 @@ export async function application(route) {
     const add = () => link(t("Add a connection"), "connection", "button.primary");
     return () => [title(), empty(t("No connections"), t("An application needs one."), add())];
   }
+  const { jobs: all } = await loadConfiguration();
   const fresh = { connection: first.name, keep_alive: "30s" };
   const form = await new ItemForm(
     { section: "applications", list: "applications" },
@@ -142,6 +143,7 @@ export async function application(route) {
       fields: [
         field("connection", { choices: live.value.connections.map((own) => [own.name, own.name]) }),
         ...fields(["keep_alive", "read", "enabled", "variables"]),
+        jobsField("notify", name, all),
         ...fields(["limits.memory", "limits.cpu", "limits.wall_time"], { group: "limits" }),
         ...fields(["limits.cursors", "limits.log", "limits.message"], { group: "limits" }),
       ],

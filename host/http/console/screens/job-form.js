@@ -2,9 +2,9 @@
 
 import { Refusal, call, may, request } from "../api.js";
 import { h } from "../dom.js";
-import { field, fields, secretHelp } from "../fields.js";
+import { field, fields, jobsField, secretHelp } from "../fields.js";
 import { ItemForm } from "../item.js";
-import { isSink, pageOf, routesOf } from "../jobs.js";
+import { pageOf } from "../jobs.js";
 import { keyFor, only, stringify, tableOf, textOf, valueAt, withValue } from "../json.js";
 import { Memo } from "../live.js";
 import { card, notice, working } from "../parts.js";
@@ -32,6 +32,10 @@ const HOST_KEYS = {
   ],
   deliveries: ["plugin", "enabled", "collection", "host", "transformer"],
 };
+
+/** The fields of a webhook that the role `configure` may change, besides its transformer's. */
+const OPEN_KEYS =
+  /^(enabled|transformer|host\..*|batch|batch_format|concurrency|timeout_ms|final_statuses|reply_to)$/;
 
 /** A transformer is a table, or its plugin's name alone.
  * @type {(keys: Keys) => Keys} */
@@ -122,6 +126,7 @@ export class JobForm extends ItemForm {
       scope: plugin,
       choices: this.#versions(plugin).map((own) => [own.version, own.version]),
       help: t("All jobs of the application that use this plugin share its version."),
+      isFixed: !may("admin"),
       read: () => this.#versionInUse(plugin),
       write: (keys) => keys,
     };
@@ -154,27 +159,36 @@ export class JobForm extends ItemForm {
       plugin ? [chooser, version] : [chooser],
     );
     const pipeline = isPipeline(this.saved) ? [field("transformer", { kind: "json" })] : [];
-    return {
-      base,
-      fields: [...this.#own([...choosers, ...pipeline]), ...steps.flatMap(settingsOf)],
-    };
+    const isClosed = this.section === "webhooks" && !may("admin");
+    const own = this.#own([...choosers, ...pipeline]).map((one) =>
+      isClosed && !OPEN_KEYS.test(one.key) ? { ...one, isFixed: true } : one,
+    );
+    return { base, fields: [...own, ...steps.flatMap(settingsOf)] };
   }
 
   /** @type {(choosers: Field[]) => Field[]} */
   #own(choosers) {
     const rare = { group: "rare" };
     const enabled = field("enabled");
+    const expecting = fields(["host.expect_every", "host.expect_during", "host.time_zone"], rare);
     if (this.section === "webhooks") {
       const help = secretHelp(Boolean(this.savedName));
       return [
-        field("url"),
+        ...fields(["url", "method"]),
         field("secret", { help }),
         ...fields(["batch", "concurrency"]),
+        jobsField("reply_to", this.application, this.all.value.jobs),
         ...choosers,
         enabled,
-        ...fields(["timeout_ms", "host.lookup", "secret_url", "headers", "secret_headers"], rare),
+        field("timeout_ms", { ...rare, preset: 30_000 }),
+        ...fields(["final_statuses", "batch_format", "signed", "previous_secret"], rare),
+        ...fields(["host.lookup", "secret_url", "headers", "secret_headers", "proxy"], rare),
+        field("proxy_password", { ...rare, help }),
+        ...fields(["oauth2.token_url", "oauth2.client_id", "oauth2.scope"], rare),
+        field("oauth2.client_secret", { ...rare, help }),
         ...fields(["verify_certificate", "ca_certificate", "client_certificate"], rare),
         field("client_key", { ...rare, help }),
+        ...expecting,
       ];
     }
     const connection = may("admin") && this.#status()?.connection;
@@ -186,6 +200,7 @@ export class JobForm extends ItemForm {
         ...choosers,
         enabled,
         ...fields(["host.allow_delete", "host.lookup"], rare),
+        ...expecting,
       ];
     }
     return [
@@ -193,21 +208,11 @@ export class JobForm extends ItemForm {
       ...choosers,
       field("every"),
       enabled,
-      this.#routes(),
+      jobsField("deliver_to", this.application, this.all.value.jobs),
       ...fields(["cron", "time_zone", "parameters", "host.verify_every", "post_collect"], rare),
       ...fields(["host.mark", "host.version_field", "host.shard_key", "host.read_concern"], rare),
+      ...expecting,
     ];
-  }
-
-  #routes() {
-    const { application } = this;
-    /** @param {string} name */
-    const short = (name) => (name.startsWith(`${application}/`) ? name.split("/")[1] : name);
-    const sinks = this.all.value.jobs.filter(isSink).map(({ name }) => short(name));
-    return field("deliver_to", {
-      choices: sinks.map((name) => [name, name]),
-      read: (keys) => routesOf({ application, keys }).map(short),
-    });
   }
 
   /** The steps whose version is not the one that they would get anyway. */

@@ -66,6 +66,7 @@ export function state(job, status, owner, hasRoutes) {
   );
   const facts = figures({
     [t("Per minute")]: chart(status.rate),
+    [t("Last message")]: status.rate.last_message_at && time(status.rate.last_message_at),
     [t("Pending")]: backlog(name, status, "pending"),
     [t("Dead")]: backlog(name, status, "dead"),
     [t("Last run")]: isCollector && run && time(run.started_at),

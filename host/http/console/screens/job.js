@@ -55,7 +55,7 @@ export async function job({ parts: [application, part, name], signal }) {
         hasRoutes &&
         verification(path, verified.value, h("h2.grow", null, t("Verification"))),
       form.view(() => form.content()),
-      may("admin") ? trial.view() : null,
+      may("configure") ? trial.view() : null,
     ];
   };
 }

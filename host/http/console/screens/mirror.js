@@ -2,8 +2,9 @@
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
-import { field, fields } from "../fields.js";
+import { field, fields, jobsField } from "../fields.js";
 import { ItemForm } from "../item.js";
+import { loadConfiguration } from "../jobs.js";
 import { watch } from "../live.js";
 import { address, card, heading, link } from "../parts.js";
 import { t } from "../words.js";
@@ -14,10 +15,11 @@ import { loadVerification, verification } from "./verification.js";
 
 /** @type {Screen} */
 export async function mirror({ parts: [name], signal }) {
-  const [connections, status, verified] = await Promise.all([
+  const [connections, status, verified, { jobs }] = await Promise.all([
     watch(signal, () => call("get", "/v1/connections")),
     watch(signal, () => call("get", "/v1/status")),
     name ? watch(signal, () => loadVerification({ application: name })) : null,
+    loadConfiguration(),
   ]);
   /** @type {(key: string, label: string) => Field} */
   const connection = (key, label) => {
@@ -30,6 +32,7 @@ export async function mirror({ parts: [name], signal }) {
       connection("to", t("Connection of the copy")),
       ...fields(["origin", "collections", "exclude"]),
       field("host.verify_every", { key: "verify_every" }),
+      jobsField("notify", name, jobs),
     ],
   })).open(signal);
   return () => {

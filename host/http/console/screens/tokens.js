@@ -14,6 +14,7 @@ import { t } from "../words.js";
 const roles = () => ({
   view: t("Viewer"),
   operate: t("Operator"),
+  configure: t("Tenant: also edits jobs"),
   admin: t("Admin"),
   send: t("A program that sends"),
   collect: t("A program that collects"),
@@ -50,7 +51,9 @@ export async function tokens({ signal }) {
         key: "scope",
         label: t("Scope"),
         kind: "several",
-        choices: scopes.map((name) => [name, name]),
+        choices: scopes
+          .filter((name) => own.shown(role()) !== "configure" || !name.includes("/"))
+          .map((name) => [name, name]),
         help: t("With none, everything."),
       },
     ],
