@@ -225,6 +225,7 @@ export const PORTUGUESE = {
     "Ela é guardada cifrada, e não volta a aparecer.",
   "It is then copied again, if the source has it.":
     "Depois ela é copiada de novo, se a origem a tiver.",
+  "It signs too, until you clear it.": "Ele também assina, até que você o apague.",
   "Item {index}": "Item {index}",
   "Instead of the URL, where not even an admin may see its path.":
     "No lugar da URL, quando nem um administrador pode ver o caminho dela.",
@@ -444,6 +445,7 @@ export const PORTUGUESE = {
   "Sign out": "Sair",
   signed: "assinado",
   "Gives each answer to": "Entrega cada resposta a",
+  Skipped: "Ignorados",
   "They get what was sent, the status and the body.":
     "Elas recebem o que foi enviado, o status e o corpo.",
   "Sign the requests": "Assinar as requisições",
