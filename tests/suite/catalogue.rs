@@ -6,7 +6,7 @@ use std::path::Path;
 
 use eclusa_tests::root;
 
-const CRATES: [&str; 7] = [
+const CRATES: [&str; 8] = [
     "host/guard",
     "host/core",
     "guest/sdk",
@@ -14,6 +14,7 @@ const CRATES: [&str; 7] = [
     "guest/jq",
     "guest/json-schema",
     "guest/deadband",
+    "guest/webhook-request",
 ];
 
 /// Each entry's text, by name.

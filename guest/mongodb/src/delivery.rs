@@ -78,7 +78,7 @@ impl eclusa_sdk::Delivery for Delivery {
             (Trait::Objects, mirrors || is_plain && !matches!(mode, Mode::InsertMany)),
             (Trait::Verbatim, is_plain),
             (Trait::Typed, true),
-            (Trait::Bson, mirrors && builder.is_verbatim()),
+            (Trait::Bson, if mirrors { builder.is_verbatim() } else { is_plain }),
             (Trait::Mirror, mirrors),
             (Trait::Coalesces, settings.coalesce),
         ];
@@ -114,14 +114,16 @@ impl eclusa_sdk::Delivery for Delivery {
 
     fn deliver_bson(
         &mut self,
-        event: &RawDocument,
-        _: DateTime,
+        payload: &RawDocument,
+        now: DateTime,
         writes: &mut Writes,
     ) -> Result<(), Problem> {
         match &self.mode {
-            Mode::Mirror(mirror) => mirror.apply_bson(event, writes),
-            _ => Err(problem!("payload_invalid-event", name = "operation")),
+            Mode::Insert | Mode::InsertMany => writes.insert(&self.builder.stamped(payload, now)?),
+            Mode::Keyed(keyed) => keyed.write(&self.builder.stamped(payload, now)?, writes)?,
+            Mode::Mirror(mirror) => mirror.apply_bson(payload, writes)?,
         }
+        Ok(())
     }
 }
 

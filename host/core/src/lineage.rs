@@ -13,3 +13,11 @@ pub struct Lineage {
     /// The cluster time of the last change event, as seconds and an increment.
     pub last_event: Option<(u32, u32)>,
 }
+
+impl Lineage {
+    /// Whether only time has passed between the two.
+    pub fn is_of_same_data(&self, other: &Self) -> bool {
+        (&self.collection, &self.primary, self.last_event)
+            == (&other.collection, &other.primary, other.last_event)
+    }
+}

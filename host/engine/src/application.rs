@@ -22,7 +22,9 @@ use eclusa_core::secret::{KeySource, Sealed};
 use eclusa_core::{JobId, JobName, Result, Role, cores, not_found, problem};
 use eclusa_mongo::{Database, Secret, Secrets};
 use eclusa_sandbox::plugin::{BuiltIn, Plugin, Plugins, check_signature};
-use eclusa_store::{ApplicationRow, ConnectionRow, JobIds, Lease, Pin, Probation, Queue, Store};
+use eclusa_store::{
+    ApplicationRow, ConnectionRow, IdleRuns, JobIds, Lease, Pin, Probation, Queue, Store,
+};
 use indexmap::IndexSet;
 pub use job::{Job, MainStep, Step};
 use parking_lot::Mutex;
@@ -57,6 +59,8 @@ pub struct Host {
     pub changes: broadcast::Sender<Queue>,
     pub(crate) marked_paths: MarkedPaths,
     pub(crate) readers: JobIndex<Readers>,
+    /// Those that are not yet saved.
+    pub(crate) idle_runs: Mutex<IdleRuns>,
     snapshots: Mutex<Snapshots>,
     /// The client of each connection, with the connection's revision when it was created.
     databases: Mutex<HashMap<String, (i64, Arc<Database>)>>,
@@ -78,9 +82,11 @@ pub struct OutboxLimits {
 
 #[derive(Default)]
 struct Snapshots {
-    /// Each snapshot, with the time at which the store last confirmed it.
-    by_name: HashMap<String, (Instant, Arc<Application>)>,
-    /// A snapshot that was confirmed before this instant is stale.
+    /// Each snapshot, with the revision of the whole configuration at which it was last read.
+    by_name: HashMap<String, (i64, Arc<Application>)>,
+    /// When the store was last asked for that revision, and its answer.
+    revision: Option<(Instant, i64)>,
+    /// An answer from before this instant is stale.
     edited_at: Option<Instant>,
 }
 
@@ -125,6 +131,7 @@ impl Host {
             changes: broadcast::Sender::new(1024),
             marked_paths: MarkedPaths::default(),
             readers: JobIndex::default(),
+            idle_runs: Mutex::default(),
             snapshots: Mutex::default(),
             databases: Mutex::default(),
             shared: Mutex::default(),
@@ -133,9 +140,9 @@ impl Host {
     }
 
     pub async fn application(&self, name: &str) -> Result<Arc<Application>> {
-        let asked_at = Instant::now();
-        let known = self.snapshots.lock().find(name);
-        if let Some((true, known)) = known {
+        let known = self.snapshots.lock().by_name.get(name).cloned();
+        let revision = self.revision().await?;
+        if let Some((_, known)) = known.clone().filter(|(read_at, _)| *read_at == revision) {
             return Ok(known);
         }
         let Some((row, connections)) = self.store.definitions.application(name).await? else {
@@ -147,8 +154,20 @@ impl Host {
             Some((_, known)) => known,
             None => self.snapshot(name, row, connections)?.into(),
         };
-        self.snapshots.lock().by_name.insert(name.to_owned(), (asked_at, application.clone()));
+        self.snapshots.lock().by_name.insert(name.to_owned(), (revision, application.clone()));
         Ok(application)
+    }
+
+    /// The revision of the whole configuration. It may lack another process's last [`SNAPSHOT_TTL`].
+    async fn revision(&self) -> Result<i64> {
+        let asked_at = Instant::now();
+        if let Some(known) = self.snapshots.lock().fresh_revision() {
+            return Ok(known);
+        }
+        let revision = self.store.definitions.last_change().await?;
+        let known = &mut self.snapshots.lock().revision;
+        *known = (*known).max(Some((asked_at, revision)));
+        Ok(revision)
     }
 
     pub fn snapshot(
@@ -330,12 +349,9 @@ fn revisions(row: &ApplicationRow, connections: &[ConnectionRow]) -> (i64, i64) 
 }
 
 impl Snapshots {
-    /// A snapshot, and whether it is fresh.
-    fn find(&self, name: &str) -> Option<(bool, Arc<Application>)> {
-        let (confirmed_at, application) = self.by_name.get(name)?;
-        let is_fresh =
-            confirmed_at.elapsed() < SNAPSHOT_TTL && Some(*confirmed_at) > self.edited_at;
-        Some((is_fresh, application.clone()))
+    fn fresh_revision(&self) -> Option<i64> {
+        let (asked_at, revision) = self.revision?;
+        (asked_at.elapsed() < SNAPSHOT_TTL && Some(asked_at) > self.edited_at).then_some(revision)
     }
 }
 

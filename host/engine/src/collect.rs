@@ -17,6 +17,7 @@ mod shaper;
 mod source;
 mod start;
 mod state;
+mod unsaved;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -40,6 +41,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 pub use shadow::{RunStart, Shadow};
 pub use start::start;
+pub(crate) use unsaved::Unsaved;
 
 use self::canary::RunEnd;
 use self::deferral::Deferral;
@@ -95,6 +97,12 @@ pub struct Run {
     pub spans: Vec<Span>,
 }
 
+impl Run {
+    fn is_idle(&self) -> bool {
+        self.count == 0 && self.set_aside == 0 && !self.more && self.stopped.is_none()
+    }
+}
+
 pub(crate) type Progress<'a> = Box<dyn FnMut(u64) + Send + 'a>;
 
 #[derive(Default)]
@@ -105,6 +113,8 @@ pub struct Options<'a> {
     pub ignores_mismatch: bool,
     /// The fence of the schedule's lease, if this is a scheduled run.
     pub schedule: Option<Fence>,
+    /// Whether a scheduled run begins more than its interval after its time.
+    pub is_late: bool,
     pub idempotency_key: Option<String>,
     pub progress: Option<Progress<'a>>,
     pub queries: Option<Queries>,
@@ -227,6 +237,10 @@ async fn run_in_memory_scope(
         return if run.has_moved { Ok(run) } else { Err(stopped) };
     }
     let is_scheduled = options.schedule.is_some();
+    if is_scheduled {
+        run.warnings.extend(options.is_late.then(|| problem!("job_late", job = job.config.name)));
+        job.unsaved.set_at_rest(run.is_idle());
+    }
     let timing = (started_at, clock.elapsed());
     let streak =
         record(host, (&job.id, &job.config.name), &run, timing, is_scheduled, failure_cause).await;
@@ -245,6 +259,12 @@ async fn run_in_memory_scope(
         Some(problem) if run.count == 0 && problem.is(Code::CollectionNotFound) => Err(problem),
         _ => Ok(run),
     }
+}
+
+/// Lets other processes see the times of the idle runs since the last call.
+pub async fn save_idle_runs(host: &Host) -> Result<()> {
+    let runs = std::mem::take(&mut *host.idle_runs.lock());
+    if runs.is_empty() { Ok(()) } else { host.store.status.save_idle_runs(runs).await }
 }
 
 /// Applies the marks that have become owed since the job last ran, and returns a warning if any are
@@ -344,6 +364,12 @@ async fn record(
     // A change stream is due again at once, even after a restart.
     let is_done = last.caught_up_at.is_some() && !run.is_continuous;
     let tick = is_scheduled.then_some(if is_done { Tick::Done(started_at) } else { Tick::Due });
+    if let Some(tick) = tick.filter(|_| run.is_idle())
+        && let Ok(Some(idle)) = host.store.status.as_idle(id, &last, tick).await
+    {
+        host.idle_runs.lock().insert(id, idle);
+        return Streak::default();
+    }
     let streak = Streak {
         refused_runs: usize::from(failure_cause == Some(FailureCause::Answered)),
         set_aside: if run.set_aside > run.count { run.set_aside as usize } else { 0 },

@@ -14,6 +14,7 @@ mod collection;
 mod configuration;
 mod console;
 mod delivery;
+mod key;
 mod limiter;
 mod listener;
 mod messages;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use eclusa_core::{Problem, Result};
 
-use crate::{Access, Keyspace, Lease, Share};
+use crate::{Access, Keyspace, Lease, Scratch, Share};
 
 /// A place that holds the store: transactions on an ordered keyspace, and locks between processes.
 #[async_trait]
@@ -30,6 +30,11 @@ pub trait Backend: Send + Sync {
 
     /// Whether hosts with other data folders can use the store too.
     fn is_shared(&self) -> bool;
+
+    /// A place for what may be lost, if a transaction would wear this host's own disk.
+    fn scratch(&self) -> Option<&Scratch> {
+        None
+    }
 
     /// Why the store is not safe in this place.
     fn warning(&self) -> Option<&Problem> {

@@ -3,18 +3,15 @@
 use bson::{Bson, Document, RawDocument};
 use eclusa_core::{JobId, JobName, Result, Role, excerpt};
 use eclusa_engine::collect;
-use eclusa_store::{CheckpointState, MAX_SET_ASIDE, Parked, SetAside, SetAsideRow, Unmarked};
+use eclusa_store::{
+    CheckpointState, MAX_SET_ASIDE, Parked, Progress, SHOWN_CHECKPOINTS, SetAside, SetAsideRow,
+    Unmarked,
+};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::Runtime;
-
-/// How many checkpoints are shown. A collector has one for each set of parameter values.
-const MAX_SHOWN: usize = 100;
-
-/// How many of the documents that were set aside are shown.
-const SHOWN_SET_ASIDE: usize = 20;
 
 /// A collector's checkpoints and unfinished work.
 #[derive(Clone, Debug, Serialize)]
@@ -93,7 +90,7 @@ impl Runtime {
             )?),
             None => None,
         };
-        let mut before = self.host.store.checkpoints.latest(&job, MAX_SHOWN).await?;
+        let mut before = self.host.store.checkpoints.latest(&job, SHOWN_CHECKPOINTS).await?;
         before.retain(|row| parameters.as_ref().is_none_or(|wanted| row.parameters == *wanted));
         let values =
             parameters.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
@@ -151,19 +148,7 @@ impl Runtime {
     }
 
     pub(crate) async fn checkpoints_of(&self, job: &JobId) -> Result<Checkpoints> {
-        let stored = &self.host.store.checkpoints;
-        let latest = stored.latest(job, MAX_SHOWN).await?;
-        let Unmarked { waiting, owed, parked, first_parked } = stored.unmarked(job).await?;
-        let (set_aside, rows) = stored.set_aside(job, SHOWN_SET_ASIDE).await?;
-        Ok(Checkpoints {
-            checkpoints: latest.into_iter().map(show).collect(),
-            waiting,
-            owed,
-            parked,
-            parked_documents: first_parked,
-            set_aside: set_aside as u64,
-            set_aside_documents: rows.into_iter().map(SetAsideRow::show).collect(),
-        })
+        Ok(Checkpoints::of(self.host.store.checkpoints.progress(job).await?))
     }
 
     async fn checkpoint_id(
@@ -181,6 +166,23 @@ impl Runtime {
             Err(_) => collect::checkpoint_id_as_given(&id, &application.config, job, given)?,
         };
         Ok((id, Some(checkpoint_id.parameters)))
+    }
+}
+
+impl Checkpoints {
+    pub(crate) fn of(
+        Progress { checkpoints, unmarked, set_aside: (count, rows) }: Progress,
+    ) -> Self {
+        let Unmarked { waiting, owed, parked, first_parked } = unmarked;
+        Self {
+            checkpoints: checkpoints.into_iter().map(show).collect(),
+            waiting,
+            owed,
+            parked,
+            parked_documents: first_parked,
+            set_aside: count as u64,
+            set_aside_documents: rows.into_iter().map(SetAsideRow::show).collect(),
+        }
     }
 }
 

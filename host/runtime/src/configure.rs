@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use eclusa_config::{Application, Configuration, Mirror, Origin, Section, WebhookSecret, hidden};
+use eclusa_config::{
+    Address, Application, Configuration, Mirror, Origin, Section, WebhookSecret, hidden,
+};
 use eclusa_core::{JobName, Problem, Result, not_found, problem};
 use eclusa_sandbox::plugin::{BuiltIn, digest};
 use eclusa_store::{ApplicationRow, Definitions};
-use reqwest::Url;
-use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::draft::Draft;
+use crate::draft::{Draft, address};
 use crate::{ItemChange, Runtime};
 
 /// A part of the configuration, by name. A job's name is `application/job`.
@@ -101,7 +101,7 @@ impl Runtime {
                 mirrors.insert(name.clone(), Mirror::written(definition));
                 continue;
             }
-            for (job, url) in self.urls(name, row).filter(|(_, url)| hidden::has_plain_path(url)) {
+            for (job, url) in self.urls(name, row).filter(|(_, url)| url.has_plain_path()) {
                 hidden::show_path(&mut definition[Section::Webhooks.key()][job], &url);
             }
             applications.insert(name.clone(), definition);
@@ -136,7 +136,11 @@ impl Runtime {
     }
 
     /// The name and the decrypted `url` of each webhook. Skips a URL that cannot be decrypted.
-    fn urls(&self, application: &str, row: &ApplicationRow) -> impl Iterator<Item = (String, Url)> {
+    fn urls(
+        &self,
+        application: &str,
+        row: &ApplicationRow,
+    ) -> impl Iterator<Item = (String, Address)> {
         let saved =
             (!row.secrets.is_empty()).then(|| Application::read(application, &row.definition));
         let jobs = saved.into_iter().flatten().flat_map(|application| application.jobs);
@@ -144,7 +148,7 @@ impl Runtime {
             let account =
                 job.webhook()?.account(&row.queue(job.role, &job.name).id, &WebhookSecret::Url);
             let url = self.host.key.load().ok()?.open(row.secrets.get(&account)?, &account).ok()?;
-            Some((job.name.job, url.expose_secret().parse().ok()?))
+            Some((job.name.job, address(&url)?))
         })
     }
 

@@ -12,7 +12,11 @@ use eclusa_mongo::LISTEN_TIME;
 use eclusa_store::Tick;
 use jiff::Timestamp;
 
+use crate::admission::{Admission, Permit};
 use crate::timer::{FailureLog, Timer, until};
+
+/// A run is late if it has waited for longer than its interval, and than this.
+const LEAST_LATENESS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Due<'a> {
@@ -44,6 +48,7 @@ pub(crate) async fn run(
     id: JobId,
     name: JobName,
     schedule: Schedule,
+    admission: Admission,
     mut timer: Timer,
 ) -> Option<()> {
     let task = format!("timetable {id}");
@@ -51,7 +56,8 @@ pub(crate) async fn run(
         // The job's previous host, or the task of its previous schedule, may still be running it.
         if let Ok(lease) = timer.wait(host.store.leases.acquire_assigned(&task)).await? {
             tracing::debug!(job = %name, "took the job on");
-            run_schedule(&host, &id, &name, &schedule, lease.fence(), &mut timer).await?;
+            run_schedule(&host, &id, &name, &schedule, &admission, lease.fence(), &mut timer)
+                .await?;
         }
         timer.back_off(Duration::MAX).await?;
     }
@@ -63,31 +69,43 @@ async fn run_schedule(
     id: &JobId,
     name: &JobName,
     schedule: &Schedule,
+    admission: &Admission,
     fence: Fence,
     timer: &mut Timer,
 ) -> Option<()> {
     let job = name.to_string();
     let mut failures = FailureLog::default();
     let mut warned = Vec::new();
-    let Ok(last) = host.store.status.last_tick(id).await else { return Some(()) };
+    let status = &host.store.status;
+    let last_tick = async { status.last_tick(id, &*status.idle_runs().await?).await };
+    let Ok(last) = timer.wait(admission.enter()).await?.run(last_tick).await else {
+        return Some(());
+    };
     let mut due = match (last, schedule) {
         (Some(Tick::Done(last)), _) => Due::after(schedule, last.min(Timestamp::now()))?,
         (Some(Tick::Due), _) | (None, Schedule::Every(_)) => Due::At(Instant::now()),
         (None, Schedule::Cron(_)) => Due::after(schedule, Timestamp::now())?,
     };
     let mut taken = None;
+    let mut is_continuous = false;
     loop {
         match due {
             Due::At(_) => timer.sleep(due.left()).await?,
             Due::Tick(tick, calendar) => timer.sleep_until(tick, calendar).await?,
         }
+        // A change stream spends its time waiting for events.
+        let due_at = Instant::now();
+        let permit =
+            if is_continuous { Permit::NONE } else { timer.wait(admission.enter()).await? };
         if fence.check().is_err() {
             return Some(());
         }
         let started = Instant::now();
         let next = Due::after(schedule, Timestamp::now())?;
-        let options = Options { schedule: Some(fence.clone()), ..Options::default() };
-        let outcome = collect::run(host, name, options, Consumer::Outbox).await;
+        let is_late = started - due_at > next.left().max(LEAST_LATENESS);
+        let options = Options { schedule: Some(fence.clone()), is_late, ..Options::default() };
+        let outcome =
+            permit.run(Box::pin(collect::run(host, name, options, Consumer::Outbox))).await;
         failures.note(&job, outcome.as_ref().map_or_else(Some, |run| run.stopped.as_ref()));
         let Some(mut run) = outcome.ok().filter(|run| run.stopped.is_none()) else {
             // The tick is still due.
@@ -110,6 +128,6 @@ async fn run_schedule(
             false if run.is_continuous => Due::At(started + LISTEN_TIME),
             false => next,
         };
-        warned = run.warnings;
+        (warned, is_continuous) = (run.warnings, run.is_continuous);
     }
 }

@@ -22,7 +22,7 @@ pub(crate) async fn run(
             host.store.status.record_check(&name, ms, test.version, test.problem.clone()).await?;
             test.problem.map_or(Ok(()), Err)
         };
-        failures.note(&name, timer.wait(check).await?.err().as_ref());
+        failures.note(&name, timer.wait(Box::pin(check)).await?.err().as_ref());
         timer.sleep(every.saturating_sub(started.elapsed())).await?;
     }
 }

@@ -4,7 +4,7 @@
 //! Tasks are shared among the serving hosts, and reassigned when the hosts or the configuration
 //! change. A task that panics is restarted, and a task that is aborted is as safe as after a crash.
 //! Only the supervisor polls the store for work, once for all jobs. A job's task at rest waits for its
-//! timer or for the supervisor, and touches no file.
+//! timer or for the supervisor, and touches no file. Its work is boxed, so that it then holds little memory.
 //!
 //! This crate decides only when and where work runs. It may not use `runtime` or any higher layer.
 

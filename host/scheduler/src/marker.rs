@@ -25,7 +25,7 @@ pub(crate) async fn run(
     let mut failures = FailureLog::default();
     loop {
         timer.wait(owing.wait_for(|jobs| jobs.contains(&id))).await?.map(drop).ok()?;
-        let marked = collect::mark(&host, &name).await;
+        let marked = Box::pin(collect::mark(&host, &name)).await;
         failures.note(&job, marked.as_ref().err());
         let Ok(parked) = marked else {
             timer.back_off(Duration::MAX).await?;

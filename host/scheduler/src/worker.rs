@@ -62,7 +62,7 @@ pub(crate) async fn run(
                 first.get_or_insert((id, rejection.problem.code().to_owned()));
             }
         });
-        let outcome = step.await;
+        let outcome = Box::pin(step).await;
         drop(guard);
         if let Some((first, code)) = first {
             tracing::warn!(job, dead, %first, code, "messages were rejected");

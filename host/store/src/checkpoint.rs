@@ -309,12 +309,8 @@ impl CheckpointStore {
 
     /// Returns up to `most` checkpoints, the most recently updated first.
     pub async fn latest(&self, job: &JobId, most: usize) -> Result<Vec<CheckpointState>> {
-        let job = job.to_string();
-        self.read(move |tx| {
-            let rows = tx.list::<Row>(&job, Order::Descending).records();
-            rows.take(most).map(|row| row?.load(tx)).collect()
-        })
-        .await
+        let job = job.clone();
+        self.read(move |tx| latest(tx, &job, most)).await
     }
 
     /// Returns each format of a job's checkpoints, paired with the format kept for a rollback.
@@ -387,6 +383,11 @@ impl CheckpointStore {
     }
 }
 
+pub(crate) fn latest(tx: &Tx, job: &JobId, most: usize) -> Result<Vec<CheckpointState>> {
+    let rows = tx.list::<Row>(&job.to_string(), Order::Descending).records();
+    rows.take(most).map(|row| row?.load(tx)).collect()
+}
+
 fn set_binding(tx: &Tx, id: &CheckpointId, binding: Option<&SourceBinding>) -> Result<()> {
     let (mut row, _) = Row::of(tx, &id.job, &id.parameters)?;
     row.set_binding(binding);
@@ -395,6 +396,17 @@ fn set_binding(tx: &Tx, id: &CheckpointId, binding: Option<&SourceBinding>) -> R
 }
 
 impl Commit {
+    pub fn has_only_checkpoint(&self) -> bool {
+        self.spool.count == 0
+            && self.entries.is_empty()
+            && self.state.is_empty()
+            && self.step_changes.is_empty()
+            && self.recollected.is_empty()
+            && self.marks.is_empty()
+            && self.waiting.is_empty()
+            && self.set_aside.is_empty()
+    }
+
     fn apply(&self, tx: &Tx) -> Result<()> {
         let job = &self.checkpoint_id.job;
         match self.marks.is_empty() && self.waiting.is_empty() {

@@ -141,6 +141,11 @@ impl DefinitionStore {
         Ok(self.read(settings).await?.revision)
     }
 
+    /// As [`revision`](Self::revision), also for a process that may only read.
+    pub async fn last_change(&self) -> Result<i64> {
+        Ok(self.read(Settings::load).await?.revision)
+    }
+
     pub async fn load(&self) -> Result<Definitions> {
         self.read(|tx| {
             let connections = tx.under("").collect::<Result<_>>()?;

@@ -8,6 +8,7 @@ use eclusa_core::{JobName, Result, problem};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::definition::Settings;
 use crate::records::{Record, Tx};
 use crate::revision::Origin;
 use crate::{
@@ -153,6 +154,7 @@ impl Store {
                 row.save(tx, &name, Origin { who: SYSTEM, restores: None })?;
             }
             jobs.into_iter().try_for_each(|job| identity::adopt_deleted(tx, job))?;
+            Settings::load(tx)?.revise(tx)?;
             ledger::note_posts(tx)?;
             marks::list_owing(tx)?;
             let [before, after] = [header.format, FORMAT].map(|format| json!({ "format": format }));

@@ -153,20 +153,8 @@ impl CheckpointStore {
     }
 
     pub async fn unmarked(&self, job: &JobId) -> Result<Unmarked> {
-        let job = job.to_string();
-        self.read(move |tx| {
-            let Sums { owed, parked, .. } = tx.get_or_default(&job)?;
-            let waits: waiting::Sums = tx.get_or_default(&job)?;
-            let refused = tx.under::<Row>(&format!("{job} parked")).records();
-            let refused: Vec<_> =
-                refused.take(SHOWN.min(parked as usize)).collect::<Result<_>>()?;
-            let mut first_parked = Vec::from_iter(refused.into_iter().filter_map(Row::parked));
-            let wanted = (SHOWN - first_parked.len()).min(waits.parked as usize);
-            first_parked.extend(waiting::parked(tx, &job, wanted)?);
-            let parked = parked + waits.parked;
-            Ok(Unmarked { waiting: waits.waiting, owed, parked, first_parked })
-        })
-        .await
+        let job = job.clone();
+        self.read(move |tx| unmarked(tx, &job)).await
     }
 
     /// Makes the parked marks owed again, and counts them.
@@ -242,4 +230,17 @@ pub(crate) fn forget(tx: &Tx, job: &JobId) -> Result<()> {
 pub(crate) fn recollect(marks: &Marks, tx: &Tx, job: &JobId, key: &[u8]) -> Result<()> {
     let Some(parameters) = marks.parameters.clone() else { return Ok(()) };
     edited::insert(tx, &CheckpointId { job: job.clone(), parameters }, &marks.identity(key))
+}
+
+pub(crate) fn unmarked(tx: &Tx, job: &JobId) -> Result<Unmarked> {
+    let job = job.to_string();
+    let Sums { owed, parked, .. } = tx.get_or_default(&job)?;
+    let waits: waiting::Sums = tx.get_or_default(&job)?;
+    let refused = tx.under::<Row>(&format!("{job} parked")).records();
+    let refused: Vec<_> = refused.take(SHOWN.min(parked as usize)).collect::<Result<_>>()?;
+    let mut first_parked = Vec::from_iter(refused.into_iter().filter_map(Row::parked));
+    let wanted = (SHOWN - first_parked.len()).min(waits.parked as usize);
+    first_parked.extend(waiting::parked(tx, &job, wanted)?);
+    let parked = parked + waits.parked;
+    Ok(Unmarked { waiting: waits.waiting, owed, parked, first_parked })
 }

@@ -156,13 +156,8 @@ impl SetAsideChange {
 impl CheckpointStore {
     /// How many documents a job has set aside, and up to `most` of them.
     pub async fn set_aside(&self, job: &JobId, most: usize) -> Result<(usize, Vec<SetAsideRow>)> {
-        let prefix = job_prefix(job);
-        self.read(move |tx| {
-            let Count(count) = tx.get_or_default(&prefix)?;
-            let rows = tx.under(&prefix).records().take(most.min(count));
-            Ok((count, rows.collect::<Result<_>>()?))
-        })
-        .await
+        let job = job.clone();
+        self.read(move |tx| first(tx, &job, most)).await
     }
 
     /// Up to `most` set-aside documents of this collection that the operator has recalled.
@@ -227,4 +222,12 @@ pub(crate) fn forget(tx: &Tx, prefix: &str) -> Result<u64> {
 
 fn recalled_list(job: &str, parameters: &str) -> String {
     format!("recalled {job} {}", digest(parameters))
+}
+
+/// How many documents a job has set aside, and up to `most` of them.
+pub(crate) fn first(tx: &Tx, job: &JobId, most: usize) -> Result<(usize, Vec<SetAsideRow>)> {
+    let prefix = job_prefix(job);
+    let Count(count) = tx.get_or_default(&prefix)?;
+    let rows = tx.under(&prefix).records().take(most.min(count));
+    Ok((count, rows.collect::<Result<_>>()?))
 }

@@ -233,18 +233,22 @@ impl StatusStore {
                 false => running,
             }
         });
-        let last = last.map(Verification::from).map(|mut last| {
-            let problem = last.problem.take();
-            last.ended(problem)
-        });
-        Ok([running, last])
+        Ok([running, last.map(Verification::from).map(ended)])
     }
+}
 
-    /// Since when documents are known to differ, and how many. A failed verification does not
-    /// change this.
-    pub async fn unrepaired(&self, job: &JobId) -> Result<Option<(Timestamp, u64)>> {
-        Ok(self.fetch::<Row>(job_prefix(job)).await?.and_then(|row| row.unrepaired))
-    }
+/// The last verification that has ended, and what is still unrepaired.
+pub(crate) fn last(tx: &Tx, job: &JobId) -> Result<(Option<Verification>, Option<Unrepaired>)> {
+    let Row { last, unrepaired, .. } = tx.get_or_default(&job_prefix(job))?;
+    Ok((last.map(Verification::from).map(ended), unrepaired))
+}
+
+/// Since when documents are known to differ, and how many.
+type Unrepaired = (Timestamp, u64);
+
+fn ended(mut stored: Verification) -> Verification {
+    let problem = stored.problem.take();
+    stored.ended(problem)
 }
 
 /// Forgets the unrepaired differences of a collector that was changed.

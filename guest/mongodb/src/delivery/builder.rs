@@ -90,6 +90,15 @@ impl DocumentBuilder {
         Ok(())
     }
 
+    /// As [`document`](Self::document), for a payload that is BSON already. The job has no template.
+    pub(super) fn stamped<'a>(
+        &self,
+        payload: &'a RawDocument,
+        now: DateTime,
+    ) -> Result<Cow<'a, RawDocument>, Problem> {
+        with_time(payload, self.timestamp_field.as_ref(), now)
+    }
+
     /// Converts JSON to BSON, without the template or the time of writing.
     pub(super) fn convert(&mut self, json: &str) -> Result<&RawDocument, Problem> {
         self.encoder.document(json)
@@ -111,7 +120,14 @@ fn encode<'a>(
     timestamp_field: Option<&CString>,
     now: DateTime,
 ) -> Result<Cow<'a, RawDocument>, Problem> {
-    let document = encoder.document(json)?;
+    with_time(encoder.document(json)?, timestamp_field, now)
+}
+
+fn with_time<'a>(
+    document: &'a RawDocument,
+    timestamp_field: Option<&CString>,
+    now: DateTime,
+) -> Result<Cow<'a, RawDocument>, Problem> {
     Ok(match timestamp_field {
         Some(field) => stamp(document, field, now)?.into(),
         None => document.into(),

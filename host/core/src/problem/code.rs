@@ -56,11 +56,12 @@ codes! {
     State: CheckpointMismatch, HistoryLost, JobBusy, JobDisabled,
     JobIncomplete, MessageNotDead, MessageNotPending,
         OutboxFull, PluginDiffers, PostCollectWaiting, RetryOverwrites, SettingsReject,
-        SourceReplaced, WatchEnded;
+        SourceReplaced, WatchEnded, WebhookGone;
     Plugin: PluginDenied, PluginRefuses, PluginTrapped, ProbationFailed;
     Server: CertificateInvalid, CredentialRefused, MajorityStalled, PermissionDenied,
         PostCollectOwed, ServerFailed, ServerTooOld, ServerUnreachable, Throttled, Timeout;
-    Host: HostStarved, Internal, IoFailed, SecretExposed, SecretKeyMissing, SecretKeyWrong,
+    Host: HostStarved, Internal, IoFailed, SecretExposed, SecretFileUnreadable, SecretKeyMissing,
+        SecretKeyReadOnly, SecretKeyWrong,
         StoreFailed;
     Other: CollectionNotFound, DocumentSetAside, DocumentTooLate, DuplicateKey, IndexNeeded,
         LimitExceeded, NoMatch, PostCollectParked, QueryRefused, SchemaViolated, ShardKeyNeeded,

@@ -19,6 +19,7 @@ use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 
 use super::{Application, Host};
+use crate::collect::Unsaved;
 use crate::decision::Decisions;
 
 /// A batch is written in parts that take about this long, so that receipts are recorded early when
@@ -56,6 +57,7 @@ pub struct Job<S = Step> {
     pub(crate) decisions: tokio::sync::Mutex<Option<Decisions>>,
     /// When the job last recorded that its keys match, and last examined a key that did not.
     pub(crate) keys_checked_at: parking_lot::Mutex<[Option<Instant>; 2]>,
+    pub(crate) unsaved: Unsaved,
     /// When the collector of a database mirror last looked for losses in its copy.
     pub(crate) copy_checked_at: parking_lot::Mutex<Option<Instant>>,
 }
@@ -128,6 +130,7 @@ impl<S: MainStep> Job<S> {
             has_checked_rollback_retries: false.into(),
             decisions: Default::default(),
             keys_checked_at: Default::default(),
+            unsaved: Unsaved::default(),
             copy_checked_at: Default::default(),
         })
     }

@@ -55,6 +55,9 @@ impl Runner<'_, '_> {
         let Self { host, job, .. } = *self;
         if keeps_state(job) {
             self.stored = host.store.checkpoints.get(&self.checkpoint_id).await?;
+            if self.options.schedule.is_some() {
+                job.unsaved.overlay(&mut self.stored);
+            }
         }
         if !self.options.dry_run {
             self.settle_marks().await?;
@@ -283,7 +286,7 @@ impl Runner<'_, '_> {
             let binding = binding::of(self.job, self.scope.clone());
             let counts_on_tick = self.options.schedule.is_some() && !keeps_state(self.job);
             let plugin = &self.job.step.name;
-            let commit = Commit {
+            let mut commit = Commit {
                 job: self.job.revision(),
                 checkpoint_id: self.checkpoint_id.clone(),
                 revision: moves_state.then_some(self.stored.revision),
@@ -304,9 +307,13 @@ impl Runner<'_, '_> {
                 tick: counts_on_tick
                     .then_some((self.started_at, self.run.count + pending.messages)),
             };
-            self.host.store.checkpoints.commit(commit).await?;
-            self.host.metrics.collected_late(&self.job.config.name, pending.late);
-            self.stored.revision += i64::from(moves_state);
+            let is_scheduled = self.options.schedule.is_some();
+            if !(is_scheduled && self.job.unsaved.keep(self.job, &self.stored, &mut commit)) {
+                let moves_state = commit.revision.is_some();
+                self.host.store.checkpoints.commit(commit).await?;
+                self.host.metrics.collected_late(&self.job.config.name, pending.late);
+                self.stored.revision += i64::from(moves_state);
+            }
             self.run.has_moved = true;
         } else {
             self.state.apply_in_memory(state);

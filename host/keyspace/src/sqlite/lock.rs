@@ -1,51 +1,76 @@
 //! Leases, as locks on files. The system frees them when their holder dies, so
 //! none has to expire, and none can be lost while its holder lives.
 
+use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use eclusa_core::{Problem, Result};
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 const POLL: Duration = Duration::from_millis(3);
 
 const BUILD_PREFIX: &str = "build-";
 
-/// Held until dropped. The file is then removed, since callers can make any number of lock names.
+/// More files than this are removed, since callers can make any number of lock names.
+const MAX_FILES: usize = 8192;
+
+/// The files that this process has locked. They stay between uses, so that taking a lease writes
+/// nothing to the disk.
+#[derive(Default)]
+pub(super) struct LockFiles(Mutex<HashSet<PathBuf>>);
+
+/// Held until dropped.
 pub(crate) struct Lock {
-    path: PathBuf,
     _file: File,
 }
 
-impl Lock {
+impl LockFiles {
     /// A waiter holds a second lock, so that a busy holder cannot retake the lock ahead of it.
-    pub(super) async fn wait_fairly(path: PathBuf) -> Result<Self> {
-        let _next = Self::wait(path.with_extension("next")).await?;
-        Self::wait(path).await
+    pub(super) async fn wait_fairly(&self, path: PathBuf) -> Result<Lock> {
+        let _next = self.wait(path.with_extension("next")).await?;
+        self.wait(path).await
     }
 
-    async fn wait(path: PathBuf) -> Result<Self> {
+    async fn wait(&self, path: PathBuf) -> Result<Lock> {
+        self.note(&path);
         loop {
             let file = open_private(&path)?;
             match file.try_lock() {
                 Ok(()) if was_removed(&file) => {}
-                Ok(()) => return Ok(Self { path, _file: file }),
+                Ok(()) => return Ok(Lock { _file: file }),
                 Err(TryLockError::WouldBlock) => sleep(POLL).await,
                 Err(TryLockError::Error(error)) => return Err(Problem::io(&path, &error)),
             }
         }
     }
-}
 
-#[cfg(unix)]
-impl Drop for Lock {
-    fn drop(&mut self) {
-        fs::remove_file(&self.path).ok();
+    fn note(&self, path: &Path) {
+        let mut paths = self.0.lock();
+        if !paths.contains(path) {
+            if paths.len() >= MAX_FILES {
+                paths.retain(|path| !remove_unless_held(path));
+            }
+            paths.insert(path.to_owned());
+        }
     }
 }
 
-/// Whether the holder removed the file between our open and our lock. The path may be reused.
+impl Drop for LockFiles {
+    fn drop(&mut self) {
+        self.0.get_mut().retain(|path| !remove_unless_held(path));
+    }
+}
+
+/// Returns whether the file is gone. Only the holder of its lock may remove it.
+fn remove_unless_held(path: &Path) -> bool {
+    let Ok(file) = File::open(path) else { return true };
+    file.try_lock().is_ok() && (was_removed(&file) || fs::remove_file(path).is_ok())
+}
+
+/// Whether a holder removed the file between our open and our lock. The path may be reused.
 #[cfg(unix)]
 fn was_removed(file: &File) -> bool {
     file.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::nlink(&found) == 0)
@@ -109,7 +134,9 @@ mod tests {
             let is_held = is_held.clone();
             tokio::spawn(async move {
                 for _ in 0..2000 {
-                    let _lock = Lock::wait(path.clone()).await.unwrap();
+                    // Each process removes its files as it ends.
+                    let files = LockFiles::default();
+                    let _lock = files.wait(path.clone()).await.unwrap();
                     assert!(!is_held.swap(true, Ordering::SeqCst));
                     tokio::task::yield_now().await;
                     is_held.store(false, Ordering::SeqCst);

@@ -106,7 +106,7 @@ async fn idle(bench: &Bench, name: &str) -> Result<(f64, f64, Service)> {
 /// The peak memory and the time of a run that does not look back, and of one that does.
 fn both(bench: &Bench, count: usize) -> Result<[(f64, f64); 2]> {
     let run = |job| {
-        let measured = watch(bench, &format!("eclusa collect app/{job} > all"))?;
+        let measured = watch(&bench.eclusa, &format!("eclusa collect app/{job} > all"))?;
         let lines = BufReader::new(File::open(bench.eclusa.path("all"))?).lines();
         ensure!(lines.count() == count, "{job} has given other documents");
         std::fs::remove_file(bench.eclusa.path("all"))?;

@@ -6,6 +6,7 @@ mod changing;
 mod copying;
 mod data;
 mod distance;
+mod far;
 mod journal;
 mod looking_back;
 mod measure;
@@ -13,6 +14,7 @@ mod memory;
 mod mirroring;
 mod pushing;
 mod reading;
+mod resting;
 mod searching;
 mod service;
 mod sharing;
@@ -110,8 +112,17 @@ async fn main() -> Result<()> {
     }
     if section("scale", measure::FIGURES) {
         memory::large_runs(&bench).await?;
-        memory::many_applications(&bench);
         service::full_outbox(&bench);
+    }
+    if section("rest", measure::FIGURES) {
+        resting::idle_collectors(&bench).await?;
+        resting::idle_watches().await?;
+        resting::many_collectors(&bench).await?;
+        resting::large_file(&bench)?;
+        memory::many_applications(&bench);
+    }
+    if section("far", measure::RATIOS) {
+        far::server().await?;
     }
     if section("look-back", measure::FIGURES) {
         looking_back::cost("standalone", Bench::on(Server::start(&[])).await).await?;
@@ -168,7 +179,7 @@ impl Bench {
         let names = format!("--nsFrom bench.{collection} --nsTo bench.copy");
         let restore = format!("mongorestore --quiet --uri {} {names}", self.server.uri());
         format!(
-            "{} --archive | {restore} --archive --noIndexRestore",
+            "{} --archive | {restore} --archive --noIndexRestore --numInsertionWorkersPerCollection 4",
             self.tool("mongodump", collection)
         )
     }

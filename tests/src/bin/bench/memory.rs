@@ -23,8 +23,8 @@ pub(crate) async fn large_runs(bench: &Bench) -> Result<()> {
         );
         bench.configure(&bench.eclusa, &jobs);
         runs.push([
-            watch(bench, "eclusa collect app/all > all")?,
-            watch(bench, "eclusa deliver app/copy all > totals")?,
+            watch(&bench.eclusa, "eclusa collect app/all > all")?,
+            watch(&bench.eclusa, "eclusa deliver app/copy all > totals")?,
         ]);
         ensure!(bench.count("copy").await? == shape.count as u64);
         bench.clear("copy").await?;
@@ -49,8 +49,8 @@ pub(crate) async fn large_runs(bench: &Bench) -> Result<()> {
 }
 
 /// A command's peak memory, and its time.
-pub(crate) fn watch(bench: &Bench, line: &str) -> Result<(f64, f64)> {
-    let mut process = shell(&bench.eclusa, line).spawn()?;
+pub(crate) fn watch(eclusa: &Eclusa, line: &str) -> Result<(f64, f64)> {
+    let mut process = shell(eclusa, line).spawn()?;
     let started = Instant::now();
     let mut peak = 0.0;
     while let Some(so_far) = megabytes(process.id(), "VmHWM") {
@@ -90,7 +90,7 @@ pub(crate) fn many_applications(bench: &Bench) {
     let compiled = eclusa.log().matches("compiling").count();
     let measured = format!("{compiled}; {memory:.0} MB; {busy:.1}%");
     let what = "500 applications with a keep-alive of 30 s: compilations; idle memory; idle share of a core";
-    figure(what, measured, "1; 300 MB; 2%", compiled == 1 && memory < 300.0 && busy < 2.0);
+    figure(what, measured, "1; 100 MB; 2%", compiled == 1 && memory < 100.0 && busy < 2.0);
 }
 
 /// Three minutes of posts, and of a scheduled collector that carries them on to a second delivery.

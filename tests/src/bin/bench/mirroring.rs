@@ -14,7 +14,7 @@ use crate::measure::{ROUNDS, Times, shell};
 const SOURCE: Shape = SMALL.fewer("source", 100_000);
 
 const COPY: &str = "A mirror's first copy";
-const DUMP: &str = "`mongodump` piped to `mongorestore`";
+const DUMP: &str = "`mongodump` piped to `mongorestore`, 4 workers";
 const CATCH_UP: &str = "Its catching up on updates";
 const LOOP: &str = "A bare driver loop with bulk writes";
 

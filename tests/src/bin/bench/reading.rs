@@ -65,7 +65,7 @@ pub(crate) async fn collect(bench: &Bench, shape: &Shape) -> Result<()> {
         times.time(TREES, trees).await?;
         check(bench, "trees", shape.count, None)?;
     }
-    let goals = [(EXPORT, shape.goal(32.0)), (TREES, shape.goal(3.0)), (CEILING, Some(0.4))];
+    let goals = [(EXPORT, shape.goal(35.0)), (TREES, shape.goal(3.0)), (CEILING, Some(0.45))];
     for (peer, goal) in goals {
         times.compare(shape.count, SIMPLE, peer, goal);
         times.compare(shape.count, EJSON, peer, goal);

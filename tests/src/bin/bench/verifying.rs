@@ -26,12 +26,14 @@ pub(crate) async fn mirror() -> Result<()> {
         bench.configure(&bench.eclusa, &jobs);
         let mut copying = 0.0;
         for _ in 0..=shape.count / 100_000 {
-            copying +=
-                watch(&bench, &format!("eclusa collect app/{} > totals 2> warnings", shape.name))?
-                    .1;
+            copying += watch(
+                &bench.eclusa,
+                &format!("eclusa collect app/{} > totals 2> warnings", shape.name),
+            )?
+            .1;
         }
         let (peak, verifying) =
-            watch(&bench, &format!("eclusa verify app/{} --json > report", shape.name))?;
+            watch(&bench.eclusa, &format!("eclusa verify app/{} --json > report", shape.name))?;
         let report: Value = serde_json::from_slice(&std::fs::read(bench.eclusa.path("report"))?)?;
         ensure!(report["checked"] == shape.count && report["state"] == "agrees", "{report}");
 

@@ -13,7 +13,7 @@ const CEILING: &str = "Ready BSON, 4 streams";
 const UPSERT: &str = "`deliver`, upsert on an indexed key";
 const MERGE: &str = "`mongoimport --mode=merge`";
 const ROUTE: &str = "Collector to delivery, through the outbox";
-const DUMP: &str = "`mongodump` piped to `mongorestore`";
+const DUMP: &str = "`mongodump` piped to `mongorestore`, 4 workers";
 
 pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
     let eclusa = &bench.eclusa;
@@ -65,7 +65,7 @@ pub(crate) async fn deliver(bench: &Bench, shape: &Shape) -> Result<()> {
     times.compare(shape.count, INSERT, IMPORT, shape.goal(4.5));
     times.compare(shape.count, INSERT, CEILING, shape.goal(0.7));
     times.compare(some, UPSERT, MERGE, shape.goal(1.5));
-    times.compare(shape.count, ROUTE, DUMP, shape.goal(2.0));
+    times.compare(shape.count, ROUTE, DUMP, Some(1.2));
     Ok(())
 }
 

@@ -52,8 +52,11 @@ impl MirrorProgress {
     }
 
     pub fn decode(checkpoint: &[u8]) -> Option<Self> {
-        let progress = raw::field(checkpoint, "progress")?.as_document()?;
-        bson::deserialize_from_slice(progress).ok()
+        bson::deserialize_from_slice(Self::field(checkpoint)?).ok()
+    }
+
+    pub(crate) fn field(checkpoint: &[u8]) -> Option<&[u8]> {
+        raw::field(checkpoint, "progress")?.as_document()
     }
 
     pub fn uncovered_problem(name: &str) -> Problem {
