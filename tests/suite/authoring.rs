@@ -141,10 +141,12 @@ async fn dev_builds_tests_and_tries_after_each_edit_and_outlives_a_broken_build(
     plant.delivery(json!({ "keyed": true })).await;
     eclusa.line("pause app").ok();
     let before = [before[0].clone(), stored(&plant)[1].clone()];
-    let case = json!({ "role": "transformer", "input": [[1]], "expect": { "output": [2] } });
+    let text = "long ".repeat(20);
+    let case = json!({ "role": "transformer", "input": [[{ "v": 1, "text": text }]], "expect": { "output": [{ "v": 2, "text": text }] } });
     eclusa.write("cases-more.json", json!({ "wrong": case }).to_string());
     let round = next();
-    assert_eq!(round["checks"].as_array().unwrap().last().unwrap()["ok"], false);
+    let last = round["checks"].as_array().unwrap().last().unwrap();
+    assert_eq!(last["failure"], "expected output.0.v 2, found 1");
     assert_eq!(counts(&round["trial"]), [1, 0]);
     dev.signal("INT");
     assert_eq!(dev.process.wait().unwrap().code(), Some(130));

@@ -185,6 +185,7 @@ async fn in_javascript_with_what_authors_add_and_get_wrong() {
     let numbers = r#"{"a":[2.0,2,7.10,-0.0,1e3],"b":{"a":2},"c":0.12345678901234567890,"d":-9007199254740993}"#;
     for (action, value, expected) in [
         ("same", numbers, numbers),
+        ("next", "9007199254740992", "9007199254740993"),
         ("renamed", "2.0", r#"{"other":2.0,"next":3}"#),
         ("beside", "2.0", r#"{"count":2,"value":2.0,"isTwo":true}"#),
     ] {

@@ -16,6 +16,7 @@ const ACTIONS = {
   locale: () => [new Date(0).toLocaleString("pt-BR", { timeZone: "America/Sao_Paulo" })],
   package: () => [{ name: snakeCase("BoilerRoom") }],
   same: ({ value }) => [value],
+  next: ({ value }) => [value + 1n],
   renamed: ({ value }) => [{ other: value, next: value + 1 }],
   beside: ({ value }) => [{ count: 2, value, isTwo: value === 2 }],
   text: () => '{"a": 1}\n',

@@ -8,6 +8,8 @@ import { eachMapping, TraceMap } from "@jridgewell/trace-mapping";
 /** @type {RolldownOptions} */
 export default {
   external: [/^eclusa:/],
+  // By default jco rewrites the code for ES2016, which has no BigInt and no top-level await.
+  transform: { target: "es2022" },
   // The map's paths are then relative to the project.
   output: { dir: "..", sourcemap: "hidden" },
   plugins: [

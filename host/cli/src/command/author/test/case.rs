@@ -10,6 +10,9 @@ use super::{Check, TestPlugin};
 
 const EXPECTATIONS: [&str; 5] = ["output", "rejected", "queries", "checkpoint", "problem"];
 
+/// A value of up to this many bytes is shown whole when it differs.
+const SHORT: usize = 40;
+
 pub(crate) struct Case {
     name: String,
     rehearsal: Rehearsal,
@@ -61,6 +64,27 @@ impl Case {
         let mut expected = self.expect.clone();
         expected.entry("rejected").or_insert(json!([]));
         let (key, value) = expected.iter().find(|(key, value)| seen[key] != **value)?;
-        Some(format!("expected {key} {value}, found {}", seen[key]))
+        Some(first_difference(key, value, &seen[key]))
+    }
+}
+
+/// Goes into long objects and arrays for as long as they have the same keys.
+fn first_difference(path: &str, expected: &Value, found: &Value) -> String {
+    let parts: Vec<(String, &Value, &Value)> = match (expected, found) {
+        _ if expected.to_string().len() <= SHORT => Vec::new(),
+        (Value::Array(expected), Value::Array(found)) if expected.len() == found.len() => {
+            let items = expected.iter().zip(found).enumerate();
+            items.map(|(at, (expected, found))| (at.to_string(), expected, found)).collect()
+        }
+        (Value::Object(expected), Value::Object(found)) if expected.len() == found.len() => {
+            let fields =
+                expected.iter().map(|(key, own)| Some((key.clone(), own, found.get(key)?)));
+            fields.collect::<Option<_>>().unwrap_or_default()
+        }
+        _ => Vec::new(),
+    };
+    match parts.into_iter().find(|(_, expected, found)| expected != found) {
+        Some((key, expected, found)) => first_difference(&format!("{path}.{key}"), expected, found),
+        None => format!("expected {path} {expected}, found {found}"),
     }
 }
