@@ -221,7 +221,7 @@ async fn a_full_outbox_pauses_only_the_jobs_that_filled_it(plant: Plant) {
     });
     plant.application(json!({ "deliveries": deliveries })).await.unwrap();
     plant.collector(json!({ "filter": SINCE, "deliver_to": "d" })).await;
-    let small = plant.eclusa.builder().outbox_limit(40_000).open().await.unwrap();
+    let small = plant.eclusa.builder().outbox_limit(30_000).open().await.unwrap();
     small.collect("app/c").fetch().await.unwrap();
     expect(&small.collect("app/c").fetch().await.unwrap_err(), "outbox_full", &["app/d"]);
     expect(&small.send("app/d", Payloads::Json("{}"), None).await.unwrap_err(), "outbox_full", &[]);
