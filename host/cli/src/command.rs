@@ -128,7 +128,10 @@ impl Task {
             Self::Store(command) => command.run(options.builder()?, terminal).await,
             Self::Serve(command) => {
                 let builder = command.configure(options.builder()?);
-                with_runtime(builder.open().await?, async |runtime| command.run(runtime, options).await).await
+                with_runtime(builder.open().await?, async |runtime| {
+                    command.run(runtime, options).await
+                })
+                .await
             }
             Self::Plugin(Plugin::Operator(command)) => {
                 let runtime = options.builder()?.open().await?;

@@ -45,8 +45,8 @@ pub use step::Step;
 pub use table::{Table, Under};
 pub use text::parse_object;
 pub use webhook::{
-    Address, BatchFormat, OAuth2, Placeholders, Proxy, Webhook, WebhookSecret, header_value, hidden,
-    is_loopback, signing_key,
+    Address, BatchFormat, OAuth2, Placeholders, Proxy, Webhook, WebhookSecret, header_value,
+    hidden, is_loopback, signing_key,
 };
 
 /// A file larger than this is not a configuration; ten thousand jobs take less.

@@ -75,7 +75,10 @@ impl Sqlite {
         let file = Location::of(&path)?.into();
         let readers = Readers::new(path);
         let (lock_files, scratch) = (LockFiles::default(), Scratch(folder.join("recent")));
-        Ok((Self { build, locks, lock_files, scratch, file, writer, readers, warning, _presence }, opening))
+        Ok((
+            Self { build, locks, lock_files, scratch, file, writer, readers, warning, _presence },
+            opening,
+        ))
     }
 }
 

@@ -106,9 +106,9 @@ pub use eclusa_engine::deliver::{Delivered, Replayed, Report};
 use eclusa_engine::plugin_files::PluginFiles;
 pub use eclusa_engine::transform::StepOutput;
 pub use eclusa_mongo::{ConnectionTest, Stage};
-use eclusa_sandbox::plugin::{BUILD, Plugins};
 #[doc(hidden)]
 pub use eclusa_sandbox::plugin::COMPILING;
+use eclusa_sandbox::plugin::{BUILD, Plugins};
 pub use eclusa_sandbox::plugin::{Compiler, SigningKey, compile};
 pub use eclusa_store::{
     Audit, AuditEntry, AuditFilter, Backlog, Cause, Check, Difference, Discarded, Found, KeepAlive,

@@ -5,7 +5,8 @@ use eclusa_config::{Application, BUILT_IN};
 use eclusa_core::access::Scope;
 use eclusa_core::{Code, Problem, Result, problem};
 use eclusa_store::{
-    ApplicationRow, Backlog, CollectorOverview, KeepAlive, LastRun, Overview, PluginRow, Rate, Swap, SwapCause, Verification,
+    ApplicationRow, Backlog, CollectorOverview, KeepAlive, LastRun, Overview, PluginRow, Rate,
+    Swap, SwapCause, Verification,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -141,7 +142,11 @@ impl Runtime {
         stream::iter(names).map(examine).buffered(CONCURRENCY).try_concat().await
     }
 
-    pub(crate) async fn status_of(&self, name: &str, cx: &HealthContext) -> Result<ApplicationStatus> {
+    pub(crate) async fn status_of(
+        &self,
+        name: &str,
+        cx: &HealthContext,
+    ) -> Result<ApplicationStatus> {
         let row = cx.stored.application(name)?;
         let store = &self.host.store;
         let application = Application::read(name, &row.definition)?;
@@ -150,7 +155,8 @@ impl Runtime {
         let mut collectors = Vec::new();
         let mut deliveries = Vec::new();
         let mut webhooks = Vec::new();
-        let queues = Vec::from_iter(application.jobs.iter().map(|job| row.queue(job.role, &job.name)));
+        let queues =
+            Vec::from_iter(application.jobs.iter().map(|job| row.queue(job.role, &job.name)));
         let overviews = store.status.overviews(queues.clone(), cx.idle_runs.clone()).await?;
         for ((job, queue), (rate, overview)) in application.jobs.iter().zip(queues).zip(overviews) {
             let name = job.name.job.clone();
@@ -160,16 +166,29 @@ impl Runtime {
             let silence = self.silence(job, &queue, &rate).await?;
             match overview {
                 Overview::Collector(overview) => {
-                    let CollectorOverview { last_run, progress, verification, unrepaired } = *overview;
+                    let CollectorOverview { last_run, progress, verification, unrepaired } =
+                        *overview;
                     let state = Checkpoints::of(progress);
-                    let mut status = CollectorStatus { name, enabled, health, rate, last_run, state, backlog, verification };
-                    status.health = cx.of_collector(job, &status, unrepaired, silence, keep_alive.as_ref());
+                    let mut status = CollectorStatus {
+                        name,
+                        enabled,
+                        health,
+                        rate,
+                        last_run,
+                        state,
+                        backlog,
+                        verification,
+                    };
+                    status.health =
+                        cx.of_collector(job, &status, unrepaired, silence, keep_alive.as_ref());
                     collectors.push(status);
                 }
                 Overview::Delivery(mismatch) => {
                     let mut status = DeliveryStatus { name, enabled, health, rate, backlog };
-                    status.health = cx.of_delivery(job, &status, mismatch, silence, keep_alive.as_ref());
-                    if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }.push(status);
+                    status.health =
+                        cx.of_delivery(job, &status, mismatch, silence, keep_alive.as_ref());
+                    if job.webhook().is_some() { &mut webhooks } else { &mut deliveries }
+                        .push(status);
                 }
             }
         }

@@ -10,7 +10,9 @@ use serde_with::serde_as;
 
 use crate::form::{AsCheck, AsProblem};
 use crate::records::{Record, Tx};
-use crate::{ApplicationRow, IdleRun, IdleRuns, time, Notices, Queue, StatusStore, job_prefix, notice, rate};
+use crate::{
+    ApplicationRow, IdleRun, IdleRuns, Notices, Queue, StatusStore, job_prefix, notice, rate, time,
+};
 use eclusa_keyspace::Durability;
 
 /// The most checks in a keep-alive's history.
@@ -167,18 +169,40 @@ impl Record for Checks {
 impl Run {
     /// The same run, at the time of the last idle run that has repeated it.
     fn repeated(self, job: &JobId, idle: &IdleRuns) -> Self {
-        let Some(IdleRun(_, started_at, ms)) = idle.after(job, self.started_at) else { return self };
+        let Some(IdleRun(_, started_at, ms)) = idle.after(job, self.started_at) else {
+            return self;
+        };
         let started_at = time(started_at);
-        let tick = self.tick.map(|tick| if let Tick::Done(_) = tick { Tick::Done(started_at) } else { tick });
+        let tick = self
+            .tick
+            .map(|tick| if let Tick::Done(_) = tick { Tick::Done(started_at) } else { tick });
         Self { started_at, ms, caught_up_at: Some(started_at), tick, ..self }
     }
 }
 
 pub(crate) fn last_run(tx: &Tx, job: &JobId, idle: &IdleRuns) -> Result<Option<LastRun>> {
     let Some(row) = tx.get::<Run>(&job_prefix(job))? else { return Ok(None) };
-    let Run { started_at, ms, messages, caught_up_at, problem, warnings, failing_since, is_outdated, .. } =
-        row.repeated(job, idle);
-    Ok(Some(LastRun { started_at, ms, messages, caught_up_at, problem, warnings, failing_since, is_outdated }))
+    let Run {
+        started_at,
+        ms,
+        messages,
+        caught_up_at,
+        problem,
+        warnings,
+        failing_since,
+        is_outdated,
+        ..
+    } = row.repeated(job, idle);
+    Ok(Some(LastRun {
+        started_at,
+        ms,
+        messages,
+        caught_up_at,
+        problem,
+        warnings,
+        failing_since,
+        is_outdated,
+    }))
 }
 
 pub(crate) fn key_mismatch(tx: &Tx, job: &JobId) -> Result<Option<(Problem, Timestamp)>> {
@@ -236,7 +260,9 @@ impl StatusStore {
                 && (SignedDuration::ZERO..MAX_IDLE).contains(&age)
         };
         let former = self.fetch(job_prefix(job)).await?.filter(is_repeated);
-        Ok(former.map(|former| IdleRun(former.started_at.as_millisecond(), run.started_at.as_millisecond(), run.ms)))
+        Ok(former.map(|former| {
+            IdleRun(former.started_at.as_millisecond(), run.started_at.as_millisecond(), run.ms)
+        }))
     }
 
     pub async fn last_run(&self, job: &JobId) -> Result<Option<LastRun>> {

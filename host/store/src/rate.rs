@@ -55,16 +55,16 @@ impl StatusStore {
 
 pub(crate) fn of(tx: &Tx, queue: &Queue) -> Result<Rate> {
     let (found, ledger) = (tx.get::<Counts>(&key(queue))?, Ledger::of(tx, queue)?);
-        let is_known = found.is_some();
-        let Counts { seconds, minutes, received_at } = found.unwrap_or_default();
-        let second = now() / 1000;
-        let minute = now() / 60_000;
-        let last_minute: u64 = seconds.range(second - 59..).map(|(_, count)| count).sum();
-        let in_minute = |minute| minutes.get(&minute).copied().unwrap_or(0);
-        let last_hour = (minute - 59..=minute).map(in_minute).collect();
-        let per_second = last_minute as f64 / 60.0;
-        let last_message_at = received_at.max(ledger.received_at).map(time);
-        Ok(Rate { last_minute, per_second, last_hour, last_message_at, is_known })
+    let is_known = found.is_some();
+    let Counts { seconds, minutes, received_at } = found.unwrap_or_default();
+    let second = now() / 1000;
+    let minute = now() / 60_000;
+    let last_minute: u64 = seconds.range(second - 59..).map(|(_, count)| count).sum();
+    let in_minute = |minute| minutes.get(&minute).copied().unwrap_or(0);
+    let last_hour = (minute - 59..=minute).map(in_minute).collect();
+    let per_second = last_minute as f64 / 60.0;
+    let last_message_at = received_at.max(ledger.received_at).map(time);
+    Ok(Rate { last_minute, per_second, last_hour, last_message_at, is_known })
 }
 
 /// As [`add`], for messages that are new to the job.

@@ -175,7 +175,9 @@ pub(super) fn reroute(
     for job in &application.jobs {
         let mut positions = 0..;
         for (key, former) in job.references() {
-            let replaced = |(route, at): (&JobName, _)| replace(job, at, route).unwrap_or_else(|| route.clone());
+            let replaced = |(route, at): (&JobName, _)| {
+                replace(job, at, route).unwrap_or_else(|| route.clone())
+            };
             let routes = Vec::from_iter(former.iter().zip(&mut positions).map(replaced));
             if routes == former {
                 continue;
