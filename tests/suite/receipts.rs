@@ -76,7 +76,9 @@ async fn a_store_whose_folder_is_gone_accepts_nothing() {
     let service = plant.eclusa.serve(&[]);
     let post = || service.client().post("/v1/applications/app/deliveries/d/messages", json!({}));
     post().expect(202);
-    std::fs::remove_dir_all(plant.eclusa.path("data")).unwrap();
+    // In one step, since the service makes lock files in the folder meanwhile.
+    std::fs::rename(plant.eclusa.path("data"), plant.eclusa.path("gone")).unwrap();
+    std::fs::remove_dir_all(plant.eclusa.path("gone")).unwrap();
     assert_eq!(post().expect(503)["code"], "store_failed");
     service.client().get("/readyz").expect(503);
 }
