@@ -343,8 +343,7 @@ async fn a_repair_deletes_nothing_that_the_watch_would_have_kept() {
     assert_eq!(shared.count("out", doc! {}).await, 3);
 }
 
-#[tokio::test]
-async fn data_that_a_copy_would_take_for_a_wrapper_is_a_difference() {
+async fn copy_of_data_like_wrappers(delivery: serde_json::Value) -> Plant {
     let plant = Plant::new().await;
     plant
         .insert([
@@ -352,8 +351,23 @@ async fn data_that_a_copy_would_take_for_a_wrapper_is_a_difference() {
             doc! { "_id": 2, "x": { "$a": 1 } },
         ])
         .await;
-    plant.route(json!({}), json!({ "mode": "replace", "keys": "_id" })).await;
+    plant.route(json!({}), delivery).await;
     plant.drain().await;
+    plant
+}
+
+#[tokio::test]
+async fn data_that_looks_like_a_wrapper_is_copied_as_it_is() {
+    let plant = copy_of_data_like_wrappers(json!({ "mode": "replace", "keys": "_id" })).await;
+    assert_eq!(plant.stored("out").await, plant.stored("in").await);
+    assert_eq!(counts(&plant.verify(false).await), [2, 0, 0, 0]);
+}
+
+#[tokio::test]
+async fn data_that_a_template_would_take_for_a_wrapper_is_a_difference() {
+    let template = json!({ "_id": "{{payload._id}}", "x": "{{payload.x}}" });
+    let delivery = json!({ "mode": "replace", "keys": "_id", "template": template });
+    let plant = copy_of_data_like_wrappers(delivery).await;
     let report = plant.verify(false).await;
     assert_eq!(counts(&report), [2, 1, 0, 0]);
     expect(report.examples[0].problem.as_ref().unwrap(), "document_invalid", &["wrapper"]);
