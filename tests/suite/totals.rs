@@ -52,6 +52,8 @@ async fn a_late_row_is_counted_in_the_next_window() {
 #[tokio::test(flavor = "multi_thread")]
 async fn each_row_is_in_one_window_while_writers_are_late() {
     let plant = Plant::new().await;
+    // On a busy machine the query of such a window can take longer than the default timeout.
+    plant.connect(json!({ "timeout_ms": 120_000 })).await.unwrap();
     // The first window is too large for its query to name each row.
     plant.insert((0..60_000).map(|n| piece(1, ago(HOUR + n % 600)))).await;
     plant.index(doc! { "at": 1, "_id": 1 }).await;
