@@ -63,7 +63,10 @@ pub(crate) async fn refuse_some(site: &Site, time: Duration) {
 pub(crate) async fn retry(site: &Site, host: &Host) -> Result<bool> {
     let reply = site.clients.send(site, host, JOB, |job| {
         let filter = json!({ "job": job });
-        site.request(host, Method::POST, "/v1/messages/retry").body(filter.to_string())
+        // A retry first checks each dead message, so it can outlast the client's usual timeout.
+        site.request(host, Method::POST, "/v1/messages/retry")
+            .timeout(Duration::from_secs(60))
+            .body(filter.to_string())
     });
     Ok(json_of(reply.await?).await?["count"] != 0)
 }
