@@ -65,7 +65,7 @@ async fn a_value_stays_in_its_place_or_its_message_dies_unsent() {
 
 #[tokio::test]
 async fn a_placeholder_reads_what_the_transformers_give_also_after_a_rollback() {
-    let plant = Plant::new().await;
+    let mut plant = Plant::new().await;
     let api = Receiver::start().unsigned();
     let keys = |name: &str| {
         let url = format!("{}/{{{{payload.{name}}}}}", api.url);
@@ -78,6 +78,8 @@ async fn a_placeholder_reads_what_the_transformers_give_also_after_a_rollback() 
 
     // A revision has no path, so the former URL must be given again. The present one is not used.
     assert!(plant.eclusa.line("rollback app").err.contains("password_missing"));
+    // A runtime that is open takes up to 200 ms to notice another process's change.
+    plant.runtime = plant.eclusa.builder().open().await.unwrap();
     expect(&order(&plant, [3]).await.unwrap_err(), "password_missing", &["url"]);
     plant.try_webhook(keys("a")).await.unwrap();
     plant.runtime.flush("app/w").await.unwrap();
