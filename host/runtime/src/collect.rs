@@ -147,14 +147,19 @@ impl Runtime {
     /// Delivers the answers that these jobs' receivers have given. Returns a warning for each job that
     /// has stalled, and one if any message has died.
     pub(crate) async fn deliver_replies(&self, senders: &[JobName]) -> Result<Vec<Problem>> {
+        self.deliver_pending(&self.host.reply_routes(senders).await?).await
+    }
+
+    /// Returns a warning for each job that has stalled, and one if any message has died.
+    pub(crate) async fn deliver_pending(&self, jobs: &[JobName]) -> Result<Vec<Problem>> {
         let mut run = Run::default();
-        let stalls = self.forward(&self.host.reply_routes(senders).await?, &mut run).await?;
+        let stalls = self.forward(jobs, &mut run).await?;
         Ok([stalls, run.warnings].concat())
     }
 
     /// Delivers the pending messages of `routes`, adds them to the run's totals, and returns
     /// stalls.
-    pub(crate) async fn forward(&self, routes: &[JobName], run: &mut Run) -> Result<Vec<Problem>> {
+    async fn forward(&self, routes: &[JobName], run: &mut Run) -> Result<Vec<Problem>> {
         if routes.is_empty() {
             return Ok(Vec::new());
         }

@@ -3,7 +3,6 @@ use std::io::Read;
 use eclusa_core::cores::block_if_large;
 use eclusa_core::message::{Lines, MessageId};
 use eclusa_core::{JobName, Problem, Result, Role, problem};
-use eclusa_engine::collect::Run;
 use eclusa_engine::deliver::{Delivered, Direct, Observer, Report};
 use eclusa_engine::transform::expect_valid;
 use eclusa_input::{Format, parse_all};
@@ -85,11 +84,10 @@ impl Runtime {
     async fn deliver_copies(&self, name: &JobName) -> Result<Vec<Problem>> {
         let application = self.host.application(&name.application).await?;
         let copies = self.host.routes(application.job(Role::Delivery, name)?).await?;
-        let mut run = Run::default();
-        let stalls = self.forward(&copies, &mut run).await?;
+        let copied = self.deliver_pending(&copies).await?;
         let replied =
             Box::pin(self.deliver_replies(&[copies, vec![name.clone()]].concat())).await?;
-        Ok([stalls, run.warnings, replied].concat())
+        Ok([copied, replied].concat())
     }
 }
 

@@ -181,27 +181,16 @@ impl Run {
 }
 
 pub(crate) fn last_run(tx: &Tx, job: &JobId, idle: &IdleRuns) -> Result<Option<LastRun>> {
-    let Some(row) = tx.get::<Run>(&job_prefix(job))? else { return Ok(None) };
-    let Run {
-        started_at,
-        ms,
-        messages,
-        caught_up_at,
-        problem,
-        warnings,
-        failing_since,
-        is_outdated,
-        ..
-    } = row.repeated(job, idle);
-    Ok(Some(LastRun {
-        started_at,
-        ms,
-        messages,
-        caught_up_at,
-        problem,
-        warnings,
-        failing_since,
-        is_outdated,
+    let run = tx.get::<Run>(&job_prefix(job))?.map(|run| run.repeated(job, idle));
+    Ok(run.map(|run| LastRun {
+        started_at: run.started_at,
+        ms: run.ms,
+        messages: run.messages,
+        caught_up_at: run.caught_up_at,
+        problem: run.problem,
+        warnings: run.warnings,
+        failing_since: run.failing_since,
+        is_outdated: run.is_outdated,
     }))
 }
 

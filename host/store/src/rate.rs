@@ -69,11 +69,14 @@ pub(crate) fn of(tx: &Tx, queue: &Queue) -> Result<Rate> {
 
 /// As [`add`], for messages that are new to the job.
 pub(crate) fn add_new(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
-    add(tx, queue, count)?;
-    tx.put(&key(queue), &Counts { received_at: Some(now()), ..tx.get_or_default(&key(queue))? })
+    record(tx, queue, count, Some(now()))
 }
 
 pub(crate) fn add(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
+    record(tx, queue, count, None)
+}
+
+fn record(tx: &Tx, queue: &Queue, count: u64, received_at: Option<i64>) -> Result<()> {
     let key = key(queue);
     let second = now() / 1000;
     let mut counts: Counts = tx.get_or_default(&key)?;
@@ -81,6 +84,7 @@ pub(crate) fn add(tx: &Tx, queue: &Queue, count: u64) -> Result<()> {
         *counts.entry(at).or_default() += count;
         counts.retain(|period, count| *period > at - 60 && *count > 0);
     }
+    counts.received_at = received_at.or(counts.received_at);
     tx.put(&key, &counts)
 }
 

@@ -173,21 +173,28 @@ pub(super) fn reroute(
 ) {
     let Ok(application) = Application::read(name, definition) else { return };
     for job in &application.jobs {
-        let mut positions = 0..;
+        let mut first = 0;
         for (key, former) in job.references() {
-            let replaced = |(route, at): (&JobName, _)| {
-                replace(job, at, route).unwrap_or_else(|| route.clone())
-            };
-            let routes = Vec::from_iter(former.iter().zip(&mut positions).map(replaced));
-            if routes == former {
-                continue;
+            if let Some(list) = replaced(name, former, |at, route| replace(job, first + at, route))
+            {
+                let keys = &mut definition[job.section().key()][&job.name.job];
+                *key.split('.').fold(keys, |table, key| &mut table[key]) = list;
             }
-            let short = |route: JobName| {
-                if route.application == name { route.job } else { route.to_string() }
-            };
-            let keys = &mut definition[job.section().key()][&job.name.job];
-            *key.split('.').fold(keys, |table, key| &mut table[key]) =
-                routes.into_iter().map(short).collect();
+            first += former.len();
         }
     }
+}
+
+/// A list of jobs as `application` writes it, if `replace` changes any. It gets each position and name.
+pub(super) fn replaced(
+    application: &str,
+    former: &[JobName],
+    replace: impl Fn(usize, &JobName) -> Option<JobName>,
+) -> Option<Value> {
+    let jobs =
+        former.iter().enumerate().map(|(at, job)| replace(at, job).unwrap_or_else(|| job.clone()));
+    let jobs = Vec::from_iter(jobs);
+    let short =
+        |job: JobName| if job.application == application { job.job } else { job.to_string() };
+    (jobs != former).then(|| jobs.into_iter().map(short).collect())
 }

@@ -6,6 +6,7 @@ use eclusa_config::Application;
 use eclusa_core::{JobName, Result, not_found, problem};
 use serde_json::Value;
 
+use super::identity::replaced;
 use super::{Draft, bad_reference};
 
 impl Draft<'_> {
@@ -39,10 +40,7 @@ pub(super) fn retarget(
     replace: impl Fn(usize, &JobName) -> Option<JobName>,
 ) {
     let Ok(Application { notify, .. }) = Application::read(name, definition) else { return };
-    let replaced = |(at, target): (_, &JobName)| replace(at, target).unwrap_or(target.clone());
-    let targets = Vec::from_iter(notify.iter().enumerate().map(replaced));
-    if targets != notify {
-        let short = |job: JobName| if job.application == name { job.job } else { job.to_string() };
-        definition["notify"] = targets.into_iter().map(short).collect();
+    if let Some(list) = replaced(name, &notify, replace) {
+        definition["notify"] = list;
     }
 }
